@@ -1,0 +1,8 @@
+//! Set-up and test automation: the machinery behind `cargo xtask`, which tests can call too.
+
+#![forbid(unsafe_code)]
+
+pub mod apt;
+pub mod cache;
+pub mod foreign;
+pub mod process;

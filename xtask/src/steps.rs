@@ -1,0 +1,101 @@
+//! The steps of `cargo xtask test`. To add one, add a row to [`STEPS`].
+
+use std::process::Command;
+
+use anyhow::Result;
+use xtask::process::{Run, cargo, workspace};
+use xtask::{cache, foreign};
+
+use crate::suite::{Step, Tally};
+
+/// Every step, in the order in which they run.
+pub(crate) const STEPS: &[Step] = &[
+    Step {
+        name: "fmt",
+        about: "rustfmt",
+        packages: &[],
+        run: |_| cargo(["fmt", "--all", "--check"]).run(),
+    },
+    Step {
+        name: "clippy",
+        about: "clippy on all targets and features, with warnings denied",
+        packages: &[C_VERBS],
+        run: clippy,
+    },
+    Step {
+        name: "doc",
+        about: "rustdoc, with warnings denied",
+        packages: &[C_VERBS],
+        run: doc,
+    },
+    Step {
+        name: "tests",
+        about: "the tests and doctests, with skips forbidden",
+        packages: &[C_VERBS],
+        run: tests,
+    },
+    Step {
+        name: "features",
+        about: "clippy on each feature of each published crate, by cargo-hack",
+        packages: &[],
+        run: features,
+    },
+    Step {
+        name: "no-std",
+        about: "the codecs, built for a target without std",
+        packages: &[],
+        run: no_std,
+    },
+];
+
+/// The C stack that the benches and the harness compare against.
+pub(crate) const C_VERBS: &[&str] = &["libibverbs-dev", "libnl-3-dev", "libnl-route-3-dev"];
+
+/// The crates that are `no_std` without their default features.
+const CODECS: &[&str] = &["ib-types", "ib-verbs"];
+
+fn clippy(_: &mut Tally) -> Result<()> {
+    cargo(["clippy", "--workspace", "--all-targets", "--all-features"])
+        .args(["--", "-D", "warnings"])
+        .run()
+}
+
+fn doc(_: &mut Tally) -> Result<()> {
+    cargo(["doc", "--workspace", "--all-features", "--no-deps"])
+        .env("RUSTDOCFLAGS", "-D warnings")
+        .run()
+}
+
+fn tests(tally: &mut Tally) -> Result<()> {
+    tally.run_tests(cargo(["test", "--workspace", "--all-features"]).arg("--no-fail-fast"))
+}
+
+fn features(_: &mut Tally) -> Result<()> {
+    cargo_hack()?
+        .args(["clippy", "--workspace", "--ignore-private"])
+        .args(["--each-feature", "--", "-D", "warnings"])
+        .run()
+}
+
+fn no_std(_: &mut Tally) -> Result<()> {
+    foreign::cargo("build", "thumbv7em-none-eabi")?
+        .arg("--no-default-features")
+        .args(CODECS.iter().flat_map(|codec| ["--package", codec]))
+        .run()
+}
+
+/// The user's cargo-hack, or else one installed into the cache.
+fn cargo_hack() -> Result<Command> {
+    if cargo(["hack", "--version"]).read().is_ok() {
+        return Ok(cargo(["hack"]));
+    }
+    let root = cache::entry("cargo-hack", |root| {
+        // It only starts cargo, so optimising it would cost more time than it saves.
+        cargo(["install", "cargo-hack", "--locked", "--debug", "--root"])
+            .arg(root)
+            .run()
+    })?;
+    let mut hack = Command::new(root.join("bin/cargo-hack"));
+    hack.arg("hack").current_dir(workspace());
+    Ok(hack)
+}
