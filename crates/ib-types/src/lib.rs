@@ -1,1 +1,39 @@
-//! ib-types
+//! The identifiers and link attributes of InfiniBand and RoCE.
+//!
+//! Each type parses what `ibstat`, `ibv_devinfo`, sysfs and `show_gids` print, and prints as they do.
+//!
+//! ```
+//! use ib_types::{Gid, Guid, Mtu, Rate};
+//!
+//! let port: Guid = "0x0002c90300a1b2c3".parse()?;
+//! assert_eq!(Gid::link_local(port).to_string(), "fe80:0000:0000:0000:0002:c903:00a1:b2c3");
+//! assert_eq!("4096 (5)".parse::<Mtu>()?.bytes(), Some(4096));
+//! assert_eq!("100 Gb/sec (4X EDR)".parse::<Rate>()?, Rate::GBPS_100);
+//! # Ok::<(), ib_types::ParseError>(())
+//! ```
+//!
+//! All of them have the [`zerocopy`] traits, so they can be fields of ABI records, which [`record!`] declares.
+//! [`Gid`], [`Guid`] and [`ServiceId`] are stored in network order, the others in host order.
+//!
+//! The crate needs neither `std` nor an allocator. With the `serde` feature, [`Lid`], [`PKey`], [`QKey`], [`Qpn`] and
+//! [`Psn`] serialise as numbers, and the others as their text in human-readable formats.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+mod declare;
+mod gid;
+pub mod layout;
+mod link;
+mod number;
+#[cfg(feature = "serde")]
+mod serde_impls;
+mod text;
+
+pub use gid::{Gid, Guid, ServiceId};
+pub use link::{LinkSpeed, LinkWidth, Mtu, Rate};
+pub use number::{Lid, PKey, Psn, QKey, Qpn};
+pub use text::ParseError;
+
+#[doc(hidden)]
+pub use bitflags as __bitflags;

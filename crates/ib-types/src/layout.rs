@@ -1,0 +1,114 @@
+//! What a record's declaration says of itself, for comparison with C.
+//!
+//! [`record!`](crate::record), [`open_enum!`](crate::open_enum) and [`flags!`](crate::flags) implement these traits and
+//! `compat-harness` reads them. A program that does not use them carries none of it.
+
+use zerocopy::byteorder::{BigEndian, U16, U32, U64};
+
+/// How a type lies in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    /// An integer, or a newtype of one.
+    Int {
+        /// The width in bytes.
+        size: usize,
+        /// Whether it has a sign.
+        signed: bool,
+        /// Whether it is big-endian on every target, as `__be32` is.
+        big_endian: bool,
+    },
+    /// An array.
+    Array {
+        /// The shape of each element.
+        element: &'static Shape,
+        /// The number of elements.
+        len: usize,
+    },
+    /// A `repr(C)` struct.
+    Record {
+        /// The tag of the C struct.
+        c_name: &'static str,
+        /// The size in bytes.
+        size: usize,
+        /// The alignment in bytes.
+        align: usize,
+        /// The fields, in the order of their declaration.
+        fields: &'static [Field],
+    },
+}
+
+impl Shape {
+    /// The size in bytes.
+    pub const fn size(&self) -> usize {
+        match *self {
+            Self::Int { size, .. } | Self::Record { size, .. } => size,
+            Self::Array { element, len } => element.size() * len,
+        }
+    }
+}
+
+/// A field of a [`Shape::Record`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Field {
+    /// The name as Rust spells it, with any `r#`.
+    pub name: &'static str,
+    /// The offset in bytes.
+    pub offset: usize,
+    /// The shape of the field's type.
+    pub shape: &'static Shape,
+}
+
+/// A type that can be a field of a record.
+pub trait Describe {
+    /// How it lies in memory.
+    const SHAPE: Shape;
+
+    /// Replaces each integer in `self` by what `update` makes of it, in the order of [`SHAPE`](Self::SHAPE).
+    ///
+    /// Fields are reached by name and values are in host order, so this knows nothing of offsets.
+    fn update_ints(&mut self, update: &mut dyn FnMut(u64) -> u64);
+}
+
+/// An enum or a set of flags whose values have names.
+pub trait Named {
+    /// Each name with its value.
+    const NAMES: &'static [(&'static str, u64)];
+}
+
+macro_rules! host_order {
+    ($($int:ty),*) => {$(
+        impl Describe for $int {
+            const SHAPE: Shape = Shape::Int { size: size_of::<Self>(), signed: Self::MIN != 0, big_endian: false };
+
+            fn update_ints(&mut self, update: &mut dyn FnMut(u64) -> u64) {
+                *self = update(*self as u64) as Self;
+            }
+        }
+    )*};
+}
+host_order!(u8, u16, u32, u64, usize, i8, i16, i32, i64, isize);
+
+macro_rules! network_order {
+    ($($int:ident),*) => {$(
+        impl Describe for $int<BigEndian> {
+            const SHAPE: Shape = Shape::Int { size: size_of::<Self>(), signed: false, big_endian: true };
+
+            fn update_ints(&mut self, update: &mut dyn FnMut(u64) -> u64) {
+                self.set(update(self.get().into()) as _);
+            }
+        }
+    )*};
+}
+network_order!(U16, U32, U64);
+
+impl<T: Describe, const N: usize> Describe for [T; N] {
+    const SHAPE: Shape = Shape::Array {
+        element: &T::SHAPE,
+        len: N,
+    };
+
+    fn update_ints(&mut self, update: &mut dyn FnMut(u64) -> u64) {
+        self.iter_mut()
+            .for_each(|element| element.update_ints(update));
+    }
+}
