@@ -1,9 +1,12 @@
 //! Debian packages.
 
+use std::fs::{self, File};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 
+use crate::cache;
 use crate::process::Run;
 
 /// Those of `packages` that are not installed.
@@ -56,4 +59,64 @@ pub fn install(packages: &[&str]) -> Result<()> {
         .args(missing)
         .read()?;
     Ok(())
+}
+
+/// The system's package sources, read through lists in the cache: no root, and nothing installed.
+#[derive(Debug)]
+pub struct Archive {
+    _lock: File,
+}
+
+impl Archive {
+    /// Refreshes the lists. Only one `Archive` is open at a time.
+    pub fn open() -> Result<Self> {
+        let archive = Self {
+            _lock: cache::lock("apt")?,
+        };
+        fs::create_dir_all(cache::path("apt/lists/partial"))?;
+        if let Err(error) = archive.tool("apt-get").arg("update").read() {
+            eprintln!("warning: {error:#}");
+        }
+        Ok(archive)
+    }
+
+    /// The names of the packages that `package` depends on.
+    pub fn dependencies(&self, package: &str) -> Result<Vec<String>> {
+        let listing = self.tool("apt-cache").args(["depends", package]).read()?;
+        let names = listing.lines().filter_map(|l| l.split_once("Depends: "));
+        Ok(names.map(|(_, name)| name.to_owned()).collect())
+    }
+
+    /// Downloads `package` and unpacks it under `root`.
+    pub fn unpack(&self, package: &str, root: &Path) -> Result<()> {
+        eprintln!("downloading {package}");
+        let downloads = root.join("downloads");
+        fs::create_dir(&downloads)?;
+        self.tool("apt-get")
+            .args(["download", package])
+            .current_dir(&downloads)
+            .read()?;
+        for deb in fs::read_dir(&downloads)? {
+            let deb = deb?.path();
+            Command::new("dpkg-deb")
+                .arg("-x")
+                .arg(deb)
+                .arg(root)
+                .read()?;
+        }
+        Ok(fs::remove_dir_all(downloads)?)
+    }
+
+    fn tool(&self, program: &str) -> Command {
+        let dir = cache::path("apt");
+        let mut tool = Command::new(program);
+        tool.env("LC_ALL", "C");
+        tool.arg(format!("-oDir::State::Lists={}/lists", dir.display()));
+        tool.arg(format!("-oDir::Cache={}", dir.display()));
+        tool.args([
+            "-oDir::Cache::pkgcache=pkgcache.bin",
+            "-oAcquire::Retries=3",
+        ]);
+        tool
+    }
 }

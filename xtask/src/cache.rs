@@ -1,6 +1,7 @@
 //! Downloads and what is built from them, kept in `target/xtask` (or in `$IBKIT_CACHE`).
 
 use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{self, Path, PathBuf};
 use std::{env, io};
 
@@ -42,6 +43,13 @@ pub fn entry(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathB
         File::create(dir.join(".complete"))?;
     }
     Ok(dir)
+}
+
+/// A name for an entry that must be made again whenever `inputs` change.
+pub fn keyed(name: &str, inputs: impl Hash) -> String {
+    let mut hasher = DefaultHasher::new();
+    inputs.hash(&mut hasher);
+    format!("{name}-{:016x}", hasher.finish())
 }
 
 /// Excludes every other holder of the lock `name` until the file is dropped.

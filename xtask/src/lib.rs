@@ -5,4 +5,6 @@
 pub mod apt;
 pub mod cache;
 pub mod foreign;
+pub mod guest;
+pub mod kernel;
 pub mod process;

@@ -1,5 +1,6 @@
 //! `cargo xtask`: set-up and test automation.
 
+mod run_in_guest;
 mod steps;
 mod suite;
 
@@ -18,6 +19,8 @@ use xtask::process::cargo;
 enum Task {
     /// Install what the tests need, then run every check
     Test(suite::Args),
+    /// Run a command in a throw-away virtual machine that has RDMA devices
+    Guest(run_in_guest::Args),
     /// Time the hot paths against stock C
     #[command(disable_help_flag = true)]
     Ratios {
@@ -30,6 +33,7 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Test(args) => suite::run(&args),
+        Task::Guest(args) => Ok(run_in_guest::run(&args)),
         Task::Ratios { args } => ratios(&args),
     };
     outcome.unwrap_or_else(|error| {

@@ -3,8 +3,9 @@
 use std::process::Command;
 
 use anyhow::Result;
+use xtask::kernel::Kernel;
 use xtask::process::{Run, cargo, workspace};
-use xtask::{cache, foreign};
+use xtask::{cache, foreign, guest};
 
 use crate::suite::{Step, Tally};
 
@@ -29,9 +30,15 @@ pub(crate) const STEPS: &[Step] = &[
         run: doc,
     },
     Step {
+        name: "kernels",
+        about: "the guests' kernels, and the loopback module built for each",
+        packages: &[guest::PACKAGES],
+        run: |_| Kernel::ALL.into_iter().try_for_each(guest::prepare),
+    },
+    Step {
         name: "tests",
         about: "the tests and doctests, with skips forbidden",
-        packages: &[C_VERBS],
+        packages: &[C_VERBS, guest::PACKAGES],
         run: tests,
     },
     Step {

@@ -1,0 +1,166 @@
+//! Debian's stock kernels and their headers, unpacked into the cache and never installed.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{fmt, fs};
+
+use anyhow::{Context, Result, ensure};
+use testkit::Missing;
+
+use crate::apt::Archive;
+use crate::cache;
+use crate::process::Run;
+
+/// A series of Linux. The release is whichever Debian ships when the cache is filled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum)]
+pub enum Kernel {
+    /// Debian 12's default kernel
+    #[value(name = "6.1")]
+    V6_1,
+    /// Debian 12's newer kernel
+    #[value(name = "6.12")]
+    V6_12,
+}
+
+impl fmt::Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::V6_1 => "6.1",
+            Self::V6_12 => "6.12",
+        })
+    }
+}
+
+impl Kernel {
+    /// Every series, oldest first.
+    pub const ALL: [Self; 2] = [Self::V6_1, Self::V6_12];
+
+    /// For [`testkit::require!`]: the kernel is cached, or this is `cargo xtask test`, which may
+    /// download it.
+    pub fn available(self) -> Result<(), Missing> {
+        (testkit::is_strict() || cache::contains(&self.entry()))
+            .then_some(())
+            .ok_or_else(|| Missing::new(format_args!("a download of Linux {self}")))
+    }
+
+    /// An include directory that holds this kernel's `rdma/*.h`, as `make headers_install` exports
+    /// them. They take `linux/types.h` and the like from the target's own headers.
+    pub fn uapi_headers(self) -> Result<PathBuf> {
+        let source = self.unpack()?.common_headers();
+        cache::entry(&cache::keyed(&format!("uapi-{self}"), &source), |include| {
+            let uapi = source.join("include/uapi");
+            for header in files_under(&uapi.join("rdma"))? {
+                let exported = include.join(header.strip_prefix(&uapi)?);
+                fs::create_dir_all(exported.parent().unwrap_or(include))?;
+                Command::new("sh")
+                    .arg("scripts/headers_install.sh")
+                    .args([header, exported])
+                    .current_dir(&source)
+                    .read()?;
+            }
+            Ok(())
+        })
+    }
+
+    pub(crate) fn unpack(self) -> Result<Release> {
+        let root = cache::entry(&self.entry(), |root| self.download(root))?;
+        let name = fs::read_to_string(root.join("release"))?;
+        Ok(Release { name, root })
+    }
+
+    fn entry(self) -> String {
+        format!("linux-{self}")
+    }
+
+    fn download(self, root: &Path) -> Result<()> {
+        let archive = Archive::open()?;
+        let series = format!("linux-headers-{self}.");
+        let headers = [
+            &format!("linux-headers-{self}-amd64"),
+            "linux-headers-amd64",
+        ]
+        .into_iter()
+        .flat_map(|meta| archive.dependencies(meta).unwrap_or_default())
+        .find(|package| package.starts_with(&series))
+        .with_context(|| format!("apt offers no Linux {self}; Debian 12's sources have it"))?;
+        let name = headers.trim_start_matches("linux-headers-");
+
+        let mut packages = archive.dependencies(&headers)?;
+        packages.retain(|p| p.starts_with("linux-headers-") || p.starts_with("linux-kbuild-"));
+        packages.extend([headers.clone(), format!("linux-image-{name}")]);
+        for package in packages {
+            archive.unpack(&package, root)?;
+        }
+        Ok(fs::write(root.join("release"), name)?)
+    }
+}
+
+/// One unpacked kernel.
+#[derive(Hash)]
+pub(crate) struct Release {
+    /// As `uname -r` prints it.
+    pub(crate) name: String,
+    root: PathBuf,
+}
+
+impl Release {
+    pub(crate) fn image(&self) -> PathBuf {
+        self.root.join(format!("boot/vmlinuz-{}", self.name))
+    }
+
+    /// Every module's file, compressed or not.
+    pub(crate) fn modules(&self) -> Result<Vec<PathBuf>> {
+        let dirs = ["lib/modules", "usr/lib/modules"].map(|dir| self.root.join(dir));
+        let dir = dirs
+            .iter()
+            .map(|dir| dir.join(&self.name).join("kernel"))
+            .find(|dir| dir.is_dir());
+        files_under(&dir.context("the kernel package has no modules")?)
+    }
+
+    /// Builds the out-of-tree module whose sources and `Kbuild` are in `dir`.
+    pub(crate) fn build_module(&self, dir: &Path) -> Result<()> {
+        let is_plain = |c: char| c.is_alphanumeric() || "/._-+@".contains(c);
+        ensure!(
+            dir.to_str().is_some_and(|dir| dir.chars().all(is_plain)),
+            "the kernel's makefiles cannot work in this path; set IBKIT_CACHE to one \
+             without spaces or punctuation"
+        );
+        // Debian's own Makefile there only includes the common one, by its installed path.
+        let objects = self.headers(&self.name);
+        let makefile = self.common_headers().join("Makefile");
+        fs::write(
+            objects.join("Makefile"),
+            format!("include {}\n", makefile.display()),
+        )?;
+        Command::new("make")
+            .current_dir(objects)
+            .env_remove("MAKEFLAGS")
+            .arg(format!("M={}", dir.display()))
+            // Type information would need pahole.
+            .args(["-j2", "CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"])
+            .read()
+            .map(drop)
+    }
+
+    fn common_headers(&self) -> PathBuf {
+        self.headers(&self.name.replace("-amd64", "-common"))
+    }
+
+    fn headers(&self, flavour: &str) -> PathBuf {
+        self.root.join(format!("usr/src/linux-headers-{flavour}"))
+    }
+}
+
+fn files_under(dir: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(dir).with_context(|| format!("cannot read {}", dir.display()))? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            files.extend(files_under(&entry.path())?);
+        } else {
+            files.push(entry.path());
+        }
+    }
+    Ok(files)
+}
