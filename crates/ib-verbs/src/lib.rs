@@ -1,9 +1,111 @@
-//! RDMA verbs: the records of the Linux uverbs ABI, and the codec of its commands.
+//! RDMA verbs that are safe to post: owned buffers, queues that keep their own accounts, and the
+//! Linux uverbs ABI underneath.
+//!
+//! ```
+//! use ib_verbs::{QpOptions, Request};
+//! use std::time::Duration;
+//!
+//! let patience = Duration::from_secs(5);
+//! let pd = ib_soft::Fabric::private()?.device().open()?.create_pd()?;
+//! let mut alice = pd.create_connection(&QpOptions::rc())?;
+//! let mut bob = pd.create_connection(&QpOptions::rc())?;
+//! alice.connect(&bob.address()?)?;
+//! bob.connect(&alice.address()?)?;
+//!
+//! // A post takes the buffer, and its completion gives it back.
+//! bob.recv.post(pd.buffer(64)?)?;
+//! alice.send.post(pd.register(b"hello".to_vec())?)?;
+//! let hello = alice.send.wait(patience)?.finish()?;
+//! assert_eq!(&bob.recv.wait(patience)?.finish()?[..], b"hello");
+//!
+//! // Memory that a peer may write lends no `&[u8]` until that access is revoked.
+//! let inbox = pd.buffer(5)?.expose_writable()?;
+//! alice.send.post(Request::write(hello, inbox.remote()))?;
+//! alice.send.wait(patience)?.finish()?;
+//! assert_eq!(&inbox.revoke()?[..], b"hello");
+//! # Ok::<(), ib_verbs::Error>(())
+//! ```
+//!
+//! # What safe code can rely on
+//!
+//! - **Buffers move.** A post moves a [`Buffer`] in. Its [`Completion`], a flush included, moves it
+//!   back out, and a refused post hands it back in a [`Failure`]. `mem::forget` only leaks.
+//! - **Queues keep the accounts.** A post that could overflow the send queue, the receive queue or
+//!   the CQ is refused as [`ErrorKind::Full`] before the device sees it.
+//! - **Posts and polls are cheap.** They allocate nothing, take no lock and touch no reference
+//!   count. That is why they take `&mut`: to share a queue between threads, put it in a mutex.
+//! - **Memory is local by default.** Peers reach only [`RemoteReadable`] and [`RemoteWritable`].
+//! - **Any drop order is safe.** Memory is freed once the device is done with it; if that cannot
+//!   be established, it leaks.
+//! - **A forked child is kept out.** Inherited objects give [`ErrorKind::Forked`], their drops do
+//!   nothing, and opening the device afresh works.
+//!
+//! # Layers
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | the root | the safe objects, from [`Device`] down |
+//! | [`raw`] | the same by address and key, for GPU memory and foreign allocators |
+//! | [`provider`], [`uverbs`], [`ring`] | what a driver builds on |
+//! | [`abi`], [`codec`], [`state`] | the kernel's records, its commands and its state table |
+//!
+//! Without the default `std` feature only the last row remains: no allocation and no `unsafe`.
 
-#![no_std]
-
-#[cfg(feature = "std")]
-extern crate std;
+#![cfg_attr(not(feature = "std"), no_std)]
+#![cfg_attr(not(feature = "std"), forbid(unsafe_code))]
+#![cfg_attr(not(feature = "std"), allow(rustdoc::broken_intra_doc_links))]
 
 pub mod abi;
 pub mod codec;
+pub mod state;
+
+pub use abi::{Access, EventType, QpState, QpType, WcOpcode, WcStatus};
+
+#[cfg(feature = "std")]
+mod attributes;
+#[cfg(feature = "std")]
+mod connection;
+#[cfg(feature = "std")]
+mod context;
+#[cfg(feature = "std")]
+mod control;
+#[cfg(feature = "std")]
+mod device;
+#[cfg(feature = "std")]
+mod error;
+#[cfg(feature = "std")]
+mod event;
+#[cfg(feature = "std")]
+mod memory;
+#[cfg(feature = "std")]
+mod object;
+#[cfg(feature = "std")]
+mod pd;
+#[cfg(feature = "std")]
+pub mod provider;
+#[cfg(feature = "std")]
+mod queue;
+#[cfg(feature = "std")]
+pub mod raw;
+#[cfg(feature = "std")]
+pub mod ring;
+#[cfg(feature = "std")]
+mod sys;
+#[cfg(feature = "std")]
+pub mod uverbs;
+
+#[cfg(feature = "std")]
+pub use self::{
+    attributes::*,
+    connection::{Connection, Receiver, Sender},
+    context::Context,
+    control::QpControl,
+    device::Device,
+    error::{Error, ErrorKind, Failure, Result},
+    event::{CompletionChannel, Event, EventSource, ObjectId},
+    memory::{Buffer, RemoteReadable, RemoteWritable},
+    pd::{AddressHandle, ProtectionDomain},
+    queue::{Completion, CompletionQueue, Origin, Payload, Receive, Request},
+    queue::{QueuePair, RecvQueue, SendQueue, SharedReceiveQueue},
+    raw::cq::{CqOptions, Notify},
+};

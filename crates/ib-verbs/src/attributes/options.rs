@@ -1,0 +1,126 @@
+//! The choices made when a queue pair is created.
+
+use ib_types::{Mtu, QKey};
+
+use crate::Capacity;
+use crate::abi::{Access, QpType};
+
+/// How to make a queue pair, and how [`connect`](crate::QpControl::connect) sets it up.
+///
+/// The defaults work on InfiniBand and on RoCE.
+///
+/// ```
+/// let options = ib_verbs::QpOptions::rc().send_depth(256).send_sges(4).rnr_retries(0);
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[doc(alias = "ibv_qp_init_attr")]
+#[must_use]
+pub struct QpOptions {
+    pub(crate) kind: QpType,
+    pub(crate) capacity: Capacity,
+    pub(crate) port: u8,
+    pub(crate) gid_index: Option<u8>,
+    pub(crate) pkey_index: u16,
+    pub(crate) qkey: QKey,
+    pub(crate) access: Access,
+    pub(crate) mtu: Option<Mtu>,
+    pub(crate) read_depth: Option<u8>,
+    pub(crate) timeout: u8,
+    pub(crate) retries: u8,
+    pub(crate) rnr_timer: u8,
+    pub(crate) rnr_retries: u8,
+}
+
+macro_rules! setters {
+    ($($(#[$doc:meta])* $name:ident($ty:ty) => $($field:ident).+;)*) => {$(
+        $(#[$doc])*
+        pub fn $name(mut self, value: $ty) -> Self {
+            self.$($field).+ = value.into();
+            self
+        }
+    )*};
+}
+
+impl QpOptions {
+    /// A reliable connection, which has every operation.
+    pub fn rc() -> Self {
+        Self {
+            kind: QpType::RC,
+            capacity: Capacity {
+                send_depth: 64,
+                recv_depth: 64,
+                send_sges: 1,
+                recv_sges: 1,
+                max_inline: 0,
+            },
+            port: 1,
+            gid_index: None,
+            pkey_index: 0,
+            qkey: QKey::new(0),
+            access: Access::REMOTE_READ | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC,
+            mtu: None,
+            read_depth: None,
+            timeout: 14,
+            retries: 7,
+            rnr_timer: 12,
+            rnr_retries: 7,
+        }
+    }
+
+    /// An unreliable connection, which sends and writes and may lose messages.
+    pub fn uc() -> Self {
+        Self {
+            kind: QpType::UC,
+            access: Access::REMOTE_WRITE,
+            ..Self::rc()
+        }
+    }
+
+    /// Unreliable datagrams of up to one MTU. Only those that carry `qkey` are received.
+    pub fn ud(qkey: QKey) -> Self {
+        Self {
+            kind: QpType::UD,
+            qkey,
+            access: Access::empty(),
+            ..Self::rc()
+        }
+    }
+
+    setters! {
+        /// The most sends outstanding. The default is 64.
+        send_depth(u32) => capacity.send_depth;
+        /// The most receives outstanding. The default is 64.
+        recv_depth(u32) => capacity.recv_depth;
+        /// The most segments in one send. The default is 1.
+        send_sges(u32) => capacity.send_sges;
+        /// The most segments in one receive. The default is 1.
+        recv_sges(u32) => capacity.recv_sges;
+        /// The inline capacity to ask for. A device may grant less, so read it back from
+        /// [`QpControl::capacity`](crate::QpControl::capacity).
+        max_inline(u32) => capacity.max_inline;
+        /// The local port. The default is 1.
+        port(u8) => port;
+        /// The source GID. The default is [`Context::default_gid`](crate::Context::default_gid).
+        gid_index(u8) => gid_index;
+        /// The index into the port's P_Key table. The default is 0.
+        pkey_index(u16) => pkey_index;
+        /// What a peer may do through this queue pair. By default that is whatever a region
+        /// allows, and a [`Buffer`](crate::Buffer) allows nothing.
+        access(Access) => access;
+        /// The largest MTU to use. The default is the port's.
+        mtu(Mtu) => mtu;
+        /// How many reads and atomics may be under way, in each direction. The default is 16, or
+        /// the device's limit if that is lower. Give both ends the same.
+        read_depth(u8) => read_depth;
+        /// The wait for an acknowledgement: 4.096 µs × 2<sup>value</sup>, or for ever at 0.
+        /// The default is 14, or 67 ms.
+        timeout(u8) => timeout;
+        /// How often to send again when that wait ends, up to the default of 7.
+        retries(u8) => retries;
+        /// The pause that a sender is asked to make when no receive is posted here, as a code
+        /// from 1 (0.01 ms) to 31 (491 ms), or 0 (655 ms). The default is 12, or 0.64 ms.
+        rnr_timer(u8) => rnr_timer;
+        /// How often to send again when the peer has no receive. The default, 7, means for ever.
+        rnr_retries(u8) => rnr_retries;
+    }
+}

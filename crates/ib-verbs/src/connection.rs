@@ -1,0 +1,140 @@
+//! A queue pair bundled with its completion queues.
+
+use std::ops::Deref;
+use std::time::Duration;
+
+use crate::{
+    Completion, CompletionQueue, CqOptions, Failure, ProtectionDomain, QpControl, QpOptions,
+    Receive, RecvQueue, Request, Result, SendQueue,
+};
+
+/// The everyday queue pair: each half has a completion queue and a channel to itself.
+///
+/// The halves share nothing that a post or a poll touches, so they can be moved to two threads.
+/// The [crate's example](crate) shows one in use.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Connection {
+    /// Sends, writes, reads and atomics.
+    pub send: Sender,
+    /// Receives.
+    pub recv: Receiver,
+}
+
+impl Connection {
+    pub(crate) fn new(pd: &ProtectionDomain, options: &QpOptions) -> Result<Self> {
+        let context = pd.context();
+        let create_cq = |depth: u32| {
+            context
+                .create_cq_with(&CqOptions::new(depth.max(1)).channel(&context.create_channel()?))
+        };
+        let mut send_cq = create_cq(options.capacity.send_depth)?;
+        let mut recv_cq = create_cq(options.capacity.recv_depth)?;
+        let (send, recv) = pd
+            .create_qp_on(options, &mut send_cq, &mut recv_cq)?
+            .split();
+        Ok(Self {
+            send: Sender {
+                queue: send,
+                cq: send_cq,
+            },
+            recv: Receiver {
+                queue: recv,
+                cq: recv_cq,
+            },
+        })
+    }
+
+    /// Parts the two halves. The queue pair lives while either does.
+    pub fn split(self) -> (Sender, Receiver) {
+        (self.send, self.recv)
+    }
+}
+
+impl Deref for Connection {
+    type Target = QpControl;
+
+    fn deref(&self) -> &QpControl {
+        self.send.control()
+    }
+}
+
+/// The sending half of a [`Connection`]. Requests complete in the order of their posting.
+#[derive(Debug)]
+pub struct Sender {
+    queue: SendQueue,
+    cq: CompletionQueue,
+}
+
+/// The receiving half of a [`Connection`]. Receives complete in the order of their posting.
+#[derive(Debug)]
+pub struct Receiver {
+    queue: RecvQueue,
+    cq: CompletionQueue,
+}
+
+impl Sender {
+    /// As [`SendQueue::post`].
+    #[inline]
+    pub fn post<'a>(
+        &mut self,
+        request: impl Into<Request<'a>>,
+    ) -> Result<(), Failure<Request<'a>>> {
+        self.queue.post(&mut self.cq, request)
+    }
+
+    /// As [`SendQueue::post_batch`].
+    #[inline]
+    pub fn post_batch(&mut self, requests: &mut Vec<Request<'_>>) -> Result<usize> {
+        self.queue.post_batch(&mut self.cq, requests)
+    }
+}
+
+impl Receiver {
+    /// As [`RecvQueue::post`].
+    #[inline]
+    pub fn post(&mut self, receive: impl Into<Receive>) -> Result<(), Failure<Receive>> {
+        self.queue.post(&mut self.cq, receive)
+    }
+
+    /// As [`RecvQueue::post_batch`].
+    #[inline]
+    pub fn post_batch(&mut self, receives: &mut Vec<Receive>) -> Result<usize> {
+        self.queue.post_batch(&mut self.cq, receives)
+    }
+}
+
+macro_rules! completing_half {
+    ($($half:ty),*) => {$(
+        impl $half {
+            /// As [`CompletionQueue::poll`].
+            #[inline]
+            pub fn poll(&mut self) -> Result<Option<Completion>> {
+                self.cq.poll()
+            }
+
+            /// As [`CompletionQueue::poll_batch`].
+            #[inline]
+            pub fn poll_batch(&mut self, max: usize, each: impl FnMut(Completion)) -> Result<usize> {
+                self.cq.poll_batch(max, each)
+            }
+
+            /// As [`CompletionQueue::wait`].
+            pub fn wait(&mut self, timeout: Duration) -> Result<Completion> {
+                self.cq.wait(timeout)
+            }
+
+            /// Its completion queue, to arm for an event loop or to count what is outstanding.
+            pub fn cq(&self) -> &CompletionQueue {
+                &self.cq
+            }
+
+            /// The queue pair that this belongs to.
+            pub fn control(&self) -> &QpControl {
+                self.queue.control()
+            }
+        }
+    )*};
+}
+
+completing_half!(Sender, Receiver);

@@ -1,0 +1,258 @@
+//! An open device.
+
+use std::fmt::Write;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ib_types::{Gid, Lid, PKey};
+
+use crate::provider::{Process, Provider};
+use crate::sys::{self, Deadline};
+use crate::{
+    CompletionChannel, CompletionQueue, CqOptions, Device, DeviceAttributes, Error, ErrorKind,
+    Event, GidEntry, GlobalRoute, Path, PortAttributes, ProtectionDomain, Result,
+};
+
+/// An open device: the root of all other objects, each of which keeps it open.
+///
+/// Its file descriptor is readable while an [`Event`] is waiting.
+#[derive(Clone, Debug)]
+#[doc(alias = "ibv_context")]
+pub struct Context(Arc<Open>);
+
+#[derive(Debug)]
+struct Open {
+    device: Device,
+    /// Always there until the drop.
+    provider: Option<Box<dyn Provider>>,
+    process: Process,
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        if !self.process.is_current() {
+            std::mem::forget(self.provider.take());
+        }
+    }
+}
+
+impl Context {
+    pub(crate) fn new(device: Device, provider: Box<dyn Provider>) -> Self {
+        Self(Arc::new(Open {
+            device,
+            provider: Some(provider),
+            process: Process::current(),
+        }))
+    }
+
+    /// The device that this is a context of.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// The device's limits and capabilities.
+    #[doc(alias = "ibv_query_device")]
+    pub fn attributes(&self) -> Result<DeviceAttributes> {
+        let device = self.call("query the device", |provider| provider.query_device())?;
+        Ok(DeviceAttributes::from_abi(&device))
+    }
+
+    /// The state and addresses of a port. Ports count from 1.
+    #[doc(alias = "ibv_query_port")]
+    pub fn port(&self, port: u8) -> Result<PortAttributes> {
+        let port =
+            self.call_on_port("query the port", port, |provider| provider.query_port(port))?;
+        Ok(PortAttributes::from_abi(&port))
+    }
+
+    /// The entries in use in a port's GID table.
+    #[doc(alias = "ibv_query_gid_table")]
+    pub fn gids(&self, port: u8) -> Result<Vec<GidEntry>> {
+        self.call_on_port("read the GID table", port, |provider| provider.gids(port))
+    }
+
+    /// One entry of a port's GID table. The error for an unused index lists those in use.
+    #[doc(alias = "ibv_query_gid")]
+    pub fn gid(&self, port: u8, index: u8) -> Result<GidEntry> {
+        let gids = self.gids(port)?;
+        gids.iter()
+            .find(|entry| entry.index == index)
+            .cloned()
+            .ok_or_else(|| {
+                let mut text = format!("port {port} has no GID at index {index}; it has");
+                for GidEntry {
+                    index, gid, kind, ..
+                } in &gids
+                {
+                    let _ = write!(text, " [{index}] {gid:#} ({kind:?})");
+                }
+                text += if gids.is_empty() { " none" } else { "" };
+                Error::new(ErrorKind::NotFound, text).with_errno(libc::ENODATA)
+            })
+    }
+
+    /// The GID likeliest to reach a peer: on RoCE, a routable v2 address if there is one.
+    pub fn default_gid(&self, port: u8) -> Result<GidEntry> {
+        self.gids(port)?
+            .into_iter()
+            .min_by_key(GidEntry::rank)
+            .ok_or_else(|| {
+                let text =
+                    format!("port {port} has no GID; on RoCE, give its interface an IP address");
+                Error::new(ErrorKind::NotFound, text).with_errno(libc::ENODATA)
+            })
+    }
+
+    /// A port's P_Key table.
+    #[doc(alias = "ibv_query_pkey")]
+    pub fn pkeys(&self, port: u8) -> Result<Vec<PKey>> {
+        self.call_on_port("read the P_Key table", port, |provider| {
+            provider.pkeys(port)
+        })
+    }
+
+    /// The path from `port` to the port or group with this LID and GID. It goes by GID, from the
+    /// [default](Self::default_gid) one, where the link or the destination needs that.
+    pub fn path_to(&self, port: u8, lid: Lid, gid: Gid) -> Result<Path> {
+        self.path_from(port, &self.default_gid(port)?, lid, gid)
+    }
+
+    pub(crate) fn path_from(&self, port: u8, from: &GidEntry, lid: Lid, gid: Gid) -> Result<Path> {
+        let path = Path::new(port, lid);
+        let elsewhere = !gid.is_zero() && gid.subnet_prefix() != from.gid.subnet_prefix();
+        let global = self.port(port)?.needs_global_route || elsewhere;
+        Ok(if global {
+            path.via(GlobalRoute::new(gid, from.index))
+        } else {
+            path
+        })
+    }
+
+    /// How many completion vectors [`CqOptions::vector`] can choose from.
+    pub fn completion_vectors(&self) -> u32 {
+        self.provider().completion_vectors()
+    }
+
+    /// Makes a protection domain, in which memory is registered and queue pairs are made.
+    #[doc(alias = "ibv_alloc_pd")]
+    pub fn create_pd(&self) -> Result<ProtectionDomain> {
+        ProtectionDomain::new(self)
+    }
+
+    /// Makes a completion queue for `entries` outstanding requests, without a channel.
+    #[doc(alias = "ibv_create_cq")]
+    pub fn create_cq(&self, entries: u32) -> Result<CompletionQueue> {
+        self.create_cq_with(&CqOptions::new(entries))
+    }
+
+    /// Makes a completion queue as `options` say.
+    pub fn create_cq_with(&self, options: &CqOptions) -> Result<CompletionQueue> {
+        CompletionQueue::new(self, options)
+    }
+
+    /// Makes a channel on which completion queues can announce completions.
+    #[doc(alias = "ibv_create_comp_channel")]
+    pub fn create_channel(&self) -> Result<CompletionChannel> {
+        CompletionChannel::new(self)
+    }
+
+    /// Waits up to `timeout` for an asynchronous event. Events need no acknowledgement.
+    #[doc(alias = "ibv_get_async_event")]
+    pub fn next_event(&self, timeout: Duration) -> Result<Option<Event>> {
+        let next = || self.call("read an event", |provider| provider.events().next());
+        Ok(sys::readable(self.as_fd(), Deadline::after(timeout), next)?.map(Event::from_abi))
+    }
+
+    pub(crate) fn process(&self) -> Process {
+        self.0.process
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    fn provider(&self) -> &dyn Provider {
+        self.0
+            .provider
+            .as_deref()
+            .expect("the provider is taken only by the drop")
+    }
+
+    /// Calls the provider, unless this is a forked child.
+    pub(crate) fn call<T>(
+        &self,
+        operation: &'static str,
+        call: impl FnOnce(&dyn Provider) -> Result<T>,
+    ) -> Result<T> {
+        let result = self.0.process.check().and_then(|()| call(self.provider()));
+        result.map_err(|error| error.during(operation))
+    }
+
+    fn call_on_port<T>(
+        &self,
+        operation: &'static str,
+        port: u8,
+        call: impl FnOnce(&dyn Provider) -> Result<T>,
+    ) -> Result<T> {
+        self.call(operation, call)
+            .map_err(|error| self.explain_port(error, port))
+    }
+
+    /// If `port` does not exist, makes that the error's text.
+    pub(crate) fn explain_port(&self, error: Error, port: u8) -> Error {
+        match self.attributes() {
+            Ok(DeviceAttributes { ports, .. }) if !(1..=ports).contains(&port) => {
+                let text = format!("there is no port {port}; the ports are 1 to {ports}");
+                error.explained(ErrorKind::NotFound, text)
+            }
+            _ => error,
+        }
+    }
+
+    /// If `path` has a fault that the device's errno does not name, makes that the error's text.
+    pub(crate) fn explain_path(&self, error: Error, path: &Path) -> Error {
+        let Ok(port) = self.port(path.port) else {
+            return self.explain_port(error, path.port);
+        };
+        match path
+            .global
+            .map(|route| self.gid(path.port, route.sgid_index))
+        {
+            Some(Err(cause)) => error.explained(cause.kind(), cause.to_string()),
+            None if port.needs_global_route => error.explained(
+                ErrorKind::InvalidInput,
+                "on this port a path needs a global route",
+            ),
+            _ => error,
+        }
+    }
+
+    /// If one of `sizes` (a name, the value asked for and the device's limit) is too large, makes
+    /// that the error's text.
+    pub(crate) fn explain_sizes<const N: usize>(
+        &self,
+        error: Error,
+        sizes: impl FnOnce(&DeviceAttributes) -> [(&'static str, u32, u32); N],
+    ) -> Error {
+        let Ok(device) = self.attributes() else {
+            return error;
+        };
+        match sizes(&device)
+            .into_iter()
+            .find(|(_, asked, limit)| asked > limit)
+        {
+            Some((name, asked, limit)) => {
+                let text = format!("{name} is {asked}, but the device allows {limit}");
+                error.explained(ErrorKind::InvalidInput, text)
+            }
+            None => error,
+        }
+    }
+}
+
+impl AsFd for Context {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.provider().events().as_fd()
+    }
+}

@@ -1,0 +1,306 @@
+//! Everything about a queue pair but posting to it.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use ib_types::{Gid, Lid, Psn, Qpn};
+
+use crate::abi::{QpAttrMask, QpState, QpType};
+use crate::object::Object;
+use crate::{
+    Capacity, Error, ErrorKind, GidEntry, ObjectId, ProtectionDomain, QpAddress, QpChange,
+    QpOptions, QpStatus, Result, state,
+};
+
+/// The state that a queue pair was last known to be in. The device may since have failed it.
+#[derive(Clone, Debug)]
+pub(crate) struct KnownState(Arc<AtomicU8>);
+
+impl KnownState {
+    pub(crate) fn new(state: QpState) -> Self {
+        Self(Arc::new(state.0.into()))
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> QpState {
+        QpState(self.0.load(Relaxed))
+    }
+
+    pub(crate) fn set(&self, state: QpState) {
+        self.0.store(state.0, Relaxed);
+    }
+}
+
+/// The identity, state and attributes of a queue pair, which both of its queues share.
+///
+/// Queue pairs and connections dereference to this.
+#[derive(Debug)]
+pub struct QpControl {
+    pub(crate) object: Object,
+    pub(crate) state: KnownState,
+    pub(crate) options: QpOptions,
+    pd: ProtectionDomain,
+    id: ObjectId,
+    number: Qpn,
+    capacity: Capacity,
+    first_psn: Psn,
+    groups: Mutex<Vec<(Gid, Lid)>>,
+    /// Whether to go through ERR before being destroyed, which wakes a thread that waits on a CQ.
+    flush_on_drop: bool,
+}
+
+impl QpControl {
+    pub(crate) fn new(
+        object: Object,
+        pd: &ProtectionDomain,
+        options: &QpOptions,
+        id: ObjectId,
+        number: Qpn,
+        capacity: Capacity,
+        flush_on_drop: bool,
+    ) -> Self {
+        Self {
+            object,
+            state: KnownState::new(QpState::RESET),
+            options: options.clone(),
+            pd: pd.clone(),
+            id,
+            number,
+            capacity,
+            // A random start keeps stray packets for an earlier owner of the number from fitting.
+            first_psn: Psn::default().wrapping_add(RandomState::new().hash_one(id) as u32),
+            groups: Mutex::default(),
+            flush_on_drop,
+        }
+    }
+
+    /// The protection domain whose buffers it takes.
+    pub fn pd(&self) -> &ProtectionDomain {
+        &self.pd
+    }
+
+    /// The number by which peers and completions name it.
+    #[inline]
+    pub fn number(&self) -> Qpn {
+        self.number
+    }
+
+    /// The id by which events name it.
+    pub fn id(&self) -> ObjectId {
+        self.id
+    }
+
+    /// The transport.
+    #[inline]
+    pub fn kind(&self) -> QpType {
+        self.options.kind
+    }
+
+    /// What its queues hold, which may be more than was asked for.
+    #[inline]
+    pub fn capacity(&self) -> Capacity {
+        self.capacity
+    }
+
+    /// What a peer needs in order to [`connect`](Self::connect) to it, or to send it datagrams.
+    pub fn address(&self) -> Result<QpAddress> {
+        let port = self.pd.context().port(self.options.port)?;
+        let mtu = self
+            .options
+            .mtu
+            .filter(|mtu| mtu.0 < port.mtu.0)
+            .unwrap_or(port.mtu);
+        Ok(QpAddress::new(
+            port.lid,
+            self.source_gid()?.gid,
+            self.number,
+            self.first_psn,
+            mtu,
+        ))
+    }
+
+    /// Connects an RC or UC queue pair to `peer`, which must connect to this one's
+    /// [`address`](Self::address) in turn. It moves from INIT through RTR to RTS.
+    pub fn connect(&self, peer: &QpAddress) -> Result<()> {
+        let (options, context) = (&self.options, self.pd.context());
+        if options.kind == QpType::UD {
+            return Err(Error::invalid("a UD queue pair has no connection").during("connect"));
+        }
+        let own_mtu = self.address()?.mtu;
+        let mut receiving = QpChange::to(QpState::RTR)
+            .path(context.path_from(options.port, &self.source_gid()?, peer.lid, peer.gid)?)
+            .mtu(if peer.mtu.0 < own_mtu.0 {
+                peer.mtu
+            } else {
+                own_mtu
+            })
+            .peer(peer.qpn)
+            .recv_psn(peer.psn);
+        let mut sending = QpChange::to(QpState::RTS).send_psn(self.first_psn);
+        if options.kind == QpType::RC {
+            let device = context.attributes()?;
+            let depth = |limit: u32| options.read_depth.unwrap_or(limit.min(16) as u8);
+            receiving = receiving
+                .responder_resources(depth(device.max_responder_resources))
+                .rnr_timer(options.rnr_timer);
+            sending = sending
+                .initiator_depth(depth(device.max_initiator_depth))
+                .timeout(options.timeout)
+                .retries(options.retries)
+                .rnr_retries(options.rnr_retries);
+        }
+        self.modify(&receiving)?;
+        self.modify(&sending)
+    }
+
+    /// Changes the state or the attributes. The error for a wrong move names what is amiss.
+    ///
+    /// A move to RESET is refused, because the device would forget the posted buffers. Make a new
+    /// queue pair instead, or use [`raw::QueuePair::reset`](crate::raw::QueuePair::reset).
+    #[doc(alias = "ibv_modify_qp")]
+    pub fn modify(&self, change: &QpChange) -> Result<()> {
+        if change.state() == Some(QpState::RESET) {
+            let text = "RESET would lose the posted buffers; make a new queue pair instead";
+            return Err(Error::new(ErrorKind::InvalidState, text).during("modify the queue pair"));
+        }
+        self.apply(change)
+    }
+
+    /// Asks the device for the state and the attributes.
+    #[doc(alias = "ibv_query_qp")]
+    pub fn query(&self) -> Result<QpStatus> {
+        // SAFETY: the handle is this live queue pair's.
+        let query = |provider: &dyn crate::provider::Provider, qp| unsafe { provider.query_qp(qp) };
+        Ok(QpStatus::from_abi(
+            &self.object.call("query the queue pair", query)?,
+        ))
+    }
+
+    /// Makes a UD queue pair receive a multicast group's datagrams, until it detaches or is dropped.
+    ///
+    /// This tells the local device only. On a switched fabric the port must have joined the group.
+    #[doc(alias = "ibv_attach_mcast")]
+    pub fn attach_multicast(&self, gid: Gid, lid: Lid) -> Result<()> {
+        self.object
+            .call("attach to the multicast group", |provider, qp| {
+                let mut groups = self.groups();
+                // SAFETY: the handle is this live queue pair's.
+                unsafe { provider.attach_multicast(qp, gid, lid) }?;
+                if !groups.contains(&(gid, lid)) {
+                    groups.push((gid, lid));
+                }
+                Ok(())
+            })
+    }
+
+    /// Undoes [`attach_multicast`](Self::attach_multicast).
+    #[doc(alias = "ibv_detach_mcast")]
+    pub fn detach_multicast(&self, gid: Gid, lid: Lid) -> Result<()> {
+        self.object
+            .call("detach from the multicast group", |provider, qp| {
+                let mut groups = self.groups();
+                // SAFETY: the handle is this live queue pair's.
+                unsafe { provider.detach_multicast(qp, gid, lid) }?;
+                groups.retain(|group| *group != (gid, lid));
+                Ok(())
+            })
+    }
+
+    /// Moves from RESET to INIT, and a UD queue pair on to RTS.
+    pub(crate) fn start(&self) -> Result<()> {
+        let options = &self.options;
+        let init = QpChange::to(QpState::INIT)
+            .port(options.port)
+            .pkey_index(options.pkey_index);
+        if options.kind != QpType::UD {
+            return self.apply(&init.access(options.access));
+        }
+        self.apply(&init.qkey(options.qkey))?;
+        self.apply(&QpChange::to(QpState::RTR))?;
+        self.apply(&QpChange::to(QpState::RTS).send_psn(self.first_psn))
+    }
+
+    pub(crate) fn apply(&self, change: &QpChange) -> Result<()> {
+        self.try_apply(change)
+            .map_err(|error| self.explain(error, change))
+    }
+
+    fn try_apply(&self, change: &QpChange) -> Result<()> {
+        // SAFETY: the handle is this live queue pair's.
+        self.object
+            .call("modify the queue pair", |provider, qp| unsafe {
+                provider.modify_qp(qp, &change.0)
+            })?;
+        change.state().inspect(|&state| self.state.set(state));
+        Ok(())
+    }
+
+    /// Finds out what the device disliked about `change`.
+    fn explain(&self, error: Error, change: &QpChange) -> Error {
+        let Ok(QpStatus { state: from, .. }) = self.query() else {
+            return error;
+        };
+        let (record, context) = (&change.0, self.pd.context());
+        let (to, mask) = (change.state().unwrap_or(from), record.attr_mask);
+        match state::check(self.kind(), from, to, mask) {
+            Err(cause @ state::TransitionError::Illegal { .. }) => {
+                error.explained(ErrorKind::InvalidState, cause.to_string())
+            }
+            Err(cause) => error.explained(
+                ErrorKind::InvalidInput,
+                format!("from {from:?} to {to:?}, {cause}"),
+            ),
+            Ok(()) if mask.contains(QpAttrMask::PORT) => {
+                context.explain_port(error, record.port_num)
+            }
+            Ok(()) => {
+                let error = context.explain_sizes(error, |device| {
+                    let (served, issued) = (record.max_dest_rd_atomic, record.max_rd_atomic);
+                    [
+                        (
+                            "responder_resources",
+                            served.into(),
+                            device.max_responder_resources,
+                        ),
+                        ("initiator_depth", issued.into(), device.max_initiator_depth),
+                    ]
+                });
+                if mask.contains(QpAttrMask::AV) {
+                    context.explain_path(error, &record.dest.into())
+                } else {
+                    error
+                }
+            }
+        }
+    }
+
+    fn source_gid(&self) -> Result<GidEntry> {
+        let (context, port) = (self.pd.context(), self.options.port);
+        match self.options.gid_index {
+            Some(index) => context.gid(port, index),
+            None => context.default_gid(port),
+        }
+    }
+
+    fn groups(&self) -> MutexGuard<'_, Vec<(Gid, Lid)>> {
+        self.groups.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for QpControl {
+    fn drop(&mut self) {
+        if self.flush_on_drop {
+            let _ = self.try_apply(&QpChange::to(QpState::ERR));
+        }
+        // The kernel refuses to destroy a queue pair that is still in a group.
+        let groups = self
+            .groups
+            .get_mut()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone();
+        for (gid, lid) in groups {
+            let _ = self.detach_multicast(gid, lid);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! A device that can be opened.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::provider::Provider;
+use crate::{Context, Error, Result};
+
+type Opener = dyn Fn() -> Result<Box<dyn Provider>> + Send + Sync;
+
+/// An RDMA device, together with the provider that drives it.
+///
+/// This crate knows no provider: get devices from `ibkit`, or from a provider's own crate.
+#[derive(Clone)]
+#[doc(alias = "ibv_device")]
+pub struct Device {
+    name: Arc<str>,
+    provider: &'static str,
+    opener: Result<Arc<Opener>>,
+}
+
+impl Device {
+    /// A device that `open` opens, for a provider to offer.
+    pub fn new(
+        name: &str,
+        provider: &'static str,
+        open: impl Fn() -> Result<Box<dyn Provider>> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            provider,
+            opener: Ok(Arc::new(open)),
+        }
+    }
+
+    /// A device that exists but cannot be used, for the reason given.
+    pub fn unusable(name: &str, provider: &'static str, reason: Error) -> Self {
+        Self {
+            name: name.into(),
+            provider,
+            opener: Err(reason),
+        }
+    }
+
+    /// The name, such as `mlx5_0` or `soft0`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The provider's name, such as `ipath`.
+    pub fn provider(&self) -> &'static str {
+        self.provider
+    }
+
+    /// Why the device cannot be used, if that is known without opening it.
+    pub fn problem(&self) -> Option<&Error> {
+        self.opener.as_ref().err()
+    }
+
+    /// Opens the device.
+    #[doc(alias = "ibv_open_device")]
+    pub fn open(&self) -> Result<Context> {
+        let provider = self.opener.clone().and_then(|open| open());
+        Ok(Context::new(
+            self.clone(),
+            provider.map_err(|error| error.during("open the device"))?,
+        ))
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({} through {})", self.name, self.provider)
+    }
+}

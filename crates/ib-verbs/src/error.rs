@@ -1,0 +1,269 @@
+//! The error type, and the wrapper that hands a value back with it.
+
+use std::borrow::Cow;
+use std::{fmt, io};
+
+use crate::abi::WcStatus;
+
+/// The result of a verb.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What sort of thing went wrong. [`Error`]'s text has the particulars.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A queue has no room. Poll for completions, then post again.
+    Full,
+    /// A work request completed with this status.
+    Completion(WcStatus),
+    /// The time allowed ran out.
+    TimedOut,
+    /// An argument is wrong.
+    InvalidInput,
+    /// The queue pair's state does not allow this.
+    InvalidState,
+    /// The device or its provider cannot do this.
+    Unsupported,
+    /// There is no such device, port or table entry.
+    NotFound,
+    /// The object is still in use.
+    Busy,
+    /// Registering would pass the process's limit on locked memory.
+    MemoryLock,
+    /// The device or the system has run out of something.
+    Exhausted,
+    /// The caller lacks a permission.
+    PermissionDenied,
+    /// The object was inherited across `fork`.
+    Forked,
+    /// The device has been removed.
+    DeviceRemoved,
+    /// The device broke its own protocol.
+    Protocol,
+    /// None of the above.
+    Other,
+}
+
+/// Why a verb failed. It names the cause and keeps the errno.
+///
+/// Errors from posting and polling are built without allocating.
+#[derive(Clone)]
+pub struct Error {
+    kind: ErrorKind,
+    errno: i32,
+    operation: &'static str,
+    /// A borrowed text may hold up to two `{}`, which `numbers` fill when it is printed.
+    text: Cow<'static, str>,
+    numbers: Option<[u64; 2]>,
+}
+
+impl Error {
+    /// An error with a text that names the cause and, if there is one, the mend.
+    pub fn new(kind: ErrorKind, text: impl Into<Cow<'static, str>>) -> Self {
+        let errno = match kind {
+            ErrorKind::Full | ErrorKind::Exhausted | ErrorKind::MemoryLock => libc::ENOMEM,
+            ErrorKind::InvalidInput | ErrorKind::InvalidState => libc::EINVAL,
+            ErrorKind::TimedOut => libc::ETIMEDOUT,
+            ErrorKind::Unsupported => libc::EOPNOTSUPP,
+            ErrorKind::NotFound => libc::ENOENT,
+            ErrorKind::Busy => libc::EBUSY,
+            ErrorKind::PermissionDenied | ErrorKind::Forked => libc::EACCES,
+            ErrorKind::DeviceRemoved => libc::EIO,
+            ErrorKind::Protocol => libc::EPROTO,
+            ErrorKind::Completion(_) | ErrorKind::Other => 0,
+        };
+        Self {
+            kind,
+            errno,
+            operation: "",
+            text: text.into(),
+            numbers: None,
+        }
+    }
+
+    /// Like [`new`](Self::new), with `numbers` printed in place of the `{}`s in `text`.
+    /// It does not allocate.
+    #[cold]
+    pub fn with_numbers(kind: ErrorKind, text: &'static str, numbers: [u64; 2]) -> Self {
+        Self {
+            numbers: Some(numbers),
+            ..Self::new(kind, text)
+        }
+    }
+
+    /// The error that a device means by `errno`.
+    pub fn from_errno(errno: i32) -> Self {
+        let kind = match errno {
+            libc::EINVAL | libc::EFAULT | libc::ENOSPC | libc::EBADF => ErrorKind::InvalidInput,
+            libc::ENOMEM | libc::EMFILE | libc::ENFILE => ErrorKind::Exhausted,
+            libc::ETIMEDOUT => ErrorKind::TimedOut,
+            libc::EOPNOTSUPP | libc::ENOSYS | libc::EPROTONOSUPPORT => ErrorKind::Unsupported,
+            libc::ENOENT | libc::ENODEV | libc::ENODATA => ErrorKind::NotFound,
+            libc::EBUSY => ErrorKind::Busy,
+            libc::EPERM | libc::EACCES => ErrorKind::PermissionDenied,
+            libc::EIO => ErrorKind::DeviceRemoved,
+            _ => ErrorKind::Other,
+        };
+        Self::new(kind, "").with_errno(errno)
+    }
+
+    /// Replaces the errno that the kind implies.
+    #[must_use]
+    pub fn with_errno(self, errno: i32) -> Self {
+        Self { errno, ..self }
+    }
+
+    /// Names what was being done, to follow "cannot": `"create a CQ"`.
+    #[must_use]
+    pub fn during(self, operation: &'static str) -> Self {
+        Self { operation, ..self }
+    }
+
+    /// What sort of error this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The errno that the device gave, or that libibverbs would have. A failed completion has none.
+    pub fn errno(&self) -> Option<i32> {
+        (self.errno != 0).then_some(self.errno)
+    }
+
+    #[cold]
+    pub(crate) fn invalid(text: &'static str) -> Self {
+        Self::new(ErrorKind::InvalidInput, text)
+    }
+
+    /// An argument of `numbers[0]` where `numbers[1]` is the bound.
+    #[cold]
+    pub(crate) fn out_of_bounds(text: &'static str, value: usize, bound: usize) -> Self {
+        Self::with_numbers(ErrorKind::InvalidInput, text, [value as u64, bound as u64])
+    }
+
+    /// Gives a bare errno a kind and a text.
+    pub(crate) fn explained(self, kind: ErrorKind, text: impl Into<Cow<'static, str>>) -> Self {
+        Self {
+            kind,
+            text: text.into(),
+            numbers: None,
+            ..self
+        }
+    }
+
+    /// Whether the device gave nothing but an errno.
+    pub(crate) fn is_bare(&self) -> bool {
+        self.text.is_empty()
+    }
+
+    pub(crate) fn returning<T>(self, value: T) -> Failure<T> {
+        Failure { error: self, value }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.operation.is_empty() {
+            write!(f, "cannot {}: ", self.operation)?;
+        }
+        if let ErrorKind::Completion(status) = self.kind {
+            return write!(f, "{}{status}", self.text);
+        }
+        if self.is_bare() {
+            return write!(f, "{}", io::Error::from_raw_os_error(self.errno));
+        }
+        let mut rest = &*self.text;
+        for number in self.numbers.iter().flatten() {
+            if let Some((before, after)) = rest.split_once("{}") {
+                write!(f, "{before}{number}")?;
+                rest = after;
+            }
+        }
+        f.write_str(rest)
+    }
+}
+
+/// Prints the text too, because `unwrap` and a failing `main` show this form.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        match error.raw_os_error() {
+            Some(errno) => Self::from_errno(errno),
+            None => Self::new(ErrorKind::Other, error.to_string()),
+        }
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind {
+            ErrorKind::Full => io::ErrorKind::WouldBlock,
+            _ => error
+                .errno()
+                .map_or(io::ErrorKind::Other, |n| Self::from_raw_os_error(n).kind()),
+        };
+        Self::new(kind, error)
+    }
+}
+
+/// An [`Error`] together with what the failed call had been given, so that no buffer is lost.
+///
+/// `?` turns it into the plain error and drops the value.
+pub struct Failure<T> {
+    error: Error,
+    value: T,
+}
+
+impl<T> Failure<T> {
+    /// Why the call failed.
+    pub fn error(&self) -> &Error {
+        &self.error
+    }
+
+    /// What sort of error it was.
+    pub fn kind(&self) -> ErrorKind {
+        self.error.kind
+    }
+
+    /// Takes the value back.
+    pub fn into_inner(self) -> T {
+        self.value
+    }
+
+    /// Takes both the error and the value.
+    pub fn into_parts(self) -> (Error, T) {
+        (self.error, self.value)
+    }
+}
+
+impl<T> fmt::Display for Failure<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.error, f)
+    }
+}
+
+impl<T> fmt::Debug for Failure<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.error, f)
+    }
+}
+
+impl<T> std::error::Error for Failure<T> {}
+
+impl<T> From<Failure<T>> for Error {
+    fn from(failure: Failure<T>) -> Self {
+        failure.error
+    }
+}
+
+impl<T> From<Failure<T>> for io::Error {
+    fn from(failure: Failure<T>) -> Self {
+        failure.error.into()
+    }
+}

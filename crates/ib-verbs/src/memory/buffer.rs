@@ -1,0 +1,359 @@
+//! Owned pieces of registered memory.
+
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::{fmt, iter, slice};
+
+use super::region::Region;
+use crate::abi::Sge;
+use crate::pd::PdId;
+use crate::{Error, Failure, ProtectionDomain, RemoteReadable, RemoteWritable, Result};
+
+/// The longest message that InfiniBand carries.
+pub(crate) const MAX_MESSAGE: usize = 1 << 31;
+
+/// A piece of registered memory that no peer can reach and nothing else refers to.
+///
+/// Posting moves a buffer into its queue, and its completion moves it back out, so no program can
+/// touch bytes that the device is using. A move costs one pointer.
+///
+/// A buffer has a fixed [capacity](Self::capacity) and a [length](Self::set_len), which starts
+/// equal to it. It dereferences to that many bytes, and those are what a send, a write or a read
+/// moves. A receive may fill the whole capacity, and sets the length to what arrived.
+///
+/// Buffers can be [chained](Self::chain) to gather a message from several or to scatter one over
+/// them. The default buffer has no memory; it sends an empty message, or receives immediate data.
+///
+/// ```
+/// # let pd = ib_soft::Fabric::private()?.device().open()?.create_pd()?;
+/// let mut header = pd.buffer(4096)?;
+/// let mut body = header.split_off(64)?;
+/// header.copy_from(b"PUT ")?;
+/// body.copy_from(b"value")?;
+///
+/// let message = header.chain(body);
+/// assert_eq!(message.segments().collect::<Vec<_>>().concat(), b"PUT value");
+/// # Ok::<(), ib_verbs::Error>(())
+/// ```
+#[derive(Default)]
+pub struct Buffer(Option<Box<Segment>>);
+
+/// The only owner of the `capacity` initialised bytes from `start`, which lie within `region`.
+struct Segment {
+    start: NonNull<u8>,
+    len: usize,
+    capacity: usize,
+    lkey: u32,
+    pd: PdId,
+    next: Buffer,
+    region: Arc<Region>,
+}
+
+// SAFETY: a segment owns its bytes as a `Box<[u8]>` would, and a region is `Send + Sync`.
+unsafe impl Send for Segment {}
+// SAFETY: as for `Send`; a shared reference only reads.
+unsafe impl Sync for Segment {}
+
+impl Segment {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        // SAFETY: `len` is within the capacity. While the device has these bytes, the buffer is in
+        // a queue's ledger or in a `RemoteWritable`, and neither calls this.
+        unsafe { slice::from_raw_parts(self.start.as_ptr(), self.len) }
+    }
+
+    #[inline]
+    fn sge(&self, len: usize) -> Sge {
+        let addr = self.start.as_ptr().expose_provenance() as u64;
+        Sge {
+            addr,
+            length: len.min(MAX_MESSAGE) as u32,
+            lkey: self.lkey,
+        }
+    }
+}
+
+impl Drop for Segment {
+    /// Unlinks in a loop, so that a long chain cannot overflow the stack.
+    fn drop(&mut self) {
+        let mut next = self.next.0.take();
+        while let Some(mut segment) = next {
+            next = segment.next.0.take();
+        }
+    }
+}
+
+impl Buffer {
+    pub(crate) fn allocate(pd: &ProtectionDomain, len: usize) -> Result<Self> {
+        if len == 0 {
+            return Ok(Self::default());
+        }
+        Region::allocate(pd, len).map(|(region, start)| Self::whole(region, start, len))
+    }
+
+    pub(crate) fn register(
+        pd: &ProtectionDomain,
+        memory: Vec<u8>,
+    ) -> Result<Self, Failure<Vec<u8>>> {
+        let len = memory.len();
+        if len == 0 {
+            return Ok(Self::default());
+        }
+        Region::register(pd, memory).map(|(region, start)| Self::whole(region, start, len))
+    }
+
+    fn whole(region: Region, start: NonNull<u8>, len: usize) -> Self {
+        let (lkey, pd, region) = (region.lkey(), region.pd.id(), Arc::new(region));
+        let next = Self::default();
+        Self(Some(Box::new(Segment {
+            start,
+            len,
+            capacity: len,
+            lkey,
+            pd,
+            next,
+            region,
+        })))
+    }
+
+    /// How many bytes it can hold, not counting buffers chained to it.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.0.as_ref().map_or(0, |segment| segment.capacity)
+    }
+
+    /// Sets the length, up to the capacity. The bytes keep whatever they held.
+    #[inline]
+    pub fn set_len(&mut self, len: usize) -> Result<()> {
+        self.check_fits(len)?;
+        if let Some(segment) = &mut self.0 {
+            segment.len = len;
+        }
+        Ok(())
+    }
+
+    /// Makes `bytes` the contents, and their length the length.
+    #[inline]
+    pub fn copy_from(&mut self, bytes: &[u8]) -> Result<()> {
+        self.set_len(bytes.len())?;
+        self.copy_from_slice(bytes);
+        Ok(())
+    }
+
+    /// Keeps the first `at` bytes of the capacity and returns the rest as a buffer of its own.
+    /// Each part keeps its share of the length, and whatever is chained stays with the first.
+    pub fn split_off(&mut self, at: usize) -> Result<Self> {
+        self.check_fits(at)?;
+        let Some(head) = self.0.as_mut().filter(|head| at < head.capacity) else {
+            return Ok(Self::default());
+        };
+        if at == 0 {
+            let chained = std::mem::take(&mut head.next);
+            return Ok(std::mem::replace(self, chained));
+        }
+        let tail = Segment {
+            // SAFETY: `at` is within the capacity.
+            start: unsafe { head.start.add(at) },
+            len: head.len.saturating_sub(at),
+            capacity: head.capacity - at,
+            lkey: head.lkey,
+            pd: head.pd,
+            next: Self::default(),
+            region: head.region.clone(),
+        };
+        (head.len, head.capacity) = (head.len.min(at), at);
+        Ok(Self(Some(Box::new(tail))))
+    }
+
+    /// Appends `next` to the chain, to be posted as one request. It allocates and copies nothing.
+    ///
+    /// The other methods, and dereferencing, still see the first buffer only.
+    #[must_use]
+    pub fn chain(mut self, next: Self) -> Self {
+        let mut end = &mut self;
+        while end.0.is_some() {
+            end = &mut end.0.as_mut().expect("checked just above").next;
+        }
+        *end = next;
+        self
+    }
+
+    /// Takes off and returns whatever is chained to this buffer.
+    #[inline]
+    pub fn unchain(&mut self) -> Option<Self> {
+        Some(Self(Some(self.0.as_mut()?.next.0.take()?)))
+    }
+
+    /// The bytes of each buffer in the chain.
+    #[inline]
+    pub fn segments(&self) -> impl Iterator<Item = &[u8]> {
+        self.links().map(Segment::bytes)
+    }
+
+    /// Lets peers read the buffer's bytes, which can then no longer be changed.
+    pub fn expose_readable(self) -> Result<RemoteReadable, Failure<Self>> {
+        RemoteReadable::new(self)
+    }
+
+    /// Lets peers read and write the buffer's bytes, and use atomics on them.
+    pub fn expose_writable(self) -> Result<RemoteWritable, Failure<Self>> {
+        RemoteWritable::new(self)
+    }
+
+    /// Undoes [`ProtectionDomain::register`], and returns the whole vector. Any buffers split off
+    /// from this one must have been dropped.
+    pub fn into_vec(mut self) -> Result<Vec<u8>, Failure<Self>> {
+        let Some(segment) = &mut self.0 else {
+            return Ok(Vec::new());
+        };
+        let taken = match Arc::get_mut(&mut segment.region) {
+            _ if segment.next.0.is_some() => Err(chained()),
+            Some(region) => region.take_vec(),
+            None => Err(Error::new(
+                crate::ErrorKind::Busy,
+                "other buffers were split from the same vector; drop them first",
+            )),
+        };
+        taken.map_err(|error| error.returning(self))
+    }
+
+    #[inline]
+    fn check_fits(&self, len: usize) -> Result<()> {
+        if len > self.capacity() {
+            return Err(Error::out_of_bounds(
+                "{} bytes do not fit a buffer of {}",
+                len,
+                self.capacity(),
+            ));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn links(&self) -> impl Iterator<Item = &Segment> {
+        iter::successors(self.0.as_deref(), |segment| segment.next.0.as_deref())
+    }
+
+    /// The protection domain, the first byte and the length of a single, non-empty buffer.
+    pub(super) fn range(&self) -> Result<(&ProtectionDomain, NonNull<u8>, usize)> {
+        match self.0.as_deref() {
+            Some(segment) if segment.next.0.is_some() => Err(chained()),
+            Some(segment) if segment.len > 0 => {
+                Ok((&segment.region.pd, segment.start, segment.len))
+            }
+            _ => Err(Error::invalid("the buffer's length is 0")),
+        }
+    }
+
+    /// The scatter entry for receiving into a single buffer of `pd`: the usual case, kept short.
+    #[inline]
+    pub(crate) fn sole_sge(&self, pd: PdId) -> Option<Sge> {
+        let segment = self
+            .0
+            .as_deref()
+            .filter(|s| s.pd == pd && s.next.0.is_none())?;
+        Some(segment.sge(segment.capacity))
+    }
+
+    /// Appends the entries for receiving into the chain, unless there are more than `limit`.
+    #[inline]
+    pub(crate) fn scatter(&self, pd: PdId, limit: u32, sges: &mut Vec<Sge>) -> Result<()> {
+        self.list(pd, limit, sges, |segment| segment.capacity)
+            .map(drop)
+    }
+
+    /// Appends the entries for the chain's contents likewise, and returns their total length.
+    #[inline]
+    pub(crate) fn gather(&self, pd: PdId, limit: u32, sges: &mut Vec<Sge>) -> Result<u64> {
+        self.list(pd, limit, sges, |segment| segment.len)
+    }
+
+    #[inline]
+    fn list(
+        &self,
+        pd: PdId,
+        limit: u32,
+        sges: &mut Vec<Sge>,
+        len: impl Fn(&Segment) -> usize,
+    ) -> Result<u64> {
+        // Some devices read a length of 0 as 2 GiB, so empty segments are left out.
+        let used = || self.links().filter(|segment| len(segment) > 0);
+        let mut total = 0;
+        for (index, segment) in used().enumerate() {
+            if index == limit as usize {
+                crate::raw::check_sge_count(used().count(), limit)?;
+            }
+            if segment.pd != pd {
+                return Err(Error::invalid(
+                    "the buffer belongs to another protection domain",
+                ));
+            }
+            sges.push(segment.sge(len(segment)));
+            total += len(segment) as u64;
+        }
+        Ok(total)
+    }
+
+    /// Spreads a received length over the chain. The device's number is bounded by the capacities.
+    #[inline]
+    pub(crate) fn set_received(&mut self, mut len: usize) {
+        let mut next = self.0.as_deref_mut();
+        while let Some(segment) = next {
+            segment.len = len.min(segment.capacity);
+            len -= segment.len;
+            next = segment.next.0.as_deref_mut();
+        }
+    }
+}
+
+fn chained() -> Error {
+    Error::invalid("other buffers are chained to this one; unchain them first")
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        self.0.as_deref().map_or(&[], Segment::bytes)
+    }
+}
+
+impl DerefMut for Buffer {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        let Some(segment) = &mut self.0 else {
+            return &mut [];
+        };
+        // SAFETY: as in `Segment::bytes`, and the unique borrow of the buffer covers its bytes.
+        unsafe { slice::from_raw_parts_mut(segment.start.as_ptr(), segment.len) }
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl AsMut<[u8]> for Buffer {
+    fn as_mut(&mut self) -> &mut [u8] {
+        self
+    }
+}
+
+/// Shows sizes only, so it is safe on a buffer that the device is using.
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Buffer(")?;
+        for (index, Segment { len, capacity, .. }) in self.links().enumerate() {
+            write!(
+                f,
+                "{}{len} of {capacity} bytes",
+                if index > 0 { ", " } else { "" }
+            )?;
+        }
+        f.write_str(")")
+    }
+}

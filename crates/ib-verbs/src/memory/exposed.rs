@@ -1,0 +1,241 @@
+//! Memory that peers can reach.
+
+use std::ops::Deref;
+use std::ptr::NonNull;
+use std::slice;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU64, fence};
+
+use crate::abi::Access;
+use crate::{Buffer, Error, Failure, RemoteBuffer, Result, raw};
+
+/// A buffer under a second registration, which covers just its bytes and gives peers `access`.
+#[derive(Debug)]
+struct Exposed {
+    registration: raw::MemoryRegion,
+    buffer: Buffer,
+}
+
+impl Exposed {
+    fn new(buffer: Buffer, access: Access) -> Result<Self, Failure<Buffer>> {
+        let registered = buffer.range().and_then(|(pd, start, len)| {
+            // SAFETY: `Exposed` keeps the buffer until this is deregistered, and its two wrappers
+            // lend only the references that `access` leaves sound.
+            unsafe { raw::MemoryRegion::new(pd, start.as_ptr(), len, access) }
+        });
+        match registered {
+            Ok(registration) => Ok(Self {
+                registration,
+                buffer,
+            }),
+            Err(error) => Err(error.returning(buffer)),
+        }
+    }
+
+    /// After a success, `self` may only be dropped.
+    fn revoke(&mut self) -> Result<Buffer> {
+        self.registration.object.destroy("revoke remote access")?;
+        Ok(std::mem::take(&mut self.buffer))
+    }
+}
+
+impl Drop for Exposed {
+    fn drop(&mut self) {
+        if self.revoke().is_err() {
+            self.registration.object.leak();
+            std::mem::forget(std::mem::take(&mut self.buffer));
+        }
+    }
+}
+
+/// Memory that peers may read. It dereferences to its bytes, but lends no `&mut`.
+///
+/// Made by [`Buffer::expose_readable`]. Dropping it ends the access.
+#[derive(Debug)]
+pub struct RemoteReadable(Exposed);
+
+impl RemoteReadable {
+    pub(super) fn new(buffer: Buffer) -> Result<Self, Failure<Buffer>> {
+        Exposed::new(buffer, Access::REMOTE_READ).map(Self)
+    }
+
+    /// What a peer needs in order to read it.
+    pub fn remote(&self) -> RemoteBuffer {
+        self.0.registration.remote()
+    }
+
+    /// Ends the peers' access and returns the buffer. After a failure, try again or drop it.
+    pub fn revoke(mut self) -> Result<Buffer, Failure<Self>> {
+        self.0.revoke().map_err(|error| error.returning(self))
+    }
+}
+
+impl Deref for RemoteReadable {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0.buffer
+    }
+}
+
+/// Memory that peers may read, write and use atomics on.
+///
+/// Its bytes can change at any moment, so it offers copies and atomics and lends no `&[u8]` until
+/// the access is [revoked](Self::revoke). A copy taken during a peer's write may hold part of it.
+///
+/// Made by [`Buffer::expose_writable`]. Dropping it ends the access.
+#[derive(Debug)]
+pub struct RemoteWritable {
+    exposed: Exposed,
+    start: NonNull<AtomicU8>,
+    len: usize,
+}
+
+// SAFETY: the pointer is into the owned buffer, whose bytes are reached only as atomics.
+unsafe impl Send for RemoteWritable {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for RemoteWritable {}
+
+/// One atomic that covers part of a range: a byte at the memory's edge, or some bytes of a word.
+enum Cell<'a> {
+    Byte(&'a AtomicU8),
+    Word(&'a AtomicU64, std::ops::Range<usize>),
+}
+
+impl RemoteWritable {
+    pub(super) fn new(buffer: Buffer) -> Result<Self, Failure<Buffer>> {
+        let remote = Access::REMOTE_READ | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
+        let (start, len) = match buffer.range() {
+            Ok((_, start, len)) => (start.cast(), len),
+            Err(error) => return Err(error.returning(buffer)),
+        };
+        Exposed::new(buffer, Access::LOCAL_WRITE | remote).map(|exposed| Self {
+            exposed,
+            start,
+            len,
+        })
+    }
+
+    /// What a peer needs in order to reach it.
+    pub fn remote(&self) -> RemoteBuffer {
+        self.exposed.registration.remote()
+    }
+
+    /// The length in bytes, which is never 0.
+    pub fn size(&self) -> usize {
+        self.len
+    }
+
+    /// Copies the bytes from `offset` into `out`.
+    pub fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+        self.each_cell(offset, out.len(), |at, cell| match cell {
+            Cell::Byte(byte) => out[at] = byte.load(Relaxed),
+            Cell::Word(word, part) => {
+                out[at..at + part.len()].copy_from_slice(&word.load(Relaxed).to_ne_bytes()[part]);
+            }
+        })?;
+        // Pairs with the device's ordering of a write's last byte after the rest.
+        fence(Acquire);
+        Ok(())
+    }
+
+    /// Copies `bytes` in at `offset`, leaving all others as they are.
+    pub fn write_at(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        // A peer that reads these bytes also sees what was written before them.
+        fence(Release);
+        self.each_cell(offset, bytes.len(), |at, cell| match cell {
+            Cell::Byte(byte) => byte.store(bytes[at], Relaxed),
+            Cell::Word(word, part) => {
+                let merge = |old: u64| {
+                    let mut new = old.to_ne_bytes();
+                    new[part.clone()].copy_from_slice(&bytes[at..at + part.len()]);
+                    u64::from_ne_bytes(new)
+                };
+                if part.len() == 8 {
+                    word.store(merge(0), Relaxed);
+                } else {
+                    let _ = word.fetch_update(Relaxed, Relaxed, |old| Some(merge(old)));
+                }
+            }
+        })
+    }
+
+    /// The word at `offset`, whose address must be a multiple of 8.
+    ///
+    /// Its operations are atomic against a peer's only if the device's
+    /// [`atomics`](crate::DeviceAttributes::atomics) are `GLOB`.
+    #[inline]
+    pub fn atomic(&self, offset: usize) -> Result<&AtomicU64> {
+        self.check_range(offset, 8)?;
+        let misaligned = || Error::out_of_bounds("offset {} is not aligned to {} bytes", offset, 8);
+        self.word(offset).ok_or_else(misaligned)
+    }
+
+    /// Ends the peers' access and returns the buffer, none of whose bytes change from then on.
+    ///
+    /// This fails if a peer's transfer cannot be shown to have ended. Try again, or drop the
+    /// memory, which then leaks.
+    pub fn revoke(mut self) -> Result<Buffer, Failure<Self>> {
+        self.exposed.revoke().map_err(|error| error.returning(self))
+    }
+
+    #[inline]
+    fn check_range(&self, offset: usize, len: usize) -> Result<()> {
+        let end = offset.saturating_add(len);
+        if end > self.len {
+            return Err(Error::out_of_bounds(
+                "the range ends at {}, but there are {} bytes",
+                end,
+                self.len,
+            ));
+        }
+        Ok(())
+    }
+
+    /// The word that starts at `offset`, if that is aligned and wholly inside.
+    #[inline]
+    fn word(&self, offset: usize) -> Option<&AtomicU64> {
+        let word = self
+            .bytes()
+            .get(offset..)?
+            .first_chunk::<8>()?
+            .as_ptr()
+            .cast::<AtomicU64>();
+        // SAFETY: the eight bytes are inside and aligned. Every access to such a word goes through
+        // here, so no two atomics of different sizes overlap.
+        word.is_aligned().then(|| unsafe { &*word })
+    }
+
+    #[inline]
+    fn bytes(&self) -> &[AtomicU8] {
+        // SAFETY: this is the buffer's range, which `self` keeps and reaches only as atomics.
+        unsafe { slice::from_raw_parts(self.start.as_ptr(), self.len) }
+    }
+
+    /// Calls `visit` with each cell of the range and its distance from the range's start.
+    #[inline]
+    fn each_cell(
+        &self,
+        offset: usize,
+        len: usize,
+        mut visit: impl FnMut(usize, Cell<'_>),
+    ) -> Result<()> {
+        self.check_range(offset, len)?;
+        let mut done = 0;
+        while done < len {
+            let at = offset + done;
+            let skip = (self.start.addr().get() + at) % 8;
+            let (cell, size) = match at.checked_sub(skip).and_then(|start| self.word(start)) {
+                Some(word) if skip == 0 && len - done >= 8 => (Cell::Word(word, 0..8), 8),
+                Some(word) => {
+                    let size = (8 - skip).min(len - done);
+                    (Cell::Word(word, skip..skip + size), size)
+                }
+                None => (Cell::Byte(&self.bytes()[at]), 1),
+            };
+            visit(done, cell);
+            done += size;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,83 @@
+//! A registration together with the memory under it.
+
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
+
+use crate::abi::Access;
+use crate::provider::Mapping;
+use crate::{Error, Failure, ProtectionDomain, Result, raw};
+
+enum Storage {
+    Mapped(#[expect(dead_code, reason = "it is held for its drop")] Mapping),
+    Heap(Vec<u8>),
+}
+
+/// Local-only registered memory. The memory is freed only once it has been deregistered.
+pub(super) struct Region {
+    registration: raw::MemoryRegion,
+    storage: ManuallyDrop<Storage>,
+    pub(super) pd: ProtectionDomain,
+}
+
+impl Region {
+    /// New, zeroed memory, and its first byte.
+    pub(super) fn allocate(pd: &ProtectionDomain, len: usize) -> Result<(Self, NonNull<u8>)> {
+        let memory = pd
+            .context()
+            .call("allocate memory", |provider| provider.allocate(len))?;
+        let start = memory.start();
+        // SAFETY: the region keeps the mapping until it is deregistered, and gives no peer access.
+        let registration =
+            unsafe { raw::MemoryRegion::new(pd, start.as_ptr(), len, Access::LOCAL_WRITE) }?;
+        Ok((Self::new(registration, Storage::Mapped(memory), pd), start))
+    }
+
+    /// The caller's memory, and its first byte.
+    pub(super) fn register(
+        pd: &ProtectionDomain,
+        mut memory: Vec<u8>,
+    ) -> Result<(Self, NonNull<u8>), Failure<Vec<u8>>> {
+        let start = NonNull::new(memory.as_mut_ptr()).unwrap_or(NonNull::dangling());
+        // SAFETY: as in `allocate`. Moving a vector does not move its bytes.
+        match unsafe {
+            raw::MemoryRegion::new(pd, start.as_ptr(), memory.len(), Access::LOCAL_WRITE)
+        } {
+            Ok(registration) => Ok((Self::new(registration, Storage::Heap(memory), pd), start)),
+            Err(error) => Err(error.returning(memory)),
+        }
+    }
+
+    fn new(registration: raw::MemoryRegion, storage: Storage, pd: &ProtectionDomain) -> Self {
+        Self {
+            registration,
+            storage: ManuallyDrop::new(storage),
+            pd: pd.clone(),
+        }
+    }
+
+    pub(super) fn lkey(&self) -> u32 {
+        self.registration.lkey()
+    }
+
+    /// Deregisters a region made by [`register`](Self::register) and takes its vector. After a
+    /// success the region may only be dropped.
+    pub(super) fn take_vec(&mut self) -> Result<Vec<u8>> {
+        let Storage::Heap(memory) = &mut *self.storage else {
+            return Err(Error::invalid(
+                "this memory was allocated by the device, not as a vector",
+            ));
+        };
+        self.registration.object.destroy("deregister memory")?;
+        Ok(std::mem::take(memory))
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        match self.registration.object.destroy("") {
+            // SAFETY: this is the only place that drops the storage, and the device is done with it.
+            Ok(()) => unsafe { ManuallyDrop::drop(&mut self.storage) },
+            Err(_) => self.registration.object.leak(),
+        }
+    }
+}

@@ -1,0 +1,380 @@
+//! What a driver implements to put a device under the objects of this crate.
+//!
+//! A provider works at the level of verbs. One that speaks the kernel's commands need only
+//! implement [`uverbs::Driver`](crate::uverbs::Driver). The traits are `unsafe` because the safe
+//! objects lend memory out again on their word, and they grow by default methods.
+
+use std::fmt;
+use std::os::fd::AsFd;
+
+use ib_types::{Gid, Lid, PKey, Qpn};
+
+use crate::abi::{
+    Access, AsyncEventDesc, ModifyQp, QpType, QueryDeviceResp, QueryPortResp, QueryQpResp, Wc,
+};
+use crate::raw::{RecvRequest, Refusal, SendRequest};
+use crate::ring::{Consumer, Producer};
+pub use crate::sys::{Mapping, Process};
+use crate::{Capacity, Error, ErrorKind, GidEntry, ObjectId, Path, Result, SrqStatus};
+
+/// A provider's own name for one of its objects: a kernel handle, say, or a pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Handle(pub u64);
+
+/// The sorts of object that have a [`Handle`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ObjectKind {
+    /// A protection domain.
+    Pd,
+    /// A memory region.
+    Mr,
+    /// An address handle.
+    Ah,
+    /// A completion queue.
+    Cq,
+    /// A queue pair.
+    Qp,
+    /// A shared receive queue.
+    Srq,
+}
+
+/// An open device.
+///
+/// # Safety
+///
+/// An implementation promises that:
+///
+/// - the device touches a request's memory only between its post and its completion, or a later
+///   completion of the same send queue, and only as the request says;
+/// - a completion carries the id of a request that was accepted, and goes to that queue's CQ;
+/// - a peer reaches registered memory only as its access flags allow;
+/// - once [`destroy`](Self::destroy) succeeds, the device makes no more use of the object, of a
+///   region's memory, or of the memory that a queue's requests name;
+/// - no method unwinds after it has passed a request to the device.
+///
+/// In return, every `unsafe` method is given only live handles of the right kind from this
+/// provider, an object is destroyed only after its dependants and its queue ends are gone, and
+/// nothing is called in a forked child.
+#[allow(
+    clippy::missing_safety_doc,
+    reason = "the trait's contract covers every method"
+)]
+pub unsafe trait Provider: Send + Sync + 'static {
+    /// The device's limits and capabilities.
+    fn query_device(&self) -> Result<QueryDeviceResp>;
+
+    /// A port's state and addresses.
+    fn query_port(&self, port: u8) -> Result<QueryPortResp>;
+
+    /// The entries in use in a port's GID table.
+    fn gids(&self, port: u8) -> Result<Vec<GidEntry>>;
+
+    /// A port's P_Key table.
+    fn pkeys(&self, port: u8) -> Result<Vec<PKey>>;
+
+    /// How many completion vectors there are.
+    fn completion_vectors(&self) -> u32;
+
+    /// The device's asynchronous events. Their `element` is an [`ObjectId`] or a port number.
+    fn events(&self) -> &dyn Events<AsyncEventDesc>;
+
+    /// Zeroed memory that nothing else uses, of the sort that this device moves best.
+    fn allocate(&self, len: usize) -> Result<Mapping> {
+        Mapping::anonymous(len)
+    }
+
+    /// Makes a protection domain.
+    fn alloc_pd(&self) -> Result<Handle>;
+
+    /// Registers memory, which the caller keeps valid until the region is destroyed.
+    unsafe fn register(&self, spec: &MrSpec) -> Result<NewMr>;
+
+    /// Makes an address handle.
+    unsafe fn create_ah(&self, pd: Handle, path: &Path) -> Result<Handle>;
+
+    /// Makes a completion channel, whose events are the ids of CQs. Dropping it destroys it.
+    fn create_channel(&self) -> Result<(Handle, Box<dyn Events<ObjectId>>)>;
+
+    /// Makes a completion queue.
+    unsafe fn create_cq(&self, spec: &CqSpec) -> Result<NewCq>;
+
+    /// Resizes a CQ and returns the size granted. It replaces `end` if the ring has moved, with
+    /// [`Completions::broken`] if the new ring cannot be reached.
+    unsafe fn resize_cq(&self, cq: Handle, entries: u32, end: &mut Completions) -> Result<u32>;
+
+    /// Asks for one event at the CQ's next completion.
+    unsafe fn arm_cq(&self, cq: Handle, solicited_only: bool) -> Result<()>;
+
+    /// Makes a queue pair, in the RESET state.
+    unsafe fn create_qp(&self, spec: &QpSpec) -> Result<NewQp>;
+
+    /// Changes a queue pair. The record's `qp_handle` is not set.
+    unsafe fn modify_qp(&self, qp: Handle, change: &ModifyQp) -> Result<()>;
+
+    /// Reads all of a queue pair's attributes.
+    unsafe fn query_qp(&self, qp: Handle) -> Result<QueryQpResp>;
+
+    /// Adds a UD queue pair to a multicast group.
+    unsafe fn attach_multicast(&self, qp: Handle, gid: Gid, lid: Lid) -> Result<()>;
+
+    /// Takes a UD queue pair out of a multicast group.
+    unsafe fn detach_multicast(&self, qp: Handle, gid: Gid, lid: Lid) -> Result<()>;
+
+    /// Makes a shared receive queue.
+    unsafe fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq>;
+
+    /// Resizes an SRQ to `depth` and returns the depth granted, replacing `end` as
+    /// [`resize_cq`](Self::resize_cq) does. `max_sge` is what the SRQ was granted.
+    unsafe fn resize_srq(
+        &self,
+        srq: Handle,
+        depth: u32,
+        max_sge: u32,
+        end: &mut Receives,
+    ) -> Result<u32>;
+
+    /// Asks for one event when fewer than `limit` receives are left in an SRQ.
+    unsafe fn arm_srq(&self, srq: Handle, limit: u32) -> Result<()>;
+
+    /// Reads an SRQ's size and limit.
+    unsafe fn query_srq(&self, srq: Handle) -> Result<SrqStatus>;
+
+    /// Destroys an object. After a failure it is still live, and the call may be repeated.
+    unsafe fn destroy(&self, kind: ObjectKind, handle: Handle) -> Result<()>;
+}
+
+/// A stream of events, whose descriptor is readable while one is waiting.
+pub trait Events<T>: AsFd + Send + Sync {
+    /// Takes the next event without blocking.
+    fn next(&self) -> Result<Option<T>>;
+}
+
+/// The posting end of a send queue.
+///
+/// # Safety
+///
+/// See [`Provider`]. A refused request, and those after it, must never reach the device. One that
+/// the device can already see counts as accepted.
+pub unsafe trait PostSend: Send + Sync {
+    /// Posts `requests` in order. They are datagrams exactly if the queue pair is UD, their lists
+    /// and inline data fit its capacity, and it has reached RTS.
+    ///
+    /// # Safety
+    ///
+    /// As for [`raw::SendQueue::post`](crate::raw::SendQueue::post).
+    unsafe fn post(&mut self, requests: &[SendRequest<'_>]) -> Result<(), Refusal>;
+}
+
+/// The posting end of a receive queue that is not a plain ring.
+///
+/// # Safety
+///
+/// As for [`PostSend`].
+pub unsafe trait PostRecv: Send + Sync {
+    /// Posts `requests` in order. Their scatter lists fit the queue's capacity.
+    ///
+    /// # Safety
+    ///
+    /// As for [`raw::RecvQueue::post`](crate::raw::RecvQueue::post).
+    unsafe fn post(&mut self, requests: &[RecvRequest<'_>]) -> Result<(), Refusal>;
+}
+
+/// The polling end of a completion queue that is not a plain ring.
+///
+/// # Safety
+///
+/// See [`Provider`].
+pub unsafe trait PollCq: Send + Sync {
+    /// Moves completions to the front of `out`, until that is full or none is left, and counts them.
+    fn poll(&mut self, out: &mut [Wc]) -> Result<usize>;
+}
+
+/// How completions are taken from a CQ.
+#[non_exhaustive]
+pub enum Completions {
+    /// From a ring whose slots each begin with a [`Wc`].
+    Ring(Consumer),
+    /// By calling the provider.
+    Calls(Box<dyn PollCq>),
+}
+
+/// How receives are posted to a queue.
+#[non_exhaustive]
+pub enum Receives {
+    /// To a ring, with [`Producer::stage_receive`]. There is no doorbell.
+    Ring(Producer),
+    /// By calling the provider.
+    Calls(Box<dyn PostRecv>),
+}
+
+impl Completions {
+    /// An end that always fails with `error`.
+    pub fn broken(error: Error) -> Self {
+        Self::Calls(Box::new(Broken(error)))
+    }
+}
+
+impl Receives {
+    /// An end that always fails with `error`.
+    pub fn broken(error: Error) -> Self {
+        Self::Calls(Box::new(Broken(error)))
+    }
+
+    /// The end of a queue pair that takes its receives from an SRQ.
+    pub fn shared() -> Self {
+        let text = "this queue pair takes its receives from an SRQ; post them there";
+        Self::broken(Error::new(ErrorKind::InvalidInput, text))
+    }
+}
+
+struct Broken(Error);
+
+// SAFETY: it reports no completion.
+unsafe impl PollCq for Broken {
+    fn poll(&mut self, _: &mut [Wc]) -> Result<usize> {
+        Err(self.0.clone())
+    }
+}
+
+// SAFETY: it accepts no request and passes none on.
+unsafe impl PostRecv for Broken {
+    unsafe fn post(&mut self, _: &[RecvRequest<'_>]) -> Result<(), Refusal> {
+        Err(Refusal {
+            accepted: 0,
+            error: self.0.clone(),
+        })
+    }
+}
+
+/// What to register.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct MrSpec {
+    /// The protection domain.
+    pub pd: Handle,
+    /// The address of the first byte.
+    pub address: usize,
+    /// The length in bytes.
+    pub len: usize,
+    /// The address by which requests name the first byte.
+    pub iova: u64,
+    /// What the device and peers may do.
+    pub access: Access,
+}
+
+/// A region just registered.
+#[derive(Debug)]
+pub struct NewMr {
+    /// Its handle.
+    pub handle: Handle,
+    /// The key for local requests.
+    pub lkey: u32,
+    /// The key for peers.
+    pub rkey: u32,
+}
+
+/// What CQ to make.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct CqSpec {
+    /// What its events carry.
+    pub id: ObjectId,
+    /// The least number of completions that it must hold.
+    pub entries: u32,
+    /// Where its completion events go.
+    pub channel: Option<Handle>,
+    /// The completion vector.
+    pub vector: u32,
+}
+
+/// A CQ just made.
+#[derive(Debug)]
+pub struct NewCq {
+    /// Its handle.
+    pub handle: Handle,
+    /// How many completions it holds.
+    pub entries: u32,
+    /// Its polling end.
+    pub end: Completions,
+}
+
+/// What queue pair to make. Only the requests that ask for it are signalled.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct QpSpec {
+    /// What its events carry.
+    pub id: ObjectId,
+    /// The transport.
+    pub kind: QpType,
+    /// The protection domain.
+    pub pd: Handle,
+    /// Where sends complete.
+    pub send_cq: Handle,
+    /// Where receives complete.
+    pub recv_cq: Handle,
+    /// Where receives come from, if not from a queue of its own.
+    pub srq: Option<Handle>,
+    /// The least that its queues must hold.
+    pub capacity: Capacity,
+}
+
+/// A queue pair just made.
+#[derive(Debug)]
+pub struct NewQp {
+    /// Its handle.
+    pub handle: Handle,
+    /// Its number.
+    pub number: Qpn,
+    /// What its queues hold.
+    pub capacity: Capacity,
+    /// The end for sends.
+    pub sends: Box<dyn PostSend>,
+    /// The end for receives: [`Receives::shared`] if it has an SRQ.
+    pub receives: Receives,
+}
+
+/// What SRQ to make.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct SrqSpec {
+    /// What its events carry.
+    pub id: ObjectId,
+    /// The protection domain.
+    pub pd: Handle,
+    /// The least number of receives that it must hold.
+    pub depth: u32,
+    /// The least number of scatter entries that each must take.
+    pub max_sge: u32,
+}
+
+/// An SRQ just made.
+#[derive(Debug)]
+pub struct NewSrq {
+    /// Its handle.
+    pub handle: Handle,
+    /// How many receives it holds.
+    pub depth: u32,
+    /// How many scatter entries each may have.
+    pub max_sge: u32,
+    /// Its posting end.
+    pub end: Receives,
+}
+
+macro_rules! debug_by_name {
+    ($($name:literal => $ty:ty),*) => {$(
+        impl fmt::Debug for $ty {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str($name)
+            }
+        }
+    )*};
+}
+
+debug_by_name! {
+    "Provider" => dyn Provider,
+    "Events" => dyn Events<ObjectId>,
+    "PostSend" => dyn PostSend,
+    "Completions" => Completions,
+    "Receives" => Receives
+}

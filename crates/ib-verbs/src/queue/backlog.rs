@@ -1,0 +1,143 @@
+//! The slow way out of a CQ: for providers without a ring, and after a queue is destroyed.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::Completion;
+use super::ledger::{Ledger, Settled};
+use crate::abi::{Wc, WcStatus};
+use crate::{Result, raw};
+
+/// The accounts whose queues have been destroyed, perhaps by another thread.
+#[derive(Default)]
+struct Closures {
+    /// A hint that `accounts` is not empty. The mutex does the ordering.
+    any: AtomicBool,
+    accounts: Mutex<Vec<u32>>,
+}
+
+impl Closures {
+    fn accounts(&self) -> MutexGuard<'_, Vec<u32>> {
+        self.accounts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Closes an account when it is dropped, which its queue's object does only after a destroy.
+pub(super) struct Closer {
+    closures: Arc<Closures>,
+    account: u32,
+}
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        let mut accounts = self.closures.accounts();
+        accounts.push(self.account);
+        self.closures.any.store(true, Relaxed);
+    }
+}
+
+/// Completions taken from the device but not yet handed out, and then the flushes that it owes.
+#[derive(Default)]
+pub(super) struct Backlog {
+    /// Whether `taken` or `flushes` may hold anything.
+    active: bool,
+    /// Grows only within its capacity, so that no poll allocates.
+    wcs: Vec<Wc>,
+    taken: std::ops::Range<usize>,
+    /// Ids to report as flushed, the oldest last. Those that complete in the meantime go stale.
+    flushes: Vec<u64>,
+    closures: Arc<Closures>,
+}
+
+impl Backlog {
+    pub(super) fn reserve(&mut self, capacity: u32) {
+        self.wcs
+            .reserve((capacity as usize).saturating_sub(self.wcs.len()));
+        self.flushes
+            .reserve((capacity as usize).saturating_sub(self.flushes.len()));
+    }
+
+    pub(super) fn closer(&self, account: u32) -> Closer {
+        Closer {
+            closures: self.closures.clone(),
+            account,
+        }
+    }
+
+    /// Whether a poll may go straight to the device.
+    #[inline]
+    pub(super) fn is_clear(&self) -> bool {
+        !self.active && !self.closures.any.load(Relaxed)
+    }
+
+    /// Deals with destroyed queues, unless earlier completions are still waiting.
+    pub(super) fn reap(&mut self, cq: &mut raw::CompletionQueue, ledger: &mut Ledger) {
+        if self.active || !self.closures.any.load(Relaxed) {
+            return;
+        }
+        let closures = self.closures.clone();
+        let mut accounts = closures.accounts();
+        closures.any.store(false, Relaxed);
+        ledger.close(accounts.drain(..), &mut self.flushes);
+        drop(accounts);
+        if !self.flushes.is_empty() {
+            // These queues' last real completions are in the CQ by now, and must come first. A
+            // device that can no longer be polled has none to give.
+            let _ = self.take(cq, ledger.outstanding() as usize);
+            self.active = true;
+        }
+    }
+
+    fn take(&mut self, cq: &mut raw::CompletionQueue, wanted: usize) -> Result<()> {
+        if self.wcs.len() < wanted {
+            self.wcs.resize(wanted, Wc::default());
+        }
+        self.taken = 0..cq.poll(&mut self.wcs[..wanted])?.min(wanted);
+        Ok(())
+    }
+
+    /// The next completion. The device is asked for `wanted` of them if `ask`, and only once.
+    #[inline(never)]
+    pub(super) fn next(
+        &mut self,
+        cq: &mut raw::CompletionQueue,
+        ledger: &mut Ledger,
+        wanted: usize,
+        ask: &mut bool,
+    ) -> Result<Option<Completion>> {
+        loop {
+            self.reap(cq, ledger);
+            let wc = match (self.wcs[self.taken.clone()].first(), self.flushes.last()) {
+                (Some(&wc), _) => wc,
+                (None, Some(&wr_id)) => Wc {
+                    wr_id,
+                    status: WcStatus::WR_FLUSH_ERR,
+                    ..Wc::default()
+                },
+                (None, None) => {
+                    if std::mem::take(&mut self.active) {
+                        continue;
+                    }
+                    if !std::mem::take(ask) {
+                        return Ok(None);
+                    }
+                    self.take(cq, wanted.min(ledger.capacity() as usize))?;
+                    self.active = !self.taken.is_empty();
+                    continue;
+                }
+            };
+            let completion = match ledger.settle(wc) {
+                Settled::Earlier(completion) => return Ok(Some(completion)),
+                Settled::Own(completion) => Some(completion),
+                Settled::Stale => None,
+            };
+            if self.taken.next().is_none() {
+                self.flushes.pop();
+            }
+            if completion.is_some() {
+                return Ok(completion);
+            }
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! The completion queue, which holds posted buffers until it gives them back.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, hint, thread};
+
+use super::Completion;
+use super::backlog::Backlog;
+use super::ledger::{Ledger, Owner, Settled};
+use super::scratch::Scratch;
+use crate::abi::Wc;
+use crate::object::Object;
+use crate::provider::Completions;
+use crate::sys::Deadline;
+use crate::{
+    CompletionChannel, Context, CqOptions, Error, ErrorKind, Notify, ObjectId, Result, raw,
+};
+
+/// How long [`CompletionQueue::wait`] polls before it sleeps: about what a wake-up costs.
+const SPIN: Duration = Duration::from_micros(20);
+/// The longest pause between polls, for a queue that cannot sleep on a channel.
+const LONGEST_NAP: Duration = Duration::from_millis(1);
+
+/// Where requests complete and their buffers come back.
+///
+/// It cannot overflow: each outstanding request, signalled or not, holds one entry, and a post
+/// that finds none left is refused as [`Full`](ErrorKind::Full).
+///
+/// When a queue pair is dropped, its outstanding requests come back here as flushed. When the CQ
+/// is dropped, the buffers in it are freed as soon as its queue pairs are gone.
+#[doc(alias = "ibv_cq")]
+pub struct CompletionQueue {
+    pub(super) raw: raw::CompletionQueue,
+    pub(super) ledger: Ledger,
+    pub(super) scratch: Scratch,
+    backlog: Backlog,
+    channel: Option<CompletionChannel>,
+}
+
+/// A work queue's place in its CQ's ledger.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Seat {
+    cq: ObjectId,
+    account: u32,
+}
+
+impl CompletionQueue {
+    pub(crate) fn new(context: &Context, options: &CqOptions) -> Result<Self> {
+        let raw = raw::CompletionQueue::new(context, options)?;
+        let (ledger, scratch, backlog) = Default::default();
+        let mut cq = Self {
+            raw,
+            ledger,
+            scratch,
+            backlog,
+            channel: options.channel.clone(),
+        };
+        cq.take_capacity();
+        Ok(cq)
+    }
+
+    /// The id by which events name it.
+    pub fn id(&self) -> ObjectId {
+        self.raw.id()
+    }
+
+    /// How many requests may be outstanding, which may be more than was asked for.
+    pub fn capacity(&self) -> u32 {
+        self.ledger.capacity()
+    }
+
+    /// How many requests have been posted and not yet polled.
+    pub fn outstanding(&self) -> u32 {
+        self.ledger.outstanding()
+    }
+
+    /// The channel on which it announces completions, if it has one.
+    pub fn channel(&self) -> Option<&CompletionChannel> {
+        self.channel.as_ref()
+    }
+
+    /// Takes the next completion, if there is one.
+    #[inline]
+    #[doc(alias = "ibv_poll_cq")]
+    pub fn poll(&mut self) -> Result<Option<Completion>> {
+        let mut next = None;
+        self.poll_batch(1, |completion| std::mem::forget(next.replace(completion)))?;
+        Ok(next)
+    }
+
+    /// Hands up to `max` completions to `each`, and counts them. The queue was empty if that is 0.
+    ///
+    /// The device is told once for the whole batch that the entries are free.
+    #[inline]
+    pub fn poll_batch(&mut self, max: usize, mut each: impl FnMut(Completion)) -> Result<usize> {
+        self.raw.process.check()?;
+        let mut count = 0;
+        if let Completions::Ring(ring) = &mut self.raw.end
+            && self.backlog.is_clear()
+        {
+            let mut batch = ring.batch(max)?;
+            while count < max
+                && let Some(slot) = batch.peek()
+            {
+                // SAFETY: the provider promises that each slot begins with a `Wc`, and this one is ours.
+                let settled = self.ledger.settle(unsafe { slot.cast::<Wc>().read() });
+                if !matches!(settled, Settled::Earlier(_)) {
+                    batch.advance();
+                }
+                let (Settled::Own(completion) | Settled::Earlier(completion)) = settled else {
+                    return Err(stale());
+                };
+                count += 1;
+                each(completion);
+            }
+            return Ok(count);
+        }
+        let mut ask = true;
+        while count < max
+            && let Some(completion) =
+                self.backlog
+                    .next(&mut self.raw, &mut self.ledger, max - count, &mut ask)?
+        {
+            count += 1;
+            each(completion);
+        }
+        Ok(count)
+    }
+
+    /// Waits for the next completion, or fails with [`TimedOut`](ErrorKind::TimedOut).
+    /// `Duration::MAX` waits for ever.
+    ///
+    /// It polls for a moment and then sleeps. A queue with a channel to itself sleeps on that, and
+    /// consumes its announcements; any other wakes to poll at least every millisecond.
+    pub fn wait(&mut self, timeout: Duration) -> Result<Completion> {
+        if let Some(completion) = self.poll()? {
+            return Ok(completion);
+        }
+        let (start, deadline) = (Instant::now(), Deadline::after(timeout));
+        let mut armed = false;
+        loop {
+            // Read before the poll, so that a thread that was held up still looks once more.
+            let (waited, last_try) = (start.elapsed(), deadline.has_passed());
+            if let Some(completion) = self.poll()? {
+                return Ok(completion);
+            }
+            // One count is the channel's own, and one this queue's.
+            let own = self
+                .channel
+                .as_ref()
+                .filter(|it| Arc::strong_count(&it.0.users) == 2);
+            match own {
+                _ if last_try => return Err(timed_out(timeout)),
+                _ if waited < SPIN => hint::spin_loop(),
+                Some(channel) if armed => armed = channel.next_event(deadline.left())?.is_none(),
+                Some(_) => armed = self.arm(Notify::Next).map(|()| true)?,
+                None => thread::sleep((waited / 4).min(LONGEST_NAP).min(deadline.left())),
+            }
+        }
+    }
+
+    /// Asks for one announcement on the queue's channel. Completions already there raise none, so
+    /// poll once more before sleeping.
+    #[doc(alias = "ibv_req_notify_cq")]
+    pub fn arm(&self, notify: Notify) -> Result<()> {
+        self.raw.arm(notify)
+    }
+
+    /// Changes the capacity, keeping the completions and their order. It cannot go below
+    /// [`outstanding`](Self::outstanding).
+    #[doc(alias = "ibv_resize_cq")]
+    pub fn resize(&mut self, entries: u32) -> Result<()> {
+        Ledger::check_shrink(self.outstanding(), entries)
+            .map_err(|error| error.during("resize the CQ"))?;
+        self.raw.resize(entries)?;
+        self.take_capacity();
+        Ok(())
+    }
+
+    fn take_capacity(&mut self) {
+        self.ledger.set_capacity(self.raw.capacity());
+        self.backlog.reserve(self.ledger.capacity());
+    }
+
+    /// Opens an account for a queue of `object`, to be closed when that is destroyed.
+    pub(super) fn seat(
+        &mut self,
+        object: &Object,
+        depth: u32,
+        max_sge: u32,
+        owner: Option<Owner>,
+    ) -> Seat {
+        self.backlog.reap(&mut self.raw, &mut self.ledger);
+        self.scratch.reserve(depth, max_sge);
+        let account = self.ledger.open(depth, owner);
+        object.keep(self.backlog.closer(account));
+        Seat {
+            cq: self.id(),
+            account,
+        }
+    }
+
+    /// The account at `seat`, if that is in this CQ.
+    #[inline]
+    pub(super) fn account(&self, seat: Seat) -> Result<u32> {
+        if seat.cq != self.raw.id() {
+            return Err(Error::invalid(
+                "this is not the CQ that the queue completes on",
+            ));
+        }
+        Ok(seat.account)
+    }
+}
+
+#[cold]
+fn stale() -> Error {
+    Error::new(
+        ErrorKind::Protocol,
+        "the device completed a request that is not outstanding",
+    )
+}
+
+fn timed_out(timeout: Duration) -> Error {
+    let millis = u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX);
+    Error::with_numbers(
+        ErrorKind::TimedOut,
+        "no request completed within {} ms",
+        [millis, 0],
+    )
+}
+
+impl Drop for CompletionQueue {
+    /// Every queue that completes here keeps the CQ's object, so the buffers outlive them all.
+    fn drop(&mut self) {
+        if self.outstanding() > 0 {
+            self.raw.object.keep(std::mem::take(&mut self.ledger));
+        }
+    }
+}
+
+impl fmt::Debug for CompletionQueue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CompletionQueue")
+            .field("id", &self.id())
+            .field("capacity", &self.capacity())
+            .field("outstanding", &self.outstanding())
+            .finish_non_exhaustive()
+    }
+}

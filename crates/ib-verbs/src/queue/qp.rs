@@ -1,0 +1,140 @@
+//! Queue pairs.
+
+use std::ops::Deref;
+
+use super::ledger::Owner;
+use super::recv::Inbox;
+use super::{CompletionQueue, RecvQueue, SendQueue, SharedReceiveQueue};
+use crate::abi::QpType;
+use crate::memory::MAX_MESSAGE;
+use crate::{ProtectionDomain, QpControl, QpOptions, Result, raw};
+
+/// A queue pair on completion queues that the caller manages. For one with its own, see
+/// [`Connection`](crate::Connection).
+///
+/// Its two queues can be moved to different threads, and it lives while either does. Once it is
+/// gone, its outstanding requests come back from their CQs as flushed.
+///
+/// ```
+/// use ib_verbs::{QpOptions, Receive, Request};
+/// use std::time::Duration;
+///
+/// let context = ib_soft::Fabric::private()?.device().open()?;
+/// let pd = context.create_pd()?;
+/// let mut cq = context.create_cq(16)?;
+/// let mut a = pd.create_qp(&QpOptions::rc(), &mut cq)?;
+/// let mut b = pd.create_qp(&QpOptions::rc(), &mut cq)?;
+/// a.connect(&b.address()?)?;
+/// b.connect(&a.address()?)?;
+///
+/// b.recv.post(&mut cq, Receive::new(pd.buffer(64)?).tag(1))?;
+/// a.send.post(&mut cq, Request::send(pd.register(b"hello".to_vec())?).tag(2))?;
+/// for _ in 0..2 {
+///     let completion = cq.wait(Duration::from_secs(5))?;
+///     assert_eq!(&completion.finish()?[..], b"hello");
+/// }
+/// # Ok::<(), ib_verbs::Error>(())
+/// ```
+#[derive(Debug)]
+#[doc(alias = "ibv_qp")]
+#[non_exhaustive]
+pub struct QueuePair {
+    /// Where sends are posted.
+    pub send: SendQueue,
+    /// Where receives are posted.
+    pub recv: RecvQueue,
+}
+
+/// The CQs of a new queue pair.
+pub(crate) enum Cqs<'a> {
+    One(&'a mut CompletionQueue),
+    Two(&'a mut CompletionQueue, &'a mut CompletionQueue),
+}
+
+impl Cqs<'_> {
+    fn both(&self) -> [&CompletionQueue; 2] {
+        match self {
+            Self::One(cq) => [cq, cq],
+            Self::Two(send, recv) => [send, recv],
+        }
+    }
+
+    fn send(&mut self) -> &mut CompletionQueue {
+        let (Self::One(cq) | Self::Two(cq, _)) = self;
+        cq
+    }
+
+    fn recv(&mut self) -> &mut CompletionQueue {
+        let (Self::One(cq) | Self::Two(_, cq)) = self;
+        cq
+    }
+}
+
+impl QueuePair {
+    pub(crate) fn new(
+        pd: &ProtectionDomain,
+        options: &QpOptions,
+        mut cqs: Cqs<'_>,
+        srq: Option<&SharedReceiveQueue>,
+    ) -> Result<Self> {
+        if let Some(srq) = srq {
+            cqs.recv()
+                .account(srq.inbox.seat)
+                .map_err(|error| error.during("create a queue pair"))?;
+        }
+        let raw_cqs = cqs.both().map(|cq| &cq.raw);
+        let raw = raw::QueuePair::create(pd, options, raw_cqs, srq.map(|srq| &srq.raw), true)?;
+        raw.start()?;
+
+        let port = pd.context().port(options.port)?;
+        let max_message = match raw.kind() {
+            QpType::UD => port.mtu.bytes().unwrap_or(port.max_message),
+            _ => port.max_message.min(MAX_MESSAGE as u32),
+        };
+        let control = raw.send.control.clone();
+        let (object, capacity) = (&control.object, control.capacity());
+        let reliable = control.kind() == QpType::RC;
+        let owner = Some(Owner {
+            number: control.number(),
+            state: control.state.clone(),
+            reliable,
+        });
+        let seat = cqs.send().seat(
+            object,
+            capacity.send_depth,
+            capacity.send_sges,
+            owner.clone(),
+        );
+        let inbox = srq.is_none().then(|| Inbox {
+            seat: cqs
+                .recv()
+                .seat(object, capacity.recv_depth, capacity.recv_sges, owner),
+            pd: pd.id(),
+        });
+        Ok(Self {
+            send: SendQueue {
+                raw: raw.send,
+                seat,
+                max_message,
+            },
+            recv: RecvQueue {
+                raw: raw.recv,
+                inbox,
+                control,
+            },
+        })
+    }
+
+    /// Parts the two queues.
+    pub fn split(self) -> (SendQueue, RecvQueue) {
+        (self.send, self.recv)
+    }
+}
+
+impl Deref for QueuePair {
+    type Target = QpControl;
+
+    fn deref(&self) -> &QpControl {
+        self.send.control()
+    }
+}

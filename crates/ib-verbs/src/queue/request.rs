@@ -1,0 +1,207 @@
+//! What is posted: a buffer, and what to do with it.
+
+use ib_types::{QKey, Qpn};
+
+use crate::abi::SendFlags;
+use crate::raw::Operation;
+use crate::{AddressHandle, Buffer, RemoteBuffer};
+
+/// The bytes that a send, a write or a datagram carries. A [`Buffer`] converts to this.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Payload<'a> {
+    /// Registered memory, which comes back in the completion.
+    Buffer(Buffer),
+    /// Any memory, copied during the post. The queue pair's
+    /// [`max_inline`](crate::Capacity::max_inline) bounds it, and is 0 on some devices.
+    Inline(&'a [u8]),
+}
+
+impl From<Buffer> for Payload<'_> {
+    #[inline]
+    fn from(buffer: Buffer) -> Self {
+        Self::Buffer(buffer)
+    }
+}
+
+/// A request for a send queue. A [`Buffer`] converts to a plain send.
+///
+/// ```
+/// # use ib_verbs::{Buffer, RemoteBuffer, Request};
+/// # fn example(buffer: Buffer, target: RemoteBuffer) {
+/// let request = Request::write(buffer, target).immediate(7).tag(42);
+/// # }
+/// ```
+#[derive(Debug)]
+#[doc(alias = "ibv_send_wr")]
+#[must_use]
+pub struct Request<'a> {
+    pub(super) buffer: Buffer,
+    pub(super) inline: Option<&'a [u8]>,
+    pub(super) operation: Operation<'a>,
+    pub(super) tag: u64,
+    pub(super) immediate: Option<u32>,
+    pub(super) flags: SendFlags,
+}
+
+impl<'a> Request<'a> {
+    #[inline]
+    fn new(payload: impl Into<Payload<'a>>, operation: Operation<'a>) -> Self {
+        let (buffer, inline, flags) = match payload.into() {
+            Payload::Buffer(buffer) => (buffer, None, SendFlags::empty()),
+            Payload::Inline(bytes) => (Buffer::default(), Some(bytes), SendFlags::INLINE),
+        };
+        let flags = flags | SendFlags::SIGNALED;
+        Self {
+            buffer,
+            inline,
+            operation,
+            tag: 0,
+            immediate: None,
+            flags,
+        }
+    }
+
+    /// Sends a message to the peer's next receive.
+    #[inline]
+    pub fn send(payload: impl Into<Payload<'a>>) -> Self {
+        Self::new(payload, Operation::Send)
+    }
+
+    /// Writes to the start of `target`, without the peer's taking part.
+    #[inline]
+    pub fn write(payload: impl Into<Payload<'a>>, target: RemoteBuffer) -> Self {
+        Self::new(payload, Operation::Write(target))
+    }
+
+    /// Fills the buffer's length from the start of `source`.
+    #[inline]
+    pub fn read(buffer: Buffer, source: RemoteBuffer) -> Self {
+        Self::new(buffer, Operation::Read(source))
+    }
+
+    /// Adds to the aligned word at the start of `target`. The old value lands in `buffer`, whose
+    /// length must be 8.
+    #[inline]
+    pub fn fetch_add(buffer: Buffer, target: RemoteBuffer, add: u64) -> Self {
+        Self::new(buffer, Operation::FetchAdd { target, add })
+    }
+
+    /// Stores `new` in the aligned word at the start of `target` if that holds `expected`. The old
+    /// value lands in `buffer`, whose length must be 8.
+    #[inline]
+    pub fn compare_swap(buffer: Buffer, target: RemoteBuffer, expected: u64, new: u64) -> Self {
+        Self::new(
+            buffer,
+            Operation::CompareSwap {
+                target,
+                expected,
+                new,
+            },
+        )
+    }
+
+    /// Sends a datagram of up to one MTU from a UD queue pair. For a multicast group, `qpn` is
+    /// [`Qpn::MULTICAST`].
+    #[inline]
+    pub fn datagram(
+        payload: impl Into<Payload<'a>>,
+        ah: &'a AddressHandle,
+        qpn: Qpn,
+        qkey: QKey,
+    ) -> Self {
+        Self::new(payload, Operation::Datagram { ah, qpn, qkey })
+    }
+
+    /// Sets the number that [`Completion::tag`](crate::Completion::tag) gives back. The default is 0.
+    #[inline]
+    pub fn tag(self, tag: u64) -> Self {
+        Self { tag, ..self }
+    }
+
+    /// Adds a number for the peer's completion. With it, a write consumes a receive too.
+    #[inline]
+    pub fn immediate(self, data: u32) -> Self {
+        Self {
+            immediate: Some(data),
+            ..self
+        }
+    }
+
+    /// Spares the device a completion entry. The request's [`Completion`](crate::Completion) then
+    /// appears just before that of the queue's next signalled one. A request that takes the last
+    /// free place in its queue or CQ is signalled regardless.
+    #[inline]
+    pub fn unsignalled(self) -> Self {
+        Self {
+            flags: self.flags.difference(SendFlags::SIGNALED),
+            ..self
+        }
+    }
+
+    /// Wakes a peer that is armed with [`Notify::Solicited`](crate::Notify::Solicited).
+    #[inline]
+    pub fn solicited(self) -> Self {
+        Self {
+            flags: self.flags | SendFlags::SOLICITED,
+            ..self
+        }
+    }
+
+    /// Holds the request until the queue's earlier reads and atomics have completed.
+    #[inline]
+    pub fn fenced(self) -> Self {
+        Self {
+            flags: self.flags | SendFlags::FENCE,
+            ..self
+        }
+    }
+
+    /// Takes the buffer out of a request that was not posted.
+    pub fn into_buffer(self) -> Buffer {
+        self.buffer
+    }
+}
+
+impl From<Buffer> for Request<'_> {
+    #[inline]
+    fn from(buffer: Buffer) -> Self {
+        Self::send(buffer)
+    }
+}
+
+/// A request for a receive queue. A [`Buffer`] converts to this.
+#[derive(Debug)]
+#[doc(alias = "ibv_recv_wr")]
+#[must_use]
+pub struct Receive {
+    pub(super) buffer: Buffer,
+    pub(super) tag: u64,
+}
+
+impl Receive {
+    /// Receives into the buffer's whole capacity. A datagram needs [`Grh::LEN`](crate::Grh::LEN)
+    /// bytes more than its payload.
+    #[inline]
+    pub fn new(buffer: Buffer) -> Self {
+        Self { buffer, tag: 0 }
+    }
+
+    /// Sets the number that [`Completion::tag`](crate::Completion::tag) gives back. The default is 0.
+    #[inline]
+    pub fn tag(self, tag: u64) -> Self {
+        Self { tag, ..self }
+    }
+
+    /// Takes the buffer out of a receive that was not posted.
+    pub fn into_buffer(self) -> Buffer {
+        self.buffer
+    }
+}
+
+impl From<Buffer> for Receive {
+    #[inline]
+    fn from(buffer: Buffer) -> Self {
+        Self::new(buffer)
+    }
+}

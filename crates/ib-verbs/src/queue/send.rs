@@ -1,0 +1,188 @@
+//! Posting sends.
+
+use std::mem::take;
+
+use super::cq::Seat;
+use super::ledger::SendNote;
+use super::scratch::{Scratch, lists, recycle};
+use super::{CompletionQueue, Request, settle_batch};
+use crate::abi::{QpType, SendFlags, Sge};
+use crate::memory::MAX_MESSAGE;
+use crate::raw::{self, Operation, Refusal, SendRequest};
+use crate::{Error, ErrorKind, Failure, QpControl, Result};
+
+/// The sending half of a [`QueuePair`](crate::QueuePair).
+#[derive(Debug)]
+pub struct SendQueue {
+    pub(super) raw: raw::SendQueue,
+    pub(super) seat: Seat,
+    /// The MTU on UD, where the device would drop a longer message in silence.
+    pub(super) max_message: u32,
+}
+
+impl SendQueue {
+    /// The queue pair that this belongs to.
+    pub fn control(&self) -> &QpControl {
+        self.raw.control()
+    }
+
+    /// Posts a request, whose buffer `cq` holds until it completes. A refusal hands it back.
+    #[inline]
+    #[doc(alias = "ibv_post_send")]
+    pub fn post<'a>(
+        &mut self,
+        cq: &mut CompletionQueue,
+        request: impl Into<Request<'a>>,
+    ) -> Result<(), Failure<Request<'a>>> {
+        let mut request = request.into();
+        let outcome = self.submit(cq, std::slice::from_mut(&mut request));
+        outcome.map_err(|refusal| refusal.error.returning(request))
+    }
+
+    /// Posts as many as it can from the front of `requests`, in one call to the device. Those are
+    /// removed and counted, and the rest stay. It fails only if it can post none.
+    pub fn post_batch(
+        &mut self,
+        cq: &mut CompletionQueue,
+        requests: &mut Vec<Request<'_>>,
+    ) -> Result<usize> {
+        let outcome = self.submit(cq, requests);
+        settle_batch(requests, outcome)
+    }
+
+    /// Posts `requests` and moves the buffers of those accepted into the ledger.
+    fn submit(
+        &mut self,
+        cq: &mut CompletionQueue,
+        requests: &mut [Request<'_>],
+    ) -> Result<(), Refusal> {
+        let account = cq
+            .account(self.seat)
+            .map_err(|error| Refusal { accepted: 0, error })?;
+        let CompletionQueue {
+            ledger, scratch, ..
+        } = cq;
+        let room = ledger.send_room(account);
+        // Nothing else could release an unsignalled request that fills a queue.
+        let signalled = |index: usize, request: &Request<'_>| {
+            request.flags.contains(SendFlags::SIGNALED) || index + 1 == room
+        };
+
+        scratch.clear();
+        let staged = requests
+            .iter()
+            .enumerate()
+            .try_for_each(|(accepted, request)| {
+                let staged = if accepted < room {
+                    self.stage(request, scratch)
+                } else {
+                    Err(ledger.full(account, room))
+                };
+                staged.map_err(|error| Refusal { accepted, error })
+            });
+
+        let mut batch: Vec<SendRequest<'_>> = take(&mut scratch.sends);
+        let parts = lists(&scratch.sges, &scratch.extents).zip(ledger.next_ids());
+        for (index, ((sges, id), request)) in parts.zip(&*requests).enumerate() {
+            let mut flags = request.flags;
+            flags.set(SendFlags::SIGNALED, signalled(index, request));
+            let Request {
+                operation,
+                immediate,
+                ..
+            } = *request;
+            batch.push(SendRequest {
+                id,
+                operation,
+                sges,
+                immediate,
+                flags,
+            });
+        }
+        // SAFETY: inline data is borrowed for this call. The buffers of accepted requests go into
+        // the ledger just below, which lends them out again only when they have completed.
+        let posted = unsafe { self.raw.post(&batch) };
+        let accepted = posted
+            .as_ref()
+            .map_or_else(|refusal| refusal.accepted, |()| batch.len());
+        scratch.sends = recycle(batch);
+
+        let entered = requests.iter_mut().zip(&scratch.extents).take(accepted);
+        for (index, (request, &(_, len))) in entered.enumerate() {
+            let note = SendNote::new(request.operation.completes_as(), len);
+            let signalled = signalled(index, request);
+            ledger.enter_send(
+                account,
+                take(&mut request.buffer),
+                request.tag,
+                note,
+                signalled,
+            );
+        }
+        posted.and(staged)
+    }
+
+    /// Checks a request and lays out its scatter list.
+    #[inline]
+    fn stage(&self, request: &Request<'_>, scratch: &mut Scratch) -> Result<()> {
+        let len = match request.inline {
+            Some([]) | None => {
+                let limit = self.control().capacity().send_sges;
+                request
+                    .buffer
+                    .gather(self.raw.pd, limit, &mut scratch.sges)?
+            }
+            Some(bytes) => {
+                let addr = bytes.as_ptr().expose_provenance() as u64;
+                scratch.sges.push(Sge {
+                    addr,
+                    length: bytes.len().min(MAX_MESSAGE) as u32,
+                    lkey: 0,
+                });
+                bytes.len() as u64
+            }
+        };
+        self.check(&request.operation, len)?;
+        scratch.extents.push((scratch.sges.len(), len as u32));
+        Ok(())
+    }
+
+    /// Catches what the device would answer by failing the whole queue pair.
+    #[inline]
+    fn check(&self, operation: &Operation<'_>, len: u64) -> Result<()> {
+        let fault =
+            |text, numbers| Err(Error::with_numbers(ErrorKind::InvalidInput, text, numbers));
+        if len > self.max_message.into() {
+            let text = "the message has {} bytes, but this queue pair sends at most {}";
+            return fault(text, [len, self.max_message.into()]);
+        }
+        let remote = match *operation {
+            Operation::Send | Operation::Datagram { .. } => return Ok(()),
+            Operation::Write(remote) => remote,
+            _ if self.control().kind() != QpType::RC => {
+                return Err(Error::invalid("reads and atomics need an RC queue pair"));
+            }
+            Operation::Read(remote) => remote,
+            Operation::FetchAdd { target, .. } | Operation::CompareSwap { target, .. } => {
+                if len != 8 {
+                    return fault(
+                        "the buffer's length is {}, but an atomic takes {}",
+                        [len, 8],
+                    );
+                }
+                if !target.address.is_multiple_of(8) {
+                    let text = "the atomic's target is {} bytes past a multiple of {}";
+                    return fault(text, [target.address % 8, 8]);
+                }
+                target
+            }
+        };
+        if len > remote.len {
+            return fault(
+                "the request moves {} bytes, but the remote buffer has {}",
+                [len, remote.len],
+            );
+        }
+        Ok(())
+    }
+}

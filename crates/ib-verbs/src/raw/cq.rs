@@ -1,0 +1,180 @@
+//! Completion queues that report ids.
+
+use std::sync::Arc;
+
+use crate::abi::Wc;
+use crate::object::Object;
+use crate::provider::{Completions, CqSpec, NewCq, ObjectKind, Process};
+use crate::{CompletionChannel, Context, Error, ObjectId, Result};
+
+/// How to make a completion queue.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct CqOptions {
+    pub(crate) entries: u32,
+    pub(crate) channel: Option<CompletionChannel>,
+    vector: u32,
+}
+
+impl CqOptions {
+    /// A queue for `entries` completions.
+    pub fn new(entries: u32) -> Self {
+        Self {
+            entries,
+            channel: None,
+            vector: 0,
+        }
+    }
+
+    /// Announces completions on `channel`, so that a thread can sleep until one comes.
+    pub fn channel(self, channel: &CompletionChannel) -> Self {
+        Self {
+            channel: Some(channel.clone()),
+            ..self
+        }
+    }
+
+    /// Chooses the interrupt vector, below [`Context::completion_vectors`]. The default is 0.
+    pub fn vector(self, vector: u32) -> Self {
+        Self { vector, ..self }
+    }
+}
+
+/// Which completion an armed queue announces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Notify {
+    /// The next one.
+    Next,
+    /// The next receive of a solicited message, or the next failure.
+    Solicited,
+}
+
+/// A completion queue. It fails for good if more completions arrive than it holds.
+#[derive(Debug)]
+#[doc(alias = "ibv_cq")]
+pub struct CompletionQueue {
+    /// Declared before `object`, so that it is dropped first.
+    pub(crate) end: Completions,
+    pub(crate) process: Process,
+    pub(crate) object: Arc<Object>,
+    id: ObjectId,
+    entries: u32,
+}
+
+impl CompletionQueue {
+    /// Makes a completion queue.
+    #[doc(alias = "ibv_create_cq")]
+    pub fn new(context: &Context, options: &CqOptions) -> Result<Self> {
+        let CqOptions {
+            entries,
+            ref channel,
+            vector,
+        } = *options;
+        let id = ObjectId::fresh();
+        let created = context.call("create a CQ", |provider| {
+            if channel
+                .as_ref()
+                .is_some_and(|channel| !channel.0.context.is(context))
+            {
+                return Err(Error::invalid("the channel belongs to another context"));
+            }
+            let channel = channel.as_ref().map(|channel| channel.0.handle);
+            // SAFETY: the channel, if any, is live and this provider's.
+            unsafe {
+                provider.create_cq(&CqSpec {
+                    id,
+                    entries,
+                    channel,
+                    vector,
+                })
+            }
+        });
+        let NewCq {
+            handle,
+            entries,
+            end,
+        } = created.map_err(|error| explain(context, error, entries, vector))?;
+        let object = Object::new(context, ObjectKind::Cq, handle);
+        object.keep(
+            channel
+                .as_ref()
+                .map(|channel| (channel.clone(), channel.0.users.clone())),
+        );
+        Ok(Self {
+            end,
+            process: context.process(),
+            object: Arc::new(object),
+            id,
+            entries,
+        })
+    }
+
+    /// The id by which events name it.
+    #[inline]
+    pub fn id(&self) -> ObjectId {
+        self.id
+    }
+
+    /// How many completions it holds, which may be more than was asked for.
+    pub fn capacity(&self) -> u32 {
+        self.entries
+    }
+
+    /// Moves completions to the front of `out`, and counts them.
+    #[inline]
+    #[doc(alias = "ibv_poll_cq")]
+    pub fn poll(&mut self, out: &mut [Wc]) -> Result<usize> {
+        self.process.check()?;
+        let ring = match &mut self.end {
+            Completions::Ring(ring) => ring,
+            Completions::Calls(calls) => return calls.poll(out),
+        };
+        let mut batch = ring.batch(out.len())?;
+        for (count, wc) in out.iter_mut().enumerate() {
+            let Some(slot) = batch.peek() else {
+                return Ok(count);
+            };
+            // SAFETY: the provider promises that each slot begins with a `Wc`, and this one is ours.
+            *wc = unsafe { slot.cast().read() };
+            batch.advance();
+        }
+        Ok(out.len())
+    }
+
+    /// Asks for one announcement on the queue's channel. Completions already there raise none.
+    #[doc(alias = "ibv_req_notify_cq")]
+    pub fn arm(&self, notify: Notify) -> Result<()> {
+        // SAFETY: the handle is this live CQ's.
+        self.object.call("arm the CQ", |provider, cq| unsafe {
+            provider.arm_cq(cq, notify == Notify::Solicited)
+        })
+    }
+
+    /// Changes the capacity, keeping the completions and their order.
+    #[doc(alias = "ibv_resize_cq")]
+    pub fn resize(&mut self, entries: u32) -> Result<()> {
+        // SAFETY: the handle is this live CQ's, and so is the end.
+        let resized = self.object.call("resize the CQ", |provider, cq| unsafe {
+            provider.resize_cq(cq, entries, &mut self.end)
+        });
+        self.entries = resized.map_err(|error| explain(&self.object.context, error, entries, 0))?;
+        Ok(())
+    }
+}
+
+fn explain(context: &Context, error: Error, entries: u32, vector: u32) -> Error {
+    if entries == 0 {
+        return error.explained(
+            crate::ErrorKind::InvalidInput,
+            "it needs at least one entry",
+        );
+    }
+    let last_vector = context.completion_vectors().saturating_sub(1);
+    context.explain_sizes(error, |device| {
+        [
+            ("the number of entries", entries, device.max_cqe),
+            ("the vector", vector, last_vector),
+        ]
+    })
+}

@@ -1,0 +1,67 @@
+//! The posting end of a receive queue, a queue pair's own or a shared one.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::request::{check_sge_count, post_checked};
+use super::{RecvRequest, Refusal};
+use crate::abi::QpState;
+use crate::control::KnownState;
+use crate::provider::{Process, Receives};
+use crate::{Error, ErrorKind};
+
+/// Where receives are posted.
+#[derive(Debug)]
+pub struct RecvQueue {
+    /// Declared before `_owner`, so that it is dropped first.
+    pub(crate) end: Receives,
+    pub(crate) max_sge: u32,
+    pub(crate) process: Process,
+    /// An SRQ counts as always ready.
+    pub(crate) state: KnownState,
+    pub(super) _owner: Arc<dyn Any + Send + Sync>,
+}
+
+impl RecvQueue {
+    /// Posts `requests` in order, and publishes them together.
+    ///
+    /// # Safety
+    ///
+    /// The memory that a request names must stay valid, and must not be accessed, until the request
+    /// completes or the queue is reset or destroyed.
+    #[inline]
+    #[doc(alias = "ibv_post_recv", alias = "ibv_post_srq_recv")]
+    pub unsafe fn post(&mut self, requests: &[RecvRequest<'_>]) -> Result<(), Refusal> {
+        self.check_ready()
+            .map_err(|error| Refusal { accepted: 0, error })?;
+        let check = |request: &RecvRequest<'_>| check_sge_count(request.sges.len(), self.max_sge);
+        post_checked(requests, check, |requests| match &mut self.end {
+            Receives::Ring(ring) => {
+                let staged = requests
+                    .iter()
+                    .enumerate()
+                    .try_for_each(|(accepted, request)| {
+                        let staged = ring.stage_receive(request.id, request.sges);
+                        staged.map_err(|error| Refusal {
+                            accepted,
+                            error: error.into(),
+                        })
+                    });
+                ring.publish();
+                staged
+            }
+            // SAFETY: the lists fit, and the caller answers for the memory.
+            Receives::Calls(calls) => unsafe { calls.post(requests) },
+        })
+    }
+
+    #[inline]
+    fn check_ready(&self) -> Result<(), Error> {
+        self.process.check()?;
+        if self.state.get() == QpState::RESET {
+            let text = "a queue pair takes no receive in the RESET state";
+            return Err(Error::new(ErrorKind::InvalidState, text));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,128 @@
+//! Registered memory by address and key.
+
+use crate::abi::{Access, Sge};
+use crate::object::Object;
+use crate::provider::{MrSpec, NewMr, ObjectKind};
+use crate::{Error, ErrorKind, Failure, ProtectionDomain, RemoteBuffer, Result, sys};
+
+/// A registration of memory that the caller owns.
+#[derive(Debug)]
+#[doc(alias = "ibv_mr")]
+pub struct MemoryRegion {
+    pub(crate) object: Object,
+    iova: u64,
+    len: usize,
+    lkey: u32,
+    rkey: u32,
+}
+
+impl MemoryRegion {
+    /// Registers the `len` bytes at `address`.
+    ///
+    /// # Safety
+    ///
+    /// Until the region is [deregistered](Self::deregister), the memory must stay allocated, and
+    /// the device may read and write it as requests and `access` allow: so no reference may exist
+    /// to bytes that it could be changing. A drop cannot report that deregistering failed.
+    #[doc(alias = "ibv_reg_mr")]
+    pub unsafe fn new(
+        pd: &ProtectionDomain,
+        address: *mut u8,
+        len: usize,
+        access: Access,
+    ) -> Result<Self> {
+        // SAFETY: the contract is the same.
+        unsafe { Self::with_iova(pd, address, len, address.addr() as u64, access) }
+    }
+
+    /// Registers memory that requests will name by addresses from `iova`, which must have the same
+    /// offset within a page as `address`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`new`](Self::new).
+    #[doc(alias = "ibv_reg_mr_iova")]
+    pub unsafe fn with_iova(
+        pd: &ProtectionDomain,
+        address: *mut u8,
+        len: usize,
+        iova: u64,
+        access: Access,
+    ) -> Result<Self> {
+        let address = address.expose_provenance();
+        // SAFETY: the protection domain is live, and the caller keeps the memory valid.
+        let created = pd.0.call("register memory", |provider, pd| unsafe {
+            provider.register(&MrSpec {
+                pd,
+                address,
+                len,
+                iova,
+                access,
+            })
+        });
+        let NewMr { handle, lkey, rkey } = created.map_err(|error| explain(error, len, access))?;
+        Ok(Self {
+            object: pd.child(ObjectKind::Mr, handle),
+            iova,
+            len,
+            lkey,
+            rkey,
+        })
+    }
+
+    /// The key for local requests.
+    #[inline]
+    pub fn lkey(&self) -> u32 {
+        self.lkey
+    }
+
+    /// The whole region, as a peer names it.
+    #[inline]
+    pub fn remote(&self) -> RemoteBuffer {
+        RemoteBuffer {
+            address: self.iova,
+            len: self.len as u64,
+            rkey: self.rkey,
+        }
+    }
+
+    /// Names `length` bytes from `offset` in a request. The device checks the range.
+    #[inline]
+    pub fn sge(&self, offset: usize, length: u32) -> Sge {
+        Sge {
+            addr: self.iova.wrapping_add(offset as u64),
+            length,
+            lkey: self.lkey,
+        }
+    }
+
+    /// Ends the registration. Once this succeeds, the device no longer touches the memory.
+    #[doc(alias = "ibv_dereg_mr")]
+    pub fn deregister(mut self) -> Result<(), Failure<Self>> {
+        self.object
+            .destroy("deregister memory")
+            .map_err(|error| error.returning(self))
+    }
+}
+
+/// Finds out why a registration failed, where the device gave only an errno.
+fn explain(error: Error, len: usize, access: Access) -> Error {
+    let writable = access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
+    let invalid = match (error.errno(), sys::memlock_limit()) {
+        _ if !error.is_bare() => return error,
+        (Some(libc::ENOMEM), Some(limit)) | (Some(libc::EPERM), Some(limit @ 0)) => {
+            let text = format!(
+                "{len} more bytes would pass the limit of {limit} bytes of locked memory; raise it \
+                 with `ulimit -l`, LimitMEMLOCK= in a systemd unit, or `docker run --ulimit memlock=-1`"
+            );
+            return error.explained(ErrorKind::MemoryLock, text);
+        }
+        _ if len == 0 => "the length is 0",
+        (Some(libc::EINVAL), _) if writable && !access.contains(Access::LOCAL_WRITE) => {
+            "remote writes and atomics need LOCAL_WRITE too"
+        }
+        (Some(libc::EFAULT), _) => "the memory is not mapped, or not writable",
+        _ => return error,
+    };
+    error.explained(ErrorKind::InvalidInput, invalid)
+}

@@ -1,0 +1,190 @@
+//! Work requests by address and key.
+
+use std::fmt;
+
+use ib_types::{QKey, Qpn};
+
+use crate::abi::{SendFlags, Sge, WcOpcode, WrOpcode};
+use crate::{AddressHandle, Error, RemoteBuffer};
+
+/// What a send request does. The raw layer ignores the length of a [`RemoteBuffer`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Operation<'a> {
+    /// Sends a message to the peer's next receive.
+    Send,
+    /// Writes to the peer's memory.
+    Write(RemoteBuffer),
+    /// Reads the peer's memory.
+    Read(RemoteBuffer),
+    /// Adds to a word of the peer's, and fetches what it held.
+    FetchAdd {
+        /// The word.
+        target: RemoteBuffer,
+        /// What to add.
+        add: u64,
+    },
+    /// Replaces a word of the peer's if it is as expected, and fetches what it held.
+    CompareSwap {
+        /// The word.
+        target: RemoteBuffer,
+        /// What it must hold.
+        expected: u64,
+        /// What to store.
+        new: u64,
+    },
+    /// Sends a datagram.
+    Datagram {
+        /// The way to the destination.
+        ah: &'a AddressHandle,
+        /// Its queue pair.
+        qpn: Qpn,
+        /// Its key.
+        qkey: QKey,
+    },
+}
+
+impl Operation<'_> {
+    /// The opcode that a completion reports for it.
+    #[inline]
+    pub(crate) fn completes_as(&self) -> WcOpcode {
+        match self {
+            Self::Send | Self::Datagram { .. } => WcOpcode::SEND,
+            Self::Write(_) => WcOpcode::RDMA_WRITE,
+            Self::Read(_) => WcOpcode::RDMA_READ,
+            Self::FetchAdd { .. } => WcOpcode::FETCH_ADD,
+            Self::CompareSwap { .. } => WcOpcode::COMP_SWAP,
+        }
+    }
+}
+
+/// A request for a send queue.
+#[derive(Clone, Copy, Debug)]
+#[doc(alias = "ibv_send_wr")]
+#[non_exhaustive]
+pub struct SendRequest<'a> {
+    /// What its completion carries.
+    pub id: u64,
+    /// What it does.
+    pub operation: Operation<'a>,
+    /// The local memory. With [`SendFlags::INLINE`] the keys are ignored.
+    pub sges: &'a [Sge],
+    /// Immediate data for a send, a write or a datagram, in host order.
+    pub immediate: Option<u32>,
+    /// Its flags.
+    pub flags: SendFlags,
+}
+
+impl<'a> SendRequest<'a> {
+    /// A signalled request.
+    #[inline]
+    pub fn new(id: u64, operation: Operation<'a>, sges: &'a [Sge]) -> Self {
+        Self {
+            id,
+            operation,
+            sges,
+            immediate: None,
+            flags: SendFlags::SIGNALED,
+        }
+    }
+
+    /// Adds immediate data.
+    #[inline]
+    #[must_use]
+    pub fn with_immediate(self, data: u32) -> Self {
+        Self {
+            immediate: Some(data),
+            ..self
+        }
+    }
+
+    /// Replaces the flags.
+    #[inline]
+    #[must_use]
+    pub fn with_flags(self, flags: SendFlags) -> Self {
+        Self { flags, ..self }
+    }
+
+    /// The opcode for the device.
+    #[inline]
+    pub fn opcode(&self) -> WrOpcode {
+        match (self.operation, self.immediate) {
+            (Operation::Send | Operation::Datagram { .. }, None) => WrOpcode::SEND,
+            (Operation::Send | Operation::Datagram { .. }, Some(_)) => WrOpcode::SEND_WITH_IMM,
+            (Operation::Write(_), None) => WrOpcode::RDMA_WRITE,
+            (Operation::Write(_), Some(_)) => WrOpcode::RDMA_WRITE_WITH_IMM,
+            (Operation::Read(_), _) => WrOpcode::RDMA_READ,
+            (Operation::FetchAdd { .. }, _) => WrOpcode::ATOMIC_FETCH_AND_ADD,
+            (Operation::CompareSwap { .. }, _) => WrOpcode::ATOMIC_CMP_AND_SWP,
+        }
+    }
+
+    /// The total length of the local memory.
+    #[inline]
+    pub fn length(&self) -> u64 {
+        self.sges.iter().map(|sge| u64::from(sge.length)).sum()
+    }
+}
+
+/// A request for a receive queue.
+#[derive(Clone, Copy, Debug)]
+#[doc(alias = "ibv_recv_wr")]
+pub struct RecvRequest<'a> {
+    /// What its completion carries.
+    pub id: u64,
+    /// Where the message goes.
+    pub sges: &'a [Sge],
+}
+
+/// A post that stopped part of the way through.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    /// How many requests were accepted. The device will never see the others.
+    pub accepted: usize,
+    /// Why the next one was not.
+    pub error: Error,
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        refusal.error
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} (after {} accepted)", self.error, self.accepted)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+/// Posts the requests before the first that `check` faults, and reports whichever stops first.
+#[inline]
+pub(super) fn post_checked<R>(
+    requests: &[R],
+    check: impl Fn(&R) -> Result<(), Error>,
+    post: impl FnOnce(&[R]) -> Result<(), Refusal>,
+) -> Result<(), Refusal> {
+    let fault = requests.iter().enumerate().find_map(|(accepted, request)| {
+        check(request)
+            .err()
+            .map(|error| Refusal { accepted, error })
+    });
+    let sound = &requests[..fault
+        .as_ref()
+        .map_or(requests.len(), |fault| fault.accepted)];
+    if !sound.is_empty() {
+        post(sound)?;
+    }
+    fault.map_or(Ok(()), Err)
+}
+
+#[inline]
+pub(crate) fn check_sge_count(count: usize, limit: u32) -> Result<(), Error> {
+    if count > limit as usize {
+        let text = "the request has {} segments, but the queue takes {}";
+        return Err(Error::out_of_bounds(text, count, limit as usize));
+    }
+    Ok(())
+}

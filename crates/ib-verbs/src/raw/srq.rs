@@ -1,0 +1,123 @@
+//! Shared receive queues by address and key.
+
+use std::sync::Arc;
+
+use super::{RecvQueue, RecvRequest, Refusal};
+use crate::abi::QpState;
+use crate::control::KnownState;
+use crate::object::Object;
+use crate::provider::{NewSrq, ObjectKind, SrqSpec};
+use crate::{Error, ErrorKind, ObjectId, ProtectionDomain, Result, SrqStatus};
+
+/// A receive queue that several queue pairs draw on.
+#[derive(Debug)]
+#[doc(alias = "ibv_srq")]
+pub struct SharedReceiveQueue {
+    pub(crate) queue: RecvQueue,
+    pub(crate) object: Arc<Object>,
+    id: ObjectId,
+    depth: u32,
+}
+
+impl SharedReceiveQueue {
+    /// Makes a queue for `depth` receives of `max_sge` segments.
+    #[doc(alias = "ibv_create_srq")]
+    pub fn new(pd: &ProtectionDomain, depth: u32, max_sge: u32) -> Result<Self> {
+        let (id, context) = (ObjectId::fresh(), pd.context());
+        // SAFETY: the protection domain is live.
+        let created = pd.0.call("create an SRQ", |provider, pd| unsafe {
+            provider.create_srq(&SrqSpec {
+                id,
+                pd,
+                depth,
+                max_sge,
+            })
+        });
+        let NewSrq {
+            handle,
+            depth,
+            max_sge,
+            end,
+        } = created.map_err(|error| {
+            context.explain_sizes(error, |device| {
+                [
+                    ("the depth", depth, device.max_srq_wr),
+                    ("max_sge", max_sge, device.max_srq_sge),
+                ]
+            })
+        })?;
+        let object = Arc::new(pd.child(ObjectKind::Srq, handle));
+        let (process, state) = (context.process(), KnownState::new(QpState::RTS));
+        let queue = RecvQueue {
+            end,
+            max_sge,
+            process,
+            state,
+            _owner: object.clone(),
+        };
+        Ok(Self {
+            queue,
+            object,
+            id,
+            depth,
+        })
+    }
+
+    /// The id by which events name it.
+    pub fn id(&self) -> ObjectId {
+        self.id
+    }
+
+    /// How many receives it holds, which may be more than was asked for.
+    pub fn depth(&self) -> u32 {
+        self.depth
+    }
+
+    /// Posts `requests` in order, and publishes them together.
+    ///
+    /// # Safety
+    ///
+    /// As for [`RecvQueue::post`].
+    #[inline]
+    pub unsafe fn post(&mut self, requests: &[RecvRequest<'_>]) -> Result<(), Refusal> {
+        // SAFETY: the contract is the same.
+        unsafe { self.queue.post(requests) }
+    }
+
+    /// Changes the depth, keeping the posted receives and their order.
+    #[doc(alias = "ibv_modify_srq")]
+    pub fn resize(&mut self, depth: u32) -> Result<()> {
+        let RecvQueue { end, max_sge, .. } = &mut self.queue;
+        // SAFETY: the handle is this live SRQ's, and so are the end and its size.
+        let resized = self.object.call("resize the SRQ", |provider, srq| unsafe {
+            provider.resize_srq(srq, depth, *max_sge, end)
+        });
+        self.depth = resized.map_err(|error| {
+            let context = &self.object.context;
+            context.explain_sizes(error, |device| [("the depth", depth, device.max_srq_wr)])
+        })?;
+        Ok(())
+    }
+
+    /// Asks for one `SRQ_LIMIT_REACHED` event when fewer than `limit` receives are left.
+    pub fn arm(&self, limit: u32) -> Result<()> {
+        self.object.call("set the SRQ's limit", |provider, srq| {
+            if limit > self.depth {
+                let text = "the limit is {}, but the queue holds {}";
+                let numbers = [limit.into(), self.depth.into()];
+                return Err(Error::with_numbers(ErrorKind::InvalidInput, text, numbers));
+            }
+            // SAFETY: the handle is this live SRQ's.
+            unsafe { provider.arm_srq(srq, limit) }
+        })
+    }
+
+    /// Asks the device for the size and the limit.
+    #[doc(alias = "ibv_query_srq")]
+    pub fn query(&self) -> Result<SrqStatus> {
+        // SAFETY: the handle is this live SRQ's.
+        self.object.call("query the SRQ", |provider, srq| unsafe {
+            provider.query_srq(srq)
+        })
+    }
+}

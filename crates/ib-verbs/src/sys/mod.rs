@@ -1,0 +1,21 @@
+//! The system calls that the objects make themselves.
+
+mod fork;
+mod mapping;
+mod wait;
+
+pub use fork::Process;
+pub use mapping::Mapping;
+pub(crate) use wait::{Deadline, readable};
+
+/// The soft limit on locked memory in bytes, unless there is none.
+pub(crate) fn memlock_limit() -> Option<u64> {
+    use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+
+    let (limit, _) = getrlimit(Resource::RLIMIT_MEMLOCK).ok()?;
+    #[allow(
+        clippy::useless_conversion,
+        reason = "rlim_t has 32 bits on some targets"
+    )]
+    (limit != RLIM_INFINITY).then_some(limit.into())
+}

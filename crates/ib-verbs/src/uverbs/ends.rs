@@ -1,0 +1,232 @@
+//! Queue ends that post and poll by command.
+
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::Client;
+use crate::abi::{PollCq, PollCqResp, RecvWr, SendWr, Sge, Wc};
+use crate::codec::{self, Encoder, Extras};
+use crate::provider::{self, Completions, PostRecv, PostSend, Receives};
+use crate::raw::{Operation, RecvRequest, Refusal, SendRequest};
+use crate::{Error, ErrorKind, Result};
+
+/// The most requests or completions in one command. It bounds the memory that an end sets aside.
+const BATCH: usize = 64;
+
+/// One of the encoder's three posting methods.
+type Encode<W> =
+    for<'b> fn(Encoder, &'b mut [u8], u32, &[W], &[Sge], u64) -> Result<&'b [u8], codec::Error>;
+
+impl Client {
+    /// An end that posts to a queue pair of this depth and scatter limit with `POST_SEND`.
+    /// That command cannot carry inline data.
+    pub fn send_commands(&self, qp: u32, depth: u32, max_sge: u32) -> Box<dyn PostSend> {
+        Box::new(Poster::<SendWr>::new(self, qp, depth, max_sge))
+    }
+
+    /// An end that posts to a queue pair with `POST_RECV`.
+    pub fn recv_commands(&self, qp: u32, depth: u32, max_sge: u32) -> Receives {
+        let poster = Poster::new(self, qp, depth, max_sge);
+        Receives::Calls(Box::new(RecvPoster(poster, Encoder::post_recv)))
+    }
+
+    /// An end that posts to an SRQ with `POST_SRQ_RECV`.
+    pub fn srq_commands(&self, srq: u32, depth: u32, max_sge: u32) -> Receives {
+        let poster = Poster::new(self, srq, depth, max_sge);
+        Receives::Calls(Box::new(RecvPoster(poster, Encoder::post_srq_recv)))
+    }
+
+    /// An end that polls a CQ with `POLL_CQ`.
+    pub fn poll_commands(&self, cq: u32) -> Completions {
+        let response = vec![0; size_of::<PollCqResp>() + BATCH * size_of::<Wc>()];
+        Completions::Calls(Box::new(Poller {
+            client: self.clone(),
+            cq,
+            response,
+        }))
+    }
+}
+
+struct Poster<W> {
+    client: Client,
+    handle: u32,
+    /// How many requests go into one command.
+    batch: usize,
+    requests: Vec<W>,
+    sges: Vec<Sge>,
+    command: Box<[u8]>,
+}
+
+impl<W> Poster<W> {
+    fn new(client: &Client, handle: u32, depth: u32, max_sge: u32) -> Self {
+        let batch = (depth as usize).clamp(1, BATCH);
+        let sges = batch * max_sge as usize;
+        Self {
+            client: client.clone(),
+            handle,
+            batch,
+            requests: Vec::with_capacity(batch),
+            sges: Vec::with_capacity(sges),
+            command: vec![0; Encoder::post_len::<W>(batch, sges)].into(),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The memory that the requests name must be valid as their queue requires.
+    #[inline]
+    unsafe fn post<R>(
+        &mut self,
+        requests: &[R],
+        convert: impl Fn(&R) -> (W, &[Sge]),
+        encode: Encode<W>,
+    ) -> Result<(), Refusal> {
+        let mut accepted = 0;
+        for chunk in requests.chunks(self.batch) {
+            self.requests.clear();
+            self.sges.clear();
+            for (request, sges) in chunk.iter().map(&convert) {
+                self.requests.push(request);
+                sges.iter().for_each(|sge| self.sges.push(*sge));
+            }
+            // The kernel counts the bad request from 1, and leaves 0 if it took none.
+            let mut bad = 0u32;
+            let response = (&raw mut bad).expose_provenance() as u64;
+            let Self {
+                client,
+                handle,
+                requests,
+                sges,
+                command,
+                ..
+            } = self;
+            let posted = encode(client.encoder, command, *handle, requests, sges, response)
+                .map_err(Error::from)
+                // SAFETY: `bad` outlives the call, and the caller answers for the requests.
+                .and_then(|bytes| unsafe { client.channel.command(bytes) });
+            if let Err(error) = posted {
+                accepted += (bad.saturating_sub(1) as usize).min(chunk.len() - 1);
+                return Err(Refusal {
+                    accepted,
+                    error: refused(error),
+                });
+            }
+            accepted += chunk.len();
+        }
+        Ok(())
+    }
+}
+
+/// To a post, `ENOMEM` means that the queue is full.
+#[cold]
+fn refused(error: Error) -> Error {
+    match error.errno() {
+        Some(libc::ENOMEM) => error.explained(ErrorKind::Full, "the device's queue is full"),
+        _ => error.during("post the request"),
+    }
+}
+
+#[inline]
+fn send_wr<'a>(request: &'a SendRequest<'_>) -> (SendWr, &'a [Sge]) {
+    let mut wr = SendWr {
+        wr_id: request.id,
+        num_sge: request.sges.len() as u32,
+        opcode: request.opcode(),
+        send_flags: request.flags,
+        ..SendWr::default()
+    };
+    wr.set_imm_data(request.immediate.unwrap_or(0));
+    match request.operation {
+        Operation::Send => {}
+        Operation::Write(remote) | Operation::Read(remote) => {
+            wr.set_rdma(remote.address, remote.rkey)
+        }
+        Operation::FetchAdd { target, add } => wr.set_atomic(target.address, target.rkey, add, 0),
+        Operation::CompareSwap {
+            target,
+            expected,
+            new,
+        } => {
+            wr.set_atomic(target.address, target.rkey, expected, new);
+        }
+        Operation::Datagram { ah, qpn, qkey } => wr.set_ud(ah.handle().0 as u32, qpn, qkey),
+    }
+    (wr, request.sges)
+}
+
+#[inline]
+fn recv_wr<'a>(request: &'a RecvRequest<'_>) -> (RecvWr, &'a [Sge]) {
+    (
+        RecvWr {
+            wr_id: request.id,
+            num_sge: request.sges.len() as u32,
+            reserved: 0,
+        },
+        request.sges,
+    )
+}
+
+// SAFETY: the kernel queues exactly the requests before the one that it reports as bad.
+unsafe impl PostSend for Poster<SendWr> {
+    unsafe fn post(&mut self, requests: &[SendRequest<'_>]) -> Result<(), Refusal> {
+        // SAFETY: the contract is the same.
+        unsafe { Poster::post(self, requests, send_wr, Encoder::post_send) }
+    }
+}
+
+struct RecvPoster(Poster<RecvWr>, Encode<RecvWr>);
+
+// SAFETY: as for sends.
+unsafe impl PostRecv for RecvPoster {
+    unsafe fn post(&mut self, requests: &[RecvRequest<'_>]) -> Result<(), Refusal> {
+        // SAFETY: the contract is the same.
+        unsafe { self.0.post(requests, recv_wr, self.1) }
+    }
+}
+
+struct Poller {
+    client: Client,
+    cq: u32,
+    response: Vec<u8>,
+}
+
+impl Poller {
+    /// `out` must hold no more than a batch.
+    fn poll_once(&mut self, out: &mut [Wc]) -> Result<usize> {
+        let poll = PollCq {
+            cq_handle: self.cq,
+            ne: out.len() as u32,
+            ..PollCq::default()
+        };
+        let response = self.response.as_mut_ptr().expose_provenance() as u64;
+        let mut command = [0; 32];
+        let extras = Extras {
+            response,
+            ..Extras::default()
+        };
+        let bytes = self.client.encoder.encode(&mut command, &poll, &extras)?;
+        // SAFETY: the response has room for a whole batch.
+        unsafe { self.client.channel.command(bytes) }?;
+        let (header, wcs) = PollCqResp::read_from_prefix(&self.response).unwrap_or_default();
+        let count = out.len().min(header.count as usize);
+        let polled = out[..count].as_mut_bytes();
+        polled.copy_from_slice(&wcs[..polled.len()]);
+        Ok(count)
+    }
+}
+
+// SAFETY: it passes on the kernel's completions, each once.
+unsafe impl provider::PollCq for Poller {
+    fn poll(&mut self, out: &mut [Wc]) -> Result<usize> {
+        let mut total = 0;
+        for chunk in out.chunks_mut(BATCH) {
+            match self.poll_once(chunk) {
+                Ok(BATCH) => total += BATCH,
+                Ok(count) => return Ok(total + count),
+                Err(error) if total == 0 => return Err(error.during("poll the CQ")),
+                // The completions in hand must not be lost; the next poll meets the error again.
+                Err(_) => break,
+            }
+        }
+        Ok(total)
+    }
+}
