@@ -1,5 +1,6 @@
 //! `cargo xtask`: set-up and test automation.
 
+mod probe;
 mod run_in_guest;
 mod steps;
 mod suite;
@@ -21,6 +22,8 @@ enum Task {
     Test(suite::Args),
     /// Run a command in a throw-away virtual machine that has RDMA devices
     Guest(run_in_guest::Args),
+    /// Build the Rust side of compat-harness for a foreign target, and print its path
+    Probe(probe::Args),
     /// Time the hot paths against stock C
     #[command(disable_help_flag = true)]
     Ratios {
@@ -34,6 +37,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Test(args) => suite::run(&args),
         Task::Guest(args) => Ok(run_in_guest::run(&args)),
+        Task::Probe(args) => probe::run(&args).map(|()| ExitCode::SUCCESS),
         Task::Ratios { args } => ratios(&args),
     };
     outcome.unwrap_or_else(|error| {

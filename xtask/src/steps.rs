@@ -38,7 +38,7 @@ pub(crate) const STEPS: &[Step] = &[
     Step {
         name: "tests",
         about: "the tests and doctests, with skips forbidden",
-        packages: &[C_VERBS, guest::PACKAGES],
+        packages: &[C_VERBS, guest::PACKAGES, crate::probe::PACKAGES],
         run: tests,
     },
     Step {

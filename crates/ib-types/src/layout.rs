@@ -3,7 +3,18 @@
 //! [`record!`](crate::record), [`open_enum!`](crate::open_enum) and [`flags!`](crate::flags) implement these traits and
 //! `compat-harness` reads them. A program that does not use them carries none of it.
 
-use zerocopy::byteorder::{BigEndian, U16, U32, U64};
+use zerocopy::byteorder::{BigEndian, LittleEndian, U16, U32, U64};
+
+/// The byte order that a type declares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ByteOrder {
+    /// That of the target.
+    Host,
+    /// Big-endian on every target, as `__be32` is.
+    Big,
+    /// Little-endian on every target, as `__le32` is.
+    Little,
+}
 
 /// How a type lies in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,8 +25,13 @@ pub enum Shape {
         size: usize,
         /// Whether it has a sign.
         signed: bool,
-        /// Whether it is big-endian on every target, as `__be32` is.
-        big_endian: bool,
+        /// Its byte order.
+        order: ByteOrder,
+    },
+    /// A floating-point number. [`Describe::update_ints`] sees its bits.
+    Float {
+        /// The width in bytes.
+        size: usize,
     },
     /// An array.
     Array {
@@ -41,7 +57,7 @@ impl Shape {
     /// The size in bytes.
     pub const fn size(&self) -> usize {
         match *self {
-            Self::Int { size, .. } | Self::Record { size, .. } => size,
+            Self::Int { size, .. } | Self::Float { size } | Self::Record { size, .. } => size,
             Self::Array { element, len } => element.size() * len,
         }
     }
@@ -78,7 +94,7 @@ pub trait Named {
 macro_rules! host_order {
     ($($int:ty),*) => {$(
         impl Describe for $int {
-            const SHAPE: Shape = Shape::Int { size: size_of::<Self>(), signed: Self::MIN != 0, big_endian: false };
+            const SHAPE: Shape = Shape::Int { size: size_of::<Self>(), signed: Self::MIN != 0, order: ByteOrder::Host };
 
             fn update_ints(&mut self, update: &mut dyn FnMut(u64) -> u64) {
                 *self = update(*self as u64) as Self;
@@ -88,10 +104,11 @@ macro_rules! host_order {
 }
 host_order!(u8, u16, u32, u64, usize, i8, i16, i32, i64, isize);
 
-macro_rules! network_order {
-    ($($int:ident),*) => {$(
-        impl Describe for $int<BigEndian> {
-            const SHAPE: Shape = Shape::Int { size: size_of::<Self>(), signed: false, big_endian: true };
+macro_rules! fixed_order {
+    ($($int:ty = $order:ident),*) => {$(
+        impl Describe for $int {
+            const SHAPE: Shape =
+                Shape::Int { size: size_of::<Self>(), signed: false, order: ByteOrder::$order };
 
             fn update_ints(&mut self, update: &mut dyn FnMut(u64) -> u64) {
                 self.set(update(self.get().into()) as _);
@@ -99,7 +116,40 @@ macro_rules! network_order {
         }
     )*};
 }
-network_order!(U16, U32, U64);
+fixed_order!(U16<BigEndian> = Big, U32<BigEndian> = Big, U64<BigEndian> = Big);
+fixed_order!(U16<LittleEndian> = Little, U32<LittleEndian> = Little, U64<LittleEndian> = Little);
+
+macro_rules! floats {
+    ($($float:ty),*) => {$(
+        impl Describe for $float {
+            const SHAPE: Shape = Shape::Float { size: size_of::<Self>() };
+
+            fn update_ints(&mut self, update: &mut dyn FnMut(u64) -> u64) {
+                *self = Self::from_bits(update(self.to_bits().into()) as _);
+            }
+        }
+    )*};
+}
+floats!(f32, f64);
+
+macro_rules! pointers {
+    ($($pointer:ty),*) => {$(
+        impl<T> Describe for $pointer {
+            const SHAPE: Shape = usize::SHAPE;
+
+            fn update_ints(&mut self, update: &mut dyn FnMut(u64) -> u64) {
+                *self = self.map_addr(|addr| update(addr as u64) as usize);
+            }
+        }
+    )*};
+}
+pointers!(*const T, *mut T);
+
+impl Describe for () {
+    const SHAPE: Shape = <[u8; 0]>::SHAPE;
+
+    fn update_ints(&mut self, _: &mut dyn FnMut(u64) -> u64) {}
+}
 
 impl<T: Describe, const N: usize> Describe for [T; N] {
     const SHAPE: Shape = Shape::Array {

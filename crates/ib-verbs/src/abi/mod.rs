@@ -15,6 +15,7 @@ mod enums;
 mod flags;
 mod flow;
 mod header;
+pub mod ioctl;
 pub mod legacy;
 mod memory;
 mod opcodes;

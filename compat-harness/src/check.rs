@@ -1,0 +1,277 @@
+//! Rust against C.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+use std::{panic, thread};
+
+use compat_probe::Abi;
+
+use crate::bytes::CBytes;
+use crate::compare::{Change, Comparison};
+use crate::compiler::Compiler;
+use crate::declarations::Declarations;
+use crate::error::{Error, Result};
+use crate::listing::{Listing, Probe};
+use crate::report::{Finding, Report};
+use crate::target::Target;
+
+/// A comparison of Rust with C, and its settings. The [crate's docs](crate) have an example.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Check {
+    target: Target,
+    search: Vec<PathBuf>,
+    allow_additions: bool,
+}
+
+/// What C says of one listing, before Rust has seen C's bytes.
+struct Answer {
+    c: Declarations,
+    values: BTreeMap<String, i128>,
+    bytes: CBytes,
+    /// Why the encodings have no bytes. A header that differs from Rust may well be the cause.
+    broken: Option<Error>,
+}
+
+impl Check {
+    /// A check on this machine, against its installed headers.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Searches `dir` for headers, after the directories added before and ahead of the system's.
+    pub fn headers(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.search.push(dir.into());
+        self
+    }
+
+    /// Builds and runs the C side for `target`, which must be the target of the Rust side.
+    pub fn target(mut self, target: Target) -> Self {
+        self.target = target;
+        self
+    }
+
+    /// Takes every header as newer than the list, so that what it merely adds is no failure.
+    pub fn allow_additions(mut self, allow: bool) -> Self {
+        self.allow_additions = allow;
+        self
+    }
+
+    /// Checks what `list` lists. It is called twice, and must list the same both times.
+    pub fn run(&self, list: impl Fn(&mut Abi<'_>)) -> Result<Report> {
+        self.check(Probe::Function(&list))
+    }
+
+    /// Checks what the program `probe`, built for the target, lists.
+    pub fn run_program(&self, probe: &Path) -> Result<Report> {
+        self.check(Probe::Program(probe, &self.target))
+    }
+
+    fn check(&self, probe: Probe<'_>) -> Result<Report> {
+        let listings = probe.list(&[])?;
+        let answers = thread::scope(|scope| {
+            let threads: Vec<_> = listings
+                .iter()
+                .map(|listing| scope.spawn(|| self.ask_c(listing)))
+                .collect();
+            let join = |thread: thread::ScopedJoinHandle<'_, _>| {
+                thread.join().unwrap_or_else(|p| panic::resume_unwind(p))
+            };
+            threads.into_iter().map(join).collect::<Result<Vec<_>>>()
+        })?;
+
+        let mut c_bytes: Vec<&[u8]> = Vec::new();
+        for (slot, bytes) in listings
+            .iter()
+            .zip(&answers)
+            .flat_map(|(rust, answer)| answer.bytes.slots(rust))
+        {
+            c_bytes.resize(c_bytes.len().max(slot + 1), &[]);
+            c_bytes[slot] = bytes;
+        }
+        let listings = probe.list(&c_bytes)?;
+
+        let mut report = Report {
+            target: self.target.name().into(),
+            ..Report::default()
+        };
+        let mut broken = None;
+        for (rust, answer) in listings.iter().zip(answers) {
+            report
+                .headers
+                .extend(rust.header.source.is_none().then(|| answer.c.path.clone()));
+            let differences = compare(rust, &answer, &mut report);
+            self.judge(rust, &answer.c, differences, &mut report);
+            answer.bytes.compare(rust, &mut report);
+            broken = broken.or(answer.broken);
+        }
+        match broken {
+            Some(error) if report.is_ok() => return Err(error),
+            Some(_) => {
+                let detail = "not compared, since their C code does not compile with these headers";
+                report
+                    .mismatches
+                    .push(Finding::new("encodings", detail.into()));
+            }
+            None => {}
+        }
+        // A struct that others contain is met once in each of them.
+        for findings in [
+            &mut report.mismatches,
+            &mut report.additions,
+            &mut report.absent,
+            &mut report.exempt,
+        ] {
+            let mut seen = HashSet::new();
+            findings.retain(|finding| seen.insert(finding.clone()));
+        }
+        Ok(report)
+    }
+
+    fn ask_c(&self, rust: &Listing) -> Result<Answer> {
+        let compiler = Compiler::new(&self.target, &self.search, &rust.header)?;
+        let c = Declarations::read(&compiler)?;
+        let mut constants = if rust.partial {
+            BTreeSet::new()
+        } else {
+            c.own_constants()
+        };
+        constants.extend(
+            rust.constants
+                .iter()
+                .map(|(name, _)| c_constant(name, rust, &c)),
+        );
+        let values = c.evaluate(
+            &compiler,
+            constants,
+            rust.structs.iter().map(|record| record.name.as_str()),
+        )?;
+        let mut bytes = CBytes::of_records(&compiler, rust, &c)?;
+        let broken = match bytes.add_encodings(&compiler, rust, &c) {
+            Err(error @ Error::BadProgram { .. }) => Some(error),
+            other => other.map(|()| None)?,
+        };
+        Ok(Answer {
+            c,
+            values,
+            bytes,
+            broken,
+        })
+    }
+
+    /// Sorts the differences into the report.
+    fn judge(
+        &self,
+        rust: &Listing,
+        c: &Declarations,
+        differences: Vec<(Change, Finding)>,
+        report: &mut Report,
+    ) {
+        let newer = self.allow_additions
+            || c.newer
+            || rust
+                .newer_if
+                .as_ref()
+                .is_some_and(|name| c.has_constant(name));
+        let listed = rust.structs.iter().map(|record| &record.name);
+        let listed: HashSet<_> = listed
+            .chain(rust.encodings.iter().map(|encoding| &encoding.name))
+            .collect();
+        for (change, finding) in differences {
+            let because = |reason: &str| Finding::new(&finding.subject, reason.into());
+            let optional = rust.rules.optional.get(&finding.subject);
+            match (change, rust.rules.exempt.get(&finding.subject), optional) {
+                (Change::Added, ..) if listed.contains(&finding.subject) => {}
+                (_, Some(reason), _) => report.exempt.push(because(reason)),
+                (Change::Removed | Change::Retired, _, Some(reason)) => {
+                    report.absent.push(because(reason))
+                }
+                (Change::Added, ..) if newer => report.additions.push(finding),
+                _ => report.mismatches.push(finding),
+            }
+        }
+    }
+}
+
+/// C's name for the constant that Rust calls `name`.
+fn c_constant<'a>(name: &'a str, rust: &'a Listing, c: &Declarations) -> &'a str {
+    rust.rules
+        .aliases
+        .get(name)
+        .filter(|_| !c.has_constant(name))
+        .map_or(name, String::as_str)
+}
+
+/// Compares and counts the layouts and the constants, and looks for what Rust left out.
+fn compare(
+    rust: &Listing,
+    Answer { c, values, .. }: &Answer,
+    report: &mut Report,
+) -> Vec<(Change, Finding)> {
+    let mut comparison = Comparison::of_rust_and_c(&rust.rules);
+    let (mut structs, mut constants) = (c.own_structs(), c.own_constants());
+
+    for record in &rust.structs {
+        structs.remove(record.name.as_str());
+        let Some((_, ty)) = c.find(&record.name) else {
+            comparison.only(Change::Removed, &record.name, &record.ty);
+            continue;
+        };
+        report.structs += 1;
+        comparison.types(&record.name, &record.ty, ty);
+        let alignment = format!("alignof({})", record.name);
+        if let Some(align) = values
+            .get(&alignment)
+            .filter(|align| **align != record.align as i128)
+        {
+            comparison.differs(Change::Altered, &alignment, record.align, align);
+        }
+    }
+    for (name, value) in &rust.constants {
+        let c_name = c_constant(name, rust, c);
+        constants.remove(c_name);
+        let Some(&c_value) = values.get(c_name) else {
+            if c.has_constant(c_name) {
+                comparison.differs(Change::Altered, name, number((*value).into()), "no integer");
+            } else {
+                comparison.only(Change::Removed, name, number((*value).into()));
+            }
+            continue;
+        };
+        report.constants += 1;
+        // An enumerator such as `1 << 31` is a negative `int`, and the same bits as Rust's `u32`.
+        let as_u32 = i32::try_from(c_value).map(|value| u64::from(value as u32));
+        if c_value as u64 != *value && as_u32 != Ok(*value) {
+            comparison.differs(
+                Change::Altered,
+                name,
+                number((*value).into()),
+                number(c_value),
+            );
+        }
+    }
+    if !rust.partial {
+        for (name, (_, ty)) in structs
+            .into_iter()
+            .filter_map(|name| Some((name, c.find(name)?)))
+        {
+            comparison.only(Change::Added, name, ty);
+        }
+        for (name, value) in constants
+            .into_iter()
+            .filter_map(|name| Some((name, values.get(name)?)))
+        {
+            comparison.only(Change::Added, name, number(*value));
+        }
+    }
+    comparison.differences
+}
+
+/// Small numbers in decimal, and the large ones, which are mostly bits, in hex.
+pub(crate) fn number(value: i128) -> String {
+    if value < 256 {
+        value.to_string()
+    } else {
+        format!("{value:#x}")
+    }
+}

@@ -1,0 +1,56 @@
+//! What can keep a check from reaching a verdict.
+
+use std::io;
+use std::path::PathBuf;
+
+/// Why there is no report. A difference between Rust and C is no error: it is in the report.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message explains its fields")]
+pub enum Error {
+    #[error("cannot start the {role} `{program}`: {cause}; {advice}")]
+    CannotStart {
+        role: &'static str,
+        program: String,
+        cause: io::Error,
+        advice: String,
+    },
+    #[error(
+        "cannot find the header <{header}>; install the package that has it \
+         (on Debian, linux-libc-dev for rdma/ and libibverbs-dev for infiniband/), or give its directory"
+    )]
+    MissingHeader { header: String },
+    #[error("the header <{header}> does not compile:\n{diagnostics}")]
+    BadHeader { header: String, diagnostics: String },
+    #[error("the C program for <{header}> does not compile:\n{diagnostics}")]
+    BadProgram { header: String, diagnostics: String },
+    #[error("`{program}` failed ({status}):\n{stderr}")]
+    Failed {
+        program: String,
+        status: std::process::ExitStatus,
+        stderr: String,
+    },
+    #[error("{} is not a directory", .0.display())]
+    NotADirectory(PathBuf),
+    #[error("neither tree has any of the headers {}", .0.join(", "))]
+    NothingToCompare(Vec<String>),
+    #[error("{name:?} is not a valid {what}")]
+    InvalidName { what: &'static str, name: String },
+    #[error("the list must start with `Abi::header`")]
+    NoHeader,
+    #[error("cannot read {what}: {cause}")]
+    Unreadable { what: &'static str, cause: String },
+    #[error("cannot use a temporary file: {0}")]
+    Scratch(#[from] io::Error),
+}
+
+impl Error {
+    pub(crate) fn unreadable(what: &'static str, cause: impl ToString) -> Self {
+        Self::Unreadable {
+            what,
+            cause: cause.to_string(),
+        }
+    }
+}
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;

@@ -1,0 +1,126 @@
+//! The outcome of a check.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+/// Something to know about one struct, field or constant.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Finding {
+    /// What it is about, as in `ib_uverbs_wc.slid`, `sizeof(ib_uverbs_wc)` or `IBV_QPT_RC`.
+    pub subject: String,
+    /// What each side has.
+    pub detail: String,
+}
+
+impl Finding {
+    pub(crate) fn new(subject: &str, detail: String) -> Self {
+        Self {
+            subject: subject.into(),
+            detail,
+        }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.subject, self.detail)
+    }
+}
+
+/// Rust's bytes for a record or an encoding, annotated a field a line. It suits a snapshot.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Dump {
+    /// The header that it is listed under.
+    pub header: String,
+    /// The name of the C struct, or of the encoding.
+    pub name: String,
+    /// The lines: offset, bytes, field and value.
+    pub text: String,
+}
+
+impl fmt::Display for Dump {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}\n{}", self.name, self.text)
+    }
+}
+
+/// The outcome of a check. `Display` gives it as the command prints it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use = "a report may hold mismatches"]
+#[non_exhaustive]
+pub struct Report {
+    /// The name of the target.
+    pub target: String,
+    /// Where each installed header was found.
+    pub headers: Vec<PathBuf>,
+    /// The number of layouts compared.
+    pub structs: usize,
+    /// The number of constants compared.
+    pub constants: usize,
+    /// The number of records and encodings whose bytes were compared.
+    pub encodings: usize,
+    /// The failures.
+    pub mismatches: Vec<Finding>,
+    /// What newer headers add, and Rust lacks.
+    pub additions: Vec<Finding>,
+    /// The optional items that these headers lack, each with its reason.
+    pub absent: Vec<Finding>,
+    /// The differences that are exempt, each with its reason.
+    pub exempt: Vec<Finding>,
+    /// The bytes that were compared.
+    pub dumps: Vec<Dump>,
+}
+
+impl Report {
+    /// Whether there is no mismatch.
+    pub fn is_ok(&self) -> bool {
+        self.mismatches.is_empty()
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.headers
+            .iter()
+            .try_for_each(|path| writeln!(f, "header    {}", path.display()))?;
+        for (label, findings) in [("exempt", &self.exempt), ("absent", &self.absent)] {
+            let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+            for Finding { subject, detail } in findings {
+                by_reason.entry(detail).or_default().push(subject);
+            }
+            for (reason, subjects) in by_reason {
+                let more = if subjects.len() > 1 {
+                    format!(" and {} more", subjects.len() - 1)
+                } else {
+                    String::new()
+                };
+                writeln!(f, "{label}    {}{more}: {reason}", subjects[0])?;
+            }
+        }
+        self.additions
+            .iter()
+            .try_for_each(|finding| writeln!(f, "addition  {finding}"))?;
+        self.mismatches
+            .iter()
+            .try_for_each(|finding| writeln!(f, "MISMATCH  {finding}"))?;
+        let Self {
+            target,
+            structs,
+            constants,
+            encodings,
+            ..
+        } = self;
+        write!(
+            f,
+            "{target}: {structs} structs, {constants} constants, {encodings} encodings: "
+        )?;
+        match self.mismatches.len() {
+            0 => f.write_str("no mismatch"),
+            1 => f.write_str("1 mismatch"),
+            count => write!(f, "{count} mismatches"),
+        }
+    }
+}

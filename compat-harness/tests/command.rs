@@ -1,0 +1,354 @@
+//! The `compat-harness` command, as a user runs it.
+
+#![cfg(feature = "cli")]
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use testkit::{Missing, require};
+use xtask::kernel::Kernel;
+
+const USER_VERBS: &str = "rdma/ib_user_verbs.h";
+
+fn harness(args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_compat-harness"));
+    command.args(args);
+    command
+}
+
+/// The exit status, and all that was printed.
+fn run(command: &mut Command) -> (i32, String) {
+    let output = command.output().unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+    )
+}
+
+fn json(command: &mut Command) -> (i32, Value) {
+    let output = command.arg("--json").output().unwrap();
+    let value = serde_json::from_slice(&output.stdout);
+    (
+        output.status.code().unwrap(),
+        value.unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr))),
+    )
+}
+
+#[track_caller]
+fn assert_fails(command: &mut Command, status: i32, words: &[&str]) {
+    let (actual, text) = run(command);
+    assert!(
+        actual == status && words.iter().all(|word| text.contains(word)),
+        "status {actual}:\n{text}"
+    );
+}
+
+fn tree(header: &str, text: &str) -> TempDir {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join(header);
+    fs::create_dir(path.parent().unwrap()).unwrap();
+    fs::write(path, text).unwrap();
+    dir
+}
+
+/// The installed uverbs header, with the first `old` replaced.
+fn edited(old: &str, new: &str) -> TempDir {
+    let text = fs::read_to_string(Path::new("/usr/include").join(USER_VERBS)).unwrap();
+    assert!(text.contains(old));
+    tree(USER_VERBS, &text.replacen(old, new, 1))
+}
+
+fn libibverbs() -> Result<(), Missing> {
+    testkit::file("/usr/include/infiniband/verbs.h").map(drop)
+}
+
+/// No mismatch against either kernel's headers, with the bytes made on the target itself.
+fn check_target(args: &[&str]) {
+    require!(libibverbs());
+    for kernel in Kernel::ALL {
+        require!(kernel.available());
+        let headers = kernel.uapi_headers().unwrap();
+        let (status, report) = json(harness(&["check", "--headers"]).arg(&headers).args(args));
+        assert_eq!(
+            (status, &report["mismatches"]),
+            (0, &json!([])),
+            "Linux {kernel}"
+        );
+        assert_eq!(
+            report["headers"][0].as_str().map(Path::new),
+            Some(&*headers.join(USER_VERBS))
+        );
+        for (count, least) in [("structs", 140), ("constants", 400), ("encodings", 380)] {
+            assert!(
+                report[count].as_u64() > Some(least),
+                "{count}: {}",
+                report[count]
+            );
+        }
+        let is_missed = |item: &Value| item["detail"] == "added after Linux 6.1";
+        assert_eq!(
+            report["absent"].as_array().unwrap().iter().any(is_missed),
+            kernel == Kernel::V6_1
+        );
+    }
+}
+
+/// `in_words` is how the target stores the 3 words of a `DeallocPd`.
+fn check_foreign(arch: &str, in_words: &str) {
+    require!(
+        testkit::is_strict()
+            .then_some(())
+            .ok_or(Missing::new(format_args!("Rust and C for {arch}")))
+    );
+    let target = ["--target", &format!("{arch}-unknown-linux-gnu")];
+    check_target(&target);
+    let (_, dump) = run(harness(&["check", "--dump"]).args(target));
+    let line = dump
+        .lines()
+        .skip_while(|line| *line != "v6 DeallocPd")
+        .nth(2)
+        .unwrap();
+    assert!(
+        line.contains(in_words) && line.ends_with("hdr.in_words = 0x3"),
+        "{line}"
+    );
+}
+
+#[test]
+fn no_mismatch_on_the_host() {
+    check_target(&[]);
+}
+
+#[test]
+fn no_mismatch_on_i686() {
+    check_foreign("i686", "03 00");
+}
+
+#[test]
+fn no_mismatch_on_aarch64() {
+    check_foreign("aarch64", "03 00");
+}
+
+#[test]
+fn no_mismatch_on_s390x() {
+    check_foreign("s390x", "00 03");
+}
+
+#[test]
+fn no_mismatch_on_powerpc() {
+    check_foreign("powerpc", "00 03");
+}
+
+#[test]
+fn a_changed_header_fails_and_the_field_is_named() {
+    require!(libibverbs());
+    let headers = edited("__u16 slid;", "__be16 slid;");
+    let (status, report) = json(harness(&["check", "--headers"]).arg(headers.path()));
+    let expected =
+        json!({ "subject": "ib_uverbs_wc.slid", "detail": "u16 in Rust, big-endian u16 in C" });
+    assert_eq!((status, &report["mismatches"][0]), (1, &expected));
+
+    // The C code of the commands uses this field, and must not hide the finding by failing to compile.
+    let headers = edited("__u16 in_words;", "__u16 words_in;");
+    let named = "MISMATCH  ib_uverbs_cmd_hdr.in_words: `in_words` in Rust, `words_in` in C";
+    assert_fails(
+        harness(&["check", "--headers"]).arg(headers.path()),
+        1,
+        &[named],
+    );
+}
+
+#[test]
+fn an_addition_fails_unless_the_headers_are_newer() {
+    require!(libibverbs());
+    let headers = edited(
+        "struct ib_uverbs_sge {",
+        "struct ib_uverbs_new { __u32 a; };\nstruct ib_uverbs_sge {",
+    );
+    let check = |linux: u32| {
+        fs::create_dir_all(headers.path().join("linux")).unwrap();
+        fs::write(
+            headers.path().join("linux/version.h"),
+            format!("#define LINUX_VERSION_CODE {linux}\n"),
+        )
+        .unwrap();
+        let mut check = harness(&["check", "--headers"]);
+        check.arg(headers.path());
+        check
+    };
+    assert_fails(
+        &mut check(0x06_0c_ff),
+        1,
+        &["MISMATCH  ib_uverbs_new: only in C", "--allow-additions"],
+    );
+    for (status, text) in [
+        run(check(0x06_0c_ff).arg("--allow-additions")),
+        run(&mut check(0x06_0d_00)),
+    ] {
+        assert!(
+            status == 0 && text.contains("addition  ib_uverbs_new: only in C"),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn a_missing_compiler() {
+    let words = [
+        "cannot start the C compiler `no-such-cc`",
+        "name another in CC",
+    ];
+    assert_fails(harness(&["check"]).env("CC", "no-such-cc"), 1, &words);
+    let mut foreign = harness(&["check", "--target", "nonesuch-unknown-linux-gnu"]);
+    assert_fails(
+        &mut foreign,
+        1,
+        &["cannot start the C compiler `nonesuch-linux-gnu-gcc`"],
+    );
+    assert_fails(
+        harness(&["check"]).env("CC", "false"),
+        1,
+        &["`false` failed"],
+    );
+}
+
+#[test]
+fn a_missing_header() {
+    let empty = tree("linux/version.h", "");
+    let mut check = harness(&["check", "--headers"]);
+    check.arg(empty.path()).env("CC", "cc -nostdinc");
+    assert_fails(
+        &mut check,
+        1,
+        &[
+            "cannot find the header <rdma/ib_user_verbs.h>",
+            "linux-libc-dev",
+        ],
+    );
+    assert_fails(
+        &mut harness(&["check", "--headers", "/no/such/dir"]),
+        1,
+        &["/no/such/dir is not a directory"],
+    );
+}
+
+#[test]
+fn a_header_that_does_not_compile() {
+    for text in ["struct broken { nonsense x; };", "#include <nonsense.h>"] {
+        let headers = tree(USER_VERBS, text);
+        let words = [
+            "<rdma/ib_user_verbs.h> does not compile",
+            "ib_user_verbs.h:1:",
+            "nonsense",
+        ];
+        assert_fails(
+            harness(&["check", "--headers"]).arg(headers.path()),
+            1,
+            &words,
+        );
+    }
+}
+
+#[test]
+fn wrong_usage() {
+    assert_fails(
+        &mut harness(&["check", "--target", "s390x; ls"]),
+        2,
+        &["not a valid target"],
+    );
+    assert_fails(&mut harness(&["diff", "/usr/include"]), 2, &["NEW"]);
+    assert_fails(
+        &mut harness(&["layout", "nonesuch"]),
+        1,
+        &["no record mirrors"],
+    );
+}
+
+#[test]
+fn layout_needs_no_compiler() {
+    let (status, layouts) = json(harness(&["layout"]).env("CC", "no-such-cc"));
+    let fields = json!({
+        "addr": { "offset": 0, "size": 8 },
+        "length": { "offset": 8, "size": 4 },
+        "lkey": { "offset": 12, "size": 4 },
+    });
+    assert_eq!(
+        (status, &layouts["ib_uverbs_sge"]),
+        (0, &json!({ "size": 16, "align": 8, "fields": fields }))
+    );
+}
+
+/// The changes were read from `diff -r` of the two trees. Stable updates may bring others.
+#[test]
+fn diff_of_two_kernels() {
+    require!(Kernel::V6_1.available().and(Kernel::V6_12.available()));
+    let trees = Kernel::ALL.map(|kernel| kernel.uapi_headers().unwrap());
+    let headers = [
+        USER_VERBS,
+        "rdma/rdma_user_rxe.h",
+        "rdma/ib_user_ioctl_verbs.h",
+        "rdma/rvt-abi.h",
+    ];
+    let (status, text) = run(harness(&["diff"])
+        .args(&trees)
+        .args(headers.map(|name| format!("--header={name}"))));
+    for change in [
+        "IB_FLUSH_PERSISTENT: only in NEW: 2",
+        "IB_UVERBS_DEVICE_ATOMIC_WRITE: only in NEW: 0x10000000000",
+        "IB_UVERBS_WR_FLUSH: only in NEW: 14",
+        "rxe_send_wr.wr.flush: only in NEW: struct of 24 bytes at offset 0",
+        "rxe_dma_info.atomic_wr: only in NEW: [u8] at offset 24",
+        "active_speed_ex: only in NEW: u32 at offset 44, in the space of `reserved`",
+        "rdma/rvt-abi.h: no change",
+    ] {
+        assert!(
+            status == 0 && text.contains(change),
+            "{change} is not in:\n{text}"
+        );
+    }
+    assert_fails(
+        harness(&["diff"]).args([&trees[1], &trees[0]]),
+        1,
+        &["BREAKS      IB_UVERBS_WR_FLUSH: only in OLD: 14"],
+    );
+}
+
+#[test]
+fn diff_tells_what_breaks() {
+    let old = tree(
+        "rdma/a.h",
+        "enum { A, B, C }; struct s { int x, y; short z, reserved; }; struct t { int v; char data[]; };",
+    );
+    let new = tree(
+        "rdma/a.h",
+        "enum { A, C, D }; struct s { int x2; unsigned y; short z, w; }; struct t { int v, w; char data[]; };",
+    );
+    let diff = |header| json(harness(&["diff", "--header", header]).args([old.path(), new.path()]));
+    let (status, changes) = diff("rdma/a.h");
+    let subjects = |list: &str| {
+        changes[list]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|c| c["subject"].clone())
+            .collect::<Value>()
+    };
+    assert_eq!(
+        (status, subjects("breaking")),
+        (1, json!(["s.y", "t.data", "sizeof(t)", "B", "C"]))
+    );
+    assert_eq!(subjects("compatible"), json!(["s.x", "s.w", "t.w", "D"]));
+
+    assert_fails(
+        harness(&["diff"]).args([old.path(), new.path()]),
+        1,
+        &["neither tree has any of the headers"],
+    );
+    assert_eq!(
+        run(harness(&["diff", "--header=rdma/a.h"]).args([old.path(), old.path()])).0,
+        0
+    );
+}
