@@ -1,4 +1,5 @@
-//! The differences between two descriptions of a type: Rust's and C's, or an old header's and a new one's.
+//! The differences between two descriptions of a type: Rust's and C's, or an old header's and a new
+//! one's.
 
 use crate::report::Finding;
 use crate::rules::Rules;
@@ -121,8 +122,8 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    /// Rust keeps a union as one of its members, or as bytes. Every other member needs accounting for,
-    /// unless the union has a name and so is an item of its own.
+    /// Rust keeps a union as one of its members, or as bytes. Every other member needs accounting
+    /// for, unless the union has a name and so is an item of its own.
     fn union_members(&mut self, subject: &str, storage: &Type, union: &Type) {
         for member in union.fields().iter().filter(|_| union.tag().is_none()) {
             if !self.agree(storage, &member.ty) {

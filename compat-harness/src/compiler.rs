@@ -134,7 +134,8 @@ impl<'a> Compiler<'a> {
         source + body
     }
 
-    /// Builds a program from the header and `body`, runs it, and returns it with its lines of output.
+    /// Builds a program from the header and `body`, runs it, and returns it with its lines of
+    /// output.
     pub(crate) fn run(&self, body: &str) -> Compiled<(Vec<u8>, Vec<String>)> {
         let flags: &[_] = if self.target.is_foreign() {
             &["-g", "-static"]

@@ -42,13 +42,15 @@ impl Declarations {
         for name in header.includes() {
             let _ = writeln!(
                 source,
-                "#if __has_include(<{name}>)\n#include <{name}>\n#else\ncompat_missing \"{name}\"\n#endif"
+                "#if __has_include(<{name}>)\n#include <{name}>\n\
+                 #else\ncompat_missing \"{name}\"\n#endif"
             );
         }
         if let Some((major, minor)) = header.as_of_linux {
             let _ = writeln!(
                 source,
-                "#include <linux/version.h>\n#if LINUX_VERSION_CODE >> 8 > {}\ncompat_newer\n#endif",
+                "#include <linux/version.h>\n\
+                 #if LINUX_VERSION_CODE >> 8 > {}\ncompat_newer\n#endif",
                 major << 8 | minor
             );
         }
@@ -173,11 +175,14 @@ impl Declarations {
         loop {
             let (mut functions, mut calls) = (String::new(), String::new());
             for (index, (name, expression)) in expressions.iter().enumerate() {
-                // The enumerator admits only an integer constant, and `#line` names what is not one.
+                // The enumerator admits only an integer constant, and `#line` names what is not
+                // one.
                 let _ = writeln!(
                     functions,
-                    "#line 1 \"<{name}>\"\nstatic void compat_{index}(void) {{ enum {{ compat = !({expression}) + ({expression}) % 2 }}; \
-                     __builtin_printf(({expression}) < 0 ? \"%lld\\n\" : \"%llu\\n\", (long long)({expression})); }}"
+                    "#line 1 \"<{name}>\"\nstatic void compat_{index}(void) {{ \
+                     enum {{ compat = !({expression}) + ({expression}) % 2 }}; \
+                     __builtin_printf(({expression}) < 0 ? \"%lld\\n\" : \"%llu\\n\", \
+                     (long long)({expression})); }}"
                 );
                 let _ = write!(calls, "compat_{index}();");
             }
@@ -194,7 +199,8 @@ impl Declarations {
                 Err(diagnostics) => {
                     let before = expressions.len();
                     let is_blamed = |name: &str| diagnostics.0.contains(&format!("<{name}>:1:"));
-                    // An unbalanced macro can drag its neighbours in, but an enumerator is always sound.
+                    // An unbalanced macro can drag its neighbours in, but an enumerator is always
+                    // sound.
                     expressions
                         .retain(|name, _| !(self.macros.contains_key(name) && is_blamed(name)));
                     if expressions.len() == before {

@@ -17,7 +17,8 @@ pub enum Error {
     },
     #[error(
         "cannot find the header <{header}>; install the package that has it \
-         (on Debian, linux-libc-dev for rdma/ and libibverbs-dev for infiniband/), or give its directory"
+         (on Debian, linux-libc-dev for rdma/ and libibverbs-dev for infiniband/), \
+         or give its directory"
     )]
     MissingHeader { header: String },
     #[error("the header <{header}> does not compile:\n{diagnostics}")]

@@ -18,9 +18,11 @@ const SUPPORT: &str = r#"
 #define COMPAT_Little(size, value) (COMPAT_HOST_IS_BIG ? COMPAT_SWAP(size, value) : (value))
 #define BIG_ENDIAN_OF(value) ((__typeof__(value))COMPAT_Big(sizeof(value), value))
 #define COMPAT_PUT(place, type, order, value) \
-    __builtin_memcpy((void *)(place), &(type){ (type)COMPAT_##order(sizeof(type), value) }, sizeof(type))
+    __builtin_memcpy((void *)(place), \
+        &(type){ (type)COMPAT_##order(sizeof(type), value) }, sizeof(type))
 static void compat_print(const void *bytes, unsigned long len) {
-    for (unsigned long i = 0; i < len; i++) __builtin_printf("%02x", ((const unsigned char *)bytes)[i]);
+    for (unsigned long i = 0; i < len; i++)
+        __builtin_printf("%02x", ((const unsigned char *)bytes)[i]);
     __builtin_printf("\n");
 }
 "#;
@@ -102,7 +104,8 @@ impl Walk<'_> {
                         } => {
                             let owner = ty.tag().unwrap_or(subject);
                             let c = self.rules.counterpart(owner, field, ty);
-                            // Padding that has given way to a new field is no longer the same thing.
+                            // Padding that has given way to a new field is no longer the same
+                            // thing.
                             let c = c.filter(|c| {
                                 !field.is_padding()
                                     || (c.offset, c.ty.size) == (field.offset, field.ty.size)
@@ -296,7 +299,8 @@ impl Program {
             "struct __attribute__((packed)) {tag} {{ {members} }};"
         );
         let rest = format!(
-            "struct {tag} out; __builtin_memset(&out, 0, sizeof out);\n{code}\ncompat_print(&out, sizeof out);"
+            "struct {tag} out; __builtin_memset(&out, 0, sizeof out);\n\
+             {code}\ncompat_print(&out, sizeof out);"
         );
         self.block(&spelling, &leaves(name, input, ty, rules), values, &rest);
         tag

@@ -23,8 +23,9 @@ impl Target {
         Self::new(env::consts::ARCH, "CC".into(), "cc", None)
     }
 
-    /// A Linux target such as `s390x-unknown-linux-gnu`, with Debian's cross compiler (or the one in
-    /// `CC_s390x_unknown_linux_gnu`) and qemu-user. This machine's own triple gives [`host`](Self::host).
+    /// A Linux target such as `s390x-unknown-linux-gnu`, with Debian's cross compiler (or the one
+    /// in `CC_s390x_unknown_linux_gnu`) and qemu-user. This machine's own triple gives
+    /// [`host`](Self::host).
     pub fn from_triple(triple: &str) -> Result<Self> {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '_';
         let (arch, abi) = triple

@@ -151,7 +151,8 @@ fn a_changed_header_fails_and_the_field_is_named() {
         json!({ "subject": "ib_uverbs_wc.slid", "detail": "u16 in Rust, big-endian u16 in C" });
     assert_eq!((status, &report["mismatches"][0]), (1, &expected));
 
-    // The C code of the commands uses this field, and must not hide the finding by failing to compile.
+    // The C code of the commands uses this field, and must not hide the finding by failing to
+    // compile.
     let headers = edited("__u16 in_words;", "__u16 words_in;");
     let named = "MISMATCH  ib_uverbs_cmd_hdr.in_words: `in_words` in Rust, `words_in` in C";
     assert_fails(
@@ -320,11 +321,13 @@ fn diff_of_two_kernels() {
 fn diff_tells_what_breaks() {
     let old = tree(
         "rdma/a.h",
-        "enum { A, B, C }; struct s { int x, y; short z, reserved; }; struct t { int v; char data[]; };",
+        "enum { A, B, C }; struct s { int x, y; short z, reserved; };
+         struct t { int v; char data[]; };",
     );
     let new = tree(
         "rdma/a.h",
-        "enum { A, C, D }; struct s { int x2; unsigned y; short z, w; }; struct t { int v, w; char data[]; };",
+        "enum { A, C, D }; struct s { int x2; unsigned y; short z, w; };
+         struct t { int v, w; char data[]; };",
     );
     let diff = |header| json(harness(&["diff", "--header", header]).args([old.path(), new.path()]));
     let (status, changes) = diff("rdma/a.h");

@@ -150,8 +150,8 @@ impl<'a> Abi<'a> {
     ///
     /// Both sides start from a `T` with a distinct value in each field, which C has as `in`. The
     /// statements of `code` fill `out`, a zeroed and packed struct with these `members`. `encode`
-    /// must write the same bytes over 4096 dirty ones and return their number, and `decode` must get
-    /// back from C's bytes a `T` that encodes to them again.
+    /// must write the same bytes over 4096 dirty ones and return their number, and `decode` must
+    /// get back from C's bytes a `T` that encodes to them again.
     ///
     /// An encoding named after a member of a union, such as `wc.ex.imm_data`, accounts for it.
     pub fn encoding<T: Describe + FromZeros>(

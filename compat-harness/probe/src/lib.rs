@@ -1,7 +1,8 @@
-//! The Rust side of `compat-harness`: [`Abi`], on which records, constants and encodings are listed.
+//! The Rust side of `compat-harness`: [`Abi`], on which records, constants and encodings are
+//! listed.
 //!
-//! It needs neither `std` nor an allocator, so the same list runs inside the harness and, as a small
-//! program, on a foreign target. Use it through `compat-harness`, which re-exports it.
+//! It needs neither `std` nor an allocator, so the same list runs inside the harness and, as a
+//! small program, on a foreign target. Use it through `compat-harness`, which re-exports it.
 
 #![no_std]
 #![forbid(unsafe_code)]

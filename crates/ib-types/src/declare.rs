@@ -2,9 +2,10 @@
 
 /// Declares structs that mirror C structs.
 ///
-/// Each is `repr(C)`, has the zerocopy traits, defaults to zeroes and [describes](crate::layout::Describe) itself.
-/// A wrong size or implicit padding fails to compile. `align` raises the alignment, which C's `__aligned_u64` and
-/// zerocopy's unaligned big-endian integers call for.
+/// Each is `repr(C)`, has the zerocopy traits, defaults to zeroes and
+/// [describes](crate::layout::Describe) itself. A wrong size or implicit padding fails to compile.
+/// `align` raises the alignment, which C's `__aligned_u64` and zerocopy's unaligned big-endian
+/// integers call for.
 ///
 /// ```
 /// use zerocopy::{IntoBytes, big_endian::U32};
@@ -34,7 +35,8 @@ macro_rules! record {
         $(#[doc = $doc])*
         #[doc(alias = $c_name)]
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        #[derive(::zerocopy::FromBytes, ::zerocopy::IntoBytes, ::zerocopy::Immutable, ::zerocopy::KnownLayout)]
+        #[derive(::zerocopy::FromBytes, ::zerocopy::IntoBytes)]
+        #[derive(::zerocopy::Immutable, ::zerocopy::KnownLayout)]
         #[repr(C $(, align($align))?)]
         $(#[$attr])*
         $vis struct $name {$(
@@ -43,7 +45,8 @@ macro_rules! record {
             $field_vis $field: $ty,
         )*}
 
-        const _: () = assert!(::core::mem::size_of::<$name>() == $size, concat!("wrong size for ", $c_name));
+        const _: () =
+            assert!(::core::mem::size_of::<$name>() == $size, concat!("wrong size for ", $c_name));
 
         impl ::core::default::Default for $name {
             #[inline]
@@ -56,8 +59,8 @@ macro_rules! record {
     )*};
 }
 
-/// Implements [`Describe`](crate::layout::Describe) for a `repr(C)` struct that is declared elsewhere, or for a
-/// `repr(transparent)` newtype.
+/// Implements [`Describe`](crate::layout::Describe) for a `repr(C)` struct that is declared
+/// elsewhere, or for a `repr(transparent)` newtype.
 ///
 /// ```
 /// #[repr(transparent)]
@@ -100,7 +103,8 @@ macro_rules! describe {
     };
 }
 
-/// Declares enums that keep the numbers they do not know: integer newtypes whose constants work in a `match`.
+/// Declares enums that keep the numbers they do not know: integer newtypes whose constants work in
+/// a `match`.
 ///
 /// ```
 /// ib_types::open_enum! {
@@ -123,7 +127,8 @@ macro_rules! open_enum {
     )*) => {$(
         $(#[$attr])*
         #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-        #[derive(::zerocopy::FromBytes, ::zerocopy::IntoBytes, ::zerocopy::Immutable, ::zerocopy::KnownLayout)]
+        #[derive(::zerocopy::FromBytes, ::zerocopy::IntoBytes)]
+        #[derive(::zerocopy::Immutable, ::zerocopy::KnownLayout)]
         #[repr(transparent)]
         $vis struct $name(pub $int);
 
@@ -151,14 +156,16 @@ macro_rules! open_enum {
         }
 
         impl $crate::layout::Named for $name {
-            const NAMES: &'static [(&'static str, u64)] = &[$((stringify!($value), Self::$value.0 as u64)),*];
+            const NAMES: &'static [(&'static str, u64)] =
+                &[$((stringify!($value), Self::$value.0 as u64)),*];
         }
 
         $crate::describe!($name($int));
     )*};
 }
 
-/// Declares sets of flags that keep the bits they do not know, with the API of the `bitflags` crate.
+/// Declares sets of flags that keep the bits they do not know, with the API of the `bitflags`
+/// crate.
 ///
 /// ```
 /// ib_types::flags! {
@@ -181,7 +188,8 @@ macro_rules! flags {
     )*) => {$(
         $(#[$attr])*
         #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-        #[derive(::zerocopy::FromBytes, ::zerocopy::IntoBytes, ::zerocopy::Immutable, ::zerocopy::KnownLayout)]
+        #[derive(::zerocopy::FromBytes, ::zerocopy::IntoBytes)]
+        #[derive(::zerocopy::Immutable, ::zerocopy::KnownLayout)]
         #[repr(transparent)]
         $vis struct $name($int);
 
@@ -202,7 +210,8 @@ macro_rules! flags {
         }
 
         impl $crate::layout::Named for $name {
-            const NAMES: &'static [(&'static str, u64)] = &[$((stringify!($flag), Self::$flag.0 as u64)),*];
+            const NAMES: &'static [(&'static str, u64)] =
+                &[$((stringify!($flag), Self::$flag.0 as u64)),*];
         }
 
         $crate::describe!($name($int));

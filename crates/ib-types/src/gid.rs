@@ -9,10 +9,12 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::text::{self, Pairs, ParseError};
 
-/// A global identifier: the 128-bit address of a port or a multicast group. On RoCE it is an IP address.
+/// A global identifier: the 128-bit address of a port or a multicast group. On RoCE it is an IP
+/// address.
 ///
-/// It prints in full, as in sysfs, and with `{:#}` as an IPv6 address, as `ibv_devinfo` prints a RoCE v2 GID.
-/// It parses from both, from 32 hex digits, from 16 bytes between colons, and from an IPv4 address.
+/// It prints in full, as in sysfs, and with `{:#}` as an IPv6 address, as `ibv_devinfo` prints a
+/// RoCE v2 GID. It parses from both, from 32 hex digits, from 16 bytes between colons, and from an
+/// IPv4 address.
 ///
 /// ```
 /// let gid: ib_types::Gid = "10.0.0.7".parse()?;
@@ -209,7 +211,8 @@ macro_rules! big_endian_id {
 
             fn from_str(text: &str) -> Result<Self, ParseError> {
                 let value = text::number(text, 16).or_else(|| text::colon_groups(text.trim(), 8));
-                let error = ParseError::new($what, "up to 16 hex digits, or four groups of four between colons");
+                let expected = "up to 16 hex digits, or four groups of four between colons";
+                let error = ParseError::new($what, expected);
                 value.and_then(|value| value.try_into().ok()).map(Self::new).ok_or(error)
             }
         }
@@ -221,14 +224,17 @@ macro_rules! big_endian_id {
 big_endian_id! {
     /// A globally unique identifier: the 64-bit name of a node, a port or a system.
     ///
-    /// It prints as in sysfs and `ibv_devinfo` (`0002:c903:00a1:b2c3`), and with `{:#018x}` as in `ibstat`.
+    /// It prints as in sysfs and `ibv_devinfo` (`0002:c903:00a1:b2c3`), and with `{:#018x}` as in
+    /// `ibstat`.
     Guid, "GUID";
-    /// What a listener waits on in the connection manager, as a port number is in TCP. It prints and parses as hex.
+    /// What a listener waits on in the connection manager, as a port number is in TCP. It prints
+    /// and parses as hex.
     ServiceId, "service ID";
 }
 
 impl ServiceId {
-    /// The ID that the RDMA connection manager gives to `port` in a port space, such as `0x0106` for TCP.
+    /// The ID that the RDMA connection manager gives to `port` in a port space, such as `0x0106`
+    /// for TCP.
     pub const fn from_port(port_space: u16, port: u16) -> Self {
         Self::new((port_space as u64) << 16 | port as u64)
     }

@@ -1,7 +1,8 @@
 //! What a record's declaration says of itself, for comparison with C.
 //!
-//! [`record!`](crate::record), [`open_enum!`](crate::open_enum) and [`flags!`](crate::flags) implement these traits and
-//! `compat-harness` reads them. A program that does not use them carries none of it.
+//! [`record!`](crate::record), [`open_enum!`](crate::open_enum) and [`flags!`](crate::flags)
+//! implement these traits and `compat-harness` reads them. A program that does not use them carries
+//! none of it.
 
 use zerocopy::byteorder::{BigEndian, LittleEndian, U16, U32, U64};
 
@@ -79,7 +80,8 @@ pub trait Describe {
     /// How it lies in memory.
     const SHAPE: Shape;
 
-    /// Replaces each integer in `self` by what `update` makes of it, in the order of [`SHAPE`](Self::SHAPE).
+    /// Replaces each integer in `self` by what `update` makes of it, in the order of
+    /// [`SHAPE`](Self::SHAPE).
     ///
     /// Fields are reached by name and values are in host order, so this knows nothing of offsets.
     fn update_ints(&mut self, update: &mut dyn FnMut(u64) -> u64);
@@ -94,7 +96,11 @@ pub trait Named {
 macro_rules! host_order {
     ($($int:ty),*) => {$(
         impl Describe for $int {
-            const SHAPE: Shape = Shape::Int { size: size_of::<Self>(), signed: Self::MIN != 0, order: ByteOrder::Host };
+            const SHAPE: Shape = Shape::Int {
+                size: size_of::<Self>(),
+                signed: Self::MIN != 0,
+                order: ByteOrder::Host,
+            };
 
             fn update_ints(&mut self, update: &mut dyn FnMut(u64) -> u64) {
                 *self = update(*self as u64) as Self;

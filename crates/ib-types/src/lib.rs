@@ -1,6 +1,7 @@
 //! The identifiers and link attributes of InfiniBand and RoCE.
 //!
-//! Each type parses what `ibstat`, `ibv_devinfo`, sysfs and `show_gids` print, and prints as they do.
+//! Each type parses what `ibstat`, `ibv_devinfo`, sysfs and `show_gids` print, and prints as they
+//! do.
 //!
 //! ```
 //! use ib_types::{Gid, Guid, Mtu, Rate};
@@ -12,11 +13,13 @@
 //! # Ok::<(), ib_types::ParseError>(())
 //! ```
 //!
-//! All of them have the [`zerocopy`] traits, so they can be fields of ABI records, which [`record!`] declares.
-//! [`Gid`], [`Guid`] and [`ServiceId`] are stored in network order, the others in host order.
+//! All of them have the [`zerocopy`] traits, so they can be fields of ABI records, which
+//! [`record!`] declares. [`Gid`], [`Guid`] and [`ServiceId`] are stored in network order, the
+//! others in host order.
 //!
-//! The crate needs neither `std` nor an allocator. With the `serde` feature, [`Lid`], [`PKey`], [`QKey`], [`Qpn`] and
-//! [`Psn`] serialise as numbers, and the others as their text in human-readable formats.
+//! The crate needs neither `std` nor an allocator. With the `serde` feature, [`Lid`], [`PKey`],
+//! [`QKey`], [`Qpn`] and [`Psn`] serialise as numbers, and the others as their text in
+//! human-readable formats.
 
 #![no_std]
 #![forbid(unsafe_code)]

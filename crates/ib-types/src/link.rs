@@ -11,7 +11,8 @@ use core::str::FromStr;
 use crate::text::{self, ParseError};
 
 crate::open_enum! {
-    /// The largest payload of a packet. It prints in bytes, and parses from that or from `ibv_devinfo`'s `4096 (5)`.
+    /// The largest payload of a packet. It prints in bytes, and parses from that or from
+    /// `ibv_devinfo`'s `4096 (5)`.
     #[doc(alias = "ibv_mtu")]
     #[derive(PartialOrd, Ord)]
     pub struct Mtu(u8) {
@@ -24,7 +25,8 @@ crate::open_enum! {
 
     /// The rate of a path. The codes are not in order of speed: compare [`mbps`](Self::mbps).
     ///
-    /// It prints as `100 Gb/sec`, and parses from that, from `ibstat`'s `100` or from sysfs's `100 Gb/sec (4X EDR)`.
+    /// It prints as `100 Gb/sec`, and parses from that, from `ibstat`'s `100` or from sysfs's
+    /// `100 Gb/sec (4X EDR)`.
     #[doc(alias = "ibv_rate")]
     pub struct Rate(u8) {
         /// Whatever the port can do.
@@ -54,7 +56,8 @@ crate::open_enum! {
         GBPS_1200 = 24,
     }
 
-    /// The number of lanes in a link. It prints as `4X`, and parses from that or from `ibv_devinfo`'s `4X (2)`.
+    /// The number of lanes in a link. It prints as `4X`, and parses from that or from
+    /// `ibv_devinfo`'s `4X (2)`.
     #[doc(alias = "ib_port_width")]
     pub struct LinkWidth(u8) {
         X1 = 1,
@@ -64,7 +67,8 @@ crate::open_enum! {
         X12 = 8,
     }
 
-    /// The speed of one lane. It prints as `EDR`, and parses from that or from `ibv_devinfo`'s `25.0 Gbps (32)`.
+    /// The speed of one lane. It prints as `EDR`, and parses from that or from `ibv_devinfo`'s
+    /// `25.0 Gbps (32)`.
     #[doc(alias = "ib_port_speed")]
     #[derive(PartialOrd, Ord)]
     pub struct LinkSpeed(u16) {
@@ -135,7 +139,8 @@ impl Mtu {
 }
 
 impl Rate {
-    /// The nominal rate in Mb/s, such as 56 000 for 4X FDR. [`MAX`](Self::MAX) and unknown codes have none.
+    /// The nominal rate in Mb/s, such as 56 000 for 4X FDR. [`MAX`](Self::MAX) and unknown codes
+    /// have none.
     pub fn mbps(self) -> Option<u32> {
         RATE_MBPS.get(usize::from(self.0.checked_sub(2)?)).copied()
     }
@@ -225,8 +230,8 @@ fn decimal<T: TryFrom<u128>>(text: &str) -> Option<T> {
     text::digits(text, 10)?.try_into().ok()
 }
 
-/// Parses a value that may be followed by its code in brackets, and returns the code. The two must mean the same,
-/// unless the tool that printed them did not know the code.
+/// Parses a value that may be followed by its code in brackets, and returns the code. The two must
+/// mean the same, unless the tool that printed them did not know the code.
 fn coded<T: TryFrom<u128> + Copy>(
     text: &str,
     code_of: impl Fn(&str) -> Option<T>,

@@ -12,7 +12,9 @@ const MAX_24_BITS: u32 = 0xff_ffff;
 macro_rules! numbers {
     ($(
         $(#[$attr:meta])*
-        $name:ident($int:ty) { max: $max:expr, print: $format:literal, bare_radix: $radix:literal, error: $error:expr }
+        $name:ident($int:ty) {
+            max: $max:expr, print: $format:literal, bare_radix: $radix:literal, error: $error:expr
+        }
     )*) => {$(
         $(#[$attr])*
         #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -98,7 +100,8 @@ numbers! {
     }
     /// The 24-bit number of a queue pair.
     ///
-    /// It prints as the pingpong programs do (`0x000011`), and parses from that or from the decimal of `rdma resource`.
+    /// It prints as the pingpong programs do (`0x000011`), and parses from that or from the decimal
+    /// of `rdma resource`.
     Qpn(u32) {
         max: MAX_24_BITS, print: "{:#08x}", bare_radix: 10,
         error: ParseError::new("QP number", "a 24-bit number, in decimal or in hex after 0x")
@@ -141,7 +144,8 @@ impl PKey {
         self.0 & 0x8000 != 0
     }
 
-    /// Whether holders of the two keys may talk: the partition is the same and valid, and one is a full member.
+    /// Whether holders of the two keys may talk: the partition is the same and valid, and one is a
+    /// full member.
     pub const fn matches(self, other: Self) -> bool {
         self.partition() == other.partition()
             && self.partition() != 0
@@ -153,7 +157,8 @@ impl QKey {
     /// The key of the general services queue pair, [`Qpn::GSI`].
     pub const GSI: Self = Self(0x8001_0000);
 
-    /// Whether the top bit is set. Giving a queue pair such a key takes privilege; in a send it means "my own key".
+    /// Whether the top bit is set. Giving a queue pair such a key takes privilege; in a send it
+    /// means "my own key".
     pub const fn is_controlled(self) -> bool {
         self.0 >> 31 != 0
     }

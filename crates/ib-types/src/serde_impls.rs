@@ -1,4 +1,5 @@
-//! Serialisation. Values that people read as text are text in human-readable formats, and raw in the others.
+//! Serialisation. Values that people read as text are text in human-readable formats, and raw in
+//! the others.
 
 use core::fmt;
 use core::marker::PhantomData;

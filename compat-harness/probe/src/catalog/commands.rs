@@ -35,9 +35,9 @@ pub(super) fn all(abi: &mut Abi<'_>, version: AbiVersion) {
         DetachMcast DETACH_MCAST, QuerySrq QUERY_SRQ, DestroySrq DESTROY_SRQ
     }
     commands! { with_driver:
-        GetContext GET_CONTEXT, AllocPd ALLOC_PD, CreateAh CREATE_AH, RegMr REG_MR, ReregMr REREG_MR,
-        AllocMw ALLOC_MW, CreateCq CREATE_CQ, ResizeCq RESIZE_CQ, CreateQp CREATE_QP,
-        CreateSrq CREATE_SRQ, ModifySrq MODIFY_SRQ
+        GetContext GET_CONTEXT, AllocPd ALLOC_PD, CreateAh CREATE_AH, RegMr REG_MR,
+        ReregMr REREG_MR, AllocMw ALLOC_MW, CreateCq CREATE_CQ, ResizeCq RESIZE_CQ,
+        CreateQp CREATE_QP, CreateSrq CREATE_SRQ, ModifySrq MODIFY_SRQ
     }
     list.poll_cq();
     list.posts();
@@ -51,8 +51,9 @@ pub(super) fn all(abi: &mut Abi<'_>, version: AbiVersion) {
         commands!(with_driver: OpenXrcd OPEN_XRCD, CreateXsrq CREATE_XSRQ, OpenQp OPEN_QP);
         commands! { extended:
             ExQueryDevice QUERY_DEVICE, ExCreateCq CREATE_CQ, ExModifyCq MODIFY_CQ,
-            ExCreateQp CREATE_QP, ExModifyQp MODIFY_QP, DestroyFlow DESTROY_FLOW, ExCreateWq CREATE_WQ,
-            ExModifyWq MODIFY_WQ, ExDestroyWq DESTROY_WQ, ExDestroyRwqIndTable DESTROY_RWQ_IND_TBL
+            ExCreateQp CREATE_QP, ExModifyQp MODIFY_QP, DestroyFlow DESTROY_FLOW,
+            ExCreateWq CREATE_WQ, ExModifyWq MODIFY_WQ, ExDestroyWq DESTROY_WQ,
+            ExDestroyRwqIndTable DESTROY_RWQ_IND_TBL
         }
         list.create_flow();
         list.create_rwq_ind_table();
@@ -196,7 +197,8 @@ impl Display for ExtendedHeader<'_> {
         write!(
             f,
             "out.hdr.command = IB_USER_VERBS_CMD_FLAG_EXTENDED | IB_USER_VERBS_EX_CMD_{};
-             out.hdr.in_words = (sizeof out - sizeof out.hdr - sizeof out.ex_hdr - sizeof out.driver) / 8;
+             out.hdr.in_words =
+                 (sizeof out - sizeof out.hdr - sizeof out.ex_hdr - sizeof out.driver) / 8;
              out.ex_hdr.provider_in_words = sizeof out.driver / 8; {SET_DRIVER_DATA}",
             self.0
         )?;
@@ -278,7 +280,8 @@ impl List<'_, '_> {
         }
     }
 
-    /// A response that is more than a copy of its record, as the device writes and the client reads it.
+    /// A response that is more than a copy of its record, as the device writes and the client reads
+    /// it.
     fn response<C: Command<Response: Describe>>(&mut self, c_struct: &str, fill: &str) {
         let (version, command) = (self.version, C::default());
         let encoder = Encoder::new(version);
@@ -350,13 +353,13 @@ impl List<'_, '_> {
                         ),
                         |wr: &$wr, buf| {
                             let wrs = &[$wr { num_sge: 1, ..*wr }; 2][..count];
-                            let bytes = Encoder::new(version).$method(buf, 7, wrs, &sges[..count], RESPONSE);
-                            Some(bytes.ok()?.len())
+                            let (encoder, sges) = (Encoder::new(version), &sges[..count]);
+                            Some(encoder.$method(buf, 7, wrs, sges, RESPONSE).ok()?.len())
                         },
                         |bytes| {
                             let (post, wrs) = decode(version, &extras, bytes)?.$method().ok()?;
-                            let all_sges = wrs.clone().flat_map(|(_, sges)| sges);
-                            let sound = post.$handle == 7 && all_sges.eq(sges.into_iter().take(count));
+                            let seen = wrs.clone().flat_map(|(_, sges)| sges);
+                            let sound = post.$handle == 7 && seen.eq(sges.into_iter().take(count));
                             wrs.last().map(|(wr, _)| wr).filter(|_| sound)
                         },
                     );

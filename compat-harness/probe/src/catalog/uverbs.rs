@@ -136,7 +136,9 @@ fn unions(abi: &mut Abi<'_>) {
     member! {
         SendWr.atomic, "ib_uverbs_send_wr", "wr.atomic",
         "out.r.wr.atomic = in; out.r.wr.atomic.reserved = 0;",
-        |wr: &mut SendWr, to: AtomicWr| wr.set_atomic(to.remote_addr, to.rkey, to.compare_add, to.swap)
+        |wr: &mut SendWr, to: AtomicWr| {
+            wr.set_atomic(to.remote_addr, to.rkey, to.compare_add, to.swap)
+        }
     }
     member! {
         SendWr.ud, "ib_uverbs_send_wr", "wr.ud",

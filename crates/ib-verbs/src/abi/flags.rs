@@ -43,9 +43,11 @@ ib_types::flags! {
         /// The first 40 bytes of the buffer hold a global route header.
         GRH = 1 << 0,
         WITH_IMM = 1 << 1,
-        /// libibverbs's meaning. The kernel's own rings (rxe, rdmavt) set this bit for an invalidated key.
+        /// libibverbs's meaning. The kernel's own rings (rxe, rdmavt) set this bit for an
+        /// invalidated key.
         IP_CSUM_OK = 1 << 2,
-        /// libibverbs's meaning. The kernel's own rings (rxe, rdmavt) keep this bit for a valid checksum.
+        /// libibverbs's meaning. The kernel's own rings (rxe, rdmavt) keep this bit for a valid
+        /// checksum.
         WITH_INV = 1 << 3,
     }
 

@@ -9,9 +9,11 @@ record! {
     #[c("ib_uverbs_cmd_hdr", size = 8)]
     pub struct CmdHdr {
         pub command: u32,
-        /// Plain: the whole command in 4-byte words. Extended: the core request alone in 8-byte words.
+        /// Plain: the whole command in 4-byte words. Extended: the core request alone in 8-byte
+        /// words.
         pub in_words: u16,
-        /// Plain: the whole response in 4-byte words. Extended: the core response alone in 8-byte words.
+        /// Plain: the whole response in 4-byte words. Extended: the core response alone in 8-byte
+        /// words.
         pub out_words: u16,
     }
 

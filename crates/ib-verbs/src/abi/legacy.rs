@@ -1,6 +1,8 @@
-//! What uverbs ABI versions 1 to 5 had, and 6 has not. A name ends in the last version that used it.
+//! What uverbs ABI versions 1 to 5 had, and 6 has not. A name ends in the last version that used
+//! it.
 //!
-//! The [`codec`](crate::codec) translates between these and today's records, so few callers need them.
+//! The [`codec`](crate::codec) translates between these and today's records, so few callers need
+//! them.
 
 use ib_types::{Gid, PKey, Qpn, open_enum, record};
 

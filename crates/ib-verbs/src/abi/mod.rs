@@ -1,10 +1,12 @@
 //! The records and numbers of the Linux uverbs ABI: `<rdma/ib_user_verbs.h>` as of Linux 6.12.
 //!
-//! A record has its C name without `ib_uverbs_`, and searching these docs for the C name finds it. Fields keep their
-//! C names. Padding is spelled out and must be sent as zero, which [`Default`] does. A flexible array at the end of a
-//! C struct has no field here: [`codec`](crate::codec) handles what follows a record.
+//! A record has its C name without `ib_uverbs_`, and searching these docs for the C name finds it.
+//! Fields keep their C names. Padding is spelled out and must be sent as zero, which [`Default`]
+//! does. A flexible array at the end of a C struct has no field here: [`codec`](crate::codec)
+//! handles what follows a record.
 //!
-//! Enums and flags keep the numbers that they do not know, so nothing is lost between a decode and an encode.
+//! Enums and flags keep the numbers that they do not know, so nothing is lost between a decode and
+//! an encode.
 
 #![forbid(unsafe_code)]
 

@@ -6,7 +6,8 @@ pub const CMD_COMMAND_MASK: u32 = 0xff;
 pub const CMD_FLAG_EXTENDED: u32 = 1 << 31;
 
 ib_types::open_enum! {
-    /// The number of a plain command, from ABI version 3 on. Some were never given a record or a handler.
+    /// The number of a plain command, from ABI version 3 on. Some were never given a record or a
+    /// handler.
     #[doc(alias = "ib_uverbs_write_cmds")]
     pub struct Cmd(u32) {
         GET_CONTEXT = 0,

@@ -14,7 +14,8 @@ record! {
         pub tail: u32,
     }
 
-    /// The start of a receive ring. `max_wr + 1` entries follow, each an [`Rwqe`] with room for `max_sge` SGEs.
+    /// The start of a receive ring. `max_wr + 1` entries follow, each an [`Rwqe`] with room for
+    /// `max_sge` SGEs.
     #[c("rvt_rwq", size = 8, align = 8)]
     pub struct Rwq {
         /// The next entry that the process fills.
@@ -23,7 +24,8 @@ record! {
         pub tail: u32,
     }
 
-    /// The fixed part of a posted receive. Its [`Sge`](super::Sge)s follow: `rvt_wqe_sge` has the same layout.
+    /// The fixed part of a posted receive. Its [`Sge`](super::Sge)s follow: `rvt_wqe_sge` has the
+    /// same layout.
     #[c("rvt_rwqe", size = 16, align = 8)]
     pub struct Rwqe {
         pub wr_id: u64,

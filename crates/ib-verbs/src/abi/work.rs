@@ -37,7 +37,8 @@ record! {
         pub reserved: u32,
     }
 
-    /// A completion. If `status` is an error, only `wr_id`, `qp_num` and `vendor_err` mean anything.
+    /// A completion. If `status` is an error, only `wr_id`, `qp_num` and `vendor_err` mean
+    /// anything.
     #[c("ib_uverbs_wc", size = 48, align = 8)]
     pub struct Wc {
         /// The caller's name for the request, which its completion carries.

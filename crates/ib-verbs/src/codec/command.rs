@@ -86,14 +86,21 @@ impl Lengths {
     }
 }
 
-/// Each row gives a command's record, its response and its number. In `plain`, a last `driver` says that driver data
-/// may follow. In `extended` it always may, and the row ends with the shortest request and response that Linux takes.
+/// Each row gives a command's record, its response and its number: in `plain`, from version 3 on
+/// and then before it. There a last `driver` says that driver data may follow. In `extended` it
+/// always may, and the row ends with the shortest request and response that Linux takes.
 macro_rules! commands {
     (
-        plain { $($plain:ident -> $plain_resp:ty = $($cmd:ident)?, $($old:ident)? $(, $driver:ident)?;)* }
-        extended { $($ex:ident -> $ex_resp:ty = $ex_cmd:ident, $min_req:expr, $min_resp:expr $(, $field:ident)?;)* }
+        plain {$(
+            $plain:ident -> $plain_resp:ty = $($cmd:ident)?, $($old:ident)? $(, $driver:ident)?;
+        )*}
+        extended {$(
+            $ex:ident -> $ex_resp:ty =
+                $ex_cmd:ident, $min_req:expr, $min_resp:expr $(, $field:ident)?;
+        )*}
     ) => {
-        /// A command that Linux has a handler for, named as its request record is, whatever its number in a version.
+        /// A command that Linux has a handler for, named as its request record is, whatever its
+        /// number in a version.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum Opcode {
@@ -150,7 +157,11 @@ macro_rules! commands {
 
         /// The lengths in version 6, by opcode.
         const LENGTHS: &[Lengths] = &[
-            $(Lengths::plain(size_of::<$plain>(), size_of::<$plain_resp>(), commands!(@present $($driver)?)),)*
+            $(Lengths::plain(
+                size_of::<$plain>(),
+                size_of::<$plain_resp>(),
+                commands!(@present $($driver)?),
+            ),)*
             $(Lengths {
                 request: size_of::<$ex>(),
                 response: size_of::<$ex_resp>(),
@@ -268,17 +279,23 @@ macro_rules! unchanged {
 }
 
 unchanged! {
-    QueryDevice, QueryPort, AllocPd, DeallocPd, CreateAh, DestroyAh, RegMr, ReregMr, DeregMr, AllocMw, DeallocMw,
-    CreateCompChannel, ResizeCq, ReqNotifyCq, QueryQp, ModifyQp, PostSend, PostRecv, AttachMcast, DetachMcast, QuerySrq,
-    PostSrqRecv, OpenXrcd, CloseXrcd, CreateXsrq, OpenQp, QueryParamsV2, QueryGidV2, QueryPkeyV2, ExQueryDevice,
-    ExCreateCq, ExCreateQp, ExModifyQp, CreateFlow, DestroyFlow, ExCreateWq, ExModifyWq, ExDestroyWq,
-    ExCreateRwqIndTable, ExDestroyRwqIndTable, ExModifyCq
+    QueryDevice, QueryPort, AllocPd, DeallocPd, CreateAh, DestroyAh, RegMr, ReregMr, DeregMr,
+    AllocMw, DeallocMw, CreateCompChannel, ResizeCq, ReqNotifyCq, QueryQp, ModifyQp, PostSend,
+    PostRecv, AttachMcast, DetachMcast, QuerySrq, PostSrqRecv, OpenXrcd, CloseXrcd, CreateXsrq,
+    OpenQp, QueryParamsV2, QueryGidV2, QueryPkeyV2, ExQueryDevice, ExCreateCq, ExCreateQp,
+    ExModifyQp, CreateFlow, DestroyFlow, ExCreateWq, ExModifyWq, ExDestroyWq, ExCreateRwqIndTable,
+    ExDestroyRwqIndTable, ExModifyCq
 }
 
 macro_rules! destroy {
     ($($request:ident, $old:ident, $handle:ident;)*) => {$(
         impl Translate for $request {
-            fn write(&self, version: AbiVersion, _: &Extras<'_>, out: &mut [u8]) -> Result<(), Error> {
+            fn write(
+                &self,
+                version: AbiVersion,
+                _: &Extras<'_>,
+                out: &mut [u8],
+            ) -> Result<(), Error> {
                 let old = $old { $handle: self.$handle };
                 copy_prefix(out, if version == V1 { old.as_bytes() } else { self.as_bytes() });
                 Ok(())

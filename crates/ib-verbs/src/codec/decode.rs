@@ -10,7 +10,8 @@ use crate::abi::{CMD_COMMAND_MASK, CMD_FLAG_EXTENDED, CmdHdr, ExCmdHdr};
 
 /// Reads commands for one version of the ABI. The bytes need no alignment.
 ///
-/// Linux makes one exception that this cannot: it takes a `DestroyCq` of 16 bytes by reading past their end.
+/// Linux makes one exception that this cannot: it takes a `DestroyCq` of 16 bytes by reading past
+/// their end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Decoder {
     version: AbiVersion,
@@ -19,7 +20,8 @@ pub struct Decoder {
 /// A range of the client's memory, for the device to fill.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Destination {
-    /// The address, as the client gave it. It may be null or wild, which Linux answers with `EFAULT`.
+    /// The address, as the client gave it. It may be null or wild, which Linux answers with
+    /// `EFAULT`.
     pub addr: u64,
     /// The length in bytes: 0 if the client expects nothing.
     pub len: usize,
@@ -192,12 +194,12 @@ impl<'a> Request<'a> {
         self.opcode
     }
 
-    /// The request, as today's record. An extended request that stops short is padded with zeroes, and bytes after
-    /// the record must be zero.
+    /// The request, as today's record. An extended request that stops short is padded with zeroes,
+    /// and bytes after the record must be zero.
     ///
-    /// A command with a tail has a method of its own: [`post_send`](Self::post_send), [`post_recv`](Self::post_recv),
-    /// [`post_srq_recv`](Self::post_srq_recv), [`create_flow`](Self::create_flow) and
-    /// [`create_rwq_ind_table`](Self::create_rwq_ind_table).
+    /// A command with a tail has a method of its own: [`post_send`](Self::post_send),
+    /// [`post_recv`](Self::post_recv), [`post_srq_recv`](Self::post_srq_recv),
+    /// [`create_flow`](Self::create_flow) and [`create_rwq_ind_table`](Self::create_rwq_ind_table).
     #[inline]
     pub fn command<C: Command>(&self) -> Result<C, Error> {
         let (command, rest) = self.split()?;
@@ -226,7 +228,8 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// For `GetContext` in versions 1 and 2: where the context's completion file descriptor goes, as an `i32`.
+    /// For `GetContext` in versions 1 and 2: where the context's completion file descriptor goes,
+    /// as an `i32`.
     pub fn completion_fd(&self) -> Option<Destination> {
         let old = self.opcode == Opcode::GetContext && !self.version.has_completion_channels();
         old.then(|| Destination {
@@ -235,10 +238,11 @@ impl<'a> Request<'a> {
         })
     }
 
-    /// Writes the core response to `out`, which stands for the memory of [`response`](Self::response).
+    /// Writes the core response to `out`, which stands for the memory of
+    /// [`response`](Self::response).
     ///
-    /// As in Linux, the record is cut to the client's length, spare room is cleared, and `response_length` is set.
-    /// `PollCq`'s spare room is left alone, for the completions.
+    /// As in Linux, the record is cut to the client's length, spare room is cleared, and
+    /// `response_length` is set. `PollCq`'s spare room is left alone, for the completions.
     #[inline]
     pub fn encode_response<C: Command>(
         &self,

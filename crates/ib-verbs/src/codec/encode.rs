@@ -10,16 +10,19 @@ use crate::abi::{CmdHdr, ExCmdHdr, PostSend, PostSendResp, RecvWr, SendWr, Sge};
 /// What goes with a request record. Start from `Extras::default()`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Extras<'a> {
-    /// What the record's counts announce: work requests and SGEs, flow specs, or work queue handles.
+    /// What the record's counts announce: work requests and SGEs, flow specs, or work queue
+    /// handles.
     pub tail: &'a [u8],
     /// The driver's part of the request. It is padded with zeroes to a whole word.
     pub driver: &'a [u8],
-    /// The address of the response, which needs room for [`Encoder::response_len`] and `driver_response_len` bytes.
-    /// It is ignored if both are 0.
+    /// The address of the response, which needs room for [`Encoder::response_len`] and
+    /// `driver_response_len` bytes. It is ignored if both are 0.
     pub response: u64,
-    /// The length of the driver's part of the response: a multiple of 4, or of 8 for an extended command.
+    /// The length of the driver's part of the response: a multiple of 4, or of 8 for an extended
+    /// command.
     pub driver_response_len: usize,
-    /// For `GetContext` in versions 1 and 2: the address of an `i32` that receives the context's completion file.
+    /// For `GetContext` in versions 1 and 2: the address of an `i32` that receives the context's
+    /// completion file.
     pub completion_fd: u64,
 }
 
@@ -60,7 +63,8 @@ impl Encoder {
         Ok(&buf[..request.end])
     }
 
-    /// Writes all of a command but its record, and returns the range from the record's start to the command's end.
+    /// Writes all of a command but its record, and returns the range from the record's start to the
+    /// command's end.
     fn frame(
         self,
         buf: &mut [u8],
@@ -165,10 +169,11 @@ impl Encoder {
             .saturating_add(command.response_tail_len())
     }
 
-    /// Reads the response to `command`, and returns it with the bytes after it: the driver's, or `PollCq`'s completions.
+    /// Reads the response to `command`, and returns it with the bytes after it: the driver's, or
+    /// `PollCq`'s completions.
     ///
-    /// What an old version does not report is filled in: capacities are as `command` asked, event counts are 0, and
-    /// there is one completion vector.
+    /// What an old version does not report is filled in: capacities are as `command` asked, event
+    /// counts are 0, and there is one completion vector.
     #[inline]
     pub fn decode_response<'b, C: Command>(
         self,
@@ -186,7 +191,8 @@ impl Encoder {
         Ok((response, rest))
     }
 
-    /// The length of a command that posts this many requests of type `W`, a [`SendWr`] or a [`RecvWr`], and SGEs.
+    /// The length of a command that posts this many requests of type `W`, a [`SendWr`] or a
+    /// [`RecvWr`], and SGEs.
     #[inline]
     pub const fn post_len<W>(requests: usize, sges: usize) -> usize {
         let tail = requests
@@ -197,7 +203,8 @@ impl Encoder {
 
     /// Writes a `PostSend` whose 4-byte response goes to the address `response`.
     ///
-    /// Each request takes its `num_sge` entries of `sges`, in order. With no requests this is a doorbell.
+    /// Each request takes its `num_sge` entries of `sges`, in order. With no requests this is a
+    /// doorbell.
     #[inline]
     pub fn post_send<'b>(
         self,

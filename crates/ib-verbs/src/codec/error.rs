@@ -79,7 +79,8 @@ pub enum Error {
 }
 
 impl Error {
-    /// The errno that Linux gives for the same fault. Faults that only a caller can make give `EINVAL`.
+    /// The errno that Linux gives for the same fault. Faults that only a caller can make give
+    /// `EINVAL`.
     pub const fn errno(&self) -> i32 {
         match self {
             Self::UnknownVersion { .. }

@@ -1,6 +1,8 @@
-//! The bytes of uverbs `write()` commands, from both sides: an [`Encoder`] for clients and a [`Decoder`] for devices.
+//! The bytes of uverbs `write()` commands, from both sides: an [`Encoder`] for clients and a
+//! [`Decoder`] for devices.
 //!
-//! Both speak every [`AbiVersion`] in terms of today's records. Neither allocates, panics or follows an address.
+//! Both speak every [`AbiVersion`] in terms of today's records. Neither allocates, panics or
+//! follows an address.
 //!
 //! ```
 //! use ib_verbs::abi::{CreateCq, CreateCqResp};

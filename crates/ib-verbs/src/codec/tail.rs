@@ -1,4 +1,5 @@
-//! The commands whose record is followed by arrays. Each is checked whole, so iterating over it cannot fail.
+//! The commands whose record is followed by arrays. Each is checked whole, so iterating over it
+//! cannot fail.
 
 use core::marker::PhantomData;
 
@@ -109,7 +110,8 @@ impl<'a, W: WorkRequest> Iterator for WorkRequests<'a, W> {
 
 impl<W: WorkRequest> ExactSizeIterator for WorkRequests<'_, W> {}
 
-/// An iterator over the specs of a flow rule: each one's header, and all its bytes from that header on.
+/// An iterator over the specs of a flow rule: each one's header, and all its bytes from that header
+/// on.
 #[derive(Clone, Debug)]
 pub struct FlowSpecs<'a> {
     bytes: &'a [u8],
@@ -161,7 +163,8 @@ impl<'a> Request<'a> {
         ))
     }
 
-    /// The record of a `CreateFlow`, and its specs. What each spec holds is for the device to judge.
+    /// The record of a `CreateFlow`, and its specs. What each spec holds is for the device to
+    /// judge.
     pub fn create_flow(&self) -> Result<(CreateFlow, FlowSpecs<'a>), Error> {
         let (create, tail) = self.split::<CreateFlow>()?;
         let (count, size) = (create.flow_attr.num_of_specs, create.flow_attr.size);

@@ -4,7 +4,8 @@ use core::fmt;
 
 use super::Error;
 
-/// A version of the uverbs ABI, as `/sys/class/infiniband_verbs/abi_version` gives it. Linux has had 6 since 2006.
+/// A version of the uverbs ABI, as `/sys/class/infiniband_verbs/abi_version` gives it. Linux has
+/// had 6 since 2006.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum AbiVersion {
@@ -12,13 +13,15 @@ pub enum AbiVersion {
     V1 = 1,
     /// Destroying a CQ, QP or SRQ reports how many of its events were read.
     V2,
-    /// The commands are renumbered, and completion channels replace a context's one completion file.
+    /// The commands are renumbered, and completion channels replace a context's one completion
+    /// file.
     V3,
     /// Creating a QP reports its capacities, and modifying an SRQ loses `max_sge`.
     V4,
     /// The response to creating a QP is padded to 32 bytes.
     V5,
-    /// Creating an SRQ reports its capacities. XRC and the extended commands were added without a new number.
+    /// Creating an SRQ reports its capacities. XRC and the extended commands were added without a
+    /// new number.
     #[default]
     V6,
 }
@@ -41,7 +44,8 @@ impl AbiVersion {
         self as u32
     }
 
-    /// Whether completion channels exist. Without them, all CQs of a context report to one file that comes with it.
+    /// Whether completion channels exist. Without them, all CQs of a context report to one file
+    /// that comes with it.
     #[inline]
     pub const fn has_completion_channels(self) -> bool {
         self.get() > 2
