@@ -46,6 +46,7 @@
 //! |---|---|
 //! | the root | the safe objects, from [`Device`] down |
 //! | [`raw`] | the same by address and key, for GPU memory and foreign allocators |
+//! | [`system`] | the kernel's devices and their files |
 //! | [`provider`], [`uverbs`], [`ring`] | what a driver builds on |
 //! | [`abi`], [`codec`], [`state`] | the kernel's records, its commands and its state table |
 //!
@@ -59,7 +60,7 @@ pub mod abi;
 pub mod codec;
 pub mod state;
 
-pub use abi::{Access, EventType, QpState, QpType, WcOpcode, WcStatus};
+pub use abi::{Access, EventType, MwType, QpState, QpType, WcOpcode, WcStatus};
 
 #[cfg(feature = "std")]
 mod attributes;
@@ -91,6 +92,8 @@ pub mod raw;
 pub mod ring;
 #[cfg(feature = "std")]
 mod sys;
+#[cfg(feature = "std")]
+pub mod system;
 #[cfg(feature = "std")]
 pub mod uverbs;
 

@@ -5,12 +5,13 @@
 //! objects lend memory out again on their word, and they grow by default methods.
 
 use std::fmt;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use ib_types::{Gid, Lid, PKey, Qpn};
 
 use crate::abi::{
-    Access, AsyncEventDesc, ModifyQp, QpType, QueryDeviceResp, QueryPortResp, QueryQpResp, Wc,
+    Access, AsyncEventDesc, ModifyQp, MwType, QpType, QueryDeviceResp, QueryPortResp, QueryQpResp,
+    Wc,
 };
 use crate::raw::{RecvRequest, Refusal, SendRequest};
 use crate::ring::{Consumer, Producer};
@@ -37,6 +38,8 @@ pub enum ObjectKind {
     Qp,
     /// A shared receive queue.
     Srq,
+    /// A memory window.
+    Mw,
 }
 
 /// An open device.
@@ -48,7 +51,8 @@ pub enum ObjectKind {
 /// - the device touches a request's memory only between its post and its completion, or a later
 ///   completion of the same send queue, and only as the request says;
 /// - a completion carries the id of a request that was accepted, and goes to that queue's CQ;
-/// - a peer reaches registered memory only as its access flags allow;
+/// - a peer reaches registered memory only as its access flags allow, or through a window if they
+///   include `MW_BIND`;
 /// - once [`destroy`](Self::destroy) succeeds, the device makes no more use of the object, of a
 ///   region's memory, or of the memory that a queue's requests name;
 /// - no method unwinds after it has passed a request to the device.
@@ -89,6 +93,17 @@ pub unsafe trait Provider: Send + Sync + 'static {
 
     /// Registers memory, which the caller keeps valid until the region is destroyed.
     unsafe fn register(&self, spec: &MrSpec) -> Result<NewMr>;
+
+    /// Registers part of a dma-buf. The `address` is an offset into it.
+    unsafe fn register_dmabuf(&self, _dmabuf: BorrowedFd<'_>, _spec: &MrSpec) -> Result<NewMr> {
+        Err(Error::from_errno(libc::EOPNOTSUPP))
+    }
+
+    /// Makes a memory window, and returns its first key too. A provider that makes one must take
+    /// the operations on windows in its send queues.
+    unsafe fn create_window(&self, _pd: Handle, _kind: MwType) -> Result<(Handle, u32)> {
+        Err(Error::from_errno(libc::EOPNOTSUPP))
+    }
 
     /// Makes an address handle.
     unsafe fn create_ah(&self, pd: Handle, path: &Path) -> Result<Handle>;

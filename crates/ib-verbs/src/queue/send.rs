@@ -158,6 +158,9 @@ impl SendQueue {
         }
         let remote = match *operation {
             Operation::Send | Operation::Datagram { .. } => return Ok(()),
+            Operation::Bind(_)
+            | Operation::Invalidate { .. }
+            | Operation::SendAndInvalidate { .. } => return Ok(()),
             Operation::Write(remote) => remote,
             _ if self.control().kind() != QpType::RC => {
                 return Err(Error::invalid("reads and atomics need an RC queue pair"));

@@ -38,6 +38,7 @@ mod recv;
 mod region;
 mod request;
 mod srq;
+mod window;
 
 pub use cq::CompletionQueue;
 pub use qp::{QueuePair, SendQueue};
@@ -46,3 +47,4 @@ pub use region::MemoryRegion;
 pub(crate) use request::check_sge_count;
 pub use request::{Operation, RecvRequest, Refusal, SendRequest};
 pub use srq::SharedReceiveQueue;
+pub use window::{Binding, MemoryWindow};

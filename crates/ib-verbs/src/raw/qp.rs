@@ -217,8 +217,15 @@ fn check(qp: &QpControl, pd: PdId, request: &SendRequest<'_>) -> Result<()> {
         (Operation::Datagram { .. }, false) => "only a UD queue pair sends datagrams",
         (_, true) => "a UD queue pair sends only datagrams",
         (Operation::Send | Operation::Write(_), _) => return Ok(()),
+        (Operation::SendAndInvalidate { .. }, _) if request.immediate.is_none() => return Ok(()),
+        (Operation::Bind(bind), _) if bind.window.pd != pd || bind.region.pd != pd => {
+            "the window or its region belongs to another protection domain"
+        }
+        (Operation::Bind(_) | Operation::Invalidate { .. }, _) if !request.sges.is_empty() => {
+            "an operation on a window takes no local memory"
+        }
         _ if inline || request.immediate.is_some() => {
-            "reads and atomics take no inline or immediate data"
+            "reads, atomics and operations on windows take no inline or immediate data"
         }
         _ => return Ok(()),
     };

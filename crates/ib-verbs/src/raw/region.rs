@@ -1,8 +1,11 @@
 //! Registered memory by address and key.
 
+use std::os::fd::BorrowedFd;
+
 use crate::abi::{Access, Sge};
 use crate::object::Object;
-use crate::provider::{MrSpec, NewMr, ObjectKind};
+use crate::pd::PdId;
+use crate::provider::{Handle, MrSpec, NewMr, ObjectKind};
 use crate::{Error, ErrorKind, Failure, ProtectionDomain, RemoteBuffer, Result, sys};
 
 /// A registration of memory that the caller owns.
@@ -10,6 +13,7 @@ use crate::{Error, ErrorKind, Failure, ProtectionDomain, RemoteBuffer, Result, s
 #[doc(alias = "ibv_mr")]
 pub struct MemoryRegion {
     pub(crate) object: Object,
+    pub(super) pd: PdId,
     iova: u64,
     len: usize,
     lkey: u32,
@@ -60,14 +64,65 @@ impl MemoryRegion {
                 access,
             })
         });
-        let NewMr { handle, lkey, rkey } = created.map_err(|error| explain(error, len, access))?;
-        Ok(Self {
-            object: pd.child(ObjectKind::Mr, handle),
+        let created = created.map_err(|error| explain(error, len, access))?;
+        Ok(Self::adopt(pd, created, iova, len))
+    }
+
+    /// Registers `len` bytes from `offset` of a dma-buf, such as a GPU's memory. Requests name them
+    /// by addresses from `iova`, which must have the same offset within a page as `offset`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`new`](Self::new), for any mapping of the dma-buf. The file may be closed.
+    #[doc(alias = "ibv_reg_dmabuf_mr")]
+    pub unsafe fn from_dmabuf(
+        pd: &ProtectionDomain,
+        dmabuf: BorrowedFd<'_>,
+        offset: usize,
+        len: usize,
+        iova: u64,
+        access: Access,
+    ) -> Result<Self> {
+        let created = pd.0.call("register the dma-buf", |provider, pd| {
+            let spec = MrSpec {
+                pd,
+                address: offset,
+                len,
+                iova,
+                access,
+            };
+            // SAFETY: the protection domain is live, and the caller answers for the memory.
+            unsafe { provider.register_dmabuf(dmabuf, &spec) }
+        });
+        let created = created.map_err(|error| match error.kind() {
+            kind @ ErrorKind::Unsupported if error.is_bare() => error.explained(
+                kind,
+                "the device's driver has no dma-buf support; map the memory and register its address",
+            ),
+            kind @ ErrorKind::InvalidInput if error.is_bare() => error.explained(
+                kind,
+                "the file is no dma-buf, the range lies outside it, or the offset and the iova \
+                 differ within a page",
+            ),
+            _ => error,
+        })?;
+        Ok(Self::adopt(pd, created, iova, len))
+    }
+
+    fn adopt(pd: &ProtectionDomain, created: NewMr, iova: u64, len: usize) -> Self {
+        Self {
+            object: pd.child(ObjectKind::Mr, created.handle),
+            pd: pd.id(),
             iova,
             len,
-            lkey,
-            rkey,
-        })
+            lkey: created.lkey,
+            rkey: created.rkey,
+        }
+    }
+
+    /// The provider's own name for it.
+    pub fn handle(&self) -> Handle {
+        self.object.handle()
     }
 
     /// The key for local requests.

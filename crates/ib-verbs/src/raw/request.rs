@@ -4,6 +4,7 @@ use std::fmt;
 
 use ib_types::{QKey, Qpn};
 
+use super::Binding;
 use crate::abi::{SendFlags, Sge, WcOpcode, WrOpcode};
 use crate::{AddressHandle, Error, RemoteBuffer};
 
@@ -42,6 +43,21 @@ pub enum Operation<'a> {
         /// Its key.
         qkey: QKey,
     },
+    /// Points a memory window at a range. It takes no local memory.
+    #[doc(alias = "ibv_bind_mw")]
+    Bind(&'a Binding<'a>),
+    /// Closes a local type 2 window. It takes no local memory.
+    ///
+    /// The window must be bound: Linux's rxe driver follows a null pointer if it is not.
+    Invalidate {
+        /// The window's key.
+        rkey: u32,
+    },
+    /// Sends a message that closes a bound type 2 window of the peer's as it arrives.
+    SendAndInvalidate {
+        /// The window's key.
+        rkey: u32,
+    },
 }
 
 impl Operation<'_> {
@@ -49,7 +65,9 @@ impl Operation<'_> {
     #[inline]
     pub(crate) fn completes_as(&self) -> WcOpcode {
         match self {
-            Self::Send | Self::Datagram { .. } => WcOpcode::SEND,
+            Self::Send | Self::Datagram { .. } | Self::SendAndInvalidate { .. } => WcOpcode::SEND,
+            Self::Bind(_) => WcOpcode::BIND_MW,
+            Self::Invalidate { .. } => WcOpcode::LOCAL_INV,
             Self::Write(_) => WcOpcode::RDMA_WRITE,
             Self::Read(_) => WcOpcode::RDMA_READ,
             Self::FetchAdd { .. } => WcOpcode::FETCH_ADD,
@@ -116,6 +134,9 @@ impl<'a> SendRequest<'a> {
             (Operation::Read(_), _) => WrOpcode::RDMA_READ,
             (Operation::FetchAdd { .. }, _) => WrOpcode::ATOMIC_FETCH_AND_ADD,
             (Operation::CompareSwap { .. }, _) => WrOpcode::ATOMIC_CMP_AND_SWP,
+            (Operation::Bind(_), _) => WrOpcode::BIND_MW,
+            (Operation::Invalidate { .. }, _) => WrOpcode::LOCAL_INV,
+            (Operation::SendAndInvalidate { .. }, _) => WrOpcode::SEND_WITH_INV,
         }
     }
 

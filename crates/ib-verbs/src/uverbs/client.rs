@@ -6,7 +6,7 @@ use std::sync::Arc;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::Channel;
-use crate::abi::{DeallocPd, DeregMr, DestroyAh, DestroyCq, DestroyQp, DestroySrq};
+use crate::abi::{DeallocMw, DeallocPd, DeregMr, DestroyAh, DestroyCq, DestroyQp, DestroySrq};
 use crate::codec::{self, Command, Encoder, Extras};
 use crate::provider::{Mapping, ObjectKind};
 use crate::{Error, ErrorKind, Result};
@@ -133,6 +133,7 @@ impl Client {
             match kind {
                 ObjectKind::Pd => self.call(&DeallocPd { pd_handle: handle }),
                 ObjectKind::Mr => self.call(&DeregMr { mr_handle: handle }),
+                ObjectKind::Mw => self.call(&DeallocMw { mw_handle: handle }),
                 ObjectKind::Ah => self.call(&DestroyAh { ah_handle: handle }),
                 ObjectKind::Cq => self
                     .call(&DestroyCq {

@@ -136,7 +136,11 @@ fn send_wr<'a>(request: &'a SendRequest<'_>) -> (SendWr, &'a [Sge]) {
     };
     wr.set_imm_data(request.immediate.unwrap_or(0));
     match request.operation {
-        Operation::Send => {}
+        // The kernel refuses a binding in this command.
+        Operation::Send | Operation::Bind(_) => {}
+        Operation::Invalidate { rkey } | Operation::SendAndInvalidate { rkey } => {
+            wr.set_invalidate_rkey(rkey)
+        }
         Operation::Write(remote) | Operation::Read(remote) => {
             wr.set_rdma(remote.address, remote.rkey)
         }

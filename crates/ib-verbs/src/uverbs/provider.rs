@@ -204,6 +204,15 @@ unsafe impl<D: Driver> Provider for Uverbs<D> {
         })
     }
 
+    unsafe fn create_window(&self, pd: Handle, mw_type: MwType) -> Result<(Handle, u32)> {
+        let window = self.call(&AllocMw {
+            pd_handle: narrow(pd),
+            mw_type,
+            ..Default::default()
+        })?;
+        Ok((Handle(window.mw_handle.into()), window.rkey))
+    }
+
     unsafe fn create_ah(&self, pd: Handle, path: &Path) -> Result<Handle> {
         let create = CreateAh {
             pd_handle: narrow(pd),

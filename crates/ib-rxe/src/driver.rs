@@ -1,0 +1,153 @@
+//! The verbs that make and resize rings.
+
+use std::sync::Arc;
+
+use ib_verbs::abi::{CreateAh, CreateCq, CreateQp, CreateSrq, DriverId, ModifySrq, ResizeCq, Wc};
+use ib_verbs::provider::{
+    Completions, Handle, NewCq, NewQp, NewSrq, ObjectKind, Provider, Receives,
+};
+use ib_verbs::ring::Consumer;
+use ib_verbs::uverbs::{self, Channel, Client, Driver};
+use ib_verbs::{Error, ErrorKind, Result};
+use zerocopy::IntoBytes;
+
+use crate::abi::{self, MmInfo};
+use crate::send::SendRing;
+use crate::{recv, ring};
+
+/// The provider's name.
+pub const NAME: &str = "rxe";
+
+/// Whether this provider drives devices with the given driver id.
+pub fn drives(id: DriverId) -> bool {
+    id == DriverId::RXE
+}
+
+/// Starts a context on a fresh `channel`.
+///
+/// # Safety
+///
+/// The channel's device must be one that this provider [`drives`], and nothing else may destroy or
+/// use the objects that the provider makes on it.
+pub unsafe fn open(channel: Arc<dyn Channel>) -> Result<Box<dyn Provider>> {
+    match channel.driver_version() {
+        // SAFETY: the version is the one declared here, and the caller answers for the rest.
+        2 => unsafe { uverbs::open(channel, Rxe) },
+        other => Err(Error::with_numbers(
+            ErrorKind::Unsupported,
+            "the driver's ABI is version {}, but the rxe provider knows {}",
+            [other.into(), 2],
+        )),
+    }
+}
+
+struct Rxe;
+
+/// Returns the ring's end and how many completions it holds.
+fn map_completions(client: &Client, info: MmInfo) -> Result<(Completions, u32)> {
+    let ring = ring::map(client, info, size_of::<Wc>())?;
+    let entries = ring.capacity();
+    // SAFETY: an offset maps once, so this is the only consumer; the kernel is the producer.
+    Ok((Completions::Ring(unsafe { Consumer::new(ring) }?), entries))
+}
+
+/// The kernel has left a resized queue's old ring, whether or not the new one could be mapped.
+fn replace<E>(end: &mut E, mapped: Result<(E, u32)>, broken: fn(Error) -> E) -> Result<u32> {
+    let size = mapped.as_ref().map(|(_, size)| *size).map_err(Error::clone);
+    *end = mapped.map_or_else(broken, |(end, _)| end);
+    size
+}
+
+// SAFETY: each end is the ring of the object that it is returned with.
+unsafe impl Driver for Rxe {
+    unsafe fn create_cq(&self, client: &Client, create: &CreateCq) -> Result<NewCq> {
+        // SAFETY: the command holds no address, and the new handle is ours to destroy.
+        unsafe {
+            let (cq, abi::CreateCqResp { mi }) = client.call_with(create, &[])?;
+            let map = |client: &Client| map_completions(client, mi);
+            let (end, entries) = client.map_or_destroy(ObjectKind::Cq, cq.cq_handle, map)?;
+            let handle = Handle(cq.cq_handle.into());
+            Ok(NewCq {
+                handle,
+                entries,
+                end,
+            })
+        }
+    }
+
+    unsafe fn resize_cq(
+        &self,
+        client: &Client,
+        resize: &ResizeCq,
+        end: &mut Completions,
+    ) -> Result<u32> {
+        // SAFETY: the command holds no address.
+        let (_, abi::ResizeCqResp { mi }) = unsafe { client.call_with(resize, &[]) }?;
+        replace(end, map_completions(client, mi), Completions::broken)
+    }
+
+    unsafe fn create_qp(&self, client: &Client, create: &CreateQp) -> Result<NewQp> {
+        // SAFETY: the command holds no address.
+        let (qp, abi::CreateQpResp { rq_mi, sq_mi }) = unsafe { client.call_with(create, &[]) }?;
+        let map = |client: &Client| {
+            Ok(NewQp {
+                handle: Handle(qp.qp_handle.into()),
+                number: qp.qpn,
+                capacity: qp.into(),
+                sends: Box::new(SendRing::map(client, sq_mi, qp.qp_handle)?),
+                receives: match create.is_srq {
+                    0 => recv::map(client, rq_mi, qp.max_recv_sge)?.0,
+                    _ => Receives::shared(),
+                },
+            })
+        };
+        // SAFETY: the new handle is ours to destroy.
+        unsafe { client.map_or_destroy(ObjectKind::Qp, qp.qp_handle, map) }
+    }
+
+    unsafe fn create_srq(&self, client: &Client, create: &CreateSrq) -> Result<NewSrq> {
+        // SAFETY: the command holds no address, and the new handle is ours to destroy.
+        unsafe {
+            let (srq, abi::CreateSrqResp { mi, .. }) = client.call_with(create, &[])?;
+            let (handle, max_sge) = (Handle(srq.srq_handle.into()), srq.max_sge);
+            let map = |client: &Client| recv::map(client, mi, max_sge);
+            let (end, depth) = client.map_or_destroy(ObjectKind::Srq, srq.srq_handle, map)?;
+            Ok(NewSrq {
+                handle,
+                depth,
+                max_sge,
+                end,
+            })
+        }
+    }
+
+    unsafe fn resize_srq(
+        &self,
+        client: &Client,
+        resize: &ModifySrq,
+        max_sge: u32,
+        end: &mut Receives,
+    ) -> Result<u32> {
+        let mut info = MmInfo::default();
+        let driver = abi::ModifySrqCmd {
+            mmap_info_addr: (&raw mut info).expose_provenance() as u64,
+        };
+        // SAFETY: `info` outlives the call.
+        let ((), ()) = unsafe { client.call_with(resize, driver.as_bytes()) }?;
+        replace(end, recv::map(client, info, max_sge), Receives::broken)
+    }
+
+    unsafe fn create_ah(&self, client: &Client, create: &CreateAh) -> Result<Handle> {
+        // SAFETY: the command holds no address, and the new handle is ours to destroy.
+        unsafe {
+            let (ah, abi::CreateAhResp { ah_num, .. }) = client.call_with(create, &[])?;
+            client.map_or_destroy(ObjectKind::Ah, ah.ah_handle, |_| match ah_num {
+                0 => Err(Error::new(
+                    ErrorKind::Unsupported,
+                    "this kernel's rxe does not number its address handles; use the rdmacore provider",
+                )),
+                _ => Ok(Handle(u64::from(ah_num) << 32 | u64::from(ah.ah_handle))),
+            })
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Memory windows by address and key.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use super::MemoryRegion;
+use crate::abi::{Access, MwType};
+use crate::object::Object;
+use crate::pd::PdId;
+use crate::provider::{Handle, ObjectKind};
+use crate::{Error, ErrorKind, ProtectionDomain, RemoteBuffer, Result};
+
+/// A remote key that a send queue can point at part of a region, with no system call of its own.
+///
+/// A type 1 window serves every queue pair of its protection domain, and is closed by a binding of
+/// no bytes. A type 2 window serves only the queue pair that bound it, and must be
+/// [invalidated](super::Operation::Invalidate) before it is bound again.
+///
+/// Drop it before its region and, if it is of type 2, before its queue pair. A device may refuse
+/// to destroy them while it is bound, and then they leak.
+#[derive(Debug)]
+#[doc(alias = "ibv_mw")]
+pub struct MemoryWindow {
+    pub(crate) object: Object,
+    pub(super) pd: PdId,
+    kind: MwType,
+    rkey: AtomicU32,
+}
+
+impl MemoryWindow {
+    /// Makes a window that opens nothing yet.
+    #[doc(alias = "ibv_alloc_mw")]
+    pub fn new(pd: &ProtectionDomain, kind: MwType) -> Result<Self> {
+        let created = pd.0.call("create a memory window", |provider, pd| {
+            if !matches!(kind, MwType::TYPE_1 | MwType::TYPE_2) {
+                return Err(Error::invalid("a window is of type 1 or 2"));
+            }
+            // SAFETY: the protection domain is live.
+            unsafe { provider.create_window(pd, kind) }
+        });
+        let (handle, rkey) = created.map_err(|error| match error.kind() {
+            kind @ ErrorKind::Unsupported => {
+                error.explained(kind, "the device has no memory windows of this type")
+            }
+            _ => error,
+        })?;
+        Ok(Self {
+            object: pd.child(ObjectKind::Mw, handle),
+            pd: pd.id(),
+            kind,
+            rkey: rkey.into(),
+        })
+    }
+
+    /// Its type.
+    pub fn kind(&self) -> MwType {
+        self.kind
+    }
+
+    /// Its key, as of the last [committed](Binding::commit) binding.
+    pub fn rkey(&self) -> u32 {
+        self.rkey.load(Relaxed)
+    }
+
+    /// The provider's own name for it.
+    pub fn handle(&self) -> Handle {
+        self.object.handle()
+    }
+
+    /// Describes opening `len` bytes from `offset` of a region that has [`Access::MW_BIND`], under
+    /// the window's next key. The device checks the range and the rights.
+    pub fn binding<'a>(
+        &'a self,
+        region: &'a MemoryRegion,
+        offset: u64,
+        len: u64,
+        access: Access,
+    ) -> Binding<'a> {
+        // The low byte of a key is its owner's to choose.
+        let rkey = self.rkey() & !0xff | self.rkey().wrapping_add(1) & 0xff;
+        let address = region.remote().address.wrapping_add(offset);
+        Binding {
+            window: self,
+            region,
+            remote: RemoteBuffer { address, len, rkey },
+            access,
+        }
+    }
+}
+
+/// What an [`Operation::Bind`](super::Operation::Bind) does.
+#[derive(Clone, Copy, Debug)]
+#[doc(alias = "ibv_mw_bind_info")]
+#[non_exhaustive]
+pub struct Binding<'a> {
+    /// The window.
+    pub window: &'a MemoryWindow,
+    /// The region that it will look into.
+    pub region: &'a MemoryRegion,
+    /// The range, with the key that will open it.
+    pub remote: RemoteBuffer,
+    /// What peers may do.
+    pub access: Access,
+}
+
+impl Binding<'_> {
+    /// Gives the window its new key. Call it once the request has been accepted.
+    pub fn commit(&self) {
+        self.window.rkey.store(self.remote.rkey, Relaxed);
+    }
+}

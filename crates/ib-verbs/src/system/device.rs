@@ -1,0 +1,170 @@
+//! One of the kernel's devices.
+
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ib_types::{Guid, PKey};
+
+use super::channel::KernelChannel;
+use super::netlink::Identity;
+use super::{DeviceFile, System, gids, sysfs};
+use crate::abi::DriverId;
+use crate::codec::AbiVersion;
+use crate::uverbs::Channel;
+use crate::{Error, ErrorKind, GidEntry, Result};
+
+/// A device as [`System::devices`] found it.
+#[derive(Clone, Debug)]
+pub struct KernelDevice {
+    system: System,
+    name: String,
+    index: Option<u32>,
+    driver: DriverId,
+    /// Its directory in `class/infiniband_verbs`, which a renaming leaves in place.
+    uverbs: Option<PathBuf>,
+    file: Result<(DeviceFile, AbiVersion)>,
+}
+
+impl KernelDevice {
+    pub(super) fn new(
+        system: &System,
+        name: String,
+        node: Option<&str>,
+        identity: Option<&Identity>,
+    ) -> Self {
+        let class = system.class("infiniband_verbs");
+        let file = node.ok_or_else(no_uverbs).and_then(|node| {
+            let version = AbiVersion::new(sysfs::value(&class.join("abi_version"))?)?;
+            let file = DeviceFile::described_by(&class.join(node), system.node(node))?;
+            file.check().map(|()| (file, version))
+        });
+        let directory = system.class("infiniband").join(&name);
+        let driver = identity.and_then(|identity| identity.driver);
+        Self {
+            system: system.clone(),
+            name,
+            index: identity.map(|identity| identity.index),
+            driver: driver.unwrap_or_else(|| driver_by_sysfs(&directory)),
+            uverbs: node.map(|node| class.join(node)),
+            file,
+        }
+    }
+
+    /// The name that it had when it was found, such as `mlx5_0`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The number by which netlink and the connection manager name it, if netlink answered.
+    pub fn index(&self) -> Option<u32> {
+        self.index
+    }
+
+    /// Its kernel driver, or `UNKNOWN`. The device's name plays no part in this.
+    pub fn driver(&self) -> DriverId {
+        self.driver
+    }
+
+    /// Its uverbs file, unless there is a [`problem`](Self::problem).
+    pub fn file(&self) -> Result<&DeviceFile> {
+        self.file
+            .as_ref()
+            .map(|(file, _)| file)
+            .map_err(Error::clone)
+    }
+
+    /// Why it cannot be opened, if that is known without trying.
+    pub fn problem(&self) -> Option<&Error> {
+        self.file.as_ref().err()
+    }
+
+    /// The node's GUID.
+    pub fn node_guid(&self) -> Result<Guid> {
+        sysfs::value(&self.directory().join("node_guid"))
+    }
+
+    /// The numbers of its ports.
+    pub fn ports(&self) -> Result<Vec<u8>> {
+        let names = sysfs::names(&self.directory().join("ports"))?;
+        let mut ports: Vec<u8> = names.iter().filter_map(|name| name.parse().ok()).collect();
+        ports.sort_unstable();
+        Ok(ports)
+    }
+
+    /// The entries in use among the first 256 of a port's GID table. It needs no device file.
+    pub fn gids(&self, port: u8) -> Result<Vec<GidEntry>> {
+        gids::from_sysfs(&self.port(port))
+    }
+
+    /// As [`gids`](Self::gids), in one system call where the kernel allows. `file` is this
+    /// device's uverbs file, with a context started on it.
+    pub fn gids_through(&self, file: BorrowedFd<'_>, port: u8) -> Result<Vec<GidEntry>> {
+        match gids::by_ioctl(file, self.driver, port) {
+            Ok(gids) if !gids.is_empty() => Ok(gids),
+            Err(error) if error.raw_os_error() == Some(libc::EIO) => Err(error.into()),
+            // Only sysfs tells an empty table from a port that does not exist.
+            _ => self.gids(port),
+        }
+    }
+
+    /// A port's P_Key table.
+    pub fn pkeys(&self, port: u8) -> Result<Vec<PKey>> {
+        sysfs::table(&self.port(port).join("pkeys"), 1 << 16)
+    }
+
+    /// Opens a fresh channel, for the provider that knows its [`driver`](Self::driver).
+    pub fn open(&self) -> Result<Arc<dyn Channel>> {
+        let (described, version) = self.file.clone()?;
+        let file = described.open()?;
+        // The kernel gives a removed device's file to the next one, which may have another driver.
+        let is_this = |now: &Self| {
+            (&now.uverbs, now.index, now.driver) == (&self.uverbs, self.index, self.driver)
+        };
+        if !self.system.devices()?.iter().any(is_this) {
+            let text = format!("{} has been removed; list the devices again", self.name);
+            return Err(Error::new(ErrorKind::DeviceRemoved, text));
+        }
+        Ok(Arc::new(KernelChannel {
+            file,
+            version,
+            driver_version: described.version(),
+            device: self.clone(),
+        }))
+    }
+
+    /// Its directory in `class/infiniband`, under the name that it has now.
+    fn directory(&self) -> PathBuf {
+        let current = |uverbs: &PathBuf| sysfs::text(&uverbs.join("ibdev")).ok();
+        let name = self.uverbs.as_ref().and_then(current);
+        let class = self.system.class("infiniband");
+        class.join(name.as_ref().unwrap_or(&self.name))
+    }
+
+    fn port(&self, port: u8) -> PathBuf {
+        self.directory().join(format!("ports/{port}"))
+    }
+}
+
+fn no_uverbs() -> Error {
+    let text = "the kernel offers programs no file for this device; run `modprobe ib_uverbs`";
+    Error::new(ErrorKind::NotFound, text).with_errno(libc::ENODEV)
+}
+
+/// Sysfs has no driver id, but it shows the module that a PCI device is bound to.
+fn driver_by_sysfs(directory: &Path) -> DriverId {
+    let bound = directory
+        .join("device/driver")
+        .read_link()
+        .unwrap_or_default();
+    let is_adapter = || sysfs::text(&directory.join("node_type")).is_ok_and(|it| it == "1: CA");
+    match bound.file_name().and_then(|name| name.to_str()) {
+        Some("ib_qib") => DriverId::QIB,
+        Some("hfi1") => DriverId::HFI1,
+        Some("mlx4_core") => DriverId::MLX4,
+        Some("mlx5_core") => DriverId::MLX5,
+        // Only the software devices have had this file, and siw is an RNIC.
+        _ if directory.join("parent").is_file() && is_adapter() => DriverId::RXE,
+        _ => DriverId::UNKNOWN,
+    }
+}

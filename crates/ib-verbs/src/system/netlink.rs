@@ -1,0 +1,167 @@
+//! The two questions that only RDMA netlink answers: a device's index, and its driver.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::FromRawFd;
+
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::abi::DriverId;
+use abi::{Attribute, AttributeHeader, Command, Header};
+
+/// The parts of `<linux/netlink.h>` and `<rdma/rdma_netlink.h>` that discovery uses.
+pub mod abi {
+    ib_types::record! {
+        /// The start of a message.
+        #[c("nlmsghdr", size = 16)]
+        pub struct Header {
+            pub nlmsg_len: u32,
+            pub nlmsg_type: u16,
+            pub nlmsg_flags: u16,
+            pub nlmsg_seq: u32,
+            pub nlmsg_pid: u32,
+        }
+
+        /// The start of an attribute.
+        #[c("nlattr", size = 4)]
+        pub struct AttributeHeader {
+            pub nla_len: u16,
+            pub nla_type: u16,
+        }
+    }
+
+    ib_types::open_enum! {
+        /// `RDMA_NLDEV_CMD_*`.
+        pub struct Command(u16) {
+            GET = 1,
+            GET_CHARDEV = 15,
+        }
+
+        /// `RDMA_NLDEV_ATTR_*`.
+        pub struct Attribute(u16) {
+            DEV_INDEX = 1,
+            DEV_NAME = 2,
+            CHARDEV_TYPE = 69,
+            UVERBS_DRIVER_ID = 73,
+        }
+    }
+
+    /// `RDMA_NL_NLDEV`, which is the upper six bits of a message's type.
+    pub const NLDEV: u16 = 5;
+}
+
+/// What netlink knows of a device.
+pub(super) struct Identity {
+    pub(super) name: String,
+    pub(super) index: u32,
+    /// Some drivers withhold it, and kernels before 5.3 all do.
+    pub(super) driver: Option<DriverId>,
+}
+
+pub(super) struct Netlink(File);
+
+impl Netlink {
+    pub(super) fn open() -> io::Result<Self> {
+        let kind = libc::SOCK_RAW | libc::SOCK_CLOEXEC;
+        // SAFETY: the call takes no pointer.
+        match unsafe { libc::socket(libc::AF_NETLINK, kind, libc::NETLINK_RDMA) } {
+            -1 => Err(io::Error::last_os_error()),
+            // SAFETY: the descriptor is new, so nothing else owns it.
+            fd => Ok(Self(unsafe { File::from_raw_fd(fd) })),
+        }
+    }
+
+    /// The devices of this network namespace.
+    pub(super) fn devices(&mut self) -> io::Result<Vec<Identity>> {
+        let replies = self.ask(Command::GET, libc::NLM_F_DUMP, &[])?;
+        let identify = |reply: &Vec<u8>| {
+            let name = attribute(reply, Attribute::DEV_NAME)?
+                .split(|&b| b == 0)
+                .next()?;
+            let index = number(reply, Attribute::DEV_INDEX)?;
+            let uverbs = self.char_device("uverbs", Some(index)).unwrap_or_default();
+            Some(Identity {
+                name: String::from_utf8_lossy(name).into_owned(),
+                index,
+                driver: number(&uverbs, Attribute::UVERBS_DRIVER_ID).map(DriverId),
+            })
+        };
+        Ok(replies.iter().filter_map(identify).collect())
+    }
+
+    /// The attributes of a client's device file.
+    pub(super) fn char_device(&mut self, client: &str, device: Option<u32>) -> io::Result<Vec<u8>> {
+        let mut question = Vec::new();
+        let client = [client.as_bytes(), b"\0"].concat();
+        append(&mut question, Attribute::CHARDEV_TYPE, &client);
+        if let Some(index) = device {
+            append(&mut question, Attribute::DEV_INDEX, index.as_bytes());
+        }
+        Ok(self.ask(Command::GET_CHARDEV, 0, &question)?.concat())
+    }
+
+    /// Sends a request, and returns the attributes of each reply.
+    fn ask(&mut self, command: Command, flags: i32, attributes: &[u8]) -> io::Result<Vec<Vec<u8>>> {
+        let header = Header {
+            nlmsg_len: (size_of::<Header>() + attributes.len()) as u32,
+            nlmsg_type: abi::NLDEV << 10 | command.0,
+            nlmsg_flags: (libc::NLM_F_REQUEST | flags) as u16,
+            ..Header::default()
+        };
+        self.0
+            .write_all(&[header.as_bytes(), attributes].concat())?;
+
+        // The kernel makes no datagram of a dump larger than 32 KiB.
+        let (mut datagram, mut replies) = (vec![0; 32 << 10], Vec::new());
+        loop {
+            let len = match self.0.read(&mut datagram) {
+                Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                len => len?,
+            };
+            for (header, body) in items(&datagram[..len], |it: &Header| it.nlmsg_len as usize) {
+                if matches!(
+                    header.nlmsg_type.into(),
+                    libc::NLMSG_DONE | libc::NLMSG_ERROR
+                ) {
+                    return match i32::read_from_prefix(body) {
+                        Ok((code @ -4095..0, _)) => Err(io::Error::from_raw_os_error(-code)),
+                        _ => Ok(replies),
+                    };
+                }
+                replies.push(body.to_vec());
+            }
+            if flags != libc::NLM_F_DUMP {
+                return Ok(replies);
+            }
+        }
+    }
+}
+
+/// Splits messages or attributes, each of whose headers holds its `len`, the header included.
+fn items<H: FromBytes>(mut bytes: &[u8], len: fn(&H) -> usize) -> impl Iterator<Item = (H, &[u8])> {
+    std::iter::from_fn(move || {
+        let (header, _) = H::read_from_prefix(bytes).ok()?;
+        let body = bytes.get(size_of::<H>()..len(&header))?;
+        bytes = bytes.get(len(&header).next_multiple_of(4)..).unwrap_or(&[]);
+        Some((header, body))
+    })
+}
+
+fn attribute(reply: &[u8], wanted: Attribute) -> Option<&[u8]> {
+    items(reply, |it: &AttributeHeader| it.nla_len.into())
+        .find_map(|(header, value)| (header.nla_type == wanted.0).then_some(value))
+}
+
+fn number(reply: &[u8], wanted: Attribute) -> Option<u32> {
+    u32::read_from_bytes(attribute(reply, wanted)?).ok()
+}
+
+fn append(message: &mut Vec<u8>, attribute: Attribute, value: &[u8]) {
+    let header = AttributeHeader {
+        nla_len: (size_of::<AttributeHeader>() + value.len()) as u16,
+        nla_type: attribute.0,
+    };
+    message.extend([header.as_bytes(), value].concat());
+    message.resize(message.len().next_multiple_of(4), 0);
+}
