@@ -9,37 +9,14 @@ use ib_types::Gid;
 
 use super::sysfs;
 use crate::abi::DriverId;
+use crate::abi::ioctl::{Attr, IoctlHdr, OBJECT_DEVICE, VERBS_IOCTL};
 use crate::{GidEntry, GidKind, Result};
-use abi::{Attribute, Entry, GidType, Header, TableAttribute};
+use abi::{Entry, GidType, TableAttribute};
 
-/// The parts of the uverbs ioctl that read a GID table: `<rdma/rdma_user_ioctl_cmds.h>`,
-/// `<rdma/ib_user_ioctl_cmds.h>` and `<rdma/ib_user_ioctl_verbs.h>`.
+/// The parts of the uverbs ioctl that read a GID table: `<rdma/ib_user_ioctl_cmds.h>` and
+/// `<rdma/ib_user_ioctl_verbs.h>`.
 pub mod abi {
-    use crate::abi::DriverId;
-
     ib_types::record! {
-        /// The start of an ioctl. Its attributes follow.
-        #[c("ib_uverbs_ioctl_hdr", size = 24, align = 8)]
-        pub struct Header {
-            pub length: u16,
-            pub object_id: u16,
-            pub method_id: u16,
-            pub num_attrs: u16,
-            pub reserved1: u64,
-            pub driver_id: DriverId,
-            pub reserved2: u32,
-        }
-
-        /// An argument: a value of up to 8 bytes, or an address.
-        #[c("ib_uverbs_attr", size = 16, align = 8)]
-        pub struct Attribute {
-            pub attr_id: u16,
-            pub len: u16,
-            pub flags: u16,
-            pub attr_data: [u8; 2],
-            pub data: u64,
-        }
-
         /// A GID in use.
         #[c("ib_uverbs_gid_entry", size = 32, align = 8)]
         pub struct Entry {
@@ -67,10 +44,8 @@ pub mod abi {
         }
     }
 
-    /// `UVERBS_METHOD_QUERY_GID_TABLE`, a method of object 0.
+    /// `UVERBS_METHOD_QUERY_GID_TABLE`, a method of the device object.
     pub const QUERY_GID_TABLE: u16 = 5;
-    /// `RDMA_VERBS_IOCTL`.
-    pub const REQUEST: libc::Ioctl = libc::_IOWR::<Header>(0x1b, 1);
 }
 
 /// A path names its source GID in one byte, so later entries are out of reach.
@@ -83,21 +58,22 @@ pub(super) fn by_ioctl(
     port: u8,
 ) -> io::Result<Vec<GidEntry>> {
     #[repr(C)]
-    struct Query(Header, [Attribute; 3]);
+    struct Query(IoctlHdr, [Attr; 3]);
 
     let (mut entries, mut count) = (vec![Entry::default(); USABLE], 0u64);
-    let attribute = |id: TableAttribute, len: usize, data: usize| Attribute {
+    let attribute = |id: TableAttribute, len: usize, data: usize| Attr {
         attr_id: id.0,
         len: len as u16,
         data: data as u64,
-        ..Attribute::default()
+        ..Attr::default()
     };
-    let header = Header {
+    let header = IoctlHdr {
         length: size_of::<Query>() as u16,
+        object_id: OBJECT_DEVICE,
         method_id: abi::QUERY_GID_TABLE,
         num_attrs: 3,
         driver_id,
-        ..Header::default()
+        ..IoctlHdr::default()
     };
     let (table, counter) = (entries.as_mut_ptr(), &raw mut count);
     let room = size_of_val(&*entries);
@@ -116,7 +92,7 @@ pub(super) fn by_ioctl(
     ];
     let mut query = Query(header, attributes);
     // SAFETY: the query is as long as its header says, and both outputs have the room that it claims.
-    if unsafe { libc::ioctl(file.as_raw_fd(), abi::REQUEST, &raw mut query) } != 0 {
+    if unsafe { libc::ioctl(file.as_raw_fd(), VERBS_IOCTL as _, &raw mut query) } != 0 {
         return Err(io::Error::last_os_error());
     }
 

@@ -1,0 +1,276 @@
+//! Posting and polling through the driver's own functions.
+
+use std::ffi::c_int;
+use std::ptr;
+
+use ib_verbs::abi::{MwType, Sge, Wc};
+use ib_verbs::provider::{Handle, PollCq, PostRecv, PostSend, Receives};
+use ib_verbs::raw::{Binding, Operation, RecvRequest, Refusal, SendRequest};
+use ib_verbs::{Error, ErrorKind, Result};
+
+use crate::abi::prefix::Qp;
+use crate::abi::{AtomicWr, BindMwWr, Mw, MwBind, MwBindInfo, RdmaWr, RecvWr, SendWr, UdWr};
+use crate::context::{Bind, Operations, Poll, Post, pointer};
+use crate::library::status;
+
+/// The most requests in one call. It bounds the memory that an end sets aside.
+const BATCH: usize = 64;
+
+/// A work request, which C links into lists.
+trait Linked: Copy + Default + Send + Sync {
+    fn link(&mut self, next: usize);
+}
+
+impl Linked for SendWr {
+    fn link(&mut self, next: usize) {
+        self.next = next;
+    }
+}
+
+impl Linked for RecvWr {
+    fn link(&mut self, next: usize) {
+        self.next = next;
+    }
+}
+
+struct Poster<Q, W> {
+    queue: Handle,
+    post: Post<Q, W>,
+    list: Box<[W]>,
+    /// Why a doorbell failed. The queue takes nothing more after that.
+    poison: Option<Error>,
+}
+
+impl<Q, W: Linked> Poster<Q, W> {
+    fn new(queue: Handle, post: Post<Q, W>, depth: u32) -> Self {
+        Self {
+            queue,
+            post,
+            list: vec![W::default(); (depth as usize).clamp(1, BATCH)].into(),
+            poison: None,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The queue must be live, and what `convert` makes of each request fit to be posted to it.
+    #[inline]
+    unsafe fn post<R>(&mut self, requests: &[R], convert: impl Fn(&R) -> W) -> Result<(), Refusal> {
+        let mut accepted = 0;
+        for chunk in requests.chunks(self.list.len()) {
+            if let Some(error) = self.poison.clone() {
+                return Err(Refusal { accepted, error });
+            }
+            let (first, mut bad) = (self.list.as_mut_ptr(), ptr::null_mut());
+            // SAFETY: the chunk is no longer than the list, and the caller answers for the requests.
+            let code = unsafe {
+                for (index, request) in chunk.iter().enumerate() {
+                    let mut wr = convert(request);
+                    if index + 1 < chunk.len() {
+                        wr.link(first.add(index + 1).expose_provenance());
+                    }
+                    first.add(index).write(wr);
+                }
+                (self.post)(pointer(self.queue), first, &mut bad)
+            };
+            if let Err(error) = status(code) {
+                let index = bad.addr().wrapping_sub(first.addr()) / size_of::<W>();
+                if index < chunk.len() {
+                    return Err(refusal(accepted + index, error));
+                }
+                // No request is blamed, so the device can see them all: rxe's doorbell has failed.
+                self.poison = Some(error.during("post after a failed doorbell"));
+            }
+            accepted += chunk.len();
+        }
+        Ok(())
+    }
+}
+
+#[cold]
+fn refusal(accepted: usize, error: Error) -> Refusal {
+    let error = match error.errno() {
+        Some(libc::ENOMEM) => Error::new(ErrorKind::Full, "the device's queue is full"),
+        _ => error.during("post the request"),
+    };
+    Refusal { accepted, error }
+}
+
+/// The kernel's scatter entries lie as the library's do, and no driver writes to them.
+#[inline]
+fn list(sges: &[Sge]) -> (usize, c_int) {
+    (sges.as_ptr().expose_provenance(), sges.len() as c_int)
+}
+
+pub(crate) struct Sends {
+    poster: Poster<Qp, SendWr>,
+    bind_mw: Bind,
+}
+
+impl Sends {
+    pub(crate) fn new(qp: Handle, operations: &Operations, depth: u32) -> Self {
+        Self {
+            poster: Poster::new(qp, operations.post_send, depth),
+            bind_mw: operations.bind_mw,
+        }
+    }
+
+    /// Posts a binding alone, since the driver reads the old key from the window's struct.
+    ///
+    /// # Safety
+    ///
+    /// As for [`PostSend::post`].
+    unsafe fn bind(
+        &mut self,
+        request: &SendRequest<'_>,
+        binding: &Binding<'_>,
+    ) -> Result<(), Refusal> {
+        let window = pointer::<Mw>(binding.window.handle());
+        // SAFETY: the binding borrows the window and the region, which are this provider's.
+        unsafe {
+            (*window).rkey = binding.window.rkey();
+            if binding.window.kind() == MwType::TYPE_2 || self.poster.poison.is_some() {
+                return self.poster.post(std::slice::from_ref(request), send_wr);
+            }
+            // The driver picks the next key of a type 1 window itself, as `binding` did.
+            let mut bind = MwBind {
+                wr_id: request.id,
+                send_flags: request.flags,
+                bind_info: bind_info(binding),
+            };
+            let code = (self.bind_mw)(pointer(self.poster.queue), window, &mut bind);
+            match status(code) {
+                // This call blames no request, but only a doorbell fails in these ways.
+                Err(error) if matches!(error.errno(), Some(libc::EACCES | libc::EIO)) => {
+                    self.poster.poison = Some(error.during("post after a failed doorbell"));
+                    Ok(())
+                }
+                outcome => outcome.map_err(|error| refusal(0, error)),
+            }
+        }
+    }
+}
+
+// SAFETY: a driver queues exactly the requests before the one that it blames.
+unsafe impl PostSend for Sends {
+    unsafe fn post(&mut self, requests: &[SendRequest<'_>]) -> Result<(), Refusal> {
+        let is_plain = |request: &SendRequest<'_>| !matches!(request.operation, Operation::Bind(_));
+        let mut done = 0;
+        for run in requests.chunk_by(|a, b| is_plain(a) && is_plain(b)) {
+            // SAFETY: the contract is the same.
+            let posted = unsafe {
+                match run[0].operation {
+                    Operation::Bind(binding) => self.bind(&run[0], binding),
+                    _ => self.poster.post(run, send_wr),
+                }
+            };
+            posted.map_err(|Refusal { accepted, error }| Refusal {
+                accepted: done + accepted,
+                error,
+            })?;
+            done += run.len();
+        }
+        Ok(())
+    }
+}
+
+fn bind_info(binding: &Binding<'_>) -> MwBindInfo {
+    MwBindInfo {
+        mr: binding.region.handle().0 as usize,
+        addr: binding.remote.address,
+        length: binding.remote.len,
+        mw_access_flags: binding.access,
+    }
+}
+
+#[inline]
+fn send_wr(request: &SendRequest<'_>) -> SendWr {
+    let (sg_list, num_sge) = list(request.sges);
+    let mut wr = SendWr {
+        wr_id: request.id,
+        sg_list,
+        num_sge,
+        opcode: request.opcode(),
+        send_flags: request.flags,
+        invalidate_rkey: request.immediate.unwrap_or(0).to_be(),
+        ..SendWr::default()
+    };
+    let atomic = |target: ib_verbs::RemoteBuffer, compare_add, swap| AtomicWr {
+        remote_addr: target.address,
+        compare_add,
+        swap,
+        rkey: target.rkey,
+    };
+    match request.operation {
+        Operation::Write(remote) | Operation::Read(remote) => {
+            let rdma = (&raw mut wr.wr).cast::<RdmaWr>();
+            // SAFETY: this is a smaller member of the union. Its padding is left as it is.
+            unsafe { ((*rdma).remote_addr, (*rdma).rkey) = (remote.address, remote.rkey) };
+        }
+        Operation::FetchAdd { target, add } => wr.wr = atomic(target, add, 0),
+        Operation::CompareSwap {
+            target,
+            expected,
+            new,
+        } => wr.wr = atomic(target, expected, new),
+        Operation::Datagram { ah, qpn, qkey } => {
+            let ud = UdWr {
+                ah: ah.handle().0 as usize,
+                remote_qpn: qpn,
+                remote_qkey: qkey,
+            };
+            // SAFETY: this is a smaller member of the union, and has no padding.
+            unsafe { (&raw mut wr.wr).cast::<UdWr>().write(ud) };
+        }
+        Operation::Bind(binding) => {
+            wr.bind_mw = BindMwWr {
+                mw: binding.window.handle().0 as usize,
+                rkey: binding.remote.rkey,
+                bind_info: bind_info(binding),
+            };
+        }
+        Operation::Invalidate { rkey } | Operation::SendAndInvalidate { rkey } => {
+            wr.invalidate_rkey = rkey;
+        }
+        _ => {}
+    }
+    wr
+}
+
+/// The polling end of a CQ.
+pub(crate) struct Poller(pub(crate) Handle, pub(crate) Poll);
+
+// SAFETY: it passes on the driver's completions, each once.
+unsafe impl PollCq for Poller {
+    fn poll(&mut self, out: &mut [Wc]) -> Result<usize> {
+        let room = c_int::try_from(out.len()).unwrap_or(c_int::MAX);
+        // SAFETY: the CQ outlives its end, and `out` has that room for entries of the library's layout.
+        let count = unsafe { (self.1)(pointer(self.0), room, out.as_mut_ptr()) };
+        usize::try_from(count).map_err(|_| {
+            let text = "the driver failed to poll the CQ, with code -{}";
+            Error::with_numbers(ErrorKind::Other, text, [count.unsigned_abs().into(), 0])
+        })
+    }
+}
+
+/// The end for the receives of a queue pair or an SRQ.
+pub(crate) fn receives<Q: 'static>(queue: Handle, post: Post<Q, RecvWr>, depth: u32) -> Receives {
+    Receives::Calls(Box::new(Poster::new(queue, post, depth)))
+}
+
+// SAFETY: as for sends.
+unsafe impl<Q> PostRecv for Poster<Q, RecvWr> {
+    unsafe fn post(&mut self, requests: &[RecvRequest<'_>]) -> Result<(), Refusal> {
+        let convert = |request: &RecvRequest<'_>| {
+            let (sg_list, num_sge) = list(request.sges);
+            RecvWr {
+                wr_id: request.id,
+                next: 0,
+                sg_list,
+                num_sge,
+            }
+        };
+        // SAFETY: the queue outlives its end, and the caller answers for the requests.
+        unsafe { Poster::post(self, requests, convert) }
+    }
+}

@@ -1,0 +1,49 @@
+//! The verbs provider for every adapter that rdma-core drives, through the system's libibverbs.
+//!
+//! The library is loaded when a device first needs it, so building takes no C and no headers, and
+//! a program runs without it until then. Each symbol is bound at the version whose structures are
+//! declared here. A statically linked program cannot load it, and gets an error that says so.
+//!
+//! `ibkit::Devices` picks this provider for a device that has no native one. By hand:
+//!
+//! ```
+//! for device in ib_verbs::system::System::host().devices()? {
+//!     match ib_rdmacore::device(&device).open() {
+//!         Ok(context) => println!("{:?}", context.port(1)?),
+//!         Err(error) => println!("{}: {error}", device.name()),
+//!     }
+//! }
+//! # Ok::<(), ib_verbs::Error>(())
+//! ```
+
+#[doc(hidden)]
+pub mod abi;
+mod context;
+mod convert;
+mod ends;
+mod library;
+mod provider;
+
+use ib_verbs::Device;
+use ib_verbs::system::KernelDevice;
+
+use context::{DeviceList, Opened};
+
+/// The provider's name.
+pub const NAME: &str = "rdmacore";
+
+/// The kernel's `device` as libibverbs drives it. It is [unusable](Device::problem) if the library
+/// is missing or has no driver for it.
+pub fn device(device: &KernelDevice) -> Device {
+    let known = DeviceList::with(device, |_, _| Ok(()));
+    if let Err(problem) = known {
+        return Device::unusable(device.name(), NAME, problem);
+    }
+    let kernel = device.clone();
+    Device::new(device.name(), NAME, move || {
+        Ok(Box::new(provider::RdmaCore::new(
+            Opened::new(&kernel)?,
+            kernel.clone(),
+        )))
+    })
+}
