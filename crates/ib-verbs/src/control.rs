@@ -170,11 +170,11 @@ impl QpControl {
     /// Asks the device for the state and the attributes.
     #[doc(alias = "ibv_query_qp")]
     pub fn query(&self) -> Result<QpStatus> {
-        // SAFETY: the handle is this live queue pair's.
-        let query = |provider: &dyn crate::provider::Provider, qp| unsafe { provider.query_qp(qp) };
-        Ok(QpStatus::from_abi(
-            &self.object.call("query the queue pair", query)?,
-        ))
+        let status = self.object.call("query the queue pair", |provider, qp| {
+            // SAFETY: the handle is this live queue pair's.
+            unsafe { provider.query_qp(qp) }
+        })?;
+        Ok(QpStatus::from_abi(&status))
     }
 
     /// Makes a UD queue pair receive a multicast group's datagrams, until it detaches or is dropped.
@@ -227,11 +227,10 @@ impl QpControl {
     }
 
     fn try_apply(&self, change: &QpChange) -> Result<()> {
-        // SAFETY: the handle is this live queue pair's.
-        self.object
-            .call("modify the queue pair", |provider, qp| unsafe {
-                provider.modify_qp(qp, &change.0)
-            })?;
+        self.object.call("modify the queue pair", |provider, qp| {
+            // SAFETY: the handle is this live queue pair's.
+            unsafe { provider.modify_qp(qp, &change.0) }
+        })?;
         change.state().inspect(|&state| self.state.set(state));
         Ok(())
     }

@@ -1,0 +1,134 @@
+//! Choosing a fabric, and doing things to it.
+
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use ib_verbs::codec::AbiVersion;
+use ib_verbs::provider::Provider;
+use ib_verbs::uverbs::Channel;
+use ib_verbs::{Device, Error, ErrorKind, Result};
+
+use crate::commands::DeviceFile;
+use crate::member::Member;
+use crate::{Faults, NAME, limits};
+
+/// The embedded device on the [current](Fabric::current) fabric, which is joined when it is opened.
+pub fn device() -> Device {
+    Device::new(NAME, ipath::NAME, || Fabric::current()?.open())
+}
+
+/// A set of processes that can reach each other through the embedded device.
+///
+/// The process is a member while it holds this, or anything opened from it.
+#[derive(Clone)]
+pub struct Fabric {
+    member: Arc<Member>,
+    version: AbiVersion,
+    driver_version: u32,
+}
+
+impl Fabric {
+    /// The environment variable that names the current fabric.
+    pub const VARIABLE: &str = "IBKIT_FABRIC";
+
+    /// Joins the fabric that `IBKIT_FABRIC` names, or `default` if that is unset or empty.
+    pub fn current() -> Result<Self> {
+        let name = std::env::var_os(Self::VARIABLE).filter(|name| !name.is_empty());
+        let name = name.as_deref().map_or(Some("default"), |name| name.to_str());
+        Self::named(
+            name.ok_or_else(|| Error::new(ErrorKind::InvalidInput, "IBKIT_FABRIC is not UTF-8"))?,
+        )
+    }
+
+    /// Joins this user's fabric of that name, and starts it if it has no members.
+    pub fn named(name: &str) -> Result<Self> {
+        if !(1..=limits::NAME_BYTES).contains(&name.len()) {
+            let text = "a fabric's name has 1 to {} bytes, but this one has {}";
+            let numbers = [limits::NAME_BYTES as u64, name.len() as u64];
+            return Err(Error::with_numbers(ErrorKind::InvalidInput, text, numbers));
+        }
+        Ok(Self { member: Member::of(name)?, version: AbiVersion::V6, driver_version: 2 })
+    }
+
+    /// Starts a fabric under a fresh name, so that parallel tests never meet. To let a child
+    /// process in, set [`VARIABLE`](Self::VARIABLE) to its [`name`](Self::name).
+    pub fn private() -> Result<Self> {
+        // A forked child has its parent's hash keys, but not its PID or the time.
+        let salt = (std::process::id(), std::time::Instant::now());
+        Self::named(&format!("private-{:016x}", RandomState::new().hash_one(salt)))
+    }
+
+    /// The name.
+    pub fn name(&self) -> &str {
+        &self.member.name
+    }
+
+    /// The device `soft0` on this fabric.
+    pub fn device(&self) -> Device {
+        let fabric = self.clone();
+        Device::new(NAME, ipath::NAME, move || fabric.open())
+    }
+
+    /// A fresh opening of the device file, for a client that speaks uverbs commands itself.
+    pub fn channel(&self) -> Result<Arc<dyn Channel>> {
+        Ok(Arc::new(DeviceFile::open(self.member.clone(), self.version, self.driver_version)?))
+    }
+
+    /// The same fabric through a device that poses as an older kernel's: `version` for the commands
+    /// (6 by default), and `driver_version` for the ipath provider (2 by default; 1 has no rings).
+    #[must_use]
+    pub fn posing_as(&self, version: AbiVersion, driver_version: u32) -> Self {
+        Self { member: self.member.clone(), version, driver_version }
+    }
+
+    /// Replaces the faults for the requests that this process posts on the fabric, and starts to
+    /// count them anew.
+    pub fn set_faults(&self, faults: &Faults) -> Result<()> {
+        self.member.process.check()?;
+        self.member.node.faults.set(faults)
+    }
+
+    /// Takes the port down or brings it up, for every process on the fabric.
+    ///
+    /// Each context gets `PORT_ERR` or `PORT_ACTIVE`. While the port is down, datagrams are lost,
+    /// and reliable requests wait: they go through if it comes up within their retry budget.
+    pub fn set_port_active(&self, active: bool) -> Result<()> {
+        self.member.process.check()?;
+        let next =
+            |changes: u32| (changes.is_multiple_of(2) != active).then(|| changes.wrapping_add(1));
+        let _ = self.member.node.space.hub().port_changes.fetch_update(SeqCst, SeqCst, next);
+        self.announce();
+        Ok(())
+    }
+
+    /// Removes the device from every process on the fabric, as unplugging it would, until the
+    /// last of them has left.
+    ///
+    /// Each context gets `DEVICE_FATAL`, and every queue pair fails and flushes. Commands then fail
+    /// with [`ErrorKind::DeviceRemoved`], but completions can be polled and objects dropped.
+    pub fn remove_device(&self) -> Result<()> {
+        self.member.process.check()?;
+        self.member.node.space.hub().removed.store(1, SeqCst);
+        self.announce();
+        Ok(())
+    }
+
+    fn announce(&self) {
+        let node = &self.member.node;
+        node.collect_port_events();
+        node.space.slots().filter(|&slot| node.is_alive(slot)).for_each(|slot| node.ring(slot));
+    }
+
+    fn open(&self) -> Result<Box<dyn Provider>> {
+        // SAFETY: the device speaks the ipath ABI, and the channel is the provider's alone.
+        unsafe { ipath::open(self.channel()?) }
+    }
+}
+
+impl fmt::Debug for Fabric {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Fabric({:?})", self.name())
+    }
+}

@@ -1,0 +1,159 @@
+//! Faults on demand.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use ib_verbs::{Error, ErrorKind, Result, WcStatus};
+
+use crate::member::lock;
+
+const LONGEST_DELAY: Duration = Duration::from_secs(3600);
+
+/// What is to go wrong with one process's requests. Give it to
+/// [`Fabric::set_faults`](crate::Fabric::set_faults).
+///
+/// Each request's fate is drawn when it is posted, so the same seed and the same order of posts
+/// give the same faults.
+///
+/// ```
+/// use ib_soft::{Fabric, Faults};
+/// use ib_verbs::WcStatus;
+/// use std::time::Duration;
+///
+/// let fabric = Fabric::private()?;
+/// fabric.set_faults(
+///     &Faults::new()
+///         .seed(7)
+///         .fail_request(100, WcStatus::RETRY_EXC_ERR)
+///         .drop_datagrams(0.05)
+///         .delay(Duration::from_micros(100)..=Duration::from_millis(2)),
+/// )?;
+/// # Ok::<(), ib_verbs::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq)]
+#[must_use]
+pub struct Faults {
+    seed: u64,
+    failures: BTreeMap<u64, WcStatus>,
+    loss: f64,
+    delay: Option<RangeInclusive<Duration>>,
+    memlock: bool,
+}
+
+impl Faults {
+    /// No faults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Chooses which datagrams are dropped and how long each delay is. The default is 0.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Fails the `nth` request that any send queue accepts, counting from 1, with `status`.
+    /// Call it again to fail more.
+    ///
+    /// No data moves, and the rest follows as on hardware. An RC queue pair goes to ERR and
+    /// flushes; a UC or UD one goes to SQE. If the status blames an RC peer, that goes to ERR too,
+    /// with the event `QP_ACCESS_ERR`, `QP_REQ_ERR` or `QP_FATAL`. `FATAL_ERR` takes any queue pair
+    /// to ERR, with `QP_FATAL`.
+    pub fn fail_request(mut self, nth: u64, status: WcStatus) -> Self {
+        self.failures.insert(nth, status);
+        self
+    }
+
+    /// Loses each UD or UC message with this probability, from 0 to 1. Its sender sees success.
+    pub fn drop_datagrams(self, probability: f64) -> Self {
+        Self { loss: probability, ..self }
+    }
+
+    /// Moves each request's data some time in `range` after its post, and completes it as long
+    /// again after that, keeping each queue's order. Code that relies on the embedded device's
+    /// instant completions then fails here, and not first on hardware.
+    pub fn delay(self, range: RangeInclusive<Duration>) -> Self {
+        Self { delay: Some(range), ..self }
+    }
+
+    /// Charges registrations against `ulimit -l`, in whole pages, as the kernel does. The device
+    /// pins no memory, so by default there is no such limit.
+    pub fn enforce_memlock(self) -> Self {
+        Self { memlock: true, ..self }
+    }
+
+    fn check(&self) -> Result<()> {
+        let fault = if !(0.0..=1.0).contains(&self.loss) {
+            format!("a probability lies between 0 and 1, and {} does not", self.loss)
+        } else if self.failures.contains_key(&0) {
+            "requests count from 1, so there is no request 0 to fail".into()
+        } else if self.failures.values().any(|status| *status == WcStatus::SUCCESS) {
+            "a request cannot fail with SUCCESS".into()
+        } else if let Some(range) = &self.delay
+            && (range.is_empty() || *range.end() > LONGEST_DELAY)
+        {
+            format!("the delay {range:?} must run from short to long, up to {LONGEST_DELAY:?}")
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::InvalidInput, fault))
+    }
+}
+
+/// What the faults have in store for one request.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Fate {
+    pub(crate) failure: Option<WcStatus>,
+    pub(crate) lost: bool,
+    /// When its data may move, and when it may complete.
+    pub(crate) times: Option<(Instant, Instant)>,
+}
+
+/// A process's faults, and how far it has got through them.
+#[derive(Default)]
+pub(crate) struct Injector {
+    active: AtomicBool,
+    plan: Mutex<(Faults, u64)>,
+}
+
+impl Injector {
+    pub(crate) fn set(&self, faults: &Faults) -> Result<()> {
+        faults.check()?;
+        *lock(&self.plan) = (faults.clone(), 0);
+        self.active.store(*faults != Faults::new(), Relaxed);
+        Ok(())
+    }
+
+    pub(crate) fn enforces_memlock(&self) -> bool {
+        lock(&self.plan).0.memlock
+    }
+
+    #[inline]
+    pub(crate) fn next_fate(&self) -> Fate {
+        if self.active.load(Relaxed) { self.draw() } else { Fate::default() }
+    }
+
+    #[cold]
+    fn draw(&self) -> Fate {
+        let (faults, count) = &mut *lock(&self.plan);
+        *count += 1;
+        let [loss, before, after] = [0, 1, 2].map(|n| uniform(faults.seed, *count * 3 + n));
+        let times = faults.delay.as_ref().map(|range| {
+            let delay = |share| *range.start() + (*range.end() - *range.start()).mul_f64(share);
+            let moves = Instant::now() + delay(before);
+            (moves, moves + delay(after))
+        });
+        Fate { failure: faults.failures.get(count).copied(), lost: loss < faults.loss, times }
+    }
+}
+
+/// The `n`th number in `[0, 1)` of SplitMix64. It is spelled out so that a seed means the same
+/// in every release.
+fn uniform(seed: u64, n: u64) -> f64 {
+    let mut z = seed.wrapping_add(n.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    z = (z ^ z >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    z = (z ^ z >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    ((z ^ z >> 31) >> 11) as f64 / (1u64 << 53) as f64
+}

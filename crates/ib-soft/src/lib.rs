@@ -1,0 +1,45 @@
+//! An embedded InfiniBand device: RDMA between the processes of one user on one machine, with no
+//! hardware, root, daemon or kernel module.
+//!
+//! ```
+//! use ib_soft::Fabric;
+//!
+//! let fabric = Fabric::private()?;
+//! let context = fabric.device().open()?;
+//! assert_eq!(context.device().name(), "soft0");
+//! assert_eq!(context.port(1)?.state, ib_verbs::abi::PortState::ACTIVE);
+//! # Ok::<(), ib_verbs::Error>(())
+//! ```
+//!
+//! It is the kernel's half of uverbs in user space. It takes the command bytes that the kernel
+//! would, and the [`ipath`] provider drives it through the same rings as on hardware. It has RC, UC
+//! and UD, with sends, writes, reads and atomics, shared receive queues, events and multicast.
+//!
+//! It is strict about keys, bounds, rights, states, packet numbers and MTUs, and [`Faults`] make it
+//! fail on demand. A peer that dies or stops causes an error and never a hang, and nothing is left
+//! once the last process has gone.
+//!
+//! Other users cannot join a fabric, but its own processes trust each other: each can reach the
+//! others' buffers.
+
+mod commands;
+mod fabric;
+mod faults;
+pub mod limits;
+mod member;
+mod shared;
+mod wire;
+
+pub use fabric::{Fabric, device};
+pub use faults::Faults;
+use ib_types::{Gid, Guid, Lid, Mtu};
+
+/// The device's name.
+pub const NAME: &str = "soft0";
+
+// Every process sees the same single port. The GUID is a locally administered one.
+const PORT: u8 = 1;
+const LID: Lid = Lid::new(1);
+const GUID: Guid = Guid::new(0x0269_626b_6974_0001);
+const GID: Gid = Gid::link_local(GUID);
+const MTU: Mtu = Mtu::MTU_4096;

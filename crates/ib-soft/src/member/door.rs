@@ -1,0 +1,123 @@
+//! Joining a fabric: an abstract socket that every member listens on, and that hands out the file.
+//!
+//! The name lasts exactly as long as some member holds the socket, and nothing touches the disk.
+
+use std::io::{IoSlice, IoSliceMut};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use ib_verbs::{Error, ErrorKind, Result};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::socket::{
+    AddressFamily, Backlog, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType,
+    UnixAddr, bind, connect, getsockopt, listen, recvmsg, sendmsg, socket, sockopt,
+};
+use nix::unistd::geteuid;
+
+use super::Node;
+use crate::shared::records::LAYOUT_VERSION;
+use crate::shared::space::Space;
+
+/// How long to keep knocking. No one answers while every member is stopped.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// How long to wait for one answer: the member that accepted may have been stopped since.
+const ANSWER_MILLIS: u16 = 500;
+
+/// Starts the fabric or joins it, and returns its file and its socket.
+pub(super) fn enter(name: &str) -> Result<(OwnedFd, UnixListener)> {
+    let path = format!("ibkit/{LAYOUT_VERSION}/{}/{name}", geteuid());
+    let address = UnixAddr::new_abstract(path.as_bytes()).map_err(failed)?;
+    let start = Instant::now();
+    while start.elapsed() < PATIENCE {
+        let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+        let socket = socket(AddressFamily::Unix, SockType::Stream, flags, None).map_err(failed)?;
+        match bind(socket.as_raw_fd(), &address) {
+            Ok(()) => {
+                let file = Space::create().map_err(failed)?;
+                listen(&socket, Backlog::MAXCONN).map_err(failed)?;
+                return Ok((file, socket.into()));
+            }
+            Err(Errno::EADDRINUSE) => {}
+            Err(errno) => return Err(failed(errno)),
+        }
+        // A refusal or a hang-up means that the fabric is just starting or just ending.
+        if connect(socket.as_raw_fd(), &address).is_ok()
+            && let Some([file, listener]) = receive(&socket, name)?
+        {
+            return Ok((file, listener.into()));
+        }
+        thread::sleep((start.elapsed() / 4).min(Duration::from_millis(20)));
+    }
+    let text = format!(
+        "fabric {name:?} did not answer within {PATIENCE:?}: its processes are all stopped, or another \
+         program holds the socket @{path}; set IBKIT_FABRIC to use another"
+    );
+    Err(Error::new(ErrorKind::TimedOut, text))
+}
+
+fn receive(socket: &OwnedFd, name: &str) -> Result<Option<[OwnedFd; 2]>> {
+    let owner = getsockopt(socket, sockopt::PeerCredentials).map_err(failed)?.uid();
+    if owner != geteuid().as_raw() {
+        let text = format!(
+            "user {owner} holds the name of fabric {name:?}; set IBKIT_FABRIC to use another"
+        );
+        return Err(Error::new(ErrorKind::PermissionDenied, text));
+    }
+    let _ = poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], ANSWER_MILLIS);
+    let (mut byte, mut control) = ([0], nix::cmsg_space!([i32; 2]));
+    let mut data = [IoSliceMut::new(&mut byte)];
+    let flags = MsgFlags::MSG_CMSG_CLOEXEC;
+    let Ok(message) = recvmsg::<()>(socket.as_raw_fd(), &mut data, Some(&mut control), flags)
+    else {
+        return Ok(None);
+    };
+    // The descriptors are cut short when the process has no room for them.
+    let controls = message.cmsgs().map_err(|_| failed(Errno::EMFILE))?;
+    let fds = controls.flat_map(|control| match control {
+        ControlMessageOwned::ScmRights(fds) => fds,
+        _ => Vec::new(),
+    });
+    // SAFETY: the kernel has just opened each of these for this process.
+    let fds: Vec<_> = fds.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }).collect();
+    Ok(fds.try_into().ok())
+}
+
+pub(super) fn failed(errno: Errno) -> Error {
+    let mend = match errno {
+        Errno::EFBIG => "; its sparse file needs `ulimit -f unlimited`",
+        Errno::EOVERFLOW => "; it needs a 64-bit process",
+        _ => "",
+    };
+    let text = format!("the fabric cannot be set up: {}{mend}", errno.desc());
+    Error::new(Error::from_errno(errno as i32).kind(), text).with_errno(errno as i32)
+}
+
+/// Lets this user's processes in, until the node stops.
+pub(super) fn serve(node: &Node) {
+    let user = geteuid().as_raw();
+    while !node.is_stopping() {
+        let watched = [node.listener.as_fd(), node.stop_signal.as_fd()];
+        let _ = poll(&mut watched.map(|fd| PollFd::new(fd, PollFlags::POLLIN)), PollTimeout::NONE);
+        match node.listener.accept() {
+            Ok((guest, _)) => {
+                if getsockopt(&guest, sockopt::PeerCredentials).is_ok_and(|it| it.uid() == user) {
+                    let fds = [node.space.file().as_raw_fd(), node.listener.as_raw_fd()];
+                    let (data, rights) = ([IoSlice::new(&[0])], [ControlMessage::ScmRights(&fds)]);
+                    let _ = sendmsg::<()>(
+                        guest.as_raw_fd(),
+                        &data,
+                        &rights,
+                        MsgFlags::MSG_NOSIGNAL,
+                        None,
+                    );
+                }
+            }
+            Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {}
+            // Out of descriptors, most likely. Another member may take the guest meanwhile.
+            Err(_) => thread::sleep(Duration::from_millis(20)),
+        }
+    }
+}

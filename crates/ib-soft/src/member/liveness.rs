@@ -1,0 +1,121 @@
+//! Who is alive, and clearing up after those who are not.
+//!
+//! A member shows two signs of life. Its robust futex can be read with one load, but is cleared a
+//! moment before its last thread has stopped. Its record lock on the file takes a system call to
+//! read, and lasts until the process has quite gone. The first decides whether to send to a member,
+//! and both together whether to take what it held. A forked child inherits neither.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use ib_verbs::{Error, ErrorKind, Result};
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::unistd::Pid;
+
+use crate::limits;
+use crate::shared::futex::OWNER_BITS;
+use crate::shared::records::{MemberId, Slot};
+use crate::shared::space::Space;
+
+/// In place of a thread id where there are no robust futexes: only the record lock tells.
+pub(super) const UNWATCHED: u32 = OWNER_BITS;
+
+fn byte(slot: Slot, kind: i32) -> libc::flock {
+    // SAFETY: it is a C struct of integers, with padding fields on some targets.
+    let mut lock: libc::flock = unsafe { std::mem::zeroed() };
+    (lock.l_type, lock.l_whence) = (kind as _, libc::SEEK_SET as _);
+    (lock.l_start, lock.l_len) = (slot.index() as _, 1);
+    lock
+}
+
+impl Space {
+    /// The other process that holds the slot's record lock: 0 if this PID namespace cannot see it.
+    pub(super) fn holder(&self, slot: Slot) -> Option<Pid> {
+        let mut lock = byte(slot, libc::F_WRLCK);
+        match fcntl(self.file(), FcntlArg::F_GETLK(&mut lock)) {
+            Ok(_) if lock.l_type == libc::F_UNLCK as libc::c_short => None,
+            Ok(_) => Some(Pid::from_raw(lock.l_pid)),
+            Err(_) => Some(Pid::from_raw(0)),
+        }
+    }
+
+    /// Whether the slot, which is not this process's own, has a member that can be sent to.
+    #[inline]
+    pub(super) fn is_alive(&self, slot: Slot) -> bool {
+        match self.member(slot).life.load(SeqCst) & OWNER_BITS {
+            0 => false,
+            UNWATCHED => self.holder(slot).is_some(),
+            _ => true,
+        }
+    }
+
+    /// Whether `id`, which is not this process's own, will never touch the fabric again.
+    pub(super) fn is_gone(&self, id: MemberId) -> bool {
+        let slot = id.slot();
+        self.member(slot).id.load(SeqCst) != id.0
+            || (!self.is_alive(slot) && self.holder(slot).is_none())
+    }
+
+    /// The slots that have ever had a member.
+    pub(crate) fn slots(&self) -> impl Iterator<Item = Slot> + use<> {
+        (1..=self.hub().last_slot.load(SeqCst).min(limits::PROCESSES)).map(Slot::new)
+    }
+
+    /// Takes a slot for this process, having cleared up after any members that died.
+    pub(super) fn take_slot(&self) -> Result<MemberId> {
+        self.slots().for_each(|slot| self.clear_up(slot, None));
+        let join = self.hub().joins.fetch_add(1, SeqCst);
+        // Going round keeps a dead member's QP numbers out of use for as long as possible.
+        let round =
+            (0..limits::PROCESSES).map(|n| Slot::new(1 + join.wrapping_add(n) % limits::PROCESSES));
+        for slot in round {
+            if self.seize(slot, None) {
+                let id = MemberId::new(slot, join);
+                self.hub().last_slot.fetch_max(slot.index() as u32, SeqCst);
+                self.member(slot).id.store(id.0, SeqCst);
+                return Ok(id);
+            }
+        }
+        let text = "the fabric is full: it takes {} processes";
+        Err(Error::with_numbers(ErrorKind::Exhausted, text, [limits::PROCESSES.into(), 0]))
+    }
+
+    /// Frees a dead member's memory, if that can be done now. `me` is this process, if it is a
+    /// member; only one of its threads may be here at a time.
+    pub(super) fn clear_up(&self, slot: Slot, me: Option<MemberId>) {
+        if self.member(slot).id.load(SeqCst) != 0 && self.seize(slot, me) {
+            self.set_lock(slot, libc::F_UNLCK);
+        }
+    }
+
+    /// Locks a slot that has no living member, and leaves it empty.
+    fn seize(&self, slot: Slot, me: Option<MemberId>) -> bool {
+        if self.is_alive(slot) || !self.set_lock(slot, libc::F_WRLCK) {
+            return false;
+        }
+        let record = self.member(slot);
+        if record.id.load(SeqCst) == 0 {
+            return true;
+        }
+        // A visitor takes its seat and then looks for life, so from here on none stays.
+        record.life.store(0, SeqCst);
+        let vacant = record.seats.iter().all(|seat| {
+            let visitor = MemberId((seat.visitor.load(SeqCst) >> 32) as u32);
+            visitor.0 == 0
+                || visitor.slot() == slot
+                || (Some(visitor) != me && self.is_gone(visitor))
+        });
+        if !vacant || self.discard_window(slot).is_err() {
+            self.set_lock(slot, libc::F_UNLCK);
+            return false;
+        }
+        for seat in &record.seats {
+            seat.served.store(seat.asked.load(Relaxed), Relaxed);
+        }
+        record.id.store(0, SeqCst);
+        true
+    }
+
+    pub(super) fn set_lock(&self, slot: Slot, kind: i32) -> bool {
+        fcntl(self.file(), FcntlArg::F_SETLK(&byte(slot, kind))).is_ok()
+    }
+}

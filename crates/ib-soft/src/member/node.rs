@@ -1,0 +1,218 @@
+//! What a member's threads share.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+
+use ib_verbs::Result;
+use nix::errno::Errno;
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::unistd::Pid;
+
+use super::agent::Agenda;
+use super::events::Switchboard;
+use super::liveness::UNWATCHED;
+use super::{door, lock};
+use crate::faults::Injector;
+use crate::limits;
+use crate::shared::futex::{self, RobustList};
+use crate::shared::records::{Lock, MemberId, SLOTS, Slot, Tables};
+use crate::shared::space::Space;
+use crate::wire::Requester;
+
+const CHUNK: usize = 256;
+
+/// The requester's side of a queue pair, if its index is in use.
+type QpCell = Mutex<Option<Box<Requester>>>;
+
+pub(crate) struct Node {
+    pub(crate) space: Space,
+    pub(crate) id: MemberId,
+    pub(crate) switchboard: Switchboard,
+    pub(crate) agenda: Agenda,
+    pub(crate) faults: Injector,
+    pub(super) listener: UnixListener,
+    pub(super) stop_signal: EventFd,
+    stopping: AtomicBool,
+    robust_list: RobustList,
+    /// Allocated in chunks that never move, so that a post finds its queue pair without a lock.
+    qps: Box<[OnceLock<Box<[QpCell]>>]>,
+    /// For each slot, a member's id above its PID, which is 0 if its memory cannot be reached by that.
+    pids: Box<[AtomicU64]>,
+    clearing_up: Mutex<()>,
+}
+
+impl Node {
+    pub(super) fn new(file: OwnedFd, listener: UnixListener) -> Result<Self> {
+        let space = Space::open(file).map_err(door::failed)?;
+        let stop_signal = EventFd::from_flags(EfdFlags::EFD_CLOEXEC).map_err(door::failed)?;
+        let id = space.take_slot()?;
+        space.tables(id.slot()).ok_or_else(|| door::failed(Errno::ENOMEM))?;
+        Ok(Self {
+            switchboard: Switchboard::new(space.hub()),
+            space,
+            id,
+            agenda: Agenda::default(),
+            faults: Injector::default(),
+            listener,
+            stop_signal,
+            stopping: AtomicBool::new(false),
+            robust_list: RobustList::default(),
+            qps: (0..limits::QUEUE_PAIRS as usize / CHUNK).map(|_| OnceLock::new()).collect(),
+            pids: (0..SLOTS).map(|_| AtomicU64::new(0)).collect(),
+            clearing_up: Mutex::default(),
+        })
+    }
+
+    /// Shows the member as alive until the calling thread ends.
+    ///
+    /// # Safety
+    ///
+    /// As for [`RobustList::watch`], with `self` for the list and the word.
+    pub(super) unsafe fn come_alive(&self) {
+        let life = &self.space.member(self.slot()).life;
+        // SAFETY: the contract is the same.
+        if !unsafe { self.robust_list.watch(life) } {
+            life.store(UNWATCHED, SeqCst);
+        }
+    }
+
+    pub(super) fn stop(&self) {
+        self.stopping.store(true, SeqCst);
+        let _ = self.stop_signal.write(1);
+        self.ring(self.slot());
+        self.agenda.wake();
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.stopping.load(SeqCst)
+    }
+
+    /// Gives up the slot, once the threads have ended.
+    pub(super) fn leave(&self) {
+        self.space.member(self.slot()).life.store(0, SeqCst);
+        self.clear_up(self.slot());
+        self.space.set_lock(self.slot(), libc::F_UNLCK);
+    }
+
+    /// Cuts a forked child's copy off from the fabric. It is async-signal-safe.
+    ///
+    /// # Safety
+    ///
+    /// The node must never be used or dropped afterwards.
+    pub(super) unsafe fn abandon(&self) {
+        self.space.unshare(self.slot());
+        let fds = [
+            self.listener.as_raw_fd(),
+            self.stop_signal.as_raw_fd(),
+            self.space.file().as_raw_fd(),
+        ];
+        for fd in fds {
+            // SAFETY: their owners will not use or close them again.
+            unsafe { libc::close(fd) };
+        }
+    }
+
+    #[inline]
+    pub(crate) fn slot(&self) -> Slot {
+        self.id.slot()
+    }
+
+    #[inline]
+    pub(crate) fn tables(&self) -> &Tables {
+        self.space.tables(self.slot()).expect("a node's own tables are mapped when it is made")
+    }
+
+    #[inline]
+    pub(crate) fn is_alive(&self, slot: Slot) -> bool {
+        slot == self.slot() || self.space.is_alive(slot)
+    }
+
+    pub(crate) fn is_gone(&self, id: MemberId) -> bool {
+        id != self.id && self.space.is_gone(id)
+    }
+
+    /// Frees the memory of the dead member in `slot`, if that can be done now.
+    pub(crate) fn clear_up(&self, slot: Slot) {
+        let _alone = lock(&self.clearing_up);
+        self.space.clear_up(slot, Some(self.id));
+    }
+
+    #[inline]
+    pub(crate) fn is_removed(&self) -> bool {
+        self.space.hub().removed.load(Relaxed) != 0
+    }
+
+    #[inline]
+    pub(crate) fn port_is_active(&self) -> bool {
+        self.space.hub().port_changes.load(Relaxed).is_multiple_of(2) && !self.is_removed()
+    }
+
+    /// Wakes a member's responder thread.
+    pub(crate) fn ring(&self, slot: Slot) {
+        let doorbell = &self.space.member(slot).doorbell.0;
+        // Pairs with the responder's load before it looks for work.
+        doorbell.fetch_add(1, Release);
+        futex::wake(doorbell);
+    }
+
+    /// The cell of a queue pair, if any in its chunk has ever been made.
+    #[inline]
+    pub(crate) fn qp(&self, index: u32) -> Option<&QpCell> {
+        self.qps.get(index as usize / CHUNK)?.get()?.get(index as usize % CHUNK)
+    }
+
+    pub(crate) fn install_qp(&self, index: u32, requester: Requester) {
+        let chunk = &self.qps[index as usize / CHUNK];
+        let cells = chunk.get_or_init(|| (0..CHUNK).map(|_| Mutex::default()).collect());
+        *lock(&cells[index as usize % CHUNK]) = Some(Box::new(requester));
+    }
+
+    /// The PID by which `process_vm_*` reaches the member in `slot`, unless that is known to fail.
+    pub(crate) fn pid_of(&self, slot: Slot) -> Option<Pid> {
+        let id = self.space.member(slot).id.load(Relaxed);
+        let mut entry = self.pids[slot.index()].load(Relaxed);
+        if entry >> 32 != u64::from(id) {
+            let pid = self.space.holder(slot).map_or(0, |pid| pid.as_raw().max(0));
+            entry = u64::from(id) << 32 | pid as u64;
+            self.pids[slot.index()].store(entry, Relaxed);
+        }
+        // The lock is the member's own only while the member lives.
+        (entry as u32 != 0 && self.is_alive(slot)).then(|| Pid::from_raw(entry as i32))
+    }
+
+    pub(crate) fn forget_pid(&self, slot: Slot) {
+        self.pids[slot.index()].fetch_and(!0 << 32, Relaxed);
+    }
+
+    /// Takes a shared lock, from its holder if that has gone. `None` if patience runs out, which
+    /// it does when the holder is a stopped process.
+    #[inline]
+    pub(crate) fn acquire<'a>(&self, lock: &'a Lock, patience: Duration) -> Option<Held<'a>> {
+        // Pairs with the release in `Held`'s drop.
+        let taken = lock.0.compare_exchange(0, self.id.0, Acquire, Relaxed).is_ok();
+        (taken || self.contend(lock, patience)).then(|| Held(lock))
+    }
+
+    #[cold]
+    fn contend(&self, lock: &Lock, patience: Duration) -> bool {
+        futex::poll_until(patience, || {
+            let holder = lock.0.load(Relaxed);
+            (holder == 0 || self.is_gone(MemberId(holder)))
+                && lock.0.compare_exchange(holder, self.id.0, Acquire, Relaxed).is_ok()
+        })
+    }
+}
+
+/// A shared lock that this process holds.
+pub(crate) struct Held<'a>(pub(crate) &'a Lock);
+
+impl Drop for Held<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.0.store(0, Release);
+    }
+}

@@ -1,0 +1,81 @@
+//! Sleeping on shared words, and having the kernel mark one when the process dies.
+
+use std::ptr;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicIsize, AtomicU32, AtomicUsize};
+use std::time::{Duration, Instant};
+use std::{hint, thread};
+
+use nix::sys::time::TimeSpec;
+
+/// Sleeps while `word` holds `expected`. It may return early.
+pub(crate) fn wait(word: &AtomicU32, expected: u32, timeout: Option<Duration>) {
+    let timeout = timeout.map(TimeSpec::from);
+    let timeout =
+        timeout.as_ref().map_or(ptr::null(), |time| time.as_ref() as *const libc::timespec);
+    // SAFETY: the kernel reads the word and the timeout, which both outlive the call.
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAIT, expected, timeout) };
+}
+
+/// Wakes every thread, of any process, that sleeps on `word`.
+pub(crate) fn wake(word: &AtomicU32) {
+    // SAFETY: the kernel uses the address only as a key.
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE, i32::MAX) };
+}
+
+/// Polls until `ready` holds or `patience` runs out, and says which. It spins, then yields, then naps.
+pub(crate) fn poll_until(patience: Duration, mut ready: impl FnMut() -> bool) -> bool {
+    if ready() {
+        return true;
+    }
+    let start = Instant::now();
+    loop {
+        let waited = start.elapsed();
+        match waited.as_micros() {
+            0..5 => hint::spin_loop(),
+            5..100 => thread::yield_now(),
+            _ => thread::sleep((waited / 4).min(Duration::from_millis(2))),
+        }
+        if ready() {
+            return true;
+        }
+        if waited >= patience {
+            return false;
+        }
+    }
+}
+
+/// The bits of a robust futex that hold its owner's thread id.
+pub(crate) const OWNER_BITS: u32 = 0x3fff_ffff;
+
+/// The kernel's `robust_list_head`, and after it the list's only entry.
+#[derive(Default)]
+#[repr(C)]
+pub(crate) struct RobustList {
+    first: AtomicUsize,
+    futex_offset: AtomicIsize,
+    pending: AtomicUsize,
+    entry: AtomicUsize,
+}
+
+impl RobustList {
+    /// Stores the calling thread's id in `word`, for the kernel to clear when the thread ends,
+    /// however that happens. Returns false where the kernel, or an emulator, cannot do that.
+    ///
+    /// # Safety
+    ///
+    /// `self` and `word` must outlive the thread, which must use no robust mutex.
+    pub(crate) unsafe fn watch(&self, word: &AtomicU32) -> bool {
+        let (head, entry) = (self.first.as_ptr().addr(), self.entry.as_ptr().addr());
+        self.first.store(entry, Relaxed);
+        self.entry.store(head, Relaxed);
+        self.futex_offset.store(word.as_ptr().addr().wrapping_sub(entry) as isize, Relaxed);
+        // SAFETY: the list is well formed and, as the caller promises, there when the kernel walks it.
+        let watched =
+            unsafe { libc::syscall(libc::SYS_set_robust_list, self, 3 * size_of::<usize>()) == 0 };
+        if watched {
+            word.store(nix::unistd::gettid().as_raw() as u32, SeqCst);
+        }
+        watched
+    }
+}

@@ -1,0 +1,214 @@
+//! The fabric's one file, mapped piece by piece as it is needed.
+//!
+//! The file is sparse. After the [`Hub`], each slot has a window of 1 TiB: its [`Tables`] and
+//! bounce buffers, and then a heap in segments that double in size. A *place* is an offset in such
+//! a window. A slot's window never moves and a segment is never unmapped before the space is
+//! dropped, so no pointer into it dangles, whoever dies or joins.
+
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::{AtomicPtr, AtomicU32};
+
+use nix::errno::Errno;
+use nix::fcntl::{FallocateFlags, fallocate};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, munmap};
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+
+use super::records::{Hub, MemberRecord, SEATS, SLOTS, Slot, Tables};
+
+const WINDOW: u64 = 1 << 40;
+/// The size of segment 0, and of the first heap segment, which follows it.
+const FIRST: u64 = 32 << 20;
+pub(crate) const SEGMENTS: usize = (WINDOW / FIRST).ilog2() as usize + 1;
+pub(crate) const BOUNCE_LEN: usize = 256 << 10;
+const BOUNCE_START: u64 = FIRST - (SEATS * BOUNCE_LEN) as u64;
+const _: () = assert!(size_of::<Tables>() as u64 <= BOUNCE_START);
+// The hub takes the window of slot 0, which no member has.
+const _: () = assert!(size_of::<Hub>() as u64 <= FIRST);
+
+const READ_WRITE: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
+
+/// The places in a segment.
+pub(crate) fn segment_range(segment: usize) -> Range<u64> {
+    (if segment == 0 { 0 } else { FIRST << (segment - 1) })..FIRST << segment
+}
+
+pub(crate) struct Space {
+    file: OwnedFd,
+    hub: &'static Hub,
+    /// Where each slot's segments are mapped, or null.
+    segments: Box<[[AtomicPtr<u8>; SEGMENTS]]>,
+}
+
+impl Space {
+    /// Makes the file of a new fabric.
+    pub(crate) fn create() -> nix::Result<OwnedFd> {
+        let size = WINDOW * SLOTS as u64;
+        // Past this limit the kernel would answer with a signal.
+        if getrlimit(Resource::RLIMIT_FSIZE)?.0 != RLIM_INFINITY {
+            return Err(Errno::EFBIG);
+        }
+        let file = memfd_create("ibkit-fabric", MFdFlags::MFD_CLOEXEC)?;
+        nix::unistd::ftruncate(&file, size.try_into().map_err(|_| Errno::EOVERFLOW)?)?;
+        Ok(file)
+    }
+
+    pub(crate) fn open(file: OwnedFd) -> nix::Result<Self> {
+        let hub = map(file.as_fd(), None, Slot::new(0), 0, MapFlags::MAP_SHARED)?;
+        let segments: Box<[[AtomicPtr<u8>; SEGMENTS]]> =
+            (0..SLOTS).map(|_| Default::default()).collect();
+        segments[0][0].store(hub.as_ptr(), std::sync::atomic::Ordering::Relaxed);
+        // SAFETY: the segment holds a hub, which is all atomics, and stays mapped until `self` is
+        // dropped. The reference leaves only through `hub`, for a borrow of `self`.
+        let hub = unsafe { hub.cast().as_ref() };
+        Ok(Self { file, hub, segments })
+    }
+
+    pub(crate) fn file(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+
+    #[inline]
+    pub(crate) fn hub(&self) -> &Hub {
+        self.hub
+    }
+
+    #[inline]
+    pub(crate) fn member(&self, slot: Slot) -> &MemberRecord {
+        &self.hub.members[slot.index()]
+    }
+
+    /// `None` if the process has run out of address space. The slot must not be 0.
+    #[inline]
+    pub(crate) fn tables(&self, slot: Slot) -> Option<&Tables> {
+        // SAFETY: segment 0 begins with the tables, which are all atomics, and outlives the borrow.
+        self.segment(slot, 0).map(|start| unsafe { start.cast().as_ref() })
+    }
+
+    /// The address of `len` bytes at `place`, if they lie within one segment and it can be mapped.
+    #[inline]
+    pub(crate) fn bytes(&self, slot: Slot, place: u64, len: usize) -> Option<NonNull<u8>> {
+        let segment = (place / FIRST).checked_ilog2().map_or(0, |log| log as usize + 1);
+        if segment >= SEGMENTS || len as u64 > segment_range(segment).end - place {
+            return None;
+        }
+        let offset = (place - segment_range(segment).start) as usize;
+        // SAFETY: the offset lies within the segment.
+        self.segment(slot, segment).map(|start| unsafe { start.add(offset) })
+    }
+
+    /// The index of a ring at `place`.
+    #[inline]
+    pub(crate) fn word(&self, slot: Slot, place: u64) -> Option<&AtomicU32> {
+        let word = self.bytes(slot, place, 4).filter(|_| place.is_multiple_of(4))?;
+        // SAFETY: it is aligned, mapped for the borrow, and only ever accessed as an atomic.
+        Some(unsafe { word.cast().as_ref() })
+    }
+
+    /// The bounce buffer of a seat.
+    pub(crate) fn bounce(&self, slot: Slot, seat: usize) -> Option<NonNull<u8>> {
+        self.bytes(slot, BOUNCE_START + (seat % SEATS * BOUNCE_LEN) as u64, BOUNCE_LEN)
+    }
+
+    /// The place of a range of addresses, if that lies within one of the slot's heap segments.
+    pub(crate) fn place_of(&self, slot: Slot, address: u64, len: u64) -> Option<u64> {
+        self.mapped(slot).skip_while(|(segment, _)| *segment == 0).find_map(|(segment, start)| {
+            let range = segment_range(segment);
+            let place = range.start.checked_add(address.checked_sub(start.addr().get() as u64)?)?;
+            (place.checked_add(len)? <= range.end).then_some(place)
+        })
+    }
+
+    /// Gives pages back to the system. They read as zeroes afterwards.
+    pub(crate) fn discard(&self, slot: Slot, places: Range<u64>) -> nix::Result<()> {
+        let flags = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        let len = (places.end - places.start).try_into().map_err(|_| Errno::EOVERFLOW)?;
+        fallocate(&self.file, flags, file_offset(slot, places.start)?, len)
+    }
+
+    pub(crate) fn discard_window(&self, slot: Slot) -> nix::Result<()> {
+        self.discard(slot, 0..WINDOW)
+    }
+
+    /// In a forked child, makes the slot's heap copy-on-write, so that nothing the child does to an
+    /// inherited buffer reaches its parent. It is async-signal-safe.
+    pub(crate) fn unshare(&self, slot: Slot) {
+        for (segment, start) in self.mapped(slot).filter(|(segment, _)| *segment > 0) {
+            let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_FIXED;
+            let _ = map(self.file(), Some(start.addr()), slot, segment, flags);
+        }
+    }
+
+    fn mapped(&self, slot: Slot) -> impl Iterator<Item = (usize, NonNull<u8>)> {
+        let starts = self.segments[slot.index()].iter().enumerate();
+        starts.filter_map(|(segment, start)| Some((segment, NonNull::new(start.load(Acquire))?)))
+    }
+
+    #[inline]
+    fn segment(&self, slot: Slot, segment: usize) -> Option<NonNull<u8>> {
+        let start = self.segments[slot.index()][segment].load(Acquire);
+        NonNull::new(start).or_else(|| self.map_segment(slot, segment))
+    }
+
+    #[cold]
+    fn map_segment(&self, slot: Slot, segment: usize) -> Option<NonNull<u8>> {
+        let start = map(self.file(), None, slot, segment, MapFlags::MAP_SHARED).ok()?;
+        let entry = &self.segments[slot.index()][segment];
+        match entry.compare_exchange(ptr::null_mut(), start.as_ptr(), AcqRel, Acquire) {
+            Ok(_) => Some(start),
+            Err(winner) => {
+                // SAFETY: another thread mapped it first, so nothing knows of this mapping.
+                unsafe { unmap(start, segment) };
+                NonNull::new(winner)
+            }
+        }
+    }
+}
+
+impl Drop for Space {
+    fn drop(&mut self) {
+        for slot in (0..SLOTS as u32).map(Slot::new) {
+            // SAFETY: every pointer into a segment was lent for a borrow of `self`, or is held by a
+            // block, which keeps the space.
+            self.mapped(slot).for_each(|(segment, start)| unsafe { unmap(start, segment) });
+        }
+    }
+}
+
+fn file_offset(slot: Slot, place: u64) -> nix::Result<libc::off_t> {
+    (slot.index() as u64 * WINDOW + place).try_into().map_err(|_| Errno::EOVERFLOW)
+}
+
+fn segment_len(segment: usize) -> nix::Result<NonZeroUsize> {
+    let range = segment_range(segment);
+    usize::try_from(range.end - range.start).ok().and_then(NonZeroUsize::new).ok_or(Errno::ENOMEM)
+}
+
+/// `at` is given only with `MAP_FIXED`, to replace the mapping of this same segment.
+fn map(
+    file: BorrowedFd<'_>,
+    at: Option<NonZeroUsize>,
+    slot: Slot,
+    segment: usize,
+    flags: MapFlags,
+) -> nix::Result<NonNull<u8>> {
+    let (len, offset) = (segment_len(segment)?, file_offset(slot, segment_range(segment).start)?);
+    // SAFETY: this maps new address space, or the same bytes over themselves.
+    let start =
+        unsafe { mmap(at, len, READ_WRITE, flags | MapFlags::MAP_NORESERVE, file, offset) }?;
+    // SAFETY: the advice changes no contents. A core dump would fill in every page of the segment.
+    let _ = unsafe { madvise(start, len.get(), MmapAdvise::MADV_DONTDUMP) };
+    Ok(start.cast())
+}
+
+/// # Safety
+///
+/// `start` must be a mapping of `segment` that nothing uses.
+unsafe fn unmap(start: NonNull<u8>, segment: usize) {
+    // SAFETY: the caller says so.
+    let _ = segment_len(segment).and_then(|len| unsafe { munmap(start.cast(), len.get()) });
+}

@@ -1,0 +1,370 @@
+//! A queue pair's send queue, which lives in its own process only.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use ib_types::Qpn;
+use ib_verbs::abi::{
+    Access, AhAttr, EventType, QpState, QpType, QueryQpResp, SendFlags, SendWr, Sge, Wc, WcOpcode,
+    WcStatus, WrOpcode,
+};
+
+use super::connected::Exchange;
+use super::copy::LOCAL_FAULT;
+use super::cq::Unwritten;
+use super::retry::{self, Verdict, Waiting};
+use super::rq::LockedRq;
+use super::visit::{Host, Visit};
+use super::{BRIEFLY, Message, Obstacle, Progress, Stop};
+use crate::faults::Fate;
+use crate::member::Node;
+use crate::shared::records::Kind;
+use crate::{PORT, limits};
+
+const SOON: Duration = Duration::from_millis(1);
+/// Receives have no doorbell, so a failed queue pair looks for new ones to flush at least this often.
+const SLOWEST_FLUSH: Duration = Duration::from_millis(200);
+
+/// What a queue pair was made with and has been set to.
+pub(crate) struct Settings {
+    /// The device file that owns it.
+    pub(crate) owner: u64,
+    pub(crate) index: u32,
+    pub(crate) number: Qpn,
+    pub(crate) kind: QpType,
+    pub(crate) pd: u32,
+    pub(crate) send_cq: u32,
+    pub(crate) recv_cq: u32,
+    pub(crate) rq: u32,
+    /// All but the state and the expected packet number, which peers change too.
+    pub(crate) attributes: QueryQpResp,
+}
+
+impl Settings {
+    pub(crate) fn has_srq(&self) -> bool {
+        self.rq != self.index
+    }
+}
+
+struct Work {
+    wr: SendWr,
+    ah: AhAttr,
+    len: u64,
+    fate: Fate,
+    /// How it ended, while its completion has yet to be written.
+    status: Option<WcStatus>,
+}
+
+pub(crate) struct Requester {
+    pub(crate) settings: Settings,
+    /// Whether `SQ_DRAINED` is owed once no request is under way.
+    pub(crate) owes_drain_event: bool,
+    queue: VecDeque<Work>,
+    /// The queue's scatter entries, from `first_sge` on.
+    sges: Vec<Sge>,
+    first_sge: usize,
+    /// Unsignalled requests that have ended. They keep their places until a later one completes.
+    unreaped: usize,
+    progress: Progress,
+    waiting: Option<Waiting>,
+    /// When the agent will next call, if it is going to.
+    alarm: Option<Instant>,
+    /// When the queue pair was first flushed, if it is in ERR.
+    flushed_at: Option<Instant>,
+}
+
+impl Requester {
+    pub(crate) fn new(settings: Settings) -> Self {
+        let QueryQpResp { max_send_wr, max_send_sge, .. } = settings.attributes;
+        Self {
+            settings,
+            owes_drain_event: false,
+            queue: VecDeque::with_capacity(max_send_wr as usize),
+            sges: Vec::with_capacity(max_send_wr as usize * max_send_sge as usize),
+            first_sge: 0,
+            unreaped: 0,
+            progress: Progress::default(),
+            waiting: None,
+            alarm: None,
+            flushed_at: None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.queue.len() + self.unreaped >= self.settings.attributes.max_send_wr as usize
+    }
+
+    /// Whether a request has been started and not completed.
+    pub(crate) fn is_under_way(&self) -> bool {
+        self.waiting.is_some() || self.queue.front().is_some_and(|work| work.status.is_some())
+    }
+
+    /// Queues a request that has been checked. `wr.num_sge` must be the length of `sges`.
+    #[inline]
+    pub(crate) fn push(
+        &mut self,
+        node: &Node,
+        wr: SendWr,
+        sges: impl Iterator<Item = Sge>,
+        ah: AhAttr,
+    ) {
+        if self.sges.len() + wr.num_sge as usize > self.sges.capacity() {
+            self.sges.drain(..std::mem::take(&mut self.first_sge));
+        }
+        let mut len = 0;
+        for sge in sges {
+            len += u64::from(sge.length);
+            self.sges.push(sge);
+        }
+        self.queue.push_back(Work { wr, ah, len, fate: node.faults.next_fate(), status: None });
+    }
+
+    /// Forgets every request, for a reset or a destroy.
+    pub(crate) fn clear(&mut self, node: &Node) {
+        while !self.queue.is_empty() {
+            self.pop(node);
+        }
+        (self.unreaped, self.flushed_at, self.owes_drain_event) = (0, None, false);
+    }
+
+    /// Goes on after a post. What waits for another process is left to the agent, so that a post
+    /// does not wait too.
+    #[inline]
+    pub(crate) fn kick(&mut self, node: &Node) {
+        if !self.waiting.is_some_and(|it| matches!(it.obstacle, Obstacle::Busy | Obstacle::Errand))
+        {
+            self.run(node);
+        }
+    }
+
+    /// The agent's call.
+    pub(crate) fn wake(&mut self, node: &Node) {
+        self.alarm.take_if(|at| *at <= Instant::now());
+        if node.is_removed() {
+            let record = node.tables().qp(self.settings.index);
+            record.change(QpState::ERR, |now| now.state() != QpState::RESET);
+        }
+        self.run(node);
+    }
+
+    /// Does all that can be done now, and has the agent come back for the rest.
+    #[inline]
+    pub(crate) fn run(&mut self, node: &Node) {
+        if let Some(at) = self.advance(node)
+            && self.alarm.is_none_or(|alarm| at < alarm)
+        {
+            self.alarm = Some(at);
+            node.agenda.add(self.settings.index, at);
+        }
+    }
+
+    #[inline]
+    fn advance(&mut self, node: &Node) -> Option<Instant> {
+        let record = node.tables().qp(self.settings.index);
+        let mut next_flush = None;
+        loop {
+            // A request's own failure is reported before the flushes that it causes.
+            if let Some(status) = self.queue.front().and_then(|work| work.status) {
+                if let Err(at) = self.report(node, status) {
+                    return Some(at);
+                }
+                self.pop(node);
+            }
+            let state = record.status().state();
+            if state == QpState::ERR && next_flush.is_none() {
+                next_flush = Some(self.flush_receives(node));
+            }
+            if state == QpState::SQD && self.waiting.is_none() {
+                if std::mem::take(&mut self.owes_drain_event) {
+                    self.raise(node, EventType::SQ_DRAINED);
+                }
+                return None;
+            }
+            if self.queue.is_empty() {
+                return next_flush.flatten();
+            }
+            self.queue[0].status = Some(match state {
+                QpState::ERR | QpState::SQE => WcStatus::WR_FLUSH_ERR,
+                _ => match self.attempt(node) {
+                    Verdict::RetryAt(at) => return Some(at),
+                    Verdict::Ended(WcStatus::SUCCESS) => WcStatus::SUCCESS,
+                    Verdict::Ended(status) => self.fail(node, status),
+                },
+            });
+            if self.progress.parked.is_some() {
+                self.progress.abandon(node);
+            }
+        }
+    }
+
+    /// Tries the front request once.
+    #[inline]
+    fn attempt(&mut self, node: &Node) -> Verdict {
+        let (Work { wr, ah, len, fate, .. }, qp) = (&self.queue[0], &self.settings);
+        let started = (self.waiting.is_some() || fate.times.is_some()).then(Instant::now);
+        if let Some((moves, _)) = fate.times.filter(|(moves, _)| Some(*moves) > started) {
+            return Verdict::RetryAt(moves);
+        }
+        let Some(len) = u32::try_from(*len).ok().filter(|len| *len <= limits::MESSAGE_BYTES) else {
+            return Verdict::Ended(WcStatus::LOC_LEN_ERR);
+        };
+        let sges = &self.sges[self.first_sge..][..wr.num_sge as usize];
+        let (message, reliable) = (&Message { wr, sges, len, ah }, qp.kind == QpType::RC);
+        let mut psn = qp.attributes.sq_psn;
+        let outcome = Visit::home(node, qp.index).and_then(|home| {
+            let fetches = fetches(wr.opcode);
+            let need = if fetches { Access::LOCAL_WRITE } else { Access::empty() };
+            if !home.allows(sges, qp.pd, need) || (fetches && !reliable) {
+                return Err(LOCAL_FAULT);
+            }
+            let exchange = Exchange { home: &home, qp, message };
+            psn = exchange.next_psn();
+            match fate.failure {
+                Some(status) if reliable && blames_peer(status) => {
+                    // Whatever the peer's state, the request fails as it was told to.
+                    let _ = exchange.attempt(Some(status), &mut self.progress);
+                    Err(Stop::Local(status))
+                }
+                Some(status) => Err(Stop::Local(status)),
+                None if fate.lost && !reliable => Ok(()),
+                None if qp.kind == QpType::UD => exchange.attempt_datagram(&mut self.progress),
+                None => exchange.attempt(None, &mut self.progress),
+            }
+        });
+        let verdict = match outcome {
+            Err(Stop::Wait(obstacle)) => {
+                let mark = (self.progress.done, self.progress.attachments);
+                retry::judge(&mut self.waiting, qp, obstacle, mark, started)
+            }
+            Err(Stop::Local(status)) => Verdict::Ended(status),
+            Err(Stop::Remote(status)) if reliable => Verdict::Ended(status),
+            Err(Stop::Dead) if reliable => Verdict::Ended(WcStatus::RETRY_EXC_ERR),
+            Ok(()) | Err(Stop::Remote(_) | Stop::Dead) => Verdict::Ended(WcStatus::SUCCESS),
+        };
+        if matches!(verdict, Verdict::Ended(WcStatus::SUCCESS)) {
+            self.settings.attributes.sq_psn = psn;
+        }
+        verdict
+    }
+
+    /// Changes state for a request that has failed, before its completion can be seen.
+    #[cold]
+    fn fail(&self, node: &Node, status: WcStatus) -> WcStatus {
+        let fatal = status == WcStatus::FATAL_ERR;
+        let whole = self.settings.kind == QpType::RC || fatal || status == WcStatus::WR_FLUSH_ERR;
+        let record = node.tables().qp(self.settings.index);
+        record.change(if whole { QpState::ERR } else { QpState::SQE }, |now| now.receives());
+        if fatal {
+            self.raise(node, EventType::QP_FATAL);
+        }
+        status
+    }
+
+    /// Writes the front request's completion if it has one, or says when to try again.
+    #[inline]
+    fn report(&mut self, node: &Node, status: WcStatus) -> Result<(), Instant> {
+        let (Work { wr, len, fate, .. }, qp) = (&self.queue[0], &self.settings);
+        if let Some((_, completes)) = fate.times
+            && status != WcStatus::WR_FLUSH_ERR
+            && Instant::now() < completes
+        {
+            return Err(completes);
+        }
+        let signalled =
+            wr.send_flags.contains(SendFlags::SIGNALED) || qp.attributes.sq_sig_all != 0;
+        if status == WcStatus::SUCCESS && !signalled {
+            self.unreaped += 1;
+            return Ok(());
+        }
+        let opcode = match wr.opcode {
+            WrOpcode::RDMA_WRITE | WrOpcode::RDMA_WRITE_WITH_IMM => WcOpcode::RDMA_WRITE,
+            WrOpcode::RDMA_READ => WcOpcode::RDMA_READ,
+            WrOpcode::ATOMIC_CMP_AND_SWP => WcOpcode::COMP_SWAP,
+            WrOpcode::ATOMIC_FETCH_AND_ADD => WcOpcode::FETCH_ADD,
+            _ => WcOpcode::SEND,
+        };
+        let wc = Wc {
+            wr_id: wr.wr_id,
+            status,
+            opcode,
+            byte_len: *len as u32,
+            ..self.blank_completion()
+        };
+        match Host::own(node).complete(qp.send_cq, &wc) {
+            Ok(()) => {}
+            Err(Unwritten::Busy) => return Err(Instant::now() + SOON),
+            Err(Unwritten::Broken) => {
+                if node.tables().qp(qp.index).change(QpState::ERR, |now| now.receives()) {
+                    self.raise(node, EventType::QP_FATAL);
+                }
+            }
+        }
+        self.unreaped = 0;
+        Ok(())
+    }
+
+    #[inline]
+    fn pop(&mut self, node: &Node) {
+        self.first_sge += self.queue.pop_front().map_or(0, |work| work.wr.num_sge as usize);
+        if self.queue.is_empty() {
+            // Starting over keeps to the first few cache lines of both.
+            self.queue.clear();
+            self.sges.clear();
+            self.first_sge = 0;
+        }
+        self.progress.abandon(node);
+        (self.progress.attachments, self.waiting) = (0, None);
+    }
+
+    /// Flushes the receives of a queue pair in ERR, and says when to do so again.
+    #[cold]
+    fn flush_receives(&mut self, node: &Node) -> Option<Instant> {
+        let (qp, now) = (&self.settings, Instant::now());
+        if qp.has_srq() && self.flushed_at.is_some() {
+            return None;
+        }
+        let Some(rq) = LockedRq::new(Host::own(node), qp.rq, BRIEFLY) else {
+            return Some(now + 10 * SOON);
+        };
+        let since = *self.flushed_at.get_or_insert(now);
+        if qp.has_srq() {
+            self.raise(node, EventType::QP_LAST_WQE_REACHED);
+            return None;
+        }
+        let wc = Wc {
+            status: WcStatus::WR_FLUSH_ERR,
+            opcode: WcOpcode::RECV,
+            ..self.blank_completion()
+        };
+        Some(
+            now + if rq.flush(qp.recv_cq, wc) {
+                (now - since).clamp(SOON, SLOWEST_FLUSH)
+            } else {
+                SOON
+            },
+        )
+    }
+
+    #[inline]
+    fn blank_completion(&self) -> Wc {
+        Wc { qp_num: self.settings.number, port_num: PORT, ..Wc::default() }
+    }
+
+    fn raise(&self, node: &Node, event: EventType) {
+        node.raise(node.slot(), node.tables(), (Kind::Qp, self.settings.index), event);
+    }
+}
+
+/// Whether the request fills local memory.
+#[inline]
+pub(crate) fn fetches(opcode: WrOpcode) -> bool {
+    matches!(
+        opcode,
+        WrOpcode::RDMA_READ | WrOpcode::ATOMIC_CMP_AND_SWP | WrOpcode::ATOMIC_FETCH_AND_ADD
+    )
+}
+
+fn blames_peer(status: WcStatus) -> bool {
+    matches!(status, WcStatus::REM_ACCESS_ERR | WcStatus::REM_INV_REQ_ERR | WcStatus::REM_OP_ERR)
+}
