@@ -1,11 +1,11 @@
 //! A queue pair bundled with its completion queues.
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::time::Duration;
 
 use crate::{
-    Completion, CompletionQueue, CqOptions, Failure, ProtectionDomain, QpControl, QpOptions,
-    Receive, RecvQueue, Request, Result, SendQueue,
+    Access, Completion, CompletionQueue, CqOptions, Failure, ProtectionDomain, QpControl,
+    QpOptions, Receive, RecvQueue, RemoteBuffer, Request, Result, SendQueue, Window,
 };
 
 /// The everyday queue pair: each half has a completion queue and a channel to itself.
@@ -87,6 +87,22 @@ impl Sender {
     #[inline]
     pub fn post_batch(&mut self, requests: &mut Vec<Request<'_>>) -> Result<usize> {
         self.queue.post_batch(&mut self.cq, requests)
+    }
+
+    /// As [`SendQueue::bind`].
+    pub fn bind(
+        &mut self,
+        window: &mut Window,
+        range: Range<usize>,
+        access: Access,
+        tag: u64,
+    ) -> Result<RemoteBuffer> {
+        self.queue.bind(&mut self.cq, window, range, access, tag)
+    }
+
+    /// As [`SendQueue::unbind`].
+    pub fn unbind(&mut self, window: &mut Window, tag: u64) -> Result<()> {
+        self.queue.unbind(&mut self.cq, window, tag)
     }
 }
 

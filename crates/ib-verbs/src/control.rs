@@ -207,6 +207,16 @@ impl QpControl {
             })
     }
 
+    /// Enters ERR again if it is there, which makes a device flush what was posted since.
+    pub(crate) fn flush_if_failed(&self) {
+        if self
+            .query()
+            .is_ok_and(|status| status.state == QpState::ERR)
+        {
+            let _ = self.try_apply(&QpChange::to(QpState::ERR));
+        }
+    }
+
     /// Moves from RESET to INIT, and a UD queue pair on to RTS.
     pub(crate) fn start(&self) -> Result<()> {
         let options = &self.options;

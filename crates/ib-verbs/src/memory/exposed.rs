@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU64, fence};
 
 use crate::abi::Access;
-use crate::{Buffer, Error, Failure, RemoteBuffer, Result, raw};
+use crate::{Buffer, Error, Failure, ProtectionDomain, RemoteBuffer, Result, raw};
 
 /// A buffer under a second registration, which covers just its bytes and gives peers `access`.
 #[derive(Debug)]
@@ -105,6 +105,10 @@ enum Cell<'a> {
 impl RemoteWritable {
     pub(super) fn new(buffer: Buffer) -> Result<Self, Failure<Buffer>> {
         let remote = Access::REMOTE_READ | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
+        Self::with_access(buffer, remote)
+    }
+
+    pub(super) fn with_access(buffer: Buffer, remote: Access) -> Result<Self, Failure<Buffer>> {
         let (start, len) = match buffer.range() {
             Ok((_, start, len)) => (start.cast(), len),
             Err(error) => return Err(error.returning(buffer)),
@@ -114,6 +118,14 @@ impl RemoteWritable {
             start,
             len,
         })
+    }
+
+    pub(super) fn registration(&self) -> &raw::MemoryRegion {
+        &self.exposed.registration
+    }
+
+    pub(super) fn pd(&self) -> Result<&ProtectionDomain> {
+        self.exposed.buffer.range().map(|(pd, ..)| pd)
     }
 
     /// What a peer needs in order to reach it.

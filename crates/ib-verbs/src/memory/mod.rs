@@ -3,7 +3,9 @@
 mod buffer;
 mod exposed;
 mod region;
+mod window;
 
 pub use buffer::Buffer;
 pub(crate) use buffer::MAX_MESSAGE;
 pub use exposed::{RemoteReadable, RemoteWritable};
+pub use window::{Window, WindowMemory};

@@ -126,6 +126,7 @@ fn failed(opcode: WcOpcode, status: WcStatus) -> Error {
         WcOpcode::RDMA_WRITE => "the write failed: ",
         WcOpcode::RDMA_READ => "the read failed: ",
         WcOpcode::FETCH_ADD | WcOpcode::COMP_SWAP => "the atomic failed: ",
+        WcOpcode::BIND_MW | WcOpcode::LOCAL_INV => "the window was not changed: ",
         WcOpcode::RECV => "the receive failed: ",
         _ => "the request failed: ",
     };

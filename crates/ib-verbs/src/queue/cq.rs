@@ -20,6 +20,8 @@ use crate::{
 const SPIN: Duration = Duration::from_micros(20);
 /// The longest pause between polls, for a queue that cannot sleep on a channel.
 const LONGEST_NAP: Duration = Duration::from_millis(1);
+/// How long a wait lasts before it looks for receives that were posted to a failed queue pair.
+const SWEEP: Duration = Duration::from_millis(10);
 
 /// Where requests complete and their buffers come back.
 ///
@@ -132,6 +134,10 @@ impl CompletionQueue {
     ///
     /// It polls for a moment and then sleeps. A queue with a channel to itself sleeps on that, and
     /// consumes its announcements; any other wakes to poll at least every millisecond.
+    ///
+    /// A receive may be posted to a queue pair that has failed without anyone's knowing, and some
+    /// devices then overlook it. After 10 ms a wait asks them again to flush it. On qib and hfi1,
+    /// which ignore that, it comes back when the queue pair is dropped.
     pub fn wait(&mut self, timeout: Duration) -> Result<Completion> {
         if let Some(completion) = self.poll()? {
             return Ok(completion);
@@ -152,7 +158,14 @@ impl CompletionQueue {
             match own {
                 _ if last_try => return Err(timed_out(timeout)),
                 _ if waited < SPIN => hint::spin_loop(),
-                Some(channel) if armed => armed = channel.next_event(deadline.left())?.is_none(),
+                _ if waited >= SWEEP && self.ledger.is_unswept() => {
+                    self.ledger.sweep(|qp| qp.flush_if_failed());
+                }
+                Some(channel) if armed => {
+                    let unswept = self.ledger.is_unswept();
+                    let limit = if unswept { SWEEP } else { Duration::MAX };
+                    armed = channel.next_event(deadline.left().min(limit))?.is_none();
+                }
                 Some(_) => armed = self.arm(Notify::Next).map(|()| true)?,
                 None => thread::sleep((waited / 4).min(LONGEST_NAP).min(deadline.left())),
             }

@@ -4,12 +4,14 @@
 //! if it fails. Its id is the slot's index under a stamp that is never repeated while it matters,
 //! so an id that the device reports is either the slot's current one or matches nothing.
 
+use std::sync::{Arc, Weak};
+
 use ib_types::Qpn;
 
 use super::Completion;
 use crate::abi::{QpState, Wc, WcFlags, WcOpcode, WcStatus};
 use crate::control::KnownState;
-use crate::{Buffer, Error, ErrorKind, Result};
+use crate::{Buffer, Error, ErrorKind, QpControl, Result};
 
 const INDEX_BITS: u32 = 24;
 /// The most requests that one CQ tracks. The index of all ones is left unused.
@@ -57,6 +59,8 @@ pub(super) struct Account {
     open_ended: bool,
     /// Whether the queue is destroyed, so that its requests are flushed and it is then reused.
     closed: bool,
+    /// The stamp of the last sweep that visited it.
+    swept: u64,
     owner: Option<Owner>,
 }
 
@@ -66,6 +70,7 @@ pub(super) struct Owner {
     pub(super) number: Qpn,
     pub(super) state: KnownState,
     pub(super) reliable: bool,
+    pub(super) control: Weak<QpControl>,
 }
 
 /// What [`Ledger::settle`] made of a completion.
@@ -88,6 +93,8 @@ pub(super) struct Ledger {
     /// How many more requests may be posted. At least that many slots are free.
     credits: u32,
     stamp: u64,
+    /// The stamp as it was at the last [`sweep`](Self::sweep).
+    swept: u64,
     /// How many accounts are open-ended. While any is, receives leave it the last credit.
     open_ended: u32,
     accounts: Vec<Account>,
@@ -135,6 +142,7 @@ impl Ledger {
             newest,
             open_ended: false,
             closed: false,
+            swept: self.swept,
             owner,
         };
         let idle = self
@@ -166,6 +174,26 @@ impl Ledger {
             ids.extend(self.slots.iter().filter(orphaned).map(|slot| slot.id));
             ids.sort_unstable_by_key(|id| self.stamp.wrapping_sub(id >> INDEX_BITS << INDEX_BITS));
         }
+    }
+
+    /// Calls `visit` once for each queue pair that has a receive outstanding which no earlier
+    /// sweep has seen.
+    pub(super) fn sweep(&mut self, visit: impl Fn(Arc<QpControl>)) {
+        let since = std::mem::replace(&mut self.swept, self.stamp);
+        let age = |id: u64| self.stamp.wrapping_sub(id >> INDEX_BITS << INDEX_BITS);
+        let is_new = |slot: &&Slot| slot.id != FREE && !slot.is_send && age(slot.id) < age(since);
+        for slot in self.slots.iter().filter(is_new) {
+            let account = &mut self.accounts[slot.account as usize];
+            if std::mem::replace(&mut account.swept, self.stamp) != self.stamp {
+                let owner = account.owner.as_ref();
+                owner.and_then(|it| it.control.upgrade()).map(&visit);
+            }
+        }
+    }
+
+    /// Whether anything has been posted since the last [`sweep`](Self::sweep).
+    pub(super) fn is_unswept(&self) -> bool {
+        self.swept != self.stamp
     }
 
     pub(super) fn outstanding_on(&self, account: u32) -> u32 {

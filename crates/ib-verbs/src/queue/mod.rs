@@ -10,6 +10,7 @@ mod request;
 mod scratch;
 mod send;
 mod srq;
+mod window;
 
 pub use completion::{Completion, Origin};
 pub use cq::CompletionQueue;
@@ -19,6 +20,7 @@ pub use recv::RecvQueue;
 pub use request::{Payload, Receive, Request};
 pub use send::SendQueue;
 pub use srq::SharedReceiveQueue;
+pub(crate) use window::Binder;
 
 use crate::Result;
 use crate::raw::Refusal;

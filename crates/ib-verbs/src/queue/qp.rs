@@ -98,6 +98,7 @@ impl QueuePair {
             number: control.number(),
             state: control.state.clone(),
             reliable,
+            control: std::sync::Arc::downgrade(&control),
         });
         let seat = cqs.send().seat(
             object,

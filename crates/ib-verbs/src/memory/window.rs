@@ -1,0 +1,187 @@
+//! Memory that peers reach only through windows.
+
+use std::ops::{Deref, Range};
+use std::sync::Arc;
+
+use crate::abi::{Access, MwType};
+use crate::queue::Binder;
+use crate::raw::{self, Operation};
+use crate::{Buffer, Error, ErrorKind, Failure, QpControl, RemoteBuffer, RemoteWritable, Result};
+
+/// Memory that peers reach only through a [`Window`], which a send queue opens and closes far
+/// more cheaply than memory is registered.
+///
+/// It is a [`RemoteWritable`] whose own key opens nothing. Closing a window does not stop a write
+/// that is under way, and some devices check only the bounds of the whole memory. So it lends no
+/// `&[u8]` until its windows are dropped and it is [revoked](Self::revoke).
+///
+/// ```no_run
+/// use ib_verbs::{Access, MwType};
+/// use std::time::Duration;
+///
+/// # fn serve(pd: ib_verbs::ProtectionDomain, mut link: ib_verbs::Connection) -> ib_verbs::Result<()> {
+/// let memory = pd.buffer(4096)?.expose_by_window()?;
+/// let mut window = memory.window(MwType::TYPE_2)?;
+///
+/// let remote = link.send.bind(&mut window, 0..512, Access::REMOTE_WRITE, 0)?;
+/// link.send.wait(Duration::from_secs(5))?.finish()?;
+/// println!("the peer may now write to {remote}");
+///
+/// link.send.unbind(&mut window, 0)?;
+/// link.send.wait(Duration::from_secs(5))?.finish()?;
+/// let mut request = [0; 512];
+/// memory.read_at(0, &mut request)?;
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+pub struct WindowMemory(Arc<RemoteWritable>);
+
+impl Buffer {
+    /// Lets windows be opened onto the buffer's bytes. It fails on a device whose
+    /// [`max_mw`](crate::DeviceAttributes::max_mw) is 0.
+    pub fn expose_by_window(self) -> Result<WindowMemory, Failure<Self>> {
+        let device = self.range().and_then(|(pd, ..)| pd.context().attributes());
+        if device.is_ok_and(|device| device.max_mw == 0) {
+            let text = "the device has no memory windows";
+            return Err(Error::new(ErrorKind::Unsupported, text).returning(self));
+        }
+        RemoteWritable::with_access(self, Access::MW_BIND).map(|it| WindowMemory(Arc::new(it)))
+    }
+}
+
+impl WindowMemory {
+    /// Makes a closed window onto this memory.
+    ///
+    /// One of type 1 serves every queue pair of the protection domain. One of type 2 serves only
+    /// the queue pair that first binds it, and keeps that alive until it is dropped.
+    #[doc(alias = "ibv_alloc_mw")]
+    pub fn window(&self, kind: MwType) -> Result<Window> {
+        let raw = raw::MemoryWindow::new(self.0.pd()?, kind)?;
+        raw.object.keep(self.0.clone());
+        Ok(Window {
+            raw,
+            memory: self.0.clone(),
+            open: None,
+            qp: None,
+        })
+    }
+
+    /// Ends all access and returns the buffer, as [`RemoteWritable::revoke`] does. Its windows must
+    /// have been dropped.
+    pub fn revoke(self) -> Result<Buffer, Failure<Self>> {
+        let memory = Arc::try_unwrap(self.0).map_err(|memory| {
+            let text = "there are still windows onto this memory; drop them first";
+            Error::new(ErrorKind::Busy, text).returning(Self(memory))
+        })?;
+        memory.revoke().map_err(|failure| {
+            let (error, memory) = failure.into_parts();
+            error.returning(Self(Arc::new(memory)))
+        })
+    }
+}
+
+impl Deref for WindowMemory {
+    type Target = RemoteWritable;
+
+    fn deref(&self) -> &RemoteWritable {
+        &self.0
+    }
+}
+
+/// A remote key to part of a [`WindowMemory`]. See [`SendQueue::bind`](crate::SendQueue::bind).
+///
+/// Each binding has a new key, and a key comes round again after 256. Dropping the window closes
+/// it; a request for it that has yet to be carried out then fails, and its queue pair with it.
+#[derive(Debug)]
+#[doc(alias = "ibv_mw")]
+pub struct Window {
+    raw: raw::MemoryWindow,
+    memory: Arc<RemoteWritable>,
+    open: Option<RemoteBuffer>,
+    /// The queue pair of a type 2 window, which a device will not destroy while that is bound.
+    qp: Option<Arc<QpControl>>,
+}
+
+impl Window {
+    /// Its type.
+    pub fn kind(&self) -> MwType {
+        self.raw.kind()
+    }
+
+    /// What it opens once the requests posted so far have succeeded.
+    pub fn remote(&self) -> Option<RemoteBuffer> {
+        self.open
+    }
+
+    pub(crate) fn bind(
+        &mut self,
+        queue: &mut Binder<'_>,
+        range: Range<usize>,
+        access: Access,
+    ) -> Result<RemoteBuffer> {
+        self.check_owner(queue.qp())?;
+        let rights = Access::REMOTE_READ | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
+        let size = self.memory.size();
+        if range.end > size {
+            let text = "the range ends at {}, but there are {} bytes";
+            return Err(Error::out_of_bounds(text, range.end, size));
+        } else if range.is_empty() {
+            return Err(Error::invalid("the range is empty"));
+        } else if !rights.contains(access) {
+            return Err(Error::invalid(
+                "a window grants only remote reads, writes and atomics",
+            ));
+        } else if self.kind() == MwType::TYPE_2 && self.open.is_some() {
+            let text = "a type 2 window must be unbound before it is bound again";
+            return Err(Error::new(ErrorKind::InvalidState, text));
+        }
+        let remote = self.rebind(range, access, queue)?;
+        if self.kind() == MwType::TYPE_2 && self.qp.is_none() {
+            self.raw.object.keep(queue.qp().clone());
+            self.qp = Some(queue.qp().clone());
+        }
+        self.open = Some(remote);
+        Ok(remote)
+    }
+
+    pub(crate) fn unbind(&mut self, queue: &mut Binder<'_>) -> Result<()> {
+        self.check_owner(queue.qp())?;
+        let Some(RemoteBuffer { rkey, .. }) = self.open else {
+            return Err(Error::new(
+                ErrorKind::InvalidState,
+                "the window is not bound",
+            ));
+        };
+        match self.kind() {
+            MwType::TYPE_1 => self.rebind(0..0, Access::empty(), queue).map(drop),
+            _ => queue.post(Operation::Invalidate { rkey }),
+        }?;
+        self.open = None;
+        Ok(())
+    }
+
+    /// The request outlives this call, and perhaps the window, but names both by key. Should the
+    /// keys be used again, it can open only memory with `MW_BIND`, which lends no `&[u8]` either.
+    fn rebind(
+        &self,
+        range: Range<usize>,
+        access: Access,
+        queue: &mut Binder<'_>,
+    ) -> Result<RemoteBuffer> {
+        let (offset, len) = (range.start as u64, range.len() as u64);
+        let binding = self
+            .raw
+            .binding(self.memory.registration(), offset, len, access);
+        queue.post(Operation::Bind(&binding))?;
+        binding.commit();
+        Ok(binding.remote)
+    }
+
+    fn check_owner(&self, qp: &Arc<QpControl>) -> Result<()> {
+        if self.qp.as_ref().is_some_and(|own| !Arc::ptr_eq(own, qp)) {
+            let text = "a type 2 window stays with the queue pair that first bound it";
+            return Err(Error::invalid(text));
+        }
+        Ok(())
+    }
+}
