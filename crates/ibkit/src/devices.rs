@@ -1,6 +1,9 @@
 //! Choosing a device.
 
+use ib_verbs::system::System;
 use ib_verbs::{Context, Device, Error, ErrorKind, Result};
+
+use crate::providers;
 
 /// Which devices a program will use. The embedded device is never used unasked.
 #[derive(Clone, Debug)]
@@ -47,7 +50,10 @@ impl Devices {
         }
     }
 
-    /// Only through the provider with this name, such as `ipath`.
+    /// Only through the provider with this name: `rxe`, `ipath` or `rdmacore`.
+    ///
+    /// By default a device has its native provider, and `rdmacore` only if there is none. Naming
+    /// `rdmacore` puts all of the kernel's devices under libibverbs.
     pub fn through(self, provider: &str) -> Self {
         Self {
             provider: Some(provider.into()),
@@ -58,14 +64,17 @@ impl Devices {
     /// All that match, those that cannot be used included: see [`Device::problem`].
     #[doc(alias = "ibv_get_device_list")]
     pub fn list(&self) -> Result<Vec<Device>> {
-        let mut devices = self.candidates();
-        devices.retain(|device| {
-            self.name.as_ref().is_none_or(|name| name == device.name())
-                && self
-                    .provider
-                    .as_ref()
-                    .is_none_or(|name| name == device.provider())
-        });
+        let provider = self.provider.as_deref();
+        let is_named = |name: &str| self.name.as_ref().is_none_or(|wanted| wanted == name);
+        let mut devices = Vec::new();
+        if self.system {
+            let kernel = System::host().devices()?.into_iter();
+            let named = kernel.filter(|device| is_named(device.name()));
+            devices.extend(named.filter_map(|device| providers::pair(device, provider)));
+        }
+        devices.extend(self.embedded.then(embedded).flatten().filter(|device| {
+            is_named(device.name()) && provider.is_none_or(|name| name == device.provider())
+        }));
         Ok(devices)
     }
 
@@ -75,16 +84,10 @@ impl Devices {
         if let Some(device) = devices.iter().find(|device| device.problem().is_none()) {
             return Ok(device.clone());
         }
-        if let Some(problem) = devices.first().and_then(Device::problem) {
-            return Err(problem.clone());
+        match devices.first().and_then(Device::problem) {
+            Some(problem) => Err(problem.clone()),
+            None => Err(Error::new(ErrorKind::NotFound, self.why_none()?)),
         }
-        let all = self.candidates();
-        let all: Vec<_> = all
-            .iter()
-            .map(|it| format!("{} ({})", it.name(), it.provider()))
-            .collect();
-        let text = format!("no device matches; there are: [{}]", all.join(", "));
-        Err(Error::new(ErrorKind::NotFound, text))
     }
 
     /// Opens the [`first`](Self::first).
@@ -92,14 +95,34 @@ impl Devices {
         self.first()?.open()
     }
 
-    fn candidates(&self) -> Vec<Device> {
-        let _ = (self.system, self.embedded);
-        #[allow(unused_mut)]
-        let mut devices = Vec::new();
-        #[cfg(feature = "soft")]
-        if self.embedded {
-            devices.push(ib_soft::device());
+    fn why_none(&self) -> Result<String> {
+        let mut text = String::from("there is no RDMA device");
+        if let Some(name) = &self.name {
+            text += &format!(" named {name:?}");
         }
-        devices
+        if let Some(provider) = &self.provider {
+            text += &format!(" with the provider {provider:?}");
+            let known: Vec<_> = providers::names().collect();
+            if !known.contains(&provider.as_str()) {
+                text += &format!(" (this program has: {})", known.join(", "));
+            }
+        }
+        let all = Self::among(self.system, self.embedded).list()?;
+        let describe = |device: &Device| format!("{} ({})", device.name(), device.provider());
+        if !all.is_empty() {
+            let all: Vec<_> = all.iter().map(describe).collect();
+            text += &format!("; the devices are {}", all.join(", "));
+        }
+        if self.system && System::host().devices()?.is_empty() {
+            text += &format!("; {}", System::host().advice());
+        }
+        Ok(text)
     }
+}
+
+fn embedded() -> Option<Device> {
+    #[cfg(feature = "soft")]
+    return Some(ib_soft::device());
+    #[cfg(not(feature = "soft"))]
+    None
 }

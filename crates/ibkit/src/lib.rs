@@ -13,8 +13,11 @@
 //! The objects are those of [`ib_verbs`], whose documentation shows them in use.
 
 mod devices;
+mod providers;
 
 pub use devices::Devices;
+#[cfg(feature = "rdmacore")]
+pub use ib_rdmacore as rdmacore;
 #[cfg(feature = "soft")]
 pub use ib_soft as soft;
 pub use ib_types::{Gid, Guid, Lid, LinkSpeed, LinkWidth, Mtu, PKey, Psn, QKey, Qpn, Rate};

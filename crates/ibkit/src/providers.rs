@@ -1,0 +1,72 @@
+//! Matching the kernel's devices to providers.
+
+use std::sync::Arc;
+
+use ib_verbs::abi::DriverId;
+use ib_verbs::provider::Provider;
+use ib_verbs::system::KernelDevice;
+use ib_verbs::uverbs::Channel;
+use ib_verbs::{Device, Error, ErrorKind, Result};
+
+type Open = unsafe fn(Arc<dyn Channel>) -> Result<Box<dyn Provider>>;
+
+/// A provider that speaks to the kernel itself.
+struct Native {
+    name: &'static str,
+    drives: fn(DriverId) -> bool,
+    open: Open,
+}
+
+const NATIVE: &[Native] = &[
+    #[cfg(feature = "rxe")]
+    Native {
+        name: ib_rxe::NAME,
+        drives: ib_rxe::drives,
+        open: ib_rxe::open,
+    },
+    #[cfg(feature = "ipath")]
+    Native {
+        name: ipath::NAME,
+        drives: ipath::drives,
+        open: ipath::open,
+    },
+];
+
+/// The names of the providers for the kernel's devices in this build.
+pub(crate) fn names() -> impl Iterator<Item = &'static str> {
+    let fallback: &[&str] = &[
+        #[cfg(feature = "rdmacore")]
+        ib_rdmacore::NAME,
+    ];
+    NATIVE
+        .iter()
+        .map(|it| it.name)
+        .chain(fallback.iter().copied())
+}
+
+/// The `device` under its native provider, or else libibverbs, unless another is `wanted`.
+pub(crate) fn pair(device: KernelDevice, wanted: Option<&str>) -> Option<Device> {
+    let is_wanted = |name| wanted.is_none_or(|wanted| wanted == name);
+    let fits = |native: &&Native| is_wanted(native.name) && (native.drives)(device.driver());
+    if let Some(&Native { name, open, .. }) = NATIVE.iter().find(fits) {
+        return Some(match device.problem() {
+            Some(problem) => Device::unusable(device.name(), name, problem.clone()),
+            None => {
+                let kernel = device.clone();
+                // SAFETY: the channel is fresh, goes nowhere else, and has the driver just matched.
+                Device::new(device.name(), name, move || unsafe { open(kernel.open()?) })
+            }
+        });
+    }
+    #[cfg(feature = "rdmacore")]
+    if is_wanted(ib_rdmacore::NAME) {
+        return Some(ib_rdmacore::device(&device));
+    }
+    wanted.is_none().then(|| {
+        let text = format!(
+            "this program has no provider for the {:?} driver; build it with ibkit's `rdmacore` feature",
+            device.driver()
+        );
+        Device::unusable(device.name(), "none", Error::new(ErrorKind::Unsupported, text))
+    })
+}
