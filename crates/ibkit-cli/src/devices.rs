@@ -1,0 +1,159 @@
+//! `ibkit devices`.
+
+use std::fmt::{self, Display};
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use ibkit::abi::LinkLayer;
+use ibkit::{Context, Device, Devices, GidEntry, GidKind};
+use serde::Serialize;
+
+#[derive(Serialize)]
+struct Listing {
+    name: String,
+    provider: &'static str,
+    /// Why the device is unusable, in which case the rest is empty.
+    problem: Option<String>,
+    node_guid: Option<String>,
+    ports: Vec<Port>,
+}
+
+#[derive(Serialize)]
+struct Port {
+    port: u8,
+    state: String,
+    link_layer: &'static str,
+    lid: u16,
+    mtu: Option<u32>,
+    rate_mbps: Option<u32>,
+    gids: Vec<Gid>,
+}
+
+#[derive(Serialize)]
+struct Gid {
+    index: u8,
+    gid: String,
+    kind: &'static str,
+    interface: Option<String>,
+}
+
+pub(crate) fn run(devices: &Devices, json: bool) -> Result<ExitCode> {
+    let listings: Vec<_> = devices.list()?.iter().map(Listing::of).collect();
+    if listings.is_empty() {
+        // Its error says what there is instead.
+        devices.first()?;
+    }
+    if json {
+        crate::print_json(&listings)?;
+    } else {
+        let paragraphs: Vec<_> = listings.iter().map(Listing::to_string).collect();
+        write!(io::stdout(), "{}", paragraphs.join("\n"))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Listing {
+    fn of(device: &Device) -> Self {
+        let mut listing = Self {
+            name: device.name().into(),
+            provider: device.provider(),
+            problem: device.problem().map(ToString::to_string),
+            node_guid: None,
+            ports: Vec::new(),
+        };
+        if listing.problem.is_none() {
+            listing.problem = listing.query(device).err().map(|error| error.to_string());
+        }
+        listing
+    }
+
+    fn query(&mut self, device: &Device) -> ibkit::Result<()> {
+        let context = device.open()?;
+        let attributes = context.attributes()?;
+        let ports = (1..=attributes.ports).map(|number| Port::of(&context, number));
+        self.ports = ports.collect::<Result<_, _>>()?;
+        self.node_guid = Some(attributes.node_guid.to_string());
+        Ok(())
+    }
+}
+
+impl Port {
+    fn of(context: &Context, number: u8) -> ibkit::Result<Self> {
+        let port = context.port(number)?;
+        Ok(Self {
+            port: number,
+            state: format!("{:?}", port.state).to_lowercase(),
+            link_layer: match port.link_layer {
+                LinkLayer::ETHERNET => "Ethernet",
+                _ => "InfiniBand",
+            },
+            lid: port.lid.get(),
+            mtu: port.mtu.bytes(),
+            rate_mbps: port.rate().and_then(|rate| rate.mbps()),
+            gids: context.gids(number)?.into_iter().map(Gid::from).collect(),
+        })
+    }
+}
+
+impl From<GidEntry> for Gid {
+    fn from(entry: GidEntry) -> Self {
+        Self {
+            index: entry.index,
+            gid: format!("{:#}", entry.gid),
+            kind: match entry.kind {
+                GidKind::InfiniBand => "InfiniBand",
+                GidKind::RoceV1 => "RoCE v1",
+                GidKind::RoceV2 => "RoCE v2",
+                _ => "unknown",
+            },
+            interface: entry.interface,
+        }
+    }
+}
+
+impl Display for Listing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{} (provider {})", self.name, self.provider)?;
+        if let Some(problem) = &self.problem {
+            writeln!(f, "  unusable: {problem}")?;
+        }
+        if let Some(guid) = &self.node_guid {
+            writeln!(f, "  node GUID {guid}")?;
+        }
+        self.ports.iter().try_for_each(|port| port.fmt(f))
+    }
+}
+
+impl Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "  port {}: {}, {}",
+            self.port, self.state, self.link_layer
+        )?;
+        if self.lid != 0 {
+            write!(f, ", LID {}", self.lid)?;
+        }
+        if let Some(mtu) = self.mtu {
+            write!(f, ", MTU {mtu}")?;
+        }
+        if let Some(mbps) = self.rate_mbps {
+            write!(f, ", {} Gb/s", f64::from(mbps) / 1e3)?;
+        }
+        writeln!(f)?;
+        for Gid {
+            index,
+            gid,
+            kind,
+            interface,
+        } in &self.gids
+        {
+            match interface {
+                Some(name) => writeln!(f, "    GID {index}: {gid} ({kind}, on {name})")?,
+                None => writeln!(f, "    GID {index}: {gid} ({kind})")?,
+            }
+        }
+        Ok(())
+    }
+}

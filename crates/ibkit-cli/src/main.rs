@@ -1,0 +1,77 @@
+//! The `ibkit` command.
+
+mod devices;
+mod perf;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use ibkit::Devices;
+use serde::Serialize;
+
+/// Lists, measures and checks RDMA devices. Without hardware it uses the embedded device, soft0.
+#[derive(Debug, Parser)]
+#[command(name = "ibkit", version, after_help = EXIT_STATUS)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Use this device, such as mlx5_0 or soft0 [default: the first usable one]
+    #[arg(long, global = true, value_name = "NAME", display_order = 100)]
+    device: Option<String>,
+    /// Use this provider, such as ipath
+    #[arg(long, global = true, value_name = "NAME", display_order = 100)]
+    provider: Option<String>,
+    /// Print one JSON value, and nothing else, on standard output
+    #[arg(long, global = true, display_order = 100)]
+    json: bool,
+}
+
+const EXIT_STATUS: &str =
+    "Exit status: 0 for success, 1 for a failed check or operation, 2 for wrong usage.";
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// List the devices with their ports and GIDs, and say why any is unusable
+    Devices,
+    /// Measure latency and bandwidth between two processes, and verify the payloads
+    Perf(perf::Args),
+}
+
+impl Cli {
+    fn devices(&self) -> Devices {
+        let mut devices = Devices::system_or_embedded();
+        if let Some(name) = &self.device {
+            devices = devices.named(name);
+        }
+        if let Some(provider) = &self.provider {
+            devices = devices.through(provider);
+        }
+        devices
+    }
+
+    fn run(&self) -> Result<ExitCode> {
+        let devices = self.devices();
+        match &self.command {
+            Command::Devices => devices::run(&devices, self.json),
+            Command::Perf(args) => perf::run(args, &devices, self.json),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    Cli::parse().run().unwrap_or_else(|error| {
+        // A reader that has stopped listening, as `head` does, needs no explanation.
+        let kind = error.downcast_ref().map(io::Error::kind);
+        if kind != Some(io::ErrorKind::BrokenPipe) {
+            let _ = writeln!(io::stderr(), "error: {error:#}");
+        }
+        ExitCode::FAILURE
+    })
+}
+
+fn print_json(value: &impl Serialize) -> Result<()> {
+    let text = serde_json::to_string_pretty(value)?;
+    Ok(writeln!(io::stdout(), "{text}")?)
+}

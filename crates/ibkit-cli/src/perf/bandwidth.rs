@@ -1,0 +1,80 @@
+//! The tests with a window of messages in flight.
+//!
+//! A send never outruns the receives: the leader starts with a credit for each, and the follower
+//! returns credits as it posts them again.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use ibkit::{Buffer, Request};
+
+use super::control::PATIENCE;
+use super::link::Link;
+use super::meter::Meter;
+use super::plan::Test;
+
+/// Keeps the window full, and takes a sample for each window's worth of completions.
+pub(super) fn time(link: &mut Link<'_>, meter: &mut Meter) -> Result<()> {
+    let (first, window) = (link.sent, link.run.window() as u64);
+    // Half a window at a time, so that the follower can work on one half during the other.
+    let most = link.run.window() / 2;
+    let mut batch = Vec::with_capacity(most);
+    let (mut since, mut counted) = (Instant::now(), link.completed);
+    loop {
+        while batch.len() < most && may_post(link) && meter.wants_more(link.sent - first) {
+            batch.push(link.next_request()?);
+        }
+        while !batch.is_empty() {
+            link.connection.send.post_batch(&mut batch)?;
+        }
+
+        let (posting, before) = (meter.wants_more(link.sent - first), link.completed);
+        link.wait(|link| {
+            link.reap()?;
+            take_credits(link)?;
+            Ok((link.completed > before || posting && may_post(link)).then_some(()))
+        })?;
+
+        let (fresh, drained) = (link.completed - counted, link.completed == link.sent);
+        if fresh >= window || (drained && !posting) {
+            let now = Instant::now();
+            meter.record(since, now, fresh, 1);
+            (since, counted) = (now, link.completed);
+            if drained && !meter.wants_more(link.sent - first) {
+                return Ok(());
+            }
+        }
+    }
+}
+
+fn may_post(link: &Link<'_>) -> bool {
+    !link.idle.is_empty() && (link.run.test != Test::SendBw || link.sent < link.credit)
+}
+
+fn take_credits(link: &mut Link<'_>) -> Result<()> {
+    while let Some(completion) = link.connection.recv.poll()? {
+        let credits = completion.immediate();
+        link.connection.recv.post(completion.finish()?)?;
+        link.credit += u64::from(credits.context("the peer sent a message for a credit")?);
+    }
+    Ok(())
+}
+
+/// Receives and checks sends until the leader is done.
+pub(super) fn sink(link: &mut Link<'_>) -> Result<()> {
+    let step = link.run.window() as u32 / 2;
+    let mut owed = 0;
+    while let Some(message) = link.wait_or_stop(|link| Ok(link.connection.recv.poll()?))? {
+        link.accept_send(message)?;
+        owed += 1;
+        if owed == step {
+            let sender = &mut link.connection.send;
+            if sender.cq().outstanding() > 0 {
+                sender.wait(PATIENCE)?.finish()?;
+            }
+            sender.post(Request::send(Buffer::default()).immediate(owed))?;
+            owed = 0;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,210 @@
+//! The stream on which the two sides agree: a line of JSON for each message, over pipes or TCP.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+use std::{env, thread};
+
+use anyhow::{Context, Error, Result, anyhow, bail};
+use ibkit::Device;
+use nix::sys::socket::{setsockopt, sockopt};
+use serde::{Deserialize, Serialize};
+
+use super::meter::Figures;
+use super::plan::Run;
+
+/// How long to wait for a peer that is there but does nothing.
+pub(super) const PATIENCE: Duration = Duration::from_secs(20);
+/// How long a failure waits for the peer's account of it.
+const GRACE: Duration = Duration::from_millis(200);
+const LONGEST_LINE: u64 = 16 << 10;
+const GONE: &str = "the peer has gone away";
+
+/// A run is `Start`, `Ready`, `Done` and `Checked`, from the leader and the follower in turn.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Message {
+    Start {
+        run: Run,
+        card: Card,
+    },
+    Ready {
+        card: Card,
+    },
+    Done {
+        messages: u64,
+        figures: Figures,
+        verified: bool,
+    },
+    Checked {
+        verified: bool,
+    },
+    End,
+    Failed(String),
+}
+
+impl Message {
+    pub(super) fn out_of_turn(&self) -> Error {
+        anyhow!("the peer sent a message out of turn: {self:?}")
+    }
+}
+
+/// What one side tells the other of its link, as the library prints and parses them.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Card {
+    pub(super) address: String,
+    pub(super) memory: Option<String>,
+}
+
+pub(super) struct Control {
+    writer: Box<dyn Write>,
+    /// A thread does the reading, so that a loop which polls the device can look here cheaply.
+    inbox: mpsc::Receiver<Result<Message>>,
+    /// A message that has been noticed but not yet received.
+    noticed: Option<Message>,
+    /// Whether the stream itself has already explained a failure.
+    broken: bool,
+    child: Option<Child>,
+}
+
+impl Control {
+    fn new(reader: impl Read + Send + 'static, writer: impl Write + 'static) -> Self {
+        let (sender, inbox) = mpsc::sync_channel(1);
+        thread::spawn(move || {
+            let mut reader = BufReader::new(reader);
+            while sender.send(read_message(&mut reader)).is_ok() {}
+        });
+        Self {
+            writer: Box::new(writer),
+            inbox,
+            noticed: None,
+            broken: false,
+            child: None,
+        }
+    }
+
+    /// Starts a peer on `device`. It is killed when this is dropped, and if this process is killed
+    /// first, the peer finds its input closed and exits.
+    pub(super) fn spawn(device: &Device) -> Result<Self> {
+        let mut child = Command::new(env::current_exe()?)
+            .args([
+                "perf",
+                "--peer",
+                "--device",
+                device.name(),
+                "--provider",
+                device.provider(),
+            ])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .context("cannot start the peer")?;
+        let (reader, writer) = child.stdout.take().zip(child.stdin.take()).context(GONE)?;
+        let mut control = Self::new(reader, writer);
+        control.child = Some(child);
+        Ok(control)
+    }
+
+    /// The other end of [`spawn`](Self::spawn).
+    pub(super) fn stdio() -> Self {
+        Self::new(io::stdin(), io::stdout())
+    }
+
+    pub(super) fn connect(address: &str) -> Result<Self> {
+        let connect = || {
+            let mut outcome = Err(io::ErrorKind::NotFound.into());
+            for address in address.to_socket_addrs()? {
+                outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, PATIENCE));
+            }
+            outcome
+        };
+        let hint = || format!("cannot reach an `ibkit perf --listen` at {address}");
+        Self::tcp(connect().with_context(hint)?)
+    }
+
+    pub(super) fn tcp(stream: TcpStream) -> Result<Self> {
+        stream.set_nodelay(true)?;
+        // A host that vanishes closes nothing, and these notice it in about five seconds.
+        setsockopt(&stream, sockopt::KeepAlive, &true)?;
+        setsockopt(&stream, sockopt::TcpKeepIdle, &1)?;
+        setsockopt(&stream, sockopt::TcpKeepInterval, &1)?;
+        setsockopt(&stream, sockopt::TcpKeepCount, &4)?;
+        Ok(Self::new(stream.try_clone()?, stream))
+    }
+
+    /// Runs a whole session. If that fails, it tells the peer why, and adds what the peer knows:
+    /// a failed transfer is often only the first sign of trouble at the other end.
+    pub(super) fn conduct(mut self, session: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let Err(error) = session(&mut self) else {
+            return Ok(());
+        };
+        if self.broken || error.is::<io::Error>() {
+            return Err(error);
+        }
+        let cause = self.notice_within(GRACE).err();
+        let _ = self.send(&Message::Failed(format!("{error:#}")));
+        Err(match cause {
+            Some(cause) => error.context(cause),
+            None => error,
+        })
+    }
+
+    pub(super) fn send(&mut self, message: &Message) -> Result<()> {
+        let line = serde_json::to_string(message)? + "\n";
+        let written = self.writer.write_all(line.as_bytes());
+        if written.and_then(|()| self.writer.flush()).is_err() {
+            self.notice_within(GRACE)?;
+            bail!(GONE);
+        }
+        Ok(())
+    }
+
+    /// The next message. `Duration::MAX` waits for as long as the peer lives.
+    pub(super) fn receive(&mut self, timeout: Duration) -> Result<Message> {
+        self.notice_within(timeout)?;
+        let silent = || format!("the peer has said nothing for {timeout:?}");
+        self.noticed.take().with_context(silent)
+    }
+
+    /// Whether a message is waiting. It fails if the peer has failed or gone.
+    pub(super) fn has_message(&mut self) -> Result<bool> {
+        self.notice_within(Duration::ZERO)?;
+        Ok(self.noticed.is_some())
+    }
+
+    fn notice_within(&mut self, timeout: Duration) -> Result<()> {
+        if self.noticed.is_none() {
+            let message = match self.inbox.recv_timeout(timeout) {
+                Ok(message) => message,
+                Err(RecvTimeoutError::Timeout) => return Ok(()),
+                Err(RecvTimeoutError::Disconnected) => Err(anyhow!(GONE)),
+            };
+            self.broken |= message.is_err();
+            self.noticed = Some(message?);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Control {
+    fn drop(&mut self) {
+        if let Some(child) = &mut self.child {
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+    }
+}
+
+fn read_message(reader: &mut impl BufRead) -> Result<Message> {
+    let mut line = Vec::new();
+    match reader.take(LONGEST_LINE).read_until(b'\n', &mut line) {
+        Ok(0) => bail!(GONE),
+        Err(error) => bail!("{GONE}: {error}"),
+        Ok(_) => {}
+    }
+    match serde_json::from_slice(&line).context("the peer is not this version of `ibkit perf`")? {
+        Message::Failed(why) => bail!("the peer failed: {}", why.replace(char::is_control, " ")),
+        message => Ok(message),
+    }
+}

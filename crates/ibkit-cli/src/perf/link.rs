@@ -1,0 +1,277 @@
+//! One side of a run: a connection, its memory, and the tally of what arrived intact.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Instant;
+use std::{hint, thread};
+
+use anyhow::{Context, Result, ensure};
+use ibkit::{
+    Buffer, Completion, Connection, ProtectionDomain, QpOptions, RemoteBuffer, RemoteWritable,
+    Request,
+};
+
+use super::control::{Card, Control, PATIENCE};
+use super::payload::Payload;
+use super::plan::{Run, Test};
+
+/// How often a wait polls before it starts to yield, in case the peer needs this core.
+const SPINS: u32 = 200;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Leader,
+    Follower,
+}
+
+pub(super) struct Link<'a> {
+    pub(super) control: &'a mut Control,
+    pub(super) connection: Connection,
+    pub(super) run: Run,
+    payload: Payload,
+    /// The buffers for requests that are not posted, in the order of their turns.
+    pub(super) idle: VecDeque<Buffer>,
+    /// What the peer writes or reads here: a place for each message of the window.
+    memory: Option<RemoteWritable>,
+    /// The same at the peer.
+    remote: Option<RemoteBuffer>,
+    /// How many requests have been made, and how many of those have completed.
+    pub(super) sent: u64,
+    pub(super) completed: u64,
+    /// How many of the peer's messages have arrived.
+    pub(super) received: u64,
+    /// How many sends the follower has had receives ready for.
+    pub(super) credit: u64,
+    /// Whether everything checked so far was right.
+    pub(super) verified: bool,
+}
+
+impl<'a> Link<'a> {
+    /// Makes the connection and its memory, and posts the receives.
+    pub(super) fn new(
+        control: &'a mut Control,
+        pd: &ProtectionDomain,
+        run: Run,
+        role: Role,
+    ) -> Result<Self> {
+        let (size, window, payload) = (run.size.bytes(), run.window(), Payload::of(run));
+        let depth = window.max(2) as u32;
+        let options = QpOptions::rc().send_depth(depth).recv_depth(depth);
+        let mut connection = pd.create_connection(&options)?;
+
+        let receives = match (run.test, role) {
+            // With a spare one, a reply need not wait for the receive to be posted again.
+            (Test::SendLat, _) => pd.buffers(2, size)?,
+            (Test::SendBw, Role::Follower) => pd.buffers(window, size)?,
+            // Credits are immediate data, and need no memory.
+            (Test::SendBw, Role::Leader) => pd.buffers(window, 0)?,
+            _ => Vec::new(),
+        };
+        for buffer in receives {
+            connection.recv.post(buffer)?;
+        }
+
+        let memory = match (run.test, role) {
+            (Test::WriteLat, _) | (Test::WriteBw, Role::Follower) => {
+                Some(pd.buffer(window * size)?.expose_writable()?)
+            }
+            (Test::ReadLat | Test::ReadBw, Role::Follower) => {
+                let mut buffer = pd.buffer(window * size)?;
+                for (number, message) in (0..).zip(buffer.chunks_mut(size)) {
+                    payload.write(number, message);
+                }
+                Some(buffer.expose_writable()?)
+            }
+            (Test::AtomicLat, Role::Follower) => {
+                let counter = pd.buffer(size)?.expose_writable()?;
+                counter.atomic(0)?.store(run.seed, Release);
+                Some(counter)
+            }
+            _ => None,
+        };
+
+        let makes_requests =
+            role == Role::Leader || matches!(run.test, Test::SendLat | Test::WriteLat);
+        Ok(Self {
+            control,
+            connection,
+            run,
+            payload,
+            idle: pd
+                .buffers(if makes_requests { window } else { 0 }, size)?
+                .into(),
+            memory,
+            remote: None,
+            sent: 0,
+            completed: 0,
+            received: 0,
+            credit: window as u64,
+            verified: true,
+        })
+    }
+
+    pub(super) fn card(&self) -> Result<Card> {
+        Ok(Card {
+            address: self.connection.address()?.to_string(),
+            memory: self
+                .memory
+                .as_ref()
+                .map(|memory| memory.remote().to_string()),
+        })
+    }
+
+    pub(super) fn connect(&mut self, peer: &Card) -> Result<()> {
+        self.remote = peer.memory.as_deref().map(str::parse).transpose()?;
+        Ok(self.connection.connect(&peer.address.parse()?)?)
+    }
+
+    /// Makes the next request, in the buffer whose turn it is.
+    pub(super) fn next_request(&mut self) -> Result<Request<'static>> {
+        let mut buffer = self.idle.pop_front().context("every buffer is in flight")?;
+        let number = self.sent;
+        self.sent += 1;
+        let place = || {
+            let remote = self.remote.context("the peer offered no memory")?;
+            anyhow::Ok(remote.slice(self.offset(number) as u64..)?)
+        };
+        Ok(match self.run.test {
+            Test::SendLat | Test::SendBw => {
+                self.payload.write(number, &mut buffer);
+                Request::send(buffer)
+            }
+            Test::WriteLat | Test::WriteBw => {
+                self.payload.write(number, &mut buffer);
+                Request::write(buffer, place()?)
+            }
+            Test::ReadLat | Test::ReadBw => {
+                self.payload.spoil(&mut buffer);
+                Request::read(buffer, place()?)
+            }
+            Test::AtomicLat => Request::fetch_add(buffer, place()?, 1),
+        })
+    }
+
+    /// Takes back the oldest request's buffer, and checks what it fetched.
+    pub(super) fn complete(&mut self, completion: Completion) -> Result<()> {
+        let (buffer, number) = (completion.finish()?, self.completed);
+        self.verified &= match self.run.test {
+            Test::ReadLat | Test::ReadBw => {
+                let (source, whole) = (
+                    number % self.run.window() as u64,
+                    self.payload.is_first(number),
+                );
+                self.payload.is_in(source, whole, &buffer)?
+            }
+            Test::AtomicLat => buffer[..] == self.run.seed.wrapping_add(number).to_ne_bytes(),
+            _ => true,
+        };
+        self.completed += 1;
+        self.idle.push_back(buffer);
+        Ok(())
+    }
+
+    /// [Completes](Self::complete) every request that has ended.
+    pub(super) fn reap(&mut self) -> Result<()> {
+        while let Some(completion) = self.connection.send.poll()? {
+            self.complete(completion)?;
+        }
+        Ok(())
+    }
+
+    /// Checks the peer's next send, and posts its buffer again.
+    pub(super) fn accept_send(&mut self, completion: Completion) -> Result<()> {
+        let (buffer, number) = (completion.finish()?, self.received);
+        self.verified &= self
+            .payload
+            .is_in(number, self.payload.is_first(number), &buffer)?;
+        self.received += 1;
+        Ok(self.connection.recv.post(buffer)?)
+    }
+
+    /// Whether the last byte of the peer's next write has landed.
+    pub(super) fn write_has_landed(&self) -> Result<bool> {
+        let mut last = [0];
+        self.memory()?
+            .read_at(self.run.size.bytes() - 1, &mut last)?;
+        Ok(last == [Payload::last_byte(self.received)])
+    }
+
+    /// Checks the peer's next write.
+    pub(super) fn accept_write(&mut self) -> Result<()> {
+        self.check_written(self.received, self.payload.is_first(self.received))?;
+        self.received += 1;
+        Ok(())
+    }
+
+    /// Checks what the follower should have, now that the leader has made so many `requests`.
+    pub(super) fn check_end(&mut self, requests: u64) -> Result<()> {
+        match self.run.test {
+            Test::SendLat | Test::SendBw => {
+                // A send can complete for its sender a moment before it does here.
+                while self.received < requests {
+                    let completion = self.connection.recv.wait(PATIENCE)?;
+                    self.accept_send(completion)?;
+                }
+                self.verified &= self.received == requests;
+            }
+            Test::WriteLat | Test::WriteBw => {
+                for number in requests.saturating_sub(self.run.window() as u64)..requests {
+                    self.check_written(number, true)?;
+                }
+            }
+            Test::ReadLat | Test::ReadBw => {}
+            Test::AtomicLat => {
+                let counter = self.memory()?.atomic(0)?.load(Acquire);
+                self.verified &= counter == self.run.seed.wrapping_add(requests);
+            }
+        }
+        Ok(())
+    }
+
+    /// Polls until there is a result, or gives `None` once the peer has sent a control message.
+    pub(super) fn wait_or_stop<T>(
+        &mut self,
+        mut poll: impl FnMut(&mut Self) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let mut start = None;
+        loop {
+            for _ in 0..SPINS {
+                if let Some(found) = poll(self)? {
+                    return Ok(Some(found));
+                }
+                hint::spin_loop();
+            }
+            if self.control.has_message()? {
+                return Ok(None);
+            }
+            let waited = start.get_or_insert_with(Instant::now).elapsed();
+            ensure!(waited < PATIENCE, "nothing has arrived for {PATIENCE:?}");
+            thread::yield_now();
+        }
+    }
+
+    /// Polls until there is a result.
+    pub(super) fn wait<T>(
+        &mut self,
+        poll: impl FnMut(&mut Self) -> Result<Option<T>>,
+    ) -> Result<T> {
+        self.wait_or_stop(poll)?
+            .context("the peer ended the run early")
+    }
+
+    fn check_written(&mut self, number: u64, whole: bool) -> Result<()> {
+        let (memory, start) = (self.memory()?, self.offset(number));
+        let read = |offset, out: &mut [u8]| memory.read_at(start + offset, out);
+        self.verified &= self.payload.matches(number, whole, read)?;
+        Ok(())
+    }
+
+    fn memory(&self) -> Result<&RemoteWritable> {
+        self.memory.as_ref().context("this side exposes no memory")
+    }
+
+    /// Where message `number` lies in either side's memory.
+    fn offset(&self, number: u64) -> usize {
+        (number % self.run.window() as u64) as usize * self.run.size.bytes()
+    }
+}

@@ -1,0 +1,145 @@
+//! Messages that show whether they arrived intact.
+//!
+//! A message's two ends depend on its number. Its body depends only on which buffer of the window
+//! it uses, so it is written once, and a timed message costs a few bytes to make and to check.
+
+use ibkit::Result;
+
+use super::plan::Run;
+
+/// The length of each end, if the message has that many bytes.
+const END: usize = 8;
+
+#[derive(Clone, Copy)]
+pub(super) struct Payload {
+    size: usize,
+    window: u64,
+    seed: u64,
+}
+
+impl Payload {
+    pub(super) fn of(run: Run) -> Self {
+        Self {
+            size: run.size.bytes(),
+            window: run.window() as u64,
+            seed: run.seed,
+        }
+    }
+
+    /// Whether message `number` is its buffer's first. Those are a warm-up, and are not timed.
+    pub(super) fn is_first(self, number: u64) -> bool {
+        number < self.window
+    }
+
+    /// The last byte of a message. It is never 0 or that of the one before, so it can be awaited.
+    pub(super) fn last_byte(number: u64) -> u8 {
+        (number % 255) as u8 + 1
+    }
+
+    /// Makes `bytes` message `number`. They must hold their buffer's previous one, if it had one.
+    pub(super) fn write(self, number: u64, bytes: &mut [u8]) {
+        if self.is_first(number) {
+            self.write_body(number, bytes);
+        }
+        self.write_ends(number, bytes);
+    }
+
+    /// Clears the ends, so that a read which moves nothing is found out.
+    pub(super) fn spoil(self, bytes: &mut [u8]) {
+        bytes[..END.min(self.size)].fill(0);
+        bytes[self.size.saturating_sub(END)..].fill(0);
+    }
+
+    /// Whether the bytes that `read` copies out are message `number`, by its ends or as a `whole`.
+    pub(super) fn matches(
+        self,
+        number: u64,
+        whole: bool,
+        read: impl Fn(usize, &mut [u8]) -> Result<()>,
+    ) -> Result<bool> {
+        if whole {
+            let (mut expected, mut found) = (vec![0; self.size], vec![0; self.size]);
+            self.write_body(number, &mut expected);
+            self.write_ends(number, &mut expected);
+            read(0, &mut found)?;
+            return Ok(found == expected);
+        }
+        // The two ends side by side are a message of at most 16 bytes.
+        let (len, end) = (self.size.min(2 * END), self.size.min(END));
+        let (expected, found) = (&mut [0; 2 * END][..len], &mut [0; 2 * END][..len]);
+        self.write_ends(number, expected);
+        read(self.size - end, &mut found[len - end..])?;
+        if len > end {
+            read(0, &mut found[..end])?;
+        }
+        Ok(found == expected)
+    }
+
+    /// As [`matches`](Self::matches), for bytes at hand.
+    pub(super) fn is_in(self, number: u64, whole: bool, bytes: &[u8]) -> Result<bool> {
+        let read = |offset, out: &mut [u8]| {
+            out.copy_from_slice(&bytes[offset..][..out.len()]);
+            Ok(())
+        };
+        Ok(bytes.len() == self.size && self.matches(number, whole, read)?)
+    }
+
+    fn write_body(self, number: u64, bytes: &mut [u8]) {
+        let start = (number % self.window + 1) << 40;
+        for (index, chunk) in (start..).zip(bytes.chunks_mut(8)) {
+            chunk.copy_from_slice(&self.word(index)[..chunk.len()]);
+        }
+    }
+
+    fn write_ends(self, number: u64, bytes: &mut [u8]) {
+        let mut end = self.word(number);
+        end[END - 1] = Self::last_byte(number);
+        if let Some(first) = bytes.first_chunk_mut() {
+            *first = end;
+        }
+        match bytes.last_chunk_mut() {
+            Some(last) => *last = end,
+            None => bytes.copy_from_slice(&end[END - bytes.len()..]),
+        }
+    }
+
+    /// The multiplier is odd, so no two indices give the same word.
+    fn word(self, index: u64) -> [u8; 8] {
+        let mixed = (self.seed ^ index).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        mixed.to_le_bytes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wrong_byte_length_or_number_is_noticed() {
+        for size in 1..40 {
+            let (payload, mut bytes) = (
+                Payload {
+                    size,
+                    window: 2,
+                    seed: 7,
+                },
+                vec![0; size],
+            );
+            for number in [1, 3] {
+                payload.write(number, &mut bytes);
+                let passes =
+                    |number, bytes: &[u8]| payload.is_in(number, number == 1, bytes).unwrap();
+                assert!(passes(number, &bytes));
+                assert!(!passes(number + 2, &bytes));
+                assert!(!passes(number, &bytes[1..]));
+                for at in (0..size).filter(|&at| number == 1 || at < END || at + END >= size) {
+                    let mut damaged = bytes.clone();
+                    damaged[at] ^= 1;
+                    assert!(!passes(number, &damaged), "byte {at} of {size}");
+                }
+            }
+            payload.spoil(&mut bytes);
+            assert!(!payload.is_in(3, false, &bytes).unwrap());
+        }
+    }
+}

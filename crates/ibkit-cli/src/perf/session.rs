@@ -1,0 +1,101 @@
+//! The course of a run, from each side.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use ibkit::ProtectionDomain;
+
+use super::control::{Control, Message, PATIENCE};
+use super::link::{Link, Role};
+use super::meter::Meter;
+use super::plan::{Run, Test};
+use super::report::Row;
+use super::{bandwidth, latency};
+
+/// Leads one run, of `iters` timed messages or else of a fixed time.
+pub(super) fn lead(
+    control: &mut Control,
+    pd: &ProtectionDomain,
+    run: Run,
+    iters: Option<u64>,
+) -> Result<Row> {
+    measure(control, pd, run, iters).with_context(|| run.to_string())
+}
+
+fn measure(
+    control: &mut Control,
+    pd: &ProtectionDomain,
+    run: Run,
+    iters: Option<u64>,
+) -> Result<Row> {
+    let mut link = Link::new(control, pd, run, Role::Leader)?;
+    let card = link.card()?;
+    link.control.send(&Message::Start { run, card })?;
+    match link.control.receive(PATIENCE)? {
+        Message::Ready { card } => link.connect(&card)?,
+        other => return Err(other.out_of_turn()),
+    }
+
+    let time = if run.test.is_stream() {
+        bandwidth::time
+    } else {
+        latency::time
+    };
+    let mut meter = Meter::new(iters);
+    // The warm-up: each buffer's first message, which is checked as a whole.
+    time(&mut link, &mut Meter::new(Some(run.window() as u64)))?;
+    time(&mut link, &mut meter)?;
+
+    let (messages, figures, verified) = (link.sent, meter.figures(run.size), link.verified);
+    link.control.send(&Message::Done {
+        messages,
+        figures,
+        verified,
+    })?;
+    match link.control.receive(PATIENCE)? {
+        Message::Checked { verified: there } => Ok(Row::new(run, figures, verified && there)),
+        other => Err(other.out_of_turn()),
+    }
+}
+
+/// Follows every run of a leader, and passes each result to `report`.
+pub(super) fn follow(
+    control: &mut Control,
+    pd: &ProtectionDomain,
+    mut report: impl FnMut(Row) -> Result<()>,
+) -> Result<()> {
+    loop {
+        let (run, card) = match control.receive(PATIENCE)? {
+            Message::Start { run, card } => (run, card),
+            Message::End => return Ok(()),
+            other => return Err(other.out_of_turn()),
+        };
+        let mut link = Link::new(control, pd, run, Role::Follower)?;
+        link.connect(&card)?;
+        let card = link.card()?;
+        link.control.send(&Message::Ready { card })?;
+        report(serve(&mut link)?)?;
+    }
+}
+
+fn serve(link: &mut Link<'_>) -> Result<Row> {
+    match link.run.test {
+        Test::SendLat | Test::WriteLat => latency::echo(link)?,
+        Test::SendBw => bandwidth::sink(link)?,
+        // The rest are one-sided: this process sleeps through them.
+        _ => {}
+    }
+    let (messages, figures, verified) = match link.control.receive(Duration::MAX)? {
+        Message::Done {
+            messages,
+            figures,
+            verified,
+        } => (messages, figures, verified),
+        other => return Err(other.out_of_turn()),
+    };
+    link.check_end(messages)?;
+    link.control.send(&Message::Checked {
+        verified: link.verified,
+    })?;
+    Ok(Row::new(link.run, figures, verified && link.verified))
+}
