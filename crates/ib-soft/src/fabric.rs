@@ -65,10 +65,15 @@ impl Fabric {
         &self.member.name
     }
 
-    /// The device `soft0` on this fabric.
+    /// The device `soft0` on this fabric. A forked child that opens it joins the fabric too.
     pub fn device(&self) -> Device {
         let fabric = self.clone();
-        Device::new(NAME, ipath::NAME, move || fabric.open())
+        Device::new(NAME, ipath::NAME, move || {
+            if fabric.member.process.is_current() {
+                return fabric.open();
+            }
+            Self::named(fabric.name())?.posing_as(fabric.version, fabric.driver_version).open()
+        })
     }
 
     /// A fresh opening of the device file, for a client that speaks uverbs commands itself.
