@@ -1,5 +1,6 @@
 //! The `ibkit` command.
 
+mod check;
 mod devices;
 mod perf;
 
@@ -37,6 +38,8 @@ enum Command {
     Devices,
     /// Measure latency and bandwidth between two processes, and verify the payloads
     Perf(perf::Args),
+    /// Run the conformance suite on a device
+    Check(check::Args),
 }
 
 impl Cli {
@@ -56,6 +59,7 @@ impl Cli {
         match &self.command {
             Command::Devices => devices::run(&devices, self.json),
             Command::Perf(args) => perf::run(args, &devices, self.json),
+            Command::Check(args) => check::run(args, &devices, self.json),
         }
     }
 }

@@ -1,0 +1,310 @@
+//! RC requests that fail, and what becomes of both ends.
+
+use super::prelude::*;
+
+pub(super) const CASES: &[Case] = &[
+    ("receive-too-small/one-packet", |t| too_small(t, 64, 16)),
+    ("receive-too-small/many-packets", |t| {
+        too_small(t, 4000, 1500)
+    }),
+    ("no-receive/no-retries", |t| no_receive(t, 0)),
+    ("no-receive/three-retries", |t| no_receive(t, 3)),
+    ("no-receive/write-immediate", no_receive_for_write),
+    ("bad-lkey/unknown", |t| unknown_lkey(t, SIGNALLED)),
+    ("bad-lkey/unsignalled", |t| unknown_lkey(t, UNSIGNALLED)),
+    ("bad-lkey/other-pd", lkey_of_another_pd),
+    ("bad-lkey/read-target", bad_read_target),
+    ("local-range", local_range),
+    ("bad-receive-buffer/unknown-lkey", receive_with_unknown_lkey),
+    ("bad-receive-buffer/not-writable", receive_not_writable),
+    ("bad-receive-buffer/deregistered", receive_deregistered),
+    ("bad-rkey/write", |t| unknown_rkey(t, Write)),
+    ("bad-rkey/read", |t| unknown_rkey(t, Read)),
+    ("bad-rkey/deregistered", rkey_deregistered),
+    ("bad-rkey/other-pd", rkey_of_another_pd),
+    ("bad-rkey/write-immediate", unknown_rkey_with_immediate),
+    ("remote-range/write", |t| remote_range(t, Write)),
+    ("remote-range/read", |t| remote_range(t, Read)),
+    ("mr-lacks-right/write", |t| {
+        mr_lacks(t, Access::REMOTE_WRITE, Write)
+    }),
+    ("mr-lacks-right/read", |t| {
+        mr_lacks(t, Access::REMOTE_READ, Read)
+    }),
+    ("mr-lacks-right/atomic", |t| {
+        mr_lacks(t, Access::REMOTE_ATOMIC, fetch_add)
+    }),
+    ("qp-lacks-right/write", |t| {
+        qp_lacks(t, Access::REMOTE_WRITE, Write)
+    }),
+    ("qp-lacks-right/read", |t| {
+        qp_lacks(t, Access::REMOTE_READ, Read)
+    }),
+    ("qp-lacks-right/atomic", |t| {
+        qp_lacks(t, Access::REMOTE_ATOMIC, fetch_add)
+    }),
+    ("misaligned-atomic/safe", safe_misaligned_atomic),
+    ("misaligned-atomic/raw", misaligned_atomic),
+    ("atomic-length", atomic_length),
+    ("peer-qp/destroyed", peer_destroyed),
+    ("peer-qp/in-err", peer_in_err),
+];
+
+type OneSided = fn(RemoteBuffer) -> Operation<'static>;
+
+fn too_small(t: &Test, message: u32, room: u32) -> Outcome {
+    let (mut a, mut b) = t.pair(&rc())?;
+    b.recv_many(2, room)?;
+    a.send(message)?;
+    a.send(8)?;
+    a.sent(&[
+        t.rule(REM_INV_REQ, [(ShortReceiveIsOpError, REM_OP)]),
+        FLUSH,
+    ])?;
+    b.received(&[
+        t.rule(LOC_LEN, [(ReceiveFaultIsQpOpError, LOC_QP_OP)]),
+        FLUSH,
+    ])?;
+    let beyond = room as usize..Memory::LEN as usize;
+    let seen = b.memory.read(beyond.clone());
+    same_bytes(
+        "what lies past the receive",
+        &seen,
+        b.memory.pattern(beyond),
+    )?;
+    both_fail(&a, &b)
+}
+
+fn no_receive(t: &Test, retries: u8) -> Outcome {
+    let (mut a, b) = t.pair(&rc().rnr_retries(retries))?;
+    a.send(64)?;
+    only_a_fails(&mut a, &b, RNR_RETRY_EXC)
+}
+
+fn no_receive_for_write(t: &Test) -> Outcome {
+    let (mut a, b) = t.pair(&rc())?;
+    a.post_with(Write(b.memory.at(0)), 64, SIGNALLED, Some(IMMEDIATE))?;
+    only_a_fails(&mut a, &b, RNR_RETRY_EXC)
+}
+
+fn unknown_lkey(t: &Test, flags: SendFlags) -> Outcome {
+    let sge = |a: &End| bad_lkey(a.memory.sge(0..64));
+    bad_send(
+        t,
+        sge,
+        flags,
+        t.rule(LOC_PROT, [(BadLkeyIsQpOpError, LOC_QP_OP)]),
+    )
+}
+
+fn lkey_of_another_pd(t: &Test) -> Outcome {
+    let foreign = Memory::new(&t.context.create_pd()?, ALL_ACCESS)?;
+    let status = t.rule(LOC_PROT, [(BadLkeyIsQpOpError, LOC_QP_OP)]);
+    bad_send(t, |_| foreign.sge(0..64), SIGNALLED, status)
+}
+
+fn local_range(t: &Test) -> Outcome {
+    let past_the_end = |a: &End| a.memory.sge(Memory::LEN - 32..Memory::LEN + 32);
+    bad_send(t, past_the_end, SIGNALLED, LOC_PROT)
+}
+
+fn bad_send(t: &Test, sge: impl Fn(&End) -> Sge, flags: SendFlags, status: WcStatus) -> Outcome {
+    let (mut a, mut b) = t.pair(&rc())?;
+    b.recv(64)?;
+    a.submit(SendRequest::new(0, Operation::Send, &[sge(&a)]).with_flags(flags))?;
+    only_a_fails(&mut a, &b, t.rule(status, [(LocalFaultIsFlush, FLUSH)]))
+}
+
+fn bad_read_target(t: &Test) -> Outcome {
+    let (mut a, b) = t.pair(&rc())?;
+    a.post_list(Read(b.memory.at(0)), &[bad_lkey(a.memory.sge(0..64))])?;
+    only_a_fails(&mut a, &b, LOC_PROT)?;
+    a.memory.is_untouched()
+}
+
+fn receive_with_unknown_lkey(t: &Test) -> Outcome {
+    let (a, mut b) = t.pair(&rc())?;
+    b.recv_list(&[bad_lkey(b.memory.sge(0..64))])?;
+    receive_fails(t, a, b)
+}
+
+fn receive_not_writable(t: &Test) -> Outcome {
+    let read_only = Memory::new(&t.pd, Access::empty())?;
+    let (a, mut b) = t.pair(&rc())?;
+    b.recv_list(&[read_only.sge(0..64)])?;
+    receive_fails(t, a, b)?;
+    read_only.is_untouched()
+}
+
+fn receive_deregistered(t: &Test) -> Outcome {
+    let (a, mut b) = t.pair(&rc())?;
+    b.recv(64)?;
+    b.memory.deregister()?;
+    receive_fails(t, a, b)
+}
+
+fn receive_fails(t: &Test, mut a: End, mut b: End) -> Outcome {
+    a.send(64)?;
+    a.sent(&[REM_OP])?;
+    b.received(&[t.rule(LOC_PROT, [(ReceiveFaultIsQpOpError, LOC_QP_OP)])])?;
+    b.memory.is_untouched()?;
+    both_fail(&a, &b)
+}
+
+fn unknown_rkey(t: &Test, operation: OneSided) -> Outcome {
+    let (a, b) = t.pair(&rc())?;
+    let operation = operation(bad_rkey(b.memory.at(0)));
+    is_denied((a, b), operation, 64, REM_ACCESS)
+}
+
+fn rkey_deregistered(t: &Test) -> Outcome {
+    let (mut gone, (mut a, b)) = (Memory::new(&t.pd, ALL_ACCESS)?, t.pair(&rc())?);
+    a.post(Write(gone.at(0)), 8)?;
+    a.sent_one()?;
+    let written = gone.read(0..8);
+    gone.deregister()?;
+    is_denied((a, b), Write(gone.at(0)), 64, REM_ACCESS)?;
+    gone.holds(&[(0, &written)])
+}
+
+fn rkey_of_another_pd(t: &Test) -> Outcome {
+    let foreign = Memory::new(&t.context.create_pd()?, ALL_ACCESS)?;
+    is_denied(t.pair(&rc())?, Write(foreign.at(0)), 64, REM_ACCESS)?;
+    foreign.is_untouched()
+}
+
+/// The receive carries the error, so there is no event.
+fn unknown_rkey_with_immediate(t: &Test) -> Outcome {
+    let (mut a, mut b) = t.pair(&rc())?;
+    b.recv_many(2, 64)?;
+    a.post_with(
+        Write(bad_rkey(b.memory.at(0))),
+        64,
+        SIGNALLED,
+        Some(IMMEDIATE),
+    )?;
+    a.sent(&[REM_ACCESS])?;
+    b.received(&[REM_ACCESS, FLUSH])?;
+    b.memory.is_untouched()?;
+    both_fail(&a, &b)
+}
+
+/// Three of the four packets are in range, and none may be carried out.
+fn remote_range(t: &Test, operation: OneSided) -> Outcome {
+    let (a, b) = t.pair(&rc())?;
+    let operation = operation(b.memory.at(Memory::LEN - 4095));
+    is_denied((a, b), operation, 4096, REM_ACCESS)
+}
+
+fn mr_lacks(t: &Test, right: Access, operation: OneSided) -> Outcome {
+    if right == Access::REMOTE_ATOMIC {
+        t.needs_atomics()?;
+    }
+    let target = Memory::new(&t.pd, ALL_ACCESS - right)?;
+    is_denied(t.pair(&rc())?, operation(target.at(0)), 8, REM_ACCESS)?;
+    target.is_untouched()
+}
+
+fn qp_lacks(t: &Test, right: Access, operation: OneSided) -> Outcome {
+    if right == Access::REMOTE_ATOMIC {
+        t.needs_atomics()?;
+    }
+    let (a, b) = t.pair(&rc().access(ALL_ACCESS - Access::LOCAL_WRITE - right))?;
+    let operation = operation(b.memory.at(0));
+    is_denied((a, b), operation, 8, REM_INV_REQ)
+}
+
+fn safe_misaligned_atomic(t: &Test) -> Outcome {
+    t.needs_atomics()?;
+    let (mut a, _b) = t.connections(&rc())?;
+    let target = t.pd.buffer(16)?.expose_writable()?;
+    let add = |at| {
+        Outcome::Ok(Request::fetch_add(
+            t.pd.buffer(8)?,
+            target.remote().slice(at..)?,
+            1,
+        ))
+    };
+    refused("a misaligned atomic", a.send.post(add(4)?), EINVAL)?;
+    a.send.post(add(8)?)?;
+    a.send.wait(PATIENCE)?.finish()?;
+    same_bytes(
+        "the target",
+        &target.revoke()?,
+        &[0, 1].map(u64::to_ne_bytes).concat(),
+    )
+}
+
+fn misaligned_atomic(t: &Test) -> Outcome {
+    t.needs_atomics()?;
+    let (a, b) = t.pair(&rc())?;
+    let operation = fetch_add(b.memory.at(4));
+    is_denied((a, b), operation, 8, REM_INV_REQ)
+}
+
+/// A buffer that cannot hold the old value is refused. A longer one gets it at its start.
+fn atomic_length(t: &Test) -> Outcome {
+    t.needs_atomics()?;
+    let (mut a, b) = t.pair(&rc())?;
+    refused(
+        "an atomic into 4 bytes",
+        a.post(fetch_add(b.memory.at(0)), 4),
+        EINVAL,
+    )?;
+    a.post(fetch_add(b.memory.at(0)), 16)?;
+    a.moved(WcOpcode::FETCH_ADD, 16)?;
+    a.memory.holds(&[(0, b.memory.pattern(0..8))])
+}
+
+/// An idle end learns nothing of it.
+fn peer_destroyed(t: &Test) -> Outcome {
+    let (mut a, b) = t.pair(&hasty())?;
+    a.recv(64)?;
+    drop(b);
+    a.stays_quiet()?;
+    a.is_in(RTS)?;
+    a.send_many(2, 64)?;
+    a.sent(&[RETRY_EXC, FLUSH])?;
+    a.received(&[FLUSH])?;
+    a.is_in(ERR)
+}
+
+fn peer_in_err(t: &Test) -> Outcome {
+    let (mut a, b) = t.pair(&hasty())?;
+    b.move_to(ERR)?;
+    a.post(Write(b.memory.at(0)), 64)?;
+    a.sent(&[RETRY_EXC])?;
+    b.memory.is_untouched()?;
+    both_fail(&a, &b)
+}
+
+/// B turns down a one-sided request. Its receive has no part in that, so an event tells it why.
+fn is_denied(
+    (mut a, mut b): (End, End),
+    operation: Operation<'_>,
+    len: u32,
+    status: WcStatus,
+) -> Outcome {
+    b.recv(64)?;
+    a.post(operation, len)?;
+    a.sent(&[status])?;
+    b.received(&[FLUSH])?;
+    b.reports_denial(status)?;
+    a.memory.is_untouched()?;
+    b.memory.is_untouched()?;
+    both_fail(&a, &b)
+}
+
+#[track_caller]
+fn only_a_fails(a: &mut End, b: &End, status: WcStatus) -> Outcome {
+    a.sent(&[status])?;
+    a.is_in(ERR)?;
+    b.is_in(RTS)?;
+    b.memory.is_untouched()
+}
+
+#[track_caller]
+fn both_fail(a: &End, b: &End) -> Outcome {
+    a.is_in(ERR)?;
+    b.is_in(ERR)
+}

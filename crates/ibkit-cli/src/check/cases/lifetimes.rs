@@ -1,0 +1,97 @@
+//! Objects that are dropped while others use them. Where C gets `EBUSY`, here they live on.
+
+use std::any::Any;
+use std::fs;
+
+use ibkit::Context;
+
+use super::prelude::*;
+use crate::check::departures::Driver;
+
+pub(super) const CASES: &[Case] = &[
+    ("lifetime/destroy-in-use", destroy_in_use),
+    ("lifetime/any-drop-order", any_drop_order),
+    ("lifetime/drop-while-in-a-group", drop_while_in_a_group),
+];
+
+/// The context, PD, channel, send CQ and SRQ are all dropped, and the queue pair still receives.
+fn destroy_in_use(t: &Test) -> Outcome {
+    needs(t.device.max_srq > 0, "the device has no SRQs")?;
+    leaves_nothing(t, |context| {
+        let (pd, channel) = (context.create_pd()?, context.create_channel()?);
+        let mut sends = context.create_cq_with(&CqOptions::new(1).channel(&channel))?;
+        let mut receives = context.create_cq(1)?;
+        let mut srq = pd.create_srq(1, 1, &mut receives)?;
+        let b = srq.create_qp_on(&rc(), &mut sends, &mut receives)?;
+        srq.post(&mut receives, pd.buffer(64)?)?;
+        drop((context, pd, channel, sends, srq));
+
+        let mut a = t.pd.create_connection(&rc())?;
+        link(&a, &b)?;
+        a.send.post(t.pd.register(b"still here".into())?)?;
+        same_bytes(
+            "the message",
+            &receives.wait(PATIENCE)?.finish()?,
+            b"still here",
+        )
+    })
+}
+
+/// The context, PD, MR, CQ, SRQ and QP go in each of their 720 orders, with work pending.
+fn any_drop_order(t: &Test) -> Outcome {
+    needs(t.device.max_srq > 0, "the device has no SRQs")?;
+    // A kernel can take tens of milliseconds to close a context, so it gets a sample.
+    let embedded = t.subject.platform.driver == Driver::Embedded;
+    for mut order in (0..720).step_by(if embedded { 1 } else { 65 }) {
+        leaves_nothing(t, |context| {
+            let mut objects = with_work_pending(context)?;
+            while let count @ 1.. = objects.len() {
+                drop(objects.remove(order % count));
+                order /= count;
+            }
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+/// The queue pair is its own peer. Of its two sends, one finds a receive and the other waits.
+fn with_work_pending(context: Context) -> Outcome<Vec<Box<dyn Any>>> {
+    let (pd, mut cq) = (context.create_pd()?, context.create_cq(4)?);
+    let mut srq = pd.create_srq(2, 1, &mut cq)?;
+    let mut qp = srq.create_qp(&patient(), &mut cq)?;
+    qp.connect(&qp.address()?)?;
+    let mut region = pd.buffer(64)?;
+    srq.post(&mut cq, region.split_off(48)?)?;
+    for at in [32, 16] {
+        qp.send.post(&mut cq, region.split_off(at)?)?;
+    }
+    Ok(vec![
+        Box::new(context),
+        Box::new(pd),
+        Box::new(region),
+        Box::new(cq),
+        Box::new(srq),
+        Box::new(qp),
+    ])
+}
+
+/// The kernel refuses to destroy a queue pair that is still attached.
+fn drop_while_in_a_group(t: &Test) -> Outcome {
+    needs(
+        t.device.max_multicast_groups > 0,
+        "the device has no multicast",
+    )?;
+    leaves_nothing(t, |context| {
+        let member = context.create_pd()?.create_connection(&ud())?;
+        Ok(member.attach_multicast("ff12:401b:ffff::1".parse()?, ibkit::Lid::MULTICAST_BASE)?)
+    })
+}
+
+/// Runs `work` on a second context. An object that could not be destroyed would keep that open.
+fn leaves_nothing(t: &Test, work: impl FnOnce(Context) -> Outcome) -> Outcome {
+    let open_files = || Outcome::Ok(fs::read_dir("/proc/self/fd")?.count());
+    let before = open_files()?;
+    work(t.context.device().open()?)?;
+    eventually("the number of open files", before, open_files)
+}

@@ -1,0 +1,191 @@
+//! Sizes: what is granted, what is refused, and what a full queue does.
+
+use std::num::NonZero;
+
+use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
+
+use super::prelude::*;
+
+pub(super) const CASES: &[Case] = &[
+    ("limit/too-many-sges", too_many_sges),
+    ("limit/inline-too-long", inline_too_long),
+    ("limit/create-past-limits", create_past_limits),
+    ("limit/granted-sizes", granted_sizes),
+    ("limit/send-queue-full", send_queue_full),
+    ("limit/receive-queue-full", receive_queue_full),
+    ("limit/only-unsignalled-sends", only_unsignalled),
+    (
+        "limit/signalled-send-frees-the-rest",
+        signalled_frees_the_rest,
+    ),
+    (
+        "reg-mr/remote-write-without-local",
+        remote_write_without_local,
+    ),
+    ("reg-mr/zero-length", zero_length),
+    ("reg-mr/read-only-page", read_only_page),
+    ("reg-mr/unmapped", unmapped),
+];
+
+fn too_many_sges(t: &Test) -> Outcome {
+    let (mut a, mut b) = t.pair(&rc())?;
+    let one_more = |end: &End, limit: u32| vec![end.memory.sge(0..1); limit as usize + 1];
+    let sends = one_more(&a, a.capacity().send_sges);
+    refused("the send", a.post_list(Operation::Send, &sends), EINVAL)?;
+    refused(
+        "the receive",
+        b.recv_list(&one_more(&b, b.capacity().recv_sges)),
+        EINVAL,
+    )?;
+    a.reaches(&mut b)
+}
+
+fn inline_too_long(t: &Test) -> Outcome {
+    let (mut a, mut b) = t.pair(&rc())?;
+    let (len, flags) = (a.capacity().max_inline + 1, SIGNALLED | SendFlags::INLINE);
+    refused(
+        "the send",
+        a.post_with(Operation::Send, len, flags, None),
+        EINVAL,
+    )?;
+    a.reaches(&mut b)
+}
+
+fn create_past_limits(t: &Test) -> Outcome {
+    let (sges, depth) = (t.device.max_sge + 1, t.device.max_qp_wr + 1);
+    let cq = raw::CompletionQueue::new(&t.context, &CqOptions::new(1))?;
+    for (what, options) in [
+        ("too many send SGEs", rc().send_sges(sges)),
+        ("too many receive SGEs", rc().recv_sges(sges)),
+        ("too many sends", rc().send_depth(depth)),
+        ("too many receives", rc().recv_depth(depth)),
+    ] {
+        refused(
+            what,
+            raw::QueuePair::new(&t.pd, &options, &cq, &cq, None),
+            EINVAL,
+        )?;
+    }
+    for (what, options) in [
+        ("a CQ of no entries", CqOptions::new(0)),
+        ("a CQ of 2^30 entries", CqOptions::new(1 << 30)),
+        (
+            "a vector past the last",
+            CqOptions::new(1).vector(t.context.completion_vectors()),
+        ),
+    ] {
+        refused(what, t.context.create_cq_with(&options), EINVAL)?;
+    }
+    Ok(())
+}
+
+fn granted_sizes(t: &Test) -> Outcome {
+    let qp = t.fresh(&rc().send_sges(2).recv_sges(2))?.capacity();
+    let cq = t.context.create_cq(64)?.capacity();
+    let srq = raw::SharedReceiveQueue::new(&t.pd, 8, 1)?.depth();
+    let seen = [qp.send_depth, qp.recv_depth, qp.max_inline, cq, srq];
+    same(
+        "the sends, receives, inline bytes, CQ and SRQ",
+        seen,
+        [8, 8, 0, 64, 8],
+    )
+}
+
+/// The refused request is not queued, and those before it are unharmed.
+fn send_queue_full(t: &Test) -> Outcome {
+    let (mut a, mut b) = t.pair(&patient())?;
+    let depth = a.capacity().send_depth;
+    a.send_many(depth, 8)?;
+    refused("one send more", a.send(8), ENOMEM)?;
+    for _ in 0..depth {
+        b.recv(64)?;
+        b.got(WcOpcode::RECV, 8, None)?;
+        a.sent_one()?;
+    }
+    a.reaches(&mut b)
+}
+
+fn receive_queue_full(t: &Test) -> Outcome {
+    let (mut a, _b) = t.pair(&rc())?;
+    let depth = a.capacity().recv_depth;
+    a.recv_many(depth, 64)?;
+    refused("one receive more", a.recv(64), ENOMEM)?;
+    a.move_to(ERR)?;
+    a.received(&vec![FLUSH; depth as usize]).map(drop)
+}
+
+/// Their slots stay taken, although the messages have arrived.
+fn only_unsignalled(t: &Test) -> Outcome {
+    let (mut a, mut b) = t.pair(&rc())?;
+    for _ in 0..a.capacity().send_depth {
+        b.recv(64)?;
+        a.post_with(Operation::Send, 8, UNSIGNALLED, None)?;
+        b.received_one()?;
+    }
+    a.stays_quiet()?;
+    refused("one send more", a.post(Write(b.memory.at(0)), 8), ENOMEM)
+}
+
+fn signalled_frees_the_rest(t: &Test) -> Outcome {
+    let (mut a, b) = t.pair(&rc())?;
+    for _ in 0..4 {
+        for _ in 1..a.capacity().send_depth {
+            a.post_with(Write(b.memory.at(0)), 8, UNSIGNALLED, None)?;
+        }
+        a.post(Write(b.memory.at(0)), 16)?;
+        a.moved(WcOpcode::RDMA_WRITE, 16)?;
+    }
+    Ok(())
+}
+
+fn remote_write_without_local(t: &Test) -> Outcome {
+    for access in [Access::REMOTE_WRITE, Access::REMOTE_ATOMIC] {
+        let registered = register(t, Some(WRITABLE), 64, access)?;
+        refused(format!("{access:?}"), registered, EINVAL)?;
+    }
+    Ok(())
+}
+
+fn zero_length(t: &Test) -> Outcome {
+    let registered = register(t, Some(WRITABLE), 0, Access::LOCAL_WRITE)?;
+    refused("a region of no bytes", registered, EINVAL)
+}
+
+fn read_only_page(t: &Test) -> Outcome {
+    let page = Some(ProtFlags::PROT_READ);
+    refused(
+        "a writable region",
+        register(t, page, 64, Access::LOCAL_WRITE)?,
+        Errno::EFAULT,
+    )?;
+    gives(
+        "a readable region",
+        register(t, page, 64, Access::REMOTE_READ)?,
+        None,
+    )
+}
+
+fn unmapped(t: &Test) -> Outcome {
+    let registered = register(t, None, 64, Access::LOCAL_WRITE)?;
+    refused("a region", registered, Errno::EFAULT)
+}
+
+const WRITABLE: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
+
+/// Registers the start of a page with this protection, or of one that is not mapped.
+fn register(
+    t: &Test,
+    page: Option<ProtFlags>,
+    len: usize,
+    access: Access,
+) -> Outcome<ibkit::Result<()>> {
+    // Linux maps nothing at the lowest addresses, and a hole anywhere else might be filled.
+    let mut start = std::ptr::without_provenance_mut(4096);
+    if let Some(protection) = page {
+        let size = NonZero::<usize>::MIN;
+        // SAFETY: the kernel picks the place. The page stays until the case's process ends.
+        start = unsafe { mmap_anonymous(None, size, protection, MapFlags::MAP_PRIVATE) }?.as_ptr();
+    }
+    // SAFETY: nothing refers to the page, and no request or peer is given the region's keys.
+    Ok(unsafe { raw::MemoryRegion::new(&t.pd, start.cast(), len, access) }.map(drop))
+}

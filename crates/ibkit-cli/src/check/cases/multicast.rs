@@ -1,0 +1,93 @@
+//! Multicast groups, within one port.
+
+use std::process;
+
+use ibkit::{AddressHandle, Gid, GlobalRoute, Grh, Lid, Path, Qpn};
+
+use super::prelude::*;
+
+pub(super) const CASES: &[Case] = &[
+    ("multicast/every-member-gets-a-copy", every_member),
+    ("multicast/detach", detach),
+    ("multicast/only-ud-and-only-groups", only_ud_and_groups),
+];
+
+const LID: Lid = Lid::MULTICAST_BASE;
+
+/// Attaching twice gives one copy, and a queue pair that is not attached gets none.
+fn every_member(t: &Test) -> Outcome {
+    let group = Group::new(t)?;
+    let ((mut a, mut b), (mut c, mut outsider)) = (t.pair(&ud())?, t.pair(&ud())?);
+    for member in [&b, &b, &c] {
+        member.attach_multicast(group.gid, LID)?;
+    }
+    for end in [&mut b, &mut c, &mut outsider] {
+        end.recv_many(2, 64)?;
+    }
+    group.send(&mut a, 16)?;
+    for member in [&mut b, &mut c] {
+        let wc = member.received_one()?;
+        same(
+            "the length and the sender",
+            (wc.byte_len, wc.src_qp),
+            (56, a.number()),
+        )?;
+        let payload = member.memory.read(Grh::LEN..56);
+        same_bytes("the payload", &payload, a.memory.pattern(0..16))?;
+    }
+    outsider.stays_quiet()
+}
+
+fn detach(t: &Test) -> Outcome {
+    let group = Group::new(t)?;
+    let ((mut a, mut stays), (mut leaves, _)) = (t.pair(&ud())?, t.pair(&ud())?);
+    for member in [&mut stays, &mut leaves] {
+        member.attach_multicast(group.gid, LID)?;
+        member.recv(64)?;
+    }
+    leaves.detach_multicast(group.gid, LID)?;
+    refused(
+        "a second detach",
+        leaves.detach_multicast(group.gid, LID),
+        EINVAL,
+    )?;
+    group.send(&mut a, 16)?;
+    stays.got(WcOpcode::RECV, 56, None)?;
+    leaves.stays_quiet()
+}
+
+fn only_ud_and_groups(t: &Test) -> Outcome {
+    let group = Group::new(t)?;
+    let ((rc, _), (ud, _)) = (t.pair(&rc())?, t.pair(&ud())?);
+    refused("an RC member", rc.attach_multicast(group.gid, LID), EINVAL)?;
+    refused(
+        "a port's GID",
+        ud.attach_multicast(ud.address()?.gid, LID),
+        EINVAL,
+    )
+}
+
+/// A group that no other process uses.
+struct Group {
+    gid: Gid,
+    ah: AddressHandle,
+}
+
+impl Group {
+    fn new(t: &Test) -> Outcome<Self> {
+        needs(
+            t.device.max_multicast_groups > 0,
+            "the device has no multicast",
+        )?;
+        let own = t.context.default_gid(1)?;
+        let gid = Gid::new((0xff12_401b_ffff << 80 | u128::from(process::id())).to_be_bytes());
+        let path = Path::new(1, LID).via(GlobalRoute::new(gid, own.index));
+        let ah = t.pd.create_ah(&path)?;
+        Ok(Self { gid, ah })
+    }
+
+    fn send(&self, from: &mut End, len: u32) -> Outcome {
+        from.datagram(&self.ah, Qpn::MULTICAST, QKEY, len)?;
+        from.sent_one().map(drop)
+    }
+}

@@ -1,0 +1,156 @@
+//! Forks, resource limits and credentials. Each case has a process to itself, so it may change them.
+
+use std::io::{BufRead, BufReader, Read as _, Write as _};
+use std::os::unix::net::UnixStream;
+
+use ibkit::soft::Faults;
+use ibkit::{Context, Error};
+use nix::libc;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::{SysconfVar, Uid, geteuid, seteuid, sysconf};
+
+use super::prelude::*;
+use crate::check::isolate::{self, in_child};
+
+pub(super) const CASES: &[Case] = &[
+    ("fork/child-is-kept-out", child_is_kept_out),
+    ("fork/child-opens-afresh", child_opens_afresh),
+    ("memlock/large-region", large_region),
+    ("memlock/a-page-for-each-region", a_page_for_each_region),
+    ("memlock/cq-is-not-counted", cq_is_not_counted),
+    ("seteuid-after-open", seteuid_after_open),
+];
+
+/// Nothing that the child tries or drops shows in the parent, whose regions still track its memory.
+fn child_is_kept_out(t: &Test) -> Outcome {
+    let mut ends = Some(t.pair(&rc())?);
+    in_child(PATIENCE, || {
+        let (mut a, mut b) = ends.take().expect("the child has a copy");
+        for (what, result) in [
+            ("making a PD", t.context.create_pd().map(drop)),
+            ("a write", a.post(Write(b.memory.at(1000)), 64)),
+            ("a receive", b.recv(8)),
+            ("a poll", a.cq.poll(&mut [Default::default()]).map(drop)),
+            ("a move to ERR", a.move_to(ERR)),
+        ] {
+            same(what, result.map_err(|it| it.kind()), Err(ErrorKind::Forked))?;
+        }
+        Outcome::Ok(())
+    })??;
+    let (mut a, mut b) = ends.expect("only the child took them");
+    a.memory.write(0, &[9; 24]);
+    b.memory.write(0, &[1; 24]);
+    a.reaches(&mut b)?;
+    b.memory.holds(&[(0, &[9; 24])])
+}
+
+/// The child's own queue pair sends to the parent's.
+fn child_opens_afresh(t: &Test) -> Outcome {
+    let mut parent = t.pd.create_connection(&rc())?;
+    parent.recv.post(t.pd.buffer(64)?)?;
+    let address = parent.address()?;
+    let (mut near, mut far) = UnixStream::pair()?;
+    near.set_read_timeout(Some(PATIENCE))?;
+    let device = t.context.device();
+    let child = isolate::spawn(|| {
+        let pd = device.open()?.create_pd()?;
+        let mut child = pd.create_connection(&rc())?;
+        child.connect(&address)?;
+        writeln!(far, "{}", child.address()?)?;
+        far.read_exact(&mut [0])?;
+        child.send.post(pd.register(b"from the child".into())?)?;
+        child.send.wait(PATIENCE)?.finish()?;
+        Outcome::Ok(())
+    })?;
+    drop(far);
+    let mut line = String::new();
+    if BufReader::new(&near).read_line(&mut line)? > 0 {
+        parent.connect(&line.parse()?)?;
+        near.write_all(&[0])?;
+    }
+    child.join(PATIENCE * 2)??;
+    same_bytes(
+        "the message",
+        &parent.recv.wait(PATIENCE)?.finish()?,
+        b"from the child",
+    )
+}
+
+const LIMIT: usize = 64 << 10;
+
+/// The error names the size, the limit and the mend.
+fn large_region(t: &Test) -> Outcome {
+    let registered = limited(t)?.create_pd()?.buffer(1 << 20).map(drop);
+    let text = registered
+        .as_ref()
+        .err()
+        .map(Error::to_string)
+        .unwrap_or_default();
+    let seen = registered.map_err(|it| (it.kind(), it.errno()));
+    same(
+        "1 MiB",
+        seen,
+        Err((ErrorKind::MemoryLock, Some(ENOMEM as i32))),
+    )?;
+    match ["1048576", "65536", "ulimit -l"]
+        .iter()
+        .find(|it| !text.contains(**it))
+    {
+        Some(word) => Err(Stop::mismatch(
+            "the error",
+            format!("a text with {word:?}"),
+            text,
+        )),
+        None => Ok(()),
+    }
+}
+
+/// Deregistering gives the page back.
+fn a_page_for_each_region(t: &Test) -> Outcome {
+    let (pd, page) = (limited(t)?.create_pd()?, sysconf(SysconfVar::PAGE_SIZE)?);
+    let fit = LIMIT / page.unwrap_or(4096) as usize;
+    let mut held: Vec<_> = (0..=fit).map_while(|_| pd.register(vec![0]).ok()).collect();
+    same("the number of one-byte regions", held.len(), fit)?;
+    held.pop();
+    gives("one in the place of another", pd.register(vec![0]), None)
+}
+
+fn cq_is_not_counted(t: &Test) -> Outcome {
+    gives("a CQ of 10000 entries", limited(t)?.create_cq(10_000), None)
+}
+
+/// A context that is held to [`LIMIT`] bytes of locked memory.
+fn limited(t: &Test) -> Outcome<Context> {
+    let (_, hard) = getrlimit(Resource::RLIMIT_MEMLOCK)?;
+    needs(
+        hard >= LIMIT as _,
+        "the hard limit on locked memory is below 64 KiB",
+    )?;
+    setrlimit(Resource::RLIMIT_MEMLOCK, LIMIT as _, hard)?;
+    // With CAP_IPC_LOCK there is no limit. This is version 3 of the call, on this thread.
+    let (mut header, none) = ([0x2008_0522_u32, 0], [0_u32; 6]);
+    // SAFETY: the two arrays have the layouts of the call's header and of its two data records.
+    let dropped = unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), none.as_ptr()) };
+    needs(dropped == 0, "the process cannot drop its capabilities")?;
+    Ok(t.subject.open(Faults::new().enforce_memlock())?)
+}
+
+/// An open device goes on working, as another user and as root again.
+fn seteuid_after_open(t: &Test) -> Outcome {
+    needs(geteuid().is_root(), "changing the user takes root")?;
+    for users in [&[65534][..], &[65534, 0]] {
+        in_child(PATIENCE * 2, || {
+            let fresh = Test::new(t.subject)?;
+            let (mut a, mut b) = fresh.pair(&rc())?;
+            for &user in users {
+                needs(
+                    seteuid(Uid::from_raw(user)).is_ok(),
+                    "there is no other user to become",
+                )?;
+            }
+            fresh.context.create_pd()?;
+            a.reaches(&mut b)
+        })??;
+    }
+    Ok(())
+}

@@ -1,0 +1,168 @@
+//! Shared receive queues.
+
+use ibkit::abi::DeviceCaps;
+use ibkit::raw::RecvRequest;
+
+use super::prelude::*;
+
+pub(super) const CASES: &[Case] = &[
+    ("srq/shared-by-two", shared_by_two),
+    ("srq/limit", limit),
+    ("srq/full", full),
+    ("srq/resize", resize),
+    ("srq/post-recv-on-its-qp", post_on_the_qp),
+    ("srq/qp-fails/move-to-err", qp_moved_to_err),
+    ("srq/qp-fails/bad-rkey", qp_denies_a_write),
+    ("srq/qp-fails/small-buffer", qp_meets_a_small_buffer),
+];
+
+fn shared_by_two(t: &Test) -> Outcome {
+    needs_srq(t)?;
+    let mut cq = t.context.create_cq(8)?;
+    let mut srq = t.pd.create_srq(4, 1, &mut cq)?;
+    let mut links = Vec::new();
+    for tag in 0..2 {
+        let (a, b) = (
+            t.pd.create_connection(&rc())?,
+            srq.create_qp(&rc(), &mut cq)?,
+        );
+        link(&a, &b)?;
+        links.push((a, b));
+        srq.post(&mut cq, Receive::new(t.pd.buffer(64)?).tag(tag))?;
+    }
+    for (tag, (a, b)) in (0..).zip(links.iter_mut().rev()) {
+        a.send.post(t.pd.register(vec![tag as u8; 5])?)?;
+        let completion = cq.wait(PATIENCE)?;
+        same(
+            "the receive",
+            (completion.tag(), completion.qp_number()),
+            (tag, b.number()),
+        )?;
+        same_bytes("the message", &completion.finish()?, &[tag as u8; 5])?;
+    }
+    Ok(())
+}
+
+/// The event comes once, when the count falls strictly below the limit.
+fn limit(t: &Test) -> Outcome {
+    let (mut a, mut b) = on_srq(t)?;
+    b.recv_many(4, 64)?;
+    refused("a limit above the depth", srq(&mut b).arm(999), EINVAL)?;
+    srq(&mut b).arm(3)?;
+    for left in [3, 2, 1] {
+        a.send(8)?;
+        a.sent_one()?;
+        b.received_one()?;
+        match left {
+            2 => t.event(EventType::SRQ_LIMIT_REACHED, srq(&mut b).id())?,
+            _ => t.no_event()?,
+        }
+        same(
+            "the limit",
+            srq(&mut b).query()?.limit,
+            if left == 3 { 3 } else { 0 },
+        )?;
+    }
+    Ok(())
+}
+
+fn full(t: &Test) -> Outcome {
+    let (_a, mut b) = on_srq(t)?;
+    let depth = srq(&mut b).depth();
+    b.recv_many(depth, 64)?;
+    refused("one receive more", b.recv(64), ENOMEM)
+}
+
+/// The receives wrap round the old ring's end, and keep their order.
+fn resize(t: &Test) -> Outcome {
+    let resizes = t.device.capabilities.contains(DeviceCaps::SRQ_RESIZE);
+    needs(resizes, "the device cannot resize an SRQ")?;
+    let (mut a, mut b) = on_srq(t)?;
+    (0..5).try_for_each(|_| a.reaches(&mut b))?;
+    b.recv_many(6, 64)?;
+    refused(
+        "a resize to 2 of an SRQ that holds 6",
+        srq(&mut b).resize(2),
+        EINVAL,
+    )?;
+    srq(&mut b).resize(31)?;
+    same(
+        "the depth",
+        [srq(&mut b).depth(), srq(&mut b).query()?.depth],
+        [31; 2],
+    )?;
+    b.recv_many(25, 64)?;
+    for _ in 0..31 {
+        a.send(8)?;
+        a.sent_one()?;
+        b.received_one()?;
+    }
+    Ok(())
+}
+
+fn post_on_the_qp(t: &Test) -> Outcome {
+    let (mut a, mut b) = on_srq(t)?;
+    // SAFETY: the receive names no memory.
+    let posted = unsafe { b.qp.recv.post(&[RecvRequest { id: 0, sges: &[] }]) };
+    refused("the receive", posted, EINVAL)?;
+    a.reaches(&mut b)
+}
+
+fn qp_moved_to_err(t: &Test) -> Outcome {
+    let (_a, mut b) = on_srq(t)?;
+    b.recv_many(2, 64)?;
+    b.move_to(ERR)?;
+    leaves_the_srq(t, b)
+}
+
+fn qp_denies_a_write(t: &Test) -> Outcome {
+    let (mut a, mut b) = on_srq(t)?;
+    b.recv_many(2, 64)?;
+    a.post(Write(bad_rkey(b.memory.at(0))), 8)?;
+    a.sent(&[REM_ACCESS])?;
+    b.reports_denial(REM_ACCESS)?;
+    leaves_the_srq(t, b)
+}
+
+fn qp_meets_a_small_buffer(t: &Test) -> Outcome {
+    let (mut a, mut b) = on_srq(t)?;
+    b.recv(16)?;
+    b.recv(64)?;
+    a.send(64)?;
+    a.sent(&[t.rule(REM_INV_REQ, [(ShortReceiveIsOpError, REM_OP)])])?;
+    b.received(&[t.rule(LOC_LEN, [(ReceiveFaultIsQpOpError, LOC_QP_OP)])])?;
+    leaves_the_srq(t, b)
+}
+
+/// The failed queue pair flushes none of the SRQ's receives, and the next one gets them.
+fn leaves_the_srq(t: &Test, mut b: End) -> Outcome {
+    b.is_in(ERR)?;
+    if !t.departs(NoLastWqeEvent) {
+        t.event(EventType::QP_LAST_WQE_REACHED, b.id())?;
+    }
+    b.stays_quiet()?;
+    t.no_event()?;
+    b.qp = raw::QueuePair::new(&t.pd, &rc(), &b.cq, &b.cq, b.srq.as_ref())?;
+    let (mut a, mut b) = End::join(t.fresh(&rc())?, b)?;
+    a.send(8)?;
+    a.sent_one()?;
+    b.got(WcOpcode::RECV, 8, None)
+}
+
+/// A pair whose B receives from an SRQ.
+fn on_srq<'t>(t: &'t Test) -> Outcome<(End<'t>, End<'t>)> {
+    needs_srq(t)?;
+    let (cq, srq) = (
+        CqOptions::new(64),
+        raw::SharedReceiveQueue::new(&t.pd, 7, 1)?,
+    );
+    End::join(t.fresh(&rc())?, End::new(t, "B", &rc(), &cq, Some(srq))?)
+}
+
+fn srq<'a>(end: &'a mut End) -> &'a mut raw::SharedReceiveQueue {
+    end.srq.as_mut().expect("the end is from `on_srq`")
+}
+
+fn needs_srq(t: &Test) -> Outcome {
+    needs(t.device.max_srq > 0, "the device has no SRQs")
+}

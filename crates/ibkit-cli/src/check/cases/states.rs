@@ -1,0 +1,283 @@
+//! The queue pair's state table, and what each state does with requests.
+
+use ibkit::{GlobalRoute, Mtu, Path, Psn};
+
+use super::prelude::*;
+
+pub(super) const CASES: &[Case] = &[
+    ("state/send-before-rts", send_before_rts),
+    ("state/receive-in-reset", receive_in_reset),
+    ("state/send-in-err", send_in_err),
+    ("state/receive-in-err", receive_in_err),
+    ("state/illegal-transitions", illegal_transitions),
+    ("state/legal-transitions", legal_transitions),
+    ("state/move-to-err", move_to_err),
+    ("state/move-to-reset", move_to_reset),
+    ("state/destroy-with-work-pending", destroy_with_work_pending),
+    ("state/sqd", sqd),
+    ("attribute/missing-or-extra", missing_or_extra),
+    ("attribute/no-such-port", no_such_port),
+    ("attribute/roce-without-grh", roce_without_grh),
+    ("attribute/unused-gid-index", unused_gid_index),
+    (
+        "attribute/initiator-depth-too-large",
+        initiator_depth_too_large,
+    ),
+    (
+        "attribute/responder-resources-too-large",
+        responder_resources_too_large,
+    ),
+    ("attribute/mtu-above-the-port", mtu_above_the_port),
+    ("attribute/read-back", read_back),
+];
+
+/// A refused request is not queued: only the one posted in RTS arrives.
+fn send_before_rts(t: &Test) -> Outcome {
+    let (mut a, mut b) = t.unconnected(&rc())?;
+    b.connect(&a.address()?)?;
+    let try_in = |a: &mut End, state| {
+        refused(format!("a send in {state:?}"), a.send(8), EINVAL)?;
+        a.is_in(state)
+    };
+    a.reset()?;
+    try_in(&mut a, RESET)?;
+    a.start()?;
+    try_in(&mut a, INIT)?;
+    a.modify(&a.rtr(&b)?)?;
+    try_in(&mut a, RTR)?;
+    a.modify(&a.rts()?)?;
+    a.reaches(&mut b)?;
+    b.recv(64)?;
+    b.stays_quiet()
+}
+
+/// It is not queued either, so there is nothing to flush.
+fn receive_in_reset(t: &Test) -> Outcome {
+    let mut a = t.fresh(&rc())?;
+    refused("a receive in RESET", a.recv(64), EINVAL)?;
+    a.start()?;
+    a.move_to(ERR)?;
+    a.stays_quiet()
+}
+
+fn send_in_err(t: &Test) -> Outcome {
+    let (mut a, mut b) = t.pair(&rc())?;
+    b.recv(64)?;
+    a.move_to(ERR)?;
+    a.send(64)?;
+    a.sent(&[FLUSH])?;
+    b.memory.is_untouched()
+}
+
+fn receive_in_err(t: &Test) -> Outcome {
+    let (mut a, _b) = t.pair(&rc())?;
+    a.move_to(ERR)?;
+    t.pause();
+    a.recv_many(2, 64)?;
+    a.received(&[FLUSH; 2]).map(drop)
+}
+
+fn illegal_transitions(t: &Test) -> Outcome {
+    let (mut a, b) = t.unconnected(&rc())?;
+    let (rtr, rts) = (a.rtr(&b)?, a.rts()?);
+    a.reset()?;
+    for change in [rtr, rts, QpChange::to(ERR)] {
+        is_refused(&a, RESET, change, EINVAL)?;
+    }
+    a.start()?;
+    is_refused(&a, INIT, rts, EINVAL)?;
+    a.modify(&rtr)?;
+    is_refused(&a, RTR, rtr, EINVAL)?;
+    a.modify(&rts)?;
+    is_refused(&a, RTS, init(), EINVAL)?;
+    a.move_to(ERR)?;
+    is_refused(&a, ERR, rts, EINVAL)
+}
+
+fn legal_transitions(t: &Test) -> Outcome {
+    let (mut a, mut b) = t.unconnected(&rc())?;
+    a.modify(&init())?;
+    a.is_in(INIT)?;
+    link(&a, &b)?;
+    a.move_to(RTS)?;
+    a.reaches(&mut b)?;
+    a.move_to(ERR)?;
+    a.reset()?;
+    a.is_in(RESET)
+}
+
+/// Unsignalled sends are flushed too, and each queue keeps its order.
+fn move_to_err(t: &Test) -> Outcome {
+    let (mut a, _b) = t.pair(&patient())?;
+    a.recv_many(3, 64)?;
+    for flags in [SIGNALLED, UNSIGNALLED, SIGNALLED] {
+        a.post_with(Operation::Send, 64, flags, None)?;
+    }
+    a.stays_quiet()?;
+    a.move_to(ERR)?;
+    a.received(&[FLUSH; 3])?;
+    a.sent(&[FLUSH; 3]).map(drop)
+}
+
+/// Pending work vanishes, an old completion stays, and the queue pair can be used again.
+fn move_to_reset(t: &Test) -> Outcome {
+    let (mut a, mut b) = with_work_pending(t)?;
+    a.reset()?;
+    a.received_one()?;
+    a.forget_pending();
+    a.stays_quiet()?;
+    b.reset()?;
+    let (mut a, mut b) = End::join(a, b)?;
+    a.reaches(&mut b)?;
+    b.reaches(&mut a)
+}
+
+fn destroy_with_work_pending(t: &Test) -> Outcome {
+    let (mut a, _b) = with_work_pending(t)?;
+    let old = a.number();
+    a.qp = raw::QueuePair::new(&t.pd, &rc(), &a.cq, &a.cq, None)?;
+    t.pause();
+    let mut wcs = [Default::default(); 8];
+    let count = a.cq.poll(&mut wcs)?;
+    let left = wcs[..count].iter().map(|wc| (wc.qp_num, wc.status));
+    same("what the CQ holds", left.collect(), vec![(old, SUCCESS)])
+}
+
+/// A has two receives and a send pending, and one completion that it has not polled.
+fn with_work_pending<'t>(t: &'t Test) -> Outcome<(End<'t>, End<'t>)> {
+    let (mut a, mut b) = t.pair(&patient())?;
+    a.recv_many(3, 64)?;
+    b.send(64)?;
+    b.sent_one()?;
+    a.send(64)?;
+    t.pause();
+    Ok((a, b))
+}
+
+/// A send posted while drained is held, and goes out on the return to RTS.
+fn sqd(t: &Test) -> Outcome {
+    let (mut a, mut b) = t.pair(&rc())?;
+    a.reaches(&mut b)?;
+    a.modify(&QpChange::to(QpState::SQD).notify_when_drained())?;
+    t.event(EventType::SQ_DRAINED, a.id())?;
+    a.is_in(QpState::SQD)?;
+    b.recv(64)?;
+    a.send(64)?;
+    b.stays_quiet()?;
+    a.move_to(RTS)?;
+    a.sent_one()?;
+    b.got(WcOpcode::RECV, 64, None)
+}
+
+fn missing_or_extra(t: &Test) -> Outcome {
+    let (mut a, b) = t.unconnected(&rc())?;
+    a.reset()?;
+    let without_port = QpChange::to(INIT).pkey_index(0).access(Access::empty());
+    is_refused(&a, RESET, without_port, EINVAL)?;
+    is_refused(&a, RESET, init().qkey(QKEY), EINVAL)?;
+    a.start()?;
+    is_refused(&a, INIT, a.rtr_without_timer(&b)?, EINVAL)?;
+    a.modify(&a.rtr(&b)?)?;
+    is_refused(&a, RTR, a.rts_without_timeout()?, EINVAL)
+}
+
+fn no_such_port(t: &Test) -> Outcome {
+    is_refused(
+        &t.fresh(&rc())?,
+        RESET,
+        init().port(t.device.ports + 1),
+        EINVAL,
+    )
+}
+
+/// Where the port needs no GRH, the same path is accepted.
+fn roce_without_grh(t: &Test) -> Outcome {
+    let (a, b) = t.unconnected(&rc())?;
+    let by_lid = a.rtr(&b)?.path(Path::new(1, t.port.lid));
+    gives(
+        "a path by LID",
+        a.modify(&by_lid),
+        t.port.needs_global_route.then_some(EINVAL),
+    )
+}
+
+fn unused_gid_index(t: &Test) -> Outcome {
+    let (a, b) = t.unconnected(&rc())?;
+    let last = t.context.gids(1)?.iter().map(|gid| gid.index).max();
+    let unused = last.unwrap_or(0).checked_add(1);
+    needs(unused.is_some(), "the GID table is full")?;
+    let route = GlobalRoute::new(b.address()?.gid, unused.unwrap_or(0));
+    let errno = Errno::ENODATA;
+    is_refused(&a, INIT, a.rtr(&b)?.path(b.path()?.via(route)), errno)
+}
+
+fn initiator_depth_too_large(t: &Test) -> Outcome {
+    let depth = one_more_than(t.device.max_initiator_depth)?;
+    let (a, b) = t.unconnected(&rc())?;
+    a.modify(&a.rtr(&b)?)?;
+    is_refused(&a, RTR, a.rts()?.initiator_depth(depth), EINVAL)
+}
+
+fn responder_resources_too_large(t: &Test) -> Outcome {
+    let resources = one_more_than(t.device.max_responder_resources)?;
+    let (a, b) = t.unconnected(&rc())?;
+    is_refused(&a, INIT, a.rtr(&b)?.responder_resources(resources), EINVAL)
+}
+
+fn one_more_than(limit: u32) -> Outcome<u8> {
+    needs(
+        limit < 255,
+        "the device's limit is the most that can be asked for",
+    )?;
+    Ok(limit as u8 + 1)
+}
+
+/// The largest MTU is accepted, whatever the port's is.
+fn mtu_above_the_port(t: &Test) -> Outcome {
+    let (a, b) = t.unconnected(&rc())?;
+    a.modify(&a.rtr(&b)?.mtu(Mtu::MTU_4096))?;
+    same("the MTU", a.query()?.mtu, Mtu::MTU_4096)
+}
+
+/// A PSN is cut to 24 bits, and the responder resources are rounded up to a power of two.
+fn read_back(t: &Test) -> Outcome {
+    let (a, b) = t.unconnected(&rc())?;
+    let (long, cut) = (Psn::new(0x112_3456), Psn::new(0x12_3456));
+    a.modify(
+        &a.rtr(&b)?
+            .recv_psn(long)
+            .responder_resources(3)
+            .rnr_timer(9),
+    )?;
+    a.modify(
+        &a.rts()?
+            .send_psn(long)
+            .timeout(17)
+            .retries(5)
+            .rnr_retries(4),
+    )?;
+    let it = a.query()?;
+    same(
+        "the peer",
+        (it.peer, it.mtu),
+        (b.number(), b.address()?.mtu),
+    )?;
+    same("the PSNs", [it.recv_psn, it.send_psn], [cut; 2])?;
+    same("the timers", [it.rnr_timer, it.timeout], [9, 17])?;
+    same("the retries", [it.retries, it.rnr_retries], [5, 4])?;
+    same("the responder resources", it.responder_resources, 4)
+}
+
+fn init() -> QpChange {
+    QpChange::to(INIT)
+        .port(1)
+        .pkey_index(0)
+        .access(Access::empty())
+}
+
+/// The change is refused, and the state is kept.
+#[track_caller]
+fn is_refused(end: &End, state: QpState, change: QpChange, errno: Errno) -> Outcome {
+    refused(format!("a change in {state:?}"), end.modify(&change), errno)?;
+    end.is_in(state)
+}

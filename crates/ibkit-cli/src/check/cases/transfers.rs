@@ -1,0 +1,261 @@
+//! Requests that succeed.
+
+use std::thread;
+use std::time::Duration;
+
+use ibkit::Payload;
+
+use super::prelude::*;
+
+pub(super) const CASES: &[Case] = &[
+    ("success/send", |t| send(t, rc(), None)),
+    ("success/send-immediate", |t| send(t, rc(), Some(IMMEDIATE))),
+    ("success/write", |t| write(t, rc())),
+    ("success/write-immediate", |t| write_immediate(t, rc())),
+    ("success/read", read),
+    ("success/fetch-add", add),
+    ("success/compare-swap", compare_swap),
+    ("success/completion-flags", completion_flags),
+    ("success/fenced-send-after-read", fence),
+    ("success/large-messages", large_messages),
+    ("uc/send", |t| send(t, uc(), None)),
+    ("uc/send-immediate", |t| send(t, uc(), Some(IMMEDIATE))),
+    ("uc/write", |t| write(t, uc())),
+    ("uc/write-immediate", |t| write_immediate(t, uc())),
+    ("scatter-gather/send", gather_and_scatter),
+    ("scatter-gather/write-and-read", gather_write_scatter_read),
+    ("scatter-gather/chained-buffers", chained_buffers),
+    ("inline/send-and-write", inline),
+    ("zero-length/send", zero_length_send),
+    ("zero-length/write", |t| zero_length(t, Write)),
+    ("zero-length/read", |t| zero_length(t, Read)),
+    ("late-receive/long-timeout", |t| late_receive(t, patient())),
+    ("late-receive/tight-timers", tight_timers),
+    ("receive-in-rtr", receive_in_rtr),
+];
+
+/// Several packets, the last of them part full.
+const LEN: u32 = 2501;
+const BYTES: usize = LEN as usize;
+
+fn send(t: &Test, options: QpOptions, immediate: Option<u32>) -> Outcome {
+    let (mut a, mut b) = t.pair(&options)?;
+    b.recv(4096)?;
+    a.post_with(Operation::Send, LEN, SIGNALLED, immediate)?;
+    a.moved(WcOpcode::SEND, LEN)?;
+    b.got(WcOpcode::RECV, LEN, immediate)?;
+    b.memory.holds(&[(0, a.memory.pattern(0..BYTES))])
+}
+
+fn write(t: &Test, options: QpOptions) -> Outcome {
+    let (mut a, mut b) = t.pair(&options)?;
+    a.post(Write(b.memory.at(101)), LEN)?;
+    a.moved(WcOpcode::RDMA_WRITE, LEN)?;
+    // On UC a completion says nothing of the peer, but a later message does.
+    a.reaches(&mut b)?;
+    let sent = a.memory.pattern(0..BYTES);
+    b.memory.holds(&[(101, sent), (0, &sent[..24])])
+}
+
+/// The receive reports the length written, however small it is itself, and is not filled.
+fn write_immediate(t: &Test, options: QpOptions) -> Outcome {
+    let (mut a, mut b) = t.pair(&options)?;
+    b.recv(4)?;
+    a.post_with(Write(b.memory.at(101)), LEN, SIGNALLED, Some(IMMEDIATE))?;
+    a.moved(WcOpcode::RDMA_WRITE, LEN)?;
+    b.got(WcOpcode::RECV_RDMA_WITH_IMM, LEN, Some(IMMEDIATE))?;
+    b.memory.holds(&[(101, a.memory.pattern(0..BYTES))])
+}
+
+fn read(t: &Test) -> Outcome {
+    let (mut a, b) = t.pair(&rc())?;
+    a.post(Read(b.memory.at(101)), LEN)?;
+    a.moved(WcOpcode::RDMA_READ, LEN)?;
+    a.memory.holds(&[(0, b.memory.pattern(101..101 + BYTES))])?;
+    b.memory.is_untouched()
+}
+
+fn add(t: &Test) -> Outcome {
+    let carries = u64::from(u32::MAX);
+    atomic(t, fetch_add, WcOpcode::FETCH_ADD, carries, carries + 5)
+}
+
+fn compare_swap(t: &Test) -> Outcome {
+    let (expected, new) = (7, 1 << 40);
+    let swap = |target| Operation::CompareSwap {
+        target,
+        expected,
+        new,
+    };
+    atomic(t, swap, WcOpcode::COMP_SWAP, expected, new)?;
+    atomic(t, swap, WcOpcode::COMP_SWAP, 8, 8)
+}
+
+/// Checks that the operation takes a word from `old` to `new`, and fetches `old`.
+fn atomic(
+    t: &Test,
+    operation: impl Fn(RemoteBuffer) -> Operation<'static>,
+    opcode: WcOpcode,
+    old: u64,
+    new: u64,
+) -> Outcome {
+    t.needs_atomics()?;
+    let (mut a, b) = t.pair(&rc())?;
+    b.memory.write(16, &old.to_ne_bytes());
+    a.post(operation(b.memory.at(16)), 8)?;
+    a.moved(opcode, 8)?;
+    a.memory.holds(&[(0, &old.to_ne_bytes())])?;
+    b.memory.holds(&[(16, &new.to_ne_bytes())])
+}
+
+fn completion_flags(t: &Test) -> Outcome {
+    let (mut a, mut b) = t.pair(&rc())?;
+    b.recv(64)?;
+    a.post_with(Operation::Send, 8, SIGNALLED, Some(IMMEDIATE))?;
+    let seen = [a.sent_one()?.wc_flags, b.received_one()?.wc_flags];
+    let expected = [WcFlags::empty(), WcFlags::WITH_IMM];
+    same("the flags of the send and the receive", seen, expected)
+}
+
+fn fence(t: &Test) -> Outcome {
+    let (mut a, mut b) = t.pair(&rc())?;
+    b.recv(LEN)?;
+    a.post(Read(b.memory.at(4096)), LEN)?;
+    a.post_with(Operation::Send, LEN, SIGNALLED | SendFlags::FENCE, None)?;
+    a.sent(&[SUCCESS; 2])?;
+    b.received_one()?;
+    b.memory.holds(&[(0, b.memory.pattern(4096..4096 + BYTES))])
+}
+
+/// One payload travels by send, by write and by read, through the safe objects.
+fn large_messages(t: &Test) -> Outcome {
+    let payload: Vec<_> = (0..300_001).map(|at| (at % 251) as u8).collect();
+    let blank = || t.pd.buffer(payload.len());
+    let (mut a, mut b) = t.connections(&rc())?;
+    b.recv.post(blank()?)?;
+    a.send.post(t.pd.register(payload.clone())?)?;
+    a.send.wait(PATIENCE)?.finish()?;
+    let received = b.recv.wait(PATIENCE)?.finish()?;
+
+    let target = blank()?.expose_writable()?;
+    a.send.post(Request::write(received, target.remote()))?;
+    a.send.wait(PATIENCE)?.finish()?;
+
+    let source = target.revoke()?.expose_readable()?;
+    a.send.post(Request::read(blank()?, source.remote()))?;
+    same_bytes("the payload", &a.send.wait(PATIENCE)?.finish()?, &payload)
+}
+
+/// The two lists break at different places, and at none where a packet does.
+fn gather_and_scatter(t: &Test) -> Outcome {
+    let (mut a, mut b) = t.pair(&rc())?;
+    b.recv_list(&[7000..7003, 10..1500, 4000..6000].map(|it| b.memory.sge(it)))?;
+    let from = [5000..5001, 0..1100, 2000..2900, 8000..8192];
+    a.post_list(Operation::Send, &from.map(|it| a.memory.sge(it)))?;
+    a.moved(WcOpcode::SEND, 2193)?;
+    b.got(WcOpcode::RECV, 2193, None)?;
+    let all = [5000..5001, 0..1100, 2000..2900, 8000..8192].map(|it| a.memory.pattern(it));
+    let all = all.concat();
+    let parts = [(7000, &all[..3]), (10, &all[3..1493]), (4000, &all[1493..])];
+    b.memory.holds(&parts)
+}
+
+fn gather_write_scatter_read(t: &Test) -> Outcome {
+    let (mut a, b) = t.pair(&rc())?;
+    let (from, to) = ([3000..4100, 0..7], [6000..6005, 4500..5602]);
+    a.post_list(Write(b.memory.at(1)), &from.map(|it| a.memory.sge(it)))?;
+    a.post_list(Read(b.memory.at(1)), &to.map(|it| a.memory.sge(it)))?;
+    a.sent(&[SUCCESS; 2])?;
+    let all = [3000..4100, 0..7].map(|it| a.memory.pattern(it)).concat();
+    b.memory.holds(&[(1, &all)])?;
+    a.memory.holds(&[(6000, &all[..5]), (4500, &all[5..])])
+}
+
+fn chained_buffers(t: &Test) -> Outcome {
+    let (mut a, mut b) = t.connections(&rc())?;
+    let text = |text: &str| t.pd.register(text.into());
+    b.recv.post(t.pd.buffer(2)?.chain(t.pd.buffer(64)?))?;
+    a.send.post(text("one ")?.chain(text("two")?))?;
+    a.send.wait(PATIENCE)?.finish()?;
+    let message = b.recv.wait(PATIENCE)?.finish()?;
+    same(
+        "the segments",
+        message.segments().collect(),
+        vec![&b"on"[..], b"e two"],
+    )
+}
+
+/// The bytes need no registration, and may change as soon as the post returns.
+fn inline(t: &Test) -> Outcome {
+    let (mut a, mut b) = t.connections(&patient().max_inline(32))?;
+    let len = a.capacity().max_inline as usize;
+    needs(len > 0, "the device has no inline data")?;
+    let original: Vec<_> = (1..=len).map(|at| at as u8).collect();
+    let (mut bytes, target) = (original.clone(), t.pd.buffer(len)?.expose_writable()?);
+    a.send.post(Request::send(Payload::Inline(&bytes)))?;
+    a.send
+        .post(Request::write(Payload::Inline(&bytes), target.remote()))?;
+    bytes.fill(0);
+    b.recv.post(t.pd.buffer(len)?)?;
+    same_bytes("the message", &b.recv.wait(PATIENCE)?.finish()?, &original)?;
+    for _ in 0..2 {
+        a.send.wait(PATIENCE)?.finish()?;
+    }
+    same_bytes("the target", &target.revoke()?, &original)
+}
+
+/// An empty entry's key is not checked.
+fn zero_length_send(t: &Test) -> Outcome {
+    let (mut a, mut b) = t.pair(&rc())?;
+    for list in [&[][..], &[bad_lkey(a.memory.sge(0..0))]] {
+        b.recv(64)?;
+        a.post_list(Operation::Send, list)?;
+        a.moved(WcOpcode::SEND, 0)?;
+        b.got(WcOpcode::RECV, 0, None)?;
+    }
+    b.memory.is_untouched()
+}
+
+/// Neither the key nor the address is checked.
+fn zero_length(t: &Test, operation: fn(RemoteBuffer) -> Operation<'static>) -> Outcome {
+    let (mut a, mut b) = t.pair(&rc())?;
+    let nowhere = RemoteBuffer {
+        address: 0,
+        len: 0,
+        rkey: 0,
+    };
+    a.post_list(operation(nowhere), &[])?;
+    same("the length", a.sent_one()?.byte_len, 0)?;
+    a.reaches(&mut b)
+}
+
+fn late_receive(t: &Test, options: QpOptions) -> Outcome {
+    let (mut a, mut b) = t.pair(&options)?;
+    a.send(64)?;
+    a.stays_quiet()?;
+    b.recv(64)?;
+    a.sent_one()?;
+    b.got(WcOpcode::RECV, 64, None)
+}
+
+/// The wait outlasts the timeout and its retries, which an RNR answer must not use up.
+fn tight_timers(t: &Test) -> Outcome {
+    let (mut a, mut b) = t.pair(&patient().timeout(14).retries(2))?;
+    a.send(64)?;
+    thread::sleep(Duration::from_millis(300));
+    b.recv(64)?;
+    a.sent_one()?;
+    b.got(WcOpcode::RECV, 64, None)
+}
+
+fn receive_in_rtr(t: &Test) -> Outcome {
+    let (mut a, mut b) = t.unconnected(&rc())?;
+    a.connect(&b.address()?)?;
+    b.modify(&b.rtr(&a)?)?;
+    a.reaches(&mut b)?;
+    if !t.departs(NoCommEst) {
+        t.event(EventType::COMM_EST, b.id())?;
+    }
+    a.reaches(&mut b)?;
+    b.is_in(RTR)
+}

@@ -1,0 +1,263 @@
+//! UD and UC, where the sender learns nothing of what became of a message.
+
+use std::net::IpAddr;
+
+use ibkit::abi::DeviceCaps;
+use ibkit::{AddressHandle, GidKind, Grh, QKey};
+
+use super::prelude::*;
+
+pub(super) const CASES: &[Case] = &[
+    ("ud/grh", grh),
+    ("ud/immediate-and-reply", immediate_and_reply),
+    ("ud/wrong-qkey", wrong_qkey),
+    ("ud/wrong-qkey-is-counted", wrong_qkey_is_counted),
+    ("ud/high-bit-qkey", high_bit_qkey),
+    ("ud/no-room-for-the-grh", no_room_for_the_grh),
+    ("ud/no-receive", no_receive),
+    ("ud/over-mtu/safe", safe_over_mtu),
+    ("ud/over-mtu/raw", over_mtu),
+    ("ud/bad-lkey", ud_bad_lkey),
+    ("ud/write", write_on_ud),
+    ("uc/bad-lkey", uc_bad_lkey),
+    ("uc/read", read_on_uc),
+    ("uc/no-receive", uc_no_receive),
+    ("uc/receive-too-small", uc_too_small),
+    ("uc/bad-rkey", uc_bad_rkey),
+];
+
+const GRH: u32 = Grh::LEN as u32;
+
+fn grh(t: &Test) -> Outcome {
+    let (mut a, mut b, ah) = datagrams(t)?;
+    b.recv(GRH + 16)?;
+    a.send_to(&ah, &b, 16)?;
+    a.moved(WcOpcode::SEND, 16)?;
+    let wc = b.received_one()?;
+    same(
+        "the length and the sender",
+        (wc.byte_len, wc.src_qp),
+        (56, a.number()),
+    )?;
+    same("the GRH flag", wc.wc_flags.contains(WcFlags::GRH), true)?;
+    let header = b.memory.read(0..Grh::LEN);
+    b.memory
+        .holds(&[(0, &header), (Grh::LEN, a.memory.pattern(0..16))])?;
+
+    let own = t.context.default_gid(1)?;
+    let (version, addresses) = match (own.kind, own.gid.to_ip()) {
+        (GidKind::RoceV2, IpAddr::V4(ip)) => (header[20] >> 4 == 4, [ip.octets(); 2].concat()),
+        _ => (header[0] >> 4 == 6, [own.gid.get(); 2].concat()),
+    };
+    same("whether the IP version suits the GID", version, true)?;
+    same_bytes(
+        "the addresses",
+        &header[Grh::LEN - addresses.len()..],
+        &addresses,
+    )
+}
+
+/// Through the safe objects, and without a GRH where the port needs none.
+fn immediate_and_reply(t: &Test) -> Outcome {
+    let (mut a, mut b) = (
+        t.pd.create_connection(&ud())?,
+        t.pd.create_connection(&ud())?,
+    );
+    let to = b.address()?;
+    let ah = t.pd.create_ah(&t.context.path_to(1, to.lid, to.gid)?)?;
+    a.recv.post(t.pd.buffer(64)?)?;
+    b.recv.post(t.pd.buffer(64)?)?;
+    let ping = Request::datagram(t.pd.register(b"ping".into())?, &ah, to.qpn, QKEY);
+    a.send.post(ping.immediate(IMMEDIATE))?;
+    let ping = b.recv.wait(PATIENCE)?;
+    same("the immediate data", ping.immediate(), Some(IMMEDIATE))?;
+    same("the GRH flag", ping.has_grh(), t.port.needs_global_route)?;
+
+    let from = ping.origin();
+    let back = t.pd.create_ah(&t.context.path_to(1, from.lid, to.gid)?)?;
+    let payload = ping.finish()?.split_off(Grh::LEN)?;
+    b.send
+        .post(Request::datagram(payload, &back, from.qpn, QKEY))?;
+    same_bytes(
+        "the reply",
+        &a.recv.wait(PATIENCE)?.finish()?[Grh::LEN..],
+        b"ping",
+    )
+}
+
+fn wrong_qkey(t: &Test) -> Outcome {
+    let (mut a, mut b, ah) = datagrams(t)?;
+    b.recv(GRH + 64)?;
+    a.datagram(&ah, b.number(), QKey::new(7), 64)?;
+    was_dropped(a, b, &ah)
+}
+
+fn wrong_qkey_is_counted(t: &Test) -> Outcome {
+    let counts = t.device.capabilities.contains(DeviceCaps::BAD_QKEY_CNTR);
+    needs(counts, "the device does not count Q_Key violations")?;
+    wrong_qkey(t)?;
+    eventually("the port's count", t.port.bad_qkeys + 1, || {
+        Ok(t.context.port(1)?.bad_qkeys)
+    })
+}
+
+/// It stands for the sending queue pair's own key.
+fn high_bit_qkey(t: &Test) -> Outcome {
+    let (mut a, mut b, ah) = datagrams(t)?;
+    b.recv(GRH + 64)?;
+    a.datagram(&ah, b.number(), QKey::new(0x8000_0000), 64)?;
+    a.sent_one()?;
+    b.got(WcOpcode::RECV, GRH + 64, None)
+}
+
+/// The datagram is dropped, and the receive waits for one that fits.
+fn no_room_for_the_grh(t: &Test) -> Outcome {
+    let (mut a, mut b, ah) = datagrams(t)?;
+    b.recv(64)?;
+    a.send_to(&ah, &b, 64)?;
+    was_dropped(a, b, &ah)?;
+
+    let (mut a, mut b, ah) = datagrams(t)?;
+    b.recv(16)?;
+    a.send_to(&ah, &b, 8)?;
+    a.sent_one()?;
+    b.stays_quiet()?;
+    b.is_in(RTS)?;
+    b.memory.is_untouched()
+}
+
+fn no_receive(t: &Test) -> Outcome {
+    let (mut a, mut b, ah) = datagrams(t)?;
+    a.send_to(&ah, &b, 64)?;
+    a.sent_one()?;
+    t.pause();
+    b.recv(GRH + 64)?;
+    is_next(a, b, &ah)
+}
+
+fn safe_over_mtu(t: &Test) -> Outcome {
+    let (mut a, (_, mut b, ah)) = (t.pd.create_connection(&ud())?, datagrams(t)?);
+    let (mtu, qpn) = (mtu(t), b.number());
+    let datagram = |len| {
+        Outcome::Ok(Request::datagram(
+            t.pd.buffer(len as usize)?,
+            &ah,
+            qpn,
+            QKEY,
+        ))
+    };
+    b.recv(Memory::LEN)?;
+    refused("a byte too many", a.send.post(datagram(mtu + 1)?), EINVAL)?;
+    a.send.post(datagram(mtu)?)?;
+    b.got(WcOpcode::RECV, GRH + mtu, None)
+}
+
+fn over_mtu(t: &Test) -> Outcome {
+    for len in [mtu(t) + 1, 5000] {
+        let (mut a, mut b, ah) = datagrams(t)?;
+        b.recv(Memory::LEN)?;
+        a.send_to(&ah, &b, len)?;
+        was_dropped(a, b, &ah)?;
+    }
+    Ok(())
+}
+
+fn ud_bad_lkey(t: &Test) -> Outcome {
+    let (mut a, b, ah) = datagrams(t)?;
+    let (qpn, qkey) = (b.number(), QKEY);
+    let datagram = Operation::Datagram { ah: &ah, qpn, qkey };
+    let sge = bad_lkey(a.memory.sge(0..8));
+    stops_the_send_queue(t, &mut a, datagram, sge, datagram)
+}
+
+fn write_on_ud(t: &Test) -> Outcome {
+    let (mut a, mut b, ah) = datagrams(t)?;
+    refused("the write", a.post(Write(b.memory.at(0)), 8), EINVAL)?;
+    b.recv(GRH + 64)?;
+    is_next(a, b, &ah)
+}
+
+fn uc_bad_lkey(t: &Test) -> Outcome {
+    let (mut a, _b) = t.pair(&uc())?;
+    let sge = bad_lkey(a.memory.sge(0..8));
+    stops_the_send_queue(t, &mut a, Operation::Send, sge, Operation::Send)
+}
+
+fn read_on_uc(t: &Test) -> Outcome {
+    let (mut a, b) = t.pair(&uc())?;
+    let sge = a.memory.sge(0..8);
+    stops_the_send_queue(t, &mut a, Read(b.memory.at(0)), sge, Operation::Send)
+}
+
+/// After the `bad` request, sends are flushed and receives stay, until a move back to RTS.
+fn stops_the_send_queue(
+    t: &Test,
+    a: &mut End,
+    bad: Operation<'_>,
+    sge: Sge,
+    good: Operation<'_>,
+) -> Outcome {
+    a.recv(64)?;
+    a.post_list(bad, &[sge])?;
+    a.post(good, 8)?;
+    let departures = [(BadLkeyIsQpOpError, LOC_QP_OP), (LocalFaultIsFlush, FLUSH)];
+    a.sent(&[t.rule(LOC_PROT, departures), FLUSH])?;
+    a.is_in(QpState::SQE)?;
+    a.stays_quiet()?;
+    a.move_to(RTS)?;
+    a.post(good, 8)?;
+    a.sent_one().map(drop)
+}
+
+fn uc_no_receive(t: &Test) -> Outcome {
+    let (mut a, mut b) = t.pair(&uc())?;
+    a.send(64)?;
+    a.sent_one()?;
+    t.pause();
+    a.reaches(&mut b)
+}
+
+fn uc_too_small(t: &Test) -> Outcome {
+    let (mut a, mut b) = t.pair(&uc())?;
+    b.recv(16)?;
+    a.send(64)?;
+    a.sent_one()?;
+    b.received(&[t.rule(LOC_LEN, [(ReceiveFaultIsQpOpError, LOC_QP_OP)])])?;
+    a.is_in(RTS)?;
+    b.is_in(ERR)
+}
+
+fn uc_bad_rkey(t: &Test) -> Outcome {
+    let (mut a, mut b) = t.pair(&uc())?;
+    a.post(Write(bad_rkey(b.memory.at(100))), 64)?;
+    a.sent_one()?;
+    a.reaches(&mut b)?;
+    b.memory.holds(&[(0, a.memory.pattern(0..24))])
+}
+
+/// Two UD ends, and the way to B.
+fn datagrams<'t>(t: &'t Test) -> Outcome<(End<'t>, End<'t>, AddressHandle)> {
+    let (a, b) = t.pair(&ud())?;
+    let ah = b.handle()?;
+    Ok((a, b, ah))
+}
+
+fn mtu(t: &Test) -> u32 {
+    t.port.mtu.bytes().expect("the port has a known MTU")
+}
+
+/// A's datagram succeeds and never arrives.
+#[track_caller]
+fn was_dropped(mut a: End, b: End, ah: &AddressHandle) -> Outcome {
+    a.sent_one()?;
+    is_next(a, b, ah)
+}
+
+/// B's posted receive gets the datagram that A sends now, and so none from before.
+#[track_caller]
+fn is_next(mut a: End, mut b: End, ah: &AddressHandle) -> Outcome {
+    a.send_to(ah, &b, 3)?;
+    a.sent_one()?;
+    b.got(WcOpcode::RECV, GRH + 3, None)?;
+    b.is_in(RTS)
+}
