@@ -59,7 +59,7 @@ pub(crate) const STEPS: &[Step] = &[
 pub(crate) const C_VERBS: &[&str] = &["libibverbs-dev", "libnl-3-dev", "libnl-route-3-dev"];
 
 /// The crates that are `no_std` without their default features.
-const CODECS: &[&str] = &["ib-types", "ib-verbs"];
+const CODECS: &[&str] = &["ib-sa", "ib-types", "ib-verbs"];
 
 fn clippy(_: &mut Tally) -> Result<()> {
     cargo(["clippy", "--workspace", "--all-targets", "--all-features"])

@@ -1,0 +1,14 @@
+//! The records as they lie on the wire and in the kernel's ABI.
+
+#![allow(
+    missing_debug_implementations,
+    reason = "zerocopy derives a marker type for each field"
+)]
+
+mod kernel;
+mod mad;
+mod wire;
+
+pub use kernel::*;
+pub use mad::*;
+pub use wire::*;

@@ -1,0 +1,206 @@
+//! Requests and replies as MADs.
+
+use core::fmt;
+use core::marker::PhantomData;
+
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::abi::{self, MadHdr, SA_DATA, SA_HEADERS, SaPacket};
+use crate::{Attribute, FieldError, Method, MultiPathRecord, PathRecord, Query, Record, Status};
+
+/// An encoded request, whose reply holds records of the kind `R`.
+#[derive(Clone, Copy, Debug)]
+pub struct Request<R> {
+    packet: SaPacket,
+    answer: PhantomData<fn() -> R>,
+}
+
+impl<R: Record> Request<R> {
+    /// Asks for the one record that matches.
+    pub fn get(query: &Query<R>) -> Result<Self, FieldError> {
+        Self::new(Method::GET, query)
+    }
+
+    /// Asks for all the records that match.
+    pub fn get_table(query: &Query<R>) -> Result<Self, FieldError> {
+        Self::new(Method::GET_TABLE, query)
+    }
+
+    /// Adds a record or changes it.
+    pub fn set(query: &Query<R>) -> Result<Self, FieldError> {
+        Self::new(Method::SET, query)
+    }
+
+    /// Removes a record.
+    pub fn delete(query: &Query<R>) -> Result<Self, FieldError> {
+        Self::new(Method::DELETE, query)
+    }
+
+    fn new<Q: Record>(method: Method, query: &Query<Q>) -> Result<Self, FieldError> {
+        const { assert!(size_of::<Q::Wire>() <= SA_DATA) };
+        let mut packet = SaPacket {
+            mad_hdr: MadHdr {
+                base_version: abi::BASE_VERSION,
+                mgmt_class: abi::CLASS_SUBN_ADM,
+                class_version: abi::SA_CLASS_VERSION,
+                method,
+                attr_id: Q::ATTRIBUTE.0.into(),
+                ..MadHdr::default()
+            },
+            comp_mask: query.mask().into(),
+            ..SaPacket::default()
+        };
+        let wire = query.record().to_wire()?;
+        packet.data[..size_of_val(&wire)].copy_from_slice(wire.as_bytes());
+        Ok(Self {
+            packet,
+            answer: PhantomData,
+        })
+    }
+
+    /// The MAD, with a transaction ID and an SM key of zero.
+    pub fn packet(&self) -> &SaPacket {
+        &self.packet
+    }
+}
+
+impl Request<PathRecord> {
+    /// Asks for paths between two sets of ports.
+    pub fn get_multi(query: &Query<MultiPathRecord>) -> Result<Self, FieldError> {
+        let mut request = Self::new(Method::GET_MULTI, query)?;
+        // This method is a multi-packet transfer even when it takes one packet.
+        let rmpp = &mut request.packet.rmpp_hdr;
+        rmpp.rmpp_version = abi::RMPP_VERSION;
+        rmpp.rmpp_type = abi::RMPP_TYPE_DATA;
+        rmpp.rmpp_rtime_flags = abi::RMPP_FLAG_ACTIVE;
+        Ok(request)
+    }
+}
+
+/// A reply as the kernel delivers it: the headers once, and then the data of all its MADs.
+#[derive(Clone, Copy, Debug)]
+pub struct Reply<'a> {
+    header: MadHdr,
+    bytes: &'a [u8],
+}
+
+impl<'a> Reply<'a> {
+    /// Reads the common header, which is enough to tell whose reply it is.
+    pub fn new(bytes: &'a [u8]) -> Result<Self, ReplyError> {
+        match MadHdr::read_from_prefix(bytes) {
+            Ok((header, _)) => Ok(Self { header, bytes }),
+            Err(_) => Err(ReplyError::Truncated {
+                len: bytes.len(),
+                needed: size_of::<MadHdr>(),
+            }),
+        }
+    }
+
+    /// The common header.
+    pub fn header(&self) -> &MadHdr {
+        &self.header
+    }
+
+    /// Whether its class and its method are those of a reply to `request`.
+    pub fn answers(&self, request: &MadHdr) -> bool {
+        self.header.mgmt_class == request.mgmt_class
+            && self.header.method == request.method.response()
+    }
+
+    /// The records, unless the request was refused or the reply is not whole.
+    pub fn records<R: Record>(
+        &self,
+    ) -> Result<impl ExactSizeIterator<Item = R> + use<'a, R>, ReplyError> {
+        let (status, attribute) = (self.header.status.get(), self.header.attr_id.get());
+        if status != 0 {
+            return Err(ReplyError::Refused(Status(status)));
+        }
+        // Administrators label the paths that answer a multipath request in either way.
+        let attribute = match (self.header.method, Attribute(attribute)) {
+            (Method::GET_MULTI_RESP, Attribute::MULTI_PATH_REC) => Attribute::PATH_REC,
+            (_, attribute) => attribute,
+        };
+        if attribute != R::ATTRIBUTE {
+            return Err(ReplyError::WrongAttribute(attribute));
+        }
+        let (data, stride) = self.table(size_of::<R::Wire>())?;
+        Ok(data.chunks_exact(stride).map(|record| {
+            let wire = R::Wire::read_from_prefix(record);
+            wire.map_or_else(|_| R::default(), |(wire, _)| R::from_wire(&wire))
+        }))
+    }
+
+    /// The data, and the distance between its records, which is at least `size`.
+    fn table(&self, size: usize) -> Result<(&'a [u8], usize), ReplyError> {
+        let truncated = |data: usize| ReplyError::Truncated {
+            len: self.bytes.len(),
+            needed: SA_HEADERS + data,
+        };
+        let (headers, data) = self
+            .bytes
+            .split_at_checked(SA_HEADERS)
+            .ok_or(truncated(0))?;
+        if !matches!(
+            self.header.method,
+            Method::GET_TABLE_RESP | Method::GET_MULTI_RESP
+        ) {
+            return Ok((data.get(..size).ok_or(truncated(size))?, size));
+        }
+        let mut packet = SaPacket::default();
+        packet.as_mut_bytes()[..SA_HEADERS].copy_from_slice(headers);
+        let stride = usize::from(packet.attr_offset.get()) * 8;
+        // Outside a multi-packet transfer a MAD has no length, and is padded to its full size.
+        let is_exact = packet.rmpp_hdr.rmpp_rtime_flags & abi::RMPP_FLAG_ACTIVE != 0;
+        if data.is_empty() || (stride == 0 && !is_exact) {
+            Ok((&[], size))
+        } else if stride < size {
+            Err(ReplyError::ShortRecords { stride, size })
+        } else if data.len() % stride != 0 && (is_exact || data.len() != SA_DATA) {
+            Err(truncated(data.len().next_multiple_of(stride)))
+        } else {
+            Ok((data, stride))
+        }
+    }
+}
+
+/// Why a reply has no records to give.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ReplyError {
+    /// The administrator refused the request.
+    Refused(Status),
+    /// It ends within a header or a record.
+    Truncated {
+        /// Its size in bytes.
+        len: usize,
+        /// The size that would complete what it began.
+        needed: usize,
+    },
+    /// It holds another kind of record than was asked for.
+    WrongAttribute(Attribute),
+    /// Its records are too close together to be of this kind.
+    ShortRecords {
+        /// The bytes from one to the next.
+        stride: usize,
+        /// The size of one.
+        size: usize,
+    },
+}
+
+impl fmt::Display for ReplyError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the subnet administrator")?;
+        match self {
+            Self::Refused(status) => write!(f, " refused: {status}"),
+            Self::Truncated { len, needed } => {
+                write!(f, "'s reply is truncated: {len} bytes of {needed}")
+            }
+            Self::WrongAttribute(kind) => write!(f, " sent the wrong kind of record, {kind:?}"),
+            Self::ShortRecords { stride, size } => {
+                write!(f, " sent records of {stride} bytes, where one takes {size}")
+            }
+        }
+    }
+}
+
+impl core::error::Error for ReplyError {}

@@ -1,0 +1,80 @@
+//! Records together with their component masks.
+
+use crate::Record;
+
+/// A record and the set of its fields that count, which is its *component mask*.
+///
+/// Each field has a setter that also marks it, so the mask cannot disagree with the record.
+///
+/// ```
+/// use ib_sa::{PathRecord, Record, Selector};
+/// use ib_types::{Lid, Mtu};
+///
+/// let query = PathRecord::query().dlid(Lid::new(4)).mtu(Selector::EXACTLY, Mtu::MTU_2048);
+/// assert_eq!(query.mask(), 1 << 4 | 1 << 16 | 1 << 17);
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct Query<R> {
+    record: R,
+    mask: u64,
+}
+
+impl<R: Record> Query<R> {
+    /// A query whose mask is given outright, as in a request that has been received.
+    pub fn with_mask(record: R, mask: u64) -> Self {
+        Self { record, mask }
+    }
+
+    /// The record. Fields that were not set are zero.
+    pub fn record(&self) -> &R {
+        &self.record
+    }
+
+    /// The component mask, in host order.
+    #[doc(alias = "comp_mask")]
+    pub fn mask(&self) -> u64 {
+        self.mask
+    }
+
+    pub(crate) fn set(mut self, bits: u64, change: impl FnOnce(&mut R)) -> Self {
+        change(&mut self.record);
+        self.mask |= bits;
+        self
+    }
+}
+
+/// Declares a record's host form, and a setter on its [`Query`] for each field with `= BITS`. A
+/// field that is `selected by` another is set together with it.
+macro_rules! host_form {
+    (
+        $(#[$attr:meta])*
+        pub struct $name:ident {$(
+            $(#[doc = $doc:expr])*
+            $field:ident: $ty:ty $(= $bits:expr $(, selected by $selector:ident)?)?;
+        )*}
+    ) => {
+        $(#[$attr])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize))]
+        pub struct $name {$(
+            $($(
+                #[doc = concat!("How `", stringify!($field), "` is meant.")]
+                pub $selector: $crate::Selector,
+            )?)?
+            $(#[doc = $doc])*
+            pub $field: $ty,
+        )*}
+
+        impl $crate::Query<$name> {$($(
+            #[doc = concat!("Sets [`", stringify!($name), "::", stringify!($field), "`].")]
+            pub fn $field(self, $($selector: $crate::Selector,)? $field: $ty) -> Self {
+                self.set($bits, |record| {
+                    $(record.$selector = $selector;)?
+                    record.$field = $field;
+                })
+            }
+        )?)*}
+    };
+}
+pub(crate) use host_form;
