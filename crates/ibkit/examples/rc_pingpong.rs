@@ -37,7 +37,7 @@ struct Args {
     /// The device's port
     #[arg(short, long, default_value_t = 1)]
     ib_port: u8,
-    /// The local GID; the default is the one likeliest to work
+    /// The local GID; the default is none on InfiniBand, and a routable one on RoCE
     #[arg(short, long)]
     gid_idx: Option<u8>,
     /// The size of a message
@@ -109,7 +109,11 @@ fn main() -> Result<()> {
 
 /// Swaps addresses and connects. The server answers only once it is ready to receive.
 fn meet(args: &Args, link: &Connection) -> Result<()> {
-    let own = link.address()?;
+    let mut own = link.address()?;
+    // The original routes by GID if it is sent one, which on InfiniBand fails without its `-g`.
+    if args.gid_idx.is_none() && !link.pd().context().port(args.ib_port)?.needs_global_route {
+        own.gid = Gid::ZERO;
+    }
     println!("  local address:  {own}");
     let mut socket = match &args.server {
         Some(host) => TcpStream::connect((host.as_str(), args.port))
