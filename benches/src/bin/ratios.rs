@@ -1,0 +1,83 @@
+//! `cargo xtask ratios`: the hot paths against stock C, interleaved in one run.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use benches::{Case, Ratio};
+use clap::Parser;
+use serde_json::{Value, json};
+
+/// Times polling and posting beside rdma-core's ipath provider. A ratio is C's time over ours.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask ratios")]
+struct Args {
+    /// The cases to run, such as poll-1 or post-16x1 [default: all]
+    #[arg(value_name = "CASE", value_parser = case)]
+    cases: Vec<Case>,
+    /// How long to take samples for
+    #[arg(long, default_value_t = 5)]
+    seconds: u16,
+    /// Print one JSON value instead of a table
+    #[arg(long)]
+    json: bool,
+}
+
+fn case(name: &str) -> Result<Case, String> {
+    let names = Case::ALL.map(|case| case.to_string());
+    match names.iter().position(|known| known == name) {
+        Some(index) => Ok(Case::ALL[index]),
+        None => Err(format!("the cases are {}", names.join(", "))),
+    }
+}
+
+fn main() -> ExitCode {
+    let Err(error) = run(&Args::parse()) else {
+        return ExitCode::SUCCESS;
+    };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn run(args: &Args) -> Result<()> {
+    let cases = if args.cases.is_empty() {
+        &Case::ALL
+    } else {
+        &args.cases[..]
+    };
+    let ratios = benches::compare(cases, Duration::from_secs(args.seconds.into()))?;
+    let mut out = io::stdout().lock();
+    if args.json {
+        return Ok(writeln!(
+            out,
+            "{:#}",
+            Value::from_iter(ratios.iter().map(to_json))
+        )?);
+    }
+    writeln!(out, "case        layer     C ns  Rust ns   ratio")?;
+    for row in ratios {
+        let Ratio {
+            case,
+            layer,
+            c_ns,
+            rust_ns,
+        } = row;
+        let ratio = row.ratio();
+        writeln!(
+            out,
+            "{case:<12}{layer:<5}{c_ns:>9.1}{rust_ns:>9.1}{ratio:>8.2}"
+        )?;
+    }
+    Ok(())
+}
+
+fn to_json(row: &Ratio) -> Value {
+    json!({
+        "case": row.case.to_string(),
+        "layer": row.layer.to_string(),
+        "c_ns": row.c_ns,
+        "rust_ns": row.rust_ns,
+        "ratio": row.ratio(),
+    })
+}
