@@ -108,7 +108,7 @@ impl Sender {
 
 impl Receiver {
     /// As [`RecvQueue::post`].
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, receive: impl Into<Receive>) -> Result<(), Failure<Receive>> {
         self.queue.post(&mut self.cq, receive)
     }
@@ -124,7 +124,7 @@ macro_rules! completing_half {
     ($($half:ty),*) => {$(
         impl $half {
             /// As [`CompletionQueue::poll`].
-            #[inline]
+            #[inline(always)]
             pub fn poll(&mut self) -> Result<Option<Completion>> {
                 self.cq.poll()
             }

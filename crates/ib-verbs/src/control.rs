@@ -29,6 +29,9 @@ impl KnownState {
 
     pub(crate) fn set(&self, state: QpState) {
         self.0.store(state.0, Relaxed);
+        if state == QpState::ERR {
+            crate::sys::disturb();
+        }
     }
 }
 

@@ -87,7 +87,7 @@ impl Writer {
     /// It fails only if it can write none.
     #[inline]
     pub fn push(&mut self, wcs: &[Wc]) -> Result<usize, RingError> {
-        crate::publish_some(&mut self.0, wcs, Producer::stage_completion)
+        crate::publish_some(&mut self.0, wcs, |ring, wc| ring.stage_completion(wc))
     }
 
     /// Writes a completion without publishing it, and returns the head that would. This is for a

@@ -28,7 +28,7 @@ use std::mem::offset_of;
 pub use driver::{NAME, drives, open};
 use ib_verbs::abi::rvt::Rwq;
 use ib_verbs::provider::Mapping;
-use ib_verbs::ring::{Geometry, Producer, Ring, RingError};
+use ib_verbs::ring::{Geometry, Producer, Ring, RingError, Staging};
 use ib_verbs::{Error, ErrorKind, Result};
 
 /// Both rings have the same header. With `u32::MAX` entries there are no slots, which no ring accepts.
@@ -59,16 +59,16 @@ fn ring_in(geometry: Geometry, map: impl FnOnce(usize) -> Result<Mapping>) -> Re
 fn publish_some<T>(
     ring: &mut Producer,
     entries: &[T],
-    stage: impl Fn(&mut Producer, &T) -> Result<(), RingError>,
+    stage: impl Fn(&mut Staging<'_>, &T) -> Result<(), RingError>,
 ) -> Result<usize, RingError> {
-    let mut count = 0;
+    let (mut staging, mut count) = (ring.staging(), 0);
     for entry in entries {
-        match stage(ring, entry) {
+        match stage(&mut staging, entry) {
             Ok(()) => count += 1,
             Err(error) if count == 0 => return Err(error),
             Err(_) => break,
         }
     }
-    ring.publish();
+    staging.publish();
     Ok(count)
 }

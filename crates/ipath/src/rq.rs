@@ -46,7 +46,7 @@ impl Writer {
     #[inline]
     #[doc(alias = "ipath_post_recv", alias = "ipath_post_srq_recv")]
     pub fn post(&mut self, id: u64, sges: &[Sge]) -> Result<(), RingError> {
-        self.0.stage_receive(id, sges).map(|()| self.0.publish())
+        self.0.post_receive(id, sges)
     }
 
     /// Posts as many of `requests` as it can, publishes them with one store, and counts them.

@@ -1,5 +1,6 @@
 //! Owned pieces of registered memory.
 
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use std::{fmt, iter, slice};
 use super::region::Region;
 use crate::abi::Sge;
 use crate::pd::PdId;
+use crate::ring::rarely;
 use crate::{Error, Failure, ProtectionDomain, RemoteReadable, RemoteWritable, Result};
 
 /// The longest message that InfiniBand carries.
@@ -37,14 +39,15 @@ pub(crate) const MAX_MESSAGE: usize = 1 << 31;
 /// # Ok::<(), ib_verbs::Error>(())
 /// ```
 #[derive(Default)]
-pub struct Buffer(Option<Box<Segment>>);
+pub struct Buffer(ManuallyDrop<Option<Box<Segment>>>);
 
 /// The only owner of the `capacity` initialised bytes from `start`, which lie within `region`.
 struct Segment {
     start: NonNull<u8>,
     len: usize,
     capacity: usize,
-    lkey: u32,
+    /// The entry for the whole capacity, ready to be posted.
+    whole: Sge,
     pd: PdId,
     next: Buffer,
     region: Arc<Region>,
@@ -63,28 +66,43 @@ impl Segment {
         unsafe { slice::from_raw_parts(self.start.as_ptr(), self.len) }
     }
 
+    /// The entry for `len` bytes from `start`.
     #[inline]
-    fn sge(&self, len: usize) -> Sge {
-        let addr = self.start.as_ptr().expose_provenance() as u64;
+    fn sge(start: NonNull<u8>, len: usize, lkey: u32) -> Sge {
         Sge {
-            addr,
+            addr: start.as_ptr().expose_provenance() as u64,
             length: len.min(MAX_MESSAGE) as u32,
-            lkey: self.lkey,
+            lkey,
         }
     }
 }
 
-impl Drop for Segment {
-    /// Unlinks in a loop, so that a long chain cannot overflow the stack.
+impl Drop for Buffer {
+    /// Unlike the compiler's own drop, this inlines and lets a buffer stay in a register.
+    #[inline(always)]
     fn drop(&mut self) {
-        let mut next = self.next.0.take();
-        while let Some(mut segment) = next {
-            next = segment.next.0.take();
+        if let Some(first) = self.0.take() {
+            free_chain(first);
         }
+    }
+}
+
+/// Unlinks in a loop, so that a long chain cannot overflow the stack.
+#[cold]
+#[inline(never)]
+fn free_chain(first: Box<Segment>) {
+    let mut next = Some(first);
+    while let Some(mut segment) = next {
+        next = segment.next.0.take();
     }
 }
 
 impl Buffer {
+    #[inline]
+    fn of(segment: Box<Segment>) -> Self {
+        Self(ManuallyDrop::new(Some(segment)))
+    }
+
     pub(crate) fn allocate(pd: &ProtectionDomain, len: usize) -> Result<Self> {
         if len == 0 {
             return Ok(Self::default());
@@ -106,15 +124,15 @@ impl Buffer {
     fn whole(region: Region, start: NonNull<u8>, len: usize) -> Self {
         let (lkey, pd, region) = (region.lkey(), region.pd.id(), Arc::new(region));
         let next = Self::default();
-        Self(Some(Box::new(Segment {
+        Self::of(Box::new(Segment {
             start,
             len,
             capacity: len,
-            lkey,
+            whole: Segment::sge(start, len, lkey),
             pd,
             next,
             region,
-        })))
+        }))
     }
 
     /// How many bytes it can hold, not counting buffers chained to it.
@@ -127,7 +145,7 @@ impl Buffer {
     #[inline]
     pub fn set_len(&mut self, len: usize) -> Result<()> {
         self.check_fits(len)?;
-        if let Some(segment) = &mut self.0 {
+        if let Some(segment) = &mut *self.0 {
             segment.len = len;
         }
         Ok(())
@@ -152,18 +170,20 @@ impl Buffer {
             let chained = std::mem::take(&mut head.next);
             return Ok(std::mem::replace(self, chained));
         }
+        // SAFETY: `at` is within the capacity.
+        let (start, capacity) = (unsafe { head.start.add(at) }, head.capacity - at);
         let tail = Segment {
-            // SAFETY: `at` is within the capacity.
-            start: unsafe { head.start.add(at) },
+            start,
             len: head.len.saturating_sub(at),
-            capacity: head.capacity - at,
-            lkey: head.lkey,
+            capacity,
+            whole: Segment::sge(start, capacity, head.whole.lkey),
             pd: head.pd,
             next: Self::default(),
             region: head.region.clone(),
         };
         (head.len, head.capacity) = (head.len.min(at), at);
-        Ok(Self(Some(Box::new(tail))))
+        head.whole = Segment::sge(head.start, at, head.whole.lkey);
+        Ok(Self::of(Box::new(tail)))
     }
 
     /// Appends `next` to the chain, to be posted as one request. It allocates and copies nothing.
@@ -182,7 +202,7 @@ impl Buffer {
     /// Takes off and returns whatever is chained to this buffer.
     #[inline]
     pub fn unchain(&mut self) -> Option<Self> {
-        Some(Self(Some(self.0.as_mut()?.next.0.take()?)))
+        self.0.as_mut()?.next.0.take().map(Self::of)
     }
 
     /// The bytes of each buffer in the chain.
@@ -204,7 +224,7 @@ impl Buffer {
     /// Undoes [`ProtectionDomain::register`], and returns the whole vector. Any buffers split off
     /// from this one must have been dropped.
     pub fn into_vec(mut self) -> Result<Vec<u8>, Failure<Self>> {
-        let Some(segment) = &mut self.0 else {
+        let Some(segment) = &mut *self.0 else {
             return Ok(Vec::new());
         };
         let taken = match Arc::get_mut(&mut segment.region) {
@@ -246,14 +266,23 @@ impl Buffer {
         }
     }
 
-    /// The scatter entry for receiving into a single buffer of `pd`: the usual case, kept short.
+    /// The entry for receiving into a single buffer of `pd`.
     #[inline]
-    pub(crate) fn sole_sge(&self, pd: PdId) -> Option<Sge> {
-        let segment = self
-            .0
-            .as_deref()
-            .filter(|s| s.pd == pd && s.next.0.is_none())?;
-        Some(segment.sge(segment.capacity))
+    pub(crate) fn sole_sge(&self, pd: PdId) -> Option<&Sge> {
+        match self.0.as_deref() {
+            Some(segment) if segment.pd == pd && segment.next.0.is_none() => Some(&segment.whole),
+            _ => {
+                rarely();
+                None
+            }
+        }
+    }
+
+    /// The entries for receiving into the chain, with `None` for a buffer that is not of `pd`.
+    #[inline]
+    pub(crate) fn receive_sges(&self, pd: PdId) -> impl Iterator<Item = Option<&Sge>> {
+        self.links()
+            .map(move |segment| (segment.pd == pd).then_some(&segment.whole))
     }
 
     /// Appends the entries for receiving into the chain, unless there are more than `limit`.
@@ -289,15 +318,27 @@ impl Buffer {
                     "the buffer belongs to another protection domain",
                 ));
             }
-            sges.push(segment.sge(len(segment)));
+            sges.push(Segment::sge(
+                segment.start,
+                len(segment),
+                segment.whole.lkey,
+            ));
             total += len(segment) as u64;
         }
         Ok(total)
     }
 
     /// Spreads a received length over the chain. The device's number is bounded by the capacities.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn set_received(&mut self, mut len: usize) {
+        if let Some(segment) = &mut *self.0
+            && segment.next.0.is_none()
+            && len <= segment.capacity
+        {
+            segment.len = len;
+            return;
+        }
+        rarely();
         let mut next = self.0.as_deref_mut();
         while let Some(segment) = next {
             segment.len = len.min(segment.capacity);
@@ -323,7 +364,7 @@ impl Deref for Buffer {
 impl DerefMut for Buffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        let Some(segment) = &mut self.0 else {
+        let Some(segment) = &mut *self.0 else {
             return &mut [];
         };
         // SAFETY: as in `Segment::bytes`, and the unique borrow of the buffer covers its bytes.

@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::Completion;
 use super::ledger::{Ledger, Settled};
 use crate::abi::{Wc, WcStatus};
+use crate::provider::Process;
+use crate::sys::{self, Calm};
 use crate::{Result, raw};
 
 /// The accounts whose queues have been destroyed, perhaps by another thread.
@@ -34,6 +36,7 @@ impl Drop for Closer {
         let mut accounts = self.closures.accounts();
         accounts.push(self.account);
         self.closures.any.store(true, Relaxed);
+        sys::disturb();
     }
 }
 
@@ -42,6 +45,8 @@ impl Drop for Closer {
 pub(super) struct Backlog {
     /// Whether `taken` or `flushes` may hold anything.
     active: bool,
+    /// Holds only while it is not active, no queue awaits reaping, and there has been no fork.
+    calm: Calm,
     /// Grows only within its capacity, so that no poll allocates.
     wcs: Vec<Wc>,
     taken: std::ops::Range<usize>,
@@ -68,7 +73,16 @@ impl Backlog {
     /// Whether a poll may go straight to the device.
     #[inline]
     pub(super) fn is_clear(&self) -> bool {
-        !self.active && !self.closures.any.load(Relaxed)
+        self.calm.holds()
+    }
+
+    /// Finds out whether it [is clear](Self::is_clear) again. Fails in a child of `process`.
+    #[cold]
+    pub(super) fn recheck(&mut self, process: Process) -> Result<()> {
+        self.calm = Calm::renew(|| {
+            process.is_current() && !self.active && !self.closures.any.load(Relaxed)
+        });
+        process.check()
     }
 
     /// Deals with destroyed queues, unless earlier completions are still waiting.
@@ -90,6 +104,7 @@ impl Backlog {
     }
 
     fn take(&mut self, cq: &mut raw::CompletionQueue, wanted: usize) -> Result<()> {
+        self.calm = Calm::default();
         if self.wcs.len() < wanted {
             self.wcs.resize(wanted, Wc::default());
         }
@@ -127,7 +142,7 @@ impl Backlog {
                     continue;
                 }
             };
-            let completion = match ledger.settle(wc) {
+            let completion = match ledger.settle(&wc) {
                 Settled::Earlier(completion) => return Ok(Some(completion)),
                 Settled::Own(completion) => Some(completion),
                 Settled::Stale => None,

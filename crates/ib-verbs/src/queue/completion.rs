@@ -16,7 +16,6 @@ use crate::{Buffer, Error, ErrorKind, Failure};
 pub struct Completion {
     /// Its `wr_id` is the caller's tag.
     pub(super) wc: Wc,
-    pub(super) is_send: bool,
     pub(super) buffer: Buffer,
 }
 
@@ -33,24 +32,25 @@ pub struct Origin {
 }
 
 impl Completion {
+    /// Gives a receive's buffer the length of its message.
+    #[inline(always)]
+    pub(super) fn received(mut self) -> Self {
+        if self.wc.opcode == WcOpcode::RECV {
+            self.buffer.set_received(self.wc.byte_len as usize);
+        } else {
+            crate::ring::rarely();
+            self.buffer.set_received(0);
+        }
+        self
+    }
+
     /// The buffer if the request succeeded, and otherwise the error with the buffer.
     ///
     /// A receive's buffer has the length of the message that it holds, which is 0 after a failure
     /// or a peer's write with immediate data. An atomic's holds the old value, in host order.
-    #[inline]
+    #[inline(always)]
     pub fn finish(self) -> Result<Buffer, Failure<Buffer>> {
-        let Self {
-            wc,
-            is_send,
-            mut buffer,
-        } = self;
-        if !is_send {
-            buffer.set_received(if wc.opcode == WcOpcode::RECV {
-                wc.byte_len as usize
-            } else {
-                0
-            });
-        }
+        let Self { wc, buffer } = self;
         match wc.status {
             WcStatus::SUCCESS => Ok(buffer),
             status => Err(failed(wc.opcode, status).returning(buffer)),

@@ -11,6 +11,7 @@ use super::scratch::Scratch;
 use crate::abi::Wc;
 use crate::object::Object;
 use crate::provider::Completions;
+use crate::ring::{Batch, rarely};
 use crate::sys::Deadline;
 use crate::{
     CompletionChannel, Context, CqOptions, Error, ErrorKind, Notify, ObjectId, Result, raw,
@@ -82,12 +83,32 @@ impl CompletionQueue {
     }
 
     /// Takes the next completion, if there is one.
-    #[inline]
+    #[inline(always)]
     #[doc(alias = "ibv_poll_cq")]
     pub fn poll(&mut self) -> Result<Option<Completion>> {
+        if self.backlog.is_clear()
+            && let Completions::Ring(ring) = &mut self.raw.end
+            && let Ok(batch) = ring.batch(1)
+        {
+            let Some(wc) = front(&batch) else {
+                return Ok(None);
+            };
+            if let Some(completion) = self.ledger.settle_usual(wc) {
+                batch.finish_one();
+                return Ok(Some(completion));
+            }
+        }
+        rarely();
+        // A place of its own for this result lets the usual one stay in registers.
         let mut next = None;
-        self.poll_batch(1, |completion| std::mem::forget(next.replace(completion)))?;
+        self.poll_into(&mut next)?;
         Ok(next)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn poll_into(&mut self, next: &mut Option<Completion>) -> Result<usize> {
+        self.poll_batch(1, |completion| *next = Some(completion))
     }
 
     /// Hands up to `max` completions to `each`, and counts them. The queue was empty if that is 0.
@@ -95,38 +116,38 @@ impl CompletionQueue {
     /// The device is told once for the whole batch that the entries are free.
     #[inline]
     pub fn poll_batch(&mut self, max: usize, mut each: impl FnMut(Completion)) -> Result<usize> {
-        self.raw.process.check()?;
-        let mut count = 0;
-        if let Completions::Ring(ring) = &mut self.raw.end
-            && self.backlog.is_clear()
-        {
-            let mut batch = ring.batch(max)?;
-            while count < max
-                && let Some(slot) = batch.peek()
-            {
-                // SAFETY: the provider promises that each slot begins with a `Wc`, and this one is ours.
-                let settled = self.ledger.settle(unsafe { slot.cast::<Wc>().read() });
-                if !matches!(settled, Settled::Earlier(_)) {
-                    batch.advance();
-                }
-                let (Settled::Own(completion) | Settled::Earlier(completion)) = settled else {
-                    return Err(stale());
-                };
-                count += 1;
-                each(completion);
-            }
-            return Ok(count);
+        if !self.backlog.is_clear() {
+            self.backlog.recheck(self.raw.process)?;
         }
+        let Self {
+            raw,
+            ledger,
+            backlog,
+            ..
+        } = self;
+        // One loop serves both sources, so that `each` is called in one place and gets inlined.
+        let mut source = match raw {
+            raw::CompletionQueue {
+                end: Completions::Ring(ring),
+                ..
+            } if backlog.is_clear() => Source::Ring(ring.batch(max)?),
+            _ => Source::Backlog(raw),
+        };
         let mut ask = true;
-        while count < max
-            && let Some(completion) =
-                self.backlog
-                    .next(&mut self.raw, &mut self.ledger, max - count, &mut ask)?
-        {
-            count += 1;
-            each(completion);
+        for count in 0..max {
+            let next = match &mut source {
+                Source::Ring(batch) => next_in_ring(batch, ledger)?,
+                Source::Backlog(raw) => {
+                    rarely();
+                    backlog.next(raw, ledger, max - count, &mut ask)?
+                }
+            };
+            match next {
+                Some(completion) => each(completion),
+                None => return Ok(count),
+            }
         }
-        Ok(count)
+        Ok(max)
     }
 
     /// Waits for the next completion, or fails with [`TimedOut`](ErrorKind::TimedOut).
@@ -215,14 +236,49 @@ impl CompletionQueue {
 
     /// The account at `seat`, if that is in this CQ.
     #[inline]
-    pub(super) fn account(&self, seat: Seat) -> Result<u32> {
-        if seat.cq != self.raw.id() {
-            return Err(Error::invalid(
-                "this is not the CQ that the queue completes on",
-            ));
-        }
-        Ok(seat.account)
+    pub(super) fn find(&self, seat: Seat) -> Option<u32> {
+        (seat.cq == self.raw.id()).then_some(seat.account)
     }
+
+    /// As [`find`](Self::find), with an error for the wrong CQ.
+    #[inline]
+    pub(super) fn account(&self, seat: Seat) -> Result<u32> {
+        self.find(seat)
+            .ok_or_else(|| Error::invalid("this is not the CQ that the queue completes on"))
+    }
+}
+
+/// Where a poll takes its completions from.
+enum Source<'a> {
+    Ring(Batch<'a>),
+    Backlog(&'a mut raw::CompletionQueue),
+}
+
+/// The oldest completion in a batch of a provider's completion ring.
+#[inline(always)]
+fn front<'a>(batch: &'a Batch<'_>) -> Option<&'a Wc> {
+    // SAFETY: the provider promises that each slot begins with a `Wc`, and the device leaves this
+    // one alone until the batch is dropped.
+    batch.peek().map(|slot| unsafe { slot.cast().as_ref() })
+}
+
+#[inline(always)]
+fn next_in_ring(batch: &mut Batch<'_>, ledger: &mut Ledger) -> Result<Option<Completion>> {
+    let Some(wc) = front(batch) else {
+        return Ok(None);
+    };
+    if let Some(completion) = ledger.settle_usual(wc) {
+        batch.advance();
+        return Ok(Some(completion));
+    }
+    rarely();
+    let outcome = match ledger.settle(wc) {
+        Settled::Earlier(completion) => return Ok(Some(completion)),
+        Settled::Own(completion) => Ok(Some(completion)),
+        Settled::Stale => Err(stale()),
+    };
+    batch.advance();
+    outcome
 }
 
 #[cold]

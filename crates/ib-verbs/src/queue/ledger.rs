@@ -1,33 +1,21 @@
 //! The accounts of one CQ: which buffers are with the device, and how much room is left.
 //!
 //! Every request takes a slot, and with it a CQ entry, because even an unsignalled one completes
-//! if it fails. Its id is the slot's index under a stamp that is never repeated while it matters,
-//! so an id that the device reports is either the slot's current one or matches nothing.
+//! if it fails.
 
+use std::mem;
 use std::sync::{Arc, Weak};
 
 use ib_types::Qpn;
 
 use super::Completion;
+use super::slots::{Slots, Vacancy, index_of};
 use crate::abi::{QpState, Wc, WcFlags, WcOpcode, WcStatus};
 use crate::control::KnownState;
+use crate::ring::rarely;
 use crate::{Buffer, Error, ErrorKind, QpControl, Result};
 
-const INDEX_BITS: u32 = 24;
-/// The most requests that one CQ tracks. The index of all ones is left unused.
-pub(super) const MAX_SLOTS: u32 = (1 << INDEX_BITS) - 1;
-/// The id of a free slot, whose index is no slot's.
-const FREE: u64 = u64::MAX;
 const NONE: u32 = u32::MAX;
-
-struct Slot {
-    id: u64,
-    /// The caller's tag; in a free slot, the index of the next free one.
-    tag: u64,
-    buffer: Buffer,
-    account: u32,
-    is_send: bool,
-}
 
 /// What a send's completion reports, since the device gives none for an unsignalled one.
 #[derive(Clone, Copy, Default)]
@@ -59,9 +47,8 @@ pub(super) struct Account {
     open_ended: bool,
     /// Whether the queue is destroyed, so that its requests are flushed and it is then reused.
     closed: bool,
-    /// The stamp of the last sweep that visited it.
-    swept: u64,
-    owner: Option<Owner>,
+    /// Boxed so that an account has 32 bytes, and a shift finds it.
+    owner: Option<Box<Owner>>,
 }
 
 /// The queue pair of an account. An SRQ has none.
@@ -71,6 +58,8 @@ pub(super) struct Owner {
     pub(super) state: KnownState,
     pub(super) reliable: bool,
     pub(super) control: Weak<QpControl>,
+    /// The stamp of the last sweep that visited it.
+    pub(super) swept: Option<u64>,
 }
 
 /// What [`Ledger::settle`] made of a completion.
@@ -85,14 +74,9 @@ pub(super) enum Settled {
 
 #[derive(Default)]
 pub(super) struct Ledger {
-    slots: Vec<Slot>,
+    slots: Slots,
     /// Runs parallel to `slots`.
     notes: Vec<SendNote>,
-    first_free: u32,
-    capacity: u32,
-    /// How many more requests may be posted. At least that many slots are free.
-    credits: u32,
-    stamp: u64,
     /// The stamp as it was at the last [`sweep`](Self::sweep).
     swept: u64,
     /// How many accounts are open-ended. While any is, receives leave it the last credit.
@@ -103,34 +87,18 @@ pub(super) struct Ledger {
 
 impl Ledger {
     pub(super) fn capacity(&self) -> u32 {
-        self.capacity
+        self.slots.capacity()
     }
 
     pub(super) fn outstanding(&self) -> u32 {
-        self.capacity - self.credits
+        self.capacity() - self.slots.credits()
     }
 
-    /// `capacity` must not be below what is outstanding. Slots are kept when it shrinks.
+    /// `capacity` must not be below what is outstanding.
     pub(super) fn set_capacity(&mut self, capacity: u32) {
-        let capacity = capacity.min(MAX_SLOTS);
-        self.credits = capacity - self.outstanding();
-        self.capacity = capacity;
-        let added = self.slots.len() as u32..capacity;
-        self.slots.extend(added.clone().map(|index| Slot {
-            id: FREE,
-            tag: u64::from(if index + 1 < capacity {
-                index + 1
-            } else {
-                self.first_free
-            }),
-            buffer: Buffer::default(),
-            account: NONE,
-            is_send: false,
-        }));
-        self.notes.resize(self.slots.len(), SendNote::default());
-        if !added.is_empty() {
-            self.first_free = added.start;
-        }
+        self.slots.set_capacity(capacity);
+        let slots = self.notes.len().max(self.capacity() as usize);
+        self.notes.resize(slots, SendNote::default());
     }
 
     pub(super) fn open(&mut self, depth: u32, owner: Option<Owner>) -> u32 {
@@ -142,8 +110,7 @@ impl Ledger {
             newest,
             open_ended: false,
             closed: false,
-            swept: self.swept,
-            owner,
+            owner: owner.map(Box::new),
         };
         let idle = self
             .closed
@@ -168,32 +135,38 @@ impl Ledger {
             self.closed.push(index);
         }
         if orphans > 0 {
-            let orphaned =
-                |slot: &&Slot| slot.id != FREE && self.accounts[slot.account as usize].closed;
+            let is_orphaned = |&(_, account): &(u64, u32)| self.accounts[account as usize].closed;
             ids.clear();
-            ids.extend(self.slots.iter().filter(orphaned).map(|slot| slot.id));
-            ids.sort_unstable_by_key(|id| self.stamp.wrapping_sub(id >> INDEX_BITS << INDEX_BITS));
+            ids.extend(
+                self.slots
+                    .outstanding()
+                    .filter(is_orphaned)
+                    .map(|(id, _)| id),
+            );
+            ids.sort_unstable_by_key(|&id| self.slots.age(id));
         }
     }
 
     /// Calls `visit` once for each queue pair that has a receive outstanding which no earlier
     /// sweep has seen.
     pub(super) fn sweep(&mut self, visit: impl Fn(Arc<QpControl>)) {
-        let since = std::mem::replace(&mut self.swept, self.stamp);
-        let age = |id: u64| self.stamp.wrapping_sub(id >> INDEX_BITS << INDEX_BITS);
-        let is_new = |slot: &&Slot| slot.id != FREE && !slot.is_send && age(slot.id) < age(since);
-        for slot in self.slots.iter().filter(is_new) {
-            let account = &mut self.accounts[slot.account as usize];
-            if std::mem::replace(&mut account.swept, self.stamp) != self.stamp {
-                let owner = account.owner.as_ref();
-                owner.and_then(|it| it.control.upgrade()).map(&visit);
+        let now = self.slots.stamp();
+        let posts = self.slots.age(mem::replace(&mut self.swept, now));
+        for (id, account) in self.slots.outstanding() {
+            let account = &mut self.accounts[account as usize];
+            if self.slots.age(id) <= posts
+                && !account.has_sends()
+                && let Some(owner) = &mut account.owner
+                && owner.swept.replace(now) != Some(now)
+            {
+                owner.control.upgrade().map(&visit);
             }
         }
     }
 
     /// Whether anything has been posted since the last [`sweep`](Self::sweep).
     pub(super) fn is_unswept(&self) -> bool {
-        self.swept != self.stamp
+        self.swept != self.slots.stamp()
     }
 
     pub(super) fn outstanding_on(&self, account: u32) -> u32 {
@@ -208,13 +181,16 @@ impl Ledger {
     #[inline]
     pub(super) fn send_room(&self, account: u32) -> usize {
         let account = &self.accounts[account as usize];
-        (account.depth - account.outstanding).min(self.credits) as usize
+        (account.depth - account.outstanding).min(self.slots.credits()) as usize
     }
 
     /// How many receives `account` may post.
     #[inline]
     pub(super) fn recv_room(&self, account: u32) -> usize {
-        let spare = self.credits.saturating_sub((self.open_ended > 0).into());
+        let spare = self
+            .slots
+            .credits()
+            .saturating_sub((self.open_ended > 0).into());
         self.send_room(account).min(spare as usize)
     }
 
@@ -232,7 +208,7 @@ impl Ledger {
         } else {
             (
                 "the CQ is full at {} requests; poll for completions first",
-                self.capacity,
+                self.capacity(),
             )
         };
         Error::with_numbers(ErrorKind::Full, text, [limit.into(), 0])
@@ -241,49 +217,39 @@ impl Ledger {
     /// The ids that the next entries will get, as far as there is room.
     #[inline]
     pub(super) fn next_ids(&self) -> impl Iterator<Item = u64> {
-        let (mut stamp, mut index) = (self.stamp, self.first_free);
-        std::iter::from_fn(move || {
-            let next = self.slots.get(index as usize)?.tag as u32;
-            stamp = stamp.wrapping_add(1 << INDEX_BITS);
-            Some(stamp | u64::from(std::mem::replace(&mut index, next)))
-        })
+        self.slots.next_ids()
     }
 
-    /// The id that the next entry will get.
-    #[inline]
-    pub(super) fn next_id(&self) -> u64 {
-        self.stamp.wrapping_add(1 << INDEX_BITS) | u64::from(self.first_free)
+    /// The slot for the next request, if `account` has room and more than `spare` credits are left.
+    #[inline(always)]
+    fn vacancy(&mut self, account: u32, spare: u32) -> Option<Vacancy<'_>> {
+        let Account {
+            depth, outstanding, ..
+        } = self.accounts.get_mut(account as usize)?;
+        if outstanding >= depth {
+            rarely();
+            return None;
+        }
+        self.slots.vacancy(spare, account, outstanding)
     }
 
+    /// The slot for a receive, if there is plainly room. [`recv_room`](Self::recv_room) is exact.
+    #[inline(always)]
+    pub(super) fn recv_vacancy(&mut self, account: u32) -> Option<Vacancy<'_>> {
+        self.vacancy(account, self.open_ended)
+    }
+
+    /// Records a request that the device has accepted, for which there must have been room, and
+    /// returns the index of its slot.
     #[inline]
-    fn enter(&mut self, account: u32, buffer: Buffer, tag: u64, is_send: bool) -> u32 {
-        let (id, index) = (self.next_id(), self.first_free);
-        let slot = &mut self.slots[index as usize];
-        self.first_free = slot.tag as u32;
-        // A free slot's buffer is empty, so there is nothing to drop.
-        std::mem::forget(std::mem::replace(
-            slot,
-            Slot {
-                id,
-                tag,
-                buffer,
-                account,
-                is_send,
-            },
-        ));
-        self.stamp = self.stamp.wrapping_add(1 << INDEX_BITS);
-        self.credits -= 1;
-        self.accounts[account as usize].outstanding += 1;
+    pub(super) fn enter(&mut self, account: u32, buffer: Buffer, tag: u64) -> u32 {
+        let vacancy = self.vacancy(account, 0).expect("there was room");
+        let index = index_of(vacancy.id);
+        vacancy.fill(buffer, tag);
         index
     }
 
-    /// Records a receive that the device has accepted. There must have been room for it.
-    #[inline]
-    pub(super) fn enter_receive(&mut self, account: u32, buffer: Buffer, tag: u64) {
-        self.enter(account, buffer, tag, false);
-    }
-
-    /// Records a send likewise.
+    /// Records a send likewise, and adds it to its account's list.
     #[inline]
     pub(super) fn enter_send(
         &mut self,
@@ -293,7 +259,7 @@ impl Ledger {
         note: SendNote,
         signalled: bool,
     ) {
-        let index = self.enter(account, buffer, tag, true);
+        let index = self.enter(account, buffer, tag);
         self.notes[index as usize] = note;
         let account = &mut self.accounts[account as usize];
         match account.oldest {
@@ -305,30 +271,47 @@ impl Ledger {
         account.open_ended = !signalled;
     }
 
-    /// Releases the request that `wc` completes, or first an earlier one that it implies.
+    /// The usual case of [`settle`](Self::settle), kept small enough to inline: a request that
+    /// succeeded, with no earlier send to release. For any other it does nothing.
     #[inline(always)]
-    pub(super) fn settle(&mut self, mut wc: Wc) -> Settled {
-        let named = wc.wr_id as u32 & MAX_SLOTS;
-        let Some(slot) = self
-            .slots
-            .get(named as usize)
-            .filter(|slot| slot.id == wc.wr_id)
-        else {
+    pub(super) fn settle_usual(&mut self, wc: &Wc) -> Option<Completion> {
+        let mut wc = *wc;
+        let request = self.slots.find(wc.wr_id)?;
+        if wc.status != WcStatus::SUCCESS {
+            rarely();
+            return None;
+        }
+        let account = &mut self.accounts[request.account()];
+        if !account.has_sends() {
+            return Some(request.release(&mut account.outstanding, wc).received());
+        }
+        // Sends are not rare, but each has cost a command already, so receives get the straight path.
+        rarely();
+        if account.oldest != request.index {
+            return None;
+        }
+        account.pop_send(&self.notes, &mut self.open_ended, &mut wc);
+        Some(request.release(&mut account.outstanding, wc))
+    }
+
+    /// Releases the request that `wc` completes, or first an earlier one that it implies.
+    #[inline(never)]
+    pub(super) fn settle(&mut self, wc: &Wc) -> Settled {
+        let mut wc = *wc;
+        let Some(request) = self.slots.find(wc.wr_id) else {
             return Settled::Stale;
         };
-        let (account, is_send) = (&mut self.accounts[slot.account as usize], slot.is_send);
-        let mut index = named;
+        let account = &mut self.accounts[request.account()];
+        let is_send = account.has_sends();
         if is_send {
-            // Sends finish in order and every failure is reported, so an earlier one has succeeded.
-            index = account.oldest;
-            if index != named {
+            let oldest = account.oldest;
+            account.pop_send(&self.notes, &mut self.open_ended, &mut wc);
+            if oldest != request.index {
+                // Sends finish in order and every failure is reported, so an earlier one has succeeded.
                 wc.status = WcStatus::SUCCESS;
-            }
-            let note = self.notes[index as usize];
-            (wc.opcode, wc.byte_len, wc.wc_flags) = (note.opcode, note.len, WcFlags::empty());
-            account.oldest = note.next;
-            if note.next == NONE && std::mem::take(&mut account.open_ended) {
-                self.open_ended -= 1;
+                return Settled::Earlier(
+                    self.slots.at(oldest).release(&mut account.outstanding, wc),
+                );
             }
         }
         if wc.status != WcStatus::SUCCESS {
@@ -339,22 +322,12 @@ impl Ledger {
                 .note_failure(is_send, wc.status)
                 .unwrap_or(wc.qp_num);
         }
-        account.outstanding -= 1;
-        let slot = &mut self.slots[index as usize];
-        slot.id = FREE;
-        wc.wr_id = std::mem::replace(&mut slot.tag, self.first_free.into());
-        self.first_free = index;
-        self.credits += 1;
-        let completion = Completion {
-            wc,
-            is_send,
-            buffer: std::mem::take(&mut slot.buffer),
-        };
-        if index == named {
-            Settled::Own(completion)
+        let completion = request.release(&mut account.outstanding, wc);
+        Settled::Own(if is_send {
+            completion
         } else {
-            Settled::Earlier(completion)
-        }
+            completion.received()
+        })
     }
 
     /// Fails unless the queue may be cut to `capacity`.
@@ -372,6 +345,23 @@ impl Ledger {
 }
 
 impl Account {
+    /// Whether its outstanding requests are sends. No account has both sorts.
+    #[inline]
+    fn has_sends(&self) -> bool {
+        self.oldest != NONE
+    }
+
+    /// Takes the oldest send off the list, and describes it in `wc`.
+    #[inline(always)]
+    fn pop_send(&mut self, notes: &[SendNote], open_ended: &mut u32, wc: &mut Wc) {
+        let note = notes[self.oldest as usize];
+        (wc.opcode, wc.byte_len, wc.wc_flags) = (note.opcode, note.len, WcFlags::empty());
+        self.oldest = note.next;
+        if note.next == NONE && mem::take(&mut self.open_ended) {
+            *open_ended -= 1;
+        }
+    }
+
     /// Notes a failure that puts the queue pair in ERR, and returns the queue pair's number.
     #[cold]
     fn note_failure(&self, is_send: bool, status: WcStatus) -> Option<Qpn> {

@@ -9,6 +9,7 @@ mod recv;
 mod request;
 mod scratch;
 mod send;
+mod slots;
 mod srq;
 mod window;
 
@@ -34,6 +35,12 @@ fn settle_batch<R>(batch: &mut Vec<R>, outcome: Result<(), Refusal>) -> Result<u
         Err(Refusal { accepted: 0, error }) => return Err(error),
         Err(Refusal { accepted, .. }) => accepted,
     };
-    batch.drain(..accepted);
-    Ok(accepted)
+    Ok(remove_accepted(batch, accepted))
+}
+
+#[inline]
+fn remove_accepted<R>(batch: &mut Vec<R>, accepted: usize) -> usize {
+    // Their buffers have moved to the ledger, so there is nothing to drop.
+    batch.drain(..accepted).for_each(std::mem::forget);
+    accepted
 }

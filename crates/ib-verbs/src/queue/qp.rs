@@ -98,6 +98,7 @@ impl QueuePair {
             number: control.number(),
             state: control.state.clone(),
             reliable,
+            swept: None,
             control: std::sync::Arc::downgrade(&control),
         });
         let seat = cqs.send().seat(
@@ -111,6 +112,7 @@ impl QueuePair {
                 .recv()
                 .seat(object, capacity.recv_depth, capacity.recv_sges, owner),
             pd: pd.id(),
+            calm: Default::default(),
         });
         Ok(Self {
             send: SendQueue {

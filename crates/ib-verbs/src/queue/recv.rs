@@ -1,16 +1,19 @@
 //! Posting receives.
 
 use std::mem::take;
+use std::slice;
 use std::sync::Arc;
 
 use super::cq::Seat;
 use super::scratch::{lists, recycle};
-use super::{CompletionQueue, Receive, settle_batch};
+use super::{CompletionQueue, Receive, remove_accepted, settle_batch};
 use crate::abi::QpState;
 use crate::pd::PdId;
 use crate::provider::Receives;
 use crate::raw::{self, RecvRequest, Refusal};
-use crate::{Error, ErrorKind, Failure, QpControl, Result};
+use crate::ring::{Staging, rarely};
+use crate::sys::Calm;
+use crate::{Buffer, Error, ErrorKind, Failure, QpControl, Result};
 
 /// The receiving half of a [`QueuePair`](crate::QueuePair).
 #[derive(Debug)]
@@ -31,16 +34,19 @@ impl RecvQueue {
     ///
     /// Once the queue pair is known to have failed, receives are refused, because some devices
     /// would never flush them.
-    #[inline]
+    #[inline(always)]
     #[doc(alias = "ibv_post_recv")]
     pub fn post(
         &mut self,
         cq: &mut CompletionQueue,
         receive: impl Into<Receive>,
     ) -> Result<(), Failure<Receive>> {
-        match &self.inbox {
+        match &mut self.inbox {
             Some(inbox) => inbox.post(&mut self.raw, cq, receive.into()),
-            None => Err(uses_srq().returning(receive.into())),
+            None => {
+                rarely();
+                Err(uses_srq().returning(receive.into()))
+            }
         }
     }
 
@@ -53,7 +59,7 @@ impl RecvQueue {
         receives: &mut Vec<Receive>,
     ) -> Result<usize> {
         self.inbox
-            .as_ref()
+            .as_mut()
             .ok_or_else(uses_srq)?
             .post_batch(&mut self.raw, cq, receives)
     }
@@ -69,36 +75,71 @@ fn uses_srq() -> Error {
 pub(super) struct Inbox {
     pub(super) seat: Seat,
     pub(super) pd: PdId,
+    /// Holds only while the queue takes scatter entries and has not failed, and there has been no fork.
+    pub(super) calm: Calm,
 }
 
+/// A post first tries the usual case, which is small enough to inline: a ring with room, and a
+/// sound request. Any other is left to `submit`, which serves every provider and explains a refusal.
 impl Inbox {
-    #[inline]
+    #[inline(always)]
     pub(super) fn post(
-        &self,
+        &mut self,
         queue: &mut raw::RecvQueue,
         cq: &mut CompletionQueue,
-        receive: Receive,
+        Receive { buffer, tag }: Receive,
     ) -> Result<(), Failure<Receive>> {
-        let Receive { buffer, tag } = receive;
-        // The usual case in line: one segment, to a ring with room.
-        if let Ok(account) = self.admit(queue, cq)
+        if self.calm.holds()
             && let Receives::Ring(ring) = &mut queue.end
+            && let Some(account) = cq.find(self.seat)
+            && let Some(vacancy) = cq.ledger.recv_vacancy(account)
             && let Some(sge) = buffer.sole_sge(self.pd)
-            && cq.ledger.recv_room(account) > 0
-            && ring.stage_receive(cq.ledger.next_id(), &[sge]).is_ok()
+            && ring.post_receive(vacancy.id, slice::from_ref(sge)).is_ok()
         {
-            cq.ledger.enter_receive(account, buffer, tag);
-            ring.publish();
+            vacancy.fill(buffer, tag);
             return Ok(());
         }
-        let mut receive = Receive { buffer, tag };
-        let outcome = self.submit(queue, cq, std::slice::from_mut(&mut receive));
-        outcome.map_err(|refusal| refusal.error.returning(receive))
+        rarely();
+        // Taking the result apart keeps the usual one out of memory.
+        self.submit_one(queue, cq, buffer, tag)?;
+        Ok(())
     }
 
     #[inline]
     pub(super) fn post_batch(
-        &self,
+        &mut self,
+        queue: &mut raw::RecvQueue,
+        cq: &mut CompletionQueue,
+        receives: &mut Vec<Receive>,
+    ) -> Result<usize> {
+        if self.calm.holds()
+            && let Receives::Ring(ring) = &mut queue.end
+            && let Some(account) = cq.find(self.seat)
+        {
+            let (mut staging, mut accepted) = (ring.staging(), 0);
+            while let Some(Receive { buffer, tag }) = receives.get_mut(accepted)
+                && let Some(vacancy) = cq.ledger.recv_vacancy(account)
+                && self.stage(&mut staging, queue.max_sge, vacancy.id, buffer)
+            {
+                vacancy.fill(take(buffer), *tag);
+                accepted += 1;
+            }
+            staging.publish();
+            if accepted > 0 {
+                remove_accepted(receives, accepted);
+                // The test for room above is cautious, so one more may fit.
+                if !receives.is_empty() {
+                    accepted += self.submit_batch(queue, cq, receives).unwrap_or(0);
+                }
+                return Ok(accepted);
+            }
+        }
+        self.submit_batch(queue, cq, receives)
+    }
+
+    #[inline(never)]
+    fn submit_batch(
+        &mut self,
         queue: &mut raw::RecvQueue,
         cq: &mut CompletionQueue,
         receives: &mut Vec<Receive>,
@@ -107,8 +148,45 @@ impl Inbox {
         settle_batch(receives, outcome)
     }
 
+    /// Writes a receive to the ring, if it is sound and fits.
+    #[inline(always)]
+    fn stage(&self, ring: &mut Staging<'_>, max_sge: u32, id: u64, buffer: &Buffer) -> bool {
+        if let Some(sge) = buffer.sole_sge(self.pd) {
+            return ring.stage_receive(id, slice::from_ref(sge)).is_ok();
+        }
+        ring.stage_listed(id, max_sge, buffer.receive_sges(self.pd))
+            .is_some()
+    }
+
+    /// Posts a chain to a ring, or else submits the receive.
+    #[cold]
+    #[inline(never)]
+    fn submit_one(
+        &mut self,
+        queue: &mut raw::RecvQueue,
+        cq: &mut CompletionQueue,
+        buffer: Buffer,
+        tag: u64,
+    ) -> Result<(), Failure<Receive>> {
+        if self.calm.holds()
+            && let Receives::Ring(ring) = &mut queue.end
+            && let Some(account) = cq.find(self.seat)
+            && let Some(vacancy) = cq.ledger.recv_vacancy(account)
+            && let mut staging = ring.staging()
+            && staging
+                .stage_listed(vacancy.id, queue.max_sge, buffer.receive_sges(self.pd))
+                .is_some()
+        {
+            staging.publish();
+            vacancy.fill(buffer, tag);
+            return Ok(());
+        }
+        let mut receive = Receive { buffer, tag };
+        let outcome = self.submit(queue, cq, slice::from_mut(&mut receive));
+        outcome.map_err(|refusal| refusal.error.returning(receive))
+    }
+
     /// The queue's account, if it may be posted to now.
-    #[inline]
     fn admit(&self, queue: &raw::RecvQueue, cq: &CompletionQueue) -> Result<u32> {
         queue.process.check()?;
         if queue.state.get() == QpState::ERR {
@@ -117,61 +195,25 @@ impl Inbox {
         cq.account(self.seat)
     }
 
-    /// Posts `receives` and moves the buffers of those accepted into the ledger.
+    /// Posts `receives` to any provider, and moves the buffers of those accepted into the ledger.
     #[inline(never)]
     fn submit(
-        &self,
+        &mut self,
         queue: &mut raw::RecvQueue,
         cq: &mut CompletionQueue,
         receives: &mut [Receive],
     ) -> Result<(), Refusal> {
+        self.calm = Calm::renew(|| queue.max_sge > 0 && self.admit(queue, cq).is_ok());
         let account = self
             .admit(queue, cq)
             .map_err(|error| Refusal { accepted: 0, error })?;
         let (room, wanted) = (cq.ledger.recv_room(account), receives.len());
-        let fitting = &mut receives[..room.min(wanted)];
-        match &mut queue.end {
-            Receives::Ring(ring) => {
-                let staged = self.stage_in_ring(ring, queue.max_sge, cq, account, fitting);
-                ring.publish();
-                staged?;
-            }
-            Receives::Calls(_) => self.post_by_call(queue, cq, account, fitting)?,
-        }
+        self.post_by_call(queue, cq, account, &mut receives[..room.min(wanted)])?;
         if room < wanted {
             return Err(Refusal {
                 accepted: room,
                 error: cq.ledger.full(account, 0),
             });
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn stage_in_ring(
-        &self,
-        ring: &mut crate::ring::Producer,
-        max_sge: u32,
-        CompletionQueue {
-            ledger, scratch, ..
-        }: &mut CompletionQueue,
-        account: u32,
-        receives: &mut [Receive],
-    ) -> Result<(), Refusal> {
-        for (accepted, Receive { buffer, tag }) in receives.iter_mut().enumerate() {
-            let refuse = |error| Refusal { accepted, error };
-            let staged = match buffer.sole_sge(self.pd).filter(|_| max_sge > 0) {
-                Some(sge) => ring.stage_receive(ledger.next_id(), &[sge]),
-                None => {
-                    scratch.sges.clear();
-                    buffer
-                        .scatter(self.pd, max_sge, &mut scratch.sges)
-                        .map_err(refuse)?;
-                    ring.stage_receive(ledger.next_id(), &scratch.sges)
-                }
-            };
-            staged.map_err(|error| refuse(error.into()))?;
-            ledger.enter_receive(account, take(buffer), *tag);
         }
         Ok(())
     }
@@ -210,7 +252,7 @@ impl Inbox {
         scratch.receives = recycle(batch);
 
         for Receive { buffer, tag } in receives.iter_mut().take(accepted) {
-            ledger.enter_receive(account, take(buffer), *tag);
+            ledger.enter(account, take(buffer), *tag);
         }
         posted.and(staged)
     }

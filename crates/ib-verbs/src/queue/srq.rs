@@ -30,7 +30,11 @@ impl SharedReceiveQueue {
         let seat = cq.seat(&raw.object, raw.depth(), raw.queue.max_sge, None);
         Ok(Self {
             raw,
-            inbox: Inbox { seat, pd: pd.id() },
+            inbox: Inbox {
+                seat,
+                pd: pd.id(),
+                calm: Default::default(),
+            },
             pd: pd.clone(),
         })
     }

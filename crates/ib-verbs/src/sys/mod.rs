@@ -1,9 +1,11 @@
 //! The system calls that the objects make themselves.
 
+mod calm;
 mod fork;
 mod mapping;
 mod wait;
 
+pub(crate) use calm::{Calm, disturb};
 pub use fork::Process;
 pub use mapping::Mapping;
 pub(crate) use wait::{Deadline, readable};
