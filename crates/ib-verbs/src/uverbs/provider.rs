@@ -85,7 +85,8 @@ pub unsafe fn open(channel: Arc<dyn Channel>, driver: impl Driver) -> Result<Box
     let sole_channel = (sole_fd >= 0)
         .then(|| adopt(sole_fd))
         .transpose()?
-        .map(Mutex::new);
+        // The channel may share its own `Arc`, so only a fresh one counts our users.
+        .map(|file| Mutex::new(Arc::new(EventStream(file)) as Arc<dyn EventFile>));
     Ok(Box::new(Uverbs {
         client,
         driver,
@@ -110,6 +111,12 @@ impl EventStream {
     fn read<T: FromBytes + IntoBytes>(&self) -> Result<Option<T>> {
         let mut event = T::new_zeroed();
         Ok(self.0.read_event(event.as_mut_bytes())?.then_some(event))
+    }
+}
+
+impl EventFile for EventStream {
+    fn read_event(&self, event: &mut [u8]) -> Result<bool> {
+        self.0.read_event(event)
     }
 }
 
