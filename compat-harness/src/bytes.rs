@@ -112,9 +112,14 @@ impl CBytes {
                 continue;
             };
             compare_record(&record.name, leaves, filled, c, &mut report.mismatches);
+            let bytes = if filled.bytes.is_empty() {
+                c
+            } else {
+                &filled.bytes
+            };
             dumps.push((
                 &record.name,
-                dump::annotate(&dump::rows(&record.ty, self.big_endian), &filled.bytes),
+                dump::annotate(&dump::rows(&record.ty, self.big_endian), bytes),
             ));
         }
         for (encoding, (rows, c)) in rust.encodings.iter().zip(&self.encodings) {
@@ -144,21 +149,21 @@ fn compare_record(
     for ((leaf, wrote), read) in leaves.iter().zip(&rust.values).zip(&rust.decoded) {
         let range = leaf.offset..leaf.offset + leaf.size;
         let unsigned = |value: &u64| value & (u64::MAX >> (64 - 8 * leaf.size));
-        let dirt = rust.blank[range.clone()]
-            .iter()
-            .find(|byte| leaf.is_padding && **byte != 0);
-        let detail =
-            if leaf.is_in_c() && (wrote != read || c.get(range.clone()) != rust.bytes.get(range)) {
-                format!(
-                    "both sides store {:#x}, but Rust reads C's bytes as {:#x}",
-                    unsigned(wrote),
-                    unsigned(read)
-                )
-            } else if let Some(dirt) = dirt {
-                format!("padding must be 0x0, but Rust's default has {dirt:#x}")
-            } else {
-                continue;
-            };
+        let same_bytes =
+            rust.bytes.is_empty() || c.get(range.clone()) == rust.bytes.get(range.clone());
+        let blank = rust.blank.get(range).unwrap_or_default();
+        let dirt = blank.iter().find(|byte| leaf.is_padding && **byte != 0);
+        let detail = if leaf.is_in_c() && (wrote != read || !same_bytes) {
+            format!(
+                "both sides store {:#x}, but Rust reads C's bytes as {:#x}",
+                unsigned(wrote),
+                unsigned(read)
+            )
+        } else if let Some(dirt) = dirt {
+            format!("padding must be 0x0, but Rust's default has {dirt:#x}")
+        } else {
+            continue;
+        };
         // One element speaks for a whole array.
         let field = leaf
             .path

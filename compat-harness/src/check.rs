@@ -218,6 +218,10 @@ fn compare(
             continue;
         };
         report.structs += 1;
+        if rust.rules.prefixes.contains(&record.name) {
+            comparison.types(&record.name, &record.ty, &ty.cut_to(&record.ty));
+            continue;
+        }
         comparison.types(&record.name, &record.ty, ty);
         let alignment = format!("alignof({})", record.name);
         if let Some(align) = values

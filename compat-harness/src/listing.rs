@@ -135,6 +135,7 @@ pub(crate) struct Filled {
     /// Its place among the items that take C's bytes.
     pub slot: usize,
     pub values: Vec<u64>,
+    /// Empty, as is `blank`, if it has implicit padding.
     pub bytes: Vec<u8>,
     /// The bytes of its `Default`.
     pub blank: Vec<u8>,
@@ -205,6 +206,7 @@ impl<'a> Reader<'a> {
             Tag::OPTIONAL => rules.optional.0.push((self.text()?, self.text()?)),
             Tag::ALIAS => rules.aliases.extend([(self.text()?, self.text()?)]),
             Tag::BIG_ENDIAN => rules.big_endian.extend([self.text()?]),
+            Tag::PREFIX => rules.prefixes.extend([self.text()?]),
             Tag::CONSTANT => listing.constants.push((self.text()?, self.number()?)),
             Tag::LAYOUT | Tag::RECORD => {
                 let (name, align, ty) = (self.text()?, self.size()?, self.ty()?);

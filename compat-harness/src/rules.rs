@@ -10,6 +10,8 @@ pub(crate) struct Rules {
     pub optional: Reasons,
     pub aliases: BTreeMap<String, String>,
     pub big_endian: BTreeSet<String>,
+    /// The structs of which Rust has only the start.
+    pub prefixes: BTreeSet<String>,
 }
 
 /// Patterns of subjects, each with its reason.

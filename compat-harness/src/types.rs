@@ -85,6 +85,19 @@ impl Type {
         }
     }
 
+    /// This struct without the fields that come after those of `prefix`.
+    pub(crate) fn cut_to(&self, prefix: &Self) -> Self {
+        let end = prefix.fields().iter().map(Field::end).max().unwrap_or(0);
+        let mut cut = Self {
+            size: self.size.min(prefix.size),
+            ..self.clone()
+        };
+        if let Kind::Struct { fields, .. } = &mut cut.kind {
+            fields.retain(|field| field.offset < end || prefix.field(&field.name).is_some());
+        }
+        cut
+    }
+
     /// The number of integers in a type that Rust described.
     pub(crate) fn count_ints(&self) -> usize {
         match &self.kind {

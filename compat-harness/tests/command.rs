@@ -81,7 +81,7 @@ fn check_target(args: &[&str]) {
             report["headers"][0].as_str().map(Path::new),
             Some(&*headers.join(USER_VERBS))
         );
-        for (count, least) in [("structs", 140), ("constants", 400), ("encodings", 380)] {
+        for (count, least) in [("structs", 190), ("constants", 400), ("encodings", 430)] {
             assert!(
                 report[count].as_u64() > Some(least),
                 "{count}: {}",

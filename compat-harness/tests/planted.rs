@@ -369,6 +369,38 @@ fn a_struct_with_pointers_and_padding_has_its_layout_checked() {
 }
 
 #[test]
+fn a_padded_struct_and_a_prefix_are_read_from_c() {
+    #[derive(FromBytes)]
+    #[repr(C)]
+    struct Start {
+        addr: u64,
+        lkey: u32,
+    }
+    describe!(Start = "widget" { addr: u64, lkey: u32 });
+    let check = |old, new| {
+        lines(
+            &run(old, new, |abi| _ = start(abi).prefix::<Start>())
+                .unwrap()
+                .mismatches,
+        )
+    };
+    assert_eq!(check("__u32 rkey;", "__u64 wider;"), [""; 0]);
+    assert_eq!(
+        check("__u32 lkey;", "__u32 new, lkey;"),
+        [
+            "widget.lkey: at offset 8 in Rust, 12 in C",
+            "widget.new: only in C: u32 at offset 8",
+            "widget.lkey: both sides store 0x44332202, but Rust reads C's bytes as 0xa5a5a5a5",
+        ]
+    );
+    let whole = in_rust(|abi| _ = start(abi).padded::<Start>());
+    assert_eq!(
+        whole[0],
+        "widget.rkey: only in C: u32 at offset 12, in what is otherwise padding"
+    );
+}
+
+#[test]
 fn names_stay_text() {
     for name in [
         "stdio.h>\n#error run\n//",

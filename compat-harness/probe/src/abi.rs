@@ -7,7 +7,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::wire::{DIRT, Port, Tag};
 
-/// The room that an [`Abi::encoding`] has.
+/// The room that an [`Abi::encoding`] or an [`Abi::padded`] has.
 const MAX_ENCODING: usize = 4096;
 
 /// A type whose bytes can be compared with C's: described, without implicit padding, and valid
@@ -111,7 +111,7 @@ impl<'a> Abi<'a> {
         self
     }
 
-    /// Checks the layout of `T` but not its bytes, for a struct with pointers or implicit padding.
+    /// Checks the layout of `T` but not its bytes, for a struct with pointers in it.
     pub fn layout<T: Describe>(&mut self) -> &mut Self {
         self.port
             .tag(Tag::LAYOUT)
@@ -144,6 +144,29 @@ impl<'a> Abi<'a> {
         self.port.c_bytes(record.as_mut_bytes());
         self.send_values(&mut record);
         self
+    }
+
+    /// Checks the layout of a `T` that has implicit padding, and that it reads each field from C's
+    /// bytes. Rust's own bytes cannot be looked at, since the padding is uninitialised.
+    pub fn padded<T: Describe + FromBytes>(&mut self) -> &mut Self {
+        const { assert!(size_of::<T>() <= MAX_ENCODING) };
+        self.port
+            .tag(Tag::RECORD)
+            .text(&c_name::<T>())
+            .size(align_of::<T>())
+            .shape(&T::SHAPE);
+        self.fill(&mut T::new_zeroed());
+        let mut bytes = [DIRT; MAX_ENCODING];
+        self.port.bytes(&[]).bytes(&[]).c_bytes(&mut bytes);
+        self.send_values(
+            &mut T::read_from_prefix(&bytes).map_or(T::new_zeroed(), |(read, _)| read),
+        );
+        self
+    }
+
+    /// As [`padded`](Self::padded), for a `T` that is only the start of its C struct.
+    pub fn prefix<T: Describe + FromBytes>(&mut self) -> &mut Self {
+        self.item(Tag::PREFIX, &[&c_name::<T>()]).padded::<T>()
     }
 
     /// Checks a Rust encoder, and its decoder, against C code that does the same.

@@ -32,6 +32,7 @@ ib_types::open_enum! {
         FLOAT = 16,
         ARRAY = 17,
         STRUCT = 18,
+        PREFIX = 19,
     }
 }
 

@@ -3,6 +3,7 @@
 mod commands;
 mod legacy;
 mod libibverbs;
+mod rxe;
 mod uverbs;
 
 use zerocopy::{Immutable, IntoBytes};
@@ -23,6 +24,7 @@ pub fn kernel(abi: &mut Abi<'_>) {
     uverbs::user_verbs(abi);
     uverbs::ioctl(abi);
     uverbs::rdmavt(abi);
+    rxe::rxe(abi);
     legacy::uverbs(abi);
     legacy::ipath(abi);
 }

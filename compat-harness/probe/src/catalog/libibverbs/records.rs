@@ -1,0 +1,1 @@
+../../../../../crates/ib-rdmacore/src/abi.rs

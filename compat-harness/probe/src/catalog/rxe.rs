@@ -1,0 +1,34 @@
+//! Soft-RoCE's header.
+
+// A link to the records of `ib-rxe`. That crate needs `std`, which a foreign probe does without.
+#[allow(dead_code, unreachable_pub)]
+mod records;
+
+use ib_verbs::abi::Sge;
+
+use self::records::*;
+use super::{LINUX, records};
+use crate::Abi;
+
+pub(super) fn rxe(abi: &mut Abi<'_>) {
+    abi.header("rdma/rdma_user_rxe.h")
+        .as_of_linux(LINUX.0, LINUX.1);
+    records! { abi;
+        MmInfo, QueueBuf, DmaInfo, RecvWqe, SendWr, RdmaWr, AtomicWr, UdWr, MwWr, SendWqe,
+        CreateAhResp, CreateCqResp, ResizeCqResp, CreateQpResp, CreateSrqResp, ModifySrqCmd
+    }
+    abi.record_as::<Sge>("rxe_sge")
+        .exempt(
+            "alignof(rxe_send_wr.wr.ud)",
+            "on i686 C asks for 4, but its union for 8",
+        )
+        .exempt(
+            "rxe_send_wr.ex.*",
+            "four bytes, filled as in `ib_uverbs_send_wr`",
+        )
+        .exempt("rxe_send_wr.wr.flush", "the provider posts no flushes")
+        .exempt(
+            "rxe_av|rxe_gid|rxe_global_route|rxe_send_wr.wr.ud.av|RXE_NETWORK_TYPE_*",
+            "the provider names an address by its number, and never spells one out",
+        );
+}

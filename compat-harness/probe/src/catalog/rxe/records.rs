@@ -1,0 +1,1 @@
+../../../../../crates/ib-rxe/src/abi.rs
