@@ -124,6 +124,8 @@ departures! {
         "The first message to a queue pair in RTR raises no COMM_EST.";
     NoLastWqeEvent: Rxe, Before6_12,
         "A queue pair on an SRQ fails without QP_LAST_WQE_REACHED.";
+    WindowRangeIsUnchecked: Rxe, All,
+        "A window's key opens the whole region under it, whatever range was bound.";
 }
 
 impl Departure {

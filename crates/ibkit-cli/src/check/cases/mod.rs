@@ -13,6 +13,7 @@ mod srq;
 mod states;
 mod transfers;
 mod unreliable;
+mod windows;
 
 use super::fixture::Test;
 use super::verdict::Outcome;
@@ -29,6 +30,7 @@ pub(super) fn all() -> impl Iterator<Item = Case> {
         cq::CASES,
         srq::CASES,
         unreliable::CASES,
+        windows::CASES,
         multicast::CASES,
         accounts::CASES,
         lifetimes::CASES,
