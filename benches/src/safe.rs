@@ -52,9 +52,9 @@ impl Safe {
     #[inline(never)]
     fn post_singly(&mut self) {
         let (queue, cq) = black_box((&mut self.queue, &mut self.cq));
-        for (tag, place) in (0..).zip(&mut self.pool) {
+        for (tag, place) in self.pool.iter_mut().enumerate() {
             forget_registers();
-            let posted = queue.post(cq, Receive::new(take(place)).tag(tag));
+            let posted = queue.post(cq, Receive::new(take(place)).tag(tag as u64));
             posted.expect("the queue has room");
         }
     }

@@ -5,6 +5,7 @@ use std::fmt;
 use ib_types::{Lid, Qpn};
 
 use crate::abi::{Wc, WcFlags, WcOpcode, WcStatus};
+use crate::ring::rarely;
 use crate::{Buffer, Error, ErrorKind, Failure};
 
 /// A request that has ended, well or badly, with its buffer.
@@ -38,7 +39,7 @@ impl Completion {
         if self.wc.opcode == WcOpcode::RECV {
             self.buffer.set_received(self.wc.byte_len as usize);
         } else {
-            crate::ring::rarely();
+            rarely();
             self.buffer.set_received(0);
         }
         self

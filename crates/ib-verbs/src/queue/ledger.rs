@@ -16,6 +16,9 @@ use crate::ring::rarely;
 use crate::{Buffer, Error, ErrorKind, QpControl, Result};
 
 const NONE: u32 = u32::MAX;
+/// Added to the account in a send's slot. That puts it past every account, so on the way to a
+/// receive's account the bounds check is also the test for a send.
+const SEND: u32 = 1 << 31;
 
 /// What a send's completion reports, since the device gives none for an unsignalled one.
 #[derive(Clone, Copy, Default)]
@@ -135,7 +138,8 @@ impl Ledger {
             self.closed.push(index);
         }
         if orphans > 0 {
-            let is_orphaned = |&(_, account): &(u64, u32)| self.accounts[account as usize].closed;
+            let is_orphaned =
+                |&(_, account): &(u64, u32)| self.accounts[account_index(account)].closed;
             ids.clear();
             ids.extend(
                 self.slots
@@ -153,10 +157,9 @@ impl Ledger {
         let now = self.slots.stamp();
         let posts = self.slots.age(mem::replace(&mut self.swept, now));
         for (id, account) in self.slots.outstanding() {
-            let account = &mut self.accounts[account as usize];
             if self.slots.age(id) <= posts
-                && !account.has_sends()
-                && let Some(owner) = &mut account.owner
+                && account < SEND
+                && let Some(owner) = &mut self.accounts[account as usize].owner
                 && owner.swept.replace(now) != Some(now)
             {
                 owner.control.upgrade().map(&visit);
@@ -221,8 +224,9 @@ impl Ledger {
     }
 
     /// The slot for the next request, if `account` has room and more than `spare` credits are left.
+    /// `mark` is [`SEND`] or 0.
     #[inline(always)]
-    fn vacancy(&mut self, account: u32, spare: u32) -> Option<Vacancy<'_>> {
+    fn vacancy(&mut self, account: u32, mark: u32, spare: u32) -> Option<Vacancy<'_>> {
         let Account {
             depth, outstanding, ..
         } = self.accounts.get_mut(account as usize)?;
@@ -230,23 +234,20 @@ impl Ledger {
             rarely();
             return None;
         }
-        self.slots.vacancy(spare, account, outstanding)
+        self.slots.vacancy(spare, account | mark, outstanding)
     }
 
     /// The slot for a receive, if there is plainly room. [`recv_room`](Self::recv_room) is exact.
     #[inline(always)]
     pub(super) fn recv_vacancy(&mut self, account: u32) -> Option<Vacancy<'_>> {
-        self.vacancy(account, self.open_ended)
+        self.vacancy(account, 0, self.open_ended)
     }
 
-    /// Records a request that the device has accepted, for which there must have been room, and
-    /// returns the index of its slot.
+    /// Records a receive that the device has accepted. There must have been room for it.
     #[inline]
-    pub(super) fn enter(&mut self, account: u32, buffer: Buffer, tag: u64) -> u32 {
-        let vacancy = self.vacancy(account, 0).expect("there was room");
-        let index = index_of(vacancy.id);
+    pub(super) fn enter_receive(&mut self, account: u32, buffer: Buffer, tag: u64) {
+        let vacancy = self.vacancy(account, 0, 0).expect("there was room");
         vacancy.fill(buffer, tag);
-        index
     }
 
     /// Records a send likewise, and adds it to its account's list.
@@ -259,7 +260,9 @@ impl Ledger {
         note: SendNote,
         signalled: bool,
     ) {
-        let index = self.enter(account, buffer, tag);
+        let vacancy = self.vacancy(account, SEND, 0).expect("there was room");
+        let index = index_of(vacancy.id);
+        vacancy.fill(buffer, tag);
         self.notes[index as usize] = note;
         let account = &mut self.accounts[account as usize];
         match account.oldest {
@@ -281,12 +284,12 @@ impl Ledger {
             rarely();
             return None;
         }
-        let account = &mut self.accounts[request.account()];
-        if !account.has_sends() {
+        if let Some(account) = self.accounts.get_mut(request.account() as usize) {
             return Some(request.release(&mut account.outstanding, wc).received());
         }
         // Sends are not rare, but each has cost a command already, so receives get the straight path.
         rarely();
+        let account = &mut self.accounts[account_index(request.account())];
         if account.oldest != request.index {
             return None;
         }
@@ -301,8 +304,8 @@ impl Ledger {
         let Some(request) = self.slots.find(wc.wr_id) else {
             return Settled::Stale;
         };
-        let account = &mut self.accounts[request.account()];
-        let is_send = account.has_sends();
+        let account = &mut self.accounts[account_index(request.account())];
+        let is_send = request.account() >= SEND;
         if is_send {
             let oldest = account.oldest;
             account.pop_send(&self.notes, &mut self.open_ended, &mut wc);
@@ -344,13 +347,13 @@ impl Ledger {
     }
 }
 
-impl Account {
-    /// Whether its outstanding requests are sends. No account has both sorts.
-    #[inline]
-    fn has_sends(&self) -> bool {
-        self.oldest != NONE
-    }
+/// The index of the account that a slot names.
+#[inline]
+fn account_index(account: u32) -> usize {
+    (account & !SEND) as usize
+}
 
+impl Account {
     /// Takes the oldest send off the list, and describes it in `wc`.
     #[inline(always)]
     fn pop_send(&mut self, notes: &[SendNote], open_ended: &mut u32, wc: &mut Wc) {

@@ -107,13 +107,13 @@ impl QueuePair {
             capacity.send_sges,
             owner.clone(),
         );
-        let inbox = srq.is_none().then(|| Inbox {
-            seat: cqs
-                .recv()
-                .seat(object, capacity.recv_depth, capacity.recv_sges, owner),
-            pd: pd.id(),
-            calm: Default::default(),
-        });
+        let inbox = match srq {
+            Some(srq) => srq.inbox.deferring(),
+            None => {
+                let (depth, sges) = (capacity.recv_depth, capacity.recv_sges);
+                Inbox::new(cqs.recv().seat(object, depth, sges, owner), pd.id())
+            }
+        };
         Ok(Self {
             send: SendQueue {
                 raw: raw.send,

@@ -19,8 +19,7 @@ use crate::{Buffer, Error, ErrorKind, Failure, QpControl, Result};
 #[derive(Debug)]
 pub struct RecvQueue {
     pub(super) raw: raw::RecvQueue,
-    /// There is none if the queue pair has an SRQ.
-    pub(super) inbox: Option<Inbox>,
+    pub(super) inbox: Inbox,
     pub(super) control: Arc<QpControl>,
 }
 
@@ -41,13 +40,7 @@ impl RecvQueue {
         cq: &mut CompletionQueue,
         receive: impl Into<Receive>,
     ) -> Result<(), Failure<Receive>> {
-        match &mut self.inbox {
-            Some(inbox) => inbox.post(&mut self.raw, cq, receive.into()),
-            None => {
-                rarely();
-                Err(uses_srq().returning(receive.into()))
-            }
-        }
+        self.inbox.post(&mut self.raw, cq, receive.into())
     }
 
     /// Posts as many as it can from the front of `receives`, and publishes them together. Those
@@ -58,10 +51,7 @@ impl RecvQueue {
         cq: &mut CompletionQueue,
         receives: &mut Vec<Receive>,
     ) -> Result<usize> {
-        self.inbox
-            .as_mut()
-            .ok_or_else(uses_srq)?
-            .post_batch(&mut self.raw, cq, receives)
+        self.inbox.post_batch(&mut self.raw, cq, receives)
     }
 }
 
@@ -74,14 +64,33 @@ fn uses_srq() -> Error {
 #[derive(Debug)]
 pub(super) struct Inbox {
     pub(super) seat: Seat,
-    pub(super) pd: PdId,
-    /// Holds only while the queue takes scatter entries and has not failed, and there has been no fork.
-    pub(super) calm: Calm,
+    pd: PdId,
+    /// Whether this is a queue pair that takes its receives from the SRQ at `seat`.
+    defers: bool,
+    /// Holds only while the queue takes scatter entries and [`admit`](Self::admit) lets posts in.
+    calm: Calm,
 }
 
 /// A post first tries the usual case, which is small enough to inline: a ring with room, and a
 /// sound request. Any other is left to `submit`, which serves every provider and explains a refusal.
 impl Inbox {
+    pub(super) fn new(seat: Seat, pd: PdId) -> Self {
+        Self {
+            seat,
+            pd,
+            defers: false,
+            calm: Calm::default(),
+        }
+    }
+
+    /// The inbox of a queue pair that uses this SRQ. It refuses every post.
+    pub(super) fn deferring(&self) -> Self {
+        Self {
+            defers: true,
+            ..Self::new(self.seat, self.pd)
+        }
+    }
+
     #[inline(always)]
     pub(super) fn post(
         &mut self,
@@ -188,6 +197,9 @@ impl Inbox {
 
     /// The queue's account, if it may be posted to now.
     fn admit(&self, queue: &raw::RecvQueue, cq: &CompletionQueue) -> Result<u32> {
+        if self.defers {
+            return Err(uses_srq());
+        }
         queue.process.check()?;
         if queue.state.get() == QpState::ERR {
             return Err(failed());
@@ -252,7 +264,7 @@ impl Inbox {
         scratch.receives = recycle(batch);
 
         for Receive { buffer, tag } in receives.iter_mut().take(accepted) {
-            ledger.enter(account, take(buffer), *tag);
+            ledger.enter_receive(account, take(buffer), *tag);
         }
         posted.and(staged)
     }

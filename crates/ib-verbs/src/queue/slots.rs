@@ -12,22 +12,22 @@ use crate::abi::Wc;
 const INDEX_BITS: u32 = 24;
 /// The most requests that one CQ tracks. This index is no slot's, and ends the free list.
 const MAX_SLOTS: u32 = (1 << INDEX_BITS) - 1;
-const INDEX_MASK: u64 = MAX_SLOTS as u64;
 
 #[derive(Default)]
 struct Slot {
-    /// In a free slot the index here is the next free one's, so no id that leads here matches.
+    /// In a free slot this is the index of the next free one, so no id that leads here matches.
     id: u64,
     tag: u64,
     buffer: Buffer,
     account: u32,
 }
 
-/// The list of free slots. A post changes just one word of it.
+/// The list of free slots.
 struct Free {
-    /// The next request's id, which names the first free slot.
-    next_id: u64,
-    /// The stamp, modulo 2^32, at which the CQ will be full.
+    first: u32,
+    /// How many posts there have been. The low bits are the next id's stamp.
+    posts: u64,
+    /// The count of posts, modulo 2^32, at which the CQ will be full.
     limit: u32,
 }
 
@@ -42,7 +42,8 @@ impl Default for Slots {
         Self {
             slots: Vec::new(),
             free: Free {
-                next_id: INDEX_MASK,
+                first: MAX_SLOTS,
+                posts: 0,
                 limit: 0,
             },
             capacity: 0,
@@ -53,21 +54,19 @@ impl Default for Slots {
 /// The index of the slot that `id` names.
 #[inline]
 pub(super) fn index_of(id: u64) -> u32 {
-    (id & INDEX_MASK) as u32
+    id as u32 & MAX_SLOTS
 }
 
-/// The id that follows `id`, whose `slot` is still free.
 #[inline]
-fn id_after(id: u64, slot: &Slot) -> u64 {
-    (id | INDEX_MASK).wrapping_add(1) | slot.id & INDEX_MASK
+fn id_of(stamp: u64, index: u32) -> u64 {
+    stamp << INDEX_BITS | u64::from(index)
 }
 
 impl Free {
     /// Puts `slot`, which is at `index`, at the front.
     #[inline(always)]
     fn push(&mut self, index: u32, slot: &mut Slot) {
-        slot.id = self.next_id;
-        self.next_id = self.next_id & !INDEX_MASK | u64::from(index);
+        slot.id = mem::replace(&mut self.first, index).into();
     }
 }
 
@@ -91,19 +90,17 @@ impl Slots {
     /// How many more requests may be posted. At least that many slots are free.
     #[inline]
     pub(super) fn credits(&self) -> u32 {
-        self.free
-            .limit
-            .wrapping_sub((self.free.next_id >> INDEX_BITS) as u32)
+        self.free.limit.wrapping_sub(self.free.posts as u32)
     }
 
-    /// The stamp that the next id will have.
+    /// The stamp that the next id will have, with no index under it.
     pub(super) fn stamp(&self) -> u64 {
-        self.free.next_id & !INDEX_MASK
+        id_of(self.free.posts, 0)
     }
 
     /// How many posts there have been since a stamp, or an id's, was the next.
     pub(super) fn age(&self, id: u64) -> u64 {
-        (self.free.next_id | INDEX_MASK).wrapping_sub(id) >> INDEX_BITS
+        id_of(self.free.posts, MAX_SLOTS).wrapping_sub(id) >> INDEX_BITS
     }
 
     /// The id and the account of each outstanding request.
@@ -117,10 +114,10 @@ impl Slots {
     /// The ids that the next requests will get, as far as there are slots.
     #[inline]
     pub(super) fn next_ids(&self) -> impl Iterator<Item = u64> {
-        let mut next = self.free.next_id;
-        std::iter::from_fn(move || {
-            let after = id_after(next, self.slots.get(index_of(next) as usize)?);
-            Some(mem::replace(&mut next, after))
+        let mut index = self.free.first;
+        (self.free.posts..).map_while(move |stamp| {
+            let next = self.slots.get(index as usize)?.id as u32;
+            Some(id_of(stamp, mem::replace(&mut index, next)))
         })
     }
 
@@ -133,8 +130,11 @@ impl Slots {
         account: u32,
         outstanding: &'a mut u32,
     ) -> Option<Vacancy<'a>> {
-        let (id, credits) = (self.free.next_id, self.credits());
-        let (slot, free) = (self.slots.get_mut(index_of(id) as usize)?, &mut self.free);
+        let (id, credits) = (id_of(self.free.posts, self.free.first), self.credits());
+        let (slot, free) = (
+            self.slots.get_mut(self.free.first as usize)?,
+            &mut self.free,
+        );
         (credits > spare).then_some(Vacancy {
             id,
             slot,
@@ -175,7 +175,8 @@ impl Vacancy<'_> {
     #[inline(always)]
     pub(super) fn fill(self, buffer: Buffer, tag: u64) {
         let (id, account) = (self.id, self.account);
-        self.free.next_id = id_after(id, self.slot);
+        self.free.first = self.slot.id as u32;
+        self.free.posts += 1;
         *self.outstanding += 1;
         // A free slot's buffer is empty, so there is nothing to drop.
         mem::forget(mem::replace(
@@ -199,8 +200,8 @@ pub(super) struct Occupant<'a> {
 
 impl Occupant<'_> {
     #[inline]
-    pub(super) fn account(&self) -> usize {
-        self.slot.account as usize
+    pub(super) fn account(&self) -> u32 {
+        self.slot.account
     }
 
     /// Frees the slot and its credit, takes one off `outstanding`, and completes the request as `wc` says.
@@ -224,10 +225,7 @@ mod tests {
     #[test]
     fn credits_and_ids_survive_the_wrap_of_the_stamp() {
         let (mut slots, mut count) = (Slots::default(), 0);
-        slots.free = Free {
-            next_id: u64::MAX - (2 << INDEX_BITS),
-            limit: u32::MAX - 2,
-        };
+        (slots.free.posts, slots.free.limit) = ((u64::MAX >> INDEX_BITS) - 2, u32::MAX - 2);
         slots.set_capacity(2);
         for round in 0..4 {
             let ids: Vec<_> = slots.next_ids().collect();

@@ -30,11 +30,7 @@ impl SharedReceiveQueue {
         let seat = cq.seat(&raw.object, raw.depth(), raw.queue.max_sge, None);
         Ok(Self {
             raw,
-            inbox: Inbox {
-                seat,
-                pd: pd.id(),
-                calm: Default::default(),
-            },
+            inbox: Inbox::new(seat, pd.id()),
             pd: pd.clone(),
         })
     }
