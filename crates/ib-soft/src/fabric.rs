@@ -112,7 +112,7 @@ impl Fabric {
     /// last of them has left.
     ///
     /// Each context gets `DEVICE_FATAL`, and every queue pair fails and flushes. Commands then fail
-    /// with [`ErrorKind::DeviceRemoved`], but completions can be polled and objects dropped.
+    /// with [`ErrorKind::DeviceRemoved`], but completions can be awaited and objects dropped.
     pub fn remove_device(&self) -> Result<()> {
         self.member.process.check()?;
         self.member.node.space.hub().removed.store(1, SeqCst);

@@ -189,8 +189,8 @@ impl DeviceFile {
                 DeallocPd | DeregMr | DestroyAh | DestroyCq | DestroyQp | DestroySrq | DetachMcast
             )
         };
-        // A removed device still lets its objects go, and gives up the completions that it holds.
-        if !destroys && opcode != Opcode::PollCq {
+        // A removed device still lets its objects go, and gives up its last completions.
+        if !destroys && !matches!(opcode, Opcode::PollCq | Opcode::ReqNotifyCq) {
             self.check_present()?;
         }
         if opcode != Opcode::GetContext {

@@ -179,3 +179,75 @@ impl Host<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ib_verbs::abi::WcOpcode;
+    use ib_verbs::{QpOptions, Receive};
+
+    use super::*;
+    use crate::Fabric;
+    use crate::member::Member;
+    use crate::shared::records::{MemberId, Slot};
+    use crate::wire::rq::LockedRq;
+
+    /// How far a writer got with completing the first of two receives before it died.
+    #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+    enum Step {
+        Staged,
+        Journalled,
+        TailMoved,
+        HeadMoved,
+    }
+
+    /// The tags and lengths of what completes when one more byte is sent afterwards.
+    fn completions_after_death(step: Step) -> ib_verbs::Result<Vec<(u64, u32)>> {
+        let fabric = Fabric::private()?;
+        let (member, pd) = (Member::of(fabric.name())?, fabric.device().open()?.create_pd()?);
+        let mut qp = pd.create_connection(&QpOptions::rc())?;
+        qp.connect(&qp.address()?)?;
+        for tag in [1, 2] {
+            qp.recv.post(Receive::new(pd.buffer(8)?).tag(tag))?;
+        }
+
+        let (host, (_, index)) = (Host::own(&member.node), Slot::of_qpn(qp.number()));
+        let cq_index = host.tables.qp(index).recv_cq.load(Relaxed);
+        let rq = LockedRq::new(host, index, BRIEFLY).unwrap();
+        let cq = LockedCq::new(host, cq_index, BRIEFLY).unwrap();
+        let mut reader = rq.reader().unwrap();
+        let front = reader.front()?.unwrap();
+        let wc =
+            Wc { wr_id: front.request.id, opcode: WcOpcode::RECV, byte_len: 8, ..Wc::default() };
+        // SAFETY: the CQ is locked.
+        let head = unsafe { ipath::cq::Writer::new(cq.ring().unwrap()) }?.stage(&wc)?;
+        rq.record.journalled_in.store(cq_index + 1, Relaxed);
+        if step >= Step::Journalled {
+            let consumed = Consumed { rq: index, tail: front.next_tail };
+            cq.record.journal.store(journal_entry(consumed, head), Relaxed);
+        }
+        if step >= Step::TailMoved {
+            rq::set_tail(host, index, front.next_tail);
+        }
+        if step >= Step::HeadMoved {
+            cq.publish(head);
+        }
+        for lock in [&rq.record.lock, &cq.record.lock] {
+            lock.0.store(MemberId::new(Slot::new(99), 1).0, Relaxed);
+        }
+        std::mem::forget((rq, cq));
+
+        qp.send.post(pd.buffer(1)?)?;
+        qp.send.wait(Duration::from_secs(30))?.finish()?;
+        let mut completions = Vec::new();
+        qp.recv.poll_batch(8, |it| completions.push((it.tag(), it.byte_len())))?;
+        Ok(completions)
+    }
+
+    #[test]
+    fn a_dead_writers_completion_counts_once_if_it_was_journalled_and_else_not_at_all() {
+        assert_eq!(completions_after_death(Step::Staged).unwrap(), [(1, 1)]);
+        for step in [Step::Journalled, Step::TailMoved, Step::HeadMoved] {
+            assert_eq!(completions_after_death(step).unwrap(), [(1, 8), (2, 1)], "{step:?}");
+        }
+    }
+}

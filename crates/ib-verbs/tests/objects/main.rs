@@ -1,0 +1,15 @@
+//! The safe objects on the embedded device, through rings and through commands alone.
+
+mod accounts;
+mod allocations;
+mod buffers;
+mod drops;
+mod mistakes;
+mod rig;
+mod text;
+
+/// Programs that would race with the device.
+#[test]
+fn unsound_programs_do_not_compile() {
+    trybuild::TestCases::new().compile_fail("tests/rejected/*.rs");
+}
