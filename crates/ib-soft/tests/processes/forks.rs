@@ -40,7 +40,7 @@ fn a_child_cannot_disturb_its_parent_and_can_open_the_device_afresh() {
                 pd.buffer(8).unwrap_err().kind(),
                 pd.context().next_event(Duration::ZERO).unwrap_err().kind(),
                 fabric.set_port_active(false).unwrap_err().kind(),
-                fabric.device().open().unwrap_err().kind(),
+                fabric.channel().map(drop).unwrap_err().kind(),
             ];
             assert_eq!(kinds, [ErrorKind::Forked; 10]);
             drop((a, b));
