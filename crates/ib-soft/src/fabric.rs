@@ -5,11 +5,13 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use ib_cm::Manager;
 use ib_verbs::codec::AbiVersion;
 use ib_verbs::provider::Provider;
 use ib_verbs::uverbs::Channel;
 use ib_verbs::{Device, Error, ErrorKind, Result};
 
+use crate::cm::CmFile;
 use crate::commands::DeviceFile;
 use crate::member::Member;
 use crate::{Faults, NAME, limits};
@@ -68,11 +70,15 @@ impl Fabric {
     /// The device `soft0` on this fabric. A forked child that opens it joins the fabric too.
     pub fn device(&self) -> Device {
         let fabric = self.clone();
-        Device::new(NAME, ipath::NAME, move || {
-            if fabric.member.process.is_current() {
-                return fabric.open();
-            }
-            Self::named(fabric.name())?.posing_as(fabric.version, fabric.driver_version).open()
+        Device::new(NAME, ipath::NAME, move || fabric.joined()?.open())
+    }
+
+    /// The connection manager of this fabric's device. It reaches the fabric's listeners at
+    /// loopback and at any of the machine's own addresses, in port spaces that are the fabric's.
+    pub fn connection_manager(&self) -> Manager {
+        let fabric = self.clone();
+        Manager::new(vec![self.device()], move || {
+            Ok(Box::new(CmFile::open(fabric.joined()?.member)?))
         })
     }
 
@@ -118,6 +124,14 @@ impl Fabric {
         self.member.node.space.hub().removed.store(1, SeqCst);
         self.announce();
         Ok(())
+    }
+
+    /// This fabric with the calling process as a member, which a forked child is not yet.
+    fn joined(&self) -> Result<Self> {
+        if self.member.process.is_current() {
+            return Ok(self.clone());
+        }
+        Ok(Self::named(self.name())?.posing_as(self.version, self.driver_version))
     }
 
     fn announce(&self) {

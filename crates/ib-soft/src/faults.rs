@@ -38,6 +38,7 @@ const LONGEST_DELAY: Duration = Duration::from_secs(3600);
 pub struct Faults {
     seed: u64,
     failures: BTreeMap<u64, WcStatus>,
+    refusals: BTreeMap<u64, Refusal>,
     loss: f64,
     delay: Option<RangeInclusive<Duration>>,
     memlock: bool,
@@ -66,6 +67,18 @@ impl Faults {
         self
     }
 
+    /// Answers the `nth` attempt to connect, counting from 1, as a listener that rejects it would.
+    pub fn reject_connection(mut self, nth: u64) -> Self {
+        self.refusals.insert(nth, Refusal::Rejection);
+        self
+    }
+
+    /// Ends the `nth` attempt to connect as one that is never answered does, but at once.
+    pub fn time_out_connection(mut self, nth: u64) -> Self {
+        self.refusals.insert(nth, Refusal::Timeout);
+        self
+    }
+
     /// Loses each UD or UC message with this probability, from 0 to 1. Its sender sees success.
     pub fn drop_datagrams(self, probability: f64) -> Self {
         Self { loss: probability, ..self }
@@ -87,8 +100,8 @@ impl Faults {
     fn check(&self) -> Result<()> {
         let fault = if !(0.0..=1.0).contains(&self.loss) {
             format!("a probability lies between 0 and 1, and {} does not", self.loss)
-        } else if self.failures.contains_key(&0) {
-            "requests count from 1, so there is no request 0 to fail".into()
+        } else if self.failures.contains_key(&0) || self.refusals.contains_key(&0) {
+            "requests and connections count from 1, so there is no number 0 to fail".into()
         } else if self.failures.values().any(|status| *status == WcStatus::SUCCESS) {
             "a request cannot fail with SUCCESS".into()
         } else if let Some(range) = &self.delay
@@ -100,6 +113,13 @@ impl Faults {
         };
         Err(Error::new(ErrorKind::InvalidInput, fault))
     }
+}
+
+/// How an attempt to connect is made to fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Refusal {
+    Rejection,
+    Timeout,
 }
 
 /// What the faults have in store for one request.
@@ -115,19 +135,32 @@ pub(crate) struct Fate {
 #[derive(Default)]
 pub(crate) struct Injector {
     active: AtomicBool,
-    plan: Mutex<(Faults, u64)>,
+    plan: Mutex<Plan>,
+}
+
+#[derive(Default)]
+struct Plan {
+    faults: Faults,
+    requests: u64,
+    connections: u64,
 }
 
 impl Injector {
     pub(crate) fn set(&self, faults: &Faults) -> Result<()> {
         faults.check()?;
-        *lock(&self.plan) = (faults.clone(), 0);
+        *lock(&self.plan) = Plan { faults: faults.clone(), ..Plan::default() };
         self.active.store(*faults != Faults::new(), Relaxed);
         Ok(())
     }
 
     pub(crate) fn enforces_memlock(&self) -> bool {
-        lock(&self.plan).0.memlock
+        lock(&self.plan).faults.memlock
+    }
+
+    pub(crate) fn next_connection(&self) -> Option<Refusal> {
+        let Plan { faults, connections, .. } = &mut *lock(&self.plan);
+        *connections += 1;
+        faults.refusals.get(connections).copied()
     }
 
     #[inline]
@@ -137,7 +170,7 @@ impl Injector {
 
     #[cold]
     fn draw(&self) -> Fate {
-        let (faults, count) = &mut *lock(&self.plan);
+        let Plan { faults, requests: count, .. } = &mut *lock(&self.plan);
         *count += 1;
         let [loss, before, after] = [0, 1, 2].map(|n| uniform(faults.seed, *count * 3 + n));
         let times = faults.delay.as_ref().map(|range| {

@@ -13,7 +13,8 @@
 //!
 //! It is the kernel's half of uverbs in user space. It takes the command bytes that the kernel
 //! would, and the [`ipath`] provider drives it through the same rings as on hardware. It has RC, UC
-//! and UD, with sends, writes, reads and atomics, shared receive queues, events and multicast.
+//! and UD, with sends, writes, reads and atomics, shared receive queues, events and multicast. Its
+//! [connection manager](Fabric::connection_manager) answers for the machine's own IP addresses.
 //!
 //! It is strict about keys, bounds, rights, states, packet numbers and MTUs, and [`Faults`] make it
 //! fail on demand. A peer that dies or stops causes an error and never a hang, and nothing is left
@@ -22,6 +23,7 @@
 //! Other users cannot join a fabric, but its own processes trust each other: each can reach the
 //! others' buffers.
 
+mod cm;
 mod commands;
 mod fabric;
 mod faults;

@@ -16,6 +16,8 @@ pub const PROTECTION_DOMAINS: u32 = 1 << 16;
 pub const ADDRESS_HANDLES: u32 = 1 << 16;
 /// Attachments of queue pairs to multicast groups in one process.
 pub const MULTICAST_ATTACHMENTS: u32 = 1 << 10;
+/// Connection manager ids that are bound to a port, on one fabric.
+pub const BOUND_IDS: u32 = 1 << 16;
 /// Requests in one send or receive queue.
 pub const QUEUE_DEPTH: u32 = 1 << 15;
 /// Receives in one shared receive queue.

@@ -198,6 +198,7 @@ impl Node {
         }
         if self.is_removed() && !std::mem::replace(&mut routes.removed, true) {
             announce(&routes, 0, EventType::DEVICE_FATAL);
+            self.cm.remove_device(self);
             let qps =
                 (0..limits::QUEUE_PAIRS).filter(|&qp| routes.objects.contains_key(&(Kind::Qp, qp)));
             qps.for_each(|qp| self.agenda.add(qp, Instant::now()));

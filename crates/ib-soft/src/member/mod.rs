@@ -18,6 +18,7 @@ use ib_verbs::{Error, ErrorKind, Result};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::unistd::{SysconfVar, sysconf};
 pub(crate) use node::{Held, Node};
+pub(crate) use registry::Uninherited;
 
 use crate::limits;
 use crate::shared::heap::{Heap, Indices};
@@ -38,6 +39,8 @@ pub(crate) struct Member {
     pub(crate) name: String,
     pub(crate) process: Process,
     threads: Vec<JoinHandle<()>>,
+    /// A fourth, once the connection manager has been opened.
+    cm_thread: Mutex<Option<JoinHandle<()>>>,
     heap: Mutex<Heap>,
     indices: Mutex<[Indices; 5]>,
 }
@@ -88,6 +91,7 @@ impl Member {
                 name: name.into(),
                 process: Process::current(),
                 threads: Vec::new(),
+                cm_thread: Mutex::default(),
                 heap: Mutex::default(),
                 indices: Mutex::new(Table::ALL.map(|table| Indices::new(table.indices()))),
             };
@@ -98,26 +102,38 @@ impl Member {
 
     fn start_threads(&mut self) -> Result<()> {
         let (alive, is_alive) = mpsc::channel();
-        self.spawn("ibkit-door", move |node| {
+        self.threads.push(self.spawn("ibkit-door", move |node| {
             // SAFETY: the member keeps the node until it has joined this thread, which uses no
             // robust mutex.
             unsafe { node.come_alive() };
             let _ = alive.send(());
             door::serve(node);
-        })?;
+        })?);
         let _ = is_alive.recv();
-        self.spawn("ibkit-responder", responder::run)?;
-        self.spawn("ibkit-agent", agent::run)
+        self.threads.push(self.spawn("ibkit-responder", responder::run)?);
+        self.threads.push(self.spawn("ibkit-agent", agent::run)?);
+        Ok(())
+    }
+
+    pub(crate) fn start_connection_manager(&self) -> Result<()> {
+        let mut thread = lock(&self.cm_thread);
+        if thread.is_none() {
+            *thread = Some(self.spawn("ibkit-cm", crate::cm::serve)?);
+        }
+        Ok(())
     }
 
     /// The thread starts with every signal blocked, so the program's handlers never run on it.
-    fn spawn(&mut self, name: &str, run: impl FnOnce(&Node) + Send + 'static) -> Result<()> {
+    fn spawn(
+        &self,
+        name: &str,
+        run: impl FnOnce(&Node) + Send + 'static,
+    ) -> Result<JoinHandle<()>> {
         let node = self.node.clone();
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK);
         let thread = thread::Builder::new().name(name.into()).spawn(move || run(&node));
         let _ = mask.and_then(|mask| mask.thread_set_mask());
-        self.threads.push(thread?);
-        Ok(())
+        Ok(thread?)
     }
 
     pub(crate) fn take_index(&self, table: Table) -> Result<u32> {
@@ -147,12 +163,13 @@ impl Member {
 
 impl Drop for Member {
     fn drop(&mut self) {
-        let threads = std::mem::take(&mut self.threads);
+        let cm_thread = self.cm_thread.get_mut().unwrap_or_else(PoisonError::into_inner).take();
+        let threads = std::mem::take(&mut self.threads).into_iter().chain(cm_thread);
         if !self.process.is_current() {
             return std::mem::forget((threads, self.node.clone()));
         }
         self.node.stop();
-        threads.into_iter().for_each(|thread| drop(thread.join()));
+        threads.for_each(|thread| drop(thread.join()));
         self.node.leave();
     }
 }

@@ -16,6 +16,7 @@ use super::agent::Agenda;
 use super::events::Switchboard;
 use super::liveness::UNWATCHED;
 use super::{door, lock};
+use crate::cm::Cm;
 use crate::faults::Injector;
 use crate::limits;
 use crate::shared::futex::{self, RobustList};
@@ -34,6 +35,7 @@ pub(crate) struct Node {
     pub(crate) switchboard: Switchboard,
     pub(crate) agenda: Agenda,
     pub(crate) faults: Injector,
+    pub(crate) cm: Cm,
     pub(super) listener: UnixListener,
     pub(super) stop_signal: EventFd,
     stopping: AtomicBool,
@@ -57,6 +59,7 @@ impl Node {
             id,
             agenda: Agenda::default(),
             faults: Injector::default(),
+            cm: Cm::default(),
             listener,
             stop_signal,
             stopping: AtomicBool::new(false),
@@ -85,9 +88,10 @@ impl Node {
         let _ = self.stop_signal.write(1);
         self.ring(self.slot());
         self.agenda.wake();
+        self.cm.wake();
     }
 
-    pub(super) fn is_stopping(&self) -> bool {
+    pub(crate) fn is_stopping(&self) -> bool {
         self.stopping.load(SeqCst)
     }
 

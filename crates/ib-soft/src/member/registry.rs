@@ -1,6 +1,7 @@
 //! The fabrics that this process belongs to, and what a fork does to them.
 
 use std::cell::Cell;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::{Arc, Mutex, MutexGuard, Once, Weak};
 
 use ib_verbs::Result;
@@ -14,9 +15,12 @@ struct Entry {
 }
 
 static REGISTRY: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
+static UNINHERITED: Mutex<Vec<RawFd>> = Mutex::new(Vec::new());
+
+type Guards = (MutexGuard<'static, Vec<Entry>>, MutexGuard<'static, Vec<RawFd>>);
 
 thread_local! {
-    static ACROSS_FORK: Cell<Option<MutexGuard<'static, Vec<Entry>>>> = const { Cell::new(None) };
+    static ACROSS_FORK: Cell<Option<Guards>> = const { Cell::new(None) };
 }
 
 /// A process joins a fabric once, because its record locks on the file are the whole process's.
@@ -50,7 +54,7 @@ pub(super) fn find_or_join(
 }
 
 extern "C" fn before_fork() {
-    let _ = ACROSS_FORK.try_with(|held| held.set(Some(lock(&REGISTRY))));
+    let _ = ACROSS_FORK.try_with(|held| held.set(Some((lock(&REGISTRY), lock(&UNINHERITED)))));
 }
 
 extern "C" fn in_parent() {
@@ -59,9 +63,11 @@ extern "C" fn in_parent() {
 
 /// The child has none of the members' threads, so it must not hold their sockets open either.
 extern "C" fn in_child() {
-    let Ok(Some(mut registry)) = ACROSS_FORK.try_with(Cell::take) else {
-        return;
-    };
+    let Ok(Some((mut registry, mut fds))) = ACROSS_FORK.try_with(Cell::take) else { return };
+    for fd in fds.drain(..) {
+        // SAFETY: its owner belongs to a node, which a child neither uses nor drops.
+        unsafe { libc::close(fd) };
+    }
     let inherited = std::mem::take(&mut *registry);
     for node in inherited.iter().filter_map(|entry| entry.node.upgrade()) {
         // SAFETY: this count of the node is never given up, so it is never dropped; and nothing in
@@ -70,4 +76,33 @@ extern "C" fn in_child() {
         std::mem::forget(node);
     }
     std::mem::forget(inherited);
+}
+
+/// A descriptor that a forked child closes at once, so that its far end sees this process die.
+/// It must belong to a node, which a child never drops.
+pub(crate) struct Uninherited(Option<OwnedFd>);
+
+impl Uninherited {
+    /// No fork comes between `open` and the descriptor's being listed.
+    pub(crate) fn new(open: impl FnOnce() -> nix::Result<OwnedFd>) -> nix::Result<Self> {
+        let mut listed = lock(&UNINHERITED);
+        let fd = open()?;
+        listed.push(fd.as_raw_fd());
+        Ok(Self(Some(fd)))
+    }
+}
+
+impl AsFd for Uninherited {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_ref().expect("it is taken only by the drop").as_fd()
+    }
+}
+
+impl Drop for Uninherited {
+    fn drop(&mut self) {
+        let mut listed = lock(&UNINHERITED);
+        let fd = self.as_fd().as_raw_fd();
+        listed.retain(|other| *other != fd);
+        self.0 = None;
+    }
 }

@@ -70,6 +70,7 @@ pub(crate) struct Hub {
     pub(crate) last_slot: AtomicU32,
     pub(crate) bad_qkeys: Line<AtomicU32>,
     pub(crate) members: [MemberRecord; SLOTS],
+    pub(crate) ports: PortTable,
 }
 
 #[repr(C)]
@@ -344,4 +345,26 @@ impl Attachment {
         // Pairs with a sender's acquire of this field.
         self.qp.store(qp + 1, Release);
     }
+}
+
+/// The connection manager's bound ports.
+#[repr(C, align(64))]
+pub(crate) struct PortTable {
+    pub(crate) lock: Lock,
+    /// How many entries have ever been used.
+    pub(crate) used: AtomicU32,
+    /// Counts through the ephemeral ports.
+    pub(crate) turn: AtomicU32,
+    pub(crate) bindings: [Binding; limits::BOUND_IDS as usize],
+}
+
+#[repr(C)]
+pub(crate) struct Binding {
+    /// The member, stored last; 0 if the entry is free.
+    pub(crate) owner: AtomicU32,
+    /// The port space above the port.
+    pub(crate) key: AtomicU32,
+    pub(crate) id: AtomicU32,
+    pub(crate) flags: AtomicU32,
+    pub(crate) address: [AtomicU64; 2],
 }

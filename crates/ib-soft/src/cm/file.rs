@@ -1,0 +1,271 @@
+//! The rdma_cm device file: commands in, responses out, with the kernel's errnos.
+
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::Arc;
+use std::{ptr, slice};
+
+use ib_cm::Channel;
+use ib_cm::abi::*;
+use ib_cm::codec::{Command, Request};
+use ib_verbs::{Error, EventType, QpState, QpType, Result};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use zerocopy::{Immutable, IntoBytes};
+
+use super::ids::{Id, Stage};
+use super::ports::Ports;
+use super::{Exchange, refuse};
+use crate::member::Member;
+
+/// One opening of the device, and so one channel of events.
+pub(crate) struct CmFile {
+    member: Arc<Member>,
+    signal: Arc<EventFd>,
+}
+
+impl CmFile {
+    pub(crate) fn open(member: Arc<Member>) -> Result<Self> {
+        member.process.check()?;
+        let signal = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
+        let (signal, node) = (Arc::new(signal.map_err(std::io::Error::from)?), &member.node);
+        node.cm.with(node, |exchange| exchange.links.start(&member.name, node.id))?;
+        member.start_connection_manager()?;
+        node.cm.with(node, |exchange| exchange.ids.open_channel(signal.clone()));
+        Ok(Self { member, signal })
+    }
+}
+
+impl AsFd for CmFile {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.signal.as_fd()
+    }
+}
+
+// SAFETY: it reads an option's value and writes a response, each within the length given.
+unsafe impl Channel for CmFile {
+    unsafe fn command(&self, bytes: &[u8]) -> Result<()> {
+        self.member.process.check()?;
+        let request = Request::decode(bytes).map_err(|error| Error::from_errno(error.errno()))?;
+        let option = match request.command {
+            Command::SetOption(SetOption { optval: 0, .. }) => return refuse(libc::EFAULT),
+            // SAFETY: the caller answers for the address.
+            Command::SetOption(SetOption { optval, optlen, .. }) => unsafe {
+                slice::from_raw_parts(
+                    ptr::with_exposed_provenance(optval as usize),
+                    optlen as usize,
+                )
+            },
+            _ => &[],
+        };
+        let (address, _) = request.response(&());
+        if address == 0 && request.command.response_len() > 0 {
+            return refuse(libc::EFAULT);
+        }
+        let (node, channel) = (&self.member.node, self.signal.as_raw_fd());
+        let response =
+            node.cm.with(node, |exchange| exchange.run(channel, &request.command, option))?;
+        let (_, response) = request.response(&response[..]);
+        if !response.is_empty() {
+            let to = ptr::with_exposed_provenance_mut::<u8>(address as usize);
+            // SAFETY: the caller answers for the address, and this is no more than the header has room for.
+            unsafe { to.copy_from_nonoverlapping(response.as_ptr(), response.len()) };
+        }
+        Ok(())
+    }
+}
+
+impl Drop for CmFile {
+    fn drop(&mut self) {
+        let (node, channel) = (&self.member.node, self.signal.as_raw_fd());
+        if self.member.process.is_current() {
+            node.cm.with(node, |exchange| {
+                exchange.ids.close_channel(channel);
+                exchange
+                    .ids
+                    .select(|id| id.channel == channel)
+                    .into_iter()
+                    .for_each(|number| _ = exchange.destroy(number));
+            });
+        }
+    }
+}
+
+fn reply(response: impl IntoBytes + Immutable) -> Result<Vec<u8>> {
+    Ok(response.as_bytes().into())
+}
+
+/// The device has no `AF_IB`, which programs probe for before they use it.
+fn ip(address: Option<Address>) -> Result<SocketAddr> {
+    address.and_then(Address::to_ip).map_or_else(|| refuse(libc::EAFNOSUPPORT), Ok)
+}
+
+impl Exchange<'_> {
+    /// Carries out a command, and returns its response.
+    fn run(&mut self, channel: RawFd, command: &Command, option: &[u8]) -> Result<Vec<u8>> {
+        // The id that the command names, and whether it must have a device.
+        let (number, needs_device) = match *command {
+            Command::CreateId(create) => {
+                return reply(CreateIdResp { id: self.create(channel, create) });
+            }
+            Command::GetEvent(_) => {
+                return self.ids.next_event(channel).map_or_else(|| refuse(libc::EAGAIN), reply);
+            }
+            Command::LeaveMcast(leave) => {
+                return reply(DestroyIdResp { events_reported: self.leave(channel, leave.id)? });
+            }
+            Command::MigrateId(migrate) => {
+                return reply(MigrateResp { events_reported: self.migrate(channel, migrate)? });
+            }
+            Command::DestroyId(DestroyId { id, .. }) => {
+                self.ids.find(channel, id)?;
+                return reply(DestroyIdResp { events_reported: self.destroy(id) });
+            }
+            Command::BindIp(BindIp { id, .. })
+            | Command::Bind(Bind { id, .. })
+            | Command::ResolveIp(ResolveIp { id, .. })
+            | Command::ResolveAddr(ResolveAddr { id, .. })
+            | Command::Listen(Listen { id, .. })
+            | Command::QueryRoute(Query { id, .. })
+            | Command::Query(Query { id, .. })
+            | Command::SetOption(SetOption { id, .. })
+            | Command::Notify(Notify { id, .. }) => (id, false),
+            Command::ResolveRoute(ResolveRoute { id, .. })
+            | Command::Connect(Connect { id, .. })
+            | Command::Accept(Accept { id, .. })
+            | Command::Reject(Reject { id, .. })
+            | Command::Disconnect(Disconnect { id })
+            | Command::InitQpAttr(InitQpAttr { id, .. })
+            | Command::JoinIpMcast(JoinIpMcast { id, .. })
+            | Command::JoinMcast(JoinMcast { id, .. }) => (id, true),
+        };
+        let id = self.ids.find(channel, number)?;
+        if id.stage == Stage::Removed {
+            return refuse(libc::ENXIO);
+        } else if needs_device && !id.has_device {
+            return refuse(libc::EINVAL);
+        }
+        let done = match *command {
+            Command::QueryRoute(_) => return reply(id.route()),
+            Command::Query(Query { option: QueryOption::ADDR, .. }) => {
+                return reply(id.addresses(false));
+            }
+            Command::Query(Query { option: QueryOption::GID, .. }) => {
+                return reply(id.addresses(true));
+            }
+            Command::Query(Query { option: QueryOption::PATH, .. }) => {
+                let path = id.wire_path();
+                let header = QueryPathResp { num_paths: path.is_some().into(), reserved: 0 };
+                return Ok([header.as_bytes(), path.as_slice().as_bytes()].concat());
+            }
+            Command::InitQpAttr(ask) => {
+                return reply(id.qp_attributes(QpState(ask.qp_state as u8))?);
+            }
+            Command::JoinIpMcast(JoinIpMcast { uid, addr, .. }) => {
+                return reply(CreateIdResp {
+                    id: self.join(number, uid, ip(addr.get().map(Address::Ip))?.ip())?,
+                });
+            }
+            Command::JoinMcast(JoinMcast { uid, addr, .. }) => {
+                return reply(CreateIdResp { id: self.join(number, uid, ip(addr.get())?.ip())? });
+            }
+            Command::BindIp(bind) => self.bind(number, ip(bind.addr.get().map(Address::Ip))?),
+            Command::Bind(bind) => self.bind(number, ip(bind.addr.get())?),
+            Command::ResolveIp(ResolveIp { src_addr, dst_addr, .. }) => {
+                self.resolve_address(number, src_addr.get(), ip(dst_addr.get().map(Address::Ip))?)
+            }
+            Command::ResolveAddr(ResolveAddr { src_size, src_addr, dst_addr, .. }) => {
+                let source = (src_size != 0).then(|| ip(src_addr.get())).transpose()?;
+                self.resolve_address(number, source, ip(dst_addr.get())?)
+            }
+            Command::ResolveRoute(_) => self.resolve_route(number),
+            Command::Listen(listen) => self.listen(number, listen.backlog),
+            Command::Connect(connect) => self.connect(number, connect.conn_param, connect.ece),
+            Command::Accept(accept) => {
+                self.accept(number, accept.uid, accept.conn_param, accept.ece)
+            }
+            Command::Reject(reject) => {
+                let reason = Some(reject.reason)
+                    .filter(|reason| *reason != 0)
+                    .map(|it| RejectReason(it.into()));
+                self.reject(number, reason.unwrap_or(RejectReason::CONSUMER_DEFINED), reject.data())
+            }
+            Command::Disconnect(_) => self.disconnect(number),
+            Command::Notify(notify) if notify.event == EventType::COMM_EST.0 => {
+                self.establish(number)
+            }
+            Command::Notify(_) => refuse(libc::EINVAL),
+            Command::SetOption(set) => self.set_option(number, set, option),
+            _ => refuse(libc::ENOSYS),
+        };
+        done.map(|()| Vec::new())
+    }
+
+    fn create(&mut self, channel: RawFd, create: CreateId) -> u32 {
+        let qp_type = match create.ps {
+            PortSpace::TCP => QpType::RC,
+            PortSpace::IB => create.qp_type,
+            _ => QpType::UD,
+        };
+        self.new_id(Id { channel, uid: create.uid, space: create.ps, qp_type, ..Id::default() })
+    }
+
+    /// Returns how many of the id's events were read. Its unread requests are rejected.
+    fn destroy(&mut self, number: u32) -> u32 {
+        let Some(channel) = self.ids.all.get(&number).map(|id| id.channel) else { return 0 };
+        self.hang_up(number);
+        for event in self.ids.withdraw(channel, |event| event.id == number) {
+            if event.record.event == EventKind::CONNECT_REQUEST {
+                self.destroy(event.record.id);
+            }
+        }
+        self.ids.groups.retain(|_, group| group.id != number);
+        let id = self.ids.all.remove(&number).unwrap_or_default();
+        id.binding.into_iter().for_each(|binding| Ports::release(self.node, binding));
+        id.events_reported
+    }
+
+    fn migrate(&mut self, channel: RawFd, migrate: MigrateId) -> Result<u32> {
+        let (old, number) = (migrate.fd as RawFd, migrate.id);
+        if !self.ids.has_channel(old) {
+            return refuse(libc::EINVAL);
+        }
+        self.ids.find(old, number)?.channel = channel;
+        for event in self.ids.withdraw(old, |event| event.id == number) {
+            if let Some(request) = self.ids.all.get_mut(&event.record.id) {
+                request.channel = channel;
+            }
+            self.ids.queue(event);
+        }
+        Ok(self.ids.at(number).events_reported)
+    }
+
+    fn set_option(&mut self, number: u32, set: SetOption, value: &[u8]) -> Result<()> {
+        let id = self.ids.at(number);
+        let switch = <[u8; 4]>::try_from(value).ok().map(|bytes| bytes != [0; 4]);
+        match (set.level, IdOption(set.optname), value, switch) {
+            (OptionLevel::ID, IdOption::TOS, &[tos], _) => id.tos = tos,
+            (OptionLevel::ID, IdOption::ACK_TIMEOUT, &[timeout], _) if id.qp_type == QpType::RC => {
+                id.ack_timeout = Some(timeout);
+            }
+            (OptionLevel::ID, IdOption::REUSEADDR, _, Some(on))
+                if id.stage == Stage::Idle || (on && id.stage != Stage::Listening) =>
+            {
+                id.reuses_address = on;
+            }
+            (OptionLevel::ID, IdOption::AFONLY, _, Some(on)) if id.stage <= Stage::Bound => {
+                id.one_family = Some(on)
+            }
+            (OptionLevel::ID, option, ..) if option.name().is_some() => {
+                return refuse(libc::EINVAL);
+            }
+            // The fabric has one path, so that is the one given.
+            (OptionLevel::IB, ..) if set.optname == IbOption::PATH.0 => {
+                let whole =
+                    !value.is_empty() && value.len().is_multiple_of(size_of::<PathRecData>());
+                return if whole { self.resolve_route(number) } else { refuse(libc::EINVAL) };
+            }
+            _ => return refuse(libc::ENOSYS),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,225 @@
+//! Ids, and the events that wait on their channels.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
+use std::time::Instant;
+
+use ib_cm::abi::{ConnParam, EventKind, EventResp, PortSpace};
+use ib_types::Psn;
+use ib_verbs::{QpType, Result};
+use nix::sys::eventfd::EventFd;
+
+use super::links::LinkId;
+use super::refuse;
+
+/// Where an id is in its life. From `RequestSent` on, these are the InfiniBand CM's states.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Stage {
+    #[default]
+    Idle,
+    Bound,
+    Listening,
+    AddressResolved,
+    RouteResolved,
+    RequestSent,
+    RequestReceived,
+    ReplySent,
+    ReplyReceived,
+    Established,
+    DisconnectSent,
+    DisconnectReceived,
+    TimeWait,
+    Over,
+    Removed,
+}
+
+/// The other end of a connection, and what has been agreed with it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Peer {
+    pub(super) link: LinkId,
+    /// Its id, or 0 until it has answered.
+    pub(super) id: u32,
+    /// What it sent, with the two read depths as this end must use them.
+    pub(super) param: ConnParam,
+    pub(super) psn: Psn,
+}
+
+#[derive(Default)]
+pub(super) struct Id {
+    /// The descriptor of its channel.
+    pub(super) channel: RawFd,
+    pub(super) uid: u64,
+    pub(super) space: PortSpace,
+    pub(super) qp_type: QpType,
+    pub(super) stage: Stage,
+    pub(super) has_device: bool,
+    pub(super) source: Option<SocketAddr>,
+    pub(super) destination: Option<SocketAddr>,
+    /// Its entry in the fabric's table of ports.
+    pub(super) binding: Option<u32>,
+    pub(super) reuses_address: bool,
+    pub(super) one_family: Option<bool>,
+    pub(super) tos: u8,
+    pub(super) ack_timeout: Option<u8>,
+    /// How many more requests may wait unread.
+    pub(super) backlog: u32,
+    pub(super) peer: Peer,
+    /// The first packet number that it expects.
+    pub(super) psn: Psn,
+    pub(super) deadline: Option<Instant>,
+    pub(super) events_reported: u32,
+}
+
+/// A multicast membership.
+pub(super) struct Group {
+    pub(super) id: u32,
+    pub(super) events_reported: u32,
+}
+
+pub(super) struct Event {
+    /// The id that it counts against: for a request, the listener.
+    pub(super) id: u32,
+    pub(super) group: Option<u32>,
+    pub(super) record: EventResp,
+}
+
+/// A channel's unread events. Its eventfd is set while there are any.
+struct Queue {
+    signal: Arc<EventFd>,
+    events: VecDeque<Event>,
+}
+
+#[derive(Default)]
+pub(super) struct Ids {
+    pub(super) all: HashMap<u32, Id>,
+    pub(super) groups: HashMap<u32, Group>,
+    queues: HashMap<RawFd, Queue>,
+    deadlines: BTreeSet<(Instant, u32)>,
+    last_number: u32,
+}
+
+impl Ids {
+    pub(super) fn open_channel(&mut self, signal: Arc<EventFd>) {
+        self.queues.insert(signal.as_raw_fd(), Queue { signal, events: VecDeque::new() });
+    }
+
+    pub(super) fn has_channel(&self, channel: RawFd) -> bool {
+        self.queues.contains_key(&channel)
+    }
+
+    pub(super) fn close_channel(&mut self, channel: RawFd) {
+        self.queues.remove(&channel);
+    }
+
+    /// A number for an id or a group. It is not 0, and goes round so that late messages meet nothing.
+    pub(super) fn next_number(&mut self) -> u32 {
+        loop {
+            self.last_number = self.last_number % i32::MAX as u32 + 1;
+            let number = self.last_number;
+            if !self.all.contains_key(&number) && !self.groups.contains_key(&number) {
+                return number;
+            }
+        }
+    }
+
+    /// The id `number`, if it is `channel`'s.
+    pub(super) fn find(&mut self, channel: RawFd, number: u32) -> Result<&mut Id> {
+        match self.all.get_mut(&number) {
+            Some(id) if id.channel == channel => Ok(id),
+            Some(_) => refuse(libc::EINVAL),
+            None => refuse(libc::ENOENT),
+        }
+    }
+
+    /// An id that is known to exist.
+    pub(super) fn at(&mut self, number: u32) -> &mut Id {
+        self.all.get_mut(&number).expect("the id has just been found")
+    }
+
+    /// The numbers of the ids that `wanted` picks, the oldest first.
+    pub(super) fn select(&self, wanted: impl Fn(&Id) -> bool) -> Vec<u32> {
+        let mut numbers: Vec<_> =
+            self.all.iter().filter(|(_, id)| wanted(id)).map(|(&n, _)| n).collect();
+        numbers.sort_unstable();
+        numbers
+    }
+
+    /// Moves an id to `stage`, which ends by itself at `deadline` if there is one.
+    pub(super) fn advance(&mut self, number: u32, stage: Stage, deadline: Option<Instant>) {
+        let id = self.at(number);
+        id.stage = stage;
+        if let Some(old) = std::mem::replace(&mut id.deadline, deadline) {
+            self.deadlines.remove(&(old, number));
+        }
+        self.deadlines.extend(deadline.map(|at| (at, number)));
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<(Instant, u32)> {
+        self.deadlines.first().copied()
+    }
+
+    /// Queues an event without parameters. `status` is a reason, or a negated errno.
+    pub(super) fn raise(&mut self, number: u32, event: EventKind, status: i32) {
+        self.raise_with(number, EventResp { event, status: status as u32, ..EventResp::default() });
+    }
+
+    /// As in the kernel, an id without a uid has no events.
+    pub(super) fn raise_with(&mut self, number: u32, record: EventResp) {
+        let uid = self.at(number).uid;
+        if uid != 0 {
+            self.queue(Event {
+                id: number,
+                group: None,
+                record: EventResp { uid, id: number, ..record },
+            });
+        }
+    }
+
+    pub(super) fn queue(&mut self, event: Event) {
+        let channel = self.at(event.id).channel;
+        if let Some(queue) = self.queues.get_mut(&channel) {
+            queue.events.push_back(event);
+            let _ = queue.signal.write(1);
+        }
+    }
+
+    pub(super) fn next_event(&mut self, channel: RawFd) -> Option<EventResp> {
+        let queue = self.queues.get_mut(&channel)?;
+        let Event { id, group, record } = queue.events.pop_front()?;
+        queue.settle();
+        let id = self.at(id);
+        id.events_reported += 1;
+        id.backlog += u32::from(record.event == EventKind::CONNECT_REQUEST);
+        group
+            .and_then(|group| self.groups.get_mut(&group))
+            .into_iter()
+            .for_each(|it| it.events_reported += 1);
+        Some(record)
+    }
+
+    /// Takes the unread events that `wanted` picks off a channel.
+    pub(super) fn withdraw(
+        &mut self,
+        channel: RawFd,
+        wanted: impl Fn(&Event) -> bool,
+    ) -> VecDeque<Event> {
+        let Some(queue) = self.queues.get_mut(&channel).filter(|it| it.events.iter().any(&wanted))
+        else {
+            return VecDeque::new();
+        };
+        let taken;
+        (taken, queue.events) = queue.events.drain(..).partition(wanted);
+        queue.settle();
+        taken
+    }
+}
+
+impl Queue {
+    fn settle(&self) {
+        if self.events.is_empty() {
+            let _ = self.signal.read();
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Multicast groups by IP address. Every group exists, so a join only has to name it.
+
+use std::net::IpAddr;
+
+use ib_cm::abi::{EventKind, EventResp, PortSpace, UDP_QKEY, UdParam};
+use ib_types::{Gid, Lid, Qpn};
+use ib_verbs::{GlobalRoute, Path, QpType, Result};
+
+use super::ids::{Event, Group, Stage};
+use super::{Exchange, refuse};
+use crate::PORT;
+
+/// The group's GID in the default partition, as RFC 4391 maps it for IP over InfiniBand.
+fn group_gid(ip: IpAddr, space: PortSpace) -> Gid {
+    let (signature, group) = match ip {
+        IpAddr::V4(ip) => (0x401b, u128::from(ip.to_bits() & 0x0fff_ffff)),
+        // The subnet administrator assigns GIDs of this form, and they stand for themselves.
+        IpAddr::V6(ip) if ip.to_bits() >> 96 & 0xfff0_ffff == 0xff10_a01b => return ip.into(),
+        IpAddr::V6(ip) => (0x601b, ip.to_bits() << 48 >> 48),
+    };
+    // The kernel marks rdma_cm's own groups, to keep them apart from IPoIB's.
+    let signature: u128 = if space == PortSpace::UDP { signature & 0xff00 | 1 } else { signature };
+    Gid::new((0xff12 << 112 | signature << 96 | 0xffff << 80 | group).to_be_bytes())
+}
+
+/// Groups may share a LID, since the device delivers by GID too.
+fn group_lid(gid: Gid) -> Lid {
+    let hash =
+        gid.get().iter().fold(0u32, |hash, &byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
+    Lid::new(Lid::MULTICAST_BASE.get() + (hash % 0x3fff) as u16)
+}
+
+impl Exchange<'_> {
+    /// Returns the membership's number. With a wildcard address, the group is a new one.
+    pub(super) fn join(&mut self, number: u32, uid: u64, ip: IpAddr) -> Result<u32> {
+        let (group, id) = (self.ids.next_number(), self.ids.at(number));
+        if id.qp_type != QpType::UD || !matches!(id.stage, Stage::Bound | Stage::AddressResolved) {
+            return refuse(libc::EINVAL);
+        }
+        let fresh = 0xff12_a01b_ffff << 80 | u128::from(self.node.id.0) << 32 | u128::from(group);
+        let gid = if ip.is_unspecified() {
+            Gid::new(fresh.to_be_bytes())
+        } else {
+            group_gid(ip, id.space)
+        };
+        let ah_attr = Path::new(PORT, group_lid(gid)).via(GlobalRoute::new(gid, 0)).into();
+        let param =
+            UdParam { qp_num: Qpn::MULTICAST, qkey: UDP_QKEY, ah_attr, ..UdParam::default() };
+        let record = match self.node.port_is_active() {
+            true => EventResp { event: EventKind::MULTICAST_JOIN, param, ..EventResp::default() },
+            false => {
+                let status = -libc::ETIMEDOUT as u32;
+                EventResp { event: EventKind::MULTICAST_ERROR, status, ..EventResp::default() }
+            }
+        };
+        self.ids.groups.insert(group, Group { id: number, events_reported: 0 });
+        self.ids.queue(Event {
+            id: number,
+            group: Some(group),
+            record: EventResp { uid, id: group, ..record },
+        });
+        Ok(group)
+    }
+
+    /// Returns how many of the membership's events were read.
+    pub(super) fn leave(&mut self, channel: i32, group: u32) -> Result<u32> {
+        let Some(&Group { id, events_reported }) = self.ids.groups.get(&group) else {
+            return refuse(libc::ENOENT);
+        };
+        self.ids.find(channel, id)?;
+        self.ids.groups.remove(&group);
+        self.ids.withdraw(channel, |event| event.group == Some(group));
+        Ok(events_reported)
+    }
+}
+
+#[test]
+fn groups_map_as_the_kernel_maps_them() {
+    // From `ip_ib_mc_map`, `ipv6_ib_mc_map` and `cma_set_mgid`.
+    let cases = [
+        ("239.1.2.3", PortSpace::IPOIB, "ff12:401b:ffff::f01:203"),
+        ("239.1.2.3", PortSpace::UDP, "ff12:4001:ffff::f01:203"),
+        ("ff05:1:2:3::7", PortSpace::IPOIB, "ff12:601b:ffff:3::7"),
+        ("ff15:a01b::9", PortSpace::UDP, "ff15:a01b::9"),
+    ];
+    for (ip, space, gid) in cases {
+        assert_eq!(group_gid(ip.parse().unwrap(), space), gid.parse().unwrap());
+    }
+}

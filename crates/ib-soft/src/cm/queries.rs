@@ -1,0 +1,152 @@
+//! What an id reports: its addresses, its path, and the attributes for its queue pair.
+
+use ib_cm::abi::{
+    Address, Family, PathFlags, PathRecData, QueryAddrResp, QueryRouteResp, SockaddrIb, UDP_QKEY,
+    UserPathRec,
+};
+use ib_sa::{PathRecord, Record};
+use ib_types::{PKey, Rate};
+use ib_verbs::abi::{QpAttr, QpAttrMask as Mask};
+use ib_verbs::{Access, Path, QpState, QpType, Result};
+
+use super::ids::{Id, Stage};
+use super::refuse;
+use crate::{GID, GUID, LID, MTU, PORT};
+
+/// The kernel's wait for an acknowledgement is one more than the path's packet lifetime.
+const PACKET_LIFETIME: u8 = 16;
+
+impl Id {
+    fn has_path(&self) -> bool {
+        self.stage >= Stage::RouteResolved
+    }
+
+    fn path(&self) -> UserPathRec {
+        const EXACTLY: u8 = 2;
+        let dgid = if self.destination.is_some() { GID } else { Default::default() };
+        let ends = UserPathRec {
+            dgid,
+            sgid: GID,
+            pkey: PKey::DEFAULT.get().into(),
+            ..UserPathRec::default()
+        };
+        if !self.has_path() {
+            return ends;
+        }
+        UserPathRec {
+            dlid: LID.get().into(),
+            slid: LID.get().into(),
+            reversible: 1,
+            numb_path: 1,
+            traffic_class: self.tos,
+            mtu_selector: EXACTLY,
+            mtu: MTU.0.into(),
+            rate_selector: EXACTLY,
+            rate: Rate::GBPS_100,
+            packet_life_time_selector: EXACTLY,
+            packet_life_time: PACKET_LIFETIME,
+            ..ends
+        }
+    }
+
+    pub(super) fn route(&self) -> QueryRouteResp {
+        let [src_addr, dst_addr] =
+            [self.source, self.destination].map(|it| it.map(Into::into).unwrap_or_default());
+        let addresses = QueryRouteResp { src_addr, dst_addr, ..QueryRouteResp::default() };
+        if !self.has_device {
+            return addresses;
+        }
+        let (ib_route, num_paths) = ([self.path(), UserPathRec::default()], self.has_path().into());
+        QueryRouteResp { node_guid: GUID, ib_route, num_paths, port_num: PORT, ..addresses }
+    }
+
+    /// Its addresses, as GIDs and service IDs if `as_gids`.
+    pub(super) fn addresses(&self, as_gids: bool) -> QueryAddrResp {
+        let [(src_size, src_addr), (dst_size, dst_addr)] =
+            [self.source, self.destination].map(|address| {
+                let gid =
+                    if self.has_device && address.is_some() { GID } else { Default::default() };
+                let as_gid = SockaddrIb::new(gid, self.space, address.map_or(0, |it| it.port()));
+                let address =
+                    if as_gids { Some(Address::Ib(as_gid)) } else { address.map(Address::Ip) };
+                let size = address.map_or(Family::UNSPEC, |it| it.family()).address_len();
+                (size as u16, address.map(Into::into).unwrap_or_default())
+            });
+        let addresses =
+            QueryAddrResp { src_size, dst_size, src_addr, dst_addr, ..QueryAddrResp::default() };
+        match self.has_device {
+            true => QueryAddrResp {
+                node_guid: GUID,
+                port_num: PORT,
+                pkey: PKey::DEFAULT.get().into(),
+                ..addresses
+            },
+            false => addresses,
+        }
+    }
+
+    /// Its path in the subnet administrator's form, if it has one.
+    pub(super) fn wire_path(&self) -> Option<PathRecData> {
+        let path: ib_sa::abi::UserPathRec = zerocopy::transmute!(self.path());
+        let wire = PathRecord::from(path).to_wire().ok().filter(|_| self.has_path())?;
+        let flags = PathFlags::GMP | PathFlags::PRIMARY | PathFlags::BIDIRECTIONAL;
+        Some(PathRecData { flags, reserved: 0, path_rec: zerocopy::transmute!(wire) })
+    }
+
+    /// The attributes that take its queue pair to `state`.
+    pub(super) fn qp_attributes(&self, state: QpState) -> Result<QpAttr> {
+        let (peer, reliable) = (&self.peer.param, self.qp_type == QpType::RC);
+        let base = QpAttr { qp_state: state.0.into(), ..QpAttr::default() };
+        let init = Mask::STATE | Mask::PKEY_INDEX | Mask::PORT;
+        let if_reliable = |mask| if reliable { mask } else { Mask::empty() };
+        Ok(match (self.stage, state) {
+            _ if self.qp_type == QpType::UD => {
+                QpAttr { qp_attr_mask: init | Mask::QKEY, port_num: PORT, qkey: UDP_QKEY, ..base }
+            }
+            (stage, _) if stage < Stage::RequestSent => {
+                QpAttr { qp_attr_mask: init | Mask::ACCESS_FLAGS, port_num: PORT, ..base }
+            }
+            (stage, _) if stage > Stage::Established => return refuse(libc::EINVAL),
+            (_, QpState::INIT) => {
+                let fetches = Access::REMOTE_READ | Access::REMOTE_ATOMIC;
+                let qp_access_flags = Access::REMOTE_WRITE
+                    | if peer.responder_resources > 0 { fetches } else { Access::empty() };
+                QpAttr {
+                    qp_attr_mask: init | Mask::ACCESS_FLAGS,
+                    port_num: PORT,
+                    qp_access_flags,
+                    ..base
+                }
+            }
+            (Stage::RequestSent, _) => return refuse(libc::EINVAL),
+            (_, QpState::RTR) => QpAttr {
+                qp_attr_mask: Mask::STATE
+                    | Mask::AV
+                    | Mask::PATH_MTU
+                    | Mask::DEST_QPN
+                    | Mask::RQ_PSN
+                    | if_reliable(Mask::MAX_DEST_RD_ATOMIC | Mask::MIN_RNR_TIMER),
+                ah_attr: Path::new(PORT, LID).into(),
+                path_mtu: MTU.0.into(),
+                dest_qp_num: peer.qp_num,
+                rq_psn: self.psn,
+                max_dest_rd_atomic: peer.responder_resources,
+                ..base
+            },
+            (_, QpState::RTS) => QpAttr {
+                qp_attr_mask: Mask::STATE
+                    | Mask::SQ_PSN
+                    | if_reliable(
+                        Mask::TIMEOUT | Mask::RETRY_CNT | Mask::RNR_RETRY | Mask::MAX_QP_RD_ATOMIC,
+                    ),
+                sq_psn: self.peer.psn,
+                timeout: self.ack_timeout.unwrap_or(PACKET_LIFETIME + 1),
+                retry_cnt: peer.retry_count,
+                rnr_retry: peer.rnr_retry_count,
+                max_rd_atomic: peer.initiator_depth,
+                ..base
+            },
+            _ => return refuse(libc::EINVAL),
+        })
+    }
+}
