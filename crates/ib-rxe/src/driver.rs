@@ -137,6 +137,13 @@ unsafe impl Driver for Rxe {
         replace(end, recv::map(client, info, max_sge), Receives::broken)
     }
 
+    unsafe fn arm_srq(&self, client: &Client, arm: &ModifySrq) -> Result<()> {
+        // The kernel wants its data with every change, and follows the address only in a resize.
+        let driver = abi::ModifySrqCmd { mmap_info_addr: 0 };
+        // SAFETY: the command holds no address that is followed.
+        unsafe { client.call_with(arm, driver.as_bytes()) }.map(|((), ())| ())
+    }
+
     unsafe fn create_ah(&self, client: &Client, create: &CreateAh) -> Result<Handle> {
         // SAFETY: the command holds no address, and the new handle is ours to destroy.
         unsafe {

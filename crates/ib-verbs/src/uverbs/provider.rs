@@ -52,6 +52,12 @@ pub unsafe trait Driver: Send + Sync + 'static {
         end: &mut Receives,
     ) -> Result<u32>;
 
+    /// As [`Provider::arm_srq`].
+    unsafe fn arm_srq(&self, client: &Client, arm: &ModifySrq) -> Result<()> {
+        // SAFETY: the command holds no address.
+        unsafe { client.call(arm) }
+    }
+
     /// As [`Provider::create_ah`]. The handle's upper 32 bits are free for the driver's use.
     unsafe fn create_ah(&self, client: &Client, create: &CreateAh) -> Result<Handle> {
         // SAFETY: the command holds no address.
@@ -360,13 +366,14 @@ unsafe impl<D: Driver> Provider for Uverbs<D> {
     }
 
     unsafe fn arm_srq(&self, srq: Handle, srq_limit: u32) -> Result<()> {
-        let attr_mask = SrqAttrMask::LIMIT;
-        self.call(&ModifySrq {
+        let arm = ModifySrq {
             srq_handle: narrow(srq),
-            attr_mask,
+            attr_mask: SrqAttrMask::LIMIT,
             max_wr: 0,
             srq_limit,
-        })
+        };
+        // SAFETY: the contract is the same.
+        unsafe { self.driver.arm_srq(&self.client, &arm) }
     }
 
     unsafe fn query_srq(&self, srq: Handle) -> Result<SrqStatus> {
