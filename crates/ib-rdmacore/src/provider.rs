@@ -12,7 +12,7 @@ use ib_verbs::abi::{
 };
 use ib_verbs::provider::{
     Completions, CqSpec, Events, Handle, MrSpec, NewCq, NewMr, NewQp, NewSrq, ObjectKind, Provider,
-    QpSpec, Receives, SrqSpec,
+    QpSpec, Quirks, Receives, SrqSpec,
 };
 use ib_verbs::system::KernelDevice;
 use ib_verbs::{Error, GidEntry, ObjectId, Path, Result, SrqStatus};
@@ -101,6 +101,10 @@ unsafe impl Provider for RdmaCore {
 
     fn pkeys(&self, port: u8) -> Result<Vec<PKey>> {
         self.device.pkeys(port)
+    }
+
+    fn quirks(&self) -> Quirks {
+        self.device.quirks()
     }
 
     fn completion_vectors(&self) -> u32 {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ib_types::{Gid, Lid, PKey};
 
-use crate::provider::{Process, Provider};
+use crate::provider::{Process, Provider, Quirks};
 use crate::sys::{self, Deadline};
 use crate::{
     CompletionChannel, CompletionQueue, CqOptions, Device, DeviceAttributes, Error, ErrorKind,
@@ -162,6 +162,10 @@ impl Context {
     pub fn next_event(&self, timeout: Duration) -> Result<Option<Event>> {
         let next = || self.call("read an event", |provider| provider.events().next());
         Ok(sys::readable(self.as_fd(), Deadline::after(timeout), next)?.map(Event::from_abi))
+    }
+
+    pub(crate) fn quirks(&self) -> Quirks {
+        self.provider().quirks()
     }
 
     pub(crate) fn process(&self) -> Process {

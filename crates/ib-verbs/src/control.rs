@@ -211,13 +211,11 @@ impl QpControl {
     }
 
     /// Enters ERR again if it is there, which makes a device flush what was posted since.
-    pub(crate) fn flush_if_failed(&self) {
-        if self
-            .query()
-            .is_ok_and(|status| status.state == QpState::ERR)
-        {
-            let _ = self.try_apply(&QpChange::to(QpState::ERR));
-        }
+    /// Returns whether the device has instead abandoned those receives for good.
+    pub(crate) fn flush_if_failed(&self) -> bool {
+        self.query().is_ok_and(|it| it.state == QpState::ERR)
+            && self.try_apply(&QpChange::to(QpState::ERR)).is_ok()
+            && self.pd.context().quirks().abandons_late_receives
     }
 
     /// Moves from RESET to INIT, and a UD queue pair on to RTS.

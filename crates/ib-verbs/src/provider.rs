@@ -42,6 +42,19 @@ pub enum ObjectKind {
     Mw,
 }
 
+/// Faults of a kernel driver that would lose buffers. [`KernelDevice::quirks`] knows them.
+///
+/// [`KernelDevice::quirks`]: crate::system::KernelDevice::quirks
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Quirks {
+    /// A queue pair flushes its receives only as it enters ERR. Once a move to ERR has returned,
+    /// it neither completes nor touches any other.
+    pub abandons_late_receives: bool,
+    /// Resizing an SRQ discards the receives in it.
+    pub srq_resize_discards: bool,
+}
+
 /// An open device.
 ///
 /// # Safety
@@ -55,6 +68,7 @@ pub enum ObjectKind {
 ///   include `MW_BIND`;
 /// - once [`destroy`](Self::destroy) succeeds, the device makes no more use of the object, of a
 ///   region's memory, or of the memory that a queue's requests name;
+/// - the device has the [`quirks`](Self::quirks) that it reports;
 /// - no method unwinds after it has passed a request to the device.
 ///
 /// In return, every `unsafe` method is given only live handles of the right kind from this
@@ -79,6 +93,11 @@ pub unsafe trait Provider: Send + Sync + 'static {
 
     /// How many completion vectors there are.
     fn completion_vectors(&self) -> u32;
+
+    /// The faults of the device's driver that the objects must make up for.
+    fn quirks(&self) -> Quirks {
+        Quirks::default()
+    }
 
     /// The device's asynchronous events. Their `element` is an [`ObjectId`] or a port number.
     fn events(&self) -> &dyn Events<AsyncEventDesc>;

@@ -95,6 +95,16 @@ impl Backlog {
         closures.any.store(false, Relaxed);
         ledger.close(accounts.drain(..), &mut self.flushes);
         drop(accounts);
+        self.start_flushing(cq, ledger);
+    }
+
+    /// Flushes the receives that a sweep has found abandoned. The last poll must have been empty.
+    pub(super) fn flush_abandoned(&mut self, cq: &mut raw::CompletionQueue, ledger: &Ledger) {
+        ledger.list_orphans(&mut self.flushes);
+        self.start_flushing(cq, ledger);
+    }
+
+    fn start_flushing(&mut self, cq: &mut raw::CompletionQueue, ledger: &Ledger) {
         if !self.flushes.is_empty() {
             // These queues' last real completions are in the CQ by now, and must come first. A
             // device that can no longer be polled has none to give.

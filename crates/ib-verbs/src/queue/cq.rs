@@ -157,8 +157,7 @@ impl CompletionQueue {
     /// consumes its announcements; any other wakes to poll at least every millisecond.
     ///
     /// A receive may be posted to a queue pair that has failed without anyone's knowing, and some
-    /// devices then overlook it. After 10 ms a wait asks them again to flush it. On qib and hfi1,
-    /// which ignore that, it comes back when the queue pair is dropped.
+    /// devices then overlook it. A wait that lasts 10 ms brings it back as flushed.
     pub fn wait(&mut self, timeout: Duration) -> Result<Completion> {
         if let Some(completion) = self.poll()? {
             return Ok(completion);
@@ -180,7 +179,9 @@ impl CompletionQueue {
                 _ if last_try => return Err(timed_out(timeout)),
                 _ if waited < SPIN => hint::spin_loop(),
                 _ if waited >= SWEEP && self.ledger.is_unswept() => {
-                    self.ledger.sweep(|qp| qp.flush_if_failed());
+                    if self.ledger.sweep(|qp| qp.flush_if_failed()) {
+                        self.backlog.flush_abandoned(&mut self.raw, &self.ledger);
+                    }
                 }
                 Some(channel) if armed => {
                     let unswept = self.ledger.is_unswept();

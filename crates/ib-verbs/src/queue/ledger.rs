@@ -50,6 +50,8 @@ pub(super) struct Account {
     open_ended: bool,
     /// Whether the queue is destroyed, so that its requests are flushed and it is then reused.
     closed: bool,
+    /// Whether it is a receive queue whose outstanding requests the device will never complete.
+    abandoned: bool,
     /// Boxed so that an account has 32 bytes, and a shift finds it.
     owner: Option<Box<Owner>>,
 }
@@ -113,6 +115,7 @@ impl Ledger {
             newest,
             open_ended: false,
             closed: false,
+            abandoned: false,
             owner: owner.map(Box::new),
         };
         let idle = self
@@ -138,23 +141,26 @@ impl Ledger {
             self.closed.push(index);
         }
         if orphans > 0 {
-            let is_orphaned =
-                |&(_, account): &(u64, u32)| self.accounts[account_index(account)].closed;
-            ids.clear();
-            ids.extend(
-                self.slots
-                    .outstanding()
-                    .filter(is_orphaned)
-                    .map(|(id, _)| id),
-            );
-            ids.sort_unstable_by_key(|&id| self.slots.age(id));
+            self.list_orphans(ids);
         }
     }
 
+    /// Lists the requests that the device will add no completion for, the oldest last.
+    pub(super) fn list_orphans(&self, ids: &mut Vec<u64>) {
+        let orphans = self.slots.outstanding().filter(|&(_, account)| {
+            let account = &self.accounts[account_index(account)];
+            account.closed || account.abandoned
+        });
+        ids.clear();
+        ids.extend(orphans.map(|(id, _)| id));
+        ids.sort_unstable_by_key(|&id| self.slots.age(id));
+    }
+
     /// Calls `visit` once for each queue pair that has a receive outstanding which no earlier
-    /// sweep has seen.
-    pub(super) fn sweep(&mut self, visit: impl Fn(Arc<QpControl>)) {
-        let now = self.slots.stamp();
+    /// sweep has seen. It says whether the device has abandoned that queue pair's receives, and
+    /// the result is whether any call did.
+    pub(super) fn sweep(&mut self, visit: impl Fn(Arc<QpControl>) -> bool) -> bool {
+        let (now, mut any) = (self.slots.stamp(), false);
         let posts = self.slots.age(mem::replace(&mut self.swept, now));
         for (id, account) in self.slots.outstanding() {
             if self.slots.age(id) <= posts
@@ -162,9 +168,12 @@ impl Ledger {
                 && let Some(owner) = &mut self.accounts[account as usize].owner
                 && owner.swept.replace(now) != Some(now)
             {
-                owner.control.upgrade().map(&visit);
+                let abandoned = owner.control.upgrade().is_some_and(&visit);
+                self.accounts[account as usize].abandoned = abandoned;
+                any |= abandoned;
             }
         }
+        any
     }
 
     /// Whether anything has been posted since the last [`sweep`](Self::sweep).

@@ -87,6 +87,10 @@ impl SharedReceiveQueue {
     /// Changes the depth, keeping the posted receives and their order.
     #[doc(alias = "ibv_modify_srq")]
     pub fn resize(&mut self, depth: u32) -> Result<()> {
+        if self.object.context.quirks().srq_resize_discards {
+            let text = "this driver would discard the posted receives";
+            return Err(Error::new(ErrorKind::Unsupported, text).during("resize the SRQ"));
+        }
         let RecvQueue { end, max_sge, .. } = &mut self.queue;
         // SAFETY: the handle is this live SRQ's, and so are the end and its size.
         let resized = self.object.call("resize the SRQ", |provider, srq| unsafe {

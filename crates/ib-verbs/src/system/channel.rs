@@ -8,7 +8,7 @@ use ib_types::PKey;
 
 use super::{KernelDevice, command_error};
 use crate::codec::AbiVersion;
-use crate::provider::Mapping;
+use crate::provider::{Mapping, Quirks};
 use crate::uverbs::Channel;
 use crate::{GidEntry, Result};
 
@@ -27,6 +27,10 @@ unsafe impl Channel for KernelChannel {
 
     fn driver_version(&self) -> u32 {
         self.driver_version
+    }
+
+    fn quirks(&self) -> Quirks {
+        self.device.quirks()
     }
 
     unsafe fn command(&self, bytes: &[u8]) -> Result<()> {

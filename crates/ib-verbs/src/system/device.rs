@@ -11,6 +11,7 @@ use super::netlink::Identity;
 use super::{DeviceFile, System, gids, sysfs};
 use crate::abi::DriverId;
 use crate::codec::AbiVersion;
+use crate::provider::Quirks;
 use crate::uverbs::Channel;
 use crate::{Error, ErrorKind, GidEntry, Result};
 
@@ -64,6 +65,18 @@ impl KernelDevice {
     /// Its kernel driver, or `UNKNOWN`. The device's name plays no part in this.
     pub fn driver(&self) -> DriverId {
         self.driver
+    }
+
+    /// The faults of its driver that the objects must make up for.
+    pub fn quirks(&self) -> Quirks {
+        let rdmavt = matches!(self.driver, DriverId::QIB | DriverId::HFI1);
+        let has_abi = |abi| rdmavt && self.file().is_ok_and(|file| file.version() == abi);
+        Quirks {
+            // `rvt_error_qp` does nothing in ERR, and a post to the ring has no doorbell.
+            abandons_late_receives: has_abi(2),
+            // `rvt_modify_srq` goes by the ring's indices, which posts by command do not move.
+            srq_resize_discards: has_abi(1),
+        }
     }
 
     /// Its uverbs file, unless there is a [`problem`](Self::problem).

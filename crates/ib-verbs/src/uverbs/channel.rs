@@ -9,7 +9,7 @@ use ib_types::PKey;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use crate::codec::AbiVersion;
-use crate::provider::Mapping;
+use crate::provider::{Mapping, Quirks};
 use crate::{GidEntry, Result};
 
 /// One opening of a uverbs device: it takes commands, maps rings and hands out event files.
@@ -53,6 +53,11 @@ pub unsafe trait Channel: Send + Sync + 'static {
 
     /// A port's P_Key table, likewise.
     fn pkeys(&self, port: u8) -> Result<Vec<PKey>>;
+
+    /// As [`Provider::quirks`](crate::provider::Provider::quirks).
+    fn quirks(&self) -> Quirks {
+        Quirks::default()
+    }
 
     /// As [`Provider::allocate`](crate::provider::Provider::allocate).
     fn allocate(&self, len: usize) -> Result<Mapping> {

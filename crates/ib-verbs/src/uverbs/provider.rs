@@ -11,7 +11,7 @@ use crate::abi::*;
 use crate::codec::Extras;
 use crate::provider::{
     Completions, CqSpec, Events, Handle, Mapping, MrSpec, NewCq, NewMr, NewQp, NewSrq, ObjectKind,
-    Provider, QpSpec, Receives, SrqSpec,
+    Provider, QpSpec, Quirks, Receives, SrqSpec,
 };
 use crate::{Error, ErrorKind, GidEntry, ObjectId, Path, Result, SrqStatus};
 
@@ -177,6 +177,10 @@ unsafe impl<D: Driver> Provider for Uverbs<D> {
 
     fn pkeys(&self, port: u8) -> Result<Vec<PKey>> {
         self.client.channel.pkeys(port)
+    }
+
+    fn quirks(&self) -> Quirks {
+        self.client.channel().quirks()
     }
 
     fn completion_vectors(&self) -> u32 {
