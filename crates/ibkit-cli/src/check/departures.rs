@@ -7,7 +7,7 @@ use std::fmt;
 use anyhow::{Context, Result};
 use ibkit::Device;
 use ibkit::abi::DriverId;
-use ibkit::system::{KernelDevice, System};
+use ibkit::system::System;
 use serde::{Deserialize, Serialize, Serializer};
 
 /// What implements the verbs behind a device, whichever provider reaches it.
@@ -29,6 +29,12 @@ pub(crate) struct Series(u32, u32);
 pub(crate) struct Platform {
     pub(super) driver: Driver,
     pub(super) kernel: Series,
+    /// The version of a kernel driver's own data.
+    #[serde(skip)]
+    provider_abi: Option<u32>,
+    /// Whether a kernel's device is reached by commands written to its file.
+    #[serde(skip)]
+    native: bool,
 }
 
 impl Platform {
@@ -37,23 +43,41 @@ impl Platform {
         let release = name.release().to_string_lossy();
         let kernel = Series::of(&release)
             .with_context(|| format!("cannot read the kernel's release, {release:?}"))?;
-        let driver = Driver::of(device)?;
-        Ok(Self { driver, kernel })
-    }
-}
-
-impl Driver {
-    fn of(device: &Device) -> Result<Self> {
         if device.name() == ibkit::soft::device().name() {
-            return Ok(Self::Embedded);
+            return Ok(Self::embedded(kernel));
         }
         let all = System::host().devices()?;
         let found = all.iter().find(|it| it.name() == device.name());
-        Ok(match found.map(KernelDevice::driver) {
-            Some(DriverId::RXE) => Self::Rxe,
-            Some(DriverId::QIB | DriverId::HFI1) => Self::Rdmavt,
-            _ => Self::Other,
+        let found = found.with_context(|| format!("{} has been removed", device.name()))?;
+        Ok(Self {
+            driver: match found.driver() {
+                DriverId::RXE => Driver::Rxe,
+                DriverId::QIB | DriverId::HFI1 => Driver::Rdmavt,
+                _ => Driver::Other,
+            },
+            kernel,
+            provider_abi: Some(found.file()?.version()),
+            native: device.provider() != "rdmacore",
         })
+    }
+
+    fn embedded(kernel: Series) -> Self {
+        Self {
+            driver: Driver::Embedded,
+            kernel,
+            provider_abi: None,
+            native: false,
+        }
+    }
+
+    fn is(self, maker: Maker) -> bool {
+        match maker {
+            Maker::Rxe => self.driver == Driver::Rxe,
+            Maker::Rdmavt => self.driver == Driver::Rdmavt,
+            Maker::RdmavtAbi1 => self.is(Maker::Rdmavt) && self.provider_abi == Some(1),
+            Maker::RdmavtAbi2 => self.is(Maker::Rdmavt) && self.provider_abi == Some(2),
+            Maker::Native => self.native,
+        }
     }
 }
 
@@ -77,6 +101,17 @@ impl Serialize for Series {
     }
 }
 
+/// The devices that make a departure.
+#[derive(Clone, Copy)]
+enum Maker {
+    Rxe,
+    Rdmavt,
+    RdmavtAbi1,
+    RdmavtAbi2,
+    /// Any kernel driver under a native provider.
+    Native,
+}
+
 /// The kernels that make a departure. Only 6.1 and 6.12 have been run.
 #[derive(Clone, Copy)]
 enum Kernels {
@@ -88,7 +123,7 @@ enum Kernels {
 }
 
 macro_rules! departures {
-    ($($name:ident: $($driver:ident)|+, $kernels:ident, $text:literal;)*) => {
+    ($($name:ident: $($maker:ident)|+, $kernels:ident, $text:literal;)*) => {
         /// A way in which a kernel driver differs from the rule.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
         #[serde(rename_all = "kebab-case")]
@@ -100,9 +135,9 @@ macro_rules! departures {
             #[cfg(test)]
             const ALL: &[Self] = &[$(Self::$name),*];
 
-            fn row(self) -> (&'static [Driver], Kernels, &'static str) {
+            fn row(self) -> (&'static [Maker], Kernels, &'static str) {
                 match self {
-                    $(Self::$name => (&[$(Driver::$driver),+], Kernels::$kernels, $text),)*
+                    $(Self::$name => (&[$(Maker::$maker),+], Kernels::$kernels, $text),)*
                 }
             }
         }
@@ -110,28 +145,86 @@ macro_rules! departures {
 }
 
 departures! {
+    ExtraCompletionFlags: Rxe, All,
+        "An RC receive has the GRH flag, and a send with immediate data has WITH_IMM.";
+    ZeroLengthReadNeedsKey: Rdmavt, All,
+        "A read of no bytes has its key checked, and fails with REM_ACCESS_ERR.";
+    RnrWaitUsesRetries: Rxe, All,
+        "An RNR pause longer than the timeout uses up the retries, and ends in RETRY_EXC_ERR.";
+    NoCommEst: Rxe | Rdmavt, All,
+        "The first message to a queue pair in RTR raises no COMM_EST.";
     ShortReceiveIsOpError: Rxe, All,
         "A receive that is too small gives the sender REM_OP_ERR.";
-    ReceiveFaultIsQpOpError: Rxe | Rdmavt, All,
-        "A receive that is too small or has a bad key completes with LOC_QP_OP_ERR.";
+    ShortReceiveIsQpOpError: Rxe | Rdmavt, All,
+        "A receive that is too small completes with LOC_QP_OP_ERR.";
+    BadReceiveIsQpOpError: Rxe, All,
+        "A receive with a bad key completes with LOC_QP_OP_ERR.";
     BadLkeyIsQpOpError: Rxe, Before6_12,
         "A send with a bad key, or a read on UC, completes with LOC_QP_OP_ERR.";
     LocalFaultIsFlush: Rxe, Since6_12,
-        "A send that fails locally completes as flushed, without its cause.";
+        "A send with a bad key or range, or a read on UC, completes as flushed.";
+    LocalFaultIsRefused: Rdmavt, All,
+        "A bad local key or range, a read on UC and a datagram over the MTU are refused with EINVAL.";
+    DeniedImmediateIsProtError: Rdmavt, All,
+        "The receive of a denied write with immediate data completes with LOC_PROT_ERR.";
     NoResponderEvent: Rxe | Rdmavt, All,
         "A responder that fails raises no QP_ACCESS_ERR or QP_REQ_ERR.";
-    NoCommEst: Rxe, All,
-        "The first message to a queue pair in RTR raises no COMM_EST.";
+    MisalignedAtomicIsRefused: Rxe, All,
+        "Both providers refuse a misaligned atomic with EINVAL.";
+    LateReceiveWaits: Rxe, All,
+        "On the raw layer, a receive posted in ERR is flushed only by another move to ERR or a send.";
+    LateReceiveIsAbandoned: RdmavtAbi2, All,
+        "On the raw layer, a receive posted in ERR is never flushed.";
+    ResetKeepsReceives: Rdmavt, All,
+        "Receives survive a move to RESET, which only the raw layer makes.";
+    NoDrainedEvent: Rdmavt, All,
+        "A move to SQD raises no SQ_DRAINED.";
+    HeldSendWaits: Rxe | Rdmavt, All,
+        "A send posted in SQD goes out only with the next post in RTS.";
+    GidIndexPastTable: Rdmavt, All,
+        "The GID table has no empty entry, so an unused index gives EINVAL.";
+    InitiatorDepthUnchecked: Rdmavt, All,
+        "An initiator depth above the device's limit is accepted.";
+    ResponderResourcesUnchecked: Rxe, All,
+        "Responder resources above the device's limit are accepted.";
+    ResponderResourcesExact: Rdmavt, All,
+        "Responder resources are not rounded up to a power of two.";
+    RoundedSizes: Rxe, All,
+        "Queues are rounded up to one less than a power of two, and each SGE brings 16 bytes inline.";
+    UnreportedSlots: Rxe, Before6_12,
+        "A queue pair reports the depths that were asked for, not the rounded ones that it has.";
+    UnsignalledSlotsFree: Rxe | Rdmavt, All,
+        "An unsignalled send frees its slot without a later completion.";
+    OverflowIsNotFatal: Rxe | Rdmavt, All,
+        "A CQ overflow raises CQ_ERR but no QP_FATAL.";
+    OverflowIsAcknowledged: Rdmavt, All,
+        "The send whose receive overflows the CQ succeeds.";
+    FlushIsNotSolicited: Rxe, Since6_12,
+        "A flush does not wake a CQ that is armed for solicited completions.";
     NoLastWqeEvent: Rxe, Before6_12,
         "A queue pair on an SRQ fails without QP_LAST_WQE_REACHED.";
+    SrqResizeIsRefused: RdmavtAbi1, All,
+        "A resize would empty an SRQ, so the library refuses it with EOPNOTSUPP.";
+    LiteralQkey: Rxe, All,
+        "A Q_Key with the high bit set is sent as it is.";
+    ShortDatagramReceiveFails: Rxe, Before6_12,
+        "A UD receive that is too small completes with LOC_QP_OP_ERR, and the queue pair fails.";
+    NoSqe: Rxe, All,
+        "A failed send on UD or UC leads to ERR, not SQE, and flushes the receives.";
+    UcDenialIsReported: Rdmavt, All,
+        "A UC write with a bad key completes with REM_ACCESS_ERR, and the responder fails.";
     WindowRangeIsUnchecked: Rxe, All,
         "A window's key opens the whole region under it, whatever range was bound.";
+    CommandsNeedCredentials: Native, All,
+        "After a change of user, the kernel refuses a native provider's commands with EACCES.";
+    DoorbellNeedsCredentials: Rxe, All,
+        "After a change of user, one send is accepted and not sent, and the rest get EACCES.";
 }
 
 impl Departure {
     pub(super) fn applies_to(self, platform: Platform) -> bool {
-        let ((drivers, kernels, _), new) = (self.row(), platform.kernel >= Series(6, 12));
-        drivers.contains(&platform.driver)
+        let ((makers, kernels, _), new) = (self.row(), platform.kernel >= Series(6, 12));
+        makers.iter().any(|&maker| platform.is(maker))
             && match kernels {
                 Kernels::All => true,
                 Kernels::Before6_12 => !new,
@@ -165,8 +258,7 @@ mod tests {
     #[test]
     fn the_embedded_device_is_the_rule() {
         for kernel in [Series(6, 1), Series(6, 12)] {
-            let driver = Driver::Embedded;
-            let applies = |it: &Departure| it.applies_to(Platform { driver, kernel });
+            let applies = |it: &Departure| it.applies_to(Platform::embedded(kernel));
             assert!(!Departure::ALL.iter().any(applies));
         }
     }

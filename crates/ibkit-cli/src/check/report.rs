@@ -75,7 +75,7 @@ impl Report {
     }
 
     pub(super) fn heading(&self) -> String {
-        let Platform { driver, kernel } = self.platform;
+        let Platform { driver, kernel, .. } = self.platform;
         let about = match driver {
             Driver::Embedded if self.delayed => "the embedded device, delayed".into(),
             Driver::Embedded => "the embedded device".into(),

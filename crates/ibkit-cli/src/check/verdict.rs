@@ -53,6 +53,9 @@ pub(super) fn same<T: PartialEq + Debug>(what: impl Display, seen: T, expected: 
 /// Fails at the first byte that differs.
 #[track_caller]
 pub(super) fn same_bytes(what: impl Display, seen: &[u8], expected: &[u8]) -> Outcome {
+    if seen == expected {
+        return Ok(());
+    }
     same(format!("the length of {what}"), seen.len(), expected.len())?;
     match seen.iter().zip(expected).position(|(a, b)| a != b) {
         Some(at) => same(format!("byte {at} of {what}"), seen[at], expected[at]),

@@ -16,6 +16,7 @@ pub(super) const CASES: &[Case] = &[
     ("safe/only-unsignalled-sends", only_unsignalled),
     ("safe/refused-post-returns-the-buffer", refused_posts),
     ("safe/reset-is-refused", reset_is_refused),
+    ("safe/receive-after-an-unseen-failure", unseen_failure),
     ("safe/dropped-qp-flushes", dropped_qp_flushes),
 ];
 
@@ -210,6 +211,32 @@ fn reset_is_refused(t: &Test) -> Outcome {
     let (a, _b) = t.connections(&rc())?;
     refused("a move to RESET", a.modify(&QpChange::to(RESET)), EINVAL)?;
     same("the state", a.query()?.state, RTS)
+}
+
+/// B has failed with nothing posted, so only the device knows. No driver may keep the buffers.
+fn unseen_failure(t: &Test) -> Outcome {
+    let (mut a, mut b) = (t.fresh(&rc())?, t.pd.create_connection(&rc())?);
+    a.start()?;
+    link(&a, &b)?;
+    a.post(Write(bad_rkey(a.memory.at(0))), 8)?;
+    a.sent(&[REM_ACCESS])?;
+    eventually("B's state", ERR, || Ok(b.query()?.state))?;
+    if !t.departs(NoResponderEvent) {
+        t.event(EventType::QP_ACCESS_ERR, b.id())?;
+    }
+    t.pause();
+    for (tag, buffer) in numbered(t, 2)? {
+        b.recv.post(Receive::new(buffer).tag(tag))?;
+    }
+    for tag in 0..2 {
+        let completion = b.recv.wait(PATIENCE)?;
+        same(
+            "the receive",
+            (completion.tag(), completion.status()),
+            (tag, FLUSH),
+        )?;
+    }
+    refused("another receive", b.recv.post(t.pd.buffer(1)?), EINVAL)
 }
 
 fn dropped_qp_flushes(t: &Test) -> Outcome {

@@ -27,11 +27,16 @@ fn overflow(t: &Test) -> Outcome {
     let options = rc().timeout(14).retries(3);
     let (mut a, mut b) = t.pair_with(&options, &options, &CqOptions::new(3))?;
     same("the CQ's size", b.cq.capacity(), 3)?;
-    b.recv_many(6, 64)?;
+    // No receive is left to flush, so exactly one completion is lost.
+    b.recv_many(4, 64)?;
     a.send_many(6, 8)?;
-    a.sent(&[SUCCESS, SUCCESS, SUCCESS, RETRY_EXC, FLUSH, FLUSH])?;
+    a.sent(&[SUCCESS; 3])?;
+    let acknowledged = (OverflowIsAcknowledged, [SUCCESS, RETRY_EXC, FLUSH]);
+    a.sent(&t.rule([RETRY_EXC, FLUSH, FLUSH], [acknowledged]))?;
     t.event(EventType::CQ_ERR, b.cq.id())?;
-    t.event(EventType::QP_FATAL, b.id())?;
+    if !t.departs(OverflowIsNotFatal) {
+        t.event(EventType::QP_FATAL, b.id())?;
+    }
     b.is_in(ERR)?;
     b.received(&[SUCCESS; 3]).map(drop)
 }
@@ -45,8 +50,9 @@ fn resize(t: &Test) -> Outcome {
     a.sent(&[SUCCESS; 6])?;
     t.pause();
     refused("a resize to 2 of a CQ that holds 6", b.cq.resize(2), EINVAL)?;
-    for (asked, granted) in [(6, 6), (200, 200)] {
+    for (asked, rounded) in [(6, 7), (200, 255)] {
         b.cq.resize(asked)?;
+        let granted = t.rule(asked, [(RoundedSizes, rounded)]);
         same("the size", b.cq.capacity(), granted)?;
     }
     b.received(&[SUCCESS; 6])?;
@@ -112,6 +118,9 @@ fn solicited_then_flush(t: &Test) -> Outcome {
     b.cq.arm(Notify::Solicited)?;
     b.move_to(ERR)?;
     b.received(&[FLUSH])?;
+    if t.departs(FlushIsNotSolicited) {
+        return is_silent(t, &channel);
+    }
     announces(&channel, &b)
 }
 

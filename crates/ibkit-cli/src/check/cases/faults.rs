@@ -62,7 +62,7 @@ fn too_small(t: &Test, message: u32, room: u32) -> Outcome {
         FLUSH,
     ])?;
     b.received(&[
-        t.rule(LOC_LEN, [(ReceiveFaultIsQpOpError, LOC_QP_OP)]),
+        t.rule(LOC_LEN, [(ShortReceiveIsQpOpError, LOC_QP_OP)]),
         FLUSH,
     ])?;
     let beyond = room as usize..Memory::LEN as usize;
@@ -111,13 +111,21 @@ fn local_range(t: &Test) -> Outcome {
 fn bad_send(t: &Test, sge: impl Fn(&End) -> Sge, flags: SendFlags, status: WcStatus) -> Outcome {
     let (mut a, mut b) = t.pair(&rc())?;
     b.recv(64)?;
-    a.submit(SendRequest::new(0, Operation::Send, &[sge(&a)]).with_flags(flags))?;
+    let posted = a.submit(SendRequest::new(0, Operation::Send, &[sge(&a)]).with_flags(flags));
+    if t.departs(LocalFaultIsRefused) {
+        return is_refused(posted, a, b);
+    }
+    posted?;
     only_a_fails(&mut a, &b, t.rule(status, [(LocalFaultIsFlush, FLUSH)]))
 }
 
 fn bad_read_target(t: &Test) -> Outcome {
     let (mut a, b) = t.pair(&rc())?;
-    a.post_list(Read(b.memory.at(0)), &[bad_lkey(a.memory.sge(0..64))])?;
+    let posted = a.post_list(Read(b.memory.at(0)), &[bad_lkey(a.memory.sge(0..64))]);
+    if t.departs(LocalFaultIsRefused) {
+        return is_refused(posted, a, b);
+    }
+    posted?;
     only_a_fails(&mut a, &b, LOC_PROT)?;
     a.memory.is_untouched()
 }
@@ -146,7 +154,7 @@ fn receive_deregistered(t: &Test) -> Outcome {
 fn receive_fails(t: &Test, mut a: End, mut b: End) -> Outcome {
     a.send(64)?;
     a.sent(&[REM_OP])?;
-    b.received(&[t.rule(LOC_PROT, [(ReceiveFaultIsQpOpError, LOC_QP_OP)])])?;
+    b.received(&[t.rule(LOC_PROT, [(BadReceiveIsQpOpError, LOC_QP_OP)])])?;
     b.memory.is_untouched()?;
     both_fail(&a, &b)
 }
@@ -184,7 +192,10 @@ fn unknown_rkey_with_immediate(t: &Test) -> Outcome {
         Some(IMMEDIATE),
     )?;
     a.sent(&[REM_ACCESS])?;
-    b.received(&[REM_ACCESS, FLUSH])?;
+    b.received(&[
+        t.rule(REM_ACCESS, [(DeniedImmediateIsProtError, LOC_PROT)]),
+        FLUSH,
+    ])?;
     b.memory.is_untouched()?;
     both_fail(&a, &b)
 }
@@ -237,8 +248,11 @@ fn safe_misaligned_atomic(t: &Test) -> Outcome {
 
 fn misaligned_atomic(t: &Test) -> Outcome {
     t.needs_atomics()?;
-    let (a, b) = t.pair(&rc())?;
+    let (mut a, b) = t.pair(&rc())?;
     let operation = fetch_add(b.memory.at(4));
+    if t.departs(MisalignedAtomicIsRefused) {
+        return is_refused(a.post(operation, 8), a, b);
+    }
     is_denied((a, b), operation, 8, REM_INV_REQ)
 }
 
@@ -293,6 +307,13 @@ fn is_denied(
     a.memory.is_untouched()?;
     b.memory.is_untouched()?;
     both_fail(&a, &b)
+}
+
+/// The post was refused, and the next message is the first to arrive.
+#[track_caller]
+fn is_refused(posted: ibkit::Result<()>, mut a: End, mut b: End) -> Outcome {
+    refused("the post", posted, EINVAL)?;
+    a.reaches(&mut b)
 }
 
 #[track_caller]

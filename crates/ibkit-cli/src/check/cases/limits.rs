@@ -81,20 +81,23 @@ fn create_past_limits(t: &Test) -> Outcome {
 
 fn granted_sizes(t: &Test) -> Outcome {
     let qp = t.fresh(&rc().send_sges(2).recv_sges(2))?.capacity();
+    let depth = t.rule(8, [(UnreportedSlots, 8), (RoundedSizes, 15)]);
+    same("the depths", [qp.send_depth, qp.recv_depth], [depth; 2])?;
+
     let cq = t.context.create_cq(64)?.capacity();
-    let srq = raw::SharedReceiveQueue::new(&t.pd, 8, 1)?.depth();
-    let seen = [qp.send_depth, qp.recv_depth, qp.max_inline, cq, srq];
+    let srq = raw::SharedReceiveQueue::new(&t.pd, 8, 1)?.query()?.depth;
+    let expected = t.rule([0, 64, 8], [(RoundedSizes, [32, 127, 15])]);
     same(
-        "the sends, receives, inline bytes, CQ and SRQ",
-        seen,
-        [8, 8, 0, 64, 8],
+        "the inline bytes, CQ and SRQ",
+        [qp.max_inline, cq, srq],
+        expected,
     )
 }
 
 /// The refused request is not queued, and those before it are unharmed.
 fn send_queue_full(t: &Test) -> Outcome {
     let (mut a, mut b) = t.pair(&patient())?;
-    let depth = a.capacity().send_depth;
+    let depth = t.rule(a.capacity().send_depth, [(UnreportedSlots, 15)]);
     a.send_many(depth, 8)?;
     refused("one send more", a.send(8), ENOMEM)?;
     for _ in 0..depth {
@@ -107,7 +110,7 @@ fn send_queue_full(t: &Test) -> Outcome {
 
 fn receive_queue_full(t: &Test) -> Outcome {
     let (mut a, _b) = t.pair(&rc())?;
-    let depth = a.capacity().recv_depth;
+    let depth = t.rule(a.capacity().recv_depth, [(UnreportedSlots, 15)]);
     a.recv_many(depth, 64)?;
     refused("one receive more", a.recv(64), ENOMEM)?;
     a.move_to(ERR)?;
@@ -117,13 +120,19 @@ fn receive_queue_full(t: &Test) -> Outcome {
 /// Their slots stay taken, although the messages have arrived.
 fn only_unsignalled(t: &Test) -> Outcome {
     let (mut a, mut b) = t.pair(&rc())?;
-    for _ in 0..a.capacity().send_depth {
+    let accepted = t.rule(a.capacity().send_depth, [(UnsignalledSlotsFree, 40)]);
+    for _ in 0..accepted {
         b.recv(64)?;
         a.post_with(Operation::Send, 8, UNSIGNALLED, None)?;
         b.received_one()?;
     }
     a.stays_quiet()?;
-    refused("one send more", a.post(Write(b.memory.at(0)), 8), ENOMEM)
+    let posted = a.post_with(Write(b.memory.at(0)), 8, UNSIGNALLED, None);
+    gives(
+        "one send more",
+        posted,
+        t.rule(Some(ENOMEM), [(UnsignalledSlotsFree, None)]),
+    )
 }
 
 fn signalled_frees_the_rest(t: &Test) -> Outcome {

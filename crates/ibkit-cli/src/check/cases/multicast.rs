@@ -1,8 +1,9 @@
 //! Multicast groups, within one port.
 
+use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 use std::process;
 
-use ibkit::{AddressHandle, Gid, GlobalRoute, Grh, Lid, Path, Qpn};
+use ibkit::{AddressHandle, Gid, GidKind, GlobalRoute, Grh, Lid, Path, Qpn};
 
 use super::prelude::*;
 
@@ -71,6 +72,8 @@ fn only_ud_and_groups(t: &Test) -> Outcome {
 struct Group {
     gid: Gid,
     ah: AddressHandle,
+    /// On RoCE a port joins by IP, which is what makes its own datagrams come back to it.
+    _membership: Option<UdpSocket>,
 }
 
 impl Group {
@@ -80,10 +83,30 @@ impl Group {
             "the device has no multicast",
         )?;
         let own = t.context.default_gid(1)?;
-        let gid = Gid::new((0xff12_401b_ffff << 80 | u128::from(process::id())).to_be_bytes());
-        let path = Path::new(1, LID).via(GlobalRoute::new(gid, own.index));
-        let ah = t.pd.create_ah(&path)?;
-        Ok(Self { gid, ah })
+        let (gid, _membership) = match own.gid.to_ip() {
+            IpAddr::V4(interface) => {
+                let group = Ipv4Addr::from(0xefff_0000 | process::id() & 0x7fff);
+                let socket = UdpSocket::bind((interface, 0))?;
+                socket.join_multicast_v4(&group, &interface)?;
+                (group.to_ipv6_mapped().to_bits(), Some(socket))
+            }
+            IpAddr::V6(_) => {
+                needs(
+                    own.kind == GidKind::InfiniBand,
+                    "on RoCE this takes an IPv4 address",
+                )?;
+                (0xff12_401b_ffff << 80 | u128::from(process::id()), None)
+            }
+        };
+        let gid = Gid::new(gid.to_be_bytes());
+        let mut route = GlobalRoute::new(gid, own.index);
+        route.hop_limit = 1;
+        let ah = t.pd.create_ah(&Path::new(1, LID).via(route))?;
+        Ok(Self {
+            gid,
+            ah,
+            _membership,
+        })
     }
 
     fn send(&self, from: &mut End, len: u32) -> Outcome {

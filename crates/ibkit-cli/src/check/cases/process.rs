@@ -138,18 +138,25 @@ fn limited(t: &Test) -> Outcome<Context> {
 /// An open device goes on working, as another user and as root again.
 fn seteuid_after_open(t: &Test) -> Outcome {
     needs(geteuid().is_root(), "changing the user takes root")?;
+    let commands = t.rule(None, [(CommandsNeedCredentials, Some(Errno::EACCES))]);
+    let doorbell_fails = t.departs(DoorbellNeedsCredentials);
     for users in [&[65534][..], &[65534, 0]] {
-        in_child(PATIENCE * 2, || {
-            let fresh = Test::new(t.subject)?;
-            let (mut a, mut b) = fresh.pair(&rc())?;
+        in_child(PATIENCE * 3, || {
+            let t = Test::new(t.subject)?;
+            let (mut a, mut b) = t.pair(&rc())?;
             for &user in users {
-                needs(
-                    seteuid(Uid::from_raw(user)).is_ok(),
-                    "there is no other user to become",
-                )?;
+                let changed = seteuid(Uid::from_raw(user));
+                needs(changed.is_ok(), "there is no other user to become")?;
             }
-            fresh.context.create_pd()?;
-            a.reaches(&mut b)
+            gives("making a PD", t.context.create_pd(), commands)?;
+            if doorbell_fails {
+                a.post(Write(b.memory.at(0)), 8)?;
+                a.stays_quiet()?;
+            } else if commands.is_none() {
+                return a.reaches(&mut b);
+            }
+            refused("a write", a.post(Write(b.memory.at(0)), 8), Errno::EACCES)?;
+            b.memory.is_untouched()
         })??;
     }
     Ok(())

@@ -80,19 +80,17 @@ fn resize(t: &Test) -> Outcome {
     let (mut a, mut b) = on_srq(t)?;
     (0..5).try_for_each(|_| a.reaches(&mut b))?;
     b.recv_many(6, 64)?;
-    refused(
-        "a resize to 2 of an SRQ that holds 6",
-        srq(&mut b).resize(2),
-        EINVAL,
-    )?;
-    srq(&mut b).resize(31)?;
-    same(
-        "the depth",
-        [srq(&mut b).depth(), srq(&mut b).query()?.depth],
-        [31; 2],
-    )?;
-    b.recv_many(25, 64)?;
-    for _ in 0..31 {
+    let held = if t.departs(SrqResizeIsRefused) {
+        refused("a resize", srq(&mut b).resize(15), Errno::EOPNOTSUPP)?;
+        6
+    } else {
+        refused("a resize to 2 with 6 held", srq(&mut b).resize(2), EINVAL)?;
+        srq(&mut b).resize(15)?;
+        same("the depth", srq(&mut b).query()?.depth, 15)?;
+        b.recv_many(9, 64)?;
+        15
+    };
+    for _ in 0..held {
         a.send(8)?;
         a.sent_one()?;
         b.received_one()?;
@@ -130,7 +128,7 @@ fn qp_meets_a_small_buffer(t: &Test) -> Outcome {
     b.recv(64)?;
     a.send(64)?;
     a.sent(&[t.rule(REM_INV_REQ, [(ShortReceiveIsOpError, REM_OP)])])?;
-    b.received(&[t.rule(LOC_LEN, [(ReceiveFaultIsQpOpError, LOC_QP_OP)])])?;
+    b.received(&[t.rule(LOC_LEN, [(ShortReceiveIsQpOpError, LOC_QP_OP)])])?;
     leaves_the_srq(t, b)
 }
 

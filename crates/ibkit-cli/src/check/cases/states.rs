@@ -71,9 +71,19 @@ fn send_in_err(t: &Test) -> Outcome {
 
 fn receive_in_err(t: &Test) -> Outcome {
     let (mut a, _b) = t.pair(&rc())?;
+    a.recv(64)?;
     a.move_to(ERR)?;
+    a.received(&[FLUSH])?;
     t.pause();
     a.recv_many(2, 64)?;
+    if t.departs(LateReceiveIsAbandoned) {
+        a.move_to(ERR)?;
+        return a.stays_quiet();
+    }
+    if t.departs(LateReceiveWaits) {
+        a.stays_quiet()?;
+        a.move_to(ERR)?;
+    }
     a.received(&[FLUSH; 2]).map(drop)
 }
 
@@ -124,7 +134,10 @@ fn move_to_reset(t: &Test) -> Outcome {
     let (mut a, mut b) = with_work_pending(t)?;
     a.reset()?;
     a.received_one()?;
-    a.forget_pending();
+    a.forget_sends();
+    if !t.departs(ResetKeepsReceives) {
+        a.forget_receives();
+    }
     a.stays_quiet()?;
     b.reset()?;
     let (mut a, mut b) = End::join(a, b)?;
@@ -156,15 +169,22 @@ fn with_work_pending<'t>(t: &'t Test) -> Outcome<(End<'t>, End<'t>)> {
 
 /// A send posted while drained is held, and goes out on the return to RTS.
 fn sqd(t: &Test) -> Outcome {
-    let (mut a, mut b) = t.pair(&rc())?;
+    // There is no timeout, whose retry could send it too.
+    let (mut a, mut b) = t.pair(&rc().timeout(0))?;
     a.reaches(&mut b)?;
     a.modify(&QpChange::to(QpState::SQD).notify_when_drained())?;
-    t.event(EventType::SQ_DRAINED, a.id())?;
+    if !t.departs(NoDrainedEvent) {
+        t.event(EventType::SQ_DRAINED, a.id())?;
+    }
     a.is_in(QpState::SQD)?;
     b.recv(64)?;
     a.send(64)?;
     b.stays_quiet()?;
     a.move_to(RTS)?;
+    if t.departs(HeldSendWaits) {
+        b.stays_quiet()?;
+        a.post_with(Write(b.memory.at(0)), 8, UNSIGNALLED, None)?;
+    }
     a.sent_one()?;
     b.got(WcOpcode::RECV, 64, None)
 }
@@ -207,7 +227,7 @@ fn unused_gid_index(t: &Test) -> Outcome {
     let unused = last.unwrap_or(0).checked_add(1);
     needs(unused.is_some(), "the GID table is full")?;
     let route = GlobalRoute::new(b.address()?.gid, unused.unwrap_or(0));
-    let errno = Errno::ENODATA;
+    let errno = t.rule(Errno::ENODATA, [(GidIndexPastTable, EINVAL)]);
     is_refused(&a, INIT, a.rtr(&b)?.path(b.path()?.via(route)), errno)
 }
 
@@ -215,13 +235,23 @@ fn initiator_depth_too_large(t: &Test) -> Outcome {
     let depth = one_more_than(t.device.max_initiator_depth)?;
     let (a, b) = t.unconnected(&rc())?;
     a.modify(&a.rtr(&b)?)?;
-    is_refused(&a, RTR, a.rts()?.initiator_depth(depth), EINVAL)
+    let errno = t.rule(Some(EINVAL), [(InitiatorDepthUnchecked, None)]);
+    gives(
+        "the move to RTS",
+        a.modify(&a.rts()?.initiator_depth(depth)),
+        errno,
+    )
 }
 
 fn responder_resources_too_large(t: &Test) -> Outcome {
     let resources = one_more_than(t.device.max_responder_resources)?;
     let (a, b) = t.unconnected(&rc())?;
-    is_refused(&a, INIT, a.rtr(&b)?.responder_resources(resources), EINVAL)
+    let errno = t.rule(Some(EINVAL), [(ResponderResourcesUnchecked, None)]);
+    gives(
+        "the move to RTR",
+        a.modify(&a.rtr(&b)?.responder_resources(resources)),
+        errno,
+    )
 }
 
 fn one_more_than(limit: u32) -> Outcome<u8> {
@@ -265,7 +295,11 @@ fn read_back(t: &Test) -> Outcome {
     same("the PSNs", [it.recv_psn, it.send_psn], [cut; 2])?;
     same("the timers", [it.rnr_timer, it.timeout], [9, 17])?;
     same("the retries", [it.retries, it.rnr_retries], [5, 4])?;
-    same("the responder resources", it.responder_resources, 4)
+    same(
+        "the responder resources",
+        it.responder_resources,
+        t.rule(4, [(ResponderResourcesExact, 3)]),
+    )
 }
 
 fn init() -> QpChange {

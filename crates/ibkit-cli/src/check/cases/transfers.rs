@@ -29,7 +29,7 @@ pub(super) const CASES: &[Case] = &[
     ("zero-length/send", zero_length_send),
     ("zero-length/write", |t| zero_length(t, Write)),
     ("zero-length/read", |t| zero_length(t, Read)),
-    ("late-receive/long-timeout", |t| late_receive(t, patient())),
+    ("late-receive/long-timeout", late_receive),
     ("late-receive/tight-timers", tight_timers),
     ("receive-in-rtr", receive_in_rtr),
 ];
@@ -113,7 +113,11 @@ fn completion_flags(t: &Test) -> Outcome {
     b.recv(64)?;
     a.post_with(Operation::Send, 8, SIGNALLED, Some(IMMEDIATE))?;
     let seen = [a.sent_one()?.wc_flags, b.received_one()?.wc_flags];
-    let expected = [WcFlags::empty(), WcFlags::WITH_IMM];
+    let (none, imm) = (WcFlags::empty(), WcFlags::WITH_IMM);
+    let expected = t.rule(
+        [none, imm],
+        [(ExtraCompletionFlags, [imm, imm | WcFlags::GRH])],
+    );
     same("the flags of the send and the receive", seen, expected)
 }
 
@@ -224,13 +228,18 @@ fn zero_length(t: &Test, operation: fn(RemoteBuffer) -> Operation<'static>) -> O
         len: 0,
         rkey: 0,
     };
-    a.post_list(operation(nowhere), &[])?;
+    let operation = operation(nowhere);
+    a.post_list(operation, &[])?;
+    if matches!(operation, Read(_)) && t.departs(ZeroLengthReadNeedsKey) {
+        a.sent(&[REM_ACCESS])?;
+        return b.is_in(ERR);
+    }
     same("the length", a.sent_one()?.byte_len, 0)?;
     a.reaches(&mut b)
 }
 
-fn late_receive(t: &Test, options: QpOptions) -> Outcome {
-    let (mut a, mut b) = t.pair(&options)?;
+fn late_receive(t: &Test) -> Outcome {
+    let (mut a, mut b) = t.pair(&patient())?;
     a.send(64)?;
     a.stays_quiet()?;
     b.recv(64)?;
@@ -238,11 +247,14 @@ fn late_receive(t: &Test, options: QpOptions) -> Outcome {
     b.got(WcOpcode::RECV, 64, None)
 }
 
-/// The wait outlasts the timeout and its retries, which an RNR answer must not use up.
+/// B asks for a pause of 491 ms, which must not use up A's 100 ms of timeouts.
 fn tight_timers(t: &Test) -> Outcome {
-    let (mut a, mut b) = t.pair(&patient().timeout(14).retries(2))?;
+    let (mut a, mut b) = t.pair(&hasty().rnr_retries(7).rnr_timer(31))?;
     a.send(64)?;
-    thread::sleep(Duration::from_millis(300));
+    if t.departs(RnrWaitUsesRetries) {
+        return a.sent(&[RETRY_EXC]).map(drop);
+    }
+    thread::sleep(Duration::from_millis(200));
     b.recv(64)?;
     a.sent_one()?;
     b.got(WcOpcode::RECV, 64, None)

@@ -106,24 +106,31 @@ fn high_bit_qkey(t: &Test) -> Outcome {
     let (mut a, mut b, ah) = datagrams(t)?;
     b.recv(GRH + 64)?;
     a.datagram(&ah, b.number(), QKey::new(0x8000_0000), 64)?;
+    if t.departs(LiteralQkey) {
+        return was_dropped(a, b, &ah);
+    }
     a.sent_one()?;
     b.got(WcOpcode::RECV, GRH + 64, None)
 }
 
 /// The datagram is dropped, and the receive waits for one that fits.
 fn no_room_for_the_grh(t: &Test) -> Outcome {
-    let (mut a, mut b, ah) = datagrams(t)?;
-    b.recv(64)?;
-    a.send_to(&ah, &b, 64)?;
-    was_dropped(a, b, &ah)?;
-
-    let (mut a, mut b, ah) = datagrams(t)?;
-    b.recv(16)?;
-    a.send_to(&ah, &b, 8)?;
-    a.sent_one()?;
-    b.stays_quiet()?;
-    b.is_in(RTS)?;
-    b.memory.is_untouched()
+    for (payload, room) in [(64, 64), (8, 16)] {
+        let (mut a, mut b, ah) = datagrams(t)?;
+        b.recv(room)?;
+        a.send_to(&ah, &b, payload)?;
+        a.sent_one()?;
+        if t.departs(ShortDatagramReceiveFails) {
+            b.received(&[LOC_QP_OP])?;
+            b.is_in(ERR)?;
+        } else if room > GRH {
+            is_next(a, b, &ah)?;
+        } else {
+            b.stays_quiet()?;
+            b.is_in(RTS)?;
+        }
+    }
+    Ok(())
 }
 
 fn no_receive(t: &Test) -> Outcome {
@@ -156,8 +163,14 @@ fn over_mtu(t: &Test) -> Outcome {
     for len in [mtu(t) + 1, 5000] {
         let (mut a, mut b, ah) = datagrams(t)?;
         b.recv(Memory::LEN)?;
-        a.send_to(&ah, &b, len)?;
-        was_dropped(a, b, &ah)?;
+        let posted = a.send_to(&ah, &b, len);
+        if t.departs(LocalFaultIsRefused) {
+            refused("the post", posted, EINVAL)?;
+        } else {
+            posted?;
+            a.sent_one()?;
+        }
+        is_next(a, b, &ah)?;
     }
     Ok(())
 }
@@ -198,10 +211,19 @@ fn stops_the_send_queue(
     good: Operation<'_>,
 ) -> Outcome {
     a.recv(64)?;
-    a.post_list(bad, &[sge])?;
+    let posted = a.post_list(bad, &[sge]);
     a.post(good, 8)?;
+    if t.departs(LocalFaultIsRefused) {
+        refused("the post", posted, EINVAL)?;
+        return a.sent_one().map(drop);
+    }
+    posted?;
     let departures = [(BadLkeyIsQpOpError, LOC_QP_OP), (LocalFaultIsFlush, FLUSH)];
     a.sent(&[t.rule(LOC_PROT, departures), FLUSH])?;
+    if t.departs(NoSqe) {
+        a.received(&[FLUSH])?;
+        return a.is_in(ERR);
+    }
     a.is_in(QpState::SQE)?;
     a.stays_quiet()?;
     a.move_to(RTS)?;
@@ -222,7 +244,7 @@ fn uc_too_small(t: &Test) -> Outcome {
     b.recv(16)?;
     a.send(64)?;
     a.sent_one()?;
-    b.received(&[t.rule(LOC_LEN, [(ReceiveFaultIsQpOpError, LOC_QP_OP)])])?;
+    b.received(&[t.rule(LOC_LEN, [(ShortReceiveIsQpOpError, LOC_QP_OP)])])?;
     a.is_in(RTS)?;
     b.is_in(ERR)
 }
@@ -230,6 +252,11 @@ fn uc_too_small(t: &Test) -> Outcome {
 fn uc_bad_rkey(t: &Test) -> Outcome {
     let (mut a, mut b) = t.pair(&uc())?;
     a.post(Write(bad_rkey(b.memory.at(100))), 64)?;
+    if t.departs(UcDenialIsReported) {
+        a.sent(&[REM_ACCESS])?;
+        b.is_in(ERR)?;
+        return b.memory.is_untouched();
+    }
     a.sent_one()?;
     a.reaches(&mut b)?;
     b.memory.holds(&[(0, a.memory.pattern(0..24))])
