@@ -1,7 +1,8 @@
 //! The parts of `<infiniband/verbs.h>` that this provider uses.
 //!
 //! Pointers are held as `usize`, so that every struct can be zeroed and described. The structs in
-//! [`prefix`] are only the start of their C ones, and are reached only through the library's pointers.
+//! [`prefix`] are only the start of their C ones, and are reached only through the library's
+//! pointers.
 
 #![allow(missing_docs, reason = "each field is the C member of its name")]
 #![allow(
@@ -9,6 +10,8 @@
     reason = "it fires on the marker types of zerocopy's derive"
 )]
 #![forbid(unsafe_code)]
+
+use std::mem::offset_of;
 
 use ib_types::{Gid, Guid, Lid, LinkWidth, Psn, QKey, Qpn, Rate};
 use ib_verbs::abi::{
@@ -257,7 +260,7 @@ pub(crate) fn aligned(gid: Gid) -> [u64; 2] {
 
 macro_rules! lies_as_the_kernels {
     ($($field:ident),*) => {$(
-        assert!(core::mem::offset_of!(Wc, $field) == core::mem::offset_of!(ib_verbs::abi::Wc, $field));
+        assert!(offset_of!(Wc, $field) == offset_of!(ib_verbs::abi::Wc, $field));
     )*};
 }
 

@@ -75,7 +75,8 @@ pub(crate) type Bind = unsafe extern "C" fn(*mut Qp, *mut Mw, *mut MwBind) -> c_
 
 macro_rules! operations {
     ($($name:ident: $ty:ty,)*) => {
-        /// The driver's functions, which the header calls inline. It sets them before the open returns.
+        /// The driver's functions, which the header calls inline. It sets them before the open
+        /// returns.
         #[derive(Clone, Copy)]
         pub(crate) struct Operations {
             $(pub(crate) $name: $ty,)*
@@ -90,7 +91,9 @@ macro_rules! operations {
                 };
                 // SAFETY: the caller's table is a live context's, whose members have these types.
                 unsafe {
-                    Ok(Self { $($name: mem::transmute::<NonNull<()>, $ty>(function(table.$name)?),)* })
+                    Ok(Self {
+                        $($name: mem::transmute::<NonNull<()>, $ty>(function(table.$name)?),)*
+                    })
                 }
             }
         }

@@ -14,7 +14,9 @@ use crate::abi::{AhAttr, DeviceAttr, GlobalRoute, PortAttr, QpAttr, QpCap, align
 /// Builds `$to` from the fields of `$from` that have the same names: as they are, then by a cast,
 /// then those given.
 macro_rules! carry {
-    ($from:expr => $($to:ident)::+ { $($same:ident),*; $($cast:ident),*; $($field:ident: $value:expr),* $(,)? }) => {{
+    ($from:expr => $($to:ident)::+ {
+        $($same:ident),*; $($cast:ident),*; $($field:ident: $value:expr),* $(,)?
+    }) => {{
         #[allow(clippy::needless_update, reason = "some uses name every field")]
         $($to)::+ {
             $($same: $from.$same,)*
@@ -32,7 +34,8 @@ pub(crate) fn device(attr: &DeviceAttr) -> QueryDeviceResp {
         max_qp, max_qp_wr, max_sge, max_sge_rd, max_cq, max_cqe, max_mr, max_pd, max_qp_rd_atom,
         max_ee_rd_atom, max_res_rd_atom, max_qp_init_rd_atom, max_ee_init_rd_atom, max_ee, max_rdd,
         max_mw, max_raw_ipv6_qp, max_raw_ethy_qp, max_mcast_grp, max_mcast_qp_attach,
-        max_total_mcast_qp_attach, max_ah, max_fmr, max_map_per_fmr, max_srq, max_srq_wr, max_srq_sge;
+        max_total_mcast_qp_attach, max_ah, max_fmr, max_map_per_fmr, max_srq, max_srq_wr,
+        max_srq_sge;
         fw_ver: firmware(&attr.fw_ver),
     })
 }

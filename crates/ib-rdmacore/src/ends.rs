@@ -62,7 +62,8 @@ impl<Q, W: Linked> Poster<Q, W> {
                 return Err(Refusal { accepted, error });
             }
             let (first, mut bad) = (self.list.as_mut_ptr(), ptr::null_mut());
-            // SAFETY: the chunk is no longer than the list, and the caller answers for the requests.
+            // SAFETY: the chunk is no longer than the list, and the caller answers for the
+            // requests.
             let code = unsafe {
                 for (index, request) in chunk.iter().enumerate() {
                     let mut wr = convert(request);
@@ -244,7 +245,8 @@ pub(crate) struct Poller(pub(crate) Handle, pub(crate) Poll);
 unsafe impl PollCq for Poller {
     fn poll(&mut self, out: &mut [Wc]) -> Result<usize> {
         let room = c_int::try_from(out.len()).unwrap_or(c_int::MAX);
-        // SAFETY: the CQ outlives its end, and `out` has that room for entries of the library's layout.
+        // SAFETY: the CQ outlives its end, and `out` has that room for entries of the library's
+        // layout.
         let count = unsafe { (self.1)(pointer(self.0), room, out.as_mut_ptr()) };
         usize::try_from(count).map_err(|_| {
             let text = "the driver failed to poll the CQ, with code -{}";

@@ -39,7 +39,7 @@ macro_rules! library {
             fn bind(find: impl Fn(&CStr, &CStr) -> Option<NonNull<c_void>>) -> Result<Self> {
                 let require = |name: &CStr, version: &CStr| {
                     find(name, version).ok_or_else(|| {
-                        unavailable(format!("libibverbs.so.1 lacks {name:?} at version {version:?}"))
+                        unavailable(format!("libibverbs lacks {name:?} at version {version:?}"))
                     })
                 };
                 // SAFETY: at these versions, each symbol is a function of the type declared for it.
@@ -72,10 +72,12 @@ library! {
         c"IBVERBS_1.1" fn ibv_dereg_mr(*mut Mr) -> c_int;
         c"IBVERBS_1.1" fn ibv_create_ah(*mut c_void, *mut AhAttr) -> *mut c_void;
         c"IBVERBS_1.1" fn ibv_destroy_ah(*mut c_void) -> c_int;
-        c"IBVERBS_1.1" fn ibv_create_cq(*mut Context, c_int, *mut c_void, *mut CompChannel, c_int) -> *mut Cq;
+        c"IBVERBS_1.1" fn ibv_create_cq(*mut Context, c_int, *mut c_void, *mut CompChannel, c_int)
+            -> *mut Cq;
         c"IBVERBS_1.1" fn ibv_resize_cq(*mut Cq, c_int) -> c_int;
         c"IBVERBS_1.1" fn ibv_destroy_cq(*mut Cq) -> c_int;
-        c"IBVERBS_1.1" fn ibv_get_cq_event(*mut CompChannel, *mut *mut Cq, *mut *mut c_void) -> c_int;
+        c"IBVERBS_1.1" fn ibv_get_cq_event(*mut CompChannel, *mut *mut Cq, *mut *mut c_void)
+            -> c_int;
         c"IBVERBS_1.1" fn ibv_ack_cq_events(*mut Cq, c_uint);
         c"IBVERBS_1.1" fn ibv_create_qp(*mut c_void, *mut QpInitAttr) -> *mut Qp;
         c"IBVERBS_1.1" fn ibv_modify_qp(*mut Qp, *mut QpAttr, c_uint) -> c_int;
@@ -90,7 +92,8 @@ library! {
     }
     optional {
         c"IBVERBS_1.8" fn ibv_reg_mr_iova2(*mut c_void, *mut c_void, usize, u64, c_uint) -> *mut Mr;
-        c"IBVERBS_1.12" fn ibv_reg_dmabuf_mr(*mut c_void, u64, usize, u64, c_int, c_uint) -> *mut Mr;
+        c"IBVERBS_1.12" fn ibv_reg_dmabuf_mr(*mut c_void, u64, usize, u64, c_int, c_uint)
+            -> *mut Mr;
     }
 }
 

@@ -151,7 +151,8 @@ unsafe impl Driver for Rxe {
             client.map_or_destroy(ObjectKind::Ah, ah.ah_handle, |_| match ah_num {
                 0 => Err(Error::new(
                     ErrorKind::Unsupported,
-                    "this kernel's rxe does not number its address handles; use the rdmacore provider",
+                    "this kernel's rxe does not number its address handles; use the rdmacore \
+                     provider",
                 )),
                 _ => Ok(Handle(u64::from(ah_num) << 32 | u64::from(ah.ah_handle))),
             })

@@ -16,7 +16,8 @@ struct RecvRing(Producer);
 pub(crate) fn map(client: &Client, info: MmInfo, max_sge: u32) -> Result<(Receives, u32)> {
     let ring = ring::map(client, info, slot_size(max_sge as usize))?;
     let depth = ring.capacity();
-    // SAFETY: an offset maps once, so this is the only producer. Those who post answer for the memory.
+    // SAFETY: an offset maps once, so this is the only producer. Those who post answer for the
+    // memory.
     let ring = unsafe { Producer::new(ring) }?;
     Ok((Receives::Calls(Box::new(RecvRing(ring))), depth))
 }

@@ -54,7 +54,8 @@ impl SendRing {
     }
 }
 
-// SAFETY: a request is refused before it claims a slot, and every claimed slot is reported accepted.
+// SAFETY: a request is refused before it claims a slot, and every claimed slot is reported
+// accepted.
 unsafe impl PostSend for SendRing {
     unsafe fn post(&mut self, requests: &[SendRequest<'_>]) -> Result<(), Refusal> {
         if let Some(error) = self.poison.clone() {

@@ -64,9 +64,14 @@ pub(crate) fn pair(device: KernelDevice, wanted: Option<&str>) -> Option<Device>
     }
     wanted.is_none().then(|| {
         let text = format!(
-            "this program has no provider for the {:?} driver; build it with ibkit's `rdmacore` feature",
+            "this program has no provider for the {:?} driver; build it with ibkit's \
+             `rdmacore` feature",
             device.driver()
         );
-        Device::unusable(device.name(), "none", Error::new(ErrorKind::Unsupported, text))
+        Device::unusable(
+            device.name(),
+            "none",
+            Error::new(ErrorKind::Unsupported, text),
+        )
     })
 }

@@ -19,7 +19,8 @@ use crate::{Buffer, Error, ErrorKind, Failure, QpControl, RemoteBuffer, RemoteWr
 /// use ib_verbs::{Access, MwType};
 /// use std::time::Duration;
 ///
-/// # fn serve(pd: ib_verbs::ProtectionDomain, mut link: ib_verbs::Connection) -> ib_verbs::Result<()> {
+/// # use ib_verbs::{Connection, ProtectionDomain, Result};
+/// # fn serve(pd: ProtectionDomain, mut link: Connection) -> Result<()> {
 /// let memory = pd.buffer(4096)?.expose_by_window()?;
 /// let mut window = memory.window(MwType::TYPE_2)?;
 ///

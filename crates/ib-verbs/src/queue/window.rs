@@ -9,8 +9,8 @@ use crate::raw::Operation;
 use crate::{Buffer, QpControl, RemoteBuffer, Result, Window};
 
 impl SendQueue {
-    /// Posts a request that opens `window` onto `range` of its memory, and returns what a peer needs.
-    /// A send posted after it may carry that. It completes with `tag` and an empty buffer.
+    /// Posts a request that opens `window` onto `range` of its memory, and returns what a peer
+    /// needs. A send posted after it may carry that. It completes with `tag` and an empty buffer.
     #[doc(alias = "ibv_bind_mw")]
     pub fn bind(
         &mut self,

@@ -106,7 +106,8 @@ pub fn command_error(errno: i32) -> Error {
         libc::EACCES => error.explained(
             ErrorKind::PermissionDenied,
             "the kernel takes commands only from the credentials that opened the device, and the \
-             process has changed its user, groups or capabilities; open the device after doing that",
+             process has changed its user, groups or capabilities; open the device after doing \
+             that",
         ),
         _ => error,
     }

@@ -91,7 +91,8 @@ pub(super) fn by_ioctl(
         ),
     ];
     let mut query = Query(header, attributes);
-    // SAFETY: the query is as long as its header says, and both outputs have the room that it claims.
+    // SAFETY: the query is as long as its header says, and both outputs have the room that it
+    // claims.
     if unsafe { libc::ioctl(file.as_raw_fd(), VERBS_IOCTL as _, &raw mut query) } != 0 {
         return Err(io::Error::last_os_error());
     }

@@ -215,9 +215,15 @@ fn the_default_gid_passes_over_roce_v1() -> Result<()> {
             entry 0 fe80::1 "IB/RoCE v1"; entry 1 fe80::1 "RoCE v2"; echo :: > gids/2
             entry 3 ::ffff:192.0.2.1 "IB/RoCE v1"; entry 4 ::ffff:192.0.2.1 "RoCE v2""#,
         )?;
+        let native = open("rxe0", "rxe")?.gids(1)?;
+        assert_eq!(native.len(), 2, "the ioctl would have seen the real table");
+
         // With no driver id the ioctl is refused, as by an old kernel, and sysfs is read instead.
-        shell("mkdir -p /tmp/sys/class/infiniband/rxe0; cd /tmp/sys/class
-               ln -sfn /sys/class/infiniband_verbs .; ln -sfn /sys/class/infiniband/rxe0/ports infiniband/rxe0/")?;
+        shell(
+            "mkdir -p /tmp/sys/class/infiniband/rxe0; cd /tmp/sys/class
+               ln -sfn /sys/class/infiniband_verbs .
+               ln -sfn /sys/class/infiniband/rxe0/ports infiniband/rxe0/",
+        )?;
         let device = System::at("/tmp/sys", "/dev").devices()?.remove(0);
         assert_eq!(device.driver(), DriverId::UNKNOWN);
         let context = ibkit::rdmacore::device(&device).open()?;
@@ -237,9 +243,9 @@ fn the_default_gid_passes_over_roce_v1() -> Result<()> {
 fn devices_without_nodes_spoil_nothing_else() -> Result<()> {
     in_guests(|| {
         shell(
-            r#"node() { basename "$(dirname "$(grep -lx "$1" /sys/class/infiniband_verbs/*/ibdev)")"; }
-            cp -a /dev/infiniband /tmp/nodes; mount -t tmpfs none /dev/infiniband; cd /dev/infiniband
-            cp -a /tmp/nodes/$(node rxe0) /tmp/nodes/$(node rvt_qib) .
+            r#"node() { grep -lx "$1" /sys/class/infiniband_verbs/*/ibdev | cut -d/ -f5; }
+            cp -a /dev/infiniband /tmp/nodes; mount -t tmpfs none /dev/infiniband
+            cd /dev/infiniband; cp -a /tmp/nodes/$(node rxe0) /tmp/nodes/$(node rvt_qib) .
             cp -a /tmp/nodes/$(node rxe0) $(node rvt_hfi1_v1); rm -r /tmp/nodes"#,
         )?;
         for devices in [Devices::system(), Devices::system().through("rdmacore")] {

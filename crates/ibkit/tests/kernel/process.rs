@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ibkit::raw::{self, Operation, RecvRequest, SendRequest};
-use ibkit::{Access, CqOptions, Devices, ErrorKind, QpOptions, WcStatus, abi::Wc};
+use ibkit::{Access, Devices, ErrorKind, QpOptions, WcStatus};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Uid, fork, seteuid, setuid};
@@ -64,11 +64,7 @@ fn half_a_registered_page_survives_a_fork() -> Result<()> {
 
     in_guests(|| {
         for (device, provider) in PAIRINGS {
-            let context = open(device, provider)?;
-            let pd = context.create_pd()?;
-            let mut cq = raw::CompletionQueue::new(&context, &CqOptions::new(2))?;
-            let mut qp = raw::QueuePair::new(&pd, &QpOptions::rc(), &cq, &cq, None)?;
-            qp.start()?;
+            let (pd, mut cq, mut qp) = raw_qp(device, provider)?;
             qp.connect(&qp.address()?)?;
             let mut page = Box::new(Page([7; 4096]));
             let (registered, other) = page.0.split_at_mut(2048);
@@ -91,14 +87,9 @@ fn half_a_registered_page_survives_a_fork() -> Result<()> {
                 }])?;
                 qp.send
                     .post(&[SendRequest::new(2, Operation::Send, &[region.sge(0, 1024)])])?;
-                let (mut wcs, mut count) = ([Wc::default(); 2], 0);
-                eventually(|| {
-                    count += cq.poll(&mut wcs[count..])?;
-                    Ok(count == 2)
-                })?;
-                assert!(
-                    wcs.iter().all(|wc| wc.status == WcStatus::SUCCESS),
-                    "{wcs:?}"
+                assert_eq!(
+                    completions(&mut cq)?.map(|wc| wc.status),
+                    [WcStatus::SUCCESS; 2]
                 );
                 region.deregister()?;
             }
@@ -186,7 +177,8 @@ fn a_node_that_the_user_may_not_open_says_so() -> Result<()> {
     in_guests(|| {
         shell(
             "cp -a /dev/infiniband /tmp/private; mount -t tmpfs none /dev/infiniband
-             mv /tmp/private/* /dev/infiniband; rmdir /tmp/private; chmod 600 /dev/infiniband/uverbs*",
+             mv /tmp/private/* /dev/infiniband; rmdir /tmp/private
+             chmod 600 /dev/infiniband/uverbs*",
         )?;
         setuid(USER)?;
         refused(

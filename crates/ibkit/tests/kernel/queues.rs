@@ -3,34 +3,19 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use ibkit::abi::{SendFlags, Wc, WcFlags};
+use ibkit::abi::{SendFlags, WcFlags};
 use ibkit::raw::{self, Operation, RecvRequest, SendRequest};
 use ibkit::{
-    Access, Buffer, CqOptions, ErrorKind, MwType, QpOptions, QpState, Receive, RemoteBuffer,
-    Request, WcStatus,
+    Access, Buffer, ErrorKind, MwType, QpOptions, QpState, Receive, RemoteBuffer, Request, WcStatus,
 };
 
 use crate::rig::*;
-
-fn completions<const N: usize>(cq: &mut raw::CompletionQueue) -> Result<[Wc; N]> {
-    let (mut wcs, mut count) = ([Wc::default(); N], 0);
-    eventually(|| {
-        count += cq.poll(&mut wcs[count..])?;
-        Ok(count == N)
-    })?;
-    wcs.sort_by_key(|wc| wc.wr_id);
-    Ok(wcs)
-}
 
 #[test]
 fn a_refused_request_never_goes_out() -> Result<()> {
     in_guests(|| {
         for provider in ON_RXE {
-            let context = open("rxe0", provider)?;
-            let pd = context.create_pd()?;
-            let mut cq = raw::CompletionQueue::new(&context, &CqOptions::new(8))?;
-            let mut qp = raw::QueuePair::new(&pd, &QpOptions::rc(), &cq, &cq, None)?;
-            qp.start()?;
+            let (pd, mut cq, mut qp) = raw_qp("rxe0", provider)?;
             let mut memory = [0u64; 2];
             let access = Access::LOCAL_WRITE | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
             // SAFETY: the memory outlives the region, and is read only once that is deregistered.
@@ -121,11 +106,7 @@ fn a_receive_posted_after_a_silent_failure_comes_back() -> Result<()> {
 fn a_send_closes_the_peers_window() -> Result<()> {
     in_guests(|| {
         for provider in ON_RXE {
-            let context = open("rxe0", provider)?;
-            let pd = context.create_pd()?;
-            let mut cq = raw::CompletionQueue::new(&context, &CqOptions::new(8))?;
-            let mut qp = raw::QueuePair::new(&pd, &QpOptions::rc(), &cq, &cq, None)?;
-            qp.start()?;
+            let (pd, mut cq, mut qp) = raw_qp("rxe0", provider)?;
             qp.connect(&qp.address()?)?;
             let mut memory = *b"ping........";
             // SAFETY: the memory outlives the region, and is read only once that is deregistered.
@@ -148,7 +129,7 @@ fn a_send_closes_the_peers_window() -> Result<()> {
                     wcs.map(|wc| (wc.wr_id, wc.status)),
                     [1, 3, 4].map(|id| (id, WcStatus::SUCCESS))
                 );
-                // rxe reports the kernel's own bit for WITH_INV, which to programs means IP_CSUM_OK.
+                // rxe reports the kernel's bit for WITH_INV, which to programs is IP_CSUM_OK.
                 assert_eq!(wcs[2].wc_flags, WcFlags::GRH | WcFlags::IP_CSUM_OK);
                 assert_eq!(wcs[2].invalidate_rkey(), window.rkey());
 

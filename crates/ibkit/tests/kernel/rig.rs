@@ -7,7 +7,10 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::{Result, ensure};
-use ibkit::{Connection, Context, Devices, Error, ErrorKind, ProtectionDomain, QpOptions};
+use ibkit::abi::Wc;
+use ibkit::{
+    Connection, Context, CqOptions, Devices, Error, ErrorKind, ProtectionDomain, QpOptions, raw,
+};
 use xtask::guest::{self, Guest, Loopback};
 use xtask::kernel::Kernel;
 use xtask::process::Run;
@@ -145,6 +148,29 @@ pub(crate) fn connected(pd: &ProtectionDomain, options: &QpOptions) -> Result<[C
     a.connect(&b.address()?)?;
     b.connect(&a.address()?)?;
     Ok([a, b])
+}
+
+/// A raw RC queue pair in INIT, with its domain and its CQ.
+pub(crate) fn raw_qp(
+    device: &str,
+    provider: &str,
+) -> Result<(ProtectionDomain, raw::CompletionQueue, raw::QueuePair)> {
+    let pd = open(device, provider)?.create_pd()?;
+    let cq = raw::CompletionQueue::new(pd.context(), &CqOptions::new(8))?;
+    let qp = raw::QueuePair::new(&pd, &QpOptions::rc(), &cq, &cq, None)?;
+    qp.start()?;
+    Ok((pd, cq, qp))
+}
+
+/// Waits for `N` completions, and sorts them by id.
+pub(crate) fn completions<const N: usize>(cq: &mut raw::CompletionQueue) -> Result<[Wc; N]> {
+    let (mut wcs, mut count) = ([Wc::default(); N], 0);
+    eventually(|| {
+        count += cq.poll(&mut wcs[count..])?;
+        Ok(count == N)
+    })?;
+    wcs.sort_by_key(|wc| wc.wr_id);
+    Ok(wcs)
 }
 
 /// Sends a message and checks that it arrives.
