@@ -7,6 +7,10 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+// The files of records that the catalogue links from other crates may say `std` for `core`.
+#[cfg(feature = "ibkit")]
+extern crate core as std;
+
 mod abi;
 #[cfg(feature = "ibkit")]
 pub mod catalog;
