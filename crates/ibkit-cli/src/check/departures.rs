@@ -164,19 +164,23 @@ departures! {
     LocalFaultIsFlush: Rxe, Since6_12,
         "A send with a bad key or range, or a read on UC, completes as flushed.";
     LocalFaultIsRefused: Rdmavt, All,
-        "A bad local key or range, a read on UC and a datagram over the MTU are refused with EINVAL.";
+        "The post refuses a bad key or range, a read on UC and an oversized datagram with EINVAL.";
     DeniedImmediateIsProtError: Rdmavt, All,
         "The receive of a denied write with immediate data completes with LOC_PROT_ERR.";
     NoResponderEvent: Rxe | Rdmavt, All,
         "A responder that fails raises no QP_ACCESS_ERR or QP_REQ_ERR.";
     MisalignedAtomicIsRefused: Rxe, All,
         "Both providers refuse a misaligned atomic with EINVAL.";
+    SevenRetriesAreEndless: Rxe, All,
+        "With a retry count of 7, a request to a silent peer is retried for ever.";
     LateReceiveWaits: Rxe, All,
-        "On the raw layer, a receive posted in ERR is flushed only by another move to ERR or a send.";
+        "On the raw layer, a receive posted in ERR waits for another move to ERR.";
     LateReceiveIsAbandoned: RdmavtAbi2, All,
         "On the raw layer, a receive posted in ERR is never flushed.";
     ResetKeepsReceives: Rdmavt, All,
         "Receives survive a move to RESET, which only the raw layer makes.";
+    OldCompletionLosesQpn: RdmavtAbi1, All,
+        "A completion polled after its queue pair was destroyed has an arbitrary queue pair number.";
     NoDrainedEvent: Rdmavt, All,
         "A move to SQD raises no SQ_DRAINED.";
     HeldSendWaits: Rxe | Rdmavt, All,
@@ -190,7 +194,7 @@ departures! {
     ResponderResourcesExact: Rdmavt, All,
         "Responder resources are not rounded up to a power of two.";
     RoundedSizes: Rxe, All,
-        "Queues are rounded up to one less than a power of two, and each SGE brings 16 bytes inline.";
+        "Queues grow to one less than a power of two, and each SGE brings 16 bytes of inline data.";
     UnreportedSlots: Rxe, Before6_12,
         "A queue pair reports the depths that were asked for, not the rounded ones that it has.";
     UnsignalledSlotsFree: Rxe | Rdmavt, All,
@@ -253,6 +257,30 @@ mod tests {
         assert_eq!(Series::of("6.1.0-41-amd64"), Some(Series(6, 1)));
         assert_eq!(Series::of("6.12-rc3"), Some(Series(6, 12)));
         assert_eq!(Series::of("six"), None);
+    }
+
+    #[test]
+    fn the_manual_has_each_row() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/conformance.md");
+        let manual = std::fs::read_to_string(path).unwrap();
+        for departure in Departure::ALL {
+            let (makers, kernels, text) = departure.row();
+            let makers = makers.iter().map(|maker| match maker {
+                Maker::Rxe => "rxe",
+                Maker::Rdmavt => "rdmavt",
+                Maker::RdmavtAbi1 => "rdmavt ABI 1",
+                Maker::RdmavtAbi2 => "rdmavt ABI 2",
+                Maker::Native => "any, natively",
+            });
+            let makers = makers.collect::<Vec<_>>().join(", ");
+            let linux = match kernels {
+                Kernels::All => "both",
+                Kernels::Before6_12 => "6.1",
+                Kernels::Since6_12 => "6.12",
+            };
+            let row = format!("| `{departure}` | {makers} | {linux} | {text} |");
+            assert!(manual.contains(&row), "{path} lacks this row:\n{row}");
+        }
     }
 
     #[test]

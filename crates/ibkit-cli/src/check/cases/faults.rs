@@ -48,6 +48,7 @@ pub(super) const CASES: &[Case] = &[
     ("atomic-length", atomic_length),
     ("peer-qp/destroyed", peer_destroyed),
     ("peer-qp/in-err", peer_in_err),
+    ("peer-qp/seven-retries", seven_retries),
 ];
 
 type OneSided = fn(RemoteBuffer) -> Operation<'static>;
@@ -290,6 +291,18 @@ fn peer_in_err(t: &Test) -> Outcome {
     a.sent(&[RETRY_EXC])?;
     b.memory.is_untouched()?;
     both_fail(&a, &b)
+}
+
+/// Unlike for RNR retries, 7 is a count like any other. Here it lasts 34 ms.
+fn seven_retries(t: &Test) -> Outcome {
+    let (mut a, b) = t.pair(&rc().timeout(10).retries(7))?;
+    drop(b);
+    a.send(64)?;
+    if t.departs(SevenRetriesAreEndless) {
+        t.settle();
+        return a.stays_quiet();
+    }
+    a.sent(&[RETRY_EXC]).map(drop)
 }
 
 /// B turns down a one-sided request. Its receive has no part in that, so an event tells it why.

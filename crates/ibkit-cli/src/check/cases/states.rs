@@ -74,7 +74,7 @@ fn receive_in_err(t: &Test) -> Outcome {
     a.recv(64)?;
     a.move_to(ERR)?;
     a.received(&[FLUSH])?;
-    t.pause();
+    t.settle();
     a.recv_many(2, 64)?;
     if t.departs(LateReceiveIsAbandoned) {
         a.move_to(ERR)?;
@@ -152,8 +152,17 @@ fn destroy_with_work_pending(t: &Test) -> Outcome {
     t.pause();
     let mut wcs = [Default::default(); 8];
     let count = a.cq.poll(&mut wcs)?;
-    let left = wcs[..count].iter().map(|wc| (wc.qp_num, wc.status));
-    same("what the CQ holds", left.collect(), vec![(old, SUCCESS)])
+    let left = wcs[..count].iter().map(|wc| (wc.opcode, wc.status));
+    same(
+        "what the CQ holds",
+        left.collect(),
+        vec![(WcOpcode::RECV, SUCCESS)],
+    )?;
+    // The kernel reads the number from the freed queue pair, so there is no value to assert.
+    if t.departs(OldCompletionLosesQpn) {
+        return Ok(());
+    }
+    same("its queue pair", wcs[0].qp_num, old)
 }
 
 /// A has two receives and a send pending, and one completion that it has not polled.
@@ -179,6 +188,7 @@ fn sqd(t: &Test) -> Outcome {
     a.is_in(QpState::SQD)?;
     b.recv(64)?;
     a.send(64)?;
+    t.settle();
     b.stays_quiet()?;
     a.move_to(RTS)?;
     if t.departs(HeldSendWaits) {

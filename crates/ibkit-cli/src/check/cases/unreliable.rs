@@ -137,7 +137,7 @@ fn no_receive(t: &Test) -> Outcome {
     let (mut a, mut b, ah) = datagrams(t)?;
     a.send_to(&ah, &b, 64)?;
     a.sent_one()?;
-    t.pause();
+    t.settle();
     b.recv(GRH + 64)?;
     is_next(a, b, &ah)
 }
@@ -235,7 +235,7 @@ fn uc_no_receive(t: &Test) -> Outcome {
     let (mut a, mut b) = t.pair(&uc())?;
     a.send(64)?;
     a.sent_one()?;
-    t.pause();
+    t.settle();
     a.reaches(&mut b)
 }
 
