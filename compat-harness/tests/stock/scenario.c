@@ -101,7 +101,10 @@ int main(int argc, char **argv)
 
 	/* A datagram to itself, received through a shared queue. */
 	struct ibv_srq *srq = ibv_create_srq(pd, &(struct ibv_srq_init_attr){ .attr = { .max_wr = 20, .max_sge = 2 } });
-	NEED(srq && !ibv_modify_srq(srq, &(struct ibv_srq_attr){ .max_wr = 40 }, IBV_SRQ_MAX_WR));
+	NEED(srq);
+	if (!strstr(argv[1], "_v1"))
+		NEED(!ibv_modify_srq(srq, &(struct ibv_srq_attr){ .max_wr = 40 }, IBV_SRQ_MAX_WR));
+	NEED(!ibv_modify_srq(srq, &(struct ibv_srq_attr){ .srq_limit = 3 }, IBV_SRQ_LIMIT));
 	NEED(!ibv_query_srq(srq, &(struct ibv_srq_attr){ 0 }) && !ibv_post_srq_recv(srq, &receive, &bad_receive));
 	init = (struct ibv_qp_init_attr){
 		.send_cq = cq, .recv_cq = cq, .srq = srq, .qp_type = IBV_QPT_UD,

@@ -104,7 +104,11 @@ pub(crate) fn run(context: &Context, gid_index: u8) -> Result<()> {
     wait(&mut cq, 2)?;
 
     let mut srq = raw::SharedReceiveQueue::new(&pd, 20, 2)?;
-    srq.resize(40)?;
+    // ibkit refuses this with ipath ABI 1, where rdmavt would discard the posted receives.
+    if !context.device().name().ends_with("_v1") {
+        srq.resize(40)?;
+    }
+    srq.arm(3)?;
     srq.query()?;
     // SAFETY: it is in the page.
     unsafe { srq.post(&receive) }?;

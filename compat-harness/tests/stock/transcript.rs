@@ -109,6 +109,10 @@ fn describe(request: &Request<'_>) -> Option<String> {
         Opcode::ModifyQp => without!(ModifyQp),
         Opcode::DestroyQp => without!(DestroyQp, response),
         Opcode::CreateSrq => without!(CreateSrq, response, user_handle),
+        // Only a resize uses the driver's data. rdmavt does without it otherwise, and rxe refuses.
+        Opcode::ModifySrq if request.command::<ModifySrq>().unwrap().max_wr == 0 => {
+            return Some(without!(ModifySrq));
+        }
         Opcode::ModifySrq => without!(ModifySrq),
         Opcode::QuerySrq => without!(QuerySrq, response),
         Opcode::DestroySrq => without!(DestroySrq, response),
