@@ -24,7 +24,8 @@ const DEPTH: usize = 256;
 /// that the queue has been through `black_box`.
 #[inline(always)]
 fn forget_registers() {
-    std::hint::black_box(());
+    // SAFETY: it has no instruction. Without options, it counts as touching all memory.
+    unsafe { std::arch::asm!("") };
 }
 
 /// What one call does.

@@ -1,13 +1,15 @@
 //! Protection domains and address handles.
 
+use std::num::NonZeroUsize;
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use crate::object::Object;
 use crate::provider::{Handle, ObjectKind};
 use crate::queue::Cqs;
 use crate::{
-    Buffer, CompletionQueue, Connection, Context, Error, Failure, Path, QpOptions, QueuePair,
-    Result, SharedReceiveQueue,
+    Buffer, CompletionQueue, Connection, Context, Error, ErrorKind, Failure, Path, QpOptions,
+    QueuePair, Result, SharedReceiveQueue,
 };
 
 /// A set of memory and queue pairs that may be used together.
@@ -17,7 +19,7 @@ pub struct ProtectionDomain(pub(crate) Arc<Object>);
 
 /// Tells protection domains apart, across devices too, while they live.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct PdId(usize);
+pub(crate) struct PdId(NonZeroUsize);
 
 impl ProtectionDomain {
     pub(crate) fn new(context: &Context) -> Result<Self> {
@@ -48,9 +50,19 @@ impl ProtectionDomain {
                 len,
             )
         })?;
+        let mut buffers = Vec::new();
+        let too_many = |_| {
+            Error::with_numbers(
+                ErrorKind::Exhausted,
+                "there is no memory for {} buffers",
+                [count as u64, 0],
+            )
+        };
+        buffers.try_reserve_exact(count).map_err(too_many)?;
         let mut rest = self.buffer(total)?;
-        let last_first = (0..count).rev().map(|n| rest.split_off(n * len));
-        let mut buffers = last_first.collect::<Result<Vec<_>>>()?;
+        for n in (0..count).rev() {
+            buffers.push(rest.split_off(n * len)?);
+        }
         buffers.reverse();
         Ok(buffers)
     }
@@ -113,7 +125,7 @@ impl ProtectionDomain {
     }
 
     pub(crate) fn id(&self) -> PdId {
-        PdId(Arc::as_ptr(&self.0).addr())
+        PdId(NonNull::from(&*self.0).addr())
     }
 
     /// Owns a new object of this domain.

@@ -18,7 +18,7 @@ pub(crate) const MAX_MESSAGE: usize = 1 << 31;
 /// A piece of registered memory that no peer can reach and nothing else refers to.
 ///
 /// Posting moves a buffer into its queue, and its completion moves it back out, so no program can
-/// touch bytes that the device is using. A move costs one pointer.
+/// touch bytes that the device is using. A move costs two words.
 ///
 /// A buffer has a fixed [capacity](Self::capacity) and a [length](Self::set_len), which starts
 /// equal to it. It dereferences to that many bytes, and those are what a send, a write or a read
@@ -39,16 +39,21 @@ pub(crate) const MAX_MESSAGE: usize = 1 << 31;
 /// # Ok::<(), ib_verbs::Error>(())
 /// ```
 #[derive(Default)]
-pub struct Buffer(ManuallyDrop<Option<Box<Segment>>>);
+pub struct Buffer {
+    first: ManuallyDrop<Option<Box<Segment>>>,
+    /// Within the first segment's capacity. It is kept here so that a poll need not touch the segment.
+    len: usize,
+}
 
 /// The only owner of the `capacity` initialised bytes from `start`, which lie within `region`.
 struct Segment {
     start: NonNull<u8>,
-    len: usize,
     capacity: usize,
     /// The entry for the whole capacity, ready to be posted.
     whole: Sge,
     pd: PdId,
+    /// `pd` again while nothing is chained to it, so that one comparison tests both.
+    sole_in: Option<PdId>,
     next: Buffer,
     region: Arc<Region>,
 }
@@ -59,11 +64,11 @@ unsafe impl Send for Segment {}
 unsafe impl Sync for Segment {}
 
 impl Segment {
+    /// Replaces what is chained to it.
     #[inline]
-    fn bytes(&self) -> &[u8] {
-        // SAFETY: `len` is within the capacity. While the device has these bytes, the buffer is in
-        // a queue's ledger or in a `RemoteWritable`, and neither calls this.
-        unsafe { slice::from_raw_parts(self.start.as_ptr(), self.len) }
+    fn link(&mut self, next: Buffer) -> Buffer {
+        self.sole_in = next.first.is_none().then_some(self.pd);
+        std::mem::replace(&mut self.next, next)
     }
 
     /// The entry for `len` bytes from `start`.
@@ -81,7 +86,7 @@ impl Drop for Buffer {
     /// Unlike the compiler's own drop, this inlines and lets a buffer stay in a register.
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(first) = self.0.take() {
+        if let Some(first) = self.first.take() {
             free_chain(first);
         }
     }
@@ -93,14 +98,17 @@ impl Drop for Buffer {
 fn free_chain(first: Box<Segment>) {
     let mut next = Some(first);
     while let Some(mut segment) = next {
-        next = segment.next.0.take();
+        next = segment.next.first.take();
     }
 }
 
 impl Buffer {
     #[inline]
-    fn of(segment: Box<Segment>) -> Self {
-        Self(ManuallyDrop::new(Some(segment)))
+    fn of(segment: Segment, len: usize) -> Self {
+        Self {
+            first: ManuallyDrop::new(Some(Box::new(segment))),
+            len,
+        }
     }
 
     pub(crate) fn allocate(pd: &ProtectionDomain, len: usize) -> Result<Self> {
@@ -124,30 +132,31 @@ impl Buffer {
     fn whole(region: Region, start: NonNull<u8>, len: usize) -> Self {
         let (lkey, pd, region) = (region.lkey(), region.pd.id(), Arc::new(region));
         let next = Self::default();
-        Self::of(Box::new(Segment {
-            start,
+        Self::of(
+            Segment {
+                start,
+                capacity: len,
+                whole: Segment::sge(start, len, lkey),
+                pd,
+                sole_in: Some(pd),
+                next,
+                region,
+            },
             len,
-            capacity: len,
-            whole: Segment::sge(start, len, lkey),
-            pd,
-            next,
-            region,
-        }))
+        )
     }
 
     /// How many bytes it can hold, not counting buffers chained to it.
     #[inline]
     pub fn capacity(&self) -> usize {
-        self.0.as_ref().map_or(0, |segment| segment.capacity)
+        self.first.as_ref().map_or(0, |segment| segment.capacity)
     }
 
     /// Sets the length, up to the capacity. The bytes keep whatever they held.
     #[inline]
     pub fn set_len(&mut self, len: usize) -> Result<()> {
         self.check_fits(len)?;
-        if let Some(segment) = &mut *self.0 {
-            segment.len = len;
-        }
+        self.len = len;
         Ok(())
     }
 
@@ -163,27 +172,30 @@ impl Buffer {
     /// Each part keeps its share of the length, and whatever is chained stays with the first.
     pub fn split_off(&mut self, at: usize) -> Result<Self> {
         self.check_fits(at)?;
-        let Some(head) = self.0.as_mut().filter(|head| at < head.capacity) else {
+        let Some(head) = self.first.as_mut().filter(|head| at < head.capacity) else {
             return Ok(Self::default());
         };
         if at == 0 {
-            let chained = std::mem::take(&mut head.next);
+            let chained = head.link(Self::default());
             return Ok(std::mem::replace(self, chained));
         }
         // SAFETY: `at` is within the capacity.
         let (start, capacity) = (unsafe { head.start.add(at) }, head.capacity - at);
         let tail = Segment {
             start,
-            len: head.len.saturating_sub(at),
+
             capacity,
             whole: Segment::sge(start, capacity, head.whole.lkey),
             pd: head.pd,
+            sole_in: Some(head.pd),
             next: Self::default(),
             region: head.region.clone(),
         };
-        (head.len, head.capacity) = (head.len.min(at), at);
+        head.capacity = at;
         head.whole = Segment::sge(head.start, at, head.whole.lkey);
-        Ok(Self::of(Box::new(tail)))
+        let beyond = self.len.saturating_sub(at);
+        self.len -= beyond;
+        Ok(Self::of(tail, beyond))
     }
 
     /// Appends `next` to the chain, to be posted as one request. It allocates and copies nothing.
@@ -191,24 +203,26 @@ impl Buffer {
     /// The other methods, and dereferencing, still see the first buffer only.
     #[must_use]
     pub fn chain(mut self, next: Self) -> Self {
-        let mut end = &mut self;
-        while end.0.is_some() {
-            end = &mut end.0.as_mut().expect("checked just above").next;
+        let Some(mut last) = self.first.as_deref_mut() else {
+            return next;
+        };
+        while last.next.first.is_some() {
+            last = last.next.first.as_deref_mut().expect("checked just above");
         }
-        *end = next;
+        last.link(next);
         self
     }
 
     /// Takes off and returns whatever is chained to this buffer.
     #[inline]
     pub fn unchain(&mut self) -> Option<Self> {
-        self.0.as_mut()?.next.0.take().map(Self::of)
+        Some(self.first.as_mut()?.link(Self::default())).filter(|next| next.first.is_some())
     }
 
     /// The bytes of each buffer in the chain.
     #[inline]
     pub fn segments(&self) -> impl Iterator<Item = &[u8]> {
-        self.links().map(Segment::bytes)
+        self.buffers().map(|buffer| &**buffer)
     }
 
     /// Lets peers read the buffer's bytes, which can then no longer be changed.
@@ -224,11 +238,11 @@ impl Buffer {
     /// Undoes [`ProtectionDomain::register`], and returns the whole vector. Any buffers split off
     /// from this one must have been dropped.
     pub fn into_vec(mut self) -> Result<Vec<u8>, Failure<Self>> {
-        let Some(segment) = &mut *self.0 else {
+        let Some(segment) = &mut *self.first else {
             return Ok(Vec::new());
         };
         let taken = match Arc::get_mut(&mut segment.region) {
-            _ if segment.next.0.is_some() => Err(chained()),
+            _ if segment.next.first.is_some() => Err(chained()),
             Some(region) => region.take_vec(),
             None => Err(Error::new(
                 crate::ErrorKind::Busy,
@@ -250,18 +264,25 @@ impl Buffer {
         Ok(())
     }
 
+    /// This buffer and those chained to it, unless it has no memory.
     #[inline]
-    fn links(&self) -> impl Iterator<Item = &Segment> {
-        iter::successors(self.0.as_deref(), |segment| segment.next.0.as_deref())
+    fn buffers(&self) -> impl Iterator<Item = &Self> {
+        let all = iter::successors(Some(self), |buffer| Some(&buffer.first.as_deref()?.next));
+        all.take_while(|buffer| buffer.first.is_some())
+    }
+
+    /// Each segment of the chain, with its length.
+    #[inline]
+    fn links(&self) -> impl Iterator<Item = (&Segment, usize)> {
+        self.buffers()
+            .filter_map(|buffer| Some((buffer.first.as_deref()?, buffer.len)))
     }
 
     /// The protection domain, the first byte and the length of a single, non-empty buffer.
     pub(super) fn range(&self) -> Result<(&ProtectionDomain, NonNull<u8>, usize)> {
-        match self.0.as_deref() {
-            Some(segment) if segment.next.0.is_some() => Err(chained()),
-            Some(segment) if segment.len > 0 => {
-                Ok((&segment.region.pd, segment.start, segment.len))
-            }
+        match self.first.as_deref() {
+            Some(segment) if segment.next.first.is_some() => Err(chained()),
+            Some(segment) if self.len > 0 => Ok((&segment.region.pd, segment.start, self.len)),
             _ => Err(Error::invalid("the buffer's length is 0")),
         }
     }
@@ -269,8 +290,8 @@ impl Buffer {
     /// The entry for receiving into a single buffer of `pd`.
     #[inline]
     pub(crate) fn sole_sge(&self, pd: PdId) -> Option<&Sge> {
-        match self.0.as_deref() {
-            Some(segment) if segment.pd == pd && segment.next.0.is_none() => Some(&segment.whole),
+        match self.first.as_deref() {
+            Some(segment) if segment.sole_in == Some(pd) => Some(&segment.whole),
             _ => {
                 rarely();
                 None
@@ -282,20 +303,20 @@ impl Buffer {
     #[inline]
     pub(crate) fn receive_sges(&self, pd: PdId) -> impl Iterator<Item = Option<&Sge>> {
         self.links()
-            .map(move |segment| (segment.pd == pd).then_some(&segment.whole))
+            .map(move |(segment, _)| (segment.pd == pd).then_some(&segment.whole))
     }
 
     /// Appends the entries for receiving into the chain, unless there are more than `limit`.
     #[inline]
     pub(crate) fn scatter(&self, pd: PdId, limit: u32, sges: &mut Vec<Sge>) -> Result<()> {
-        self.list(pd, limit, sges, |segment| segment.capacity)
+        self.list(pd, limit, sges, |segment, _| segment.capacity)
             .map(drop)
     }
 
     /// Appends the entries for the chain's contents likewise, and returns their total length.
     #[inline]
     pub(crate) fn gather(&self, pd: PdId, limit: u32, sges: &mut Vec<Sge>) -> Result<u64> {
-        self.list(pd, limit, sges, |segment| segment.len)
+        self.list(pd, limit, sges, |_, len| len)
     }
 
     #[inline]
@@ -304,12 +325,16 @@ impl Buffer {
         pd: PdId,
         limit: u32,
         sges: &mut Vec<Sge>,
-        len: impl Fn(&Segment) -> usize,
+        len: impl Fn(&Segment, usize) -> usize,
     ) -> Result<u64> {
         // Some devices read a length of 0 as 2 GiB, so empty segments are left out.
-        let used = || self.links().filter(|segment| len(segment) > 0);
+        let used = || {
+            self.links()
+                .map(|(segment, held)| (segment, len(segment, held)))
+                .filter(|(_, len)| *len > 0)
+        };
         let mut total = 0;
-        for (index, segment) in used().enumerate() {
+        for (index, (segment, len)) in used().enumerate() {
             if index == limit as usize {
                 crate::raw::check_sge_count(used().count(), limit)?;
             }
@@ -318,32 +343,67 @@ impl Buffer {
                     "the buffer belongs to another protection domain",
                 ));
             }
-            sges.push(Segment::sge(
-                segment.start,
-                len(segment),
-                segment.whole.lkey,
-            ));
-            total += len(segment) as u64;
+            sges.push(Segment::sge(segment.start, len, segment.whole.lkey));
+            total += len as u64;
         }
         Ok(total)
     }
 
-    /// Spreads a received length over the chain. The device's number is bounded by the capacities.
+    /// Moves the buffer out. The length left behind means nothing, as there is no segment.
     #[inline(always)]
-    pub(crate) fn set_received(&mut self, mut len: usize) {
-        if let Some(segment) = &mut *self.0
-            && segment.next.0.is_none()
-            && len <= segment.capacity
-        {
-            segment.len = len;
-            return;
+    pub(crate) fn take(&mut self) -> Self {
+        Self {
+            first: ManuallyDrop::new(self.first.take()),
+            len: self.len,
         }
+    }
+
+    /// Has `publish` post a single buffer of `pd` as a receive, and if it does, [awaits the
+    /// message](Self::await_message).
+    #[inline(always)]
+    pub(crate) fn post_sole(&mut self, pd: PdId, publish: impl FnOnce(&Sge) -> bool) -> bool {
+        match self.sole_sge(pd).copied() {
+            Some(sge) if publish(&sge) => {
+                self.len = sge.length as usize;
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// Readies a posted receive for [`set_received`](Self::set_received): the length becomes the
+    /// most that needs no look at the segments, which for a chain is 0.
+    #[inline(always)]
+    pub(crate) fn await_message(&mut self) {
+        match self.first.as_deref() {
+            Some(segment) if segment.next.first.is_none() => self.len = segment.capacity,
+            _ => self.len = 0,
+        }
+    }
+
+    /// Sets the length of a receive. The device's number is bounded by the capacities.
+    #[inline(always)]
+    pub(crate) fn set_received(&mut self, len: usize) {
+        if len.wrapping_sub(1) < self.len {
+            self.len = len;
+        } else {
+            self.spread(len);
+        }
+    }
+
+    #[inline(always)]
+    fn spread(&mut self, mut len: usize) {
         rarely();
-        let mut next = self.0.as_deref_mut();
-        while let Some(segment) = next {
-            segment.len = len.min(segment.capacity);
-            len -= segment.len;
-            next = segment.next.0.as_deref_mut();
+        let Some(first) = self.first.as_deref_mut() else {
+            return;
+        };
+        self.len = len.min(first.capacity);
+        len -= self.len;
+        let mut next = &mut first.next;
+        while let Some(segment) = next.first.as_deref_mut() {
+            next.len = len.min(segment.capacity);
+            len -= next.len;
+            next = &mut segment.next;
         }
     }
 }
@@ -357,18 +417,23 @@ impl Deref for Buffer {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        self.0.as_deref().map_or(&[], Segment::bytes)
+        let Some(segment) = &*self.first else {
+            return &[];
+        };
+        // SAFETY: `len` is within the capacity. While the device has these bytes, the buffer is in
+        // a queue's ledger or in a `RemoteWritable`, and neither calls this.
+        unsafe { slice::from_raw_parts(segment.start.as_ptr(), self.len) }
     }
 }
 
 impl DerefMut for Buffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        let Some(segment) = &mut *self.0 else {
+        let Some(segment) = &mut *self.first else {
             return &mut [];
         };
-        // SAFETY: as in `Segment::bytes`, and the unique borrow of the buffer covers its bytes.
-        unsafe { slice::from_raw_parts_mut(segment.start.as_ptr(), segment.len) }
+        // SAFETY: as in `deref`, and the unique borrow of the buffer covers its bytes.
+        unsafe { slice::from_raw_parts_mut(segment.start.as_ptr(), self.len) }
     }
 }
 
@@ -388,7 +453,7 @@ impl AsMut<[u8]> for Buffer {
 impl fmt::Debug for Buffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Buffer(")?;
-        for (index, Segment { len, capacity, .. }) in self.links().enumerate() {
+        for (index, (Segment { capacity, .. }, len)) in self.links().enumerate() {
             write!(
                 f,
                 "{}{len} of {capacity} bytes",

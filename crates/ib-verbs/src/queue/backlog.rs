@@ -43,15 +43,13 @@ impl Drop for Closer {
 /// Completions taken from the device but not yet handed out, and then the flushes that it owes.
 #[derive(Default)]
 pub(super) struct Backlog {
-    /// Whether `taken` or `flushes` may hold anything.
+    /// Whether `taken` may hold anything, or the ledger a request of a destroyed queue.
     active: bool,
     /// Holds only while it is not active, no queue awaits reaping, and there has been no fork.
     calm: Calm,
     /// Grows only within its capacity, so that no poll allocates.
     wcs: Vec<Wc>,
     taken: std::ops::Range<usize>,
-    /// Ids to report as flushed, the oldest last. Those that complete in the meantime go stale.
-    flushes: Vec<u64>,
     closures: Arc<Closures>,
 }
 
@@ -59,8 +57,6 @@ impl Backlog {
     pub(super) fn reserve(&mut self, capacity: u32) {
         self.wcs
             .reserve((capacity as usize).saturating_sub(self.wcs.len()));
-        self.flushes
-            .reserve((capacity as usize).saturating_sub(self.flushes.len()));
     }
 
     pub(super) fn closer(&self, account: u32) -> Closer {
@@ -93,19 +89,14 @@ impl Backlog {
         let closures = self.closures.clone();
         let mut accounts = closures.accounts();
         closures.any.store(false, Relaxed);
-        ledger.close(accounts.drain(..), &mut self.flushes);
+        ledger.close(accounts.drain(..));
         drop(accounts);
         self.start_flushing(cq, ledger);
     }
 
-    /// Flushes the receives that a sweep has found abandoned. The last poll must have been empty.
-    pub(super) fn flush_abandoned(&mut self, cq: &mut raw::CompletionQueue, ledger: &Ledger) {
-        ledger.list_orphans(&mut self.flushes);
-        self.start_flushing(cq, ledger);
-    }
-
-    fn start_flushing(&mut self, cq: &mut raw::CompletionQueue, ledger: &Ledger) {
-        if !self.flushes.is_empty() {
+    /// Starts to hand out the ledger's orphans, if it has any. The backlog must be empty.
+    pub(super) fn start_flushing(&mut self, cq: &mut raw::CompletionQueue, ledger: &mut Ledger) {
+        if ledger.next_orphan().is_some() {
             // These queues' last real completions are in the CQ by now, and must come first. A
             // device that can no longer be polled has none to give.
             let _ = self.take(cq, ledger.outstanding() as usize);
@@ -133,9 +124,9 @@ impl Backlog {
     ) -> Result<Option<Completion>> {
         loop {
             self.reap(cq, ledger);
-            let wc = match (self.wcs[self.taken.clone()].first(), self.flushes.last()) {
+            let wc = match (self.wcs[self.taken.clone()].first(), ledger.next_orphan()) {
                 (Some(&wc), _) => wc,
-                (None, Some(&wr_id)) => Wc {
+                (None, Some(wr_id)) => Wc {
                     wr_id,
                     status: WcStatus::WR_FLUSH_ERR,
                     ..Wc::default()
@@ -157,9 +148,7 @@ impl Backlog {
                 Settled::Own(completion) => Some(completion),
                 Settled::Stale => None,
             };
-            if self.taken.next().is_none() {
-                self.flushes.pop();
-            }
+            self.taken.next();
             if completion.is_some() {
                 return Ok(completion);
             }

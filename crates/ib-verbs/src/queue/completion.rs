@@ -4,6 +4,7 @@ use std::fmt;
 
 use ib_types::{Lid, Qpn};
 
+use super::account::Entry;
 use crate::abi::{Wc, WcFlags, WcOpcode, WcStatus};
 use crate::ring::rarely;
 use crate::{Buffer, Error, ErrorKind, Failure};
@@ -16,8 +17,8 @@ use crate::{Buffer, Error, ErrorKind, Failure};
 #[doc(alias = "ibv_wc")]
 pub struct Completion {
     /// Its `wr_id` is the caller's tag.
-    pub(super) wc: Wc,
-    pub(super) buffer: Buffer,
+    wc: Wc,
+    buffer: Buffer,
 }
 
 /// Where a datagram came from.
@@ -33,6 +34,14 @@ pub struct Origin {
 }
 
 impl Completion {
+    #[inline(always)]
+    pub(super) fn new(wc: Wc, Entry { buffer, tag }: Entry) -> Self {
+        Self {
+            wc: Wc { wr_id: tag, ..wc },
+            buffer,
+        }
+    }
+
     /// Gives a receive's buffer the length of its message.
     #[inline(always)]
     pub(super) fn received(mut self) -> Self {

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use std::{fmt, hint, thread};
 
 use super::Completion;
+use super::account::Role;
 use super::backlog::Backlog;
-use super::ledger::{Ledger, Owner, Settled};
+use super::ledger::{Ledger, Settled};
 use super::scratch::Scratch;
-use crate::abi::Wc;
+use crate::abi::{Wc, WcStatus};
 use crate::object::Object;
 use crate::provider::Completions;
 use crate::ring::{Batch, rarely};
@@ -45,6 +46,8 @@ pub struct CompletionQueue {
 pub(super) struct Seat {
     cq: ObjectId,
     account: u32,
+    /// `cq` again if the account is 0, and otherwise no CQ's id, so that one comparison tests both.
+    first_of: ObjectId,
 }
 
 impl CompletionQueue {
@@ -108,7 +111,7 @@ impl CompletionQueue {
     #[cold]
     #[inline(never)]
     fn poll_into(&mut self, next: &mut Option<Completion>) -> Result<usize> {
-        self.poll_batch(1, |completion| *next = Some(completion))
+        self.poll_any(1, |completion| *next = Some(completion))
     }
 
     /// Hands up to `max` completions to `each`, and counts them. The queue was empty if that is 0.
@@ -116,6 +119,32 @@ impl CompletionQueue {
     /// The device is told once for the whole batch that the entries are free.
     #[inline]
     pub fn poll_batch(&mut self, max: usize, mut each: impl FnMut(Completion)) -> Result<usize> {
+        let mut left = max;
+        // The usual case: one queue's receives, all of which have succeeded.
+        if self.backlog.is_clear()
+            && let Completions::Ring(ring) = &mut self.raw.end
+            && let Ok(mut batch) = ring.batch(max)
+        {
+            let mut run = self.ledger.run();
+            loop {
+                let Some(&wc) = front(&batch).filter(|_| left > 0) else {
+                    return Ok(max - left);
+                };
+                let succeeded = wc.status == WcStatus::SUCCESS;
+                let Some(entry) = succeeded.then(|| run.take(wc.wr_id)).flatten() else {
+                    break;
+                };
+                batch.advance();
+                left -= 1;
+                each(Completion::new(wc, entry).received());
+            }
+        }
+        Ok(max - left + self.poll_any(left, each)?)
+    }
+
+    /// As [`poll_batch`](Self::poll_batch), for completions of any sort from any provider.
+    #[inline(never)]
+    fn poll_any(&mut self, max: usize, mut each: impl FnMut(Completion)) -> Result<usize> {
         if !self.backlog.is_clear() {
             self.backlog.recheck(self.raw.process)?;
         }
@@ -158,6 +187,9 @@ impl CompletionQueue {
     ///
     /// A receive may be posted to a queue pair that has failed without anyone's knowing, and some
     /// devices then overlook it. A wait that lasts 10 ms brings it back as flushed.
+    ///
+    /// Only the device wakes a sleeper. So if another thread drops an SRQ, or a queue pair whose
+    /// sends are all unsignalled, those flushes appear at the next poll and not during this sleep.
     pub fn wait(&mut self, timeout: Duration) -> Result<Completion> {
         if let Some(completion) = self.poll()? {
             return Ok(completion);
@@ -179,9 +211,8 @@ impl CompletionQueue {
                 _ if last_try => return Err(timed_out(timeout)),
                 _ if waited < SPIN => hint::spin_loop(),
                 _ if waited >= SWEEP && self.ledger.is_unswept() => {
-                    if self.ledger.sweep(|qp| qp.flush_if_failed()) {
-                        self.backlog.flush_abandoned(&mut self.raw, &self.ledger);
-                    }
+                    self.ledger.sweep(|qp| qp.flush_if_failed());
+                    self.backlog.start_flushing(&mut self.raw, &mut self.ledger);
                 }
                 Some(channel) if armed => {
                     let unswept = self.ledger.is_unswept();
@@ -205,7 +236,7 @@ impl CompletionQueue {
     /// [`outstanding`](Self::outstanding).
     #[doc(alias = "ibv_resize_cq")]
     pub fn resize(&mut self, entries: u32) -> Result<()> {
-        Ledger::check_shrink(self.outstanding(), entries)
+        Ledger::check_shrink(self.ledger.needed(), entries)
             .map_err(|error| error.during("resize the CQ"))?;
         self.raw.resize(entries)?;
         self.take_capacity();
@@ -218,20 +249,15 @@ impl CompletionQueue {
     }
 
     /// Opens an account for a queue of `object`, to be closed when that is destroyed.
-    pub(super) fn seat(
-        &mut self,
-        object: &Object,
-        depth: u32,
-        max_sge: u32,
-        owner: Option<Owner>,
-    ) -> Seat {
+    pub(super) fn seat(&mut self, object: &Object, depth: u32, max_sge: u32, role: Role) -> Seat {
         self.backlog.reap(&mut self.raw, &mut self.ledger);
         self.scratch.reserve(depth, max_sge);
-        let account = self.ledger.open(depth, owner);
+        let account = self.ledger.open(depth, role);
         object.keep(self.backlog.closer(account));
         Seat {
             cq: self.id(),
             account,
+            first_of: if account == 0 { self.id() } else { ObjectId(0) },
         }
     }
 
@@ -239,6 +265,12 @@ impl CompletionQueue {
     #[inline]
     pub(super) fn find(&self, seat: Seat) -> Option<u32> {
         (seat.cq == self.raw.id()).then_some(seat.account)
+    }
+
+    /// Whether `seat` is this CQ's account 0.
+    #[inline(always)]
+    pub(super) fn is_first(&self, seat: Seat) -> bool {
+        seat.first_of == self.raw.id()
     }
 
     /// As [`find`](Self::find), with an error for the wrong CQ.

@@ -1,71 +1,15 @@
 //! The accounts of one CQ: which buffers are with the device, and how much room is left.
 //!
-//! Every request takes a slot, and with it a CQ entry, because even an unsignalled one completes
-//! if it fails.
+//! Every request takes a CQ entry, because even an unsignalled one completes if it fails.
 
 use std::mem;
-use std::sync::{Arc, Weak};
-
-use ib_types::Qpn;
+use std::sync::Arc;
 
 use super::Completion;
-use super::slots::{Slots, Vacancy, index_of};
+use super::account::{Account, Entry, Role, Run, SendNote, index_of};
 use crate::abi::{QpState, Wc, WcFlags, WcOpcode, WcStatus};
-use crate::control::KnownState;
 use crate::ring::rarely;
 use crate::{Buffer, Error, ErrorKind, QpControl, Result};
-
-const NONE: u32 = u32::MAX;
-/// Added to the account in a send's slot. That puts it past every account, so on the way to a
-/// receive's account the bounds check is also the test for a send.
-const SEND: u32 = 1 << 31;
-
-/// What a send's completion reports, since the device gives none for an unsignalled one.
-#[derive(Clone, Copy, Default)]
-pub(super) struct SendNote {
-    pub(super) opcode: WcOpcode,
-    pub(super) len: u32,
-    /// The slot of the queue's next send.
-    next: u32,
-}
-
-impl SendNote {
-    pub(super) fn new(opcode: WcOpcode, len: u32) -> Self {
-        Self {
-            opcode,
-            len,
-            next: NONE,
-        }
-    }
-}
-
-/// One work queue that completes on this CQ.
-pub(super) struct Account {
-    depth: u32,
-    outstanding: u32,
-    /// The ends of the list of outstanding sends.
-    oldest: u32,
-    newest: u32,
-    /// Whether the newest send is unsignalled, so that it takes another to release it.
-    open_ended: bool,
-    /// Whether the queue is destroyed, so that its requests are flushed and it is then reused.
-    closed: bool,
-    /// Whether it is a receive queue whose outstanding requests the device will never complete.
-    abandoned: bool,
-    /// Boxed so that an account has 32 bytes, and a shift finds it.
-    owner: Option<Box<Owner>>,
-}
-
-/// The queue pair of an account. An SRQ has none.
-#[derive(Clone)]
-pub(super) struct Owner {
-    pub(super) number: Qpn,
-    pub(super) state: KnownState,
-    pub(super) reliable: bool,
-    pub(super) control: Weak<QpControl>,
-    /// The stamp of the last sweep that visited it.
-    pub(super) swept: Option<u64>,
-}
 
 /// What [`Ledger::settle`] made of a completion.
 pub(super) enum Settled {
@@ -77,269 +21,361 @@ pub(super) enum Settled {
     Stale,
 }
 
+/// Most CQs serve one receive queue, so account 0 is kept for that and needs no lookup.
+#[derive(Default)]
+struct Accounts {
+    first: Account,
+    rest: Vec<Account>,
+}
+
+impl Accounts {
+    #[inline(always)]
+    fn get(&mut self, index: u32) -> Option<&mut Account> {
+        if index == 0 {
+            return Some(&mut self.first);
+        }
+        rarely();
+        self.rest.get_mut(index as usize - 1)
+    }
+
+    /// An account that has been opened.
+    #[inline]
+    fn at(&mut self, index: u32) -> &mut Account {
+        self.get(index).expect("a seat's account exists")
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Ledger {
-    slots: Slots,
-    /// Runs parallel to `slots`.
-    notes: Vec<SendNote>,
-    /// The stamp as it was at the last [`sweep`](Self::sweep).
-    swept: u64,
+    accounts: Accounts,
+    capacity: u32,
+    /// How many requests are outstanding on the accounts other than 0, and how many they have had.
+    others: u32,
+    others_posted: u64,
+    /// Account 0 surely has room for the ids before this, which spares its posts the arithmetic.
+    /// Whatever else takes room must [`restrain`](Self::restrain) it.
+    first_stop: u64,
     /// How many accounts are open-ended. While any is, receives leave it the last credit.
     open_ended: u32,
-    accounts: Vec<Account>,
+    /// [`posts`](Self::posts) at the last [`sweep`](Self::sweep).
+    swept: (u64, u64),
+    first_is_open: bool,
+    /// Accounts whose requests the device will never complete, and those that are free for reuse.
+    orphaned: Vec<u32>,
     closed: Vec<u32>,
 }
 
 impl Ledger {
     pub(super) fn capacity(&self) -> u32 {
-        self.slots.capacity()
+        self.capacity
     }
 
+    #[inline]
+    fn credits(&self) -> u32 {
+        self.capacity - self.outstanding()
+    }
+
+    #[inline]
     pub(super) fn outstanding(&self) -> u32 {
-        self.capacity() - self.slots.credits()
+        self.others + self.accounts.first.outstanding() as u32
+    }
+
+    /// Changes with every post.
+    fn posts(&self) -> (u64, u64) {
+        (self.accounts.first.id_after(0), self.others_posted)
+    }
+
+    /// Makes account 0 work its room out afresh.
+    #[inline(always)]
+    fn restrain(&mut self) {
+        self.first_stop = self.accounts.first.id_after(0);
+    }
+
+    /// Counts requests that `account` has been given, other than through `first_stop`.
+    #[inline(always)]
+    fn count_posts(&mut self, account: u32, count: u32) {
+        if account != 0 {
+            self.others += count;
+            self.others_posted += u64::from(count);
+        }
+        self.restrain();
     }
 
     /// `capacity` must not be below what is outstanding.
     pub(super) fn set_capacity(&mut self, capacity: u32) {
-        self.slots.set_capacity(capacity);
-        let slots = self.notes.len().max(self.capacity() as usize);
-        self.notes.resize(slots, SendNote::default());
+        self.restrain();
+        self.capacity = capacity;
     }
 
-    pub(super) fn open(&mut self, depth: u32, owner: Option<Owner>) -> u32 {
-        let (oldest, newest) = (NONE, NONE);
-        let account = Account {
-            depth,
-            outstanding: 0,
-            oldest,
-            newest,
-            open_ended: false,
-            closed: false,
-            abandoned: false,
-            owner: owner.map(Box::new),
+    pub(super) fn open(&mut self, depth: u32, role: Role) -> u32 {
+        let index = match role {
+            Role::Receives(_) | Role::SharedReceives if !self.first_is_open => 0,
+            _ => self.closed.pop().unwrap_or_else(|| {
+                let index = self.accounts.rest.len() as u32 + 1;
+                self.accounts.rest.push(Account::unused(index));
+                // So that no poll allocates.
+                self.orphaned.reserve(index as usize + 1);
+                self.closed.reserve(index as usize);
+                index
+            }),
         };
-        let idle = self
-            .closed
-            .iter()
-            .rposition(|&n| self.accounts[n as usize].outstanding == 0);
-        let Some(index) = idle.map(|at| self.closed.swap_remove(at)) else {
-            self.accounts.push(account);
-            self.closed.reserve(self.accounts.len());
-            return self.accounts.len() as u32 - 1;
-        };
-        self.accounts[index as usize] = account;
+        self.orphaned.reserve(1);
+        self.first_is_open |= index == 0;
+        self.accounts.at(index).open(depth, role);
+        self.restrain();
         index
     }
 
-    /// Closes the accounts of destroyed queues, and lists their requests' ids, the oldest last.
-    pub(super) fn close(&mut self, accounts: impl Iterator<Item = u32>, ids: &mut Vec<u64>) {
-        let mut orphans = 0;
+    /// Closes the accounts of destroyed queues.
+    pub(super) fn close(&mut self, accounts: impl Iterator<Item = u32>) {
         for index in accounts {
-            let account = &mut self.accounts[index as usize];
+            let account = self.accounts.at(index);
             account.closed = true;
-            orphans += account.outstanding;
-            self.closed.push(index);
-        }
-        if orphans > 0 {
-            self.list_orphans(ids);
-        }
-    }
-
-    /// Lists the requests that the device will add no completion for, the oldest last.
-    pub(super) fn list_orphans(&self, ids: &mut Vec<u64>) {
-        let orphans = self.slots.outstanding().filter(|&(_, account)| {
-            let account = &self.accounts[account_index(account)];
-            account.closed || account.abandoned
-        });
-        ids.clear();
-        ids.extend(orphans.map(|(id, _)| id));
-        ids.sort_unstable_by_key(|&id| self.slots.age(id));
-    }
-
-    /// Calls `visit` once for each queue pair that has a receive outstanding which no earlier
-    /// sweep has seen. It says whether the device has abandoned that queue pair's receives, and
-    /// the result is whether any call did.
-    pub(super) fn sweep(&mut self, visit: impl Fn(Arc<QpControl>) -> bool) -> bool {
-        let (now, mut any) = (self.slots.stamp(), false);
-        let posts = self.slots.age(mem::replace(&mut self.swept, now));
-        for (id, account) in self.slots.outstanding() {
-            if self.slots.age(id) <= posts
-                && account < SEND
-                && let Some(owner) = &mut self.accounts[account as usize].owner
-                && owner.swept.replace(now) != Some(now)
-            {
-                let abandoned = owner.control.upgrade().is_some_and(&visit);
-                self.accounts[account as usize].abandoned = abandoned;
-                any |= abandoned;
+            match account.outstanding() {
+                0 => self.retire(index),
+                _ => self.orphaned.push(index),
             }
         }
-        any
+    }
+
+    fn retire(&mut self, index: u32) {
+        match index {
+            0 => self.first_is_open = false,
+            _ => self.closed.push(index),
+        }
+    }
+
+    /// The id of the next request that the device will never complete.
+    pub(super) fn next_orphan(&mut self) -> Option<u64> {
+        while let Some(&index) = self.orphaned.last() {
+            if let Some(id) = self.accounts.at(index).oldest() {
+                return Some(id);
+            }
+            self.orphaned.pop();
+            if self.accounts.at(index).closed {
+                self.retire(index);
+            }
+        }
+        None
+    }
+
+    /// Calls `abandons` for each queue pair that has a receive outstanding which no earlier sweep
+    /// has seen. If it says that the device has abandoned those receives, they become orphans.
+    pub(super) fn sweep(&mut self, abandons: impl Fn(Arc<QpControl>) -> bool) {
+        self.swept = self.posts();
+        let accounts = [&mut self.accounts.first]
+            .into_iter()
+            .chain(&mut self.accounts.rest);
+        for (index, account) in (0..).zip(accounts) {
+            if account.sweep()
+                && let Some(owner) = &account.owner
+                && owner.control.upgrade().is_some_and(&abandons)
+            {
+                self.orphaned.push(index);
+            }
+        }
     }
 
     /// Whether anything has been posted since the last [`sweep`](Self::sweep).
     pub(super) fn is_unswept(&self) -> bool {
-        self.swept != self.slots.stamp()
+        self.swept != self.posts()
     }
 
-    pub(super) fn outstanding_on(&self, account: u32) -> u32 {
-        self.accounts[account as usize].outstanding
+    pub(super) fn outstanding_on(&mut self, account: u32) -> u32 {
+        self.accounts.at(account).outstanding() as u32
     }
 
     pub(super) fn set_depth(&mut self, account: u32, depth: u32) {
-        self.accounts[account as usize].depth = depth;
+        self.accounts.at(account).set_depth(depth);
+        self.restrain();
     }
 
     /// How many sends `account` may post.
     #[inline]
-    pub(super) fn send_room(&self, account: u32) -> usize {
-        let account = &self.accounts[account as usize];
-        (account.depth - account.outstanding).min(self.slots.credits()) as usize
+    pub(super) fn send_room(&mut self, account: u32) -> usize {
+        self.accounts
+            .at(account)
+            .room()
+            .min(self.credits() as usize)
     }
 
     /// How many receives `account` may post.
     #[inline]
-    pub(super) fn recv_room(&self, account: u32) -> usize {
-        let spare = self
-            .slots
-            .credits()
-            .saturating_sub((self.open_ended > 0).into());
-        self.send_room(account).min(spare as usize)
+    pub(super) fn recv_room(&mut self, account: u32) -> usize {
+        let spare = self.credits().saturating_sub((self.open_ended > 0).into());
+        self.accounts.at(account).room().min(spare as usize)
     }
 
     /// Says which queue has no room for `account`'s next request, once `pending` more are entered.
     #[cold]
-    pub(super) fn full(&self, account: u32, pending: usize) -> Error {
-        let Account {
-            depth, outstanding, ..
-        } = self.accounts[account as usize];
-        let (text, limit) = if outstanding as usize + pending >= depth as usize {
+    pub(super) fn full(&mut self, account: u32, pending: usize) -> Error {
+        let account = self.accounts.at(account);
+        let (text, limit) = if account.room() <= pending {
+            let depth = account.outstanding() + account.room();
             (
                 "the queue is full at {} requests; poll for completions first",
-                depth,
+                depth as u64,
             )
         } else {
             (
                 "the CQ is full at {} requests; poll for completions first",
-                self.capacity(),
+                self.capacity.into(),
             )
         };
-        Error::with_numbers(ErrorKind::Full, text, [limit.into(), 0])
+        Error::with_numbers(ErrorKind::Full, text, [limit, 0])
     }
 
-    /// The ids that the next entries will get, as far as there is room.
+    /// The ids that `account`'s next requests will get.
     #[inline]
-    pub(super) fn next_ids(&self) -> impl Iterator<Item = u64> {
-        self.slots.next_ids()
+    pub(super) fn next_ids(&mut self, account: u32) -> impl Iterator<Item = u64> + use<> {
+        self.accounts.at(account).next_ids()
     }
 
-    /// The slot for the next request, if `account` has room and more than `spare` credits are left.
-    /// `mark` is [`SEND`] or 0.
+    /// Records a receive if there is room and `publish` gets the device to accept it under the id given.
     #[inline(always)]
-    fn vacancy(&mut self, account: u32, mark: u32, spare: u32) -> Option<Vacancy<'_>> {
-        let Account {
-            depth, outstanding, ..
-        } = self.accounts.get_mut(account as usize)?;
-        if outstanding >= depth {
-            rarely();
-            return None;
+    pub(super) fn try_receive(
+        &mut self,
+        account: u32,
+        entry: Entry,
+        publish: impl FnOnce(u64, &mut Buffer) -> bool,
+    ) -> Result<(), Entry> {
+        if self.recv_room(account) == 0 {
+            return Err(entry);
         }
-        self.slots.vacancy(spare, account | mark, outstanding)
+        self.accounts.at(account).enter(entry, publish)?;
+        self.count_posts(account, 1);
+        Ok(())
     }
 
-    /// The slot for a receive, if there is plainly room. [`recv_room`](Self::recv_room) is exact.
+    /// Likewise for account 0.
     #[inline(always)]
-    pub(super) fn recv_vacancy(&mut self, account: u32) -> Option<Vacancy<'_>> {
-        self.vacancy(account, 0, self.open_ended)
+    pub(super) fn try_first(
+        &mut self,
+        entry: Entry,
+        publish: impl FnOnce(u64, &mut Buffer) -> bool,
+    ) -> Result<(), Entry> {
+        if self.accounts.first.id_after(0) == self.first_stop {
+            rarely();
+            match self.recv_room(0) {
+                0 => return Err(entry),
+                room => self.first_stop = self.accounts.first.id_after(room),
+            }
+        }
+        self.accounts.first.enter(entry, publish)
     }
 
-    /// Records a receive that the device has accepted. There must have been room for it.
-    #[inline]
-    pub(super) fn enter_receive(&mut self, account: u32, buffer: Buffer, tag: u64) {
-        let vacancy = self.vacancy(account, 0, 0).expect("there was room");
-        vacancy.fill(buffer, tag);
+    /// Records receives that the device has accepted. There must have been room for them.
+    #[inline(always)]
+    pub(super) fn enter_receives(
+        &mut self,
+        account: u32,
+        accepted: impl ExactSizeIterator<Item = Entry>,
+    ) {
+        let count = accepted.len() as u32;
+        self.accounts.at(account).extend(accepted.map(|mut entry| {
+            entry.buffer.await_message();
+            entry
+        }));
+        self.count_posts(account, count);
     }
 
-    /// Records a send likewise, and adds it to its account's list.
+    /// Records a send likewise.
     #[inline]
     pub(super) fn enter_send(
         &mut self,
         account: u32,
-        buffer: Buffer,
-        tag: u64,
+        entry: Entry,
         note: SendNote,
         signalled: bool,
     ) {
-        let vacancy = self.vacancy(account, SEND, 0).expect("there was room");
-        let index = index_of(vacancy.id);
-        vacancy.fill(buffer, tag);
-        self.notes[index as usize] = note;
-        let account = &mut self.accounts[account as usize];
-        match account.oldest {
-            NONE => account.oldest = index,
-            _ => self.notes[account.newest as usize].next = index,
-        }
-        account.newest = index;
+        self.count_posts(account, 1);
+        let account = self.accounts.at(account);
+        account.note_next(note);
+        account.extend([entry].into_iter());
         self.open_ended = self.open_ended + u32::from(!signalled) - u32::from(account.open_ended);
         account.open_ended = !signalled;
     }
 
-    /// The usual case of [`settle`](Self::settle), kept small enough to inline: a request that
-    /// succeeded, with no earlier send to release. For any other it does nothing.
+    /// Starts to take the receives of account 0, for as long as they complete in their order.
+    #[inline(always)]
+    pub(super) fn run(&mut self) -> Run<'_> {
+        self.accounts.first.run()
+    }
+
+    /// The usual case of [`settle`](Self::settle), kept small enough to inline: a receive that
+    /// succeeded in its turn. For any other it does nothing; each send has cost a command already.
     #[inline(always)]
     pub(super) fn settle_usual(&mut self, wc: &Wc) -> Option<Completion> {
-        let mut wc = *wc;
-        let request = self.slots.find(wc.wr_id)?;
+        let (wc, Accounts { first, rest }) = (*wc, &mut self.accounts);
         if wc.status != WcStatus::SUCCESS {
             rarely();
             return None;
         }
-        if let Some(account) = self.accounts.get_mut(request.account() as usize) {
-            return Some(request.release(&mut account.outstanding, wc).received());
-        }
-        // Sends are not rare, but each has cost a command already, so receives get the straight path.
-        rarely();
-        let account = &mut self.accounts[account_index(request.account())];
-        if account.oldest != request.index {
-            return None;
-        }
-        account.pop_send(&self.notes, &mut self.open_ended, &mut wc);
-        Some(request.release(&mut account.outstanding, wc))
+        // Where the stores go must not depend on the completion, or the next poll waits for this one.
+        let entry = if first.is_due(wc.wr_id) {
+            first.pop()
+        } else {
+            rarely();
+            let account = rest.get_mut((index_of(wc.wr_id) as usize).wrapping_sub(1));
+            let account = account.filter(|it| it.is_due(wc.wr_id) && !it.is_for_sends())?;
+            self.others -= 1;
+            account.pop()
+        };
+        Some(Completion::new(wc, entry).received())
     }
 
     /// Releases the request that `wc` completes, or first an earlier one that it implies.
     #[inline(never)]
     pub(super) fn settle(&mut self, wc: &Wc) -> Settled {
-        let mut wc = *wc;
-        let Some(request) = self.slots.find(wc.wr_id) else {
+        let (mut wc, mut earlier) = (*wc, false);
+        let Some(account) = self.accounts.get(index_of(wc.wr_id)) else {
             return Settled::Stale;
         };
-        let account = &mut self.accounts[account_index(request.account())];
-        let is_send = request.account() >= SEND;
-        if is_send {
-            let oldest = account.oldest;
-            account.pop_send(&self.notes, &mut self.open_ended, &mut wc);
-            if oldest != request.index {
-                // Sends finish in order and every failure is reported, so an earlier one has succeeded.
-                wc.status = WcStatus::SUCCESS;
-                return Settled::Earlier(
-                    self.slots.at(oldest).release(&mut account.outstanding, wc),
-                );
+        let is_send = account.is_for_sends();
+        let entry = if !is_send {
+            account.remove(wc.wr_id)
+        } else if account.holds(wc.wr_id) {
+            // Sends finish in order and every failure is reported, so an earlier one has succeeded.
+            earlier = !account.is_due(wc.wr_id);
+            let SendNote { opcode, len } = account.due_note();
+            let status = if earlier {
+                WcStatus::SUCCESS
+            } else {
+                wc.status
+            };
+            wc = Wc {
+                status,
+                opcode,
+                byte_len: len,
+                wc_flags: WcFlags::empty(),
+                ..wc
+            };
+            if account.outstanding() == 1 && mem::take(&mut account.open_ended) {
+                self.open_ended -= 1;
             }
-        }
-        if wc.status != WcStatus::SUCCESS {
-            // The device defines no other field of a failed completion.
-            wc.opcode = if is_send { wc.opcode } else { WcOpcode::RECV };
-            (wc.byte_len, wc.wc_flags) = (0, WcFlags::empty());
-            wc.qp_num = account
-                .note_failure(is_send, wc.status)
-                .unwrap_or(wc.qp_num);
-        }
-        let completion = request.release(&mut account.outstanding, wc);
-        Settled::Own(if is_send {
-            completion
+            Some(account.pop())
         } else {
-            completion.received()
-        })
+            None
+        };
+        let Some(entry) = entry else {
+            return Settled::Stale;
+        };
+        if wc.status != WcStatus::SUCCESS {
+            describe_failure(account, &mut wc);
+        }
+        self.others -= u32::from(index_of(wc.wr_id) != 0);
+        let completion = Completion::new(wc, entry);
+        match (earlier, is_send) {
+            (true, _) => Settled::Earlier(completion),
+            (false, true) => Settled::Own(completion),
+            (false, false) => Settled::Own(completion.received()),
+        }
+    }
+
+    /// The least capacity that holds what is outstanding, and the send that must release the rest.
+    pub(super) fn needed(&self) -> u32 {
+        self.capacity
+            .min(self.outstanding() + u32::from(self.open_ended > 0))
     }
 
     /// Fails unless the queue may be cut to `capacity`.
@@ -356,31 +392,17 @@ impl Ledger {
     }
 }
 
-/// The index of the account that a slot names.
-#[inline]
-fn account_index(account: u32) -> usize {
-    (account & !SEND) as usize
-}
-
-impl Account {
-    /// Takes the oldest send off the list, and describes it in `wc`.
-    #[inline(always)]
-    fn pop_send(&mut self, notes: &[SendNote], open_ended: &mut u32, wc: &mut Wc) {
-        let note = notes[self.oldest as usize];
-        (wc.opcode, wc.byte_len, wc.wc_flags) = (note.opcode, note.len, WcFlags::empty());
-        self.oldest = note.next;
-        if note.next == NONE && mem::take(&mut self.open_ended) {
-            *open_ended -= 1;
-        }
-    }
-
-    /// Notes a failure that puts the queue pair in ERR, and returns the queue pair's number.
-    #[cold]
-    fn note_failure(&self, is_send: bool, status: WcStatus) -> Option<Qpn> {
-        let owner = self.owner.as_ref()?;
-        if owner.reliable || (!is_send && status == WcStatus::WR_FLUSH_ERR) {
+/// Fills in the fields that the device leaves undefined in a failed completion, and notes a failure
+/// that puts the queue pair in ERR.
+#[cold]
+fn describe_failure(account: &Account, wc: &mut Wc) {
+    let is_send = account.is_for_sends();
+    wc.opcode = if is_send { wc.opcode } else { WcOpcode::RECV };
+    (wc.byte_len, wc.wc_flags) = (0, WcFlags::empty());
+    if let Some(owner) = &account.owner {
+        wc.qp_num = owner.number;
+        if owner.reliable || (!is_send && wc.status == WcStatus::WR_FLUSH_ERR) {
             owner.state.set(QpState::ERR);
         }
-        Some(owner.number)
     }
 }

@@ -1,6 +1,8 @@
 //! The safe queues. A CQ keeps the ledger of posted buffers, so a post borrows it too.
 
+mod account;
 mod backlog;
+mod circle;
 mod completion;
 mod cq;
 mod ledger;
@@ -9,7 +11,6 @@ mod recv;
 mod request;
 mod scratch;
 mod send;
-mod slots;
 mod srq;
 mod window;
 
@@ -35,12 +36,6 @@ fn settle_batch<R>(batch: &mut Vec<R>, outcome: Result<(), Refusal>) -> Result<u
         Err(Refusal { accepted: 0, error }) => return Err(error),
         Err(Refusal { accepted, .. }) => accepted,
     };
-    Ok(remove_accepted(batch, accepted))
-}
-
-#[inline]
-fn remove_accepted<R>(batch: &mut Vec<R>, accepted: usize) -> usize {
-    // Their buffers have moved to the ledger, so there is nothing to drop.
-    batch.drain(..accepted).for_each(std::mem::forget);
-    accepted
+    batch.drain(..accepted);
+    Ok(accepted)
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use super::ledger::Owner;
+use super::account::{Owner, Role};
 use super::recv::Inbox;
 use super::{CompletionQueue, RecvQueue, SendQueue, SharedReceiveQueue};
 use crate::abi::QpType;
@@ -94,24 +94,26 @@ impl QueuePair {
         let control = raw.send.control.clone();
         let (object, capacity) = (&control.object, control.capacity());
         let reliable = control.kind() == QpType::RC;
-        let owner = Some(Owner {
+        let owner = Owner {
             number: control.number(),
             state: control.state.clone(),
             reliable,
-            swept: None,
             control: std::sync::Arc::downgrade(&control),
-        });
+        };
         let seat = cqs.send().seat(
             object,
             capacity.send_depth,
             capacity.send_sges,
-            owner.clone(),
+            Role::Sends(owner.clone()),
         );
         let inbox = match srq {
             Some(srq) => srq.inbox.deferring(),
             None => {
                 let (depth, sges) = (capacity.recv_depth, capacity.recv_sges);
-                Inbox::new(cqs.recv().seat(object, depth, sges, owner), pd.id())
+                Inbox::new(
+                    cqs.recv().seat(object, depth, sges, Role::Receives(owner)),
+                    pd.id(),
+                )
             }
         };
         Ok(Self {

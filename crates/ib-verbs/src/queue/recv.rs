@@ -4,9 +4,10 @@ use std::mem::take;
 use std::slice;
 use std::sync::Arc;
 
+use super::account::Entry;
 use super::cq::Seat;
 use super::scratch::{lists, recycle};
-use super::{CompletionQueue, Receive, remove_accepted, settle_batch};
+use super::{CompletionQueue, Receive, settle_batch};
 use crate::abi::QpState;
 use crate::pd::PdId;
 use crate::provider::Receives;
@@ -98,19 +99,24 @@ impl Inbox {
         cq: &mut CompletionQueue,
         Receive { buffer, tag }: Receive,
     ) -> Result<(), Failure<Receive>> {
+        let mut entry = Entry { buffer, tag };
         if self.calm.holds()
             && let Receives::Ring(ring) = &mut queue.end
-            && let Some(account) = cq.find(self.seat)
-            && let Some(vacancy) = cq.ledger.recv_vacancy(account)
-            && let Some(sge) = buffer.sole_sge(self.pd)
-            && ring.post_receive(vacancy.id, slice::from_ref(sge)).is_ok()
+            && cq.is_first(self.seat)
         {
-            vacancy.fill(buffer, tag);
-            return Ok(());
+            let publish = |id, buffer: &mut Buffer| {
+                buffer.post_sole(self.pd, |sge| {
+                    ring.post_receive(id, slice::from_ref(sge)).is_ok()
+                })
+            };
+            let Err(refused) = cq.ledger.try_first(entry, publish) else {
+                return Ok(());
+            };
+            entry = refused;
         }
         rarely();
         // Taking the result apart keeps the usual one out of memory.
-        self.submit_one(queue, cq, buffer, tag)?;
+        self.submit_one(queue, cq, entry)?;
         Ok(())
     }
 
@@ -125,21 +131,20 @@ impl Inbox {
             && let Receives::Ring(ring) = &mut queue.end
             && let Some(account) = cq.find(self.seat)
         {
-            let (mut staging, mut accepted) = (ring.staging(), 0);
-            while let Some(Receive { buffer, tag }) = receives.get_mut(accepted)
-                && let Some(vacancy) = cq.ledger.recv_vacancy(account)
-                && self.stage(&mut staging, queue.max_sge, vacancy.id, buffer)
-            {
-                vacancy.fill(take(buffer), *tag);
-                accepted += 1;
-            }
+            let (room, ids) = (cq.ledger.recv_room(account), cq.ledger.next_ids(account));
+            let mut staging = ring.staging();
+            let fitting = receives.iter().take(room).zip(ids);
+            let staged = fitting
+                .take_while(|(it, id)| self.stage(&mut staging, queue.max_sge, *id, &it.buffer));
+            let accepted = staged.count();
             staging.publish();
             if accepted > 0 {
-                remove_accepted(receives, accepted);
-                // The test for room above is cautious, so one more may fit.
-                if !receives.is_empty() {
-                    accepted += self.submit_batch(queue, cq, receives).unwrap_or(0);
-                }
+                cq.ledger.enter_receives(
+                    account,
+                    receives
+                        .drain(..accepted)
+                        .map(|Receive { buffer, tag }| Entry { buffer, tag }),
+                );
                 return Ok(accepted);
             }
         }
@@ -167,30 +172,36 @@ impl Inbox {
             .is_some()
     }
 
-    /// Posts a chain to a ring, or else submits the receive.
-    #[cold]
+    /// Posts any receive to a ring, or else submits it.
     #[inline(never)]
     fn submit_one(
         &mut self,
         queue: &mut raw::RecvQueue,
         cq: &mut CompletionQueue,
-        buffer: Buffer,
-        tag: u64,
+        mut entry: Entry,
     ) -> Result<(), Failure<Receive>> {
         if self.calm.holds()
             && let Receives::Ring(ring) = &mut queue.end
             && let Some(account) = cq.find(self.seat)
-            && let Some(vacancy) = cq.ledger.recv_vacancy(account)
-            && let mut staging = ring.staging()
-            && staging
-                .stage_listed(vacancy.id, queue.max_sge, buffer.receive_sges(self.pd))
-                .is_some()
         {
-            staging.publish();
-            vacancy.fill(buffer, tag);
-            return Ok(());
+            let publish = |id, buffer: &mut Buffer| {
+                let mut staging = ring.staging();
+                let staged = self.stage(&mut staging, queue.max_sge, id, buffer);
+                if staged {
+                    staging.publish();
+                    buffer.await_message();
+                }
+                staged
+            };
+            let Err(refused) = cq.ledger.try_receive(account, entry, publish) else {
+                return Ok(());
+            };
+            entry = refused;
         }
-        let mut receive = Receive { buffer, tag };
+        let mut receive = Receive {
+            buffer: entry.buffer,
+            tag: entry.tag,
+        };
         let outcome = self.submit(queue, cq, slice::from_mut(&mut receive));
         outcome.map_err(|refusal| refusal.error.returning(receive))
     }
@@ -253,7 +264,7 @@ impl Inbox {
             });
 
         let mut batch: Vec<RecvRequest<'_>> = take(&mut scratch.receives);
-        let parts = lists(&scratch.sges, &scratch.extents).zip(ledger.next_ids());
+        let parts = lists(&scratch.sges, &scratch.extents).zip(ledger.next_ids(account));
         batch.extend(parts.map(|(sges, id)| RecvRequest { id, sges }));
         // SAFETY: the buffers of accepted receives go into the ledger just below, which lends them
         // out again only when they have completed.
@@ -263,9 +274,11 @@ impl Inbox {
             .map_or_else(|refusal| refusal.accepted, |()| batch.len());
         scratch.receives = recycle(batch);
 
-        for Receive { buffer, tag } in receives.iter_mut().take(accepted) {
-            ledger.enter_receive(account, take(buffer), *tag);
-        }
+        let entries = receives[..accepted].iter_mut().map(|it| Entry {
+            buffer: take(&mut it.buffer),
+            tag: it.tag,
+        });
+        ledger.enter_receives(account, entries);
         posted.and(staged)
     }
 }

@@ -2,8 +2,8 @@
 
 use std::mem::take;
 
+use super::account::{Entry, SendNote};
 use super::cq::Seat;
-use super::ledger::SendNote;
 use super::scratch::{Scratch, lists, recycle};
 use super::{CompletionQueue, Request, settle_batch};
 use crate::abi::{QpType, SendFlags, Sge};
@@ -82,7 +82,7 @@ impl SendQueue {
             });
 
         let mut batch: Vec<SendRequest<'_>> = take(&mut scratch.sends);
-        let parts = lists(&scratch.sges, &scratch.extents).zip(ledger.next_ids());
+        let parts = lists(&scratch.sges, &scratch.extents).zip(ledger.next_ids(account));
         for (index, ((sges, id), request)) in parts.zip(&*requests).enumerate() {
             let mut flags = request.flags;
             flags.set(SendFlags::SIGNALED, signalled(index, request));
@@ -109,15 +109,16 @@ impl SendQueue {
 
         let entered = requests.iter_mut().zip(&scratch.extents).take(accepted);
         for (index, (request, &(_, len))) in entered.enumerate() {
-            let note = SendNote::new(request.operation.completes_as(), len);
+            let note = SendNote {
+                opcode: request.operation.completes_as(),
+                len,
+            };
             let signalled = signalled(index, request);
-            ledger.enter_send(
-                account,
-                take(&mut request.buffer),
-                request.tag,
-                note,
-                signalled,
-            );
+            let entry = Entry {
+                buffer: take(&mut request.buffer),
+                tag: request.tag,
+            };
+            ledger.enter_send(account, entry, note, signalled);
         }
         posted.and(staged)
     }

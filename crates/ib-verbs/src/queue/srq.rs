@@ -1,5 +1,6 @@
 //! Shared receive queues.
 
+use super::account::Role;
 use super::ledger::Ledger;
 use super::recv::Inbox;
 use super::{CompletionQueue, Cqs, QueuePair, Receive};
@@ -9,6 +10,10 @@ use crate::{Failure, ObjectId, ProtectionDomain, QpOptions, Result, SrqStatus, r
 ///
 /// A queue pair that fails or is dropped leaves the posted receives to the others. They come back
 /// as flushed once the SRQ and all its queue pairs have been dropped.
+///
+/// Some adapters (mlx5) discard a queue pair's unpolled completions when it is destroyed, and those
+/// receives then keep their places until the SRQ is dropped. So move a queue pair to ERR, wait for
+/// its `QP_LAST_WQE_REACHED` event and drain the CQ before you drop it.
 #[derive(Debug)]
 #[doc(alias = "ibv_srq")]
 pub struct SharedReceiveQueue {
@@ -27,7 +32,12 @@ impl SharedReceiveQueue {
         let raw = raw::SharedReceiveQueue::new(pd, depth, max_sge)?;
         // The CQ's object holds the ledger once the CQ is dropped.
         raw.object.keep(cq.raw.object.clone());
-        let seat = cq.seat(&raw.object, raw.depth(), raw.queue.max_sge, None);
+        let seat = cq.seat(
+            &raw.object,
+            raw.depth(),
+            raw.queue.max_sge,
+            Role::SharedReceives,
+        );
         Ok(Self {
             raw,
             inbox: Inbox::new(seat, pd.id()),

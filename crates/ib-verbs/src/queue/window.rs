@@ -32,6 +32,9 @@ impl SendQueue {
     }
 
     /// Posts a request that closes `window`. Its key opens nothing once that has completed.
+    ///
+    /// Do not unbind a type 2 window that the peer has already closed with a send-and-invalidate:
+    /// rxe's kernel driver follows a null pointer then. Drop the window instead.
     pub fn unbind(
         &mut self,
         cq: &mut CompletionQueue,

@@ -1,6 +1,7 @@
 //! The end that fills slots.
 
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::{Ring, RingError, Slots, rarely};
@@ -59,6 +60,7 @@ impl Producer {
     pub fn staging(&mut self) -> Staging<'_> {
         Staging {
             slots: self.ring.slots,
+            shared_head: self.ring.head,
             head: self.head,
             producer: self,
         }
@@ -102,6 +104,8 @@ impl Producer {
 pub struct Staging<'a> {
     producer: &'a mut Producer,
     slots: Slots,
+    /// Fetched before the first store: on some processors a load waits for earlier stores' addresses.
+    shared_head: NonNull<AtomicU32>,
     head: u32,
 }
 
@@ -110,7 +114,9 @@ impl Staging<'_> {
     #[inline]
     pub fn publish(self) {
         self.producer.head = self.head;
-        self.producer.publish();
+        // SAFETY: this is the head of the ring that the borrowed producer keeps.
+        // The store pairs with the consumer's acquire of the head: it then sees the slots' contents.
+        unsafe { self.shared_head.as_ref() }.store(self.head, Release);
         std::mem::forget(self);
     }
 

@@ -228,6 +228,7 @@ fn a_receive_leaves_the_last_entry_to_the_send_that_must_release_the_others() {
         let write = || Request::write(pd.buffer(8).unwrap(), window.remote()).unsignalled();
         a.send.post(&mut cq, write())?;
         b.recv.post(&mut cq, pd.buffer(8)?)?;
+        assert!(cq.resize(2).is_err());
         let refused = b.recv.post(&mut cq, pd.buffer(8)?).unwrap_err();
         assert_eq!(refused.kind(), ErrorKind::Full);
         a.send.post(&mut cq, write())?;

@@ -47,7 +47,12 @@ fn a_registered_vector_comes_back_when_no_other_part_is_left() -> Result<()> {
         pd.buffer(1)?.into_vec().unwrap_err().kind(),
         ErrorKind::InvalidInput
     );
-    assert!(pd.buffers(usize::MAX, 2).is_err() && pd.buffers(3, 0)?.len() == 3);
+    assert!(
+        [0, 2]
+            .iter()
+            .all(|&len| pd.buffers(usize::MAX, len).is_err())
+            && pd.buffers(3, 0)?.len() == 3
+    );
     Ok(())
 }
 
