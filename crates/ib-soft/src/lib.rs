@@ -17,8 +17,8 @@
 //! [connection manager](Fabric::connection_manager) answers for the machine's own IP addresses.
 //!
 //! It is strict about keys, bounds, rights, states, packet numbers and MTUs, and [`Faults`] make it
-//! fail on demand. A peer that dies or stops causes an error and never a hang, and nothing is left
-//! once the last process has gone.
+//! fail on demand. A peer that dies causes an error, one that is stopped blocks no call, and
+//! nothing is left once the last process has gone.
 //!
 //! Other users cannot join a fabric, but its own processes trust each other: each can reach the
 //! others' buffers.

@@ -38,7 +38,8 @@
 //! - **Any drop order is safe.** Memory is freed once the device is done with it; if that cannot
 //!   be established, it leaks.
 //! - **A forked child is kept out.** Inherited objects give [`ErrorKind::Forked`], their drops do
-//!   nothing, and opening the device afresh works.
+//!   nothing, and opening the device afresh works. Whoever forks must keep the child from reading
+//!   an inherited buffer that the parent goes on using: on the embedded device it may change.
 //!
 //! # Layers
 //!

@@ -4,7 +4,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use ib_verbs::Result;
@@ -45,6 +45,8 @@ pub(crate) struct Node {
     /// For each slot, a member's id above its PID, which is 0 if its memory cannot be reached by that.
     pids: Box<[AtomicU64]>,
     clearing_up: Mutex<()>,
+    /// Declared last, so that it is dropped once the file has been closed.
+    pub(super) open: Arc<()>,
 }
 
 impl Node {
@@ -67,6 +69,7 @@ impl Node {
             qps: (0..limits::QUEUE_PAIRS as usize / CHUNK).map(|_| OnceLock::new()).collect(),
             pids: (0..SLOTS).map(|_| AtomicU64::new(0)).collect(),
             clearing_up: Mutex::default(),
+            open: Arc::default(),
         })
     }
 

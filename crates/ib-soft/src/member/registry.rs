@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::{Arc, Mutex, MutexGuard, Once, Weak};
 
 use ib_verbs::Result;
+use ib_verbs::provider::Process;
 
 use super::{Member, Node, lock};
 
@@ -12,6 +13,8 @@ struct Entry {
     name: String,
     member: Weak<Member>,
     node: Weak<Node>,
+    /// Lives until the node's file has been closed, which is after its count has reached 0.
+    open: Weak<()>,
 }
 
 static REGISTRY: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
@@ -28,6 +31,8 @@ pub(super) fn find_or_join(
     name: &str,
     join: impl FnOnce() -> Result<Member>,
 ) -> Result<Arc<Member>> {
+    // Its first call installs a fork handler, which must not wait for a fork that waits for our lock.
+    Process::current();
     static HANDLERS: Once = Once::new();
     HANDLERS.call_once(|| {
         // SAFETY: the child's handler makes only async-signal-safe calls, and frees nothing.
@@ -35,7 +40,7 @@ pub(super) fn find_or_join(
     });
     loop {
         let mut registry = lock(&REGISTRY);
-        registry.retain(|entry| entry.node.strong_count() > 0);
+        registry.retain(|entry| entry.open.strong_count() > 0);
         match registry.iter().find(|entry| entry.name == name).map(|entry| entry.member.upgrade()) {
             Some(Some(member)) => return Ok(member),
             // Another thread is leaving, and closing its file would release the new member's lock.
@@ -45,8 +50,14 @@ pub(super) fn find_or_join(
             }
             None => {
                 let member = join()?;
+                let open = Arc::downgrade(&member.node.open);
                 let (node, member) = (Arc::downgrade(&member.node), Arc::new(member));
-                registry.push(Entry { name: name.into(), member: Arc::downgrade(&member), node });
+                registry.push(Entry {
+                    name: name.into(),
+                    member: Arc::downgrade(&member),
+                    node,
+                    open,
+                });
                 return Ok(member);
             }
         }

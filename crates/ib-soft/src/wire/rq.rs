@@ -48,6 +48,8 @@ impl<'a> LockedRq<'a> {
         }
         if let Some(seat) = errand_from.load(Relaxed).checked_sub(1) {
             let seat = &self.host.seats()[seat as usize % SEATS];
+            // Its asker may have died before it rang.
+            self.host.node.ring(self.host.slot);
             if !futex::poll_until(patience, || errand::is_idle(seat)) {
                 return false;
             }

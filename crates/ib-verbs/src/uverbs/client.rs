@@ -9,7 +9,7 @@ use super::Channel;
 use crate::abi::{DeallocMw, DeallocPd, DeregMr, DestroyAh, DestroyCq, DestroyQp, DestroySrq};
 use crate::codec::{self, Command, Encoder, Extras};
 use crate::provider::{Mapping, ObjectKind};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// Room for any command without a tail, or any response, with a driver's data.
 const ROOM: usize = 512;
@@ -121,15 +121,15 @@ impl Client {
         self.channel.map(offset, len)
     }
 
-    /// Destroys an object. On a removed device that counts as done: the kernel has by then
-    /// destroyed everything in the hardware.
+    /// Destroys an object. On a removed device this fails, and must: the kernel refuses commands
+    /// before it has stopped the hardware.
     ///
     /// # Safety
     ///
     /// The handle must be the caller's to destroy.
     pub unsafe fn destroy(&self, kind: ObjectKind, handle: u32) -> Result<()> {
         // SAFETY: these commands hold no address but their response's.
-        let destroyed = unsafe {
+        unsafe {
             match kind {
                 ObjectKind::Pd => self.call(&DeallocPd { pd_handle: handle }),
                 ObjectKind::Mr => self.call(&DeregMr { mr_handle: handle }),
@@ -154,14 +154,7 @@ impl Client {
                     })
                     .map(drop),
             }
-        };
-        destroyed.or_else(|error| {
-            if error.kind() == ErrorKind::DeviceRemoved {
-                Ok(())
-            } else {
-                Err(error)
-            }
-        })
+        }
     }
 }
 
