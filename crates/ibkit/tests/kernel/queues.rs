@@ -6,7 +6,7 @@ use anyhow::Result;
 use ibkit::abi::{SendFlags, WcFlags};
 use ibkit::raw::{self, Operation, RecvRequest, SendRequest};
 use ibkit::{
-    Access, Buffer, ErrorKind, MwType, QpOptions, QpState, Receive, RemoteBuffer, Request, WcStatus,
+    Access, ErrorKind, MwType, QpOptions, QpState, Receive, RemoteBuffer, Request, WcStatus,
 };
 
 use crate::rig::*;
@@ -77,20 +77,6 @@ fn a_receive_posted_after_a_silent_failure_comes_back() -> Result<()> {
             victim
                 .recv
                 .post(&mut cq, Receive::new(pd.buffer(64)?).tag(7))?;
-            // rdmavt does not look at its ring again. With ABI 1 it sees the post, and flushes it.
-            if device == "rvt_qib" {
-                refused(
-                    cq.wait(Duration::from_millis(200)),
-                    ErrorKind::TimedOut,
-                    &[],
-                );
-                refused(
-                    victim.recv.post(&mut cq, Buffer::default()),
-                    ErrorKind::InvalidState,
-                    &["failed"],
-                );
-                drop(victim);
-            }
             let flushed = cq.wait(PATIENCE)?;
             assert_eq!(
                 (flushed.tag(), flushed.status()),
