@@ -61,7 +61,7 @@ impl QpOptions {
             mtu: None,
             read_depth: None,
             timeout: 14,
-            retries: 7,
+            retries: 6,
             rnr_timer: 12,
             rnr_retries: 7,
         }
@@ -115,7 +115,8 @@ impl QpOptions {
         /// The wait for an acknowledgement: 4.096 µs × 2<sup>value</sup>, or for ever at 0.
         /// The default is 14, or 67 ms.
         timeout(u8) => timeout;
-        /// How often to send again when that wait ends, up to the default of 7.
+        /// How often to send again when that wait ends, up to 7. The default is 6, because rxe
+        /// takes 7 to mean for ever.
         retries(u8) => retries;
         /// The pause that a sender is asked to make when no receive is posted here, as a code
         /// from 1 (0.01 ms) to 31 (491 ms), or 0 (655 ms). The default is 12, or 0.64 ms.
