@@ -1,0 +1,291 @@
+//! Asking the subnet administrator.
+
+mod calls;
+mod error;
+mod port;
+mod umad;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use ib_types::Gid;
+
+pub use error::{Error, Result};
+pub use port::Port;
+
+use crate::abi::SaPacket;
+use crate::{
+    JoinState, McMemberRecord, MultiPathRecord, PathRecord, Query, Record, Reply, ReplyError,
+    Request, Status,
+};
+use calls::Calls;
+
+/// Longer times are cut to this, so that they can be added to the clock.
+const A_YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// What carries MADs to an administrator and back: the umad device, or a stand-in for it.
+pub trait Transport: Send + Sync {
+    /// Sends a request without waiting. Its reply is wanted for as long as `patience`.
+    fn send(&self, request: &SaPacket, patience: Duration) -> Result<()>;
+
+    /// Waits up to `timeout` for the next reply, in the form that [`Reply`] takes.
+    fn receive(&self, timeout: Duration) -> Result<Option<Vec<u8>>>;
+}
+
+/// How a [`Client`] asks.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Options {
+    timeout: Duration,
+    first_retry: Duration,
+    window: usize,
+    sm_key: u64,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            timeout: Duration::from_secs(10),
+            first_retry: Duration::from_millis(100),
+            window: 32,
+            sm_key: 0,
+        }
+    }
+}
+
+impl Options {
+    /// The time from submitting a request to giving it up: 10 s by default.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout.min(A_YEAR);
+        self
+    }
+
+    /// The time until a request is first sent again, which then doubles: 100 ms by default, and at
+    /// least 1 ms.
+    pub fn first_retry(mut self, pause: Duration) -> Self {
+        self.first_retry = pause.max(Duration::from_millis(1));
+        self
+    }
+
+    /// How many requests may be on the wire while the others wait: 32 by default, and at least 1.
+    pub fn window(mut self, requests: usize) -> Self {
+        self.window = requests.max(1);
+        self
+    }
+
+    /// The manager's key. It makes requests trusted, so that they see a group's members and a
+    /// service's key. An administrator ignores requests with a wrong one.
+    pub fn sm_key(mut self, key: u64) -> Self {
+        self.sm_key = key;
+        self
+    }
+}
+
+/// A client of the subnet administrator, which threads may share.
+///
+/// It has no thread of its own: whoever waits for a reply reads and retries for everyone.
+pub struct Client {
+    transport: Box<dyn Transport>,
+    state: Mutex<State>,
+    progress: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    calls: Calls,
+    has_reader: bool,
+}
+
+impl Client {
+    /// Opens the port's umad device.
+    pub fn open(port: &Port) -> Result<Self> {
+        umad::Umad::open(port).map(Self::over)
+    }
+
+    /// A client that uses another transport.
+    pub fn over(transport: impl Transport + 'static) -> Self {
+        Self {
+            transport: Box::new(transport),
+            state: Mutex::default(),
+            progress: Condvar::new(),
+        }
+    }
+
+    /// The same client with other options.
+    #[must_use]
+    pub fn with(self, options: Options) -> Self {
+        self.lock().calls.options = options;
+        self
+    }
+
+    /// The one record that matches. None, or several, is an error.
+    pub fn get<R: Record>(&self, query: &Query<R>) -> Result<R> {
+        self.one(Request::get(query)?)
+    }
+
+    /// All the records that match, which may be none.
+    pub fn get_table<R: Record>(&self, query: &Query<R>) -> Result<Vec<R>> {
+        or_none(self.submit(&Request::get_table(query)?).wait())
+    }
+
+    /// Paths between two sets of ports, which may be none.
+    pub fn get_multi(&self, query: &Query<MultiPathRecord>) -> Result<Vec<PathRecord>> {
+        or_none(self.submit(&Request::get_multi(query)?).wait())
+    }
+
+    /// Adds or changes a record, and returns it as it is stored.
+    pub fn set<R: Record>(&self, query: &Query<R>) -> Result<R> {
+        self.one(Request::set(query)?)
+    }
+
+    /// Removes a record, and returns it. If only the reply is lost, the retry is refused.
+    pub fn delete<R: Record>(&self, query: &Query<R>) -> Result<R> {
+        self.one(Request::delete(query)?)
+    }
+
+    /// Joins the port `member` to a multicast group, and returns the group's parameters.
+    ///
+    /// `group` needs only the MGID of a group that exists. To make one, also set the Q_Key, P_Key,
+    /// service level, flow label and traffic class. The membership outlives the process.
+    pub fn join(
+        &self,
+        group: Query<McMemberRecord>,
+        member: Gid,
+        how: JoinState,
+    ) -> Result<McMemberRecord> {
+        self.set(&group.port_gid(member).join_state(how))
+    }
+
+    /// Ends the membership that [`join`](Self::join) returned.
+    pub fn leave(&self, membership: &McMemberRecord) -> Result<()> {
+        let query = McMemberRecord::query()
+            .mgid(membership.mgid)
+            .port_gid(membership.port_gid)
+            .join_state(membership.join_state);
+        self.delete(&query).map(drop)
+    }
+
+    /// Starts a request without waiting, so that many can be in flight.
+    pub fn submit<R: Record>(&self, request: &Request<R>) -> Pending<'_, R> {
+        let (mut state, now) = (self.lock(), Instant::now());
+        let number = state.calls.add(*request.packet(), now);
+        // Replies may lie unread, so only those who have read may declare other calls expired.
+        if state.calls.start(now, &*self.transport) {
+            self.progress.notify_all();
+        }
+        Pending {
+            client: self,
+            number,
+            records: PhantomData,
+        }
+    }
+
+    fn one<R: Record>(&self, request: Request<R>) -> Result<R> {
+        let first = self.submit(&request).wait()?.pop();
+        first.ok_or(ReplyError::Refused(Status::NO_RECORDS).into())
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Works for all the calls until this one ends, or it is `until`.
+    fn drive(&self, number: u64, until: Instant) -> Option<Result<Vec<u8>>> {
+        let mut state = self.lock();
+        let mut is_late = false;
+        loop {
+            let outcome = state.calls.take(number);
+            if outcome.is_some() || is_late {
+                return outcome;
+            }
+            let now = Instant::now();
+            let wake = state.calls.next_timer().unwrap_or(now).min(until);
+            let nap = wake.saturating_duration_since(now);
+            if state.has_reader {
+                let woken = self.progress.wait_timeout(state, nap);
+                state = woken.unwrap_or_else(PoisonError::into_inner).0;
+            } else {
+                state.has_reader = true;
+                drop(state);
+                let (replies, failure) = self.read(nap);
+                state = self.lock();
+                state.has_reader = false;
+                replies.into_iter().for_each(|mad| state.calls.deliver(mad));
+                if let Some(error) = failure {
+                    state.calls.fail(&error);
+                }
+                self.progress.notify_all();
+            }
+            let now = Instant::now();
+            if state.calls.advance(now, &*self.transport) {
+                self.progress.notify_all();
+            }
+            is_late = now >= until;
+        }
+    }
+
+    /// Waits for a reply, and takes those behind it too. A flood cannot hold up the deadlines.
+    fn read(&self, mut timeout: Duration) -> (Vec<Vec<u8>>, Option<Error>) {
+        const BATCH: usize = 1024;
+        let mut replies = Vec::new();
+        while replies.len() < BATCH {
+            match self.transport.receive(std::mem::take(&mut timeout)) {
+                Ok(Some(mad)) => replies.push(mad),
+                end => return (replies, end.err()),
+            }
+        }
+        (replies, None)
+    }
+}
+
+fn or_none<R>(table: Result<Vec<R>>) -> Result<Vec<R>> {
+    match table {
+        Err(error) if error.status() == Some(Status::NO_RECORDS) => Ok(Vec::new()),
+        table => table,
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").finish_non_exhaustive()
+    }
+}
+
+/// A request in flight. Dropping it stops the retries.
+#[derive(Debug)]
+#[must_use]
+pub struct Pending<'a, R> {
+    client: &'a Client,
+    number: u64,
+    records: PhantomData<fn() -> R>,
+}
+
+impl<R: Record> Pending<'_, R> {
+    /// Waits for the records, at most until the request's deadline.
+    pub fn wait(mut self) -> Result<Vec<R>> {
+        loop {
+            match self.wait_timeout(A_YEAR) {
+                Ok(outcome) => return outcome,
+                Err(pending) => self = pending,
+            }
+        }
+    }
+
+    /// As [`wait`](Self::wait), but hands the request back if it is still open after `timeout`.
+    pub fn wait_timeout(self, timeout: Duration) -> Result<Result<Vec<R>>, Self> {
+        let until = Instant::now() + timeout.min(A_YEAR);
+        let decode = |mad: Vec<u8>| Ok(Reply::new(&mad)?.records()?.collect());
+        match self.client.drive(self.number, until) {
+            Some(outcome) => Ok(outcome.and_then(decode)),
+            None => Err(self),
+        }
+    }
+}
+
+impl<R> Drop for Pending<'_, R> {
+    fn drop(&mut self) {
+        self.client.lock().calls.forget(self.number);
+    }
+}
