@@ -8,3 +8,4 @@ pub mod foreign;
 pub mod guest;
 pub mod kernel;
 pub mod process;
+pub mod subnet;

@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 use xtask::kernel::Kernel;
 use xtask::process::{Run, cargo, workspace};
-use xtask::{cache, foreign, guest};
+use xtask::{cache, foreign, guest, subnet};
 
 use crate::suite::{Step, Tally};
 
@@ -38,7 +38,13 @@ pub(crate) const STEPS: &[Step] = &[
     Step {
         name: "tests",
         about: "the tests and doctests, with skips forbidden",
-        packages: &[C_VERBS, guest::PACKAGES, crate::probe::PACKAGES],
+        packages: &[
+            C_VERBS,
+            guest::PACKAGES,
+            crate::probe::PACKAGES,
+            subnet::PACKAGES,
+            C_SUBNET,
+        ],
         run: tests,
     },
     Step {
@@ -58,8 +64,11 @@ pub(crate) const STEPS: &[Step] = &[
 /// The C stack that the benches and the harness compare against.
 pub(crate) const C_VERBS: &[&str] = &["libibverbs-dev", "libnl-3-dev", "libnl-route-3-dev"];
 
+/// What the administrator's records and the resolver's routes are compared against.
+const C_SUBNET: &[&str] = &["libibumad-dev", "libopensm-dev", "librdmacm-dev"];
+
 /// The crates that are `no_std` without their default features.
-const CODECS: &[&str] = &["ib-sa", "ib-types", "ib-verbs"];
+const CODECS: &[&str] = &["ib-at", "ib-sa", "ib-types", "ib-verbs"];
 
 fn clippy(_: &mut Tally) -> Result<()> {
     cargo(["clippy", "--workspace", "--all-targets", "--all-features"])

@@ -33,6 +33,8 @@ mod record;
 pub use abi::{Attribute, JoinState, Method, NodeType, Selector, Status};
 #[cfg(feature = "std")]
 pub use client::{Client, Error, Options, Pending, Port, Result, Transport};
+#[doc(no_inline)]
+pub use ib_types::ServiceId;
 pub use message::{Reply, ReplyError, Request};
 pub use query::Query;
 pub use record::{

@@ -3,6 +3,8 @@
 mod check;
 mod devices;
 mod perf;
+mod resolve;
+mod sa;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -40,6 +42,10 @@ enum Command {
     Perf(perf::Args),
     /// Run the conformance suite on a device
     Check(check::Args),
+    /// Find the route and the paths to an IP address
+    Resolve(resolve::Args),
+    /// Ask the InfiniBand subnet administrator
+    Sa(sa::Args),
 }
 
 impl Cli {
@@ -59,6 +65,8 @@ impl Cli {
         match &self.command {
             Command::Devices => devices::run(&devices, self.json),
             Command::Perf(args) => perf::run(args, &devices, self.json),
+            Command::Resolve(args) => resolve::run(args, &devices, self.json),
+            Command::Sa(args) => sa::run(args, self.device.as_deref(), self.json),
             Command::Check(args) => check::run(args, &devices, self.json),
         }
     }

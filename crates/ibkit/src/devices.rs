@@ -1,5 +1,6 @@
 //! Choosing a device.
 
+use ib_at::{Embedded, Linux, Options, Resolver};
 use ib_verbs::system::System;
 use ib_verbs::{Context, Device, Error, ErrorKind, Result};
 
@@ -93,6 +94,35 @@ impl Devices {
     /// Opens the [`first`](Self::first).
     pub fn open(&self) -> Result<Context> {
         self.first()?.open()
+    }
+
+    /// A resolver of IP addresses: for the kernel's devices if any of them matches, and else for
+    /// the embedded one.
+    ///
+    /// ```
+    /// use ibkit::{Devices, at::RouteQuery};
+    ///
+    /// let route = Devices::embedded().resolver()?.resolve(RouteQuery::to([127, 0, 0, 1].into()))?;
+    /// assert_eq!(&*route.device, "soft0");
+    /// # Ok::<(), ibkit::Error>(())
+    /// ```
+    pub fn resolver(&self) -> Result<Resolver> {
+        self.resolver_with(Options::default())
+    }
+
+    /// As [`resolver`](Self::resolver), with other options.
+    pub fn resolver_with(&self, options: Options) -> Result<Resolver> {
+        let kernel = Self {
+            embedded: false,
+            ..self.clone()
+        };
+        // Resolving opens no verbs device, so it works on those with a problem too.
+        let resolver = match (kernel.list()?.is_empty(), &self.name) {
+            (true, _) => Resolver::new(Embedded::new(self.open()?), options),
+            (false, Some(name)) => Resolver::new(Linux::new().only(name), options),
+            (false, None) => Resolver::new(Linux::new(), options),
+        };
+        Ok(resolver?)
     }
 
     fn why_none(&self) -> Result<String> {

@@ -16,8 +16,10 @@ mod devices;
 mod providers;
 
 pub use devices::Devices;
+pub use ib_at as at;
 #[cfg(feature = "rdmacore")]
 pub use ib_rdmacore as rdmacore;
+pub use ib_sa as sa;
 #[cfg(feature = "soft")]
 pub use ib_soft as soft;
 pub use ib_types::{Gid, Guid, Lid, LinkSpeed, LinkWidth, Mtu, PKey, Psn, QKey, Qpn, Rate};

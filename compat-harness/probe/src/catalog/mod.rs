@@ -1,5 +1,6 @@
 //! Everything that ibkit declares of C's. A new record takes one name in its header's list.
 
+mod addresses;
 mod commands;
 mod legacy;
 mod libibverbs;
@@ -27,6 +28,7 @@ pub fn kernel(abi: &mut Abi<'_>) {
     rxe::rxe(abi);
     legacy::uverbs(abi);
     legacy::ipath(abi);
+    addresses::kernel(abi);
 }
 
 macro_rules! records {

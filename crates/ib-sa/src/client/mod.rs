@@ -96,6 +96,7 @@ pub struct Client {
 struct State {
     calls: Calls,
     has_reader: bool,
+    has_failed: bool,
 }
 
 impl Client {
@@ -182,6 +183,11 @@ impl Client {
         }
     }
 
+    /// Whether reading has failed, as it does for good once the device is removed.
+    pub fn has_failed(&self) -> bool {
+        self.lock().has_failed
+    }
+
     fn one<R: Record>(&self, request: Request<R>) -> Result<R> {
         let first = self.submit(&request).wait()?.pop();
         first.ok_or(ReplyError::Refused(Status::NO_RECORDS).into())
@@ -215,6 +221,7 @@ impl Client {
                 replies.into_iter().for_each(|mad| state.calls.deliver(mad));
                 if let Some(error) = failure {
                     state.calls.fail(&error);
+                    state.has_failed = true;
                 }
                 self.progress.notify_all();
             }

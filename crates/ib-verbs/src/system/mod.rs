@@ -17,7 +17,8 @@ mod channel;
 mod device;
 mod file;
 mod gids;
-mod netlink;
+#[doc(hidden)]
+pub mod netlink;
 mod sysfs;
 
 use std::path::PathBuf;
@@ -124,6 +125,7 @@ impl System {
 
     /// A sandbox may refuse the socket, and then sysfs has to do.
     fn netlink(&self) -> Option<Netlink> {
-        self.netlink.then(Netlink::open)?.ok()
+        let open = || Netlink::open(libc::NETLINK_RDMA);
+        self.netlink.then(open)?.ok()
     }
 }

@@ -1,4 +1,4 @@
-//! The two questions that only RDMA netlink answers: a device's index, and its driver.
+//! Netlink, and the two questions that only its RDMA protocol answers: a device's index and driver.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -58,13 +58,16 @@ pub(super) struct Identity {
     pub(super) driver: Option<DriverId>,
 }
 
-pub(super) struct Netlink(File);
+/// A netlink socket.
+#[derive(Debug)]
+pub struct Netlink(File);
 
 impl Netlink {
-    pub(super) fn open() -> io::Result<Self> {
+    /// Opens one for a `NETLINK_*` protocol.
+    pub fn open(protocol: i32) -> io::Result<Self> {
         let kind = libc::SOCK_RAW | libc::SOCK_CLOEXEC;
         // SAFETY: the call takes no pointer.
-        match unsafe { libc::socket(libc::AF_NETLINK, kind, libc::NETLINK_RDMA) } {
+        match unsafe { libc::socket(libc::AF_NETLINK, kind, protocol) } {
             -1 => Err(io::Error::last_os_error()),
             // SAFETY: the descriptor is new, so nothing else owns it.
             fd => Ok(Self(unsafe { File::from_raw_fd(fd) })),
@@ -75,7 +78,7 @@ impl Netlink {
     pub(super) fn devices(&mut self) -> io::Result<Vec<Identity>> {
         let replies = self.ask(Command::GET, libc::NLM_F_DUMP, &[])?;
         let identify = |reply: &Vec<u8>| {
-            let name = attribute(reply, Attribute::DEV_NAME)?
+            let name = attribute(reply, Attribute::DEV_NAME.0)?
                 .split(|&b| b == 0)
                 .next()?;
             let index = number(reply, Attribute::DEV_INDEX)?;
@@ -93,23 +96,26 @@ impl Netlink {
     pub(super) fn char_device(&mut self, client: &str, device: Option<u32>) -> io::Result<Vec<u8>> {
         let mut question = Vec::new();
         let client = [client.as_bytes(), b"\0"].concat();
-        append(&mut question, Attribute::CHARDEV_TYPE, &client);
+        append(&mut question, Attribute::CHARDEV_TYPE.0, &client);
         if let Some(index) = device {
-            append(&mut question, Attribute::DEV_INDEX, index.as_bytes());
+            append(&mut question, Attribute::DEV_INDEX.0, index.as_bytes());
         }
         Ok(self.ask(Command::GET_CHARDEV, 0, &question)?.concat())
     }
 
-    /// Sends a request, and returns the attributes of each reply.
     fn ask(&mut self, command: Command, flags: i32, attributes: &[u8]) -> io::Result<Vec<Vec<u8>>> {
+        self.request(abi::NLDEV << 10 | command.0, flags, attributes)
+    }
+
+    /// Sends a request, and returns the body of each reply. `flags` is 0 or `NLM_F_DUMP`.
+    pub fn request(&mut self, kind: u16, flags: i32, body: &[u8]) -> io::Result<Vec<Vec<u8>>> {
         let header = Header {
-            nlmsg_len: (size_of::<Header>() + attributes.len()) as u32,
-            nlmsg_type: abi::NLDEV << 10 | command.0,
+            nlmsg_len: (size_of::<Header>() + body.len()) as u32,
+            nlmsg_type: kind,
             nlmsg_flags: (libc::NLM_F_REQUEST | flags) as u16,
             ..Header::default()
         };
-        self.0
-            .write_all(&[header.as_bytes(), attributes].concat())?;
+        self.0.write_all(&[header.as_bytes(), body].concat())?;
 
         // The kernel makes no datagram of a dump larger than 32 KiB.
         let (mut datagram, mut replies) = (vec![0; 32 << 10], Vec::new());
@@ -148,19 +154,21 @@ fn items<H: FromBytes>(mut bytes: &[u8], len: fn(&H) -> usize) -> impl Iterator<
     })
 }
 
-fn attribute(reply: &[u8], wanted: Attribute) -> Option<&[u8]> {
+/// The value of the first attribute of a type.
+pub fn attribute(reply: &[u8], wanted: u16) -> Option<&[u8]> {
     items(reply, |it: &AttributeHeader| it.nla_len.into())
-        .find_map(|(header, value)| (header.nla_type == wanted.0).then_some(value))
+        .find_map(|(header, value)| (header.nla_type == wanted).then_some(value))
 }
 
 fn number(reply: &[u8], wanted: Attribute) -> Option<u32> {
-    u32::read_from_bytes(attribute(reply, wanted)?).ok()
+    u32::read_from_bytes(attribute(reply, wanted.0)?).ok()
 }
 
-fn append(message: &mut Vec<u8>, attribute: Attribute, value: &[u8]) {
+/// Adds an attribute to a message.
+pub fn append(message: &mut Vec<u8>, attribute: u16, value: &[u8]) {
     let header = AttributeHeader {
         nla_len: (size_of::<AttributeHeader>() + value.len()) as u16,
-        nla_type: attribute.0,
+        nla_type: attribute,
     };
     message.extend([header.as_bytes(), value].concat());
     message.resize(message.len().next_multiple_of(4), 0);

@@ -1,0 +1,188 @@
+//! The subnet administrator's records, masks and bit-fields, against the headers of OpenSM and of
+//! libibumad.
+
+use compat_harness::{Abi, Check};
+use ib_sa::abi::*;
+use ib_sa::*;
+use zerocopy::IntoBytes;
+
+const INCLUDE: &str = "/usr/include/infiniband";
+
+#[test]
+fn the_records_are_opensm_s() {
+    for header in ["iba/ib_types.h", "umad_sa_mcm.h", "sa.h"] {
+        testkit::require!(testkit::file(format!("{INCLUDE}/{header}")));
+    }
+    let report = Check::new().headers(INCLUDE).run(|abi| {
+        libibumad(abi);
+        header(abi, "infiniband/sa.h").record::<WirePath>();
+        header(abi, "iba/ib_types.h");
+        layouts(abi);
+        masks(abi);
+        bit_fields(abi);
+    });
+    let report = report.unwrap_or_else(|error| panic!("{error}"));
+    assert!(report.is_ok(), "{report}");
+}
+
+fn header<'a, 'b>(abi: &'a mut Abi<'b>, name: &str) -> &'a mut Abi<'b> {
+    abi.header(name)
+        .partial()
+        .exempt("alignof(*)", "a record may lie anywhere in a reply")
+}
+
+fn libibumad(abi: &mut Abi<'_>) {
+    header(abi, "infiniband/umad_sa_mcm.h");
+    abi.record::<MadHdr>()
+        .record::<RmppHdr>()
+        .record::<SaPacket>()
+        .record::<WireMcMember>();
+    abi.constants::<JoinState>("UMAD_SA_MCM_JOIN_STATE_*")
+        .constants::<Attribute>("UMAD_SA_ATTR_*")
+        .constants::<Selector>("UMAD_SA_SELECTOR_*")
+        .alias("UMAD_SA_SELECTOR_BEST", "UMAD_SA_SELECTOR_LARGEST_AVAIL")
+        .constant("UMAD_BASE_VERSION", BASE_VERSION.into())
+        .constant("UMAD_CLASS_SUBN_ADM", CLASS_SUBN_ADM.into())
+        .constant("UMAD_SA_CLASS_VERSION", SA_CLASS_VERSION.into())
+        .constant("UMAD_RMPP_VERSION", RMPP_VERSION.into())
+        .constant("UMAD_RMPP_FLAG_ACTIVE", RMPP_FLAG_ACTIVE.into());
+    for (name, code) in <Method as ib_types::layout::Named>::NAMES {
+        let class = if code & 0x10 == 0 { "" } else { "SA_" };
+        abi.constant(format_args!("UMAD_{class}METHOD_{name}"), *code);
+    }
+    for (name, code) in <Status as ib_types::layout::Named>::NAMES {
+        match code >> 8 {
+            0 => abi.constant(format_args!("UMAD_STATUS_{name}"), *code),
+            own => abi.constant(format_args!("UMAD_SA_STATUS_{name}"), own),
+        };
+    }
+}
+
+fn layouts(abi: &mut Abi<'_>) {
+    abi.record::<WireService>()
+        .record::<WireNodeInfo>()
+        .record::<WireNode>()
+        .record::<WireMultiPath>();
+    for (record, fields) in [
+        (
+            "_ib_service_record",
+            "service_id service_pkey resv service_lease service_data16 \
+             service_data32 service_data64",
+        ),
+        (
+            "_ib_node_info",
+            "sys_guid node_guid port_guid partition_cap device_id revision port_num_vendor_id",
+        ),
+        ("_ib_node_record_t", "lid resv"),
+        ("_ib_multipath_rec_t", "hop_flow_raw pkey qos_class_sl"),
+    ] {
+        for field in fields.split(' ') {
+            abi.big_endian(&format!("{record}.{field}"));
+        }
+    }
+}
+
+/// Each setter must mark exactly the bits that OpenSM has for its field.
+fn masks(abi: &mut Abi<'_>) {
+    macro_rules! masks {
+        ($record:ident, $prefix:literal: $($field:ident $(($how:expr))? = $names:expr),*) => {$(
+            let mask = $record::query().$field($($how,)? Default::default()).mask();
+            let names = $names.split(' ').map(|name| format!("IB_{}_COMPMASK_{name}", $prefix));
+            let bits = (0..64).map(|bit| mask & 1 << bit).filter(|bit| *bit != 0);
+            assert_eq!(names.clone().count(), mask.count_ones() as usize, stringify!($field));
+            for (name, bit) in names.zip(bits) {
+                abi.constant(name, bit.to_be());
+            }
+        )*};
+    }
+    let any = Selector::BEST;
+    let data = |bits: u32| {
+        let names: Vec<_> = (0..128 / bits)
+            .map(|i| format!("SDATA{bits}_{i}"))
+            .collect();
+        names.join(" ")
+    };
+    let data = [8, 16, 32, 64].map(data);
+    masks! { PathRecord, "PR":
+        service_id = "SERVICEID_MSB SERVICEID_LSB", dgid = "DGID", sgid = "SGID", dlid = "DLID",
+        slid = "SLID", raw_traffic = "RAWTRAFFIC", flow_label = "FLOWLABEL", hop_limit = "HOPLIMIT",
+        traffic_class = "TCLASS", reversible = "REVERSIBLE", numb_path = "NUMBPATH", pkey = "PKEY",
+        qos_class = "QOS_CLASS", sl = "SL", mtu(any) = "MTUSELEC MTU", rate(any) = "RATESELEC RATE",
+        packet_life_time(any) = "PKTLIFETIMESELEC PKTLIFETIME"
+    }
+    masks! { MultiPathRecord, "MPR":
+        service_id = "SERVICEID_MSB SERVICEID_LSB", raw_traffic = "RAWTRAFFIC", sl = "SL",
+        flow_label = "FLOWLABEL", hop_limit = "HOPLIMIT", traffic_class = "TCLASS", pkey = "PKEY",
+        reversible = "REVERSIBLE", numb_path = "NUMBPATH", qos_class = "QOS_CLASS",
+        mtu(any) = "MTUSELEC MTU", rate(any) = "RATESELEC RATE",
+        packet_life_time(any) = "PKTLIFETIMESELEC PKTLIFETIME", independence_selector = "INDEPSELEC"
+    }
+    masks! { McMemberRecord, "MCR":
+        mgid = "MGID", port_gid = "PORT_GID", qkey = "QKEY", mlid = "MLID",
+        mtu(any) = "MTU_SEL MTU",
+        traffic_class = "TCLASS", pkey = "PKEY", rate(any) = "RATE_SEL RATE", sl = "SL",
+        packet_life_time(any) = "LIFE_SEL LIFE", flow_label = "FLOW", hop_limit = "HOP",
+        scope = "SCOPE", join_state = "JOIN_STATE", proxy_join = "PROXY"
+    }
+    masks! { ServiceRecord, "SR":
+        id = "SID", gid = "SGID", pkey = "SPKEY", lease = "SLEASE", key = "SKEY", name = "SNAME",
+        data8 = data[0], data16 = data[1], data32 = data[2], data64 = data[3]
+    }
+    masks! { NodeRecord, "NR":
+        lid = "LID", base_version = "BASEVERSION", class_version = "CLASSVERSION",
+        node_type = "NODETYPE", num_ports = "NUMPORTS", sys_guid = "SYSIMAGEGUID",
+        node_guid = "NODEGUID", port_guid = "PORTGUID", partition_cap = "PARTCAP",
+        device_id = "DEVID", revision = "REV", port_num = "PORTNUM", vendor_id = "VENDID",
+        node_desc = "NODEDESC"
+    }
+}
+
+/// The values of the packed fields, through OpenSM's own setters.
+fn bit_fields(abi: &mut Abi<'_>) {
+    let path = PathRecord {
+        raw_traffic: true,
+        flow_label: 0xabcde,
+        hop_limit: 0x97,
+        qos_class: 0xd35,
+        sl: 0xb,
+        ..PathRecord::default()
+    };
+    let multipath = MultiPathRecord {
+        qos_class: 0xd35,
+        sl: 0xb,
+        ..MultiPathRecord::default()
+    };
+    let member = McMemberRecord {
+        sl: 0xb,
+        flow_label: 0xabcde,
+        hop_limit: 0x97,
+        scope: 0xe,
+        join_state: JoinState::FULL_MEMBER | JoinState::SEND_ONLY_FULL_MEMBER,
+        ..McMemberRecord::default()
+    };
+    let code = "r.hop_flow_raw = cl_hton32(0x8abcde97);
+        if (ib_path_rec_flow_lbl(&r) != 0xabcde || ib_path_rec_hop_limit(&r) != 0x97) return 1;
+        ib_path_rec_set_qos_class(&r, 0xd35); ib_path_rec_set_sl(&r, 0xb);";
+    packs(abi, "ib_path_rec_t", path, code);
+    let code = "ib_multipath_rec_set_qos_class(&r, 0xd35); ib_multipath_rec_set_sl(&r, 0xb);";
+    packs(abi, "ib_multipath_rec_t", multipath, code);
+    let code = "r.sl_flow_hop = ib_member_set_sl_flow_hop(0xb, 0xabcde, 0x97);
+        r.scope_state = ib_member_set_scope_state(0xe, 9);";
+    packs(abi, "ib_member_rec_t", member, code);
+}
+
+fn packs<R: Record + PartialEq>(abi: &mut Abi<'_>, c_type: &str, record: R, code: &str) {
+    abi.encoding::<Method>(
+        c_type,
+        format_args!("unsigned char bytes[sizeof({c_type})];"),
+        format_args!("{c_type} r = {{0}}; {code} memcpy(out.bytes, &r, sizeof r);"),
+        |_, buffer| {
+            record.to_wire().ok()?.write_to_prefix(buffer).ok()?;
+            Some(size_of::<R::Wire>())
+        },
+        |bytes| {
+            let wire = zerocopy::FromBytes::read_from_bytes(bytes).ok()?;
+            (R::from_wire(&wire) == record).then_some(Method::GET)
+        },
+    );
+}

@@ -1,0 +1,57 @@
+//! Address translation: from an IP address to the GIDs of a [`Route`], and from there to paths.
+//!
+//! ```no_run
+//! # #[cfg(feature = "std")] {
+//! use ib_at::{Multipath, PathQuery, Resolver, RouteQuery};
+//!
+//! let resolver = Resolver::system()?;
+//! let route = resolver.resolve(RouteQuery::to("192.0.2.7".parse()?))?;
+//! let paths = resolver.resolve(PathQuery::along(&route).up_to(2, Multipath::SAME_HCA))?;
+//! println!("{} paths to {} from {}", paths.len(), route.dgid, route.device);
+//! # }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A [`Resolver`] caches answers, merges identical questions and keeps deadlines, in blocking,
+//! callback and future forms. It asks a [`Source`]: [`Linux`] for the kernel's devices,
+//! [`Embedded`] for the embedded one, or your own.
+//!
+//! [`abi`] and [`Command`] are the commands of libibat's `/dev/infiniband/uat`, and need neither
+//! `std` nor an allocator. No mainline kernel has that device; a [`Service`] stands in for it.
+
+#![cfg_attr(not(feature = "std"), no_std)]
+#![deny(unsafe_code)]
+
+pub mod abi;
+mod codec;
+
+pub use abi::{Multipath, Status};
+pub use codec::{CodecError, Command};
+
+#[cfg(feature = "std")]
+pub mod ats;
+#[cfg(feature = "std")]
+mod embedded;
+#[cfg(feature = "std")]
+mod error;
+#[cfg(feature = "std")]
+mod linux;
+#[cfg(feature = "std")]
+mod question;
+#[cfg(feature = "std")]
+mod resolver;
+#[cfg(feature = "std")]
+mod service;
+#[cfg(feature = "std")]
+mod source;
+
+#[cfg(feature = "std")]
+pub use self::{
+    embedded::Embedded,
+    error::{Error, ErrorKind, Result},
+    linux::Linux,
+    question::{Lookup, PathQuery, Question, Route, RouteQuery},
+    resolver::{Options, Request, RequestId, Resolver, Submitted},
+    service::{Caller, Service, ThisProcess},
+    source::{Job, Source},
+};

@@ -1,0 +1,111 @@
+//! All that the source asks of the operating system, so that tests can script it.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr, SocketAddrV6, UdpSocket};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{fs, io};
+
+use ib_sa::Client;
+use ib_types::Gid;
+use ib_verbs::system::System;
+use ib_verbs::system::netlink::Netlink;
+use ib_verbs::{GidEntry, GidKind};
+
+use crate::Result;
+use crate::resolver::lock;
+
+/// A port of one of the kernel's devices.
+#[derive(Clone, Debug)]
+pub(crate) struct Port {
+    pub(super) device: String,
+    pub(super) number: u8,
+    pub(super) is_active: bool,
+    pub(super) gids: Vec<GidEntry>,
+}
+
+impl Port {
+    /// Its first GID, if it is an active InfiniBand port.
+    pub(super) fn infiniband(&self) -> Option<&GidEntry> {
+        let first = self.gids.first();
+        first.filter(|entry| self.is_active && entry.kind == GidKind::InfiniBand)
+    }
+
+    pub(super) fn entry(&self, gid: Gid) -> Option<&GidEntry> {
+        self.gids.iter().find(|entry| entry.gid == gid)
+    }
+}
+
+pub(crate) trait Machine: Send + Sync {
+    fn ports(&self) -> Result<Vec<Port>>;
+
+    fn administrator(&self, port: &Port) -> Result<Arc<Client>>;
+
+    /// Sends a routing request, and returns the bodies of the replies.
+    fn rtnetlink(&self, kind: u16, flags: i32, body: &[u8]) -> io::Result<Vec<Vec<u8>>>;
+
+    /// Makes the kernel look for the neighbour that leads to an address.
+    fn solicit(&self, from: IpAddr, to: IpAddr, interface: u32) -> io::Result<()>;
+
+    /// The number in a file under `/proc/sys/net`.
+    fn sysctl(&self, name: &str) -> Option<u8>;
+}
+
+/// The running kernel.
+#[derive(Default)]
+pub(crate) struct Kernel {
+    clients: Mutex<HashMap<(String, u8), Arc<Client>>>,
+}
+
+impl Machine for Kernel {
+    fn ports(&self) -> Result<Vec<Port>> {
+        let mut ports = Vec::new();
+        for device in System::host().devices()? {
+            for number in device.ports()? {
+                let name = device.name();
+                let state = format!("/sys/class/infiniband/{name}/ports/{number}/state");
+                ports.push(Port {
+                    device: name.into(),
+                    number,
+                    is_active: fs::read_to_string(state).is_ok_and(|it| it.starts_with("4:")),
+                    gids: device.gids(number)?,
+                });
+            }
+        }
+        Ok(ports)
+    }
+
+    fn administrator(&self, port: &Port) -> Result<Arc<Client>> {
+        let (mut clients, key) = (lock(&self.clients), (port.device.clone(), port.number));
+        // A client whose device was removed stays broken, even if the device comes back.
+        if let Some(client) = clients.get(&key).filter(|client| !client.has_failed()) {
+            return Ok(client.clone());
+        }
+        let client = Client::open(&ib_sa::Port::find(Some(&port.device), Some(port.number))?)?;
+        // Each job has a deadline of its own.
+        let client =
+            Arc::new(client.with(ib_sa::Options::default().timeout(Duration::from_secs(60))));
+        clients.insert(key, client.clone());
+        Ok(client)
+    }
+
+    fn rtnetlink(&self, kind: u16, flags: i32, body: &[u8]) -> io::Result<Vec<Vec<u8>>> {
+        Netlink::open(libc::NETLINK_ROUTE)?.request(kind, flags, body)
+    }
+
+    /// Asking through netlink takes privilege. An empty datagram to the discard port takes none.
+    fn solicit(&self, from: IpAddr, to: IpAddr, interface: u32) -> io::Result<()> {
+        const DISCARD: u16 = 9;
+        let address = |ip, port| match ip {
+            IpAddr::V4(_) => SocketAddr::new(ip, port),
+            IpAddr::V6(ip) => SocketAddrV6::new(ip, port, 0, interface).into(),
+        };
+        let socket = UdpSocket::bind(address(from, 0))?;
+        socket.send_to(&[], address(to, DISCARD)).map(drop)
+    }
+
+    fn sysctl(&self, name: &str) -> Option<u8> {
+        let text = fs::read_to_string(format!("/proc/sys/net/{name}")).ok()?;
+        text.trim().parse().ok()
+    }
+}
