@@ -127,6 +127,13 @@ impl Command {
         self.room().most
     }
 
+    /// Whether its response, if it has one, goes to `address` and takes at most `len` bytes.
+    #[cfg(feature = "std")]
+    pub(crate) fn responds_within(&self, address: u64, len: usize) -> bool {
+        let room = self.room();
+        room.most == 0 || (room.address == address && room.most <= len)
+    }
+
     fn room(&self) -> Room {
         let room = |address, least, most| Room { address, least, most };
         let whole = |address, len| room(address, len, len);

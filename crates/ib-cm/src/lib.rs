@@ -1,6 +1,32 @@
 //! The RDMA connection manager: connections by IP address, and the bytes that set them up.
 //!
-//! Without the default `std` feature only the codecs remain: no allocation and no `unsafe`.
+//! This crate is handed its devices, in a [`Manager`]. `ibkit` finds the kernel's, and its
+//! documentation has a whole program.
+//!
+//! ```
+//! use ib_cm::{Manager, Options};
+//! use std::time::Duration;
+//!
+//! fn greet(manager: &Manager) -> ib_verbs::Result<()> {
+//!     let mut connection = manager.connect("192.0.2.1:7471", &Options::new())?;
+//!     let hello = connection.pd().register(b"hello".to_vec())?;
+//!     connection.send.post(hello)?;
+//!     connection.send.wait(Duration::from_secs(5))?.finish()?;
+//!     Ok(())
+//! }
+//! ```
+//!
+//! # Layers
+//!
+//! | Items | For |
+//! |---|---|
+//! | [`Manager`], [`Listener`], [`Connection`] | reliable connections, ready for use |
+//! | `tokio`, with the feature of that name | the same as futures |
+//! | [`EventChannel`], [`Id`], [`Event`] | each step by hand, as in librdmacm; datagrams and multicast |
+//! | [`Channel`] | what the kernel and the embedded device provide |
+//! | [`abi`], [`codec`], [`wire`] | the kernel's records, its commands, and the messages between hosts |
+//!
+//! Without the default `std` feature only the last row remains: no allocation and no `unsafe`.
 
 #![cfg_attr(not(feature = "std"), no_std)]
 #![cfg_attr(not(feature = "std"), forbid(unsafe_code))]
@@ -8,11 +34,32 @@
 
 pub mod abi;
 pub mod codec;
+pub mod wire;
+
+pub use abi::{Address, EventKind, JoinFlag, PortSpace, RejectReason};
 
 #[cfg(feature = "std")]
 mod channel;
 #[cfg(feature = "std")]
+mod connection;
+#[cfg(feature = "std")]
+mod host;
+#[cfg(feature = "std")]
+mod id;
+#[cfg(feature = "std")]
+mod lookup;
+#[cfg(feature = "std")]
 mod manager;
+#[cfg(feature = "tokio")]
+pub mod tokio;
+#[cfg(feature = "std")]
+mod wait;
 
 #[cfg(feature = "std")]
-pub use self::{channel::Channel, manager::Manager};
+pub use self::{
+    channel::Channel,
+    connection::{Connection, Incoming, Link, Listener, Options, Outgoing, Receiver, Sender},
+    id::{Destination, Event, EventChannel, Id, IdKey, Params, Route},
+    lookup::{AddressInfo, Lookup},
+    manager::{Manager, WeakManager},
+};

@@ -1,11 +1,12 @@
 //! A queue pair bundled with its completion queues.
 
 use std::ops::{Deref, Range};
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    Access, Completion, CompletionQueue, CqOptions, Failure, ProtectionDomain, QpControl,
-    QpOptions, Receive, RecvQueue, RemoteBuffer, Request, Result, SendQueue, Window,
+    Access, Completion, CompletionChannel, CompletionQueue, CqOptions, Failure, ProtectionDomain,
+    QpControl, QpOptions, Receive, RecvQueue, RemoteBuffer, Request, Result, SendQueue, Window,
 };
 
 /// The everyday queue pair: each half has a completion queue and a channel to itself.
@@ -22,11 +23,14 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub(crate) fn new(pd: &ProtectionDomain, options: &QpOptions) -> Result<Self> {
-        let context = pd.context();
+    pub(crate) fn new(
+        pd: &ProtectionDomain,
+        options: &QpOptions,
+        channel: impl Fn() -> Result<CompletionChannel>,
+    ) -> Result<Self> {
         let create_cq = |depth: u32| {
-            context
-                .create_cq_with(&CqOptions::new(depth.max(1)).channel(&context.create_channel()?))
+            pd.context()
+                .create_cq_with(&CqOptions::new(depth.max(1)).channel(&channel()?))
         };
         let mut send_cq = create_cq(options.capacity.send_depth)?;
         let mut recv_cq = create_cq(options.capacity.recv_depth)?;
@@ -43,6 +47,12 @@ impl Connection {
                 cq: recv_cq,
             },
         })
+    }
+
+    /// A handle by which another thread can change the queue pair's state. It too keeps the queue
+    /// pair alive.
+    pub fn shared_control(&self) -> Arc<QpControl> {
+        self.recv.queue.shared_control()
     }
 
     /// Parts the two halves. The queue pair lives while either does.

@@ -172,7 +172,8 @@ impl Context {
         self.0.process
     }
 
-    pub(crate) fn is(&self, other: &Self) -> bool {
+    /// Whether `other` is a clone of this, rather than another opening of the device.
+    pub fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 

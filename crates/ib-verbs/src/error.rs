@@ -40,6 +40,18 @@ pub enum ErrorKind {
     DeviceRemoved,
     /// The device broke its own protocol.
     Protocol,
+    /// The address or port is taken.
+    AddressInUse,
+    /// No RDMA device leads to the address.
+    Unreachable,
+    /// Nobody listens on the peer's port.
+    NoListener,
+    /// The peer has refused the connection.
+    Rejected,
+    /// The private data does not fit the message that would carry it.
+    PrivateDataTooLong,
+    /// The connection has ended.
+    Disconnected,
     /// None of the above.
     Other,
 }
@@ -70,6 +82,11 @@ impl Error {
             ErrorKind::PermissionDenied | ErrorKind::Forked => libc::EACCES,
             ErrorKind::DeviceRemoved => libc::EIO,
             ErrorKind::Protocol => libc::EPROTO,
+            ErrorKind::AddressInUse => libc::EADDRINUSE,
+            ErrorKind::Unreachable => libc::EHOSTUNREACH,
+            ErrorKind::NoListener | ErrorKind::Rejected => libc::ECONNREFUSED,
+            ErrorKind::PrivateDataTooLong => libc::EINVAL,
+            ErrorKind::Disconnected => libc::ECONNRESET,
             ErrorKind::Completion(_) | ErrorKind::Other => 0,
         };
         Self {
@@ -155,7 +172,8 @@ impl Error {
         self.text.is_empty()
     }
 
-    pub(crate) fn returning<T>(self, value: T) -> Failure<T> {
+    /// Joins it to a value that goes back to the caller.
+    pub fn returning<T>(self, value: T) -> Failure<T> {
         Failure { error: self, value }
     }
 }

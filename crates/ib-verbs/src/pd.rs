@@ -8,8 +8,8 @@ use crate::object::Object;
 use crate::provider::{Handle, ObjectKind};
 use crate::queue::Cqs;
 use crate::{
-    Buffer, CompletionQueue, Connection, Context, Error, ErrorKind, Failure, Path, QpOptions,
-    QueuePair, Result, SharedReceiveQueue,
+    Buffer, CompletionChannel, CompletionQueue, Connection, Context, Error, ErrorKind, Failure,
+    Path, QpOptions, QueuePair, Result, SharedReceiveQueue,
 };
 
 /// A set of memory and queue pairs that may be used together.
@@ -74,7 +74,17 @@ impl ProtectionDomain {
 
     /// Makes a reliable or unreliable connection with completion queues of its own.
     pub fn create_connection(&self, options: &QpOptions) -> Result<Connection> {
-        Connection::new(self, options)
+        Connection::new(self, options, || self.context().create_channel())
+    }
+
+    /// Makes a connection whose completion queues both announce on `channel`, so that it needs no
+    /// file descriptor of its own.
+    pub fn create_connection_on(
+        &self,
+        options: &QpOptions,
+        channel: &CompletionChannel,
+    ) -> Result<Connection> {
+        Connection::new(self, options, || Ok(channel.clone()))
     }
 
     /// Makes a queue pair whose sends and receives both complete on `cq`.

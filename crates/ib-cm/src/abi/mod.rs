@@ -8,10 +8,11 @@
 
 mod address;
 mod enums;
-mod path;
 mod records;
 
-pub use self::{address::*, enums::*, path::*, records::*};
+pub use ib_sa::abi::{PathRecData, PathUse, UserPathRec};
+
+pub use self::{address::*, enums::*, records::*};
 
 /// The version of the ABI, unchanged since Linux 2.6.25.
 pub const ABI_VERSION: u32 = 4;

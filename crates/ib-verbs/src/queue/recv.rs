@@ -30,6 +30,10 @@ impl RecvQueue {
         &self.control
     }
 
+    pub(crate) fn shared_control(&self) -> Arc<QpControl> {
+        self.control.clone()
+    }
+
     /// Posts a receive, whose buffer `cq` holds until it completes. A refusal hands it back.
     ///
     /// Once the queue pair is known to have failed, receives are refused, because some devices

@@ -1,0 +1,149 @@
+//! The choices made for a listener or a connection.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use ib_verbs::{Capacity, ProtectionDomain, QpOptions, Result};
+
+use crate::Id;
+
+/// How to listen or connect. A listener's options apply to each connection that it accepts.
+///
+/// ```
+/// let options = ib_cm::Options::new().receives(16, 4096).private_data(b"v2");
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    capacity: Capacity,
+    pub(crate) receives: Option<(u32, usize)>,
+    pub(crate) private_data: Vec<u8>,
+    pub(crate) timeout: Duration,
+    pub(super) pd: Option<ProtectionDomain>,
+    pub(super) source: Option<SocketAddr>,
+    pub(super) backlog: u32,
+    pub(super) read_depth: u8,
+    pub(super) retries: u8,
+    pub(super) rnr_retries: u8,
+    pub(super) rnr_timer: u8,
+    tos: Option<u8>,
+    ack_timeout: Option<u8>,
+    reuse_address: bool,
+}
+
+macro_rules! setters {
+    ($($(#[$doc:meta])* $name:ident($ty:ty) => $($field:ident).+;)*) => {$(
+        $(#[$doc])*
+        pub fn $name(mut self, value: $ty) -> Self {
+            self.$($field).+ = value.into();
+            self
+        }
+    )*};
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self {
+            capacity: Capacity {
+                send_depth: 64,
+                recv_depth: 64,
+                send_sges: 1,
+                recv_sges: 1,
+                max_inline: 0,
+            },
+            receives: None,
+            private_data: Vec::new(),
+            timeout: Duration::from_secs(10),
+            pd: None,
+            source: None,
+            backlog: 1024,
+            read_depth: 16,
+            retries: 7,
+            rnr_retries: 7,
+            rnr_timer: 12,
+            tos: None,
+            ack_timeout: None,
+            reuse_address: false,
+        }
+    }
+
+    /// Posts `count` receives of `len` bytes each before the peer can send.
+    ///
+    /// By default there are none, and a peer's send waits for the first. A tokio connection keeps
+    /// these as its pool, which by default has 16 of 4096 bytes.
+    pub fn receives(self, count: u32, len: usize) -> Self {
+        Self { receives: Some((count, len)), ..self }
+    }
+
+    setters! {
+        /// The bytes that go with the request (up to 56) or with each acceptance (up to 196).
+        private_data(&[u8]) => private_data;
+        /// How long connecting to one address, or one [`Incoming::accept`](super::Incoming::accept),
+        /// may take. The default is 10 seconds.
+        timeout(Duration) => timeout;
+        /// The protection domain, which must be on the device that the address leads to.
+        ///
+        /// By default all of a manager's connections on a device share one, so memory exposed for
+        /// one peer is open to any other that has its key.
+        pd(ProtectionDomain) => pd;
+        /// The local address to connect from. By default the routing table chooses.
+        source(SocketAddr) => source;
+        /// How many requests may wait for a listener. More are rejected. The default is 1024.
+        backlog(u32) => backlog;
+        /// The most sends outstanding. The default is 64.
+        send_depth(u32) => capacity.send_depth;
+        /// The most receives outstanding. The default is 64, or all the [`receives`](Self::receives).
+        recv_depth(u32) => capacity.recv_depth;
+        /// The most segments in one send. The default is 1.
+        send_sges(u32) => capacity.send_sges;
+        /// The most segments in one receive. The default is 1.
+        recv_sges(u32) => capacity.recv_sges;
+        /// As [`QpOptions::max_inline`].
+        max_inline(u32) => capacity.max_inline;
+        /// How many reads and atomics may be under way in each direction, if both devices and the
+        /// peer allow as many. The default is 16.
+        read_depth(u8) => read_depth;
+        /// How often both sides send again without an acknowledgement, up to the default of 7.
+        /// The connecting side decides.
+        retries(u8) => retries;
+        /// How often the peer sends again when no receive is posted here. The default, 7, means
+        /// for ever.
+        rnr_retries(u8) => rnr_retries;
+        /// As [`QpOptions::rnr_timer`], with the same default of 0.64 ms. librdmacm has 655 ms.
+        rnr_timer(u8) => rnr_timer;
+        /// As [`Id::set_tos`].
+        tos(u8) => tos;
+        /// As [`Id::set_ack_timeout`]. By default it follows from the path.
+        ack_timeout(u8) => ack_timeout;
+        /// As [`Id::set_reuse_address`].
+        reuse_address(bool) => reuse_address;
+    }
+
+    /// Sets those that must precede a bind.
+    pub(super) fn configure(&self, id: &Id) -> Result<()> {
+        if self.reuse_address {
+            id.set_reuse_address(true)?;
+        }
+        self.tos.map_or(Ok(()), |tos| id.set_tos(tos))?;
+        self.configure_timeout(id)
+    }
+
+    /// A request's id inherits the type of service, but not this.
+    pub(super) fn configure_timeout(&self, id: &Id) -> Result<()> {
+        self.ack_timeout.map_or(Ok(()), |exponent| id.set_ack_timeout(exponent))
+    }
+
+    pub(super) fn size(&self, qp: QpOptions) -> QpOptions {
+        let Capacity { send_depth, recv_depth, send_sges, recv_sges, max_inline } = self.capacity;
+        let recv_depth = recv_depth.max(self.receives.map_or(0, |(count, _)| count));
+        let qp = qp.send_depth(send_depth).recv_depth(recv_depth);
+        qp.send_sges(send_sges).recv_sges(recv_sges).max_inline(max_inline)
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::new()
+    }
+}

@@ -1,0 +1,151 @@
+//! Events, and the errors that they stand for.
+
+use std::{fmt, io};
+
+use ib_types::{QKey, Qpn};
+use ib_verbs::{Error, ErrorKind, Path, QpType, Result};
+use zerocopy::IntoBytes;
+
+use super::{EventChannel, Id, IdKey, Params};
+use crate::abi::{ConnParam, EventKind, EventResp, RejectReason, SidrStatus};
+
+/// Something that has happened to an [`Id`].
+#[doc(alias = "rdma_cm_event")]
+pub struct Event {
+    raw: EventResp,
+    request: Option<Id>,
+}
+
+/// Where datagrams for a service or a multicast group go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(alias = "rdma_ud_param")]
+#[non_exhaustive]
+pub struct Destination {
+    /// The way there, for an address handle. A group's has its GID and LID.
+    pub path: Path,
+    /// The queue pair.
+    pub qpn: Qpn,
+    /// The key that the datagrams must carry.
+    pub qkey: QKey,
+}
+
+impl Event {
+    pub(super) fn new(channel: &EventChannel, raw: EventResp) -> Self {
+        let request = (raw.event == EventKind::CONNECT_REQUEST)
+            .then(|| Id::new(channel, raw.id, IdKey::fresh(IdKey(raw.uid).kind())));
+        Self { raw, request }
+    }
+
+    /// What happened.
+    pub fn kind(&self) -> EventKind {
+        self.raw.event
+    }
+
+    /// The id that it happened to. For a request, that is the listener.
+    pub fn id(&self) -> IdKey {
+        IdKey(self.raw.uid)
+    }
+
+    /// 0, a negated errno, or the peer's [`RejectReason`] or [`SidrStatus`].
+    pub fn status(&self) -> i32 {
+        self.raw.status as i32
+    }
+
+    /// The peer's private data, padded with zeroes to all that its message can carry.
+    pub fn private_data(&self) -> &[u8] {
+        if self.id().kind() == QpType::UD {
+            return self.raw.param.data();
+        }
+        let start = std::mem::offset_of!(ConnParam, private_data);
+        &self.raw.param.as_bytes()[start..][..self.raw.conn().private_data_len.into()]
+    }
+
+    /// What the peer asks for in a request or grants in a response, from this side's view: its
+    /// initiator depth is the [`responder_resources`](Params::responder_resources) here.
+    pub fn params(&self) -> Params<'_> {
+        let conn =
+            if self.id().kind() == QpType::UD { ConnParam::default() } else { self.raw.conn() };
+        Params::from_abi(&conn, self.private_data())
+    }
+
+    /// The answer to a datagram lookup or to a join.
+    pub fn destination(&self) -> Option<Destination> {
+        let answered = matches!(self.kind(), EventKind::ESTABLISHED | EventKind::MULTICAST_JOIN);
+        let ud = &self.raw.param;
+        (answered && self.id().kind() == QpType::UD).then(|| Destination {
+            path: ud.ah_attr.into(),
+            qpn: ud.qp_num,
+            qkey: ud.qkey,
+        })
+    }
+
+    /// Takes the new id out of a request, to accept or reject it. Dropping it rejects it too.
+    pub fn take_request(&mut self) -> Option<Id> {
+        self.request.take()
+    }
+
+    /// The failure that it reports, if it reports one. A disconnection is none.
+    pub fn error(&self) -> Option<Error> {
+        let (status, errno) = (self.status(), self.status().saturating_neg());
+        let cause = io::Error::from_raw_os_error(errno);
+        let no_listener = || Error::new(ErrorKind::NoListener, "nobody listens on the peer's port");
+        let rejected = || Error::new(ErrorKind::Rejected, "the peer rejected the request");
+        let silent = || Error::new(ErrorKind::TimedOut, "the peer did not answer");
+        let unreachable = |text: String| Error::new(ErrorKind::Unreachable, text).with_errno(errno);
+        Some(match self.kind() {
+            EventKind::ADDR_ERROR if errno == libc::ETIMEDOUT => {
+                Error::new(ErrorKind::TimedOut, "no neighbour answered for the address")
+            }
+            EventKind::ADDR_ERROR => unreachable(format!(
+                "no RDMA device leads to the address: {cause}; it must be routed through an \
+                 interface that has one, which the loopback interface has not on RoCE"
+            )),
+            EventKind::ROUTE_ERROR => unreachable(format!(
+                "there is no path to the address: {cause}; InfiniBand needs a subnet manager"
+            )),
+            EventKind::REJECTED | EventKind::UNREACHABLE if errno == libc::ETIMEDOUT => silent(),
+            // iWARP, whose TCP connection was refused.
+            EventKind::REJECTED if errno == libc::ECONNREFUSED => rejected(),
+            EventKind::REJECTED if status > 0 => match RejectReason(status as u16) {
+                RejectReason::INVALID_SERVICE_ID => no_listener(),
+                RejectReason::CONSUMER_DEFINED => rejected(),
+                reason => {
+                    let text = format!("the peer's connection manager refused: {reason:?}");
+                    Error::new(ErrorKind::Rejected, text)
+                }
+            },
+            EventKind::UNREACHABLE if status > 0 => match SidrStatus(status as u8) {
+                SidrStatus::UNSUPPORTED => no_listener(),
+                SidrStatus::REJECT => rejected(),
+                status => {
+                    Error::new(ErrorKind::Rejected, format!("the lookup ended in {status:?}"))
+                }
+            },
+            EventKind::REJECTED | EventKind::UNREACHABLE | EventKind::CONNECT_ERROR => {
+                unreachable(format!("the connection failed: {cause}"))
+            }
+            EventKind::MULTICAST_ERROR => {
+                unreachable(format!("the multicast group is out of reach: {cause}"))
+            }
+            EventKind::DEVICE_REMOVAL => {
+                Error::new(ErrorKind::DeviceRemoved, "the device has been removed")
+            }
+            _ => return None,
+        })
+    }
+
+    /// Itself, unless it reports a failure.
+    pub fn check(self) -> Result<Self> {
+        self.error().map_or(Ok(self), Err)
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Event")
+            .field("kind", &self.kind())
+            .field("id", &self.id())
+            .field("status", &self.status())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,394 @@
+//! Ids, which are driven one step at a time.
+
+mod channel;
+mod event;
+mod params;
+mod route;
+
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use ib_sa::{PathRecord, Record};
+use ib_verbs::abi::LinkLayer;
+use ib_verbs::{Error, ErrorKind, EventType, QpType, Result};
+use zerocopy::IntoBytes;
+
+pub use self::channel::EventChannel;
+pub use self::event::{Destination, Event};
+pub use self::params::Params;
+pub(crate) use self::params::check_data;
+pub use self::route::Route;
+use crate::abi::*;
+use crate::codec::Command;
+use crate::wait::timed_out;
+use crate::wire::{IpHeader, limits};
+
+/// Names an [`Id`] in events. It is never reused, so an event that outlives its id matches nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct IdKey(u64);
+
+impl IdKey {
+    /// The low byte is the transport, which decides how an event is read.
+    fn fresh(kind: QpType) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Relaxed) << 8 | u64::from(kind.0))
+    }
+
+    fn kind(self) -> QpType {
+        QpType(self.0 as u8)
+    }
+}
+
+/// One end of a connection, a listener, or a user of datagrams: to RDMA what a socket is to TCP.
+///
+/// No call waits. Those that start something end in an [`Event`] on the id's channel, and a call
+/// out of order fails with [`ErrorKind::InvalidState`].
+///
+/// | Side | Calls, and the events between them |
+/// |---|---|
+/// | listening | `bind`, `listen`; `CONNECT_REQUEST`; on its new id `ready`, `accept`; `ESTABLISHED` |
+/// | connecting | `resolve_address`; `ADDR_RESOLVED`; `resolve_route`; `ROUTE_RESOLVED`; `connect`; `CONNECT_RESPONSE`; `ready`, `establish` |
+/// | datagram lookup | as connecting, until `connect`; `ESTABLISHED` with a [`Destination`] |
+/// | either, at the end | `shut_down`, `disconnect`; `DISCONNECTED`, which the other side answers likewise |
+///
+/// Dropping an id never waits for its events. It disconnects or rejects as the state demands.
+#[derive(Debug)]
+#[doc(alias = "rdma_cm_id")]
+pub struct Id {
+    channel: EventChannel,
+    handle: u32,
+    key: IdKey,
+    groups: Vec<(Address, u32)>,
+}
+
+impl Id {
+    fn new(channel: &EventChannel, handle: u32, key: IdKey) -> Self {
+        Self { channel: channel.clone(), handle, key, groups: Vec::new() }
+    }
+
+    /// What its events name it by.
+    pub fn key(&self) -> IdKey {
+        self.key
+    }
+
+    /// Where its events go.
+    pub fn channel(&self) -> &EventChannel {
+        &self.channel
+    }
+
+    /// Waits for the next event, and fails if that reports a failure. The id should have its
+    /// channel to itself, as one from [`Manager::create_id`](crate::Manager::create_id) has.
+    #[doc(alias = "ucma_complete")]
+    pub fn complete(&self, timeout: Duration) -> Result<Event> {
+        let event = self.channel.next_event(timeout)?;
+        event.ok_or_else(|| timed_out("no event came within {} ms", timeout))?.check()
+    }
+
+    /// Binds it to a local address, and with that to the address's device. Port 0 picks a free one.
+    #[doc(alias = "rdma_bind_addr")]
+    pub fn bind(&self, address: impl Into<Address>) -> Result<()> {
+        let (id, address) = (self.handle, address.into());
+        let bound = self.channel.tell(match address {
+            Address::Ip(ip) => Command::BindIp(BindIp { response: 0, addr: ip.into(), id }),
+            Address::Ib(_) => {
+                let (addr_size, addr) = sized(Some(address));
+                Command::Bind(Bind { id, addr_size, reserved: 0, addr })
+            }
+        });
+        bound.map_err(|error| unbindable(error, address, "bind", "the id is bound already"))
+    }
+
+    /// Starts to take requests, of which `backlog` may wait unread; 0 means as many as the kernel
+    /// allows. An id that is not bound gets a free port.
+    #[doc(alias = "rdma_listen")]
+    pub fn listen(&self, backlog: u32) -> Result<()> {
+        let listening = self.channel.tell(Command::Listen(Listen { id: self.handle, backlog }));
+        let order = "the id listens already, or is for connecting";
+        listening.map_err(|error| match self.route() {
+            Ok(Route { source: Some(address), .. }) => unbindable(error, address, "listen", order),
+            _ => out_of_order(error, "listen", order),
+        })
+    }
+
+    /// Starts to find the device that reaches `destination`, and binds to that or to `source`.
+    #[doc(alias = "rdma_resolve_addr")]
+    pub fn resolve_address(
+        &self,
+        source: Option<Address>,
+        destination: impl Into<Address>,
+        timeout: Duration,
+    ) -> Result<()> {
+        const OPERATION: &str = "resolve the address";
+        let (id, timeout_ms, destination) = (self.handle, millis(timeout), destination.into());
+        if let Some(source) = source.filter(|it| it.family() != destination.family()) {
+            let text = format!("{source} and {destination} are of different families");
+            return Err(Error::new(ErrorKind::InvalidInput, text).during(OPERATION));
+        }
+        let started = self.channel.tell(match destination {
+            Address::Ip(ip) => {
+                let src_addr = source.and_then(Address::to_ip).map(Into::into).unwrap_or_default();
+                Command::ResolveIp(ResolveIp { src_addr, dst_addr: ip.into(), id, timeout_ms })
+            }
+            Address::Ib(_) => {
+                let ((src_size, src_addr), (dst_size, dst_addr)) =
+                    (sized(source), sized(Some(destination)));
+                let it =
+                    ResolveAddr { src_size, dst_size, src_addr, dst_addr, ..Default::default() };
+                Command::ResolveAddr(ResolveAddr { id, timeout_ms, ..it })
+            }
+        });
+        let order = "the id listens, has resolved one already, or is bound in another family";
+        started.map_err(|error| match (error.errno(), source) {
+            (Some(libc::EADDRINUSE | libc::EADDRNOTAVAIL), Some(source)) => {
+                unbindable(error, source, OPERATION, order)
+            }
+            (Some(errno @ (libc::ENETUNREACH | libc::EHOSTUNREACH | libc::ENODEV)), _)
+            | (Some(errno @ libc::EADDRNOTAVAIL), None) => {
+                let text = format!("no RDMA device leads to {destination}: {error}");
+                Error::new(ErrorKind::Unreachable, text).with_errno(errno).during(OPERATION)
+            }
+            _ => out_of_order(error, OPERATION, order),
+        })
+    }
+
+    /// Starts to find the path to the resolved address. On InfiniBand the manager's
+    /// [router](crate::Manager::set_router) is asked first.
+    #[doc(alias = "rdma_resolve_route")]
+    pub fn resolve_route(&self, timeout: Duration) -> Result<()> {
+        if self.known_path().is_some_and(|path| self.set_path(&path).is_ok()) {
+            return Ok(());
+        }
+        let it = ResolveRoute { id: self.handle, timeout_ms: millis(timeout) };
+        let order = "that comes once, after the address has been resolved";
+        self.step(Command::ResolveRoute(it), "resolve the route", order)
+    }
+
+    fn known_path(&self) -> Option<PathRecord> {
+        let host = self.channel.host();
+        if !host.has_router() {
+            return None;
+        }
+        let route = self.route().ok()?;
+        let port = self.adapter(&route).ok()?.pd.context().port(route.device?.1).ok()?;
+        let (source, destination) = (route.source?.to_ip()?, route.destination?.to_ip()?);
+        (port.link_layer != LinkLayer::ETHERNET)
+            .then(|| host.route(Some(source.ip()), destination.ip()))?
+    }
+
+    /// Gives it a path in place of [`resolve_route`](Self::resolve_route), with the same event.
+    #[doc(alias = "RDMA_OPTION_IB_PATH")]
+    pub fn set_path(&self, path: &PathRecord) -> Result<()> {
+        let wire = path.to_wire().map_err(|it| Error::new(ErrorKind::InvalidInput, it.to_string()));
+        let data =
+            PathRecData::new(PathUse::GMP | PathUse::PRIMARY | PathUse::BIDIRECTIONAL, wire?);
+        let set = self.channel.set_option(
+            self.handle,
+            OptionLevel::IB,
+            IbOption::PATH.0,
+            data.as_bytes(),
+        );
+        let order = "that comes once, after the address has been resolved";
+        set.map_err(|error| out_of_order(error, "set the path", order))
+    }
+
+    /// Asks the resolved address for a connection, or on a datagram id for its [`Destination`].
+    #[doc(alias = "rdma_connect")]
+    pub fn connect(&self, params: &Params<'_>) -> Result<()> {
+        let mut limit = self.limit(limits::CONNECT, limits::LOOKUP);
+        // With addresses by GID, the room for the IP header is the caller's.
+        if params.private_data.len() > limit && matches!(self.route()?.source, Some(Address::Ib(_)))
+        {
+            limit += size_of::<IpHeader>();
+        }
+        let conn_param = params.to_abi(limit).map_err(|error| error.during("connect"))?;
+        let it = Connect { conn_param, id: self.handle, ..Connect::default() };
+        let order = "that comes once, after the route has been resolved";
+        self.step(Command::Connect(it), "connect", order)
+    }
+
+    /// Accepts the request that this id came in.
+    #[doc(alias = "rdma_accept")]
+    pub fn accept(&self, params: &Params<'_>) -> Result<()> {
+        let limit = self.limit(limits::ACCEPT, limits::LOOKUP_REPLY);
+        let conn_param = params.to_abi(limit).map_err(|error| error.during("accept"))?;
+        let it = Accept { uid: self.key.0, conn_param, id: self.handle, ..Accept::default() };
+        self.step(Command::Accept(it), "accept", NO_REQUEST)
+    }
+
+    /// Confirms the listener's acceptance, which completes the connection.
+    #[doc(alias = "rdma_establish")]
+    pub fn establish(&self) -> Result<()> {
+        let it = Accept { id: self.handle, ..Accept::default() };
+        self.step(Command::Accept(it), "complete the connection", "no response is waiting")
+    }
+
+    /// Refuses the request that this id came in, or the listener's response.
+    #[doc(alias = "rdma_reject")]
+    pub fn reject(&self, private_data: &[u8]) -> Result<()> {
+        let limit = self.limit(limits::REJECT, limits::LOOKUP_REPLY);
+        check_data(private_data, limit).map_err(|error| error.during("reject"))?;
+        let it = Reject { id: self.handle, ..Reject::default() };
+        self.step(Command::Reject(it.with_data(private_data).unwrap_or(it)), "reject", NO_REQUEST)
+    }
+
+    /// Ends the connection, or answers the peer that has. A peer that gets no answer waits for
+    /// more than a minute.
+    #[doc(alias = "rdma_disconnect")]
+    pub fn disconnect(&self) -> Result<()> {
+        self.step(self.disconnection(), "disconnect", "the id has no connection")
+    }
+
+    pub(crate) fn disconnection(&self) -> Command {
+        Command::Disconnect(Disconnect { id: self.handle })
+    }
+
+    /// Reports that a message has arrived before the peer's confirmation, which the queue pair
+    /// announces as `COMM_EST`. The connection then counts as established.
+    #[doc(alias = "rdma_notify")]
+    pub fn notify_established(&self) -> Result<()> {
+        let it = Notify { id: self.handle, event: EventType::COMM_EST.0 };
+        self.step(Command::Notify(it), "establish the connection", "the id has not accepted")
+    }
+
+    /// Starts to join a multicast group. The id must be for datagrams and have a device.
+    ///
+    /// To receive, attach a queue pair to the GID and LID of the event's [`Destination`].
+    #[doc(alias = "rdma_join_multicast")]
+    pub fn join(&mut self, group: impl Into<Address>, join_flags: JoinFlag) -> Result<()> {
+        let (id, uid, group) = (self.handle, self.key.0, group.into());
+        let (addr_size, addr) = sized(Some(group));
+        let joined: Result<CreateIdResp> = self.channel.ask(|response| {
+            Command::JoinMcast(JoinMcast { response, uid, id, addr_size, join_flags, addr })
+        });
+        let order = "the id must be for datagrams, and bound or resolved to a device";
+        let joined = joined.map_err(|error| out_of_order(error, "join the group", order))?;
+        self.groups.push((group, joined.id));
+        Ok(())
+    }
+
+    /// Leaves a multicast group. Dropping the id leaves them all.
+    #[doc(alias = "rdma_leave_multicast")]
+    pub fn leave(&mut self, group: impl Into<Address>) -> Result<()> {
+        let group = group.into();
+        let Some(index) = self.groups.iter().position(|(joined, _)| *joined == group) else {
+            let error = Error::new(ErrorKind::NotFound, format!("the id has not joined {group}"));
+            return Err(error.with_errno(libc::EADDRNOTAVAIL));
+        };
+        let (_, id) = self.groups.swap_remove(index);
+        let leave = |response| Command::LeaveMcast(DestroyId { response, id, reserved: 0 });
+        let left: Result<DestroyIdResp> = self.channel.ask(leave);
+        left.map(drop).map_err(|error| error.during("leave the group"))
+    }
+
+    /// Moves it, with its unread events, to another channel of the same manager.
+    #[doc(alias = "rdma_migrate_id")]
+    pub fn migrate(&mut self, channel: &EventChannel) -> Result<()> {
+        let (id, fd) = (self.handle, self.channel.as_fd().as_raw_fd() as u32);
+        let moved: Result<MigrateResp> =
+            channel.ask(|response| Command::MigrateId(MigrateId { response, id, fd }));
+        moved.map_err(|error| error.during("move the id"))?;
+        self.channel = channel.clone();
+        Ok(())
+    }
+
+    /// Sets the type of service, before the route is resolved or it listens. RoCE puts it in the
+    /// IP header, and InfiniBand asks for a path of that class.
+    #[doc(alias = "rdma_set_option")]
+    pub fn set_tos(&self, tos: u8) -> Result<()> {
+        self.set(IdOption::TOS, &[tos], "")
+    }
+
+    /// Lets it share its port with other ids that say the same, while none of them listens.
+    pub fn set_reuse_address(&self, reuse: bool) -> Result<()> {
+        self.set(IdOption::REUSEADDR, i32::from(reuse).as_bytes(), "that comes before the bind")
+    }
+
+    /// Says whether, on the IPv6 wildcard, it takes only IPv6.
+    pub fn set_only_v6(&self, only: bool) -> Result<()> {
+        self.set(IdOption::AFONLY, i32::from(only).as_bytes(), "that comes before listening")
+    }
+
+    /// Sets its queue pair's wait for an acknowledgement: 4.096 µs × 2<sup>`exponent`</sup>.
+    pub fn set_ack_timeout(&self, exponent: u8) -> Result<()> {
+        if exponent > 31 {
+            let text = "the ACK timeout's exponent is {}, but at most {}";
+            return Err(Error::with_numbers(ErrorKind::InvalidInput, text, [exponent.into(), 31]));
+        }
+        self.set(
+            IdOption::ACK_TIMEOUT,
+            &[exponent],
+            "only a reliable connection has an ACK timeout",
+        )
+    }
+
+    fn set(&self, option: IdOption, value: &[u8], order: &'static str) -> Result<()> {
+        let set = self.channel.set_option(self.handle, OptionLevel::ID, option.0, value);
+        set.map_err(|error| out_of_order(error, "set the option", order))
+    }
+
+    fn step(&self, command: Command, operation: &'static str, order: &'static str) -> Result<()> {
+        self.channel.tell(command).map_err(|error| out_of_order(error, operation, order))
+    }
+
+    fn limit(&self, connected: usize, datagram: usize) -> usize {
+        if self.key.kind() == QpType::UD { datagram } else { connected }
+    }
+}
+
+impl Drop for Id {
+    fn drop(&mut self) {
+        let id = self.handle;
+        let destroy = |response| Command::DestroyId(DestroyId { response, id, reserved: 0 });
+        let _: Result<DestroyIdResp> = self.channel.ask(destroy);
+    }
+}
+
+const NO_REQUEST: &str = "no request is waiting; the peer may have given up";
+
+fn millis(timeout: Duration) -> u32 {
+    // The kernel refuses 0.
+    timeout.as_millis().clamp(1, i32::MAX as u128) as u32
+}
+
+fn sized(address: Option<Address>) -> (u16, SockaddrStorage) {
+    address.map(|it| (it.family().address_len() as u16, it.into())).unwrap_or_default()
+}
+
+/// With its arguments checked, a command that the kernel finds invalid has come out of `order`.
+fn out_of_order(error: Error, operation: &'static str, order: &'static str) -> Error {
+    match error.errno() {
+        Some(libc::EINVAL) => Error::new(ErrorKind::InvalidState, order),
+        _ => error,
+    }
+    .during(operation)
+}
+
+fn unbindable(
+    error: Error,
+    address: Address,
+    operation: &'static str,
+    order: &'static str,
+) -> Error {
+    let is_wildcard = address.to_ip().is_some_and(|it| it.ip().is_unspecified());
+    let (errno, port) = (error.errno().unwrap_or(0), address.port());
+    let (kind, text) = match errno {
+        libc::EADDRINUSE => (ErrorKind::AddressInUse, format!("{address} is in use")),
+        // So the kernel reports a wildcard that meets another address on the port.
+        libc::EADDRNOTAVAIL if is_wildcard && port != 0 => {
+            (ErrorKind::AddressInUse, format!("port {port} is in use"))
+        }
+        libc::EADDRNOTAVAIL | libc::ENODEV => {
+            let text = format!(
+                "{address} is not on an interface with an RDMA device, or its port is in use on \
+                 the wildcard address"
+            );
+            (ErrorKind::NotFound, text)
+        }
+        libc::EACCES if (1..1024).contains(&port) && error.kind() != ErrorKind::Forked => {
+            (ErrorKind::PermissionDenied, format!("port {port} needs CAP_NET_BIND_SERVICE"))
+        }
+        _ => return out_of_order(error, operation, order),
+    };
+    Error::new(kind, text).with_errno(errno).during(operation)
+}

@@ -1,0 +1,144 @@
+//! Where an id is, and what that means for its queue pair.
+
+use ib_sa::PathRecord;
+use ib_types::{Guid, Mtu};
+use ib_verbs::abi::{MigState, ModifyQp, QpAttr, QpAttrMask};
+use ib_verbs::{Error, ErrorKind, Path, ProtectionDomain, QpChange, QpControl, QpOptions};
+use ib_verbs::{QpState, QpType, Result};
+
+use super::Id;
+use crate::abi::*;
+use crate::codec::Command;
+use crate::host::Adapter;
+
+/// An id's addresses, device and path, as far as it has them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(alias = "rdma_route")]
+#[non_exhaustive]
+pub struct Route {
+    /// The local address, once bound or resolved.
+    pub source: Option<Address>,
+    /// The peer's address, once resolved or requested.
+    pub destination: Option<Address>,
+    /// The device's node GUID and the port. An id on a wildcard or loopback address has none.
+    pub device: Option<(Guid, u8)>,
+    /// The path, once resolved or requested. iWARP has none.
+    pub path: Option<PathRecord>,
+}
+
+impl Id {
+    /// Its addresses, device and path.
+    #[doc(alias = "rdma_get_local_addr", alias = "rdma_get_peer_addr")]
+    pub fn route(&self) -> Result<Route> {
+        let query = |response| Query { response, id: self.handle, option: QueryOption::ADDR };
+        let during = |error: Error| error.during("query the id");
+        let it: QueryRouteResp =
+            self.channel.ask(|response| Command::QueryRoute(query(response))).map_err(during)?;
+        let mut route = Route {
+            source: it.src_addr.get().map(Address::Ip),
+            destination: it.dst_addr.get().map(Address::Ip),
+            device: (it.port_num != 0).then_some((it.node_guid, it.port_num)),
+            path: (it.num_paths > 0).then(|| it.ib_route[0].into()),
+        };
+        // That response has no room for an address by GID.
+        if it.src_addr.sin6_family == Family::IB {
+            let it: QueryAddrResp =
+                self.channel.ask(|response| Command::Query(query(response))).map_err(during)?;
+            (route.source, route.destination) = (it.src_addr.get(), it.dst_addr.get());
+        }
+        Ok(route)
+    }
+
+    /// The protection domain that the manager has on the id's device.
+    pub fn pd(&self) -> Result<ProtectionDomain> {
+        Ok(self.adapter(&self.route()?)?.pd)
+    }
+
+    /// The most requests that a queue on its device holds. While it has no device, that is the
+    /// least over all the manager's.
+    #[doc(alias = "ucma_max_qpsize")]
+    pub fn max_queue_depth(&self) -> Result<u32> {
+        let route = self.route()?;
+        if route.device.is_some() {
+            return Ok(self.adapter(&route)?.attributes.max_qp_wr);
+        }
+        let devices = self.channel.host().devices.iter();
+        let depths = devices.filter_map(|it| Some(it.open().ok()?.attributes().ok()?.max_qp_wr));
+        depths.min().ok_or_else(|| Error::new(ErrorKind::NotFound, "there is no usable device"))
+    }
+
+    /// The options for its queue pair: the transport, the port, the partition and any Q_Key.
+    #[doc(alias = "rdma_create_qp")]
+    pub fn qp_options(&self) -> Result<QpOptions> {
+        let init = self.qp_attributes(QpState::INIT)?;
+        let options = match self.key.kind() {
+            QpType::UD => QpOptions::ud(init.qkey),
+            QpType::UC => QpOptions::uc(),
+            _ => QpOptions::rc(),
+        };
+        Ok(options.port(init.port_num).pkey_index(init.pkey_index))
+    }
+
+    /// The change that takes its queue pair to INIT, RTR or RTS.
+    #[doc(alias = "rdma_init_qp_attr")]
+    pub fn qp_change(&self, state: QpState) -> Result<QpChange> {
+        let it = self.qp_attributes(state)?;
+        // Old kernels also set bits of their own, for RoCE.
+        let attr_mask = QpAttrMask::from_bits_retain(it.qp_attr_mask.bits() & 0x1f_ffff);
+        let change = ModifyQp {
+            dest: Path::from(it.ah_attr).into(),
+            alt_dest: Path::from(it.alt_ah_attr).into(),
+            attr_mask,
+            qkey: it.qkey,
+            rq_psn: it.rq_psn,
+            sq_psn: it.sq_psn,
+            dest_qp_num: it.dest_qp_num,
+            qp_access_flags: it.qp_access_flags,
+            pkey_index: it.pkey_index,
+            alt_pkey_index: it.alt_pkey_index,
+            qp_state: state,
+            path_mtu: Mtu(it.path_mtu as u8),
+            path_mig_state: MigState(it.path_mig_state as u8),
+            max_rd_atomic: it.max_rd_atomic,
+            max_dest_rd_atomic: it.max_dest_rd_atomic,
+            min_rnr_timer: it.min_rnr_timer,
+            port_num: it.port_num,
+            timeout: it.timeout,
+            retry_cnt: it.retry_cnt,
+            rnr_retry: it.rnr_retry,
+            alt_port_num: it.alt_port_num,
+            alt_timeout: it.alt_timeout,
+            ..ModifyQp::default()
+        };
+        Ok(change.into())
+    }
+
+    /// Takes a connected queue pair from INIT to RTS, as the peer's request or response has it.
+    /// Do so before [`accept`](Self::accept) or [`establish`](Self::establish).
+    pub fn ready(&self, qp: &QpControl) -> Result<()> {
+        [QpState::INIT, QpState::RTR, QpState::RTS]
+            .into_iter()
+            .try_for_each(|state| qp.modify(&self.qp_change(state)?))
+    }
+
+    /// Ends the queue pair's work, which flushes, without a word to the peer. The kernel never
+    /// does that itself, so it belongs after a rejection and with a disconnection.
+    #[doc(alias = "ucma_shutdown")]
+    pub fn shut_down(&self, qp: &QpControl) -> Result<()> {
+        qp.modify(&QpChange::to(QpState::ERR))
+    }
+
+    pub(crate) fn adapter(&self, route: &Route) -> Result<Adapter> {
+        let text = "the id has no device yet; resolve an address or bind to a device's first";
+        let (guid, _) = route.device.ok_or_else(|| Error::new(ErrorKind::InvalidState, text))?;
+        self.channel.host().adapter(guid)
+    }
+
+    fn qp_attributes(&self, state: QpState) -> Result<QpAttr> {
+        let (id, qp_state) = (self.handle, state.0.into());
+        let asked =
+            self.channel.ask(|response| Command::InitQpAttr(InitQpAttr { response, id, qp_state }));
+        let order = "the id needs a device, and beyond INIT a peer that is still waiting";
+        asked.map_err(|error| super::out_of_order(error, "prepare the queue pair", order))
+    }
+}

@@ -1,0 +1,108 @@
+//! Many futures on one send queue.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, Weak};
+use std::task::{Context, Poll, Wake, Waker};
+
+use ::tokio::sync::{Semaphore, oneshot};
+use ib_verbs::{Buffer, Error, ErrorKind, Failure, Request};
+
+use crate::Sender;
+use crate::wait::lock;
+
+type Outcome = Result<Buffer, Failure<Buffer>>;
+
+/// Hands each completion to the future that posted its request.
+///
+/// Whoever wakes it does that work, so a future that is cancelled or never polled again holds up
+/// no other.
+#[derive(Debug)]
+pub(super) struct Sends {
+    state: Mutex<State>,
+    /// One permit for each free place in the queue.
+    room: Semaphore,
+    waker: Waker,
+}
+
+#[derive(Debug)]
+struct State {
+    sender: Sender,
+    /// In the order of posting, which is that of completion.
+    waiting: VecDeque<oneshot::Sender<Outcome>>,
+}
+
+struct Dispatcher(Weak<Sends>);
+
+impl Wake for Dispatcher {
+    fn wake(self: Arc<Self>) {
+        if let Some(sends) = self.0.upgrade() {
+            sends.dispatch();
+        }
+    }
+}
+
+impl Sends {
+    pub(super) fn new(sender: Sender) -> Arc<Self> {
+        let depth = sender.control().capacity().send_depth.min(sender.cq().capacity());
+        Arc::new_cyclic(|sends| Self {
+            state: Mutex::new(State { sender, waiting: VecDeque::new() }),
+            // With a depth of 0, the post is to fail rather than wait.
+            room: Semaphore::new(depth.max(1) as usize),
+            waker: Arc::new(Dispatcher(sends.clone())).into(),
+        })
+    }
+
+    /// Carries out the signalled request that `build` makes of `buffer`, once there is room.
+    pub(super) async fn submit(
+        &self,
+        buffer: Buffer,
+        build: impl FnOnce(Buffer) -> Request<'static>,
+    ) -> Outcome {
+        let permit = self.room.acquire().await.expect("the semaphore is never closed");
+        let outcome = {
+            let mut state = lock(&self.state);
+            if let Err(failure) = state.sender.post(build(buffer)) {
+                let (error, request) = failure.into_parts();
+                return Err(error.returning(request.into_buffer()));
+            }
+            permit.forget();
+            let (tell, outcome) = oneshot::channel();
+            state.waiting.push_back(tell);
+            outcome
+        };
+        self.dispatch();
+        outcome.await.expect("a waiting future is told before the queue is dropped")
+    }
+
+    fn dispatch(&self) {
+        // Futures are told outside the lock, since a waker may run any code.
+        while let Some((tell, outcome)) = self.next_outcome() {
+            self.room.add_permits(1);
+            let _ = tell.send(outcome);
+        }
+    }
+
+    fn next_outcome(&self) -> Option<(oneshot::Sender<Outcome>, Outcome)> {
+        let State { sender, waiting } = &mut *lock(&self.state);
+        waiting.front()?;
+        let outcome = match sender.poll_wait(&mut Context::from_waker(&self.waker)) {
+            Poll::Pending => return None,
+            Poll::Ready(Ok(completion)) => completion.finish().map_err(|failure| {
+                let (error, buffer) = failure.into_parts();
+                explain(error, sender.link().ended()).returning(buffer)
+            }),
+            // The device will not give the buffer back, so it stays with the queue.
+            Poll::Ready(Err(error)) => Err(error.returning(Buffer::default())),
+        };
+        Some((waiting.pop_front()?, outcome))
+    }
+}
+
+/// A flush only follows from something else, which is the end of the connection either way.
+pub(super) fn explain(error: Error, ending: Option<&Error>) -> Error {
+    if error.kind() != ErrorKind::Completion(ib_verbs::WcStatus::WR_FLUSH_ERR) {
+        return error;
+    }
+    let ended = || Error::new(ErrorKind::Disconnected, "the connection has ended");
+    ending.cloned().unwrap_or_else(ended)
+}

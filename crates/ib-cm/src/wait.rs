@@ -1,0 +1,66 @@
+//! Waiting, for a descriptor or for a waker.
+
+use std::os::fd::BorrowedFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use ib_verbs::{Error, ErrorKind, Result};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+/// No update under these locks can be left half done, so a panic elsewhere spoils nothing.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(crate) fn os_error(errno: Errno) -> Error {
+    Error::from_errno(errno as i32)
+}
+
+/// `text` has a `{}` for the milliseconds.
+pub(crate) fn timed_out(text: &'static str, timeout: Duration) -> Error {
+    let millis = timeout.as_millis().try_into().unwrap_or(u64::MAX);
+    Error::with_numbers(ErrorKind::TimedOut, text, [millis, 0])
+}
+
+/// Sleeps until `fd` is readable, for at most `timeout`. It may return early.
+pub(crate) fn readable(fd: BorrowedFd<'_>, timeout: Duration) -> Result<()> {
+    let millis = timeout.as_nanos().div_ceil(1_000_000);
+    let limit = PollTimeout::try_from(millis).unwrap_or(PollTimeout::MAX);
+    match poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], limit) {
+        Ok(_) | Err(Errno::EINTR) => Ok(()),
+        Err(errno) => Err(os_error(errno).during("wait for an event")),
+    }
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+/// Polls whenever woken, until there is a value or `timeout` has passed.
+pub(crate) fn block<T>(
+    timeout: Duration,
+    mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
+) -> Option<T> {
+    fn fresh() -> Waker {
+        Arc::new(Unpark(thread::current())).into()
+    }
+    thread_local!(static WAKER: Waker = fresh());
+
+    let (start, waker) = (Instant::now(), WAKER.try_with(Waker::clone).unwrap_or_else(|_| fresh()));
+    loop {
+        // Read before the poll, so that a thread that was held up still looks once more.
+        let left = timeout.saturating_sub(start.elapsed());
+        match poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(value) => return Some(value),
+            Poll::Pending if left.is_zero() => return None,
+            Poll::Pending => thread::park_timeout(left),
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! What connection managers send each other on InfiniBand and RoCE: the messages of the
+//! communication management class, and the IP header in a request's private data.
+//!
+//! A [`Message`] is the value of a 256-byte management datagram. Decoding ignores reserved bits,
+//! and encoding sends them as zero.
+//!
+//! ```
+//! use ib_cm::wire::{Dreq, Message};
+//! use ib_types::Qpn;
+//!
+//! let goodbye = Dreq { local_comm_id: 1, remote_qpn: Qpn::new(17), ..Dreq::default() };
+//! let mad = Message::Dreq(goodbye).encode(0x99)?;
+//! assert_eq!(Message::decode(&mad)?, (0x99, Message::Dreq(goodbye)));
+//! # Ok::<(), ib_cm::wire::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod field;
+mod ip;
+mod messages;
+
+use core::fmt;
+
+use ib_sa::abi::{MadHdr, Method};
+use zerocopy::{FromBytes, IntoBytes};
+
+use self::field::Field;
+pub use self::ip::IpHeader;
+pub use self::messages::*;
+
+/// How many bytes of private data each message carries for the program. The receiver always sees
+/// that many.
+pub mod limits {
+    /// A request for a connection by IP address. By GID there are 36 more.
+    pub const CONNECT: usize = 56;
+    /// Its acceptance.
+    pub const ACCEPT: usize = 196;
+    /// Its rejection.
+    pub const REJECT: usize = 148;
+    /// A datagram lookup by IP address. By GID there are 36 more.
+    pub const LOOKUP: usize = 180;
+    /// Its acceptance or rejection.
+    pub const LOOKUP_REPLY: usize = 136;
+}
+
+/// The length of a management datagram.
+pub const MAD_LEN: usize = 256;
+const HEADER_LEN: usize = size_of::<MadHdr>();
+/// The base version, the management class and the class version.
+const CLASS: [u8; 3] = [1, 7, 2];
+const SEND: Method = Method(3);
+
+macro_rules! message {
+    ($($name:ident = $attribute:literal,)*) => {
+        /// A message of any kind.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum Message {$(
+            #[doc = concat!("Attribute ", stringify!($attribute), ".")]
+            $name($name),
+        )*}
+
+        impl Message {
+            fn write(&self, body: &mut [u8]) -> Result<u16, Error> {
+                match self {
+                    $(Self::$name(it) => it.put(body, 0, 0, "").map(|()| $attribute),)*
+                }
+            }
+
+            fn read(attribute: u16, body: &[u8]) -> Result<Self, Error> {
+                match attribute {
+                    $($attribute => Ok(Self::$name(Field::get(body, 0, 0))),)*
+                    _ => Err(Error::UnknownAttribute { attribute }),
+                }
+            }
+        }
+    };
+}
+
+message! {
+    Req = 0x10,
+    Mra = 0x11,
+    Rej = 0x12,
+    Rep = 0x13,
+    Rtu = 0x14,
+    Dreq = 0x15,
+    Drep = 0x16,
+    SidrReq = 0x17,
+    SidrRep = 0x18,
+}
+
+impl Message {
+    /// The datagram, with this transaction ID, unless a value is too large for its field.
+    pub fn encode(&self, transaction: u64) -> Result<[u8; MAD_LEN], Error> {
+        let mut mad = [0; MAD_LEN];
+        let (head, body) = mad.split_at_mut(HEADER_LEN);
+        let [base_version, mgmt_class, class_version] = CLASS;
+        let header = MadHdr {
+            base_version,
+            mgmt_class,
+            class_version,
+            method: SEND,
+            tid: transaction.into(),
+            attr_id: self.write(body)?.into(),
+            ..MadHdr::default()
+        };
+        head.copy_from_slice(header.as_bytes());
+        Ok(mad)
+    }
+
+    /// The transaction ID and the message of the datagram at the start of `bytes`.
+    pub fn decode(bytes: &[u8]) -> Result<(u64, Self), Error> {
+        let parts = bytes.get(..MAD_LEN).and_then(|mad| MadHdr::read_from_prefix(mad).ok());
+        let (header, body) = parts.ok_or(Error::Short { len: bytes.len() })?;
+        let class = [header.base_version, header.mgmt_class, header.class_version];
+        if class != CLASS || header.method != SEND {
+            return Err(Error::OtherClass {
+                class: header.mgmt_class,
+                version: header.class_version,
+            });
+        }
+        Ok((header.tid.get(), Self::read(header.attr_id.get(), body)?))
+    }
+}
+
+/// Why a message cannot be encoded or decoded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant explains its fields")]
+pub enum Error {
+    /// There are only `len` bytes.
+    Short { len: usize },
+    /// The datagram, of this management `class` and `version`, is no message of version 2 of
+    /// communication management.
+    OtherClass { class: u8, version: u8 },
+    /// The `attribute` is none of [`Message`]'s.
+    UnknownAttribute { attribute: u16 },
+    /// The `value` of a `field` takes more than its `bits`.
+    TooLarge { field: &'static str, value: u64, bits: usize },
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Short { len } => write!(f, "a datagram has {MAD_LEN} bytes, but there are {len}"),
+            Self::OtherClass { class, version } => {
+                write!(f, "the datagram, of class {class:#x} version {version}, is no CM message")
+            }
+            Self::UnknownAttribute { attribute } => {
+                write!(f, "CM attribute {attribute:#x} is unknown")
+            }
+            Self::TooLarge { field, value, bits } => {
+                write!(f, "`{field}` is {value}, but has {bits} bits")
+            }
+        }
+    }
+}
+
+impl core::error::Error for Error {}
