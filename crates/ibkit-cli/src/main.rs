@@ -5,6 +5,7 @@ mod devices;
 mod perf;
 mod resolve;
 mod sa;
+mod ping;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -40,6 +41,8 @@ enum Command {
     Devices,
     /// Measure latency and bandwidth between two processes, and verify the payloads
     Perf(perf::Args),
+    /// Be either end of a connection test that stock rping can be the other end of
+    Ping(ping::Args),
     /// Run the conformance suite on a device
     Check(check::Args),
     /// Find the route and the paths to an IP address
@@ -67,6 +70,7 @@ impl Cli {
             Command::Perf(args) => perf::run(args, &devices, self.json),
             Command::Resolve(args) => resolve::run(args, &devices, self.json),
             Command::Sa(args) => sa::run(args, self.device.as_deref(), self.json),
+            Command::Ping(args) => ping::run(args, &devices, self.json),
             Command::Check(args) => check::run(args, &devices, self.json),
         }
     }
@@ -81,6 +85,14 @@ fn main() -> ExitCode {
         }
         ExitCode::FAILURE
     })
+}
+
+/// Checks the form of an argument that names a host and a port.
+fn address(text: &str) -> Result<String, &'static str> {
+    match text.rsplit_once(':') {
+        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(text.into()),
+        _ => Err("expected HOST:PORT, such as 192.0.2.1:18515"),
+    }
 }
 
 fn print_json(value: &impl Serialize) -> Result<()> {

@@ -79,7 +79,7 @@ fn check(guest: &Guest, device: &str, provider: &str) -> Result<Value> {
 fn faults(report: &Value) -> Vec<String> {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let lacks: &[&str] = match report["driver"].as_str() {
-        Some("rdmavt") => &["inline/", "window/", "ud/wrong-qkey-is-counted"],
+        Some("rdmavt") => &["cm/", "inline/", "window/", "ud/wrong-qkey-is-counted"],
         _ => &[],
     };
     let (device, provider) = (text(&report["device"]), text(&report["provider"]));

@@ -1,11 +1,11 @@
 //! `ibkit perf` and `ibkit devices`, run as a user would, each on a fabric of its own.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::io::{self, BufRead, BufReader};
 use std::process::{self, Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
+use ibkit::cm::{Manager, Options, Receiver, Sender};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
@@ -15,10 +15,19 @@ const IBKIT: &str = env!("CARGO_BIN_EXE_ibkit");
 /// Enough to keep a run going until the test ends it.
 const ENDLESS: &str = "--iters 100000000";
 
+fn fabric() -> String {
+    format!("cli-{}-{:?}", process::id(), thread::current().id()).replace(['(', ')'], "")
+}
+
+/// The connection manager of this test's fabric.
+fn manager() -> Manager {
+    let fabric = ibkit::soft::Fabric::named(&fabric());
+    fabric.unwrap().connection_manager()
+}
+
 fn ibkit(args: &str) -> Command {
-    let fabric = format!("cli-{}-{:?}", process::id(), thread::current().id());
     let mut command = Command::new(IBKIT);
-    command.env("IBKIT_FABRIC", fabric.replace(['(', ')'], ""));
+    command.env("IBKIT_FABRIC", fabric());
     command.args(args.split(' '));
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
     command
@@ -133,7 +142,7 @@ fn the_table_names_the_device() {
 }
 
 #[test]
-fn both_ends_of_a_tcp_session_report_the_same() {
+fn both_ends_of_a_session_by_address_report_the_same() {
     let (follower, address) = listener();
     let leader = perf(&format!("--json --iters 20 --connect {address}")).output();
     let ours = json(&leader.unwrap(), 0);
@@ -144,29 +153,39 @@ fn both_ends_of_a_tcp_session_report_the_same() {
     }
 }
 
+/// Passes messages on until either connection ends, and then ends the other.
+fn forward(mut from: Receiver, mut to: Sender, change: impl Fn(&[u8]) -> Vec<u8>) {
+    let mut pass_one = || -> ibkit::Result<()> {
+        let message = from.wait(Duration::MAX)?.finish()?;
+        to.post(to.control().pd().register(change(&message))?)?;
+        to.wait(Duration::MAX)?.finish()?;
+        Ok(from.post(message)?)
+    };
+    while pass_one().is_ok() {}
+    to.link().disconnect();
+}
+
 /// A relay changes each run's seed, so that the two sides expect different bytes.
 #[test]
 fn wrong_payloads_fail_every_test() {
     let (follower, address) = listener();
-    let relay = TcpListener::bind("127.0.0.1:0").unwrap();
-    let args = format!("--json --iters 5 --connect {}", relay.local_addr().unwrap());
+    let (manager, options) = (manager(), Options::new().receives(4, 4096));
+    let mut relay = manager.listen("127.0.0.1:0", &options).unwrap();
+    let args = format!("--json --iters 5 --connect {}", relay.local_addr());
     let leader = perf(&args).spawn().unwrap();
-    let (near, far) = (
-        relay.accept().unwrap().0,
-        TcpStream::connect(address).unwrap(),
-    );
+    let near = relay.accept().unwrap();
+    let far = manager.connect(address, &options).unwrap();
     thread::scope(|scope| {
-        scope.spawn(|| {
-            let _ = io::copy(&mut &far, &mut &near);
-            near.shutdown(Shutdown::Write)
-        });
-        for line in BufReader::new(&near).lines() {
-            let mut message: Value = serde_json::from_str(&line.unwrap()).unwrap();
+        scope.spawn(|| forward(far.recv, near.send, <[u8]>::to_vec));
+        forward(near.recv, far.send, |line| {
+            let Ok(mut message) = serde_json::from_slice::<Value>(line) else {
+                return line.to_vec();
+            };
             if let Some(seed) = message.pointer_mut("/Start/run/seed") {
                 *seed = (!seed.as_u64().unwrap()).into();
             }
-            (&far).write_all(format!("{message}\n").as_bytes()).unwrap();
-        }
+            format!("{message}\n").into()
+        });
     });
     for side in [leader, follower] {
         let output = side.wait_with_output().unwrap();
@@ -202,9 +221,9 @@ fn the_peer_does_not_outlive_a_killed_leader() {
 #[test]
 fn a_listener_refuses_another_protocol() {
     let (follower, address) = listener();
-    let mut stream = TcpStream::connect(address).unwrap();
-    stream.write_all(b"hello\n").unwrap();
-    let _ = stream.read(&mut [0]);
+    let mut stranger = manager().connect(address, &Options::new()).unwrap();
+    let hello = stranger.pd().register(b"hello\n".into()).unwrap();
+    stranger.send.post(hello).unwrap();
     assert_fails(
         follower.wait_with_output().unwrap(),
         1,

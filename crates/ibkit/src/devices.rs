@@ -7,7 +7,7 @@ use ib_verbs::{Context, Device, Error, ErrorKind, Result};
 use crate::providers;
 
 /// Which devices a program will use. The embedded device is never used unasked.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Devices {
     system: bool,
@@ -150,7 +150,7 @@ impl Devices {
     }
 }
 
-fn embedded() -> Option<Device> {
+pub(crate) fn embedded() -> Option<Device> {
     #[cfg(feature = "soft")]
     return Some(ib_soft::device());
     #[cfg(not(feature = "soft"))]

@@ -1,22 +1,46 @@
 //! The front door to ibkit: it finds devices, picks their providers and re-exports the layers.
 //!
 //! ```
-//! use ibkit::{Devices, QpOptions};
+//! use ibkit::{Devices, RemoteBuffer, Request};
+//! use std::time::Duration;
 //!
-//! let context = Devices::system_or_embedded().open()?;
-//! println!("using {}", context.device().name());
-//! let connection = context.create_pd()?.create_connection(&QpOptions::rc())?;
-//! println!("connect to {}", connection.address()?);
-//! # Ok::<(), ibkit::Error>(())
+//! const WAIT: Duration = Duration::from_secs(10);
+//!
+//! fn main() -> ibkit::Result<()> {
+//!     // With hardware, `ibkit::listen` and `ibkit::connect` do the same.
+//!     let mut listener = Devices::embedded().listen("127.0.0.1:0")?;
+//!     let address = listener.local_addr();
+//!     let accepting = std::thread::spawn(move || listener.accept());
+//!     let mut client = Devices::embedded().connect(address)?;
+//!     let mut server = accepting.join().unwrap()?;
+//!
+//!     // The server sends the key to its inbox, and the client writes there.
+//!     let inbox = server.pd().buffer(5)?.expose_writable()?;
+//!     client.recv.post(client.pd().buffer(64)?)?;
+//!     server.send.post(server.pd().register(inbox.remote().to_bytes().into())?)?;
+//!     let target = RemoteBuffer::from_bytes(&client.recv.wait(WAIT)?.finish()?)?;
+//!     client.send.post(Request::write(client.pd().register(b"hello".into())?, target))?;
+//!     client.send.wait(WAIT)?.finish()?;
+//!     assert_eq!(&inbox.revoke()?[..], b"hello");
+//!     Ok(())
+//! }
 //! ```
 //!
-//! The objects are those of [`ib_verbs`], whose documentation shows them in use.
+//! [`listen`] and [`connect`] give a [`cm::Connection`], and [`Devices`] chooses other devices
+//! than the kernel's. The other objects are those of [`ib_verbs`], whose documentation shows them
+//! in use. With the `tokio` feature, the module of that name has connections as futures.
 
+mod connections;
 mod devices;
 mod providers;
+#[cfg(feature = "tokio")]
+pub mod tokio;
 
+pub use connections::{connect, listen};
 pub use devices::Devices;
 pub use ib_at as at;
+pub use ib_cm as cm;
+pub use ib_cm::Listener;
 #[cfg(feature = "rdmacore")]
 pub use ib_rdmacore as rdmacore;
 pub use ib_sa as sa;

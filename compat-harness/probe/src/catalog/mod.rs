@@ -1,6 +1,7 @@
 //! Everything that ibkit declares of C's. A new record takes one name in its header's list.
 
 mod addresses;
+mod cm;
 mod commands;
 mod legacy;
 mod libibverbs;
@@ -26,6 +27,7 @@ pub fn kernel(abi: &mut Abi<'_>) {
     uverbs::ioctl(abi);
     uverbs::rdmavt(abi);
     rxe::rxe(abi);
+    cm::user_cm(abi);
     legacy::uverbs(abi);
     legacy::ipath(abi);
     addresses::kernel(abi);

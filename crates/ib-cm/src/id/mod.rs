@@ -88,15 +88,20 @@ impl Id {
     /// Binds it to a local address, and with that to the address's device. Port 0 picks a free one.
     #[doc(alias = "rdma_bind_addr")]
     pub fn bind(&self, address: impl Into<Address>) -> Result<()> {
-        let (id, address) = (self.handle, address.into());
-        let bound = self.channel.tell(match address {
+        let address = address.into();
+        let order = "the id is bound already";
+        self.try_bind(address).map_err(|error| self.unbindable(error, address, "bind", order))
+    }
+
+    fn try_bind(&self, address: Address) -> Result<()> {
+        let id = self.handle;
+        self.channel.tell(match address {
             Address::Ip(ip) => Command::BindIp(BindIp { response: 0, addr: ip.into(), id }),
             Address::Ib(_) => {
                 let (addr_size, addr) = sized(Some(address));
                 Command::Bind(Bind { id, addr_size, reserved: 0, addr })
             }
-        });
-        bound.map_err(|error| unbindable(error, address, "bind", "the id is bound already"))
+        })
     }
 
     /// Starts to take requests, of which `backlog` may wait unread; 0 means as many as the kernel
@@ -106,7 +111,9 @@ impl Id {
         let listening = self.channel.tell(Command::Listen(Listen { id: self.handle, backlog }));
         let order = "the id listens already, or is for connecting";
         listening.map_err(|error| match self.route() {
-            Ok(Route { source: Some(address), .. }) => unbindable(error, address, "listen", order),
+            Ok(Route { source: Some(address), .. }) => {
+                self.unbindable(error, address, "listen", order)
+            }
             _ => out_of_order(error, "listen", order),
         })
     }
@@ -141,7 +148,7 @@ impl Id {
         let order = "the id listens, has resolved one already, or is bound in another family";
         started.map_err(|error| match (error.errno(), source) {
             (Some(libc::EADDRINUSE | libc::EADDRNOTAVAIL), Some(source)) => {
-                unbindable(error, source, OPERATION, order)
+                self.unbindable(error, source, OPERATION, order)
             }
             (Some(errno @ (libc::ENETUNREACH | libc::EHOSTUNREACH | libc::ENODEV)), _)
             | (Some(errno @ libc::EADDRNOTAVAIL), None) => {
@@ -331,6 +338,40 @@ impl Id {
         self.channel.tell(command).map_err(|error| out_of_order(error, operation, order))
     }
 
+    fn unbindable(
+        &self,
+        error: Error,
+        address: Address,
+        operation: &'static str,
+        order: &'static str,
+    ) -> Error {
+        // A clash with a wildcard or loopback address has the errno of an address that is not
+        // ours, so the same address is tried with any port.
+        let is_ours = || {
+            let any_port = address.to_ip().map(|mut it| {
+                it.set_port(0);
+                Address::Ip(it)
+            });
+            let probe = |it| self.channel.create_id(PortSpace::TCP)?.try_bind(it);
+            any_port.is_some_and(|it| probe(it).is_ok())
+        };
+        let (errno, port) = (error.errno().unwrap_or(0), address.port());
+        let (kind, text) = match errno {
+            libc::EADDRINUSE => (ErrorKind::AddressInUse, format!("{address} is in use")),
+            libc::EADDRNOTAVAIL if is_ours() => {
+                (ErrorKind::AddressInUse, format!("the port of {address} is in use"))
+            }
+            libc::EADDRNOTAVAIL | libc::ENODEV => {
+                (ErrorKind::NotFound, format!("{address} is on no interface with an RDMA device"))
+            }
+            libc::EACCES if (1..1024).contains(&port) && error.kind() != ErrorKind::Forked => {
+                (ErrorKind::PermissionDenied, format!("port {port} needs CAP_NET_BIND_SERVICE"))
+            }
+            _ => return out_of_order(error, operation, order),
+        };
+        Error::new(kind, text).with_errno(errno).during(operation)
+    }
+
     fn limit(&self, connected: usize, datagram: usize) -> usize {
         if self.key.kind() == QpType::UD { datagram } else { connected }
     }
@@ -362,33 +403,4 @@ fn out_of_order(error: Error, operation: &'static str, order: &'static str) -> E
         _ => error,
     }
     .during(operation)
-}
-
-fn unbindable(
-    error: Error,
-    address: Address,
-    operation: &'static str,
-    order: &'static str,
-) -> Error {
-    let is_wildcard = address.to_ip().is_some_and(|it| it.ip().is_unspecified());
-    let (errno, port) = (error.errno().unwrap_or(0), address.port());
-    let (kind, text) = match errno {
-        libc::EADDRINUSE => (ErrorKind::AddressInUse, format!("{address} is in use")),
-        // So the kernel reports a wildcard that meets another address on the port.
-        libc::EADDRNOTAVAIL if is_wildcard && port != 0 => {
-            (ErrorKind::AddressInUse, format!("port {port} is in use"))
-        }
-        libc::EADDRNOTAVAIL | libc::ENODEV => {
-            let text = format!(
-                "{address} is not on an interface with an RDMA device, or its port is in use on \
-                 the wildcard address"
-            );
-            (ErrorKind::NotFound, text)
-        }
-        libc::EACCES if (1..1024).contains(&port) && error.kind() != ErrorKind::Forked => {
-            (ErrorKind::PermissionDenied, format!("port {port} needs CAP_NET_BIND_SERVICE"))
-        }
-        _ => return out_of_order(error, operation, order),
-    };
-    Error::new(kind, text).with_errno(errno).during(operation)
 }

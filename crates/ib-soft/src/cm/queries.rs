@@ -1,10 +1,10 @@
 //! What an id reports: its addresses, its path, and the attributes for its queue pair.
 
 use ib_cm::abi::{
-    Address, Family, PathFlags, PathRecData, QueryAddrResp, QueryRouteResp, SockaddrIb, UDP_QKEY,
+    Address, Family, PathRecData, PathUse, QueryAddrResp, QueryRouteResp, SockaddrIb, UDP_QKEY,
     UserPathRec,
 };
-use ib_sa::{PathRecord, Record};
+use ib_sa::{PathRecord, Record, Selector};
 use ib_types::{PKey, Rate};
 use ib_verbs::abi::{QpAttr, QpAttrMask as Mask};
 use ib_verbs::{Access, Path, QpState, QpType, Result};
@@ -22,7 +22,6 @@ impl Id {
     }
 
     fn path(&self) -> UserPathRec {
-        const EXACTLY: u8 = 2;
         let dgid = if self.destination.is_some() { GID } else { Default::default() };
         let ends = UserPathRec {
             dgid,
@@ -39,11 +38,11 @@ impl Id {
             reversible: 1,
             numb_path: 1,
             traffic_class: self.tos,
-            mtu_selector: EXACTLY,
+            mtu_selector: Selector::EXACTLY,
             mtu: MTU.0.into(),
-            rate_selector: EXACTLY,
+            rate_selector: Selector::EXACTLY,
             rate: Rate::GBPS_100,
-            packet_life_time_selector: EXACTLY,
+            packet_life_time_selector: Selector::EXACTLY,
             packet_life_time: PACKET_LIFETIME,
             ..ends
         }
@@ -87,10 +86,9 @@ impl Id {
 
     /// Its path in the subnet administrator's form, if it has one.
     pub(super) fn wire_path(&self) -> Option<PathRecData> {
-        let path: ib_sa::abi::UserPathRec = zerocopy::transmute!(self.path());
-        let wire = PathRecord::from(path).to_wire().ok().filter(|_| self.has_path())?;
-        let flags = PathFlags::GMP | PathFlags::PRIMARY | PathFlags::BIDIRECTIONAL;
-        Some(PathRecData { flags, reserved: 0, path_rec: zerocopy::transmute!(wire) })
+        let wire = PathRecord::from(self.path()).to_wire().ok().filter(|_| self.has_path())?;
+        let flags = PathUse::GMP | PathUse::PRIMARY | PathUse::BIDIRECTIONAL;
+        Some(PathRecData::new(flags, wire))
     }
 
     /// The attributes that take its queue pair to `state`.

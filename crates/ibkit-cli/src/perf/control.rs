@@ -1,19 +1,19 @@
-//! The stream on which the two sides agree: a line of JSON for each message, over pipes or TCP.
+//! The stream on which the two sides agree: a line of JSON for each message, over pipes or a
+//! connection of their own.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, Error, Result, anyhow, bail};
-use ibkit::Device;
-use nix::sys::socket::{setsockopt, sockopt};
+use ibkit::{Device, QpOptions, QpStatus, cm};
 use serde::{Deserialize, Serialize};
 
 use super::meter::Figures;
 use super::plan::Run;
+use super::stream;
 
 /// How long to wait for a peer that is there but does nothing.
 pub(super) const PATIENCE: Duration = Duration::from_secs(20);
@@ -58,6 +58,8 @@ pub(super) struct Card {
 }
 
 pub(super) struct Control {
+    /// What each run's queue pair starts from.
+    pub(super) qp: QpOptions,
     writer: Box<dyn Write>,
     /// A thread does the reading, so that a loop which polls the device can look here cheaply.
     inbox: mpsc::Receiver<Result<Message>>,
@@ -76,6 +78,7 @@ impl Control {
             while sender.send(read_message(&mut reader)).is_ok() {}
         });
         Self {
+            qp: QpOptions::rc(),
             writer: Box::new(writer),
             inbox,
             noticed: None,
@@ -111,26 +114,24 @@ impl Control {
         Self::new(io::stdin(), io::stdout())
     }
 
-    pub(super) fn connect(address: &str) -> Result<Self> {
-        let connect = || {
-            let mut outcome = Err(io::ErrorKind::NotFound.into());
-            for address in address.to_socket_addrs()? {
-                outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, PATIENCE));
-            }
-            outcome
-        };
-        let hint = || format!("cannot reach an `ibkit perf --listen` at {address}");
-        Self::tcp(connect().with_context(hint)?)
-    }
-
-    pub(super) fn tcp(stream: TcpStream) -> Result<Self> {
-        stream.set_nodelay(true)?;
-        // A host that vanishes closes nothing, and these notice it in about five seconds.
-        setsockopt(&stream, sockopt::KeepAlive, &true)?;
-        setsockopt(&stream, sockopt::TcpKeepIdle, &1)?;
-        setsockopt(&stream, sockopt::TcpKeepInterval, &1)?;
-        setsockopt(&stream, sockopt::TcpKeepCount, &4)?;
-        Ok(Self::new(stream.try_clone()?, stream))
+    /// The runs then leave from the port and the GID that the connection manager has chosen.
+    pub(super) fn over(connection: cm::Connection) -> Result<Self> {
+        let QpStatus {
+            path,
+            pkey_index,
+            mtu,
+            ..
+        } = connection.control().query()?;
+        let (reader, writer) = stream::split(connection)?;
+        let mut control = Self::new(reader, writer);
+        control.qp = QpOptions::rc()
+            .port(path.port)
+            .pkey_index(pkey_index)
+            .mtu(mtu);
+        if let Some(route) = path.global {
+            control.qp = control.qp.clone().gid_index(route.sgid_index);
+        }
+        Ok(control)
     }
 
     /// Runs a whole session. If that fails, it tells the peer why, and adds what the peer knows:

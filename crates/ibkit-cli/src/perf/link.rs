@@ -7,8 +7,7 @@ use std::{hint, thread};
 
 use anyhow::{Context, Result, ensure};
 use ibkit::{
-    Buffer, Completion, Connection, ProtectionDomain, QpOptions, RemoteBuffer, RemoteWritable,
-    Request,
+    Buffer, Completion, Connection, ProtectionDomain, RemoteBuffer, RemoteWritable, Request,
 };
 
 use super::control::{Card, Control, PATIENCE};
@@ -56,7 +55,7 @@ impl<'a> Link<'a> {
     ) -> Result<Self> {
         let (size, window, payload) = (run.size.bytes(), run.window(), Payload::of(run));
         let depth = window.max(2) as u32;
-        let options = QpOptions::rc().send_depth(depth).recv_depth(depth);
+        let options = control.qp.clone().send_depth(depth).recv_depth(depth);
         let mut connection = pd.create_connection(&options)?;
 
         let receives = match (run.test, role) {

@@ -14,19 +14,20 @@ mod payload;
 mod plan;
 mod report;
 mod session;
+mod stream;
 
 use std::io::{self, Write};
-use std::net::TcpListener;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::error::ErrorKind::ArgumentConflict;
 use ibkit::abi::AtomicCap;
-use ibkit::{Devices, ProtectionDomain};
+use ibkit::{Devices, ProtectionDomain, cm};
 
 use self::control::Control;
 use self::plan::{Run, Size, Test};
 use self::report::Report;
+use crate::address;
 
 /// The arguments of `ibkit perf`.
 #[derive(Debug, clap::Args)]
@@ -53,13 +54,6 @@ pub(crate) struct Args {
 /// The arguments that only a leader has a use for.
 const LEADING: [&str; 4] = ["test", "size", "iters", "connect"];
 
-fn address(text: &str) -> Result<String, &'static str> {
-    match text.rsplit_once(':') {
-        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(text.into()),
-        _ => Err("expected HOST:PORT, such as 192.0.2.1:18515"),
-    }
-}
-
 pub(crate) fn run(args: &Args, devices: &Devices, json: bool) -> Result<ExitCode> {
     if args.test == Some(Test::AtomicLat) && args.size.is_some_and(|size| size != Size::WORD) {
         clap::Error::raw(
@@ -76,25 +70,38 @@ pub(crate) fn run(args: &Args, devices: &Devices, json: bool) -> Result<ExitCode
         return Ok(ExitCode::from(u8::from(served.is_err())));
     }
 
-    let pd = open()?;
+    // Across hosts, the address chooses the device.
+    let (pd, control) = match (&args.listen, &args.connect) {
+        (Some(address), _) => across(listen(address, devices)?)?,
+        (_, Some(address)) => {
+            let connected = devices.manager()?.connect(address, &stream::options());
+            across(connected.context("cannot reach an `ibkit perf --listen`")?)?
+        }
+        _ => {
+            let pd = open()?;
+            let control = Control::spawn(pd.context().device())?;
+            (pd, control)
+        }
+    };
     let mut report = Report::begin(pd.context().device(), json)?;
-    match &args.listen {
-        Some(address) => listen(address, &pd, &mut report)?,
-        None => lead(args, &pd, &mut report)?,
+    match args.listen {
+        Some(_) => control.conduct(|it| session::follow(it, &pd, |row| report.add(row)))?,
+        None => lead(args, control, &pd, &mut report)?,
     }
     report.end()
 }
 
-fn listen(address: &str, pd: &ProtectionDomain, report: &mut Report) -> Result<()> {
-    let listener =
-        TcpListener::bind(address).with_context(|| format!("cannot listen at {address}"))?;
-    writeln!(io::stderr(), "listening at {}", listener.local_addr()?)?;
-    let (stream, _) = listener.accept()?;
-    drop(listener);
-    Control::tcp(stream)?.conduct(|control| session::follow(control, pd, |row| report.add(row)))
+fn listen(address: &str, devices: &Devices) -> Result<cm::Connection> {
+    let mut listener = devices.manager()?.listen(address, &stream::options())?;
+    writeln!(io::stderr(), "listening at {}", listener.local_addr())?;
+    Ok(listener.accept()?)
 }
 
-fn lead(args: &Args, pd: &ProtectionDomain, report: &mut Report) -> Result<()> {
+fn across(connection: cm::Connection) -> Result<(ProtectionDomain, Control)> {
+    Ok((connection.pd().clone(), Control::over(connection)?))
+}
+
+fn lead(args: &Args, control: Control, pd: &ProtectionDomain, report: &mut Report) -> Result<()> {
     let mut runs = Run::list(args.test, args.size);
     if args.test.is_none() && pd.context().attributes()?.atomics == AtomicCap::NONE {
         writeln!(
@@ -103,10 +110,6 @@ fn lead(args: &Args, pd: &ProtectionDomain, report: &mut Report) -> Result<()> {
         )?;
         runs.retain(|run| run.test != Test::AtomicLat);
     }
-    let control = match &args.connect {
-        Some(address) => Control::connect(address)?,
-        None => Control::spawn(pd.context().device())?,
-    };
     control.conduct(|control| {
         for (index, &run) in runs.iter().enumerate() {
             let progress = report::Progress::show(index, runs.len(), run);

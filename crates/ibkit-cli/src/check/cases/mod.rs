@@ -3,6 +3,7 @@
 //! Every case also asserts that no completion or event came but those that it names.
 
 mod accounts;
+mod cm;
 mod cq;
 mod faults;
 mod lifetimes;
@@ -35,6 +36,7 @@ pub(super) fn all() -> impl Iterator<Item = Case> {
         accounts::CASES,
         lifetimes::CASES,
         process::CASES,
+        cm::CASES,
     ];
     groups.into_iter().flatten().copied()
 }

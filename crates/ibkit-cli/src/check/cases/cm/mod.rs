@@ -1,0 +1,473 @@
+//! The connection manager, with both ends on this machine.
+
+mod rig;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use ibkit::cm::abi::UDP_QKEY;
+use ibkit::cm::{EventKind as Cm, JoinFlag, Options, Params, PortSpace};
+use ibkit::{Grh, Qpn};
+use nix::errno::Errno::{EADDRINUSE, EADDRNOTAVAIL, EAGAIN};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{Signal, raise};
+
+use self::rig::{RawId, Rig, Side, carries, data, next, port_of, quiet};
+use super::prelude::*;
+use crate::check::isolate;
+
+pub(super) const CASES: &[Case] = &[
+    ("cm/nobody-listens", nobody_listens),
+    ("cm/reject-data", reject_data),
+    ("cm/connect-data", connect_data),
+    ("cm/accept-data", accept_data),
+    ("cm/parameters", parameters),
+    ("cm/options", options),
+    ("cm/disconnect", disconnect),
+    ("cm/peer-killed", peer_killed),
+    ("cm/request-dropped", request_dropped),
+    ("cm/client-gives-up", client_gives_up),
+    ("cm/bind-twice", bind_twice),
+    ("cm/other-binds", other_binds),
+    ("cm/listen", listen),
+    ("cm/call-order", call_order),
+    ("cm/lookup-nobody-listens", lookup_nobody_listens),
+    ("cm/lookup-data", lookup_data),
+    ("cm/lookup-accept", lookup_accept),
+    ("cm/lookup-reject", lookup_reject),
+    ("cm/multicast", multicast),
+    ("cm/ready-connection", ready_connection),
+];
+
+const TCP: PortSpace = PortSpace::TCP;
+const UDP: PortSpace = PortSpace::UDP;
+
+fn nobody_listens(t: &Test) -> Outcome {
+    let rig = Rig::new(t)?;
+    let (_reserved, address) = rig.bound(TCP)?;
+    let client = rig.client(TCP, address)?;
+    client.id.connect(&client.params())?;
+    carries(&next(&client.id, Cm::REJECTED, 8)?, 0, 148)?;
+    refused(
+        "connecting again",
+        client.id.connect(&client.params()),
+        EINVAL,
+    )
+}
+
+fn reject_data(t: &Test) -> Outcome {
+    let rig = Rig::new(t)?;
+    for len in [10, 148] {
+        let (server, client) = RawId::server(&rig, TCP)?;
+        refused("rejecting with 149 bytes", server.reject(149), EINVAL)?;
+        server.reject(len)?;
+        carries(&next(&client.id, Cm::REJECTED, 28)?, len, 148)?;
+    }
+    Ok(())
+}
+
+fn connect_data(t: &Test) -> Outcome {
+    request_data(t, TCP, 10, 56)
+}
+
+fn lookup_data(t: &Test) -> Outcome {
+    request_data(t, UDP, 0, 180)
+}
+
+/// The listener always sees all of `limit`, and a shorter try after one byte more still works.
+fn request_data(t: &Test, space: PortSpace, short: usize, limit: usize) -> Outcome {
+    let rig = Rig::new(t)?;
+    let (listener, address) = rig.listener(space)?;
+    for len in [short, limit] {
+        let client = RawId::client(&rig, space, address)?;
+        refused(
+            "a request with a byte too many",
+            client.connect(limit + 1),
+            EINVAL,
+        )?;
+        client.connect(len)?;
+        carries(&rig.request(&listener)?.1, len, limit)?;
+    }
+    Ok(())
+}
+
+fn accept_data(t: &Test) -> Outcome {
+    let rig = Rig::new(t)?;
+    for len in [10, 196] {
+        let (client, server, _) = rig.asked(TCP, &[])?;
+        let _server = Side::accept(server, &data(len))?;
+        carries(&client.confirm()?, len, 196)?;
+    }
+    let (server, client) = RawId::server(&rig, TCP)?;
+    refused("accepting with 197 bytes", server.accept(197), EINVAL)?;
+    next(&client.id, Cm::REJECTED, 28).map(drop)
+}
+
+fn parameters(t: &Test) -> Outcome {
+    let rig = Rig::new(t)?;
+    let (listener, address) = rig.listener(TCP)?;
+    let client = rig.client(TCP, address)?;
+    let mut asked = client.params();
+    (asked.responder_resources, asked.initiator_depth) = (2, 3);
+    (asked.retries, asked.rnr_retries) = (5, 6);
+    client.id.connect(&asked)?;
+
+    let (server, request) = rig.request(&listener)?;
+    let seen = request.params();
+    same(
+        "the depths",
+        (seen.responder_resources, seen.initiator_depth),
+        (3, 2),
+    )?;
+    same("the retries", (seen.retries, seen.rnr_retries), (5, 6))?;
+    same("the client's queue pair", seen.qpn, client.qp.number())?;
+    same(
+        "the client's address",
+        server.route()?.destination,
+        client.id.route()?.source,
+    )?;
+    let server = Side::accept(server, &[])?;
+    same("the server's state", server.state()?, RTS)?;
+    client.confirm()?;
+    carries(&next(&server.id, Cm::ESTABLISHED, 0)?, 0, 0)?;
+
+    let qp = client.qp.query()?;
+    same(
+        "the client's queue pair",
+        (qp.state, qp.peer),
+        (RTS, server.qp.number()),
+    )?;
+    same(
+        "its RNR timer and retries",
+        (qp.rnr_timer, qp.retries),
+        (0, 5),
+    )?;
+    same("its MTU", qp.mtu, t.port.mtu)?;
+    let all = Access::REMOTE_READ | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
+    same("its access", qp.access & all, all)
+}
+
+fn options(t: &Test) -> Outcome {
+    let rig = Rig::new(t)?;
+    let (first, second) = (rig.id(TCP)?, rig.id(TCP)?);
+    first.set_reuse_address(true)?;
+    second.set_reuse_address(true)?;
+    first.bind(SocketAddr::new(rig.ip, 0))?;
+    second.bind(SocketAddr::new(rig.ip, port_of(&first)?))?;
+    refused("listening on a shared port", first.listen(0), in_use(&rig))?;
+
+    let mut listener = rig
+        .manager
+        .listen((rig.ip, 0), &Options::new().ack_timeout(21))?;
+    let (address, options) = (
+        listener.local_addr(),
+        Options::new().ack_timeout(20).tos(32),
+    );
+    let (client, server) = std::thread::scope(|scope| {
+        let client = scope.spawn(|| rig.manager.connect(address, &options));
+        let server = listener.accept_within(PATIENCE);
+        (client.join().expect("connecting does not panic"), server)
+    });
+    let (client, server) = (client?, server?);
+    let timeouts = (
+        client.control().query()?.timeout,
+        server.control().query()?.timeout,
+    );
+    same("the ACK timeouts", timeouts, (20, 21))?;
+    if t.port.needs_global_route {
+        same(
+            "the traffic class",
+            client.route().path.map(|it| it.traffic_class),
+            Some(32),
+        )?;
+    }
+    Ok(())
+}
+
+/// The side that disconnects hears of it only when the other has answered.
+fn disconnect(t: &Test) -> Outcome {
+    let (client, server) = Rig::new(t)?.connected()?;
+    client.id.shut_down(&client.qp)?;
+    client.id.disconnect()?;
+    next(&server.id, Cm::DISCONNECTED, 0)?;
+    same("the states", (client.state()?, server.state()?), (ERR, RTS))?;
+    quiet(t, &client.id)?;
+    server.id.disconnect()?;
+    next(&client.id, Cm::DISCONNECTED, 0)?;
+    next(&server.id, Cm::TIMEWAIT_EXIT, 0)?;
+    gives("disconnecting twice", client.id.disconnect(), None)
+}
+
+/// The survivor's queue pair flushes nothing until it is shut down.
+fn peer_killed(t: &Test) -> Outcome {
+    let rig = Rig::new(t)?;
+    let (listener, address) = rig.listener(TCP)?;
+    let child = isolate::spawn(|| -> Outcome {
+        let mut client = rig.afresh(t)?.client(TCP, address)?;
+        client.qp.recv.post(client.qp.pd().buffer(8)?)?;
+        client.id.connect(&client.params())?;
+        client.confirm()?;
+        client.qp.recv.wait(PATIENCE)?.finish()?;
+        Ok(raise(Signal::SIGKILL)?)
+    })?;
+    let mut server = Side::accept(rig.request(&listener)?.0, &[])?;
+    next(&server.id, Cm::ESTABLISHED, 0)?;
+    server.qp.recv.post(server.qp.pd().buffer(8)?)?;
+    server.qp.send.post(server.qp.pd().buffer(8)?)?;
+    same(
+        "the client's end",
+        child.join(PATIENCE),
+        Err(Stop::Failed("it was ended by SIGKILL".into())),
+    )?;
+
+    next(&server.id, Cm::DISCONNECTED, 0)?;
+    // The client may die before its device acknowledges, and then this send fails the queue pair.
+    if server.qp.send.wait(PATIENCE)?.status() == SUCCESS {
+        t.pause();
+        same("the state", server.state()?, RTS)?;
+        same(
+            "the receive's end",
+            server.qp.recv.poll()?.map(|it| it.status()),
+            None,
+        )?;
+    }
+    server.id.shut_down(&server.qp)?;
+    same(
+        "the receive's end",
+        server.qp.recv.wait(PATIENCE)?.status(),
+        FLUSH,
+    )
+}
+
+fn request_dropped(t: &Test) -> Outcome {
+    let rig = Rig::new(t)?;
+    let (client, server, _) = rig.asked(TCP, &[])?;
+    drop(server);
+    next(&client.id, Cm::REJECTED, 28)?;
+
+    let (listener, address) = rig.listener(TCP)?;
+    let (client, channel) = (rig.client(TCP, address)?, listener.channel().clone());
+    client.id.connect(&client.params())?;
+    let mut readable = [PollFd::new(channel.as_fd(), PollFlags::POLLIN)];
+    same(
+        "the readable channels",
+        poll(&mut readable, PollTimeout::try_from(PATIENCE)?)?,
+        1,
+    )?;
+    drop(listener);
+    next(&client.id, Cm::REJECTED, 28)?;
+    same(
+        "the unread request",
+        channel.next_event(Duration::ZERO)?.map(|it| it.kind()),
+        None,
+    )
+}
+
+fn client_gives_up(t: &Test) -> Outcome {
+    let (client, server, _) = Rig::new(t)?.asked(TCP, &[])?;
+    drop(client);
+    let errno = || Ok(server.qp_options().err().and_then(|error| error.errno()));
+    eventually(
+        "the errno of making a queue pair",
+        Some(EINVAL as i32),
+        errno,
+    )?;
+    quiet(t, &server)
+}
+
+/// Loopback clashes as the wildcard does.
+fn in_use(rig: &Rig) -> Errno {
+    if rig.ip.is_loopback() {
+        EADDRNOTAVAIL
+    } else {
+        EADDRINUSE
+    }
+}
+
+fn bind_twice(t: &Test) -> Outcome {
+    let rig = Rig::new(t)?;
+    let (first, address) = rig.bound(TCP)?;
+    let wildcard = SocketAddr::from((Ipv4Addr::UNSPECIFIED, address.port()));
+    for (address, errno) in [(address, in_use(&rig)), (wildcard, EADDRNOTAVAIL)] {
+        let bound = rig.id(TCP)?.bind(address);
+        same(
+            "the kind",
+            bound.as_ref().err().map(|it| it.kind()),
+            Some(ErrorKind::AddressInUse),
+        )?;
+        refused(format!("binding {address} again"), bound, errno)?;
+    }
+    refused("binding the same id again", first.bind(address), EINVAL)?;
+    gives(
+        "the same port for datagrams",
+        rig.id(UDP)?.bind(address),
+        None,
+    )
+}
+
+fn other_binds(t: &Test) -> Outcome {
+    let rig = Rig::new(t)?;
+    // This address is set aside for documentation, and a bind sends nothing.
+    let foreign = SocketAddr::from(([203, 0, 113, 77], 0));
+    refused(
+        "binding another host's address",
+        rig.id(TCP)?.bind(foreign),
+        EADDRNOTAVAIL,
+    )?;
+    let loopback = rig.id(TCP)?;
+    loopback.bind(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)))?;
+    same("the device of loopback", loopback.route()?.device, None)?;
+    same("whether a port was picked", port_of(&loopback)? != 0, true)
+}
+
+fn listen(t: &Test) -> Outcome {
+    let unbound = Rig::new(t)?.id(TCP)?;
+    unbound.listen(0)?;
+    same("whether a port was picked", port_of(&unbound)? != 0, true)?;
+    refused("listening twice", unbound.listen(0), EINVAL)
+}
+
+fn call_order(t: &Test) -> Outcome {
+    let rig = Rig::new(t)?;
+    refused(
+        "reading an empty channel",
+        RawId::new(&rig, TCP)?.try_event(),
+        EAGAIN,
+    )?;
+    let (fresh, params) = (rig.id(TCP)?, Params::new(Qpn::new(0x1234)));
+    for (what, outcome) in [
+        ("disconnecting", fresh.disconnect()),
+        ("resolving the route", fresh.resolve_route(PATIENCE)),
+        ("connecting", fresh.connect(&params)),
+        ("accepting", fresh.accept(&params)),
+        ("rejecting", fresh.reject(&[])),
+    ] {
+        same(
+            what,
+            outcome.as_ref().err().map(|it| it.kind()),
+            Some(ErrorKind::InvalidState),
+        )?;
+        refused(format!("{what} on a fresh id"), outcome, EINVAL)?;
+    }
+    Ok(())
+}
+
+fn lookup_nobody_listens(t: &Test) -> Outcome {
+    let rig = Rig::new(t)?;
+    let (_reserved, address) = rig.bound(UDP)?;
+    let client = rig.client(UDP, address)?;
+    client.id.connect(&client.params())?;
+    carries(&next(&client.id, Cm::UNREACHABLE, 1)?, 0, 136)
+}
+
+/// The answer is all that the client needs to send a datagram.
+fn lookup_accept(t: &Test) -> Outcome {
+    let rig = Rig::new(t)?;
+    let (mut client, server, _) = rig.asked(UDP, &[])?;
+    let mut server = Side::new(server)?;
+    server.id.accept(&server.params().with_data(&data(136)))?;
+    let answer = next(&client.id, Cm::ESTABLISHED, 0)?;
+    carries(&answer, 136, 136)?;
+    let found = answer.destination().map(|it| (it.qpn, it.qkey));
+    same(
+        "the destination",
+        found,
+        Some((server.qp.number(), UDP_QKEY)),
+    )?;
+    quiet(t, &server.id)?;
+    send_datagram(&mut client, &answer, &mut server)?;
+
+    let (server, client) = RawId::server(&rig, UDP)?;
+    refused("answering with 137 bytes", server.accept(137), EINVAL)?;
+    next(&client.id, Cm::UNREACHABLE, 2).map(drop)
+}
+
+fn send_datagram(from: &mut Side, way: &ibkit::cm::Event, to: &mut Side) -> Outcome {
+    let way = way
+        .destination()
+        .ok_or(Stop::Failed("the event has no destination".into()))?;
+    let pd = from.qp.pd().clone();
+    let handle = pd.create_ah(&way.path)?;
+    to.qp.recv.post(pd.buffer(Grh::LEN + 8)?)?;
+    from.qp.send.post(Request::datagram(
+        pd.register(data(8))?,
+        &handle,
+        way.qpn,
+        way.qkey,
+    ))?;
+    from.qp.send.wait(PATIENCE)?.finish()?;
+    same_bytes(
+        "the datagram",
+        &to.qp.recv.wait(PATIENCE)?.finish()?[Grh::LEN..],
+        &data(8),
+    )
+}
+
+fn lookup_reject(t: &Test) -> Outcome {
+    let (client, server, _) = Rig::new(t)?.asked(UDP, &[])?;
+    server.reject(&data(10))?;
+    carries(&next(&client.id, Cm::UNREACHABLE, 2)?, 10, 136)
+}
+
+/// Joining gives the group's address, and no datagram is sent to it.
+fn multicast(t: &Test) -> Outcome {
+    let rig = Rig::new(t)?;
+    needs(
+        t.device.max_multicast_groups > 0,
+        "the device has no multicast",
+    )?;
+    let (mut id, group) = (rig.id(UDP)?, SocketAddr::from(([239, 255, 73, 1], 0)));
+    refused(
+        "joining without a device",
+        id.join(group, JoinFlag::FULLMEMBER),
+        EINVAL,
+    )?;
+    id.resolve_address(None, SocketAddr::new(rig.ip, 0), PATIENCE)?;
+    next(&id, Cm::ADDR_RESOLVED, 0)?;
+    id.join(group, JoinFlag::FULLMEMBER)?;
+    let joined = next(&id, Cm::MULTICAST_JOIN, 0)?;
+    same("whose event it is", joined.id(), id.key())?;
+    let seen = joined.destination().map(|it| {
+        (
+            it.qpn,
+            it.qkey,
+            it.path
+                .global
+                .is_some_and(|route| route.dgid.is_multicast()),
+        )
+    });
+    same("the group", seen, Some((Qpn::MULTICAST, UDP_QKEY, true)))?;
+    id.leave(group)?;
+    refused("leaving twice", id.leave(group), EADDRNOTAVAIL)
+}
+
+/// The library answers the disconnection, and flushes for a program that only waits to receive.
+fn ready_connection(t: &Test) -> Outcome {
+    let rig = Rig::new(t)?;
+    let mut listener = rig
+        .manager
+        .listen((rig.ip, 0), &Options::new().receives(3, 16))?;
+    let client = rig.client(TCP, listener.local_addr())?;
+    client.id.connect(&client.params())?;
+    let (mut client, mut server) = std::thread::scope(|scope| {
+        let server = scope.spawn(|| listener.accept_within(PATIENCE));
+        client.confirm()?;
+        Outcome::Ok((client, server.join().expect("accepting does not panic")?))
+    })?;
+    client.qp.send.post(client.qp.pd().register(data(16))?)?;
+    client.qp.send.wait(PATIENCE)?.finish()?;
+    client.id.disconnect()?;
+    next(&client.id, Cm::DISCONNECTED, 0)?;
+
+    same_bytes(
+        "the message",
+        &server.recv.wait(PATIENCE)?.finish()?,
+        &data(16),
+    )?;
+    for _ in 0..2 {
+        same("the status", server.recv.wait(PATIENCE)?.status(), FLUSH)?;
+    }
+    let end = server.recv.wait(PATIENCE).err().map(|it| it.kind());
+    same("the end", end, Some(ErrorKind::Disconnected))
+}

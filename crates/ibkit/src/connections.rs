@@ -1,0 +1,92 @@
+//! Listening and connecting by IP address.
+
+use std::net::ToSocketAddrs;
+use std::sync::Mutex;
+
+use ib_cm::{Connection, Listener, Manager, Options, WeakManager};
+use ib_verbs::{Device, Result};
+
+use crate::Devices;
+
+/// Listens for reliable connections on the kernel's devices.
+///
+/// It never uses the embedded device: for that, or to choose a device, see [`Devices::listen`].
+pub fn listen(address: impl ToSocketAddrs) -> Result<Listener> {
+    Devices::system().listen(address)
+}
+
+/// Connects to a listener, through whichever of the kernel's devices leads to it.
+///
+/// It never uses the embedded device: for that, or to choose a device, see [`Devices::connect`].
+pub fn connect(address: impl ToSocketAddrs) -> Result<Connection> {
+    Devices::system().connect(address)
+}
+
+/// A choice of devices, and the fabric if they come down to the embedded one.
+type Choice = (Devices, Option<String>);
+
+impl Devices {
+    /// [`Manager::listen`] with the default options.
+    pub fn listen(&self, address: impl ToSocketAddrs) -> Result<Listener> {
+        self.manager()?.listen(address, &Options::new())
+    }
+
+    /// [`Manager::connect`] with the default options.
+    pub fn connect(&self, address: impl ToSocketAddrs) -> Result<Connection> {
+        Ok(self.manager()?.connect(address, &Options::new())?)
+    }
+
+    /// The connection manager of the [`first`](Self::first) device: the kernel's, with all of its
+    /// devices that match, or the embedded device's.
+    ///
+    /// An equal choice gives the same manager for as long as that or one of its connections
+    /// lives, so connections share their descriptors and protection domains.
+    pub fn manager(&self) -> Result<Manager> {
+        static MANAGERS: Mutex<Vec<(Choice, WeakManager)>> = Mutex::new(Vec::new());
+
+        let fabric = std::env::var("IBKIT_FABRIC").ok();
+        let choice = (self.clone(), fabric);
+        let known = |managers: &[(Choice, WeakManager)]| {
+            managers
+                .iter()
+                .filter(|(it, _)| *it == choice)
+                .find_map(|(_, it)| it.upgrade())
+        };
+        // The lock is never held for long, nor waited for: a forked child may find it taken for good.
+        let lock = || {
+            (0..1000).find_map(|_| {
+                MANAGERS
+                    .try_lock()
+                    .inspect_err(|_| std::thread::yield_now())
+                    .ok()
+            })
+        };
+        if let Some(manager) = lock().and_then(|managers| known(&managers)) {
+            return Ok(manager);
+        }
+        let manager = self.new_manager()?;
+        let Some(mut managers) = lock() else {
+            return Ok(manager);
+        };
+        Ok(known(&managers).unwrap_or_else(|| {
+            managers.retain(|(it, _)| *it != choice);
+            managers.push((choice.clone(), manager.downgrade()));
+            manager
+        }))
+    }
+
+    fn new_manager(&self) -> Result<Manager> {
+        let first = self.first()?;
+        #[cfg(feature = "soft")]
+        if is_embedded(&first) {
+            return Ok(ib_soft::Fabric::current()?.connection_manager());
+        }
+        let mut devices = self.list()?;
+        devices.retain(|device| is_embedded(device) == is_embedded(&first));
+        Manager::kernel(devices)
+    }
+}
+
+fn is_embedded(device: &Device) -> bool {
+    crate::devices::embedded().is_some_and(|embedded| embedded.name() == device.name())
+}

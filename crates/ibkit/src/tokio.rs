@@ -1,0 +1,36 @@
+//! Connections as futures. [`ib_cm::tokio`] says what cancelling one does.
+//!
+//! ```
+//! use ibkit::tokio::{Connection, Listener};
+//! use ibkit::{Devices, cm::Options};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> ibkit::Result<()> {
+//! let (manager, options) = (Devices::embedded().manager()?, Options::new());
+//! let listener = Listener::bind(&manager, "127.0.0.1:0", &options).await?;
+//! let connecting = Connection::connect(&manager, listener.local_addr(), &options);
+//! let (client, server) = tokio::join!(connecting, listener.accept());
+//! let (client, server) = (client?, server?);
+//!
+//! client.send(client.pd().register(b"hello".into())?).await?;
+//! assert_eq!(&server.recv().await?[..], b"hello");
+//! # Ok(())
+//! # }
+//! ```
+
+use ::tokio::net::ToSocketAddrs;
+use ib_cm::Options;
+pub use ib_cm::tokio::{Connection, Listener, Message};
+use ib_verbs::Result;
+
+use crate::Devices;
+
+/// As [`crate::listen`]. For other devices or options, see [`Listener::bind`].
+pub async fn listen(address: impl ToSocketAddrs) -> Result<Listener> {
+    Listener::bind(&Devices::system().manager()?, address, &Options::new()).await
+}
+
+/// As [`crate::connect`]. For other devices or options, see [`Connection::connect`].
+pub async fn connect(address: impl ToSocketAddrs) -> Result<Connection> {
+    Ok(Connection::connect(&Devices::system().manager()?, address, &Options::new()).await?)
+}

@@ -1,0 +1,186 @@
+//! Connections under tokio.
+
+use std::future::{Future, poll_fn};
+use std::pin::pin;
+use std::task::Poll;
+
+use ibkit::tokio::{Connection, Listener};
+use tokio::task::JoinSet;
+
+use super::{ANY_PORT, ErrorKind, Options, Result, fails, manager};
+
+pub(super) async fn pair(options: &Options) -> Result<(Connection, Connection)> {
+    let manager = manager()?;
+    let listener = Listener::bind(&manager, ANY_PORT, options).await?;
+    let connecting = Connection::connect(&manager, listener.local_addr(), options);
+    let (client, server) = tokio::join!(connecting, listener.accept());
+    Ok((client?, server?))
+}
+
+async fn send(connection: &Connection, message: &[u8]) -> Result<()> {
+    connection
+        .send(connection.pd().register(message.into())?)
+        .await?;
+    Ok(())
+}
+
+/// Starts a future that cannot finish yet, and drops it.
+async fn cancel(future: impl Future) {
+    let mut future = pin!(future);
+    assert!(poll_fn(|cx| Poll::Ready(future.as_mut().poll(cx).is_pending())).await);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn two_tasks_receive_at_once() -> Result<()> {
+    let (client, server) = pair(&Options::new()).await?;
+    let receive = |it: Connection| tokio::spawn(async move { it.recv().await.unwrap().to_vec() });
+    let (first, second) = (receive(server.clone()), receive(server));
+    send(&client, b"a").await?;
+    send(&client, b"b").await?;
+    let mut received = [first.await.unwrap(), second.await.unwrap()];
+    received.sort();
+    assert_eq!(received, [b"a", b"b"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_cancelled_receive_changes_no_memory_and_loses_no_message() -> Result<()> {
+    let (client, server) = pair(&Options::new().receives(2, 16)).await?;
+    send(&client, b"held").await?;
+    let held = server.recv().await?;
+    cancel(server.recv()).await;
+    client
+        .send_with(client.pd().register(b"next".into())?, 7)
+        .await?;
+    let next = server.recv().await?;
+    assert_eq!(
+        (&held[..], &next[..], next.immediate()),
+        (&b"held"[..], &b"next"[..], Some(7))
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn cancelled_sends_keep_their_order_and_hold_up_no_other() -> Result<()> {
+    let (client, server) = pair(&Options::new().receives(1, 16).send_depth(2)).await?;
+    send(&client, b"first").await?;
+    // The pool is used up, so two of these stay in the send queue and one is never posted.
+    for message in [&b"second"[..], b"third", b"never"] {
+        cancel(send(&client, message)).await;
+    }
+    let receive_all = async {
+        for expected in [&b"first"[..], b"second", b"third", b"last"] {
+            assert_eq!(&server.recv().await?[..], expected);
+        }
+        Ok(())
+    };
+    tokio::try_join!(send(&client, b"last"), receive_all).map(drop)
+}
+
+#[tokio::test]
+async fn a_cancelled_accept_loses_no_connection() -> Result<()> {
+    let (manager, options) = (manager()?, Options::new());
+    let listener = Listener::bind(&manager, ANY_PORT, &options).await?;
+    let accept_by_fits = async {
+        loop {
+            let mut accepting = pin!(listener.accept());
+            match poll_fn(|cx| Poll::Ready(accepting.as_mut().poll(cx))).await {
+                Poll::Ready(connection) => return connection,
+                Poll::Pending => tokio::task::yield_now().await,
+            }
+        }
+    };
+    let connecting = Connection::connect(&manager, listener.local_addr(), &options);
+    let (client, server) = tokio::join!(connecting, accept_by_fits);
+    assert_eq!(server?.peer_addr(), client?.local_addr());
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn many_more_operations_than_the_queue_holds_are_in_flight() -> Result<()> {
+    let (client, server) = pair(&Options::new().send_depth(4)).await?;
+    let memory = server.pd().buffer(8 + 8 * 200)?.expose_writable()?;
+    let (remote, mut tasks) = (memory.remote(), JoinSet::new());
+    for (index, mut word) in (1..=200_u64).zip(client.pd().buffers(200, 8)?) {
+        let client = client.clone();
+        tasks.spawn(async move {
+            let place = remote.slice(8 * index..)?;
+            word.copy_from(&index.to_ne_bytes())?;
+            let word = client.write(word, place).await?;
+            let word = client.compare_swap(word, place, index, !index).await?;
+            let word = client.read(word, place).await?;
+            assert_eq!(word[..], (!index).to_ne_bytes());
+            client
+                .fetch_add(word, remote, index)
+                .await
+                .map(drop)
+                .map_err(ibkit::Error::from)
+        });
+    }
+    tasks.join_all().await.into_iter().collect::<Result<()>>()?;
+    client.write_with(client.pd().buffer(0)?, remote, 9).await?;
+    assert_eq!(server.recv().await?.immediate(), Some(9));
+    assert_eq!(memory.revoke()?[..8], 20_100_u64.to_ne_bytes());
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_end_wakes_every_future_and_returns_its_buffer() -> Result<()> {
+    let (client, server) = pair(&Options::new().receives(1, 16).send_depth(2)).await?;
+    send(&client, b"fills the pool").await?;
+    let send_one = || async {
+        client
+            .send(client.pd().buffer(9).unwrap())
+            .await
+            .unwrap_err()
+    };
+    let (a, b, c, received, ()) =
+        tokio::join!(send_one(), send_one(), send_one(), client.recv(), async {
+            server.disconnect()
+        });
+    for failure in [a, b, c] {
+        assert_eq!(failure.into_inner().capacity(), 9);
+    }
+    fails(received, ErrorKind::Disconnected, "");
+    assert_eq!(&server.recv().await?[..], b"fills the pool");
+    fails(
+        server.recv().await,
+        ErrorKind::Disconnected,
+        "this side has disconnected",
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_message_too_long_for_the_pool_names_the_option() -> Result<()> {
+    let (client, server) = pair(&Options::new().receives(2, 16)).await?;
+    assert!(send(&client, &[0; 17]).await.is_err());
+    let error = server.recv().await.unwrap_err();
+    assert!(error.to_string().contains("Options::receives"), "{error}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_request_can_be_rejected_accepted_or_left_to_time_out() -> Result<()> {
+    let (manager, options) = (manager()?, Options::new().private_data(b"who"));
+    let listener = Listener::bind(&manager, ANY_PORT, &options).await?;
+    let connect = |options| Connection::connect(&manager, listener.local_addr(), options);
+
+    let (refused, rejected) = tokio::join!(connect(&options), async {
+        listener.incoming().await?.reject(b"no")
+    });
+    rejected?;
+    assert_eq!(refused.unwrap_err().into_inner()[..3], *b"no\0");
+
+    let (client, server) = tokio::join!(connect(&options), async {
+        Connection::accept(listener.incoming().await?, b"yes").await
+    });
+    assert_eq!(
+        (&client?.private_data()[..3], &server?.private_data()[..3]),
+        (&b"yes"[..], &b"who"[..])
+    );
+
+    let hasty = Options::new().timeout(std::time::Duration::from_millis(20));
+    fails(connect(&hasty).await, ErrorKind::TimedOut, "within 20 ms");
+    Ok(())
+}
