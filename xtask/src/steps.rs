@@ -68,7 +68,7 @@ pub(crate) const C_VERBS: &[&str] = &["libibverbs-dev", "libnl-3-dev", "libnl-ro
 const C_SUBNET: &[&str] = &["libibumad-dev", "libopensm-dev", "librdmacm-dev"];
 
 /// The crates that are `no_std` without their default features.
-const CODECS: &[&str] = &["ib-at", "ib-sa", "ib-types", "ib-verbs"];
+const CODECS: &[&str] = &["ib-at", "ib-cm", "ib-sa", "ib-types", "ib-verbs"];
 
 fn clippy(_: &mut Tally) -> Result<()> {
     cargo(["clippy", "--workspace", "--all-targets", "--all-features"])

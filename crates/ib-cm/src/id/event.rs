@@ -98,7 +98,7 @@ impl Event {
             }
             EventKind::ADDR_ERROR => unreachable(format!(
                 "no RDMA device leads to the address: {cause}; it must be routed through an \
-                 interface that has one, which the loopback interface has not on RoCE"
+                 interface that has one"
             )),
             EventKind::ROUTE_ERROR => unreachable(format!(
                 "there is no path to the address: {cause}; InfiniBand needs a subnet manager"

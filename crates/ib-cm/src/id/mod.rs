@@ -168,7 +168,17 @@ impl Id {
         }
         let it = ResolveRoute { id: self.handle, timeout_ms: millis(timeout) };
         let order = "that comes once, after the address has been resolved";
-        self.step(Command::ResolveRoute(it), "resolve the route", order)
+        self.step(Command::ResolveRoute(it), "resolve the route", order).map_err(|error| {
+            // Loopback resolves to some device, and only now is it found to have no interface.
+            let text = "the address is on no interface with an RDMA device; on RoCE, use the \
+                        interface's own address in place of loopback";
+            match error.errno() {
+                Some(libc::ENODEV) => {
+                    Error::new(ErrorKind::Unreachable, text).with_errno(libc::ENODEV)
+                }
+                _ => error,
+            }
+        })
     }
 
     fn known_path(&self) -> Option<PathRecord> {

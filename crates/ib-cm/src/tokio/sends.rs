@@ -29,6 +29,9 @@ struct State {
     sender: Sender,
     /// In the order of posting, which is that of completion.
     waiting: VecDeque<oneshot::Sender<Outcome>>,
+    /// Set once a future has been failed without its completion, which would put any later
+    /// completion out of step.
+    broken: Option<Error>,
 }
 
 struct Dispatcher(Weak<Sends>);
@@ -45,7 +48,7 @@ impl Sends {
     pub(super) fn new(sender: Sender) -> Arc<Self> {
         let depth = sender.control().capacity().send_depth.min(sender.cq().capacity());
         Arc::new_cyclic(|sends| Self {
-            state: Mutex::new(State { sender, waiting: VecDeque::new() }),
+            state: Mutex::new(State { sender, waiting: VecDeque::new(), broken: None }),
             // With a depth of 0, the post is to fail rather than wait.
             room: Semaphore::new(depth.max(1) as usize),
             waker: Arc::new(Dispatcher(sends.clone())).into(),
@@ -83,16 +86,22 @@ impl Sends {
     }
 
     fn next_outcome(&self) -> Option<(oneshot::Sender<Outcome>, Outcome)> {
-        let State { sender, waiting } = &mut *lock(&self.state);
+        let State { sender, waiting, broken } = &mut *lock(&self.state);
         waiting.front()?;
-        let outcome = match sender.poll_wait(&mut Context::from_waker(&self.waker)) {
+        let next = match broken {
+            Some(error) => Poll::Ready(Err(error.clone())),
+            None => sender.poll_wait(&mut Context::from_waker(&self.waker)),
+        };
+        let outcome = match next {
             Poll::Pending => return None,
             Poll::Ready(Ok(completion)) => completion.finish().map_err(|failure| {
                 let (error, buffer) = failure.into_parts();
                 explain(error, sender.link().ended()).returning(buffer)
             }),
             // The device will not give the buffer back, so it stays with the queue.
-            Poll::Ready(Err(error)) => Err(error.returning(Buffer::default())),
+            Poll::Ready(Err(error)) => {
+                Err(broken.insert(error).clone().returning(Buffer::default()))
+            }
         };
         Some((waiting.pop_front()?, outcome))
     }

@@ -61,11 +61,17 @@ fn a_killed_peer_returns_every_buffer_within_two_seconds() -> Result<()> {
     // With nothing to send, only the connection manager can tell.
     for sends in [0, 8] {
         let mut peer = rerun(&fabric, &listener.local_addr().to_string());
-        let mut connection = listener.accept_within(PATIENCE)?;
-        for buffer in connection.pd().buffers(8, 64)?.into_iter().take(sends) {
-            connection.send.post(Request::send(buffer))?;
+        let mut connection = listener.accept_within(PATIENCE).unwrap();
+        for buffer in connection
+            .pd()
+            .buffers(8, 64)
+            .unwrap()
+            .into_iter()
+            .take(sends)
+        {
+            connection.send.post(Request::send(buffer)).unwrap();
         }
-        peer.kill()?;
+        peer.kill().unwrap();
         peer.wait()?;
 
         // Each wait looks once more at its end, so a test that is held up is no failure.
@@ -137,7 +143,7 @@ fn ten_thousand_cycles_leave_descriptors_and_memory_flat() -> Result<()> {
             }
             Result::<_>::Ok(listener)
         });
-        let cycle = |_| Result::<_>::Ok(drop(manager.connect(address, &options)?));
+        let cycle = |_| manager.connect(address, &options).map(drop);
         (0..WARM_UP).try_for_each(cycle)?;
         let (files, kib) = (open_files(), resident_kib());
         (0..CYCLES).try_for_each(cycle)?;
