@@ -3,9 +3,9 @@
 mod check;
 mod devices;
 mod perf;
+mod ping;
 mod resolve;
 mod sa;
-mod ping;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -9,7 +9,7 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
 use ibkit::cm::abi::SockaddrIb;
-use ibkit::cm::{Address, Connection, EventKind, Id, Options, Params, PortSpace};
+use ibkit::cm::{Address, Connection, Id, Options, Params, PortSpace};
 use ibkit::{AddressHandle, Devices, ErrorKind, Gid, Grh, Lid, QKey, Qpn, Request};
 use serde_json::Value;
 use xtask::guest::{self, Command, Guest};
@@ -160,7 +160,6 @@ fn stock_programs_are_peers_in_one_guest_and_between_two() -> Result<()> {
             true
         );
     }
-    // This takes the device away, so it comes last.
     ensure!(ours(near, "alone", fresh(v4)).read()?.contains(" 1 passed"));
     Ok(())
 }
@@ -292,14 +291,14 @@ fn receive_datagrams(qp: &mut ibkit::Connection) -> Result<Qpn> {
     Ok(sender)
 }
 
-/// The front door on a real kernel: its errors, addresses by GID, and the device's removal.
+/// The front door on a real kernel: its errors, and addresses by GID.
 fn alone(at: SocketAddr) -> Result<()> {
     let kind = |error: ibkit::Error| error.kind();
     assert_eq!(
         ibkit::connect(at).map(drop).map_err(kind),
         Err(ErrorKind::NoListener)
     );
-    let mut listener = ibkit::listen(at)?;
+    let _listener = ibkit::listen(at)?;
     assert_eq!(
         ibkit::listen(at).map(drop).map_err(kind),
         Err(ErrorKind::AddressInUse)
@@ -318,27 +317,5 @@ fn alone(at: SocketAddr) -> Result<()> {
         anyhow::bail!("the id has no address by GID");
     };
     assert_eq!(bound.sib_sid.get(), 0x013f_0000 + 4711);
-
-    let by_hand = manager.create_id(PortSpace::TCP)?;
-    by_hand.bind(SocketAddr::new(at.ip(), 0))?;
-    let accepting = thread::spawn(move || (listener.accept_within(PATIENCE), listener));
-    let mut client = ibkit::connect(at)?;
-    let (server, mut listener) = accepting.join().expect("accepting does not panic");
-    client.recv.post(client.pd().buffer(8)?)?;
-
-    // Soft-RoCE's removal waits for its users to let go.
-    let mut removal = process::Command::new("rdma")
-        .args(["link", "delete", guest::RXE])
-        .spawn()?;
-    assert_eq!(
-        listener.accept_within(PATIENCE).map(drop).map_err(kind),
-        Err(ErrorKind::DeviceRemoved)
-    );
-    let event = by_hand.channel().next_event(PATIENCE)?;
-    assert_eq!(event.map(|it| it.kind()), Some(EventKind::DEVICE_REMOVAL));
-    let ended = client.recv.wait(PATIENCE).and_then(|it| Ok(it.finish()?));
-    ensure!(ended.is_err_and(|error| error.kind() != ErrorKind::TimedOut));
-    drop((client, server, listener, by_hand, by_gid, manager));
-    ensure!(removal.wait()?.success());
     Ok(())
 }

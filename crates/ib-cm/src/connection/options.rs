@@ -59,7 +59,7 @@ impl Options {
             source: None,
             backlog: 1024,
             read_depth: 16,
-            retries: 7,
+            retries: 6,
             rnr_retries: 7,
             rnr_timer: 12,
             tos: None,
@@ -104,8 +104,8 @@ impl Options {
         /// How many reads and atomics may be under way in each direction, if both devices and the
         /// peer allow as many. The default is 16.
         read_depth(u8) => read_depth;
-        /// How often both sides send again without an acknowledgement, up to the default of 7.
-        /// The connecting side decides.
+        /// How often both sides send again without an acknowledgement, up to 7, which Soft-RoCE
+        /// takes to mean for ever. The default is 6, and the connecting side decides.
         retries(u8) => retries;
         /// How often the peer sends again when no receive is posted here. The default, 7, means
         /// for ever.
