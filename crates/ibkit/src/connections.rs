@@ -7,6 +7,7 @@ use ib_cm::{Connection, Listener, Manager, Options, WeakManager};
 use ib_verbs::{Device, Result};
 
 use crate::Devices;
+use crate::router::Router;
 
 /// Listens for reliable connections on the kernel's devices.
 ///
@@ -64,7 +65,8 @@ impl Devices {
         if let Some(manager) = lock().and_then(|managers| known(&managers)) {
             return Ok(manager);
         }
-        let manager = self.new_manager()?;
+        let (manager, router) = (self.new_manager()?, Router::new(self.clone()));
+        manager.set_router(move |source, destination| router.path(source, destination));
         let Some(mut managers) = lock() else {
             return Ok(manager);
         };

@@ -33,6 +33,7 @@
 mod connections;
 mod devices;
 mod providers;
+mod router;
 #[cfg(feature = "tokio")]
 pub mod tokio;
 
