@@ -19,20 +19,13 @@ fn main() {
     let Some(prefix) = prefix.filter(|_| paths.iter().all(|path| path.exists())) else {
         return;
     };
-    build
-        .file("src/stock.c")
-        .define("PREFIX", &*prefix)
-        .compile("stock");
+    build.file("src/stock.c").define("PREFIX", &*prefix).compile("stock");
     for path in &paths {
         let (Some(directory), Some(name)) = (path.parent(), path.file_name()) else {
             unreachable!("{} is a file", path.display());
         };
         let is_archive = path.extension().is_some_and(|extension| extension == "a");
-        let kind = if is_archive {
-            "static:-bundle,"
-        } else {
-            "dylib:"
-        };
+        let kind = if is_archive { "static:-bundle," } else { "dylib:" };
         println!("cargo::rustc-link-search={}", directory.display());
         println!("cargo::rustc-link-lib={kind}+verbatim={}", name.display());
     }

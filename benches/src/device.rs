@@ -80,11 +80,7 @@ impl Device {
 
 /// The scatter entries of a round's receives, one list after another.
 pub(crate) fn scatter_lists(case: Case) -> Vec<Sge> {
-    let entry = |n| Sge {
-        addr: (n * SEGMENT) as u64,
-        length: SEGMENT as u32,
-        lkey: LKEY,
-    };
+    let entry = |n| Sge { addr: (n * SEGMENT) as u64, length: SEGMENT as u32, lkey: LKEY };
     (0..DEPTH * usize::from(case.sges())).map(entry).collect()
 }
 
@@ -108,12 +104,7 @@ pub(crate) struct Bare<P> {
 impl<P> Bare<P> {
     pub(crate) fn new(case: Case, program: impl FnOnce(&Device) -> Result<P>) -> Result<Self> {
         let device = Device::new(case)?;
-        Ok(Self {
-            program: program(&device)?,
-            device,
-            case,
-            sum: 0,
-        })
+        Ok(Self { program: program(&device)?, device, case, sum: 0 })
     }
 }
 
@@ -132,9 +123,6 @@ impl<P: Program> Workload for Bare<P> {
     }
 
     fn finish(&mut self) -> Outcome {
-        Outcome {
-            sum: self.sum,
-            ..self.device.drain()
-        }
+        Outcome { sum: self.sum, ..self.device.drain() }
     }
 }

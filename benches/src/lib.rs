@@ -69,10 +69,7 @@ impl Case {
     fn batch(self) -> usize {
         match self {
             Self::PollEmpty => 1,
-            Self::Poll(count)
-            | Self::Post {
-                requests: count, ..
-            } => count,
+            Self::Poll(count) | Self::Post { requests: count, .. } => count,
         }
     }
 

@@ -43,8 +43,7 @@ impl Program for Rings {
         match case.batch() {
             1 => self.requests.iter().for_each(|request| {
                 forget_registers();
-                rq.post(request.id, request.sges)
-                    .expect("the ring has room");
+                rq.post(request.id, request.sges).expect("the ring has room");
             }),
             count => self.requests.chunks(count).for_each(|batch| {
                 forget_registers();

@@ -87,11 +87,7 @@ impl Safe {
             forget_registers();
             let mut places = places.iter_mut();
             let polled = cq.poll_batch(max, |completion| {
-                consume(
-                    completion,
-                    &mut sum,
-                    places.next().expect("it keeps to `max`"),
-                );
+                consume(completion, &mut sum, places.next().expect("it keeps to `max`"));
             });
             polled.expect("the ring is sound");
         }
@@ -114,9 +110,8 @@ impl Workload for Safe {
             let ids = self.device.drain().ids;
             self.device.complete(ids);
         }
-        let mut receives = (0..)
-            .zip(&mut self.pool)
-            .map(|(tag, place)| Receive::new(take(place)).tag(tag));
+        let mut receives =
+            (0..).zip(&mut self.pool).map(|(tag, place)| Receive::new(take(place)).tag(tag));
         for batch in &mut self.batches {
             batch.extend(receives.by_ref().take(self.case.batch()));
         }
@@ -141,9 +136,6 @@ impl Workload for Safe {
             consume(completion, &mut 0, &mut self.pool[tag as usize]);
         });
         polled.expect("the ring is sound");
-        Outcome {
-            sum: self.sum,
-            ..outcome
-        }
+        Outcome { sum: self.sum, ..outcome }
     }
 }

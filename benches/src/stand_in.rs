@@ -30,10 +30,7 @@ struct StandIn {
 ///
 /// Only one of each may be made, and the device may complete only the receives that it has taken.
 pub(crate) unsafe fn open(device: &Device) -> Result<Context> {
-    let channel = StandIn {
-        cq: device.cq.memory.clone(),
-        rq: device.rq.memory.clone(),
-    };
+    let channel = StandIn { cq: device.cq.memory.clone(), rq: device.rq.memory.clone() };
     // SAFETY: the channel is fresh, and poses as an ipath device.
     let open = move || unsafe { ipath::open(Arc::new(channel.clone())) };
     ib_verbs::Device::new("stand-in", ipath::NAME, open).open()
@@ -78,17 +75,11 @@ unsafe impl Channel for StandIn {
                     reply(core, &context);
                 }
                 Opcode::RegMr => {
-                    let region = RegMrResp {
-                        lkey: LKEY,
-                        ..Default::default()
-                    };
+                    let region = RegMrResp { lkey: LKEY, ..Default::default() };
                     reply(core, &region);
                 }
                 Opcode::CreateCq => {
-                    let cq = CreateCqResp {
-                        cq_handle: 0,
-                        cqe: DEPTH as u32,
-                    };
+                    let cq = CreateCqResp { cq_handle: 0, cqe: DEPTH as u32 };
                     reply(core, &cq);
                 }
                 Opcode::CreateQp => {
@@ -108,11 +99,7 @@ unsafe impl Channel for StandIn {
     }
 
     fn map(&self, offset: u64, len: usize) -> Result<Mapping> {
-        let memory = if offset == RQ_OFFSET {
-            &self.rq
-        } else {
-            &self.cq
-        };
+        let memory = if offset == RQ_OFFSET { &self.rq } else { &self.cq };
         if len != memory.size() {
             return Err(Error::new(ErrorKind::InvalidInput, "no ring has that size"));
         }

@@ -37,10 +37,7 @@ pub(crate) fn open(case: Case) -> Result<impl Workload> {
         let (batch, sges) = (case.batch() as u32, case.sges().into());
         // SAFETY: the rings and the lists have these sizes, and are kept for as long as the handle.
         let handle = unsafe { stock_open(cq, rq, DEPTH as u32, batch, sges, lists.as_ptr()) };
-        Ok(Stock {
-            handle,
-            _lists: lists,
-        })
+        Ok(Stock { handle, _lists: lists })
     })
 }
 

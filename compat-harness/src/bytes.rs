@@ -37,13 +37,10 @@ impl CBytes {
         if records.is_empty() {
             return Ok(Self::default());
         }
-        let (_, bytes) = program
-            .run(compiler)?
-            .map_err(|diagnostics| compiler.bad_program(diagnostics))?;
-        let records = records
-            .into_iter()
-            .zip(bytes)
-            .map(|((index, leaves), bytes)| (index, leaves, bytes));
+        let (_, bytes) =
+            program.run(compiler)?.map_err(|diagnostics| compiler.bad_program(diagnostics))?;
+        let records =
+            records.into_iter().zip(bytes).map(|((index, leaves), bytes)| (index, leaves, bytes));
         Ok(Self {
             records: records.collect(),
             encodings: Vec::new(),
@@ -66,21 +63,11 @@ impl CBytes {
             .iter()
             .map(|encoding| program.encoding(encoding, c, &rust.rules))
             .collect();
-        let (elf, bytes) = program
-            .run(compiler)?
-            .map_err(|diagnostics| compiler.bad_program(diagnostics))?;
+        let (elf, bytes) =
+            program.run(compiler)?.map_err(|diagnostics| compiler.bad_program(diagnostics))?;
         let types = dwarf::read(&elf)?;
-        let rows = |tag| {
-            types
-                .structs
-                .get(tag)
-                .map(|out| dump::rows(&out.ty, types.big_endian))
-        };
-        self.encodings = tags
-            .iter()
-            .map(|tag| rows(tag).unwrap_or_default())
-            .zip(bytes)
-            .collect();
+        let rows = |tag| types.structs.get(tag).map(|out| dump::rows(&out.ty, types.big_endian));
+        self.encodings = tags.iter().map(|tag| rows(tag).unwrap_or_default()).zip(bytes).collect();
         Ok(())
     }
 
@@ -104,19 +91,13 @@ impl CBytes {
     pub(crate) fn compare(&self, rust: &Listing, report: &mut Report) {
         let mut dumps = Vec::new();
         for (index, leaves, c) in &self.records {
-            let Some((record, filled)) = rust
-                .structs
-                .get(*index)
-                .and_then(|r| Some((r, r.filled.as_ref()?)))
+            let Some((record, filled)) =
+                rust.structs.get(*index).and_then(|r| Some((r, r.filled.as_ref()?)))
             else {
                 continue;
             };
             compare_record(&record.name, leaves, filled, c, &mut report.mismatches);
-            let bytes = if filled.bytes.is_empty() {
-                c
-            } else {
-                &filled.bytes
-            };
+            let bytes = if filled.bytes.is_empty() { c } else { &filled.bytes };
             dumps.push((
                 &record.name,
                 dump::annotate(&dump::rows(&record.ty, self.big_endian), bytes),
@@ -128,13 +109,11 @@ impl CBytes {
         }
         report.encodings += dumps.len();
         let header = &rust.header.name;
-        report
-            .dumps
-            .extend(dumps.into_iter().map(|(name, text)| Dump {
-                header: header.clone(),
-                name: name.clone(),
-                text,
-            }));
+        report.dumps.extend(dumps.into_iter().map(|(name, text)| Dump {
+            header: header.clone(),
+            name: name.clone(),
+            text,
+        }));
     }
 }
 
@@ -193,15 +172,8 @@ fn compare_encoding(rust: &Encoding, rows: &[Row], c: &[u8], mismatches: &mut Ve
             format!("Rust {verb} {} bytes where C has {}", bytes.len(), c.len()),
         ));
     }
-    for row in rows
-        .iter()
-        .filter(|row| bytes.get(row.range.clone()) != c.get(row.range.clone()))
-    {
-        let detail = format!(
-            "Rust {verb} {} where C has {}",
-            row.value(bytes),
-            row.value(c)
-        );
+    for row in rows.iter().filter(|row| bytes.get(row.range.clone()) != c.get(row.range.clone())) {
+        let detail = format!("Rust {verb} {} where C has {}", row.value(bytes), row.value(c));
         mismatches.push(Finding::new(&format!("{name}: {}", row.path), detail));
     }
 }

@@ -70,10 +70,8 @@ impl Check {
     fn check(&self, probe: Probe<'_>) -> Result<Report> {
         let listings = probe.list(&[])?;
         let answers = thread::scope(|scope| {
-            let threads: Vec<_> = listings
-                .iter()
-                .map(|listing| scope.spawn(|| self.ask_c(listing)))
-                .collect();
+            let threads: Vec<_> =
+                listings.iter().map(|listing| scope.spawn(|| self.ask_c(listing))).collect();
             let join = |thread: thread::ScopedJoinHandle<'_, _>| {
                 thread.join().unwrap_or_else(|p| panic::resume_unwind(p))
             };
@@ -81,25 +79,18 @@ impl Check {
         })?;
 
         let mut c_bytes: Vec<&[u8]> = Vec::new();
-        for (slot, bytes) in listings
-            .iter()
-            .zip(&answers)
-            .flat_map(|(rust, answer)| answer.bytes.slots(rust))
+        for (slot, bytes) in
+            listings.iter().zip(&answers).flat_map(|(rust, answer)| answer.bytes.slots(rust))
         {
             c_bytes.resize(c_bytes.len().max(slot + 1), &[]);
             c_bytes[slot] = bytes;
         }
         let listings = probe.list(&c_bytes)?;
 
-        let mut report = Report {
-            target: self.target.name().into(),
-            ..Report::default()
-        };
+        let mut report = Report { target: self.target.name().into(), ..Report::default() };
         let mut broken = None;
         for (rust, answer) in listings.iter().zip(answers) {
-            report
-                .headers
-                .extend(rust.header.source.is_none().then(|| answer.c.path.clone()));
+            report.headers.extend(rust.header.source.is_none().then(|| answer.c.path.clone()));
             let differences = compare(rust, &answer, &mut report);
             self.judge(rust, &answer.c, differences, &mut report);
             answer.bytes.compare(rust, &mut report);
@@ -109,19 +100,14 @@ impl Check {
             Some(error) if report.is_ok() => return Err(error),
             Some(_) => {
                 let detail = "not compared, since their C code does not compile with these headers";
-                report
-                    .mismatches
-                    .push(Finding::new("encodings", detail.into()));
+                report.mismatches.push(Finding::new("encodings", detail.into()));
             }
             None => {}
         }
         // A struct that others contain is met once in each of them.
-        for findings in [
-            &mut report.mismatches,
-            &mut report.additions,
-            &mut report.absent,
-            &mut report.exempt,
-        ] {
+        for findings in
+            [&mut report.mismatches, &mut report.additions, &mut report.absent, &mut report.exempt]
+        {
             let mut seen = HashSet::new();
             findings.retain(|finding| seen.insert(finding.clone()));
         }
@@ -131,16 +117,8 @@ impl Check {
     fn ask_c(&self, rust: &Listing) -> Result<Answer> {
         let compiler = Compiler::new(&self.target, &self.search, &rust.header)?;
         let c = Declarations::read(&compiler)?;
-        let mut constants = if rust.partial {
-            BTreeSet::new()
-        } else {
-            c.own_constants()
-        };
-        constants.extend(
-            rust.constants
-                .iter()
-                .map(|(name, _)| c_constant(name, rust, &c)),
-        );
+        let mut constants = if rust.partial { BTreeSet::new() } else { c.own_constants() };
+        constants.extend(rust.constants.iter().map(|(name, _)| c_constant(name, rust, &c)));
         let values = c.evaluate(
             &compiler,
             constants,
@@ -151,12 +129,7 @@ impl Check {
             Err(error @ Error::BadProgram { .. }) => Some(error),
             other => other.map(|()| None)?,
         };
-        Ok(Answer {
-            c,
-            values,
-            bytes,
-            broken,
-        })
+        Ok(Answer { c, values, bytes, broken })
     }
 
     /// Sorts the differences into the report.
@@ -169,14 +142,10 @@ impl Check {
     ) {
         let newer = self.allow_additions
             || c.newer
-            || rust
-                .newer_if
-                .as_ref()
-                .is_some_and(|name| c.has_constant(name));
+            || rust.newer_if.as_ref().is_some_and(|name| c.has_constant(name));
         let listed = rust.structs.iter().map(|record| &record.name);
-        let listed: HashSet<_> = listed
-            .chain(rust.encodings.iter().map(|encoding| &encoding.name))
-            .collect();
+        let listed: HashSet<_> =
+            listed.chain(rust.encodings.iter().map(|encoding| &encoding.name)).collect();
         for (change, finding) in differences {
             let because = |reason: &str| Finding::new(&finding.subject, reason.into());
             let optional = rust.rules.optional.get(&finding.subject);
@@ -195,11 +164,7 @@ impl Check {
 
 /// C's name for the constant that Rust calls `name`.
 fn c_constant<'a>(name: &'a str, rust: &'a Listing, c: &Declarations) -> &'a str {
-    rust.rules
-        .aliases
-        .get(name)
-        .filter(|_| !c.has_constant(name))
-        .map_or(name, String::as_str)
+    rust.rules.aliases.get(name).filter(|_| !c.has_constant(name)).map_or(name, String::as_str)
 }
 
 /// Compares and counts the layouts and the constants, and looks for what Rust left out.
@@ -224,9 +189,7 @@ fn compare(
         }
         comparison.types(&record.name, &record.ty, ty);
         let alignment = format!("alignof({})", record.name);
-        if let Some(align) = values
-            .get(&alignment)
-            .filter(|align| **align != record.align as i128)
+        if let Some(align) = values.get(&alignment).filter(|align| **align != record.align as i128)
         {
             comparison.differs(Change::Altered, &alignment, record.align, align);
         }
@@ -246,24 +209,15 @@ fn compare(
         // An enumerator such as `1 << 31` is a negative `int`, and the same bits as Rust's `u32`.
         let as_u32 = i32::try_from(c_value).map(|value| u64::from(value as u32));
         if c_value as u64 != *value && as_u32 != Ok(*value) {
-            comparison.differs(
-                Change::Altered,
-                name,
-                number((*value).into()),
-                number(c_value),
-            );
+            comparison.differs(Change::Altered, name, number((*value).into()), number(c_value));
         }
     }
     if !rust.partial {
-        for (name, (_, ty)) in structs
-            .into_iter()
-            .filter_map(|name| Some((name, c.find(name)?)))
-        {
+        for (name, (_, ty)) in structs.into_iter().filter_map(|name| Some((name, c.find(name)?))) {
             comparison.only(Change::Added, name, ty);
         }
-        for (name, value) in constants
-            .into_iter()
-            .filter_map(|name| Some((name, values.get(name)?)))
+        for (name, value) in
+            constants.into_iter().filter_map(|name| Some((name, values.get(name)?)))
         {
             comparison.only(Change::Added, name, number(*value));
         }
@@ -273,9 +227,5 @@ fn compare(
 
 /// Small numbers in decimal, and the large ones, which are mostly bits, in hex.
 pub(crate) fn number(value: i128) -> String {
-    if value < 256 {
-        value.to_string()
-    } else {
-        format!("{value:#x}")
-    }
+    if value < 256 { value.to_string() } else { format!("{value:#x}") }
 }

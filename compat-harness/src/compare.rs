@@ -31,26 +31,15 @@ pub(crate) struct Comparison<'a> {
 
 impl<'a> Comparison<'a> {
     pub(crate) fn of_rust_and_c(rules: &'a Rules) -> Self {
-        Self {
-            sides: ["Rust", "C"],
-            mirror: true,
-            rules,
-            differences: Vec::new(),
-        }
+        Self { sides: ["Rust", "C"], mirror: true, rules, differences: Vec::new() }
     }
 
     pub(crate) fn of_old_and_new(rules: &'a Rules) -> Self {
-        Self {
-            sides: ["OLD", "NEW"],
-            mirror: false,
-            rules,
-            differences: Vec::new(),
-        }
+        Self { sides: ["OLD", "NEW"], mirror: false, rules, differences: Vec::new() }
     }
 
     pub(crate) fn note(&mut self, change: Change, subject: &str, detail: String) {
-        self.differences
-            .push((change, Finding::new(subject, detail)));
+        self.differences.push((change, Finding::new(subject, detail)));
     }
 
     /// Notes that `subject` is `first` on one side and `second` on the other.
@@ -65,22 +54,14 @@ impl<'a> Comparison<'a> {
         self.note(
             change,
             subject,
-            format!(
-                "{} in {a}, {} in {b}",
-                first.to_string(),
-                second.to_string()
-            ),
+            format!("{} in {a}, {} in {b}", first.to_string(), second.to_string()),
         );
     }
 
     /// Notes that only one side has `subject`.
     pub(crate) fn only(&mut self, change: Change, subject: &str, what: impl ToString) {
         let side = self.sides[usize::from(change == Change::Added)];
-        self.note(
-            change,
-            subject,
-            format!("only in {side}: {}", what.to_string()),
-        );
+        self.note(change, subject, format!("only in {side}: {}", what.to_string()));
     }
 
     pub(crate) fn types(&mut self, subject: &str, first: &Type, second: &Type) {
@@ -98,16 +79,7 @@ impl<'a> Comparison<'a> {
             {
                 return self.types(subject, a, b);
             }
-            (
-                Kind::Int {
-                    signed: s,
-                    order: a,
-                },
-                Kind::Int {
-                    signed: t,
-                    order: b,
-                },
-            ) => {
+            (Kind::Int { signed: s, order: a }, Kind::Int { signed: t, order: b }) => {
                 first.size == second.size
                     && s.zip(*t).is_none_or(|(s, t)| s == t)
                     && *a == self.rules.order(subject, *b)
@@ -134,10 +106,7 @@ impl<'a> Comparison<'a> {
     }
 
     fn agree(&self, first: &Type, second: &Type) -> bool {
-        let mut trial = Self {
-            differences: Vec::new(),
-            ..*self
-        };
+        let mut trial = Self { differences: Vec::new(), ..*self };
         trial.types("", first, second);
         trial.differences.is_empty()
     }
@@ -145,23 +114,14 @@ impl<'a> Comparison<'a> {
     fn structs(&mut self, owner: &str, first: &Type, second: &Type) {
         let start = self.differences.len();
         let rules = self.rules;
-        let pairs: Vec<_> = first
-            .fields()
-            .iter()
-            .map(|f| (f, rules.counterpart(owner, f, second)))
-            .collect();
-        let gone: Vec<_> = pairs
-            .iter()
-            .filter(|(_, other)| other.is_none())
-            .map(|(field, _)| *field)
-            .collect();
+        let pairs: Vec<_> =
+            first.fields().iter().map(|f| (f, rules.counterpart(owner, f, second))).collect();
+        let gone: Vec<_> =
+            pairs.iter().filter(|(_, other)| other.is_none()).map(|(field, _)| *field).collect();
         let is_new = |field: &&Field| pairs.iter().all(|(_, other)| *other != Some(*field));
         let mut new: Vec<_> = second.fields().iter().filter(is_new).collect();
 
-        for (field, other) in pairs
-            .iter()
-            .filter_map(|(field, other)| Some((*field, (*other)?)))
-        {
+        for (field, other) in pairs.iter().filter_map(|(field, other)| Some((*field, (*other)?))) {
             // Padding gives way to fields, and it is those that are reported.
             let gave_way =
                 new.iter().any(|f| f.overlaps(field)) || gone.iter().any(|f| f.overlaps(other));
@@ -194,15 +154,7 @@ impl<'a> Comparison<'a> {
                 );
             } else {
                 let (place, is_free) = place(field, second);
-                self.only(
-                    if is_free {
-                        Change::Retired
-                    } else {
-                        Change::Removed
-                    },
-                    &subject,
-                    place,
-                );
+                self.only(if is_free { Change::Retired } else { Change::Removed }, &subject, place);
             }
         }
         for field in new {
@@ -220,21 +172,11 @@ impl<'a> Comparison<'a> {
 
         if first.size != second.size {
             // A struct that only gained or lost fields at its end has changed as they have.
-            let cause = if first.size < second.size {
-                Change::Added
-            } else {
-                Change::Removed
-            };
-            let found = |change| {
-                self.differences[start..]
-                    .iter()
-                    .any(|(found, _)| *found == change)
-            };
-            let change = if found(cause) && !found(Change::Altered) {
-                cause
-            } else {
-                Change::Altered
-            };
+            let cause = if first.size < second.size { Change::Added } else { Change::Removed };
+            let found =
+                |change| self.differences[start..].iter().any(|(found, _)| *found == change);
+            let change =
+                if found(cause) && !found(Change::Altered) { cause } else { Change::Altered };
             self.differs(change, &format!("sizeof({owner})"), first.size, second.size);
         }
     }
@@ -242,11 +184,7 @@ impl<'a> Comparison<'a> {
 
 /// Describes a field that `other` lacks, and says whether `other` leaves its place unused.
 fn place(field: &Field, other: &Type) -> (String, bool) {
-    let under: Vec<_> = other
-        .fields()
-        .iter()
-        .filter(|f| f.overlaps(field))
-        .collect();
+    let under: Vec<_> = other.fields().iter().filter(|f| f.overlaps(field)).collect();
     let is_free =
         field.ty.size > 0 && field.end() <= other.size && under.iter().all(|f| f.is_padding());
     let place = match under.first() {
@@ -254,8 +192,5 @@ fn place(field: &Field, other: &Type) -> (String, bool) {
         None if is_free => ", in what is otherwise padding".into(),
         _ => String::new(),
     };
-    (
-        format!("{} at offset {}{place}", field.ty, field.offset),
-        is_free,
-    )
+    (format!("{} at offset {}{place}", field.ty, field.offset), is_free)
 }

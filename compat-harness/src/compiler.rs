@@ -25,10 +25,7 @@ pub(crate) struct Header {
 
 impl Header {
     pub(crate) fn named(name: String) -> Self {
-        Self {
-            name,
-            ..Self::default()
-        }
+        Self { name, ..Self::default() }
     }
 
     /// The headers to include, this one last.
@@ -56,30 +53,17 @@ impl<'a> Compiler<'a> {
     pub(crate) fn new(target: &'a Target, search: &[PathBuf], header: &'a Header) -> Result<Self> {
         let is_plain = |part: &str| {
             !["", ".."].contains(&part)
-                && part
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || "_-+.".contains(c))
+                && part.chars().all(|c| c.is_ascii_alphanumeric() || "_-+.".contains(c))
         };
-        if let Some(name) = header
-            .includes()
-            .find(|name| !name.split('/').all(is_plain))
-        {
-            return Err(Error::InvalidName {
-                what: "header name",
-                name: name.clone(),
-            });
+        if let Some(name) = header.includes().find(|name| !name.split('/').all(is_plain)) {
+            return Err(Error::InvalidName { what: "header name", name: name.clone() });
         }
         let absolute = |dir: &PathBuf| match path::absolute(dir) {
             Ok(dir) if dir.is_dir() => Ok(dir),
             _ => Err(Error::NotADirectory(dir.clone())),
         };
         let search = search.iter().map(absolute).collect::<Result<_>>()?;
-        let compiler = Self {
-            target,
-            search,
-            header,
-            dir: tempfile::tempdir()?,
-        };
+        let compiler = Self { target, search, header, dir: tempfile::tempdir()? };
 
         // A kernel's source tree has uapi headers that `make headers_install` has not yet cleaned.
         let stub = "#define __user\n#define __force\n";
@@ -106,10 +90,7 @@ impl<'a> Compiler<'a> {
             for dir in [&own].into_iter().chain(&self.search) {
                 cc.arg("-I").arg(dir);
             }
-            cc.arg("-idirafter")
-                .arg(fallback)
-                .args(["-w", "-gz=none"])
-                .args(flags);
+            cc.arg("-idirafter").arg(fallback).args(["-w", "-gz=none"]).args(flags);
             cc.arg(source).arg("-o").arg(&output)
         })?;
         if result.status.success() {
@@ -137,11 +118,7 @@ impl<'a> Compiler<'a> {
     /// Builds a program from the header and `body`, runs it, and returns it with its lines of
     /// output.
     pub(crate) fn run(&self, body: &str) -> Compiled<(Vec<u8>, Vec<String>)> {
-        let flags: &[_] = if self.target.is_foreign() {
-            &["-g", "-static"]
-        } else {
-            &["-g"]
-        };
+        let flags: &[_] = if self.target.is_foreign() { &["-g", "-static"] } else { &["-g"] };
         let program = match self.compile(&self.after_header(body), flags)? {
             Ok(program) => program,
             Err(diagnostics) => return Ok(Err(diagnostics)),
@@ -149,25 +126,16 @@ impl<'a> Compiler<'a> {
         let output = self.target.run(&program, Stdio::null())?;
         Ok(Ok((
             fs::read(program)?,
-            String::from_utf8_lossy(&output)
-                .lines()
-                .map(Into::into)
-                .collect(),
+            String::from_utf8_lossy(&output).lines().map(Into::into).collect(),
         )))
     }
 
     pub(crate) fn bad_header(&self, diagnostics: Diagnostics) -> Error {
-        Error::BadHeader {
-            header: self.header.name.clone(),
-            diagnostics: diagnostics.excerpt(),
-        }
+        Error::BadHeader { header: self.header.name.clone(), diagnostics: diagnostics.excerpt() }
     }
 
     pub(crate) fn bad_program(&self, diagnostics: Diagnostics) -> Error {
-        Error::BadProgram {
-            header: self.header.name.clone(),
-            diagnostics: diagnostics.excerpt(),
-        }
+        Error::BadProgram { header: self.header.name.clone(), diagnostics: diagnostics.excerpt() }
     }
 }
 

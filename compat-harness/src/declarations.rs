@@ -24,12 +24,7 @@ pub(crate) struct Declarations {
 impl Declarations {
     pub(crate) fn read(compiler: &Compiler<'_>) -> Result<Self> {
         let mut declarations = Self::preprocess(compiler)?;
-        let flags = [
-            "-g",
-            "-fno-eliminate-unused-debug-types",
-            "-shared",
-            "-nostdlib",
-        ];
+        let flags = ["-g", "-fno-eliminate-unused-debug-types", "-shared", "-nostdlib"];
         let library = compiler.compile(&compiler.after_header("int compat_anchor;\n"), &flags)?;
         let library = library.map_err(|diagnostics| compiler.bad_header(diagnostics))?;
         declarations.types = dwarf::read(&fs::read(library)?)?;
@@ -72,18 +67,15 @@ impl Declarations {
                     file = next;
                 }
                 ("#define", definition) => {
-                    if let Some((name, _)) = definition
-                        .split_once(' ')
-                        .filter(|(name, _)| !name.contains('('))
+                    if let Some((name, _)) =
+                        definition.split_once(' ').filter(|(name, _)| !name.contains('('))
                     {
                         macros.insert(name.into(), file.clone());
                     }
                 }
                 ("#undef", name) => drop(macros.remove(name)),
                 ("compat_missing", name) => {
-                    return Err(Error::MissingHeader {
-                        header: name.trim_matches('"').into(),
-                    });
+                    return Err(Error::MissingHeader { header: name.trim_matches('"').into() });
                 }
                 ("compat_newer", _) => newer = true,
                 _ => {}
@@ -93,12 +85,7 @@ impl Declarations {
             (candidates.into_iter().min_by_key(|(indirect, _)| *indirect)).ok_or_else(|| {
                 Error::unreadable("the preprocessor's output", "it has no line markers")
             })?;
-        Ok(Self {
-            path,
-            newer,
-            types: Types::default(),
-            macros,
-        })
+        Ok(Self { path, newer, types: Types::default(), macros })
     }
 
     /// Whether `file` is the header itself. A compiler may spell one path in several ways.
@@ -112,22 +99,14 @@ impl Declarations {
 
     /// The structs and unions that the header itself declares.
     pub(crate) fn own_structs(&self) -> BTreeSet<&str> {
-        let own = self
-            .types
-            .structs
-            .iter()
-            .filter(|(_, declared)| self.is_own(&declared.file));
+        let own = self.types.structs.iter().filter(|(_, declared)| self.is_own(&declared.file));
         own.map(|(name, _)| name.as_str()).collect()
     }
 
     /// The enumerators and macros that the header itself declares. Not every macro is a number.
     pub(crate) fn own_constants(&self) -> BTreeSet<&str> {
-        let own = self
-            .types
-            .enumerators
-            .iter()
-            .chain(&self.macros)
-            .filter(|(_, file)| self.is_own(file));
+        let own =
+            self.types.enumerators.iter().chain(&self.macros).filter(|(_, file)| self.is_own(file));
         own.map(|(name, _)| name.as_str()).collect()
     }
 
@@ -147,9 +126,7 @@ impl Declarations {
                 .map(|declared| (declared.spelling.clone(), &declared.ty));
         };
         let owner = self.types.structs.get(owner)?;
-        let ty = path
-            .split('.')
-            .try_fold(&owner.ty, |ty, name| Some(&ty.field(name)?.ty))?;
+        let ty = path.split('.').try_fold(&owner.ty, |ty, name| Some(&ty.field(name)?.ty))?;
         Some((format!("__typeof__((({} *)0)->{path})", owner.spelling), ty))
     }
 
@@ -162,12 +139,8 @@ impl Declarations {
         structs: impl IntoIterator<Item = &'a str>,
     ) -> Result<BTreeMap<String, i128>> {
         let constants = constants.into_iter().filter(|name| self.has_constant(name));
-        let alignment = |name| {
-            Some((
-                format!("alignof({name})"),
-                format!("_Alignof({})", self.find(name)?.0),
-            ))
-        };
+        let alignment =
+            |name| Some((format!("alignof({name})"), format!("_Alignof({})", self.find(name)?.0)));
         let mut expressions: BTreeMap<String, String> = constants
             .map(|name| (name.into(), name.into()))
             .chain(structs.into_iter().filter_map(alignment))
@@ -186,9 +159,9 @@ impl Declarations {
                 );
                 let _ = write!(calls, "compat_{index}();");
             }
-            match compiler.run(&format!(
-                "{functions}#line 1 \"main\"\nint main(void) {{ {calls} }}\n"
-            ))? {
+            match compiler
+                .run(&format!("{functions}#line 1 \"main\"\nint main(void) {{ {calls} }}\n"))?
+            {
                 Ok((_, lines)) => {
                     let values = lines.iter().map(|line| line.parse::<i128>());
                     let values = values.collect::<Result<Vec<_>, _>>();
@@ -218,9 +191,7 @@ fn marked_file(marker: &str) -> Option<PathBuf> {
     let (mut chars, mut path) = (quoted.chars(), String::new());
     while let Some(c) = chars.next() {
         path.push(match c {
-            '\\' => chars
-                .next()
-                .map(|escaped| if escaped == 'n' { '\n' } else { escaped })?,
+            '\\' => chars.next().map(|escaped| if escaped == 'n' { '\n' } else { escaped })?,
             c => c,
         });
     }

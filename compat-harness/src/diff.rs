@@ -33,10 +33,7 @@ pub fn diff(old: &Path, new: &Path, headers: &[String], target: &Target) -> Resu
     for name in headers {
         let header = Header::named(name.clone());
         let mut comparison = Comparison::of_old_and_new(&rules);
-        match (
-            Side::read(&trees[0], &header, target)?,
-            Side::read(&trees[1], &header, target)?,
-        ) {
+        match (Side::read(&trees[0], &header, target)?, Side::read(&trees[1], &header, target)?) {
             (Some(old), Some(new)) => compare(&old, &new, &mut comparison),
             (Some(_), None) => comparison.only(Change::Removed, name, "the whole header"),
             (None, Some(_)) => comparison.only(Change::Added, name, "the whole header"),
@@ -46,31 +43,19 @@ pub fn diff(old: &Path, new: &Path, headers: &[String], target: &Target) -> Resu
         let mut seen = HashSet::new();
         for (change, finding) in comparison.differences {
             let breaks = matches!(change, Change::Altered | Change::Removed);
-            let list = if breaks {
-                &mut diff.breaking
-            } else {
-                &mut diff.compatible
-            };
-            list.extend(
-                seen.insert(finding.clone())
-                    .then(|| (name.clone(), finding)),
-            );
+            let list = if breaks { &mut diff.breaking } else { &mut diff.compatible };
+            list.extend(seen.insert(finding.clone()).then(|| (name.clone(), finding)));
         }
     }
-    if diff.headers.is_empty() {
-        Err(Error::NothingToCompare(headers.into()))
-    } else {
-        Ok(diff)
-    }
+    if diff.headers.is_empty() { Err(Error::NothingToCompare(headers.into())) } else { Ok(diff) }
 }
 
 fn include_dir(tree: &Path, headers: &[String]) -> Result<PathBuf> {
     if !tree.is_dir() {
         return Err(Error::NotADirectory(tree.into()));
     }
-    let mut dirs = ["", "include/uapi", "usr/include", "include"]
-        .into_iter()
-        .map(|dir| tree.join(dir));
+    let mut dirs =
+        ["", "include/uapi", "usr/include", "include"].into_iter().map(|dir| tree.join(dir));
     Ok(dirs
         .find(|dir| headers.iter().any(|header| dir.join(header).is_file()))
         .unwrap_or(tree.into()))
@@ -103,12 +88,7 @@ fn compare(old: &Side, new: &Side, comparison: &mut Comparison<'_>) {
             (None, None) => {}
         }
     }
-    for name in old
-        .values
-        .keys()
-        .chain(new.values.keys())
-        .collect::<BTreeSet<_>>()
-    {
+    for name in old.values.keys().chain(new.values.keys()).collect::<BTreeSet<_>>() {
         let is_alignment = name.starts_with("alignof(");
         match (old.values.get(name), new.values.get(name)) {
             (Some(old), Some(new)) if old != new => {
@@ -118,11 +98,7 @@ fn compare(old: &Side, new: &Side, comparison: &mut Comparison<'_>) {
                 // An enumerator is a value that a program may still send. A macro is often a helper
                 // for other definitions, and if it mattered, those have changed too.
                 let is_enumerator = old.c.types.enumerators.contains_key(name);
-                let change = if is_enumerator {
-                    Change::Removed
-                } else {
-                    Change::Retired
-                };
+                let change = if is_enumerator { Change::Removed } else { Change::Retired };
                 comparison.only(change, name, number(*value));
             }
             (None, Some(value)) if !is_alignment && !old.c.has_constant(name) => {
@@ -136,32 +112,15 @@ fn compare(old: &Side, new: &Side, comparison: &mut Comparison<'_>) {
 impl fmt::Display for Diff {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for header in &self.headers {
-            let lines = [
-                ("BREAKS    ", &self.breaking),
-                ("compatible", &self.compatible),
-            ]
-            .into_iter()
-            .flat_map(|(label, list)| {
-                list.iter()
-                    .map(move |(header, finding)| (header, label, finding))
-            });
+            let lines = [("BREAKS    ", &self.breaking), ("compatible", &self.compatible)]
+                .into_iter()
+                .flat_map(|(label, list)| {
+                    list.iter().map(move |(header, finding)| (header, label, finding))
+                });
             let mut lines = lines.filter(|(of, ..)| *of == header).peekable();
-            writeln!(
-                f,
-                "{header}{}",
-                if lines.peek().is_none() {
-                    ": no change"
-                } else {
-                    ""
-                }
-            )?;
+            writeln!(f, "{header}{}", if lines.peek().is_none() { ": no change" } else { "" })?;
             lines.try_for_each(|(_, label, finding)| writeln!(f, "  {label}  {finding}"))?;
         }
-        write!(
-            f,
-            "changes: {} breaking, {} compatible",
-            self.breaking.len(),
-            self.compatible.len()
-        )
+        write!(f, "changes: {} breaking, {} compatible", self.breaking.len(), self.compatible.len())
     }
 }

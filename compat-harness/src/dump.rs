@@ -15,10 +15,7 @@ pub(crate) struct Row {
 
 /// The rows that cover `ty`, on a target of this byte order.
 pub(crate) fn rows(ty: &Type, big_endian: bool) -> Vec<Row> {
-    let mut rows = Rows {
-        rows: Vec::new(),
-        big_endian,
-    };
+    let mut rows = Rows { rows: Vec::new(), big_endian };
     rows.add(ty, "", 0);
     rows.pad_to(ty.size);
     rows.rows
@@ -50,11 +47,7 @@ impl Rows {
             return;
         }
         let big_endian = match &ty.kind {
-            Kind::Struct {
-                is_union: false,
-                fields,
-                ..
-            } => {
+            Kind::Struct { is_union: false, fields, .. } => {
                 let dot = if path.is_empty() { "" } else { "." };
                 return fields.iter().for_each(|f| {
                     self.add(&f.ty, &format!("{path}{dot}{}", f.name), offset + f.offset)
@@ -65,19 +58,12 @@ impl Rows {
                     self.add(element, &format!("{path}[{i}]"), offset + i * element.size)
                 });
             }
-            Kind::Int {
-                order: ByteOrder::Host,
-                ..
-            } => Some(self.big_endian),
+            Kind::Int { order: ByteOrder::Host, .. } => Some(self.big_endian),
             Kind::Int { order, .. } => Some(*order == ByteOrder::Big),
             _ => None,
         };
         self.pad_to(offset);
-        self.rows.push(Row {
-            path: path.into(),
-            range: offset..offset + ty.size,
-            big_endian,
-        });
+        self.rows.push(Row { path: path.into(), range: offset..offset + ty.size, big_endian });
     }
 }
 
@@ -97,26 +83,15 @@ impl Row {
 }
 
 fn hex(bytes: &[u8]) -> String {
-    bytes
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect::<Vec<_>>()
-        .join(" ")
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(" ")
 }
 
 /// Each row's offset, bytes, name and value. Runs of more than 8 bytes go on over further lines.
 pub(crate) fn annotate(rows: &[Row], bytes: &[u8]) -> String {
     let mut text = String::new();
     for row in rows {
-        let value = row
-            .big_endian
-            .map(|_| format!(" = {}", row.value(bytes)))
-            .unwrap_or_default();
-        for (index, chunk) in bytes
-            .get(row.range.clone())
-            .unwrap_or_default()
-            .chunks(8)
-            .enumerate()
+        let value = row.big_endian.map(|_| format!(" = {}", row.value(bytes))).unwrap_or_default();
+        for (index, chunk) in bytes.get(row.range.clone()).unwrap_or_default().chunks(8).enumerate()
         {
             let offset = row.range.start + 8 * index;
             let _ = match index {

@@ -9,12 +9,7 @@ use std::path::PathBuf;
 #[allow(missing_docs, reason = "each variant's message explains its fields")]
 pub enum Error {
     #[error("cannot start the {role} `{program}`: {cause}; {advice}")]
-    CannotStart {
-        role: &'static str,
-        program: String,
-        cause: io::Error,
-        advice: String,
-    },
+    CannotStart { role: &'static str, program: String, cause: io::Error, advice: String },
     #[error(
         "cannot find the header <{header}>; install the package that has it \
          (on Debian, linux-libc-dev for rdma/ and libibverbs-dev for infiniband/), \
@@ -26,11 +21,7 @@ pub enum Error {
     #[error("the C program for <{header}> does not compile:\n{diagnostics}")]
     BadProgram { header: String, diagnostics: String },
     #[error("`{program}` failed ({status}):\n{stderr}")]
-    Failed {
-        program: String,
-        status: std::process::ExitStatus,
-        stderr: String,
-    },
+    Failed { program: String, status: std::process::ExitStatus, stderr: String },
     #[error("{} is not a directory", .0.display())]
     NotADirectory(PathBuf),
     #[error("neither tree has any of the headers {}", .0.join(", "))]
@@ -47,10 +38,7 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn unreadable(what: &'static str, cause: impl ToString) -> Self {
-        Self::Unreadable {
-            what,
-            cause: cause.to_string(),
-        }
+        Self::Unreadable { what, cause: cause.to_string() }
     }
 }
 

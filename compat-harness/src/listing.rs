@@ -39,27 +39,12 @@ pub struct Layout {
 impl Probe<'_> {
     /// The layout of each struct that is listed. It takes no C compiler.
     pub fn layouts(self) -> Result<Vec<Layout>> {
-        let layout = |RustStruct {
-                          name, align, ty, ..
-                      }| {
-            let fields = ty
-                .fields()
-                .iter()
-                .map(|f| (f.name.clone(), f.offset, f.ty.size))
-                .collect();
-            Layout {
-                name,
-                size: ty.size,
-                align,
-                fields,
-            }
+        let layout = |RustStruct { name, align, ty, .. }| {
+            let fields =
+                ty.fields().iter().map(|f| (f.name.clone(), f.offset, f.ty.size)).collect();
+            Layout { name, size: ty.size, align, fields }
         };
-        Ok(self
-            .list(&[])?
-            .into_iter()
-            .flat_map(|listing| listing.structs)
-            .map(layout)
-            .collect())
+        Ok(self.list(&[])?.into_iter().flat_map(|listing| listing.structs).map(layout).collect())
     }
 
     /// The names of the installed headers that are listed.
@@ -80,10 +65,7 @@ impl Probe<'_> {
             Self::Function(list) => {
                 let (mut input, mut output) = (input.into_iter(), Vec::new());
                 let send = &mut |bytes: &[u8]| output.extend(bytes);
-                list(&mut Abi::new(Port {
-                    send,
-                    receive: &mut || input.next().unwrap_or(0),
-                }));
+                list(&mut Abi::new(Port { send, receive: &mut || input.next().unwrap_or(0) }));
                 output
             }
             Self::Program(path, target) => {
@@ -172,21 +154,15 @@ impl<'a> Reader<'a> {
         while !self.0.is_empty() {
             let tag = Tag(self.number()?);
             if tag == Tag::HEADER {
-                listings.push(Listing {
-                    header: Header::named(self.text()?),
-                    ..Listing::default()
-                });
+                listings
+                    .push(Listing { header: Header::named(self.text()?), ..Listing::default() });
                 continue;
             }
             tag.name().ok_or_else(garbled)?;
             let listing = listings.last_mut().ok_or(Error::NoHeader)?;
             self.item(tag, listing, &mut || slots.next().unwrap_or_default())?;
         }
-        if listings.is_empty() {
-            Err(Error::NoHeader)
-        } else {
-            Ok(listings)
-        }
+        if listings.is_empty() { Err(Error::NoHeader) } else { Ok(listings) }
     }
 
     fn item(
@@ -221,12 +197,7 @@ impl<'a> Reader<'a> {
                     })
                 };
                 let filled = (tag == Tag::RECORD).then(&mut filled).transpose()?;
-                listing.structs.push(RustStruct {
-                    name,
-                    align,
-                    ty,
-                    filled,
-                });
+                listing.structs.push(RustStruct { name, align, ty, filled });
             }
             Tag::ENCODING => {
                 let (name, members, code, input) =
@@ -254,41 +225,21 @@ impl<'a> Reader<'a> {
                 let (size, signed, order) =
                     (self.size()?, Some(self.number()? != 0), self.number()?);
                 let orders = [ByteOrder::Host, ByteOrder::Big, ByteOrder::Little];
-                let order = orders
-                    .into_iter()
-                    .find(|known| *known as u64 == order)
-                    .ok_or_else(garbled)?;
-                Type {
-                    size,
-                    kind: Kind::Int { signed, order },
-                }
+                let order =
+                    orders.into_iter().find(|known| *known as u64 == order).ok_or_else(garbled)?;
+                Type { size, kind: Kind::Int { signed, order } }
             }
-            Tag::FLOAT => Type {
-                size: self.size()?,
-                kind: Kind::Float,
-            },
+            Tag::FLOAT => Type { size: self.size()?, kind: Kind::Float },
             Tag::ARRAY => {
                 let len = self.size()?;
                 Type::array(self.ty()?, len)
             }
             Tag::STRUCT => {
                 let (tag, size, count) = (Some(self.text()?), self.size()?, self.size()?);
-                let field = |_| {
-                    Ok(Field {
-                        name: self.text()?,
-                        offset: self.size()?,
-                        ty: self.ty()?,
-                    })
-                };
+                let field =
+                    |_| Ok(Field { name: self.text()?, offset: self.size()?, ty: self.ty()? });
                 let fields = (0..count).map(field).collect::<Result<_>>()?;
-                Type {
-                    size,
-                    kind: Kind::Struct {
-                        tag,
-                        is_union: false,
-                        fields,
-                    },
-                }
+                Type { size, kind: Kind::Struct { tag, is_union: false, fields } }
             }
             _ => return Err(garbled()),
         })
@@ -299,9 +250,7 @@ impl<'a> Reader<'a> {
     }
 
     fn number(&mut self) -> Result<u64> {
-        Ok(u64::from_le_bytes(
-            self.take(8)?.try_into().map_err(|_| garbled())?,
-        ))
+        Ok(u64::from_le_bytes(self.take(8)?.try_into().map_err(|_| garbled())?))
     }
 
     fn size(&mut self) -> Result<usize> {
@@ -318,11 +267,7 @@ impl<'a> Reader<'a> {
     }
 
     fn text(&mut self) -> Result<String> {
-        let len = self
-            .0
-            .iter()
-            .position(|byte| *byte == 0)
-            .ok_or_else(garbled)?;
+        let len = self.0.iter().position(|byte| *byte == 0).ok_or_else(garbled)?;
         Ok(String::from_utf8_lossy(&self.take(len + 1)?[..len]).into())
     }
 }

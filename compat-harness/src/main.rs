@@ -69,20 +69,14 @@ fn main() -> ExitCode {
     let Cli { task, target, json } = Cli::parse();
     let target = target.unwrap_or_default();
     let outcome = match task {
-        Task::Check {
-            headers,
-            allow_additions,
-            dump,
-        } => check(&target, headers, allow_additions, dump),
+        Task::Check { headers, allow_additions, dump } => {
+            check(&target, headers, allow_additions, dump)
+        }
         Task::Layout { names } => layout(&target, &names),
         Task::Diff { old, new, headers } => diff(&target, &old, &new, headers),
     };
     let printed = outcome.and_then(|outcome| {
-        let text = if json {
-            format!("{:#}", outcome.json)
-        } else {
-            outcome.text
-        };
+        let text = if json { format!("{:#}", outcome.json) } else { outcome.text };
         match writeln!(io::stdout(), "{text}") {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
             _ => Ok(outcome.passed),
@@ -92,11 +86,7 @@ fn main() -> ExitCode {
         eprintln!("error: {error}");
         false
     });
-    if passed {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    }
+    if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 fn check(
@@ -105,26 +95,17 @@ fn check(
     allow_additions: bool,
     dump: bool,
 ) -> Result<Outcome> {
-    let check = Check::new()
-        .target(target.clone())
-        .allow_additions(allow_additions);
+    let check = Check::new().target(target.clone()).allow_additions(allow_additions);
     let check = headers.into_iter().fold(check, Check::headers);
     let report = match foreign_probe(target)? {
         Some(probe) => check.run_program(&probe)?,
         None => check.run(catalog::all)?,
     };
-    let dumps: String = report
-        .dumps
-        .iter()
-        .filter(|_| dump)
-        .map(|dump| format!("{dump}\n"))
-        .collect();
+    let dumps: String =
+        report.dumps.iter().filter(|_| dump).map(|dump| format!("{dump}\n")).collect();
     let mut text = format!("{dumps}{report}");
     if !report.is_ok()
-        && report
-            .mismatches
-            .iter()
-            .all(|finding| finding.detail.starts_with("only in C"))
+        && report.mismatches.iter().all(|finding| finding.detail.starts_with("only in C"))
     {
         text +=
             "\nThe headers only add things. If they are newer than ibkit, pass --allow-additions.";
@@ -141,11 +122,7 @@ fn check(
         "absent": list(&report.absent),
         "exempt": list(&report.exempt),
     });
-    Ok(Outcome {
-        text,
-        json,
-        passed: report.is_ok(),
-    })
+    Ok(Outcome { text, json, passed: report.is_ok() })
 }
 
 fn layout(target: &Target, names: &[String]) -> Result<Outcome> {
@@ -153,43 +130,25 @@ fn layout(target: &Target, names: &[String]) -> Result<Outcome> {
         Some(probe) => Probe::Program(&probe, target).layouts()?,
         None => Probe::Function(&catalog::all).layouts()?,
     };
-    if let Some(name) = names
-        .iter()
-        .find(|name| layouts.iter().all(|layout| layout.name != **name))
+    if let Some(name) = names.iter().find(|name| layouts.iter().all(|layout| layout.name != **name))
     {
         return Err(
-            format!("no record mirrors a struct {name:?}; `layout` alone lists them all").into(),
+            format!("no record mirrors a struct {name:?}; `layout` alone lists them all").into()
         );
     }
     layouts.retain(|layout| names.is_empty() || names.contains(&layout.name));
 
     let (mut lines, mut structs) = (Vec::new(), Map::new());
-    for Layout {
-        name,
-        size,
-        align,
-        fields,
-        ..
-    } in layouts
-    {
+    for Layout { name, size, align, fields, .. } in layouts {
         lines.push(format!("{name}: {size} bytes, aligned to {align}"));
         lines.extend(
-            fields
-                .iter()
-                .map(|(name, offset, size)| format!("{offset:5} {size:4}  {name}")),
+            fields.iter().map(|(name, offset, size)| format!("{offset:5} {size:4}  {name}")),
         );
         let field = |(name, offset, size)| (name, json!({ "offset": offset, "size": size }));
         let fields: Map<_, _> = fields.into_iter().map(field).collect();
-        structs.insert(
-            name,
-            json!({ "size": size, "align": align, "fields": fields }),
-        );
+        structs.insert(name, json!({ "size": size, "align": align, "fields": fields }));
     }
-    Ok(Outcome {
-        text: lines.join("\n"),
-        json: structs.into(),
-        passed: true,
-    })
+    Ok(Outcome { text: lines.join("\n"), json: structs.into(), passed: true })
 }
 
 fn diff(target: &Target, old: &Path, new: &Path, mut headers: Vec<String>) -> Result<Outcome> {
@@ -207,11 +166,7 @@ fn diff(target: &Target, old: &Path, new: &Path, mut headers: Vec<String>) -> Re
         "breaking": diff.breaking.iter().map(change).collect::<Value>(),
         "compatible": diff.compatible.iter().map(change).collect::<Value>(),
     });
-    Ok(Outcome {
-        text: diff.to_string(),
-        json,
-        passed: diff.breaking.is_empty(),
-    })
+    Ok(Outcome { text: diff.to_string(), json, passed: diff.breaking.is_empty() })
 }
 
 fn finding(finding: &Finding) -> Value {

@@ -65,15 +65,8 @@ enum Place<'a> {
 
 /// Pairs each integer of the Rust type with its place in the C variable `in`, of the struct `name`.
 pub(crate) fn leaves(name: &str, rust: &Type, c: &Type, rules: &Rules) -> Vec<Leaf> {
-    let mut walk = Walk {
-        rules,
-        leaves: Vec::new(),
-    };
-    let place = Place::Named {
-        expression: "in".into(),
-        subject: name.into(),
-        ty: c,
-    };
+    let mut walk = Walk { rules, leaves: Vec::new() };
+    let place = Place::Named { expression: "in".into(), subject: name.into(), ty: c };
     walk.visit(rust, String::new(), 0, false, place);
     walk.leaves
 }
@@ -97,11 +90,7 @@ impl Walk<'_> {
             Kind::Struct { fields, .. } => {
                 for field in fields {
                     let place = match &place {
-                        Place::Named {
-                            expression,
-                            subject,
-                            ty,
-                        } => {
+                        Place::Named { expression, subject, ty } => {
                             let owner = ty.tag().unwrap_or(subject);
                             let c = self.rules.counterpart(owner, field, ty);
                             // Padding that has given way to a new field is no longer the same
@@ -119,23 +108,13 @@ impl Walk<'_> {
                         other => other.clone(),
                     };
                     let path = format!("{path}.{}", field.name);
-                    self.visit(
-                        &field.ty,
-                        path,
-                        offset + field.offset,
-                        field.is_padding(),
-                        place,
-                    );
+                    self.visit(&field.ty, path, offset + field.offset, field.is_padding(), place);
                 }
             }
             Kind::Array { element, len } => {
                 for index in 0..*len {
                     let place = match &place {
-                        Place::Named {
-                            expression,
-                            subject,
-                            ty,
-                        } => match &ty.kind {
+                        Place::Named { expression, subject, ty } => match &ty.kind {
                             Kind::Array { element, len } if index < *len => Place::Named {
                                 expression: format!("{expression}[{index}]"),
                                 subject: subject.clone(),
@@ -156,36 +135,19 @@ impl Walk<'_> {
             }
             _ => {
                 let store = match place {
-                    Place::Named {
-                        expression,
-                        subject,
-                        ty,
-                    } => {
+                    Place::Named { expression, subject, ty } => {
                         let order = self.rules.order(&subject, order_of(ty));
-                        Some(format!(
-                            "&{expression}, __typeof__({expression}), {order:?}"
-                        ))
+                        Some(format!("&{expression}, __typeof__({expression}), {order:?}"))
                     }
-                    Place::Inside {
-                        expression,
-                        start,
-                        size,
-                    } if offset + rust.size <= start + size => {
+                    Place::Inside { expression, start, size }
+                        if offset + rust.size <= start + size =>
+                    {
                         let (ty, order) = (unsigned(rust.size), order_of(rust));
-                        Some(format!(
-                            "(char *)&{expression} + {}, {ty}, {order:?}",
-                            offset - start
-                        ))
+                        Some(format!("(char *)&{expression} + {}, {ty}, {order:?}", offset - start))
                     }
                     _ => None,
                 };
-                self.leaves.push(Leaf {
-                    path,
-                    offset,
-                    size: rust.size,
-                    is_padding,
-                    store,
-                });
+                self.leaves.push(Leaf { path, offset, size: rust.size, is_padding, store });
             }
         }
     }
@@ -193,46 +155,21 @@ impl Walk<'_> {
 
 /// Stops going by name where C's type is of another kind than Rust's, as a union is.
 fn settle<'a>(rust: &Type, start: usize, place: Place<'a>) -> Place<'a> {
-    let Place::Named {
-        expression,
-        subject,
-        ty,
-    } = place
-    else {
+    let Place::Named { expression, subject, ty } = place else {
         return place;
     };
     match (&rust.kind, &ty.kind, ty.wrapped()) {
         (Kind::Int { .. }, Kind::Int { .. }, _)
         | (Kind::Array { .. }, Kind::Array { .. }, _)
-        | (
-            Kind::Struct { .. },
-            Kind::Struct {
-                is_union: false, ..
-            },
-            _,
-        ) => Place::Named {
-            expression,
-            subject,
-            ty,
-        },
+        | (Kind::Struct { .. }, Kind::Struct { is_union: false, .. }, _) => {
+            Place::Named { expression, subject, ty }
+        }
         (_, Kind::Bits { .. }, _) => Place::Nowhere,
         (_, _, Some(inner)) => {
             let expression = format!("{expression}.{}", inner.name);
-            settle(
-                rust,
-                start,
-                Place::Named {
-                    expression,
-                    subject,
-                    ty: &inner.ty,
-                },
-            )
+            settle(rust, start, Place::Named { expression, subject, ty: &inner.ty })
         }
-        _ => Place::Inside {
-            expression,
-            start,
-            size: ty.size,
-        },
+        _ => Place::Inside { expression, start, size: ty.size },
     }
 }
 
@@ -268,36 +205,17 @@ impl Program {
         c: &Declarations,
         rules: &Rules,
     ) -> String {
-        let Encoding {
-            input,
-            members,
-            code,
-            values,
-            ..
-        } = encoding;
+        let Encoding { input, members, code, values, .. } = encoding;
         let name = input.tag().unwrap_or_default();
         // An input that C has no struct for is an integer, or else bytes, filled as a union is.
-        let kind = Kind::Struct {
-            tag: None,
-            is_union: true,
-            fields: Vec::new(),
-        };
-        let opaque = Type {
-            size: input.size,
-            kind,
-        };
+        let kind = Kind::Struct { tag: None, is_union: true, fields: Vec::new() };
+        let opaque = Type { size: input.size, kind };
         let (spelling, ty) = c.find(name).unwrap_or_else(|| match input.kind {
             Kind::Int { .. } => (unsigned(input.size), input),
-            _ => (
-                format!("__typeof__(unsigned char[{}])", input.size),
-                &opaque,
-            ),
+            _ => (format!("__typeof__(unsigned char[{}])", input.size), &opaque),
         });
         let tag = format!("compat_out_{}", self.lines);
-        let _ = writeln!(
-            self.types,
-            "struct __attribute__((packed)) {tag} {{ {members} }};"
-        );
+        let _ = writeln!(self.types, "struct __attribute__((packed)) {tag} {{ {members} }};");
         let rest = format!(
             "struct {tag} out; __builtin_memset(&out, 0, sizeof out);\n\
              {code}\ncompat_print(&out, sizeof out);"
@@ -308,10 +226,7 @@ impl Program {
 
     fn block(&mut self, spelling: &str, leaves: &[Leaf], values: &[u64], rest: &str) {
         let dirt = compat_probe::wire::DIRT;
-        let _ = writeln!(
-            self.main,
-            "{{ {spelling} in; __builtin_memset(&in, {dirt}, sizeof in);"
-        );
+        let _ = writeln!(self.main, "{{ {spelling} in; __builtin_memset(&in, {dirt}, sizeof in);");
         for (store, value) in leaves
             .iter()
             .zip(values)
@@ -325,10 +240,9 @@ impl Program {
 
     /// Returns the program's file, and the bytes of each thing in it.
     pub(crate) fn run(&self, compiler: &Compiler<'_>) -> Compiled<(Vec<u8>, Vec<Vec<u8>>)> {
-        let (elf, lines) = match compiler.run(&format!(
-            "{SUPPORT}{}int main(void) {{\n{}}}\n",
-            self.types, self.main
-        ))? {
+        let (elf, lines) = match compiler
+            .run(&format!("{SUPPORT}{}int main(void) {{\n{}}}\n", self.types, self.main))?
+        {
             Ok(output) => output,
             Err(diagnostics) => return Ok(Err(diagnostics)),
         };

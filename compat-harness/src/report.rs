@@ -16,10 +16,7 @@ pub struct Finding {
 
 impl Finding {
     pub(crate) fn new(subject: &str, detail: String) -> Self {
-        Self {
-            subject: subject.into(),
-            detail,
-        }
+        Self { subject: subject.into(), detail }
     }
 }
 
@@ -83,9 +80,7 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.headers
-            .iter()
-            .try_for_each(|path| writeln!(f, "header    {}", path.display()))?;
+        self.headers.iter().try_for_each(|path| writeln!(f, "header    {}", path.display()))?;
         for (label, findings) in [("exempt", &self.exempt), ("absent", &self.absent)] {
             let mut by_reason = BTreeMap::<_, Vec<_>>::new();
             for Finding { subject, detail } in findings {
@@ -100,23 +95,10 @@ impl fmt::Display for Report {
                 writeln!(f, "{label}    {}{more}: {reason}", subjects[0])?;
             }
         }
-        self.additions
-            .iter()
-            .try_for_each(|finding| writeln!(f, "addition  {finding}"))?;
-        self.mismatches
-            .iter()
-            .try_for_each(|finding| writeln!(f, "MISMATCH  {finding}"))?;
-        let Self {
-            target,
-            structs,
-            constants,
-            encodings,
-            ..
-        } = self;
-        write!(
-            f,
-            "{target}: {structs} structs, {constants} constants, {encodings} encodings: "
-        )?;
+        self.additions.iter().try_for_each(|finding| writeln!(f, "addition  {finding}"))?;
+        self.mismatches.iter().try_for_each(|finding| writeln!(f, "MISMATCH  {finding}"))?;
+        let Self { target, structs, constants, encodings, .. } = self;
+        write!(f, "{target}: {structs} structs, {constants} constants, {encodings} encodings: ")?;
         match self.mismatches.len() {
             0 => f.write_str("no mismatch"),
             1 => f.write_str("1 mismatch"),

@@ -21,10 +21,7 @@ pub(crate) struct Reasons(pub Vec<(String, String)>);
 impl Reasons {
     pub(crate) fn get(&self, subject: &str) -> Option<&str> {
         let applies = |patterns: &str| patterns.split('|').any(|pattern| matches(pattern, subject));
-        self.0
-            .iter()
-            .find(|(patterns, _)| applies(patterns))
-            .map(|(_, reason)| reason.as_str())
+        self.0.iter().find(|(patterns, _)| applies(patterns)).map(|(_, reason)| reason.as_str())
     }
 }
 
@@ -42,11 +39,7 @@ impl Rules {
 
     /// The byte order of C's `subject`, which is declared with `order`.
     pub(crate) fn order(&self, subject: &str, order: ByteOrder) -> ByteOrder {
-        if self.big_endian.contains(subject) {
-            ByteOrder::Big
-        } else {
-            order
-        }
+        if self.big_endian.contains(subject) { ByteOrder::Big } else { order }
     }
 }
 
@@ -55,9 +48,7 @@ fn matches(pattern: &str, text: &str) -> bool {
         return pattern == text;
     };
     text.strip_prefix(prefix).is_some_and(|text| {
-        (0..=text.len())
-            .filter_map(|skip| text.get(skip..))
-            .any(|rest| matches(pattern, rest))
+        (0..=text.len()).filter_map(|skip| text.get(skip..)).any(|rest| matches(pattern, rest))
     })
 }
 

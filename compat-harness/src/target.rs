@@ -36,10 +36,7 @@ impl Target {
                 name: triple.into(),
             })?;
         if arch == env::consts::ARCH && abi.is_empty() {
-            return Ok(Self {
-                name: triple.into(),
-                ..Self::host()
-            });
+            return Ok(Self { name: triple.into(), ..Self::host() });
         }
         let (gnu, qemu) = match arch {
             "i586" | "i686" => ("i686", "i386".into()),
@@ -47,34 +44,16 @@ impl Target {
             "riscv64gc" => ("riscv64", "riscv64".into()),
             _ => (arch, arch.replace("powerpc", "ppc")),
         };
-        let (variable, compiler) = (
-            format!("CC_{}", triple.replace('-', "_")),
-            format!("{gnu}-linux-gnu{abi}-gcc"),
-        );
-        Ok(Self::new(
-            triple,
-            variable,
-            &compiler,
-            Some(format!("qemu-{qemu}")),
-        ))
+        let (variable, compiler) =
+            (format!("CC_{}", triple.replace('-', "_")), format!("{gnu}-linux-gnu{abi}-gcc"));
+        Ok(Self::new(triple, variable, &compiler, Some(format!("qemu-{qemu}"))))
     }
 
     fn new(name: &str, variable: String, compiler: &str, emulator: Option<String>) -> Self {
-        let chosen = env::var(&variable)
-            .ok()
-            .filter(|words| !words.trim().is_empty());
-        let compiler = chosen
-            .as_deref()
-            .unwrap_or(compiler)
-            .split_whitespace()
-            .map(Into::into)
-            .collect();
-        Self {
-            name: name.into(),
-            compiler,
-            variable,
-            emulator,
-        }
+        let chosen = env::var(&variable).ok().filter(|words| !words.trim().is_empty());
+        let compiler =
+            chosen.as_deref().unwrap_or(compiler).split_whitespace().map(Into::into).collect();
+        Self { name: name.into(), compiler, variable, emulator }
     }
 
     /// Adds an argument for the compiler, such as `-DFEATURE=1`.
@@ -110,14 +89,12 @@ impl Target {
     /// Runs the compiler with the arguments that `add` gives it.
     pub(crate) fn compile(&self, add: impl FnOnce(&mut Command) -> &mut Command) -> Result<Output> {
         let mut compiler = Command::new(self.compiler());
-        add(compiler.args(&self.compiler[1..]))
-            .output()
-            .map_err(|cause| Error::CannotStart {
-                role: "C compiler",
-                program: self.compiler().into(),
-                cause,
-                advice: format!("install it, or name another in {}", self.variable),
-            })
+        add(compiler.args(&self.compiler[1..])).output().map_err(|cause| Error::CannotStart {
+            role: "C compiler",
+            program: self.compiler().into(),
+            cause,
+            advice: format!("install it, or name another in {}", self.variable),
+        })
     }
 
     /// Runs a program of this target, and returns what it prints.
@@ -130,12 +107,7 @@ impl Target {
                 None => ("program", "TMPDIR must allow programs to run"),
             };
             let program = command.get_program().display().to_string();
-            Error::CannotStart {
-                role,
-                program,
-                cause,
-                advice: advice.into(),
-            }
+            Error::CannotStart { role, program, cause, advice: advice.into() }
         })?;
         if !output.status.success() {
             let stderr = String::from_utf8_lossy(&output.stderr).trim_end().into();

@@ -45,13 +45,7 @@ pub(crate) struct Field {
 
 impl Type {
     pub(crate) fn array(element: Self, len: usize) -> Self {
-        Self {
-            size: element.size * len,
-            kind: Kind::Array {
-                element: element.into(),
-                len,
-            },
-        }
+        Self { size: element.size * len, kind: Kind::Array { element: element.into(), len } }
     }
 
     /// Its fields, or none if it is no struct or union.
@@ -88,10 +82,7 @@ impl Type {
     /// This struct without the fields that come after those of `prefix`.
     pub(crate) fn cut_to(&self, prefix: &Self) -> Self {
         let end = prefix.fields().iter().map(Field::end).max().unwrap_or(0);
-        let mut cut = Self {
-            size: self.size.min(prefix.size),
-            ..self.clone()
-        };
+        let mut cut = Self { size: self.size.min(prefix.size), ..self.clone() };
         if let Kind::Struct { fields, .. } = &mut cut.kind {
             fields.retain(|field| field.offset < end || prefix.field(&field.name).is_some());
         }
@@ -119,9 +110,7 @@ impl Field {
 
     /// Whether its name is one that headers give to unused space, such as `reserved2` or `_pad`.
     pub(crate) fn is_padding(&self) -> bool {
-        let stem = self
-            .name
-            .trim_matches(|c: char| c == '_' || c.is_ascii_digit());
+        let stem = self.name.trim_matches(|c: char| c == '_' || c.is_ascii_digit());
         ["reserved", "rsvd", "resv", "pad", "padding", "unused"].contains(&stem)
     }
 }
@@ -130,17 +119,9 @@ impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let bits = 8 * self.size;
         match &self.kind {
-            Kind::Int {
-                order: ByteOrder::Big,
-                ..
-            } => write!(f, "big-endian u{bits}"),
-            Kind::Int {
-                order: ByteOrder::Little,
-                ..
-            } => write!(f, "little-endian u{bits}"),
-            Kind::Int {
-                signed: Some(true), ..
-            } => write!(f, "i{bits}"),
+            Kind::Int { order: ByteOrder::Big, .. } => write!(f, "big-endian u{bits}"),
+            Kind::Int { order: ByteOrder::Little, .. } => write!(f, "little-endian u{bits}"),
+            Kind::Int { signed: Some(true), .. } => write!(f, "i{bits}"),
             Kind::Int { .. } => write!(f, "u{bits}"),
             Kind::Float => write!(f, "f{bits}"),
             Kind::Array { element, len: 0 } => write!(f, "[{element}]"),

@@ -72,21 +72,10 @@ fn check_target(args: &[&str]) {
         require!(kernel.available());
         let headers = kernel.uapi_headers().unwrap();
         let (status, report) = json(harness(&["check", "--headers"]).arg(&headers).args(args));
-        assert_eq!(
-            (status, &report["mismatches"]),
-            (0, &json!([])),
-            "Linux {kernel}"
-        );
-        assert_eq!(
-            report["headers"][0].as_str().map(Path::new),
-            Some(&*headers.join(USER_VERBS))
-        );
+        assert_eq!((status, &report["mismatches"]), (0, &json!([])), "Linux {kernel}");
+        assert_eq!(report["headers"][0].as_str().map(Path::new), Some(&*headers.join(USER_VERBS)));
         for (count, least) in [("structs", 190), ("constants", 400), ("encodings", 430)] {
-            assert!(
-                report[count].as_u64() > Some(least),
-                "{count}: {}",
-                report[count]
-            );
+            assert!(report[count].as_u64() > Some(least), "{count}: {}", report[count]);
         }
         let is_missed = |item: &Value| item["detail"] == "added after Linux 6.1";
         assert_eq!(
@@ -106,15 +95,8 @@ fn check_foreign(arch: &str, in_words: &str) {
     let target = ["--target", &format!("{arch}-unknown-linux-gnu")];
     check_target(&target);
     let (_, dump) = run(harness(&["check", "--dump"]).args(target));
-    let line = dump
-        .lines()
-        .skip_while(|line| *line != "v6 DeallocPd")
-        .nth(2)
-        .unwrap();
-    assert!(
-        line.contains(in_words) && line.ends_with("hdr.in_words = 0x3"),
-        "{line}"
-    );
+    let line = dump.lines().skip_while(|line| *line != "v6 DeallocPd").nth(2).unwrap();
+    assert!(line.contains(in_words) && line.ends_with("hdr.in_words = 0x3"), "{line}");
 }
 
 #[test]
@@ -155,11 +137,7 @@ fn a_changed_header_fails_and_the_field_is_named() {
     // compile.
     let headers = edited("__u16 in_words;", "__u16 words_in;");
     let named = "MISMATCH  ib_uverbs_cmd_hdr.in_words: `in_words` in Rust, `words_in` in C";
-    assert_fails(
-        harness(&["check", "--headers"]).arg(headers.path()),
-        1,
-        &[named],
-    );
+    assert_fails(harness(&["check", "--headers"]).arg(headers.path()), 1, &[named]);
 }
 
 #[test]
@@ -185,35 +163,20 @@ fn an_addition_fails_unless_the_headers_are_newer() {
         1,
         &["MISMATCH  ib_uverbs_new: only in C", "--allow-additions"],
     );
-    for (status, text) in [
-        run(check(0x06_0c_ff).arg("--allow-additions")),
-        run(&mut check(0x06_0d_00)),
-    ] {
-        assert!(
-            status == 0 && text.contains("addition  ib_uverbs_new: only in C"),
-            "{text}"
-        );
+    for (status, text) in
+        [run(check(0x06_0c_ff).arg("--allow-additions")), run(&mut check(0x06_0d_00))]
+    {
+        assert!(status == 0 && text.contains("addition  ib_uverbs_new: only in C"), "{text}");
     }
 }
 
 #[test]
 fn a_missing_compiler() {
-    let words = [
-        "cannot start the C compiler `no-such-cc`",
-        "name another in CC",
-    ];
+    let words = ["cannot start the C compiler `no-such-cc`", "name another in CC"];
     assert_fails(harness(&["check"]).env("CC", "no-such-cc"), 1, &words);
     let mut foreign = harness(&["check", "--target", "nonesuch-unknown-linux-gnu"]);
-    assert_fails(
-        &mut foreign,
-        1,
-        &["cannot start the C compiler `nonesuch-linux-gnu-gcc`"],
-    );
-    assert_fails(
-        harness(&["check"]).env("CC", "false"),
-        1,
-        &["`false` failed"],
-    );
+    assert_fails(&mut foreign, 1, &["cannot start the C compiler `nonesuch-linux-gnu-gcc`"]);
+    assert_fails(harness(&["check"]).env("CC", "false"), 1, &["`false` failed"]);
 }
 
 #[test]
@@ -224,10 +187,7 @@ fn a_missing_header() {
     assert_fails(
         &mut check,
         1,
-        &[
-            "cannot find the header <rdma/ib_user_verbs.h>",
-            "linux-libc-dev",
-        ],
+        &["cannot find the header <rdma/ib_user_verbs.h>", "linux-libc-dev"],
     );
     assert_fails(
         &mut harness(&["check", "--headers", "/no/such/dir"]),
@@ -240,32 +200,16 @@ fn a_missing_header() {
 fn a_header_that_does_not_compile() {
     for text in ["struct broken { nonsense x; };", "#include <nonsense.h>"] {
         let headers = tree(USER_VERBS, text);
-        let words = [
-            "<rdma/ib_user_verbs.h> does not compile",
-            "ib_user_verbs.h:1:",
-            "nonsense",
-        ];
-        assert_fails(
-            harness(&["check", "--headers"]).arg(headers.path()),
-            1,
-            &words,
-        );
+        let words = ["<rdma/ib_user_verbs.h> does not compile", "ib_user_verbs.h:1:", "nonsense"];
+        assert_fails(harness(&["check", "--headers"]).arg(headers.path()), 1, &words);
     }
 }
 
 #[test]
 fn wrong_usage() {
-    assert_fails(
-        &mut harness(&["check", "--target", "s390x; ls"]),
-        2,
-        &["not a valid target"],
-    );
+    assert_fails(&mut harness(&["check", "--target", "s390x; ls"]), 2, &["not a valid target"]);
     assert_fails(&mut harness(&["diff", "/usr/include"]), 2, &["NEW"]);
-    assert_fails(
-        &mut harness(&["layout", "nonesuch"]),
-        1,
-        &["no record mirrors"],
-    );
+    assert_fails(&mut harness(&["layout", "nonesuch"]), 1, &["no record mirrors"]);
 }
 
 #[test]
@@ -287,15 +231,10 @@ fn layout_needs_no_compiler() {
 fn diff_of_two_kernels() {
     require!(Kernel::V6_1.available().and(Kernel::V6_12.available()));
     let trees = Kernel::ALL.map(|kernel| kernel.uapi_headers().unwrap());
-    let headers = [
-        USER_VERBS,
-        "rdma/rdma_user_rxe.h",
-        "rdma/ib_user_ioctl_verbs.h",
-        "rdma/rvt-abi.h",
-    ];
-    let (status, text) = run(harness(&["diff"])
-        .args(&trees)
-        .args(headers.map(|name| format!("--header={name}"))));
+    let headers =
+        [USER_VERBS, "rdma/rdma_user_rxe.h", "rdma/ib_user_ioctl_verbs.h", "rdma/rvt-abi.h"];
+    let (status, text) =
+        run(harness(&["diff"]).args(&trees).args(headers.map(|name| format!("--header={name}"))));
     for change in [
         "IB_FLUSH_PERSISTENT: only in NEW: 2",
         "IB_UVERBS_DEVICE_ATOMIC_WRITE: only in NEW: 0x10000000000",
@@ -305,10 +244,7 @@ fn diff_of_two_kernels() {
         "active_speed_ex: only in NEW: u32 at offset 44, in the space of `reserved`",
         "rdma/rvt-abi.h: no change",
     ] {
-        assert!(
-            status == 0 && text.contains(change),
-            "{change} is not in:\n{text}"
-        );
+        assert!(status == 0 && text.contains(change), "{change} is not in:\n{text}");
     }
     assert_fails(
         harness(&["diff"]).args([&trees[1], &trees[0]]),
@@ -332,12 +268,7 @@ fn diff_tells_what_breaks() {
     let diff = |header| json(harness(&["diff", "--header", header]).args([old.path(), new.path()]));
     let (status, changes) = diff("rdma/a.h");
     let subjects = |list: &str| {
-        changes[list]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|c| c["subject"].clone())
-            .collect::<Value>()
+        changes[list].as_array().unwrap().iter().map(|c| c["subject"].clone()).collect::<Value>()
     };
     assert_eq!(
         (status, subjects("breaking")),
@@ -350,8 +281,5 @@ fn diff_tells_what_breaks() {
         1,
         &["neither tree has any of the headers"],
     );
-    assert_eq!(
-        run(harness(&["diff", "--header=rdma/a.h"]).args([old.path(), old.path()])).0,
-        0
-    );
+    assert_eq!(run(harness(&["diff", "--header=rdma/a.h"]).args([old.path(), old.path()])).0, 0);
 }

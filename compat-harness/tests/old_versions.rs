@@ -62,18 +62,8 @@ fn send_and_wake(version: AbiVersion) -> Result<Vec<(u32, usize)>> {
     let context = Device::new(ib_soft::NAME, ipath::NAME, open).open()?;
 
     let channel = context.create_channel()?;
-    let second = context
-        .create_channel()
-        .map(drop)
-        .map_err(|error| error.kind());
-    assert_eq!(
-        second,
-        if version.get() > 2 {
-            Ok(())
-        } else {
-            Err(ErrorKind::Busy)
-        }
-    );
+    let second = context.create_channel().map(drop).map_err(|error| error.kind());
+    assert_eq!(second, if version.get() > 2 { Ok(()) } else { Err(ErrorKind::Busy) });
 
     let pd = context.create_pd()?;
     let mut cq = context.create_cq_with(&CqOptions::new(8).channel(&channel))?;
@@ -96,11 +86,7 @@ fn send_and_wake(version: AbiVersion) -> Result<Vec<(u32, usize)>> {
 #[test]
 fn version_2_sends_and_reports_a_completion_event() -> Result<()> {
     let sent = send_and_wake(AbiVersion::V2)?;
-    assert_eq!(
-        sent[0],
-        (1, 24),
-        "GET_CONTEXT, with the address for the completion file"
-    );
+    assert_eq!(sent[0], (1, 24), "GET_CONTEXT, with the address for the completion file");
     let expected = [
         ("CREATE_CQ", (20, 32)),
         ("REQ_NOTIFY_CQ", (25, 16)),
@@ -115,7 +101,5 @@ fn version_2_sends_and_reports_a_completion_event() -> Result<()> {
 
 #[test]
 fn every_version_does() -> Result<()> {
-    AbiVersion::ALL
-        .iter()
-        .try_for_each(|version| send_and_wake(*version).map(drop))
+    AbiVersion::ALL.iter().try_for_each(|version| send_and_wake(*version).map(drop))
 }

@@ -26,17 +26,12 @@ fn the_records_are_opensm_s() {
 }
 
 fn header<'a, 'b>(abi: &'a mut Abi<'b>, name: &str) -> &'a mut Abi<'b> {
-    abi.header(name)
-        .partial()
-        .exempt("alignof(*)", "a record may lie anywhere in a reply")
+    abi.header(name).partial().exempt("alignof(*)", "a record may lie anywhere in a reply")
 }
 
 fn libibumad(abi: &mut Abi<'_>) {
     header(abi, "infiniband/umad_sa_mcm.h");
-    abi.record::<MadHdr>()
-        .record::<RmppHdr>()
-        .record::<SaPacket>()
-        .record::<WireMcMember>();
+    abi.record::<MadHdr>().record::<RmppHdr>().record::<SaPacket>().record::<WireMcMember>();
     abi.constants::<JoinState>("UMAD_SA_MCM_JOIN_STATE_*")
         .constants::<Attribute>("UMAD_SA_ATTR_*")
         .constants::<Selector>("UMAD_SA_SELECTOR_*")
@@ -97,9 +92,7 @@ fn masks(abi: &mut Abi<'_>) {
     }
     let any = Selector::BEST;
     let data = |bits: u32| {
-        let names: Vec<_> = (0..128 / bits)
-            .map(|i| format!("SDATA{bits}_{i}"))
-            .collect();
+        let names: Vec<_> = (0..128 / bits).map(|i| format!("SDATA{bits}_{i}")).collect();
         names.join(" ")
     };
     let data = [8, 16, 32, 64].map(data);
@@ -147,11 +140,7 @@ fn bit_fields(abi: &mut Abi<'_>) {
         sl: 0xb,
         ..PathRecord::default()
     };
-    let multipath = MultiPathRecord {
-        qos_class: 0xd35,
-        sl: 0xb,
-        ..MultiPathRecord::default()
-    };
+    let multipath = MultiPathRecord { qos_class: 0xd35, sl: 0xb, ..MultiPathRecord::default() };
     let member = McMemberRecord {
         sl: 0xb,
         flow_label: 0xabcde,

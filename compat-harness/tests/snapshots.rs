@@ -11,9 +11,7 @@ use compat_probe::catalog;
 use ib_verbs::codec::{AbiVersion, Opcode};
 
 static REPORT: LazyLock<Report> = LazyLock::new(|| {
-    let report = Check::new()
-        .run(catalog::kernel)
-        .unwrap_or_else(|error| panic!("{error}"));
+    let report = Check::new().run(catalog::kernel).unwrap_or_else(|error| panic!("{error}"));
     assert!(report.is_ok(), "{report}");
     report
 });
@@ -39,10 +37,7 @@ fn records() {
             .filter(|dump| command(dump).is_none())
             .map(|dump| format!("{dump}\n"))
             .collect();
-        let name = dumps[0]
-            .header
-            .trim_start_matches("rdma/")
-            .trim_end_matches(".h");
+        let name = dumps[0].header.trim_start_matches("rdma/").trim_end_matches(".h");
         insta::assert_snapshot!(name, text, &dumps[0].header);
     }
 }
@@ -52,9 +47,8 @@ fn records() {
 fn commands_in_each_version() {
     for version in AbiVersion::ALL.iter().map(|version| version.get()) {
         let entry = |(name, dump): (&str, &Dump)| {
-            let next = commands(version + 1)
-                .find(|(other, _)| *other == name)
-                .map(|(_, next)| next);
+            let next =
+                commands(version + 1).find(|(other, _)| *other == name).map(|(_, next)| next);
             let (number, rest) = dump.text.split_once('\n').unwrap();
             match next.and_then(|next| next.text.split_once('\n')) {
                 Some(next) if next == (number, rest) => {
@@ -76,16 +70,11 @@ fn commands_in_each_version() {
 
 #[test]
 fn every_command_of_every_version_is_compared() {
-    for (version, opcode) in AbiVersion::ALL
-        .iter()
-        .flat_map(|v| Opcode::ALL.iter().map(move |opcode| (*v, *opcode)))
+    for (version, opcode) in
+        AbiVersion::ALL.iter().flat_map(|v| Opcode::ALL.iter().map(move |opcode| (*v, *opcode)))
     {
         let compared = commands(version.get())
             .any(|(name, _)| name.split(' ').next() == Some(&format!("{opcode:?}")));
-        assert_eq!(
-            compared,
-            opcode.code(version).is_some(),
-            "{opcode:?} in version {version}"
-        );
+        assert_eq!(compared, opcode.code(version).is_some(), "{opcode:?} in version {version}");
     }
 }

@@ -62,8 +62,7 @@ macro_rules! require {
 /// Finds a program on `PATH`, or in the `sbin` directories that an ordinary user's `PATH` omits.
 pub fn program(name: &str) -> Result<PathBuf, Missing> {
     let is_executable = |path: &PathBuf| {
-        path.metadata()
-            .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
     };
     env::split_paths(&env::var_os("PATH").unwrap_or_default())
         .chain(["/usr/sbin", "/sbin"].map(PathBuf::from))
@@ -94,10 +93,7 @@ pub fn is_strict() -> bool {
 pub fn skip(missing: &Missing) {
     static SKIPS: AtomicUsize = AtomicUsize::new(0);
 
-    assert!(
-        !is_strict(),
-        "this test {missing}, and {STRICT} forbids skipping it"
-    );
+    assert!(!is_strict(), "this test {missing}, and {STRICT} forbids skipping it");
     let number = SKIPS.fetch_add(1, Ordering::Relaxed) + 1;
     let thread = thread::current();
     let test = thread.name().unwrap_or("a test");

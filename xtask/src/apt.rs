@@ -18,11 +18,8 @@ pub fn missing<'a>(packages: &[&'a str]) -> Result<Vec<&'a str>> {
         .args(["--show", "--showformat=${db:Status-Status} ${Package}\n"])
         .read()
         .with_context(|| format!("cannot look for the Debian packages {}", packages.join(" ")))?;
-    let is_installed = |package| {
-        known
-            .lines()
-            .any(|line| line.strip_prefix("installed ") == Some(package))
-    };
+    let is_installed =
+        |package| known.lines().any(|line| line.strip_prefix("installed ") == Some(package));
     let packages = packages.iter().copied();
     Ok(packages.filter(|&package| !is_installed(package)).collect())
 }
@@ -54,10 +51,7 @@ pub fn install(packages: &[&str]) -> Result<()> {
     if let Err(error) = apt_get("update").read() {
         eprintln!("warning: {error:#}");
     }
-    apt_get("install")
-        .arg("--no-install-recommends")
-        .args(missing)
-        .read()?;
+    apt_get("install").arg("--no-install-recommends").args(missing).read()?;
     Ok(())
 }
 
@@ -70,9 +64,7 @@ pub struct Archive {
 impl Archive {
     /// Refreshes the lists. Only one `Archive` is open at a time.
     pub fn open() -> Result<Self> {
-        let archive = Self {
-            _lock: cache::lock("apt")?,
-        };
+        let archive = Self { _lock: cache::lock("apt")? };
         fs::create_dir_all(cache::path("apt/lists/partial"))?;
         if let Err(error) = archive.tool("apt-get").arg("update").read() {
             eprintln!("warning: {error:#}");
@@ -92,17 +84,10 @@ impl Archive {
         eprintln!("downloading {package}");
         let downloads = root.join("downloads");
         fs::create_dir(&downloads)?;
-        self.tool("apt-get")
-            .args(["download", package])
-            .current_dir(&downloads)
-            .read()?;
+        self.tool("apt-get").args(["download", package]).current_dir(&downloads).read()?;
         for deb in fs::read_dir(&downloads)? {
             let deb = deb?.path();
-            Command::new("dpkg-deb")
-                .arg("-x")
-                .arg(deb)
-                .arg(root)
-                .read()?;
+            Command::new("dpkg-deb").arg("-x").arg(deb).arg(root).read()?;
         }
         Ok(fs::remove_dir_all(downloads)?)
     }
@@ -113,10 +98,7 @@ impl Archive {
         tool.env("LC_ALL", "C");
         tool.arg(format!("-oDir::State::Lists={}/lists", dir.display()));
         tool.arg(format!("-oDir::Cache={}", dir.display()));
-        tool.args([
-            "-oDir::Cache::pkgcache=pkgcache.bin",
-            "-oAcquire::Retries=3",
-        ]);
+        tool.args(["-oDir::Cache::pkgcache=pkgcache.bin", "-oAcquire::Retries=3"]);
         tool
     }
 }

@@ -23,11 +23,7 @@ pub fn cargo(subcommand: &str, triple: &str) -> Result<Command> {
         .with_context(|| format!("no standard library for {triple}, and no source for one"))?;
     let bare_metal = triple.split('-').any(|part| part == "none");
     cargo
-        .arg(if bare_metal {
-            "-Zbuild-std=core"
-        } else {
-            "-Zbuild-std"
-        })
+        .arg(if bare_metal { "-Zbuild-std=core" } else { "-Zbuild-std" })
         .env("RUSTC_BOOTSTRAP", "1")
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", source);
     Ok(cargo)

@@ -75,14 +75,11 @@ impl Kernel {
     fn download(self, root: &Path) -> Result<()> {
         let archive = Archive::open()?;
         let series = format!("linux-headers-{self}.");
-        let headers = [
-            &format!("linux-headers-{self}-amd64"),
-            "linux-headers-amd64",
-        ]
-        .into_iter()
-        .flat_map(|meta| archive.dependencies(meta).unwrap_or_default())
-        .find(|package| package.starts_with(&series))
-        .with_context(|| format!("apt offers no Linux {self}; Debian 12's sources have it"))?;
+        let headers = [&format!("linux-headers-{self}-amd64"), "linux-headers-amd64"]
+            .into_iter()
+            .flat_map(|meta| archive.dependencies(meta).unwrap_or_default())
+            .find(|package| package.starts_with(&series))
+            .with_context(|| format!("apt offers no Linux {self}; Debian 12's sources have it"))?;
         let name = headers.trim_start_matches("linux-headers-");
 
         let mut packages = archive.dependencies(&headers)?;
@@ -111,10 +108,8 @@ impl Release {
     /// Every module's file, compressed or not.
     pub(crate) fn modules(&self) -> Result<Vec<PathBuf>> {
         let dirs = ["lib/modules", "usr/lib/modules"].map(|dir| self.root.join(dir));
-        let dir = dirs
-            .iter()
-            .map(|dir| dir.join(&self.name).join("kernel"))
-            .find(|dir| dir.is_dir());
+        let dir =
+            dirs.iter().map(|dir| dir.join(&self.name).join("kernel")).find(|dir| dir.is_dir());
         files_under(&dir.context("the kernel package has no modules")?)
     }
 
@@ -129,10 +124,7 @@ impl Release {
         // Debian's own Makefile there only includes the common one, by its installed path.
         let objects = self.headers(&self.name);
         let makefile = self.common_headers().join("Makefile");
-        fs::write(
-            objects.join("Makefile"),
-            format!("include {}\n", makefile.display()),
-        )?;
+        fs::write(objects.join("Makefile"), format!("include {}\n", makefile.display()))?;
         Command::new("make")
             .current_dir(objects)
             .env_remove("MAKEFLAGS")

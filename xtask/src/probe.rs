@@ -44,12 +44,7 @@ pub(crate) fn run(Args { triple, linker }: &Args) -> Result<()> {
         &linker,
     ];
     cargo
-        .args([
-            "--quiet",
-            "--package=compat-probe",
-            "--features=ibkit",
-            "--target-dir",
-        ])
+        .args(["--quiet", "--package=compat-probe", "--features=ibkit", "--target-dir"])
         .arg(&dir)
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .env("CARGO_PROFILE_DEV_DEBUG", "false")

@@ -19,13 +19,7 @@ use xtask::kernel::Kernel;
 const SEPARATOR: &str = ":::";
 
 /// Variables with these prefixes are passed on, since test binaries read them.
-const INHERITED: &[&str] = &[
-    "CARGO_BIN_EXE_",
-    "CARGO_MANIFEST_",
-    "CARGO_PKG_",
-    "IBKIT_",
-    "RUST_",
-];
+const INHERITED: &[&str] = &["CARGO_BIN_EXE_", "CARGO_MANIFEST_", "CARGO_PKG_", "IBKIT_", "RUST_"];
 
 // The statuses of timeout(1).
 const TIMED_OUT: u8 = 124;
@@ -54,12 +48,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "SECONDS", default_value_t = 600)]
     timeout: u32,
     /// Run as this user id, not as root
-    #[arg(
-        long,
-        value_name = "ID",
-        default_value_t = 0,
-        hide_default_value = true
-    )]
+    #[arg(long, value_name = "ID", default_value_t = 0, hide_default_value = true)]
     user: u32,
     /// Set a variable
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
@@ -85,9 +74,7 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub(crate) fn run(args: &Args) -> ExitCode {
-    let status = args
-        .boot_and_run()
-        .unwrap_or_else(|error| report(&error, GUEST_FAILED));
+    let status = args.boot_and_run().unwrap_or_else(|error| report(&error, GUEST_FAILED));
     ExitCode::from(status)
 }
 
@@ -144,15 +131,10 @@ impl Args {
 
     fn spawn<'g>(&self, guest: &'g Guest, program: &Path, args: &[OsString]) -> Result<Child<'g>> {
         let is_inherited = |name: &OsStr| {
-            INHERITED
-                .iter()
-                .any(|prefix| name.as_bytes().starts_with(prefix.as_bytes()))
+            INHERITED.iter().any(|prefix| name.as_bytes().starts_with(prefix.as_bytes()))
         };
         let inherited = env::vars_os().filter(|(name, _)| is_inherited(name));
-        let given = self
-            .env
-            .iter()
-            .map(|(name, value)| (name.into(), value.into()));
+        let given = self.env.iter().map(|(name, value)| (name.into(), value.into()));
         let command = guest.command(program).args(args).user(self.user);
         inherited
             .chain(given)
@@ -169,9 +151,7 @@ fn locate(program: &OsStr) -> Result<PathBuf> {
         return Path::new(program).canonicalize().with_context(not_found);
     }
     let search = |dirs: &OsStr| {
-        env::split_paths(dirs)
-            .map(|dir| dir.join(program))
-            .find(|path| path.is_file())
+        env::split_paths(dirs).map(|dir| dir.join(program)).find(|path| path.is_file())
     };
     // The guest sees links in its own PATH, and a program may go by the link's name.
     search(guest::PATH.as_ref())
@@ -202,10 +182,7 @@ fn status(outcome: Result<ExitStatus>) -> u8 {
 
     let error = match outcome {
         Ok(status) => {
-            return status
-                .code()
-                .or(status.signal().map(|n| 128 + n))
-                .unwrap_or(1) as u8;
+            return status.code().or(status.signal().map(|n| 128 + n)).unwrap_or(1) as u8;
         }
         Err(error) => error,
     };

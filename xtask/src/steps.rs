@@ -23,12 +23,7 @@ pub(crate) const STEPS: &[Step] = &[
         packages: &[C_VERBS],
         run: clippy,
     },
-    Step {
-        name: "doc",
-        about: "rustdoc, with warnings denied",
-        packages: &[C_VERBS],
-        run: doc,
-    },
+    Step { name: "doc", about: "rustdoc, with warnings denied", packages: &[C_VERBS], run: doc },
     Step {
         name: "kernels",
         about: "the guests' kernels, and the loopback module built for each",
@@ -38,13 +33,7 @@ pub(crate) const STEPS: &[Step] = &[
     Step {
         name: "tests",
         about: "the tests and doctests, with skips forbidden",
-        packages: &[
-            C_VERBS,
-            guest::PACKAGES,
-            crate::probe::PACKAGES,
-            subnet::PACKAGES,
-            C_SUBNET,
-        ],
+        packages: &[C_VERBS, guest::PACKAGES, crate::probe::PACKAGES, subnet::PACKAGES, C_SUBNET],
         run: tests,
     },
     Step {
@@ -107,9 +96,7 @@ fn cargo_hack() -> Result<Command> {
     }
     let root = cache::entry("cargo-hack", |root| {
         // It only starts cargo, so optimising it would cost more time than it saves.
-        cargo(["install", "cargo-hack", "--locked", "--debug", "--root"])
-            .arg(root)
-            .run()
+        cargo(["install", "cargo-hack", "--locked", "--debug", "--root"]).arg(root).run()
     })?;
     let mut hack = Command::new(root.join("bin/cargo-hack"));
     hack.arg("hack").current_dir(workspace());

@@ -72,13 +72,8 @@ fn provider_abi(guest: &Guest, device: &str) -> Result<String> {
 /// Whether the port is active in `ibv_devinfo` when libibverbs knows only of `provider`.
 fn is_served_by(guest: &Guest, device: &str, provider: &str) -> Result<bool> {
     let script = r#"mount -t tmpfs none /etc/libibverbs.d && exec ibv_devinfo -d "$0""#;
-    let devinfo = guest
-        .command("unshare")
-        .args(["-m", "sh", "-c", script, device]);
-    Ok(devinfo
-        .env("IBV_DRIVERS", provider)
-        .read()?
-        .contains("PORT_ACTIVE"))
+    let devinfo = guest.command("unshare").args(["-m", "sh", "-c", script, device]);
+    Ok(devinfo.env("IBV_DRIVERS", provider).read()?.contains("PORT_ACTIVE"))
 }
 
 fn pingpong(guest: &Guest, transport: &str, device: &str) -> Result<()> {
@@ -113,14 +108,8 @@ fn commands_behave_as_processes() -> Result<()> {
     });
 
     let ids = shell("id -u; id -G; grep CapEff /proc/self/status; touch /tmp/mine");
-    assert_eq!(
-        ids.user(1000).read()?,
-        "1000\n1000\nCapEff:\t0000000000000000\n"
-    );
-    assert!(
-        shell("touch Cargo.toml").read().is_err(),
-        "shares are read-only"
-    );
+    assert_eq!(ids.user(1000).read()?, "1000\n1000\nCapEff:\t0000000000000000\n");
+    assert!(shell("touch Cargo.toml").read().is_err(), "shares are read-only");
     assert_eq!(shell("sleep 1000 & echo left").read()?, "left\n");
 
     let mut sleeper = shell("echo asleep; sleep 1000").spawn()?;
@@ -131,10 +120,7 @@ fn commands_behave_as_processes() -> Result<()> {
     let endless = shell("while :; do echo; done").timeout(Duration::from_millis(300));
     assert!(endless.output().unwrap_err().is::<TimedOut>());
     let absent = guest.command("no-such-program").output().unwrap_err();
-    assert_eq!(
-        absent.downcast_ref().map(io::Error::kind),
-        Some(io::ErrorKind::NotFound)
-    );
+    assert_eq!(absent.downcast_ref().map(io::Error::kind), Some(io::ErrorKind::NotFound));
     assert!(guest.command("echo").arg("a\0b").spawn().is_err());
     assert!(shell("exit 1").spawn()?.wait_for_port(1).is_err());
 
@@ -154,16 +140,7 @@ fn the_command_line_keeps_arguments_outputs_and_status_apart() -> Result<()> {
     let output = xtask_guest(&["--kernel", "6.1", "--env", "X=a=b", "--"])
         .current_dir(&directory)
         .arg(program)
-        .args([
-            "-c",
-            script,
-            "sh",
-            "",
-            "$(id) `id`;*",
-            "'\"\\\n",
-            "--",
-            ":::",
-        ])
+        .args(["-c", script, "sh", "", "$(id) `id`;*", "'\"\\\n", "--", ":::"])
         .arg(OsStr::from_bytes(b"\xff\r"))
         .output()?;
     assert_eq!(String::from_utf8_lossy(&output.stderr), "a=b\n");
@@ -177,23 +154,9 @@ fn the_command_line_keeps_arguments_outputs_and_status_apart() -> Result<()> {
 #[test]
 fn stock_rping_crosses_two_guests() -> Result<()> {
     require!(guest::available(Kernel::V6_12), Ok(()));
-    let Output {
-        status,
-        stdout,
-        stderr,
-    } = xtask_guest(&["--pair", "--wait-port", "7174", "--"])
+    let Output { status, stdout, stderr } = xtask_guest(&["--pair", "--wait-port", "7174", "--"])
         .args(["rping", "-s", "-p", "7174", "-C", "3", ":::"])
-        .args([
-            "rping",
-            "-c",
-            "-p",
-            "7174",
-            "-C",
-            "3",
-            "-vV",
-            "-a",
-            "192.0.2.1",
-        ])
+        .args(["rping", "-c", "-p", "7174", "-C", "3", "-vV", "-a", "192.0.2.1"])
         .output()?;
     assert!(status.success(), "{}", String::from_utf8_lossy(&stderr));
     assert!(String::from_utf8(stdout)?.contains("ping data: rdma-ping-2:"));
@@ -209,10 +172,7 @@ fn bad_command_lines_are_refused_before_booting() -> Result<()> {
     ] {
         let output = xtask_guest(args).output()?;
         assert_eq!(output.status.code(), Some(status), "{args:?}");
-        assert!(
-            String::from_utf8(output.stderr)?.contains(message),
-            "{args:?}"
-        );
+        assert!(String::from_utf8(output.stderr)?.contains(message), "{args:?}");
     }
     Ok(())
 }
@@ -228,13 +188,7 @@ fn each_kernel_has_its_own_uapi_headers() -> Result<()> {
 
         let mut cc = Command::new("cc");
         cc.args(["-fsyntax-only", "-xc", "-I"]).arg(&include);
-        for header in [
-            "ib_user_mad",
-            "rdma_user_cm",
-            "rdma_user_rxe",
-            "rdma_netlink",
-            "rvt-abi",
-        ] {
+        for header in ["ib_user_mad", "rdma_user_cm", "rdma_user_rxe", "rdma_netlink", "rvt-abi"] {
             cc.arg(include.join(format!("rdma/{header}.h")));
         }
         cc.read()?;
@@ -250,9 +204,7 @@ fn xtask_guest(args: &[&str]) -> Command {
 
 /// An empty directory.
 fn scratch(name: &str) -> Result<PathBuf> {
-    let directory = Path::new(env!("CARGO_TARGET_TMPDIR"))
-        .join("guests")
-        .join(name);
+    let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join("guests").join(name);
     let _ = fs::remove_dir_all(&directory);
     fs::create_dir_all(&directory)?;
     Ok(directory)

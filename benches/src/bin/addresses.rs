@@ -64,23 +64,14 @@ impl Mad {
             unsafe { (self.get_array)(record, 0, *field, gid.as_mut_ptr()) };
         }
         // SAFETY: the field lies in the record, which is only read.
-        (
-            gids,
-            self.numbers
-                .map(|field| unsafe { (self.get_field)(record, 0, field) }),
-        )
+        (gids, self.numbers.map(|field| unsafe { (self.get_field)(record, 0, field) }))
     }
 }
 
 /// What [`Mad::decode`] reads, through our decoder.
 fn six_fields(wire: &WirePath) -> ([[u8; 16]; 2], [u32; 4]) {
     let path = PathRecord::from_wire(wire);
-    let numbers = [
-        path.dlid.get(),
-        path.slid.get(),
-        path.numb_path.into(),
-        path.sl.into(),
-    ];
+    let numbers = [path.dlid.get(), path.slid.get(), path.numb_path.into(), path.sl.into()];
     ([path.dgid.get(), path.sgid.get()], numbers.map(u32::from))
 }
 
@@ -122,10 +113,7 @@ fn main() -> Result<()> {
         (random >> 24) as u8
     });
     for wire in &wires {
-        ensure!(
-            six_fields(wire) == mad.decode(wire),
-            "libibmad reads {wire:?} otherwise"
-        );
+        ensure!(six_fields(wire) == mad.decode(wire), "libibmad reads {wire:?} otherwise");
     }
 
     let resolver = Resolver::new(Instantly, Options::default().lifetime(Duration::MAX))?;
@@ -155,9 +143,6 @@ fn main() -> Result<()> {
     println!("cached paths               {path:6.1} ns");
     println!("libibmad, its six fields   {c:6.1} ns");
     println!("ib-sa, the same six        {six:6.1} ns  {:.1}x", c / six);
-    println!(
-        "ib-sa, all 21              {whole:6.1} ns  {:.1}x",
-        c / whole
-    );
+    println!("ib-sa, all 21              {whole:6.1} ns  {:.1}x", c / whole);
     Ok(())
 }

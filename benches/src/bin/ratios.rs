@@ -41,33 +41,17 @@ fn main() -> ExitCode {
 }
 
 fn run(args: &Args) -> Result<()> {
-    let cases = if args.cases.is_empty() {
-        &Case::ALL
-    } else {
-        &args.cases[..]
-    };
+    let cases = if args.cases.is_empty() { &Case::ALL } else { &args.cases[..] };
     let ratios = benches::compare(cases, Duration::from_secs(args.seconds.into()))?;
     let mut out = io::stdout().lock();
     if args.json {
-        return Ok(writeln!(
-            out,
-            "{:#}",
-            Value::from_iter(ratios.iter().map(to_json))
-        )?);
+        return Ok(writeln!(out, "{:#}", Value::from_iter(ratios.iter().map(to_json)))?);
     }
     writeln!(out, "case        layer     C ns  Rust ns   ratio")?;
     for row in ratios {
-        let Ratio {
-            case,
-            layer,
-            c_ns,
-            rust_ns,
-        } = row;
+        let Ratio { case, layer, c_ns, rust_ns } = row;
         let ratio = row.ratio();
-        writeln!(
-            out,
-            "{case:<12}{layer:<5}{c_ns:>9.1}{rust_ns:>9.1}{ratio:>8.2}"
-        )?;
+        writeln!(out, "{case:<12}{layer:<5}{c_ns:>9.1}{rust_ns:>9.1}{ratio:>8.2}")?;
     }
     Ok(())
 }

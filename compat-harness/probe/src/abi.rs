@@ -63,10 +63,7 @@ impl<'a> Abi<'a> {
 
     /// Says which Linux the list is complete for. What later headers add is no failure.
     pub fn as_of_linux(&mut self, major: u8, minor: u8) -> &mut Self {
-        self.port
-            .tag(Tag::AS_OF_LINUX)
-            .number(major.into())
-            .number(minor.into());
+        self.port.tag(Tag::AS_OF_LINUX).number(major.into()).number(minor.into());
         self
     }
 
@@ -113,11 +110,7 @@ impl<'a> Abi<'a> {
 
     /// Checks the layout of `T` but not its bytes, for a struct with pointers in it.
     pub fn layout<T: Describe>(&mut self) -> &mut Self {
-        self.port
-            .tag(Tag::LAYOUT)
-            .text(&c_name::<T>())
-            .size(align_of::<T>())
-            .shape(&T::SHAPE);
+        self.port.tag(Tag::LAYOUT).text(&c_name::<T>()).size(align_of::<T>()).shape(&T::SHAPE);
         self
     }
 
@@ -128,17 +121,11 @@ impl<'a> Abi<'a> {
 
     /// Checks the layout and the bytes of `T` against the C struct `c_name`.
     pub fn record_as<T: Record>(&mut self, c_name: &str) -> &mut Self {
-        self.port
-            .tag(Tag::RECORD)
-            .text(&c_name)
-            .size(align_of::<T>())
-            .shape(&T::SHAPE);
+        self.port.tag(Tag::RECORD).text(&c_name).size(align_of::<T>()).shape(&T::SHAPE);
         let mut record = T::new_zeroed();
         record.as_mut_bytes().fill(DIRT);
         self.fill(&mut record);
-        self.port
-            .bytes(record.as_bytes())
-            .bytes(T::default().as_bytes());
+        self.port.bytes(record.as_bytes()).bytes(T::default().as_bytes());
 
         record.as_mut_bytes().fill(DIRT);
         self.port.c_bytes(record.as_mut_bytes());
@@ -150,11 +137,7 @@ impl<'a> Abi<'a> {
     /// bytes. Rust's own bytes cannot be looked at, since the padding is uninitialised.
     pub fn padded<T: Describe + FromBytes>(&mut self) -> &mut Self {
         const { assert!(size_of::<T>() <= MAX_ENCODING) };
-        self.port
-            .tag(Tag::RECORD)
-            .text(&c_name::<T>())
-            .size(align_of::<T>())
-            .shape(&T::SHAPE);
+        self.port.tag(Tag::RECORD).text(&c_name::<T>()).size(align_of::<T>()).shape(&T::SHAPE);
         self.fill(&mut T::new_zeroed());
         let mut bytes = [DIRT; MAX_ENCODING];
         self.port.bytes(&[]).bytes(&[]).c_bytes(&mut bytes);
@@ -185,17 +168,14 @@ impl<'a> Abi<'a> {
         encode: impl Fn(&T, &mut [u8]) -> Option<usize>,
         decode: impl Fn(&[u8]) -> Option<T>,
     ) -> &mut Self {
-        self.item(Tag::ENCODING, &[&name, &members, &code])
-            .port
-            .shape(&T::SHAPE);
+        self.item(Tag::ENCODING, &[&name, &members, &code]).port.shape(&T::SHAPE);
         let mut input = T::new_zeroed();
         self.fill(&mut input);
         let decoded = decode(self.port.c_bytes(&mut [0; MAX_ENCODING]));
         for value in [Some(input), decoded] {
             let mut buf = [DIRT; MAX_ENCODING];
             let len = value.and_then(|value| encode(&value, &mut buf));
-            self.port
-                .bytes(len.and_then(|len| buf.get(..len)).unwrap_or_default());
+            self.port.bytes(len.and_then(|len| buf.get(..len)).unwrap_or_default());
         }
         self
     }

@@ -3,10 +3,7 @@
 //! `cargo xtask probe` builds it with `--cfg freestanding`: it then needs only `core` and the C
 //! library, which is far quicker where the standard library must be built from source.
 
-#![allow(
-    unexpected_cfgs,
-    reason = "`freestanding` is set by the build that wants it"
-)]
+#![allow(unexpected_cfgs, reason = "`freestanding` is set by the build that wants it")]
 #![cfg_attr(freestanding, no_std)]
 #![no_main]
 

@@ -72,27 +72,13 @@ impl Port<'_> {
 
     pub(crate) fn shape(&mut self, shape: &Shape) -> &mut Self {
         match *shape {
-            Shape::Int {
-                size,
-                signed,
-                order,
-            } => self
-                .tag(Tag::INT)
-                .size(size)
-                .number(signed.into())
-                .number(order as u64),
+            Shape::Int { size, signed, order } => {
+                self.tag(Tag::INT).size(size).number(signed.into()).number(order as u64)
+            }
             Shape::Float { size } => self.tag(Tag::FLOAT).size(size),
             Shape::Array { element, len } => self.tag(Tag::ARRAY).size(len).shape(element),
-            Shape::Record {
-                c_name,
-                size,
-                fields,
-                ..
-            } => {
-                self.tag(Tag::STRUCT)
-                    .text(&c_name)
-                    .size(size)
-                    .size(fields.len());
+            Shape::Record { c_name, size, fields, .. } => {
+                self.tag(Tag::STRUCT).text(&c_name).size(size).size(fields.len());
                 for field in fields {
                     let name = field.name.trim_start_matches("r#");
                     self.text(&name).size(field.offset).shape(field.shape);

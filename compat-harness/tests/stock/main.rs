@@ -20,16 +20,8 @@ use xtask::process::Run;
 const SCENARIO: &str = "STOCK_SCENARIO";
 
 fn compile(source: &str, output: &Path, flags: &[&str]) -> Result<()> {
-    let source = Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("tests/stock")
-        .join(source);
-    Command::new("cc")
-        .arg(source)
-        .arg("-o")
-        .arg(output)
-        .args(flags)
-        .read()
-        .map(drop)
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stock").join(source);
+    Command::new("cc").arg(source).arg("-o").arg(output).args(flags).read().map(drop)
 }
 
 #[test]
@@ -46,34 +38,21 @@ fn ibkit_sends_what_libibverbs_sends() -> Result<()> {
     compile("recorder.c", &recorder, &["-shared", "-fPIC"])?;
     compile("scenario.c", &stock, &["-libverbs"])?;
     let loopbacks = [Loopback::Qib, Loopback::QibV1];
-    let guest = Guest::builder(Kernel::V6_12)
-        .loopback(loopbacks)
-        .share(dir.path())
-        .boot()?;
+    let guest = Guest::builder(Kernel::V6_12).loopback(loopbacks).share(dir.path()).boot()?;
 
     let (mut differences, mut transcripts) = (Vec::new(), Vec::new());
-    for (device, gid_index) in [
-        (loopbacks[0].device(), "0"),
-        (loopbacks[1].device(), "0"),
-        (guest::RXE, "1"),
-    ] {
-        let stock = guest
-            .command(&stock)
-            .args([device, gid_index])
-            .env("LD_PRELOAD", &recorder);
+    for (device, gid_index) in
+        [(loopbacks[0].device(), "0"), (loopbacks[1].device(), "0"), (guest::RXE, "1")]
+    {
+        let stock = guest.command(&stock).args([device, gid_index]).env("LD_PRELOAD", &recorder);
         let (tunnelled, written) = (stock.clone().read()?, stock.env("NO_IOCTL", "1").read()?);
         assert!(tunnelled.contains("sent tunnel") && !written.contains("sent tunnel"));
 
-        let ours = guest
-            .command(env::current_exe()?)
-            .arg("--nocapture")
-            .env("LD_PRELOAD", &recorder);
+        let ours =
+            guest.command(env::current_exe()?).arg("--nocapture").env("LD_PRELOAD", &recorder);
         let ours = transcript::read(&ours.env(SCENARIO, format!("{device} {gid_index}")).read()?);
         for stock in [tunnelled, written].map(|output| transcript::read(&output)) {
-            let pairs = ours
-                .iter()
-                .zip(&stock)
-                .filter(|(ours, stock)| ours != stock);
+            let pairs = ours.iter().zip(&stock).filter(|(ours, stock)| ours != stock);
             differences.extend(pairs.map(|(ours, stock)| {
                 format!(
                     "on {device}

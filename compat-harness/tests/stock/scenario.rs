@@ -31,43 +31,23 @@ pub(crate) fn run(context: &Context, gid_index: u8) -> Result<()> {
     cq.arm(Notify::Solicited)?;
 
     let remote = Access::REMOTE_READ | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
-    let (rights, kind) = (
-        libc::PROT_READ | libc::PROT_WRITE,
-        libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
-    );
+    let (rights, kind) =
+        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
     // SAFETY: without `MAP_FIXED` the address is a hint, and replaces no mapping.
     let memory = unsafe { libc::mmap(PAGE as _, 4096, rights, kind, -1, 0) };
     assert_eq!(memory.addr(), PAGE);
     // SAFETY: the page is never unmapped, and only the device touches it.
     let mr =
         unsafe { raw::MemoryRegion::new(&pd, memory.cast(), 4096, Access::LOCAL_WRITE | remote) }?;
-    let (inbox, word, parts) = (
-        [mr.sge(1024, 512)],
-        [mr.sge(512, 8)],
-        [mr.sge(0, 10), mr.sge(100, 20)],
-    );
-    let receive = [RecvRequest {
-        id: 9,
-        sges: &inbox,
-    }];
+    let (inbox, word, parts) =
+        ([mr.sge(1024, 512)], [mr.sge(512, 8)], [mr.sge(0, 10), mr.sge(100, 20)]);
+    let receive = [RecvRequest { id: 9, sges: &inbox }];
 
-    let options = QpOptions::rc()
-        .send_depth(17)
-        .recv_depth(19)
-        .send_sges(2)
-        .recv_sges(3);
+    let options = QpOptions::rc().send_depth(17).recv_depth(19).send_sges(2).recv_sges(3);
     let mut rc = raw::QueuePair::new(&pd, &options, &cq, &cq, None)?;
     let psn = Psn::new(0xabcde);
-    rc.modify(
-        &QpChange::to(QpState::INIT)
-            .port(1)
-            .pkey_index(0)
-            .access(remote),
-    )?;
-    let to_itself = QpChange::to(QpState::RTR)
-        .path(path)
-        .mtu(Mtu::MTU_512)
-        .peer(rc.number());
+    rc.modify(&QpChange::to(QpState::INIT).port(1).pkey_index(0).access(remote))?;
+    let to_itself = QpChange::to(QpState::RTR).path(path).mtu(Mtu::MTU_512).peer(rc.number());
     rc.modify(&to_itself.recv_psn(psn).responder_resources(4).rnr_timer(12))?;
     let ready = QpChange::to(QpState::RTS).send_psn(psn).initiator_depth(2);
     rc.modify(&ready.timeout(20).retries(5).rnr_retries(6))?;
@@ -77,24 +57,10 @@ pub(crate) fn run(context: &Context, gid_index: u8) -> Result<()> {
     let (quiet, last) = (SendFlags::empty(), SendFlags::FENCE | SendFlags::SIGNALED);
     let chain = [
         send(0, Operation::Send, &parts[..], SendFlags::SOLICITED).with_immediate(0x0102_0304),
-        send(
-            1,
-            Operation::Write(mr.remote().slice(2048..)?),
-            &parts,
-            quiet,
-        ),
+        send(1, Operation::Write(mr.remote().slice(2048..)?), &parts, quiet),
         send(2, Operation::Read(mr.remote().slice(2056..)?), &word, quiet),
         send(3, Operation::FetchAdd { target, add: 11 }, &word, quiet),
-        send(
-            4,
-            Operation::CompareSwap {
-                target,
-                expected: 11,
-                new: 12,
-            },
-            &word,
-            last,
-        ),
+        send(4, Operation::CompareSwap { target, expected: 11, new: 12 }, &word, last),
     ];
     // SAFETY: all of it is in the page.
     unsafe {
@@ -118,11 +84,7 @@ pub(crate) fn run(context: &Context, gid_index: u8) -> Result<()> {
     ud.modify(&QpChange::to(QpState::RTR))?;
     ud.modify(&QpChange::to(QpState::RTS).send_psn(Psn::new(77)))?;
     let ah = pd.create_ah(&path)?;
-    let datagram = Operation::Datagram {
-        ah: &ah,
-        qpn: ud.number(),
-        qkey: QKEY,
-    };
+    let datagram = Operation::Datagram { ah: &ah, qpn: ud.number(), qkey: QKEY };
     let datagram = SendRequest::new(100, datagram, &parts[..1]).with_flags(SendFlags::SIGNALED);
     // SAFETY: it is in the page.
     unsafe { ud.send.post(&[datagram]) }?;
@@ -132,11 +94,7 @@ pub(crate) fn run(context: &Context, gid_index: u8) -> Result<()> {
     ud.detach_multicast(group, lid)?;
 
     println!("\nchosen key {}", mr.lkey());
-    println!(
-        "chosen rc {}\nchosen ud {}",
-        rc.number().get(),
-        ud.number().get()
-    );
+    println!("chosen rc {}\nchosen ud {}", rc.number().get(), ud.number().get());
     drop((ah, ud, srq, rc, mr, cq, pd));
     Ok(())
 }

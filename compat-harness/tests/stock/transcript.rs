@@ -15,9 +15,8 @@ pub(crate) fn read(output: &str) -> Vec<String> {
     for sent in output.lines().filter_map(|line| line.strip_prefix("sent ")) {
         let bytes = as_write(&sent.split(' ').collect::<Vec<_>>());
         let Some(bytes) = bytes else { continue };
-        let request = Decoder::default()
-            .decode(&bytes)
-            .unwrap_or_else(|error| panic!("{error}: {sent}"));
+        let request =
+            Decoder::default().decode(&bytes).unwrap_or_else(|error| panic!("{error}: {sent}"));
         lines.extend(describe(&request));
     }
     // A wait polls as often as it takes.
@@ -25,15 +24,12 @@ pub(crate) fn read(output: &str) -> Vec<String> {
 
     // What the kernel chose is replaced by its name.
     let mut text = lines.join("\n");
-    for (name, value) in output
-        .lines()
-        .filter_map(|line| line.strip_prefix("chosen ")?.split_once(' '))
+    for (name, value) in
+        output.lines().filter_map(|line| line.strip_prefix("chosen ")?.split_once(' '))
     {
         text = match name {
-            "rc" | "ud" => text.replace(
-                &format!("{:?}", Qpn::new(value.parse().unwrap())),
-                &name.to_uppercase(),
-            ),
+            "rc" | "ud" => text
+                .replace(&format!("{:?}", Qpn::new(value.parse().unwrap())), &name.to_uppercase()),
             _ => [",", " "].iter().fold(text, |text, end| {
                 text.replace(
                     &format!("{name}: {value}{end}"),
@@ -64,11 +60,7 @@ fn as_write(words: &[&str]) -> Option<Vec<u8>> {
             let body = [bytes(core), bytes(driver)].concat();
             let out_words =
                 (core_out.parse::<u16>().unwrap() + driver_out.parse::<u16>().unwrap()) / 4;
-            let header = CmdHdr {
-                command,
-                in_words: 2 + body.len() as u16 / 4,
-                out_words,
-            };
+            let header = CmdHdr { command, in_words: 2 + body.len() as u16 / 4, out_words };
             Some([header.as_bytes(), &body].concat())
         }
         _ => panic!("the recorder printed {words:?}"),
@@ -124,31 +116,19 @@ fn describe(request: &Request<'_>) -> Option<String> {
             let (mut post, wrs) = request.post_send().unwrap();
             // A doorbell has no requests, so any stride that is large enough will do.
             post.wqe_size = if post.wr_count == 0 { 0 } else { post.wqe_size };
-            posted(
-                PostSend {
-                    response: 0,
-                    ..post
-                },
-                wrs.map(|(wr, sges)| (meaning(&wr), sges)),
-            )
+            posted(PostSend { response: 0, ..post }, wrs.map(|(wr, sges)| (meaning(&wr), sges)))
         }
         Opcode::PostRecv => {
             let (post, wrs) = request.post_recv().unwrap();
             posted(
-                PostRecv {
-                    response: 0,
-                    ..post
-                },
+                PostRecv { response: 0, ..post },
                 wrs.map(|(wr, sges)| (wr.wr_id.to_string(), sges)),
             )
         }
         Opcode::PostSrqRecv => {
             let (post, wrs) = request.post_srq_recv().unwrap();
             posted(
-                PostSrqRecv {
-                    response: 0,
-                    ..post
-                },
+                PostSrqRecv { response: 0, ..post },
                 wrs.map(|(wr, sges)| (wr.wr_id.to_string(), sges)),
             )
         }
@@ -166,40 +146,20 @@ fn posted(
     post: impl Debug,
     wrs: impl Iterator<Item = (String, impl Iterator<Item = Sge>)>,
 ) -> String {
-    let wrs: String = wrs
-        .map(|(wr, sges)| format!("\n    {wr} {:?}", sges.collect::<Vec<_>>()))
-        .collect();
+    let wrs: String =
+        wrs.map(|(wr, sges)| format!("\n    {wr} {:?}", sges.collect::<Vec<_>>())).collect();
     format!("{post:?}{wrs}")
 }
 
 /// The fields of a send that its opcode gives a meaning. libibverbs leaves the rest uninitialised.
 fn meaning(wr: &SendWr) -> String {
     let operands = match wr.opcode {
-        WrOpcode::SEND if wr.wr_id == DATAGRAM => format!(
-            "{:?}",
-            UdWr {
-                reserved: 0,
-                ..wr.ud()
-            }
-        ),
+        WrOpcode::SEND if wr.wr_id == DATAGRAM => format!("{:?}", UdWr { reserved: 0, ..wr.ud() }),
         WrOpcode::SEND_WITH_IMM => format!("{:#x}", wr.imm_data()),
-        WrOpcode::RDMA_WRITE | WrOpcode::RDMA_READ => format!(
-            "{:?}",
-            RdmaWr {
-                reserved: 0,
-                ..wr.rdma()
-            }
-        ),
-        _ => format!(
-            "{:?}",
-            AtomicWr {
-                reserved: 0,
-                ..wr.atomic()
-            }
-        ),
+        WrOpcode::RDMA_WRITE | WrOpcode::RDMA_READ => {
+            format!("{:?}", RdmaWr { reserved: 0, ..wr.rdma() })
+        }
+        _ => format!("{:?}", AtomicWr { reserved: 0, ..wr.atomic() }),
     };
-    format!(
-        "{} {:?} {:?} {operands}",
-        wr.wr_id, wr.opcode, wr.send_flags
-    )
+    format!("{} {:?} {:?} {operands}", wr.wr_id, wr.opcode, wr.send_flags)
 }

@@ -4,10 +4,7 @@
 //! spelled out, and is empty where the target needs none. A path is an
 //! [`ib_sa::abi::UserPathRec`].
 
-#![allow(
-    missing_debug_implementations,
-    reason = "zerocopy derives a marker type for each field"
-)]
+#![allow(missing_debug_implementations, reason = "zerocopy derives a marker type for each field")]
 
 use ib_types::Gid;
 use zerocopy::big_endian::{U16, U32};

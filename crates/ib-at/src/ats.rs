@@ -45,19 +45,13 @@ pub fn publish(client: &Client, gid: Gid, pkey: PKey, ip: IpAddr) -> Result<Serv
             Ok(_) => {}
             Err(error) if error.status() == Some(Status::NO_RECORDS) => {
                 let name: Name = SERVICE_NAME.parse().map_err(ib_sa::Error::from)?;
-                let record = place
-                    .lease(ServiceRecord::FOREVER)
-                    .name(name)
-                    .data8(data(ip));
+                let record = place.lease(ServiceRecord::FOREVER).name(name).data8(data(ip));
                 return Ok(client.set(&record)?);
             }
             Err(error) => return Err(error.into()),
         }
     }
-    Err(error!(
-        Other,
-        "{gid} already has the 256 addresses that a port can"
-    ))
+    Err(error!(Other, "{gid} already has the 256 addresses that a port can"))
 }
 
 /// Undoes [`publish`], and returns whether the address was published.

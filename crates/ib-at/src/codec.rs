@@ -75,11 +75,7 @@ impl Command {
         let (len, needed) = (buffer.len(), HEADER + body.len());
         let room = buffer.get_mut(..needed);
         let room = room.ok_or(CodecError::Short { len, needed })?;
-        let header = CmdHdr {
-            cmd,
-            r#in: body.len() as u16,
-            out: response as u16,
-        };
+        let header = CmdHdr { cmd, r#in: body.len() as u16, out: response as u16 };
         room[..HEADER].copy_from_slice(header.as_bytes());
         room[HEADER..].copy_from_slice(body);
         Ok(needed)
@@ -87,10 +83,7 @@ impl Command {
 
     /// Reads the command at the start of `bytes`.
     pub fn decode(bytes: &[u8]) -> Result<Self, CodecError> {
-        let short = |needed| CodecError::Short {
-            len: bytes.len(),
-            needed,
-        };
+        let short = |needed| CodecError::Short { len: bytes.len(), needed };
         let (header, rest) = CmdHdr::read_from_prefix(bytes).map_err(|_| short(HEADER))?;
         let len = usize::from(header.r#in);
         let command = Self::of(header.cmd, rest.get(..len).ok_or(short(HEADER + len))?)?;
@@ -149,16 +142,11 @@ impl fmt::Display for CodecError {
                 write!(f, "the command takes {needed} bytes, but there are {len}")
             }
             Self::UnknownOpcode(opcode) => write!(f, "there is no command {}", opcode.0),
-            Self::WrongSize {
-                opcode,
-                len,
-                expected,
-            } => write!(f, "{opcode:?} has {expected} bytes here, not {len}"),
+            Self::WrongSize { opcode, len, expected } => {
+                write!(f, "{opcode:?} has {expected} bytes here, not {len}")
+            }
             Self::NoRoomForResponse { len, needed } => {
-                write!(
-                    f,
-                    "the response takes {needed} bytes, but has room for {len}"
-                )
+                write!(f, "the response takes {needed} bytes, but has room for {len}")
             }
         }
     }

@@ -50,10 +50,7 @@ impl Source for Embedded {
             ));
         }
         if !self.is_local(from)? {
-            return Err(error!(
-                InvalidInput,
-                "{from} is not an address of this machine"
-            ));
+            return Err(error!(InvalidInput, "{from} is not an address of this machine"));
         }
         let (gid, _) = self.active_port()?;
         Ok(Route {
@@ -84,11 +81,7 @@ impl Source for Embedded {
     }
 
     fn ips(&self, gid: Gid, _: &Job) -> Result<Vec<IpAddr>> {
-        if gid == self.context.gid(PORT, 0)?.gid {
-            self.local_ips()
-        } else {
-            Ok(Vec::new())
-        }
+        if gid == self.context.gid(PORT, 0)?.gid { self.local_ips() } else { Ok(Vec::new()) }
     }
 
     fn local_ips(&self) -> Result<Vec<IpAddr>> {

@@ -129,14 +129,12 @@ impl RouteQuery {
             return Err(error!(Unreachable, "{to} is not the address of one host"));
         }
         match (self.source, to) {
-            (Some(from), _) if from.is_ipv4() != to.is_ipv4() => Err(error!(
-                InvalidInput,
-                "{from} and {to} are of different families"
-            )),
-            (_, IpAddr::V6(ip)) if ip.is_unicast_link_local() && self.scope == 0 => Err(error!(
-                InvalidInput,
-                "{to} is link-local, so it needs an interface"
-            )),
+            (Some(from), _) if from.is_ipv4() != to.is_ipv4() => {
+                Err(error!(InvalidInput, "{from} and {to} are of different families"))
+            }
+            (_, IpAddr::V6(ip)) if ip.is_unicast_link_local() && self.scope == 0 => {
+                Err(error!(InvalidInput, "{to} is link-local, so it needs an interface"))
+            }
             _ => Ok(()),
         }
     }
@@ -181,25 +179,15 @@ impl PathQuery {
 
     /// Up to `count` paths, which differ as `multipath` says.
     pub fn up_to(self, count: usize, multipath: Multipath) -> Self {
-        Self {
-            count,
-            multipath,
-            ..self
-        }
+        Self { count, multipath, ..self }
     }
 
     fn check(&self) -> Result<()> {
         let (count, max, kind) = (self.count, Self::MAX_COUNT, self.multipath);
         if !(1..=max).contains(&count) {
-            Err(error!(
-                InvalidInput,
-                "ask for 1 to {max} paths, not {count}"
-            ))
+            Err(error!(InvalidInput, "ask for 1 to {max} paths, not {count}"))
         } else if kind.name().is_none() {
-            Err(error!(
-                InvalidInput,
-                "there is no multipath type {}", kind.0
-            ))
+            Err(error!(InvalidInput, "there is no multipath type {}", kind.0))
         } else {
             Ok(())
         }

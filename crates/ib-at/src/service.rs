@@ -120,9 +120,9 @@ impl Service {
             Command::InvalidatePaths(InvalidatePaths { ib_route: 0 }) => {
                 Ok(self.resolver.invalidate_all())
             }
-            Command::InvalidatePaths(command) => Ok(self
-                .resolver
-                .invalidate(&load_route(caller, command.ib_route)?)),
+            Command::InvalidatePaths(command) => {
+                Ok(self.resolver.invalidate(&load_route(caller, command.ib_route)?))
+            }
             Command::Cancel(command) => match self.resolver.cancel(RequestId(command.req_id)) {
                 true => Ok(0),
                 false => Err(errno(libc::EINVAL)),
@@ -146,13 +146,7 @@ impl Service {
         let query = RouteQuery::to(ipv4(command.dst_ip.get())).from(ipv4(command.src_ip.get()));
         let mut query = query.tos(tos).by(lookup);
         query.afresh = command.flags.contains(RouteFlags::FORCE_RESOLVE);
-        let asked = self.ask(
-            query,
-            Output::Route,
-            command.ib_route,
-            command.async_comp,
-            caller,
-        );
+        let asked = self.ask(query, Output::Route, command.ib_route, command.async_comp, caller);
         asked.map(|(count, _)| count)
     }
 
@@ -164,13 +158,8 @@ impl Service {
         let count = room(command.npath)?.min(PathQuery::MAX_COUNT);
         let query = PathQuery::along(&load_route(caller, command.ib_route)?);
         let query = query.up_to(count, command.mpath_type);
-        let (count, id) = self.ask(
-            query,
-            Output::Paths,
-            command.path_arr,
-            command.async_comp,
-            caller,
-        )?;
+        let (count, id) =
+            self.ask(query, Output::Paths, command.path_arr, command.async_comp, caller)?;
         respond(id).map(|()| count)
     }
 
@@ -208,24 +197,12 @@ impl Service {
         let _no_events = lock(&self.events);
         let submitted = self.resolver.submit(question, move |id, outcome| {
             let outcome = outcome.map(output);
-            lock(&events).push_back(Event {
-                id,
-                completion,
-                address,
-                outcome,
-            });
+            lock(&events).push_back(Event { id, completion, address, outcome });
         });
         match submitted.map_err(failure)? {
             Submitted::Ready(answer) => at_once(answer),
             Submitted::Pending(RequestId(req_id)) => {
-                caller.write(
-                    async_comp,
-                    Completion {
-                        req_id,
-                        ..completion
-                    }
-                    .as_bytes(),
-                )?;
+                caller.write(async_comp, Completion { req_id, ..completion }.as_bytes())?;
                 Ok((0, req_id))
             }
         }
@@ -287,15 +264,11 @@ impl Output {
             }
             Self::Paths(paths) => {
                 let records: Vec<_> = paths.iter().map(|it| UserPathRec::from(*it)).collect();
-                caller
-                    .write(address, records.as_bytes())
-                    .map(|()| records.len())
+                caller.write(address, records.as_bytes()).map(|()| records.len())
             }
             Self::Ips(ips) => {
                 let records: Vec<_> = ips.iter().map(Ipv4Addr::octets).collect();
-                caller
-                    .write(address, records.as_bytes())
-                    .map(|()| records.len())
+                caller.write(address, records.as_bytes()).map(|()| records.len())
             }
         }
     }

@@ -70,9 +70,7 @@ impl Job {
     pub fn sleep(&self, time: Duration) -> Result<()> {
         let time = time.min(self.deadline.saturating_duration_since(Instant::now()));
         let is_wanted = |progress: &mut Progress| !progress.is_abandoned;
-        let woken = self
-            .abandoned
-            .wait_timeout_while(lock(&self.progress), time, is_wanted);
+        let woken = self.abandoned.wait_timeout_while(lock(&self.progress), time, is_wanted);
         let is_abandoned = woken.unwrap_or_else(PoisonError::into_inner).0.is_abandoned;
         if Instant::now() >= self.deadline {
             Err(self.timed_out())
@@ -90,10 +88,7 @@ impl Job {
         loop {
             match pending.wait_timeout(SLICE) {
                 Ok(Err(error))
-                    if matches!(
-                        error.status(),
-                        Some(Status::NO_RECORDS | Status::INVALID_GID)
-                    ) =>
+                    if matches!(error.status(), Some(Status::NO_RECORDS | Status::INVALID_GID)) =>
                 {
                     return Ok(Vec::new());
                 }

@@ -266,8 +266,6 @@ macro_rules! lies_as_the_kernels {
 
 const _: () = {
     assert!(size_of::<Wc>() == size_of::<ib_verbs::abi::Wc>());
-    lies_as_the_kernels!(
-        wr_id, status, opcode, vendor_err, byte_len, qp_num, src_qp, wc_flags
-    );
+    lies_as_the_kernels!(wr_id, status, opcode, vendor_err, byte_len, qp_num, src_qp, wc_flags);
     lies_as_the_kernels!(pkey_index, slid, sl, dlid_path_bits);
 };

@@ -39,10 +39,7 @@ impl DeviceList {
         let file = device.file()?.path().file_name().unwrap_or_default();
         let (library, mut count) = (Library::get()?, 0);
         // SAFETY: the count is ours to be written.
-        let list = Self(
-            library,
-            created(|| unsafe { (library.ibv_get_device_list)(&mut count) })?,
-        );
+        let list = Self(library, created(|| unsafe { (library.ibv_get_device_list)(&mut count) })?);
         // SAFETY: the list has that many entries, which stay valid until it is dropped.
         let entries = unsafe { slice::from_raw_parts(list.1.as_ptr(), count as usize) };
         let found = entries.iter().find(|&&entry| {
@@ -130,11 +127,7 @@ impl Opened {
                 let context = created(|| (library.ibv_open_device)(entry))
                     // The file's own error says more than an errno.
                     .map_err(|error| {
-                        device
-                            .file()
-                            .and_then(|it| it.open())
-                            .err()
-                            .unwrap_or(error)
+                        device.file().and_then(|it| it.open()).err().unwrap_or(error)
                     })?;
                 let start = context.read();
                 let operations = set_nonblocking(start.async_fd)
@@ -266,11 +259,7 @@ impl Events<ObjectId> for Channel {
         let (library, mut cq, mut id) = (self.opened.library, ptr::null_mut(), ptr::null_mut());
         // SAFETY: the channel is live, and so is the CQ until its event is acknowledged.
         unsafe {
-            if !arrived((library.ibv_get_cq_event)(
-                pointer(self.handle),
-                &mut cq,
-                &mut id,
-            ))? {
+            if !arrived((library.ibv_get_cq_event)(pointer(self.handle), &mut cq, &mut id))? {
                 return Ok(None);
             }
             (library.ibv_ack_cq_events)(cq, 1);

@@ -43,9 +43,7 @@ pub(crate) fn device(attr: &DeviceAttr) -> QueryDeviceResp {
 /// Packs the first three numbers of a text such as `16.35.2000`, as the kernel would report them.
 fn firmware(text: &[u8]) -> u64 {
     let text = text.split(|&byte| byte == 0).next().unwrap_or_default();
-    let numbers = text
-        .split(|byte| !byte.is_ascii_digit())
-        .filter(|digits| !digits.is_empty());
+    let numbers = text.split(|byte| !byte.is_ascii_digit()).filter(|digits| !digits.is_empty());
     let number = |digits| str::from_utf8(digits).ok()?.parse::<u16>().ok();
     let place = |(digits, shift)| u64::from(number(digits).unwrap_or(0)) << shift;
     numbers.zip([32, 16, 0]).map(place).sum()

@@ -110,10 +110,7 @@ pub(crate) struct Sends {
 
 impl Sends {
     pub(crate) fn new(qp: Handle, operations: &Operations, depth: u32) -> Self {
-        Self {
-            poster: Poster::new(qp, operations.post_send, depth),
-            bind_mw: operations.bind_mw,
-        }
+        Self { poster: Poster::new(qp, operations.post_send, depth), bind_mw: operations.bind_mw }
     }
 
     /// Posts a binding alone, since the driver reads the old key from the window's struct.
@@ -209,17 +206,9 @@ fn send_wr(request: &SendRequest<'_>) -> SendWr {
             unsafe { ((*rdma).remote_addr, (*rdma).rkey) = (remote.address, remote.rkey) };
         }
         Operation::FetchAdd { target, add } => wr.wr = atomic(target, add, 0),
-        Operation::CompareSwap {
-            target,
-            expected,
-            new,
-        } => wr.wr = atomic(target, expected, new),
+        Operation::CompareSwap { target, expected, new } => wr.wr = atomic(target, expected, new),
         Operation::Datagram { ah, qpn, qkey } => {
-            let ud = UdWr {
-                ah: ah.handle().0 as usize,
-                remote_qpn: qpn,
-                remote_qkey: qkey,
-            };
+            let ud = UdWr { ah: ah.handle().0 as usize, remote_qpn: qpn, remote_qkey: qkey };
             // SAFETY: this is a smaller member of the union, and has no padding.
             unsafe { (&raw mut wr.wr).cast::<UdWr>().write(ud) };
         }
@@ -265,12 +254,7 @@ unsafe impl<Q> PostRecv for Poster<Q, RecvWr> {
     unsafe fn post(&mut self, requests: &[RecvRequest<'_>]) -> Result<(), Refusal> {
         let convert = |request: &RecvRequest<'_>| {
             let (sg_list, num_sge) = list(request.sges);
-            RecvWr {
-                wr_id: request.id,
-                next: 0,
-                sg_list,
-                num_sge,
-            }
+            RecvWr { wr_id: request.id, next: 0, sg_list, num_sge }
         };
         // SAFETY: the queue outlives its end, and the caller answers for the requests.
         unsafe { Poster::post(self, requests, convert) }

@@ -41,9 +41,6 @@ pub fn device(device: &KernelDevice) -> Device {
     }
     let kernel = device.clone();
     Device::new(device.name(), NAME, move || {
-        Ok(Box::new(provider::RdmaCore::new(
-            Opened::new(&kernel)?,
-            kernel.clone(),
-        )))
+        Ok(Box::new(provider::RdmaCore::new(Opened::new(&kernel)?, kernel.clone())))
     })
 }

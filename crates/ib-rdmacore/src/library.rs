@@ -101,10 +101,7 @@ impl Library {
     /// The library, loaded by the first call.
     pub(crate) fn get() -> Result<&'static Self> {
         static LIBRARY: OnceLock<Result<Library>> = OnceLock::new();
-        LIBRARY
-            .get_or_init(Self::load)
-            .as_ref()
-            .map_err(Error::clone)
+        LIBRARY.get_or_init(Self::load).as_ref().map_err(Error::clone)
     }
 
     #[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]

@@ -38,11 +38,7 @@ pub(crate) struct RdmaCore {
 impl RdmaCore {
     pub(crate) fn new(opened: Arc<Opened>, device: KernelDevice) -> Self {
         let library = opened.library;
-        Self {
-            opened,
-            library,
-            device,
-        }
+        Self { opened, library, device }
     }
 
     unsafe fn modify_srq(&self, srq: Handle, mut attr: SrqAttr, mask: SrqAttrMask) -> Result<()> {
@@ -52,15 +48,11 @@ impl RdmaCore {
 }
 
 fn int(value: u32) -> Result<c_int> {
-    value
-        .try_into()
-        .map_err(|_| Error::from_errno(libc::EINVAL))
+    value.try_into().map_err(|_| Error::from_errno(libc::EINVAL))
 }
 
 fn too_old(function: &str) -> Error {
-    unavailable(format!(
-        "this libibverbs is too old to have {function}; install a newer rdma-core"
-    ))
+    unavailable(format!("this libibverbs is too old to have {function}; install a newer rdma-core"))
 }
 
 /// # Safety
@@ -69,11 +61,7 @@ fn too_old(function: &str) -> Error {
 unsafe fn new_mr(region: NonNull<Mr>) -> NewMr {
     // SAFETY: the caller's region is live.
     let Mr { lkey, rkey, .. } = unsafe { region.read() };
-    NewMr {
-        handle: handle(region),
-        lkey,
-        rkey,
-    }
+    NewMr { handle: handle(region), lkey, rkey }
 }
 
 // SAFETY: libibverbs and its drivers keep these promises, and may be called from any thread. A
@@ -170,10 +158,8 @@ unsafe impl Provider for RdmaCore {
     unsafe fn create_cq(&self, spec: &CqSpec) -> Result<NewCq> {
         let (entries, vector) = (int(spec.entries)?, int(spec.vector)?);
         let id = ptr::without_provenance_mut(spec.id.0 as usize);
-        let (context, channel) = (
-            self.opened.context(),
-            spec.channel.map_or(ptr::null_mut(), pointer),
-        );
+        let (context, channel) =
+            (self.opened.context(), spec.channel.map_or(ptr::null_mut(), pointer));
         // SAFETY: the context and the channel are live, and so is the new CQ.
         unsafe {
             let cq =
@@ -260,20 +246,12 @@ unsafe impl Provider for RdmaCore {
     unsafe fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq> {
         let mut init = SrqInitAttr {
             srq_context: spec.id.0 as usize,
-            attr: SrqAttr {
-                max_wr: spec.depth,
-                max_sge: spec.max_sge,
-                srq_limit: 0,
-            },
+            attr: SrqAttr { max_wr: spec.depth, max_sge: spec.max_sge, srq_limit: 0 },
         };
         // SAFETY: the handle is live.
         let srq =
             created(|| unsafe { (self.library.ibv_create_srq)(pointer(spec.pd), &mut init) })?;
-        let SrqAttr {
-            max_wr: depth,
-            max_sge,
-            ..
-        } = init.attr;
+        let SrqAttr { max_wr: depth, max_sge, .. } = init.attr;
         Ok(NewSrq {
             handle: handle(srq),
             depth,
@@ -283,10 +261,7 @@ unsafe impl Provider for RdmaCore {
     }
 
     unsafe fn resize_srq(&self, srq: Handle, max_wr: u32, _: u32, _: &mut Receives) -> Result<u32> {
-        let attr = SrqAttr {
-            max_wr,
-            ..SrqAttr::default()
-        };
+        let attr = SrqAttr { max_wr, ..SrqAttr::default() };
         // SAFETY: the handle is live.
         unsafe {
             self.modify_srq(srq, attr, SrqAttrMask::MAX_WR)?;
@@ -295,10 +270,7 @@ unsafe impl Provider for RdmaCore {
     }
 
     unsafe fn arm_srq(&self, srq: Handle, srq_limit: u32) -> Result<()> {
-        let attr = SrqAttr {
-            srq_limit,
-            ..SrqAttr::default()
-        };
+        let attr = SrqAttr { srq_limit, ..SrqAttr::default() };
         // SAFETY: the handle is live.
         unsafe { self.modify_srq(srq, attr, SrqAttrMask::LIMIT) }
     }
@@ -307,11 +279,7 @@ unsafe impl Provider for RdmaCore {
         let mut attr = SrqAttr::default();
         // SAFETY: the handle is live, and `attr` is ours to be written.
         status(unsafe { (self.library.ibv_query_srq)(pointer(srq), &mut attr) })?;
-        Ok(SrqStatus {
-            depth: attr.max_wr,
-            max_sge: attr.max_sge,
-            limit: attr.srq_limit,
-        })
+        Ok(SrqStatus { depth: attr.max_wr, max_sge: attr.max_sge, limit: attr.srq_limit })
     }
 
     unsafe fn destroy(&self, kind: ObjectKind, object: Handle) -> Result<()> {

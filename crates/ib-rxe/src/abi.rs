@@ -162,11 +162,6 @@ impl DmaInfo {
     /// A transfer of `length` bytes in `num_sge` pieces that has not begun.
     #[inline]
     pub fn new(length: u32, num_sge: u32) -> Self {
-        Self {
-            length,
-            resid: length,
-            num_sge,
-            ..Self::default()
-        }
+        Self { length, resid: length, num_sge, ..Self::default() }
     }
 }

@@ -67,11 +67,7 @@ unsafe impl Driver for Rxe {
             let map = |client: &Client| map_completions(client, mi);
             let (end, entries) = client.map_or_destroy(ObjectKind::Cq, cq.cq_handle, map)?;
             let handle = Handle(cq.cq_handle.into());
-            Ok(NewCq {
-                handle,
-                entries,
-                end,
-            })
+            Ok(NewCq { handle, entries, end })
         }
     }
 
@@ -112,12 +108,7 @@ unsafe impl Driver for Rxe {
             let (handle, max_sge) = (Handle(srq.srq_handle.into()), srq.max_sge);
             let map = |client: &Client| recv::map(client, mi, max_sge);
             let (end, depth) = client.map_or_destroy(ObjectKind::Srq, srq.srq_handle, map)?;
-            Ok(NewSrq {
-                handle,
-                depth,
-                max_sge,
-                end,
-            })
+            Ok(NewSrq { handle, depth, max_sge, end })
         }
     }
 
@@ -129,9 +120,8 @@ unsafe impl Driver for Rxe {
         end: &mut Receives,
     ) -> Result<u32> {
         let mut info = MmInfo::default();
-        let driver = abi::ModifySrqCmd {
-            mmap_info_addr: (&raw mut info).expose_provenance() as u64,
-        };
+        let driver =
+            abi::ModifySrqCmd { mmap_info_addr: (&raw mut info).expose_provenance() as u64 };
         // SAFETY: `info` outlives the call.
         let ((), ()) = unsafe { client.call_with(resize, driver.as_bytes()) }?;
         replace(end, recv::map(client, info, max_sge), Receives::broken)

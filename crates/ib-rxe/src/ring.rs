@@ -37,12 +37,9 @@ pub(crate) fn publish<R>(
     requests: &[R],
     stage: impl Fn(&mut Producer, &R) -> Result<()>,
 ) -> Result<(), Refusal> {
-    let staged = requests
-        .iter()
-        .enumerate()
-        .try_for_each(|(accepted, request)| {
-            stage(ring, request).map_err(|error| Refusal { accepted, error })
-        });
+    let staged = requests.iter().enumerate().try_for_each(|(accepted, request)| {
+        stage(ring, request).map_err(|error| Refusal { accepted, error })
+    });
     ring.publish();
     staged
 }

@@ -63,9 +63,7 @@ unsafe impl PostSend for SendRing {
         }
         let before = self.ring.position();
         // SAFETY: the caller keeps inline data readable during this call.
-        let staged = ring::publish(&mut self.ring, requests, |ring, it| unsafe {
-            stage(ring, it)
-        });
+        let staged = ring::publish(&mut self.ring, requests, |ring, it| unsafe { stage(ring, it) });
         if self.ring.position() != before
             && let Err(error) = self.ring_doorbell()
         {
@@ -82,17 +80,9 @@ unsafe impl PostSend for SendRing {
 unsafe fn stage(ring: &mut Producer, request: &SendRequest<'_>) -> Result<()> {
     let (length, inline) = (request.length(), request.flags.contains(SendFlags::INLINE));
     let room = (ring.ring().stride() - size_of::<SendWqe>()) as u64;
-    let tail = if inline {
-        length
-    } else {
-        size_of_val(request.sges) as u64
-    };
+    let tail = if inline { length } else { size_of_val(request.sges) as u64 };
     if tail > room {
-        return Err(invalid(
-            "the request needs {} bytes, but a slot has {}",
-            tail,
-            room,
-        ));
+        return Err(invalid("the request needs {} bytes, but a slot has {}", tail, room));
     }
     let wqe = describe(request, length)?;
     let slot = ring.claim()?.cast::<SendWqe>();
@@ -119,11 +109,7 @@ unsafe fn stage(ring: &mut Producer, request: &SendRequest<'_>) -> Result<()> {
 #[inline]
 fn describe(request: &SendRequest<'_>, length: u64) -> Result<SendWqe> {
     if length > MAX_MESSAGE {
-        return Err(invalid(
-            "the message has {} bytes, but the limit is {}",
-            length,
-            MAX_MESSAGE,
-        ));
+        return Err(invalid("the message has {} bytes, but the limit is {}", length, MAX_MESSAGE));
     }
     let mut wqe = SendWqe {
         dma: DmaInfo::new(length as u32, request.sges.len() as u32),
@@ -137,28 +123,13 @@ fn describe(request: &SendRequest<'_>, length: u64) -> Result<SendWqe> {
         Operation::Send => {}
         Operation::Write(remote) | Operation::Read(remote) => {
             wqe.iova = remote.address;
-            let rdma = RdmaWr {
-                remote_addr: remote.address,
-                rkey: remote.rkey,
-                reserved: 0,
-            };
+            let rdma = RdmaWr { remote_addr: remote.address, rkey: remote.rkey, reserved: 0 };
             set(&mut wqe, rdma);
         }
-        Operation::FetchAdd {
-            target,
-            add: compare_add,
-        }
-        | Operation::CompareSwap {
-            target,
-            expected: compare_add,
-            ..
-        } => {
+        Operation::FetchAdd { target, add: compare_add }
+        | Operation::CompareSwap { target, expected: compare_add, .. } => {
             if length < 8 {
-                return Err(invalid(
-                    "the buffer has {} bytes, but an atomic takes {}",
-                    length,
-                    8,
-                ));
+                return Err(invalid("the buffer has {} bytes, but an atomic takes {}", length, 8));
             }
             if !target.address.is_multiple_of(8) {
                 let text = "the atomic's target is {} bytes past a multiple of {}";
@@ -170,28 +141,11 @@ fn describe(request: &SendRequest<'_>, length: u64) -> Result<SendWqe> {
             };
             wqe.iova = target.address;
             let (remote_addr, rkey) = (target.address, target.rkey);
-            set(
-                &mut wqe,
-                AtomicWr {
-                    remote_addr,
-                    compare_add,
-                    swap,
-                    rkey,
-                    reserved: 0,
-                },
-            );
+            set(&mut wqe, AtomicWr { remote_addr, compare_add, swap, rkey, reserved: 0 });
         }
         Operation::Datagram { ah, qpn, qkey } => {
             let ah_num = (ah.handle().0 >> 32) as u32;
-            set(
-                &mut wqe,
-                UdWr {
-                    remote_qpn: qpn,
-                    remote_qkey: qkey,
-                    ah_num,
-                    ..UdWr::default()
-                },
-            );
+            set(&mut wqe, UdWr { remote_qpn: qpn, remote_qkey: qkey, ah_num, ..UdWr::default() });
         }
         Operation::Bind(binding) => {
             let mw = MwWr {
@@ -208,10 +162,7 @@ fn describe(request: &SendRequest<'_>, length: u64) -> Result<SendWqe> {
             wqe.wr.ex = rkey.to_ne_bytes();
         }
         _ => {
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                "rxe has no such operation",
-            ));
+            return Err(Error::new(ErrorKind::Unsupported, "rxe has no such operation"));
         }
     }
     Ok(wqe)

@@ -52,10 +52,7 @@ impl<R: Record> Request<R> {
         };
         let wire = query.record().to_wire()?;
         packet.data[..size_of_val(&wire)].copy_from_slice(wire.as_bytes());
-        Ok(Self {
-            packet,
-            answer: PhantomData,
-        })
+        Ok(Self { packet, answer: PhantomData })
     }
 
     /// The MAD, with a transaction ID and an SM key of zero.
@@ -89,10 +86,7 @@ impl<'a> Reply<'a> {
     pub fn new(bytes: &'a [u8]) -> Result<Self, ReplyError> {
         match MadHdr::read_from_prefix(bytes) {
             Ok((header, _)) => Ok(Self { header, bytes }),
-            Err(_) => Err(ReplyError::Truncated {
-                len: bytes.len(),
-                needed: size_of::<MadHdr>(),
-            }),
+            Err(_) => Err(ReplyError::Truncated { len: bytes.len(), needed: size_of::<MadHdr>() }),
         }
     }
 
@@ -136,14 +130,8 @@ impl<'a> Reply<'a> {
             len: self.bytes.len(),
             needed: SA_HEADERS + data,
         };
-        let (headers, data) = self
-            .bytes
-            .split_at_checked(SA_HEADERS)
-            .ok_or(truncated(0))?;
-        if !matches!(
-            self.header.method,
-            Method::GET_TABLE_RESP | Method::GET_MULTI_RESP
-        ) {
+        let (headers, data) = self.bytes.split_at_checked(SA_HEADERS).ok_or(truncated(0))?;
+        if !matches!(self.header.method, Method::GET_TABLE_RESP | Method::GET_MULTI_RESP) {
             return Ok((data.get(..size).ok_or(truncated(size))?, size));
         }
         let mut packet = SaPacket::default();

@@ -160,9 +160,7 @@ impl FromStr for Gid {
             let (prefix, guid) = text.split_once(':')?;
             Some(half(prefix)? << 64 | half(guid)?)
         };
-        let value = whole()
-            .or_else(|| text::colon_groups(hex, 16))
-            .or_else(halves);
+        let value = whole().or_else(|| text::colon_groups(hex, 16)).or_else(halves);
         let error = ParseError::new("GID", "an IPv6 or IPv4 address, or 32 hex digits");
         value.map(|value| Self(value.to_be_bytes())).ok_or(error)
     }

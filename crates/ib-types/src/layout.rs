@@ -158,13 +158,9 @@ impl Describe for () {
 }
 
 impl<T: Describe, const N: usize> Describe for [T; N] {
-    const SHAPE: Shape = Shape::Array {
-        element: &T::SHAPE,
-        len: N,
-    };
+    const SHAPE: Shape = Shape::Array { element: &T::SHAPE, len: N };
 
     fn update_ints(&mut self, update: &mut dyn FnMut(u64) -> u64) {
-        self.iter_mut()
-            .for_each(|element| element.update_ints(update));
+        self.iter_mut().for_each(|element| element.update_ints(update));
     }
 }

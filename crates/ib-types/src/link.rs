@@ -1,9 +1,6 @@
 //! The attributes of a link, in the codes that the kernel and the wire use.
 
-#![allow(
-    missing_debug_implementations,
-    reason = "zerocopy derives a marker type for each field"
-)]
+#![allow(missing_debug_implementations, reason = "zerocopy derives a marker type for each field")]
 
 use core::fmt;
 use core::str::FromStr;
@@ -100,24 +97,17 @@ const RATE_MBPS: [u32; 23] = [
     1_200_000,
 ];
 /// The nominal Mb/s of a lane, by the position of the speed's bit.
-const LANE_MBPS: [u32; 9] = [
-    2_500, 5_000, 10_000, 10_000, 14_000, 25_000, 50_000, 100_000, 200_000,
-];
+const LANE_MBPS: [u32; 9] =
+    [2_500, 5_000, 10_000, 10_000, 14_000, 25_000, 50_000, 100_000, 200_000];
 /// The number of lanes, by the position of the width's bit.
 const LANES: [u32; 5] = [1, 4, 8, 12, 2];
 
 fn by_bit(table: &[u32], code: u16) -> Option<u32> {
-    table
-        .get(code.trailing_zeros() as usize)
-        .copied()
-        .filter(|_| code.is_power_of_two())
+    table.get(code.trailing_zeros() as usize).copied().filter(|_| code.is_power_of_two())
 }
 
 fn position(table: &[u32], value: u32) -> Option<u8> {
-    table
-        .iter()
-        .position(|entry| *entry == value)
-        .map(|index| index as u8)
+    table.iter().position(|entry| *entry == value).map(|index| index as u8)
 }
 
 impl Mtu {
@@ -247,10 +237,8 @@ fn coded<T: TryFrom<u128> + Copy>(
 
 /// Parses `2.5`, `25.0 Gbps` or `100 Gb/sec` as Mb/s.
 fn parse_gbps(text: &str) -> Option<u32> {
-    let (number, unit) = text.split_at(
-        text.find(|c: char| !c.is_ascii_digit() && c != '.')
-            .unwrap_or(text.len()),
-    );
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
     ["", "G", "Gbps", "Gb/s", "Gb/sec"]
         .iter()
         .find(|known| known.eq_ignore_ascii_case(unit.trim()))?;
@@ -263,13 +251,8 @@ impl FromStr for Mtu {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let code = coded(
-            text,
-            |bytes| Some(Self::from_bytes(decimal(bytes)?)?.0),
-            |a, b| a == b,
-        );
-        code.map(Self)
-            .ok_or(ParseError::new("MTU", "256, 512, 1024, 2048 or 4096"))
+        let code = coded(text, |bytes| Some(Self::from_bytes(decimal(bytes)?)?.0), |a, b| a == b);
+        code.map(Self).ok_or(ParseError::new("MTU", "256, 512, 1024, 2048 or 4096"))
     }
 }
 
@@ -282,10 +265,7 @@ impl FromStr for Rate {
             (max, None) if max.eq_ignore_ascii_case("max") => Some(Self::MAX),
             (gbps, _) => parse_gbps(gbps).and_then(Self::from_mbps),
         };
-        rate.ok_or(ParseError::new(
-            "rate",
-            "an InfiniBand rate in Gb/s, such as 2.5, 56 or 400",
-        ))
+        rate.ok_or(ParseError::new("rate", "an InfiniBand rate in Gb/s, such as 2.5, 56 or 400"))
     }
 }
 
@@ -314,12 +294,8 @@ impl FromStr for LinkSpeed {
             named.or_else(|| Some(1 << position(&LANE_MBPS, parse_gbps(text)?)?))
         };
         // QDR and FDR10 both print as 10.0 Gbps, so only the code tells them apart.
-        let code = coded(text, code_of, |a, b| {
-            Self(a).lane_mbps() == Self(b).lane_mbps()
-        });
-        code.map(Self).ok_or(ParseError::new(
-            "link speed",
-            "a name from SDR to XDR, or a lane's Gb/s",
-        ))
+        let code = coded(text, code_of, |a, b| Self(a).lane_mbps() == Self(b).lane_mbps());
+        code.map(Self)
+            .ok_or(ParseError::new("link speed", "a name from SDR to XDR, or a lane's Gb/s"))
     }
 }

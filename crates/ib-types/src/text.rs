@@ -29,9 +29,7 @@ pub(crate) fn strip_0x(text: &str) -> Option<&str> {
 
 /// Digits alone: `from_str_radix` would also take a sign.
 pub(crate) fn digits(text: &str, radix: u32) -> Option<u128> {
-    u128::from_str_radix(text, radix)
-        .ok()
-        .filter(|_| !text.starts_with('+'))
+    u128::from_str_radix(text, radix).ok().filter(|_| !text.starts_with('+'))
 }
 
 /// A number that is hexadecimal after `0x`, and in `bare_radix` without it.
@@ -52,10 +50,7 @@ pub(crate) fn colon_groups(text: &str, len: usize) -> Option<u128> {
 
 /// Writes `text` with the formatter's width and alignment, so that values line up in tables.
 pub(crate) fn pad(f: &mut fmt::Formatter<'_>, text: impl fmt::Display) -> fmt::Result {
-    let mut line = Line {
-        bytes: [0; 48],
-        len: 0,
-    };
+    let mut line = Line { bytes: [0; 48], len: 0 };
     write!(line, "{text}")?;
     f.pad(str::from_utf8(&line.bytes[..line.len]).map_err(|_| fmt::Error)?)
 }
@@ -68,10 +63,7 @@ struct Line {
 
 impl Write for Line {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        let room = self
-            .bytes
-            .get_mut(self.len..self.len + text.len())
-            .ok_or(fmt::Error)?;
+        let room = self.bytes.get_mut(self.len..self.len + text.len()).ok_or(fmt::Error)?;
         room.copy_from_slice(text.as_bytes());
         self.len += text.len();
         Ok(())

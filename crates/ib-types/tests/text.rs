@@ -17,16 +17,9 @@ where
     assert_eq!(format!("{value:>44}"), format!("{:>44}", good[0]));
     for text in good {
         assert_eq!(text.parse(), Ok(value), "{text:?}");
-        assert_eq!(
-            format!(" \t{text}\n").parse(),
-            Ok(value),
-            "{text:?} in spaces"
-        );
+        assert_eq!(format!(" \t{text}\n").parse(), Ok(value), "{text:?} in spaces");
     }
-    for text in bad
-        .iter()
-        .chain(&["", " ", "0x", "+1", "-1", "é", "(", "()", &"9".repeat(99)])
-    {
+    for text in bad.iter().chain(&["", " ", "0x", "+1", "-1", "é", "(", "()", &"9".repeat(99)]) {
         assert!(text.parse::<T>().is_err(), "{text:?} parses");
     }
 }
@@ -53,20 +46,13 @@ fn gid() {
         "0x1:0x2",
     ];
     check(Gid::link_local(PORT), &good, &bad);
-    assert_eq!(
-        format!("{:#}", Gid::link_local(PORT)),
-        "fe80::2:c903:a1:b2c3"
-    );
+    assert_eq!(format!("{:#}", Gid::link_local(PORT)), "fe80::2:c903:a1:b2c3");
 }
 
 #[test]
 fn gid_of_an_ipv4_address() {
     let ip = Ipv4Addr::new(192, 168, 1, 70);
-    let good = [
-        "0000:0000:0000:0000:0000:ffff:c0a8:0146",
-        "::ffff:192.168.1.70",
-        "192.168.1.70",
-    ];
+    let good = ["0000:0000:0000:0000:0000:ffff:c0a8:0146", "::ffff:192.168.1.70", "192.168.1.70"];
     check(Gid::from(ip), &good, &["192.168.1.256"]);
     assert_eq!(Gid::from(ip).to_ip(), IpAddr::V4(ip));
 }
@@ -76,10 +62,7 @@ fn gid_parts_and_kinds() {
     let gid = |text: &str| text.parse::<Gid>().unwrap();
     let site = Gid::from_parts(0xfec0 << 48 | 1, PORT);
     assert_eq!(site, gid("fec0:0:0:1:2:c903:a1:b2c3"));
-    assert_eq!(
-        (site.subnet_prefix(), site.interface_id()),
-        (0xfec0_0000_0000_0001, PORT)
-    );
+    assert_eq!((site.subnet_prefix(), site.interface_id()), (0xfec0_0000_0000_0001, PORT));
     assert!(gid("fe80::1").is_link_local() && !site.is_link_local());
     assert!(gid("::").is_zero() && !gid("fe80::").is_zero());
     assert!(gid("ff12:401b:ffff::ffff:ffff").is_multicast() && gid("224.0.0.1").is_multicast());
@@ -98,12 +81,7 @@ fn guid() {
     check(
         PORT,
         &good,
-        &[
-            "0002:c903:00a1",
-            "0002:c903::b2c3",
-            "0002:c903:00a1:b2c34",
-            "10002c90300a1b2c3",
-        ],
+        &["0002:c903:00a1", "0002:c903::b2c3", "0002:c903:00a1:b2c34", "10002c90300a1b2c3"],
     );
     assert_eq!(format!("{PORT:#018x}"), "0x0002c90300a1b2c3");
 }
@@ -119,32 +97,17 @@ fn service_id() {
 #[test]
 fn identifiers_on_the_wire_are_big_endian() {
     assert_eq!(PORT.as_bytes(), [0, 2, 0xc9, 3, 0, 0xa1, 0xb2, 0xc3]);
-    assert_eq!(
-        ServiceId::new(0x0106_1c06).as_bytes(),
-        [0, 0, 0, 0, 1, 6, 0x1c, 6]
-    );
+    assert_eq!(ServiceId::new(0x0106_1c06).as_bytes(), [0, 0, 0, 0, 1, 6, 0x1c, 6]);
     assert_eq!(Gid::link_local(PORT).as_bytes()[..2], [0xfe, 0x80]);
     assert!(Guid::new(0x100) > Guid::new(0xff));
 }
 
 #[test]
 fn small_numbers() {
-    check(
-        Lid::new(26),
-        &["26", "0x1a", "0x001A"],
-        &["1a", "65536", "0x10000"],
-    );
+    check(Lid::new(26), &["26", "0x1a", "0x001A"], &["1a", "65536", "0x10000"]);
     check(PKey::new(0x8001), &["0x8001", "8001"], &["0x18001"]);
-    check(
-        QKey::new(0x0b1b),
-        &["0x00000b1b", "0xb1b", "B1B"],
-        &["0x100000000"],
-    );
-    check(
-        Qpn::new(0x11),
-        &["0x000011", "17"],
-        &["0x1000000", "16777216"],
-    );
+    check(QKey::new(0x0b1b), &["0x00000b1b", "0xb1b", "B1B"], &["0x100000000"]);
+    check(Qpn::new(0x11), &["0x000011", "17"], &["0x1000000", "16777216"]);
     check(Psn::MAX, &["0xffffff", "16777215"], &["0x1000000"]);
     assert_eq!(format!("{:?}", Lid::new(26)), "Lid(26)");
 }
@@ -159,13 +122,8 @@ fn what_the_numbers_mean() {
     );
 
     let talk = |(a, b)| PKey::new(a).matches(PKey::new(b));
-    let pairs = [
-        (0xffff, 0x7fff),
-        (0x0001, 0x8001),
-        (0x7fff, 0x7fff),
-        (0x8001, 0x8002),
-        (0x8000, 0x8000),
-    ];
+    let pairs =
+        [(0xffff, 0x7fff), (0x0001, 0x8001), (0x7fff, 0x7fff), (0x8001, 0x8002), (0x8000, 0x8000)];
     assert_eq!(pairs.map(talk), [true, true, false, false, false]);
 
     assert!(QKey::GSI.is_controlled() && !QKey::new(0x1111_1111).is_controlled());
@@ -174,16 +132,8 @@ fn what_the_numbers_mean() {
 
 #[test]
 fn mtu() {
-    check(
-        Mtu::MTU_4096,
-        &["4096", "4096 (5)"],
-        &["4096 (3)", "5", "1500", "8192"],
-    );
-    check(
-        Mtu(0),
-        &["unknown (0)", "invalid MTU (0)"],
-        &["unknown (256)"],
-    );
+    check(Mtu::MTU_4096, &["4096", "4096 (5)"], &["4096 (3)", "5", "1500", "8192"]);
+    check(Mtu(0), &["unknown (0)", "invalid MTU (0)"], &["unknown (256)"]);
     let sizes = [0, 1, 2, 3, 4, 5, 6].map(|code| Mtu(code).bytes().unwrap_or(0));
     assert_eq!(sizes, [0, 256, 512, 1024, 2048, 4096, 0]);
 }
@@ -195,11 +145,7 @@ fn rate() {
         &["2.5 Gb/sec", "2.5", "2.5 Gb/sec (1X SDR)"],
         &["2.50", "2.", ".5", "2.5 Mb/sec"],
     );
-    check(
-        Rate::GBPS_56,
-        &["56 Gb/sec", "56", "56 Gb/sec (4X FDR)", "56.0 gbps", "56G"],
-        &["57"],
-    );
+    check(Rate::GBPS_56, &["56 Gb/sec", "56", "56 Gb/sec (4X FDR)", "56.0 gbps", "56G"], &["57"]);
     check(Rate::GBPS_800, &["800 Gb/sec", "800 Gb/sec (4X XDR)"], &[]);
     check(Rate::MAX, &["max", "MAX"], &[]);
     check(Rate(99), &["unknown (99)"], &[]);
@@ -219,16 +165,8 @@ fn every_rate_is_what_its_name_says() {
 
 #[test]
 fn width_and_speed() {
-    check(
-        LinkWidth::X2,
-        &["2X", "2x", "2", "2X (16)"],
-        &["2X (2)", "3X"],
-    );
-    check(
-        LinkSpeed::XDR,
-        &["XDR", "xdr", "200.0 Gbps (256)", "200"],
-        &["200.0 Gbps (32)", "ZDR"],
-    );
+    check(LinkWidth::X2, &["2X", "2x", "2", "2X (16)"], &["2X (2)", "3X"]);
+    check(LinkSpeed::XDR, &["XDR", "xdr", "200.0 Gbps (256)", "200"], &["200.0 Gbps (32)", "ZDR"]);
     check(LinkSpeed::QDR, &["QDR", "10.0 Gbps (4)", "10.0 Gbps"], &[]);
     check(LinkSpeed::FDR10, &["FDR10", "10.0 Gbps (8)"], &[]);
     check(LinkSpeed(3), &["unknown (3)", "invalid speed (3)"], &[]);
@@ -239,20 +177,14 @@ fn width_and_speed() {
     let tenths = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
         .map(|bit| LinkSpeed(1 << bit).lane_mbps().unwrap_or(0) / 100);
     assert_eq!(tenths, [25, 50, 100, 100, 140, 250, 500, 1000, 2000, 0]);
-    assert_eq!(
-        Rate::of_link(LinkWidth::X4, LinkSpeed::XDR),
-        Some(Rate::GBPS_800)
-    );
+    assert_eq!(Rate::of_link(LinkWidth::X4, LinkSpeed::XDR), Some(Rate::GBPS_800));
     assert_eq!(Rate::of_link(LinkWidth(0), LinkSpeed::EDR), None);
 }
 
 #[test]
 fn an_error_says_what_would_do() {
     let error = "1500".parse::<Mtu>().unwrap_err();
-    assert_eq!(
-        error.to_string(),
-        "invalid MTU: expected 256, 512, 1024, 2048 or 4096"
-    );
+    assert_eq!(error.to_string(), "invalid MTU: expected 256, 512, 1024, 2048 or 4096");
 }
 
 #[cfg(feature = "serde")]

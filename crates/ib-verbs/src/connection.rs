@@ -29,23 +29,14 @@ impl Connection {
         channel: impl Fn() -> Result<CompletionChannel>,
     ) -> Result<Self> {
         let create_cq = |depth: u32| {
-            pd.context()
-                .create_cq_with(&CqOptions::new(depth.max(1)).channel(&channel()?))
+            pd.context().create_cq_with(&CqOptions::new(depth.max(1)).channel(&channel()?))
         };
         let mut send_cq = create_cq(options.capacity.send_depth)?;
         let mut recv_cq = create_cq(options.capacity.recv_depth)?;
-        let (send, recv) = pd
-            .create_qp_on(options, &mut send_cq, &mut recv_cq)?
-            .split();
+        let (send, recv) = pd.create_qp_on(options, &mut send_cq, &mut recv_cq)?.split();
         Ok(Self {
-            send: Sender {
-                queue: send,
-                cq: send_cq,
-            },
-            recv: Receiver {
-                queue: recv,
-                cq: recv_cq,
-            },
+            send: Sender { queue: send, cq: send_cq },
+            recv: Receiver { queue: recv, cq: recv_cq },
         })
     }
 

@@ -39,11 +39,7 @@ impl Drop for Open {
 
 impl Context {
     pub(crate) fn new(device: Device, provider: Box<dyn Provider>) -> Self {
-        Self(Arc::new(Open {
-            device,
-            provider: Some(provider),
-            process: Process::current(),
-        }))
+        Self(Arc::new(Open { device, provider: Some(provider), process: Process::current() }))
     }
 
     /// The device that this is a context of.
@@ -76,40 +72,28 @@ impl Context {
     #[doc(alias = "ibv_query_gid")]
     pub fn gid(&self, port: u8, index: u8) -> Result<GidEntry> {
         let gids = self.gids(port)?;
-        gids.iter()
-            .find(|entry| entry.index == index)
-            .cloned()
-            .ok_or_else(|| {
-                let mut text = format!("port {port} has no GID at index {index}; it has");
-                for GidEntry {
-                    index, gid, kind, ..
-                } in &gids
-                {
-                    let _ = write!(text, " [{index}] {gid:#} ({kind:?})");
-                }
-                text += if gids.is_empty() { " none" } else { "" };
-                Error::new(ErrorKind::NotFound, text).with_errno(libc::ENODATA)
-            })
+        gids.iter().find(|entry| entry.index == index).cloned().ok_or_else(|| {
+            let mut text = format!("port {port} has no GID at index {index}; it has");
+            for GidEntry { index, gid, kind, .. } in &gids {
+                let _ = write!(text, " [{index}] {gid:#} ({kind:?})");
+            }
+            text += if gids.is_empty() { " none" } else { "" };
+            Error::new(ErrorKind::NotFound, text).with_errno(libc::ENODATA)
+        })
     }
 
     /// The GID likeliest to reach a peer: on RoCE, a routable v2 address if there is one.
     pub fn default_gid(&self, port: u8) -> Result<GidEntry> {
-        self.gids(port)?
-            .into_iter()
-            .min_by_key(GidEntry::rank)
-            .ok_or_else(|| {
-                let text =
-                    format!("port {port} has no GID; on RoCE, give its interface an IP address");
-                Error::new(ErrorKind::NotFound, text).with_errno(libc::ENODATA)
-            })
+        self.gids(port)?.into_iter().min_by_key(GidEntry::rank).ok_or_else(|| {
+            let text = format!("port {port} has no GID; on RoCE, give its interface an IP address");
+            Error::new(ErrorKind::NotFound, text).with_errno(libc::ENODATA)
+        })
     }
 
     /// A port's P_Key table.
     #[doc(alias = "ibv_query_pkey")]
     pub fn pkeys(&self, port: u8) -> Result<Vec<PKey>> {
-        self.call_on_port("read the P_Key table", port, |provider| {
-            provider.pkeys(port)
-        })
+        self.call_on_port("read the P_Key table", port, |provider| provider.pkeys(port))
     }
 
     /// The path from `port` to the port or group with this LID and GID. It goes by GID, from the
@@ -122,11 +106,7 @@ impl Context {
         let path = Path::new(port, lid);
         let elsewhere = !gid.is_zero() && gid.subnet_prefix() != from.gid.subnet_prefix();
         let global = self.port(port)?.needs_global_route || elsewhere;
-        Ok(if global {
-            path.via(GlobalRoute::new(gid, from.index))
-        } else {
-            path
-        })
+        Ok(if global { path.via(GlobalRoute::new(gid, from.index)) } else { path })
     }
 
     /// How many completion vectors [`CqOptions::vector`] can choose from.
@@ -178,10 +158,7 @@ impl Context {
     }
 
     fn provider(&self) -> &dyn Provider {
-        self.0
-            .provider
-            .as_deref()
-            .expect("the provider is taken only by the drop")
+        self.0.provider.as_deref().expect("the provider is taken only by the drop")
     }
 
     /// Calls the provider, unless this is a forked child.
@@ -200,8 +177,7 @@ impl Context {
         port: u8,
         call: impl FnOnce(&dyn Provider) -> Result<T>,
     ) -> Result<T> {
-        self.call(operation, call)
-            .map_err(|error| self.explain_port(error, port))
+        self.call(operation, call).map_err(|error| self.explain_port(error, port))
     }
 
     /// If `port` does not exist, makes that the error's text.
@@ -220,15 +196,11 @@ impl Context {
         let Ok(port) = self.port(path.port) else {
             return self.explain_port(error, path.port);
         };
-        match path
-            .global
-            .map(|route| self.gid(path.port, route.sgid_index))
-        {
+        match path.global.map(|route| self.gid(path.port, route.sgid_index)) {
             Some(Err(cause)) => error.explained(cause.kind(), cause.to_string()),
-            None if port.needs_global_route => error.explained(
-                ErrorKind::InvalidInput,
-                "on this port a path needs a global route",
-            ),
+            None if port.needs_global_route => {
+                error.explained(ErrorKind::InvalidInput, "on this port a path needs a global route")
+            }
             _ => error,
         }
     }
@@ -243,10 +215,7 @@ impl Context {
         let Ok(device) = self.attributes() else {
             return error;
         };
-        match sizes(&device)
-            .into_iter()
-            .find(|(_, asked, limit)| asked > limit)
-        {
+        match sizes(&device).into_iter().find(|(_, asked, limit)| asked > limit) {
             Some((name, asked, limit)) => {
                 let text = format!("{name} is {asked}, but the device allows {limit}");
                 error.explained(ErrorKind::InvalidInput, text)

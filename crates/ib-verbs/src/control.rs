@@ -109,18 +109,8 @@ impl QpControl {
     /// What a peer needs in order to [`connect`](Self::connect) to it, or to send it datagrams.
     pub fn address(&self) -> Result<QpAddress> {
         let port = self.pd.context().port(self.options.port)?;
-        let mtu = self
-            .options
-            .mtu
-            .filter(|mtu| mtu.0 < port.mtu.0)
-            .unwrap_or(port.mtu);
-        Ok(QpAddress::new(
-            port.lid,
-            self.source_gid()?.gid,
-            self.number,
-            self.first_psn,
-            mtu,
-        ))
+        let mtu = self.options.mtu.filter(|mtu| mtu.0 < port.mtu.0).unwrap_or(port.mtu);
+        Ok(QpAddress::new(port.lid, self.source_gid()?.gid, self.number, self.first_psn, mtu))
     }
 
     /// Connects an RC or UC queue pair to `peer`, which must connect to this one's
@@ -133,11 +123,7 @@ impl QpControl {
         let own_mtu = self.address()?.mtu;
         let mut receiving = QpChange::to(QpState::RTR)
             .path(context.path_from(options.port, &self.source_gid()?, peer.lid, peer.gid)?)
-            .mtu(if peer.mtu.0 < own_mtu.0 {
-                peer.mtu
-            } else {
-                own_mtu
-            })
+            .mtu(if peer.mtu.0 < own_mtu.0 { peer.mtu } else { own_mtu })
             .peer(peer.qpn)
             .recv_psn(peer.psn);
         let mut sending = QpChange::to(QpState::RTS).send_psn(self.first_psn);
@@ -185,29 +171,27 @@ impl QpControl {
     /// This tells the local device only. On a switched fabric the port must have joined the group.
     #[doc(alias = "ibv_attach_mcast")]
     pub fn attach_multicast(&self, gid: Gid, lid: Lid) -> Result<()> {
-        self.object
-            .call("attach to the multicast group", |provider, qp| {
-                let mut groups = self.groups();
-                // SAFETY: the handle is this live queue pair's.
-                unsafe { provider.attach_multicast(qp, gid, lid) }?;
-                if !groups.contains(&(gid, lid)) {
-                    groups.push((gid, lid));
-                }
-                Ok(())
-            })
+        self.object.call("attach to the multicast group", |provider, qp| {
+            let mut groups = self.groups();
+            // SAFETY: the handle is this live queue pair's.
+            unsafe { provider.attach_multicast(qp, gid, lid) }?;
+            if !groups.contains(&(gid, lid)) {
+                groups.push((gid, lid));
+            }
+            Ok(())
+        })
     }
 
     /// Undoes [`attach_multicast`](Self::attach_multicast).
     #[doc(alias = "ibv_detach_mcast")]
     pub fn detach_multicast(&self, gid: Gid, lid: Lid) -> Result<()> {
-        self.object
-            .call("detach from the multicast group", |provider, qp| {
-                let mut groups = self.groups();
-                // SAFETY: the handle is this live queue pair's.
-                unsafe { provider.detach_multicast(qp, gid, lid) }?;
-                groups.retain(|group| *group != (gid, lid));
-                Ok(())
-            })
+        self.object.call("detach from the multicast group", |provider, qp| {
+            let mut groups = self.groups();
+            // SAFETY: the handle is this live queue pair's.
+            unsafe { provider.detach_multicast(qp, gid, lid) }?;
+            groups.retain(|group| *group != (gid, lid));
+            Ok(())
+        })
     }
 
     /// Enters ERR again if it is there, which makes a device flush what was posted since.
@@ -221,9 +205,7 @@ impl QpControl {
     /// Moves from RESET to INIT, and a UD queue pair on to RTS.
     pub(crate) fn start(&self) -> Result<()> {
         let options = &self.options;
-        let init = QpChange::to(QpState::INIT)
-            .port(options.port)
-            .pkey_index(options.pkey_index);
+        let init = QpChange::to(QpState::INIT).port(options.port).pkey_index(options.pkey_index);
         if options.kind != QpType::UD {
             return self.apply(&init.access(options.access));
         }
@@ -233,8 +215,7 @@ impl QpControl {
     }
 
     pub(crate) fn apply(&self, change: &QpChange) -> Result<()> {
-        self.try_apply(change)
-            .map_err(|error| self.explain(error, change))
+        self.try_apply(change).map_err(|error| self.explain(error, change))
     }
 
     fn try_apply(&self, change: &QpChange) -> Result<()> {
@@ -257,10 +238,8 @@ impl QpControl {
             Err(cause @ state::TransitionError::Illegal { .. }) => {
                 error.explained(ErrorKind::InvalidState, cause.to_string())
             }
-            Err(cause) => error.explained(
-                ErrorKind::InvalidInput,
-                format!("from {from:?} to {to:?}, {cause}"),
-            ),
+            Err(cause) => error
+                .explained(ErrorKind::InvalidInput, format!("from {from:?} to {to:?}, {cause}")),
             Ok(()) if mask.contains(QpAttrMask::PORT) => {
                 context.explain_port(error, record.port_num)
             }
@@ -268,11 +247,7 @@ impl QpControl {
                 let error = context.explain_sizes(error, |device| {
                     let (served, issued) = (record.max_dest_rd_atomic, record.max_rd_atomic);
                     [
-                        (
-                            "responder_resources",
-                            served.into(),
-                            device.max_responder_resources,
-                        ),
+                        ("responder_resources", served.into(), device.max_responder_resources),
                         ("initiator_depth", issued.into(), device.max_initiator_depth),
                     ]
                 });
@@ -304,11 +279,7 @@ impl Drop for QpControl {
             let _ = self.try_apply(&QpChange::to(QpState::ERR));
         }
         // The kernel refuses to destroy a queue pair that is still in a group.
-        let groups = self
-            .groups
-            .get_mut()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone();
+        let groups = self.groups.get_mut().unwrap_or_else(PoisonError::into_inner).clone();
         for (gid, lid) in groups {
             let _ = self.detach_multicast(gid, lid);
         }

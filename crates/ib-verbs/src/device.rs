@@ -26,20 +26,12 @@ impl Device {
         provider: &'static str,
         open: impl Fn() -> Result<Box<dyn Provider>> + Send + Sync + 'static,
     ) -> Self {
-        Self {
-            name: name.into(),
-            provider,
-            opener: Ok(Arc::new(open)),
-        }
+        Self { name: name.into(), provider, opener: Ok(Arc::new(open)) }
     }
 
     /// A device that exists but cannot be used, for the reason given.
     pub fn unusable(name: &str, provider: &'static str, reason: Error) -> Self {
-        Self {
-            name: name.into(),
-            provider,
-            opener: Err(reason),
-        }
+        Self { name: name.into(), provider, opener: Err(reason) }
     }
 
     /// The name, such as `mlx5_0` or `soft0`.
@@ -61,10 +53,7 @@ impl Device {
     #[doc(alias = "ibv_open_device")]
     pub fn open(&self) -> Result<Context> {
         let provider = self.opener.clone().and_then(|open| open());
-        Ok(Context::new(
-            self.clone(),
-            provider.map_err(|error| error.during("open the device"))?,
-        ))
+        Ok(Context::new(self.clone(), provider.map_err(|error| error.during("open the device"))?))
     }
 }
 

@@ -89,23 +89,14 @@ impl Error {
             ErrorKind::Disconnected => libc::ECONNRESET,
             ErrorKind::Completion(_) | ErrorKind::Other => 0,
         };
-        Self {
-            kind,
-            errno,
-            operation: "",
-            text: text.into(),
-            numbers: None,
-        }
+        Self { kind, errno, operation: "", text: text.into(), numbers: None }
     }
 
     /// Like [`new`](Self::new), with `numbers` printed in place of the `{}`s in `text`.
     /// It does not allocate.
     #[cold]
     pub fn with_numbers(kind: ErrorKind, text: &'static str, numbers: [u64; 2]) -> Self {
-        Self {
-            numbers: Some(numbers),
-            ..Self::new(kind, text)
-        }
+        Self { numbers: Some(numbers), ..Self::new(kind, text) }
     }
 
     /// The error that a device means by `errno`.
@@ -159,12 +150,7 @@ impl Error {
 
     /// Gives a bare errno a kind and a text.
     pub(crate) fn explained(self, kind: ErrorKind, text: impl Into<Cow<'static, str>>) -> Self {
-        Self {
-            kind,
-            text: text.into(),
-            numbers: None,
-            ..self
-        }
+        Self { kind, text: text.into(), numbers: None, ..self }
     }
 
     /// Whether the device gave nothing but an errno.
@@ -222,9 +208,7 @@ impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         let kind = match error.kind {
             ErrorKind::Full => io::ErrorKind::WouldBlock,
-            _ => error
-                .errno()
-                .map_or(io::ErrorKind::Other, |n| Self::from_raw_os_error(n).kind()),
+            _ => error.errno().map_or(io::ErrorKind::Other, |n| Self::from_raw_os_error(n).kind()),
         };
         Self::new(kind, error)
     }

@@ -58,10 +58,7 @@ impl Event {
             | EventType::GID_CHANGE => EventSource::Port(event.element as u8),
             _ => EventSource::Object(ObjectId(event.element)),
         };
-        Self {
-            kind: event.event_type,
-            source,
-        }
+        Self { kind: event.event_type, source }
     }
 }
 
@@ -92,35 +89,22 @@ impl Drop for OpenChannel {
 
 impl CompletionChannel {
     pub(crate) fn new(context: &Context) -> Result<Self> {
-        let (handle, events) = context.call("create a completion channel", |provider| {
-            provider.create_channel()
-        })?;
+        let (handle, events) =
+            context.call("create a completion channel", |provider| provider.create_channel())?;
         let (events, users, context) = (Some(events), Arc::default(), context.clone());
-        Ok(Self(Arc::new(OpenChannel {
-            events,
-            handle,
-            users,
-            context,
-        })))
+        Ok(Self(Arc::new(OpenChannel { events, handle, users, context })))
     }
 
     /// Waits up to `timeout` for an announcement, and returns the id of its CQ. Arm that CQ again
     /// and then poll it until it is empty. Announcements need no acknowledgement.
     #[doc(alias = "ibv_get_cq_event")]
     pub fn next_event(&self, timeout: Duration) -> Result<Option<ObjectId>> {
-        let next = || {
-            self.0
-                .context
-                .call("read a completion event", |_| self.events().next())
-        };
+        let next = || self.0.context.call("read a completion event", |_| self.events().next());
         sys::readable(self.as_fd(), Deadline::after(timeout), next)
     }
 
     fn events(&self) -> &dyn Events<ObjectId> {
-        self.0
-            .events
-            .as_deref()
-            .expect("the events are taken only by the drop")
+        self.0.events.as_deref().expect("the events are taken only by the drop")
     }
 }
 

@@ -21,13 +21,7 @@ pub(crate) struct Object {
 impl Object {
     /// `handle` must be new, of this kind, and from this context's provider.
     pub(crate) fn new(context: &Context, kind: ObjectKind, handle: Handle) -> Self {
-        Self {
-            context: context.clone(),
-            kind,
-            handle,
-            destroyed: false,
-            kept: Mutex::default(),
-        }
+        Self { context: context.clone(), kind, handle, destroyed: false, kept: Mutex::default() }
     }
 
     /// The handle, which is live for as long as `self` is borrowed.
@@ -41,17 +35,13 @@ impl Object {
         operation: &'static str,
         call: impl FnOnce(&dyn Provider, Handle) -> Result<T>,
     ) -> Result<T> {
-        self.context
-            .call(operation, |provider| call(provider, self.handle))
+        self.context.call(operation, |provider| call(provider, self.handle))
     }
 
     /// Holds `value` until the object has been destroyed.
     pub(crate) fn keep(&self, value: impl Any + Send) {
         if self.context.process().is_current() {
-            self.kept
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .push(Box::new(value));
+            self.kept.lock().unwrap_or_else(PoisonError::into_inner).push(Box::new(value));
         } else {
             std::mem::forget(value);
         }
@@ -87,12 +77,6 @@ impl Drop for Object {
 
 impl fmt::Debug for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{:?} {} of {}",
-            self.kind,
-            self.handle.0,
-            self.context.device().name()
-        )
+        write!(f, "{:?} {} of {}", self.kind, self.handle.0, self.context.device().name())
     }
 }

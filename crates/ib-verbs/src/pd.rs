@@ -44,11 +44,7 @@ impl ProtectionDomain {
     /// Allocates `count` buffers of `len` bytes each, side by side in one registration.
     pub fn buffers(&self, count: usize, len: usize) -> Result<Vec<Buffer>> {
         let total = count.checked_mul(len).ok_or_else(|| {
-            Error::out_of_bounds(
-                "{} buffers of {} bytes overflow the address space",
-                count,
-                len,
-            )
+            Error::out_of_bounds("{} buffers of {} bytes overflow the address space", count, len)
         })?;
         let mut buffers = Vec::new();
         let too_many = |_| {
@@ -122,16 +118,11 @@ impl ProtectionDomain {
     #[doc(alias = "ibv_create_ah")]
     pub fn create_ah(&self, path: &Path) -> Result<AddressHandle> {
         // SAFETY: the handle is this live protection domain's.
-        let created = self
-            .0
-            .call("create an address handle", |provider, pd| unsafe {
-                provider.create_ah(pd, path)
-            });
+        let created = self.0.call("create an address handle", |provider, pd| unsafe {
+            provider.create_ah(pd, path)
+        });
         let handle = created.map_err(|error| self.context().explain_path(error, path))?;
-        Ok(AddressHandle {
-            object: self.child(ObjectKind::Ah, handle),
-            pd: self.id(),
-        })
+        Ok(AddressHandle { object: self.child(ObjectKind::Ah, handle), pd: self.id() })
     }
 
     pub(crate) fn id(&self) -> PdId {

@@ -74,10 +74,7 @@ pub struct Quirks {
 /// In return, every `unsafe` method is given only live handles of the right kind from this
 /// provider, an object is destroyed only after its dependants and its queue ends are gone, and
 /// nothing is called in a forked child.
-#[allow(
-    clippy::missing_safety_doc,
-    reason = "the trait's contract covers every method"
-)]
+#[allow(clippy::missing_safety_doc, reason = "the trait's contract covers every method")]
 pub unsafe trait Provider: Send + Sync + 'static {
     /// The device's limits and capabilities.
     fn query_device(&self) -> Result<QueryDeviceResp>;
@@ -274,10 +271,7 @@ unsafe impl PollCq for Broken {
 // SAFETY: it accepts no request and passes none on.
 unsafe impl PostRecv for Broken {
     unsafe fn post(&mut self, _: &[RecvRequest<'_>]) -> Result<(), Refusal> {
-        Err(Refusal {
-            accepted: 0,
-            error: self.0.clone(),
-        })
+        Err(Refusal { accepted: 0, error: self.0.clone() })
     }
 }
 

@@ -85,10 +85,7 @@ fn rule(kind: QpType, from: QpState, to: QpState) -> Option<(Mask, Mask)> {
         (S::RTS, S::SQD) => (none, Mask::EN_SQD_ASYNC_NOTIFY),
         (S::SQD, S::SQD) => {
             let path = connected(Mask::AV) | reliable(Mask::PORT) | migration;
-            (
-                none,
-                Mask::PKEY_INDEX | rights | path | responder | requester,
-            )
+            (none, Mask::PKEY_INDEX | rights | path | responder | requester)
         }
         (S::SQE, S::RTS) => (none, only(kind != QpType::RC, Mask::CUR_STATE | rights)),
         _ => return None,

@@ -14,9 +14,7 @@ struct Tree(PathBuf);
 
 impl Tree {
     fn new(name: &str) -> Self {
-        let root = Path::new(env!("CARGO_TARGET_TMPDIR"))
-            .join("sysfs")
-            .join(name);
+        let root = Path::new(env!("CARGO_TARGET_TMPDIR")).join("sysfs").join(name);
         let _ = fs::remove_dir_all(&root);
         fs::create_dir_all(root.join("dev/infiniband")).unwrap();
         Self(root)
@@ -46,11 +44,7 @@ impl Tree {
     }
 
     fn add_node(&self, number: u32, target: &str) {
-        symlink(
-            target,
-            self.0.join(format!("dev/infiniband/uverbs{number}")),
-        )
-        .unwrap();
+        symlink(target, self.0.join(format!("dev/infiniband/uverbs{number}"))).unwrap();
     }
 
     fn only_device(&self) -> KernelDevice {
@@ -74,19 +68,8 @@ fn four_devices_with_two_nodes_are_all_listed() {
     tree.add_node(3, "/dev/zero");
 
     let devices = tree.system().devices().unwrap();
-    let seen: Vec<_> = devices
-        .iter()
-        .map(|it| (it.name(), it.problem().is_none()))
-        .collect();
-    assert_eq!(
-        seen,
-        [
-            ("hfi1_0", false),
-            ("mlx5_1", true),
-            ("mlx5_2", false),
-            ("mlx5_10", true)
-        ]
-    );
+    let seen: Vec<_> = devices.iter().map(|it| (it.name(), it.problem().is_none())).collect();
+    assert_eq!(seen, [("hfi1_0", false), ("mlx5_1", true), ("mlx5_2", false), ("mlx5_10", true)]);
     assert!(problem(&devices[0]).contains("uverbs3 is not character device 1:3"));
     assert!(problem(&devices[2]).contains("uverbs1 does not exist"));
     let channel = devices[1].open().unwrap();
@@ -113,11 +96,7 @@ fn the_advice_follows_what_is_missing() {
 fn a_file_that_makes_no_sense_is_named() {
     for (file, text, expected) in [
         ("uverbs0/dev", "231", "uverbs0/dev holds \"231\""),
-        (
-            "uverbs0/abi_version",
-            "-1",
-            "uverbs0/abi_version holds \"-1\"",
-        ),
+        ("uverbs0/abi_version", "-1", "uverbs0/abi_version holds \"-1\""),
         ("abi_version", "7", "7"),
     ] {
         let tree = Tree::new("nonsense");
@@ -135,38 +114,16 @@ fn without_netlink_the_driver_comes_from_sysfs_and_not_from_the_name() {
     for (number, name) in (0..).zip(["a", "b", "c", "d", "rxe0"]) {
         tree.add(name, number);
     }
-    symlink(
-        "../../bus/pci/drivers/ib_qib",
-        tree.path("infiniband/a/device/driver"),
-    )
-    .unwrap();
-    symlink(
-        "../../bus/pci/drivers/hfi1",
-        tree.path("infiniband/b/device/driver"),
-    )
-    .unwrap();
+    symlink("../../bus/pci/drivers/ib_qib", tree.path("infiniband/a/device/driver")).unwrap();
+    symlink("../../bus/pci/drivers/hfi1", tree.path("infiniband/b/device/driver")).unwrap();
     tree.write("infiniband/c/parent", "eth0");
     tree.write("infiniband/d/parent", "eth0");
     tree.write("infiniband/d/node_type", "4: RNIC");
 
-    let drivers: Vec<_> = tree
-        .system()
-        .devices()
-        .unwrap()
-        .iter()
-        .map(KernelDevice::driver)
-        .collect();
+    let drivers: Vec<_> =
+        tree.system().devices().unwrap().iter().map(KernelDevice::driver).collect();
     let unknown = DriverId::UNKNOWN;
-    assert_eq!(
-        drivers,
-        [
-            DriverId::QIB,
-            DriverId::HFI1,
-            DriverId::RXE,
-            unknown,
-            unknown
-        ]
-    );
+    assert_eq!(drivers, [DriverId::QIB, DriverId::HFI1, DriverId::RXE, unknown, unknown]);
 }
 
 #[test]
@@ -185,10 +142,7 @@ fn an_infiniband_port_lists_only_the_gids_in_use() {
     }
     let device = tree.only_device();
     let [entry] = device.gids(2).unwrap().try_into().unwrap();
-    assert_eq!(
-        (entry.index, entry.kind, entry.interface),
-        (0, GidKind::InfiniBand, None)
-    );
+    assert_eq!((entry.index, entry.kind, entry.interface), (0, GidKind::InfiniBand, None));
     assert_eq!(entry.gid.interface_id().get(), 0x0002_c903_00a1_b2c3);
     assert_eq!(device.pkeys(2).unwrap(), [0xffff.into(), 0x8001.into()]);
     assert_eq!(device.ports().unwrap(), [2]);

@@ -127,11 +127,7 @@ impl Display for Listing {
 
 impl Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "  port {}: {}, {}",
-            self.port, self.state, self.link_layer
-        )?;
+        write!(f, "  port {}: {}, {}", self.port, self.state, self.link_layer)?;
         if self.lid != 0 {
             write!(f, ", LID {}", self.lid)?;
         }
@@ -142,13 +138,7 @@ impl Display for Port {
             write!(f, ", {} Gb/s", f64::from(mbps) / 1e3)?;
         }
         writeln!(f)?;
-        for Gid {
-            index,
-            gid,
-            kind,
-            interface,
-        } in &self.gids
-        {
+        for Gid { index, gid, kind, interface } in &self.gids {
             match interface {
                 Some(name) => writeln!(f, "    GID {index}: {gid} ({kind}, on {name})")?,
                 None => writeln!(f, "    GID {index}: {gid} ({kind})")?,

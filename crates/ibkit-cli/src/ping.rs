@@ -71,25 +71,12 @@ pub(crate) fn run(args: &Args, devices: &Devices, json: bool) -> Result<ExitCode
 
     let device = connection.pd().context().device();
     let (name, provider, peer) = (device.name(), device.provider(), connection.peer_addr());
-    let mut report = Report {
-        device: name.into(),
-        provider,
-        peer: peer.to_string(),
-        pings: 0,
-        mean_ns: None,
-    };
-    let out: &mut dyn Write = if json {
-        &mut io::sink()
-    } else {
-        &mut io::stdout()
-    };
+    let mut report =
+        Report { device: name.into(), provider, peer: peer.to_string(), pings: 0, mean_ns: None };
+    let out: &mut dyn Write = if json { &mut io::sink() } else { &mut io::stdout() };
     writeln!(out, "connected to {peer} on {name} through {provider}")?;
 
-    let mut end = End {
-        note: connection.pd().buffer(OFFER)?,
-        connection,
-        patience,
-    };
+    let mut end = End { note: connection.pd().buffer(OFFER)?, connection, patience };
     if args.listen.is_some() {
         let mut string = end.connection.pd().buffer(MAX_SIZE as usize)?;
         while let Some(returned) = end.answer(string)? {
@@ -99,25 +86,14 @@ pub(crate) fn run(args: &Args, devices: &Devices, json: bool) -> Result<ExitCode
     } else {
         let mut total = Duration::ZERO;
         for number in 0..args.count {
-            let time = end
-                .ping(number, args.size)
-                .with_context(|| format!("ping {number}"))?;
+            let time = end.ping(number, args.size).with_context(|| format!("ping {number}"))?;
             let micros = time.as_secs_f64() * 1e6;
-            writeln!(
-                out,
-                "{} bytes from {peer}: ping={number} time={micros:.1} us",
-                args.size
-            )?;
+            writeln!(out, "{} bytes from {peer}: ping={number} time={micros:.1} us", args.size)?;
             total += time;
         }
         let mean = (total.as_nanos() / u128::from(args.count)) as u64;
         (report.pings, report.mean_ns) = (args.count, Some(mean));
-        writeln!(
-            out,
-            "{} pings verified, mean {:.1} us",
-            args.count,
-            mean as f64 / 1e3
-        )?;
+        writeln!(out, "{} pings verified, mean {:.1} us", args.count, mean as f64 / 1e3)?;
     }
     if json {
         crate::print_json(&report)?;
@@ -136,27 +112,17 @@ impl End {
     /// The client's side of one ping, and how long it took.
     fn ping(&mut self, number: u64, size: u32) -> Result<Duration> {
         let pd = self.connection.pd();
-        let source = pd
-            .register(string(number, size as usize))?
-            .expose_readable()?;
+        let source = pd.register(string(number, size as usize))?.expose_readable()?;
         let sink = pd.register(vec![0xff; size as usize])?.expose_writable()?;
 
         let start = Instant::now();
         for RemoteBuffer { address, rkey, .. } in [source.remote(), sink.remote()] {
-            let offer = [
-                &address.to_be_bytes()[..],
-                &rkey.to_be_bytes(),
-                &size.to_be_bytes(),
-            ];
+            let offer = [&address.to_be_bytes()[..], &rkey.to_be_bytes(), &size.to_be_bytes()];
             self.tell(&offer.concat())?;
-            self.hear(self.patience)?
-                .context("the server has disconnected")?;
+            self.hear(self.patience)?.context("the server has disconnected")?;
         }
         let time = start.elapsed();
-        ensure!(
-            sink.revoke()?[..] == source[..],
-            "the data came back changed"
-        );
+        ensure!(sink.revoke()?[..] == source[..], "the data came back changed");
         Ok(time)
     }
 
@@ -165,22 +131,13 @@ impl End {
         let Some(source) = self.hear(Duration::MAX)? else {
             return Ok(None);
         };
-        ensure!(
-            source.len <= MAX_SIZE.into(),
-            "a ping of {} bytes is too long",
-            source.len
-        );
+        ensure!(source.len <= MAX_SIZE.into(), "a ping of {} bytes is too long", source.len);
         string.set_len(source.len as usize)?;
         let mut string = self.finish(Request::read(string, source))?.finish()?;
         self.tell(&[0; OFFER])?;
 
-        let sink = self
-            .hear(self.patience)?
-            .context("the client left in the middle of a ping")?;
-        let end = string
-            .iter()
-            .position(|&byte| byte == 0)
-            .map_or(string.len(), |at| at + 1);
+        let sink = self.hear(self.patience)?.context("the client left in the middle of a ping")?;
+        let end = string.iter().position(|&byte| byte == 0).map_or(string.len(), |at| at + 1);
         string.set_len(end)?;
         let string = self.finish(Request::write(string, sink))?.finish()?;
         self.tell(&[0; OFFER])?;
@@ -210,20 +167,14 @@ impl End {
         let message = match self.connection.recv.wait(timeout) {
             Ok(flushed) if flushed.status() == WcStatus::WR_FLUSH_ERR => return Ok(None),
             Err(error) if error.kind() == ErrorKind::Disconnected => return Ok(None),
-            completion => completion?
-                .finish()
-                .context("the peer does not speak rping")?,
+            completion => completion?.finish().context("the peer does not speak rping")?,
         };
         ensure!(message.len() == OFFER, "the peer does not speak rping");
         let offer = u128::from_be_bytes(message[..].try_into()?);
         // After the end it is refused, and the next wait says so.
         let _ = self.connection.recv.post(message);
         let (address, rkey, len) = ((offer >> 64) as u64, (offer >> 32) as u32, offer as u32);
-        Ok(Some(RemoteBuffer {
-            address,
-            rkey,
-            len: len.into(),
-        }))
+        Ok(Some(RemoteBuffer { address, rkey, len: len.into() }))
     }
 }
 
@@ -231,10 +182,5 @@ impl End {
 fn string(number: u64, size: usize) -> Vec<u8> {
     let letters = (b'a'..=b'z').cycle().skip((number % 26) as usize);
     let label = format!("rdma-ping-{number}: ").into_bytes();
-    label
-        .into_iter()
-        .chain(letters)
-        .take(size - 1)
-        .chain([0])
-        .collect()
+    label.into_iter().chain(letters).take(size - 1).chain([0]).collect()
 }

@@ -54,9 +54,7 @@ enum Spread {
 }
 
 fn scoped(text: &str) -> Result<RouteQuery, String> {
-    let (ip, interface) = text
-        .split_once('%')
-        .map_or((text, None), |it| (it.0, Some(it.1)));
+    let (ip, interface) = text.split_once('%').map_or((text, None), |it| (it.0, Some(it.1)));
     let query = RouteQuery::to(ip.parse().map_err(|error| format!("{error}"))?);
     let index =
         |name| nix::net::if_::if_nametoindex(name).map_err(|_| format!("no interface {name:?}"));
@@ -65,14 +63,11 @@ fn scoped(text: &str) -> Result<RouteQuery, String> {
 
 pub(crate) fn run(args: &Args, devices: &Devices, json: bool) -> Result<ExitCode> {
     let resolver = devices.resolver_with(Options::default().timeout(args.timeout))?;
-    let mut query = args
-        .destination
-        .tos(args.tos)
-        .by(match (args.ats, args.arp) {
-            (true, _) => Lookup::Ats,
-            (_, true) => Lookup::Arp,
-            _ => Lookup::Any,
-        });
+    let mut query = args.destination.tos(args.tos).by(match (args.ats, args.arp) {
+        (true, _) => Lookup::Ats,
+        (_, true) => Lookup::Arp,
+        _ => Lookup::Any,
+    });
     query = args.source.map_or(query, |source| query.from(source));
     query.afresh = args.afresh;
     let route = resolver.resolve(query)?;
@@ -97,10 +92,7 @@ pub(crate) fn run(args: &Args, devices: &Devices, json: bool) -> Result<ExitCode
     }
     let mut out = io::stdout();
     let (to, device, port) = (query.destination, &route.device, route.port);
-    let from = route
-        .source
-        .map(|ip| format!(" from {ip}"))
-        .unwrap_or_default();
+    let from = route.source.map(|ip| format!(" from {ip}")).unwrap_or_default();
     writeln!(out, "{to}{from} by {device} port {port}")?;
     writeln!(out, "  sgid  {} (index {})", route.sgid, route.gid_index)?;
     writeln!(out, "  dgid  {}\n  pkey  {}", route.dgid, route.pkey)?;

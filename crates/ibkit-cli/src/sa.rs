@@ -111,17 +111,12 @@ struct Address {
 }
 
 fn number(text: &str) -> Result<u64, std::num::ParseIntError> {
-    text.strip_prefix("0x")
-        .map_or(text.parse(), |hex| u64::from_str_radix(hex, 16))
+    text.strip_prefix("0x").map_or(text.parse(), |hex| u64::from_str_radix(hex, 16))
 }
 
 pub(crate) fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let time = text
-        .parse()
-        .ok()
-        .and_then(|it| Duration::try_from_secs_f64(it).ok());
-    time.filter(|it| !it.is_zero())
-        .ok_or("expected a positive number of seconds")
+    let time = text.parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
+    time.filter(|it| !it.is_zero()).ok_or("expected a positive number of seconds")
 }
 
 /// A query with each option that was given set in the field of its name.
@@ -135,20 +130,11 @@ macro_rules! given {
 
 pub(crate) fn run(args: &Args, device: Option<&str>, json: bool) -> Result<ExitCode> {
     let port = Port::find(device, args.port)?;
-    let options = Options::default()
-        .timeout(args.timeout)
-        .sm_key(args.sm_key.unwrap_or(0));
+    let options = Options::default().timeout(args.timeout).sm_key(args.sm_key.unwrap_or(0));
     let client = Client::open(&port)?.with(options);
     let report = Report { port: &port, json };
     match args.action {
-        Action::Path {
-            slid,
-            dlid,
-            sgid,
-            dgid,
-            pkey,
-            numb_path,
-        } => {
+        Action::Path { slid, dlid, sgid, dgid, pkey, numb_path } => {
             let sgid = sgid.or(slid.is_none().then(|| port.gid()));
             let query =
                 given!(PathRecord::query().numb_path(numb_path); slid, dlid, sgid, dgid, pkey);
@@ -168,10 +154,7 @@ pub(crate) fn run(args: &Args, device: Option<&str>, json: bool) -> Result<ExitC
         }
         Action::Join { mgid } => {
             let group = McMemberRecord::query().mgid(mgid);
-            report.show(
-                "member",
-                &[client.join(group, port.gid(), JoinState::FULL_MEMBER)?],
-            )
+            report.show("member", &[client.join(group, port.gid(), JoinState::FULL_MEMBER)?])
         }
         Action::Leave { mgid } => {
             let member = McMemberRecord::query().mgid(mgid).port_gid(port.gid());
@@ -182,10 +165,7 @@ pub(crate) fn run(args: &Args, device: Option<&str>, json: bool) -> Result<ExitC
             report.show("service", &[ats::publish(&client, port.gid(), pkey, ip)?])
         }
         Action::Withdraw(Address { ip, pkey }) => {
-            ensure!(
-                ats::withdraw(&client, port.gid(), pkey, ip)?,
-                "{port} has not published {ip}"
-            );
+            ensure!(ats::withdraw(&client, port.gid(), pkey, ip)?, "{port} has not published {ip}");
             report.done(&format!("withdrew {ip}"))
         }
     }?;
@@ -220,11 +200,7 @@ pub(crate) fn print_records(kind: &str, records: &[impl Debug]) -> Result<()> {
     for (number, record) in (1..).zip(records) {
         write!(out, "\n{kind} {number}")?;
         // The debug form has the fields in order, and the constants by name.
-        for line in format!("{record:#?}")
-            .lines()
-            .skip(1)
-            .filter(|line| *line != "}")
-        {
+        for line in format!("{record:#?}").lines().skip(1).filter(|line| *line != "}") {
             let line = line.trim_end_matches(',');
             match line.trim_start().split_once(": ") {
                 Some((field, value)) => write!(out, "\n  {field:<26}{}", bare(value))?,

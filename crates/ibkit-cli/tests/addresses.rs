@@ -25,34 +25,18 @@ fn the_embedded_device_reaches_this_machine_alone() -> Result<()> {
     let ibkit = |arguments: &str| {
         let mut command = Command::new(IBKIT);
         command.env("IBKIT_FABRIC", format!("addresses-{}", std::process::id()));
-        command
-            .args(["--device", "soft0"])
-            .args(arguments.split(' '));
+        command.args(["--device", "soft0"]).args(arguments.split(' '));
         command
     };
     let devices: Value = serde_json::from_str(&ibkit("devices --json").read()?)?;
     let route: Value = serde_json::from_str(&ibkit("resolve ::1 --json").read()?)?;
     let gid = |text: &Value| text.as_str().unwrap().parse::<ibkit::Gid>().unwrap();
-    assert_eq!(
-        gid(&route["dgid"]),
-        gid(&devices[0]["ports"][0]["gids"][0]["gid"])
-    );
-    assert_eq!(
-        [&route["device"], &route["paths"][0]["dlid"]],
-        [&json!("soft0"), &json!(1)]
-    );
-    assert!(
-        ibkit("resolve 127.0.0.1")
-            .read()?
-            .contains("by soft0 port 1")
-    );
+    assert_eq!(gid(&route["dgid"]), gid(&devices[0]["ports"][0]["gids"][0]["gid"]));
+    assert_eq!([&route["device"], &route["paths"][0]["dlid"]], [&json!("soft0"), &json!(1)]);
+    assert!(ibkit("resolve 127.0.0.1").read()?.contains("by soft0 port 1"));
 
     for (arguments, status, text) in [
-        (
-            "resolve 203.0.113.254",
-            1,
-            "soft0 reaches only this machine",
-        ),
+        ("resolve 203.0.113.254", 1, "soft0 reaches only this machine"),
         ("resolve 224.0.0.1", 1, "not the address of one host"),
         ("resolve nonsense", 2, "invalid IP address"),
         ("resolve ::1 --timeout 0", 2, "positive number of seconds"),
@@ -67,58 +51,33 @@ fn the_embedded_device_reaches_this_machine_alone() -> Result<()> {
 fn opensm_answers_and_its_absence_is_explained() -> Result<()> {
     require!(subnet::available(), Ok(()));
     let mut subnet = Subnet::unmanaged()?;
-    let output = subnet
-        .command("alpha", IBKIT)?
-        .args(["sa", "node"])
-        .output()?;
+    let output = subnet.command("alpha", IBKIT)?.args(["sa", "node"]).output()?;
     assert_fails(output, 1, "no subnet manager has set up ibsim0 port 1");
 
     subnet.start_manager()?;
     let ask = |host, arguments: &str| -> Result<Value> {
         let mut command = subnet.command(host, IBKIT)?;
-        command
-            .args(arguments.split(' '))
-            .args(["--json", "--timeout", "60"]);
+        command.args(arguments.split(' ')).args(["--json", "--timeout", "60"]);
         Ok(serde_json::from_str(&command.read()?)?)
     };
     let record = &ask("gamma", "sa publish 2001:db8::7")?[0];
     assert_eq!(ask("alpha", "sa service")?[0], *record);
-    let route = ask(
-        "alpha",
-        "resolve 2001:db8::7 --ats --paths 2 --multipath same-hca",
-    )?;
+    let route = ask("alpha", "resolve 2001:db8::7 --ats --paths 2 --multipath same-hca")?;
     let (path, gid) = (&route["paths"][0], &record["gid"]);
     assert_eq!((&route["dgid"], &path["dgid"]), (gid, gid));
     assert_ne!(path["sgid"], route["paths"][1]["sgid"]);
     let (slid, dlid) = (&path["slid"], &path["dlid"]);
-    assert_eq!(
-        ask("beta", &format!("sa path --slid {slid} --dlid {dlid}"))?,
-        json!([path])
-    );
-    assert_eq!(
-        ask("beta", &format!("sa node --lid {dlid}"))?[0]["node_desc"],
-        "gamma"
-    );
+    assert_eq!(ask("beta", &format!("sa path --slid {slid} --dlid {dlid}"))?, json!([path]));
+    assert_eq!(ask("beta", &format!("sa node --lid {dlid}"))?[0]["node_desc"], "gamma");
 
-    let broadcast = ask("beta", "sa mcmember")?[0]["mgid"]
-        .as_str()
-        .unwrap()
-        .to_owned();
-    assert_eq!(
-        ask("gamma", &format!("sa join {broadcast}"))?[0]["port_gid"],
-        *gid
-    );
+    let broadcast = ask("beta", "sa mcmember")?[0]["mgid"].as_str().unwrap().to_owned();
+    assert_eq!(ask("gamma", &format!("sa join {broadcast}"))?[0]["port_gid"], *gid);
     assert_eq!(ask("beta", "sa mcmember --sm-key 1")?[0]["port_gid"], *gid);
 
     subnet.freeze_manager()?;
-    for (arguments, text) in [
-        ("sa node", "did not answer"),
-        ("resolve ::2:7 --ats", "no answer"),
-    ] {
+    for (arguments, text) in [("sa node", "did not answer"), ("resolve ::2:7 --ats", "no answer")] {
         let mut command = subnet.command("alpha", IBKIT)?;
-        command
-            .args(arguments.split(' '))
-            .args(["--timeout", "0.3"]);
+        command.args(arguments.split(' ')).args(["--timeout", "0.3"]);
         assert_fails(command.output()?, 1, text);
     }
     Ok(())
@@ -130,9 +89,7 @@ fn on_rxe_the_route_is_that_of_rdma_cm() -> Result<()> {
     require!(testkit::file("/usr/include/rdma/rdma_cma.h"), Ok(()));
     let oracle = Path::new(env!("CARGO_TARGET_TMPDIR")).join("rdma_route");
     let mut cc = Command::new("cc");
-    cc.args(["tests/rdma_route.c", "-lrdmacm", "-o"])
-        .arg(&oracle)
-        .read()?;
+    cc.args(["tests/rdma_route.c", "-lrdmacm", "-o"]).arg(&oracle).read()?;
     let [near, far] = Guest::builder(Kernel::V6_12).share(&oracle).boot_pair()?;
     let shell = |guest: &Guest, script| guest.command("sh").args(["-ec", script]).read();
     shell(
@@ -147,10 +104,7 @@ fn on_rxe_the_route_is_that_of_rdma_cm() -> Result<()> {
          until grep -qs 2001:0db8 /sys/class/infiniband/rxe0/ports/1/gids/?; do sleep 0.1; done",
     )?;
 
-    let resolve = |ip| {
-        near.command(IBKIT)
-            .args(["resolve", ip, "--json", "--timeout", "60"])
-    };
+    let resolve = |ip| near.command(IBKIT).args(["resolve", ip, "--json", "--timeout", "60"]);
     for ip in ["192.0.2.2", "2001:db8::2", "198.51.100.7", "192.0.2.1"] {
         // Ours goes first, and without privilege, so that it has to find the neighbour itself.
         let ours: Value = serde_json::from_str(&resolve(ip).user(1000).read()?)?;
@@ -163,17 +117,11 @@ fn on_rxe_the_route_is_that_of_rdma_cm() -> Result<()> {
         }
     }
     let link_local: Value = serde_json::from_str(&resolve("fe80::2%eth0").read()?)?;
-    assert_eq!(
-        link_local["dgid"],
-        "fe80:0000:0000:0000:0000:0000:0000:0002"
-    );
+    assert_eq!(link_local["dgid"], "fe80:0000:0000:0000:0000:0000:0000:0002");
 
     for (ip, text) in [
         ("192.0.2.99", "192.0.2.99 does not answer on eth0"),
-        (
-            "10.9.0.2",
-            "leaves by plain, where no RDMA port has the address 10.9.0.1",
-        ),
+        ("10.9.0.2", "leaves by plain, where no RDMA port has the address 10.9.0.1"),
         ("203.0.113.1", "no IP route to 203.0.113.1"),
     ] {
         assert_fails(resolve(ip).output()?, 1, text);

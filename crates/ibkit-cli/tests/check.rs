@@ -78,10 +78,7 @@ fn a_failure_gives_status_1() {
     shell.args(["-c", script, env!("CARGO_BIN_EXE_ibkit")]);
     let output = shell.output().unwrap();
     let report = value(&output);
-    assert_eq!(
-        (output.status.code(), &report["failed"]),
-        (Some(1), &json!(1))
-    );
+    assert_eq!((output.status.code(), &report["failed"]), (Some(1), &json!(1)));
     let reason = report["cases"][0]["reason"].as_str().unwrap();
     assert!(reason.contains("expected: success\n    seen: "), "{reason}");
 }

@@ -32,11 +32,7 @@ fn every_device_passes(kernel: Kernel) -> Result<()> {
         let start = |(device, native)| {
             scope.spawn(move || [native, "rdmacore"].map(|it| check(guest, device, it)))
         };
-        let runs: Vec<_> = [(guest::RXE, "rxe")]
-            .into_iter()
-            .chain(rdmavt)
-            .map(start)
-            .collect();
+        let runs: Vec<_> = [(guest::RXE, "rxe")].into_iter().chain(rdmavt).map(start).collect();
         let reports = runs.into_iter().flat_map(|run| run.join().unwrap());
         reports.collect::<Result<Vec<_>>>()
     })?;
@@ -57,14 +53,7 @@ fn every_device_passes(kernel: Kernel) -> Result<()> {
 }
 
 fn check(guest: &Guest, device: &str, provider: &str) -> Result<Value> {
-    let args = [
-        "check",
-        "--json",
-        "--device",
-        device,
-        "--provider",
-        provider,
-    ];
+    let args = ["check", "--json", "--device", device, "--provider", provider];
     let output = guest.command(IBKIT).args(args).output()?;
     let report: Value = serde_json::from_slice(&output.stdout)
         .with_context(|| format!("{args:?}: {}", String::from_utf8_lossy(&output.stderr)))?;

@@ -39,10 +39,7 @@ fn perf_between_two_guests_is_verified() -> Result<()> {
 
         assert_eq!([&report["device"], &report["provider"]], ["rxe0", leader]);
         let results = report["results"].as_array().unwrap();
-        let mut tests: Vec<_> = results
-            .iter()
-            .map(|it| it["test"].as_str().unwrap())
-            .collect();
+        let mut tests: Vec<_> = results.iter().map(|it| it["test"].as_str().unwrap()).collect();
         tests.sort_unstable();
         let all = "atomic-lat read-bw read-lat send-bw send-lat write-bw write-lat";
         assert_eq!(tests.join(" "), all);
@@ -67,31 +64,20 @@ fn wants_static_build() -> Result<(), Missing> {
 
 fn static_build() -> Result<PathBuf> {
     let directory = cache::path("static");
-    cargo([
-        "build",
-        "--package",
-        "ibkit-cli",
-        "--bin",
-        "ibkit",
-        "--target",
-        TARGET,
-    ])
-    .arg("--target-dir")
-    .arg(&directory)
-    .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")
-    .env("CARGO_PROFILE_DEV_DEBUG", "false")
-    .env("CARGO_INCREMENTAL", "0")
-    .read()?;
+    cargo(["build", "--package", "ibkit-cli", "--bin", "ibkit", "--target", TARGET])
+        .arg("--target-dir")
+        .arg(&directory)
+        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")
+        .env("CARGO_PROFILE_DEV_DEBUG", "false")
+        .env("CARGO_INCREMENTAL", "0")
+        .read()?;
     Ok(directory.join(TARGET).join("debug/ibkit").canonicalize()?)
 }
 
 /// Runs `program` with no shared library in sight.
 fn bare<'g>(guest: &'g Guest, program: &Path) -> Command<'g> {
     let script = r#"mount -t tmpfs none /usr/lib && exec "$0" "$@""#;
-    guest
-        .command("unshare")
-        .args(["--mount", "sh", "-c", script])
-        .arg(program)
+    guest.command("unshare").args(["--mount", "sh", "-c", script]).arg(program)
 }
 
 #[test]
@@ -100,20 +86,14 @@ fn a_static_ibkit_passes_check_on_rxe() -> Result<()> {
     let ibkit = static_build()?;
     let guest = Guest::builder(KERNEL).share(&ibkit).boot()?;
     let dynamic = bare(&guest, Path::new(IBKIT)).arg("--version").output()?;
-    ensure!(
-        !dynamic.status.success(),
-        "shared libraries are still within reach"
-    );
+    ensure!(!dynamic.status.success(), "shared libraries are still within reach");
 
     let report = json(bare(&guest, &ibkit).arg("check"))?;
     assert_eq!([&report["device"], &report["provider"]], ["rxe0", "rxe"]);
     assert_eq!(report["failed"], 0);
     assert!(report["passed"].as_u64() > Some(100), "{report}");
 
-    let forced = guest
-        .command(&ibkit)
-        .args(["check", "--provider", "rdmacore"])
-        .output()?;
+    let forced = guest.command(&ibkit).args(["check", "--provider", "rdmacore"]).output()?;
     let error = String::from_utf8_lossy(&forced.stderr);
     assert_eq!(forced.status.code(), Some(1), "{error}");
     assert!(error.contains("statically linked"), "{error}");

@@ -29,28 +29,17 @@ fn ping_meets_itself_on_the_embedded_device() -> Result<()> {
     let ping = |args: &[&str]| {
         let mut command = process::Command::new(IBKIT);
         command.env("IBKIT_FABRIC", format!("ping-{}", process::id()));
-        command
-            .args(["ping", "--device", "soft0", "--json"])
-            .args(args);
-        command
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
+        command.args(["ping", "--device", "soft0", "--json"]).args(args);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()
     };
     let (mut server, mut line) = (ping(&["--listen", "[::1]:0"])?, String::new());
     BufReader::new(server.stderr.as_mut().context("no pipe")?).read_line(&mut line)?;
-    let address = line
-        .trim()
-        .strip_prefix("listening at ")
-        .context(line.clone())?;
+    let address = line.trim().strip_prefix("listening at ").context(line.clone())?;
     for side in [ping(&[address, "--count", "7", "--size", "65535"])?, server] {
         let output = side.wait_with_output()?;
         ensure!(output.status.success(), "{output:?}");
         let report: Value = serde_json::from_slice(&output.stdout)?;
-        assert_eq!(
-            (&report["device"], &report["pings"]),
-            (&"soft0".into(), &7.into())
-        );
+        assert_eq!((&report["device"], &report["pings"]), (&"soft0".into(), &7.into()));
     }
     for (args, status, cause) in [
         (&[address][..], 1, "nobody listens"),
@@ -60,10 +49,7 @@ fn ping_meets_itself_on_the_embedded_device() -> Result<()> {
     ] {
         let output = ping(args)?.wait_with_output()?;
         assert_eq!(output.status.code(), Some(status), "{output:?}");
-        assert!(
-            String::from_utf8_lossy(&output.stderr).contains(cause),
-            "{output:?}"
-        );
+        assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{output:?}");
     }
     Ok(())
 }
@@ -83,25 +69,15 @@ fn stock_programs_are_peers_in_one_guest_and_between_two() -> Result<()> {
     let mut ports = 7100..;
     let mut fresh = |ip| SocketAddr::new(ip, ports.next().unwrap_or(0));
 
-    for (ip, client, provider) in [
-        (v4, near, "rxe"),
-        (v4, far, "rdmacore"),
-        (v6, near, "rdmacore"),
-        (v6, far, "rxe"),
-    ] {
+    for (ip, client, provider) in
+        [(v4, near, "rxe"), (v4, far, "rdmacore"), (v6, near, "rdmacore"), (v6, far, "rxe")]
+    {
         let ours = |guest| {
             Guest::command(guest, IBKIT).args(["ping", "--timeout", "60", "--provider", provider])
         };
         let stock = |guest, at: SocketAddr| {
-            let at = [
-                "-a".into(),
-                at.ip().to_string(),
-                "-p".into(),
-                at.port().to_string(),
-            ];
-            Guest::command(guest, "rping")
-                .args(at)
-                .args(["-V", "-v", "-S", "3000"])
+            let at = ["-a".into(), at.ip().to_string(), "-p".into(), at.port().to_string()];
+            Guest::command(guest, "rping").args(at).args(["-V", "-v", "-S", "3000"])
         };
         let at = fresh(ip);
         let pinging = ours(client).args([&at.to_string(), "--count", "3", "--size", "3000"]);
@@ -120,24 +96,16 @@ fn stock_programs_are_peers_in_one_guest_and_between_two() -> Result<()> {
         );
     }
 
-    let test = thread::current()
-        .name()
-        .context("libtest names its threads")?
-        .to_owned();
+    let test = thread::current().name().context("libtest names its threads")?.to_owned();
     let exe = env::current_exe()?;
     let ours = |guest, part: &str, at: SocketAddr| {
-        Guest::command(guest, &exe)
-            .args(["--exact", &test])
-            .env(PART, format!("{part} {at}"))
+        Guest::command(guest, &exe).args(["--exact", &test]).env(PART, format!("{part} {at}"))
     };
     // They listen on these ports, which each has free again when it has ended.
     for (program, port) in [("ucmatose", 7471), ("udaddy", 7174)] {
         let at = SocketAddr::new(v4, port);
-        let [theirs, own] = meet(
-            near.command(program),
-            at,
-            ours(far, &format!("{program}-client"), at),
-        )?;
+        let [theirs, own] =
+            meet(near.command(program), at, ours(far, &format!("{program}-client"), at))?;
         ensure!(
             theirs.contains("data transfers complete") && own.contains(" 1 passed"),
             "{theirs}{own}"
@@ -155,10 +123,7 @@ fn stock_programs_are_peers_in_one_guest_and_between_two() -> Result<()> {
         |guest, role| Guest::command(guest, IBKIT).args(["perf", "--json", role, &at.to_string()]);
     let leader = perf(far, "--connect").args(["--size", "2000", "--iters", "2", "write-bw"]);
     for report in meet(perf(near, "--listen"), at, leader)? {
-        assert_eq!(
-            serde_json::from_str::<Value>(&report)?["results"][0]["verified"],
-            true
-        );
+        assert_eq!(serde_json::from_str::<Value>(&report)?["results"][0]["verified"], true);
     }
     ensure!(ours(near, "alone", fresh(v4)).read()?.contains(" 1 passed"));
     Ok(())
@@ -175,9 +140,7 @@ fn meet(server: Command<'_>, at: SocketAddr, client: Command<'_>) -> Result<[Str
 fn play(part: &str) -> Result<()> {
     let (part, at) = part.split_once(' ').context("no address")?;
     let at: SocketAddr = at.parse()?;
-    let options = Options::new()
-        .receives(COUNT as u32, SIZE)
-        .timeout(PATIENCE);
+    let options = Options::new().receives(COUNT as u32, SIZE).timeout(PATIENCE);
     let manager = Devices::system().manager()?;
     match part {
         "ucmatose-server" => {
@@ -192,11 +155,7 @@ fn play(part: &str) -> Result<()> {
                 connection.send.post(buffer)?;
             }
             // The server disconnects once it has them all, and waits for the watcher's answer.
-            let end = connection
-                .recv
-                .wait(PATIENCE)
-                .map(drop)
-                .map_err(|error| error.kind());
+            let end = connection.recv.wait(PATIENCE).map(drop).map_err(|error| error.kind());
             assert_eq!(end, Err(ErrorKind::Disconnected));
             Ok(())
         }
@@ -204,22 +163,12 @@ fn play(part: &str) -> Result<()> {
             let listener = manager.create_id(PortSpace::UDP)?;
             listener.bind(at)?;
             listener.listen(0)?;
-            let id = listener
-                .complete(PATIENCE)?
-                .take_request()
-                .context("no request")?;
+            let id = listener.complete(PATIENCE)?.take_request().context("no request")?;
             let mut qp = datagram_qp(&id)?;
             id.accept(&Params::new(qp.number()))?;
-            let peer = id
-                .route()?
-                .destination
-                .and_then(Address::to_ip)
-                .context("no peer")?;
+            let peer = id.route()?.destination.and_then(Address::to_ip).context("no peer")?;
             let qpn = receive_datagrams(&mut qp)?;
-            let path = qp
-                .pd()
-                .context()
-                .path_to(1, Lid::new(0), Gid::from(peer.ip()))?;
+            let path = qp.pd().context().path_to(1, Lid::new(0), Gid::from(peer.ip()))?;
             let handle = qp.pd().create_ah(&path)?;
             send_datagrams(&mut qp, &handle, qpn, ibkit::cm::abi::UDP_QKEY)
         }
@@ -294,20 +243,11 @@ fn receive_datagrams(qp: &mut ibkit::Connection) -> Result<Qpn> {
 /// The front door on a real kernel: its errors, and addresses by GID.
 fn alone(at: SocketAddr) -> Result<()> {
     let kind = |error: ibkit::Error| error.kind();
-    assert_eq!(
-        ibkit::connect(at).map(drop).map_err(kind),
-        Err(ErrorKind::NoListener)
-    );
+    assert_eq!(ibkit::connect(at).map(drop).map_err(kind), Err(ErrorKind::NoListener));
     let _listener = ibkit::listen(at)?;
-    assert_eq!(
-        ibkit::listen(at).map(drop).map_err(kind),
-        Err(ErrorKind::AddressInUse)
-    );
+    assert_eq!(ibkit::listen(at).map(drop).map_err(kind), Err(ErrorKind::AddressInUse));
     let loopback = ibkit::connect(("127.0.0.1", at.port()));
-    assert_eq!(
-        loopback.map(drop).map_err(kind),
-        Err(ErrorKind::Unreachable)
-    );
+    assert_eq!(loopback.map(drop).map_err(kind), Err(ErrorKind::Unreachable));
 
     let manager = Devices::system().manager()?;
     assert!(manager.supports_ib_addresses()?);

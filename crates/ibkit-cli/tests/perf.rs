@@ -71,10 +71,7 @@ fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = look() {
             return found;
         }
-        assert!(
-            start.elapsed() < Duration::from_secs(15),
-            "it never happened"
-        );
+        assert!(start.elapsed() < Duration::from_secs(15), "it never happened");
         thread::sleep(Duration::from_millis(10));
     }
 }
@@ -123,10 +120,7 @@ fn odd_sizes_and_counts_are_kept_to() {
     for (size, iters) in [(1, 300), (13, 1), (4099, 65), (300_000, 7)] {
         let output = perf(&format!("--json --size {size} --iters {iters}")).output();
         let report = json(&output.unwrap(), 0);
-        assert_eq!(
-            column(&report, "size"),
-            [size, size, size, size, size, size, 8]
-        );
+        assert_eq!(column(&report, "size"), [size, size, size, size, size, size, 8]);
         assert_eq!(column(&report, "iters"), [iters; 7]);
         assert_eq!(column(&report, "verified"), [true; 7]);
     }
@@ -200,11 +194,7 @@ fn a_dead_peer_is_an_error_that_says_so() {
         let (mut leader, peer) = endless(test);
         kill(Pid::from_raw(peer), Signal::SIGKILL).unwrap();
         eventually(|| leader.try_wait().unwrap());
-        assert_fails(
-            leader.wait_with_output().unwrap(),
-            1,
-            "the peer has gone away",
-        );
+        assert_fails(leader.wait_with_output().unwrap(), 1, "the peer has gone away");
     }
 }
 
@@ -224,11 +214,7 @@ fn a_listener_refuses_another_protocol() {
     let mut stranger = manager().connect(address, &Options::new()).unwrap();
     let hello = stranger.pd().register(b"hello\n".into()).unwrap();
     stranger.send.post(hello).unwrap();
-    assert_fails(
-        follower.wait_with_output().unwrap(),
-        1,
-        "not this version of `ibkit perf`",
-    );
+    assert_fails(follower.wait_with_output().unwrap(), 1, "not this version of `ibkit perf`");
 }
 
 #[test]
@@ -260,12 +246,7 @@ fn devices_lists_ports_and_gids() {
     assert_eq!([&list[0]["name"], &list[0]["provider"]], ["soft0", "ipath"]);
     let port = &list[0]["ports"][0];
     assert_eq!(port["state"], "active");
-    assert!(
-        port["gids"][0]["gid"]
-            .as_str()
-            .unwrap()
-            .starts_with("fe80::")
-    );
+    assert!(port["gids"][0]["gid"].as_str().unwrap().starts_with("fe80::"));
 }
 
 #[test]
@@ -287,14 +268,7 @@ fn the_command_needs_no_rdma_library() {
     let table = String::from_utf8(output.unwrap().stdout).unwrap();
     let needed: Vec<_> = table.lines().filter(|it| it.contains("(NEEDED)")).collect();
     assert!(!needed.is_empty(), "{table}");
-    let runtime = [
-        "[libc.",
-        "[libm.",
-        "[libdl.",
-        "[libpthread.",
-        "[libgcc_s.",
-        "[ld-linux",
-    ];
+    let runtime = ["[libc.", "[libm.", "[libdl.", "[libpthread.", "[libgcc_s.", "[ld-linux"];
     for entry in needed {
         assert!(runtime.iter().any(|name| entry.contains(name)), "{entry}");
     }

@@ -42,11 +42,7 @@ enum Role {
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    let choose = if args.embedded {
-        Devices::embedded
-    } else {
-        Devices::system_or_embedded
-    };
+    let choose = if args.embedded { Devices::embedded } else { Devices::system_or_embedded };
     let manager = choose().manager()?;
     // One receive for each slot's message, and one for the checksum.
     let options = Options::new().receives(SLOTS as u32 + 1, 4);
@@ -75,13 +71,10 @@ fn send(manager: &Manager, address: &str, path: &Path, options: Options) -> Resu
         let mut chunk = idle.pop().context("every buffer is in flight")?;
         let chunk_len = (len - start).min(SLOT_LEN as u64);
         chunk.set_len(chunk_len as usize)?;
-        file.read_exact(&mut chunk)
-            .context("cannot read the file to its end")?;
+        file.read_exact(&mut chunk).context("cannot read the file to its end")?;
         hasher.update(&chunk);
         let slot = ring.slice((index % SLOTS * SLOT_LEN) as u64..)?;
-        connection
-            .send
-            .post(Request::write(chunk, slot).immediate(chunk_len as u32))?;
+        connection.send.post(Request::write(chunk, slot).immediate(chunk_len as u32))?;
         in_flight += 1;
         bar.inc(chunk_len);
     }
@@ -91,24 +84,15 @@ fn send(manager: &Manager, address: &str, path: &Path, options: Options) -> Resu
     bar.finish();
 
     let checksum = hasher.finalize();
-    connection
-        .send
-        .post(connection.pd().register(checksum.to_be_bytes().into())?)?;
+    connection.send.post(connection.pd().register(checksum.to_be_bytes().into())?)?;
     let theirs = connection.recv.wait(PATIENCE)?.finish()?;
-    ensure!(
-        theirs[..] == checksum.to_be_bytes(),
-        "the receiver has another checksum"
-    );
+    ensure!(theirs[..] == checksum.to_be_bytes(), "the receiver has another checksum");
     Ok((len, checksum))
 }
 
 /// Waits until the receiver has emptied the oldest slot, and returns that write's buffer.
 fn await_slot(connection: &mut Connection) -> Result<Buffer> {
-    let answer = connection
-        .recv
-        .wait(PATIENCE)?
-        .finish()
-        .context("the receiver has gone")?;
+    let answer = connection.recv.wait(PATIENCE)?.finish().context("the receiver has gone")?;
     connection.recv.post(answer)?;
     Ok(connection.send.wait(PATIENCE)?.finish()?)
 }
@@ -133,9 +117,7 @@ fn receive(manager: &Manager, address: &str, path: &Path, options: Options) -> R
         if opcode == WcOpcode::RECV {
             break message;
         }
-        let chunk = chunk
-            .get_mut(..chunk_len as usize)
-            .context("a chunk is too long")?;
+        let chunk = chunk.get_mut(..chunk_len as usize).context("a chunk is too long")?;
         ring.read_at(slots.next().unwrap_or(0) * SLOT_LEN, chunk)?;
         connection.recv.post(message)?;
         connection.send.post(Buffer::default())?;
@@ -148,15 +130,10 @@ fn receive(manager: &Manager, address: &str, path: &Path, options: Options) -> R
     file.sync_all()?;
 
     let checksum = hasher.finalize();
-    connection
-        .send
-        .post(connection.pd().register(checksum.to_be_bytes().into())?)?;
+    connection.send.post(connection.pd().register(checksum.to_be_bytes().into())?)?;
     // The sender hangs up on this message, so it may complete as flushed.
     let _ = connection.send.wait(PATIENCE)?;
-    ensure!(
-        theirs[..] == checksum.to_be_bytes(),
-        "the copy is damaged: the checksums differ"
-    );
+    ensure!(theirs[..] == checksum.to_be_bytes(), "the copy is damaged: the checksums differ");
     Ok((file.metadata()?.len(), checksum))
 }
 

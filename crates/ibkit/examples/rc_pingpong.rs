@@ -98,10 +98,7 @@ fn main() -> Result<()> {
 
     let (iters, seconds) = (args.iters, start.elapsed().as_secs_f64());
     let bytes = 2 * args.size as u64 * u64::from(iters);
-    let (megabits, micros) = (
-        bytes as f64 * 8e-6 / seconds,
-        seconds * 1e6 / f64::from(iters),
-    );
+    let (megabits, micros) = (bytes as f64 * 8e-6 / seconds, seconds * 1e6 / f64::from(iters));
     println!("{bytes} bytes in {seconds:.2} seconds = {megabits:.2} Mbit/sec");
     println!("{iters} iters in {seconds:.2} seconds = {micros:.2} usec/iter");
     Ok(())
@@ -129,9 +126,7 @@ fn meet(args: &Args, link: &Connection) -> Result<()> {
         socket.write_all(encode(&own).as_bytes())?;
     }
     let mut text = [0; ADDRESS_LEN];
-    socket
-        .read_exact(&mut text)
-        .context("the peer sent no address")?;
+    socket.read_exact(&mut text).context("the peer sent no address")?;
     let peer = decode(&text, own.mtu).context("the peer's address is not LID:QPN:PSN:GID")?;
     println!("  remote address: {peer}");
     link.connect(&peer)?;
@@ -139,17 +134,12 @@ fn meet(args: &Args, link: &Connection) -> Result<()> {
         return Ok(socket.write_all(DONE)?);
     }
     socket.write_all(encode(&own).as_bytes())?;
-    socket
-        .read_exact(&mut [0; DONE.len()])
-        .context("the client left")
+    socket.read_exact(&mut [0; DONE.len()]).context("the client left")
 }
 
 fn encode(own: &QpAddress) -> String {
     let gid = u128::from_be_bytes(own.gid.get());
-    format!(
-        "{:04x}:{:06x}:{:06x}:{gid:032x}\0",
-        own.lid, own.qpn, own.psn
-    )
+    format!("{:04x}:{:06x}:{:06x}:{gid:032x}\0", own.lid, own.qpn, own.psn)
 }
 
 fn decode(text: &[u8], mtu: Mtu) -> Option<QpAddress> {

@@ -40,11 +40,7 @@ struct Args {
 #[tokio::main]
 async fn main() -> Result<()> {
     let args = Args::parse();
-    let choose = if args.embedded {
-        Devices::embedded
-    } else {
-        Devices::system_or_embedded
-    };
+    let choose = if args.embedded { Devices::embedded } else { Devices::system_or_embedded };
     let manager = choose().manager()?;
     let listener = Listener::bind(&manager, args.address, &options()).await?;
     let (address, start) = (listener.local_addr(), Instant::now());
@@ -54,19 +50,12 @@ async fn main() -> Result<()> {
         outcome = serve(listener) => outcome?,
         outcomes = JoinSet::from_iter(clients).join_all() => outcomes.into_iter().try_for_each(|it| it)?,
     }
-    println!(
-        "{} clients made {} calls each in {:.2?}",
-        args.clients,
-        args.calls,
-        start.elapsed()
-    );
+    println!("{} clients made {} calls each in {:.2?}", args.clients, args.calls, start.elapsed());
     Ok(())
 }
 
 fn options() -> Options {
-    Options::new()
-        .receives(WINDOW as u32, MAX_LEN)
-        .send_depth(WINDOW as u32)
+    Options::new().receives(WINDOW as u32, MAX_LEN).send_depth(WINDOW as u32)
 }
 
 async fn serve(listener: Listener) -> Result<()> {
@@ -119,13 +108,7 @@ async fn client(manager: Manager, address: SocketAddr, calls: u32) -> Result<()>
             return Ok(());
         }
         let reply = connection.recv().await?;
-        let number = reply
-            .immediate()
-            .filter(|it| waiting.remove(it))
-            .context("a stray reply")?;
-        ensure!(
-            reply[..] == *format!("CALL {number}").as_bytes(),
-            "reply {number} is wrong"
-        );
+        let number = reply.immediate().filter(|it| waiting.remove(it)).context("a stray reply")?;
+        ensure!(reply[..] == *format!("CALL {number}").as_bytes(), "reply {number} is wrong");
     }
 }

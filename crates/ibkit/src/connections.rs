@@ -48,19 +48,12 @@ impl Devices {
         let fabric = std::env::var("IBKIT_FABRIC").ok();
         let choice = (self.clone(), fabric);
         let known = |managers: &[(Choice, WeakManager)]| {
-            managers
-                .iter()
-                .filter(|(it, _)| *it == choice)
-                .find_map(|(_, it)| it.upgrade())
+            managers.iter().filter(|(it, _)| *it == choice).find_map(|(_, it)| it.upgrade())
         };
         // The lock is never held for long, nor waited for: a forked child may find it taken for good.
         let lock = || {
-            (0..1000).find_map(|_| {
-                MANAGERS
-                    .try_lock()
-                    .inspect_err(|_| std::thread::yield_now())
-                    .ok()
-            })
+            (0..1000)
+                .find_map(|_| MANAGERS.try_lock().inspect_err(|_| std::thread::yield_now()).ok())
         };
         if let Some(manager) = lock().and_then(|managers| known(&managers)) {
             return Ok(manager);

@@ -18,12 +18,7 @@ pub struct Devices {
 
 impl Devices {
     fn among(system: bool, embedded: bool) -> Self {
-        Self {
-            system,
-            embedded,
-            name: None,
-            provider: None,
-        }
+        Self { system, embedded, name: None, provider: None }
     }
 
     /// The devices that the kernel has.
@@ -45,10 +40,7 @@ impl Devices {
 
     /// Only the device with this name, such as `mlx5_0` or `soft0`.
     pub fn named(self, name: &str) -> Self {
-        Self {
-            name: Some(name.into()),
-            ..self
-        }
+        Self { name: Some(name.into()), ..self }
     }
 
     /// Only through the provider with this name: `rxe`, `ipath` or `rdmacore`.
@@ -56,10 +48,7 @@ impl Devices {
     /// By default a device has its native provider, and `rdmacore` only if there is none. Naming
     /// `rdmacore` puts all of the kernel's devices under libibverbs.
     pub fn through(self, provider: &str) -> Self {
-        Self {
-            provider: Some(provider.into()),
-            ..self
-        }
+        Self { provider: Some(provider.into()), ..self }
     }
 
     /// All that match, those that cannot be used included: see [`Device::problem`].
@@ -112,10 +101,7 @@ impl Devices {
 
     /// As [`resolver`](Self::resolver), with other options.
     pub fn resolver_with(&self, options: Options) -> Result<Resolver> {
-        let kernel = Self {
-            embedded: false,
-            ..self.clone()
-        };
+        let kernel = Self { embedded: false, ..self.clone() };
         // Resolving opens no verbs device, so it works on those with a problem too.
         let resolver = match (kernel.list()?.is_empty(), &self.name) {
             (true, _) => Resolver::new(Embedded::new(self.open()?), options),

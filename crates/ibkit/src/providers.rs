@@ -19,17 +19,9 @@ struct Native {
 
 const NATIVE: &[Native] = &[
     #[cfg(feature = "rxe")]
-    Native {
-        name: ib_rxe::NAME,
-        drives: ib_rxe::drives,
-        open: ib_rxe::open,
-    },
+    Native { name: ib_rxe::NAME, drives: ib_rxe::drives, open: ib_rxe::open },
     #[cfg(feature = "ipath")]
-    Native {
-        name: ipath::NAME,
-        drives: ipath::drives,
-        open: ipath::open,
-    },
+    Native { name: ipath::NAME, drives: ipath::drives, open: ipath::open },
 ];
 
 /// The names of the providers for the kernel's devices in this build.
@@ -38,10 +30,7 @@ pub(crate) fn names() -> impl Iterator<Item = &'static str> {
         #[cfg(feature = "rdmacore")]
         ib_rdmacore::NAME,
     ];
-    NATIVE
-        .iter()
-        .map(|it| it.name)
-        .chain(fallback.iter().copied())
+    NATIVE.iter().map(|it| it.name).chain(fallback.iter().copied())
 }
 
 /// The `device` under its native provider, or else libibverbs, unless another is `wanted`.
@@ -68,10 +57,6 @@ pub(crate) fn pair(device: KernelDevice, wanted: Option<&str>) -> Option<Device>
              `rdmacore` feature",
             device.driver()
         );
-        Device::unusable(
-            device.name(),
-            "none",
-            Error::new(ErrorKind::Unsupported, text),
-        )
+        Device::unusable(device.name(), "none", Error::new(ErrorKind::Unsupported, text))
     })
 }

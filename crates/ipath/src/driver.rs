@@ -67,10 +67,7 @@ fn new_qp(client: &Client, qp: CreateQpResp, receives: Receives) -> NewQp {
         handle: Handle(qp.qp_handle.into()),
         number: qp.qpn,
         // Sends are commands, which have no room for inline bytes, whatever the kernel echoes.
-        capacity: Capacity {
-            max_inline: 0,
-            ..qp.into()
-        },
+        capacity: Capacity { max_inline: 0, ..qp.into() },
         sends: client.send_commands(qp.qp_handle, qp.max_send_wr, qp.max_send_sge),
         receives,
     }
@@ -84,11 +81,7 @@ unsafe impl Driver for Rings {
             let (cq, offset) = client.call_with(create, &[])?;
             let map = |client: &Client| map_completions(client, offset, cq.cqe);
             let end = client.map_or_destroy(ObjectKind::Cq, cq.cq_handle, map)?;
-            Ok(NewCq {
-                handle: Handle(cq.cq_handle.into()),
-                entries: cq.cqe,
-                end,
-            })
+            Ok(NewCq { handle: Handle(cq.cq_handle.into()), entries: cq.cqe, end })
         }
     }
 
@@ -115,11 +108,7 @@ unsafe impl Driver for Rings {
                 0 => map_receives(client, offset, qp.max_recv_wr, qp.max_recv_sge),
                 _ => Ok(Receives::shared()),
             };
-            Ok(new_qp(
-                client,
-                qp,
-                client.map_or_destroy(ObjectKind::Qp, qp.qp_handle, map)?,
-            ))
+            Ok(new_qp(client, qp, client.map_or_destroy(ObjectKind::Qp, qp.qp_handle, map)?))
         }
     }
 
@@ -130,12 +119,7 @@ unsafe impl Driver for Rings {
             let (depth, max_sge) = (srq.max_wr, srq.max_sge);
             let map = |client: &Client| map_receives(client, offset, depth, max_sge);
             let end = client.map_or_destroy(ObjectKind::Srq, srq.srq_handle, map)?;
-            Ok(NewSrq {
-                handle: Handle(srq.srq_handle.into()),
-                depth,
-                max_sge,
-                end,
-            })
+            Ok(NewSrq { handle: Handle(srq.srq_handle.into()), depth, max_sge, end })
         }
     }
 
@@ -167,11 +151,7 @@ unsafe impl Driver for Commands {
         // SAFETY: the command holds no address.
         let cq = unsafe { client.call(create) }?;
         let end = client.poll_commands(cq.cq_handle);
-        Ok(NewCq {
-            handle: Handle(cq.cq_handle.into()),
-            entries: cq.cqe,
-            end,
-        })
+        Ok(NewCq { handle: Handle(cq.cq_handle.into()), entries: cq.cqe, end })
     }
 
     unsafe fn resize_cq(
@@ -199,12 +179,7 @@ unsafe impl Driver for Commands {
         let srq = unsafe { client.call(create) }?;
         let (depth, max_sge) = (srq.max_wr, srq.max_sge);
         let end = client.srq_commands(srq.srq_handle, depth, max_sge);
-        Ok(NewSrq {
-            handle: Handle(srq.srq_handle.into()),
-            depth,
-            max_sge,
-            end,
-        })
+        Ok(NewSrq { handle: Handle(srq.srq_handle.into()), depth, max_sge, end })
     }
 
     unsafe fn resize_srq(

@@ -45,12 +45,7 @@ const fn geometry(entries: u32, stride: usize) -> Geometry {
 
 /// The ring of this geometry in the memory that `map` gives for its size.
 fn ring_in(geometry: Geometry, map: impl FnOnce(usize) -> Result<Mapping>) -> Result<Ring> {
-    let too_large = || {
-        Error::new(
-            ErrorKind::InvalidInput,
-            "the ring overflows the address space",
-        )
-    };
+    let too_large = || Error::new(ErrorKind::InvalidInput, "the ring overflows the address space");
     Ring::new(map(geometry.size().ok_or_else(too_large)?)?, geometry)
 }
 

@@ -12,10 +12,7 @@ use ib_verbs::ring::{Batch, Consumer, Geometry, Producer, Ring, RingError};
 #[inline]
 #[doc(alias = "ipath_rwq", alias = "rvt_rwq")]
 pub const fn geometry(entries: u32, max_sge: u8) -> Geometry {
-    crate::geometry(
-        entries,
-        size_of::<Rwqe>() + max_sge as usize * size_of::<Sge>(),
-    )
+    crate::geometry(entries, size_of::<Rwqe>() + max_sge as usize * size_of::<Sge>())
 }
 
 /// Both ends of a new ring in private memory.
@@ -92,10 +89,7 @@ impl Reader {
         let batch = self.0.batch(1)?;
         // SAFETY: the tail cannot pass the slot while the result borrows this end.
         let request = unsafe { read(&batch, stride) }?;
-        Ok(request.map(|request| Front {
-            request,
-            next_tail: batch.next_position(),
-        }))
+        Ok(request.map(|request| Front { request, next_tail: batch.next_position() }))
     }
 
     /// Shows `each` up to `max` receives where they lie, then frees them all with one store.
@@ -138,10 +132,7 @@ unsafe fn read<'a>(batch: &Batch<'_>, stride: usize) -> Result<Option<RecvReques
     // SAFETY: a slot begins with this record. The read is volatile so that the count which is
     // checked is the one that is used.
     let (id, count) = unsafe {
-        (
-            (*slot.as_ptr()).wr_id,
-            usize::from((&raw const (*slot.as_ptr()).num_sge).read_volatile()),
-        )
+        ((*slot.as_ptr()).wr_id, usize::from((&raw const (*slot.as_ptr()).num_sge).read_volatile()))
     };
     if size_of::<Rwqe>() + count * size_of::<Sge>() > stride {
         return Err(RingError::TooManySges(count));

@@ -43,18 +43,11 @@ impl Memory {
 }
 
 fn completion(wr_id: u64) -> Wc {
-    Wc {
-        wr_id,
-        ..Wc::default()
-    }
+    Wc { wr_id, ..Wc::default() }
 }
 
 fn sge(n: u32) -> Sge {
-    Sge {
-        addr: 0x1000 + u64::from(n),
-        length: 0x200 + n,
-        lkey: 0x30 + n,
-    }
+    Sge { addr: 0x1000 + u64::from(n), length: 0x200 + n, lkey: 0x30 + n }
 }
 
 #[test]
@@ -76,15 +69,9 @@ fn a_reader_takes_what_the_kernel_wrote_across_the_wrap() {
     // SAFETY: the test is the only other user of the ring.
     let mut reader = unsafe { cq::Reader::new(ring) }.unwrap();
     let mut seen = Vec::new();
-    let polled = reader.poll(8, |wc| {
-        seen.push((wc.wr_id, wc.byte_len, memory.indices()[1]))
-    });
+    let polled = reader.poll(8, |wc| seen.push((wc.wr_id, wc.byte_len, memory.indices()[1])));
     assert_eq!((polled, memory.indices()), (Ok(2), [1, 1]));
-    assert_eq!(
-        seen,
-        [(30, 31, 3), (40, 41, 3)],
-        "the tail moves once, after the batch"
-    );
+    assert_eq!(seen, [(30, 31, 3), (40, 41, 3)], "the tail moves once, after the batch");
 }
 
 #[test]
@@ -93,26 +80,11 @@ fn a_receive_has_the_kernels_bytes_and_a_batch_moves_the_head_once() {
     // SAFETY: the test is the only other user of the ring, and follows no address.
     let mut writer = unsafe { rq::Writer::new(ring) }.unwrap();
     let sges = [sge(1), sge(2)];
-    let requests = [7, 8, 9].map(|id| RecvRequest {
-        id,
-        sges: &sges[..9 - id as usize],
-    });
-    assert_eq!(
-        (writer.post_batch(&requests), memory.indices()),
-        (Ok(2), [2, 0])
-    );
-    assert_eq!(
-        (memory.get(8), memory.get(16)),
-        (7u64, [2u8, 0, 0, 0, 0, 0, 0, 0])
-    );
-    assert_eq!(
-        (memory.get(24), memory.get(32)),
-        (0x1001u64, [0x201u32, 0x31])
-    );
-    assert_eq!(
-        (memory.get(40), memory.get(48)),
-        (0x1002u64, [0x202u32, 0x32])
-    );
+    let requests = [7, 8, 9].map(|id| RecvRequest { id, sges: &sges[..9 - id as usize] });
+    assert_eq!((writer.post_batch(&requests), memory.indices()), (Ok(2), [2, 0]));
+    assert_eq!((memory.get(8), memory.get(16)), (7u64, [2u8, 0, 0, 0, 0, 0, 0, 0]));
+    assert_eq!((memory.get(24), memory.get(32)), (0x1001u64, [0x201u32, 0x31]));
+    assert_eq!((memory.get(40), memory.get(48)), (0x1002u64, [0x202u32, 0x32]));
     assert_eq!((memory.get(56), memory.get(64)), (8u64, 1u8));
 
     assert_eq!(writer.post_batch(&requests[2..]), Err(RingError::Full));
@@ -125,22 +97,12 @@ fn a_receive_has_the_kernels_bytes_and_a_batch_moves_the_head_once() {
 fn a_wild_index_or_count_is_an_error() {
     let (memory, ring) = Memory::new(cq::geometry(1));
     // SAFETY: the test is the only other user of the ring.
-    let (mut writer, mut reader) = unsafe {
-        (
-            cq::Writer::new(ring.clone()).unwrap(),
-            cq::Reader::new(ring).unwrap(),
-        )
-    };
+    let (mut writer, mut reader) =
+        unsafe { (cq::Writer::new(ring.clone()).unwrap(), cq::Reader::new(ring).unwrap()) };
     writer.push(&[completion(1)]).unwrap();
     memory.set(0, [2, u32::MAX]);
-    assert_eq!(
-        reader.poll(1, |_| unreachable!()),
-        Err(RingError::BadIndex(2))
-    );
-    assert_eq!(
-        writer.push(&[completion(2)]),
-        Err(RingError::BadIndex(u32::MAX))
-    );
+    assert_eq!(reader.poll(1, |_| unreachable!()), Err(RingError::BadIndex(2)));
+    assert_eq!(writer.push(&[completion(2)]), Err(RingError::BadIndex(u32::MAX)));
 
     let (memory, ring) = Memory::new(rq::geometry(1, 2));
     memory.set(0, 1u32);
@@ -168,10 +130,7 @@ fn two_threads_pass_every_entry_once_through_both_rings() {
         let mut left = COUNT;
         while left > 0 {
             let echo = |request: RecvRequest<'_>| {
-                let wc = Wc {
-                    byte_len: request.sges[0].length,
-                    ..completion(request.id)
-                };
+                let wc = Wc { byte_len: request.sges[0].length, ..completion(request.id) };
                 assert_eq!(complete.push(&[wc]), Ok(1));
             };
             left -= take.take(5, echo).unwrap() as u64;

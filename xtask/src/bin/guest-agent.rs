@@ -35,10 +35,7 @@ struct Agent {
 fn main() -> io::Result<()> {
     let path = env::args_os().nth(1).ok_or(io::ErrorKind::InvalidInput)?;
     let port = File::options().read(true).write(true).open(path)?;
-    let agent = Arc::new(Agent {
-        port: Mutex::new(port.try_clone()?),
-        groups: Mutex::default(),
-    });
+    let agent = Arc::new(Agent { port: Mutex::new(port.try_clone()?), groups: Mutex::default() });
     // A write waits for the host to connect, where a read would see the end of the file.
     agent.send(0, Kind::Ready, &[]);
     loop {

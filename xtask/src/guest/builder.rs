@@ -116,10 +116,7 @@ impl Builder {
             "a guest without RDMA cannot have loopback devices"
         );
         let directory = env::current_dir().context("cannot find the current directory")?;
-        let mut wanted = self
-            .clone()
-            .share(&directory)
-            .share_program(&env::current_exe()?);
+        let mut wanted = self.clone().share(&directory).share_program(&env::current_exe()?);
         let module = (!self.loopbacks.is_empty()).then(|| loopback::module(self.kernel));
         let module = module.transpose()?;
         if let Some(module) = &module {
@@ -139,11 +136,7 @@ impl Builder {
         self.start_network(&guest, is_linked)?;
         if let Some(module) = module {
             let parameters = loopback::parameters(self.loopbacks.iter().copied());
-            guest
-                .busybox(["insmod"])
-                .arg(module)
-                .args(parameters)
-                .read()?;
+            guest.busybox(["insmod"]).arg(module).args(parameters).read()?;
         }
         Ok(guest)
     }
@@ -152,24 +145,10 @@ impl Builder {
         let image = Image::of(self.kernel)?;
         let rdma = if self.rdma { "IBKIT_RDMA=1" } else { "" };
         let mut qemu = Command::new(QEMU);
-        qemu.args([
-            "-nodefaults",
-            "-no-user-config",
-            "-no-reboot",
-            "-display",
-            "none",
-        ]);
+        qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
         qemu.args(["-accel", "tcg", "-cpu", "max,la57=off"]);
-        qemu.args([
-            "-smp",
-            &self.cpus.to_string(),
-            "-m",
-            &self.memory_mib.to_string(),
-        ]);
-        qemu.arg("-kernel")
-            .arg(image.kernel)
-            .arg("-initrd")
-            .arg(image.initramfs);
+        qemu.args(["-smp", &self.cpus.to_string(), "-m", &self.memory_mib.to_string()]);
+        qemu.arg("-kernel").arg(image.kernel).arg("-initrd").arg(image.initramfs);
         qemu.args(["-append", &format!("{KERNEL_ARGS} {rdma}")]);
         for (index, share) in shares.iter().enumerate() {
             qemu.args(share.qemu_args(index));
@@ -179,9 +158,7 @@ impl Builder {
             Some(link) => qemu
                 .stdout(OwnedFd::from(link))
                 .args(["-netdev", "socket,id=link,fd=1", "-device"])
-                .arg(format!(
-                    "virtio-net-pci,netdev=link,romfile=,mac=02:00:00:00:00:{host:02x}"
-                )),
+                .arg(format!("virtio-net-pci,netdev=link,romfile=,mac=02:00:00:00:00:{host:02x}")),
             None => qemu.stdout(Stdio::null()).args(["-nic", "none"]),
         };
         Ok(qemu)
@@ -192,13 +169,7 @@ impl Builder {
         if !is_linked {
             ip(&["link", "add", NETDEV, "type", "dummy"])?;
         }
-        ip(&[
-            "address",
-            "add",
-            &format!("{}/24", guest.address),
-            "dev",
-            NETDEV,
-        ])?;
+        ip(&["address", "add", &format!("{}/24", guest.address), "dev", NETDEV])?;
         ip(&["link", "set", "lo", "up"])?;
         ip(&["link", "set", NETDEV, "up"])?;
         if self.rdma {

@@ -49,15 +49,13 @@ impl<'g> Command<'g> {
 
     /// Adds arguments.
     pub fn args(mut self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
-        self.words
-            .extend(args.into_iter().map(|arg| arg.as_ref().into()));
+        self.words.extend(args.into_iter().map(|arg| arg.as_ref().into()));
         self
     }
 
     /// Sets a variable. The environment otherwise holds only `PATH` and `HOME`.
     pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
-        self.variables
-            .push((name.as_ref().into(), value.as_ref().into()));
+        self.variables.push((name.as_ref().into(), value.as_ref().into()));
         self
     }
 
@@ -194,11 +192,7 @@ impl<'g> Child<'g> {
     pub fn read(mut self) -> Result<String> {
         let status = self.wait()?;
         let command = &self.command;
-        ensure!(
-            status.success(),
-            "{command} failed ({status}):\n{}",
-            self.transcript()
-        );
+        ensure!(status.success(), "{command} failed ({status}):\n{}", self.transcript());
         Ok(String::from_utf8_lossy(&self.stdout).into_owned())
     }
 
@@ -265,10 +259,7 @@ impl<'g> Child<'g> {
             return Ok(());
         };
         let command = &self.command;
-        bail!(
-            "{command} ended ({status}) and never {awaited}:\n{}",
-            self.transcript()
-        )
+        bail!("{command} ended ({status}) and never {awaited}:\n{}", self.transcript())
     }
 
     fn transcript(&self) -> String {

@@ -17,29 +17,15 @@ use crate::process::{Run, workspace};
 pub(super) const BUSYBOX: &str = "/ibkit/busybox";
 
 const INIT: &str = include_str!("init");
-const AGENT: [&str; 2] = [
-    include_str!("../bin/guest-agent.rs"),
-    include_str!("wire.rs"),
-];
+const AGENT: [&str; 2] = [include_str!("../bin/guest-agent.rs"), include_str!("wire.rs")];
 
 /// The sets of modules that `init` loads. Each module brings those that it depends on.
 const MODULES: [(&str, &[&str]); 2] = [
     (
         "base",
-        &[
-            "virtio_pci",
-            "virtio_console",
-            "virtio_net",
-            "9pnet_virtio",
-            "9p",
-            "dummy",
-            "veth",
-        ],
+        &["virtio_pci", "virtio_console", "virtio_net", "9pnet_virtio", "9p", "dummy", "veth"],
     ),
-    (
-        "rdma",
-        &["crc32_generic", "rdma_rxe", "rdma_ucm", "ib_umad", "rdmavt"],
-    ),
+    ("rdma", &["crc32_generic", "rdma_rxe", "rdma_ucm", "ib_umad", "rdmavt"]),
 ];
 
 #[derive(Debug)]
@@ -60,21 +46,14 @@ impl Image {
             pack(&root, &dir.join("initramfs"))?;
             Ok(fs::remove_dir_all(root)?)
         })?;
-        Ok(Self {
-            kernel: dir.join("kernel"),
-            initramfs: dir.join("initramfs"),
-        })
+        Ok(Self { kernel: dir.join("kernel"), initramfs: dir.join("initramfs") })
     }
 }
 
 /// An emulated CPU spends seconds on xz, so such a kernel is unpacked here, for QEMU to boot as ELF.
 fn copy_kernel(image: &Path, to: &Path) -> Result<()> {
     let bytes = fs::read(image)?;
-    let is_xz = |&at: &usize| {
-        bytes
-            .get(at..)
-            .is_some_and(|b| b.starts_with(b"\xfd7zXZ\0"))
-    };
+    let is_xz = |&at: &usize| bytes.get(at..).is_some_and(|b| b.starts_with(b"\xfd7zXZ\0"));
     let Some(payload) = payload_offset(&bytes).filter(is_xz) else {
         return Ok(fs::write(to, bytes)?);
     };
@@ -112,11 +91,7 @@ fn populate(root: &Path, release: &Release) -> Result<()> {
         }
         for (position, file) in order.iter().enumerate().skip(first) {
             let copy = File::create(dir.join(format!("{position:02}-{}.ko", module_name(file))))?;
-            Command::new("xz")
-                .arg("-dcf")
-                .arg(file)
-                .stdout(copy)
-                .read()?;
+            Command::new("xz").arg("-dcf").arg(file).stdout(copy).read()?;
         }
     }
     Ok(())
@@ -139,9 +114,7 @@ fn add_module<'a>(name: &str, files: &'a [PathBuf], order: &mut Vec<&'a Path>) -
 
 fn module_name(file: &Path) -> String {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
-    name.trim_end_matches(".xz")
-        .trim_end_matches(".ko")
-        .replace('-', "_")
+    name.trim_end_matches(".xz").trim_end_matches(".ko").replace('-', "_")
 }
 
 fn pack(root: &Path, archive: &Path) -> Result<()> {
@@ -158,9 +131,7 @@ fn pack(root: &Path, archive: &Path) -> Result<()> {
 
 /// Installing `busybox-static` would displace the system's `busybox`, so it is only unpacked.
 fn busybox() -> Result<PathBuf> {
-    let root = cache::entry("busybox", |root| {
-        Archive::open()?.unpack("busybox-static", root)
-    })?;
+    let root = cache::entry("busybox", |root| Archive::open()?.unpack("busybox-static", root))?;
     let paths = ["bin/busybox", "usr/bin/busybox"].map(|path| root.join(path));
     let found = paths.into_iter().find(|path| path.exists());
     found.context("the package busybox-static has no busybox")
@@ -171,11 +142,7 @@ fn agent() -> Result<PathBuf> {
         Command::new("rustc")
             .current_dir(workspace())
             .args(["xtask/src/bin/guest-agent.rs", "--edition=2024"])
-            .args([
-                "-Copt-level=1",
-                "-Cstrip=symbols",
-                "-Ctarget-feature=+crt-static",
-            ])
+            .args(["-Copt-level=1", "-Cstrip=symbols", "-Ctarget-feature=+crt-static"])
             .arg("--out-dir")
             .arg(dir)
             .read()

@@ -56,10 +56,7 @@ impl Loopback {
 pub(super) fn parameters(devices: impl IntoIterator<Item = Loopback>) -> [String; 2] {
     let (drivers, abis): (Vec<_>, Vec<_>) =
         devices.into_iter().map(Loopback::driver_and_abi).unzip();
-    [
-        format!("driver={}", drivers.join(",")),
-        format!("abi={}", abis.join(",")),
-    ]
+    [format!("driver={}", drivers.join(",")), format!("abi={}", abis.join(","))]
 }
 
 /// The module, built for `kernel`.

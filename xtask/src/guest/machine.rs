@@ -122,13 +122,8 @@ fn dispatch(agent: &UnixStream, jobs: &Jobs) {
     while let Ok(frame) = wire::read(agent) {
         let mut jobs = jobs.lock().unwrap();
         let jobs = jobs.as_mut().expect("only this thread ends the jobs");
-        let (job, is_last) = (
-            frame.job,
-            !matches!(frame.kind, Kind::Stdout | Kind::Stderr),
-        );
-        let is_heard = jobs
-            .get(&job)
-            .is_some_and(|to| to.send((Instant::now(), frame)).is_ok());
+        let (job, is_last) = (frame.job, !matches!(frame.kind, Kind::Stdout | Kind::Stderr));
+        let is_heard = jobs.get(&job).is_some_and(|to| to.send((Instant::now(), frame)).is_ok());
         if is_last || !is_heard {
             jobs.remove(&job);
         }

@@ -16,10 +16,7 @@ pub(super) struct Share {
 
 /// Resolves links, drops the shares that another already covers, and puts parents first.
 pub(super) fn resolve(wanted: &[Share]) -> Result<Vec<Share>> {
-    let mut sorted = wanted
-        .iter()
-        .map(Share::canonical)
-        .collect::<Result<Vec<_>>>()?;
+    let mut sorted = wanted.iter().map(Share::canonical).collect::<Result<Vec<_>>>()?;
     sorted.sort();
     let mut shares: Vec<Share> = Vec::new();
     for share in sorted {
@@ -70,11 +67,7 @@ impl Share {
 
     pub(super) fn mount(&self, index: usize, guest: &Guest) -> Result<()> {
         let tag = format!("share{index}");
-        let mode = if self.read_only {
-            "ro,cache=loose"
-        } else {
-            "cache=mmap"
-        };
+        let mode = if self.read_only { "ro,cache=loose" } else { "cache=mmap" };
         let options = format!("trans=virtio,version=9p2000.L,msize=512000,{mode}");
         let mount_at = |point: &Path| {
             guest.busybox(["mkdir", "-p"]).arg(point).read()?;
@@ -87,10 +80,7 @@ impl Share {
         // Mounting a file's whole directory in place could hide one such as /tmp.
         let aside = Path::new("/ibkit").join(&tag);
         mount_at(&aside)?;
-        guest
-            .busybox(["mkdir", "-p"])
-            .arg(self.directory())
-            .read()?;
+        guest.busybox(["mkdir", "-p"]).arg(self.directory()).read()?;
         guest.busybox(["touch"]).arg(&self.path).read()?;
         let bind = guest.busybox(["mount", "-o", "bind"]);
         bind.arg(aside.join(name)).arg(&self.path).read().map(drop)
@@ -122,10 +112,7 @@ mod tests {
     fn absent_paths_and_the_guests_own_are_refused() {
         for path in ["/", "/proc/sys", "/dev", "/no/such/path"] {
             let error = resolve(&[share(path, true)]).unwrap_err().to_string();
-            assert!(
-                error.starts_with(&format!("cannot share {path} ")),
-                "{error}"
-            );
+            assert!(error.starts_with(&format!("cannot share {path} ")), "{error}");
         }
     }
 }

@@ -36,19 +36,13 @@ pub fn available() -> Result<(), Missing> {
 
 fn preload_library() -> Result<PathBuf, Missing> {
     let machine = env::consts::ARCH;
-    testkit::file(format!(
-        "/usr/lib/{machine}-linux-gnu/umad2sim/libumad2sim.so"
-    ))
+    testkit::file(format!("/usr/lib/{machine}-linux-gnu/umad2sim/libumad2sim.so"))
 }
 
 /// Runs `test` as a program on `host` of a fresh subnet, by starting the calling test again there.
 pub fn on_host(host: &str, test: impl FnOnce(&Subnet) -> Result<()>) -> Result<()> {
     if let Some(directory) = env::var_os(DIRECTORY) {
-        return test(&Subnet {
-            directory: directory.into(),
-            servers: Vec::new(),
-            _files: None,
-        });
+        return test(&Subnet { directory: directory.into(), servers: Vec::new(), _files: None });
     }
     testkit::require!(available(), Ok(()));
     let (subnet, thread) = (Subnet::start()?, thread::current());
@@ -81,31 +75,19 @@ impl Subnet {
     /// Starts the simulator alone.
     pub fn unmanaged() -> Result<Self> {
         let files = tempfile::Builder::new().prefix("ibsim-").tempdir()?;
-        let mut subnet = Self {
-            directory: files.path().into(),
-            servers: Vec::new(),
-            _files: Some(files),
-        };
+        let mut subnet =
+            Self { directory: files.path().into(), servers: Vec::new(), _files: Some(files) };
         fs::write(subnet.file("topology"), include_str!("topology"))?;
-        fs::write(
-            subnet.file("partitions"),
-            "Default=0x7fff,ipoib:ALL=full;\n",
-        )?;
+        fs::write(subnet.file("partitions"), "Default=0x7fff,ipoib:ALL=full;\n")?;
         fs::write(subnet.file("adapter.c"), include_str!("adapter.c"))?;
         let flags = ["-shared", "-fPIC", "adapter.c", "-ldl", "-o", "adapter.so"];
         subnet.program("cc")?.args(flags).read()?;
         subnet.program("mkfifo")?.arg("console").read()?;
 
         // Open for writing too, so that the simulator never reads the end of it.
-        let console = File::options()
-            .read(true)
-            .write(true)
-            .open(subnet.file("console"))?;
+        let console = File::options().read(true).write(true).open(subnet.file("console"))?;
         let mut simulator = subnet.program("ibsim")?;
-        subnet.serve(
-            simulator.args(["-s", "topology"]).stdin(console),
-            "ibsim.out",
-        )?;
+        subnet.serve(simulator.args(["-s", "topology"]).stdin(console), "ibsim.out")?;
         let socket = format!("@{}:ctl", subnet.socket().display());
         subnet.wait_for(Path::new("/proc/net/unix"), &socket)?;
         Ok(subnet)
@@ -114,17 +96,10 @@ impl Subnet {
     /// Starts the manager, and waits until the subnet is up.
     pub fn start_manager(&mut self) -> Result<()> {
         let mut manager = self.stock("manager", "opensm")?;
-        manager
-            .env("OSM_CACHE_DIR", &self.directory)
-            .env("OSM_TMP_DIR", &self.directory);
+        manager.env("OSM_CACHE_DIR", &self.directory).env("OSM_TMP_DIR", &self.directory);
         // `-d2` flushes the log, and `-s 1` sweeps every second, in case a trap goes astray.
         manager.args(["-F", "/dev/null", "-f", "opensm.log", "-P", "partitions"]);
-        self.serve(
-            manager
-                .args(["-l", "2", "-d2", "-s", "1"])
-                .stdin(Stdio::null()),
-            "opensm.out",
-        )?;
+        self.serve(manager.args(["-l", "2", "-d2", "-s", "1"]).stdin(Stdio::null()), "opensm.out")?;
         self.wait_for(&self.file("opensm.log"), "SUBNET UP")
     }
 
@@ -132,8 +107,7 @@ impl Subnet {
     pub fn freeze_manager(&self) -> Result<()> {
         let manager = self.servers.get(1).context("no manager was started here")?;
         let mut stop = Command::new("sh");
-        stop.args(["-c", "kill -STOP $0"])
-            .arg(manager.id().to_string());
+        stop.args(["-c", "kill -STOP $0"]).arg(manager.id().to_string());
         stop.read().map(drop)
     }
 
@@ -154,23 +128,16 @@ impl Subnet {
     /// A program that uses libibumad, such as `saquery`, on `host`.
     pub fn stock(&self, host: &str, program: impl AsRef<OsStr>) -> Result<Command> {
         let mut command = self.program(program)?;
-        command
-            .env("LD_PRELOAD", preload_library()?)
-            .env("SIM_HOST", host);
+        command.env("LD_PRELOAD", preload_library()?).env("SIM_HOST", host);
         Ok(command)
     }
 
     fn program(&self, program: impl AsRef<OsStr>) -> Result<Command> {
         let mut command = Command::new(testkit::program("setpriv")?);
-        let found = program
-            .as_ref()
-            .to_str()
-            .and_then(|it| testkit::program(it).ok());
+        let found = program.as_ref().to_str().and_then(|it| testkit::program(it).ok());
         command.args(["--pdeathsig", "KILL"]);
         command.arg(found.as_deref().map_or(program.as_ref(), Path::as_os_str));
-        command
-            .current_dir(&self.directory)
-            .env_remove("LD_PRELOAD");
+        command.current_dir(&self.directory).env_remove("LD_PRELOAD");
         command.env("IBSIM_SOCKNAME", self.socket());
         Ok(command)
     }
@@ -187,17 +154,10 @@ impl Subnet {
         let read =
             |file: &Path| String::from_utf8_lossy(&fs::read(file).unwrap_or_default()).into_owned();
         while !read(file).contains(text) {
-            let has_died = self
-                .servers
-                .iter_mut()
-                .any(|it| !matches!(it.try_wait(), Ok(None)));
+            let has_died = self.servers.iter_mut().any(|it| !matches!(it.try_wait(), Ok(None)));
             if has_died || Instant::now() > deadline {
                 let logs = ["ibsim.out", "opensm.out", "opensm.log"].map(|it| read(&self.file(it)));
-                bail!(
-                    "{text:?} never appeared in {}:\n{}",
-                    file.display(),
-                    logs.concat()
-                );
+                bail!("{text:?} never appeared in {}:\n{}", file.display(), logs.concat());
             }
             thread::sleep(Duration::from_millis(20));
         }

@@ -9,8 +9,7 @@ use super::{LINUX, records};
 use crate::Abi;
 
 pub(super) fn kernel(abi: &mut Abi<'_>) {
-    abi.header("rdma/ib_user_sa.h")
-        .as_of_linux(LINUX.0, LINUX.1);
+    abi.header("rdma/ib_user_sa.h").as_of_linux(LINUX.0, LINUX.1);
     records! { abi; UserPathRec, PathRecData }
     abi.constants::<PathUse>("IB_PATH_*");
 

@@ -12,8 +12,7 @@ use crate::Abi;
 use crate::abi::c_name;
 
 pub(super) fn user_cm(abi: &mut Abi<'_>) {
-    abi.header("rdma/rdma_user_cm.h")
-        .as_of_linux(LINUX.0, LINUX.1);
+    abi.header("rdma/rdma_user_cm.h").as_of_linux(LINUX.0, LINUX.1);
     records! { abi;
         CmdHdr, CreateId, CreateIdResp, DestroyId, DestroyIdResp, BindIp, Bind, ResolveIp,
         ResolveAddr, ResolveRoute, Query, QueryRouteResp, QueryAddrResp, QueryPathResp, ConnParam,
@@ -32,14 +31,8 @@ pub(super) fn user_cm(abi: &mut Abi<'_>) {
         .big_endian("rdma_ucm_query_route_resp.node_guid")
         .big_endian("rdma_ucm_query_addr_resp.node_guid")
         .big_endian("rdma_ucm_query_addr_resp.pkey")
-        .exempt(
-            "*sin6_addr.*|in6_addr.*",
-            "three views of the same 16 bytes",
-        )
-        .exempt(
-            "__kernel_sockaddr_storage.__align",
-            "it only aligns the struct",
-        );
+        .exempt("*sin6_addr.*|in6_addr.*", "three views of the same 16 bytes")
+        .exempt("__kernel_sockaddr_storage.__align", "it only aligns the struct");
     abi.encoding(
         "rdma_ucm_event_resp.param.conn",
         "struct rdma_ucm_event_resp r;",
@@ -82,14 +75,8 @@ fn commands(abi: &mut Abi<'_>) {
             );
         )*};
     }
-    let v6 = |it: SockaddrIn6| SockaddrIn6 {
-        sin6_family: Family::INET6,
-        ..it
-    };
-    let ib = |it: SockaddrStorage| SockaddrStorage {
-        ss_family: Family::IB,
-        ..it
-    };
+    let v6 = |it: SockaddrIn6| SockaddrIn6 { sin6_family: Family::INET6, ..it };
+    let ib = |it: SockaddrStorage| SockaddrStorage { ss_family: Family::IB, ..it };
     commands! {
         CreateId(CreateId) = CREATE_ID, "sizeof(struct rdma_ucm_create_id_resp)",
             "out.r.ps = RDMA_PS_TCP;", |it| CreateId { ps: PortSpace::TCP, ..it };
@@ -132,9 +119,5 @@ fn commands(abi: &mut Abi<'_>) {
 }
 
 fn put_command(buf: &mut [u8], command: Command) -> Option<usize> {
-    Some(
-        command
-            .encode(buf.first_chunk_mut::<MAX_COMMAND_LEN>()?)
-            .len(),
-    )
+    Some(command.encode(buf.first_chunk_mut::<MAX_COMMAND_LEN>()?).len())
 }

@@ -63,22 +63,18 @@ pub(super) fn all(abi: &mut Abi<'_>, version: AbiVersion) {
 /// The C struct of a request that was different then, and the code that fills it.
 fn old_request(opcode: Opcode, version: AbiVersion) -> Option<(&'static str, &'static str)> {
     Some(match (opcode, version) {
-        (Opcode::DestroyCq, V1) => (
-            "ib_uverbs_destroy_cq_v1",
-            "out.request.cq_handle = in.cq_handle;",
-        ),
-        (Opcode::DestroyQp, V1) => (
-            "ib_uverbs_destroy_qp_v1",
-            "out.request.qp_handle = in.qp_handle;",
-        ),
-        (Opcode::DestroySrq, V1) => (
-            "ib_uverbs_destroy_srq_v1",
-            "out.request.srq_handle = in.srq_handle;",
-        ),
-        (Opcode::GetContext, V1 | V2) => (
-            "ib_uverbs_get_context_v2",
-            "out.request.cq_fd_tab = 0x2000;",
-        ),
+        (Opcode::DestroyCq, V1) => {
+            ("ib_uverbs_destroy_cq_v1", "out.request.cq_handle = in.cq_handle;")
+        }
+        (Opcode::DestroyQp, V1) => {
+            ("ib_uverbs_destroy_qp_v1", "out.request.qp_handle = in.qp_handle;")
+        }
+        (Opcode::DestroySrq, V1) => {
+            ("ib_uverbs_destroy_srq_v1", "out.request.srq_handle = in.srq_handle;")
+        }
+        (Opcode::GetContext, V1 | V2) => {
+            ("ib_uverbs_get_context_v2", "out.request.cq_fd_tab = 0x2000;")
+        }
         (Opcode::CreateCq, V1 | V2) => (
             "ib_uverbs_create_cq_v2",
             "out.request.user_handle = in.user_handle; out.request.cqe = in.cqe;
@@ -107,10 +103,9 @@ fn old_response(opcode: Opcode, version: AbiVersion) -> Option<(&'static str, &'
                 .max_send_wr = in.max_send_wr, .max_recv_wr = in.max_recv_wr,
                 .max_send_sge = in.max_send_sge, .max_recv_sge = in.max_recv_sge };",
         ),
-        (Opcode::CreateSrq, V1 | V2 | V3 | V4 | V5) => (
-            "ib_uverbs_create_srq_resp_v5",
-            "out.response.srq_handle = in.srq_handle;",
-        ),
+        (Opcode::CreateSrq, V1 | V2 | V3 | V4 | V5) => {
+            ("ib_uverbs_create_srq_resp_v5", "out.response.srq_handle = in.srq_handle;")
+        }
         _ => return None,
     })
 }
@@ -136,12 +131,7 @@ fn encode<C: Command>(
     extras: &Extras<'_>,
     buf: &mut [u8],
 ) -> Option<usize> {
-    Some(
-        Encoder::new(version)
-            .encode(buf, command, extras)
-            .ok()?
-            .len(),
-    )
+    Some(Encoder::new(version).encode(buf, command, extras).ok()?.len())
 }
 
 /// Decodes a command, provided that everything around its record is as `extras` has it.
@@ -151,9 +141,7 @@ fn decode<'a>(version: AbiVersion, extras: &Extras<'_>, bytes: &'a [u8]) -> Opti
     let sound = request.driver_data() == extras.driver
         && (len == 0 || addr == extras.response)
         && request.driver_response().len == extras.driver_response_len
-        && request
-            .completion_fd()
-            .is_none_or(|fd| fd.addr == extras.completion_fd);
+        && request.completion_fd().is_none_or(|fd| fd.addr == extras.completion_fd);
     sound.then_some(request)
 }
 
@@ -169,11 +157,7 @@ struct PlainHeader<'a> {
 impl Display for PlainHeader<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let suffix = if self.version <= V2 { "_V2" } else { "" };
-        write!(
-            f,
-            "out.hdr.command = IB_USER_VERBS_CMD_{}{suffix};",
-            self.name
-        )?;
+        write!(f, "out.hdr.command = IB_USER_VERBS_CMD_{}{suffix};", self.name)?;
         write!(f, "out.hdr.in_words = sizeof out / 4;")?;
         if let Some(response) = self.response {
             write!(f, "out.request.response = {RESPONSE};")?;
@@ -236,17 +220,9 @@ impl List<'_, '_> {
             None => response_of::<C>().filter(|_| !request.ends_with("_v1")),
         };
         let extras = extras(driver, driver && response.is_some());
-        let header = PlainHeader {
-            name,
-            version,
-            response,
-            after_response: extras.driver_response_len,
-        };
-        let (member, set) = if driver {
-            ("__u8 driver[8];", SET_DRIVER_DATA)
-        } else {
-            ("", "")
-        };
+        let header =
+            PlainHeader { name, version, response, after_response: extras.driver_response_len };
+        let (member, set) = if driver { ("__u8 driver[8];", SET_DRIVER_DATA) } else { ("", "") };
         self.abi.encoding(
             format_args!("v{version} {opcode:?}"),
             format_args!("struct ib_uverbs_cmd_hdr hdr; struct {request} request; {member}"),
@@ -264,10 +240,7 @@ impl List<'_, '_> {
         let extras = extras(true, response.is_some());
         self.abi.encoding(
             format_args!("v6 {:?}", C::OPCODE),
-            format_args!(
-                "{EXTENDED_HEADERS} struct {} request; __u8 driver[8];",
-                c_name::<C>()
-            ),
+            format_args!("{EXTENDED_HEADERS} struct {} request; __u8 driver[8];", c_name::<C>()),
             format_args!("out.request = in; {}", ExtendedHeader(name, response)),
             |command: &C, buf| encode(V6, command, &extras, buf),
             |bytes| decode(V6, &extras, bytes)?.command().ok(),
@@ -291,9 +264,7 @@ impl List<'_, '_> {
             fill,
             |response: &C::Response, buf| {
                 let mut bytes = [0; 256];
-                let bytes = encoder
-                    .encode(&mut bytes, &command, &extras(false, false))
-                    .ok()?;
+                let bytes = encoder.encode(&mut bytes, &command, &extras(false, false)).ok()?;
                 let request = Decoder::new(version).decode(bytes).ok()?;
                 request.encode_response::<C>(response, buf).ok()?;
                 Some(request.response().len)
@@ -305,12 +276,7 @@ impl List<'_, '_> {
     fn poll_cq(&mut self) {
         let (version, extras) = (self.version, extras(false, false));
         let response = Some("{ struct ib_uverbs_poll_cq_resp resp; struct ib_uverbs_wc wc[3]; }");
-        let header = PlainHeader {
-            name: "POLL_CQ",
-            version,
-            response,
-            after_response: 0,
-        };
+        let header = PlainHeader { name: "POLL_CQ", version, response, after_response: 0 };
         self.abi.encoding(
             format_args!("v{version} PollCq"),
             "struct ib_uverbs_cmd_hdr hdr; struct ib_uverbs_poll_cq request;",
@@ -323,11 +289,8 @@ impl List<'_, '_> {
     /// Each posting command with one request of one SGE, which has a path of its own, and with two.
     fn posts(&mut self) {
         let (version, extras) = (self.version, extras(false, false));
-        let sges = [1, 2].map(|n| Sge {
-            addr: 0xadd0 + u64::from(n),
-            length: 64 * n,
-            lkey: 0x100 + n,
-        });
+        let sges =
+            [1, 2].map(|n| Sge { addr: 0xadd0 + u64::from(n), length: 64 * n, lkey: 0x100 + n });
         macro_rules! post {
             ($record:ident $name:literal, $method:ident, $handle:ident, $wr:ident) => {
                 for count in [1, 2] {
@@ -386,28 +349,10 @@ impl List<'_, '_> {
                 ExtendedHeader("CREATE_FLOW", response_of::<CreateFlow>())
             ),
             |spec: &FlowSpecIpv4, buf| {
-                let spec = FlowSpecIpv4 {
-                    hdr: FlowSpecHdr { size, ..spec.hdr },
-                    ..*spec
-                };
-                let flow_attr = FlowAttr {
-                    size,
-                    num_of_specs: 1,
-                    ..FlowAttr::default()
-                };
-                let create = CreateFlow {
-                    flow_attr,
-                    ..CreateFlow::default()
-                };
-                encode(
-                    V6,
-                    &create,
-                    &Extras {
-                        tail: spec.as_bytes(),
-                        ..extras
-                    },
-                    buf,
-                )
+                let spec = FlowSpecIpv4 { hdr: FlowSpecHdr { size, ..spec.hdr }, ..*spec };
+                let flow_attr = FlowAttr { size, num_of_specs: 1, ..FlowAttr::default() };
+                let create = CreateFlow { flow_attr, ..CreateFlow::default() };
+                encode(V6, &create, &Extras { tail: spec.as_bytes(), ..extras }, buf)
             },
             |bytes| {
                 let (_, mut specs) = decode(V6, &extras, bytes)?.create_flow().ok()?;
@@ -430,19 +375,10 @@ impl List<'_, '_> {
                 ExtendedHeader("CREATE_RWQ_IND_TBL", response_of::<ExCreateRwqIndTable>())
             ),
             |handle: &u32, buf| {
-                let extras = Extras {
-                    tail: handle.as_bytes(),
-                    ..extras
-                };
+                let extras = Extras { tail: handle.as_bytes(), ..extras };
                 encode(V6, &ExCreateRwqIndTable::default(), &extras, buf)
             },
-            |bytes| {
-                decode(V6, &extras, bytes)?
-                    .create_rwq_ind_table()
-                    .ok()?
-                    .1
-                    .next()
-            },
+            |bytes| decode(V6, &extras, bytes)?.create_rwq_ind_table().ok()?.1.next(),
         );
     }
 }

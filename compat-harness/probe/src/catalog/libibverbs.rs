@@ -19,10 +19,7 @@ pub(super) fn verbs(abi: &mut Abi<'_>) {
         .constants::<WcFlags>("IBV_WC_*")
         .constants::<SendFlags>("IBV_SEND_*")
         .constants::<Access>("IBV_ACCESS_*")
-        .optional(
-            "IBV_WC_FLUSH|IBV_ACCESS_FLUSH_*",
-            "added after rdma-core 44",
-        )
+        .optional("IBV_WC_FLUSH|IBV_ACCESS_FLUSH_*", "added after rdma-core 44")
         .constants::<QpType>("IBV_QPT_*")
         .alias("IBV_QPT_XRC_INI", "IBV_QPT_XRC_SEND")
         .alias("IBV_QPT_XRC_TGT", "IBV_QPT_XRC_RECV")
@@ -62,14 +59,8 @@ fn structs(abi: &mut Abi<'_>) {
     }
     list!(prefix: prefix::Device, prefix::Context, prefix::Cq, prefix::Qp, prefix::Srq);
     abi.record_as::<Sge>("ibv_sge")
-        .exempt(
-            "alignof(ibv_sge)",
-            "on i686 libibverbs asks for 4, and the kernel for 8",
-        )
-        .exempt(
-            "ibv_async_event.element.port_num",
-            "read from the start of the pointer's bytes",
-        )
+        .exempt("alignof(ibv_sge)", "on i686 libibverbs asks for 4, and the kernel for 8")
+        .exempt("ibv_async_event.element.port_num", "read from the start of the pointer's bytes")
         .exempt(
             "ibv_send_wr.imm_data|ibv_wc.imm_data",
             "kept, in network order, in the key's bytes",

@@ -8,8 +8,7 @@ use super::{LINUX, commands, put, records};
 use crate::Abi;
 
 pub(super) fn user_verbs(abi: &mut Abi<'_>) {
-    abi.header("rdma/ib_user_verbs.h")
-        .as_of_linux(LINUX.0, LINUX.1);
+    abi.header("rdma/ib_user_verbs.h").as_of_linux(LINUX.0, LINUX.1);
     records! { abi;
         CmdHdr, ExCmdHdr, AsyncEventDesc, CompEventDesc
     }
@@ -60,10 +59,7 @@ pub(super) fn user_verbs(abi: &mut Abi<'_>) {
     abi.constants::<Cmd>("IB_USER_VERBS_CMD_*")
         .constants::<ExCmd>("IB_USER_VERBS_EX_CMD_*")
         .constants::<WcOpcode>("IB_UVERBS_WC_*")
-        .optional(
-            "IB_UVERBS_WC_RECV*",
-            "only verbs.h names the receive opcodes",
-        )
+        .optional("IB_UVERBS_WC_RECV*", "only verbs.h names the receive opcodes")
         .constants::<WrOpcode>("IB_UVERBS_WR_*")
         .constants::<CqFlags>("IB_UVERBS_CQ_FLAGS_*")
         .constants::<CreateQpMask>("IB_UVERBS_CREATE_QP_MASK_*")
@@ -76,21 +72,12 @@ pub(super) fn user_verbs(abi: &mut Abi<'_>) {
             "IB_FLUSH_*|IB_UVERBS_W*_FLUSH|IB_UVERBS_DEVICE_FLUSH_*|IB_UVERBS_*_ATOMIC_WRITE",
             "added after Linux 6.1",
         )
-        .constant(
-            "IB_USER_VERBS_ABI_VERSION",
-            AbiVersion::default().get().into(),
-        )
+        .constant("IB_USER_VERBS_ABI_VERSION", AbiVersion::default().get().into())
         .constant("IB_USER_VERBS_CMD_THRESHOLD", ExCmd::CREATE_FLOW.0.into())
         .constant("IB_USER_VERBS_CMD_COMMAND_MASK", CMD_COMMAND_MASK.into())
         .constant("IB_USER_VERBS_CMD_FLAG_EXTENDED", CMD_FLAG_EXTENDED.into())
-        .constant(
-            "IB_USER_VERBS_MAX_LOG_IND_TBL_SIZE",
-            MAX_LOG_IND_TBL_SIZE.into(),
-        )
-        .constant(
-            "IB_UVERBS_CREATE_QP_SUP_COMP_MASK",
-            CreateQpMask::all().bits().into(),
-        )
+        .constant("IB_USER_VERBS_MAX_LOG_IND_TBL_SIZE", MAX_LOG_IND_TBL_SIZE.into())
+        .constant("IB_UVERBS_CREATE_QP_SUP_COMP_MASK", CreateQpMask::all().bits().into())
         .constant("IB_DEVICE_NAME_MAX", DEVICE_NAME_MAX as u64);
 
     unions(abi);
@@ -148,17 +135,13 @@ fn unions(abi: &mut Abi<'_>) {
 }
 
 pub(super) fn ioctl(abi: &mut Abi<'_>) {
-    abi.header("rdma/rdma_user_ioctl_cmds.h")
-        .as_of_linux(LINUX.0, LINUX.1);
+    abi.header("rdma/rdma_user_ioctl_cmds.h").as_of_linux(LINUX.0, LINUX.1);
     records!(abi; IoctlHdr, Attr);
-    abi.exempt(
-        "ib_uverbs_attr.attr_data.*",
-        "two single bytes, which Rust keeps as an array",
-    )
-    .exempt("ib_uverbs_attr.data_s64", "`data` with a sign")
-    .constants::<AttrFlags>("UVERBS_ATTR_F_*")
-    .constant("RDMA_IOCTL_MAGIC", IOCTL_MAGIC.into())
-    .constant("RDMA_VERBS_IOCTL", VERBS_IOCTL.into());
+    abi.exempt("ib_uverbs_attr.attr_data.*", "two single bytes, which Rust keeps as an array")
+        .exempt("ib_uverbs_attr.data_s64", "`data` with a sign")
+        .constants::<AttrFlags>("UVERBS_ATTR_F_*")
+        .constant("RDMA_IOCTL_MAGIC", IOCTL_MAGIC.into())
+        .constant("RDMA_VERBS_IOCTL", VERBS_IOCTL.into());
 
     abi.header("rdma/ib_user_ioctl_cmds.h")
         .partial()
@@ -177,10 +160,7 @@ pub(super) fn ioctl(abi: &mut Abi<'_>) {
         .constants::<SrqType>("IB_UVERBS_SRQT_*")
         .constants::<PortFlags>("IB_UVERBS_QPF_*")
         .constants::<DriverId>("RDMA_DRIVER_*")
-        .optional(
-            "IB_UVERBS_ACCESS_FLUSH_*|RDMA_DRIVER_MANA",
-            "added after Linux 6.1",
-        );
+        .optional("IB_UVERBS_ACCESS_FLUSH_*|RDMA_DRIVER_MANA", "added after Linux 6.1");
 }
 
 pub(super) fn rdmavt(abi: &mut Abi<'_>) {

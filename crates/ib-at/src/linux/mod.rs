@@ -32,10 +32,7 @@ pub struct Linux {
 impl Linux {
     /// Uses all devices. They are looked for anew with each question, so they may come and go.
     pub fn new() -> Self {
-        Self {
-            machine: Box::new(Kernel::default()),
-            device: None,
-        }
+        Self { machine: Box::new(Kernel::default()), device: None }
     }
 
     /// Uses only the device with this name.
@@ -77,36 +74,22 @@ impl Default for Linux {
 impl Source for Linux {
     fn route(&self, query: &RouteQuery, job: &Job) -> Result<Route> {
         let (machine, ports) = (&*self.machine, &self.ports()?);
-        routes::Search {
-            machine,
-            ports,
-            query,
-            job,
-        }
-        .run()
+        routes::Search { machine, ports, query, job }.run()
     }
 
     fn paths(&self, query: &PathQuery, job: &Job) -> Result<Vec<PathRecord>> {
         let (ports, sgid) = (self.ports()?, query.sgid);
-        let mut owners = ports
-            .iter()
-            .filter_map(|port| Some((port, port.entry(sgid)?)));
-        let (own, entry) = owners
-            .next()
-            .ok_or_else(|| error!(Unreachable, "no local port has the GID {sgid}"))?;
+        let mut owners = ports.iter().filter_map(|port| Some((port, port.entry(sgid)?)));
+        let (own, entry) =
+            owners.next().ok_or_else(|| error!(Unreachable, "no local port has the GID {sgid}"))?;
         if entry.kind != GidKind::InfiniBand {
             return Ok(vec![paths::roce(&*self.machine, entry, query)?]);
         }
         // When the route's own port is down, the alternatives are what the caller is after.
         let on_subnet = |port: &&Port| {
-            port.infiniband()
-                .is_some_and(|it| it.gid.subnet_prefix() == sgid.subnet_prefix())
+            port.infiniband().is_some_and(|it| it.gid.subnet_prefix() == sgid.subnet_prefix())
         };
-        let asker = [own]
-            .into_iter()
-            .chain(&ports)
-            .find(on_subnet)
-            .unwrap_or(own);
+        let asker = [own].into_iter().chain(&ports).find(on_subnet).unwrap_or(own);
         let client = &*self.machine.administrator(asker)?;
         paths::Search { client, query, job }.run(&ports, own)
     }
@@ -120,10 +103,8 @@ impl Source for Linux {
         }
         let mut outcome = Ok(Vec::new());
         let has_infiniband = ports.iter().any(|port| port.infiniband().is_some());
-        let has_roce = ports
-            .iter()
-            .flat_map(|it| &it.gids)
-            .any(|it| it.kind != GidKind::InfiniBand);
+        let has_roce =
+            ports.iter().flat_map(|it| &it.gids).any(|it| it.kind != GidKind::InfiniBand);
         if has_roce && (gid.to_ip().is_ipv4() || !has_infiniband) {
             // A RoCE GID is an IP address.
             return Ok(vec![gid.to_ip()]);

@@ -20,9 +20,7 @@ pub(super) fn roce(
     const PACKET_LIFE_TIME: u8 = 16;
 
     let links = rtnetlink::links(machine)?;
-    let link = links
-        .iter()
-        .find(|link| from.interface.as_ref() == Some(&link.name));
+    let link = links.iter().find(|link| from.interface.as_ref() == Some(&link.name));
     let link = link.ok_or_else(|| error!(Unreachable, "{} has no interface", from.gid))?;
     let room = link.mtu.saturating_sub(OVERHEAD).clamp(1, 4096);
     let mtu = Mtu::from_bytes(1 << room.ilog2());
@@ -77,23 +75,12 @@ impl Search<'_> {
             }
             _ => (self.local_ends(ports, own)?, self.remote_ends()?),
         };
-        let pairs = sources
-            .iter()
-            .flat_map(|from| destinations.iter().map(|to| (*from, *to)));
+        let pairs = sources.iter().flat_map(|from| destinations.iter().map(|to| (*from, *to)));
         let pairs: Vec<_> = pairs.collect();
-        let tables = self.tables(
-            pairs
-                .iter()
-                .map(|(from, to)| self.between(from.gid, to.gid)),
-        )?;
-        let candidates = pairs
-            .into_iter()
-            .zip(tables)
-            .flat_map(|((from, to), paths)| {
-                paths
-                    .into_iter()
-                    .map(move |path| Candidate { from, to, path })
-            });
+        let tables = self.tables(pairs.iter().map(|(from, to)| self.between(from.gid, to.gid)))?;
+        let candidates = pairs.into_iter().zip(tables).flat_map(|((from, to), paths)| {
+            paths.into_iter().map(move |path| Candidate { from, to, path })
+        });
         Ok(match query.multipath {
             Multipath::SRC_ROUTE => candidates.map(|it| it.path).collect(),
             _ => spread(candidates.collect(), query),
@@ -101,10 +88,7 @@ impl Search<'_> {
     }
 
     fn between(&self, sgid: Gid, dgid: Gid) -> Query<PathRecord> {
-        let paths = PathRecord::query()
-            .sgid(sgid)
-            .dgid(dgid)
-            .pkey(self.query.pkey);
+        let paths = PathRecord::query().sgid(sgid).dgid(dgid).pkey(self.query.pkey);
         let paths = paths.reversible(true).numb_path(self.query.count as u8);
         match self.query.qos_tag {
             0 => paths,
@@ -115,17 +99,11 @@ impl Search<'_> {
     /// The route's own port, its adapter's others, and then those of the other local adapters.
     fn local_ends(&self, ports: &[Port], own: &Port) -> Result<Vec<End>> {
         let sgid = self.query.sgid;
-        let mut ends = vec![End {
-            gid: sgid,
-            adapter: 0,
-        }];
+        let mut ends = vec![End { gid: sgid, adapter: 0 }];
         // The administrator knows which of an adapter's ports are on this subnet.
         if let Some(node) = self.node(own.gids[0].gid.interface_id())? {
             let siblings = self.ports_of(&node, false)?.into_iter();
-            ends.extend(siblings.map(|it| End {
-                gid: beside(sgid, &it),
-                adapter: 0,
-            }));
+            ends.extend(siblings.map(|it| End { gid: beside(sgid, &it), adapter: 0 }));
         }
         if self.query.multipath != Multipath::SAME_HCA {
             let others = ports.iter().filter(|port| port.device != own.device);
@@ -142,24 +120,15 @@ impl Search<'_> {
         let dgid = self.query.dgid;
         let Some(node) = self.node(dgid.interface_id())? else {
             // An alias GUID, or a port beyond a router, has no node record.
-            return Ok(vec![End {
-                gid: dgid,
-                adapter: 0,
-            }]);
+            return Ok(vec![End { gid: dgid, adapter: 0 }]);
         };
         let others = self.ports_of(&node, self.query.multipath != Multipath::SAME_HCA)?;
-        let end = |it: &NodeRecord| End {
-            gid: beside(dgid, it),
-            adapter: it.node_guid.get(),
-        };
+        let end = |it: &NodeRecord| End { gid: beside(dgid, it), adapter: it.node_guid.get() };
         Ok([node].iter().chain(&others).map(end).collect())
     }
 
     fn node(&self, port: Guid) -> Result<Option<NodeRecord>> {
-        Ok(self
-            .tables([NodeRecord::query().port_guid(port)])?
-            .concat()
-            .pop())
+        Ok(self.tables([NodeRecord::query().port_guid(port)])?.concat().pop())
     }
 
     /// The other ports of `node`'s adapter, and those of its whole system if that is wanted.
@@ -202,21 +171,15 @@ fn spread(mut candidates: Vec<Candidate>, query: &PathQuery) -> Vec<PathRecord> 
     let mut taken: Vec<Candidate> = Vec::new();
     while taken.len() < query.count {
         let overlap = |it: &Candidate| {
-            taken
-                .iter()
-                .fold([0u32; 3], |[adapters, ports, lids], other| {
-                    let both = |from: bool, to: bool| u32::from(from) + u32::from(to);
-                    let (a, b) = (it, other);
-                    [
-                        adapters
-                            + both(
-                                a.from.adapter == b.from.adapter,
-                                a.to.adapter == b.to.adapter,
-                            ),
-                        ports + both(a.from == b.from, a.to == b.to),
-                        lids + both(a.path.slid == b.path.slid, a.path.dlid == b.path.dlid),
-                    ]
-                })
+            taken.iter().fold([0u32; 3], |[adapters, ports, lids], other| {
+                let both = |from: bool, to: bool| u32::from(from) + u32::from(to);
+                let (a, b) = (it, other);
+                [
+                    adapters + both(a.from.adapter == b.from.adapter, a.to.adapter == b.to.adapter),
+                    ports + both(a.from == b.from, a.to == b.to),
+                    lids + both(a.path.slid == b.path.slid, a.path.dlid == b.path.dlid),
+                ]
+            })
         };
         let Some(best) = candidates.iter().copied().min_by_key(overlap) else {
             break;

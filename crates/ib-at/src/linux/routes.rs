@@ -40,19 +40,12 @@ impl<'a> Search<'a> {
             && !from.is_loopback()
             && !addresses.iter().any(|(_, ip)| *ip == from)
         {
-            return Err(error!(
-                InvalidInput,
-                "{from} is not an address of this machine"
-            ));
+            return Err(error!(InvalidInput, "{from} is not an address of this machine"));
         }
         if query.destination.is_loopback() {
             return self.loopback();
         }
-        let fabric = || {
-            self.ports
-                .iter()
-                .filter_map(|it| Some((it, it.infiniband()?)))
-        };
+        let fabric = || self.ports.iter().filter_map(|it| Some((it, it.infiniband()?)));
         match (self.exit(&addresses), query.lookup) {
             (Ok(exit), Lookup::Ats) if exit.link.ipoib.is_some() => {
                 let route =
@@ -62,10 +55,9 @@ impl<'a> Search<'a> {
             }
             (Ok(exit), Lookup::Any | Lookup::Arp) => self.by_neighbour(&exit),
             // A source address asks for its own interface, which has just been found wanting.
-            (Ok(exit), _) if query.source.is_some() => Err(error!(
-                Unreachable,
-                "ATS needs InfiniBand, and {} is not", exit.link.name
-            )),
+            (Ok(exit), _) if query.source.is_some() => {
+                Err(error!(Unreachable, "ATS needs InfiniBand, and {} is not", exit.link.name))
+            }
             (Err(error), _) if query.source.is_some() => Err(error),
             (_, Lookup::Ats) => self.by_ats(fabric(), None),
             (Err(error), Lookup::Any)
@@ -90,9 +82,7 @@ impl<'a> Search<'a> {
     fn loopback(&self) -> Result<Route> {
         let active = self.ports.iter().filter(|port| port.is_active);
         let mut firsts = active.filter_map(|port| Some((port, port.gids.first()?)));
-        let (port, entry) = firsts
-            .next()
-            .ok_or(error!(Unreachable, "no RDMA port is active"))?;
+        let (port, entry) = firsts.next().ok_or(error!(Unreachable, "no RDMA port is active"))?;
         Ok(Route {
             source: self.query.source.or(Some(self.query.destination)),
             ..self.route(port, entry, entry.gid)
@@ -105,10 +95,7 @@ impl<'a> Search<'a> {
         if ip.next_hop.is_none() {
             // The route to a local address names `lo`, not the interface that has the address.
             let has_it = |it: &&(u32, IpAddr)| it.1 == to && (scope == 0 || scope == it.0);
-            ip.interface = addresses
-                .iter()
-                .find(has_it)
-                .map_or(ip.interface, |it| it.0);
+            ip.interface = addresses.iter().find(has_it).map_or(ip.interface, |it| it.0);
             ip.source = self.query.source.unwrap_or(to);
         }
         let mut links = rtnetlink::links(self.machine)?.into_iter();
@@ -116,12 +103,7 @@ impl<'a> Search<'a> {
         let link = link.ok_or_else(|| error!(Unreachable, "the interface to {to} has gone"))?;
         let (from, name) = (ip.source, &link.name);
         match port_of(self.ports, &link, from) {
-            Some((port, entry)) if port.is_active => Ok(Exit {
-                ip,
-                link,
-                port,
-                entry,
-            }),
+            Some((port, entry)) if port.is_active => Ok(Exit { ip, link, port, entry }),
             Some((port, _)) => Err(error!(
                 Unreachable,
                 "the route to {to} leaves by {} port {}, which is down", port.device, port.number
@@ -142,17 +124,10 @@ impl<'a> Search<'a> {
             (Some((_, pkey)), address) => {
                 let gid = rtnetlink::ipoib_gid(&address.unwrap_or_default());
                 let name = &exit.link.name;
-                (
-                    gid.ok_or_else(|| error!(Other, "the neighbour on {name} has no GID"))?,
-                    pkey,
-                )
+                (gid.ok_or_else(|| error!(Other, "the neighbour on {name} has no GID"))?, pkey)
             }
         };
-        Ok(Route {
-            pkey,
-            source: Some(exit.ip.source),
-            ..self.route(exit.port, exit.entry, dgid)
-        })
+        Ok(Route { pkey, source: Some(exit.ip.source), ..self.route(exit.port, exit.entry, dgid) })
     }
 
     /// The hardware address of the next hop.
@@ -174,11 +149,7 @@ impl<'a> Search<'a> {
                 _ if solicited.is_some_and(|at| at.elapsed() < RESOLICIT) => {}
                 _ => {
                     // The hop itself, since a datagram to the destination may take another route.
-                    let target = if hop.is_ipv4() == to.is_ipv4() {
-                        hop
-                    } else {
-                        to
-                    };
+                    let target = if hop.is_ipv4() == to.is_ipv4() { hop } else { to };
                     let sent = self.machine.solicit(exit.ip.source, target, link.index);
                     sent.map_err(|cause| Error::io("solicit a neighbour", cause))?;
                     solicited = Some(Instant::now());
@@ -204,10 +175,7 @@ impl<'a> Search<'a> {
             match records.map(|all| all.into_iter().find(|record| is_in(record.pkey))) {
                 Ok(Some(record)) => {
                     let pkey = partition.unwrap_or(record.pkey);
-                    return Ok(Route {
-                        pkey,
-                        ..self.route(port, entry, record.gid)
-                    });
+                    return Ok(Route { pkey, ..self.route(port, entry, record.gid) });
                 }
                 Ok(None) => failure = error!(NotFound, "no port has published {to} in ATS"),
                 Err(error) => failure = error,
@@ -223,9 +191,7 @@ pub(super) fn port_of<'a>(
     link: &Link,
     address: IpAddr,
 ) -> Option<(&'a Port, &'a GidEntry)> {
-    let entries = ports
-        .iter()
-        .flat_map(|port| port.gids.iter().map(move |entry| (port, entry)));
+    let entries = ports.iter().flat_map(|port| port.gids.iter().map(move |entry| (port, entry)));
     let fits = |(_, entry): &(&Port, &GidEntry)| match link.ipoib {
         Some((gid, _)) => entry.gid == gid,
         None => entry.gid == address.into() && entry.interface.as_ref() == Some(&link.name),

@@ -59,9 +59,7 @@ pub(super) fn route(machine: &dyn Machine, query: &RouteQuery) -> Result<IpRoute
     }
     let replies = machine.rtnetlink(libc::RTM_GETROUTE, 0, &request);
     let replies = replies.map_err(|cause| error!(Unreachable, "no IP route to {to}: {cause}"))?;
-    let (head, attributes) = split::<RouteMessage>(&replies)
-        .next()
-        .ok_or_else(malformed)?;
+    let (head, attributes) = split::<RouteMessage>(&replies).next().ok_or_else(malformed)?;
     let address = |kind| attribute(attributes, kind).and_then(ip);
     let via = || attribute(attributes, RTA_VIA).and_then(|it| ip(it.get(2..)?));
     let next_hop = match head.rtm_type {
@@ -79,9 +77,7 @@ pub(super) fn route(machine: &dyn Machine, query: &RouteQuery) -> Result<IpRoute
 
 pub(super) fn links(machine: &dyn Machine) -> Result<Vec<Link>> {
     let link = |(head, attributes): (LinkMessage, &[u8])| {
-        let name = attribute(attributes, libc::IFLA_IFNAME)?
-            .split(|&b| b == 0)
-            .next()?;
+        let name = attribute(attributes, libc::IFLA_IFNAME)?.split(|&b| b == 0).next()?;
         let ipoib = || {
             // The broadcast group's GID holds the P_Key.
             let group = ipoib_gid(attribute(attributes, libc::IFLA_BROADCAST)?)?.get();
@@ -96,11 +92,7 @@ pub(super) fn links(machine: &dyn Machine) -> Result<Vec<Link>> {
             ipoib: ipoib().filter(|_| head.ifi_type == libc::ARPHRD_INFINIBAND),
         })
     };
-    let replies = dump(
-        machine,
-        libc::RTM_GETLINK,
-        LinkMessage::default().as_bytes(),
-    )?;
+    let replies = dump(machine, libc::RTM_GETLINK, LinkMessage::default().as_bytes())?;
     Ok(split(&replies).filter_map(link).collect())
 }
 
@@ -109,16 +101,9 @@ pub(crate) fn addresses(machine: &dyn Machine) -> Result<Vec<(u32, IpAddr)>> {
     let address = |(head, attributes): (AddressMessage, &[u8])| {
         // Where there are both, the second is the far end of a point-to-point link.
         let own = attribute(attributes, libc::IFA_LOCAL);
-        Some((
-            head.ifa_index,
-            ip(own.or(attribute(attributes, libc::IFA_ADDRESS))?)?,
-        ))
+        Some((head.ifa_index, ip(own.or(attribute(attributes, libc::IFA_ADDRESS))?)?))
     };
-    let replies = dump(
-        machine,
-        libc::RTM_GETADDR,
-        AddressMessage::default().as_bytes(),
-    )?;
+    let replies = dump(machine, libc::RTM_GETADDR, AddressMessage::default().as_bytes())?;
     Ok(split(&replies).filter_map(address).collect())
 }
 
@@ -127,10 +112,7 @@ pub(super) fn neighbour(
     link: &Link,
     of: IpAddr,
 ) -> Result<Option<Neighbour>> {
-    let head = NeighbourMessage {
-        ndm_family: family(of),
-        ..NeighbourMessage::default()
-    };
+    let head = NeighbourMessage { ndm_family: family(of), ..NeighbourMessage::default() };
     let mut request = head.as_bytes().to_vec();
     append(&mut request, libc::NDA_IFINDEX, link.index.as_bytes());
     let replies = dump(machine, libc::RTM_GETNEIGH, &request)?;
@@ -140,9 +122,7 @@ pub(super) fn neighbour(
     });
     Ok(found.map(|(head, attributes)| Neighbour {
         state: head.ndm_state,
-        address: attribute(attributes, libc::NDA_LLADDR)
-            .unwrap_or_default()
-            .into(),
+        address: attribute(attributes, libc::NDA_LLADDR).unwrap_or_default().into(),
     }))
 }
 
@@ -169,11 +149,7 @@ fn number(attributes: &[u8], kind: u16) -> Option<u32> {
 }
 
 fn family(ip: IpAddr) -> u8 {
-    (if ip.is_ipv4() {
-        libc::AF_INET
-    } else {
-        libc::AF_INET6
-    }) as u8
+    (if ip.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 }) as u8
 }
 
 pub(super) fn octets(ip: IpAddr) -> Vec<u8> {

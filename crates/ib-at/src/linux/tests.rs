@@ -56,10 +56,7 @@ impl Machine for Scripted {
 
     fn administrator(&self, _: &Port) -> Result<Arc<Client>> {
         let (outbox, inbox) = mpsc::channel();
-        Ok(Arc::new(Client::over(Administrator(
-            outbox,
-            Mutex::new(inbox),
-        ))))
+        Ok(Arc::new(Client::over(Administrator(outbox, Mutex::new(inbox)))))
     }
 
     fn rtnetlink(&self, kind: u16, _: i32, _: &[u8]) -> io::Result<Vec<Vec<u8>>> {
@@ -68,21 +65,10 @@ impl Machine for Scripted {
         Ok(vec![match kind {
             libc::RTM_GETROUTE => message(
                 &[&[2, 32, 0, 0, 254, 0, 0, 1], &[0; 4]],
-                &[
-                    (15, 254u32.as_bytes()),
-                    (4, index),
-                    (7, &OWN_IP),
-                    (5, &PEER_IP),
-                ],
+                &[(15, 254u32.as_bytes()), (4, index), (7, &OWN_IP), (5, &PEER_IP)],
             ),
             libc::RTM_GETLINK => message(
-                &[
-                    &[0, 0],
-                    32u16.as_bytes(),
-                    index,
-                    0x11043u32.as_bytes(),
-                    &[0; 4],
-                ],
+                &[&[0, 0], 32u16.as_bytes(), index, 0x11043u32.as_bytes(), &[0; 4]],
                 &[
                     (3, b"ib0.8005\0"),
                     (4, 2044u32.as_bytes()),
@@ -95,11 +81,7 @@ impl Machine for Scripted {
             }
             _ => {
                 let mut states = self.states.lock().unwrap();
-                let state = if states.len() > 1 {
-                    states.remove(0)
-                } else {
-                    states[0]
-                };
+                let state = if states.len() > 1 { states.remove(0) } else { states[0] };
                 let attributes: [(u16, &[u8]); 2] = [(1, &PEER_IP), (2, &hardware(0x211))];
                 let is_valid = state & (libc::NUD_INCOMPLETE | libc::NUD_FAILED) == 0;
                 let head: [&[u8]; 4] = [&[2, 0, 0, 0], index, state.as_bytes(), &[0, 1]];
@@ -127,9 +109,7 @@ fn answer<R: Record>(request: &SaPacket, table: impl Fn(R) -> Vec<R>) -> Vec<u8>
     reply.rmpp_hdr.rmpp_rtime_flags = 1;
     reply.attr_offset = (size_of::<R::Wire>() as u16 / 8).into();
     let mut mad = reply.as_bytes()[..56].to_vec();
-    for record in table(R::from_wire(
-        &R::Wire::read_from_prefix(&request.data).unwrap().0,
-    )) {
+    for record in table(R::from_wire(&R::Wire::read_from_prefix(&request.data).unwrap().0)) {
         mad.extend(record.to_wire().unwrap().as_bytes());
     }
     mad
@@ -162,11 +142,8 @@ fn services(_: ServiceRecord) -> Vec<ServiceRecord> {
         data8: [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 10, 0, 0, last],
         ..ServiceRecord::default()
     };
-    let records = [
-        (0x1000_0ce1_ff41_5453, 0x8005, 2),
-        (7, 0x8005, 3),
-        (0x1000_0ce1_0041_5453, 0xffff, 1),
-    ];
+    let records =
+        [(0x1000_0ce1_ff41_5453, 0x8005, 2), (7, 0x8005, 3), (0x1000_0ce1_0041_5453, 0xffff, 1)];
     records.map(service).into()
 }
 
@@ -187,17 +164,8 @@ impl Transport for Administrator {
 
 fn linux(states: &[u16]) -> (Linux, Arc<Mutex<Vec<IpAddr>>>) {
     let (states, solicited) = (Mutex::new(states.into()), Arc::default());
-    let machine = Box::new(Scripted {
-        states,
-        solicited: Arc::clone(&solicited),
-    });
-    (
-        Linux {
-            machine,
-            device: None,
-        },
-        solicited,
-    )
+    let machine = Box::new(Scripted { states, solicited: Arc::clone(&solicited) });
+    (Linux { machine, device: None }, solicited)
 }
 
 fn job() -> Job {
@@ -226,37 +194,21 @@ fn ipoib_takes_the_gid_from_the_next_hop_and_solicits_only_if_it_must() {
         assert_eq!(*solicited, vec![IpAddr::from(PEER_IP); solicitations]);
     }
 
-    let error = linux(&[NUD_INCOMPLETE, NUD_FAILED])
-        .0
-        .route(&query, &job())
-        .unwrap_err();
+    let error = linux(&[NUD_INCOMPLETE, NUD_FAILED]).0.route(&query, &job()).unwrap_err();
     assert_eq!(error.to_string(), "10.0.0.2 does not answer on ib0.8005");
     let brief = Job::new(Duration::from_millis(5));
-    let error = linux(&[NUD_INCOMPLETE])
-        .0
-        .route(&query, &brief)
-        .unwrap_err();
-    assert_eq!(
-        error.to_string(),
-        "no answer from 10.0.0.2 on ib0.8005 within 5ms"
-    );
-    let foreign = linux(&[NUD_STALE])
-        .0
-        .route(&query.from(PEER_IP.into()), &job());
+    let error = linux(&[NUD_INCOMPLETE]).0.route(&query, &brief).unwrap_err();
+    assert_eq!(error.to_string(), "no answer from 10.0.0.2 on ib0.8005 within 5ms");
+    let foreign = linux(&[NUD_STALE]).0.route(&query.from(PEER_IP.into()), &job());
     assert_eq!(foreign.unwrap_err().kind(), ErrorKind::InvalidInput);
 }
 
 #[test]
 fn ats_keeps_to_the_partition_and_to_its_own_records() {
     let (linux, _) = linux(&[libc::NUD_STALE]);
-    let route = linux
-        .route(&RouteQuery::to(PEER_IP.into()).by(Lookup::Ats), &job())
-        .unwrap();
+    let route = linux.route(&RouteQuery::to(PEER_IP.into()).by(Lookup::Ats), &job()).unwrap();
     assert_eq!((route.sgid, route.dgid), (gid(0x112), gid(0x222)));
-    assert_eq!(
-        linux.ips(gid(0x222), &job()),
-        Ok(vec![OWN_IP.into(), PEER_IP.into()])
-    );
+    assert_eq!(linux.ips(gid(0x222), &job()), Ok(vec![OWN_IP.into(), PEER_IP.into()]));
     assert_eq!(linux.ips(gid(0x112), &job()), Ok(vec![OWN_IP.into()]));
     assert_eq!(linux.local_ips(), Ok(vec![OWN_IP.into()]));
 }
@@ -267,41 +219,16 @@ fn each_multipath_type_spreads_as_far_as_it_may() {
     for (kind, count, expected) in [
         (Multipath::SAME_PORT, 4, &[(0x112, 0x211)][..]),
         (Multipath::SRC_ROUTE, 4, &[(0x112, 0x211)]),
-        (
-            Multipath::SAME_HCA,
-            9,
-            &[
-                (0x112, 0x211),
-                (0x111, 0x212),
-                (0x112, 0x212),
-                (0x111, 0x211),
-            ],
-        ),
+        (Multipath::SAME_HCA, 9, &[(0x112, 0x211), (0x111, 0x212), (0x112, 0x212), (0x111, 0x211)]),
         (
             Multipath::SAME_SYSTEM,
             4,
-            &[
-                (0x112, 0x211),
-                (0x121, 0x221),
-                (0x111, 0x212),
-                (0x122, 0x222),
-            ],
+            &[(0x112, 0x211), (0x121, 0x221), (0x111, 0x212), (0x122, 0x222)],
         ),
-        (
-            Multipath::INDEPENDENT_HCA,
-            4,
-            &[(0x112, 0x211), (0x121, 0x221)],
-        ),
+        (Multipath::INDEPENDENT_HCA, 4, &[(0x112, 0x211), (0x121, 0x221)]),
     ] {
-        let paths = linux(&[0])
-            .0
-            .paths(&query.up_to(count, kind), &job())
-            .unwrap();
+        let paths = linux(&[0]).0.paths(&query.up_to(count, kind), &job()).unwrap();
         let ends = |it: &PathRecord| (it.sgid.interface_id().get(), it.dgid.interface_id().get());
-        assert_eq!(
-            paths.iter().map(ends).collect::<Vec<_>>(),
-            expected,
-            "{kind:?}"
-        );
+        assert_eq!(paths.iter().map(ends).collect::<Vec<_>>(), expected, "{kind:?}");
     }
 }

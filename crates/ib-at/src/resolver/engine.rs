@@ -69,10 +69,7 @@ impl Engine {
         if self.process.is_current() {
             return Ok(());
         }
-        Err(error!(
-            Forked,
-            "this resolver is the parent's; make a new one after fork"
-        ))
+        Err(error!(Forked, "this resolver is the parent's; make a new one after fork"))
     }
 
     #[inline]
@@ -95,9 +92,7 @@ impl Engine {
                 state.ledger.outdate(|other| *other == cached);
             }
         }
-        let id = state
-            .ledger
-            .add(key, sink, || Job::new(self.options.timeout));
+        let id = state.ledger.add(key, sink, || Job::new(self.options.timeout));
         self.set_alarm(&state);
         Ok(Begun::Pending(id))
     }
@@ -126,9 +121,7 @@ impl Engine {
         let thread = thread::Builder::new().name("ib-at".into());
         let spawned = thread.spawn(move || body(&engine));
         let _ = mask.and_then(|mask| mask.thread_set_mask());
-        spawned
-            .map(drop)
-            .map_err(|e| Error::io("start a thread", e))
+        spawned.map(drop).map_err(|e| Error::io("start a thread", e))
     }
 
     pub(super) fn cancel(&self, id: RequestId) -> bool {
@@ -194,10 +187,7 @@ impl Engine {
     }
 
     fn set_alarm(&self, state: &State) {
-        if state
-            .next_event()
-            .is_some_and(|next| state.alarm.is_none_or(|alarm| next < alarm))
-        {
+        if state.next_event().is_some_and(|next| state.alarm.is_none_or(|alarm| next < alarm)) {
             self.timer.notify_one();
         }
     }
@@ -269,10 +259,7 @@ impl Engine {
                 paths.truncate(query.count);
                 if paths.is_empty() {
                     let (from, to, pkey) = (query.sgid, query.dgid, query.pkey);
-                    return Err(error!(
-                        NotFound,
-                        "no path from {from} to {to} with P_Key {pkey}"
-                    ));
+                    return Err(error!(NotFound, "no path from {from} to {to} with P_Key {pkey}"));
                 }
                 Ok(Value::Paths(paths.into()))
             }

@@ -96,9 +96,7 @@ impl Ledger {
     /// Ends a flight, and every request that waits for it.
     pub(super) fn finish(&mut self, flight: RequestId, outcome: &Result<Value>) -> Vec<Ended> {
         let waiters = self.ground(flight).unwrap_or_default().into_iter();
-        waiters
-            .filter_map(|id| self.end(id, outcome.clone()))
-            .collect()
+        waiters.filter_map(|id| self.end(id, outcome.clone())).collect()
     }
 
     /// Ends one request, and its flight if nobody else waits for that.

@@ -55,11 +55,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self {
-            timeout: Duration::from_secs(10),
-            lifetime: Duration::from_secs(60),
-            threads: 64,
-        }
+        Self { timeout: Duration::from_secs(10), lifetime: Duration::from_secs(60), threads: 64 }
     }
 }
 

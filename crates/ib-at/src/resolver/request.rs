@@ -54,12 +54,7 @@ impl<Q: Question> Request<Q> {
             Ok(Begun::Cached(value)) => drop(slot.fill(Ok(value))),
             Err(error) => drop(slot.fill(Err(error))),
         }
-        Self {
-            engine: engine.clone(),
-            id,
-            slot,
-            question: PhantomData,
-        }
+        Self { engine: engine.clone(), id, slot, question: PhantomData }
     }
 
     /// Its ID, unless it ended as it was made.
@@ -81,13 +76,9 @@ impl<Q: Question> Request<Q> {
         if let Err(error) = self.engine.check_process() {
             return Some(Err(error));
         }
-        let (content, is_open) = (lock(&self.slot.content), |it: &mut Content| {
-            it.outcome.is_none()
-        });
-        let woken = self
-            .slot
-            .filled
-            .wait_timeout_while(content, timeout, is_open);
+        let (content, is_open) =
+            (lock(&self.slot.content), |it: &mut Content| it.outcome.is_none());
+        let woken = self.slot.filled.wait_timeout_while(content, timeout, is_open);
         Self::answer(&woken.unwrap_or_else(PoisonError::into_inner).0)
     }
 

@@ -14,9 +14,7 @@ use xtask::subnet::on_host;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 fn open() -> Result<(Client, Resolver)> {
-    let options = ib_sa::Options::default()
-        .timeout(PATIENCE)
-        .first_retry(PATIENCE / 4);
+    let options = ib_sa::Options::default().timeout(PATIENCE).first_retry(PATIENCE / 4);
     let client = Client::open(&Port::find(None, None)?)?.with(options);
     let options = Options::default().timeout(PATIENCE).lifetime(10 * PATIENCE);
     Ok((client, Resolver::new(Linux::new(), options)?))
@@ -37,19 +35,10 @@ fn ats_resolves_both_ways() -> Result<()> {
         let route = |ip| resolver.resolve(RouteQuery::to(ip).by(Lookup::Ats).afresh());
         assert_eq!(route(ips[0]).unwrap_err().kind(), ErrorKind::NotFound);
 
-        let ids = [0, 1, 2, 1].map(|i| {
-            ats::publish(&client, beta, PKey::DEFAULT, ips[i])
-                .unwrap()
-                .id
-        });
-        assert_eq!(
-            ids.map(|id| id.get() >> 24),
-            [0, 1, 2, 1].map(|i| 0x10_000c_e100 + i)
-        );
-        let seen = subnet
-            .stock("gamma", "saquery")?
-            .args(["-t", "30000", "SR"])
-            .read()?;
+        let ids =
+            [0, 1, 2, 1].map(|i| ats::publish(&client, beta, PKey::DEFAULT, ips[i]).unwrap().id);
+        assert_eq!(ids.map(|id| id.get() >> 24), [0, 1, 2, 1].map(|i| 0x10_000c_e100 + i));
+        let seen = subnet.stock("gamma", "saquery")?.args(["-t", "30000", "SR"]).read()?;
         let seen = seen.replace("..", "");
         assert!(
             seen.contains("DAPL Address Translation Service") && seen.contains("415453"),
@@ -67,10 +56,7 @@ fn ats_resolves_both_ways() -> Result<()> {
             assert_eq!(route(ip).unwrap_err().kind(), ErrorKind::NotFound);
         }
         assert_eq!(*resolver.resolve(beta)?, [ips[1]]);
-        assert_eq!(
-            resolver.resolve(own).unwrap_err().kind(),
-            ErrorKind::NotFound
-        );
+        assert_eq!(resolver.resolve(own).unwrap_err().kind(), ErrorKind::NotFound);
         Ok(())
     })
 }
@@ -84,10 +70,7 @@ fn paths_differ_and_a_dead_one_goes_with_the_cache() -> Result<()> {
         let route = Route::new("ibsim0", 1, a1, b1);
         let paths = |count, kind| resolver.resolve(PathQuery::along(&route).up_to(count, kind));
         let ends = |count, kind| -> Result<Vec<_>> {
-            Ok(paths(count, kind)?
-                .iter()
-                .map(|it| (it.sgid, it.dgid))
-                .collect())
+            Ok(paths(count, kind)?.iter().map(|it| (it.sgid, it.dgid)).collect())
         };
 
         for kind in [Multipath::SAME_PORT, Multipath::SRC_ROUTE] {
@@ -101,14 +84,8 @@ fn paths_differ_and_a_dead_one_goes_with_the_cache() -> Result<()> {
 
         subnet.cut("beta", 2)?;
         let start = Instant::now();
-        while !client
-            .get_table(&NodeRecord::query().port_guid(b2.interface_id()))?
-            .is_empty()
-        {
-            ensure!(
-                start.elapsed() < PATIENCE,
-                "the manager never noticed the cut"
-            );
+        while !client.get_table(&NodeRecord::query().port_guid(b2.interface_id()))?.is_empty() {
+            ensure!(start.elapsed() < PATIENCE, "the manager never noticed the cut");
             std::thread::sleep(Duration::from_millis(50));
         }
         assert_eq!(ends(2, Multipath::SAME_HCA)?, [(a1, b1), (a2, b2)]);

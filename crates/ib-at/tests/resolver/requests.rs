@@ -57,12 +57,7 @@ impl Source for Gated {
     fn paths(&self, query: &PathQuery, job: &Job) -> Result<Vec<PathRecord>> {
         self.pass(job);
         let (sgid, dgid) = (query.sgid, query.dgid);
-        Ok(Vec::from_iter((0..3).map(|sl| PathRecord {
-            sgid,
-            dgid,
-            sl,
-            ..PathRecord::default()
-        })))
+        Ok(Vec::from_iter((0..3).map(|sl| PathRecord { sgid, dgid, sl, ..PathRecord::default() })))
     }
 
     fn ips(&self, gid: Gid, job: &Job) -> Result<Vec<IpAddr>> {
@@ -96,10 +91,7 @@ pub(crate) fn eventually(mut holds: impl FnMut() -> bool) {
 }
 
 pub(crate) fn is_readable(fd: impl AsFd) -> bool {
-    poll(
-        &mut [PollFd::new(fd.as_fd(), PollFlags::POLLIN)],
-        PollTimeout::ZERO,
-    ) == Ok(1)
+    poll(&mut [PollFd::new(fd.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
 }
 
 #[test]
@@ -121,32 +113,21 @@ fn identical_requests_share_a_query_and_then_the_cache() {
     let route = kept.wait().unwrap();
     assert_eq!(resolver.status(ids[1]), Status::COMPLETED);
     assert_eq!(resolver.status(RequestId(99)), Status::INVALID);
-    assert_eq!(
-        resolver.submit(to(2), |_, _| panic!()),
-        Ok(Submitted::Ready(route.clone()))
-    );
+    assert_eq!(resolver.submit(to(2), |_, _| panic!()), Ok(Submitted::Ready(route.clone())));
     assert_eq!(source.asked.load(SeqCst), 1);
     assert_eq!(resolver.resolve(to(2).afresh()), Ok(route.clone()));
-    assert_eq!(
-        (resolver.cached(to(2)), source.asked.load(SeqCst)),
-        (Some(route), 2)
-    );
+    assert_eq!((resolver.cached(to(2)), source.asked.load(SeqCst)), (Some(route), 2));
 }
 
 #[test]
 fn invalidation_takes_one_route_or_all_and_what_is_on_its_way() {
     let (resolver, source) = Gated::resolver(patient());
     let routes = [2, 3].map(|number| resolver.resolve(to(number)).unwrap());
-    let paths = routes
-        .each_ref()
-        .map(|it| PathQuery::along(it).up_to(2, Multipath::SAME_PORT));
+    let paths = routes.each_ref().map(|it| PathQuery::along(it).up_to(2, Multipath::SAME_PORT));
     assert_eq!(paths.map(|it| resolver.resolve(it).unwrap().len()), [2, 2]);
     assert_eq!(resolver.invalidate(&routes[0]), 2);
     assert_eq!(paths.map(|it| resolver.cached(it).is_some()), [false, true]);
-    assert_eq!(
-        [2, 3].map(|it| resolver.cached(to(it)).is_some()),
-        [false, true]
-    );
+    assert_eq!([2, 3].map(|it| resolver.cached(to(it)).is_some()), [false, true]);
 
     let shut = source.gate.write();
     let early = resolver.request(paths[0]);
@@ -170,10 +151,7 @@ fn answers_expire_and_deadlines_hold_though_the_source_hangs() {
         let id = request.id().unwrap();
         let error = request.wait().unwrap_err();
         assert!(error.to_string().ends_with("within 20ms"), "{error}");
-        assert_eq!(
-            (error.kind(), resolver.status(id)),
-            (ErrorKind::TimedOut, Status::ERROR)
-        );
+        assert_eq!((error.kind(), resolver.status(id)), (ErrorKind::TimedOut, Status::ERROR));
     }
 }
 
@@ -182,37 +160,22 @@ fn bad_questions_and_a_panicking_source_are_errors() {
     let (resolver, _) = Gated::resolver(patient());
     let ip = |text: &str| text.parse::<IpAddr>().unwrap();
     for (query, text) in [
-        (
-            RouteQuery::to(ip("224.0.0.1")),
-            "not the address of one host",
-        ),
+        (RouteQuery::to(ip("224.0.0.1")), "not the address of one host"),
         (RouteQuery::to(ip("fe80::1")), "needs an interface"),
         (to(2).from(ip("2001:db8::1")), "different families"),
         (to(255), "panicked"),
         (to(0), "no such host"),
     ] {
-        assert!(
-            resolver
-                .resolve(query)
-                .unwrap_err()
-                .to_string()
-                .contains(text),
-            "{text}"
-        );
+        assert!(resolver.resolve(query).unwrap_err().to_string().contains(text), "{text}");
     }
     let along = PathQuery::along(&resolver.resolve(to(2)).unwrap());
     for (count, kind) in [(0, 0), (128, 0), (1, 5)] {
-        let error = resolver
-            .resolve(along.up_to(count, Multipath(kind)))
-            .unwrap_err();
+        let error = resolver.resolve(along.up_to(count, Multipath(kind))).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
     }
     let subnet = |network, mask| resolver.ips_by_subnet(ip(network), ip(mask));
     assert_eq!(subnet("10.0.1.0", "255.255.255.0"), Ok(vec![host(0x101)]));
-    assert_eq!(
-        subnet("2001:db8::", "ffff:ffff::"),
-        Ok(vec![ip("2001:db8::1")])
-    );
+    assert_eq!(subnet("2001:db8::", "ffff:ffff::"), Ok(vec![ip("2001:db8::1")]));
     assert!(subnet("10.0.1.0", "ffff::").is_err());
 }
 
@@ -229,15 +192,8 @@ fn a_future_is_woken_and_a_callback_rings_the_descriptor() {
     let waker = Waker::from(Arc::new(Bell(bell)));
     let shut = source.gate.write();
     let mut future = pin!(resolver.request(to(2)));
-    assert!(
-        future
-            .as_mut()
-            .poll(&mut Context::from_waker(&waker))
-            .is_pending()
-    );
-    resolver
-        .submit(to(2), move |_, route| answer.send(route).unwrap())
-        .unwrap();
+    assert!(future.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+    resolver.submit(to(2), move |_, route| answer.send(route).unwrap()).unwrap();
     assert!(!is_readable(&resolver));
     assert_eq!(resolver.dispatch(Duration::from_millis(1)), Ok(false));
     drop(shut);
@@ -255,9 +211,7 @@ fn dropping_the_resolver_ends_what_is_pending() {
     let ((resolver, source), (answer, answers)) = (Gated::resolver(patient()), channel());
     let _shut = source.gate.write();
     let request = resolver.request(to(2));
-    resolver
-        .submit(to(3), move |_, route| answer.send(route).unwrap())
-        .unwrap();
+    resolver.submit(to(3), move |_, route| answer.send(route).unwrap()).unwrap();
     drop(resolver);
     for outcome in [request.wait(), answers.try_recv().unwrap()] {
         assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Cancelled);
@@ -305,18 +259,11 @@ fn ten_thousand_requests_with_random_cancels_each_end_once() {
         let outcome = outcome.map(|route| assert_eq!(route.dgid, host(number).into()));
         let was_cancelled = outcome.is_err_and(|error| error.kind() == ErrorKind::Cancelled);
         assert_eq!(resolver.status(id) == Status::CANCELED, was_cancelled);
-        assert!(
-            outcomes.insert(id, was_cancelled).is_none(),
-            "{id:?} ended twice"
-        );
+        assert!(outcomes.insert(id, was_cancelled).is_none(), "{id:?} ended twice");
     }
     assert!(cancelled.iter().all(|id| outcomes[id]));
     assert_eq!(outcomes.values().filter(|it| **it).count(), cancelled.len());
-    assert!(
-        (500..REQUESTS - 500).contains(&cancelled.len()),
-        "{}",
-        cancelled.len()
-    );
+    assert!((500..REQUESTS - 500).contains(&cancelled.len()), "{}", cancelled.len());
     drop(resolver);
     assert!(ends.try_recv().is_err());
 }

@@ -98,11 +98,7 @@ ib_types::flags! {
 impl PathRecData {
     /// Wraps a path.
     pub fn new(flags: PathUse, path: WirePath) -> Self {
-        Self {
-            flags,
-            reserved: 0,
-            path_rec: zerocopy::transmute!(path),
-        }
+        Self { flags, reserved: 0, path_rec: zerocopy::transmute!(path) }
     }
 
     /// The path.

@@ -1,9 +1,6 @@
 //! The records as they lie on the wire and in the kernel's ABI.
 
-#![allow(
-    missing_debug_implementations,
-    reason = "zerocopy derives a marker type for each field"
-)]
+#![allow(missing_debug_implementations, reason = "zerocopy derives a marker type for each field")]
 
 mod kernel;
 mod mad;

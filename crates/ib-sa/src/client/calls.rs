@@ -137,10 +137,7 @@ impl Calls {
 
     /// Ends every call that has been sent, since no reply can be read.
     pub(super) fn fail(&mut self, error: &Error) {
-        let failed = self
-            .sent
-            .drain(..)
-            .map(|it| (it.number, Err(error.clone())));
+        let failed = self.sent.drain(..).map(|it| (it.number, Err(error.clone())));
         self.ended.extend(failed);
     }
 

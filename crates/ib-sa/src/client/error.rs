@@ -53,10 +53,7 @@ pub enum Error {
 impl Error {
     /// The failure of `action`, which completes the words "cannot ...".
     pub fn io(action: impl Into<String>, cause: io::Error) -> Self {
-        Self::Io {
-            action: action.into(),
-            cause: Arc::new(cause),
-        }
+        Self::Io { action: action.into(), cause: Arc::new(cause) }
     }
 
     /// The status with which the administrator refused, if it did.

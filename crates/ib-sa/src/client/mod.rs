@@ -107,11 +107,7 @@ impl Client {
 
     /// A client that uses another transport.
     pub fn over(transport: impl Transport + 'static) -> Self {
-        Self {
-            transport: Box::new(transport),
-            state: Mutex::default(),
-            progress: Condvar::new(),
-        }
+        Self { transport: Box::new(transport), state: Mutex::default(), progress: Condvar::new() }
     }
 
     /// The same client with other options.
@@ -176,11 +172,7 @@ impl Client {
         if state.calls.start(now, &*self.transport) {
             self.progress.notify_all();
         }
-        Pending {
-            client: self,
-            number,
-            records: PhantomData,
-        }
+        Pending { client: self, number, records: PhantomData }
     }
 
     /// Whether reading has failed, as it does for good once the device is removed.

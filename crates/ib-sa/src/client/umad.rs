@@ -33,10 +33,7 @@ impl Umad {
         let manager = Mutex::new((port.manager()?, Instant::now()));
         let path = port.device_file();
         let mut options = File::options();
-        options
-            .read(true)
-            .write(true)
-            .custom_flags(libc::O_NONBLOCK);
+        options.read(true).write(true).custom_flags(libc::O_NONBLOCK);
         let file = options.open(&path).map_err(|error| {
             let hint = match error.kind() {
                 io::ErrorKind::PermissionDenied => ", which by default only root may",
@@ -46,13 +43,7 @@ impl Umad {
         })?;
         let agent = register(&file)
             .map_err(|error| Error::io(format!("register a MAD agent on {port}"), error))?;
-        Ok(Self {
-            file,
-            port: port.clone(),
-            agent,
-            pkey_index: port.default_pkey_index(),
-            manager,
-        })
+        Ok(Self { file, port: port.clone(), agent, pkey_index: port.default_pkey_index(), manager })
     }
 
     fn manager(&self) -> Result<(Lid, u8)> {

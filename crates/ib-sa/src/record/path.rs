@@ -54,13 +54,7 @@ impl PathRecord {
     /// The same path as the destination sees it.
     #[must_use]
     pub fn reversed(&self) -> Self {
-        Self {
-            dgid: self.sgid,
-            sgid: self.dgid,
-            dlid: self.slid,
-            slid: self.dlid,
-            ..*self
-        }
+        Self { dgid: self.sgid, sgid: self.dgid, dlid: self.slid, slid: self.dlid, ..*self }
     }
 }
 

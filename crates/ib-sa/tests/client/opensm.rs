@@ -15,25 +15,15 @@ type Fields = BTreeMap<String, String>;
 /// The records that `saquery` prints, with numbers in decimal.
 fn saquery(subnet: &Subnet, arguments: &str) -> Result<Vec<Fields>> {
     let mut command = subnet.stock("gamma", "saquery")?;
-    let text = command
-        .args(["--smkey", "1", "-t", "30000"])
-        .args(arguments.split(' '))
-        .read()?;
+    let text = command.args(["--smkey", "1", "-t", "30000"]).args(arguments.split(' ')).read()?;
     let field = |line: &str| {
         let (name, value) = line.trim().split_once("..")?;
         let value = value.trim_start_matches('.');
-        let number = value
-            .strip_prefix("0x")
-            .map(|hex| u128::from_str_radix(hex, 16).unwrap());
-        Some((
-            name.into(),
-            number.map_or(value.into(), |it| it.to_string()),
-        ))
+        let number = value.strip_prefix("0x").map(|hex| u128::from_str_radix(hex, 16).unwrap());
+        Some((name.into(), number.map_or(value.into(), |it| it.to_string())))
     };
     let records = text.split(" dump:").skip(1);
-    Ok(records
-        .map(|record| record.lines().filter_map(field).collect())
-        .collect())
+    Ok(records.map(|record| record.lines().filter_map(field).collect()).collect())
 }
 
 macro_rules! fields {
@@ -110,10 +100,7 @@ fn node_fields(it: &NodeRecord) -> Fields {
 fn open() -> Result<(Client, Gid)> {
     let port = Port::find(None, None)?;
     let patient = std::time::Duration::from_secs(60);
-    let options = Options::default()
-        .sm_key(1)
-        .timeout(patient)
-        .first_retry(patient / 4);
+    let options = Options::default().sm_key(1).timeout(patient).first_retry(patient / 4);
     Ok((Client::open(&port)?.with(options), port.gid()))
 }
 
@@ -130,56 +117,31 @@ fn nodes_and_paths_are_those_of_saquery() -> Result<()> {
             [("alpha", 1), ("beta", 1), ("beta", 2)].map(|it| node(&client, it.0, it.1).unwrap());
         assert_eq!(own, Gid::link_local(alpha.port_guid));
         for node in [switch, alpha, beta2] {
-            assert_eq!(
-                saquery(subnet, &format!("NR {}", node.lid))?,
-                [node_fields(&node)]
-            );
+            assert_eq!(saquery(subnet, &format!("NR {}", node.lid))?, [node_fields(&node)]);
         }
 
         let far = Gid::link_local(beta2.port_guid);
         let (from, to) = (ip(own), ip(far));
         let between = PathRecord::query().sgid(own).dgid(far);
         let paths = client.get_table(&between.service_id(ServiceId::new(0x0106_0000_1234)))?;
-        let theirs = saquery(
-            subnet,
-            &format!("PR --sgid {from} --dgid {to} --service_id 0x10600001234"),
-        )?;
+        let theirs =
+            saquery(subnet, &format!("PR --sgid {from} --dgid {to} --service_id 0x10600001234"))?;
         assert_eq!(paths.len(), 2);
-        assert_eq!(
-            paths.iter().map(path_fields).collect::<Vec<_>>(),
-            theirs[..2]
-        );
+        assert_eq!(paths.iter().map(path_fields).collect::<Vec<_>>(), theirs[..2]);
 
         let one = PathRecord::query().slid(alpha.lid).dlid(beta2.lid);
-        assert_eq!(
-            client
-                .get(&one.mtu(Selector::LESS_THAN, Mtu::MTU_1024))?
-                .mtu,
-            Mtu::MTU_512
-        );
-        assert_eq!(
-            client.get_table(&one.mtu(Selector::GREATER_THAN, Mtu::MTU_4096))?,
-            []
-        );
+        assert_eq!(client.get(&one.mtu(Selector::LESS_THAN, Mtu::MTU_1024))?.mtu, Mtu::MTU_512);
+        assert_eq!(client.get_table(&one.mtu(Selector::GREATER_THAN, Mtu::MTU_4096))?, []);
 
         let ends = [Gid::link_local(beta1.port_guid), far];
-        let multi = MultiPathRecord::query()
-            .numb_path(2)
-            .between(&[own], &ends[1..])?;
+        let multi = MultiPathRecord::query().numb_path(2).between(&[own], &ends[1..])?;
         let paths = client.get_multi(&multi.independence_selector(1))?;
-        assert_eq!(
-            paths.iter().map(|it| it.dlid).collect::<HashSet<_>>().len(),
-            2,
-            "{paths:?}"
-        );
+        assert_eq!(paths.iter().map(|it| it.dlid).collect::<HashSet<_>>().len(), 2, "{paths:?}");
         assert!(paths.iter().all(|it| (it.sgid, it.dgid) == (own, far)));
 
         let status = |query| client.get::<NodeRecord>(&query).unwrap_err().status();
         assert_eq!(status(NodeRecord::query()), Some(Status::TOO_MANY_RECORDS));
-        assert_eq!(
-            status(NodeRecord::query().num_ports(99)),
-            Some(Status::NO_RECORDS)
-        );
+        assert_eq!(status(NodeRecord::query().num_ports(99)), Some(Status::NO_RECORDS));
 
         // Four threads with many requests each, whose answers must not get mixed up.
         thread::scope(|scope| {
@@ -188,9 +150,7 @@ fn nodes_and_paths_are_those_of_saquery() -> Result<()> {
                 scope.spawn(move || {
                     let request = Request::get(&query).unwrap();
                     let pending: Vec<_> = (0..50).map(|_| client.submit(&request)).collect();
-                    pending
-                        .into_iter()
-                        .for_each(|it| assert_eq!(it.wait().unwrap(), [target]));
+                    pending.into_iter().for_each(|it| assert_eq!(it.wait().unwrap(), [target]));
                 });
             }
         });
@@ -206,35 +166,21 @@ fn saquery_sees_joins_and_services_come_and_go() -> Result<()> {
         let group = McMemberRecord::query().mgid(mgid);
         let refusal = client.join(group, own, JoinState::FULL_MEMBER).unwrap_err();
         assert_eq!(refusal.status(), Some(Status::INSUF_COMPS));
-        let group = group
-            .qkey(QKey::new(0x1122_3344))
-            .pkey(PKey::DEFAULT)
-            .sl(5)
-            .hop_limit(9);
+        let group = group.qkey(QKey::new(0x1122_3344)).pkey(PKey::DEFAULT).sl(5).hop_limit(9);
         let group = group.flow_label(0xabcde).traffic_class(0x2c);
         let member = client.join(group, own, JoinState::FULL_MEMBER)?;
-        assert_eq!(
-            (member.sl, member.flow_label, member.port_gid),
-            (5, 0xabcde, own)
-        );
+        assert_eq!((member.sl, member.flow_label, member.port_gid), (5, 0xabcde, own));
         let members = || saquery(subnet, &format!("MCMR --mgid {}", ip(mgid)));
         assert_eq!(members()?, [member_fields(&member)]);
-        assert_eq!(
-            client.get_table(&McMemberRecord::query().mgid(mgid))?,
-            [member]
-        );
+        assert_eq!(client.get_table(&McMemberRecord::query().mgid(mgid))?, [member]);
         client.leave(&member)?;
         assert_eq!(members()?, []);
 
         let place = ServiceRecord::query().id(ServiceId::new(0x0123_4567_89ab_cdef));
         let place = place.gid(own).pkey(PKey::DEFAULT);
-        let query = place
-            .lease(ServiceRecord::FOREVER)
-            .name("a test service".parse()?);
+        let query = place.lease(ServiceRecord::FOREVER).name("a test service".parse()?);
         let query = query.key(*b"0123456789abcdef").data8(*b"fedcba9876543210");
-        let query = query
-            .data16([0x0102, 2, 3, 4, 5, 6, 7, 0xfffe])
-            .data32([0x0102_0304, 2, 3, 4]);
+        let query = query.data16([0x0102, 2, 3, 4, 5, 6, 7, 0xfffe]).data32([0x0102_0304, 2, 3, 4]);
         let query = query.data64([0x0102_0304_0506_0708, 0]);
         // The simulator garbles the record's last 8 bytes.
         let mended = |mut record: ServiceRecord| {

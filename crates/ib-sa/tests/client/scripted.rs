@@ -27,9 +27,7 @@ impl Transport for Scripted {
         let is_duplicate = sent.iter().any(|it| it.mad_hdr.tid == request.mad_hdr.tid);
         assert!(!is_duplicate, "the kernel would refuse this transaction ID");
         sent.push(request);
-        (self.script)(&sent)
-            .into_iter()
-            .for_each(|mad| self.outbox.send(mad).unwrap());
+        (self.script)(&sent).into_iter().for_each(|mad| self.outbox.send(mad).unwrap());
         Ok(())
     }
 
@@ -44,12 +42,7 @@ fn client(
 ) -> (Client, Arc<Mutex<Vec<SaPacket>>>) {
     let ((outbox, inbox), sent) = (channel(), Arc::<Mutex<Vec<_>>>::default());
     let (script, inbox) = (Box::new(script), Mutex::new(inbox));
-    let transport = Scripted {
-        script,
-        sent: sent.clone(),
-        outbox,
-        inbox,
-    };
+    let transport = Scripted { script, sent: sent.clone(), outbox, inbox };
     (Client::over(transport).with(options), sent)
 }
 
@@ -92,10 +85,7 @@ fn tables_of_any_length_and_stride_come_whole() {
 fn broken_replies_are_named() {
     type Damage = fn(&mut Vec<u8>);
     let cases: [(Damage, &str); 6] = [
-        (
-            |mad| mad.truncate(56 + 64 + 10),
-            "truncated: 130 bytes of 184",
-        ),
+        (|mad| mad.truncate(56 + 64 + 10), "truncated: 130 bytes of 184"),
         (|mad| mad.truncate(256), "truncated: 256 bytes of 312"),
         (|mad| mad.truncate(30), "truncated: 30 bytes of 56"),
         (|mad| mad[45] = 0, "records of 0 bytes, where one takes 64"),
@@ -125,9 +115,8 @@ fn strays(request: &SaPacket) -> Vec<Vec<u8>> {
 
 #[test]
 fn strays_are_passed_over_and_counted() {
-    let (answered, _) = client(patient(), |sent| {
-        [strays(&sent[0]), vec![table(&sent[0], 1, 64)]].concat()
-    });
+    let (answered, _) =
+        client(patient(), |sent| [strays(&sent[0]), vec![table(&sent[0], 1, 64)]].concat());
     assert_eq!(dlids(answered.get_table(&to(7))), [7]);
 
     let timeout = Duration::from_millis(500);
@@ -135,10 +124,7 @@ fn strays_are_passed_over_and_counted() {
     let ((client, _), start) = (client(options, |sent| strays(&sent[0])), Instant::now());
     let error = client.get_table(&to(7)).unwrap_err().to_string();
     assert!(start.elapsed() >= timeout);
-    assert!(
-        error.ends_with("500ms (requests sent: 1, stray replies ignored: 4)"),
-        "{error}"
-    );
+    assert!(error.ends_with("500ms (requests sent: 1, stray replies ignored: 4)"), "{error}");
 }
 
 #[test]
@@ -161,12 +147,7 @@ fn retries_outlast_loss_and_a_busy_administrator_and_a_late_reply_counts() {
 fn the_window_fills_and_replies_in_any_order_find_their_requests() {
     let options = patient().first_retry(Duration::from_secs(600)).window(10);
     let (client, sent) = client(options, |sent| match sent.len() % 10 {
-        0 => sent
-            .iter()
-            .rev()
-            .take(10)
-            .map(|it| table(it, 1, 64))
-            .collect(),
+        0 => sent.iter().rev().take(10).map(|it| table(it, 1, 64)).collect(),
         _ => Vec::new(),
     });
     let submit = |dlid| client.submit(&Request::get_table(&to(dlid)).unwrap());
@@ -185,15 +166,8 @@ fn what_does_not_fit_is_refused_before_it_is_sent() {
     let error = client.get(&to(1).sl(16)).unwrap_err();
     assert_eq!(error.to_string(), "sl is 16, and can be at most 15");
     assert!(client.get(&to(1).flow_label(1 << 20)).is_err());
-    assert!(
-        MultiPathRecord::query()
-            .between(&[Gid::ZERO; 6], &[Gid::ZERO; 6])
-            .is_err()
-    );
+    assert!(MultiPathRecord::query().between(&[Gid::ZERO; 6], &[Gid::ZERO; 6]).is_err());
     assert!("x".repeat(65).parse::<Name>().is_err());
     assert!(sent.lock().unwrap().is_empty());
-    assert_eq!(
-        "a\x1b[2J".parse::<Name>().unwrap().to_string(),
-        "a\u{fffd}[2J"
-    );
+    assert_eq!("a\x1b[2J".parse::<Name>().unwrap().to_string(), "a\u{fffd}[2J");
 }

@@ -194,14 +194,7 @@ impl SendWr {
     /// Sets the remote side of a read or a write, and clears the rest of the union.
     #[inline]
     pub fn set_rdma(&mut self, remote_addr: u64, rkey: u32) {
-        self.wr = transmute!([
-            RdmaWr {
-                remote_addr,
-                rkey,
-                reserved: 0
-            },
-            RdmaWr::default()
-        ]);
+        self.wr = transmute!([RdmaWr { remote_addr, rkey, reserved: 0 }, RdmaWr::default()]);
     }
 
     /// The remote side and the operands, if this is an atomic operation.
@@ -213,13 +206,7 @@ impl SendWr {
     /// Sets the remote side and the operands of an atomic operation.
     #[inline]
     pub fn set_atomic(&mut self, remote_addr: u64, rkey: u32, compare_add: u64, swap: u64) {
-        self.wr = transmute!(AtomicWr {
-            remote_addr,
-            compare_add,
-            swap,
-            rkey,
-            reserved: 0
-        });
+        self.wr = transmute!(AtomicWr { remote_addr, compare_add, swap, rkey, reserved: 0 });
     }
 
     /// The destination, if this is a datagram.
@@ -232,14 +219,6 @@ impl SendWr {
     /// Sets the destination of a datagram, and clears the rest of the union.
     #[inline]
     pub fn set_ud(&mut self, ah: u32, remote_qpn: Qpn, remote_qkey: QKey) {
-        self.wr = transmute!([
-            UdWr {
-                ah,
-                remote_qpn,
-                remote_qkey,
-                reserved: 0
-            },
-            UdWr::default()
-        ]);
+        self.wr = transmute!([UdWr { ah, remote_qpn, remote_qkey, reserved: 0 }, UdWr::default()]);
     }
 }

@@ -50,36 +50,20 @@ pub struct GlobalRoute {
 impl GlobalRoute {
     /// The route to `dgid` from the local GID at `sgid_index`.
     pub fn new(dgid: Gid, sgid_index: u8) -> Self {
-        Self {
-            dgid,
-            sgid_index,
-            flow_label: 0,
-            hop_limit: 64,
-            traffic_class: 0,
-        }
+        Self { dgid, sgid_index, flow_label: 0, hop_limit: 64, traffic_class: 0 }
     }
 }
 
 impl Path {
     /// The path from `port` to `dlid` within one InfiniBand subnet.
     pub fn new(port: u8, dlid: Lid) -> Self {
-        Self {
-            port,
-            dlid,
-            sl: 0,
-            source_path_bits: 0,
-            rate: Rate::MAX,
-            global: None,
-        }
+        Self { port, dlid, sl: 0, source_path_bits: 0, rate: Rate::MAX, global: None }
     }
 
     /// Adds a route by GID.
     #[must_use]
     pub fn via(self, route: GlobalRoute) -> Self {
-        Self {
-            global: Some(route),
-            ..self
-        }
+        Self { global: Some(route), ..self }
     }
 }
 
@@ -108,21 +92,9 @@ impl From<Path> for AhAttr {
 
 impl From<AhAttr> for Path {
     fn from(attr: AhAttr) -> Self {
-        let abi::GlobalRoute {
-            dgid,
-            flow_label,
-            sgid_index,
-            hop_limit,
-            traffic_class,
-            ..
-        } = attr.grh;
-        let route = GlobalRoute {
-            dgid,
-            sgid_index,
-            flow_label,
-            hop_limit,
-            traffic_class,
-        };
+        let abi::GlobalRoute { dgid, flow_label, sgid_index, hop_limit, traffic_class, .. } =
+            attr.grh;
+        let route = GlobalRoute { dgid, sgid_index, flow_label, hop_limit, traffic_class };
         Self {
             port: attr.port_num,
             dlid: attr.dlid,
@@ -136,16 +108,8 @@ impl From<AhAttr> for Path {
 
 impl From<Path> for QpDest {
     fn from(path: Path) -> Self {
-        let AhAttr {
-            grh,
-            dlid,
-            sl,
-            src_path_bits,
-            static_rate,
-            is_global,
-            port_num,
-            ..
-        } = path.into();
+        let AhAttr { grh, dlid, sl, src_path_bits, static_rate, is_global, port_num, .. } =
+            path.into();
         Self {
             dgid: grh.dgid,
             flow_label: grh.flow_label,
@@ -165,23 +129,8 @@ impl From<Path> for QpDest {
 
 impl From<QpDest> for Path {
     fn from(dest: QpDest) -> Self {
-        let QpDest {
-            dgid,
-            flow_label,
-            sgid_index,
-            hop_limit,
-            traffic_class,
-            ..
-        } = dest;
-        let QpDest {
-            dlid,
-            sl,
-            src_path_bits,
-            static_rate,
-            is_global,
-            port_num,
-            ..
-        } = dest;
+        let QpDest { dgid, flow_label, sgid_index, hop_limit, traffic_class, .. } = dest;
+        let QpDest { dlid, sl, src_path_bits, static_rate, is_global, port_num, .. } = dest;
         let grh = abi::GlobalRoute {
             dgid,
             flow_label,
@@ -190,17 +139,8 @@ impl From<QpDest> for Path {
             traffic_class,
             reserved: 0,
         };
-        AhAttr {
-            grh,
-            dlid,
-            sl,
-            src_path_bits,
-            static_rate,
-            is_global,
-            port_num,
-            reserved: 0,
-        }
-        .into()
+        AhAttr { grh, dlid, sl, src_path_bits, static_rate, is_global, port_num, reserved: 0 }
+            .into()
     }
 }
 
@@ -225,25 +165,13 @@ pub struct QpAddress {
 impl QpAddress {
     /// An address learnt in some other form.
     pub fn new(lid: Lid, gid: Gid, qpn: Qpn, psn: Psn, mtu: Mtu) -> Self {
-        Self {
-            lid,
-            gid,
-            qpn,
-            psn,
-            mtu,
-        }
+        Self { lid, gid, qpn, psn, mtu }
     }
 }
 
 impl fmt::Display for QpAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            lid,
-            gid,
-            qpn,
-            psn,
-            mtu,
-        } = self;
+        let Self { lid, gid, qpn, psn, mtu } = self;
         write!(f, "{lid}/{qpn}/{psn}/{mtu}/{gid:#}")
     }
 }
@@ -253,13 +181,7 @@ impl FromStr for QpAddress {
 
     fn from_str(text: &str) -> Result<Self> {
         let [lid, qpn, psn, mtu, gid] = parts(text, "LID/QPN/PSN/MTU/GID")?;
-        Ok(Self::new(
-            part(lid)?,
-            part(gid)?,
-            part(qpn)?,
-            part(psn)?,
-            part(mtu)?,
-        ))
+        Ok(Self::new(part(lid)?, part(gid)?, part(qpn)?, part(psn)?, part(mtu)?))
     }
 }
 
@@ -290,10 +212,7 @@ impl RemoteBuffer {
             Bound::Unbounded => self.len,
         };
         let (text, numbers) = if end > self.len {
-            (
-                "the range ends at {}, but the remote buffer has {} bytes",
-                [end, self.len],
-            )
+            ("the range ends at {}, but the remote buffer has {} bytes", [end, self.len])
         } else if start > end {
             ("the range starts at {}, after its end at {}", [start, end])
         } else {
@@ -326,11 +245,7 @@ impl RemoteBuffer {
         }
         let number = |bytes: &[u8]| bytes.iter().fold(0, |n, &byte| n << 8 | u64::from(byte));
         let rkey = number(&bytes[16..]) as u32;
-        Ok(Self {
-            address: number(&bytes[..8]),
-            len: number(&bytes[8..16]),
-            rkey,
-        })
+        Ok(Self { address: number(&bytes[..8]), len: number(&bytes[8..16]), rkey })
     }
 }
 
@@ -345,29 +260,18 @@ impl FromStr for RemoteBuffer {
 
     fn from_str(text: &str) -> Result<Self> {
         fn hex<T: TryFrom<u64>>(text: &str) -> Result<T> {
-            let digits = text
-                .strip_prefix("0x")
-                .or(text.strip_prefix("0X"))
-                .unwrap_or(text);
-            let number = u64::from_str_radix(digits, 16)
-                .ok()
-                .and_then(|n| n.try_into().ok());
+            let digits = text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or(text);
+            let number = u64::from_str_radix(digits, 16).ok().and_then(|n| n.try_into().ok());
             number.ok_or_else(|| unreadable(text, "expected a hex number that fits"))
         }
         let [address, len, rkey] = parts(text, "ADDRESS/LENGTH/KEY")?;
-        Ok(Self {
-            address: hex(address)?,
-            len: hex(len)?,
-            rkey: hex(rkey)?,
-        })
+        Ok(Self { address: hex(address)?, len: hex(len)?, rkey: hex(rkey)? })
     }
 }
 
 fn parts<'a, const N: usize>(text: &'a str, form: &str) -> Result<[&'a str; N]> {
     let parts: Vec<_> = text.split('/').map(str::trim).collect();
-    parts
-        .try_into()
-        .map_err(|_| unreadable(text, format_args!("expected {form}")))
+    parts.try_into().map_err(|_| unreadable(text, format_args!("expected {form}")))
 }
 
 fn part<T: FromStr<Err: fmt::Display>>(text: &str) -> Result<T> {
@@ -375,10 +279,7 @@ fn part<T: FromStr<Err: fmt::Display>>(text: &str) -> Result<T> {
 }
 
 fn unreadable(text: &str, why: impl fmt::Display) -> Error {
-    Error::new(
-        ErrorKind::InvalidInput,
-        format!("cannot read {text:?}: {why}"),
-    )
+    Error::new(ErrorKind::InvalidInput, format!("cannot read {text:?}: {why}"))
 }
 
 /// The global route header: the 40 bytes that begin every datagram received.

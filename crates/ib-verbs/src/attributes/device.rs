@@ -141,11 +141,7 @@ impl PortAttributes {
         Self {
             state: port.state,
             // Kernels from before RoCE leave the field at zero.
-            link_layer: if ethernet {
-                LinkLayer::ETHERNET
-            } else {
-                LinkLayer::INFINIBAND
-            },
+            link_layer: if ethernet { LinkLayer::ETHERNET } else { LinkLayer::INFINIBAND },
             lid: port.lid,
             lmc: port.lmc,
             sm_lid: port.sm_lid,
@@ -194,12 +190,7 @@ pub struct GidEntry {
 impl GidEntry {
     /// An entry that belongs to no network interface.
     pub fn new(index: u8, gid: Gid, kind: GidKind) -> Self {
-        Self {
-            index,
-            gid,
-            kind,
-            interface: None,
-        }
+        Self { index, gid, kind, interface: None }
     }
 
     /// Lower is likelier to reach a peer: routable RoCE v2 first, and IPv4 before IPv6.
@@ -210,11 +201,6 @@ impl GidEntry {
             std::net::IpAddr::V6(ip) => ip.is_unicast_link_local(),
         };
         let roce = self.kind != GidKind::InfiniBand;
-        (
-            self.kind == GidKind::RoceV1,
-            roce && link_local,
-            ip.is_ipv6(),
-            self.index,
-        )
+        (self.kind == GidKind::RoceV1, roce && link_local, ip.is_ipv6(), self.index)
     }
 }

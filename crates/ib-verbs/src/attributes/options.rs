@@ -69,21 +69,12 @@ impl QpOptions {
 
     /// An unreliable connection, which sends and writes and may lose messages.
     pub fn uc() -> Self {
-        Self {
-            kind: QpType::UC,
-            access: Access::REMOTE_WRITE,
-            ..Self::rc()
-        }
+        Self { kind: QpType::UC, access: Access::REMOTE_WRITE, ..Self::rc() }
     }
 
     /// Unreliable datagrams of up to one MTU. Only those that carry `qkey` are received.
     pub fn ud(qkey: QKey) -> Self {
-        Self {
-            kind: QpType::UD,
-            qkey,
-            access: Access::empty(),
-            ..Self::rc()
-        }
+        Self { kind: QpType::UD, qkey, access: Access::empty(), ..Self::rc() }
     }
 
     setters! {

@@ -66,11 +66,7 @@ impl QpChange {
 
     /// A move to `state`.
     pub fn to(state: QpState) -> Self {
-        Self(ModifyQp {
-            qp_state: state,
-            attr_mask: QpAttrMask::STATE,
-            ..ModifyQp::default()
-        })
+        Self(ModifyQp { qp_state: state, attr_mask: QpAttrMask::STATE, ..ModifyQp::default() })
     }
 
     setters! {
@@ -126,10 +122,7 @@ impl QpChange {
     }
 
     pub(crate) fn state(&self) -> Option<QpState> {
-        self.0
-            .attr_mask
-            .contains(QpAttrMask::STATE)
-            .then_some(self.0.qp_state)
+        self.0.attr_mask.contains(QpAttrMask::STATE).then_some(self.0.qp_state)
     }
 }
 

@@ -247,10 +247,8 @@ commands! {
 impl Opcode {
     #[inline]
     const fn is_old_enough_for(self, version: AbiVersion) -> bool {
-        let xrc = matches!(
-            self,
-            Self::OpenXrcd | Self::CloseXrcd | Self::CreateXsrq | Self::OpenQp
-        );
+        let xrc =
+            matches!(self, Self::OpenXrcd | Self::CloseXrcd | Self::CreateXsrq | Self::OpenQp);
         matches!(version, V6) || !(xrc || self.is_extended())
     }
 
@@ -329,11 +327,7 @@ impl Translate for GetContext {
         // Today's record is the start of the old one.
         copy_prefix(
             out,
-            GetContextV2 {
-                response: self.response,
-                cq_fd_tab: extras.completion_fd,
-            }
-            .as_bytes(),
+            GetContextV2 { response: self.response, cq_fd_tab: extras.completion_fd }.as_bytes(),
         );
         Ok(())
     }
@@ -347,26 +341,9 @@ impl Translate for GetContext {
 
 impl Translate for CreateCq {
     fn write(&self, version: AbiVersion, _: &Extras<'_>, out: &mut [u8]) -> Result<(), Error> {
-        let Self {
-            response,
-            user_handle,
-            cqe,
-            ..
-        } = *self;
-        let old = CreateCqV2 {
-            response,
-            user_handle,
-            cqe,
-            event_handler: self.comp_vector,
-        };
-        copy_prefix(
-            out,
-            if version <= V2 {
-                old.as_bytes()
-            } else {
-                self.as_bytes()
-            },
-        );
+        let Self { response, user_handle, cqe, .. } = *self;
+        let old = CreateCqV2 { response, user_handle, cqe, event_handler: self.comp_vector };
+        copy_prefix(out, if version <= V2 { old.as_bytes() } else { self.as_bytes() });
         Ok(())
     }
 
@@ -374,12 +351,7 @@ impl Translate for CreateCq {
         if version > V2 {
             return read_padded(bytes);
         }
-        let CreateCqV2 {
-            response,
-            user_handle,
-            cqe,
-            event_handler,
-        } = read_padded(bytes);
+        let CreateCqV2 { response, user_handle, cqe, event_handler } = read_padded(bytes);
         Self {
             response,
             user_handle,
@@ -393,27 +365,10 @@ impl Translate for CreateCq {
 
 impl Translate for ModifySrq {
     fn write(&self, version: AbiVersion, _: &Extras<'_>, out: &mut [u8]) -> Result<(), Error> {
-        let Self {
-            srq_handle,
-            attr_mask,
-            max_wr,
-            srq_limit,
-        } = *self;
-        let old = ModifySrqV3 {
-            srq_handle,
-            attr_mask,
-            max_wr,
-            srq_limit,
-            ..ModifySrqV3::default()
-        };
-        copy_prefix(
-            out,
-            if version <= V3 {
-                old.as_bytes()
-            } else {
-                self.as_bytes()
-            },
-        );
+        let Self { srq_handle, attr_mask, max_wr, srq_limit } = *self;
+        let old =
+            ModifySrqV3 { srq_handle, attr_mask, max_wr, srq_limit, ..ModifySrqV3::default() };
+        copy_prefix(out, if version <= V3 { old.as_bytes() } else { self.as_bytes() });
         Ok(())
     }
 
@@ -421,19 +376,8 @@ impl Translate for ModifySrq {
         if version > V3 {
             return read_padded(bytes);
         }
-        let ModifySrqV3 {
-            srq_handle,
-            attr_mask,
-            max_wr,
-            srq_limit,
-            ..
-        } = read_padded(bytes);
-        Self {
-            srq_handle,
-            attr_mask,
-            max_wr,
-            srq_limit,
-        }
+        let ModifySrqV3 { srq_handle, attr_mask, max_wr, srq_limit, .. } = read_padded(bytes);
+        Self { srq_handle, attr_mask, max_wr, srq_limit }
     }
 }
 
@@ -441,12 +385,7 @@ impl Translate for CreateQp {
     fn complete(&self, version: AbiVersion, response: &mut CreateQpResp) {
         if version <= V3 {
             let Self {
-                max_send_wr,
-                max_recv_wr,
-                max_send_sge,
-                max_recv_sge,
-                max_inline_data,
-                ..
+                max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data, ..
             } = *self;
             *response = CreateQpResp {
                 max_send_wr,

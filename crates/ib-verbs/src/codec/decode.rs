@@ -54,10 +54,7 @@ impl Decoder {
     #[inline]
     pub fn decode(self, bytes: &[u8]) -> Result<Request<'_>, Error> {
         let version = self.version;
-        let short = Error::ShortHeader {
-            len: bytes.len(),
-            needed: HEADER_LEN,
-        };
+        let short = Error::ShortHeader { len: bytes.len(), needed: HEADER_LEN };
         let (header, body) = CmdHdr::read_from_prefix(bytes).map_err(|_| short)?;
         let command = header.command;
         if command & !(CMD_FLAG_EXTENDED | CMD_COMMAND_MASK) != 0 {
@@ -70,16 +67,10 @@ impl Decoder {
         }
 
         let lengths = opcode.lengths(version);
-        let (declared, all_out) = (
-            4 * usize::from(header.in_words),
-            4 * usize::from(header.out_words),
-        );
+        let (declared, all_out) =
+            (4 * usize::from(header.in_words), 4 * usize::from(header.out_words));
         if declared != bytes.len() {
-            return Err(Error::LengthMismatch {
-                opcode,
-                declared,
-                len: bytes.len(),
-            });
+            return Err(Error::LengthMismatch { opcode, declared, len: bytes.len() });
         }
         if body.len() < lengths.request {
             return Err(Error::ShortRequest {
@@ -89,17 +80,10 @@ impl Decoder {
             });
         }
         if all_out < lengths.response {
-            return Err(Error::ShortResponse {
-                opcode,
-                len: all_out,
-                needed: lengths.response,
-            });
+            return Err(Error::ShortResponse { opcode, len: all_out, needed: lengths.response });
         }
-        let (core, driver) = body.split_at(if lengths.driver_data {
-            lengths.request
-        } else {
-            body.len()
-        });
+        let (core, driver) =
+            body.split_at(if lengths.driver_data { lengths.request } else { body.len() });
         let (addr, len, driver_response_len) = match (lengths.response, lengths.driver_data) {
             (0, _) => (0, 0, 0),
             (len, true) => (read_padded(body), len, all_out - len),
@@ -122,18 +106,12 @@ impl Decoder {
         body: &[u8],
     ) -> Result<Request<'_>, Error> {
         let len = HEADER_LEN + body.len();
-        let (ex, body) = ExCmdHdr::read_from_prefix(body).map_err(|_| Error::ShortHeader {
-            len,
-            needed: EX_HEADERS_LEN,
-        })?;
+        let (ex, body) = ExCmdHdr::read_from_prefix(body)
+            .map_err(|_| Error::ShortHeader { len, needed: EX_HEADERS_LEN })?;
         let lengths = opcode.lengths(self.version);
-        let [core_in, driver_in, core_out, driver_out] = [
-            header.in_words,
-            ex.provider_in_words,
-            header.out_words,
-            ex.provider_out_words,
-        ]
-        .map(|n| 8 * usize::from(n));
+        let [core_in, driver_in, core_out, driver_out] =
+            [header.in_words, ex.provider_in_words, header.out_words, ex.provider_out_words]
+                .map(|n| 8 * usize::from(n));
 
         if core_in + driver_in != body.len() {
             return Err(Error::LengthMismatch {
@@ -158,11 +136,7 @@ impl Decoder {
         }
         // An address and a length come together or not at all.
         if (ex.response == 0) != (core_out + driver_out == 0) {
-            return Err(Error::InvalidField {
-                opcode,
-                field: "response",
-                value: ex.response,
-            });
+            return Err(Error::InvalidField { opcode, field: "response", value: ex.response });
         }
         if ex.response != 0 && core_out < lengths.min_response {
             return Err(Error::ShortResponse {
@@ -172,10 +146,7 @@ impl Decoder {
             });
         }
         let (core, driver) = body.split_at(core_in);
-        let response = Destination {
-            addr: ex.response,
-            len: core_out,
-        };
+        let response = Destination { addr: ex.response, len: core_out };
         Ok(Request {
             version: self.version,
             opcode,
@@ -252,18 +223,11 @@ impl<'a> Request<'a> {
         self.expect(C::OPCODE)?;
         let (opcode, len, needed) = (C::OPCODE, out.len(), self.response.len);
         let lengths = opcode.lengths(self.version);
-        let out = out.get_mut(..needed).ok_or(Error::BufferTooSmall {
-            opcode,
-            len,
-            needed,
-        })?;
+        let out = out.get_mut(..needed).ok_or(Error::BufferTooSmall { opcode, len, needed })?;
         let (record, spare) = out.split_at_mut(lengths.response.min(needed));
         copy_prefix(record, response.as_bytes());
         let filled = record.len() as u32;
-        if let Some(field) = lengths
-            .length_field
-            .and_then(|offset| record.get_mut(offset..))
-        {
+        if let Some(field) = lengths.length_field.and_then(|offset| record.get_mut(offset..)) {
             copy_prefix(field, filled.as_bytes());
         }
         if opcode != Opcode::PollCq && !spare.is_empty() {
@@ -276,9 +240,8 @@ impl<'a> Request<'a> {
     #[inline]
     pub(super) fn split<C: Command>(&self) -> Result<(C, &'a [u8]), Error> {
         self.expect(C::OPCODE)?;
-        let (record, rest) = self
-            .core
-            .split_at(C::OPCODE.lengths(self.version).request.min(self.core.len()));
+        let (record, rest) =
+            self.core.split_at(C::OPCODE.lengths(self.version).request.min(self.core.len()));
         Ok((C::read(self.version, record), rest))
     }
 
@@ -287,10 +250,7 @@ impl<'a> Request<'a> {
         if rest.iter().all(|byte| *byte == 0) {
             Ok(())
         } else {
-            Err(Error::TrailingBytes {
-                opcode: self.opcode,
-                len: rest.len(),
-            })
+            Err(Error::TrailingBytes { opcode: self.opcode, len: rest.len() })
         }
     }
 
@@ -299,10 +259,7 @@ impl<'a> Request<'a> {
         if self.opcode == expected {
             Ok(())
         } else {
-            Err(Error::WrongCommand {
-                opcode: self.opcode,
-                expected,
-            })
+            Err(Error::WrongCommand { opcode: self.opcode, expected })
         }
     }
 }

@@ -74,18 +74,10 @@ impl Encoder {
     ) -> Result<core::ops::Range<usize>, Error> {
         let command = self.code(opcode)?;
         let lengths = opcode.lengths(self.version);
-        let (start, word) = if opcode.is_extended() {
-            (EX_HEADERS_LEN, 8)
-        } else {
-            (HEADER_LEN, 4)
-        };
-        let invalid = |field, value: usize| {
-            Err(Error::InvalidField {
-                opcode,
-                field,
-                value: value as u64,
-            })
-        };
+        let (start, word) =
+            if opcode.is_extended() { (EX_HEADERS_LEN, 8) } else { (HEADER_LEN, 4) };
+        let invalid =
+            |field, value: usize| Err(Error::InvalidField { opcode, field, value: value as u64 });
         let words = |part, len: usize| {
             u16::try_from(len / word).map_err(|_| Error::TooLong {
                 opcode,
@@ -96,10 +88,8 @@ impl Encoder {
         };
 
         use Opcode::{CreateFlow, ExCreateRwqIndTable, PostRecv, PostSend, PostSrqRecv};
-        let takes_tail = matches!(
-            opcode,
-            PostSend | PostRecv | PostSrqRecv | CreateFlow | ExCreateRwqIndTable
-        );
+        let takes_tail =
+            matches!(opcode, PostSend | PostRecv | PostSrqRecv | CreateFlow | ExCreateRwqIndTable);
         let takes_driver_response =
             lengths.driver_data && (opcode.is_extended() || response_len > 0);
         let driver_out = extras.driver_response_len;
@@ -129,14 +119,7 @@ impl Encoder {
             };
             let (in_words, out_words) =
                 (words("request", core_in)?, words("response", response_len)?);
-            (
-                CmdHdr {
-                    command,
-                    in_words,
-                    out_words,
-                },
-                Some(ex_header),
-            )
+            (CmdHdr { command, in_words, out_words }, Some(ex_header))
         } else {
             (
                 CmdHdr {
@@ -163,10 +146,7 @@ impl Encoder {
     /// For `PollCq` it includes room for the completions.
     #[inline]
     pub fn response_len<C: Command>(self, command: &C) -> usize {
-        C::OPCODE
-            .lengths(self.version)
-            .response
-            .saturating_add(command.response_tail_len())
+        C::OPCODE.lengths(self.version).response.saturating_add(command.response_tail_len())
     }
 
     /// Reads the response to `command`, and returns it with the bytes after it: the driver's, or
@@ -240,14 +220,7 @@ impl Encoder {
         sges: &[Sge],
         response: u64,
     ) -> Result<&'b [u8], Error> {
-        self.post(
-            Opcode::PostSrqRecv,
-            buf,
-            srq_handle,
-            requests,
-            sges,
-            response,
-        )
+        self.post(Opcode::PostSrqRecv, buf, srq_handle, requests, sges, response)
     }
 
     /// The three posting commands have one layout, and so have their responses.
@@ -263,36 +236,15 @@ impl Encoder {
     ) -> Result<&'b [u8], Error> {
         let len = Self::post_len::<W>(requests.len(), sges.len());
         if len > MAX_COMMAND_LEN {
-            return Err(Error::TooLong {
-                opcode,
-                part: "request",
-                len,
-                max: MAX_COMMAND_LEN,
-            });
+            return Err(Error::TooLong { opcode, part: "request", len, max: MAX_COMMAND_LEN });
         }
         let out_words = (size_of::<PostSendResp>() / 4) as u16;
-        let header = CmdHdr {
-            command: self.code(opcode)?,
-            in_words: (len / 4) as u16,
-            out_words,
-        };
-        let (wr_count, sge_count, wqe_size) = (
-            requests.len() as u32,
-            sges.len() as u32,
-            size_of::<W>() as u32,
-        );
+        let header = CmdHdr { command: self.code(opcode)?, in_words: (len / 4) as u16, out_words };
+        let (wr_count, sge_count, wqe_size) =
+            (requests.len() as u32, sges.len() as u32, size_of::<W>() as u32);
         let out = reserve(buf, opcode, len)?;
         let rest = put(out, &header);
-        let rest = put(
-            rest,
-            &PostSend {
-                response,
-                qp_handle,
-                wr_count,
-                sge_count,
-                wqe_size,
-            },
-        );
+        let rest = put(rest, &PostSend { response, qp_handle, wr_count, sge_count, wqe_size });
         // One request with one SGE is the usual post, and copies of a fixed size need no call.
         match (requests, sges) {
             ([request], [sge]) => put(put(rest, request), sge),
@@ -303,21 +255,14 @@ impl Encoder {
 
     #[inline]
     fn code(self, opcode: Opcode) -> Result<u32, Error> {
-        opcode.code(self.version).ok_or(Error::NotInVersion {
-            opcode,
-            version: self.version,
-        })
+        opcode.code(self.version).ok_or(Error::NotInVersion { opcode, version: self.version })
     }
 }
 
 #[inline]
 fn reserve(buf: &mut [u8], opcode: Opcode, needed: usize) -> Result<&mut [u8], Error> {
     let len = buf.len();
-    buf.get_mut(..needed).ok_or(Error::BufferTooSmall {
-        opcode,
-        len,
-        needed,
-    })
+    buf.get_mut(..needed).ok_or(Error::BufferTooSmall { opcode, len, needed })
 }
 
 /// Writes `value` at the start of `out`, which the caller has sized for it, and returns the rest.

@@ -30,52 +30,23 @@ pub enum Error {
     /// The command's `len` does not cover its headers.
     ShortHeader { len: usize, needed: usize },
     /// The headers count `declared` bytes, but the command has `len`.
-    LengthMismatch {
-        opcode: Opcode,
-        declared: usize,
-        len: usize,
-    },
+    LengthMismatch { opcode: Opcode, declared: usize, len: usize },
     /// The request, with what its counts say follows it, takes more than its `len`.
-    ShortRequest {
-        opcode: Opcode,
-        len: usize,
-        needed: u64,
-    },
+    ShortRequest { opcode: Opcode, len: usize, needed: u64 },
     /// The response takes more than the `len` that there is for it.
-    ShortResponse {
-        opcode: Opcode,
-        len: usize,
-        needed: usize,
-    },
+    ShortResponse { opcode: Opcode, len: usize, needed: usize },
     /// Bytes after the request are not zero, so they ask for something unknown.
     TrailingBytes { opcode: Opcode, len: usize },
     /// The request has a `field` whose `value` breaks a rule of framing.
-    InvalidField {
-        opcode: Opcode,
-        field: &'static str,
-        value: u64,
-    },
+    InvalidField { opcode: Opcode, field: &'static str, value: u64 },
     /// The work requests claim more SGEs than the `sge_count` that the command carries.
-    TooFewSges {
-        opcode: Opcode,
-        claimed: u64,
-        sge_count: u32,
-    },
+    TooFewSges { opcode: Opcode, claimed: u64, sge_count: u32 },
     /// The command was read as the record of the `expected` command.
     WrongCommand { opcode: Opcode, expected: Opcode },
     /// The caller's buffer, of `len`, cannot hold the command.
-    BufferTooSmall {
-        opcode: Opcode,
-        len: usize,
-        needed: usize,
-    },
+    BufferTooSmall { opcode: Opcode, len: usize, needed: usize },
     /// A `part` of the command is longer than its header can count.
-    TooLong {
-        opcode: Opcode,
-        part: &'static str,
-        len: usize,
-        max: usize,
-    },
+    TooLong { opcode: Opcode, part: &'static str, len: usize, max: usize },
 }
 
 impl Error {
@@ -96,70 +67,35 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::UnknownVersion { number } => write!(
-                f,
-                "uverbs ABI version {number} is unknown: 1 to 6 are supported"
-            ),
+            Self::UnknownVersion { number } => {
+                write!(f, "uverbs ABI version {number} is unknown: 1 to 6 are supported")
+            }
             Self::UnknownCommand { command, version } => {
-                write!(
-                    f,
-                    "uverbs ABI version {version} has no command {command:#x}"
-                )
+                write!(f, "uverbs ABI version {version} has no command {command:#x}")
             }
             Self::NotInVersion { opcode, version } => {
                 write!(f, "uverbs ABI version {version} has no {opcode:?}")
             }
             Self::StrayFlags { command } => write!(f, "command {command:#x} has unknown flag bits"),
-            Self::ShortHeader { len, needed } => write!(
-                f,
-                "the command has {len} bytes, but its headers take {needed}"
-            ),
-            Self::LengthMismatch {
-                opcode,
-                declared,
-                len,
-            } => {
-                write!(
-                    f,
-                    "{opcode:?} has {len} bytes, but its header counts {declared}"
-                )
+            Self::ShortHeader { len, needed } => {
+                write!(f, "the command has {len} bytes, but its headers take {needed}")
             }
-            Self::ShortRequest {
-                opcode,
-                len,
-                needed,
-            } => {
-                write!(
-                    f,
-                    "the request of {opcode:?} has {len} bytes, but takes {needed}"
-                )
+            Self::LengthMismatch { opcode, declared, len } => {
+                write!(f, "{opcode:?} has {len} bytes, but its header counts {declared}")
             }
-            Self::ShortResponse {
-                opcode,
-                len,
-                needed,
-            } => {
-                write!(
-                    f,
-                    "the response of {opcode:?} has {len} bytes, but takes {needed}"
-                )
+            Self::ShortRequest { opcode, len, needed } => {
+                write!(f, "the request of {opcode:?} has {len} bytes, but takes {needed}")
+            }
+            Self::ShortResponse { opcode, len, needed } => {
+                write!(f, "the response of {opcode:?} has {len} bytes, but takes {needed}")
             }
             Self::TrailingBytes { opcode, len } => {
-                write!(
-                    f,
-                    "{opcode:?} ends in {len} unknown bytes that are not all zero"
-                )
+                write!(f, "{opcode:?} ends in {len} unknown bytes that are not all zero")
             }
-            Self::InvalidField {
-                opcode,
-                field,
-                value,
-            } => write!(f, "{opcode:?} cannot have {field} = {value}"),
-            Self::TooFewSges {
-                opcode,
-                claimed,
-                sge_count,
-            } => {
+            Self::InvalidField { opcode, field, value } => {
+                write!(f, "{opcode:?} cannot have {field} = {value}")
+            }
+            Self::TooFewSges { opcode, claimed, sge_count } => {
                 write!(
                     f,
                     "the requests of {opcode:?} claim {claimed} SGEs, but it carries {sge_count}"
@@ -168,26 +104,11 @@ impl fmt::Display for Error {
             Self::WrongCommand { opcode, expected } => {
                 write!(f, "the command is {opcode:?}, not {expected:?}")
             }
-            Self::BufferTooSmall {
-                opcode,
-                len,
-                needed,
-            } => {
-                write!(
-                    f,
-                    "{opcode:?} takes {needed} bytes, but the buffer has {len}"
-                )
+            Self::BufferTooSmall { opcode, len, needed } => {
+                write!(f, "{opcode:?} takes {needed} bytes, but the buffer has {len}")
             }
-            Self::TooLong {
-                opcode,
-                part,
-                len,
-                max,
-            } => {
-                write!(
-                    f,
-                    "the {part} of {opcode:?} has {len} bytes, but at most {max} fit"
-                )
+            Self::TooLong { opcode, part, len, max } => {
+                write!(f, "the {part} of {opcode:?} has {len} bytes, but at most {max} fit")
             }
         }
     }

@@ -61,11 +61,9 @@ fn copy_prefix(to: &mut [u8], from: &[u8]) {
 /// Reads a record from bytes that may be too few, in which case the rest is zero, or too many.
 #[inline]
 fn read_padded<T: zerocopy::FromBytes + zerocopy::IntoBytes>(bytes: &[u8]) -> T {
-    T::read_from_prefix(bytes)
-        .map(|(record, _)| record)
-        .unwrap_or_else(|_| {
-            let mut record = T::new_zeroed();
-            copy_prefix(record.as_mut_bytes(), bytes);
-            record
-        })
+    T::read_from_prefix(bytes).map(|(record, _)| record).unwrap_or_else(|_| {
+        let mut record = T::new_zeroed();
+        copy_prefix(record.as_mut_bytes(), bytes);
+        record
+    })
 }

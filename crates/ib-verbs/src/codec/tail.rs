@@ -26,10 +26,7 @@ impl<'a, T: FromBytes> Array<'a, T> {
     #[inline]
     pub const fn new(bytes: &'a [u8]) -> Self {
         const { assert!(size_of::<T>() > 0) };
-        Self {
-            bytes,
-            element: PhantomData,
-        }
+        Self { bytes, element: PhantomData }
     }
 
     /// The bytes of the records that remain.
@@ -137,30 +134,21 @@ impl<'a> Request<'a> {
         let (post, tail) = self.split::<PostSend>()?;
         let arrays = self.arrays(tail, post.wr_count, post.wqe_size, post.sge_count)?;
         self.check_stride::<SendWr>(post.wqe_size)?;
-        Ok((
-            post,
-            self.work_requests(arrays, post.wqe_size, post.sge_count)?,
-        ))
+        Ok((post, self.work_requests(arrays, post.wqe_size, post.sge_count)?))
     }
 
     /// The record of a `PostRecv`, and its requests.
     #[inline]
     pub fn post_recv(&self) -> Result<(PostRecv, WorkRequests<'a, RecvWr>), Error> {
         let (post, tail) = self.split::<PostRecv>()?;
-        Ok((
-            post,
-            self.receives(tail, post.wr_count, post.wqe_size, post.sge_count)?,
-        ))
+        Ok((post, self.receives(tail, post.wr_count, post.wqe_size, post.sge_count)?))
     }
 
     /// The record of a `PostSrqRecv`, and its requests.
     #[inline]
     pub fn post_srq_recv(&self) -> Result<(PostSrqRecv, WorkRequests<'a, RecvWr>), Error> {
         let (post, tail) = self.split::<PostSrqRecv>()?;
-        Ok((
-            post,
-            self.receives(tail, post.wr_count, post.wqe_size, post.sge_count)?,
-        ))
+        Ok((post, self.receives(tail, post.wr_count, post.wqe_size, post.sge_count)?))
     }
 
     /// The record of a `CreateFlow`, and its specs. What each spec holds is for the device to
@@ -246,41 +234,21 @@ impl<'a> Request<'a> {
             rest = rest.get(stride..).unwrap_or_default();
         }
         if claimed > sge_count.into() {
-            return Err(Error::TooFewSges {
-                opcode: self.opcode,
-                claimed,
-                sge_count,
-            });
+            return Err(Error::TooFewSges { opcode: self.opcode, claimed, sge_count });
         }
-        Ok(WorkRequests {
-            requests,
-            stride,
-            sges,
-            request: PhantomData,
-        })
+        Ok(WorkRequests { requests, stride, sges, request: PhantomData })
     }
 
     /// Splits `len` bytes off `rest`, which is what remains of the request.
     #[inline]
     fn take(&self, rest: &'a [u8], len: u64) -> Result<(&'a [u8], &'a [u8]), Error> {
-        usize::try_from(len)
-            .ok()
-            .and_then(|len| rest.split_at_checked(len))
-            .ok_or_else(|| {
-                let needed = len.saturating_add((self.core.len() - rest.len()) as u64);
-                Error::ShortRequest {
-                    opcode: self.opcode,
-                    len: self.core.len(),
-                    needed,
-                }
-            })
+        usize::try_from(len).ok().and_then(|len| rest.split_at_checked(len)).ok_or_else(|| {
+            let needed = len.saturating_add((self.core.len() - rest.len()) as u64);
+            Error::ShortRequest { opcode: self.opcode, len: self.core.len(), needed }
+        })
     }
 
     fn invalid(&self, field: &'static str, value: u32) -> Error {
-        Error::InvalidField {
-            opcode: self.opcode,
-            field,
-            value: value.into(),
-        }
+        Error::InvalidField { opcode: self.opcode, field, value: value.into() }
     }
 }

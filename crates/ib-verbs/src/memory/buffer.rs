@@ -105,10 +105,7 @@ fn free_chain(first: Box<Segment>) {
 impl Buffer {
     #[inline]
     fn of(segment: Segment, len: usize) -> Self {
-        Self {
-            first: ManuallyDrop::new(Some(Box::new(segment))),
-            len,
-        }
+        Self { first: ManuallyDrop::new(Some(Box::new(segment))), len }
     }
 
     pub(crate) fn allocate(pd: &ProtectionDomain, len: usize) -> Result<Self> {
@@ -274,8 +271,7 @@ impl Buffer {
     /// Each segment of the chain, with its length.
     #[inline]
     fn links(&self) -> impl Iterator<Item = (&Segment, usize)> {
-        self.buffers()
-            .filter_map(|buffer| Some((buffer.first.as_deref()?, buffer.len)))
+        self.buffers().filter_map(|buffer| Some((buffer.first.as_deref()?, buffer.len)))
     }
 
     /// The protection domain, the first byte and the length of a single, non-empty buffer.
@@ -302,15 +298,13 @@ impl Buffer {
     /// The entries for receiving into the chain, with `None` for a buffer that is not of `pd`.
     #[inline]
     pub(crate) fn receive_sges(&self, pd: PdId) -> impl Iterator<Item = Option<&Sge>> {
-        self.links()
-            .map(move |(segment, _)| (segment.pd == pd).then_some(&segment.whole))
+        self.links().map(move |(segment, _)| (segment.pd == pd).then_some(&segment.whole))
     }
 
     /// Appends the entries for receiving into the chain, unless there are more than `limit`.
     #[inline]
     pub(crate) fn scatter(&self, pd: PdId, limit: u32, sges: &mut Vec<Sge>) -> Result<()> {
-        self.list(pd, limit, sges, |segment, _| segment.capacity)
-            .map(drop)
+        self.list(pd, limit, sges, |segment, _| segment.capacity).map(drop)
     }
 
     /// Appends the entries for the chain's contents likewise, and returns their total length.
@@ -339,9 +333,7 @@ impl Buffer {
                 crate::raw::check_sge_count(used().count(), limit)?;
             }
             if segment.pd != pd {
-                return Err(Error::invalid(
-                    "the buffer belongs to another protection domain",
-                ));
+                return Err(Error::invalid("the buffer belongs to another protection domain"));
             }
             sges.push(Segment::sge(segment.start, len, segment.whole.lkey));
             total += len as u64;
@@ -352,10 +344,7 @@ impl Buffer {
     /// Moves the buffer out. The length left behind means nothing, as there is no segment.
     #[inline(always)]
     pub(crate) fn take(&mut self) -> Self {
-        Self {
-            first: ManuallyDrop::new(self.first.take()),
-            len: self.len,
-        }
+        Self { first: ManuallyDrop::new(self.first.take()), len: self.len }
     }
 
     /// Has `publish` post a single buffer of `pd` as a receive, and if it does, [awaits the
@@ -454,11 +443,7 @@ impl fmt::Debug for Buffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Buffer(")?;
         for (index, (Segment { capacity, .. }, len)) in self.links().enumerate() {
-            write!(
-                f,
-                "{}{len} of {capacity} bytes",
-                if index > 0 { ", " } else { "" }
-            )?;
+            write!(f, "{}{len} of {capacity} bytes", if index > 0 { ", " } else { "" })?;
         }
         f.write_str(")")
     }

@@ -24,10 +24,7 @@ impl Exposed {
             unsafe { raw::MemoryRegion::new(pd, start.as_ptr(), len, access) }
         });
         match registered {
-            Ok(registration) => Ok(Self {
-                registration,
-                buffer,
-            }),
+            Ok(registration) => Ok(Self { registration, buffer }),
             Err(error) => Err(error.returning(buffer)),
         }
     }
@@ -207,12 +204,7 @@ impl RemoteWritable {
     /// The word that starts at `offset`, if that is aligned and wholly inside.
     #[inline]
     fn word(&self, offset: usize) -> Option<&AtomicU64> {
-        let word = self
-            .bytes()
-            .get(offset..)?
-            .first_chunk::<8>()?
-            .as_ptr()
-            .cast::<AtomicU64>();
+        let word = self.bytes().get(offset..)?.first_chunk::<8>()?.as_ptr().cast::<AtomicU64>();
         // SAFETY: the eight bytes are inside and aligned. Every access to such a word goes through
         // here, so no two atomics of different sizes overlap.
         word.is_aligned().then(|| unsafe { &*word })

@@ -22,9 +22,7 @@ pub(super) struct Region {
 impl Region {
     /// New, zeroed memory, and its first byte.
     pub(super) fn allocate(pd: &ProtectionDomain, len: usize) -> Result<(Self, NonNull<u8>)> {
-        let memory = pd
-            .context()
-            .call("allocate memory", |provider| provider.allocate(len))?;
+        let memory = pd.context().call("allocate memory", |provider| provider.allocate(len))?;
         let start = memory.start();
         // SAFETY: the region keeps the mapping until it is deregistered, and gives no peer access.
         let registration =
@@ -48,11 +46,7 @@ impl Region {
     }
 
     fn new(registration: raw::MemoryRegion, storage: Storage, pd: &ProtectionDomain) -> Self {
-        Self {
-            registration,
-            storage: ManuallyDrop::new(storage),
-            pd: pd.clone(),
-        }
+        Self { registration, storage: ManuallyDrop::new(storage), pd: pd.clone() }
     }
 
     pub(super) fn lkey(&self) -> u32 {
@@ -63,9 +57,7 @@ impl Region {
     /// success the region may only be dropped.
     pub(super) fn take_vec(&mut self) -> Result<Vec<u8>> {
         let Storage::Heap(memory) = &mut *self.storage else {
-            return Err(Error::invalid(
-                "this memory was allocated by the device, not as a vector",
-            ));
+            return Err(Error::invalid("this memory was allocated by the device, not as a vector"));
         };
         self.registration.object.destroy("deregister memory")?;
         Ok(std::mem::take(memory))

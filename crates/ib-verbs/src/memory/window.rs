@@ -59,12 +59,7 @@ impl WindowMemory {
     pub fn window(&self, kind: MwType) -> Result<Window> {
         let raw = raw::MemoryWindow::new(self.0.pd()?, kind)?;
         raw.object.keep(self.0.clone());
-        Ok(Window {
-            raw,
-            memory: self.0.clone(),
-            open: None,
-            qp: None,
-        })
+        Ok(Window { raw, memory: self.0.clone(), open: None, qp: None })
     }
 
     /// Ends all access and returns the buffer, as [`RemoteWritable::revoke`] does. Its windows must
@@ -129,9 +124,7 @@ impl Window {
         } else if range.is_empty() {
             return Err(Error::invalid("the range is empty"));
         } else if !rights.contains(access) {
-            return Err(Error::invalid(
-                "a window grants only remote reads, writes and atomics",
-            ));
+            return Err(Error::invalid("a window grants only remote reads, writes and atomics"));
         } else if self.kind() == MwType::TYPE_2 && self.open.is_some() {
             let text = "a type 2 window must be unbound before it is bound again";
             return Err(Error::new(ErrorKind::InvalidState, text));
@@ -148,10 +141,7 @@ impl Window {
     pub(crate) fn unbind(&mut self, queue: &mut Binder<'_>) -> Result<()> {
         self.check_owner(queue.qp())?;
         let Some(RemoteBuffer { rkey, .. }) = self.open else {
-            return Err(Error::new(
-                ErrorKind::InvalidState,
-                "the window is not bound",
-            ));
+            return Err(Error::new(ErrorKind::InvalidState, "the window is not bound"));
         };
         match self.kind() {
             MwType::TYPE_1 => self.rebind(0..0, Access::empty(), queue).map(drop),
@@ -170,9 +160,7 @@ impl Window {
         queue: &mut Binder<'_>,
     ) -> Result<RemoteBuffer> {
         let (offset, len) = (range.start as u64, range.len() as u64);
-        let binding = self
-            .raw
-            .binding(self.memory.registration(), offset, len, access);
+        let binding = self.raw.binding(self.memory.registration(), offset, len, access);
         queue.post(Operation::Bind(&binding))?;
         binding.commit();
         Ok(binding.remote)

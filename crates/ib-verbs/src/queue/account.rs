@@ -32,10 +32,7 @@ pub(super) struct Entry {
 impl Entry {
     #[inline(always)]
     fn take(&mut self) -> Self {
-        Self {
-            buffer: self.buffer.take(),
-            tag: self.tag,
-        }
+        Self { buffer: self.buffer.take(), tag: self.tag }
     }
 }
 
@@ -86,16 +83,8 @@ pub(super) struct Account {
 impl Account {
     /// The account at `index`, as it is before its first use.
     pub(super) fn unused(index: u32) -> Self {
-        assert_eq!(
-            index,
-            index_of(index.into()),
-            "no device has this many queues"
-        );
-        Self {
-            due: index.into(),
-            next: index.into(),
-            ..Self::default()
-        }
+        assert_eq!(index, index_of(index.into()), "no device has this many queues");
+        Self { due: index.into(), next: index.into(), ..Self::default() }
     }
 
     /// Starts afresh for another queue. Nothing may be outstanding.
@@ -105,22 +94,14 @@ impl Account {
             Role::Receives(owner) => (false, Some(owner)),
             Role::SharedReceives => (false, None),
         };
-        *self = Self {
-            owner,
-            ..self.emptied()
-        };
+        *self = Self { owner, ..self.emptied() };
         self.set_depth(depth);
         self.notes = sends.then(|| Circle::new(depth));
     }
 
     /// An account that holds nothing, and goes on with this one's ids.
     fn emptied(&self) -> Self {
-        Self {
-            due: self.next,
-            next: self.next,
-            swept: self.next,
-            ..Self::default()
-        }
+        Self { due: self.next, next: self.next, swept: self.next, ..Self::default() }
     }
 
     /// `depth` must not be below what is outstanding, and the queue must not be for sends.
@@ -170,10 +151,7 @@ impl Account {
 
     /// The id of the oldest outstanding request.
     pub(super) fn oldest(&self) -> Option<u64> {
-        self.passed
-            .first()
-            .map(|(id, _)| *id)
-            .or((self.due != self.next).then_some(self.due))
+        self.passed.first().map(|(id, _)| *id).or((self.due != self.next).then_some(self.due))
     }
 
     /// Records a request if `publish` gets the device to accept it under the id given, and otherwise
@@ -228,10 +206,7 @@ impl Account {
     /// The note of the oldest send.
     #[inline]
     pub(super) fn due_note(&mut self) -> SendNote {
-        self.notes
-            .as_mut()
-            .map(|notes| *notes.at(self.due / STEP))
-            .unwrap_or_default()
+        self.notes.as_mut().map(|notes| *notes.at(self.due / STEP)).unwrap_or_default()
     }
 
     /// Takes the oldest request out of the ring, which must hold one.
@@ -245,15 +220,8 @@ impl Account {
     /// Starts to take requests out in their order.
     #[inline(always)]
     pub(super) fn run(&mut self) -> Run<'_> {
-        let Self {
-            due, next, entries, ..
-        } = self;
-        Run {
-            due: *due,
-            next: *next,
-            entries: entries.view(),
-            home: due,
-        }
+        let Self { due, next, entries, .. } = self;
+        Run { due: *due, next: *next, entries: entries.view(), home: due }
     }
 
     /// Takes a receive out, in whatever order it has completed.
@@ -317,26 +285,13 @@ mod tests {
 
     fn post(account: &mut Account, tag: u64) -> Option<u64> {
         let id = account.next_ids().next().filter(|_| account.room() > 0)?;
-        account
-            .enter(
-                Entry {
-                    tag,
-                    ..Entry::default()
-                },
-                |_, _| true,
-            )
-            .ok()
-            .map(|()| id)
+        account.enter(Entry { tag, ..Entry::default() }, |_, _| true).ok().map(|()| id)
     }
 
     #[test]
     fn receives_come_out_once_in_any_order_across_the_wrap_of_the_count_and_a_resize() {
         let start = (2 * STEP).wrapping_neg() + 5;
-        let mut account = Account {
-            due: start,
-            next: start,
-            ..Account::default()
-        };
+        let mut account = Account { due: start, next: start, ..Account::default() };
         account.open(3, Role::SharedReceives);
         let ids = [0, 1, 2].map(|tag| post(&mut account, tag).unwrap());
         assert_eq!((ids.map(index_of), post(&mut account, 9)), ([5; 3], None));
@@ -352,14 +307,8 @@ mod tests {
             last = (id, tag);
         }
         account.set_depth(9);
-        assert_eq!(
-            (account.outstanding(), account.room(), account.oldest()),
-            (2, 7, Some(ids[0]))
-        );
-        assert_eq!(
-            [ids[0], last.0].map(|id| account.remove(id).unwrap().tag),
-            [0, 19]
-        );
+        assert_eq!((account.outstanding(), account.room(), account.oldest()), (2, 7, Some(ids[0])));
+        assert_eq!([ids[0], last.0].map(|id| account.remove(id).unwrap().tag), [0, 19]);
         assert_eq!((account.room(), account.oldest()), (9, None));
     }
 }

@@ -55,15 +55,11 @@ pub(super) struct Backlog {
 
 impl Backlog {
     pub(super) fn reserve(&mut self, capacity: u32) {
-        self.wcs
-            .reserve((capacity as usize).saturating_sub(self.wcs.len()));
+        self.wcs.reserve((capacity as usize).saturating_sub(self.wcs.len()));
     }
 
     pub(super) fn closer(&self, account: u32) -> Closer {
-        Closer {
-            closures: self.closures.clone(),
-            account,
-        }
+        Closer { closures: self.closures.clone(), account }
     }
 
     /// Whether a poll may go straight to the device.
@@ -126,11 +122,9 @@ impl Backlog {
             self.reap(cq, ledger);
             let wc = match (self.wcs[self.taken.clone()].first(), ledger.next_orphan()) {
                 (Some(&wc), _) => wc,
-                (None, Some(wr_id)) => Wc {
-                    wr_id,
-                    status: WcStatus::WR_FLUSH_ERR,
-                    ..Wc::default()
-                },
+                (None, Some(wr_id)) => {
+                    Wc { wr_id, status: WcStatus::WR_FLUSH_ERR, ..Wc::default() }
+                }
                 (None, None) => {
                     if std::mem::take(&mut self.active) {
                         continue;

@@ -11,10 +11,7 @@ impl<T: Default> Circle<T> {
     /// One with room for at least `len` items.
     pub(super) fn new(len: u32) -> Self {
         let len = (len as usize).next_power_of_two();
-        Self {
-            items: (0..len).map(|_| T::default()).collect(),
-            mask: len - 1,
-        }
+        Self { items: (0..len).map(|_| T::default()).collect(), mask: len - 1 }
     }
 }
 
@@ -33,10 +30,7 @@ impl<T> Circle<T> {
     /// A borrow that a loop can keep in registers.
     #[inline(always)]
     pub(super) fn view(&mut self) -> View<'_, T> {
-        View {
-            items: &mut self.items,
-            mask: self.mask,
-        }
+        View { items: &mut self.items, mask: self.mask }
     }
 }
 
@@ -48,11 +42,7 @@ pub(super) struct View<'a, T> {
 impl<'a, T> View<'a, T> {
     #[inline(always)]
     pub(super) fn at(&mut self, count: u64) -> &mut T {
-        View {
-            items: self.items,
-            mask: self.mask,
-        }
-        .into_item(count)
+        View { items: self.items, mask: self.mask }.into_item(count)
     }
 
     #[inline(always)]

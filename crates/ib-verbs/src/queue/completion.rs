@@ -36,10 +36,7 @@ pub struct Origin {
 impl Completion {
     #[inline(always)]
     pub(super) fn new(wc: Wc, Entry { buffer, tag }: Entry) -> Self {
-        Self {
-            wc: Wc { wr_id: tag, ..wc },
-            buffer,
-        }
+        Self { wc: Wc { wr_id: tag, ..wc }, buffer }
     }
 
     /// Gives a receive's buffer the length of its message.
@@ -94,10 +91,7 @@ impl Completion {
     /// The immediate data that a receive brought, in host order.
     #[inline]
     pub fn immediate(&self) -> Option<u32> {
-        self.wc
-            .wc_flags
-            .contains(WcFlags::WITH_IMM)
-            .then(|| self.wc.imm_data())
+        self.wc.wc_flags.contains(WcFlags::WITH_IMM).then(|| self.wc.imm_data())
     }
 
     /// The local queue pair. It is 0 for a receive flushed from a dropped SRQ.
@@ -109,11 +103,7 @@ impl Completion {
     /// The sender of a datagram that was received. It means nothing for other requests.
     #[inline]
     pub fn origin(&self) -> Origin {
-        Origin {
-            qpn: self.wc.src_qp,
-            lid: self.wc.slid,
-            sl: self.wc.sl,
-        }
+        Origin { qpn: self.wc.src_qp, lid: self.wc.slid, sl: self.wc.sl }
     }
 
     /// Whether a datagram's first 40 bytes hold a [`Grh`](crate::Grh).

@@ -54,13 +54,7 @@ impl CompletionQueue {
     pub(crate) fn new(context: &Context, options: &CqOptions) -> Result<Self> {
         let raw = raw::CompletionQueue::new(context, options)?;
         let (ledger, scratch, backlog) = Default::default();
-        let mut cq = Self {
-            raw,
-            ledger,
-            scratch,
-            backlog,
-            channel: options.channel.clone(),
-        };
+        let mut cq = Self { raw, ledger, scratch, backlog, channel: options.channel.clone() };
         cq.take_capacity();
         Ok(cq)
     }
@@ -148,18 +142,12 @@ impl CompletionQueue {
         if !self.backlog.is_clear() {
             self.backlog.recheck(self.raw.process)?;
         }
-        let Self {
-            raw,
-            ledger,
-            backlog,
-            ..
-        } = self;
+        let Self { raw, ledger, backlog, .. } = self;
         // One loop serves both sources, so that `each` is called in one place and gets inlined.
         let mut source = match raw {
-            raw::CompletionQueue {
-                end: Completions::Ring(ring),
-                ..
-            } if backlog.is_clear() => Source::Ring(ring.batch(max)?),
+            raw::CompletionQueue { end: Completions::Ring(ring), .. } if backlog.is_clear() => {
+                Source::Ring(ring.batch(max)?)
+            }
             _ => Source::Backlog(raw),
         };
         let mut ask = true;
@@ -203,10 +191,7 @@ impl CompletionQueue {
                 return Ok(completion);
             }
             // One count is the channel's own, and one this queue's.
-            let own = self
-                .channel
-                .as_ref()
-                .filter(|it| Arc::strong_count(&it.0.users) == 2);
+            let own = self.channel.as_ref().filter(|it| Arc::strong_count(&it.0.users) == 2);
             match own {
                 _ if last_try => return Err(timed_out(timeout)),
                 _ if waited < SPIN => hint::spin_loop(),
@@ -316,19 +301,12 @@ fn next_in_ring(batch: &mut Batch<'_>, ledger: &mut Ledger) -> Result<Option<Com
 
 #[cold]
 fn stale() -> Error {
-    Error::new(
-        ErrorKind::Protocol,
-        "the device completed a request that is not outstanding",
-    )
+    Error::new(ErrorKind::Protocol, "the device completed a request that is not outstanding")
 }
 
 fn timed_out(timeout: Duration) -> Error {
     let millis = u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX);
-    Error::with_numbers(
-        ErrorKind::TimedOut,
-        "no request completed within {} ms",
-        [millis, 0],
-    )
+    Error::with_numbers(ErrorKind::TimedOut, "no request completed within {} ms", [millis, 0])
 }
 
 impl Drop for CompletionQueue {

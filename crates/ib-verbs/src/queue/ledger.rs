@@ -163,9 +163,7 @@ impl Ledger {
     /// has seen. If it says that the device has abandoned those receives, they become orphans.
     pub(super) fn sweep(&mut self, abandons: impl Fn(Arc<QpControl>) -> bool) {
         self.swept = self.posts();
-        let accounts = [&mut self.accounts.first]
-            .into_iter()
-            .chain(&mut self.accounts.rest);
+        let accounts = [&mut self.accounts.first].into_iter().chain(&mut self.accounts.rest);
         for (index, account) in (0..).zip(accounts) {
             if account.sweep()
                 && let Some(owner) = &account.owner
@@ -193,10 +191,7 @@ impl Ledger {
     /// How many sends `account` may post.
     #[inline]
     pub(super) fn send_room(&mut self, account: u32) -> usize {
-        self.accounts
-            .at(account)
-            .room()
-            .min(self.credits() as usize)
+        self.accounts.at(account).room().min(self.credits() as usize)
     }
 
     /// How many receives `account` may post.
@@ -212,15 +207,9 @@ impl Ledger {
         let account = self.accounts.at(account);
         let (text, limit) = if account.room() <= pending {
             let depth = account.outstanding() + account.room();
-            (
-                "the queue is full at {} requests; poll for completions first",
-                depth as u64,
-            )
+            ("the queue is full at {} requests; poll for completions first", depth as u64)
         } else {
-            (
-                "the CQ is full at {} requests; poll for completions first",
-                self.capacity.into(),
-            )
+            ("the CQ is full at {} requests; poll for completions first", self.capacity.into())
         };
         Error::with_numbers(ErrorKind::Full, text, [limit, 0])
     }
@@ -338,18 +327,8 @@ impl Ledger {
             // Sends finish in order and every failure is reported, so an earlier one has succeeded.
             earlier = !account.is_due(wc.wr_id);
             let SendNote { opcode, len } = account.due_note();
-            let status = if earlier {
-                WcStatus::SUCCESS
-            } else {
-                wc.status
-            };
-            wc = Wc {
-                status,
-                opcode,
-                byte_len: len,
-                wc_flags: WcFlags::empty(),
-                ..wc
-            };
+            let status = if earlier { WcStatus::SUCCESS } else { wc.status };
+            wc = Wc { status, opcode, byte_len: len, wc_flags: WcFlags::empty(), ..wc };
             if account.outstanding() == 1 && mem::take(&mut account.open_ended) {
                 self.open_ended -= 1;
             }
@@ -374,19 +353,14 @@ impl Ledger {
 
     /// The least capacity that holds what is outstanding, and the send that must release the rest.
     pub(super) fn needed(&self) -> u32 {
-        self.capacity
-            .min(self.outstanding() + u32::from(self.open_ended > 0))
+        self.capacity.min(self.outstanding() + u32::from(self.open_ended > 0))
     }
 
     /// Fails unless the queue may be cut to `capacity`.
     pub(super) fn check_shrink(outstanding: u32, capacity: u32) -> Result<()> {
         if capacity < outstanding {
             let text = "{} entries cannot hold the {} requests outstanding";
-            return Err(Error::out_of_bounds(
-                text,
-                capacity as usize,
-                outstanding as usize,
-            ));
+            return Err(Error::out_of_bounds(text, capacity as usize, outstanding as usize));
         }
         Ok(())
     }

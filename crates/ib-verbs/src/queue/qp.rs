@@ -110,23 +110,12 @@ impl QueuePair {
             Some(srq) => srq.inbox.deferring(),
             None => {
                 let (depth, sges) = (capacity.recv_depth, capacity.recv_sges);
-                Inbox::new(
-                    cqs.recv().seat(object, depth, sges, Role::Receives(owner)),
-                    pd.id(),
-                )
+                Inbox::new(cqs.recv().seat(object, depth, sges, Role::Receives(owner)), pd.id())
             }
         };
         Ok(Self {
-            send: SendQueue {
-                raw: raw.send,
-                seat,
-                max_message,
-            },
-            recv: RecvQueue {
-                raw: raw.recv,
-                inbox,
-                control,
-            },
+            send: SendQueue { raw: raw.send, seat, max_message },
+            recv: RecvQueue { raw: raw.recv, inbox, control },
         })
     }
 

@@ -80,20 +80,12 @@ pub(super) struct Inbox {
 /// sound request. Any other is left to `submit`, which serves every provider and explains a refusal.
 impl Inbox {
     pub(super) fn new(seat: Seat, pd: PdId) -> Self {
-        Self {
-            seat,
-            pd,
-            defers: false,
-            calm: Calm::default(),
-        }
+        Self { seat, pd, defers: false, calm: Calm::default() }
     }
 
     /// The inbox of a queue pair that uses this SRQ. It refuses every post.
     pub(super) fn deferring(&self) -> Self {
-        Self {
-            defers: true,
-            ..Self::new(self.seat, self.pd)
-        }
+        Self { defers: true, ..Self::new(self.seat, self.pd) }
     }
 
     #[inline(always)]
@@ -109,9 +101,7 @@ impl Inbox {
             && cq.is_first(self.seat)
         {
             let publish = |id, buffer: &mut Buffer| {
-                buffer.post_sole(self.pd, |sge| {
-                    ring.post_receive(id, slice::from_ref(sge)).is_ok()
-                })
+                buffer.post_sole(self.pd, |sge| ring.post_receive(id, slice::from_ref(sge)).is_ok())
             };
             let Err(refused) = cq.ledger.try_first(entry, publish) else {
                 return Ok(());
@@ -145,9 +135,7 @@ impl Inbox {
             if accepted > 0 {
                 cq.ledger.enter_receives(
                     account,
-                    receives
-                        .drain(..accepted)
-                        .map(|Receive { buffer, tag }| Entry { buffer, tag }),
+                    receives.drain(..accepted).map(|Receive { buffer, tag }| Entry { buffer, tag }),
                 );
                 return Ok(accepted);
             }
@@ -172,8 +160,7 @@ impl Inbox {
         if let Some(sge) = buffer.sole_sge(self.pd) {
             return ring.stage_receive(id, slice::from_ref(sge)).is_ok();
         }
-        ring.stage_listed(id, max_sge, buffer.receive_sges(self.pd))
-            .is_some()
+        ring.stage_listed(id, max_sge, buffer.receive_sges(self.pd)).is_some()
     }
 
     /// Posts any receive to a ring, or else submits it.
@@ -202,10 +189,7 @@ impl Inbox {
             };
             entry = refused;
         }
-        let mut receive = Receive {
-            buffer: entry.buffer,
-            tag: entry.tag,
-        };
+        let mut receive = Receive { buffer: entry.buffer, tag: entry.tag };
         let outcome = self.submit(queue, cq, slice::from_mut(&mut receive));
         outcome.map_err(|refusal| refusal.error.returning(receive))
     }
@@ -231,16 +215,11 @@ impl Inbox {
         receives: &mut [Receive],
     ) -> Result<(), Refusal> {
         self.calm = Calm::renew(|| queue.max_sge > 0 && self.admit(queue, cq).is_ok());
-        let account = self
-            .admit(queue, cq)
-            .map_err(|error| Refusal { accepted: 0, error })?;
+        let account = self.admit(queue, cq).map_err(|error| Refusal { accepted: 0, error })?;
         let (room, wanted) = (cq.ledger.recv_room(account), receives.len());
         self.post_by_call(queue, cq, account, &mut receives[..room.min(wanted)])?;
         if room < wanted {
-            return Err(Refusal {
-                accepted: room,
-                error: cq.ledger.full(account, 0),
-            });
+            return Err(Refusal { accepted: room, error: cq.ledger.full(account, 0) });
         }
         Ok(())
     }
@@ -248,24 +227,17 @@ impl Inbox {
     fn post_by_call(
         &self,
         queue: &mut raw::RecvQueue,
-        CompletionQueue {
-            ledger, scratch, ..
-        }: &mut CompletionQueue,
+        CompletionQueue { ledger, scratch, .. }: &mut CompletionQueue,
         account: u32,
         receives: &mut [Receive],
     ) -> Result<(), Refusal> {
         scratch.clear();
-        let staged = receives
-            .iter()
-            .enumerate()
-            .try_for_each(|(accepted, receive)| {
-                let listed = receive
-                    .buffer
-                    .scatter(self.pd, queue.max_sge, &mut scratch.sges);
-                listed.map_err(|error| Refusal { accepted, error })?;
-                scratch.extents.push((scratch.sges.len(), 0));
-                Ok(())
-            });
+        let staged = receives.iter().enumerate().try_for_each(|(accepted, receive)| {
+            let listed = receive.buffer.scatter(self.pd, queue.max_sge, &mut scratch.sges);
+            listed.map_err(|error| Refusal { accepted, error })?;
+            scratch.extents.push((scratch.sges.len(), 0));
+            Ok(())
+        });
 
         let mut batch: Vec<RecvRequest<'_>> = take(&mut scratch.receives);
         let parts = lists(&scratch.sges, &scratch.extents).zip(ledger.next_ids(account));
@@ -273,15 +245,12 @@ impl Inbox {
         // SAFETY: the buffers of accepted receives go into the ledger just below, which lends them
         // out again only when they have completed.
         let posted = unsafe { queue.post(&batch) };
-        let accepted = posted
-            .as_ref()
-            .map_or_else(|refusal| refusal.accepted, |()| batch.len());
+        let accepted = posted.as_ref().map_or_else(|refusal| refusal.accepted, |()| batch.len());
         scratch.receives = recycle(batch);
 
-        let entries = receives[..accepted].iter_mut().map(|it| Entry {
-            buffer: take(&mut it.buffer),
-            tag: it.tag,
-        });
+        let entries = receives[..accepted]
+            .iter_mut()
+            .map(|it| Entry { buffer: take(&mut it.buffer), tag: it.tag });
         ledger.enter_receives(account, entries);
         posted.and(staged)
     }
@@ -289,8 +258,5 @@ impl Inbox {
 
 #[cold]
 fn failed() -> Error {
-    Error::new(
-        ErrorKind::InvalidState,
-        "the queue pair has failed, and takes no more receives",
-    )
+    Error::new(ErrorKind::InvalidState, "the queue pair has failed, and takes no more receives")
 }

@@ -52,14 +52,7 @@ impl<'a> Request<'a> {
             Payload::Inline(bytes) => (Buffer::default(), Some(bytes), SendFlags::INLINE),
         };
         let flags = flags | SendFlags::SIGNALED;
-        Self {
-            buffer,
-            inline,
-            operation,
-            tag: 0,
-            immediate: None,
-            flags,
-        }
+        Self { buffer, inline, operation, tag: 0, immediate: None, flags }
     }
 
     /// Sends a message to the peer's next receive.
@@ -91,14 +84,7 @@ impl<'a> Request<'a> {
     /// value lands in `buffer`, whose length must be 8.
     #[inline]
     pub fn compare_swap(buffer: Buffer, target: RemoteBuffer, expected: u64, new: u64) -> Self {
-        Self::new(
-            buffer,
-            Operation::CompareSwap {
-                target,
-                expected,
-                new,
-            },
-        )
+        Self::new(buffer, Operation::CompareSwap { target, expected, new })
     }
 
     /// Sends a datagram of up to one MTU from a UD queue pair. For a multicast group, `qpn` is
@@ -122,10 +108,7 @@ impl<'a> Request<'a> {
     /// Adds a number for the peer's completion. With it, a write consumes a receive too.
     #[inline]
     pub fn immediate(self, data: u32) -> Self {
-        Self {
-            immediate: Some(data),
-            ..self
-        }
+        Self { immediate: Some(data), ..self }
     }
 
     /// Spares the device a completion entry. The request's [`Completion`](crate::Completion) then
@@ -133,28 +116,19 @@ impl<'a> Request<'a> {
     /// free place in its queue or CQ is signalled regardless.
     #[inline]
     pub fn unsignalled(self) -> Self {
-        Self {
-            flags: self.flags.difference(SendFlags::SIGNALED),
-            ..self
-        }
+        Self { flags: self.flags.difference(SendFlags::SIGNALED), ..self }
     }
 
     /// Wakes a peer that is armed with [`Notify::Solicited`](crate::Notify::Solicited).
     #[inline]
     pub fn solicited(self) -> Self {
-        Self {
-            flags: self.flags | SendFlags::SOLICITED,
-            ..self
-        }
+        Self { flags: self.flags | SendFlags::SOLICITED, ..self }
     }
 
     /// Holds the request until the queue's earlier reads and atomics have completed.
     #[inline]
     pub fn fenced(self) -> Self {
-        Self {
-            flags: self.flags | SendFlags::FENCE,
-            ..self
-        }
+        Self { flags: self.flags | SendFlags::FENCE, ..self }
     }
 
     /// Takes the buffer out of a request that was not posted.

@@ -37,9 +37,7 @@ pub(super) fn lists<'a>(
     extents: &'a [(usize, u32)],
 ) -> impl Iterator<Item = &'a [Sge]> {
     let mut start = 0;
-    extents
-        .iter()
-        .map(move |&(end, _)| &sges[std::mem::replace(&mut start, end)..end])
+    extents.iter().map(move |&(end, _)| &sges[std::mem::replace(&mut start, end)..end])
 }
 
 /// Empties a vector of borrowing elements and keeps its allocation for another lifetime.
@@ -47,7 +45,5 @@ pub(super) fn lists<'a>(
 #[inline]
 pub(super) fn recycle<T, U>(mut used: Vec<T>) -> Vec<U> {
     used.clear();
-    used.into_iter()
-        .map(|_| unreachable!("the vector is empty"))
-        .collect()
+    used.into_iter().map(|_| unreachable!("the vector is empty")).collect()
 }

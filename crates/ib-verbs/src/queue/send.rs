@@ -56,12 +56,8 @@ impl SendQueue {
         cq: &mut CompletionQueue,
         requests: &mut [Request<'_>],
     ) -> Result<(), Refusal> {
-        let account = cq
-            .account(self.seat)
-            .map_err(|error| Refusal { accepted: 0, error })?;
-        let CompletionQueue {
-            ledger, scratch, ..
-        } = cq;
+        let account = cq.account(self.seat).map_err(|error| Refusal { accepted: 0, error })?;
+        let CompletionQueue { ledger, scratch, .. } = cq;
         let room = ledger.send_room(account);
         // Nothing else could release an unsignalled request that fills a queue.
         let signalled = |index: usize, request: &Request<'_>| {
@@ -69,55 +65,34 @@ impl SendQueue {
         };
 
         scratch.clear();
-        let staged = requests
-            .iter()
-            .enumerate()
-            .try_for_each(|(accepted, request)| {
-                let staged = if accepted < room {
-                    self.stage(request, scratch)
-                } else {
-                    Err(ledger.full(account, room))
-                };
-                staged.map_err(|error| Refusal { accepted, error })
-            });
+        let staged = requests.iter().enumerate().try_for_each(|(accepted, request)| {
+            let staged = if accepted < room {
+                self.stage(request, scratch)
+            } else {
+                Err(ledger.full(account, room))
+            };
+            staged.map_err(|error| Refusal { accepted, error })
+        });
 
         let mut batch: Vec<SendRequest<'_>> = take(&mut scratch.sends);
         let parts = lists(&scratch.sges, &scratch.extents).zip(ledger.next_ids(account));
         for (index, ((sges, id), request)) in parts.zip(&*requests).enumerate() {
             let mut flags = request.flags;
             flags.set(SendFlags::SIGNALED, signalled(index, request));
-            let Request {
-                operation,
-                immediate,
-                ..
-            } = *request;
-            batch.push(SendRequest {
-                id,
-                operation,
-                sges,
-                immediate,
-                flags,
-            });
+            let Request { operation, immediate, .. } = *request;
+            batch.push(SendRequest { id, operation, sges, immediate, flags });
         }
         // SAFETY: inline data is borrowed for this call. The buffers of accepted requests go into
         // the ledger just below, which lends them out again only when they have completed.
         let posted = unsafe { self.raw.post(&batch) };
-        let accepted = posted
-            .as_ref()
-            .map_or_else(|refusal| refusal.accepted, |()| batch.len());
+        let accepted = posted.as_ref().map_or_else(|refusal| refusal.accepted, |()| batch.len());
         scratch.sends = recycle(batch);
 
         let entered = requests.iter_mut().zip(&scratch.extents).take(accepted);
         for (index, (request, &(_, len))) in entered.enumerate() {
-            let note = SendNote {
-                opcode: request.operation.completes_as(),
-                len,
-            };
+            let note = SendNote { opcode: request.operation.completes_as(), len };
             let signalled = signalled(index, request);
-            let entry = Entry {
-                buffer: take(&mut request.buffer),
-                tag: request.tag,
-            };
+            let entry = Entry { buffer: take(&mut request.buffer), tag: request.tag };
             ledger.enter_send(account, entry, note, signalled);
         }
         posted.and(staged)
@@ -129,9 +104,7 @@ impl SendQueue {
         let len = match request.inline {
             Some([]) | None => {
                 let limit = self.control().capacity().send_sges;
-                request
-                    .buffer
-                    .gather(self.raw.pd, limit, &mut scratch.sges)?
+                request.buffer.gather(self.raw.pd, limit, &mut scratch.sges)?
             }
             Some(bytes) => {
                 let addr = bytes.as_ptr().expose_provenance() as u64;
@@ -169,10 +142,7 @@ impl SendQueue {
             Operation::Read(remote) => remote,
             Operation::FetchAdd { target, .. } | Operation::CompareSwap { target, .. } => {
                 if len != 8 {
-                    return fault(
-                        "the buffer's length is {}, but an atomic takes {}",
-                        [len, 8],
-                    );
+                    return fault("the buffer's length is {}, but an atomic takes {}", [len, 8]);
                 }
                 if !target.address.is_multiple_of(8) {
                     let text = "the atomic's target is {} bytes past a multiple of {}";

@@ -32,17 +32,8 @@ impl SharedReceiveQueue {
         let raw = raw::SharedReceiveQueue::new(pd, depth, max_sge)?;
         // The CQ's object holds the ledger once the CQ is dropped.
         raw.object.keep(cq.raw.object.clone());
-        let seat = cq.seat(
-            &raw.object,
-            raw.depth(),
-            raw.queue.max_sge,
-            Role::SharedReceives,
-        );
-        Ok(Self {
-            raw,
-            inbox: Inbox::new(seat, pd.id()),
-            pd: pd.clone(),
-        })
+        let seat = cq.seat(&raw.object, raw.depth(), raw.queue.max_sge, Role::SharedReceives);
+        Ok(Self { raw, inbox: Inbox::new(seat, pd.id()), pd: pd.clone() })
     }
 
     /// The id by which events name it.

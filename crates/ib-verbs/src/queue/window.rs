@@ -20,15 +20,7 @@ impl SendQueue {
         access: Access,
         tag: u64,
     ) -> Result<RemoteBuffer> {
-        window.bind(
-            &mut Binder {
-                queue: self,
-                cq,
-                tag,
-            },
-            range,
-            access,
-        )
+        window.bind(&mut Binder { queue: self, cq, tag }, range, access)
     }
 
     /// Posts a request that closes `window`. Its key opens nothing once that has completed.
@@ -41,11 +33,7 @@ impl SendQueue {
         window: &mut Window,
         tag: u64,
     ) -> Result<()> {
-        window.unbind(&mut Binder {
-            queue: self,
-            cq,
-            tag,
-        })
+        window.unbind(&mut Binder { queue: self, cq, tag })
     }
 }
 

@@ -19,19 +19,12 @@ pub struct CqOptions {
 impl CqOptions {
     /// A queue for `entries` completions.
     pub fn new(entries: u32) -> Self {
-        Self {
-            entries,
-            channel: None,
-            vector: 0,
-        }
+        Self { entries, channel: None, vector: 0 }
     }
 
     /// Announces completions on `channel`, so that a thread can sleep until one comes.
     pub fn channel(self, channel: &CompletionChannel) -> Self {
-        Self {
-            channel: Some(channel.clone()),
-            ..self
-        }
+        Self { channel: Some(channel.clone()), ..self }
     }
 
     /// Chooses the interrupt vector, below [`Context::completion_vectors`]. The default is 0.
@@ -66,48 +59,21 @@ impl CompletionQueue {
     /// Makes a completion queue.
     #[doc(alias = "ibv_create_cq")]
     pub fn new(context: &Context, options: &CqOptions) -> Result<Self> {
-        let CqOptions {
-            entries,
-            ref channel,
-            vector,
-        } = *options;
+        let CqOptions { entries, ref channel, vector } = *options;
         let id = ObjectId::fresh();
         let created = context.call("create a CQ", |provider| {
-            if channel
-                .as_ref()
-                .is_some_and(|channel| !channel.0.context.is(context))
-            {
+            if channel.as_ref().is_some_and(|channel| !channel.0.context.is(context)) {
                 return Err(Error::invalid("the channel belongs to another context"));
             }
             let channel = channel.as_ref().map(|channel| channel.0.handle);
             // SAFETY: the channel, if any, is live and this provider's.
-            unsafe {
-                provider.create_cq(&CqSpec {
-                    id,
-                    entries,
-                    channel,
-                    vector,
-                })
-            }
+            unsafe { provider.create_cq(&CqSpec { id, entries, channel, vector }) }
         });
-        let NewCq {
-            handle,
-            entries,
-            end,
-        } = created.map_err(|error| explain(context, error, entries, vector))?;
+        let NewCq { handle, entries, end } =
+            created.map_err(|error| explain(context, error, entries, vector))?;
         let object = Object::new(context, ObjectKind::Cq, handle);
-        object.keep(
-            channel
-                .as_ref()
-                .map(|channel| (channel.clone(), channel.0.users.clone())),
-        );
-        Ok(Self {
-            end,
-            process: context.process(),
-            object: Arc::new(object),
-            id,
-            entries,
-        })
+        object.keep(channel.as_ref().map(|channel| (channel.clone(), channel.0.users.clone())));
+        Ok(Self { end, process: context.process(), object: Arc::new(object), id, entries })
     }
 
     /// The id by which events name it.
@@ -165,16 +131,10 @@ impl CompletionQueue {
 
 fn explain(context: &Context, error: Error, entries: u32, vector: u32) -> Error {
     if entries == 0 {
-        return error.explained(
-            crate::ErrorKind::InvalidInput,
-            "it needs at least one entry",
-        );
+        return error.explained(crate::ErrorKind::InvalidInput, "it needs at least one entry");
     }
     let last_vector = context.completion_vectors().saturating_sub(1);
     context.explain_sizes(error, |device| {
-        [
-            ("the number of entries", entries, device.max_cqe),
-            ("the vector", vector, last_vector),
-        ]
+        [("the number of entries", entries, device.max_cqe), ("the vector", vector, last_vector)]
     })
 }

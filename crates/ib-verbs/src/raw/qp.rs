@@ -42,17 +42,9 @@ impl QueuePair {
         flush_on_drop: bool,
     ) -> Result<Self> {
         let (id, context, asked) = (ObjectId::fresh(), pd.context(), options.capacity);
-        let parents = [
-            Some(&send_cq.object),
-            Some(&recv_cq.object),
-            srq.map(|srq| &srq.object),
-        ];
+        let parents = [Some(&send_cq.object), Some(&recv_cq.object), srq.map(|srq| &srq.object)];
         let created = pd.0.call("create a queue pair", |provider, pd| {
-            if parents
-                .iter()
-                .flatten()
-                .any(|parent| !parent.context.is(context))
-            {
+            if parents.iter().flatten().any(|parent| !parent.context.is(context)) {
                 return Err(Error::invalid("a CQ or the SRQ belongs to another context"));
             }
             let spec = QpSpec {
@@ -67,13 +59,7 @@ impl QueuePair {
             // SAFETY: every handle is live and, as just checked, this provider's.
             unsafe { provider.create_qp(&spec) }
         });
-        let NewQp {
-            handle,
-            number,
-            capacity,
-            sends,
-            receives,
-        } = created.map_err(|error| {
+        let NewQp { handle, number, capacity, sends, receives } = created.map_err(|error| {
             context.explain_sizes(error, |device| {
                 [
                     ("send_depth", asked.send_depth, device.max_qp_wr),
@@ -85,37 +71,18 @@ impl QueuePair {
         })?;
         let object = pd.child(ObjectKind::Qp, handle);
         object.keep(parents.map(Option::<&_>::cloned));
-        let control = Arc::new(QpControl::new(
-            object,
-            pd,
-            options,
-            id,
-            number,
-            capacity,
-            flush_on_drop,
-        ));
+        let control =
+            Arc::new(QpControl::new(object, pd, options, id, number, capacity, flush_on_drop));
         let process = context.process();
         let recv = RecvQueue {
             end: receives,
             // Without a bound here, the end itself says that there is an SRQ.
-            max_sge: if srq.is_some() {
-                u32::MAX
-            } else {
-                capacity.recv_sges
-            },
+            max_sge: if srq.is_some() { u32::MAX } else { capacity.recv_sges },
             process,
             state: control.state.clone(),
             _owner: control.clone(),
         };
-        Ok(Self {
-            send: SendQueue {
-                end: sends,
-                process,
-                pd: pd.id(),
-                control,
-            },
-            recv,
-        })
+        Ok(Self { send: SendQueue { end: sends, process, pd: pd.id(), control }, recv })
     }
 
     /// Moves from RESET to INIT as the options say, and a UD queue pair on to RTS.
@@ -173,8 +140,7 @@ impl SendQueue {
     #[inline]
     #[doc(alias = "ibv_post_send")]
     pub unsafe fn post(&mut self, requests: &[SendRequest<'_>]) -> Result<(), Refusal> {
-        self.check_ready()
-            .map_err(|error| Refusal { accepted: 0, error })?;
+        self.check_ready().map_err(|error| Refusal { accepted: 0, error })?;
         let (control, pd) = (&*self.control, self.pd);
         // SAFETY: the requests have passed the checks that the trait promises, and the caller
         // answers for the memory.
@@ -188,10 +154,7 @@ impl SendQueue {
     #[inline]
     fn check_ready(&self) -> Result<()> {
         self.process.check()?;
-        if matches!(
-            self.control.state.get(),
-            QpState::RESET | QpState::INIT | QpState::RTR
-        ) {
+        if matches!(self.control.state.get(), QpState::RESET | QpState::INIT | QpState::RTR) {
             let text = "the queue pair is not ready to send; connect it first";
             return Err(Error::new(ErrorKind::InvalidState, text));
         }

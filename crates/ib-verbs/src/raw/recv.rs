@@ -32,21 +32,14 @@ impl RecvQueue {
     #[inline]
     #[doc(alias = "ibv_post_recv", alias = "ibv_post_srq_recv")]
     pub unsafe fn post(&mut self, requests: &[RecvRequest<'_>]) -> Result<(), Refusal> {
-        self.check_ready()
-            .map_err(|error| Refusal { accepted: 0, error })?;
+        self.check_ready().map_err(|error| Refusal { accepted: 0, error })?;
         let check = |request: &RecvRequest<'_>| check_sge_count(request.sges.len(), self.max_sge);
         post_checked(requests, check, |requests| match &mut self.end {
             Receives::Ring(ring) => {
-                let staged = requests
-                    .iter()
-                    .enumerate()
-                    .try_for_each(|(accepted, request)| {
-                        let staged = ring.stage_receive(request.id, request.sges);
-                        staged.map_err(|error| Refusal {
-                            accepted,
-                            error: error.into(),
-                        })
-                    });
+                let staged = requests.iter().enumerate().try_for_each(|(accepted, request)| {
+                    let staged = ring.stage_receive(request.id, request.sges);
+                    staged.map_err(|error| Refusal { accepted, error: error.into() })
+                });
                 ring.publish();
                 staged
             }

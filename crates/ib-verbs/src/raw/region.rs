@@ -56,13 +56,7 @@ impl MemoryRegion {
         let address = address.expose_provenance();
         // SAFETY: the protection domain is live, and the caller keeps the memory valid.
         let created = pd.0.call("register memory", |provider, pd| unsafe {
-            provider.register(&MrSpec {
-                pd,
-                address,
-                len,
-                iova,
-                access,
-            })
+            provider.register(&MrSpec { pd, address, len, iova, access })
         });
         let created = created.map_err(|error| explain(error, len, access))?;
         Ok(Self::adopt(pd, created, iova, len))
@@ -84,13 +78,7 @@ impl MemoryRegion {
         access: Access,
     ) -> Result<Self> {
         let created = pd.0.call("register the dma-buf", |provider, pd| {
-            let spec = MrSpec {
-                pd,
-                address: offset,
-                len,
-                iova,
-                access,
-            };
+            let spec = MrSpec { pd, address: offset, len, iova, access };
             // SAFETY: the protection domain is live, and the caller answers for the memory.
             unsafe { provider.register_dmabuf(dmabuf, &spec) }
         });
@@ -134,29 +122,19 @@ impl MemoryRegion {
     /// The whole region, as a peer names it.
     #[inline]
     pub fn remote(&self) -> RemoteBuffer {
-        RemoteBuffer {
-            address: self.iova,
-            len: self.len as u64,
-            rkey: self.rkey,
-        }
+        RemoteBuffer { address: self.iova, len: self.len as u64, rkey: self.rkey }
     }
 
     /// Names `length` bytes from `offset` in a request. The device checks the range.
     #[inline]
     pub fn sge(&self, offset: usize, length: u32) -> Sge {
-        Sge {
-            addr: self.iova.wrapping_add(offset as u64),
-            length,
-            lkey: self.lkey,
-        }
+        Sge { addr: self.iova.wrapping_add(offset as u64), length, lkey: self.lkey }
     }
 
     /// Ends the registration. Once this succeeds, the device no longer touches the memory.
     #[doc(alias = "ibv_dereg_mr")]
     pub fn deregister(mut self) -> Result<(), Failure<Self>> {
-        self.object
-            .destroy("deregister memory")
-            .map_err(|error| error.returning(self))
+        self.object.destroy("deregister memory").map_err(|error| error.returning(self))
     }
 }
 

@@ -97,23 +97,14 @@ impl<'a> SendRequest<'a> {
     /// A signalled request.
     #[inline]
     pub fn new(id: u64, operation: Operation<'a>, sges: &'a [Sge]) -> Self {
-        Self {
-            id,
-            operation,
-            sges,
-            immediate: None,
-            flags: SendFlags::SIGNALED,
-        }
+        Self { id, operation, sges, immediate: None, flags: SendFlags::SIGNALED }
     }
 
     /// Adds immediate data.
     #[inline]
     #[must_use]
     pub fn with_immediate(self, data: u32) -> Self {
-        Self {
-            immediate: Some(data),
-            ..self
-        }
+        Self { immediate: Some(data), ..self }
     }
 
     /// Replaces the flags.
@@ -188,13 +179,9 @@ pub(super) fn post_checked<R>(
     post: impl FnOnce(&[R]) -> Result<(), Refusal>,
 ) -> Result<(), Refusal> {
     let fault = requests.iter().enumerate().find_map(|(accepted, request)| {
-        check(request)
-            .err()
-            .map(|error| Refusal { accepted, error })
+        check(request).err().map(|error| Refusal { accepted, error })
     });
-    let sound = &requests[..fault
-        .as_ref()
-        .map_or(requests.len(), |fault| fault.accepted)];
+    let sound = &requests[..fault.as_ref().map_or(requests.len(), |fault| fault.accepted)];
     if !sound.is_empty() {
         post(sound)?;
     }

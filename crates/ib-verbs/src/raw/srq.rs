@@ -26,41 +26,17 @@ impl SharedReceiveQueue {
         let (id, context) = (ObjectId::fresh(), pd.context());
         // SAFETY: the protection domain is live.
         let created = pd.0.call("create an SRQ", |provider, pd| unsafe {
-            provider.create_srq(&SrqSpec {
-                id,
-                pd,
-                depth,
-                max_sge,
-            })
+            provider.create_srq(&SrqSpec { id, pd, depth, max_sge })
         });
-        let NewSrq {
-            handle,
-            depth,
-            max_sge,
-            end,
-        } = created.map_err(|error| {
+        let NewSrq { handle, depth, max_sge, end } = created.map_err(|error| {
             context.explain_sizes(error, |device| {
-                [
-                    ("the depth", depth, device.max_srq_wr),
-                    ("max_sge", max_sge, device.max_srq_sge),
-                ]
+                [("the depth", depth, device.max_srq_wr), ("max_sge", max_sge, device.max_srq_sge)]
             })
         })?;
         let object = Arc::new(pd.child(ObjectKind::Srq, handle));
         let (process, state) = (context.process(), KnownState::new(QpState::RTS));
-        let queue = RecvQueue {
-            end,
-            max_sge,
-            process,
-            state,
-            _owner: object.clone(),
-        };
-        Ok(Self {
-            queue,
-            object,
-            id,
-            depth,
-        })
+        let queue = RecvQueue { end, max_sge, process, state, _owner: object.clone() };
+        Ok(Self { queue, object, id, depth })
     }
 
     /// The id by which events name it.
@@ -120,8 +96,6 @@ impl SharedReceiveQueue {
     #[doc(alias = "ibv_query_srq")]
     pub fn query(&self) -> Result<SrqStatus> {
         // SAFETY: the handle is this live SRQ's.
-        self.object.call("query the SRQ", |provider, srq| unsafe {
-            provider.query_srq(srq)
-        })
+        self.object.call("query the SRQ", |provider, srq| unsafe { provider.query_srq(srq) })
     }
 }

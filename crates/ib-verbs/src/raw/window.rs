@@ -43,12 +43,7 @@ impl MemoryWindow {
             }
             _ => error,
         })?;
-        Ok(Self {
-            object: pd.child(ObjectKind::Mw, handle),
-            pd: pd.id(),
-            kind,
-            rkey: rkey.into(),
-        })
+        Ok(Self { object: pd.child(ObjectKind::Mw, handle), pd: pd.id(), kind, rkey: rkey.into() })
     }
 
     /// Its type.
@@ -78,12 +73,7 @@ impl MemoryWindow {
         // The low byte of a key is its owner's to choose.
         let rkey = self.rkey() & !0xff | self.rkey().wrapping_add(1) & 0xff;
         let address = region.remote().address.wrapping_add(offset);
-        Binding {
-            window: self,
-            region,
-            remote: RemoteBuffer { address, len, rkey },
-            access,
-        }
+        Binding { window: self, region, remote: RemoteBuffer { address, len, rkey }, access }
     }
 }
 

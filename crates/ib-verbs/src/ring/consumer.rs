@@ -23,11 +23,7 @@ impl Consumer {
     #[inline]
     pub unsafe fn new(ring: Ring) -> Result<Self, RingError> {
         let tail = ring.checked(ring.tail().load(Relaxed))?;
-        Ok(Self {
-            ring,
-            head: tail,
-            tail,
-        })
+        Ok(Self { ring, head: tail, tail })
     }
 
     /// The ring itself.
@@ -44,12 +40,7 @@ impl Consumer {
             // Pairs with the producer's release of the head: the slots before it are written.
             self.head = self.ring.checked(self.ring.head().load(Acquire))?;
         }
-        Ok(Batch {
-            head: self.head,
-            tail: self.tail,
-            slots: self.ring.slots,
-            consumer: self,
-        })
+        Ok(Batch { head: self.head, tail: self.tail, slots: self.ring.slots, consumer: self })
     }
 }
 
@@ -101,11 +92,7 @@ impl Batch<'_> {
     /// How many slots are left.
     #[inline]
     pub fn remaining(&self) -> u32 {
-        let wrap = if self.head < self.tail {
-            self.slots.count
-        } else {
-            0
-        };
+        let wrap = if self.head < self.tail { self.slots.count } else { 0 };
         self.head.wrapping_sub(self.tail).wrapping_add(wrap)
     }
 }

@@ -37,16 +37,12 @@ impl From<RingError> for Error {
     fn from(error: RingError) -> Self {
         let (kind, text, number) = match error {
             RingError::Full => (ErrorKind::Full, "the ring is full", 0),
-            RingError::BadIndex(index) => (
-                ErrorKind::Protocol,
-                "the ring holds index {}, past its last slot",
-                index.into(),
-            ),
-            RingError::TooManySges(count) => (
-                ErrorKind::InvalidInput,
-                "{} scatter entries do not fit a slot",
-                count as u64,
-            ),
+            RingError::BadIndex(index) => {
+                (ErrorKind::Protocol, "the ring holds index {}, past its last slot", index.into())
+            }
+            RingError::TooManySges(count) => {
+                (ErrorKind::InvalidInput, "{} scatter entries do not fit a slot", count as u64)
+            }
         };
         Self::with_numbers(kind, text, [number, 0])
     }
@@ -78,9 +74,7 @@ pub struct Geometry {
 impl Geometry {
     /// The size of the whole ring in bytes, unless that overflows.
     pub fn size(&self) -> Option<usize> {
-        self.stride
-            .checked_mul(self.slots as usize)?
-            .checked_add(self.first_slot)
+        self.stride.checked_mul(self.slots as usize)?.checked_add(self.first_slot)
     }
 
     fn fits(&self, size: usize) -> bool {
@@ -118,10 +112,7 @@ impl Ring {
         }
         // SAFETY: a mapping is page-aligned, the geometry fits it, and the ring keeps it.
         let ring = unsafe { Self::at(memory.start(), geometry) };
-        Ok(Self {
-            _memory: Some(memory),
-            ..ring
-        })
+        Ok(Self { _memory: Some(memory), ..ring })
     }
 
     /// The ring at `start`, in memory that the caller keeps.

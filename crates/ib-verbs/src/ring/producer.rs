@@ -25,11 +25,7 @@ impl Producer {
     /// as writing to an address in it, is the caller's to justify.
     #[inline]
     pub unsafe fn new(ring: Ring) -> Result<Self, RingError> {
-        let mut producer = Self {
-            ring,
-            head: 0,
-            tail: 0,
-        };
+        let mut producer = Self { ring, head: 0, tail: 0 };
         producer.reload()?;
         Ok(producer)
     }
@@ -158,9 +154,7 @@ impl Staging<'_> {
         unsafe {
             slot.cast().write(receive_header(id, count));
             let copy = |at, len| {
-                slot.add(1 + at)
-                    .as_ptr()
-                    .copy_from_nonoverlapping(sges.as_ptr().add(at), len)
+                slot.add(1 + at).as_ptr().copy_from_nonoverlapping(sges.as_ptr().add(at), len)
             };
             // Short lists move in pieces of fixed size, since a call to `memcpy` would cost more.
             if count == 1 {
@@ -214,10 +208,7 @@ impl Staging<'_> {
     /// If the ring's slots are smaller than a completion.
     #[inline]
     pub fn stage_completion(&mut self, wc: &Wc) -> Result<(), RingError> {
-        assert!(
-            self.slots.stride >= size_of::<Wc>(),
-            "a slot must hold a completion"
-        );
+        assert!(self.slots.stride >= size_of::<Wc>(), "a slot must hold a completion");
         // SAFETY: the slot is claimed, aligned to 8 and large enough.
         self.claim().map(|slot| unsafe { slot.cast().write(*wc) })
     }

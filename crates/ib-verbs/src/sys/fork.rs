@@ -38,11 +38,7 @@ impl Process {
     /// Fails with [`ErrorKind::Forked`] in a child of that process.
     #[inline]
     pub fn check(self) -> Result<()> {
-        if self.is_current() {
-            Ok(())
-        } else {
-            Err(forked())
-        }
+        if self.is_current() { Ok(()) } else { Err(forked()) }
     }
 }
 

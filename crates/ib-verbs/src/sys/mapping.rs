@@ -38,9 +38,7 @@ impl Mapping {
 
     /// Maps `len` bytes of `file` from `offset`, shared.
     pub fn shared(file: BorrowedFd<'_>, offset: u64, len: usize) -> Result<Self> {
-        let offset = offset
-            .try_into()
-            .map_err(|_| Error::from_errno(libc::EOVERFLOW))?;
+        let offset = offset.try_into().map_err(|_| Error::from_errno(libc::EOVERFLOW))?;
         // SAFETY: the kernel chooses the address, so no existing memory is replaced.
         Self::mapped(len, |len| unsafe {
             mmap(None, len, READ_WRITE, MapFlags::MAP_SHARED, file, offset)
@@ -54,11 +52,7 @@ impl Mapping {
     /// `start` must be page-aligned, and the `len` bytes from it must stay readable and writable
     /// until `owner` is dropped.
     pub unsafe fn from_owner(start: NonNull<u8>, len: usize, owner: Arc<dyn Send + Sync>) -> Self {
-        Self {
-            start,
-            len,
-            _owner: owner,
-        }
+        Self { start, len, _owner: owner }
     }
 
     fn mapped(
@@ -67,11 +61,7 @@ impl Mapping {
     ) -> Result<Self> {
         let size = NonZeroUsize::new(len).ok_or_else(|| Error::invalid("the size is 0"))?;
         let start = map(size).map_err(|errno| Error::from_errno(errno as i32))?;
-        Ok(Self {
-            start: start.cast(),
-            len,
-            _owner: Arc::new(Pages { start, len }),
-        })
+        Ok(Self { start: start.cast(), len, _owner: Arc::new(Pages { start, len }) })
     }
 
     /// The first byte.

@@ -15,9 +15,6 @@ pub(crate) fn memlock_limit() -> Option<u64> {
     use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
     let (limit, _) = getrlimit(Resource::RLIMIT_MEMLOCK).ok()?;
-    #[allow(
-        clippy::useless_conversion,
-        reason = "rlim_t has 32 bits on some targets"
-    )]
+    #[allow(clippy::useless_conversion, reason = "rlim_t has 32 bits on some targets")]
     (limit != RLIM_INFINITY).then_some(limit.into())
 }

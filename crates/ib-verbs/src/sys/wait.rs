@@ -18,9 +18,7 @@ impl Deadline {
     }
 
     pub(crate) fn left(self) -> Duration {
-        self.0.map_or(Duration::MAX, |end| {
-            end.saturating_duration_since(Instant::now())
-        })
+        self.0.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()))
     }
 
     pub(crate) fn has_passed(self) -> bool {
@@ -45,11 +43,7 @@ pub(crate) fn readable<T>(
         if left.is_zero() {
             return Ok(None);
         }
-        match ppoll(
-            &mut [PollFd::new(fd, PollFlags::POLLIN)],
-            Some(left.into()),
-            None,
-        ) {
+        match ppoll(&mut [PollFd::new(fd, PollFlags::POLLIN)], Some(left.into()), None) {
             Ok(_) | Err(Errno::EINTR) => {}
             Err(errno) => return Err(Error::from_errno(errno as i32).during("wait for an event")),
         }

@@ -81,10 +81,7 @@ impl KernelDevice {
 
     /// Its uverbs file, unless there is a [`problem`](Self::problem).
     pub fn file(&self) -> Result<&DeviceFile> {
-        self.file
-            .as_ref()
-            .map(|(file, _)| file)
-            .map_err(Error::clone)
+        self.file.as_ref().map(|(file, _)| file).map_err(Error::clone)
     }
 
     /// Why it cannot be opened, if that is known without trying.
@@ -166,10 +163,7 @@ fn no_uverbs() -> Error {
 
 /// Sysfs has no driver id, but it shows the module that a PCI device is bound to.
 fn driver_by_sysfs(directory: &Path) -> DriverId {
-    let bound = directory
-        .join("device/driver")
-        .read_link()
-        .unwrap_or_default();
+    let bound = directory.join("device/driver").read_link().unwrap_or_default();
     let is_adapter = || sysfs::text(&directory.join("node_type")).is_ok_and(|it| it == "1: CA");
     match bound.file_name().and_then(|name| name.to_str()) {
         Some("ib_qib") => DriverId::QIB,

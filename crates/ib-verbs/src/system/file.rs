@@ -25,11 +25,7 @@ impl DeviceFile {
             let (major, minor) = text.split_once(':')?;
             major.parse().ok().zip(minor.parse().ok())
         })?;
-        Ok(Self {
-            path,
-            number,
-            version: sysfs::value(&directory.join("abi_version"))?,
-        })
+        Ok(Self { path, number, version: sysfs::value(&directory.join("abi_version"))? })
     }
 
     /// Where its node should be.

@@ -79,16 +79,8 @@ pub(super) fn by_ioctl(
     let room = size_of_val(&*entries);
     let attributes = [
         attribute(TableAttribute::ENTRY_SIZE, 8, size_of::<Entry>()),
-        attribute(
-            TableAttribute::RESP_ENTRIES,
-            room,
-            table.expose_provenance(),
-        ),
-        attribute(
-            TableAttribute::RESP_NUM_ENTRIES,
-            8,
-            counter.expose_provenance(),
-        ),
+        attribute(TableAttribute::RESP_ENTRIES, room, table.expose_provenance()),
+        attribute(TableAttribute::RESP_NUM_ENTRIES, 8, counter.expose_provenance()),
     ];
     let mut query = Query(header, attributes);
     // SAFETY: the query is as long as its header says, and both outputs have the room that it
@@ -121,12 +113,7 @@ fn interface_name(index: u32) -> Option<String> {
     if index == 0 || unsafe { libc::if_indextoname(index, name.as_mut_ptr().cast()) }.is_null() {
         return None;
     }
-    Some(
-        CStr::from_bytes_until_nul(&name)
-            .ok()?
-            .to_string_lossy()
-            .into_owned(),
-    )
+    Some(CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into_owned())
 }
 
 /// Reads a port's directory.
@@ -144,10 +131,7 @@ pub(super) fn from_sysfs(port: &Path) -> Result<Vec<GidEntry>> {
             _ if ethernet => GidKind::RoceV1,
             _ => GidKind::InfiniBand,
         };
-        Some(GidEntry {
-            interface: read("ndevs"),
-            ..GidEntry::new(index, gid, kind)
-        })
+        Some(GidEntry { interface: read("ndevs"), ..GidEntry::new(index, gid, kind) })
     };
     Ok((0..=u8::MAX).zip(gids).filter_map(entry).collect())
 }

@@ -43,19 +43,12 @@ pub struct System {
 impl System {
     /// The running kernel, under `/sys` and `/dev`.
     pub fn host() -> Self {
-        Self {
-            netlink: true,
-            ..Self::at("/sys", "/dev")
-        }
+        Self { netlink: true, ..Self::at("/sys", "/dev") }
     }
 
     /// The trees at `sysfs` and `dev`, without netlink.
     pub fn at(sysfs: impl Into<PathBuf>, dev: impl Into<PathBuf>) -> Self {
-        Self {
-            sysfs: sysfs.into(),
-            dev: dev.into(),
-            netlink: false,
-        }
+        Self { sysfs: sysfs.into(), dev: dev.into(), netlink: false }
     }
 
     /// Every device, in the order of their names. A kernel without RDMA has none, and

@@ -78,9 +78,7 @@ impl Netlink {
     pub(super) fn devices(&mut self) -> io::Result<Vec<Identity>> {
         let replies = self.ask(Command::GET, libc::NLM_F_DUMP, &[])?;
         let identify = |reply: &Vec<u8>| {
-            let name = attribute(reply, Attribute::DEV_NAME.0)?
-                .split(|&b| b == 0)
-                .next()?;
+            let name = attribute(reply, Attribute::DEV_NAME.0)?.split(|&b| b == 0).next()?;
             let index = number(reply, Attribute::DEV_INDEX)?;
             let uverbs = self.char_device("uverbs", Some(index)).unwrap_or_default();
             Some(Identity {
@@ -126,10 +124,7 @@ impl Netlink {
                 len => len?,
             };
             for (header, body) in items(&datagram[..len], |it: &Header| it.nlmsg_len as usize) {
-                if matches!(
-                    header.nlmsg_type.into(),
-                    libc::NLMSG_DONE | libc::NLMSG_ERROR
-                ) {
+                if matches!(header.nlmsg_type.into(), libc::NLMSG_DONE | libc::NLMSG_ERROR) {
                     return match i32::read_from_prefix(body) {
                         Ok((code @ -4095..0, _)) => Err(io::Error::from_raw_os_error(-code)),
                         _ => Ok(replies),

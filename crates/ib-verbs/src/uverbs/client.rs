@@ -32,10 +32,7 @@ pub struct Client {
 impl Client {
     /// A client of `channel`.
     pub fn new(channel: Arc<dyn Channel>) -> Self {
-        Self {
-            encoder: Encoder::new(channel.version()),
-            channel,
-        }
+        Self { encoder: Encoder::new(channel.version()), channel }
     }
 
     /// The channel.
@@ -64,15 +61,7 @@ impl Client {
         driver: &[u8],
     ) -> Result<(C::Response, D)> {
         // SAFETY: the contract is the same.
-        unsafe {
-            self.exchange(
-                command,
-                Extras {
-                    driver,
-                    ..Extras::default()
-                },
-            )
-        }
+        unsafe { self.exchange(command, Extras { driver, ..Extras::default() }) }
     }
 
     pub(super) unsafe fn exchange<C: Command, D: FromBytes>(
@@ -81,15 +70,9 @@ impl Client {
         mut extras: Extras<'_>,
     ) -> Result<(C::Response, D)> {
         let (mut request, mut response) = ([0; ROOM], [0u64; ROOM / 8]);
-        let len = self
-            .encoder
-            .response_len(command)
-            .saturating_add(size_of::<D>());
+        let len = self.encoder.response_len(command).saturating_add(size_of::<D>());
         let too_long = || Error::out_of_bounds("the response has {} bytes; {} fit", len, ROOM);
-        let response = response
-            .as_mut_bytes()
-            .get_mut(..len)
-            .ok_or_else(too_long)?;
+        let response = response.as_mut_bytes().get_mut(..len).ok_or_else(too_long)?;
         extras.response = response.as_mut_ptr().expose_provenance() as u64;
         extras.driver_response_len = size_of::<D>();
         let bytes = self.encoder.encode(&mut request, command, &extras)?;
@@ -135,24 +118,15 @@ impl Client {
                 ObjectKind::Mr => self.call(&DeregMr { mr_handle: handle }),
                 ObjectKind::Mw => self.call(&DeallocMw { mw_handle: handle }),
                 ObjectKind::Ah => self.call(&DestroyAh { ah_handle: handle }),
-                ObjectKind::Cq => self
-                    .call(&DestroyCq {
-                        cq_handle: handle,
-                        ..Default::default()
-                    })
-                    .map(drop),
-                ObjectKind::Qp => self
-                    .call(&DestroyQp {
-                        qp_handle: handle,
-                        ..Default::default()
-                    })
-                    .map(drop),
-                ObjectKind::Srq => self
-                    .call(&DestroySrq {
-                        srq_handle: handle,
-                        ..Default::default()
-                    })
-                    .map(drop),
+                ObjectKind::Cq => {
+                    self.call(&DestroyCq { cq_handle: handle, ..Default::default() }).map(drop)
+                }
+                ObjectKind::Qp => {
+                    self.call(&DestroyQp { qp_handle: handle, ..Default::default() }).map(drop)
+                }
+                ObjectKind::Srq => {
+                    self.call(&DestroySrq { srq_handle: handle, ..Default::default() }).map(drop)
+                }
             }
         }
     }

@@ -38,11 +38,7 @@ impl Client {
     /// An end that polls a CQ with `POLL_CQ`.
     pub fn poll_commands(&self, cq: u32) -> Completions {
         let response = vec![0; size_of::<PollCqResp>() + BATCH * size_of::<Wc>()];
-        Completions::Calls(Box::new(Poller {
-            client: self.clone(),
-            cq,
-            response,
-        }))
+        Completions::Calls(Box::new(Poller { client: self.clone(), cq, response }))
     }
 }
 
@@ -91,24 +87,14 @@ impl<W> Poster<W> {
             // The kernel counts the bad request from 1, and leaves 0 if it took none.
             let mut bad = 0u32;
             let response = (&raw mut bad).expose_provenance() as u64;
-            let Self {
-                client,
-                handle,
-                requests,
-                sges,
-                command,
-                ..
-            } = self;
+            let Self { client, handle, requests, sges, command, .. } = self;
             let posted = encode(client.encoder, command, *handle, requests, sges, response)
                 .map_err(Error::from)
                 // SAFETY: `bad` outlives the call, and the caller answers for the requests.
                 .and_then(|bytes| unsafe { client.channel.command(bytes) });
             if let Err(error) = posted {
                 accepted += (bad.saturating_sub(1) as usize).min(chunk.len() - 1);
-                return Err(Refusal {
-                    accepted,
-                    error: refused(error),
-                });
+                return Err(Refusal { accepted, error: refused(error) });
             }
             accepted += chunk.len();
         }
@@ -145,11 +131,7 @@ fn send_wr<'a>(request: &'a SendRequest<'_>) -> (SendWr, &'a [Sge]) {
             wr.set_rdma(remote.address, remote.rkey)
         }
         Operation::FetchAdd { target, add } => wr.set_atomic(target.address, target.rkey, add, 0),
-        Operation::CompareSwap {
-            target,
-            expected,
-            new,
-        } => {
+        Operation::CompareSwap { target, expected, new } => {
             wr.set_atomic(target.address, target.rkey, expected, new);
         }
         Operation::Datagram { ah, qpn, qkey } => wr.set_ud(ah.handle().0 as u32, qpn, qkey),
@@ -159,14 +141,7 @@ fn send_wr<'a>(request: &'a SendRequest<'_>) -> (SendWr, &'a [Sge]) {
 
 #[inline]
 fn recv_wr<'a>(request: &'a RecvRequest<'_>) -> (RecvWr, &'a [Sge]) {
-    (
-        RecvWr {
-            wr_id: request.id,
-            num_sge: request.sges.len() as u32,
-            reserved: 0,
-        },
-        request.sges,
-    )
+    (RecvWr { wr_id: request.id, num_sge: request.sges.len() as u32, reserved: 0 }, request.sges)
 }
 
 // SAFETY: the kernel queues exactly the requests before the one that it reports as bad.
@@ -196,17 +171,10 @@ struct Poller {
 impl Poller {
     /// `out` must hold no more than a batch.
     fn poll_once(&mut self, out: &mut [Wc]) -> Result<usize> {
-        let poll = PollCq {
-            cq_handle: self.cq,
-            ne: out.len() as u32,
-            ..PollCq::default()
-        };
+        let poll = PollCq { cq_handle: self.cq, ne: out.len() as u32, ..PollCq::default() };
         let response = self.response.as_mut_ptr().expose_provenance() as u64;
         let mut command = [0; 32];
-        let extras = Extras {
-            response,
-            ..Extras::default()
-        };
+        let extras = Extras { response, ..Extras::default() };
         let bytes = self.client.encoder.encode(&mut command, &poll, &extras)?;
         // SAFETY: the response has room for a whole batch.
         unsafe { self.client.channel.command(bytes) }?;

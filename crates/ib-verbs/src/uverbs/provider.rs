@@ -21,10 +21,7 @@ use crate::{Error, ErrorKind, GidEntry, ObjectId, Path, Result, SrqStatus};
 ///
 /// The ends that it returns must keep the promises of [`Provider`], and a [`Handle`] must be the
 /// kernel's. In return it is called as a provider would be.
-#[allow(
-    clippy::missing_safety_doc,
-    reason = "the trait's contract covers every method"
-)]
+#[allow(clippy::missing_safety_doc, reason = "the trait's contract covers every method")]
 pub unsafe trait Driver: Send + Sync + 'static {
     /// As [`Provider::create_cq`].
     unsafe fn create_cq(&self, client: &Client, create: &CreateCq) -> Result<NewCq>;
@@ -77,13 +74,7 @@ pub unsafe fn open(channel: Arc<dyn Channel>, driver: impl Driver) -> Result<Box
     let completion_fd = (&raw mut sole_fd).expose_provenance() as u64;
     // SAFETY: `sole_fd` outlives the call, and is the only address but the response's.
     let (context, ()) = unsafe {
-        client.exchange(
-            &GetContext::default(),
-            Extras {
-                completion_fd,
-                ..Extras::default()
-            },
-        )
+        client.exchange(&GetContext::default(), Extras { completion_fd, ..Extras::default() })
     }?;
     // SAFETY: each descriptor has just been announced, and is adopted once.
     let adopt = |fd| unsafe { client.channel.adopt(fd) };
@@ -93,13 +84,7 @@ pub unsafe fn open(channel: Arc<dyn Channel>, driver: impl Driver) -> Result<Box
         .transpose()?
         // The channel may share its own `Arc`, so only a fresh one counts our users.
         .map(|file| Mutex::new(Arc::new(EventStream(file)) as Arc<dyn EventFile>));
-    Ok(Box::new(Uverbs {
-        client,
-        driver,
-        vectors: context.num_comp_vectors,
-        events,
-        sole_channel,
-    }))
+    Ok(Box::new(Uverbs { client, driver, vectors: context.num_comp_vectors, events, sole_channel }))
 }
 
 struct Uverbs<D> {
@@ -140,9 +125,7 @@ impl Events<AsyncEventDesc> for EventStream {
 
 impl Events<ObjectId> for EventStream {
     fn next(&self) -> Result<Option<ObjectId>> {
-        Ok(self
-            .read::<CompEventDesc>()?
-            .map(|event| ObjectId(event.cq_handle)))
+        Ok(self.read::<CompEventDesc>()?.map(|event| ObjectId(event.cq_handle)))
     }
 }
 
@@ -165,10 +148,7 @@ unsafe impl<D: Driver> Provider for Uverbs<D> {
     }
 
     fn query_port(&self, port_num: u8) -> Result<QueryPortResp> {
-        self.call(&QueryPort {
-            port_num,
-            ..Default::default()
-        })
+        self.call(&QueryPort { port_num, ..Default::default() })
     }
 
     fn gids(&self, port: u8) -> Result<Vec<GidEntry>> {
@@ -209,33 +189,18 @@ unsafe impl<D: Driver> Provider for Uverbs<D> {
             access_flags: spec.access,
         };
         // SAFETY: the caller keeps the memory valid.
-        let RegMrResp {
-            mr_handle,
-            lkey,
-            rkey,
-        } = unsafe { self.client.call(&register) }?;
-        Ok(NewMr {
-            handle: Handle(mr_handle.into()),
-            lkey,
-            rkey,
-        })
+        let RegMrResp { mr_handle, lkey, rkey } = unsafe { self.client.call(&register) }?;
+        Ok(NewMr { handle: Handle(mr_handle.into()), lkey, rkey })
     }
 
     unsafe fn create_window(&self, pd: Handle, mw_type: MwType) -> Result<(Handle, u32)> {
-        let window = self.call(&AllocMw {
-            pd_handle: narrow(pd),
-            mw_type,
-            ..Default::default()
-        })?;
+        let window =
+            self.call(&AllocMw { pd_handle: narrow(pd), mw_type, ..Default::default() })?;
         Ok((Handle(window.mw_handle.into()), window.rkey))
     }
 
     unsafe fn create_ah(&self, pd: Handle, path: &Path) -> Result<Handle> {
-        let create = CreateAh {
-            pd_handle: narrow(pd),
-            attr: (*path).into(),
-            ..Default::default()
-        };
+        let create = CreateAh { pd_handle: narrow(pd), attr: (*path).into(), ..Default::default() };
         // SAFETY: the contract is the same.
         unsafe { self.driver.create_ah(&self.client, &create) }
     }
@@ -269,20 +234,13 @@ unsafe impl<D: Driver> Provider for Uverbs<D> {
     }
 
     unsafe fn resize_cq(&self, cq: Handle, cqe: u32, end: &mut Completions) -> Result<u32> {
-        let resize = ResizeCq {
-            response: 0,
-            cq_handle: narrow(cq),
-            cqe,
-        };
+        let resize = ResizeCq { response: 0, cq_handle: narrow(cq), cqe };
         // SAFETY: the contract is the same.
         unsafe { self.driver.resize_cq(&self.client, &resize, end) }
     }
 
     unsafe fn arm_cq(&self, cq: Handle, solicited_only: bool) -> Result<()> {
-        self.call(&ReqNotifyCq {
-            cq_handle: narrow(cq),
-            solicited_only: solicited_only.into(),
-        })
+        self.call(&ReqNotifyCq { cq_handle: narrow(cq), solicited_only: solicited_only.into() })
     }
 
     unsafe fn create_qp(&self, spec: &QpSpec) -> Result<NewQp> {
@@ -306,37 +264,20 @@ unsafe impl<D: Driver> Provider for Uverbs<D> {
     }
 
     unsafe fn modify_qp(&self, qp: Handle, change: &ModifyQp) -> Result<()> {
-        self.call(&ModifyQp {
-            qp_handle: narrow(qp),
-            ..*change
-        })
+        self.call(&ModifyQp { qp_handle: narrow(qp), ..*change })
     }
 
     unsafe fn query_qp(&self, qp: Handle) -> Result<QueryQpResp> {
         let attr_mask = QpAttrMask::all().difference(QpAttrMask::RATE_LIMIT);
-        self.call(&QueryQp {
-            response: 0,
-            qp_handle: narrow(qp),
-            attr_mask,
-        })
+        self.call(&QueryQp { response: 0, qp_handle: narrow(qp), attr_mask })
     }
 
     unsafe fn attach_multicast(&self, qp: Handle, gid: Gid, mlid: Lid) -> Result<()> {
-        self.call(&AttachMcast {
-            gid,
-            qp_handle: narrow(qp),
-            mlid,
-            reserved: 0,
-        })
+        self.call(&AttachMcast { gid, qp_handle: narrow(qp), mlid, reserved: 0 })
     }
 
     unsafe fn detach_multicast(&self, qp: Handle, gid: Gid, mlid: Lid) -> Result<()> {
-        self.call(&DetachMcast {
-            gid,
-            qp_handle: narrow(qp),
-            mlid,
-            reserved: 0,
-        })
+        self.call(&DetachMcast { gid, qp_handle: narrow(qp), mlid, reserved: 0 })
     }
 
     unsafe fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq> {
@@ -359,12 +300,7 @@ unsafe impl<D: Driver> Provider for Uverbs<D> {
         end: &mut Receives,
     ) -> Result<u32> {
         let attr_mask = SrqAttrMask::MAX_WR;
-        let resize = ModifySrq {
-            srq_handle: narrow(srq),
-            attr_mask,
-            max_wr,
-            srq_limit: 0,
-        };
+        let resize = ModifySrq { srq_handle: narrow(srq), attr_mask, max_wr, srq_limit: 0 };
         // SAFETY: the contract is the same.
         unsafe { self.driver.resize_srq(&self.client, &resize, max_sge, end) }
     }
@@ -381,15 +317,8 @@ unsafe impl<D: Driver> Provider for Uverbs<D> {
     }
 
     unsafe fn query_srq(&self, srq: Handle) -> Result<SrqStatus> {
-        let status = self.call(&QuerySrq {
-            srq_handle: narrow(srq),
-            ..Default::default()
-        })?;
-        Ok(SrqStatus {
-            depth: status.max_wr,
-            max_sge: status.max_sge,
-            limit: status.srq_limit,
-        })
+        let status = self.call(&QuerySrq { srq_handle: narrow(srq), ..Default::default() })?;
+        Ok(SrqStatus { depth: status.max_wr, max_sge: status.max_sge, limit: status.srq_limit })
     }
 
     unsafe fn destroy(&self, kind: ObjectKind, handle: Handle) -> Result<()> {

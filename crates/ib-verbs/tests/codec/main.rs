@@ -20,11 +20,7 @@ const ADDR: u64 = 0x1000;
 /// A plain command, with an honest `in_words`.
 fn plain(cmd: Cmd, out_words: u16, parts: &[&[u8]]) -> Vec<u8> {
     let body = parts.concat();
-    let header = CmdHdr {
-        command: cmd.0,
-        in_words: 2 + body.len() as u16 / 4,
-        out_words,
-    };
+    let header = CmdHdr { command: cmd.0, in_words: 2 + body.len() as u16 / 4, out_words };
     [header.as_bytes(), &body].concat()
 }
 
@@ -51,10 +47,7 @@ fn decode(bytes: &[u8]) -> Result<Request<'_>, Error> {
 
 /// The errno of a device that reads the whole of a command, or 0.
 fn errno(bytes: &[u8]) -> i32 {
-    decode(bytes)
-        .and_then(read_whole)
-        .err()
-        .map_or(0, |error| error.errno())
+    decode(bytes).and_then(read_whole).err().map_or(0, |error| error.errno())
 }
 
 fn read_whole(request: Request<'_>) -> Result<usize, Error> {
@@ -73,10 +66,7 @@ fn read_whole(request: Request<'_>) -> Result<usize, Error> {
 }
 
 fn to_response() -> Extras<'static> {
-    Extras {
-        response: ADDR,
-        ..Extras::default()
-    }
+    Extras { response: ADDR, ..Extras::default() }
 }
 
 /// Every command number and length, with honest headers so as to get past them, and awkward words.
@@ -84,9 +74,7 @@ fn to_response() -> Extras<'static> {
 fn no_input_makes_the_decoder_panic() {
     let mut state = 1_u64;
     let mut word = || {
-        state = state
-            .wrapping_mul(6_364_136_223_846_793_005)
-            .wrapping_add(1);
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         [0, 0, 0, 0, 1, 2, 16, 56, 1 << 28, 1 << 31, u32::MAX][(state >> 33) as usize % 11]
     };
     let mut accepted = 0;
@@ -94,17 +82,12 @@ fn no_input_makes_the_decoder_panic() {
     {
         let body: Vec<u32> = (0..len).map(|_| word()).collect();
         let (body, out) = (body.as_bytes(), word() as u16);
-        for bytes in [
-            plain(Cmd(number), out, &[body]),
-            extended(ExCmd(number), ADDR, [out, 0], body, &[]),
-        ] {
+        for bytes in
+            [plain(Cmd(number), out, &[body]), extended(ExCmd(number), ADDR, [out, 0], body, &[])]
+        {
             for version in AbiVersion::ALL {
-                accepted += usize::from(
-                    Decoder::new(*version)
-                        .decode(&bytes)
-                        .and_then(read_whole)
-                        .is_ok(),
-                );
+                accepted +=
+                    usize::from(Decoder::new(*version).decode(&bytes).and_then(read_whole).is_ok());
             }
         }
     }
@@ -115,21 +98,8 @@ fn no_input_makes_the_decoder_panic() {
 fn unknown_numbers_and_bits_survive() {
     let wc = Wc::read_from_bytes(&[0x55; 48]).unwrap();
     assert_eq!(wc.as_bytes(), [0x55; 48]);
-    assert_eq!(
-        wc.status.to_string(),
-        "unknown completion status 1431655765"
-    );
-    assert_eq!(
-        format!("{:?} {:?}", QpState::RTS, QpState(9)),
-        "RTS QpState(9)"
-    );
-    assert_eq!(
-        (Access::from_bits_retain(1 << 30) | Access::LOCAL_WRITE).bits(),
-        1 << 30 | 1
-    );
-    assert!(
-        WcStatus::RNR_RETRY_EXC_ERR
-            .to_string()
-            .contains("no receive posted")
-    );
+    assert_eq!(wc.status.to_string(), "unknown completion status 1431655765");
+    assert_eq!(format!("{:?} {:?}", QpState::RTS, QpState(9)), "RTS QpState(9)");
+    assert_eq!((Access::from_bits_retain(1 << 30) | Access::LOCAL_WRITE).bits(), 1 << 30 | 1);
+    assert!(WcStatus::RNR_RETRY_EXC_ERR.to_string().contains("no receive posted"));
 }

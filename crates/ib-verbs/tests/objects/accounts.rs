@@ -7,19 +7,15 @@ use crate::rig::*;
 #[test]
 fn each_completion_appears_exactly_once_while_the_rings_wrap() {
     each_way(|pd| {
-        let Pair {
-            mut cq,
-            mut a,
-            mut b,
-        } = Pair::new(pd, &QpOptions::rc().send_depth(3).recv_depth(3), 7)?;
+        let Pair { mut cq, mut a, mut b } =
+            Pair::new(pd, &QpOptions::rc().send_depth(3).recv_depth(3), 7)?;
         let (mut buffers, mut next) = (pd.buffers(6, 8)?, 0u64);
         for round in 0..300 {
             let tags = next..next + 2 * (1 + round % 3);
             for tag in tags.clone().step_by(2) {
                 let mut message = buffers.pop().unwrap();
                 message.copy_from(&tag.to_ne_bytes())?;
-                b.recv
-                    .post(&mut cq, Receive::new(buffers.pop().unwrap()).tag(tag))?;
+                b.recv.post(&mut cq, Receive::new(buffers.pop().unwrap()).tag(tag))?;
                 a.send.post(&mut cq, Request::send(message).tag(tag + 1))?;
             }
             let mut seen = Vec::new();
@@ -47,34 +43,20 @@ fn of_a_batch_of_12_where_8_fit_4_come_back_and_nothing_is_sent_twice() {
         connect(&a, &b)?;
         let mut receives: Vec<Receive> = pd.buffers(20, 1)?.into_iter().map(Into::into).collect();
         assert_eq!((b.recv.post_batch(&mut receives)?, receives.len()), (16, 4));
-        assert_eq!(
-            b.recv.post_batch(&mut receives).unwrap_err().kind(),
-            ErrorKind::Full
-        );
+        assert_eq!(b.recv.post_batch(&mut receives).unwrap_err().kind(), ErrorKind::Full);
 
-        let mut sends: Vec<_> = (0..12)
-            .map(|n| Request::send(pd.register(vec![n]).unwrap()))
-            .collect();
+        let mut sends: Vec<_> =
+            (0..12).map(|n| Request::send(pd.register(vec![n]).unwrap())).collect();
         assert_eq!((a.send.post_batch(&mut sends)?, sends.len()), (8, 4));
-        assert_eq!(
-            a.send.post_batch(&mut sends).unwrap_err().kind(),
-            ErrorKind::Full
-        );
+        assert_eq!(a.send.post_batch(&mut sends).unwrap_err().kind(), ErrorKind::Full);
         (0..8).try_for_each(|_| a.send.wait(PATIENCE).map(drop))?;
-        assert_eq!(
-            (
-                a.send.post_batch(&mut sends)?,
-                a.send.post_batch(&mut sends)?
-            ),
-            (4, 0)
-        );
+        assert_eq!((a.send.post_batch(&mut sends)?, a.send.post_batch(&mut sends)?), (4, 0));
         (0..4).try_for_each(|_| a.send.wait(PATIENCE).map(drop))?;
 
         let mut arrived = Vec::new();
-        while b.recv.poll_batch(5, |completion| {
-            arrived.push(completion.finish().unwrap()[0])
-        })? > 0
-        {}
+        while b.recv.poll_batch(5, |completion| arrived.push(completion.finish().unwrap()[0]))? > 0
+        {
+        }
         assert!(arrived.into_iter().eq(0..12));
         Ok(())
     });
@@ -87,11 +69,9 @@ fn two_qps_on_a_cq_of_2_are_full_until_polled_and_all_12_writes_complete() {
         let (mut qps, window) = ([a, b], pd.buffer(12)?.expose_writable()?);
         let (mut done, mut refusals) = (Vec::new(), 0);
         for n in 0..12 {
-            let mut request = Request::write(
-                pd.register(vec![n + 1])?,
-                window.remote().slice(u64::from(n)..)?,
-            )
-            .tag(n.into());
+            let mut request =
+                Request::write(pd.register(vec![n + 1])?, window.remote().slice(u64::from(n)..)?)
+                    .tag(n.into());
             while let Err(refused) = qps[usize::from(n % 2)].send.post(&mut cq, request) {
                 assert!(
                     refused.kind() == ErrorKind::Full
@@ -113,32 +93,17 @@ fn two_qps_on_a_cq_of_2_are_full_until_polled_and_all_12_writes_complete() {
 fn when_the_third_of_six_fails_every_buffer_returns_once() {
     for signalled in [true, false] {
         each_way(|pd| {
-            let Pair {
-                mut cq,
-                mut a,
-                b: _b,
-            } = Pair::new(pd, &QpOptions::rc(), 8)?;
+            let Pair { mut cq, mut a, b: _b } = Pair::new(pd, &QpOptions::rc(), 8)?;
             let window = pd.buffer(8)?.expose_writable()?;
             let write = |tag: u64| {
                 let rkey = window.remote().rkey ^ u32::from(tag == 2);
                 let write = Request::write(
                     pd.register(vec![tag as u8]).unwrap(),
-                    RemoteBuffer {
-                        rkey,
-                        ..window.remote()
-                    },
+                    RemoteBuffer { rkey, ..window.remote() },
                 );
-                if signalled {
-                    write.tag(tag)
-                } else {
-                    write.tag(tag).unsignalled()
-                }
+                if signalled { write.tag(tag) } else { write.tag(tag).unsignalled() }
             };
-            assert_eq!(
-                a.send
-                    .post_batch(&mut cq, &mut (0..6).map(write).collect())?,
-                6
-            );
+            assert_eq!(a.send.post_batch(&mut cq, &mut (0..6).map(write).collect())?, 6);
             let expected = [OK, OK, WcStatus::REM_ACCESS_ERR, FLUSHED, FLUSHED, FLUSHED];
             for ((tag, status), completion) in (0..).zip(expected).zip(drain(&mut cq)?) {
                 assert_eq!((completion.tag(), completion.status()), (tag, status));
@@ -160,27 +125,17 @@ fn when_the_third_of_six_fails_every_buffer_returns_once() {
 #[test]
 fn a_write_with_a_wrong_rkey_yields_its_buffer_only_through_an_error() {
     each_way(|pd| {
-        let Pair {
-            mut cq,
-            mut a,
-            b: _b,
-        } = Pair::new(pd, &QpOptions::rc(), 1)?;
+        let Pair { mut cq, mut a, b: _b } = Pair::new(pd, &QpOptions::rc(), 1)?;
         let window = pd.buffer(8)?.expose_writable()?;
         let stale = window.remote();
         let untouched = window.revoke()?;
-        a.send
-            .post(&mut cq, Request::write(pd.register(vec![1; 8])?, stale))?;
+        a.send.post(&mut cq, Request::write(pd.register(vec![1; 8])?, stale))?;
         let failure = cq.wait(PATIENCE)?.finish().unwrap_err();
         assert!(
-            failure
-                .to_string()
-                .starts_with("the write failed: the peer refused access"),
+            failure.to_string().starts_with("the write failed: the peer refused access"),
             "{failure}"
         );
-        assert_eq!(
-            (&failure.into_inner()[..], &untouched[..]),
-            (&[1; 8][..], &[0; 8][..])
-        );
+        assert_eq!((&failure.into_inner()[..], &untouched[..]), (&[1; 8][..], &[0; 8][..]));
         Ok(())
     });
 }
@@ -188,30 +143,16 @@ fn a_write_with_a_wrong_rkey_yields_its_buffer_only_through_an_error() {
 #[test]
 fn unsignalled_sends_alone_never_wedge_a_queue() {
     each_way(|pd| {
-        let Pair {
-            mut cq,
-            mut a,
-            b: _b,
-        } = Pair::new(pd, &QpOptions::rc().send_depth(8), 64)?;
+        let Pair { mut cq, mut a, b: _b } = Pair::new(pd, &QpOptions::rc().send_depth(8), 64)?;
         let window = pd.buffer(8)?.expose_writable()?;
         let mut free = pd.buffers(8, 8)?;
         for tag in 0..100 {
-            let buffer = free.pop().map_or_else(
-                || Ok::<_, ib_verbs::Error>(cq.wait(PATIENCE)?.finish()?),
-                Ok,
-            )?;
-            a.send.post(
-                &mut cq,
-                Request::write(buffer, window.remote())
-                    .tag(tag)
-                    .unsignalled(),
-            )?;
+            let buffer = free
+                .pop()
+                .map_or_else(|| Ok::<_, ib_verbs::Error>(cq.wait(PATIENCE)?.finish()?), Ok)?;
+            a.send.post(&mut cq, Request::write(buffer, window.remote()).tag(tag).unsignalled())?;
         }
-        assert!(
-            outcomes(&mut cq)?
-                .into_iter()
-                .eq((92..100).map(|tag| (tag, OK)))
-        );
+        assert!(outcomes(&mut cq)?.into_iter().eq((92..100).map(|tag| (tag, OK))));
         Ok(())
     });
 }
@@ -219,11 +160,7 @@ fn unsignalled_sends_alone_never_wedge_a_queue() {
 #[test]
 fn a_receive_leaves_the_last_entry_to_the_send_that_must_release_the_others() {
     each_way(|pd| {
-        let Pair {
-            mut cq,
-            mut a,
-            mut b,
-        } = Pair::new(pd, &QpOptions::rc(), 3)?;
+        let Pair { mut cq, mut a, mut b } = Pair::new(pd, &QpOptions::rc(), 3)?;
         let window = pd.buffer(8)?.expose_writable()?;
         let write = || Request::write(pd.buffer(8).unwrap(), window.remote()).unsignalled();
         a.send.post(&mut cq, write())?;
@@ -243,45 +180,30 @@ fn resizing_keeps_what_is_outstanding_and_changes_the_room() {
     each_way(|pd| {
         let mut cq = pd.context().create_cq(4)?;
         let mut srq = pd.create_srq(2, 1, &mut cq)?;
-        let (mut a, b) = (
-            pd.create_qp(&QpOptions::rc(), &mut cq)?,
-            srq.create_qp(&QpOptions::rc(), &mut cq)?,
-        );
+        let (mut a, b) =
+            (pd.create_qp(&QpOptions::rc(), &mut cq)?, srq.create_qp(&QpOptions::rc(), &mut cq)?);
         connect(&a, &b)?;
         let receive = |tag| Receive::new(pd.buffer(8).unwrap()).tag(tag);
         let mut receives: Vec<_> = (0..6).map(receive).collect();
         assert_eq!(srq.post_batch(&mut cq, &mut receives)?, 2);
-        a.send
-            .post(&mut cq, Request::send(pd.buffer(1)?).tag(100))?;
+        a.send.post(&mut cq, Request::send(pd.buffer(1)?).tag(100))?;
         assert!(
-            srq.resize(&mut cq, 1)
-                .unwrap_err()
-                .to_string()
-                .contains("the 2 requests outstanding")
+            srq.resize(&mut cq, 1).unwrap_err().to_string().contains("the 2 requests outstanding")
         );
-        assert!(
-            cq.resize(2)
-                .unwrap_err()
-                .to_string()
-                .contains("the 3 requests outstanding")
-        );
+        assert!(cq.resize(2).unwrap_err().to_string().contains("the 3 requests outstanding"));
 
         srq.resize(&mut cq, 6)?;
         assert_eq!(srq.post_batch(&mut cq, &mut receives)?, 1);
         cq.resize(12)?;
         assert_eq!(srq.post_batch(&mut cq, &mut receives)?, 3);
         (101..106).try_for_each(|tag| {
-            a.send
-                .post(&mut cq, Request::send(pd.buffer(1).unwrap()).tag(tag))
+            a.send.post(&mut cq, Request::send(pd.buffer(1).unwrap()).tag(tag))
         })?;
         let received = outcomes(&mut cq)?.into_iter().filter(|(tag, _)| *tag < 100);
         assert!(received.eq((0..6).map(|tag| (tag, OK))));
 
         cq.resize(1)?;
-        assert_eq!(
-            srq.post_batch(&mut cq, &mut (0..2).map(receive).collect())?,
-            1
-        );
+        assert_eq!(srq.post_batch(&mut cq, &mut (0..2).map(receive).collect())?, 1);
         Ok(())
     });
 }

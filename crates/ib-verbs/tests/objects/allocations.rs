@@ -51,16 +51,8 @@ fn posting_polling_and_being_refused_allocate_nothing() -> Result<()> {
             .device()
             .open()?
             .create_pd()?;
-        let options = QpOptions::rc()
-            .send_depth(4)
-            .recv_depth(4)
-            .send_sges(2)
-            .recv_sges(2);
-        let Pair {
-            mut cq,
-            mut a,
-            mut b,
-        } = Pair::new(&pd, &options, 8)?;
+        let options = QpOptions::rc().send_depth(4).recv_depth(4).send_sges(2).recv_sges(2);
+        let Pair { mut cq, mut a, mut b } = Pair::new(&pd, &options, 8)?;
         let mut free = pd.buffers(11, 8)?;
         let (mut sends, mut receives) = (Vec::with_capacity(4), Vec::with_capacity(4));
 
@@ -72,8 +64,7 @@ fn posting_polling_and_being_refused_allocate_nothing() -> Result<()> {
             b.recv.post_batch(&mut cq, &mut receives)?;
             let refused = b.recv.post(&mut cq, take()).unwrap_err();
             assert_eq!(refused.kind(), ErrorKind::Full);
-            a.send
-                .post(&mut cq, refused.into_inner().into_buffer().chain(take()))?;
+            a.send.post(&mut cq, refused.into_inner().into_buffer().chain(take()))?;
             sends.extend([(); 3].map(|()| Request::send(take()).unsignalled()));
             a.send.post_batch(&mut cq, &mut sends)?;
             while cq.outstanding() > 0 {

@@ -15,16 +15,9 @@ fn a_split_shares_out_the_capacity_and_the_length() -> Result<()> {
         [&head, &middle, &tail].map(shape),
         [(vec![0, 1, 2, 3], 4), (vec![4, 5], 3), (vec![], 3)]
     );
+    assert_eq!(head.split_off(5).unwrap_err().to_string(), "5 bytes do not fit a buffer of 4");
     assert_eq!(
-        head.split_off(5).unwrap_err().to_string(),
-        "5 bytes do not fit a buffer of 4"
-    );
-    assert_eq!(
-        (
-            head.split_off(4)?.capacity(),
-            head.split_off(0)?.capacity(),
-            head.capacity()
-        ),
+        (head.split_off(4)?.capacity(), head.split_off(0)?.capacity(), head.capacity()),
         (0, 4, 0)
     );
     assert!(
@@ -43,14 +36,9 @@ fn a_registered_vector_comes_back_when_no_other_part_is_left() -> Result<()> {
     assert_eq!(refused.kind(), ErrorKind::Busy);
     drop(part);
     assert_eq!(refused.into_inner().into_vec()?, [1, 2, 9]);
-    assert_eq!(
-        pd.buffer(1)?.into_vec().unwrap_err().kind(),
-        ErrorKind::InvalidInput
-    );
+    assert_eq!(pd.buffer(1)?.into_vec().unwrap_err().kind(), ErrorKind::InvalidInput);
     assert!(
-        [0, 2]
-            .iter()
-            .all(|&len| pd.buffers(usize::MAX, len).is_err())
+        [0, 2].iter().all(|&len| pd.buffers(usize::MAX, len).is_err())
             && pd.buffers(3, 0)?.len() == 3
     );
     Ok(())
@@ -59,34 +47,19 @@ fn a_registered_vector_comes_back_when_no_other_part_is_left() -> Result<()> {
 #[test]
 fn a_message_is_gathered_from_one_chain_and_scattered_over_another() {
     each_way(|pd| {
-        let Pair {
-            mut cq,
-            mut a,
-            mut b,
-        } = Pair::new(pd, &QpOptions::rc().send_sges(2).recv_sges(3), 2)?;
+        let Pair { mut cq, mut a, mut b } =
+            Pair::new(pd, &QpOptions::rc().send_sges(2).recv_sges(3), 2)?;
         let mut empty = pd.buffer(4)?;
         empty.set_len(0)?;
-        b.recv.post(
-            &mut cq,
-            pd.buffers(3, 4)?
-                .into_iter()
-                .fold(Buffer::default(), Buffer::chain),
-        )?;
+        b.recv
+            .post(&mut cq, pd.buffers(3, 4)?.into_iter().fold(Buffer::default(), Buffer::chain))?;
         a.send.post(
             &mut cq,
-            pd.register(b"abc".to_vec())?
-                .chain(empty)
-                .chain(pd.register(b"def".to_vec())?),
+            pd.register(b"abc".to_vec())?.chain(empty).chain(pd.register(b"def".to_vec())?),
         )?;
-        let received = drain(&mut cq)?
-            .into_iter()
-            .find(|it| it.opcode().is_recv())
-            .unwrap()
-            .finish()?;
-        assert_eq!(
-            received.segments().collect::<Vec<_>>(),
-            [&b"abcd"[..], b"ef", b""]
-        );
+        let received =
+            drain(&mut cq)?.into_iter().find(|it| it.opcode().is_recv()).unwrap().finish()?;
+        assert_eq!(received.segments().collect::<Vec<_>>(), [&b"abcd"[..], b"ef", b""]);
         Ok(())
     });
 }
@@ -128,36 +101,19 @@ fn copies_to_and_from_writable_memory_match_a_plain_slice_at_every_alignment() -
 fn a_peer_reaches_only_the_bytes_and_the_rights_exposed() -> Result<()> {
     let pd = open()?;
     let attempt = |request: Request<'_>| -> Result<Buffer> {
-        let Pair {
-            mut cq,
-            mut a,
-            b: _b,
-        } = Pair::new(&pd, &QpOptions::rc(), 1)?;
+        let Pair { mut cq, mut a, b: _b } = Pair::new(&pd, &QpOptions::rc(), 1)?;
         a.send.post(&mut cq, request)?;
         Ok(cq.wait(PATIENCE)?.finish()?)
     };
     let mut private = pd.register(b"secretpublic".to_vec())?;
     let public = private.split_off(6)?.expose_readable()?;
-    assert_eq!(
-        attempt(Request::read(pd.buffer(6)?, public.remote()))?[..],
-        public[..]
-    );
+    assert_eq!(attempt(Request::read(pd.buffer(6)?, public.remote()))?[..], public[..]);
 
     let refused = ErrorKind::Completion(ib_verbs::WcStatus::REM_ACCESS_ERR);
-    let before = ib_verbs::RemoteBuffer {
-        address: public.remote().address - 1,
-        ..public.remote()
-    };
+    let before = ib_verbs::RemoteBuffer { address: public.remote().address - 1, ..public.remote() };
+    assert_eq!(attempt(Request::read(pd.buffer(6)?, before)).unwrap_err().kind(), refused);
     assert_eq!(
-        attempt(Request::read(pd.buffer(6)?, before))
-            .unwrap_err()
-            .kind(),
-        refused
-    );
-    assert_eq!(
-        attempt(Request::write(pd.buffer(6)?, public.remote()))
-            .unwrap_err()
-            .kind(),
+        attempt(Request::write(pd.buffer(6)?, public.remote())).unwrap_err().kind(),
         refused
     );
     assert_eq!(&public.revoke()?[..], b"public");

@@ -82,9 +82,8 @@ impl Watched {
         });
         let channel = watched.clone();
         // SAFETY: it is the embedded device, opened once.
-        let device = Device::new("watched", ipath::NAME, move || unsafe {
-            ipath::open(channel.clone())
-        });
+        let device =
+            Device::new("watched", ipath::NAME, move || unsafe { ipath::open(channel.clone()) });
         Ok((device.open()?, watched))
     }
 }
@@ -97,10 +96,8 @@ fn every_order_of_drops_with_work_pending_leaves_no_object() -> Result<()> {
         let pd = context.create_pd()?;
         let mut cq = context.create_cq(8)?;
         let mut srq = pd.create_srq(2, 1, &mut cq)?;
-        let (mut a, mut b) = (
-            pd.create_qp(&QpOptions::rc(), &mut cq)?,
-            srq.create_qp(&QpOptions::rc(), &mut cq)?,
-        );
+        let (mut a, mut b) =
+            (pd.create_qp(&QpOptions::rc(), &mut cq)?, srq.create_qp(&QpOptions::rc(), &mut cq)?);
         connect(&a, &b)?;
         let mut memory = pd.buffer(64)?;
         srq.post(&mut cq, memory.split_off(56)?)?;
@@ -128,11 +125,7 @@ fn every_order_of_drops_with_work_pending_leaves_no_object() -> Result<()> {
             (0, false),
             "order {order}"
         );
-        assert_eq!(
-            Arc::strong_count(&watched),
-            1,
-            "order {order} left the context open"
-        );
+        assert_eq!(Arc::strong_count(&watched), 1, "order {order} left the context open");
     }
     Ok(())
 }
@@ -172,11 +165,9 @@ fn forgetting_a_queue_pair_only_leaks() -> Result<()> {
 
 #[test]
 fn memory_leaks_when_the_device_cannot_be_shown_to_be_done_with_it() -> Result<()> {
-    for (stuck, leaks) in [
-        (None, false),
-        (Some(Opcode::DestroyQp), true),
-        (Some(Opcode::DeregMr), true),
-    ] {
+    for (stuck, leaks) in
+        [(None, false), (Some(Opcode::DestroyQp), true), (Some(Opcode::DeregMr), true)]
+    {
         let pd = Watched::open(&Fabric::private()?, stuck)?.0.create_pd()?;
         let mut connection = pd.create_connection(&QpOptions::rc())?;
         let memory = vec![0; 8];
@@ -191,25 +182,16 @@ fn memory_leaks_when_the_device_cannot_be_shown_to_be_done_with_it() -> Result<(
 #[test]
 fn a_dropped_qps_requests_come_back_in_order_after_its_real_completions() {
     each_way(|pd| {
-        let Pair {
-            mut cq,
-            mut a,
-            mut b,
-        } = Pair::new(pd, &QpOptions::rc(), 16)?;
+        let Pair { mut cq, mut a, mut b } = Pair::new(pd, &QpOptions::rc(), 16)?;
         let window = pd.buffer(8)?.expose_writable()?;
         (1..=3).try_for_each(|tag| {
-            b.recv
-                .post(&mut cq, Receive::new(pd.buffer(8).unwrap()).tag(tag))
+            b.recv.post(&mut cq, Receive::new(pd.buffer(8).unwrap()).tag(tag))
         })?;
         a.send.post(&mut cq, Request::send(pd.buffer(8)?).tag(10))?;
         // Once the send has completed, so has the first receive; one of the two stays unpolled.
         let first = cq.wait(PATIENCE)?.tag();
-        b.send.post(
-            &mut cq,
-            Request::write(pd.buffer(8)?, window.remote())
-                .tag(4)
-                .unsignalled(),
-        )?;
+        b.send
+            .post(&mut cq, Request::write(pd.buffer(8)?, window.remote()).tag(4).unsignalled())?;
         b.send.post(&mut cq, Request::send(pd.buffer(8)?).tag(5))?;
         drop(b);
 
@@ -246,9 +228,8 @@ fn an_srqs_receives_come_back_once_it_and_its_qps_are_gone() {
 #[test]
 fn dropping_a_qp_wakes_the_thread_that_sleeps_on_its_cq() -> Result<()> {
     let pd = open()?;
-    let mut cq = pd
-        .context()
-        .create_cq_with(&CqOptions::new(1).channel(&pd.context().create_channel()?))?;
+    let mut cq =
+        pd.context().create_cq_with(&CqOptions::new(1).channel(&pd.context().create_channel()?))?;
     let mut qp = pd.create_qp(&QpOptions::rc(), &mut cq)?;
     qp.recv.post(&mut cq, pd.buffer(8)?)?;
     let sleeper =

@@ -17,9 +17,7 @@ pub(crate) const FLUSHED: WcStatus = WcStatus::WR_FLUSH_ERR;
 pub(crate) fn each_way(test: impl Fn(&ProtectionDomain) -> Result<()>) {
     let delay = Faults::new().delay(Duration::ZERO..=Duration::from_micros(200));
     for (driver_version, faults) in [(2, Faults::new()), (1, Faults::new()), (2, delay)] {
-        let fabric = Fabric::private()
-            .unwrap()
-            .posing_as(AbiVersion::V6, driver_version);
+        let fabric = Fabric::private().unwrap().posing_as(AbiVersion::V6, driver_version);
         fabric.set_faults(&faults).unwrap();
         println!("provider ABI {driver_version}, {faults:?}");
         test(&fabric.device().open().unwrap().create_pd().unwrap()).unwrap();
@@ -44,10 +42,7 @@ pub(crate) struct Pair {
 impl Pair {
     pub(crate) fn new(pd: &ProtectionDomain, options: &QpOptions, entries: u32) -> Result<Self> {
         let mut cq = pd.context().create_cq(entries)?;
-        let (a, b) = (
-            pd.create_qp(options, &mut cq)?,
-            pd.create_qp(options, &mut cq)?,
-        );
+        let (a, b) = (pd.create_qp(options, &mut cq)?, pd.create_qp(options, &mut cq)?);
         connect(&a, &b).map(|()| Self { cq, a, b })
     }
 }
@@ -61,8 +56,5 @@ pub(crate) fn drain(cq: &mut CompletionQueue) -> Result<Vec<Completion>> {
 
 /// The tag and the status of every outstanding request.
 pub(crate) fn outcomes(cq: &mut CompletionQueue) -> Result<Vec<(u64, WcStatus)>> {
-    Ok(drain(cq)?
-        .iter()
-        .map(|completion| (completion.tag(), completion.status()))
-        .collect())
+    Ok(drain(cq)?.iter().map(|completion| (completion.tag(), completion.status())).collect())
 }

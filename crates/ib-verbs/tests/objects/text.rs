@@ -4,55 +4,29 @@ use ib_verbs::{QpAddress, RemoteBuffer};
 
 #[test]
 fn a_qp_address_is_one_word_and_takes_the_tools_spellings() {
-    let address: QpAddress = " 0x0011 / 0x00048A / 77 / 1024 / 192.0.2.1\n"
-        .parse()
-        .unwrap();
-    assert_eq!(
-        address.to_string(),
-        "17/0x00048a/0x00004d/1024/::ffff:192.0.2.1"
-    );
+    let address: QpAddress = " 0x0011 / 0x00048A / 77 / 1024 / 192.0.2.1\n".parse().unwrap();
+    assert_eq!(address.to_string(), "17/0x00048a/0x00004d/1024/::ffff:192.0.2.1");
     assert_eq!(address.to_string().parse::<QpAddress>().unwrap(), address);
-    for (text, cause) in [
-        ("1/2/3", "expected LID/QPN/PSN/MTU/GID"),
-        ("1/2/3/1000/::1", "\"1000\""),
-    ] {
-        assert!(
-            text.parse::<QpAddress>()
-                .unwrap_err()
-                .to_string()
-                .contains(cause)
-        );
+    for (text, cause) in [("1/2/3", "expected LID/QPN/PSN/MTU/GID"), ("1/2/3/1000/::1", "\"1000\"")]
+    {
+        assert!(text.parse::<QpAddress>().unwrap_err().to_string().contains(cause));
     }
 }
 
 #[test]
 fn a_remote_buffer_travels_as_text_or_bytes_and_slices_within_itself() {
-    let buffer = RemoteBuffer {
-        address: 0x7f00_0000_1000,
-        len: 0x20,
-        rkey: 0xabcd,
-    };
+    let buffer = RemoteBuffer { address: 0x7f00_0000_1000, len: 0x20, rkey: 0xabcd };
     assert_eq!(buffer.to_string(), "0x7f0000001000/0x20/0xabcd");
-    assert_eq!(
-        "7F0000001000/0X20/abcd".parse::<RemoteBuffer>().unwrap(),
-        buffer
-    );
+    assert_eq!("7F0000001000/0X20/abcd".parse::<RemoteBuffer>().unwrap(), buffer);
     assert!("0/0/0x100000000".parse::<RemoteBuffer>().is_err());
 
     let bytes = *b"\0\0\x7f\0\0\0\x10\0\0\0\0\0\0\0\0\x20\0\0\xab\xcd";
-    assert_eq!(
-        (buffer.to_bytes(), RemoteBuffer::from_bytes(&bytes).unwrap()),
-        (bytes, buffer)
-    );
+    assert_eq!((buffer.to_bytes(), RemoteBuffer::from_bytes(&bytes).unwrap()), (bytes, buffer));
     assert!(RemoteBuffer::from_bytes(&bytes[1..]).is_err());
 
     assert_eq!(
         buffer.slice(8..=15).unwrap(),
-        RemoteBuffer {
-            address: 0x7f00_0000_1008,
-            len: 8,
-            ..buffer
-        }
+        RemoteBuffer { address: 0x7f00_0000_1008, len: 8, ..buffer }
     );
     assert!(buffer.slice(..33).is_err() && buffer.slice(33..).is_err());
 }

@@ -62,12 +62,7 @@ impl Platform {
     }
 
     fn embedded(kernel: Series) -> Self {
-        Self {
-            driver: Driver::Embedded,
-            kernel,
-            provider_abi: None,
-            native: false,
-        }
+        Self { driver: Driver::Embedded, kernel, provider_abi: None, native: false }
     }
 
     fn is(self, maker: Maker) -> bool {

@@ -39,11 +39,9 @@ pub(super) fn spawn<T: Serialize>(work: impl FnOnce() -> T) -> Outcome<Child<T>>
     // objects the library keeps a child from touching, and libc keeps its allocator usable.
     match unsafe { fork() }? {
         ForkResult::Child => serve(writer.into(), work),
-        ForkResult::Parent { child } => Ok(Child {
-            pid: child,
-            answer: reader.into(),
-            value: PhantomData,
-        }),
+        ForkResult::Parent { child } => {
+            Ok(Child { pid: child, answer: reader.into(), value: PhantomData })
+        }
     }
 }
 
@@ -56,9 +54,7 @@ impl<T: DeserializeOwned> Child<T> {
             // A process that is stuck in the kernel may never end, so it is not waited for.
             answer?;
             let seconds = limit.as_secs_f32();
-            return Err(Stop::Failed(format!(
-                "it was still running after {seconds} s"
-            )));
+            return Err(Stop::Failed(format!("it was still running after {seconds} s")));
         }
         let answer = serde_json::from_slice::<Result<T, String>>(&answer?.unwrap_or_default());
         Err(Stop::Failed(match (waitpid(self.pid, None)?, answer) {
@@ -79,9 +75,7 @@ fn serve<T: Serialize>(answer: File, work: impl FnOnce() -> T) -> ! {
     }
     let _ = set_pdeathsig(Signal::SIGKILL);
     if let Ok(answer) = answer.try_clone() {
-        panic::set_hook(Box::new(move |info| {
-            leave(&answer, Err::<(), _>(info.to_string()))
-        }));
+        panic::set_hook(Box::new(move |info| leave(&answer, Err::<(), _>(info.to_string()))));
     }
     // Nothing may unwind into the copy of the parent's stack.
     let result = panic::catch_unwind(AssertUnwindSafe(work));
@@ -122,9 +116,7 @@ mod tests {
 
         let panicked = failure(PATIENCE, || panic!("no luck"));
         assert!(panicked.starts_with("it panicked at ") && panicked.ends_with("no luck"));
-        let signalled = failure(PATIENCE, || {
-            nix::sys::signal::raise(Signal::SIGTERM).unwrap()
-        });
+        let signalled = failure(PATIENCE, || nix::sys::signal::raise(Signal::SIGTERM).unwrap());
         assert_eq!(signalled, "it was ended by SIGTERM");
         let hung = failure(Duration::from_millis(50), || std::thread::sleep(PATIENCE));
         assert_eq!(hung, "it was still running after 0.05 s");

@@ -50,11 +50,7 @@ pub(crate) fn run(args: &Args, devices: &Devices, json: bool) -> Result<ExitCode
     }
 
     let device = devices.first()?;
-    let subject = Subject {
-        platform: Platform::of(&device)?,
-        device,
-        delayed: args.delayed,
-    };
+    let subject = Subject { platform: Platform::of(&device)?, device, delayed: args.delayed };
     if args.delayed && subject.platform.driver != Driver::Embedded {
         let name = subject.device.name();
         let text = format!("--delayed needs the embedded device, not {name}; add --device soft0\n");

@@ -97,9 +97,7 @@ impl Report {
         let failures = self.cases.iter().filter(|it| it.status == Status::Failed);
         lines.extend(failures.map(|case| format!("failed: {}", case.name)));
         let (passed, failed, skipped) = (self.passed, self.failed, self.skipped);
-        lines.push(format!(
-            "{passed} passed, {failed} failed, {skipped} skipped"
-        ));
+        lines.push(format!("{passed} passed, {failed} failed, {skipped} skipped"));
         lines.join("\n")
     }
 }
@@ -116,13 +114,7 @@ impl CaseResult {
             Err(Stop::Failed(reason)) => (Status::Failed, Some(reason)),
             Err(Stop::Skipped(reason)) => (Status::Skipped, Some(reason)),
         };
-        Self {
-            name,
-            status,
-            reason,
-            departures,
-            millis: took.as_millis() as u64,
-        }
+        Self { name, status, reason, departures, millis: took.as_millis() as u64 }
     }
 }
 

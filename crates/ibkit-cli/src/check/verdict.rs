@@ -27,9 +27,7 @@ impl Stop {
     #[track_caller]
     pub(super) fn mismatch(what: impl Display, expected: impl Display, seen: impl Display) -> Self {
         let at = Location::caller();
-        Self::Failed(format!(
-            "{what}, at {at}\nexpected: {expected}\n    seen: {seen}"
-        ))
+        Self::Failed(format!("{what}, at {at}\nexpected: {expected}\n    seen: {seen}"))
     }
 }
 
@@ -94,8 +92,7 @@ pub(super) fn refused<T>(
 
 /// Skips the case unless `met`.
 pub(super) fn needs(met: bool, otherwise: &str) -> Outcome {
-    met.then_some(())
-        .ok_or_else(|| Stop::Skipped(otherwise.into()))
+    met.then_some(()).ok_or_else(|| Stop::Skipped(otherwise.into()))
 }
 
 /// Looks until `look` says that it is done or patience runs out, and returns what it saw last.

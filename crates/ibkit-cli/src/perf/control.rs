@@ -25,21 +25,10 @@ const GONE: &str = "the peer has gone away";
 /// A run is `Start`, `Ready`, `Done` and `Checked`, from the leader and the follower in turn.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Message {
-    Start {
-        run: Run,
-        card: Card,
-    },
-    Ready {
-        card: Card,
-    },
-    Done {
-        messages: u64,
-        figures: Figures,
-        verified: bool,
-    },
-    Checked {
-        verified: bool,
-    },
+    Start { run: Run, card: Card },
+    Ready { card: Card },
+    Done { messages: u64, figures: Figures, verified: bool },
+    Checked { verified: bool },
     End,
     Failed(String),
 }
@@ -91,14 +80,7 @@ impl Control {
     /// first, the peer finds its input closed and exits.
     pub(super) fn spawn(device: &Device) -> Result<Self> {
         let mut child = Command::new(env::current_exe()?)
-            .args([
-                "perf",
-                "--peer",
-                "--device",
-                device.name(),
-                "--provider",
-                device.provider(),
-            ])
+            .args(["perf", "--peer", "--device", device.name(), "--provider", device.provider()])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
@@ -116,18 +98,10 @@ impl Control {
 
     /// The runs then leave from the port and the GID that the connection manager has chosen.
     pub(super) fn over(connection: cm::Connection) -> Result<Self> {
-        let QpStatus {
-            path,
-            pkey_index,
-            mtu,
-            ..
-        } = connection.control().query()?;
+        let QpStatus { path, pkey_index, mtu, .. } = connection.control().query()?;
         let (reader, writer) = stream::split(connection)?;
         let mut control = Self::new(reader, writer);
-        control.qp = QpOptions::rc()
-            .port(path.port)
-            .pkey_index(pkey_index)
-            .mtu(mtu);
+        control.qp = QpOptions::rc().port(path.port).pkey_index(pkey_index).mtu(mtu);
         if let Some(route) = path.global {
             control.qp = control.qp.clone().gid_index(route.sgid_index);
         }

@@ -96,9 +96,7 @@ impl<'a> Link<'a> {
             connection,
             run,
             payload,
-            idle: pd
-                .buffers(if makes_requests { window } else { 0 }, size)?
-                .into(),
+            idle: pd.buffers(if makes_requests { window } else { 0 }, size)?.into(),
             memory,
             remote: None,
             sent: 0,
@@ -112,10 +110,7 @@ impl<'a> Link<'a> {
     pub(super) fn card(&self) -> Result<Card> {
         Ok(Card {
             address: self.connection.address()?.to_string(),
-            memory: self
-                .memory
-                .as_ref()
-                .map(|memory| memory.remote().to_string()),
+            memory: self.memory.as_ref().map(|memory| memory.remote().to_string()),
         })
     }
 
@@ -155,10 +150,8 @@ impl<'a> Link<'a> {
         let (buffer, number) = (completion.finish()?, self.completed);
         self.verified &= match self.run.test {
             Test::ReadLat | Test::ReadBw => {
-                let (source, whole) = (
-                    number % self.run.window() as u64,
-                    self.payload.is_first(number),
-                );
+                let (source, whole) =
+                    (number % self.run.window() as u64, self.payload.is_first(number));
                 self.payload.is_in(source, whole, &buffer)?
             }
             Test::AtomicLat => buffer[..] == self.run.seed.wrapping_add(number).to_ne_bytes(),
@@ -180,9 +173,7 @@ impl<'a> Link<'a> {
     /// Checks the peer's next send, and posts its buffer again.
     pub(super) fn accept_send(&mut self, completion: Completion) -> Result<()> {
         let (buffer, number) = (completion.finish()?, self.received);
-        self.verified &= self
-            .payload
-            .is_in(number, self.payload.is_first(number), &buffer)?;
+        self.verified &= self.payload.is_in(number, self.payload.is_first(number), &buffer)?;
         self.received += 1;
         Ok(self.connection.recv.post(buffer)?)
     }
@@ -190,8 +181,7 @@ impl<'a> Link<'a> {
     /// Whether the last byte of the peer's next write has landed.
     pub(super) fn write_has_landed(&self) -> Result<bool> {
         let mut last = [0];
-        self.memory()?
-            .read_at(self.run.size.bytes() - 1, &mut last)?;
+        self.memory()?.read_at(self.run.size.bytes() - 1, &mut last)?;
         Ok(last == [Payload::last_byte(self.received)])
     }
 
@@ -254,8 +244,7 @@ impl<'a> Link<'a> {
         &mut self,
         poll: impl FnMut(&mut Self) -> Result<Option<T>>,
     ) -> Result<T> {
-        self.wait_or_stop(poll)?
-            .context("the peer ended the run early")
+        self.wait_or_stop(poll)?.context("the peer ended the run early")
     }
 
     fn check_written(&mut self, number: u64, whole: bool) -> Result<()> {

@@ -56,11 +56,7 @@ const LEADING: [&str; 4] = ["test", "size", "iters", "connect"];
 
 pub(crate) fn run(args: &Args, devices: &Devices, json: bool) -> Result<ExitCode> {
     if args.test == Some(Test::AtomicLat) && args.size.is_some_and(|size| size != Size::WORD) {
-        clap::Error::raw(
-            ArgumentConflict,
-            "an atomic is always 8 bytes; drop --size\n",
-        )
-        .exit();
+        clap::Error::raw(ArgumentConflict, "an atomic is always 8 bytes; drop --size\n").exit();
     }
     let open = || anyhow::Ok(devices.open()?.create_pd()?);
     if args.peer {
@@ -104,10 +100,7 @@ fn across(connection: cm::Connection) -> Result<(ProtectionDomain, Control)> {
 fn lead(args: &Args, control: Control, pd: &ProtectionDomain, report: &mut Report) -> Result<()> {
     let mut runs = Run::list(args.test, args.size);
     if args.test.is_none() && pd.context().attributes()?.atomics == AtomicCap::NONE {
-        writeln!(
-            io::stderr(),
-            "skipping atomic-lat: the device has no atomics"
-        )?;
+        writeln!(io::stderr(), "skipping atomic-lat: the device has no atomics")?;
         runs.retain(|run| run.test != Test::AtomicLat);
     }
     control.conduct(|control| {

@@ -19,11 +19,7 @@ pub(super) struct Payload {
 
 impl Payload {
     pub(super) fn of(run: Run) -> Self {
-        Self {
-            size: run.size.bytes(),
-            window: run.window() as u64,
-            seed: run.seed,
-        }
+        Self { size: run.size.bytes(), window: run.window() as u64, seed: run.seed }
     }
 
     /// Whether message `number` is its buffer's first. Those are a warm-up, and are not timed.
@@ -117,14 +113,7 @@ mod tests {
     #[test]
     fn a_wrong_byte_length_or_number_is_noticed() {
         for size in 1..40 {
-            let (payload, mut bytes) = (
-                Payload {
-                    size,
-                    window: 2,
-                    seed: 7,
-                },
-                vec![0; size],
-            );
+            let (payload, mut bytes) = (Payload { size, window: 2, seed: 7 }, vec![0; size]);
             for number in [1, 3] {
                 payload.write(number, &mut bytes);
                 let passes =

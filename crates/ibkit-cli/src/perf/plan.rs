@@ -62,8 +62,7 @@ impl TryFrom<usize> for Size {
 
     fn try_from(bytes: usize) -> Result<Self, String> {
         let fits = (1..=Self::MAX.0).contains(&bytes);
-        fits.then_some(Self(bytes))
-            .ok_or_else(|| format!("a size is from 1 B to {}", Self::MAX))
+        fits.then_some(Self(bytes)).ok_or_else(|| format!("a size is from 1 B to {}", Self::MAX))
     }
 }
 
@@ -117,11 +116,7 @@ impl Run {
                 (_, None) => vec![Size::WORD, Size::LARGE],
             };
             let seed = || RandomState::new().hash_one(());
-            runs.extend(sizes.into_iter().map(|size| Self {
-                test,
-                size,
-                seed: seed(),
-            }));
+            runs.extend(sizes.into_iter().map(|size| Self { test, size, seed: seed() }));
         }
         runs
     }
@@ -153,16 +148,7 @@ mod tests {
         assert_eq!(bytes(" 64 kb "), Some(65_536));
         assert_eq!(bytes("1MiB"), Some(1_048_576));
         assert_eq!(bytes("256M"), Some(268_435_456));
-        for wrong in [
-            "",
-            "0",
-            "K",
-            "-1",
-            "1.5M",
-            "257M",
-            "8é",
-            "18446744073709551615G",
-        ] {
+        for wrong in ["", "0", "K", "-1", "1.5M", "257M", "8é", "18446744073709551615G"] {
             assert_eq!(bytes(wrong), None, "{wrong}");
         }
     }

@@ -24,23 +24,13 @@ pub(super) struct Row {
 
 impl Row {
     pub(super) fn new(Run { test, size, .. }: Run, figures: Figures, verified: bool) -> Self {
-        Self {
-            test,
-            size,
-            figures,
-            verified,
-        }
+        Self { test, size, figures, verified }
     }
 }
 
 impl Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            test,
-            size,
-            figures,
-            verified,
-        } = self;
+        let Self { test, size, figures, verified } = self;
         let [median, p99] = [figures.median_ns, figures.p99_ns].map(time);
         write!(f, "{test:<10}{size:>10}{median:>11}{p99:>11}")?;
         write!(f, "{:>10.3}{:>13.0}", figures.gb_per_s, figures.msg_per_s)?;
@@ -72,12 +62,7 @@ impl Report {
         if !json {
             writeln!(io::stdout(), "{device} (provider {provider})")?;
         }
-        Ok(Self {
-            device,
-            provider,
-            results: Vec::new(),
-            json,
-        })
+        Ok(Self { device, provider, results: Vec::new(), json })
     }
 
     pub(super) fn add(&mut self, row: Row) -> Result<()> {
@@ -96,11 +81,7 @@ impl Report {
             crate::print_json(&self)?;
         }
         let wrong = self.results.iter().filter(|row| !row.verified).count();
-        ensure!(
-            wrong == 0,
-            "the payload was wrong in {wrong} of {} runs",
-            self.results.len()
-        );
+        ensure!(wrong == 0, "the payload was wrong in {wrong} of {} runs", self.results.len());
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -36,22 +36,14 @@ fn measure(
         other => return Err(other.out_of_turn()),
     }
 
-    let time = if run.test.is_stream() {
-        bandwidth::time
-    } else {
-        latency::time
-    };
+    let time = if run.test.is_stream() { bandwidth::time } else { latency::time };
     let mut meter = Meter::new(iters);
     // The warm-up: each buffer's first message, which is checked as a whole.
     time(&mut link, &mut Meter::new(Some(run.window() as u64)))?;
     time(&mut link, &mut meter)?;
 
     let (messages, figures, verified) = (link.sent, meter.figures(run.size), link.verified);
-    link.control.send(&Message::Done {
-        messages,
-        figures,
-        verified,
-    })?;
+    link.control.send(&Message::Done { messages, figures, verified })?;
     match link.control.receive(PATIENCE)? {
         Message::Checked { verified: there } => Ok(Row::new(run, figures, verified && there)),
         other => Err(other.out_of_turn()),
@@ -86,16 +78,10 @@ fn serve(link: &mut Link<'_>) -> Result<Row> {
         _ => {}
     }
     let (messages, figures, verified) = match link.control.receive(Duration::MAX)? {
-        Message::Done {
-            messages,
-            figures,
-            verified,
-        } => (messages, figures, verified),
+        Message::Done { messages, figures, verified } => (messages, figures, verified),
         other => return Err(other.out_of_turn()),
     };
     link.check_end(messages)?;
-    link.control.send(&Message::Checked {
-        verified: link.verified,
-    })?;
+    link.control.send(&Message::Checked { verified: link.verified })?;
     Ok(Row::new(link.run, figures, verified && link.verified))
 }

@@ -23,11 +23,7 @@ pub(super) fn split(connection: Connection) -> ibkit::Result<(Reader, Writer)> {
     let buffer = connection.pd().buffer(CHUNK)?;
     let (sender, receiver) = connection.split();
     let writer = Writer(Arc::new(Mutex::new((sender, buffer))));
-    let reader = Reader {
-        receiver,
-        unread: Cursor::default(),
-        prober: writer.clone(),
-    };
+    let reader = Reader { receiver, unread: Cursor::default(), prober: writer.clone() };
     Ok((reader, writer))
 }
 
@@ -40,11 +36,7 @@ pub(super) struct Reader {
 impl Read for Reader {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         while self.unread.position() == self.unread.get_ref().len() as u64 {
-            match self
-                .receiver
-                .wait(PROBE)
-                .map(|completion| completion.finish())
-            {
+            match self.receiver.wait(PROBE).map(|completion| completion.finish()) {
                 Ok(Ok(buffer)) => {
                     self.unread = Cursor::new(buffer.to_vec());
                     // After the end it is refused, and the next wait says so.
@@ -68,13 +60,8 @@ impl Write for Writer {
         let (sender, spare) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let (mut buffer, len) = (std::mem::take(spare), bytes.len().min(CHUNK));
         buffer.copy_from(&bytes[..len])?;
-        sender
-            .post(Request::send(buffer))
-            .map_err(ibkit::Error::from)?;
-        *spare = sender
-            .wait(PATIENCE)?
-            .finish()
-            .unwrap_or_else(|failure| failure.into_inner());
+        sender.post(Request::send(buffer)).map_err(ibkit::Error::from)?;
+        *spare = sender.wait(PATIENCE)?.finish().unwrap_or_else(|failure| failure.into_inner());
         Ok(len)
     }
 

@@ -9,9 +9,7 @@ fn a_dropped_peer_wakes_a_receiver_and_every_buffer_comes_back() -> Result<()> {
     let [mut client, mut server] = pair(&manager()?, &Options::new().receives(3, 8))?;
     // The client has three receives, so the last two of these wait.
     for tag in 0..5 {
-        server
-            .send
-            .post(Request::send(server.pd().buffer(8)?).tag(tag))?;
+        server.send.post(Request::send(server.pd().buffer(8)?).tag(tag))?;
     }
     client.send.post(client.pd().register(b"goodbye".into())?)?;
     client.send.wait(PATIENCE)?.finish()?;
@@ -23,27 +21,17 @@ fn a_dropped_peer_wakes_a_receiver_and_every_buffer_comes_back() -> Result<()> {
     let waiting = thread::spawn(move || {
         for _ in 0..2 {
             let failure = recv.wait(PATIENCE).unwrap().finish().unwrap_err();
-            assert_eq!(
-                failure.kind(),
-                ErrorKind::Completion(WcStatus::WR_FLUSH_ERR)
-            );
+            assert_eq!(failure.kind(), ErrorKind::Completion(WcStatus::WR_FLUSH_ERR));
             assert_eq!(failure.into_inner().capacity(), 8);
         }
         recv.wait(PATIENCE)
     });
     drop(client);
-    fails(
-        waiting.join().unwrap(),
-        ErrorKind::Disconnected,
-        "the peer has disconnected",
-    );
+    fails(waiting.join().unwrap(), ErrorKind::Disconnected, "the peer has disconnected");
 
     for tag in 0..5 {
         let completion = send.wait(PATIENCE)?;
-        assert_eq!(
-            (completion.tag(), completion.status() == WcStatus::SUCCESS),
-            (tag, tag < 3)
-        );
+        assert_eq!((completion.tag(), completion.status() == WcStatus::SUCCESS), (tag, tag < 3));
     }
     let refused = send.post(send.control().pd().buffer(8)?).unwrap_err();
     assert_eq!(refused.kind(), ErrorKind::Disconnected);
@@ -54,28 +42,12 @@ fn a_dropped_peer_wakes_a_receiver_and_every_buffer_comes_back() -> Result<()> {
 #[test]
 fn a_disconnection_ends_waits_on_both_sides_even_with_nothing_posted() -> Result<()> {
     let [mut client, mut server] = pair(&manager()?, &Options::new())?;
-    fails(
-        client.recv.wait(Duration::from_millis(1)),
-        ErrorKind::TimedOut,
-        "within 1 ms",
-    );
+    fails(client.recv.wait(Duration::from_millis(1)), ErrorKind::TimedOut, "within 1 ms");
     assert!(client.ended().is_none());
     let link = client.send.link().clone();
     thread::scope(|scope| {
-        scope.spawn(|| {
-            fails(
-                client.recv.wait(PATIENCE),
-                ErrorKind::Disconnected,
-                "this side",
-            )
-        });
-        scope.spawn(|| {
-            fails(
-                server.recv.wait(PATIENCE),
-                ErrorKind::Disconnected,
-                "the peer",
-            )
-        });
+        scope.spawn(|| fails(client.recv.wait(PATIENCE), ErrorKind::Disconnected, "this side"));
+        scope.spawn(|| fails(server.recv.wait(PATIENCE), ErrorKind::Disconnected, "the peer"));
         link.disconnect();
     });
     Ok(())

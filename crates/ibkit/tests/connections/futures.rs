@@ -18,9 +18,7 @@ pub(super) async fn pair(options: &Options) -> Result<(Connection, Connection)> 
 }
 
 async fn send(connection: &Connection, message: &[u8]) -> Result<()> {
-    connection
-        .send(connection.pd().register(message.into())?)
-        .await?;
+    connection.send(connection.pd().register(message.into())?).await?;
     Ok(())
 }
 
@@ -49,14 +47,9 @@ async fn a_cancelled_receive_changes_no_memory_and_loses_no_message() -> Result<
     send(&client, b"held").await?;
     let held = server.recv().await?;
     cancel(server.recv()).await;
-    client
-        .send_with(client.pd().register(b"next".into())?, 7)
-        .await?;
+    client.send_with(client.pd().register(b"next".into())?, 7).await?;
     let next = server.recv().await?;
-    assert_eq!(
-        (&held[..], &next[..], next.immediate()),
-        (&b"held"[..], &b"next"[..], Some(7))
-    );
+    assert_eq!((&held[..], &next[..], next.immediate()), (&b"held"[..], &b"next"[..], Some(7)));
     Ok(())
 }
 
@@ -110,11 +103,7 @@ async fn many_more_operations_than_the_queue_holds_are_in_flight() -> Result<()>
             let word = client.compare_swap(word, place, index, !index).await?;
             let word = client.read(word, place).await?;
             assert_eq!(word[..], (!index).to_ne_bytes());
-            client
-                .fetch_add(word, remote, index)
-                .await
-                .map(drop)
-                .map_err(ibkit::Error::from)
+            client.fetch_add(word, remote, index).await.map(drop).map_err(ibkit::Error::from)
         });
     }
     tasks.join_all().await.into_iter().collect::<Result<()>>()?;
@@ -128,12 +117,7 @@ async fn many_more_operations_than_the_queue_holds_are_in_flight() -> Result<()>
 async fn the_end_wakes_every_future_and_returns_its_buffer() -> Result<()> {
     let (client, server) = pair(&Options::new().receives(1, 16).send_depth(2)).await?;
     send(&client, b"fills the pool").await?;
-    let send_one = || async {
-        client
-            .send(client.pd().buffer(9).unwrap())
-            .await
-            .unwrap_err()
-    };
+    let send_one = || async { client.send(client.pd().buffer(9).unwrap()).await.unwrap_err() };
     let (a, b, c, received, ()) =
         tokio::join!(send_one(), send_one(), send_one(), client.recv(), async {
             server.disconnect()
@@ -143,11 +127,7 @@ async fn the_end_wakes_every_future_and_returns_its_buffer() -> Result<()> {
     }
     fails(received, ErrorKind::Disconnected, "");
     assert_eq!(&server.recv().await?[..], b"fills the pool");
-    fails(
-        server.recv().await,
-        ErrorKind::Disconnected,
-        "this side has disconnected",
-    );
+    fails(server.recv().await, ErrorKind::Disconnected, "this side has disconnected");
     Ok(())
 }
 
@@ -166,9 +146,8 @@ async fn a_request_can_be_rejected_accepted_or_left_to_time_out() -> Result<()> 
     let listener = Listener::bind(&manager, ANY_PORT, &options).await?;
     let connect = |options| Connection::connect(&manager, listener.local_addr(), options);
 
-    let (refused, rejected) = tokio::join!(connect(&options), async {
-        listener.incoming().await?.reject(b"no")
-    });
+    let (refused, rejected) =
+        tokio::join!(connect(&options), async { listener.incoming().await?.reject(b"no") });
     rejected?;
     assert_eq!(refused.unwrap_err().into_inner()[..3], *b"no\0");
 

@@ -50,8 +50,5 @@ fn fails<T>(outcome: Result<T, impl Into<Error>>, kind: ErrorKind, words: &str) 
         panic!("expected {kind:?}, but it succeeded");
     };
     assert_eq!(error.kind(), kind, "{error}");
-    assert!(
-        error.to_string().contains(words),
-        "no {words:?} in: {error}"
-    );
+    assert!(error.to_string().contains(words), "no {words:?} in: {error}");
 }

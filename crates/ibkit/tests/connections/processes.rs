@@ -27,10 +27,7 @@ fn alone(body: impl FnOnce() -> Result<()>) -> Result<()> {
     }
     let output = rerun(&Fabric::private()?, "alone").wait_with_output()?;
     let text = String::from_utf8_lossy(&output.stdout);
-    assert!(
-        output.status.success() && text.contains(" 1 passed"),
-        "{text}"
-    );
+    assert!(output.status.success() && text.contains(" 1 passed"), "{text}");
     Ok(())
 }
 
@@ -40,10 +37,7 @@ fn open_files() -> usize {
 
 fn resident_kib() -> usize {
     let status = fs::read_to_string("/proc/self/status").unwrap();
-    let line = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmRSS:"))
-        .unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
     line.trim_end_matches("kB").trim().parse().unwrap()
 }
 
@@ -55,20 +49,13 @@ fn a_killed_peer_returns_every_buffer_within_two_seconds() -> Result<()> {
         return Ok(());
     }
     let fabric = Fabric::private()?;
-    let mut listener = fabric
-        .connection_manager()
-        .listen(ANY_PORT, &Options::new().receives(8, 64))?;
+    let mut listener =
+        fabric.connection_manager().listen(ANY_PORT, &Options::new().receives(8, 64))?;
     // With nothing to send, only the connection manager can tell.
     for sends in [0, 8] {
         let mut peer = rerun(&fabric, &listener.local_addr().to_string());
         let mut connection = listener.accept_within(PATIENCE).unwrap();
-        for buffer in connection
-            .pd()
-            .buffers(8, 64)
-            .unwrap()
-            .into_iter()
-            .take(sends)
-        {
+        for buffer in connection.pd().buffers(8, 64).unwrap().into_iter().take(sends) {
             connection.send.post(Request::send(buffer)).unwrap();
         }
         peer.kill().unwrap();
@@ -86,11 +73,7 @@ fn a_killed_peer_returns_every_buffer_within_two_seconds() -> Result<()> {
             assert_ne!(completion.status(), WcStatus::SUCCESS);
             assert_eq!(completion.finish().unwrap_err().into_inner().capacity(), 64);
         }
-        fails(
-            connection.recv.wait(PATIENCE),
-            ErrorKind::Disconnected,
-            "the peer has disconnected",
-        );
+        fails(connection.recv.wait(PATIENCE), ErrorKind::Disconnected, "the peer has disconnected");
     }
     Ok(())
 }
@@ -101,11 +84,8 @@ fn a_thousand_connections_need_no_more_descriptors_than_one() -> Result<()> {
         setrlimit(Resource::RLIMIT_NOFILE, 64, 64).unwrap();
         let mut listener = Devices::embedded().listen(ANY_PORT)?;
         let (address, mut files) = (listener.local_addr(), 0);
-        let server = thread::spawn(move || {
-            (0..1000)
-                .map(|_| listener.accept_within(PATIENCE))
-                .collect()
-        });
+        let server =
+            thread::spawn(move || (0..1000).map(|_| listener.accept_within(PATIENCE)).collect());
         let mut clients = Vec::new();
         for count in 0..1000 {
             clients.push(Devices::embedded().connect(address)?);
@@ -115,11 +95,7 @@ fn a_thousand_connections_need_no_more_descriptors_than_one() -> Result<()> {
         assert_eq!(open_files(), files);
         for (client, mut server) in clients.iter_mut().zip(servers?) {
             assert_eq!(server.peer_addr(), client.local_addr());
-            transfer(
-                client,
-                &mut server,
-                client.local_addr().to_string().as_bytes(),
-            )?;
+            transfer(client, &mut server, client.local_addr().to_string().as_bytes())?;
         }
         Ok(())
     })
@@ -130,10 +106,7 @@ fn ten_thousand_cycles_leave_descriptors_and_memory_flat() -> Result<()> {
     const WARM_UP: usize = 500;
     const CYCLES: usize = 10_000;
     alone(|| {
-        let (manager, options) = (
-            Devices::embedded().manager()?,
-            Options::new().receives(1, 64),
-        );
+        let (manager, options) = (Devices::embedded().manager()?, Options::new().receives(1, 64));
         let mut listener = manager.listen(ANY_PORT, &options)?;
         let address = listener.local_addr();
         let server = thread::spawn(move || {
@@ -151,10 +124,7 @@ fn ten_thousand_cycles_leave_descriptors_and_memory_flat() -> Result<()> {
         println!("{files} and {files_after} descriptors, {kib} and {kib_after} KiB");
         assert_eq!(files_after, files);
         // A leak of 64 bytes for each end would exceed this.
-        assert!(
-            kib_after < kib + 1024,
-            "it grew from {kib} to {kib_after} KiB"
-        );
+        assert!(kib_after < kib + 1024, "it grew from {kib} to {kib_after} KiB");
         server.join().unwrap().map(drop)
     })
 }
@@ -165,28 +135,12 @@ fn a_library_call_never_uses_the_embedded_device_unasked() -> Result<()> {
         let before = open_files();
         let mut listener = Devices::embedded().listen(ANY_PORT)?;
         if Devices::system().list()?.is_empty() {
-            fails(
-                ibkit::connect(listener.local_addr()),
-                ErrorKind::NotFound,
-                "no RDMA device",
-            );
-            fails(
-                ibkit::listen(ANY_PORT),
-                ErrorKind::NotFound,
-                "no RDMA device",
-            );
+            fails(ibkit::connect(listener.local_addr()), ErrorKind::NotFound, "no RDMA device");
+            fails(ibkit::listen(ANY_PORT), ErrorKind::NotFound, "no RDMA device");
         }
-        fails(
-            listener.accept_within(Duration::ZERO),
-            ErrorKind::TimedOut,
-            "nobody",
-        );
+        fails(listener.accept_within(Duration::ZERO), ErrorKind::TimedOut, "nobody");
         drop(listener);
-        assert_eq!(
-            open_files(),
-            before,
-            "the last listener takes its manager with it"
-        );
+        assert_eq!(open_files(), before, "the last listener takes its manager with it");
         Ok(())
     })
 }
@@ -194,21 +148,15 @@ fn a_library_call_never_uses_the_embedded_device_unasked() -> Result<()> {
 #[test]
 fn idle_futures_use_no_processor() -> Result<()> {
     fn switches() -> Vec<String> {
-        let threads = fs::read_dir("/proc/self/task")
-            .unwrap()
-            .map(|it| it.unwrap().path());
+        let threads = fs::read_dir("/proc/self/task").unwrap().map(|it| it.unwrap().path());
         let own = fs::canonicalize("/proc/thread-self").unwrap();
         let others = threads.filter(|path| path.file_name() != own.file_name());
         let status = others.map(|path| fs::read_to_string(path.join("status")).unwrap_or_default());
         let telling = |line: &&str| line.contains("ctxt_switches") || line.starts_with("State");
-        status
-            .map(|it| it.lines().filter(telling).collect())
-            .collect()
+        status.map(|it| it.lines().filter(telling).collect()).collect()
     }
     alone(|| {
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .enable_time()
-            .build()?;
+        let runtime = tokio::runtime::Builder::new_multi_thread().enable_time().build()?;
         let (client, server) = runtime.block_on(super::futures::pair(&Options::new()))?;
         let receiving = runtime.spawn(async move { server.recv().await.map(|it| it.to_vec()) });
         // It has settled once no other thread runs, or is switched to, for a while.
@@ -219,10 +167,7 @@ fn idle_futures_use_no_processor() -> Result<()> {
             if switches() == before && !before.concat().contains("running") {
                 break;
             }
-            assert!(
-                start.elapsed() < PATIENCE,
-                "the threads never rest: {before:?}"
-            );
+            assert!(start.elapsed() < PATIENCE, "the threads never rest: {before:?}");
         }
         runtime.block_on(client.send(client.pd().register(b"wake".into())?))?;
         assert_eq!(runtime.block_on(receiving).unwrap()?, b"wake");

@@ -51,18 +51,11 @@ fn a_native_provider_wins_unless_another_is_named() -> Result<()> {
         ];
         assert_eq!(listed(&Devices::system())?, native);
         let maps = std::fs::read_to_string("/proc/self/maps")?;
-        assert!(
-            !maps.contains("libibverbs"),
-            "the library was loaded for nothing"
-        );
+        assert!(!maps.contains("libibverbs"), "the library was loaded for nothing");
 
         let forced = Devices::system().through("rdmacore").list()?;
         assert_eq!(forced.len(), native.len());
-        assert!(
-            forced
-                .iter()
-                .all(|it| it.provider() == "rdmacore" && it.problem().is_none())
-        );
+        assert!(forced.iter().all(|it| it.provider() == "rdmacore" && it.problem().is_none()));
         assert_eq!(listed(&Devices::system().through("rxe"))?, ["rxe0 rxe"]);
 
         let wrong = Devices::system().named("rxe0").through("ipath");
@@ -87,19 +80,13 @@ fn discovery_agrees_with_the_stock_tools() -> Result<()> {
         let (links, devices) = (shell("rdma dev")?, shell("ibv_devices")?);
         for device in System::host().devices()? {
             let (name, index) = (device.name(), device.index().unwrap());
-            assert!(
-                links.contains(&format!("{index}: {name}: ")),
-                "{name} in {links}"
-            );
+            assert!(links.contains(&format!("{index}: {name}: ")), "{name} in {links}");
             let guid = format!("{:016x}", device.node_guid()?);
             let is_ours = |line: &str| line.split_whitespace().eq([name, &guid]);
             assert!(devices.lines().any(is_ours), "{name} in {devices}");
             assert_eq!(device.ports()?, [1]);
 
-            let (native, stock) = (
-                Devices::system().named(name).open()?,
-                open(name, "rdmacore")?,
-            );
+            let (native, stock) = (Devices::system().named(name).open()?, open(name, "rdmacore")?);
             assert_eq!(native.attributes()?, stock.attributes()?);
             assert_eq!(native.port(1)?, stock.port(1)?);
             assert_eq!(native.completion_vectors(), stock.completion_vectors());
@@ -155,11 +142,7 @@ fn a_device_that_was_replaced_is_not_opened_in_its_place() -> Result<()> {
         let stale = Devices::system().named("rxe1").first()?;
         drop(first);
         let _second = ExtraRxe::add("rxe1")?;
-        refused(
-            stale.open(),
-            ErrorKind::DeviceRemoved,
-            &["rxe1", "list the devices again"],
-        );
+        refused(stale.open(), ErrorKind::DeviceRemoved, &["rxe1", "list the devices again"]);
         works(&open("rxe1", "rxe")?)
     })
 }
@@ -192,9 +175,7 @@ fn the_default_gid_is_routable_in_a_table_with_gaps() -> Result<()> {
             works(&context)?;
 
             let is_unused = |index: &u8| gids.iter().all(|entry| entry.index != *index);
-            let gap = (0..default.index)
-                .find(is_unused)
-                .expect("the table has a gap");
+            let gap = (0..default.index).find(is_unused).expect("the table has a gap");
             let options = QpOptions::rc().gid_index(gap);
             let address = context.create_pd()?.create_connection(&options)?.address();
             let right = format!("[{}] ::ffff:203.0.113.9", default.index);
@@ -227,11 +208,7 @@ fn the_default_gid_passes_over_roce_v1() -> Result<()> {
         let device = System::at("/tmp/sys", "/dev").devices()?.remove(0);
         assert_eq!(device.driver(), DriverId::UNKNOWN);
         let context = ibkit::rdmacore::device(&device).open()?;
-        let table: Vec<_> = context
-            .gids(1)?
-            .iter()
-            .map(|it| (it.index, it.kind))
-            .collect();
+        let table: Vec<_> = context.gids(1)?.iter().map(|it| (it.index, it.kind)).collect();
         let (v1, v2) = (GidKind::RoceV1, GidKind::RoceV2);
         assert_eq!(table, [(0, v1), (1, v2), (3, v1), (4, v2)]);
         assert_eq!(context.default_gid(1)?.index, 4);
@@ -261,11 +238,7 @@ fn devices_without_nodes_spoil_nothing_else() -> Result<()> {
                     &["does not exist", "--device /dev/infiniband/uverbs"],
                 );
             }
-            refused(
-                named("rvt_hfi1_v1"),
-                ErrorKind::NotFound,
-                &["is not character device 231:"],
-            );
+            refused(named("rvt_hfi1_v1"), ErrorKind::NotFound, &["is not character device 231:"]);
         }
         Ok(())
     })
@@ -277,11 +250,7 @@ fn without_libibverbs_the_error_says_what_to_install() -> Result<()> {
         shell(&format!("mount --bind /dev/null {LIBIBVERBS}"))?;
         let forced = Devices::system().named("rxe0").through("rdmacore");
         assert_eq!(listed(&forced)?, ["rxe0 rdmacore unusable"]);
-        refused(
-            forced.open(),
-            ErrorKind::Unsupported,
-            &["libibverbs.so.1", "install libibverbs1"],
-        );
+        refused(forced.open(), ErrorKind::Unsupported, &["libibverbs.so.1", "install libibverbs1"]);
         works(&Devices::system().named("rxe0").open()?)
     })
 }
@@ -305,17 +274,9 @@ fn a_kernel_without_rdma_gives_an_empty_list_and_advice() -> Result<()> {
     in_bare_guest(|| {
         for devices in [Devices::system(), Devices::system().through("rdmacore")] {
             assert!(devices.list()?.is_empty());
-            refused(
-                devices.open(),
-                ErrorKind::NotFound,
-                &["no RDMA support", "rdma link add"],
-            );
+            refused(devices.open(), ErrorKind::NotFound, &["no RDMA support", "rdma link add"]);
         }
-        refused(
-            System::host().rdma_cm(),
-            ErrorKind::NotFound,
-            &["modprobe rdma_ucm"],
-        );
+        refused(System::host().rdma_cm(), ErrorKind::NotFound, &["modprobe rdma_ucm"]);
         Ok(())
     })
 }

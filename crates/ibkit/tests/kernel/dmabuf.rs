@@ -24,10 +24,7 @@ fn register(pd: &ProtectionDomain, file: &File) -> ibkit::Result<raw::MemoryRegi
 fn a_device_without_dma_bufs_says_so() -> Result<()> {
     in_guests(|| {
         for (device, provider) in PAIRINGS {
-            let region = register(
-                &open(device, provider)?.create_pd()?,
-                &File::open("/dev/zero")?,
-            );
+            let region = register(&open(device, provider)?.create_pd()?, &File::open("/dev/zero")?);
             refused(
                 region,
                 ErrorKind::Unsupported,
@@ -43,33 +40,23 @@ fn build_stand_in(directory: &Path) -> Result<()> {
     fs::create_dir_all(directory)?;
     // The drivers will look for every version of the real library in this one.
     let real = fs::read(LIBIBVERBS)?;
-    let names = real
-        .split(|&byte| byte == 0)
-        .filter_map(|it| str::from_utf8(it).ok());
+    let names = real.split(|&byte| byte == 0).filter_map(|it| str::from_utf8(it).ok());
     let versions: BTreeSet<_> = names.filter(|it| it.starts_with("IBVERBS_")).collect();
     let node = |version| match version {
         "IBVERBS_1.12" => format!("{version} {{ ibv_reg_dmabuf_mr; }};"),
         _ => format!("{version} {{}};"),
     };
-    fs::write(
-        directory.join("versions"),
-        versions.into_iter().map(node).collect::<String>(),
-    )?;
+    fs::write(directory.join("versions"), versions.into_iter().map(node).collect::<String>())?;
     let cc = || {
         let mut cc = Command::new("cc");
-        cc.current_dir(directory)
-            .args(["-shared", "-fPIC", "-Wall", "-Werror"]);
+        cc.current_dir(directory).args(["-shared", "-fPIC", "-Wall", "-Werror"]);
         cc
     };
     let soname = format!("-Wl,-soname,{LIBIBVERBS}");
-    cc().args([&soname, "-xc", "/dev/null", "-o", "stub.so"])
-        .read()?;
+    cc().args([&soname, "-xc", "/dev/null", "-o", "stub.so"]).read()?;
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kernel/dmabuf.c");
     let link = ["-Wl,--version-script=versions,--no-as-needed", "stub.so"];
-    cc().arg(source)
-        .args(link)
-        .args(["-o", "libibverbs.so.1"])
-        .read()?;
+    cc().arg(source).args(link).args(["-o", "libibverbs.so.1"]).read()?;
     Ok(())
 }
 
@@ -83,26 +70,14 @@ fn the_call_reaches_libibverbs_as_its_header_declares() -> Result<()> {
     in_guests_with(&[("LD_LIBRARY_PATH", &directory)], || {
         let pd = open("rxe0", "rdmacore")?.create_pd()?;
         let words = ["is no dma-buf"];
-        refused(
-            register(&pd, &File::open("/dev/null")?),
-            ErrorKind::InvalidInput,
-            &words,
-        );
+        refused(register(&pd, &File::open("/dev/null")?), ErrorKind::InvalidInput, &words);
 
         fs::write("/tmp/dmabuf", [0; 8192])?;
-        let region = register(
-            &pd,
-            &File::options().read(true).write(true).open("/tmp/dmabuf")?,
-        )?;
-        assert_eq!(
-            (region.remote().address, region.remote().len),
-            (0x7_0000_0004, 64)
-        );
+        let region = register(&pd, &File::options().read(true).write(true).open("/tmp/dmabuf")?)?;
+        assert_eq!((region.remote().address, region.remote().len), (0x7_0000_0004, 64));
         let [mut a, _b] = connected(&pd, &QpOptions::rc())?;
-        a.send.post(Request::write(
-            pd.register(b"hello".to_vec())?,
-            region.remote().slice(59..)?,
-        ))?;
+        a.send
+            .post(Request::write(pd.register(b"hello".to_vec())?, region.remote().slice(59..)?))?;
         a.send.wait(PATIENCE)?.finish()?;
         assert_eq!(&fs::read("/tmp/dmabuf")?[4158..4165], b"\0hello\0");
         Ok(())

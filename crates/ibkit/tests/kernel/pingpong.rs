@@ -11,10 +11,7 @@ fn meet(server: Command<'_>, client: Command<'_>) -> Result<()> {
     let mut server = server.spawn()?;
     server.wait_for_port(18515)?;
     for report in [client.arg("127.0.0.1").read()?, server.read()?] {
-        ensure!(
-            report.contains("200000 bytes in") && report.contains("20 iters in"),
-            "{report}"
-        );
+        ensure!(report.contains("200000 bytes in") && report.contains("20 iters in"), "{report}");
         ensure!(!report.contains("invalid data"), "{report}");
     }
     Ok(())
@@ -33,16 +30,10 @@ fn the_example_meets_the_stock_program_as_either_end() -> Result<()> {
             ("rvt_hfi1_v1", "ipath", &[]),
         ] {
             let shared = ["-d", device, "-n", "20", "-s", "5000"];
-            let stock = guest
-                .command("ibv_rc_pingpong")
-                .args(shared)
-                .args(gid)
-                .args(["--events", "--chk"]);
-            let ours = guest
-                .command(&example)
-                .args(shared)
-                .args(["--provider", provider])
-                .user(1000);
+            let stock =
+                guest.command("ibv_rc_pingpong").args(shared).args(gid).args(["--events", "--chk"]);
+            let ours =
+                guest.command(&example).args(shared).args(["--provider", provider]).user(1000);
             meet(stock.clone(), ours.clone())?;
             meet(ours, stock)?;
         }

@@ -39,11 +39,7 @@ fn a_child_is_kept_out_and_opens_afresh() -> Result<()> {
             let mut message = Some(pd.register(b"the child's".to_vec())?);
             in_child(|| {
                 let [mut a, mut b] = links.take().unwrap();
-                refused(
-                    a.send.post(message.take().unwrap()),
-                    ErrorKind::Forked,
-                    &["afresh"],
-                );
+                refused(a.send.post(message.take().unwrap()), ErrorKind::Forked, &["afresh"]);
                 refused(b.recv.poll(), ErrorKind::Forked, &["parent"]);
                 refused(pd.buffer(64), ErrorKind::Forked, &["parent"]);
                 drop((a, b));
@@ -81,16 +77,9 @@ fn half_a_registered_page_survives_a_fork() -> Result<()> {
                 })?;
                 // A write after the fork must reach the page that the device has.
                 start.write_bytes(1, 1024);
-                qp.recv.post(&[RecvRequest {
-                    id: 1,
-                    sges: &[region.sge(1024, 1024)],
-                }])?;
-                qp.send
-                    .post(&[SendRequest::new(2, Operation::Send, &[region.sge(0, 1024)])])?;
-                assert_eq!(
-                    completions(&mut cq)?.map(|wc| wc.status),
-                    [WcStatus::SUCCESS; 2]
-                );
+                qp.recv.post(&[RecvRequest { id: 1, sges: &[region.sge(1024, 1024)] }])?;
+                qp.send.post(&[SendRequest::new(2, Operation::Send, &[region.sge(0, 1024)])])?;
+                assert_eq!(completions(&mut cq)?.map(|wc| wc.status), [WcStatus::SUCCESS; 2]);
                 region.deregister()?;
             }
             assert_eq!(page.0[..], [[1; 2048], [7; 2048]].concat());
@@ -112,11 +101,7 @@ fn changed_credentials_explain_themselves() -> Result<()> {
             );
             works(&open(device, provider)?)?;
             seteuid(Uid::from_raw(0))?;
-            refused(
-                context.create_pd(),
-                ErrorKind::PermissionDenied,
-                &["credentials"],
-            );
+            refused(context.create_pd(), ErrorKind::PermissionDenied, &["credentials"]);
         }
         Ok(())
     })
@@ -135,15 +120,8 @@ fn a_failed_doorbell_keeps_its_request_and_poisons_the_queue() -> Result<()> {
             // The kernel can see the first request, so its buffer must stay with the queue.
             a.send.post(first)?;
             let (error, second) = a.send.post(second).unwrap_err().into_parts();
-            refused(
-                Err::<(), _>(error),
-                ErrorKind::PermissionDenied,
-                &["doorbell", "credentials"],
-            );
-            assert_eq!(
-                (second.into_buffer().len(), a.send.cq().outstanding()),
-                (16, 1)
-            );
+            refused(Err::<(), _>(error), ErrorKind::PermissionDenied, &["doorbell", "credentials"]);
+            assert_eq!((second.into_buffer().len(), a.send.cq().outstanding()), (16, 1));
             if provider == "rxe" {
                 let waited = a.send.wait(Duration::from_secs(5));
                 refused(waited, ErrorKind::PermissionDenied, &["credentials"]);
@@ -161,11 +139,7 @@ fn the_memlock_error_names_the_limit_and_the_mend() -> Result<()> {
         for (device, provider) in PAIRINGS {
             let context = open(device, provider)?;
             let too_much = context.create_pd()?.buffer(1 << 20);
-            refused(
-                too_much,
-                ErrorKind::MemoryLock,
-                &["1048576", "65536", "ulimit -l"],
-            );
+            refused(too_much, ErrorKind::MemoryLock, &["1048576", "65536", "ulimit -l"]);
             works(&context)?;
         }
         Ok(())

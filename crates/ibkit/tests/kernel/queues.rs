@@ -65,23 +65,14 @@ fn a_receive_posted_after_a_silent_failure_comes_back() -> Result<()> {
             peer.connect(&victim.address()?)?;
 
             // A write with a wrong key fails its target, which has no request to tell it by.
-            let nowhere = RemoteBuffer {
-                address: 4096,
-                len: 8,
-                rkey: 0x1234_5678,
-            };
+            let nowhere = RemoteBuffer { address: 4096, len: 8, rkey: 0x1234_5678 };
             peer.send.post(Request::write(pd.buffer(8)?, nowhere))?;
             assert_eq!(peer.send.wait(PATIENCE)?.status(), WcStatus::REM_ACCESS_ERR);
             eventually(|| Ok(victim.query()?.state == QpState::ERR))?;
             std::thread::sleep(Duration::from_millis(50));
-            victim
-                .recv
-                .post(&mut cq, Receive::new(pd.buffer(64)?).tag(7))?;
+            victim.recv.post(&mut cq, Receive::new(pd.buffer(64)?).tag(7))?;
             let flushed = cq.wait(PATIENCE)?;
-            assert_eq!(
-                (flushed.tag(), flushed.status()),
-                (7, WcStatus::WR_FLUSH_ERR)
-            );
+            assert_eq!((flushed.tag(), flushed.status()), (7, WcStatus::WR_FLUSH_ERR));
             assert_eq!(flushed.finish().unwrap_err().into_inner().capacity(), 64);
         }
         Ok(())

@@ -51,17 +51,13 @@ pub(crate) fn with_guests(test: impl Fn(&Guest) -> Result<()> + Sync) -> Result<
         let guest = slot.insert(guest);
         test(guest).map_err(|error| error.context(format!("on Linux {kernel}")))?;
         let log = guest.kernel_log()?;
-        ensure!(
-            !log.contains("BUG:"),
-            "Linux {kernel} has logged a bug:\n{log}"
-        );
+        ensure!(!log.contains("BUG:"), "Linux {kernel} has logged a bug:\n{log}");
         Ok(())
     };
     let lock = |slot: &'static Mutex<_>| slot.lock().unwrap_or_else(PoisonError::into_inner);
     thread::scope(|scope| {
         let runs = [0, 1].map(|n| scope.spawn(move || run(lock(&GUESTS[n]), Kernel::ALL[n])));
-        runs.into_iter()
-            .try_for_each(|run| run.join().expect("the test panicked"))
+        runs.into_iter().try_for_each(|run| run.join().expect("the test panicked"))
     })
 }
 
@@ -89,11 +85,7 @@ pub(crate) fn in_bare_guest(body: impl FnOnce() -> Result<()>) -> Result<()> {
     }
     let kernel = Kernel::V6_12;
     testkit::require!(guest::available(kernel), Ok(()));
-    rerun(
-        &Guest::builder(kernel).without_rdma().boot()?,
-        &test_name(),
-        &[],
-    )
+    rerun(&Guest::builder(kernel).without_rdma().boot()?, &test_name(), &[])
 }
 
 pub(crate) fn is_inside() -> bool {
@@ -101,36 +93,21 @@ pub(crate) fn is_inside() -> bool {
 }
 
 fn test_name() -> String {
-    thread::current()
-        .name()
-        .expect("libtest names its threads")
-        .into()
+    thread::current().name().expect("libtest names its threads").into()
 }
 
 fn rerun(guest: &Guest, test: &str, variables: &[(&str, &Path)]) -> Result<()> {
-    let command = guest
-        .command("unshare")
-        .arg("--mount")
-        .arg(env::current_exe()?);
-    let command = variables
-        .iter()
-        .fold(command, |it, (name, value)| it.env(name, value));
+    let command = guest.command("unshare").arg("--mount").arg(env::current_exe()?);
+    let command = variables.iter().fold(command, |it, (name, value)| it.env(name, value));
     let output = command.args(["--exact", test]).env(INSIDE, "1").output()?;
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    ensure!(
-        output.status.success() && text.contains(" 1 passed"),
-        "{}\n{text}",
-        output.status
-    );
+    ensure!(output.status.success() && text.contains(" 1 passed"), "{}\n{text}", output.status);
     Ok(())
 }
 
 /// Runs a shell script in the guest that the caller is in.
 pub(crate) fn shell(script: &str) -> Result<String> {
-    assert!(
-        is_inside(),
-        "this changes the system, so it belongs in a guest"
-    );
+    assert!(is_inside(), "this changes the system, so it belongs in a guest");
     Command::new("sh").args(["-ec", script]).read()
 }
 
@@ -141,10 +118,7 @@ pub(crate) fn open(device: &str, provider: &str) -> Result<Context> {
 }
 
 pub(crate) fn connected(pd: &ProtectionDomain, options: &QpOptions) -> Result<[Connection; 2]> {
-    let (a, b) = (
-        pd.create_connection(options)?,
-        pd.create_connection(options)?,
-    );
+    let (a, b) = (pd.create_connection(options)?, pd.create_connection(options)?);
     a.connect(&b.address()?)?;
     b.connect(&a.address()?)?;
     Ok([a, b])

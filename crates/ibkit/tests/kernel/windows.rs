@@ -16,14 +16,8 @@ fn in_use() -> Result<(String, String)> {
 
 #[test]
 fn a_bound_window_can_be_dropped_in_any_order() -> Result<()> {
-    const ORDERS: [[usize; 3]; 6] = [
-        [0, 1, 2],
-        [0, 2, 1],
-        [1, 0, 2],
-        [1, 2, 0],
-        [2, 0, 1],
-        [2, 1, 0],
-    ];
+    const ORDERS: [[usize; 3]; 6] =
+        [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]];
 
     in_guests(|| {
         for provider in ON_RXE {
@@ -34,14 +28,9 @@ fn a_bound_window_can_be_dropped_in_any_order() -> Result<()> {
                     let mut links = connected(&pd, &QpOptions::rc())?;
                     let memory = pd.buffer(64)?.expose_by_window()?;
                     let mut window = memory.window(kind)?;
-                    links[0]
-                        .send
-                        .bind(&mut window, 0..8, Access::REMOTE_WRITE, 0)?;
+                    links[0].send.bind(&mut window, 0..8, Access::REMOTE_WRITE, 0)?;
                     links[0].send.wait(PATIENCE)?.finish()?;
-                    assert!(
-                        order != ORDERS[0] || in_use()? != before,
-                        "the count sees nothing"
-                    );
+                    assert!(order != ORDERS[0] || in_use()? != before, "the count sees nothing");
 
                     let parts: [Box<dyn Any>; 3] =
                         [Box::new(links), Box::new(memory), Box::new(window)];

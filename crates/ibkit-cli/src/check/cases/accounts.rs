@@ -28,15 +28,10 @@ fn ring_wraps(t: &Test) -> Outcome {
     for burst in (1..=7).cycle().take(7 * 5) {
         let tags: Vec<_> = tags.by_ref().take(burst).collect();
         for (&tag, buffer) in tags.iter().zip(buffers.split_off(buffers.len() - burst)) {
-            qp.send
-                .post(&mut cq, Request::write(buffer, target.remote()).tag(tag))?;
+            qp.send.post(&mut cq, Request::write(buffer, target.remote()).tag(tag))?;
         }
         come_back(&mut cq, tags.into_iter().map(|tag| (tag, SUCCESS)))?;
-        same(
-            "a poll of the drained CQ",
-            cq.poll()?.map(|it| it.tag()),
-            None,
-        )?;
+        same("a poll of the drained CQ", cq.poll()?.map(|it| it.tag()), None)?;
     }
     Ok(())
 }
@@ -44,10 +39,7 @@ fn ring_wraps(t: &Test) -> Outcome {
 /// A post returns nothing to forget, so the queue itself is forgotten, and memory is churned.
 fn forgotten_queue(t: &Test) -> Outcome {
     let mut cq = t.context.create_cq(4)?;
-    let (mut a, mut b) = (
-        t.pd.create_connection(&rc())?,
-        t.pd.create_qp(&rc(), &mut cq)?,
-    );
+    let (mut a, mut b) = (t.pd.create_connection(&rc())?, t.pd.create_qp(&rc(), &mut cq)?);
     link(&a, &b)?;
     b.recv.post(&mut cq, t.pd.register(vec![0; 64])?)?;
     mem::forget(b);
@@ -63,33 +55,18 @@ fn large_batch(t: &Test) -> Outcome {
     let fit = a.capacity().send_depth.min(a.send.cq().capacity()) as usize;
     let count = fit + 4;
     let receives = t.pd.buffers(count + 1, 1)?.into_iter();
-    b.recv
-        .post_batch(&mut receives.map(Receive::new).collect())?;
-    let mut batch = numbered(t, count)?
-        .map(|(_, it)| Request::send(it))
-        .collect();
+    b.recv.post_batch(&mut receives.map(Receive::new).collect())?;
+    let mut batch = numbered(t, count)?.map(|(_, it)| Request::send(it)).collect();
 
     same("the number accepted", a.send.post_batch(&mut batch)?, fit)?;
     same("the number left", batch.len(), 4)?;
-    refused(
-        "the rest, before a poll",
-        a.send.post_batch(&mut batch),
-        ENOMEM,
-    )?;
+    refused("the rest, before a poll", a.send.post_batch(&mut batch), ENOMEM)?;
     for _ in 0..fit {
         a.send.wait(PATIENCE)?.finish()?;
     }
-    same(
-        "the number accepted next",
-        a.send.post_batch(&mut batch)?,
-        4,
-    )?;
+    same("the number accepted next", a.send.post_batch(&mut batch)?, 4)?;
     for number in 0..count {
-        same(
-            "the message",
-            b.recv.wait(PATIENCE)?.finish()?[0],
-            number as u8,
-        )?;
+        same("the message", b.recv.wait(PATIENCE)?.finish()?[0], number as u8)?;
     }
     t.pause();
     same("whether more came", b.recv.poll()?.is_some(), false)
@@ -138,11 +115,7 @@ fn third_of_six_fails(t: &Test) -> Outcome {
         let completion = a.send.wait(PATIENCE)?;
         let seen = completion.status();
         let buffer = completion.finish().unwrap_or_else(|it| it.into_inner());
-        same(
-            "the status and the buffer",
-            (seen, &buffer[..]),
-            (status, &[number]),
-        )?;
+        same("the status and the buffer", (seen, &buffer[..]), (status, &[number]))?;
     }
     same("the requests outstanding", a.send.cq().outstanding(), 0)?;
     b.reports_denial(REM_ACCESS)?;
@@ -154,15 +127,10 @@ fn wrong_rkey(t: &Test) -> Outcome {
     let (mut a, b) = (t.pd.create_connection(&rc())?, t.fresh(&rc())?);
     b.start()?;
     link(&a, &b)?;
-    a.send
-        .post(Request::write(t.pd.buffer(8)?, bad_rkey(b.memory.at(0))))?;
+    a.send.post(Request::write(t.pd.buffer(8)?, bad_rkey(b.memory.at(0))))?;
     let finished = a.send.wait(PATIENCE)?.finish().map(drop);
     let seen = finished.map_err(|it| (it.kind(), it.into_inner().len()));
-    same(
-        "the result",
-        seen,
-        Err((ErrorKind::Completion(REM_ACCESS), 8)),
-    )?;
+    same("the result", seen, Err((ErrorKind::Completion(REM_ACCESS), 8)))?;
     refused("a receive after it", a.recv.post(t.pd.buffer(8)?), EINVAL)?;
     b.reports_denial(REM_ACCESS)
 }
@@ -190,14 +158,8 @@ fn refused_posts(t: &Test) -> Outcome {
     for (what, posted) in [
         ("a send before connecting", idle.send.post(own()?)),
         ("a buffer of another domain", a.send.post(foreign)),
-        (
-            "a write past the target",
-            a.send.post(Request::write(own()?, target.remote())),
-        ),
-        (
-            "a read on UC",
-            a.send.post(Request::read(own()?, target.remote())),
-        ),
+        ("a write past the target", a.send.post(Request::write(own()?, target.remote()))),
+        ("a read on UC", a.send.post(Request::read(own()?, target.remote()))),
     ] {
         let seen =
             posted.map_err(|it| (it.error().errno(), it.into_inner().into_buffer().to_vec()));
@@ -230,11 +192,7 @@ fn unseen_failure(t: &Test) -> Outcome {
     }
     for tag in 0..2 {
         let completion = b.recv.wait(PATIENCE)?;
-        same(
-            "the receive",
-            (completion.tag(), completion.status()),
-            (tag, FLUSH),
-        )?;
+        same("the receive", (completion.tag(), completion.status()), (tag, FLUSH))?;
     }
     refused("another receive", b.recv.post(t.pd.buffer(1)?), EINVAL)
 }
@@ -246,9 +204,7 @@ fn dropped_qp_flushes(t: &Test) -> Outcome {
     link(&a, &b)?;
     for (tag, buffer) in numbered(t, 6)? {
         match tag {
-            ..3 => a
-                .send
-                .post(&mut sends, Request::send(buffer).tag(tag).unsignalled())?,
+            ..3 => a.send.post(&mut sends, Request::send(buffer).tag(tag).unsignalled())?,
             _ => a.recv.post(&mut receives, Receive::new(buffer).tag(tag))?,
         }
     }
@@ -266,10 +222,8 @@ fn looped(t: &Test, cq: &mut CompletionQueue) -> Outcome<QueuePair> {
 
 /// Buffers of one byte, each of which holds its number.
 fn numbered(t: &Test, count: usize) -> Outcome<impl Iterator<Item = (u64, Buffer)> + use<>> {
-    Ok((0..)
-        .zip(t.pd.buffers(count, 1)?)
-        .map(|(number, mut buffer)| {
-            buffer[0] = number as u8;
-            (number, buffer)
-        }))
+    Ok((0..).zip(t.pd.buffers(count, 1)?).map(|(number, mut buffer)| {
+        buffer[0] = number as u8;
+        (number, buffer)
+    }))
 }

@@ -14,10 +14,7 @@ pub(super) const CASES: &[Case] = &[
     ("notification/not-for-old-entries", not_for_old_entries),
     ("notification/once-per-arming", once_per_arming),
     ("notification/solicited-only", solicited_only),
-    (
-        "notification/solicited-only-then-flush",
-        solicited_then_flush,
-    ),
+    ("notification/solicited-only-then-flush", solicited_then_flush),
     ("notification/shared-channel", shared_channel),
     ("notification/wakes-a-sleeper", wakes_a_sleeper),
 ];
@@ -68,8 +65,7 @@ fn resize_safely(t: &Test) -> Outcome {
             refused("a resize to 2 with 3 outstanding", cq.resize(2), EINVAL)?;
             cq.resize(8)?;
         }
-        qp.recv
-            .post(&mut cq, Receive::new(t.pd.buffer(8)?).tag(tag))?;
+        qp.recv.post(&mut cq, Receive::new(t.pd.buffer(8)?).tag(tag))?;
     }
     qp.modify(&QpChange::to(ERR))?;
     come_back(&mut cq, (0..8).map(|tag| (tag, FLUSH)))
@@ -144,9 +140,7 @@ fn wakes_a_sleeper(t: &Test) -> Outcome {
     let sleeper = thread::spawn(move || recv.wait(Duration::MAX));
     t.pause();
     a.send.post(t.pd.register(b"wake up".into())?)?;
-    eventually("whether the sleeper has woken", true, || {
-        Ok(sleeper.is_finished())
-    })?;
+    eventually("whether the sleeper has woken", true, || Ok(sleeper.is_finished()))?;
     let completion = sleeper.join().expect("a panic ends the process")?;
     same_bytes("the message", &completion.finish()?, b"wake up")
 }
@@ -160,19 +154,11 @@ fn watched<'t>(t: &'t Test) -> Outcome<(End<'t>, End<'t>, CompletionChannel)> {
 
 #[track_caller]
 fn announces(channel: &CompletionChannel, end: &End) -> Outcome {
-    same(
-        "the announcement",
-        channel.next_event(PATIENCE)?,
-        Some(end.cq.id()),
-    )
+    same("the announcement", channel.next_event(PATIENCE)?, Some(end.cq.id()))
 }
 
 #[track_caller]
 fn is_silent(t: &Test, channel: &CompletionChannel) -> Outcome {
     t.pause();
-    same(
-        "the announcement",
-        channel.next_event(Duration::ZERO)?,
-        None,
-    )
+    same("the announcement", channel.next_event(Duration::ZERO)?, None)
 }

@@ -4,9 +4,7 @@ use super::prelude::*;
 
 pub(super) const CASES: &[Case] = &[
     ("receive-too-small/one-packet", |t| too_small(t, 64, 16)),
-    ("receive-too-small/many-packets", |t| {
-        too_small(t, 4000, 1500)
-    }),
+    ("receive-too-small/many-packets", |t| too_small(t, 4000, 1500)),
     ("no-receive/no-retries", |t| no_receive(t, 0)),
     ("no-receive/three-retries", |t| no_receive(t, 3)),
     ("no-receive/write-immediate", no_receive_for_write),
@@ -25,24 +23,12 @@ pub(super) const CASES: &[Case] = &[
     ("bad-rkey/write-immediate", unknown_rkey_with_immediate),
     ("remote-range/write", |t| remote_range(t, Write)),
     ("remote-range/read", |t| remote_range(t, Read)),
-    ("mr-lacks-right/write", |t| {
-        mr_lacks(t, Access::REMOTE_WRITE, Write)
-    }),
-    ("mr-lacks-right/read", |t| {
-        mr_lacks(t, Access::REMOTE_READ, Read)
-    }),
-    ("mr-lacks-right/atomic", |t| {
-        mr_lacks(t, Access::REMOTE_ATOMIC, fetch_add)
-    }),
-    ("qp-lacks-right/write", |t| {
-        qp_lacks(t, Access::REMOTE_WRITE, Write)
-    }),
-    ("qp-lacks-right/read", |t| {
-        qp_lacks(t, Access::REMOTE_READ, Read)
-    }),
-    ("qp-lacks-right/atomic", |t| {
-        qp_lacks(t, Access::REMOTE_ATOMIC, fetch_add)
-    }),
+    ("mr-lacks-right/write", |t| mr_lacks(t, Access::REMOTE_WRITE, Write)),
+    ("mr-lacks-right/read", |t| mr_lacks(t, Access::REMOTE_READ, Read)),
+    ("mr-lacks-right/atomic", |t| mr_lacks(t, Access::REMOTE_ATOMIC, fetch_add)),
+    ("qp-lacks-right/write", |t| qp_lacks(t, Access::REMOTE_WRITE, Write)),
+    ("qp-lacks-right/read", |t| qp_lacks(t, Access::REMOTE_READ, Read)),
+    ("qp-lacks-right/atomic", |t| qp_lacks(t, Access::REMOTE_ATOMIC, fetch_add)),
     ("misaligned-atomic/safe", safe_misaligned_atomic),
     ("misaligned-atomic/raw", misaligned_atomic),
     ("atomic-length", atomic_length),
@@ -58,21 +44,11 @@ fn too_small(t: &Test, message: u32, room: u32) -> Outcome {
     b.recv_many(2, room)?;
     a.send(message)?;
     a.send(8)?;
-    a.sent(&[
-        t.rule(REM_INV_REQ, [(ShortReceiveIsOpError, REM_OP)]),
-        FLUSH,
-    ])?;
-    b.received(&[
-        t.rule(LOC_LEN, [(ShortReceiveIsQpOpError, LOC_QP_OP)]),
-        FLUSH,
-    ])?;
+    a.sent(&[t.rule(REM_INV_REQ, [(ShortReceiveIsOpError, REM_OP)]), FLUSH])?;
+    b.received(&[t.rule(LOC_LEN, [(ShortReceiveIsQpOpError, LOC_QP_OP)]), FLUSH])?;
     let beyond = room as usize..Memory::LEN as usize;
     let seen = b.memory.read(beyond.clone());
-    same_bytes(
-        "what lies past the receive",
-        &seen,
-        b.memory.pattern(beyond),
-    )?;
+    same_bytes("what lies past the receive", &seen, b.memory.pattern(beyond))?;
     both_fail(&a, &b)
 }
 
@@ -90,12 +66,7 @@ fn no_receive_for_write(t: &Test) -> Outcome {
 
 fn unknown_lkey(t: &Test, flags: SendFlags) -> Outcome {
     let sge = |a: &End| bad_lkey(a.memory.sge(0..64));
-    bad_send(
-        t,
-        sge,
-        flags,
-        t.rule(LOC_PROT, [(BadLkeyIsQpOpError, LOC_QP_OP)]),
-    )
+    bad_send(t, sge, flags, t.rule(LOC_PROT, [(BadLkeyIsQpOpError, LOC_QP_OP)]))
 }
 
 fn lkey_of_another_pd(t: &Test) -> Outcome {
@@ -186,17 +157,9 @@ fn rkey_of_another_pd(t: &Test) -> Outcome {
 fn unknown_rkey_with_immediate(t: &Test) -> Outcome {
     let (mut a, mut b) = t.pair(&rc())?;
     b.recv_many(2, 64)?;
-    a.post_with(
-        Write(bad_rkey(b.memory.at(0))),
-        64,
-        SIGNALLED,
-        Some(IMMEDIATE),
-    )?;
+    a.post_with(Write(bad_rkey(b.memory.at(0))), 64, SIGNALLED, Some(IMMEDIATE))?;
     a.sent(&[REM_ACCESS])?;
-    b.received(&[
-        t.rule(REM_ACCESS, [(DeniedImmediateIsProtError, LOC_PROT)]),
-        FLUSH,
-    ])?;
+    b.received(&[t.rule(REM_ACCESS, [(DeniedImmediateIsProtError, LOC_PROT)]), FLUSH])?;
     b.memory.is_untouched()?;
     both_fail(&a, &b)
 }
@@ -230,21 +193,12 @@ fn safe_misaligned_atomic(t: &Test) -> Outcome {
     t.needs_atomics()?;
     let (mut a, _b) = t.connections(&rc())?;
     let target = t.pd.buffer(16)?.expose_writable()?;
-    let add = |at| {
-        Outcome::Ok(Request::fetch_add(
-            t.pd.buffer(8)?,
-            target.remote().slice(at..)?,
-            1,
-        ))
-    };
+    let add =
+        |at| Outcome::Ok(Request::fetch_add(t.pd.buffer(8)?, target.remote().slice(at..)?, 1));
     refused("a misaligned atomic", a.send.post(add(4)?), EINVAL)?;
     a.send.post(add(8)?)?;
     a.send.wait(PATIENCE)?.finish()?;
-    same_bytes(
-        "the target",
-        &target.revoke()?,
-        &[0, 1].map(u64::to_ne_bytes).concat(),
-    )
+    same_bytes("the target", &target.revoke()?, &[0, 1].map(u64::to_ne_bytes).concat())
 }
 
 fn misaligned_atomic(t: &Test) -> Outcome {
@@ -261,11 +215,7 @@ fn misaligned_atomic(t: &Test) -> Outcome {
 fn atomic_length(t: &Test) -> Outcome {
     t.needs_atomics()?;
     let (mut a, b) = t.pair(&rc())?;
-    refused(
-        "an atomic into 4 bytes",
-        a.post(fetch_add(b.memory.at(0)), 4),
-        EINVAL,
-    )?;
+    refused("an atomic into 4 bytes", a.post(fetch_add(b.memory.at(0)), 4), EINVAL)?;
     a.post(fetch_add(b.memory.at(0)), 16)?;
     a.moved(WcOpcode::FETCH_ADD, 16)?;
     a.memory.holds(&[(0, b.memory.pattern(0..8))])

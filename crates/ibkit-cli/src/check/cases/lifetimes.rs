@@ -29,11 +29,7 @@ fn destroy_in_use(t: &Test) -> Outcome {
         let mut a = t.pd.create_connection(&rc())?;
         link(&a, &b)?;
         a.send.post(t.pd.register(b"still here".into())?)?;
-        same_bytes(
-            "the message",
-            &receives.wait(PATIENCE)?.finish()?,
-            b"still here",
-        )
+        same_bytes("the message", &receives.wait(PATIENCE)?.finish()?, b"still here")
     })
 }
 
@@ -78,10 +74,7 @@ fn with_work_pending(context: Context) -> Outcome<Vec<Box<dyn Any>>> {
 
 /// The kernel refuses to destroy a queue pair that is still attached.
 fn drop_while_in_a_group(t: &Test) -> Outcome {
-    needs(
-        t.device.max_multicast_groups > 0,
-        "the device has no multicast",
-    )?;
+    needs(t.device.max_multicast_groups > 0, "the device has no multicast")?;
     leaves_nothing(t, |context| {
         let member = context.create_pd()?.create_connection(&ud())?;
         Ok(member.attach_multicast("ff12:401b:ffff::1".parse()?, ibkit::Lid::MULTICAST_BASE)?)

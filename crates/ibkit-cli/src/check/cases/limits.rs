@@ -14,14 +14,8 @@ pub(super) const CASES: &[Case] = &[
     ("limit/send-queue-full", send_queue_full),
     ("limit/receive-queue-full", receive_queue_full),
     ("limit/only-unsignalled-sends", only_unsignalled),
-    (
-        "limit/signalled-send-frees-the-rest",
-        signalled_frees_the_rest,
-    ),
-    (
-        "reg-mr/remote-write-without-local",
-        remote_write_without_local,
-    ),
+    ("limit/signalled-send-frees-the-rest", signalled_frees_the_rest),
+    ("reg-mr/remote-write-without-local", remote_write_without_local),
     ("reg-mr/zero-length", zero_length),
     ("reg-mr/read-only-page", read_only_page),
     ("reg-mr/unmapped", unmapped),
@@ -32,22 +26,14 @@ fn too_many_sges(t: &Test) -> Outcome {
     let one_more = |end: &End, limit: u32| vec![end.memory.sge(0..1); limit as usize + 1];
     let sends = one_more(&a, a.capacity().send_sges);
     refused("the send", a.post_list(Operation::Send, &sends), EINVAL)?;
-    refused(
-        "the receive",
-        b.recv_list(&one_more(&b, b.capacity().recv_sges)),
-        EINVAL,
-    )?;
+    refused("the receive", b.recv_list(&one_more(&b, b.capacity().recv_sges)), EINVAL)?;
     a.reaches(&mut b)
 }
 
 fn inline_too_long(t: &Test) -> Outcome {
     let (mut a, mut b) = t.pair(&rc())?;
     let (len, flags) = (a.capacity().max_inline + 1, SIGNALLED | SendFlags::INLINE);
-    refused(
-        "the send",
-        a.post_with(Operation::Send, len, flags, None),
-        EINVAL,
-    )?;
+    refused("the send", a.post_with(Operation::Send, len, flags, None), EINVAL)?;
     a.reaches(&mut b)
 }
 
@@ -60,19 +46,12 @@ fn create_past_limits(t: &Test) -> Outcome {
         ("too many sends", rc().send_depth(depth)),
         ("too many receives", rc().recv_depth(depth)),
     ] {
-        refused(
-            what,
-            raw::QueuePair::new(&t.pd, &options, &cq, &cq, None),
-            EINVAL,
-        )?;
+        refused(what, raw::QueuePair::new(&t.pd, &options, &cq, &cq, None), EINVAL)?;
     }
     for (what, options) in [
         ("a CQ of no entries", CqOptions::new(0)),
         ("a CQ of 2^30 entries", CqOptions::new(1 << 30)),
-        (
-            "a vector past the last",
-            CqOptions::new(1).vector(t.context.completion_vectors()),
-        ),
+        ("a vector past the last", CqOptions::new(1).vector(t.context.completion_vectors())),
     ] {
         refused(what, t.context.create_cq_with(&options), EINVAL)?;
     }
@@ -87,11 +66,7 @@ fn granted_sizes(t: &Test) -> Outcome {
     let cq = t.context.create_cq(64)?.capacity();
     let srq = raw::SharedReceiveQueue::new(&t.pd, 8, 1)?.query()?.depth;
     let expected = t.rule([0, 64, 8], [(RoundedSizes, [32, 127, 15])]);
-    same(
-        "the inline bytes, CQ and SRQ",
-        [qp.max_inline, cq, srq],
-        expected,
-    )
+    same("the inline bytes, CQ and SRQ", [qp.max_inline, cq, srq], expected)
 }
 
 /// The refused request is not queued, and those before it are unharmed.
@@ -128,11 +103,7 @@ fn only_unsignalled(t: &Test) -> Outcome {
     }
     a.stays_quiet()?;
     let posted = a.post_with(Write(b.memory.at(0)), 8, UNSIGNALLED, None);
-    gives(
-        "one send more",
-        posted,
-        t.rule(Some(ENOMEM), [(UnsignalledSlotsFree, None)]),
-    )
+    gives("one send more", posted, t.rule(Some(ENOMEM), [(UnsignalledSlotsFree, None)]))
 }
 
 fn signalled_frees_the_rest(t: &Test) -> Outcome {
@@ -162,16 +133,8 @@ fn zero_length(t: &Test) -> Outcome {
 
 fn read_only_page(t: &Test) -> Outcome {
     let page = Some(ProtFlags::PROT_READ);
-    refused(
-        "a writable region",
-        register(t, page, 64, Access::LOCAL_WRITE)?,
-        Errno::EFAULT,
-    )?;
-    gives(
-        "a readable region",
-        register(t, page, 64, Access::REMOTE_READ)?,
-        None,
-    )
+    refused("a writable region", register(t, page, 64, Access::LOCAL_WRITE)?, Errno::EFAULT)?;
+    gives("a readable region", register(t, page, 64, Access::REMOTE_READ)?, None)
 }
 
 fn unmapped(t: &Test) -> Outcome {

@@ -88,17 +88,11 @@ mod prelude {
     }
 
     pub(super) fn bad_lkey(sge: Sge) -> Sge {
-        Sge {
-            lkey: BAD_KEY,
-            ..sge
-        }
+        Sge { lkey: BAD_KEY, ..sge }
     }
 
     pub(super) fn bad_rkey(remote: RemoteBuffer) -> RemoteBuffer {
-        RemoteBuffer {
-            rkey: BAD_KEY,
-            ..remote
-        }
+        RemoteBuffer { rkey: BAD_KEY, ..remote }
     }
 }
 

@@ -28,11 +28,7 @@ fn every_member(t: &Test) -> Outcome {
     group.send(&mut a, 16)?;
     for member in [&mut b, &mut c] {
         let wc = member.received_one()?;
-        same(
-            "the length and the sender",
-            (wc.byte_len, wc.src_qp),
-            (56, a.number()),
-        )?;
+        same("the length and the sender", (wc.byte_len, wc.src_qp), (56, a.number()))?;
         let payload = member.memory.read(Grh::LEN..56);
         same_bytes("the payload", &payload, a.memory.pattern(0..16))?;
     }
@@ -47,11 +43,7 @@ fn detach(t: &Test) -> Outcome {
         member.recv(64)?;
     }
     leaves.detach_multicast(group.gid, LID)?;
-    refused(
-        "a second detach",
-        leaves.detach_multicast(group.gid, LID),
-        EINVAL,
-    )?;
+    refused("a second detach", leaves.detach_multicast(group.gid, LID), EINVAL)?;
     group.send(&mut a, 16)?;
     stays.got(WcOpcode::RECV, 56, None)?;
     leaves.stays_quiet()
@@ -61,11 +53,7 @@ fn only_ud_and_groups(t: &Test) -> Outcome {
     let group = Group::new(t)?;
     let ((rc, _), (ud, _)) = (t.pair(&rc())?, t.pair(&ud())?);
     refused("an RC member", rc.attach_multicast(group.gid, LID), EINVAL)?;
-    refused(
-        "a port's GID",
-        ud.attach_multicast(ud.address()?.gid, LID),
-        EINVAL,
-    )
+    refused("a port's GID", ud.attach_multicast(ud.address()?.gid, LID), EINVAL)
 }
 
 /// A group that no other process uses.
@@ -78,10 +66,7 @@ struct Group {
 
 impl Group {
     fn new(t: &Test) -> Outcome<Self> {
-        needs(
-            t.device.max_multicast_groups > 0,
-            "the device has no multicast",
-        )?;
+        needs(t.device.max_multicast_groups > 0, "the device has no multicast")?;
         let own = t.context.default_gid(1)?;
         let (gid, _membership) = match own.gid.to_ip() {
             IpAddr::V4(interface) => {
@@ -91,10 +76,7 @@ impl Group {
                 (group.to_ipv6_mapped().to_bits(), Some(socket))
             }
             IpAddr::V6(_) => {
-                needs(
-                    own.kind == GidKind::InfiniBand,
-                    "on RoCE this takes an IPv4 address",
-                )?;
+                needs(own.kind == GidKind::InfiniBand, "on RoCE this takes an IPv4 address")?;
                 (0xff12_401b_ffff << 80 | u128::from(process::id()), None)
             }
         };
@@ -102,11 +84,7 @@ impl Group {
         let mut route = GlobalRoute::new(gid, own.index);
         route.hop_limit = 1;
         let ah = t.pd.create_ah(&Path::new(1, LID).via(route))?;
-        Ok(Self {
-            gid,
-            ah,
-            _membership,
-        })
+        Ok(Self { gid, ah, _membership })
     }
 
     fn send(&self, from: &mut End, len: u32) -> Outcome {

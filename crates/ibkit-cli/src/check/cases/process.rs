@@ -69,11 +69,7 @@ fn child_opens_afresh(t: &Test) -> Outcome {
         near.write_all(&[0])?;
     }
     child.join(PATIENCE * 2)??;
-    same_bytes(
-        "the message",
-        &parent.recv.wait(PATIENCE)?.finish()?,
-        b"from the child",
-    )
+    same_bytes("the message", &parent.recv.wait(PATIENCE)?.finish()?, b"from the child")
 }
 
 const LIMIT: usize = 64 << 10;
@@ -81,26 +77,11 @@ const LIMIT: usize = 64 << 10;
 /// The error names the size, the limit and the mend.
 fn large_region(t: &Test) -> Outcome {
     let registered = limited(t)?.create_pd()?.buffer(1 << 20).map(drop);
-    let text = registered
-        .as_ref()
-        .err()
-        .map(Error::to_string)
-        .unwrap_or_default();
+    let text = registered.as_ref().err().map(Error::to_string).unwrap_or_default();
     let seen = registered.map_err(|it| (it.kind(), it.errno()));
-    same(
-        "1 MiB",
-        seen,
-        Err((ErrorKind::MemoryLock, Some(ENOMEM as i32))),
-    )?;
-    match ["1048576", "65536", "ulimit -l"]
-        .iter()
-        .find(|it| !text.contains(**it))
-    {
-        Some(word) => Err(Stop::mismatch(
-            "the error",
-            format!("a text with {word:?}"),
-            text,
-        )),
+    same("1 MiB", seen, Err((ErrorKind::MemoryLock, Some(ENOMEM as i32))))?;
+    match ["1048576", "65536", "ulimit -l"].iter().find(|it| !text.contains(**it)) {
+        Some(word) => Err(Stop::mismatch("the error", format!("a text with {word:?}"), text)),
         None => Ok(()),
     }
 }
@@ -122,10 +103,7 @@ fn cq_is_not_counted(t: &Test) -> Outcome {
 /// A context that is held to [`LIMIT`] bytes of locked memory.
 fn limited(t: &Test) -> Outcome<Context> {
     let (_, hard) = getrlimit(Resource::RLIMIT_MEMLOCK)?;
-    needs(
-        hard >= LIMIT as _,
-        "the hard limit on locked memory is below 64 KiB",
-    )?;
+    needs(hard >= LIMIT as _, "the hard limit on locked memory is below 64 KiB")?;
     setrlimit(Resource::RLIMIT_MEMLOCK, LIMIT as _, hard)?;
     // With CAP_IPC_LOCK there is no limit. This is version 3 of the call, on this thread.
     let (mut header, none) = ([0x2008_0522_u32, 0], [0_u32; 6]);

@@ -22,10 +22,7 @@ fn shared_by_two(t: &Test) -> Outcome {
     let mut srq = t.pd.create_srq(4, 1, &mut cq)?;
     let mut links = Vec::new();
     for tag in 0..2 {
-        let (a, b) = (
-            t.pd.create_connection(&rc())?,
-            srq.create_qp(&rc(), &mut cq)?,
-        );
+        let (a, b) = (t.pd.create_connection(&rc())?, srq.create_qp(&rc(), &mut cq)?);
         link(&a, &b)?;
         links.push((a, b));
         srq.post(&mut cq, Receive::new(t.pd.buffer(64)?).tag(tag))?;
@@ -33,11 +30,7 @@ fn shared_by_two(t: &Test) -> Outcome {
     for (tag, (a, b)) in (0..).zip(links.iter_mut().rev()) {
         a.send.post(t.pd.register(vec![tag as u8; 5])?)?;
         let completion = cq.wait(PATIENCE)?;
-        same(
-            "the receive",
-            (completion.tag(), completion.qp_number()),
-            (tag, b.number()),
-        )?;
+        same("the receive", (completion.tag(), completion.qp_number()), (tag, b.number()))?;
         same_bytes("the message", &completion.finish()?, &[tag as u8; 5])?;
     }
     Ok(())
@@ -57,11 +50,7 @@ fn limit(t: &Test) -> Outcome {
             2 => t.event(EventType::SRQ_LIMIT_REACHED, srq(&mut b).id())?,
             _ => t.no_event()?,
         }
-        same(
-            "the limit",
-            srq(&mut b).query()?.limit,
-            if left == 3 { 3 } else { 0 },
-        )?;
+        same("the limit", srq(&mut b).query()?.limit, if left == 3 { 3 } else { 0 })?;
     }
     Ok(())
 }
@@ -150,10 +139,7 @@ fn leaves_the_srq(t: &Test, mut b: End) -> Outcome {
 /// A pair whose B receives from an SRQ.
 fn on_srq<'t>(t: &'t Test) -> Outcome<(End<'t>, End<'t>)> {
     needs_srq(t)?;
-    let (cq, srq) = (
-        CqOptions::new(64),
-        raw::SharedReceiveQueue::new(&t.pd, 7, 1)?,
-    );
+    let (cq, srq) = (CqOptions::new(64), raw::SharedReceiveQueue::new(&t.pd, 7, 1)?);
     End::join(t.fresh(&rc())?, End::new(t, "B", &rc(), &cq, Some(srq))?)
 }
 

@@ -19,14 +19,8 @@ pub(super) const CASES: &[Case] = &[
     ("attribute/no-such-port", no_such_port),
     ("attribute/roce-without-grh", roce_without_grh),
     ("attribute/unused-gid-index", unused_gid_index),
-    (
-        "attribute/initiator-depth-too-large",
-        initiator_depth_too_large,
-    ),
-    (
-        "attribute/responder-resources-too-large",
-        responder_resources_too_large,
-    ),
+    ("attribute/initiator-depth-too-large", initiator_depth_too_large),
+    ("attribute/responder-resources-too-large", responder_resources_too_large),
     ("attribute/mtu-above-the-port", mtu_above_the_port),
     ("attribute/read-back", read_back),
 ];
@@ -153,11 +147,7 @@ fn destroy_with_work_pending(t: &Test) -> Outcome {
     let mut wcs = [Default::default(); 8];
     let count = a.cq.poll(&mut wcs)?;
     let left = wcs[..count].iter().map(|wc| (wc.opcode, wc.status));
-    same(
-        "what the CQ holds",
-        left.collect(),
-        vec![(WcOpcode::RECV, SUCCESS)],
-    )?;
+    same("what the CQ holds", left.collect(), vec![(WcOpcode::RECV, SUCCESS)])?;
     // The kernel reads the number from the freed queue pair, so there is no value to assert.
     if t.departs(OldCompletionLosesQpn) {
         return Ok(());
@@ -212,23 +202,14 @@ fn missing_or_extra(t: &Test) -> Outcome {
 }
 
 fn no_such_port(t: &Test) -> Outcome {
-    is_refused(
-        &t.fresh(&rc())?,
-        RESET,
-        init().port(t.device.ports + 1),
-        EINVAL,
-    )
+    is_refused(&t.fresh(&rc())?, RESET, init().port(t.device.ports + 1), EINVAL)
 }
 
 /// Where the port needs no GRH, the same path is accepted.
 fn roce_without_grh(t: &Test) -> Outcome {
     let (a, b) = t.unconnected(&rc())?;
     let by_lid = a.rtr(&b)?.path(Path::new(1, t.port.lid));
-    gives(
-        "a path by LID",
-        a.modify(&by_lid),
-        t.port.needs_global_route.then_some(EINVAL),
-    )
+    gives("a path by LID", a.modify(&by_lid), t.port.needs_global_route.then_some(EINVAL))
 }
 
 fn unused_gid_index(t: &Test) -> Outcome {
@@ -246,29 +227,18 @@ fn initiator_depth_too_large(t: &Test) -> Outcome {
     let (a, b) = t.unconnected(&rc())?;
     a.modify(&a.rtr(&b)?)?;
     let errno = t.rule(Some(EINVAL), [(InitiatorDepthUnchecked, None)]);
-    gives(
-        "the move to RTS",
-        a.modify(&a.rts()?.initiator_depth(depth)),
-        errno,
-    )
+    gives("the move to RTS", a.modify(&a.rts()?.initiator_depth(depth)), errno)
 }
 
 fn responder_resources_too_large(t: &Test) -> Outcome {
     let resources = one_more_than(t.device.max_responder_resources)?;
     let (a, b) = t.unconnected(&rc())?;
     let errno = t.rule(Some(EINVAL), [(ResponderResourcesUnchecked, None)]);
-    gives(
-        "the move to RTR",
-        a.modify(&a.rtr(&b)?.responder_resources(resources)),
-        errno,
-    )
+    gives("the move to RTR", a.modify(&a.rtr(&b)?.responder_resources(resources)), errno)
 }
 
 fn one_more_than(limit: u32) -> Outcome<u8> {
-    needs(
-        limit < 255,
-        "the device's limit is the most that can be asked for",
-    )?;
+    needs(limit < 255, "the device's limit is the most that can be asked for")?;
     Ok(limit as u8 + 1)
 }
 
@@ -283,25 +253,10 @@ fn mtu_above_the_port(t: &Test) -> Outcome {
 fn read_back(t: &Test) -> Outcome {
     let (a, b) = t.unconnected(&rc())?;
     let (long, cut) = (Psn::new(0x112_3456), Psn::new(0x12_3456));
-    a.modify(
-        &a.rtr(&b)?
-            .recv_psn(long)
-            .responder_resources(3)
-            .rnr_timer(9),
-    )?;
-    a.modify(
-        &a.rts()?
-            .send_psn(long)
-            .timeout(17)
-            .retries(5)
-            .rnr_retries(4),
-    )?;
+    a.modify(&a.rtr(&b)?.recv_psn(long).responder_resources(3).rnr_timer(9))?;
+    a.modify(&a.rts()?.send_psn(long).timeout(17).retries(5).rnr_retries(4))?;
     let it = a.query()?;
-    same(
-        "the peer",
-        (it.peer, it.mtu),
-        (b.number(), b.address()?.mtu),
-    )?;
+    same("the peer", (it.peer, it.mtu), (b.number(), b.address()?.mtu))?;
     same("the PSNs", [it.recv_psn, it.send_psn], [cut; 2])?;
     same("the timers", [it.rnr_timer, it.timeout], [9, 17])?;
     same("the retries", [it.retries, it.rnr_retries], [5, 4])?;
@@ -313,10 +268,7 @@ fn read_back(t: &Test) -> Outcome {
 }
 
 fn init() -> QpChange {
-    QpChange::to(INIT)
-        .port(1)
-        .pkey_index(0)
-        .access(Access::empty())
+    QpChange::to(INIT).port(1).pkey_index(0).access(Access::empty())
 }
 
 /// The change is refused, and the state is kept.

@@ -82,11 +82,7 @@ fn add(t: &Test) -> Outcome {
 
 fn compare_swap(t: &Test) -> Outcome {
     let (expected, new) = (7, 1 << 40);
-    let swap = |target| Operation::CompareSwap {
-        target,
-        expected,
-        new,
-    };
+    let swap = |target| Operation::CompareSwap { target, expected, new };
     atomic(t, swap, WcOpcode::COMP_SWAP, expected, new)?;
     atomic(t, swap, WcOpcode::COMP_SWAP, 8, 8)
 }
@@ -114,10 +110,7 @@ fn completion_flags(t: &Test) -> Outcome {
     a.post_with(Operation::Send, 8, SIGNALLED, Some(IMMEDIATE))?;
     let seen = [a.sent_one()?.wc_flags, b.received_one()?.wc_flags];
     let (none, imm) = (WcFlags::empty(), WcFlags::WITH_IMM);
-    let expected = t.rule(
-        [none, imm],
-        [(ExtraCompletionFlags, [imm, imm | WcFlags::GRH])],
-    );
+    let expected = t.rule([none, imm], [(ExtraCompletionFlags, [imm, imm | WcFlags::GRH])]);
     same("the flags of the send and the receive", seen, expected)
 }
 
@@ -182,11 +175,7 @@ fn chained_buffers(t: &Test) -> Outcome {
     a.send.post(text("one ")?.chain(text("two")?))?;
     a.send.wait(PATIENCE)?.finish()?;
     let message = b.recv.wait(PATIENCE)?.finish()?;
-    same(
-        "the segments",
-        message.segments().collect(),
-        vec![&b"on"[..], b"e two"],
-    )
+    same("the segments", message.segments().collect(), vec![&b"on"[..], b"e two"])
 }
 
 /// The bytes need no registration, and may change as soon as the post returns.
@@ -197,8 +186,7 @@ fn inline(t: &Test) -> Outcome {
     let original: Vec<_> = (1..=len).map(|at| at as u8).collect();
     let (mut bytes, target) = (original.clone(), t.pd.buffer(len)?.expose_writable()?);
     a.send.post(Request::send(Payload::Inline(&bytes)))?;
-    a.send
-        .post(Request::write(Payload::Inline(&bytes), target.remote()))?;
+    a.send.post(Request::write(Payload::Inline(&bytes), target.remote()))?;
     bytes.fill(0);
     b.recv.post(t.pd.buffer(len)?)?;
     same_bytes("the message", &b.recv.wait(PATIENCE)?.finish()?, &original)?;
@@ -223,11 +211,7 @@ fn zero_length_send(t: &Test) -> Outcome {
 /// Neither the key nor the address is checked.
 fn zero_length(t: &Test, operation: fn(RemoteBuffer) -> Operation<'static>) -> Outcome {
     let (mut a, mut b) = t.pair(&rc())?;
-    let nowhere = RemoteBuffer {
-        address: 0,
-        len: 0,
-        rkey: 0,
-    };
+    let nowhere = RemoteBuffer { address: 0, len: 0, rkey: 0 };
     let operation = operation(nowhere);
     a.post_list(operation, &[])?;
     if matches!(operation, Read(_)) && t.departs(ZeroLengthReadNeedsKey) {

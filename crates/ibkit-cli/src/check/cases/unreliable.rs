@@ -34,15 +34,10 @@ fn grh(t: &Test) -> Outcome {
     a.send_to(&ah, &b, 16)?;
     a.moved(WcOpcode::SEND, 16)?;
     let wc = b.received_one()?;
-    same(
-        "the length and the sender",
-        (wc.byte_len, wc.src_qp),
-        (56, a.number()),
-    )?;
+    same("the length and the sender", (wc.byte_len, wc.src_qp), (56, a.number()))?;
     same("the GRH flag", wc.wc_flags.contains(WcFlags::GRH), true)?;
     let header = b.memory.read(0..Grh::LEN);
-    b.memory
-        .holds(&[(0, &header), (Grh::LEN, a.memory.pattern(0..16))])?;
+    b.memory.holds(&[(0, &header), (Grh::LEN, a.memory.pattern(0..16))])?;
 
     let own = t.context.default_gid(1)?;
     let (version, addresses) = match (own.kind, own.gid.to_ip()) {
@@ -50,19 +45,12 @@ fn grh(t: &Test) -> Outcome {
         _ => (header[0] >> 4 == 6, [own.gid.get(); 2].concat()),
     };
     same("whether the IP version suits the GID", version, true)?;
-    same_bytes(
-        "the addresses",
-        &header[Grh::LEN - addresses.len()..],
-        &addresses,
-    )
+    same_bytes("the addresses", &header[Grh::LEN - addresses.len()..], &addresses)
 }
 
 /// Through the safe objects, and without a GRH where the port needs none.
 fn immediate_and_reply(t: &Test) -> Outcome {
-    let (mut a, mut b) = (
-        t.pd.create_connection(&ud())?,
-        t.pd.create_connection(&ud())?,
-    );
+    let (mut a, mut b) = (t.pd.create_connection(&ud())?, t.pd.create_connection(&ud())?);
     let to = b.address()?;
     let ah = t.pd.create_ah(&t.context.path_to(1, to.lid, to.gid)?)?;
     a.recv.post(t.pd.buffer(64)?)?;
@@ -76,13 +64,8 @@ fn immediate_and_reply(t: &Test) -> Outcome {
     let from = ping.origin();
     let back = t.pd.create_ah(&t.context.path_to(1, from.lid, to.gid)?)?;
     let payload = ping.finish()?.split_off(Grh::LEN)?;
-    b.send
-        .post(Request::datagram(payload, &back, from.qpn, QKEY))?;
-    same_bytes(
-        "the reply",
-        &a.recv.wait(PATIENCE)?.finish()?[Grh::LEN..],
-        b"ping",
-    )
+    b.send.post(Request::datagram(payload, &back, from.qpn, QKEY))?;
+    same_bytes("the reply", &a.recv.wait(PATIENCE)?.finish()?[Grh::LEN..], b"ping")
 }
 
 fn wrong_qkey(t: &Test) -> Outcome {
@@ -96,9 +79,7 @@ fn wrong_qkey_is_counted(t: &Test) -> Outcome {
     let counts = t.device.capabilities.contains(DeviceCaps::BAD_QKEY_CNTR);
     needs(counts, "the device does not count Q_Key violations")?;
     wrong_qkey(t)?;
-    eventually("the port's count", t.port.bad_qkeys + 1, || {
-        Ok(t.context.port(1)?.bad_qkeys)
-    })
+    eventually("the port's count", t.port.bad_qkeys + 1, || Ok(t.context.port(1)?.bad_qkeys))
 }
 
 /// It stands for the sending queue pair's own key.
@@ -145,14 +126,7 @@ fn no_receive(t: &Test) -> Outcome {
 fn safe_over_mtu(t: &Test) -> Outcome {
     let (mut a, (_, mut b, ah)) = (t.pd.create_connection(&ud())?, datagrams(t)?);
     let (mtu, qpn) = (mtu(t), b.number());
-    let datagram = |len| {
-        Outcome::Ok(Request::datagram(
-            t.pd.buffer(len as usize)?,
-            &ah,
-            qpn,
-            QKEY,
-        ))
-    };
+    let datagram = |len| Outcome::Ok(Request::datagram(t.pd.buffer(len as usize)?, &ah, qpn, QKEY));
     b.recv(Memory::LEN)?;
     refused("a byte too many", a.send.post(datagram(mtu + 1)?), EINVAL)?;
     a.send.post(datagram(mtu)?)?;

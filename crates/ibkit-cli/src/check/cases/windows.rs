@@ -54,14 +54,7 @@ impl<'t> Scene<'t> {
         let neighbour = buffer.split_off(LEN)?;
         let memory = buffer.expose_by_window()?;
         let window = memory.window(kind)?;
-        Ok(Self {
-            t,
-            a,
-            b,
-            window,
-            memory,
-            neighbour,
-        })
+        Ok(Self { t, a, b, window, memory, neighbour })
     }
 
     #[track_caller]
@@ -102,9 +95,7 @@ impl<'t> Scene<'t> {
     #[track_caller]
     fn ends_with_pings(self, offsets: &[usize]) -> Outcome {
         let mut expected = [0; 2 * LEN];
-        offsets
-            .iter()
-            .for_each(|&at| expected[at..at + 4].copy_from_slice(b"ping"));
+        offsets.iter().for_each(|&at| expected[at..at + 4].copy_from_slice(b"ping"));
         drop(self.window);
         let seen = [&self.memory.revoke()?[..], &self.neighbour].concat();
         same_bytes("the memory", &seen, &expected)
@@ -115,22 +106,13 @@ fn transfers(t: &Test, kind: MwType) -> Outcome {
     let mut s = Scene::new(t, kind)?;
     t.needs_atomics()?;
     let remote = s.bind(16..32, WRITE | Access::REMOTE_READ | Access::REMOTE_ATOMIC)?;
-    same(
-        "the window",
-        (remote.len, s.window.remote()),
-        (16, Some(remote)),
-    )?;
+    same("the window", (remote.len, s.window.remote()), (16, Some(remote)))?;
     s.write(remote, SUCCESS)?;
     s.a.send.post(Request::read(t.pd.buffer(6)?, remote))?;
-    same_bytes(
-        "what was read",
-        &s.a.send.wait(PATIENCE)?.finish()?,
-        b"ping\0\0",
-    )?;
+    same_bytes("what was read", &s.a.send.wait(PATIENCE)?.finish()?, b"ping\0\0")?;
 
     let add = u64::from_ne_bytes(*b"ping\0\0\0\0");
-    s.a.send
-        .post(Request::fetch_add(t.pd.buffer(8)?, remote.slice(8..)?, add))?;
+    s.a.send.post(Request::fetch_add(t.pd.buffer(8)?, remote.slice(8..)?, add))?;
     s.a.send.wait(PATIENCE)?.finish()?;
     s.ends_with_pings(&[16, 24])
 }
@@ -168,19 +150,12 @@ fn other_qp(t: &Test, kind: MwType) -> Outcome {
     let mut s = Scene::new(t, kind)?;
     let remote = s.bind(0..8, WRITE)?;
     let (a, b) = t.connections(&rc())?;
-    let _first = (
-        std::mem::replace(&mut s.a, a),
-        std::mem::replace(&mut s.b, b),
-    );
+    let _first = (std::mem::replace(&mut s.a, a), std::mem::replace(&mut s.b, b));
     if kind == ONE {
         s.write(remote, SUCCESS)?;
         return s.ends_with_pings(&[0]);
     }
-    refused(
-        "unbinding elsewhere",
-        s.b.send.unbind(&mut s.window, 0),
-        EINVAL,
-    )?;
+    refused("unbinding elsewhere", s.b.send.unbind(&mut s.window, 0), EINVAL)?;
     s.write(remote, REM_ACCESS)?;
     s.ends_with_pings(&[])
 }
@@ -194,10 +169,7 @@ fn lacks_right(t: &Test) -> Outcome {
 
 /// Names the bytes at `offset` from a window's start, wherever the window ends.
 fn beyond(window: RemoteBuffer, offset: u64) -> RemoteBuffer {
-    RemoteBuffer {
-        address: window.address + offset,
-        ..window
-    }
+    RemoteBuffer { address: window.address + offset, ..window }
 }
 
 fn range(t: &Test) -> Outcome {
@@ -233,17 +205,9 @@ fn refused_bindings(t: &Test) -> Outcome {
         refused(what, s.b.send.bind(&mut s.window, range, access, 0), EINVAL)?;
     }
     let remote = s.bind(0..8, WRITE)?;
-    refused(
-        "binding twice",
-        s.b.send.bind(&mut s.window, 0..8, WRITE, 0),
-        EINVAL,
-    )?;
+    refused("binding twice", s.b.send.bind(&mut s.window, 0..8, WRITE, 0), EINVAL)?;
     let Err(failure) = s.memory.revoke() else {
-        return Err(Stop::mismatch(
-            "revoking under a window",
-            "EBUSY",
-            "success",
-        ));
+        return Err(Stop::mismatch("revoking under a window", "EBUSY", "success"));
     };
     same("revoking under a window", failure.kind(), ErrorKind::Busy)?;
     s.memory = failure.into_inner();
@@ -254,10 +218,7 @@ fn refused_bindings(t: &Test) -> Outcome {
 }
 
 fn needs_inline(qp: &ibkit::QpControl) -> Outcome {
-    needs(
-        qp.capacity().max_inline >= 32,
-        "the device has no inline data",
-    )
+    needs(qp.capacity().max_inline >= 32, "the device has no inline data")
 }
 
 /// The pieces are joined, and their keys are ignored.
@@ -279,8 +240,7 @@ fn inline_empty(t: &Test) -> Outcome {
     let (mut a, mut b) = t.connections(&rc().max_inline(32))?;
     needs_inline(&a)?;
     b.recv.post(t.pd.buffer(8)?)?;
-    a.send
-        .post(Request::send(Payload::Inline(&[])).immediate(IMMEDIATE))?;
+    a.send.post(Request::send(Payload::Inline(&[])).immediate(IMMEDIATE))?;
     a.send.wait(PATIENCE)?.finish()?;
     let got = b.recv.wait(PATIENCE)?;
     let seen = (got.status(), got.byte_len(), got.immediate());
@@ -293,22 +253,14 @@ fn inline_datagram(t: &Test) -> Outcome {
     needs_inline(&qp)?;
     let own = qp.address()?;
     let ah = t.pd.create_ah(&t.context.path_to(1, own.lid, own.gid)?)?;
-    qp.recv
-        .post(&mut cq, Receive::new(t.pd.buffer(64)?).tag(1))?;
-    qp.send.post(
-        &mut cq,
-        Request::datagram(Payload::Inline(b"ping"), &ah, own.qpn, QKEY),
-    )?;
+    qp.recv.post(&mut cq, Receive::new(t.pd.buffer(64)?).tag(1))?;
+    qp.send.post(&mut cq, Request::datagram(Payload::Inline(b"ping"), &ah, own.qpn, QKEY))?;
     let mut both = [cq.wait(PATIENCE)?, cq.wait(PATIENCE)?];
     both.sort_by_key(|it| it.tag());
     let [sent, received] = both;
     sent.finish()?;
     let datagram = received.finish()?;
-    same_bytes(
-        "the payload",
-        datagram.get(Grh::LEN..).unwrap_or(&[]),
-        b"ping",
-    )
+    same_bytes("the payload", datagram.get(Grh::LEN..).unwrap_or(&[]), b"ping")
 }
 
 /// A slot that held inline bytes next holds a scatter list, and the other way round.

@@ -49,11 +49,7 @@ fn nobody_listens(t: &Test) -> Outcome {
     let client = rig.client(TCP, address)?;
     client.id.connect(&client.params())?;
     carries(&next(&client.id, Cm::REJECTED, 8)?, 0, 148)?;
-    refused(
-        "connecting again",
-        client.id.connect(&client.params()),
-        EINVAL,
-    )
+    refused("connecting again", client.id.connect(&client.params()), EINVAL)
 }
 
 fn reject_data(t: &Test) -> Outcome {
@@ -81,11 +77,7 @@ fn request_data(t: &Test, space: PortSpace, short: usize, limit: usize) -> Outco
     let (listener, address) = rig.listener(space)?;
     for len in [short, limit] {
         let client = RawId::client(&rig, space, address)?;
-        refused(
-            "a request with a byte too many",
-            client.connect(limit + 1),
-            EINVAL,
-        )?;
+        refused("a request with a byte too many", client.connect(limit + 1), EINVAL)?;
         client.connect(len)?;
         carries(&rig.request(&listener)?.1, len, limit)?;
     }
@@ -115,34 +107,18 @@ fn parameters(t: &Test) -> Outcome {
 
     let (server, request) = rig.request(&listener)?;
     let seen = request.params();
-    same(
-        "the depths",
-        (seen.responder_resources, seen.initiator_depth),
-        (3, 2),
-    )?;
+    same("the depths", (seen.responder_resources, seen.initiator_depth), (3, 2))?;
     same("the retries", (seen.retries, seen.rnr_retries), (5, 6))?;
     same("the client's queue pair", seen.qpn, client.qp.number())?;
-    same(
-        "the client's address",
-        server.route()?.destination,
-        client.id.route()?.source,
-    )?;
+    same("the client's address", server.route()?.destination, client.id.route()?.source)?;
     let server = Side::accept(server, &[])?;
     same("the server's state", server.state()?, RTS)?;
     client.confirm()?;
     carries(&next(&server.id, Cm::ESTABLISHED, 0)?, 0, 0)?;
 
     let qp = client.qp.query()?;
-    same(
-        "the client's queue pair",
-        (qp.state, qp.peer),
-        (RTS, server.qp.number()),
-    )?;
-    same(
-        "its RNR timer and retries",
-        (qp.rnr_timer, qp.retries),
-        (0, 5),
-    )?;
+    same("the client's queue pair", (qp.state, qp.peer), (RTS, server.qp.number()))?;
+    same("its RNR timer and retries", (qp.rnr_timer, qp.retries), (0, 5))?;
     same("its MTU", qp.mtu, t.port.mtu)?;
     let all = Access::REMOTE_READ | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
     same("its access", qp.access & all, all)
@@ -157,30 +133,18 @@ fn options(t: &Test) -> Outcome {
     second.bind(SocketAddr::new(rig.ip, port_of(&first)?))?;
     refused("listening on a shared port", first.listen(0), in_use(&rig))?;
 
-    let mut listener = rig
-        .manager
-        .listen((rig.ip, 0), &Options::new().ack_timeout(21))?;
-    let (address, options) = (
-        listener.local_addr(),
-        Options::new().ack_timeout(20).tos(32),
-    );
+    let mut listener = rig.manager.listen((rig.ip, 0), &Options::new().ack_timeout(21))?;
+    let (address, options) = (listener.local_addr(), Options::new().ack_timeout(20).tos(32));
     let (client, server) = std::thread::scope(|scope| {
         let client = scope.spawn(|| rig.manager.connect(address, &options));
         let server = listener.accept_within(PATIENCE);
         (client.join().expect("connecting does not panic"), server)
     });
     let (client, server) = (client?, server?);
-    let timeouts = (
-        client.control().query()?.timeout,
-        server.control().query()?.timeout,
-    );
+    let timeouts = (client.control().query()?.timeout, server.control().query()?.timeout);
     same("the ACK timeouts", timeouts, (20, 21))?;
     if t.port.needs_global_route {
-        same(
-            "the traffic class",
-            client.route().path.map(|it| it.traffic_class),
-            Some(32),
-        )?;
+        same("the traffic class", client.route().path.map(|it| it.traffic_class), Some(32))?;
     }
     Ok(())
 }
@@ -226,18 +190,10 @@ fn peer_killed(t: &Test) -> Outcome {
     if server.qp.send.wait(PATIENCE)?.status() == SUCCESS {
         t.pause();
         same("the state", server.state()?, RTS)?;
-        same(
-            "the receive's end",
-            server.qp.recv.poll()?.map(|it| it.status()),
-            None,
-        )?;
+        same("the receive's end", server.qp.recv.poll()?.map(|it| it.status()), None)?;
     }
     server.id.shut_down(&server.qp)?;
-    same(
-        "the receive's end",
-        server.qp.recv.wait(PATIENCE)?.status(),
-        FLUSH,
-    )
+    same("the receive's end", server.qp.recv.wait(PATIENCE)?.status(), FLUSH)
 }
 
 fn request_dropped(t: &Test) -> Outcome {
@@ -250,39 +206,23 @@ fn request_dropped(t: &Test) -> Outcome {
     let (client, channel) = (rig.client(TCP, address)?, listener.channel().clone());
     client.id.connect(&client.params())?;
     let mut readable = [PollFd::new(channel.as_fd(), PollFlags::POLLIN)];
-    same(
-        "the readable channels",
-        poll(&mut readable, PollTimeout::try_from(PATIENCE)?)?,
-        1,
-    )?;
+    same("the readable channels", poll(&mut readable, PollTimeout::try_from(PATIENCE)?)?, 1)?;
     drop(listener);
     next(&client.id, Cm::REJECTED, 28)?;
-    same(
-        "the unread request",
-        channel.next_event(Duration::ZERO)?.map(|it| it.kind()),
-        None,
-    )
+    same("the unread request", channel.next_event(Duration::ZERO)?.map(|it| it.kind()), None)
 }
 
 fn client_gives_up(t: &Test) -> Outcome {
     let (client, server, _) = Rig::new(t)?.asked(TCP, &[])?;
     drop(client);
     let errno = || Ok(server.qp_options().err().and_then(|error| error.errno()));
-    eventually(
-        "the errno of making a queue pair",
-        Some(EINVAL as i32),
-        errno,
-    )?;
+    eventually("the errno of making a queue pair", Some(EINVAL as i32), errno)?;
     quiet(t, &server)
 }
 
 /// Loopback clashes as the wildcard does.
 fn in_use(rig: &Rig) -> Errno {
-    if rig.ip.is_loopback() {
-        EADDRNOTAVAIL
-    } else {
-        EADDRINUSE
-    }
+    if rig.ip.is_loopback() { EADDRNOTAVAIL } else { EADDRINUSE }
 }
 
 fn bind_twice(t: &Test) -> Outcome {
@@ -291,30 +231,18 @@ fn bind_twice(t: &Test) -> Outcome {
     let wildcard = SocketAddr::from((Ipv4Addr::UNSPECIFIED, address.port()));
     for (address, errno) in [(address, in_use(&rig)), (wildcard, EADDRNOTAVAIL)] {
         let bound = rig.id(TCP)?.bind(address);
-        same(
-            "the kind",
-            bound.as_ref().err().map(|it| it.kind()),
-            Some(ErrorKind::AddressInUse),
-        )?;
+        same("the kind", bound.as_ref().err().map(|it| it.kind()), Some(ErrorKind::AddressInUse))?;
         refused(format!("binding {address} again"), bound, errno)?;
     }
     refused("binding the same id again", first.bind(address), EINVAL)?;
-    gives(
-        "the same port for datagrams",
-        rig.id(UDP)?.bind(address),
-        None,
-    )
+    gives("the same port for datagrams", rig.id(UDP)?.bind(address), None)
 }
 
 fn other_binds(t: &Test) -> Outcome {
     let rig = Rig::new(t)?;
     // This address is set aside for documentation, and a bind sends nothing.
     let foreign = SocketAddr::from(([203, 0, 113, 77], 0));
-    refused(
-        "binding another host's address",
-        rig.id(TCP)?.bind(foreign),
-        EADDRNOTAVAIL,
-    )?;
+    refused("binding another host's address", rig.id(TCP)?.bind(foreign), EADDRNOTAVAIL)?;
     let loopback = rig.id(TCP)?;
     loopback.bind(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)))?;
     same("the device of loopback", loopback.route()?.device, None)?;
@@ -330,11 +258,7 @@ fn listen(t: &Test) -> Outcome {
 
 fn call_order(t: &Test) -> Outcome {
     let rig = Rig::new(t)?;
-    refused(
-        "reading an empty channel",
-        RawId::new(&rig, TCP)?.try_event(),
-        EAGAIN,
-    )?;
+    refused("reading an empty channel", RawId::new(&rig, TCP)?.try_event(), EAGAIN)?;
     let (fresh, params) = (rig.id(TCP)?, Params::new(Qpn::new(0x1234)));
     for (what, outcome) in [
         ("disconnecting", fresh.disconnect()),
@@ -343,11 +267,7 @@ fn call_order(t: &Test) -> Outcome {
         ("accepting", fresh.accept(&params)),
         ("rejecting", fresh.reject(&[])),
     ] {
-        same(
-            what,
-            outcome.as_ref().err().map(|it| it.kind()),
-            Some(ErrorKind::InvalidState),
-        )?;
+        same(what, outcome.as_ref().err().map(|it| it.kind()), Some(ErrorKind::InvalidState))?;
         refused(format!("{what} on a fresh id"), outcome, EINVAL)?;
     }
     Ok(())
@@ -370,11 +290,7 @@ fn lookup_accept(t: &Test) -> Outcome {
     let answer = next(&client.id, Cm::ESTABLISHED, 0)?;
     carries(&answer, 136, 136)?;
     let found = answer.destination().map(|it| (it.qpn, it.qkey));
-    same(
-        "the destination",
-        found,
-        Some((server.qp.number(), UDP_QKEY)),
-    )?;
+    same("the destination", found, Some((server.qp.number(), UDP_QKEY)))?;
     quiet(t, &server.id)?;
     send_datagram(&mut client, &answer, &mut server)?;
 
@@ -384,24 +300,13 @@ fn lookup_accept(t: &Test) -> Outcome {
 }
 
 fn send_datagram(from: &mut Side, way: &ibkit::cm::Event, to: &mut Side) -> Outcome {
-    let way = way
-        .destination()
-        .ok_or(Stop::Failed("the event has no destination".into()))?;
+    let way = way.destination().ok_or(Stop::Failed("the event has no destination".into()))?;
     let pd = from.qp.pd().clone();
     let handle = pd.create_ah(&way.path)?;
     to.qp.recv.post(pd.buffer(Grh::LEN + 8)?)?;
-    from.qp.send.post(Request::datagram(
-        pd.register(data(8))?,
-        &handle,
-        way.qpn,
-        way.qkey,
-    ))?;
+    from.qp.send.post(Request::datagram(pd.register(data(8))?, &handle, way.qpn, way.qkey))?;
     from.qp.send.wait(PATIENCE)?.finish()?;
-    same_bytes(
-        "the datagram",
-        &to.qp.recv.wait(PATIENCE)?.finish()?[Grh::LEN..],
-        &data(8),
-    )
+    same_bytes("the datagram", &to.qp.recv.wait(PATIENCE)?.finish()?[Grh::LEN..], &data(8))
 }
 
 fn lookup_reject(t: &Test) -> Outcome {
@@ -413,30 +318,17 @@ fn lookup_reject(t: &Test) -> Outcome {
 /// Joining gives the group's address, and no datagram is sent to it.
 fn multicast(t: &Test) -> Outcome {
     let rig = Rig::new(t)?;
-    needs(
-        t.device.max_multicast_groups > 0,
-        "the device has no multicast",
-    )?;
+    needs(t.device.max_multicast_groups > 0, "the device has no multicast")?;
     let (mut id, group) = (rig.id(UDP)?, SocketAddr::from(([239, 255, 73, 1], 0)));
-    refused(
-        "joining without a device",
-        id.join(group, JoinFlag::FULLMEMBER),
-        EINVAL,
-    )?;
+    refused("joining without a device", id.join(group, JoinFlag::FULLMEMBER), EINVAL)?;
     id.resolve_address(None, SocketAddr::new(rig.ip, 0), PATIENCE)?;
     next(&id, Cm::ADDR_RESOLVED, 0)?;
     id.join(group, JoinFlag::FULLMEMBER)?;
     let joined = next(&id, Cm::MULTICAST_JOIN, 0)?;
     same("whose event it is", joined.id(), id.key())?;
-    let seen = joined.destination().map(|it| {
-        (
-            it.qpn,
-            it.qkey,
-            it.path
-                .global
-                .is_some_and(|route| route.dgid.is_multicast()),
-        )
-    });
+    let seen = joined
+        .destination()
+        .map(|it| (it.qpn, it.qkey, it.path.global.is_some_and(|route| route.dgid.is_multicast())));
     same("the group", seen, Some((Qpn::MULTICAST, UDP_QKEY, true)))?;
     id.leave(group)?;
     refused("leaving twice", id.leave(group), EADDRNOTAVAIL)
@@ -445,9 +337,7 @@ fn multicast(t: &Test) -> Outcome {
 /// The library answers the disconnection, and flushes for a program that only waits to receive.
 fn ready_connection(t: &Test) -> Outcome {
     let rig = Rig::new(t)?;
-    let mut listener = rig
-        .manager
-        .listen((rig.ip, 0), &Options::new().receives(3, 16))?;
+    let mut listener = rig.manager.listen((rig.ip, 0), &Options::new().receives(3, 16))?;
     let client = rig.client(TCP, listener.local_addr())?;
     client.id.connect(&client.params())?;
     let (mut client, mut server) = std::thread::scope(|scope| {
@@ -460,11 +350,7 @@ fn ready_connection(t: &Test) -> Outcome {
     client.id.disconnect()?;
     next(&client.id, Cm::DISCONNECTED, 0)?;
 
-    same_bytes(
-        "the message",
-        &server.recv.wait(PATIENCE)?.finish()?,
-        &data(16),
-    )?;
+    same_bytes("the message", &server.recv.wait(PATIENCE)?.finish()?, &data(16))?;
     for _ in 0..2 {
         same("the status", server.recv.wait(PATIENCE)?.status(), FLUSH)?;
     }

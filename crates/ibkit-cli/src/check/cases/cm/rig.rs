@@ -38,32 +38,19 @@ impl Rig {
                 id.bind(SocketAddr::new(*ip, 0))?;
                 id.route()
             });
-            route.is_ok_and(|it| {
-                it.device
-                    .is_some_and(|(guid, _)| guid == t.device.node_guid)
-            })
+            route.is_ok_and(|it| it.device.is_some_and(|(guid, _)| guid == t.device.node_guid))
         };
         let mut ips =
             getifaddrs()?.filter_map(|it| Some(it.address?.as_sockaddr_in()?.ip().into()));
-        let ip = ips
-            .find(leads_here)
-            .or(embedded.then_some(Ipv4Addr::LOCALHOST.into()));
+        let ip = ips.find(leads_here).or(embedded.then_some(Ipv4Addr::LOCALHOST.into()));
         let reason = "the connection manager has no IPv4 address on the device";
-        Ok(Self {
-            ip: ip.ok_or_else(|| Stop::Skipped(reason.into()))?,
-            manager,
-            fabric,
-        })
+        Ok(Self { ip: ip.ok_or_else(|| Stop::Skipped(reason.into()))?, manager, fabric })
     }
 
     /// The same for a forked child.
     pub(super) fn afresh(&self, t: &Test) -> Outcome<Self> {
         let manager = manager(self.fabric.as_ref(), &t.subject.device)?;
-        Ok(Self {
-            manager,
-            ip: self.ip,
-            fabric: None,
-        })
+        Ok(Self { manager, ip: self.ip, fabric: None })
     }
 
     pub(super) fn id(&self, space: PortSpace) -> Outcome<Id> {
@@ -98,9 +85,7 @@ impl Rig {
     pub(super) fn request(&self, listener: &Id) -> Outcome<(Id, Event)> {
         let mut event = next(listener, EventKind::CONNECT_REQUEST, 0)?;
         same("whose request it is", event.id(), listener.key())?;
-        let mut id = event
-            .take_request()
-            .ok_or(Stop::Failed("the request has no id".into()))?;
+        let mut id = event.take_request().ok_or(Stop::Failed("the request has no id".into()))?;
         id.migrate(&self.manager.create_channel()?)?;
         Ok((id, event))
     }
@@ -125,17 +110,12 @@ impl Rig {
 }
 
 fn manager(fabric: Option<&Fabric>, device: &Device) -> ibkit::Result<Manager> {
-    fabric.map_or_else(
-        || Manager::kernel(vec![device.clone()]),
-        |it| Ok(it.connection_manager()),
-    )
+    fabric.map_or_else(|| Manager::kernel(vec![device.clone()]), |it| Ok(it.connection_manager()))
 }
 
 impl Side {
     pub(super) fn new(id: Id) -> Outcome<Self> {
-        let qp = id
-            .pd()?
-            .create_connection(&id.qp_options()?.send_depth(4).recv_depth(4))?;
+        let qp = id.pd()?.create_connection(&id.qp_options()?.send_depth(4).recv_depth(4))?;
         Ok(Self { id, qp })
     }
 
@@ -171,11 +151,7 @@ pub(super) fn port_of(id: &Id) -> Outcome<u16> {
 #[track_caller]
 pub(super) fn next(id: &Id, kind: EventKind, status: i32) -> Outcome<Event> {
     let event = id.channel().next_event(PATIENCE)?;
-    same(
-        "the event",
-        event.as_ref().map(|it| (it.kind(), it.status())),
-        Some((kind, status)),
-    )?;
+    same("the event", event.as_ref().map(|it| (it.kind(), it.status())), Some((kind, status)))?;
     event.ok_or(Stop::Failed("no event".into()))
 }
 
@@ -183,11 +159,7 @@ pub(super) fn next(id: &Id, kind: EventKind, status: i32) -> Outcome<Event> {
 #[track_caller]
 pub(super) fn quiet(t: &Test, id: &Id) -> Outcome {
     t.pause();
-    same(
-        "the event",
-        id.channel().next_event(Duration::ZERO)?.map(|it| it.kind()),
-        None,
-    )
+    same("the event", id.channel().next_event(Duration::ZERO)?.map(|it| it.kind()), None)
 }
 
 /// `len` bytes, none of which is zero.
@@ -214,12 +186,7 @@ impl RawId {
     pub(super) fn new(rig: &Rig, ps: PortSpace) -> Outcome<Self> {
         let (channel, mut id) = (rig.manager.open_raw()?, 0_u32);
         let response = (&raw mut id).expose_provenance() as u64;
-        let create = Command::CreateId(CreateId {
-            uid: 1,
-            response,
-            ps,
-            ..CreateId::default()
-        });
+        let create = Command::CreateId(CreateId { uid: 1, response, ps, ..CreateId::default() });
         // SAFETY: the response is one `u32`.
         unsafe { channel.command(create.encode(&mut [0; MAX_COMMAND_LEN])) }?;
         Ok(Self { channel, id })
@@ -245,89 +212,49 @@ impl RawId {
     pub(super) fn server(rig: &Rig, ps: PortSpace) -> Outcome<(Self, Side)> {
         let (raw, (_, address)) = (Self::new(rig, ps)?, rig.bound(ps)?);
         let (id, addr) = (raw.id, address.into());
-        raw.tell(Command::BindIp(abi::BindIp {
-            response: 0,
-            addr,
-            id,
-        }))?;
+        raw.tell(Command::BindIp(abi::BindIp { response: 0, addr, id }))?;
         raw.tell(Command::Listen(abi::Listen { id, backlog: 1 }))?;
         let client = rig.client(ps, address)?;
         client.id.connect(&client.params())?;
-        Ok((
-            Self {
-                id: raw.event(EventKind::CONNECT_REQUEST)?.id,
-                ..raw
-            },
-            client,
-        ))
+        Ok((Self { id: raw.event(EventKind::CONNECT_REQUEST)?.id, ..raw }, client))
     }
 
     pub(super) fn connect(&self, len: usize) -> ibkit::Result<()> {
         let (id, conn_param) = (self.id, Self::param(len));
-        self.tell(Command::Connect(abi::Connect {
-            id,
-            conn_param,
-            ..Default::default()
-        }))
+        self.tell(Command::Connect(abi::Connect { id, conn_param, ..Default::default() }))
     }
 
     pub(super) fn accept(&self, len: usize) -> ibkit::Result<()> {
         let (id, conn_param) = (self.id, Self::param(len));
-        self.tell(Command::Accept(abi::Accept {
-            uid: 2,
-            id,
-            conn_param,
-            ..Default::default()
-        }))
+        self.tell(Command::Accept(abi::Accept { uid: 2, id, conn_param, ..Default::default() }))
     }
 
     pub(super) fn reject(&self, len: usize) -> ibkit::Result<()> {
-        let reject = abi::Reject {
-            id: self.id,
-            ..Default::default()
-        };
-        self.tell(Command::Reject(
-            reject.with_data(&data(len)).unwrap_or(reject),
-        ))
+        let reject = abi::Reject { id: self.id, ..Default::default() };
+        self.tell(Command::Reject(reject.with_data(&data(len)).unwrap_or(reject)))
     }
 
     fn param(len: usize) -> ConnParam {
-        let param = ConnParam {
-            qp_num: Qpn::new(0x1234),
-            valid: 1,
-            ..ConnParam::default()
-        };
+        let param = ConnParam { qp_num: Qpn::new(0x1234), valid: 1, ..ConnParam::default() };
         param.with_data(&data(len)).unwrap_or(param)
     }
 
     fn tell(&self, command: Command) -> ibkit::Result<()> {
         assert!(command.response_len() == 0 && !matches!(command, Command::SetOption(_)));
         // SAFETY: as just checked, the command names no memory.
-        unsafe {
-            self.channel
-                .command(command.encode(&mut [0; MAX_COMMAND_LEN]))
-        }
+        unsafe { self.channel.command(command.encode(&mut [0; MAX_COMMAND_LEN])) }
     }
 
     pub(super) fn try_event(&self) -> ibkit::Result<EventResp> {
         let mut event = EventResp::default();
-        let get = GetEvent {
-            response: (&raw mut event).expose_provenance() as u64,
-        };
+        let get = GetEvent { response: (&raw mut event).expose_provenance() as u64 };
         // SAFETY: the response is one `EventResp`, which any bytes are.
-        unsafe {
-            self.channel
-                .command(Command::GetEvent(get).encode(&mut [0; MAX_COMMAND_LEN]))
-        }?;
+        unsafe { self.channel.command(Command::GetEvent(get).encode(&mut [0; MAX_COMMAND_LEN])) }?;
         Ok(event)
     }
 
     fn event(&self, kind: EventKind) -> Outcome<EventResp> {
-        let event = wait_for(|| {
-            Ok(self
-                .try_event()
-                .map_or((false, None), |it| (true, Some(it))))
-        })?;
+        let event = wait_for(|| Ok(self.try_event().map_or((false, None), |it| (true, Some(it)))))?;
         same("the event", event.map(|it| it.event), Some(kind))?;
         Ok(event.unwrap_or_default())
     }
