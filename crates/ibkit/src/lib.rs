@@ -49,3 +49,8 @@ pub use ib_sa as sa;
 pub use ib_soft as soft;
 pub use ib_types::{Gid, Guid, Lid, LinkSpeed, LinkWidth, Mtu, PKey, Psn, QKey, Qpn, Rate};
 pub use ib_verbs::*;
+
+/// Runs the README's example.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;
