@@ -174,7 +174,8 @@ fn play(part: &str) -> Result<()> {
         }
         "udaddy-client" => {
             let id = manager.create_id(PortSpace::UDP)?;
-            id.resolve_address(None, at, PATIENCE)?;
+            // The kernel may sit out this whole limit before it notices the neighbour's answer.
+            id.resolve_address(None, at, PATIENCE / 4)?;
             id.complete(PATIENCE)?;
             id.resolve_route(PATIENCE)?;
             id.complete(PATIENCE)?;

@@ -137,6 +137,9 @@ fn about(error: Error, peer: SocketAddr, operation: &'static str) -> Error {
     Error::new(error.kind(), text).with_errno(error.errno().unwrap_or(0))
 }
 
+/// The longest wait for a neighbour. ARP and neighbour discovery give up after 3 s by default.
+const NEIGHBOUR_LIMIT: Duration = Duration::from_secs(5);
+
 /// An id whose address and route are being resolved.
 #[derive(Debug)]
 pub(crate) struct Resolving<'a> {
@@ -154,7 +157,10 @@ impl<'a> Resolving<'a> {
     ) -> Result<Self> {
         let (start, watched) = (Instant::now(), Watched::create(manager, usize::MAX)?);
         options.configure(&watched.id)?;
-        watched.id.resolve_address(options.source.map(Address::Ip), address, options.timeout)?;
+        // A neighbour may answer before the kernel has queued the request (`rdma_resolve_ip`). The
+        // kernel then looks again only when this limit ends, so time must be left to connect.
+        let limit = (options.timeout / 2).min(NEIGHBOUR_LIMIT);
+        watched.id.resolve_address(options.source.map(Address::Ip), address, limit)?;
         Ok(Self { watched, address, options, start })
     }
 
