@@ -126,7 +126,7 @@ impl Builder {
 
         let is_linked = link.is_some();
         let guest = Guest {
-            machine: Machine::boot(self.qemu(&shares, host, link)?)?,
+            machine: self.start_machine(&shares, host, link)?,
             address: Ipv4Addr::new(192, 0, 2, host),
             directory,
         };
@@ -139,6 +139,24 @@ impl Builder {
             guest.busybox(["insmod"]).arg(module).args(parameters).read()?;
         }
         Ok(guest)
+    }
+
+    /// Boots, and once more if the kernel panics first. Under TCG, one CPU can hit the `int3` that
+    /// another has just patched out of the kernel's text, which the kernel does not survive.
+    fn start_machine(
+        &self,
+        shares: &[Share],
+        host: u8,
+        link: Option<UnixStream>,
+    ) -> Result<Machine> {
+        let first_link = link.as_ref().map(UnixStream::try_clone).transpose()?;
+        match Machine::boot(self.qemu(shares, host, first_link)?) {
+            Err(error) if error.to_string().contains("Kernel panic") => {
+                eprintln!("booting again, because {error}");
+                Machine::boot(self.qemu(shares, host, link)?)
+            }
+            outcome => outcome,
+        }
     }
 
     fn qemu(&self, shares: &[Share], host: u8, link: Option<UnixStream>) -> Result<Command> {
