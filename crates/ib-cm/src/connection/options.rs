@@ -31,16 +31,6 @@ pub struct Options {
     reuse_address: bool,
 }
 
-macro_rules! setters {
-    ($($(#[$doc:meta])* $name:ident($ty:ty) => $($field:ident).+;)*) => {$(
-        $(#[$doc])*
-        pub fn $name(mut self, value: $ty) -> Self {
-            self.$($field).+ = value.into();
-            self
-        }
-    )*};
-}
-
 impl Options {
     /// The defaults.
     pub fn new() -> Self {
@@ -76,7 +66,7 @@ impl Options {
         Self { receives: Some((count, len)), ..self }
     }
 
-    setters! {
+    ib_verbs::setters! {
         /// The bytes that go with the request (up to 56) or with each acceptance (up to 196).
         private_data(&[u8]) => private_data;
         /// How long connecting to one address, or one [`Incoming::accept`](super::Incoming::accept),

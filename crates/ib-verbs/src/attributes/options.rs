@@ -31,6 +31,9 @@ pub struct QpOptions {
     pub(crate) rnr_retries: u8,
 }
 
+/// Writes the methods of a builder that each set one field. For ibkit's own crates.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! setters {
     ($($(#[$doc:meta])* $name:ident($ty:ty) => $($field:ident).+;)*) => {$(
         $(#[$doc])*
