@@ -89,7 +89,8 @@ async fn answer_calls(connection: &Connection) -> ibkit::Result<()> {
             }
         });
     }
-    workers.join_all().await.into_iter().collect()
+    // A worker ends only with the connection, or is cancelled when the runtime shuts down.
+    workers.join_next().await.and_then(Result::ok).unwrap_or(Ok(()))
 }
 
 async fn client(manager: Manager, address: SocketAddr, calls: u32) -> Result<()> {
