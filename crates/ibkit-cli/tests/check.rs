@@ -33,7 +33,7 @@ fn passes(args: &[&str]) {
     }
     for case in with_status(&report, "skipped") {
         let name = case["name"].as_str().unwrap();
-        let optional = ["inline/", "window/", "seteuid"];
+        let optional = ["inline/", "window/", "seteuid", "cm/disconnect-ignored"];
         assert!(optional.iter().any(|it| name.starts_with(it)), "{case}");
         assert!(case["reason"].is_string(), "{case}");
     }

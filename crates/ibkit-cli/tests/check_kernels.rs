@@ -1,6 +1,7 @@
 //! `ibkit check` on rxe and rdmavt, through each provider. Each test is one boot.
 
 use std::collections::BTreeSet;
+use std::process::{Command, Output};
 use std::thread;
 
 use anyhow::{Context, Result};
@@ -10,6 +11,8 @@ use xtask::guest::{self, Guest, Loopback};
 use xtask::kernel::Kernel;
 
 const IBKIT: &str = env!("CARGO_BIN_EXE_ibkit");
+/// The case that does nothing for a minute or two, and so runs beside the others.
+const SLOW: &str = "cm/disconnect-ignored";
 
 #[test]
 fn every_device_passes_on_linux_6_1() -> Result<()> {
@@ -32,9 +35,23 @@ fn every_device_passes(kernel: Kernel) -> Result<()> {
         let start = |(device, native)| {
             scope.spawn(move || [native, "rdmacore"].map(|it| check(guest, device, it)))
         };
+        let slowly = |provider| {
+            let args = ["check", "--json", "--slow", SLOW, "--provider", provider, "--device"];
+            scope.spawn(move || match provider {
+                "ipath" => Ok(Command::new(IBKIT).args(args).arg("soft0").output()?),
+                _ => guest.command(IBKIT).args(args).arg(guest::RXE).output(),
+            })
+        };
+        let slow = ["ipath", "rxe", "rdmacore"].map(slowly);
         let runs: Vec<_> = [(guest::RXE, "rxe")].into_iter().chain(rdmavt).map(start).collect();
         let reports = runs.into_iter().flat_map(|run| run.join().unwrap());
-        reports.collect::<Result<Vec<_>>>()
+        let reports = reports.collect::<Result<Vec<_>>>()?;
+        for run in slow {
+            let output: Output = run.join().unwrap()?;
+            let report: Value = serde_json::from_slice(&output.stdout)?;
+            assert_eq!(report["passed"], 1, "{report:#}");
+        }
+        anyhow::Ok(reports)
     })?;
 
     let faults: Vec<_> = reports.iter().flat_map(faults).collect();
@@ -69,7 +86,7 @@ fn faults(report: &Value) -> Vec<String> {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let lacks: &[&str] = match report["driver"].as_str() {
         Some("rdmavt") => &["cm/", "inline/", "window/", "ud/wrong-qkey-is-counted"],
-        _ => &[],
+        _ => &[SLOW],
     };
     let (device, provider) = (text(&report["device"]), text(&report["provider"]));
     let fault = |case: &Value| {

@@ -23,6 +23,8 @@ use self::report::{CaseResult, Report};
 
 /// How long one case may run. Each of its waits has a shorter limit, so this catches hung calls.
 const CASE_LIMIT: Duration = Duration::from_secs(120);
+/// The same with `--slow`.
+const SLOW_LIMIT: Duration = Duration::from_secs(300);
 
 /// The arguments of `ibkit check`.
 #[derive(Debug, clap::Args)]
@@ -36,6 +38,9 @@ pub(crate) struct Args {
     /// Make the embedded device complete each request late, as hardware does
     #[arg(long)]
     delayed: bool,
+    /// Also run the case that waits out the connection manager's retries, for up to 2 minutes
+    #[arg(long)]
+    slow: bool,
 }
 
 pub(crate) fn run(args: &Args, devices: &Devices, json: bool) -> Result<ExitCode> {
@@ -50,7 +55,8 @@ pub(crate) fn run(args: &Args, devices: &Devices, json: bool) -> Result<ExitCode
     }
 
     let device = devices.first()?;
-    let subject = Subject { platform: Platform::of(&device)?, device, delayed: args.delayed };
+    let Args { delayed, slow, .. } = *args;
+    let subject = Subject { platform: Platform::of(&device)?, device, delayed, slow };
     if args.delayed && subject.platform.driver != Driver::Embedded {
         let name = subject.device.name();
         let text = format!("--delayed needs the embedded device, not {name}; add --device soft0\n");
@@ -89,7 +95,8 @@ fn select(filters: &[String]) -> Vec<Case> {
 /// Runs a case in a process of its own, on a fresh context.
 fn run_case(subject: &Subject, (name, body): Case) -> CaseResult {
     let start = Instant::now();
-    let ran = isolate::in_child(CASE_LIMIT, || match Test::new(subject) {
+    let limit = if subject.slow { SLOW_LIMIT } else { CASE_LIMIT };
+    let ran = isolate::in_child(limit, || match Test::new(subject) {
         Ok(test) => {
             let outcome = body(&test).and_then(|()| test.nothing_else_happened());
             (outcome, test.departures())

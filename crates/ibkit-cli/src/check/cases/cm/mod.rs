@@ -9,7 +9,7 @@ use std::time::Duration;
 use ibkit::cm::abi::UDP_QKEY;
 use ibkit::cm::{EventKind as Cm, JoinFlag, Options, Params, PortSpace};
 use ibkit::{Grh, Qpn};
-use nix::errno::Errno::{EADDRINUSE, EADDRNOTAVAIL, EAGAIN};
+use nix::errno::Errno::{EADDRINUSE, EADDRNOTAVAIL, EAGAIN, ETIMEDOUT};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, raise};
 
@@ -25,6 +25,7 @@ pub(super) const CASES: &[Case] = &[
     ("cm/parameters", parameters),
     ("cm/options", options),
     ("cm/disconnect", disconnect),
+    ("cm/disconnect-ignored", disconnect_ignored),
     ("cm/peer-killed", peer_killed),
     ("cm/request-dropped", request_dropped),
     ("cm/client-gives-up", client_gives_up),
@@ -161,6 +162,22 @@ fn disconnect(t: &Test) -> Outcome {
     next(&client.id, Cm::DISCONNECTED, 0)?;
     next(&server.id, Cm::TIMEWAIT_EXIT, 0)?;
     gives("disconnecting twice", client.id.disconnect(), None)
+}
+
+/// Without an answer it hears when the retries run out: after 102 s on Linux 6.1, and 78 s on 6.12.
+fn disconnect_ignored(t: &Test) -> Outcome {
+    let rig = Rig::new(t)?;
+    needs(t.subject.slow, "it takes up to 2 minutes; add --slow")?;
+    let (client, server) = rig.connected()?;
+    client.id.disconnect()?;
+    next(&server.id, Cm::DISCONNECTED, 0)?;
+    let within = |seconds| {
+        let event = client.id.channel().next_event(Duration::from_secs(seconds))?;
+        Outcome::Ok(event.map(|it| (it.kind(), it.status())))
+    };
+    same("the event in the first 45 s", within(45)?, None)?;
+    same("the event", within(180)?, Some((Cm::DISCONNECTED, -(ETIMEDOUT as i32))))?;
+    same("the server's state", server.state()?, RTS)
 }
 
 /// The survivor's queue pair flushes nothing until it is shut down.
