@@ -2,18 +2,20 @@
 
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use ib_cm::Manager;
 use ib_verbs::codec::AbiVersion;
-use ib_verbs::provider::Provider;
+use ib_verbs::provider::{Mapping, Provider};
 use ib_verbs::uverbs::Channel;
 use ib_verbs::{Device, Error, ErrorKind, Result};
 
 use crate::cm::CmFile;
 use crate::commands::DeviceFile;
 use crate::member::Member;
+use crate::shared::space::file_offset;
 use crate::{Faults, NAME, limits};
 
 /// The embedded device on the [current](Fabric::current) fabric, which is joined when it is opened.
@@ -77,14 +79,26 @@ impl Fabric {
     /// loopback and at any of the machine's own addresses, in port spaces that are the fabric's.
     pub fn connection_manager(&self) -> Manager {
         let fabric = self.clone();
-        Manager::new(vec![self.device()], move || {
-            Ok(Box::new(CmFile::open(fabric.joined()?.member)?))
-        })
+        Manager::new(vec![self.device()], move || fabric.joined()?.cm_channel())
     }
 
     /// A fresh opening of the device file, for a client that speaks uverbs commands itself.
     pub fn channel(&self) -> Result<Arc<dyn Channel>> {
         Ok(Arc::new(DeviceFile::open(self.member.clone(), self.version, self.driver_version)?))
+    }
+
+    /// A fresh opening of the connection manager's file, likewise.
+    pub fn cm_channel(&self) -> Result<Box<dyn ib_cm::Channel>> {
+        Ok(Box::new(CmFile::open(self.member.clone())?))
+    }
+
+    /// The file and the offset at which a ring from [`Channel::map`] can be mapped a second time.
+    ///
+    /// Closing a duplicate of the file would release the lock that shows this process to be alive.
+    pub fn backing(&self, ring: &Mapping) -> Option<(BorrowedFd<'_>, libc::off_t)> {
+        let node = &self.member.node;
+        let place = node.space.place_of(node.slot(), ring.start().addr().get() as u64, 1)?;
+        Some((node.space.file(), file_offset(node.slot(), place).ok()?))
     }
 
     /// The same fabric through a device that poses as an older kernel's: `version` for the commands

@@ -97,7 +97,7 @@ impl Faults {
         Self { memlock: true, ..self }
     }
 
-    fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         let fault = if !(0.0..=1.0).contains(&self.loss) {
             format!("a probability lies between 0 and 1, and {} does not", self.loss)
         } else if self.failures.contains_key(&0) || self.refusals.contains_key(&0) {

@@ -29,19 +29,24 @@ mod fabric;
 mod faults;
 pub mod limits;
 mod member;
+mod script;
 mod shared;
 mod wire;
 
 pub use fabric::{Fabric, device};
 pub use faults::Faults;
 use ib_types::{Gid, Guid, Lid, Mtu};
+pub use script::Script;
 
 /// The device's name.
 pub const NAME: &str = "soft0";
 
-// Every process sees the same single port. The GUID is a locally administered one.
-const PORT: u8 = 1;
-const LID: Lid = Lid::new(1);
-const GUID: Guid = Guid::new(0x0269_626b_6974_0001);
-const GID: Gid = Gid::link_local(GUID);
+/// The number of its one port, which is the same port in every process.
+pub const PORT: u8 = 1;
+/// The port's LID.
+pub const LID: Lid = Lid::new(1);
+/// The GUID of the device and of its port: a locally administered one.
+pub const GUID: Guid = Guid::new(0x0269_626b_6974_0001);
+/// The port's only GID.
+pub const GID: Gid = Gid::link_local(GUID);
 const MTU: Mtu = Mtu::MTU_4096;

@@ -179,7 +179,7 @@ impl Drop for Space {
     }
 }
 
-fn file_offset(slot: Slot, place: u64) -> nix::Result<libc::off_t> {
+pub(crate) fn file_offset(slot: Slot, place: u64) -> nix::Result<libc::off_t> {
     (slot.index() as u64 * WINDOW + place).try_into().map_err(|_| Errno::EOVERFLOW)
 }
 
