@@ -5,6 +5,7 @@ mod devices;
 mod perf;
 mod ping;
 mod resolve;
+mod run;
 mod sa;
 
 use std::io::{self, Write};
@@ -49,6 +50,8 @@ enum Command {
     Resolve(resolve::Args),
     /// Ask the InfiniBand subnet administrator
     Sa(sa::Args),
+    /// Run an unmodified RDMA program on the embedded device
+    Run(run::Args),
 }
 
 impl Cli {
@@ -63,6 +66,10 @@ impl Cli {
         devices
     }
 
+    fn names_another_device(&self) -> bool {
+        self.device.as_ref().is_some_and(|name| name != ibkit::soft::NAME)
+    }
+
     fn run(&self) -> Result<ExitCode> {
         let devices = self.devices();
         match &self.command {
@@ -72,6 +79,14 @@ impl Cli {
             Command::Sa(args) => sa::run(args, self.device.as_deref(), self.json),
             Command::Ping(args) => ping::run(args, &devices, self.json),
             Command::Check(args) => check::run(args, &devices, self.json),
+            Command::Run(_)
+                if self.json || self.provider.is_some() || self.names_another_device() =>
+            {
+                let text = "run has only the device soft0, and leaves the provider and the output \
+                            to the program\n";
+                clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, text).exit()
+            }
+            Command::Run(args) => run::run(args),
         }
     }
 }

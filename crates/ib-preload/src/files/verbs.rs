@@ -1,0 +1,100 @@
+//! `/dev/infiniband/uverbs0`. The device trusts addresses and knows only its own descriptors, so
+//! the first are checked here and the second translated.
+
+use std::mem::offset_of;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::sync::Arc;
+
+use ib_soft::Fabric;
+use ib_verbs::Result;
+use ib_verbs::abi::{CmdHdr, CreateCq, ExCmdHdr, ExCreateCq, ModifySrq, SrqAttrMask};
+use ib_verbs::codec::{Decoder, Destination, Opcode, Request};
+use ib_verbs::uverbs::Channel;
+use nix::errno::Errno;
+
+use super::events::Events;
+use super::{File, Outcome, error};
+use crate::memory::{self, Access};
+use crate::settings::SETTINGS;
+use crate::{table, trace};
+
+pub(super) struct Verbs {
+    channel: Arc<dyn Channel>,
+    fabric: Fabric,
+}
+
+impl Verbs {
+    pub(super) fn open(fabric: Fabric) -> Result<Self> {
+        Ok(Self { channel: fabric.channel()?, fabric })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Opening::write`](super::Opening::write).
+    pub(super) unsafe fn write(&self, fd: RawFd, command: &mut [u8]) -> Outcome {
+        let traced = trace::is_on().then(|| command.to_vec());
+        // SAFETY: the contract is the same.
+        let outcome = unsafe { self.execute(command) }.map(|()| Some(command.len()));
+        traced.inspect(|command| trace::verbs(fd, command, &outcome));
+        outcome
+    }
+
+    /// # Safety
+    ///
+    /// As for [`write`](Self::write).
+    unsafe fn execute(&self, command: &mut [u8]) -> Result<()> {
+        let request = Decoder::new(self.channel.version()).decode(command)?;
+        let (opcode, response) = (request.opcode(), request.response().addr as usize);
+        for to in [request.response(), request.driver_response(), ring_offset(&request)] {
+            memory::check(to.addr as usize, to.len, Access::Write).map_err(error)?;
+        }
+        translate_channel(opcode, command);
+        // SAFETY: the responses can be written. The device checks memory when it is registered, and
+        // the program answers for keeping it mapped.
+        unsafe { self.channel.command(command) }?;
+        if matches!(opcode, Opcode::GetContext | Opcode::CreateCompChannel) {
+            // SAFETY: each of these responses starts with a descriptor that is not yet adopted.
+            unsafe {
+                let fd = std::ptr::with_exposed_provenance::<RawFd>(response).read_unaligned();
+                let fd = Events::install(self.channel.adopt(fd)?, opcode != Opcode::GetContext);
+                fd.and_then(|fd| memory::store(response, &fd)).map_err(error)?;
+            }
+            SETTINGS.start_outages(&self.fabric)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn ring(&self, offset: u64, len: usize) -> Result<(RawFd, libc::off_t)> {
+        let backing = self.fabric.backing(&self.channel.map(offset, len)?);
+        backing.map(|(file, offset)| (file.as_raw_fd(), offset)).ok_or_else(|| error(Errno::EINVAL))
+    }
+}
+
+/// Where the offset of a resized SRQ's ring goes.
+fn ring_offset(request: &Request<'_>) -> Destination {
+    let resizes = request.opcode() == Opcode::ModifySrq
+        && request.command().is_ok_and(|it: ModifySrq| it.attr_mask.contains(SrqAttrMask::MAX_WR));
+    match request.driver_data().first_chunk() {
+        Some(address) if resizes => Destination { addr: u64::from_ne_bytes(*address), len: 8 },
+        _ => Destination::default(),
+    }
+}
+
+/// Replaces a new CQ's completion channel by the device's descriptor for it.
+fn translate_channel(opcode: Opcode, command: &mut [u8]) {
+    let offset = match opcode {
+        Opcode::CreateCq => offset_of!(CreateCq, comp_channel),
+        Opcode::ExCreateCq => size_of::<ExCmdHdr>() + offset_of!(ExCreateCq, comp_channel),
+        _ => return,
+    };
+    let field = command.get_mut(size_of::<CmdHdr>() + offset..).and_then(<[_]>::first_chunk_mut);
+    let Some(field) = field.filter(|field| RawFd::from_ne_bytes(**field) >= 0) else { return };
+    let own = table::with(RawFd::from_ne_bytes(*field), |opening| match &*opening.file {
+        File::Events(events) if events.is_channel && opening.process.is_current() => {
+            Some(events.as_fd().as_raw_fd())
+        }
+        _ => None,
+    });
+    // The device refuses this number as it does any that is not a channel's.
+    *field = own.flatten().unwrap_or(RawFd::MAX).to_ne_bytes();
+}

@@ -1,0 +1,34 @@
+//! The hooks that put unmodified RDMA programs on the embedded device.
+//!
+//! This crate defines `open`, `write`, `mmap` and their kin, so it belongs only in a shared object
+//! for `LD_PRELOAD`, such as the one that `ibkit run` uses. To a program with that object,
+//! `/dev/infiniband` has the files `uverbs0`, `rdma_cm` and `uat`, and sysfs describes `soft0`.
+//! Nothing of that is on any disk, and every other file is passed on to the C library.
+//!
+//! | Variable | Holds |
+//! |---|---|
+//! | `IBKIT_FABRIC` | the fabric's name |
+//! | `IBKIT_FAULTS` | an [`ib_soft::Script`] |
+//! | `IBKIT_TRACE` | a file to which each command is appended, or `-` for standard error |
+//!
+//! The object must be linked with `--wrap` for `accept4`, `close`, `epoll_create1`, `eventfd`,
+//! `memfd_create`, `recvmsg` and `socket`, by which it tells its own descriptors from the
+//! program's. The crate is empty except on 64-bit Linux with a shared glibc.
+
+#![cfg(all(
+    target_os = "linux",
+    target_env = "gnu",
+    target_pointer_width = "64",
+    not(target_feature = "crt-static")
+))]
+
+mod files;
+mod hooks;
+mod memory;
+mod own;
+mod settings;
+mod signals;
+mod sysfs;
+mod table;
+mod trace;
+mod tree;

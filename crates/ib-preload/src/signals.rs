@@ -1,0 +1,106 @@
+//! Meeting signals and cancellation as a system call does.
+
+use std::ffi::c_int;
+use std::mem::MaybeUninit;
+use std::os::fd::RawFd;
+use std::ptr;
+
+use nix::Result;
+use nix::errno::Errno;
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+
+use crate::own;
+
+/// What a fault raises. None of these interrupts a wait, and to block one is fatal.
+const FAULTS: [Signal; 6] = {
+    use Signal::*;
+    [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS]
+};
+
+unsafe extern "C-unwind" {
+    fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
+    // Unlike the libc crate's, this declaration lets a cancelled thread unwind.
+    fn ppoll(
+        fds: *mut libc::pollfd,
+        count: libc::nfds_t,
+        timeout: *const libc::timespec,
+        mask: *const libc::sigset_t,
+    ) -> c_int;
+}
+
+/// Runs `work` with no handler and no cancellation in the middle of it, since either could leave
+/// or meet one of the device's locks held.
+pub(crate) fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
+    const DISABLE: c_int = 1;
+    let (mut blocked, mut state) = (SigSet::all(), 0);
+    FAULTS.into_iter().for_each(|signal| blocked.remove(signal));
+    let mask = blocked.thread_swap_mask(SigmaskHow::SIG_BLOCK);
+    // SAFETY: `state` is an integer.
+    unsafe { pthread_setcancelstate(DISABLE, &mut state) };
+    let result = work();
+    // SAFETY: as above. A deferred cancellation waits for the next cancellation point.
+    unsafe { pthread_setcancelstate(state, &mut state) };
+    let _ = mask.and_then(|mask| mask.thread_set_mask());
+    result
+}
+
+pub(crate) fn is_blocking(fd: RawFd) -> bool {
+    // SAFETY: this command takes no address.
+    unsafe { libc::fcntl(fd, libc::F_GETFL) & libc::O_NONBLOCK == 0 }
+}
+
+/// Sleeps until `fd` is readable or a handler has run, and fails if that handler lacks
+/// `SA_RESTART`. It is a cancellation point, so no caller may hold anything that needs dropping.
+///
+/// `ppoll` fails after any handler, and does not say which. So the signals that should restart the
+/// call are blocked in it, and end it through a signalfd instead.
+pub(crate) fn wait_for(fd: RawFd) -> Result<()> {
+    let mut mask = *SigSet::thread_get_mask()?.as_ref();
+    let mut restarting = *SigSet::empty().as_ref();
+    let (mut some_restart, mut some_interrupt) = (false, false);
+    for signal in 1..=libc::SIGRTMAX() {
+        // SAFETY: both sets are initialised.
+        unsafe {
+            match (libc::sigismember(&mask, signal) == 0).then(|| restarts(signal)).flatten() {
+                Some(true) => some_restart |= libc::sigaddset(&mut restarting, signal) == 0,
+                Some(false) => some_interrupt = true,
+                None => {}
+            }
+        }
+    }
+    let mut signals = -1;
+    if some_restart && some_interrupt {
+        // SAFETY: both sets are initialised.
+        unsafe {
+            signals = libc::signalfd(-1, &restarting, libc::SFD_CLOEXEC);
+            (1..=libc::SIGRTMAX())
+                .filter(|&signal| signals >= 0 && libc::sigismember(&restarting, signal) == 1)
+                .for_each(|signal| _ = libc::sigaddset(&mut mask, signal));
+        }
+    }
+    let mut watched = [fd, signals].map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
+    // SAFETY: the array has two entries.
+    let woken = Errno::result(unsafe { ppoll(watched.as_mut_ptr(), 2, ptr::null(), &mask) });
+    if signals >= 0 {
+        own::close(signals);
+    }
+    match woken {
+        Err(Errno::EINTR) if !some_interrupt => Ok(()),
+        woken => woken.map(drop),
+    }
+}
+
+/// Whether the signal's handler has `SA_RESTART`, if it has a handler that can interrupt a wait.
+fn restarts(signal: c_int) -> Option<bool> {
+    if FAULTS.iter().any(|fault| *fault as c_int == signal) {
+        return None;
+    }
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: this only reads the action; and if it fails, zeroes are the default action.
+    let action = unsafe {
+        libc::sigaction(signal, ptr::null(), action.as_mut_ptr());
+        action.assume_init()
+    };
+    let handled = !matches!(action.sa_sigaction, libc::SIG_DFL | libc::SIG_IGN);
+    handled.then_some(action.sa_flags & libc::SA_RESTART != 0)
+}

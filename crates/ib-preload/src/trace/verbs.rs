@@ -1,0 +1,76 @@
+//! The uverbs commands as text.
+
+use ib_verbs::abi::*;
+use ib_verbs::codec::{AbiVersion, Array, Command, Opcode, Request};
+
+use super::fields::{Record, fields};
+use super::reply;
+
+/// The call and its reply, unless the record cannot be decoded.
+pub(super) fn show(request: &Request<'_>) -> Option<(String, String)> {
+    macro_rules! show {
+        ($($plain:ident)*; $($tailed:ident => $arguments:expr,)*) => {
+            match request.opcode() {
+                $(Opcode::$plain => {
+                    (fields(&request.command::<$plain>().ok()?), response::<$plain>(request))
+                })*
+                $(Opcode::$tailed => ($arguments, response::<$tailed>(request)),)*
+                _ => return None,
+            }
+        };
+    }
+    let (arguments, reply) = show! {
+        GetContext QueryDevice QueryPort AllocPd DeallocPd CreateAh DestroyAh RegMr ReregMr DeregMr
+        AllocMw DeallocMw CreateCompChannel CreateCq ResizeCq DestroyCq PollCq ReqNotifyCq CreateQp
+        QueryQp ModifyQp DestroyQp AttachMcast DetachMcast CreateSrq ModifySrq QuerySrq DestroySrq
+        OpenXrcd CloseXrcd CreateXsrq OpenQp ExQueryDevice ExCreateCq ExCreateQp ExModifyQp
+        DestroyFlow ExCreateWq ExModifyWq ExDestroyWq ExDestroyRwqIndTable ExModifyCq;
+        PostSend => request.post_send().map(|(it, all)| post(&it, all.map(send))).ok()?,
+        PostRecv => request.post_recv().map(|(it, all)| post(&it, all.map(receive))).ok()?,
+        PostSrqRecv => request.post_srq_recv().map(|(it, all)| post(&it, all.map(receive))).ok()?,
+        CreateFlow => fields(&request.create_flow().ok()?.0),
+        ExCreateRwqIndTable => fields(&request.create_rwq_ind_table().ok()?.0),
+    };
+    let number = request.opcode().code(AbiVersion::V6)? & CMD_COMMAND_MASK;
+    let name = match request.opcode().is_extended() {
+        true => format!("EX_{:?}", ExCmd(number)),
+        false => format!("{:?}", Cmd(number)),
+    };
+    Some((format!("{name}({arguments})"), reply))
+}
+
+fn response<C: Command<Response: Record>>(request: &Request<'_>) -> String {
+    reply::<C::Response>(request.response().addr, request.response().len)
+}
+
+fn post(record: &impl Record, requests: impl Iterator<Item = String>) -> String {
+    format!("{}, wr=[{}]", fields(record), requests.collect::<Vec<_>>().join(", "))
+}
+
+fn work_request(head: String, sges: Array<'_, Sge>) -> String {
+    let sges: Vec<_> = sges.map(|sge| format!("{{{}}}", fields(&sge))).collect();
+    format!("{{{head}, sg_list=[{}]}}", sges.join(", "))
+}
+
+fn receive((request, sges): (RecvWr, Array<'_, Sge>)) -> String {
+    work_request(fields(&request), sges)
+}
+
+/// The unions hold rubbish but for what the opcode uses. A send does not say whether it is a
+/// datagram, so its destination is left out.
+fn send((request, sges): (SendWr, Array<'_, Sge>)) -> String {
+    let mut head = fields(&SendWr { ex: [0; 4], wr: [0; 32], ..request });
+    if matches!(request.opcode, WrOpcode::SEND_WITH_IMM | WrOpcode::RDMA_WRITE_WITH_IMM) {
+        head += &format!(", imm_data={:#x}", request.imm_data());
+    }
+    match request.opcode {
+        WrOpcode::RDMA_WRITE | WrOpcode::RDMA_WRITE_WITH_IMM | WrOpcode::RDMA_READ => {
+            head += &format!(", {}", fields(&request.rdma()));
+        }
+        WrOpcode::ATOMIC_CMP_AND_SWP | WrOpcode::ATOMIC_FETCH_AND_ADD => {
+            head += &format!(", {}", fields(&request.atomic()));
+        }
+        _ => {}
+    }
+    work_request(head, sges)
+}

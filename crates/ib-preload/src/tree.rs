@@ -1,0 +1,163 @@
+//! Finding our files by their paths.
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStringExt;
+
+use nix::Result;
+use nix::errno::Errno;
+
+use crate::sysfs::{FILES, Kind, ROOTS};
+use crate::{memory, table};
+
+/// One of our files or directories.
+#[derive(Clone, Copy)]
+pub(crate) struct Node {
+    pub(crate) path: &'static str,
+    pub(crate) kind: Kind,
+    pub(crate) inode: u64,
+}
+
+/// Where a path leads.
+pub(crate) enum Place {
+    /// Through none of our directories.
+    Elsewhere,
+    /// Through one of ours, and out again to this path.
+    Beyond(CString),
+    Ours(Result<Node>),
+}
+
+/// What is left of `path` inside `directory`, with its leading slash, if it is or lies there.
+fn below<'a>(path: &'a [u8], directory: &[u8]) -> Option<&'a [u8]> {
+    path.strip_prefix(directory).filter(|rest| matches!(rest, [] | [b'/', ..]))
+}
+
+fn is_ours(path: &[u8]) -> bool {
+    ROOTS.iter().any(|root| below(path, root.as_bytes()).is_some())
+}
+
+/// Whether it could pass through one of the roots. It does not allocate.
+pub(crate) fn names_a_root(path: &[u8]) -> bool {
+    let is_root = |name| ROOTS.iter().any(|it| it.rsplit('/').next().map(str::as_bytes) == name);
+    path.split(|byte| *byte == b'/').map(Some).any(is_root)
+}
+
+/// Where `path` leads from the directory `from`. `flags` are those of `fstatat`.
+///
+/// # Safety
+///
+/// The path must not change meanwhile. It may be wild, and is then for the kernel to refuse.
+pub(crate) unsafe fn locate(from: RawFd, path: *const c_char, flags: c_int) -> Place {
+    // SAFETY: the caller says so.
+    let text = unsafe { memory::string(path) }.map(CStr::to_bytes);
+    let Some(path) = text.or(path.is_null().then_some(&[])) else { return Place::Elsewhere };
+    let absolute = path.starts_with(b"/");
+    let start = match (!absolute).then(|| table::with(from, |opening| opening.node)).flatten() {
+        Some(node) if path.is_empty() => {
+            let node = node.filter(|_| flags & libc::AT_EMPTY_PATH != 0);
+            return node.map_or(Place::Elsewhere, |node| Place::Ours(Ok(node)));
+        }
+        Some(node) => node.map(|node| node.path.into()),
+        None if !names_a_root(path) => None,
+        None if absolute => Some(Vec::new()),
+        None if from == libc::AT_FDCWD => std::env::current_dir().ok().map(bytes),
+        None => std::fs::read_link(format!("/proc/self/fd/{from}")).ok().map(bytes),
+    };
+    let Some(start) = start else { return Place::Elsewhere };
+    match walk(start, path) {
+        // A link's target is not there.
+        Ok(Place::Ours(Ok(Node { kind: Kind::Link(_), .. })))
+            if flags & libc::AT_SYMLINK_NOFOLLOW == 0 =>
+        {
+            Place::Ours(Err(Errno::ENOENT))
+        }
+        place => place.unwrap_or_else(|errno| Place::Ours(Err(errno))),
+    }
+}
+
+fn bytes(path: std::path::PathBuf) -> Vec<u8> {
+    let path = path.into_os_string().into_vec();
+    if path == b"/" { Vec::new() } else { path }
+}
+
+/// `here` has no slash at its end, so the root directory is empty.
+fn walk(mut here: Vec<u8>, path: &[u8]) -> Result<Place> {
+    let mut entered = false;
+    for name in path.split(|byte| *byte == b'/') {
+        if is_ours(&here) {
+            entered = true;
+            match Node::at(&here)?.kind {
+                Kind::Directory => {}
+                Kind::Link(_) => return Err(Errno::ENOENT),
+                _ => return Err(Errno::ENOTDIR),
+            }
+        }
+        match name {
+            b"" | b"." => {}
+            b".." => here.truncate(here.iter().rposition(|byte| *byte == b'/').unwrap_or(0)),
+            _ => here.extend([b"/", name].concat()),
+        }
+    }
+    Ok(if is_ours(&here) {
+        Place::Ours(Node::at(&here))
+    } else if entered {
+        here.extend(here.is_empty().then_some(b'/'));
+        Place::Beyond(CString::new(here).map_err(|_| Errno::ENOENT)?)
+    } else {
+        Place::Elsewhere
+    })
+}
+
+impl Node {
+    fn at(wanted: &[u8]) -> Result<Self> {
+        let node = |(index, &(path, kind)): (usize, &(&'static str, Kind))| {
+            let is_file = below(path.as_bytes(), wanted)?.is_empty();
+            Some(Self {
+                path: &path[..wanted.len()],
+                kind: if is_file { kind } else { Kind::Directory },
+                inode: (index << 8 | wanted.len()) as u64,
+            })
+        };
+        FILES.iter().enumerate().find_map(node).ok_or(Errno::ENOENT)
+    }
+
+    pub(crate) fn name(&self) -> &'static str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The entries of a directory, without `.` and `..`.
+    pub(crate) fn children(&self) -> Vec<Self> {
+        let child = |&(path, _): &(&str, Kind)| {
+            let rest = below(path.as_bytes(), self.path.as_bytes())?.get(1..)?;
+            let name = rest.split(|byte| *byte == b'/').next()?;
+            Self::at(&path.as_bytes()[..self.path.len() + 1 + name.len()]).ok()
+        };
+        let mut children: Vec<_> = FILES.iter().filter_map(child).collect();
+        children.dedup_by_key(|child| child.inode);
+        children
+    }
+
+    pub(crate) fn mode(&self) -> libc::mode_t {
+        match self.kind {
+            Kind::Directory => libc::S_IFDIR | 0o555,
+            Kind::Device(_) => libc::S_IFCHR | 0o666,
+            Kind::Link(_) => libc::S_IFLNK | 0o777,
+            Kind::Attribute(_) => libc::S_IFREG | 0o444,
+        }
+    }
+
+    pub(crate) fn status(&self) -> libc::stat {
+        // SAFETY: it is a C struct of integers.
+        let mut status: libc::stat = unsafe { std::mem::zeroed() };
+        // The last of the numbers for file systems that have no device.
+        status.st_dev = libc::makedev(0, 0xf_ffff);
+        (status.st_ino, status.st_mode) = (self.inode, self.mode());
+        (status.st_nlink, status.st_blksize) = (1, 4096);
+        match self.kind {
+            Kind::Device(device) => status.st_rdev = device.number(),
+            Kind::Attribute(_) => status.st_size = 4096,
+            Kind::Directory | Kind::Link(_) => {}
+        }
+        status
+    }
+}

@@ -1,0 +1,83 @@
+//! `ibkit run`: becomes a program that has the embedded device in place of the kernel's.
+
+mod object;
+mod program;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::path::{self, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+use ibkit::soft::Script;
+
+/// What `--delayed` stands for, here as in `ibkit check`.
+const DELAYED: &str = "delay=100us..2ms";
+
+const FAULTS: &str = "\
+Faults, which each process counts for itself:
+  request=N:STATUS        fail the Nth send request, as in request=3:RETRY_EXC_ERR
+  drop=PROBABILITY        lose UD and UC messages, as in drop=0.05
+  delay=TIME[..TIME]      move data late and complete later still, as in delay=1ms..5ms
+  memlock                 charge registrations against `ulimit -l`
+  reject=N, timeout=N     fail the Nth attempt to connect
+  port-down=TIME[..TIME]  take the fabric's port down, so long after the device is opened
+  remove=TIME             remove the device from the fabric
+
+The exit status is the program's; 126 if it cannot be executed, and 127 if it is not found.";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = FAULTS)]
+pub(crate) struct Args {
+    /// Show each command to the device and its reply, on standard error or in FILE
+    #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "-")]
+    trace: Option<PathBuf>,
+    /// Make the device fail; may be repeated
+    #[arg(long, value_parser = fault)]
+    fault: Vec<String>,
+    /// Complete requests late, as hardware does; short for --fault delay=100us..2ms
+    #[arg(long)]
+    delayed: bool,
+    /// Choose which datagrams are dropped, and how long each delay is [default: 0]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+}
+
+fn fault(text: &str) -> ibkit::Result<String> {
+    text.parse().map(|_: Script| text.into())
+}
+
+/// Returns only if the program cannot be started. Otherwise it takes this process's place, so its
+/// signals and its exit status need no passing on.
+pub(crate) fn run(args: &Args) -> Result<ExitCode> {
+    let (name, arguments) = args.command.split_first().context("no program is named")?;
+    program::check(name)?;
+    let mut command = Command::new(name);
+    // libibverbs would look for its devices there.
+    command.args(arguments).env_remove("SYSFS_PATH");
+    object::preload(&mut command)?;
+
+    let delay = args.delayed.then(|| DELAYED.into());
+    let seed = args.seed.map(|seed| format!("seed={seed}"));
+    let faults: Vec<String> = delay.into_iter().chain(args.fault.clone()).chain(seed).collect();
+    if !faults.is_empty() {
+        command.env("IBKIT_FAULTS", faults.join(","));
+    }
+    match &args.trace {
+        Some(file) if file.as_os_str() != "-" => {
+            File::create(file).with_context(|| format!("cannot write {}", file.display()))?;
+            command.env("IBKIT_TRACE", path::absolute(file)?)
+        }
+        standard_error => command.envs(standard_error.iter().map(|it| ("IBKIT_TRACE", it))),
+    };
+
+    let error = command.exec();
+    writeln!(io::stderr(), "error: cannot run {}: {error}", name.display())?;
+    Ok(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }.into())
+}
