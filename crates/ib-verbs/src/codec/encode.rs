@@ -7,6 +7,9 @@ use super::{
 };
 use crate::abi::{CmdHdr, ExCmdHdr, PostSend, PostSendResp, RecvWr, SendWr, Sge};
 
+/// The length of a post up to its first request.
+const POST_HEADERS_LEN: usize = HEADER_LEN + size_of::<PostSend>();
+
 /// What goes with a request record. Start from `Extras::default()`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Extras<'a> {
@@ -178,7 +181,7 @@ impl Encoder {
         let tail = requests
             .saturating_mul(size_of::<W>())
             .saturating_add(sges.saturating_mul(size_of::<Sge>()));
-        tail.saturating_add(HEADER_LEN + size_of::<PostSend>())
+        tail.saturating_add(POST_HEADERS_LEN)
     }
 
     /// Writes a `PostSend` whose 4-byte response goes to the address `response`.
@@ -234,22 +237,64 @@ impl Encoder {
         sges: &[Sge],
         response: u64,
     ) -> Result<&'b [u8], Error> {
-        let len = Self::post_len::<W>(requests.len(), sges.len());
+        let counts = [requests.len(), sges.len()];
+        let out = self.frame_post::<W>(opcode, buf, qp_handle, counts, response)?;
+        put(put(&mut out[POST_HEADERS_LEN..], requests), sges);
+        Ok(out)
+    }
+
+    /// Writes any of the three posts from requests that are made as they are written, so that each
+    /// is stored once.
+    #[cfg(feature = "std")]
+    #[inline(always)]
+    pub(crate) fn post_each<'b, 's, W: IntoBytes + Immutable>(
+        self,
+        opcode: Opcode,
+        buf: &'b mut [u8],
+        handle: u32,
+        requests: impl ExactSizeIterator<Item = (W, &'s [Sge])>,
+        response: u64,
+    ) -> Result<&'b [u8], Error> {
+        let (count, len) = (requests.len(), buf.len());
+        let short =
+            |sges| Error::BufferTooSmall { opcode, len, needed: Self::post_len::<W>(count, sges) };
+        let (front, mut back) =
+            buf.split_at_mut_checked(Self::post_len::<W>(count, 0)).ok_or_else(|| short(0))?;
+        let (mut records, mut sges) = (&mut front[POST_HEADERS_LEN..], 0);
+        for (request, list) in requests {
+            records = put(records, &request);
+            sges += list.len();
+            if size_of_val(list) > back.len() {
+                return Err(short(sges));
+            }
+            // One entry is usual, and a copy of a fixed size needs no call.
+            back = match list {
+                [sge] => put(back, sge),
+                _ => put(back, list),
+            };
+        }
+        Ok(self.frame_post::<W>(opcode, buf, handle, [count, sges], response)?)
+    }
+
+    /// Writes what precedes a post's requests, and returns the whole command.
+    #[inline(always)]
+    fn frame_post<W>(
+        self,
+        opcode: Opcode,
+        buf: &mut [u8],
+        qp_handle: u32,
+        [requests, sges]: [usize; 2],
+        response: u64,
+    ) -> Result<&mut [u8], Error> {
+        let len = Self::post_len::<W>(requests, sges);
         if len > MAX_COMMAND_LEN {
             return Err(Error::TooLong { opcode, part: "request", len, max: MAX_COMMAND_LEN });
         }
         let out_words = (size_of::<PostSendResp>() / 4) as u16;
         let header = CmdHdr { command: self.code(opcode)?, in_words: (len / 4) as u16, out_words };
-        let (wr_count, sge_count, wqe_size) =
-            (requests.len() as u32, sges.len() as u32, size_of::<W>() as u32);
+        let (wr_count, sge_count, wqe_size) = (requests as u32, sges as u32, size_of::<W>() as u32);
         let out = reserve(buf, opcode, len)?;
-        let rest = put(out, &header);
-        let rest = put(rest, &PostSend { response, qp_handle, wr_count, sge_count, wqe_size });
-        // One request with one SGE is the usual post, and copies of a fixed size need no call.
-        match (requests, sges) {
-            ([request], [sge]) => put(put(rest, request), sge),
-            _ => put(put(rest, requests), sges),
-        };
+        put(put(out, &header), &PostSend { response, qp_handle, wr_count, sge_count, wqe_size });
         Ok(out)
     }
 

@@ -5,10 +5,10 @@ use core::marker::PhantomData;
 
 use zerocopy::FromBytes;
 
-use super::{Error, Request};
+use super::{Decoder, Error, Opcode, Request};
 use crate::abi::{
-    CreateFlow, ExCreateRwqIndTable, FlowSpecHdr, FlowSpecIpv6, MAX_LOG_IND_TBL_SIZE, PostRecv,
-    PostSend, PostSrqRecv, RecvWr, SendWr, Sge,
+    CmdHdr, CreateFlow, ExCreateRwqIndTable, FlowSpecHdr, FlowSpecIpv6, MAX_LOG_IND_TBL_SIZE,
+    PostRecv, PostSend, PostSendResp, PostSrqRecv, RecvWr, SendWr, Sge,
 };
 
 /// The most specs in one flow rule: the kernel's `IB_FLOW_SPEC_SUPPORT_LAYERS`.
@@ -124,6 +124,32 @@ impl<'a> Iterator for FlowSpecs<'a> {
         let (spec, rest) = self.bytes.split_at_checked(size)?;
         self.bytes = rest;
         Some((header, spec))
+    }
+}
+
+impl Decoder {
+    /// The parts of a `PostSend` where they lie, if the command is as clients write it: aligned to
+    /// 8, with no padding, no spare scatter entry and a response of one word.
+    ///
+    /// It takes far fewer steps than [`decode`](Self::decode), which judges any other bytes.
+    #[inline(always)]
+    pub fn plain_post_send(self, bytes: &[u8]) -> Option<(&PostSend, &[SendWr], &[Sge])> {
+        let (header, body) = CmdHdr::read_from_prefix(bytes).ok()?;
+        let (post, tail) = PostSend::ref_from_prefix(body).ok()?;
+        let plain = Some(header.command) == Opcode::PostSend.code(self.version())
+            && 4 * usize::from(header.in_words) == bytes.len()
+            && 4 * usize::from(header.out_words) == size_of::<PostSendResp>()
+            && post.wqe_size as usize == size_of::<SendWr>();
+        if !plain {
+            return None;
+        }
+        let (requests, rest) =
+            <[SendWr]>::ref_from_prefix_with_elems(tail, post.wr_count as usize).ok()?;
+        let (sges, rest) =
+            <[Sge]>::ref_from_prefix_with_elems(rest, post.sge_count as usize).ok()?;
+        let unclaimed = (requests.iter())
+            .try_fold(post.sge_count, |left, request| left.checked_sub(request.num_sge))?;
+        (rest.is_empty() && unclaimed == 0).then_some((post, requests, sges))
     }
 }
 

@@ -1,10 +1,10 @@
 //! Queue ends that post and poll by command.
 
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Client;
 use crate::abi::{PollCq, PollCqResp, RecvWr, SendWr, Sge, Wc};
-use crate::codec::{self, Encoder, Extras};
+use crate::codec::{Encoder, Extras, Opcode};
 use crate::provider::{self, Completions, PostRecv, PostSend, Receives};
 use crate::raw::{Operation, RecvRequest, Refusal, SendRequest};
 use crate::{Error, ErrorKind, Result};
@@ -12,27 +12,23 @@ use crate::{Error, ErrorKind, Result};
 /// The most requests or completions in one command. It bounds the memory that an end sets aside.
 const BATCH: usize = 64;
 
-/// One of the encoder's three posting methods.
-type Encode<W> =
-    for<'b> fn(Encoder, &'b mut [u8], u32, &[W], &[Sge], u64) -> Result<&'b [u8], codec::Error>;
-
 impl Client {
     /// An end that posts to a queue pair of this depth and scatter limit with `POST_SEND`.
     /// That command cannot carry inline data.
     pub fn send_commands(&self, qp: u32, depth: u32, max_sge: u32) -> Box<dyn PostSend> {
-        Box::new(Poster::<SendWr>::new(self, qp, depth, max_sge))
+        Box::new(Poster::new::<SendWr>(self, qp, depth, max_sge))
     }
 
     /// An end that posts to a queue pair with `POST_RECV`.
     pub fn recv_commands(&self, qp: u32, depth: u32, max_sge: u32) -> Receives {
-        let poster = Poster::new(self, qp, depth, max_sge);
-        Receives::Calls(Box::new(RecvPoster(poster, Encoder::post_recv)))
+        let poster = Poster::new::<RecvWr>(self, qp, depth, max_sge);
+        Receives::Calls(Box::new(RecvPoster(poster, Opcode::PostRecv)))
     }
 
     /// An end that posts to an SRQ with `POST_SRQ_RECV`.
     pub fn srq_commands(&self, srq: u32, depth: u32, max_sge: u32) -> Receives {
-        let poster = Poster::new(self, srq, depth, max_sge);
-        Receives::Calls(Box::new(RecvPoster(poster, Encoder::post_srq_recv)))
+        let poster = Poster::new::<RecvWr>(self, srq, depth, max_sge);
+        Receives::Calls(Box::new(RecvPoster(poster, Opcode::PostSrqRecv)))
     }
 
     /// An end that polls a CQ with `POLL_CQ`.
@@ -42,76 +38,97 @@ impl Client {
     }
 }
 
-struct Poster<W> {
+struct Poster {
     client: Client,
     handle: u32,
     /// How many requests go into one command.
     batch: usize,
-    requests: Vec<W>,
-    sges: Vec<Sge>,
-    command: Box<[u8]>,
+    /// In words, so that a device in this process can read the requests where they lie.
+    command: Box<[u64]>,
 }
 
-impl<W> Poster<W> {
-    fn new(client: &Client, handle: u32, depth: u32, max_sge: u32) -> Self {
+impl Poster {
+    fn new<W>(client: &Client, handle: u32, depth: u32, max_sge: u32) -> Self {
         let batch = (depth as usize).clamp(1, BATCH);
-        let sges = batch * max_sge as usize;
-        Self {
-            client: client.clone(),
-            handle,
-            batch,
-            requests: Vec::with_capacity(batch),
-            sges: Vec::with_capacity(sges),
-            command: vec![0; Encoder::post_len::<W>(batch, sges)].into(),
-        }
+        let len = Encoder::post_len::<W>(batch, batch * max_sge as usize);
+        Self { client: client.clone(), handle, batch, command: vec![0; len.div_ceil(8)].into() }
     }
 
     /// # Safety
     ///
     /// The memory that the requests name must be valid as their queue requires.
-    #[inline]
-    unsafe fn post<R>(
+    #[inline(always)]
+    unsafe fn post<R, W: IntoBytes + Immutable>(
         &mut self,
+        opcode: Opcode,
         requests: &[R],
         convert: impl Fn(&R) -> (W, &[Sge]),
-        encode: Encode<W>,
     ) -> Result<(), Refusal> {
-        let mut accepted = 0;
+        // SAFETY: the contract is the same.
+        unsafe {
+            match requests {
+                // For a count that it knows, the compiler works the whole layout out beforehand.
+                [_] => self.post_chunk(opcode, requests, convert),
+                _ => self.post_chunks(opcode, requests, convert),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`post`](Self::post).
+    #[inline(never)]
+    unsafe fn post_chunks<R, W: IntoBytes + Immutable>(
+        &mut self,
+        opcode: Opcode,
+        requests: &[R],
+        convert: impl Fn(&R) -> (W, &[Sge]),
+    ) -> Result<(), Refusal> {
+        let mut before = 0;
         for chunk in requests.chunks(self.batch) {
-            self.requests.clear();
-            self.sges.clear();
-            for (request, sges) in chunk.iter().map(&convert) {
-                self.requests.push(request);
-                sges.iter().for_each(|sge| self.sges.push(*sge));
-            }
-            // The kernel counts the bad request from 1, and leaves 0 if it took none.
-            let mut bad = 0u32;
-            let response = (&raw mut bad).expose_provenance() as u64;
-            let Self { client, handle, requests, sges, command, .. } = self;
-            let posted = encode(client.encoder, command, *handle, requests, sges, response)
-                .map_err(Error::from)
-                // SAFETY: `bad` outlives the call, and the caller answers for the requests.
-                .and_then(|bytes| unsafe { client.channel.command(bytes) });
-            if let Err(error) = posted {
-                accepted += (bad.saturating_sub(1) as usize).min(chunk.len() - 1);
-                return Err(Refusal { accepted, error: refused(error) });
-            }
-            accepted += chunk.len();
+            // SAFETY: the contract is the same.
+            unsafe { self.post_chunk(opcode, chunk, &convert) }
+                .map_err(|refusal| Refusal { accepted: before + refusal.accepted, ..refusal })?;
+            before += chunk.len();
         }
         Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// As for [`post`](Self::post).
+    #[inline(always)]
+    unsafe fn post_chunk<R, W: IntoBytes + Immutable>(
+        &mut self,
+        opcode: Opcode,
+        chunk: &[R],
+        convert: impl Fn(&R) -> (W, &[Sge]),
+    ) -> Result<(), Refusal> {
+        let Self { client: Client { channel, encoder }, handle, command, .. } = self;
+        // The kernel counts the bad request from 1, and leaves 0 if it took none.
+        let mut bad = 0u32;
+        let response = (&raw mut bad).expose_provenance() as u64;
+        let requests = chunk.iter().map(convert);
+        let bytes = encoder
+            .post_each(opcode, command.as_mut_bytes(), *handle, requests, response)
+            .map_err(|error| refusal(0, error.into()))?;
+        // SAFETY: `bad` outlives the call, and the caller answers for the requests.
+        unsafe { channel.command(bytes) }
+            .map_err(|error| refusal((bad.saturating_sub(1) as usize).min(chunk.len() - 1), error))
     }
 }
 
 /// To a post, `ENOMEM` means that the queue is full.
 #[cold]
-fn refused(error: Error) -> Error {
-    match error.errno() {
+fn refusal(accepted: usize, error: Error) -> Refusal {
+    let error = match error.errno() {
         Some(libc::ENOMEM) => error.explained(ErrorKind::Full, "the device's queue is full"),
         _ => error.during("post the request"),
-    }
+    };
+    Refusal { accepted, error }
 }
 
-#[inline]
+#[inline(always)]
 fn send_wr<'a>(request: &'a SendRequest<'_>) -> (SendWr, &'a [Sge]) {
     let mut wr = SendWr {
         wr_id: request.id,
@@ -145,20 +162,20 @@ fn recv_wr<'a>(request: &'a RecvRequest<'_>) -> (RecvWr, &'a [Sge]) {
 }
 
 // SAFETY: the kernel queues exactly the requests before the one that it reports as bad.
-unsafe impl PostSend for Poster<SendWr> {
+unsafe impl PostSend for Poster {
     unsafe fn post(&mut self, requests: &[SendRequest<'_>]) -> Result<(), Refusal> {
         // SAFETY: the contract is the same.
-        unsafe { Poster::post(self, requests, send_wr, Encoder::post_send) }
+        unsafe { Poster::post(self, Opcode::PostSend, requests, send_wr) }
     }
 }
 
-struct RecvPoster(Poster<RecvWr>, Encode<RecvWr>);
+struct RecvPoster(Poster, Opcode);
 
 // SAFETY: as for sends.
 unsafe impl PostRecv for RecvPoster {
     unsafe fn post(&mut self, requests: &[RecvRequest<'_>]) -> Result<(), Refusal> {
         // SAFETY: the contract is the same.
-        unsafe { self.0.post(requests, recv_wr, self.1) }
+        unsafe { self.0.post(self.1, requests, recv_wr) }
     }
 }
 

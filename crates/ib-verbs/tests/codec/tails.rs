@@ -44,6 +44,35 @@ fn requests_get_their_own_sges_at_any_stride_and_alignment() {
 }
 
 #[test]
+fn a_plain_post_send_is_one_that_the_full_decoder_reads_alike() {
+    let wrs = [2, 0, 1].map(|num_sge| SendWr { wr_id: 7, num_sge, ..SendWr::default() });
+    let sges = [1, 2, 3].map(|lkey| Sge { lkey, ..Sge::default() });
+    let good = post(Cmd::POST_SEND, [3, 56, 3], &[wrs.as_bytes(), sges.as_bytes()]);
+    let is_plain = |bytes: &[u8], shift: usize| {
+        let mut words = [0u64; 40];
+        let placed = &mut words.as_mut_bytes()[shift..][..bytes.len()];
+        placed.copy_from_slice(bytes);
+        let plain = Decoder::new(AbiVersion::V6).plain_post_send(placed);
+        plain.inspect(|&(post, wrs, sges)| {
+            let request = decode(placed).unwrap();
+            let (expected, requests) = request.post_send().unwrap();
+            assert_eq!((*post, request.response().len), (expected, 4));
+            assert!(requests.clone().map(|(wr, _)| wr).eq(wrs.iter().copied()));
+            assert!(requests.flat_map(|(_, sges)| sges).eq(sges.iter().copied()));
+        });
+        plain.is_some()
+    };
+    assert!(is_plain(&good, 0));
+    assert!((1..8).all(|shift| !is_plain(&good, shift)));
+    assert!((0..good.len()).all(|len| !is_plain(&good[..len], 0)));
+    for bit in 0..8 * good.len() {
+        let mut changed = good.clone();
+        changed[bit / 8] ^= 1 << (bit % 8);
+        is_plain(&changed, 0);
+    }
+}
+
+#[test]
 fn the_tails_of_flows_and_tables() {
     let flow = |num_of_specs, size, sizes: &[u16]| {
         let flow_attr = FlowAttr { num_of_specs, size, ..FlowAttr::default() };
