@@ -164,8 +164,13 @@ impl Injector {
     }
 
     #[inline]
+    pub(crate) fn is_active(&self) -> bool {
+        self.active.load(Relaxed)
+    }
+
+    #[inline]
     pub(crate) fn next_fate(&self) -> Fate {
-        if self.active.load(Relaxed) { self.draw() } else { Fate::default() }
+        if self.is_active() { self.draw() } else { Fate::default() }
     }
 
     #[cold]

@@ -77,6 +77,7 @@ impl DeviceFile {
         record.notify.store(0, Relaxed);
         record.overflowed.store(0, Relaxed);
         record.entries.store(create.cqe, Relaxed);
+        record.bookmark.forget();
         record.ring.store(ring.place(), Relaxed);
         // This drops any event left from the index's last use, since there is no route yet.
         node.collect(Kind::Cq, index);
@@ -120,6 +121,7 @@ impl DeviceFile {
         check_room(old.waiting()?, resize.cqe)?;
         old.poll(usize::MAX, |wc| _ = new.push(&[*wc]))?;
         cq.record.entries.store(resize.cqe, Relaxed);
+        cq.record.bookmark.forget();
         cq.record.ring.store(block.place(), Relaxed);
         drop(cq);
         queue.ring = block.clone();
@@ -151,10 +153,9 @@ impl DeviceFile {
         request: &Request<'_>,
     ) -> Result<()> {
         let poll: PollCq = request.command()?;
-        let place = objects.cq(poll.cq_handle)?.ring.place();
-        let geometry =
-            ipath::cq::geometry(self.node().tables().cq(poll.cq_handle).entries.load(Relaxed));
-        let ring = Host::own(self.node()).ring(place, geometry).ok_or_else(stalled)?;
+        objects.cq(poll.cq_handle)?;
+        let record = self.node().tables().cq(poll.cq_handle);
+        let ring = Host::own(self.node()).cq_ring(record).ok_or_else(stalled)?.ring();
         // SAFETY: the caller says so; and the lock on the objects keeps out resizes and other polls.
         let (out, mut reader) =
             unsafe { (memory(request.response())?, ipath::cq::Reader::new(ring)?) };

@@ -165,7 +165,7 @@ impl DeviceFile {
         &self.member.node
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_present(&self) -> Result<()> {
         if self.node().is_removed() {
             return Err(Error::new(ErrorKind::DeviceRemoved, "the device has been removed"));
@@ -173,12 +173,26 @@ impl DeviceFile {
         Ok(())
     }
 
+    /// # Safety
+    ///
+    /// As for [`Channel::command`].
+    #[inline(never)]
+    unsafe fn decode_and_run(&self, bytes: &[u8]) -> Result<()> {
+        let request = self.decoder.decode(bytes)?;
+        // SAFETY: the contract is the same.
+        unsafe {
+            match request.opcode() {
+                Opcode::PostSend => self.post_send_of_any_layout(&request),
+                _ => self.control(&request),
+            }
+        }
+    }
+
     /// Every command but `POST_SEND`.
     ///
     /// # Safety
     ///
     /// As for [`Channel::command`].
-    #[inline(never)]
     unsafe fn control(&self, request: &Request<'_>) -> Result<()> {
         let objects = &mut *lock(&self.objects);
         let opcode = request.opcode();
@@ -282,13 +296,12 @@ unsafe impl Channel for DeviceFile {
 
     unsafe fn command(&self, bytes: &[u8]) -> Result<()> {
         self.member.process.check()?;
-        let request = self.decoder.decode(bytes)?;
         // SAFETY: the contract is the same.
         unsafe {
-            if request.opcode() == Opcode::PostSend {
-                self.post_send(&request)
-            } else {
-                self.control(&request)
+            match self.decoder.plain_post_send(bytes) {
+                Some((post, [request], [sge])) => self.post_one_send(post, request, sge),
+                Some((post, requests, sges)) => self.post_sends(post, requests, sges),
+                None => self.decode_and_run(bytes),
             }
         }
     }

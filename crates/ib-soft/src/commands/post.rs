@@ -1,21 +1,20 @@
 //! The three posting commands.
 
+use std::slice;
 use std::sync::PoisonError;
-use std::sync::atomic::Ordering::Relaxed;
 
 use ib_verbs::abi::*;
-use ib_verbs::codec::{Array, Opcode, Request};
+use ib_verbs::codec::{Destination, Opcode, Request};
 use ib_verbs::{Error, ErrorKind, Result};
 
 use super::reply::memory;
 use super::{DeviceFile, Objects, invalid, stalled, unknown};
 use crate::limits;
 use crate::wire::visit::Host;
-use crate::wire::{Requester, Settings, fetches};
+use crate::wire::{HeadStart, Post, Posts, Requester, Settings, fetches, is_atomic};
 
 /// Gives each request to `post` until one is refused, and responds with that one's number from 1,
 /// or with 0. The three commands have the same response.
-#[inline]
 fn post_each<W>(
     out: &mut [u8],
     requests: impl Iterator<Item = W>,
@@ -24,63 +23,141 @@ fn post_each<W>(
     let outcome = (1u32..)
         .zip(requests)
         .try_for_each(|(number, request)| post(request).map_err(|error| (number, error)));
-    if let Some(bad_wr) = out.first_chunk_mut() {
-        *bad_wr = outcome.as_ref().map_or_else(|(number, _)| *number, |()| 0).to_ne_bytes();
-    }
+    respond(out, outcome.as_ref().map_or_else(|(number, _)| *number, |()| 0));
     outcome.map_err(|(_, error)| error)
 }
 
-/// Checks what rdmavt checks when a send is posted. The rest shows in the completion.
-#[inline]
-fn check_send(qp: &Requester, state: QpState, wr: &SendWr, mut sges: Array<'_, Sge>) -> Result<()> {
-    let Settings { kind, attributes, .. } = &qp.settings;
-    let atomic = matches!(wr.opcode, WrOpcode::ATOMIC_CMP_AND_SWP | WrOpcode::ATOMIC_FETCH_AND_ADD);
-    Err(if matches!(state, QpState::RESET | QpState::INIT | QpState::RTR) {
-        Error::new(ErrorKind::InvalidState, "the queue pair is not ready to send")
-    } else if wr.opcode.0 > WrOpcode::ATOMIC_FETCH_AND_ADD.0 {
-        unknown("the embedded device has no opcode {}", wr.opcode.0)
+#[inline(always)]
+fn respond(out: &mut [u8], bad_wr: u32) {
+    if let Some(out) = out.first_chunk_mut() {
+        *out = bad_wr.to_ne_bytes();
+    }
+}
+
+/// What rdmavt holds against a send when it is posted, as a text and its number. The rest shows in
+/// the completion.
+#[inline(always)]
+fn objection(qp: &Settings, state: QpState, post: Post<'_>) -> Option<(&'static str, u32)> {
+    let (Settings { kind, attributes, .. }, Post { wr, sges }) = (qp, post);
+    if wr.opcode.0 > WrOpcode::ATOMIC_FETCH_AND_ADD.0 {
+        Some(("the embedded device has no opcode {}", wr.opcode.0))
     } else if wr.num_sge > attributes.max_send_sge {
-        unknown("the queue pair does not take {} scatter entries", wr.num_sge)
-    } else if atomic && sges.next().is_none_or(|first| first.length < 8) {
-        invalid("an atomic's first scatter entry must have 8 bytes")
-    } else if fetches(wr.opcode)
-        && *kind == QpType::RC
-        && state != QpState::ERR
-        && attributes.max_rd_atomic == 0
-    {
-        invalid("reads and atomics need an initiator depth above 0")
-    } else if qp.is_full() {
-        Error::new(ErrorKind::Full, "the send queue is full")
+        Some(("the queue pair does not take {} scatter entries", wr.num_sge))
+    } else if !fetches(wr.opcode) {
+        None
+    } else if is_atomic(wr.opcode) && sges.first().is_none_or(|first| first.length < 8) {
+        Some(("an atomic's first scatter entry must have {} bytes", 8))
+    } else if *kind == QpType::RC && state != QpState::ERR && attributes.max_rd_atomic == 0 {
+        Some(("reads and atomics need an initiator depth above {}", 0))
     } else {
-        return Ok(());
-    })
+        None
+    }
+}
+
+fn check_send(qp: &Requester, state: QpState, post: Post<'_>) -> Result<()> {
+    if matches!(state, QpState::RESET | QpState::INIT | QpState::RTR) {
+        Err(Error::new(ErrorKind::InvalidState, "the queue pair is not ready to send"))
+    } else if let Some((text, number)) = objection(&qp.settings, state, post) {
+        Err(unknown(text, number))
+    } else if qp.room() == 0 {
+        Err(Error::new(ErrorKind::Full, "the send queue is full"))
+    } else {
+        Ok(())
+    }
 }
 
 impl DeviceFile {
+    /// [`post_sends`](Self::post_sends) for the usual post. Compiled apart, it has no loop.
+    ///
     /// # Safety
     ///
-    /// The request's response must be valid, and so must the memory that it posts.
-    #[inline]
-    pub(super) unsafe fn post_send(&self, request: &Request<'_>) -> Result<()> {
+    /// The contract is the same.
+    #[inline(never)]
+    pub(super) unsafe fn post_one_send(
+        &self,
+        post: &PostSend,
+        wr: &SendWr,
+        sge: &Sge,
+    ) -> Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe { self.post(post, Posts::new(slice::from_ref(wr), slice::from_ref(sge))) }
+    }
+
+    /// # Safety
+    ///
+    /// The response must be valid for a word, and the memory that is posted must be valid too.
+    #[inline(never)]
+    pub(super) unsafe fn post_sends(
+        &self,
+        post: &PostSend,
+        wrs: &[SendWr],
+        sges: &[Sge],
+    ) -> Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe { self.post(post, Posts::new(wrs, sges)) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`post_sends`](Self::post_sends).
+    #[inline(always)]
+    unsafe fn post(&self, post: &PostSend, posts: Posts<'_>) -> Result<()> {
+        let response = Destination { addr: post.response, len: size_of::<PostSendResp>() };
         self.check_present()?;
-        let (node, (post, requests)) = (self.node(), request.post_send()?);
         // SAFETY: the caller says so.
-        let out = unsafe { memory(request.response()) }?;
-        self.with_qp(post.qp_handle, |qp| {
-            let state = node.tables().qp(post.qp_handle).status().state();
-            let posted = post_each(out, requests, |(wr, sges)| {
-                let ah = if qp.settings.kind == QpType::UD {
-                    self.destination(qp, &wr)?
-                } else {
-                    AhAttr::default()
-                };
-                check_send(qp, state, &wr, sges.clone())?;
-                qp.push(node, wr, sges, ah);
-                Ok(())
-            });
-            qp.kick(node);
-            posted
-        })
+        let (node, out) = (self.node(), unsafe { memory(response) }?);
+        self.with_qp(
+            post.qp_handle,
+            #[inline(always)]
+            |qp| {
+                let sound =
+                    |qp: &Settings, post: Post<'_>| objection(qp, QpState::RTS, post).is_none();
+                match qp.try_express(node, posts, sound) {
+                    Ok(()) => {
+                        respond(out, 0);
+                        Ok(())
+                    }
+                    Err(head_start) => self.queue_sends(qp, posts, head_start, out),
+                }
+            },
+        )
+    }
+
+    /// Posts sends that cannot be read where they lie, since they are misaligned or padded.
+    ///
+    /// # Safety
+    ///
+    /// As for [`post_sends`](Self::post_sends).
+    pub(super) unsafe fn post_send_of_any_layout(&self, request: &Request<'_>) -> Result<()> {
+        self.check_present()?;
+        let (post, requests) = request.post_send()?;
+        let sges: Vec<_> = requests.clone().flat_map(|(_, sges)| sges).collect();
+        let requests: Vec<_> = requests.map(|(wr, _)| wr).collect();
+        // SAFETY: the contract is the same.
+        unsafe { self.post_sends(&post, &requests, &sges) }
+    }
+
+    #[inline(never)]
+    fn queue_sends(
+        &self,
+        qp: &mut Requester,
+        posts: Posts<'_>,
+        head_start: HeadStart,
+        out: &mut [u8],
+    ) -> Result<()> {
+        let node = self.node();
+        let state = node.tables().qp(qp.settings.index).status().state();
+        let posted = post_each(out, posts, |post| {
+            let ah = match qp.settings.kind {
+                QpType::UD => self.destination(qp, post.wr)?,
+                _ => AhAttr::default(),
+            };
+            check_send(qp, state, post)?;
+            qp.push(node, post, ah);
+            Ok(())
+        });
+        qp.kick(node, head_start);
+        posted
     }
 
     fn destination(&self, qp: &Requester, wr: &SendWr) -> Result<AhAttr> {
@@ -97,7 +174,7 @@ impl DeviceFile {
     ///
     /// # Safety
     ///
-    /// As for [`post_send`](Self::post_send); and the client must not be writing the ring itself.
+    /// As for [`post_sends`](Self::post_sends); and the client must not be writing the ring itself.
     pub(super) unsafe fn post_receives(
         &self,
         objects: &mut Objects,
@@ -122,11 +199,7 @@ impl DeviceFile {
         if let Some(fault) = fault {
             return post_each(out, requests, |_| Err(invalid(fault)));
         }
-        let record = tables.rq(index);
-        let geometry =
-            ipath::rq::geometry(record.depth.load(Relaxed), record.max_sge.load(Relaxed) as u8);
-        let ring =
-            Host::own(self.node()).ring(record.ring.load(Relaxed), geometry).ok_or_else(stalled)?;
+        let ring = Host::own(self.node()).rq_ring(tables.rq(index)).ok_or_else(stalled)?.ring();
         // SAFETY: the caller says so; and the lock on the objects keeps out resizes and other posts.
         let mut writer = unsafe { ipath::rq::Writer::new(ring) }?;
         let mut list = [Sge::default(); limits::SGES as usize];

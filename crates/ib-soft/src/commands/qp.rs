@@ -29,16 +29,19 @@ pub(super) struct Qp {
 
 impl DeviceFile {
     /// Runs `use_qp` with one of this file's queue pairs locked.
-    #[inline]
+    #[inline(always)]
     pub(super) fn with_qp<T>(
         &self,
         handle: u32,
         use_qp: impl FnOnce(&mut Requester) -> Result<T>,
     ) -> Result<T> {
-        let mut cell = self.node().qp(handle).map(lock);
-        let qp =
-            cell.as_mut().and_then(|cell| cell.as_mut()).filter(|qp| qp.settings.owner == self.id);
-        use_qp(qp.ok_or_else(|| unknown("no queue pair has handle {}", handle))?)
+        if let Some(cell) = self.node().qp(handle)
+            && let Some(qp) = &mut *lock(cell)
+            && qp.settings.owner == self.id
+        {
+            return use_qp(qp);
+        }
+        Err(unknown("no queue pair has handle {}", handle))
     }
 
     pub(super) fn create_qp(

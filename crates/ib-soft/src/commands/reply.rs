@@ -10,7 +10,7 @@ use ib_verbs::{Error, Result};
 /// # Safety
 ///
 /// Unless it is null or empty, the destination must be valid, and used by nothing else, for `'a`.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn memory<'a>(destination: Destination) -> Result<&'a mut [u8]> {
     match destination {
         Destination { len: 0, .. } => Ok(&mut []),

@@ -34,6 +34,7 @@ impl DeviceFile {
         record.limit.store(0, Relaxed);
         record.depth.store(depth, Relaxed);
         record.max_sge.store(max_sge, Relaxed);
+        record.bookmark.forget();
         record.ring.store(ring.place(), Relaxed);
     }
 

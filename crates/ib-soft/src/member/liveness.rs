@@ -29,6 +29,7 @@ fn byte(slot: Slot, kind: i32) -> libc::flock {
 
 impl Space {
     /// The other process that holds the slot's record lock: 0 if this PID namespace cannot see it.
+    #[cold]
     pub(super) fn holder(&self, slot: Slot) -> Option<Pid> {
         let mut lock = byte(slot, libc::F_WRLCK);
         match fcntl(self.file(), FcntlArg::F_GETLK(&mut lock)) {
@@ -39,7 +40,7 @@ impl Space {
     }
 
     /// Whether the slot, which is not this process's own, has a member that can be sent to.
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_alive(&self, slot: Slot) -> bool {
         match self.member(slot).life.load(SeqCst) & OWNER_BITS {
             0 => false,

@@ -25,6 +25,7 @@ use crate::shared::heap::{Heap, Indices};
 use crate::shared::records::RECEIVE_QUEUES;
 
 /// No code panics while it holds one of this crate's mutexes with its data half changed.
+#[inline(always)]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

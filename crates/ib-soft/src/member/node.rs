@@ -41,7 +41,7 @@ pub(crate) struct Node {
     stopping: AtomicBool,
     robust_list: RobustList,
     /// Allocated in chunks that never move, so that a post finds its queue pair without a lock.
-    qps: Box<[OnceLock<Box<[QpCell]>>]>,
+    qps: [OnceLock<Box<[QpCell; CHUNK]>>; limits::QUEUE_PAIRS as usize / CHUNK],
     /// For each slot, a member's id above its PID, which is 0 if its memory cannot be reached by that.
     pids: Box<[AtomicU64]>,
     clearing_up: Mutex<()>,
@@ -66,7 +66,7 @@ impl Node {
             stop_signal,
             stopping: AtomicBool::new(false),
             robust_list: RobustList::default(),
-            qps: (0..limits::QUEUE_PAIRS as usize / CHUNK).map(|_| OnceLock::new()).collect(),
+            qps: std::array::from_fn(|_| OnceLock::new()),
             pids: (0..SLOTS).map(|_| AtomicU64::new(0)).collect(),
             clearing_up: Mutex::default(),
             open: Arc::default(),
@@ -128,12 +128,12 @@ impl Node {
         self.id.slot()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn tables(&self) -> &Tables {
         self.space.tables(self.slot()).expect("a node's own tables are mapped when it is made")
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_alive(&self, slot: Slot) -> bool {
         slot == self.slot() || self.space.is_alive(slot)
     }
@@ -153,7 +153,7 @@ impl Node {
         self.space.hub().removed.load(Relaxed) != 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn port_is_active(&self) -> bool {
         self.space.hub().port_changes.load(Relaxed).is_multiple_of(2) && !self.is_removed()
     }
@@ -167,14 +167,14 @@ impl Node {
     }
 
     /// The cell of a queue pair, if any in its chunk has ever been made.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn qp(&self, index: u32) -> Option<&QpCell> {
         self.qps.get(index as usize / CHUNK)?.get()?.get(index as usize % CHUNK)
     }
 
     pub(crate) fn install_qp(&self, index: u32, requester: Requester) {
         let chunk = &self.qps[index as usize / CHUNK];
-        let cells = chunk.get_or_init(|| (0..CHUNK).map(|_| Mutex::default()).collect());
+        let cells = chunk.get_or_init(|| Box::new(std::array::from_fn(|_| Mutex::default())));
         *lock(&cells[index as usize % CHUNK]) = Some(Box::new(requester));
     }
 
@@ -197,11 +197,11 @@ impl Node {
 
     /// Takes a shared lock, from its holder if that has gone. `None` if patience runs out, which
     /// it does when the holder is a stopped process.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn acquire<'a>(&self, lock: &'a Lock, patience: Duration) -> Option<Held<'a>> {
         // Pairs with the release in `Held`'s drop.
         let taken = lock.0.compare_exchange(0, self.id.0, Acquire, Relaxed).is_ok();
-        (taken || self.contend(lock, patience)).then(|| Held(lock))
+        if taken || self.contend(lock, patience) { Some(Held(lock)) } else { None }
     }
 
     #[cold]

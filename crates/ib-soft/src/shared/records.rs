@@ -10,7 +10,7 @@ use ib_verbs::abi::{Access, EventType, QpState, Sge};
 use crate::limits;
 
 /// Changes with any record here, so that two builds that differ never share a fabric.
-pub(crate) const LAYOUT_VERSION: u32 = 1;
+pub(crate) const LAYOUT_VERSION: u32 = 2;
 
 const SLOT_BITS: u32 = 9;
 const QP_BITS: u32 = limits::QUEUE_PAIRS.ilog2();
@@ -211,6 +211,7 @@ impl Status {
         self.0 >> 8 == other.0 >> 8
     }
 
+    #[inline(always)]
     pub(crate) fn receives(self) -> bool {
         matches!(self.state(), QpState::RTR | QpState::RTS | QpState::SQD | QpState::SQE)
     }
@@ -244,6 +245,7 @@ pub(crate) struct QpRecord {
 
 impl QpRecord {
     /// Pairs with the exchange in `change`, so the attributes set before a move are seen.
+    #[inline(always)]
     pub(crate) fn status(&self) -> Status {
         Status(self.status.load(SeqCst))
     }
@@ -259,12 +261,35 @@ impl QpRecord {
 #[repr(transparent)]
 pub(crate) struct Lock(pub(crate) AtomicU32);
 
+/// The device's index in a ring, and its last sight of the program's. The queue's lock guards it.
+#[repr(transparent)]
+pub(crate) struct Bookmark([AtomicU32; 2]);
+
+impl Bookmark {
+    #[inline(always)]
+    pub(crate) fn get(&self) -> (u32, u32) {
+        (self.0[0].load(Relaxed), self.0[1].load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub(crate) fn set(&self, own: u32, seen: u32) {
+        self.0[0].store(own, Relaxed);
+        self.0[1].store(seen, Relaxed);
+    }
+
+    /// Has the next user go by the ring itself, which is new or has been moved by other means.
+    pub(crate) fn forget(&self) {
+        self.set(u32::MAX, u32::MAX);
+    }
+}
+
 #[repr(C, align(64))]
 pub(crate) struct CqRecord {
     pub(crate) lock: Lock,
     pub(crate) entries: AtomicU32,
     /// Where its ring is in the member's heap; 0 once it is destroyed.
     pub(crate) ring: AtomicU64,
+    pub(crate) bookmark: Bookmark,
     /// An update of this ring and a receive ring that is decided but may be unfinished.
     pub(crate) journal: AtomicU64,
     pub(crate) notify: AtomicU32,
@@ -279,6 +304,7 @@ pub(crate) struct RqRecord {
     pub(crate) pd: AtomicU32,
     /// Where its ring is in the member's heap; 0 once it is destroyed.
     pub(crate) ring: AtomicU64,
+    pub(crate) bookmark: Bookmark,
     pub(crate) depth: AtomicU32,
     pub(crate) max_sge: AtomicU32,
     pub(crate) limit: AtomicU32,
@@ -307,16 +333,17 @@ pub(crate) struct MrRecord {
 
 impl MrRecord {
     /// The offset of `sge` in this region, if it has the key and lies within.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn offset_of(&self, sge: &Sge) -> Option<u64> {
         // Pairs with the store that registers the region, and with the one that revokes it.
-        let current = sge.lkey != 0 && self.key.load(SeqCst) == sge.lkey;
+        if sge.lkey == 0 || self.key.load(SeqCst) != sge.lkey {
+            return None;
+        }
         let offset = sge.addr.checked_sub(self.iova.load(Relaxed))?;
-        (current && offset.checked_add(sge.length.into())? <= self.len.load(Relaxed))
-            .then_some(offset)
+        (offset.checked_add(sge.length.into())? <= self.len.load(Relaxed)).then_some(offset)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn allows(&self, pd: u32, need: Access) -> bool {
         self.pd.load(Relaxed) == pd && self.access.load(Relaxed) & need.bits() == need.bits()
     }

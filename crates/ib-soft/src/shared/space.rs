@@ -9,8 +9,8 @@ use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::{self, NonNull};
+use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::sync::atomic::{AtomicPtr, AtomicU32};
 
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
@@ -41,7 +41,7 @@ pub(crate) struct Space {
     file: OwnedFd,
     hub: &'static Hub,
     /// Where each slot's segments are mapped, or null.
-    segments: Box<[[AtomicPtr<u8>; SEGMENTS]]>,
+    segments: Box<[[AtomicPtr<u8>; SEGMENTS]; SLOTS]>,
 }
 
 impl Space {
@@ -59,8 +59,9 @@ impl Space {
 
     pub(crate) fn open(file: OwnedFd) -> nix::Result<Self> {
         let hub = map(file.as_fd(), None, Slot::new(0), 0, MapFlags::MAP_SHARED)?;
-        let segments: Box<[[AtomicPtr<u8>; SEGMENTS]]> =
+        let segments: Vec<[AtomicPtr<u8>; SEGMENTS]> =
             (0..SLOTS).map(|_| Default::default()).collect();
+        let segments: Box<[_; SLOTS]> = segments.try_into().expect("there is a row for each slot");
         segments[0][0].store(hub.as_ptr(), std::sync::atomic::Ordering::Relaxed);
         // SAFETY: the segment holds a hub, which is all atomics, and stays mapped until `self` is
         // dropped. The reference leaves only through `hub`, for a borrow of `self`.
@@ -83,35 +84,34 @@ impl Space {
     }
 
     /// `None` if the process has run out of address space. The slot must not be 0.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn tables(&self, slot: Slot) -> Option<&Tables> {
         // SAFETY: segment 0 begins with the tables, which are all atomics, and outlives the borrow.
         self.segment(slot, 0).map(|start| unsafe { start.cast().as_ref() })
     }
 
-    /// The address of `len` bytes at `place`, if they lie within one segment and it can be mapped.
-    #[inline]
+    /// The address of `len` bytes at `place`, if they lie within one of the heap's segments and it
+    /// can be mapped.
+    #[inline(always)]
     pub(crate) fn bytes(&self, slot: Slot, place: u64, len: usize) -> Option<NonNull<u8>> {
-        let segment = (place / FIRST).checked_ilog2().map_or(0, |log| log as usize + 1);
-        if segment >= SEGMENTS || len as u64 > segment_range(segment).end - place {
+        if !(FIRST..WINDOW).contains(&place) {
             return None;
         }
-        let offset = (place - segment_range(segment).start) as usize;
+        // A heap segment starts at a power of two, and has as many bytes.
+        let (segment, size) = (place.ilog2() - FIRST.ilog2() + 1, 1 << place.ilog2());
+        let offset = place - size;
+        if len as u64 > size - offset {
+            return None;
+        }
         // SAFETY: the offset lies within the segment.
-        self.segment(slot, segment).map(|start| unsafe { start.add(offset) })
-    }
-
-    /// The index of a ring at `place`.
-    #[inline]
-    pub(crate) fn word(&self, slot: Slot, place: u64) -> Option<&AtomicU32> {
-        let word = self.bytes(slot, place, 4).filter(|_| place.is_multiple_of(4))?;
-        // SAFETY: it is aligned, mapped for the borrow, and only ever accessed as an atomic.
-        Some(unsafe { word.cast().as_ref() })
+        Some(unsafe { self.segment(slot, segment as usize % SEGMENTS)?.add(offset as usize) })
     }
 
     /// The bounce buffer of a seat.
     pub(crate) fn bounce(&self, slot: Slot, seat: usize) -> Option<NonNull<u8>> {
-        self.bytes(slot, BOUNCE_START + (seat % SEATS * BOUNCE_LEN) as u64, BOUNCE_LEN)
+        let offset = BOUNCE_START as usize + seat % SEATS * BOUNCE_LEN;
+        // SAFETY: the seats' buffers are the end of segment 0.
+        self.segment(slot, 0).map(|start| unsafe { start.add(offset) })
     }
 
     /// The place of a range of addresses, if that lies within one of the slot's heap segments.
@@ -148,7 +148,7 @@ impl Space {
         starts.filter_map(|(segment, start)| Some((segment, NonNull::new(start.load(Acquire))?)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn segment(&self, slot: Slot, segment: usize) -> Option<NonNull<u8>> {
         let start = self.segments[slot.index()][segment].load(Acquire);
         NonNull::new(start).or_else(|| self.map_segment(slot, segment))

@@ -2,17 +2,14 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use ib_types::{Mtu, Psn};
-use ib_verbs::abi::{Access, EventType, QpType, Sge, Wc, WcOpcode, WcStatus, WrOpcode};
+use ib_types::Mtu;
+use ib_verbs::abi::{Access, EventType, QpType, Sge, WcStatus, WrOpcode};
 
 use super::copy::{self, LOCAL_FAULT, REMOTE_FAULT, Transfer};
 use super::errand::{self, Task};
-use super::requester::Settings;
 use super::responder::{Filled, Receive, Responder};
 use super::visit::{Spot, Visit};
-use super::{Message, Progress, Stop, UNREACHABLE};
-use crate::LID;
-use crate::shared::records::Slot;
+use super::{Message, Progress, Settings, Stop, UNREACHABLE};
 
 const INVALID: Stop = Stop::Remote(WcStatus::REM_INV_REQ_ERR);
 
@@ -24,17 +21,6 @@ pub(super) struct Exchange<'a> {
 }
 
 impl Exchange<'_> {
-    /// The packet number after this request.
-    #[inline]
-    pub(super) fn next_psn(&self) -> Psn {
-        let attributes = &self.qp.attributes;
-        let packets = match self.message.wr.opcode {
-            WrOpcode::ATOMIC_CMP_AND_SWP | WrOpcode::ATOMIC_FETCH_AND_ADD => 1,
-            _ => (self.message.len.saturating_sub(1) >> (7 + attributes.path_mtu.0)) + 1,
-        };
-        attributes.sq_psn.wrapping_add(packets)
-    }
-
     /// Carries the request out, or has the responder refuse it with an `injected` status.
     #[inline]
     pub(super) fn attempt(
@@ -43,20 +29,14 @@ impl Exchange<'_> {
         progress: &mut Progress,
     ) -> Result<(), Stop> {
         let (node, qp) = (self.home.host.node, self.qp);
-        let dest = &qp.attributes.dest;
-        let routed = dest.dlid == LID && (dest.is_global == 0 || dest.dgid == crate::GID);
         // An errand that is out has already crossed the link.
-        if progress.parked.is_none() && !(routed && node.port_is_active()) {
+        if progress.parked.is_none() && !qp.has_link(node) {
             return Err(UNREACHABLE);
         }
-        let (slot, index) = Slot::of_qpn(qp.attributes.dest_qp_num);
+        let (slot, index) = qp.peer();
         Visit::attempt(node, (slot, index), progress, |visit, progress| {
             let responder = Responder::find(visit, index, qp.kind)?;
-            let (record, reliable) = (responder.record, qp.kind == QpType::RC);
-            // On hardware, the answers to a stranger go astray and a wrong packet number gets none.
-            if record.peer.load(Relaxed) != qp.number.get()
-                || (reliable && record.psn.0.load(Relaxed) != qp.attributes.sq_psn.get())
-            {
+            if !responder.expects(qp) {
                 return Err(UNREACHABLE);
             }
             responder.establish();
@@ -65,12 +45,16 @@ impl Exchange<'_> {
                 None => self.carry_out(&responder, progress),
             };
             match outcome {
-                Ok(()) => record.psn.0.store(self.next_psn().get(), Relaxed),
-                Err(Stop::Remote(status)) if reliable => responder.fail(Some(match status {
-                    WcStatus::REM_ACCESS_ERR => EventType::QP_ACCESS_ERR,
-                    WcStatus::REM_INV_REQ_ERR => EventType::QP_REQ_ERR,
-                    _ => EventType::QP_FATAL,
-                })),
+                Ok(()) => {
+                    responder.expect_next(qp.psn_after(self.message.wr.opcode, self.message.len))
+                }
+                Err(Stop::Remote(status)) if qp.kind == QpType::RC => {
+                    responder.fail(Some(match status {
+                        WcStatus::REM_ACCESS_ERR => EventType::QP_ACCESS_ERR,
+                        WcStatus::REM_INV_REQ_ERR => EventType::QP_REQ_ERR,
+                        _ => EventType::QP_FATAL,
+                    }))
+                }
                 Err(_) => {}
             }
             outcome
@@ -90,18 +74,12 @@ impl Exchange<'_> {
         if mine != theirs && Some(len) > Mtu(mine.min(theirs)).bytes() {
             return Err(INVALID);
         }
-        let arrival = |opcode| Wc {
-            opcode,
-            byte_len: len,
-            src_qp: self.qp.number,
-            slid: LID,
-            ..Wc::default()
-        };
+        let arrival = self.qp.arrival(wr.opcode, len);
         let target = Sge { addr: wr.rdma().remote_addr, length: len, lkey: wr.rdma().rkey };
         match wr.opcode {
             WrOpcode::RDMA_WRITE => self.write(responder, target, progress),
             WrOpcode::RDMA_WRITE_WITH_IMM => {
-                responder.receive(self.message, arrival(WcOpcode::RECV_RDMA_WITH_IMM), |_| {
+                responder.receive(self.message, arrival, |_| {
                     match self.write(responder, target, progress) {
                         Err(Stop::Remote(status)) if self.qp.kind == QpType::RC => {
                             Ok(Filled::Failed { status, answer: status })
@@ -116,7 +94,7 @@ impl Exchange<'_> {
             }
             WrOpcode::ATOMIC_FETCH_AND_ADD => self.atomic(responder, Task::FetchAdd, progress),
             WrOpcode::ATOMIC_CMP_AND_SWP => self.atomic(responder, Task::CompareSwap, progress),
-            _ => responder.receive(self.message, arrival(WcOpcode::RECV), |receive| {
+            _ => responder.receive(self.message, arrival, |receive| {
                 if u64::from(len) > receive.room() {
                     let (status, answer) = (WcStatus::LOC_LEN_ERR, WcStatus::REM_INV_REQ_ERR);
                     return Ok(Filled::Failed { status, answer });
@@ -182,17 +160,10 @@ impl Exchange<'_> {
 /// Checks a one-sided request against the responder's queue pair and region.
 #[inline]
 fn authorise(responder: &Responder<'_, '_>, target: Sge, need: Access) -> Result<(), Stop> {
-    let record = responder.record;
-    let has_resources =
-        need == Access::REMOTE_WRITE || record.responder_resources.load(Relaxed) > 0;
-    if record.access.load(Relaxed) & need.bits() == 0 || !has_resources {
+    if !responder.permits(need) {
         return Err(INVALID);
     }
-    if responder.visit.allows(&[target], record.pd.load(Relaxed), need) {
-        Ok(())
-    } else {
-        Err(REMOTE_FAULT)
-    }
+    if responder.visit.allows(&[target], responder.pd(), need) { Ok(()) } else { Err(REMOTE_FAULT) }
 }
 
 /// Copies a message into a receive that is long enough.

@@ -13,12 +13,14 @@ use ib_verbs::abi::{Sge, WcStatus};
 use nix::errno::Errno;
 
 use super::errand::{self, Task};
-use super::visit::{Spot, Visit};
+use super::visit::{Host, Spot, Visit};
 use super::{Progress, Stop};
+use crate::member::Node;
+use crate::shared::records::Slot;
 use crate::shared::space::BOUNCE_LEN;
 
 /// The most that moves under one pin, which bounds how long a revoke waits for a running process.
-const CHUNK: u32 = 1 << 20;
+pub(super) const CHUNK: u32 = 1 << 20;
 pub(super) const LOCAL_FAULT: Stop = Stop::Local(WcStatus::LOC_PROT_ERR);
 /// The responder's memory has been revoked or unmapped since it was checked.
 pub(super) const REMOTE_FAULT: Stop = Stop::Remote(WcStatus::REM_ACCESS_ERR);
@@ -63,19 +65,12 @@ impl Transfer<'_> {
             let there = piece(self.remote, progress.done, most).ok_or(REMOTE_FAULT)?;
             let (here, length) = self.pin_local(progress.done, there.length)?;
             let there = Sge { length, ..there };
-            match visit.pin(&there).ok_or(REMOTE_FAULT)? {
-                // SAFETY: both ranges are registered for this access, and pinned.
-                Spot::Mapped(there) if self.reads => unsafe {
-                    there.copy_to(here, length as usize)
-                },
-                // SAFETY: as above.
-                Spot::Mapped(there) => unsafe { write_in_order(here, there, length as usize) },
-                Spot::Foreign(address) => {
-                    if !self.by_system_call(visit, here, address, length as usize)? {
-                        progress.errand = Some(self.start_errand(visit, here, there)?);
-                        continue;
-                    }
-                }
+            let spot = visit.pin(&there).ok_or(REMOTE_FAULT)?;
+            let span = Span { here, there: spot, len: length as usize };
+            // SAFETY: both ranges are registered for this access, and pinned.
+            if !unsafe { span.copy(visit.host, self.reads) }? {
+                progress.errand = Some(self.start_errand(visit, here, there)?);
+                continue;
             }
             progress.done += length;
         }
@@ -92,36 +87,6 @@ impl Transfer<'_> {
         };
         let here = piece(self.local, offset, most).ok_or(LOCAL_FAULT)?;
         Ok((self.home.pin_own(&here).ok_or(LOCAL_FAULT)?, here.length))
-    }
-
-    /// False if the system does not let this process into the other's memory.
-    fn by_system_call(
-        &self,
-        visit: &Visit<'_>,
-        here: NonNull<u8>,
-        address: u64,
-        len: usize,
-    ) -> Result<bool, Stop> {
-        let (node, slot) = (visit.host.node, visit.host.slot);
-        let Some(pid) = node.pid_of(slot) else {
-            return Ok(false);
-        };
-        let part = |start: usize, iov_len| libc::iovec { iov_base: start as *mut _, iov_len };
-        // The last word goes apart and last, as in `write_in_order`.
-        let (body, there) = (len.saturating_sub(8), address as usize);
-        let remote = [part(there, body), part(there + body, len - body)];
-        let local = libc::iovec { iov_base: here.as_ptr().cast(), iov_len: len };
-        let call = if self.reads { libc::process_vm_readv } else { libc::process_vm_writev };
-        // SAFETY: the local range is pinned for this access, and the kernel checks the remote one.
-        match Errno::result(unsafe { call(pid.as_raw(), &local, 1, remote.as_ptr(), 2, 0) }) {
-            Ok(moved) if moved as usize == len => Ok(true),
-            _ if !node.is_alive(slot) => Err(Stop::Dead),
-            Ok(_) | Err(Errno::EFAULT) => Err(REMOTE_FAULT),
-            Err(_) => {
-                node.forget_pid(slot);
-                Ok(false)
-            }
-        }
     }
 
     fn start_errand(&self, visit: &Visit<'_>, here: NonNull<u8>, there: Sge) -> Result<u32, Stop> {
@@ -153,12 +118,77 @@ impl Transfer<'_> {
     }
 }
 
+/// Bytes that lie together in the requester, and as many in the responder. There is at least one.
+#[derive(Clone, Copy)]
+pub(super) struct Span {
+    pub(super) here: NonNull<u8>,
+    pub(super) there: Spot,
+    pub(super) len: usize,
+}
+
+impl Span {
+    /// Copies to `host`, or from it if it `reads`. False if that takes an errand, since the system
+    /// does not let this process into the other's memory.
+    ///
+    /// # Safety
+    ///
+    /// Both ranges must be registered for this access, and pinned.
+    #[inline(always)]
+    pub(super) unsafe fn copy(self, host: Host<'_>, reads: bool) -> Result<bool, Stop> {
+        let Self { here, there, len } = self;
+        // SAFETY: the caller says so.
+        unsafe {
+            match there {
+                Spot::Mapped(there) if reads => there.copy_to(here, len),
+                Spot::Mapped(there) => write_in_order(here, there, len),
+                Spot::Foreign(there) => {
+                    return by_system_call(host.node, host.slot, here, there as usize, len, reads);
+                }
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// # Safety
+///
+/// `here` must be valid for this access to `len` bytes.
+#[inline(never)]
+unsafe fn by_system_call(
+    node: &Node,
+    slot: Slot,
+    here: NonNull<u8>,
+    there: usize,
+    len: usize,
+    reads: bool,
+) -> Result<bool, Stop> {
+    let Some(pid) = node.pid_of(slot) else {
+        return Ok(false);
+    };
+    let part = |start: usize, iov_len| libc::iovec { iov_base: start as *mut _, iov_len };
+    // The last word goes apart and last, as in `write_in_order`.
+    let body = len.saturating_sub(8);
+    let remote = [part(there, body), part(there + body, len - body)];
+    let local = libc::iovec { iov_base: here.as_ptr().cast(), iov_len: len };
+    let call = if reads { libc::process_vm_readv } else { libc::process_vm_writev };
+    // SAFETY: the caller answers for the local range, and the kernel checks the remote one.
+    match Errno::result(unsafe { call(pid.as_raw(), &local, 1, remote.as_ptr(), 2, 0) }) {
+        Ok(moved) if moved as usize == len => Ok(true),
+        _ if !node.is_alive(slot) => Err(Stop::Dead),
+        Ok(_) | Err(Errno::EFAULT) => Err(REMOTE_FAULT),
+        Err(_) => {
+            node.forget_pid(slot);
+            Ok(false)
+        }
+    }
+}
+
 /// Copies so that the end arrives last, since programs poll on a message's last byte or word.
 ///
 /// # Safety
 ///
 /// Both ranges must be valid for `len` bytes, which must not be 0.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn write_in_order(from: NonNull<u8>, to: NonNull<u8>, len: usize) {
     let whole_word = len >= 8 && (to.addr().get() + len).is_multiple_of(8);
     let body = len - if whole_word { 8 } else { 1 };

@@ -1,17 +1,18 @@
 //! The device's end of a completion queue, which several processes write to in turn.
 //!
 //! Completing a receive moves two rings: the receive ring's tail and this ring's head. The writer
-//! fills the slot, stores both new indices in the CQ's journal as one word, and then carries them
+//! fills the slots, stores both new indices in the CQ's journal as one word, and then carries them
 //! out. If it dies, the next holder of the lock finds the word and does that instead.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::Duration;
 
-use ib_verbs::abi::{EventType, Wc, WcStatus};
+use ib_verbs::abi::{EventType, Wc};
 use ib_verbs::ring::Ring;
 
+use super::BRIEFLY;
+use super::rings::{Draft, Receives};
 use super::visit::Host;
-use super::{BRIEFLY, rq};
 use crate::member::Held;
 use crate::shared::records::{CqRecord, Kind};
 
@@ -30,16 +31,25 @@ pub(super) enum Unwritten {
     Broken,
 }
 
-/// The receive that a completion consumes: its queue, and that ring's tail without it.
+/// A decision to move two rings: which receive queue, to which tail, and this CQ's head.
 #[derive(Clone, Copy)]
-pub(super) struct Consumed {
-    pub(super) rq: u32,
-    pub(super) tail: u32,
+struct Decision {
+    rq: u32,
+    tail: u32,
+    head: u32,
 }
 
-/// The journal's word: a set top bit, the receive queue (16 bits), its tail (20) and the head (24).
-fn journal_entry(Consumed { rq, tail }: Consumed, head: u32) -> u64 {
-    1 << 63 | u64::from(rq) << 44 | u64::from(tail) << 24 | u64::from(head)
+/// The journal's word is a set top bit, the receive queue (16 bits), its tail (20) and the head (24).
+impl Decision {
+    #[inline(always)]
+    fn pack(self) -> u64 {
+        1 << 63 | u64::from(self.rq) << 44 | u64::from(self.tail) << 24 | u64::from(self.head)
+    }
+
+    fn unpack(word: u64) -> Self {
+        let field = |shift: u32, bits: u32| (word >> shift) as u32 % (1 << bits);
+        Self { rq: field(44, 16), tail: field(24, 20), head: field(0, 24) }
+    }
 }
 
 pub(crate) struct LockedCq<'a> {
@@ -52,81 +62,98 @@ pub(crate) struct LockedCq<'a> {
 }
 
 impl<'a> LockedCq<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(host: Host<'a>, index: u32, patience: Duration) -> Option<Self> {
         let record = host.tables.cq(index);
         let held = Some(host.node.acquire(&record.lock, patience)?);
-        let mut cq = Self { host, index, record, held, owes_wake: false };
         let unfinished = record.journal.load(Acquire);
-        if unfinished != 0 {
-            cq.carry_out(unfinished);
-            cq.notify(true);
-        }
-        Some(cq)
+        let owes_wake = unfinished != 0 && recover(host, record, unfinished);
+        Some(Self { host, index, record, held, owes_wake })
     }
 
     /// The ring, unless the CQ has been destroyed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn ring(&self) -> Option<Ring> {
-        let geometry = ipath::cq::geometry(self.record.entries.load(Relaxed));
-        self.host.ring(self.record.ring.load(Relaxed), geometry)
+        Some(self.host.cq_ring(self.record)?.ring())
     }
 
-    /// Adds a completion, and takes the receive that it is for off its ring.
+    /// Starts to write completions, unless the CQ has overflowed or been destroyed. The draft must
+    /// not outlast the lock.
+    #[inline(always)]
+    pub(super) fn draft(&self) -> Option<Draft<'a>> {
+        if self.record.overflowed.load(Relaxed) != 0 {
+            return None;
+        }
+        // SAFETY: the CQ is locked, and each caller commits or drops the draft before it unlocks.
+        unsafe { Draft::new(self.host, self.record) }
+    }
+
+    /// A draft of one completion. If that does not fit, the CQ has overflowed.
     #[inline]
-    pub(super) fn push(
-        &mut self,
-        wc: &Wc,
-        solicited: bool,
-        consumed: Option<Consumed>,
-    ) -> Result<(), Unwritten> {
-        let ring = self.ring().filter(|_| self.record.overflowed.load(Relaxed) == 0);
-        // SAFETY: the lock makes this the only producer, and the program only consumes.
-        let writer = unsafe { ipath::cq::Writer::new(ring.ok_or(Unwritten::Broken)?) };
-        let Ok(head) = writer.and_then(|mut writer| writer.stage(wc)) else {
-            self.record.overflowed.store(1, Relaxed);
+    pub(super) fn draft_of(&mut self, wc: &Wc, solicited: bool) -> Result<Draft<'a>, Unwritten> {
+        if let Some(mut draft) = self.draft()
+            && draft.add(wc, solicited).is_some()
+        {
+            return Ok(draft);
+        }
+        if self.ring().is_some() && self.record.overflowed.swap(1, Relaxed) == 0 {
             self.host.tables.events(Kind::Cq, self.index).insert(EventType::CQ_ERR);
             self.owes_wake = true;
-            return Err(Unwritten::Broken);
-        };
-        match consumed {
-            Some(consumed) => {
-                let entry = journal_entry(consumed, head);
-                // Pairs with the load in `new`: whoever finds the entry also finds the slot written.
-                self.record.journal.store(entry, Release);
-                self.carry_out(entry);
-            }
-            None => self.publish(head),
         }
-        self.notify(solicited || wc.status != WcStatus::SUCCESS);
-        Ok(())
+        Err(Unwritten::Broken)
     }
 
-    /// It may be done twice: no one moves either ring while the entry stands.
-    #[inline]
-    fn carry_out(&self, entry: u64) {
-        // The tail goes first, so that a program which sees the completion finds room to post again.
-        rq::set_tail(self.host, (entry >> 44) as u16 as u32, (entry >> 24) as u32 & 0xf_ffff);
-        self.publish(entry as u32 & 0xff_ffff);
-        self.record.journal.store(0, Release);
+    /// Shows the program a draft's completions.
+    #[inline(always)]
+    pub(super) fn commit(&mut self, draft: &Draft<'_>) {
+        draft.publish(self.record);
+        self.owes_wake |= notify(self.record, draft.solicited);
     }
 
-    #[inline]
-    fn publish(&self, head: u32) {
-        self.host.set_index(self.record.ring.load(Relaxed), ipath::cq::geometry(0).head, head);
-    }
-
-    #[inline]
-    fn notify(&mut self, solicited: bool) {
-        let wanted = ARMED | if solicited { ARMED_SOLICITED } else { 0 };
-        let fire = |notify: u32| (notify & wanted != 0).then_some(FIRED);
-        let (Ok(notify) | Err(notify)) = self.record.notify.fetch_update(AcqRel, Relaxed, fire);
-        self.owes_wake |= notify & (wanted | FIRED) != 0;
+    /// Likewise, and takes the receives that they are for off queue `rq`, which leaves it the `rest`.
+    #[inline(always)]
+    pub(super) fn commit_receives(&mut self, draft: &Draft<'_>, rq: u32, rest: Receives<'_>) {
+        let (queue, journal) = (self.host.tables.rq(rq), &self.record.journal);
+        queue.journalled_in.store(self.index + 1, Release);
+        // Pairs with the load in `new`: whoever finds the decision also finds the slots written.
+        journal.store(Decision { rq, tail: rest.tail(), head: draft.head() }.pack(), Release);
+        // The tail goes first, so that a program which sees a completion finds room to post again.
+        rest.release(queue);
+        self.commit(draft);
+        journal.store(0, Release);
+        queue.journalled_in.store(0, Release);
     }
 }
 
+/// Carries out the decision of a writer that has died, and says whether the owner must be woken.
+/// It may be done twice: no one else moves either ring while the decision stands.
+#[cold]
+fn recover(host: Host<'_>, cq: &CqRecord, decision: u64) -> bool {
+    let Decision { rq, tail, head } = Decision::unpack(decision);
+    let rq = host.tables.rq(rq);
+    host.rq_ring(rq).inspect(|ring| ring.tail().store(tail, Release));
+    host.cq_ring(cq).inspect(|ring| ring.head().store(head, Release));
+    rq.bookmark.forget();
+    cq.bookmark.forget();
+    cq.journal.store(0, Release);
+    notify(cq, true)
+}
+
+/// Fires the CQ if it is armed for such a completion, and says whether the owner must be woken.
+#[inline(always)]
+fn notify(record: &CqRecord, solicited: bool) -> bool {
+    #[cold]
+    fn fire(record: &CqRecord, solicited: bool) -> bool {
+        let wanted = ARMED | if solicited { ARMED_SOLICITED } else { 0 };
+        let fired = |notify: u32| (notify & wanted != 0).then_some(FIRED);
+        let (Ok(notify) | Err(notify)) = record.notify.fetch_update(AcqRel, Relaxed, fired);
+        notify & (wanted | FIRED) != 0
+    }
+    record.notify.load(Relaxed) != 0 && fire(record, solicited)
+}
+
 impl Drop for LockedCq<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         self.held = None;
         if self.owes_wake {
@@ -136,32 +163,11 @@ impl Drop for LockedCq<'_> {
 }
 
 impl Host<'_> {
-    /// The ring at `place`, which is 0 for none. The caller must hold the lock of its queue for as
-    /// long as it uses the ring.
-    #[inline]
-    pub(crate) fn ring(&self, place: u64, geometry: ib_verbs::ring::Geometry) -> Option<Ring> {
-        let sound = place != 0 && place.is_multiple_of(8) && geometry.slots != 0;
-        let start = self.node.space.bytes(self.slot, place, geometry.size().filter(|_| sound)?)?;
-        // SAFETY: the bytes are aligned and stay mapped while the node lives, which every caller
-        // borrows for longer than it keeps the ring. The geometry is one of `ipath`'s.
-        Some(unsafe { Ring::at(start, geometry) })
-    }
-
-    /// Stores the index at `offset` in the ring at `place`.
-    #[inline]
-    pub(super) fn set_index(&self, place: u64, offset: usize, value: u32) {
-        if place != 0
-            && let Some(index) = self.node.space.word(self.slot, place + offset as u64)
-        {
-            // Pairs with the program's acquire of that index.
-            index.store(value, Release);
-        }
-    }
-
     /// Adds the completion of a send.
     #[inline]
     pub(super) fn complete(self, cq: u32, wc: &Wc) -> Result<(), Unwritten> {
-        LockedCq::new(self, cq, BRIEFLY).ok_or(Unwritten::Busy)?.push(wc, false, None)
+        let mut cq = LockedCq::new(self, cq, BRIEFLY).ok_or(Unwritten::Busy)?;
+        cq.draft_of(wc, false).map(|draft| cq.commit(&draft))
     }
 
     /// Arms one of this process's CQs.
@@ -214,22 +220,20 @@ mod tests {
         let cq_index = host.tables.qp(index).recv_cq.load(Relaxed);
         let rq = LockedRq::new(host, index, BRIEFLY).unwrap();
         let cq = LockedCq::new(host, cq_index, BRIEFLY).unwrap();
-        let mut reader = rq.reader().unwrap();
-        let front = reader.front()?.unwrap();
-        let wc =
-            Wc { wr_id: front.request.id, opcode: WcOpcode::RECV, byte_len: 8, ..Wc::default() };
-        // SAFETY: the CQ is locked.
-        let head = unsafe { ipath::cq::Writer::new(cq.ring().unwrap()) }?.stage(&wc)?;
+        let (front, rest) = rq.receives().and_then(Receives::split_first).unwrap();
+        let wc = Wc { wr_id: front.id, opcode: WcOpcode::RECV, byte_len: 8, ..Wc::default() };
+        let mut draft = cq.draft().unwrap();
+        draft.add(&wc, false).unwrap();
         rq.record.journalled_in.store(cq_index + 1, Relaxed);
         if step >= Step::Journalled {
-            let consumed = Consumed { rq: index, tail: front.next_tail };
-            cq.record.journal.store(journal_entry(consumed, head), Relaxed);
+            let decision = Decision { rq: index, tail: rest.tail(), head: draft.head() };
+            cq.record.journal.store(decision.pack(), Relaxed);
         }
         if step >= Step::TailMoved {
-            rq::set_tail(host, index, front.next_tail);
+            rest.release(rq.record);
         }
         if step >= Step::HeadMoved {
-            cq.publish(head);
+            draft.publish(cq.record);
         }
         for lock in [&rq.record.lock, &cq.record.lock] {
             lock.0.store(MemberId::new(Slot::new(99), 1).0, Relaxed);

@@ -7,22 +7,31 @@
 //! - A receive stays in its ring until its completion is written, and both rings then move by one
 //!   [journalled](cq) decision. So an attempt can be given up at any point and made again.
 //! - No wait is unbounded. An attempt that cannot go on returns, and the agent thread retries it.
+//!
+//! The [`Requester`] can see any request through, and alone decides what fails and how. Most never
+//! enter its queue, since they succeed at once by the [express] route.
 
 mod connected;
 mod copy;
 pub(crate) mod cq;
 mod datagram;
 pub(crate) mod errand;
+mod express;
+mod posts;
 mod requester;
 mod responder;
 mod retry;
+mod rings;
 pub(crate) mod rq;
+mod settings;
 pub(crate) mod visit;
 
 use std::time::Duration;
 
 use ib_verbs::abi::{AhAttr, SendWr, Sge, WcStatus};
-pub(crate) use requester::{Requester, Settings, fetches};
+pub(crate) use posts::{Post, Posts, fetches, is_atomic};
+pub(crate) use requester::{HeadStart, Requester};
+pub(crate) use settings::Settings;
 
 /// How long an attempt waits for a lock or an errand before it leaves the rest to the agent.
 const BRIEFLY: Duration = Duration::from_millis(2);

@@ -3,10 +3,8 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use ib_types::Qpn;
 use ib_verbs::abi::{
-    Access, AhAttr, EventType, QpState, QpType, QueryQpResp, SendFlags, SendWr, Sge, Wc, WcOpcode,
-    WcStatus, WrOpcode,
+    Access, AhAttr, EventType, QpState, QpType, QueryQpResp, SendWr, Sge, Wc, WcOpcode, WcStatus,
 };
 
 use super::connected::Exchange;
@@ -15,36 +13,15 @@ use super::cq::Unwritten;
 use super::retry::{self, Verdict, Waiting};
 use super::rq::LockedRq;
 use super::visit::{Host, Visit};
-use super::{BRIEFLY, Message, Obstacle, Progress, Stop};
+use super::{BRIEFLY, Message, Obstacle, Post, Posts, Progress, Settings, Stop, express, fetches};
 use crate::faults::Fate;
+use crate::limits;
 use crate::member::Node;
 use crate::shared::records::Kind;
-use crate::{PORT, limits};
 
 const SOON: Duration = Duration::from_millis(1);
 /// Receives have no doorbell, so a failed queue pair looks for new ones to flush at least this often.
 const SLOWEST_FLUSH: Duration = Duration::from_millis(200);
-
-/// What a queue pair was made with and has been set to.
-pub(crate) struct Settings {
-    /// The device file that owns it.
-    pub(crate) owner: u64,
-    pub(crate) index: u32,
-    pub(crate) number: Qpn,
-    pub(crate) kind: QpType,
-    pub(crate) pd: u32,
-    pub(crate) send_cq: u32,
-    pub(crate) recv_cq: u32,
-    pub(crate) rq: u32,
-    /// All but the state and the expected packet number, which peers change too.
-    pub(crate) attributes: QueryQpResp,
-}
-
-impl Settings {
-    pub(crate) fn has_srq(&self) -> bool {
-        self.rq != self.index
-    }
-}
 
 struct Work {
     wr: SendWr,
@@ -54,6 +31,9 @@ struct Work {
     /// How it ended, while its completion has yet to be written.
     status: Option<WcStatus>,
 }
+
+/// How many of a post's first requests have succeeded, and lack only their completions.
+pub(crate) struct HeadStart(usize);
 
 pub(crate) struct Requester {
     pub(crate) settings: Settings,
@@ -90,9 +70,10 @@ impl Requester {
         }
     }
 
-    #[inline]
-    pub(crate) fn is_full(&self) -> bool {
-        self.queue.len() + self.unreaped >= self.settings.attributes.max_send_wr as usize
+    /// How many more requests it takes.
+    #[inline(always)]
+    pub(crate) fn room(&self) -> usize {
+        self.settings.attributes.max_send_wr as usize - self.queue.len() - self.unreaped
     }
 
     /// Whether a request has been started and not completed.
@@ -100,24 +81,35 @@ impl Requester {
         self.waiting.is_some() || self.queue.front().is_some_and(|work| work.status.is_some())
     }
 
-    /// Queues a request that has been checked. `wr.num_sge` must be the length of `sges`.
-    #[inline]
-    pub(crate) fn push(
+    /// Sees `posts` through by the [express] route, if they are all `sound` and nothing is in their
+    /// way. Otherwise they must all be pushed, and the head start passed to [`kick`](Self::kick).
+    #[inline(always)]
+    pub(crate) fn try_express(
         &mut self,
         node: &Node,
-        wr: SendWr,
-        sges: impl Iterator<Item = Sge>,
-        ah: AhAttr,
-    ) {
-        if self.sges.len() + wr.num_sge as usize > self.sges.capacity() {
+        posts: Posts<'_>,
+        sound: impl Fn(&Settings, Post<'_>) -> bool,
+    ) -> Result<(), HeadStart> {
+        if !self.queue.is_empty() || posts.len() > self.room() || node.faults.is_active() {
+            return Err(HeadStart(0));
+        }
+        for post in posts {
+            if !sound(&self.settings, post) {
+                return Err(HeadStart(0));
+            }
+        }
+        express::post(node, &mut self.settings, &mut self.unreaped, posts).map_err(HeadStart)
+    }
+
+    /// Queues a request that has been checked.
+    #[inline]
+    pub(crate) fn push(&mut self, node: &Node, post: Post<'_>, ah: AhAttr) {
+        if self.sges.len() + post.sges.len() > self.sges.capacity() {
             self.sges.drain(..std::mem::take(&mut self.first_sge));
         }
-        let mut len = 0;
-        for sge in sges {
-            len += u64::from(sge.length);
-            self.sges.push(sge);
-        }
-        self.queue.push_back(Work { wr, ah, len, fate: node.faults.next_fate(), status: None });
+        self.sges.extend_from_slice(post.sges);
+        let (wr, len, fate) = (*post.wr, post.len(), node.faults.next_fate());
+        self.queue.push_back(Work { wr, ah, len, fate, status: None });
     }
 
     /// Forgets every request, for a reset or a destroy.
@@ -131,7 +123,8 @@ impl Requester {
     /// Goes on after a post. What waits for another process is left to the agent, so that a post
     /// does not wait too.
     #[inline]
-    pub(crate) fn kick(&mut self, node: &Node) {
+    pub(crate) fn kick(&mut self, node: &Node, HeadStart(done): HeadStart) {
+        self.queue.iter_mut().take(done).for_each(|work| work.status = Some(WcStatus::SUCCESS));
         if !self.waiting.is_some_and(|it| matches!(it.obstacle, Obstacle::Busy | Obstacle::Errand))
         {
             self.run(node);
@@ -165,7 +158,7 @@ impl Requester {
         let mut next_flush = None;
         loop {
             // A request's own failure is reported before the flushes that it causes.
-            if let Some(status) = self.queue.front().and_then(|work| work.status) {
+            while let Some(status) = self.queue.front().and_then(|work| work.status) {
                 if let Err(at) = self.report(node, status) {
                     return Some(at);
                 }
@@ -212,14 +205,14 @@ impl Requester {
         let sges = &self.sges[self.first_sge..][..wr.num_sge as usize];
         let (message, reliable) = (&Message { wr, sges, len, ah }, qp.kind == QpType::RC);
         let mut psn = qp.attributes.sq_psn;
-        let outcome = Visit::home(node, qp.index).and_then(|home| {
+        let outcome = Visit::home(Host::own(node), qp.index).and_then(|home| {
             let fetches = fetches(wr.opcode);
             let need = if fetches { Access::LOCAL_WRITE } else { Access::empty() };
             if !home.allows(sges, qp.pd, need) || (fetches && !reliable) {
                 return Err(LOCAL_FAULT);
             }
             let exchange = Exchange { home: &home, qp, message };
-            psn = exchange.next_psn();
+            psn = qp.psn_after(wr.opcode, len);
             match fate.failure {
                 Some(status) if reliable && blames_peer(status) => {
                     // Whatever the peer's state, the request fails as it was told to.
@@ -271,27 +264,11 @@ impl Requester {
         {
             return Err(completes);
         }
-        let signalled =
-            wr.send_flags.contains(SendFlags::SIGNALED) || qp.attributes.sq_sig_all != 0;
-        if status == WcStatus::SUCCESS && !signalled {
+        if status == WcStatus::SUCCESS && !qp.signals(wr) {
             self.unreaped += 1;
             return Ok(());
         }
-        let opcode = match wr.opcode {
-            WrOpcode::RDMA_WRITE | WrOpcode::RDMA_WRITE_WITH_IMM => WcOpcode::RDMA_WRITE,
-            WrOpcode::RDMA_READ => WcOpcode::RDMA_READ,
-            WrOpcode::ATOMIC_CMP_AND_SWP => WcOpcode::COMP_SWAP,
-            WrOpcode::ATOMIC_FETCH_AND_ADD => WcOpcode::FETCH_ADD,
-            _ => WcOpcode::SEND,
-        };
-        let wc = Wc {
-            wr_id: wr.wr_id,
-            status,
-            opcode,
-            byte_len: *len as u32,
-            ..self.blank_completion()
-        };
-        match Host::own(node).complete(qp.send_cq, &wc) {
+        match Host::own(node).complete(qp.send_cq, &qp.completion(wr, *len, status)) {
             Ok(()) => {}
             Err(Unwritten::Busy) => return Err(Instant::now() + SOON),
             Err(Unwritten::Broken) => {
@@ -332,11 +309,8 @@ impl Requester {
             self.raise(node, EventType::QP_LAST_WQE_REACHED);
             return None;
         }
-        let wc = Wc {
-            status: WcStatus::WR_FLUSH_ERR,
-            opcode: WcOpcode::RECV,
-            ..self.blank_completion()
-        };
+        let wc =
+            Wc { status: WcStatus::WR_FLUSH_ERR, opcode: WcOpcode::RECV, ..qp.blank_completion() };
         Some(
             now + if rq.flush(qp.recv_cq, wc) {
                 (now - since).clamp(SOON, SLOWEST_FLUSH)
@@ -346,23 +320,9 @@ impl Requester {
         )
     }
 
-    #[inline]
-    fn blank_completion(&self) -> Wc {
-        Wc { qp_num: self.settings.number, port_num: PORT, ..Wc::default() }
-    }
-
     fn raise(&self, node: &Node, event: EventType) {
         node.raise(node.slot(), node.tables(), (Kind::Qp, self.settings.index), event);
     }
-}
-
-/// Whether the request fills local memory.
-#[inline]
-pub(crate) fn fetches(opcode: WrOpcode) -> bool {
-    matches!(
-        opcode,
-        WrOpcode::RDMA_READ | WrOpcode::ATOMIC_CMP_AND_SWP | WrOpcode::ATOMIC_FETCH_AND_ADD
-    )
 }
 
 fn blames_peer(status: WcStatus) -> bool {

@@ -2,12 +2,17 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use ib_verbs::abi::{EventType, QpState, QpType, SendFlags, Sge, Wc, WcFlags, WcStatus, WrOpcode};
+use ib_types::Psn;
+use ib_verbs::abi::{
+    Access, EventType, QpState, QpType, SendWr, Sge, Wc, WcFlags, WcStatus, WrOpcode,
+};
 
 use super::cq::Unwritten;
+use super::posts::is_solicited;
+use super::rings::Receives;
 use super::rq::LockedRq;
 use super::visit::Visit;
-use super::{BRIEFLY, BUSY, Message, Obstacle, Stop, UNREACHABLE};
+use super::{BRIEFLY, BUSY, Message, Obstacle, Settings, Stop, UNREACHABLE};
 use crate::PORT;
 use crate::shared::records::{Kind, QpRecord, Status};
 
@@ -41,7 +46,7 @@ pub(super) enum Filled {
 }
 
 impl<'v, 'a> Responder<'v, 'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(visit: &'v Visit<'a>, index: u32, kind: QpType) -> Result<Self, Stop> {
         let record = visit.host.tables.qp(index);
         let status = record.status();
@@ -51,14 +56,61 @@ impl<'v, 'a> Responder<'v, 'a> {
         Ok(Self { visit, record, index, status })
     }
 
+    /// Whether it would answer `qp`'s next request. On hardware, the answers to a stranger go
+    /// astray and a wrong packet number gets none.
+    #[inline(always)]
+    pub(super) fn expects(&self, qp: &Settings) -> bool {
+        self.record.peer.load(Relaxed) == qp.number.get()
+            && (self.record.psn.0.load(Relaxed) == qp.attributes.sq_psn.get()
+                || qp.kind != QpType::RC)
+    }
+
+    #[inline(always)]
+    pub(super) fn expect_next(&self, psn: Psn) {
+        self.record.psn.0.store(psn.get(), Relaxed);
+    }
+
+    /// Whether it has been neither closed nor reset since it was found. Whoever closes it locks its
+    /// receive queue afterwards, so a look under that lock is the one that counts.
+    #[inline(always)]
+    pub(super) fn is_open(&self) -> bool {
+        let status = self.record.status();
+        status == self.status || (status.same_generation(self.status) && status.receives())
+    }
+
+    /// Whether the queue pair itself allows a one-sided request.
+    #[inline(always)]
+    pub(super) fn permits(&self, need: Access) -> bool {
+        let QpRecord { access, responder_resources, .. } = self.record;
+        access.load(Relaxed) & need.bits() != 0
+            && (need == Access::REMOTE_WRITE || responder_resources.load(Relaxed) > 0)
+    }
+
+    #[inline(always)]
+    pub(super) fn pd(&self) -> u32 {
+        self.record.pd.load(Relaxed)
+    }
+
+    /// Adds what the responder knows to the completion of the receive `id`, which `wr` has taken.
+    #[inline(always)]
+    pub(super) fn completion(&self, id: u64, wr: &SendWr, wc: Wc) -> Wc {
+        let qp_num = self.visit.host.slot.qpn(self.index);
+        let mut wc = Wc { wr_id: id, qp_num, port_num: PORT, ..wc };
+        if wr.opcode != WrOpcode::SEND {
+            (wc.ex, wc.wc_flags) = (wr.ex, wc.wc_flags | WcFlags::WITH_IMM);
+        }
+        wc
+    }
+
     /// Raises `COMM_EST` for the first request that a connected queue pair gets in RTR.
-    #[inline]
+    #[inline(always)]
     pub(super) fn establish(&self) {
         if self.status.state() == QpState::RTR && self.record.established.swap(1, Relaxed) == 0 {
             self.raise(EventType::COMM_EST);
         }
     }
 
+    #[inline(always)]
     fn raise(&self, event: EventType) {
         let host = self.visit.host;
         host.node.raise(host.slot, host.tables, (Kind::Qp, self.index), event);
@@ -92,28 +144,17 @@ impl<'v, 'a> Responder<'v, 'a> {
             Some(rq) => rq,
             None => LockedRq::new(visit.host, record.rq.load(Relaxed), BRIEFLY).ok_or(BUSY)?,
         };
-        let (mut reader, pd) = (rq.reader(), rq.record.pd.load(Relaxed));
+        let (receives, pd) = (rq.receives(), rq.record.pd.load(Relaxed));
         // The visit holds the lock from here on, so that it is kept if an errand is left out.
         visit.rq.set(Some(rq.park()));
-        // Whoever closes the queue pair takes this lock afterwards, so this look is the one that counts.
-        let status = record.status();
-        if !status.same_generation(self.status) || !status.receives() {
+        if !self.is_open() {
             return Err(UNREACHABLE);
         }
         let no_receive = || Stop::Wait(Obstacle::NoReceive(record.rnr_timer.load(Relaxed) as u8));
-        let front =
-            reader.as_mut().and_then(|reader| reader.front().ok()?).ok_or_else(no_receive)?;
+        let (front, rest) = receives.and_then(Receives::split_first).ok_or_else(no_receive)?;
 
-        let filled = fill(Receive { sges: front.request.sges, pd })?;
-        let mut wc = Wc {
-            wr_id: front.request.id,
-            qp_num: visit.host.slot.qpn(self.index),
-            port_num: PORT,
-            ..wc
-        };
-        if matches!(message.wr.opcode, WrOpcode::SEND_WITH_IMM | WrOpcode::RDMA_WRITE_WITH_IMM) {
-            (wc.ex, wc.wc_flags) = (message.wr.ex, wc.wc_flags | WcFlags::WITH_IMM);
-        }
+        let filled = fill(Receive { sges: front.sges, pd })?;
+        let mut wc = self.completion(front.id, message.wr, wc);
         if let Filled::Failed { status, .. } = filled {
             wc = Wc {
                 wr_id: wc.wr_id,
@@ -124,16 +165,11 @@ impl<'v, 'a> Responder<'v, 'a> {
             };
             self.fail(None);
         }
-        let solicited = message.wr.send_flags.contains(SendFlags::SOLICITED);
+        let solicited = is_solicited(message.wr);
         let still_there = || record.status().same_generation(self.status);
         let rq = visit.take_rq().ok_or(BUSY)?;
         match (
-            rq.complete(
-                record.recv_cq.load(Relaxed),
-                (&wc, solicited),
-                front.next_tail,
-                still_there,
-            ),
+            rq.complete(record.recv_cq.load(Relaxed), (&wc, solicited), rest, still_there),
             filled,
         ) {
             (_, Filled::Failed { answer, .. }) => Err(Stop::Remote(answer)),

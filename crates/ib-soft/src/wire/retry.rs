@@ -4,8 +4,7 @@ use std::time::{Duration, Instant};
 
 use ib_verbs::abi::{QpType, WcStatus};
 
-use super::Obstacle;
-use super::requester::Settings;
+use super::{Obstacle, Settings};
 
 /// The least that a request waits for a process that is alive but does not run. Hardware would not
 /// notice such a thing at all, so a short retry budget must not fail a test on a busy machine.

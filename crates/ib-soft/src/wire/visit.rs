@@ -12,7 +12,7 @@ use super::rq::LockedRq;
 use super::{BRIEFLY, BUSY, Obstacle, Progress, Stop};
 use crate::member::Node;
 use crate::shared::futex;
-use crate::shared::records::{MemberId, SEATS, Seat, Slot, Tables};
+use crate::shared::records::{MemberId, MrRecord, SEATS, Seat, Slot, Tables};
 
 /// Seats are set apart for the member's own threads, so that guests cannot keep those from the
 /// very work that would release the guests' seats elsewhere. The last is the responder thread's.
@@ -29,7 +29,7 @@ pub(crate) struct Host<'a> {
 }
 
 impl<'a> Host<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn own(node: &'a Node) -> Self {
         Self { node, slot: node.slot(), tables: node.tables() }
     }
@@ -101,9 +101,37 @@ impl Parked {
 
 impl<'a> Visit<'a> {
     /// Visits this process itself, to pin its own memory. `hint` spreads threads over the seats.
-    #[inline]
-    pub(super) fn home(node: &'a Node, hint: u32) -> Result<Self, Stop> {
-        Self::enter(node, node.slot(), NO_QP, hint)
+    #[inline(always)]
+    pub(super) fn home(own: Host<'a>, hint: u32) -> Result<Self, Stop> {
+        let (index, seat) = take_seat(own.node, own.slot, OWN_SEATS, NO_QP, hint).ok_or(BUSY)?;
+        Ok(Self { host: own, index, seat, rq: Cell::new(None) })
+    }
+
+    /// Visits a queue pair of the member in `slot`.
+    #[inline(always)]
+    pub(super) fn to(node: &'a Node, (slot, qp): (Slot, u32)) -> Result<Self, Stop> {
+        let hint = node.id.0.wrapping_add(qp);
+        let taken = if slot == node.slot() {
+            take_seat(node, slot, OWN_SEATS, qp, hint)
+        } else {
+            take_seat(node, slot, GUEST_SEATS, qp, hint)
+        };
+        let (index, seat) = taken.ok_or(BUSY)?;
+        // The seat comes first: `clear_up` ends a member's life and then looks at its seats.
+        let stop = if !node.is_alive(slot) {
+            Stop::Dead
+        } else if let Some(tables) = node.space.tables(slot) {
+            return Ok(Self {
+                host: Host { node, slot, tables },
+                index,
+                seat,
+                rq: Cell::new(None),
+            });
+        } else {
+            BUSY
+        };
+        seat.visitor.store(0, Release);
+        Err(stop)
     }
 
     /// The responder thread's visit, which never has to wait.
@@ -125,7 +153,7 @@ impl<'a> Visit<'a> {
     ) -> Result<(), Stop> {
         let visit = match progress.parked.take() {
             Some(parked) => Ok(parked.resume(node)),
-            None => Visit::enter(node, slot, qp, node.id.0.wrapping_add(qp)),
+            None => Visit::to(node, (slot, qp)),
         };
         let outcome = visit.and_then(|visit| {
             let outcome = attempt(&visit, progress);
@@ -143,23 +171,6 @@ impl<'a> Visit<'a> {
         outcome
     }
 
-    #[inline]
-    fn enter(node: &'a Node, slot: Slot, qp: u32, hint: u32) -> Result<Self, Stop> {
-        let range = if slot == node.slot() { OWN_SEATS } else { GUEST_SEATS };
-        let (seats, me) =
-            (&node.space.member(slot).seats, u64::from(node.id.0) << 32 | u64::from(qp));
-        let mut index = range.start + hint as usize % range.len();
-        if seats[index].visitor.compare_exchange(0, me, SeqCst, Relaxed).is_err() {
-            index = find_seat(node, seats, range, me).ok_or(BUSY)?;
-        }
-        let seat = &seats[index];
-        // The seat comes first: `clear_up` ends a member's life and then looks at its seats.
-        let tables =
-            if node.is_alive(slot) { node.space.tables(slot).ok_or(BUSY) } else { Err(Stop::Dead) };
-        let tables = tables.inspect_err(|_| seat.visitor.store(0, Release))?;
-        Ok(Self { host: Host { node, slot, tables }, index, seat, rq: Cell::new(None) })
-    }
-
     fn park(self) -> Parked {
         self.unpin();
         let parked = Parked { slot: self.host.slot, index: self.index, rq: self.rq.get() };
@@ -168,7 +179,7 @@ impl<'a> Visit<'a> {
     }
 
     /// Takes over the lock of the receive queue that the visit holds.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_rq(&self) -> Option<LockedRq<'a>> {
         self.rq.take().map(|index| LockedRq::resume(self.host, index))
     }
@@ -183,37 +194,70 @@ impl<'a> Visit<'a> {
     }
 
     /// Finds the bytes of `sge`, and holds off their revoking until the next pin or unpin.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pin(&self, sge: &Sge) -> Option<Spot> {
-        let Host { node, slot, tables } = self.host;
-        // Pairs with `Host::revoke`.
-        self.seat.pinned.store(sge.lkey, SeqCst);
-        let region = tables.mr(sge.lkey);
-        let offset = region.offset_of(sge)?;
-        let (address, place) = (region.address.load(Relaxed) + offset, region.place.load(Relaxed));
+        let Host { node, slot, .. } = self.host;
         if slot == node.slot() {
-            return NonNull::new(ptr::with_exposed_provenance_mut(address as usize))
-                .map(Spot::Mapped);
+            return self.pin_own(sge).map(Spot::Mapped);
         }
-        let mapped =
-            (place != 0).then(|| node.space.bytes(slot, place + offset, sge.length as usize));
-        Some(mapped.flatten().map_or(Spot::Foreign(address), Spot::Mapped))
+        let (region, offset) = self.pin_region(sge)?;
+        let place = region.place.load(Relaxed);
+        if place != 0
+            && let Some(start) = node.space.bytes(slot, place + offset, sge.length as usize)
+        {
+            return Some(Spot::Mapped(start));
+        }
+        Some(Spot::Foreign(region.address.load(Relaxed) + offset))
     }
 
     /// Pins bytes of this process's own, on a visit to itself.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pin_own(&self, sge: &Sge) -> Option<NonNull<u8>> {
-        match self.pin(sge)? {
-            Spot::Mapped(start) => Some(start),
-            Spot::Foreign(_) => None,
-        }
+        debug_assert_eq!(self.host.slot, self.host.node.slot());
+        let (region, offset) = self.pin_region(sge)?;
+        let address = region.address.load(Relaxed) + offset;
+        NonNull::new(ptr::with_exposed_provenance_mut(address as usize))
     }
 
-    #[inline]
+    #[inline(always)]
+    fn pin_region(&self, sge: &Sge) -> Option<(&'a MrRecord, u64)> {
+        // A pin that stands is as good as a new one, which would wait for the last copy's stores.
+        if self.seat.pinned.load(Relaxed) != sge.lkey {
+            // Pairs with `Host::revoke`.
+            self.seat.pinned.store(sge.lkey, SeqCst);
+        }
+        let region = self.host.tables.mr(sge.lkey);
+        Some((region, region.offset_of(sge)?))
+    }
+
+    /// Whether the region of `key`, which is pinned, is in `pd` and allows `need`.
+    #[inline(always)]
+    pub(super) fn grants(&self, key: u32, pd: u32, need: Access) -> bool {
+        self.host.tables.mr(key).allows(pd, need)
+    }
+
+    #[inline(always)]
     pub(super) fn unpin(&self) {
         // Pairs with the load in `Host::revoke`, after which the owner may read what was written.
         self.seat.pinned.store(0, Release);
     }
+}
+
+/// Takes one of a range of a member's seats, for a visit to `qp`.
+#[inline(always)]
+fn take_seat(
+    node: &Node,
+    slot: Slot,
+    range: Range<usize>,
+    qp: u32,
+    hint: u32,
+) -> Option<(usize, &Seat)> {
+    let (seats, me) = (&node.space.member(slot).seats, u64::from(node.id.0) << 32 | u64::from(qp));
+    let mut index = range.start + hint as usize % (1 << range.len().ilog2());
+    if seats[index].visitor.compare_exchange(0, me, SeqCst, Relaxed).is_err() {
+        index = find_seat(node, seats, range, me)? % SEATS;
+    }
+    Some((index, &seats[index]))
 }
 
 #[cold]
@@ -231,9 +275,11 @@ fn find_seat(node: &Node, seats: &[Seat], range: Range<usize>, me: u64) -> Optio
 }
 
 impl Drop for Visit<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        drop(self.take_rq());
+        if let Some(rq) = self.rq.get() {
+            drop(LockedRq::resume(self.host, rq));
+        }
         self.unpin();
         self.seat.visitor.store(0, Release);
     }

@@ -1,11 +1,13 @@
 //! The embedded device between real processes, none of them root.
 
 mod contention;
+mod costs;
 mod crashes;
 mod faults;
 mod forks;
 mod isolation;
 mod rig;
+mod routes;
 mod scale;
 mod stops;
 mod transfers;

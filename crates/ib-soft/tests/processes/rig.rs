@@ -8,10 +8,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 use std::str::FromStr;
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, ptr, thread};
 
 use ib_soft::Fabric;
 use ib_verbs::{Buffer, Connection, ProtectionDomain, QpControl, QpOptions, Request};
+use nix::errno::Errno;
 use nix::sys::prctl;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
@@ -65,28 +66,30 @@ pub(crate) fn become_user(id: u32) -> Outcome {
     Ok(())
 }
 
-/// Makes `process_vm_readv` and `process_vm_writev` fail for this thread and all that it starts,
-/// as a strict container does.
-pub(crate) fn refuse_process_vm() -> Outcome {
+/// Has seccomp answer `calls` with `action` and all others with `otherwise`, for this thread and
+/// all that it starts.
+pub(crate) fn filter_system_calls(calls: &[libc::c_long], action: u32, otherwise: u32) -> Outcome {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
-    let step = |code: u32, k, jt| libc::sock_filter { code: code as u16, jt, jf: 0, k };
-    let mut steps = [
-        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
-        step(BPF_JMP | BPF_JEQ | BPF_K, libc::SYS_process_vm_readv as u32, 2),
-        step(BPF_JMP | BPF_JEQ | BPF_K, libc::SYS_process_vm_writev as u32, 1),
-        step(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW, 0),
-        step(BPF_RET | BPF_K, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, 0),
-    ];
+    let step = |code: u32, k, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = vec![step(BPF_LD | BPF_W | BPF_ABS, 0, 0)];
+    for &call in calls {
+        steps.extend([step(BPF_JMP | BPF_JEQ | BPF_K, call as u32, 1), step(BPF_RET, action, 0)]);
+    }
+    steps.push(step(BPF_RET, otherwise, 0));
     let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
     prctl::set_no_new_privs()?;
-    // SAFETY: the program outlives the call that copies it, and the read names no memory.
-    unsafe {
-        assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program), 0);
-        assert_eq!(
-            libc::process_vm_readv(libc::getpid(), std::ptr::null(), 0, std::ptr::null(), 0, 0),
-            -1
-        );
-    }
+    // SAFETY: the program outlives the call that copies it.
+    let status = unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) };
+    Ok(Errno::result(status).map(drop)?)
+}
+
+/// Makes `process_vm_readv` and `process_vm_writev` fail likewise, as a strict container does.
+pub(crate) fn refuse_process_vm() -> Outcome {
+    let (calls, none) = ([libc::SYS_process_vm_readv, libc::SYS_process_vm_writev], ptr::null());
+    let refusal = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
+    filter_system_calls(&calls, refusal, libc::SECCOMP_RET_ALLOW)?;
+    // SAFETY: the read names no memory.
+    assert_eq!(unsafe { libc::process_vm_readv(libc::getpid(), none, 0, none, 0, 0) }, -1);
     Ok(())
 }
 
