@@ -16,13 +16,16 @@ use super::plan::Test;
 /// Keeps the window full, and takes a sample for each window's worth of completions.
 pub(super) fn time(link: &mut Link<'_>, meter: &mut Meter) -> Result<()> {
     let (first, window) = (link.sent, link.run.window() as u64);
-    // Half a window at a time, so that the follower can work on one half during the other.
-    let most = link.run.window() / 2;
+    let most = link.run.batch();
     let mut batch = Vec::with_capacity(most);
     let (mut since, mut counted) = (Instant::now(), link.completed);
     loop {
         while batch.len() < most && may_post(link) && meter.wants_more(link.sent - first) {
-            batch.push(link.next_request()?);
+            let request = link.next_request()?;
+            match most {
+                1 => link.connection.send.post(request)?,
+                _ => batch.push(request),
+            }
         }
         while !batch.is_empty() {
             link.connection.send.post_batch(&mut batch)?;
@@ -62,19 +65,29 @@ fn take_credits(link: &mut Link<'_>) -> Result<()> {
 
 /// Receives and checks sends until the leader is done.
 pub(super) fn sink(link: &mut Link<'_>) -> Result<()> {
-    let step = link.run.window() as u32 / 2;
+    let step = link.run.step();
+    let (mut arrived, mut spent) = (Vec::with_capacity(step), Vec::with_capacity(step));
     let mut owed = 0;
-    while let Some(message) = link.wait_or_stop(|link| Ok(link.connection.recv.poll()?))? {
-        link.accept_send(message)?;
-        owed += 1;
+    loop {
+        let mut poll = |link: &mut Link<'_>| {
+            let count = link.connection.recv.poll_batch(step - owed, |it| arrived.push(it))?;
+            Ok((count > 0).then_some(count))
+        };
+        let Some(count) = link.wait_or_stop(&mut poll)? else { return Ok(()) };
+        for message in arrived.drain(..) {
+            spent.push(link.check_send(message)?.into());
+        }
+        owed += count;
         if owed == step {
+            while !spent.is_empty() {
+                link.connection.recv.post_batch(&mut spent)?;
+            }
             let sender = &mut link.connection.send;
             if sender.cq().outstanding() > 0 {
                 sender.wait(PATIENCE)?.finish()?;
             }
-            sender.post(Request::send(Buffer::default()).immediate(owed))?;
+            sender.post(Request::send(Buffer::default()).immediate(owed as u32))?;
             owed = 0;
         }
     }
-    Ok(())
 }

@@ -9,75 +9,96 @@ use super::link::Link;
 use super::meter::Meter;
 use super::plan::Test;
 
-/// The peer's half of a round trip.
-enum Arrival {
-    Send(Completion),
-    Write,
+/// How the peer's half of a round trip is noticed.
+trait Arrival: Sized {
+    fn poll(link: &mut Link<'_>) -> Result<Option<Self>>;
+
+    /// Checks the message, and frees its place.
+    fn accept(self, link: &mut Link<'_>) -> Result<()>;
 }
 
-/// Times messages one by one. Making and checking them is not timed.
+impl Arrival for Completion {
+    #[inline(always)]
+    fn poll(link: &mut Link<'_>) -> Result<Option<Self>> {
+        Ok(link.connection.recv.poll()?)
+    }
+
+    fn accept(self, link: &mut Link<'_>) -> Result<()> {
+        let buffer = link.check_send(self)?;
+        Ok(link.connection.recv.post(buffer)?)
+    }
+}
+
+/// A write whose last byte has landed.
+struct Written;
+
+impl Arrival for Written {
+    #[inline(always)]
+    fn poll(link: &mut Link<'_>) -> Result<Option<Self>> {
+        Ok(link.write_has_landed()?.then_some(Self))
+    }
+
+    fn accept(self, link: &mut Link<'_>) -> Result<()> {
+        link.accept_write()
+    }
+}
+
 pub(super) fn time(link: &mut Link<'_>, meter: &mut Meter) -> Result<()> {
+    match link.run.test {
+        Test::SendLat => time_round_trips::<Completion>(link, meter),
+        Test::WriteLat => time_round_trips::<Written>(link, meter),
+        _ => time_requests(link, meter),
+    }
+}
+
+/// A sample runs from one post to the next, so no time goes uncounted. Each side posts as soon as
+/// the other's message is there, and does the rest of its work while its own is on the way.
+fn time_round_trips<A: Arrival>(link: &mut Link<'_>, meter: &mut Meter) -> Result<()> {
+    let (first, request) = (link.sent, link.await_request()?);
+    let mut since = Instant::now();
+    link.connection.send.post(request)?;
+    while meter.wants_more(link.sent - first) {
+        let request = link.await_request()?;
+        let reply = link.wait(A::poll)?;
+        link.connection.send.post(request)?;
+        let now = Instant::now();
+        meter.record(std::mem::replace(&mut since, now), now, 1, 2);
+        reply.accept(link)?;
+    }
+    let reply = link.wait(A::poll)?;
+    meter.record(since, Instant::now(), 1, 2);
+    reply.accept(link)?;
+    link.wait(|link| link.reap().map(|()| (link.completed == link.sent).then_some(())))
+}
+
+/// Times reads or atomics one by one. Making and checking them is not timed.
+fn time_requests(link: &mut Link<'_>, meter: &mut Meter) -> Result<()> {
     let first = link.sent;
     while meter.wants_more(link.sent - first) {
         let request = link.next_request()?;
         let start = Instant::now();
         link.connection.send.post(request)?;
-        if let Test::SendLat | Test::WriteLat = link.run.test {
-            let reply = link.wait(|link| {
-                // A request that fails brings no reply, so its completion is watched too.
-                link.reap()?;
-                poll_arrival(link)
-            })?;
-            meter.record(start, Instant::now(), 1, 2);
-            accept(link, reply)?;
-            link.wait(poll_own)?;
-        } else {
-            let completion = link.wait(|link| Ok(link.connection.send.poll()?))?;
-            meter.record(start, Instant::now(), 1, 1);
-            link.complete(completion)?;
-        }
+        let completion = link.wait(|link| Ok(link.connection.send.poll()?))?;
+        meter.record(start, Instant::now(), 1, 1);
+        link.complete(completion)?;
     }
     Ok(())
 }
 
 /// Answers each message with one like it, until the leader is done.
 pub(super) fn echo(link: &mut Link<'_>) -> Result<()> {
-    loop {
+    match link.run.test {
+        Test::SendLat => answer::<Completion>(link),
+        _ => answer::<Written>(link),
+    }
+}
+
+fn answer<A: Arrival>(link: &mut Link<'_>) -> Result<()> {
+    while link.wait_or_stop(Link::has_idle_buffer)?.is_some() {
         let reply = link.next_request()?;
-        match link.wait_or_stop(poll_arrival)? {
-            Some(Arrival::Send(message)) => {
-                link.connection.send.post(reply)?;
-                link.accept_send(message)?;
-            }
-            // The reply lets the leader write over this message, so the check comes first.
-            Some(Arrival::Write) => {
-                link.accept_write()?;
-                link.connection.send.post(reply)?;
-            }
-            None => return Ok(()),
-        }
-        if link.wait_or_stop(poll_own)?.is_none() {
-            return Ok(());
-        }
+        let Some(message) = link.wait_or_stop(A::poll)? else { break };
+        link.connection.send.post(reply)?;
+        message.accept(link)?;
     }
-}
-
-fn poll_arrival(link: &mut Link<'_>) -> Result<Option<Arrival>> {
-    Ok(match link.run.test {
-        Test::SendLat => link.connection.recv.poll()?.map(Arrival::Send),
-        _ => link.write_has_landed()?.then_some(Arrival::Write),
-    })
-}
-
-fn accept(link: &mut Link<'_>, arrival: Arrival) -> Result<()> {
-    match arrival {
-        Arrival::Send(message) => link.accept_send(message),
-        Arrival::Write => link.accept_write(),
-    }
-}
-
-/// Succeeds once this side's own request has completed.
-fn poll_own(link: &mut Link<'_>) -> Result<Option<()>> {
-    link.reap()?;
-    Ok((link.completed == link.sent).then_some(()))
+    Ok(())
 }

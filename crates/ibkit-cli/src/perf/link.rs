@@ -59,9 +59,7 @@ impl<'a> Link<'a> {
         let mut connection = pd.create_connection(&options)?;
 
         let receives = match (run.test, role) {
-            // With a spare one, a reply need not wait for the receive to be posted again.
-            (Test::SendLat, _) => pd.buffers(2, size)?,
-            (Test::SendBw, Role::Follower) => pd.buffers(window, size)?,
+            (Test::SendLat, _) | (Test::SendBw, Role::Follower) => pd.buffers(window, size)?,
             // Credits are immediate data, and need no memory.
             (Test::SendBw, Role::Leader) => pd.buffers(window, 0)?,
             _ => Vec::new(),
@@ -72,12 +70,12 @@ impl<'a> Link<'a> {
 
         let memory = match (run.test, role) {
             (Test::WriteLat, _) | (Test::WriteBw, Role::Follower) => {
-                Some(pd.buffer(window * size)?.expose_writable()?)
+                Some(pd.buffer(window * run.stride())?.expose_writable()?)
             }
             (Test::ReadLat | Test::ReadBw, Role::Follower) => {
-                let mut buffer = pd.buffer(window * size)?;
-                for (number, message) in (0..).zip(buffer.chunks_mut(size)) {
-                    payload.write(number, message);
+                let mut buffer = pd.buffer(window * run.stride())?;
+                for (number, place) in (0..).zip(buffer.chunks_mut(run.stride())) {
+                    payload.write(number, &mut place[..size]);
                 }
                 Some(buffer.expose_writable()?)
             }
@@ -119,7 +117,22 @@ impl<'a> Link<'a> {
         Ok(self.connection.connect(&peer.address.parse()?)?)
     }
 
+    /// Reaps, and succeeds if there is then a buffer for another request.
+    #[inline]
+    pub(super) fn has_idle_buffer(&mut self) -> Result<Option<()>> {
+        self.reap()?;
+        Ok((!self.idle.is_empty()).then_some(()))
+    }
+
+    /// Makes the next request, once there is a buffer for it.
+    #[inline(always)]
+    pub(super) fn await_request(&mut self) -> Result<Request<'static>> {
+        self.wait(Self::has_idle_buffer)?;
+        self.next_request()
+    }
+
     /// Makes the next request, in the buffer whose turn it is.
+    #[inline(always)]
     pub(super) fn next_request(&mut self) -> Result<Request<'static>> {
         let mut buffer = self.idle.pop_front().context("every buffer is in flight")?;
         let number = self.sent;
@@ -146,12 +159,12 @@ impl<'a> Link<'a> {
     }
 
     /// Takes back the oldest request's buffer, and checks what it fetched.
+    #[inline(always)]
     pub(super) fn complete(&mut self, completion: Completion) -> Result<()> {
         let (buffer, number) = (completion.finish()?, self.completed);
         self.verified &= match self.run.test {
             Test::ReadLat | Test::ReadBw => {
-                let (source, whole) =
-                    (number % self.run.window() as u64, self.payload.is_first(number));
+                let (source, whole) = (self.payload.turn(number), self.payload.is_first(number));
                 self.payload.is_in(source, whole, &buffer)?
             }
             Test::AtomicLat => buffer[..] == self.run.seed.wrapping_add(number).to_ne_bytes(),
@@ -170,19 +183,21 @@ impl<'a> Link<'a> {
         Ok(())
     }
 
-    /// Checks the peer's next send, and posts its buffer again.
-    pub(super) fn accept_send(&mut self, completion: Completion) -> Result<()> {
+    /// Checks the peer's next send, and returns its buffer.
+    #[inline(always)]
+    pub(super) fn check_send(&mut self, completion: Completion) -> Result<Buffer> {
         let (buffer, number) = (completion.finish()?, self.received);
         self.verified &= self.payload.is_in(number, self.payload.is_first(number), &buffer)?;
         self.received += 1;
-        Ok(self.connection.recv.post(buffer)?)
+        Ok(buffer)
     }
 
     /// Whether the last byte of the peer's next write has landed.
+    #[inline(always)]
     pub(super) fn write_has_landed(&self) -> Result<bool> {
-        let mut last = [0];
-        self.memory()?.read_at(self.run.size.bytes() - 1, &mut last)?;
-        Ok(last == [Payload::last_byte(self.received)])
+        let last = self.offset(self.received) + self.run.size.bytes() - 1;
+        let word = self.memory()?.atomic(last / 8 * 8)?.load(Acquire);
+        Ok(word.to_ne_bytes()[last % 8] == Payload::last_byte(self.received))
     }
 
     /// Checks the peer's next write.
@@ -199,7 +214,7 @@ impl<'a> Link<'a> {
                 // A send can complete for its sender a moment before it does here.
                 while self.received < requests {
                     let completion = self.connection.recv.wait(PATIENCE)?;
-                    self.accept_send(completion)?;
+                    self.check_send(completion)?;
                 }
                 self.verified &= self.received == requests;
             }
@@ -218,28 +233,42 @@ impl<'a> Link<'a> {
     }
 
     /// Polls until there is a result, or gives `None` once the peer has sent a control message.
+    #[inline(always)]
     pub(super) fn wait_or_stop<T>(
         &mut self,
         mut poll: impl FnMut(&mut Self) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        let mut start = None;
+        let (mut spins, mut start) = (0, None);
         loop {
-            for _ in 0..SPINS {
-                if let Some(found) = poll(self)? {
-                    return Ok(Some(found));
-                }
-                hint::spin_loop();
+            if let Some(found) = poll(self)? {
+                return Ok(Some(found));
             }
-            if self.control.has_message()? {
+            hint::spin_loop();
+            spins += 1;
+            if spins % SPINS == 0 && !self.look_around(&mut start)? {
                 return Ok(None);
             }
-            let waited = start.get_or_insert_with(Instant::now).elapsed();
-            ensure!(waited < PATIENCE, "nothing has arrived for {PATIENCE:?}");
-            thread::yield_now();
         }
     }
 
+    /// Says whether to go on with a wait that has dragged on since `start`.
+    #[cold]
+    fn look_around(&mut self, start: &mut Option<Instant>) -> Result<bool> {
+        // A request that fails brings no reply, so its completion is watched too.
+        if matches!(self.run.test, Test::SendLat | Test::WriteLat) {
+            self.reap()?;
+        }
+        if self.control.has_message()? {
+            return Ok(false);
+        }
+        let waited = start.get_or_insert_with(Instant::now).elapsed();
+        ensure!(waited < PATIENCE, "nothing has arrived for {PATIENCE:?}");
+        thread::yield_now();
+        Ok(true)
+    }
+
     /// Polls until there is a result.
+    #[inline(always)]
     pub(super) fn wait<T>(
         &mut self,
         poll: impl FnMut(&mut Self) -> Result<Option<T>>,
@@ -254,12 +283,14 @@ impl<'a> Link<'a> {
         Ok(())
     }
 
+    #[inline(always)]
     fn memory(&self) -> Result<&RemoteWritable> {
         self.memory.as_ref().context("this side exposes no memory")
     }
 
     /// Where message `number` lies in either side's memory.
+    #[inline(always)]
     fn offset(&self, number: u64) -> usize {
-        (number % self.run.window() as u64) as usize * self.run.size.bytes()
+        self.payload.turn(number) as usize * self.run.stride()
     }
 }

@@ -40,6 +40,9 @@ pub(crate) struct Args {
     /// How many messages to time [default: as many as take 0.3 s]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=100_000_000))]
     iters: Option<u64>,
+    /// In a stream, post each request by itself instead of a quarter of the window at once
+    #[arg(long)]
+    one_by_one: bool,
     /// Wait at HOST:PORT for one `ibkit perf --connect`, and be its peer
     #[arg(long, value_name = "ADDR", value_parser = address, conflicts_with_all = LEADING)]
     listen: Option<String>,
@@ -52,7 +55,7 @@ pub(crate) struct Args {
 }
 
 /// The arguments that only a leader has a use for.
-const LEADING: [&str; 4] = ["test", "size", "iters", "connect"];
+const LEADING: [&str; 5] = ["test", "size", "iters", "one_by_one", "connect"];
 
 pub(crate) fn run(args: &Args, devices: &Devices, json: bool) -> Result<ExitCode> {
     if args.test == Some(Test::AtomicLat) && args.size.is_some_and(|size| size != Size::WORD) {
@@ -98,7 +101,7 @@ fn across(connection: cm::Connection) -> Result<(ProtectionDomain, Control)> {
 }
 
 fn lead(args: &Args, control: Control, pd: &ProtectionDomain, report: &mut Report) -> Result<()> {
-    let mut runs = Run::list(args.test, args.size);
+    let mut runs = Run::list(args.test, args.size, args.one_by_one);
     if args.test.is_none() && pd.context().attributes()?.atomics == AtomicCap::NONE {
         writeln!(io::stderr(), "skipping atomic-lat: the device has no atomics")?;
         runs.retain(|run| run.test != Test::AtomicLat);

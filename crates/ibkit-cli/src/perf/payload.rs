@@ -27,12 +27,20 @@ impl Payload {
         number < self.window
     }
 
-    /// The last byte of a message. It is never 0 or that of the one before, so it can be awaited.
+    /// Which of the window's buffers message `number` uses.
+    #[inline]
+    pub(super) fn turn(self, number: u64) -> u64 {
+        number & (self.window - 1)
+    }
+
+    /// The last byte of a message. It is never 0 or that of its buffer's previous one, so it can
+    /// be awaited.
     pub(super) fn last_byte(number: u64) -> u8 {
         (number % 255) as u8 + 1
     }
 
     /// Makes `bytes` message `number`. They must hold their buffer's previous one, if it had one.
+    #[inline(always)]
     pub(super) fn write(self, number: u64, bytes: &mut [u8]) {
         if self.is_first(number) {
             self.write_body(number, bytes);
@@ -72,7 +80,13 @@ impl Payload {
     }
 
     /// As [`matches`](Self::matches), for bytes at hand.
+    #[inline(always)]
     pub(super) fn is_in(self, number: u64, whole: bool, bytes: &[u8]) -> Result<bool> {
+        if !whole && self.size.is_multiple_of(END) {
+            let end = Some(&self.end(number));
+            let ends_match = bytes.first_chunk() == end && bytes.last_chunk() == end;
+            return Ok(bytes.len() == self.size && ends_match);
+        }
         let read = |offset, out: &mut [u8]| {
             out.copy_from_slice(&bytes[offset..][..out.len()]);
             Ok(())
@@ -80,16 +94,17 @@ impl Payload {
         Ok(bytes.len() == self.size && self.matches(number, whole, read)?)
     }
 
+    #[cold]
     fn write_body(self, number: u64, bytes: &mut [u8]) {
-        let start = (number % self.window + 1) << 40;
+        let start = (self.turn(number) + 1) << 40;
         for (index, chunk) in (start..).zip(bytes.chunks_mut(8)) {
             chunk.copy_from_slice(&self.word(index)[..chunk.len()]);
         }
     }
 
+    #[inline(always)]
     fn write_ends(self, number: u64, bytes: &mut [u8]) {
-        let mut end = self.word(number);
-        end[END - 1] = Self::last_byte(number);
+        let end = self.end(number);
         if let Some(first) = bytes.first_chunk_mut() {
             *first = end;
         }
@@ -97,6 +112,12 @@ impl Payload {
             Some(last) => *last = end,
             None => bytes.copy_from_slice(&end[END - bytes.len()..]),
         }
+    }
+
+    #[inline(always)]
+    fn end(self, number: u64) -> [u8; END] {
+        let word = u64::from_le_bytes(self.word(number));
+        (word >> 8 | u64::from(Self::last_byte(number)) << 56).to_le_bytes()
     }
 
     /// The multiplier is odd, so no two indices give the same word.

@@ -103,11 +103,13 @@ pub(super) struct Run {
     pub(super) size: Size,
     /// Decides the payloads, so that memory left by another run cannot pass for them.
     pub(super) seed: u64,
+    /// Whether a stream posts each request by a call of its own.
+    pub(super) one_by_one: bool,
 }
 
 impl Run {
     /// The runs that the arguments ask for.
-    pub(super) fn list(only: Option<Test>, size: Option<Size>) -> Vec<Self> {
+    pub(super) fn list(only: Option<Test>, size: Option<Size>, one_by_one: bool) -> Vec<Self> {
         let mut runs = Vec::new();
         for test in only.map_or(Test::value_variants().to_vec(), |test| vec![test]) {
             let sizes = match (test, size) {
@@ -116,17 +118,41 @@ impl Run {
                 (_, None) => vec![Size::WORD, Size::LARGE],
             };
             let seed = || RandomState::new().hash_one(());
-            runs.extend(sizes.into_iter().map(|size| Self { test, size, seed: seed() }));
+            runs.extend(sizes.into_iter().map(|size| Self {
+                test,
+                size,
+                seed: seed(),
+                one_by_one,
+            }));
         }
         runs
     }
 
-    /// How many messages are in flight at once. Large ones keep within a default memlock limit.
+    /// How many buffers take turns, which is a power of two. A stream has them all in flight.
+    /// Large ones keep within a default memlock limit.
     pub(super) fn window(self) -> usize {
-        match self.test.is_stream() {
-            true => (MIB / self.size.0).clamp(2, 64),
-            false => 1,
-        }
+        let (bytes, most) = match self.test {
+            Test::SendBw | Test::WriteBw | Test::ReadBw => (MIB, 128),
+            Test::SendLat | Test::WriteLat => (4 * KIB, 64),
+            Test::ReadLat | Test::AtomicLat => return 1,
+        };
+        1 << (bytes / self.size.0).clamp(2, most).ilog2()
+    }
+
+    /// The part of a stream's window that changes hands at once, so that each side can work on
+    /// one part while the other has the rest.
+    pub(super) fn step(self) -> usize {
+        (self.window() / 4).max(1)
+    }
+
+    /// The most requests in one post of a stream.
+    pub(super) fn batch(self) -> usize {
+        if self.one_by_one { 1 } else { self.step() }
+    }
+
+    /// The distance between the places of two messages in exposed memory, in whole words.
+    pub(super) fn stride(self) -> usize {
+        self.size.0.next_multiple_of(8)
     }
 }
 
