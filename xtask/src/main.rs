@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::Parser;
 use xtask::apt;
-use xtask::process::cargo;
+use xtask::process::{Run, cargo};
 
 /// Set-up and test automation for ibkit
 #[derive(Parser)]
@@ -31,6 +31,13 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<OsString>,
     },
+    /// Time the embedded device against UCX, libfabric and memcpy
+    #[command(disable_help_flag = true)]
+    Peers {
+        /// Arguments for the `peers` program
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<OsString>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -38,7 +45,10 @@ fn main() -> ExitCode {
         Task::Test(args) => suite::run(&args),
         Task::Guest(args) => Ok(run_in_guest::run(&args)),
         Task::Probe(args) => probe::run(&args).map(|()| ExitCode::SUCCESS),
-        Task::Ratios { args } => ratios(&args),
+        Task::Ratios { args } => bench("ratios", steps::C_VERBS, &args),
+        Task::Peers { args } => cargo(["build", "--release", "-p", "ibkit-cli"])
+            .run()
+            .and_then(|()| bench("peers", &["ucx-utils", "libfabric-bin"], &args)),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
@@ -46,11 +56,12 @@ fn main() -> ExitCode {
     })
 }
 
-fn ratios(args: &[OsString]) -> Result<ExitCode> {
-    // Another distribution may have the same libraries, which the build will then find.
-    if let Err(error) = apt::install(steps::C_VERBS) {
+/// Becomes one of the programs in `benches`, which compares us with Debian's `packages`.
+fn bench(program: &str, packages: &[&str], args: &[OsString]) -> Result<ExitCode> {
+    // Another distribution may have the same software, which will then be found.
+    if let Err(error) = apt::install(packages) {
         eprintln!("warning: {error:#}");
     }
-    let mut ratios = cargo(["run", "--release", "-p", "benches", "--bin", "ratios", "--"]);
-    Err(ratios.args(args).exec()).context("cannot start cargo")
+    let mut bench = cargo(["run", "--release", "-p", "benches", "--bin", program, "--"]);
+    Err(bench.args(args).exec()).context("cannot start cargo")
 }

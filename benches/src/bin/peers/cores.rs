@@ -1,0 +1,78 @@
+//! The two cores that everything runs on.
+
+use std::thread;
+
+use anyhow::{Context, Result, bail};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
+
+/// Whether the two cores share a cache. A virtual machine's host can change that at any moment,
+/// and every latency with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Placement {
+    Near,
+    Far,
+}
+
+impl Placement {
+    pub(crate) const ALL: [Self; 2] = [Self::Near, Self::Far];
+
+    /// Judges by the time in which a store on one core is seen on the other.
+    pub(crate) fn of(line_ns: f64) -> Self {
+        if line_ns < 120.0 { Self::Near } else { Self::Far }
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Near => "near",
+            Self::Far => "far",
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Cores([usize; 2]);
+
+impl Cores {
+    /// The first two that this process may use, so that `taskset` chooses them.
+    pub(crate) fn choose() -> Result<Self> {
+        let set = sched_getaffinity(Pid::from_raw(0))?;
+        let mut allowed = (0..CpuSet::count()).filter(|&core| set.is_set(core) == Ok(true));
+        match (allowed.next(), allowed.next()) {
+            (Some(first), Some(second)) => Ok(Self([first, second])),
+            _ => bail!("two cores are needed, but this process may use only one"),
+        }
+    }
+
+    /// Runs `work` on a thread that is pinned, as any process that it starts will be.
+    pub(crate) fn on_first<T: Send>(self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        on(self.0[0], work)
+    }
+
+    pub(crate) fn on_second<T: Send>(self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        on(self.0[1], work)
+    }
+
+    /// Runs both at once, and returns the first's result.
+    pub(crate) fn on_both<T: Send>(
+        self,
+        first: impl FnOnce() -> Result<T> + Send,
+        second: impl FnOnce() -> Result<()> + Send,
+    ) -> Result<T> {
+        thread::scope(|scope| {
+            let second = scope.spawn(|| self.on_second(second));
+            let first = self.on_first(first);
+            second.join().expect("its panic has been printed").and(first)
+        })
+    }
+}
+
+fn on<T: Send>(core: usize, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let pinned = || {
+        let mut set = CpuSet::new();
+        set.set(core)?;
+        sched_setaffinity(Pid::from_raw(0), &set).context("cannot pin a thread")?;
+        work()
+    };
+    thread::scope(|scope| scope.spawn(pinned).join().expect("its panic has been printed"))
+}

@@ -1,0 +1,182 @@
+//! Running a program's server and client on loopback, and reading its mean time for a message.
+
+use std::io::{BufRead, BufReader, Read};
+use std::net::{Ipv4Addr, TcpListener};
+use std::process::{self, Child, Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::cores::Cores;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A process that is killed if it is dropped before it ends.
+struct Running {
+    child: Child,
+    name: String,
+}
+
+impl Running {
+    fn start(command: &mut Command) -> Result<Self> {
+        let name = command.get_program().display().to_string();
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        Ok(Self { child: command.spawn().with_context(|| format!("cannot start {name}"))?, name })
+    }
+
+    fn wait_until(&mut self, mut done: impl FnMut(&mut Child) -> Result<bool>) -> Result<()> {
+        let start = Instant::now();
+        while !done(&mut self.child)? {
+            ensure!(start.elapsed() < PATIENCE, "{} hung for {PATIENCE:?}", self.name);
+            thread::sleep(Duration::from_millis(10));
+        }
+        Ok(())
+    }
+
+    /// Its output, which must fit a pipe.
+    fn finish(mut self) -> Result<String> {
+        self.wait_until(|child| Ok(child.try_wait()?.is_some()))?;
+        let (mut output, mut errors) = (String::new(), String::new());
+        self.child.stdout.take().context("it has no output")?.read_to_string(&mut output)?;
+        self.child.stderr.take().context("it has no output")?.read_to_string(&mut errors)?;
+        let status = self.child.wait()?;
+        ensure!(status.success(), "{} failed ({status}):\n{output}{errors}", self.name);
+        Ok(output)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
+/// Starts a server on the second core, and then the client that `meet` makes for it on the first.
+fn converse(
+    cores: Cores,
+    server: &mut Command,
+    meet: impl FnOnce(&mut Running) -> Result<Command>,
+) -> Result<String> {
+    let mut server = cores.on_second(|| Running::start(server))?;
+    let mut client = meet(&mut server)?;
+    let output = cores.on_first(|| Running::start(&mut client))?.finish()?;
+    server.finish().map(|_| output)
+}
+
+/// Likewise for a program that is told a TCP port by the first of `flags`, and its client by the second.
+fn converse_by_tcp(
+    cores: Cores,
+    program: impl Fn() -> Command,
+    flags: [&str; 2],
+) -> Result<String> {
+    let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+    let listening = format!(":{port:04X} 00000000:0000 0A");
+    converse(cores, program().args([flags[0], &port.to_string()]), |server| {
+        server.wait_until(|child| {
+            let sockets = fs::read_to_string("/proc/net/tcp")?;
+            Ok(sockets.contains(&listening) || child.try_wait()?.is_some())
+        })?;
+        let mut client = program();
+        client.args([flags[1], &port.to_string(), "127.0.0.1"]);
+        Ok(client)
+    })
+}
+
+/// Runs the `ibkit` that lies beside this program.
+pub(crate) fn ibkit(cores: Cores, args: &[&str], size: usize, count: usize) -> Result<f64> {
+    let program = env::current_exe()?.with_file_name("ibkit");
+    let perf = |role: &str, address: &str| {
+        let mut perf = Command::new(&program);
+        perf.env(ib_soft::Fabric::VARIABLE, format!("peers-{}", process::id()));
+        perf.args(["perf", "--json", "--device", ib_soft::NAME, role, address]);
+        perf
+    };
+    let output = converse(cores, &mut perf("--listen", "127.0.0.1:0"), |server| {
+        let mut line = String::new();
+        BufReader::new(server.child.stderr.as_mut().context("it has no output")?)
+            .read_line(&mut line)?;
+        let address = line.trim().strip_prefix("listening at ");
+        let mut client = perf("--connect", address.with_context(|| format!("ibkit: {line}"))?);
+        client.args(args).args(["--size", &size.to_string(), "--iters", &count.to_string()]);
+        Ok(client)
+    })?;
+    read_ibkit(&output).with_context(|| format!("ibkit gave no verified rate:\n{output}"))
+}
+
+pub(crate) fn ucx(cores: Cores, test: &str, size: usize, count: usize) -> Result<f64> {
+    let program = || {
+        let mut ucx = Command::new("ucx_perftest");
+        ucx.env("UCX_TLS", "posix,cma,self").args(["-f", "-v", "-t", test]);
+        ucx.args(["-s", &size.to_string(), "-n", &count.to_string()]);
+        ucx.args(["-w", &(count / 10).to_string()]);
+        ucx
+    };
+    let output = converse_by_tcp(cores, program, ["-p", "-p"])?;
+    read_ucx(&output).with_context(|| format!("ucx_perftest gave no rate:\n{output}"))
+}
+
+pub(crate) fn libfabric(cores: Cores, size: usize, count: usize) -> Result<f64> {
+    let program = || {
+        let mut pingpong = Command::new("fi_pingpong");
+        pingpong.env("FI_PROVIDER", "shm").args(["-p", "shm", "-e", "rdm"]);
+        pingpong.args(["-S", &size.to_string(), "-I", &count.to_string()]);
+        pingpong
+    };
+    let output = converse_by_tcp(cores, program, ["-B", "-P"])?;
+    read_libfabric(&output).with_context(|| format!("fi_pingpong gave no time:\n{output}"))
+}
+
+fn read_ibkit(output: &str) -> Option<f64> {
+    let row = &serde_json::from_str::<Value>(output).ok()?["results"][0];
+    row["msg_per_s"].as_f64().filter(|_| row["verified"] == true).map(|rate| 1e9 / rate)
+}
+
+/// In a ping-pong, UCX counts each way as a message, as the others do.
+fn read_ucx(output: &str) -> Option<f64> {
+    column(output, "overall_mr", |line| line.split(',').collect()).map(|rate| 1e9 / rate)
+}
+
+fn read_libfabric(output: &str) -> Option<f64> {
+    column(output, "usec/xfer", |line| line.split_whitespace().collect()).map(|us| 1e3 * us)
+}
+
+/// The positive number under the heading `name`.
+fn column(table: &str, name: &str, cells: fn(&str) -> Vec<&str>) -> Option<f64> {
+    let mut lines = table.lines().map(cells);
+    let index = lines.find_map(|heading| heading.iter().position(|cell| *cell == name))?;
+    lines.next()?.get(index)?.parse().ok().filter(|number| *number > 0.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// From UCX 1.13.1 and libfabric 1.17.0.
+    const UCX: &str = "\
+iterations,50.0_percentile_lat,avg_lat,overall_lat,avg_bw,overall_bw,avg_mr,overall_mr
+100000,0.566,0.579,0.579,13.18,13.18,1726996,1726996
+";
+    const LIBFABRIC: &str = "\
+bytes   #sent   #ack     total       time     MB/sec    usec/xfer   Mxfers/sec
+8       100k    =100k    1.5m        0.25s      6.39       1.25       0.80
+";
+
+    #[test]
+    fn each_programs_output_comes_to_its_own_mean_latency() {
+        assert_eq!(read_ucx(UCX).map(f64::round), Some(579.0));
+        assert_eq!(read_ucx(&format!("[1.2] UCX WARN a, b\n{UCX}")).map(f64::round), Some(579.0));
+        assert_eq!(read_libfabric(LIBFABRIC), Some(1250.0));
+        let ours = r#"{"results": [{"msg_per_s": 4e6, "verified": true}]}"#;
+        assert_eq!(read_ibkit(ours), Some(250.0));
+        assert_eq!(read_ibkit(&ours.replace("true", "false")), None);
+    }
+
+    #[test]
+    fn output_without_a_figure_gives_none() {
+        for output in ["", "{}", UCX.lines().next().unwrap(), &LIBFABRIC.replace("1.25", "0.00")] {
+            assert_eq!([read_ucx(output), read_libfabric(output), read_ibkit(output)], [None; 3]);
+        }
+    }
+}
