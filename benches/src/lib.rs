@@ -23,9 +23,9 @@ const DEPTH: usize = 256;
 /// Makes the next call load its queue from memory, as one from a real program would, provided
 /// that the queue has been through `black_box`.
 #[inline(always)]
-fn forget_registers() {
+fn forget_registers<T>(queue: &mut T) {
     // SAFETY: it has no instruction. Without options, it counts as touching all memory.
-    unsafe { std::arch::asm!("") };
+    unsafe { std::arch::asm!("/* {} */", in(reg) queue, options(nostack, preserves_flags)) };
 }
 
 /// What one call does.

@@ -42,11 +42,11 @@ impl Program for Rings {
         let rq = black_box(&mut self.rq);
         match case.batch() {
             1 => self.requests.iter().for_each(|request| {
-                forget_registers();
+                forget_registers(rq);
                 rq.post(request.id, request.sges).expect("the ring has room");
             }),
             count => self.requests.chunks(count).for_each(|batch| {
-                forget_registers();
+                forget_registers(rq);
                 rq.post_batch(batch).expect("the ring has room");
             }),
         }
@@ -58,7 +58,7 @@ impl Program for Rings {
 fn poll(cq: &mut cq::Reader, calls: usize, max: usize) -> u64 {
     let (cq, mut sum) = (black_box(cq), 0);
     for _ in 0..calls {
-        forget_registers();
+        forget_registers(cq);
         let read = |wc: &Wc| sum += wc.wr_id + u64::from(wc.status.0) + u64::from(wc.byte_len);
         cq.poll(max, read).expect("the ring is sound");
     }

@@ -53,7 +53,7 @@ impl Safe {
     fn post_singly(&mut self) {
         let (queue, cq) = black_box((&mut self.queue, &mut self.cq));
         for (tag, place) in self.pool.iter_mut().enumerate() {
-            forget_registers();
+            forget_registers(cq);
             let posted = queue.post(cq, Receive::new(take(place)).tag(tag as u64));
             posted.expect("the queue has room");
         }
@@ -63,7 +63,7 @@ impl Safe {
     fn post_batches(&mut self) {
         let (queue, cq) = black_box((&mut self.queue, &mut self.cq));
         for batch in &mut self.batches {
-            forget_registers();
+            forget_registers(cq);
             queue.post_batch(cq, batch).expect("the queue has room");
         }
     }
@@ -72,7 +72,7 @@ impl Safe {
     fn poll_singly(&mut self) -> u64 {
         let (cq, mut sum) = (black_box(&mut self.cq), 0);
         for place in &mut self.pool {
-            forget_registers();
+            forget_registers(cq);
             if let Some(completion) = cq.poll().expect("the ring is sound") {
                 consume(completion, &mut sum, place);
             }
@@ -84,7 +84,7 @@ impl Safe {
     fn poll_batches(&mut self, max: usize) -> u64 {
         let (cq, mut sum) = (black_box(&mut self.cq), 0);
         for places in self.pool.chunks_mut(max) {
-            forget_registers();
+            forget_registers(cq);
             let mut places = places.iter_mut();
             let polled = cq.poll_batch(max, |completion| {
                 consume(completion, &mut sum, places.next().expect("it keeps to `max`"));

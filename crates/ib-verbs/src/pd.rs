@@ -21,6 +21,15 @@ pub struct ProtectionDomain(pub(crate) Arc<Object>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct PdId(NonZeroUsize);
 
+impl PdId {
+    /// The address of the domain's object, which is even.
+    #[inline]
+    pub(crate) fn get(self) -> usize {
+        const { assert!(align_of::<Object>() > 1) };
+        self.0.get()
+    }
+}
+
 impl ProtectionDomain {
     pub(crate) fn new(context: &Context) -> Result<Self> {
         let handle = context.call("create a protection domain", |provider| provider.alloc_pd())?;

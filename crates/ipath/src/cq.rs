@@ -40,13 +40,11 @@ impl Reader {
     pub fn poll(&mut self, max: usize, mut each: impl FnMut(&Wc)) -> Result<usize, RingError> {
         let mut batch = self.0.batch(max)?;
         let mut count = 0;
-        while count < max
-            && let Some(slot) = batch.peek()
-        {
-            batch.advance();
-            count += 1;
-            // SAFETY: the slot holds a `Wc`, which the writer leaves alone until the batch is dropped.
-            each(unsafe { slot.cast().as_ref() });
+        while count < max && batch.peek().is_some() {
+            let stretch = batch.stretch(max - count);
+            count += stretch.len();
+            // SAFETY: each slot holds a `Wc`, which the writer leaves alone until the batch is dropped.
+            stretch.for_each(|slot| each(unsafe { slot.cast().as_ref() }));
         }
         Ok(count)
     }
@@ -87,7 +85,16 @@ impl Writer {
     /// It fails only if it can write none.
     #[inline]
     pub fn push(&mut self, wcs: &[Wc]) -> Result<usize, RingError> {
-        crate::publish_some(&mut self.0, wcs, |ring, wc| ring.stage_completion(wc))
+        let mut count = 0;
+        for wc in wcs {
+            match self.0.stage_completion(wc) {
+                Ok(()) => count += 1,
+                Err(error) if count == 0 => return Err(error),
+                Err(_) => break,
+            }
+        }
+        self.0.publish();
+        Ok(count)
     }
 
     /// Writes a completion without publishing it, and returns the head that would. This is for a

@@ -28,7 +28,7 @@ use std::mem::offset_of;
 pub use driver::{NAME, drives, open};
 use ib_verbs::abi::rvt::Rwq;
 use ib_verbs::provider::Mapping;
-use ib_verbs::ring::{Geometry, Producer, Ring, RingError, Staging};
+use ib_verbs::ring::{Geometry, Ring};
 use ib_verbs::{Error, ErrorKind, Result};
 
 /// Both rings have the same header. With `u32::MAX` entries there are no slots, which no ring accepts.
@@ -47,23 +47,4 @@ const fn geometry(entries: u32, stride: usize) -> Geometry {
 fn ring_in(geometry: Geometry, map: impl FnOnce(usize) -> Result<Mapping>) -> Result<Ring> {
     let too_large = || Error::new(ErrorKind::InvalidInput, "the ring overflows the address space");
     Ring::new(map(geometry.size().ok_or_else(too_large)?)?, geometry)
-}
-
-/// Stages `entries` until one is refused, and publishes those before it.
-#[inline]
-fn publish_some<T>(
-    ring: &mut Producer,
-    entries: &[T],
-    stage: impl Fn(&mut Staging<'_>, &T) -> Result<(), RingError>,
-) -> Result<usize, RingError> {
-    let (mut staging, mut count) = (ring.staging(), 0);
-    for entry in entries {
-        match stage(&mut staging, entry) {
-            Ok(()) => count += 1,
-            Err(error) if count == 0 => return Err(error),
-            Err(_) => break,
-        }
-    }
-    staging.publish();
-    Ok(count)
 }

@@ -50,9 +50,10 @@ impl Writer {
     /// It fails only if it can post none.
     #[inline]
     pub fn post_batch(&mut self, requests: &[RecvRequest<'_>]) -> Result<usize, RingError> {
-        crate::publish_some(&mut self.0, requests, |ring, request| {
-            ring.stage_receive(request.id, request.sges)
-        })
+        match self.0.post_receives(requests) {
+            (0, Err(error)) => Err(error),
+            (count, _) => Ok(count),
+        }
     }
 }
 

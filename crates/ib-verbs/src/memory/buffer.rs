@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::{fmt, iter, slice};
 
 use super::region::Region;
+use super::segment::Segment;
 use crate::abi::Sge;
 use crate::pd::PdId;
 use crate::ring::rarely;
@@ -45,57 +46,23 @@ pub struct Buffer {
     len: usize,
 }
 
-/// The only owner of the `capacity` initialised bytes from `start`, which lie within `region`.
-struct Segment {
-    start: NonNull<u8>,
-    capacity: usize,
-    /// The entry for the whole capacity, ready to be posted.
-    whole: Sge,
-    pd: PdId,
-    /// `pd` again while nothing is chained to it, so that one comparison tests both.
-    sole_in: Option<PdId>,
-    next: Buffer,
-    region: Arc<Region>,
-}
-
-// SAFETY: a segment owns its bytes as a `Box<[u8]>` would, and a region is `Send + Sync`.
-unsafe impl Send for Segment {}
-// SAFETY: as for `Send`; a shared reference only reads.
-unsafe impl Sync for Segment {}
-
-impl Segment {
-    /// Replaces what is chained to it.
-    #[inline]
-    fn link(&mut self, next: Buffer) -> Buffer {
-        self.sole_in = next.first.is_none().then_some(self.pd);
-        std::mem::replace(&mut self.next, next)
-    }
-
-    /// The entry for `len` bytes from `start`.
-    #[inline]
-    fn sge(start: NonNull<u8>, len: usize, lkey: u32) -> Sge {
-        Sge {
-            addr: start.as_ptr().expose_provenance() as u64,
-            length: len.min(MAX_MESSAGE) as u32,
-            lkey,
-        }
-    }
-}
-
 impl Drop for Buffer {
     /// Unlike the compiler's own drop, this inlines and lets a buffer stay in a register.
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(first) = self.first.take() {
+        // SAFETY: the field is not used again. Leaving `None` in it would cost a store.
+        if let Some(first) = unsafe { ManuallyDrop::take(&mut self.first) } {
             free_chain(first);
         }
     }
 }
 
 /// Unlinks in a loop, so that a long chain cannot overflow the stack.
+///
+/// It cannot unwind, so a loop that may drop a buffer can keep its state in registers.
 #[cold]
 #[inline(never)]
-fn free_chain(first: Box<Segment>) {
+extern "C" fn free_chain(first: Box<Segment>) {
     let mut next = Some(first);
     while let Some(mut segment) = next {
         next = segment.next.first.take();
@@ -103,6 +70,12 @@ fn free_chain(first: Box<Segment>) {
 }
 
 impl Buffer {
+    /// Whether it has any memory.
+    #[inline]
+    pub(super) fn has_segment(&self) -> bool {
+        self.first.is_some()
+    }
+
     #[inline]
     fn of(segment: Segment, len: usize) -> Self {
         Self { first: ManuallyDrop::new(Some(Box::new(segment))), len }
@@ -127,26 +100,14 @@ impl Buffer {
     }
 
     fn whole(region: Region, start: NonNull<u8>, len: usize) -> Self {
-        let (lkey, pd, region) = (region.lkey(), region.pd.id(), Arc::new(region));
-        let next = Self::default();
-        Self::of(
-            Segment {
-                start,
-                capacity: len,
-                whole: Segment::sge(start, len, lkey),
-                pd,
-                sole_in: Some(pd),
-                next,
-                region,
-            },
-            len,
-        )
+        // SAFETY: a new region is these bytes, and nothing else refers to them.
+        Self::of(unsafe { Segment::new(Arc::new(region), start, len) }, len)
     }
 
     /// How many bytes it can hold, not counting buffers chained to it.
     #[inline]
     pub fn capacity(&self) -> usize {
-        self.first.as_ref().map_or(0, |segment| segment.capacity)
+        self.first.as_ref().map_or(0, |segment| segment.capacity())
     }
 
     /// Sets the length, up to the capacity. The bytes keep whatever they held.
@@ -169,27 +130,14 @@ impl Buffer {
     /// Each part keeps its share of the length, and whatever is chained stays with the first.
     pub fn split_off(&mut self, at: usize) -> Result<Self> {
         self.check_fits(at)?;
-        let Some(head) = self.first.as_mut().filter(|head| at < head.capacity) else {
+        let Some(head) = self.first.as_mut().filter(|head| at < head.capacity()) else {
             return Ok(Self::default());
         };
         if at == 0 {
             let chained = head.link(Self::default());
             return Ok(std::mem::replace(self, chained));
         }
-        // SAFETY: `at` is within the capacity.
-        let (start, capacity) = (unsafe { head.start.add(at) }, head.capacity - at);
-        let tail = Segment {
-            start,
-
-            capacity,
-            whole: Segment::sge(start, capacity, head.whole.lkey),
-            pd: head.pd,
-            sole_in: Some(head.pd),
-            next: Self::default(),
-            region: head.region.clone(),
-        };
-        head.capacity = at;
-        head.whole = Segment::sge(head.start, at, head.whole.lkey);
+        let tail = head.split_off(at);
         let beyond = self.len.saturating_sub(at);
         self.len -= beyond;
         Ok(Self::of(tail, beyond))
@@ -278,7 +226,7 @@ impl Buffer {
     pub(super) fn range(&self) -> Result<(&ProtectionDomain, NonNull<u8>, usize)> {
         match self.first.as_deref() {
             Some(segment) if segment.next.first.is_some() => Err(chained()),
-            Some(segment) if self.len > 0 => Ok((&segment.region.pd, segment.start, self.len)),
+            Some(segment) if self.len > 0 => Ok((&segment.region.pd, segment.start(), self.len)),
             _ => Err(Error::invalid("the buffer's length is 0")),
         }
     }
@@ -287,7 +235,7 @@ impl Buffer {
     #[inline]
     pub(crate) fn sole_sge(&self, pd: PdId) -> Option<&Sge> {
         match self.first.as_deref() {
-            Some(segment) if segment.sole_in == Some(pd) => Some(&segment.whole),
+            Some(segment) if segment.is_sole_in(pd) => Some(segment.whole()),
             _ => {
                 rarely();
                 None
@@ -298,13 +246,18 @@ impl Buffer {
     /// The entries for receiving into the chain, with `None` for a buffer that is not of `pd`.
     #[inline]
     pub(crate) fn receive_sges(&self, pd: PdId) -> impl Iterator<Item = Option<&Sge>> {
-        self.links().map(move |(segment, _)| (segment.pd == pd).then_some(&segment.whole))
+        let mut next = self.first.as_deref();
+        iter::from_fn(move || {
+            let segment = next?;
+            next = segment.next.first.as_deref();
+            Some(segment.is_in(pd).then_some(segment.whole()))
+        })
     }
 
     /// Appends the entries for receiving into the chain, unless there are more than `limit`.
     #[inline]
     pub(crate) fn scatter(&self, pd: PdId, limit: u32, sges: &mut Vec<Sge>) -> Result<()> {
-        self.list(pd, limit, sges, |segment, _| segment.capacity).map(drop)
+        self.list(pd, limit, sges, |segment, _| segment.capacity()).map(drop)
     }
 
     /// Appends the entries for the chain's contents likewise, and returns their total length.
@@ -332,10 +285,10 @@ impl Buffer {
             if index == limit as usize {
                 crate::raw::check_sge_count(used().count(), limit)?;
             }
-            if segment.pd != pd {
+            if !segment.is_in(pd) {
                 return Err(Error::invalid("the buffer belongs to another protection domain"));
             }
-            sges.push(Segment::sge(segment.start, len, segment.whole.lkey));
+            sges.push(segment.sge(len));
             total += len as u64;
         }
         Ok(total)
@@ -347,17 +300,20 @@ impl Buffer {
         Self { first: ManuallyDrop::new(self.first.take()), len: self.len }
     }
 
-    /// Has `publish` post a single buffer of `pd` as a receive, and if it does, [awaits the
-    /// message](Self::await_message).
+    /// As [`await_message`](Self::await_message), for a post that has found that length already.
+    /// It must be 0, or else the capacity of a buffer with no chain.
     #[inline(always)]
-    pub(crate) fn post_sole(&mut self, pd: PdId, publish: impl FnOnce(&Sge) -> bool) -> bool {
-        match self.sole_sge(pd).copied() {
-            Some(sge) if publish(&sge) => {
-                self.len = sge.length as usize;
-                true
-            }
-            _ => false,
-        }
+    pub(crate) fn awaiting(mut self, len: usize) -> Self {
+        debug_assert!(len == 0 || len == self.capacity());
+        self.len = len;
+        self
+    }
+
+    /// The entry for the contents of a single buffer of `pd`, unless there are none.
+    #[inline(always)]
+    pub(crate) fn sole_contents(&self, pd: PdId) -> Option<Sge> {
+        let whole = self.sole_sge(pd).filter(|_| (1..=MAX_MESSAGE).contains(&self.len))?;
+        Some(Sge { length: self.len as u32, ..*whole })
     }
 
     /// Readies a posted receive for [`set_received`](Self::set_received): the length becomes the
@@ -365,32 +321,38 @@ impl Buffer {
     #[inline(always)]
     pub(crate) fn await_message(&mut self) {
         match self.first.as_deref() {
-            Some(segment) if segment.next.first.is_none() => self.len = segment.capacity,
+            Some(segment) if segment.next.first.is_none() => self.len = segment.capacity(),
             _ => self.len = 0,
         }
+    }
+
+    /// Whether a posted receive takes a message of `len` bytes with no look at its segments.
+    #[inline(always)]
+    pub(crate) fn awaits(&self, len: usize) -> bool {
+        len.wrapping_sub(1) < self.len
     }
 
     /// Sets the length of a receive. The device's number is bounded by the capacities.
     #[inline(always)]
     pub(crate) fn set_received(&mut self, len: usize) {
-        if len.wrapping_sub(1) < self.len {
+        if self.awaits(len) {
             self.len = len;
         } else {
+            rarely();
             self.spread(len);
         }
     }
 
     #[inline(always)]
     fn spread(&mut self, mut len: usize) {
-        rarely();
         let Some(first) = self.first.as_deref_mut() else {
             return;
         };
-        self.len = len.min(first.capacity);
+        self.len = len.min(first.capacity());
         len -= self.len;
         let mut next = &mut first.next;
         while let Some(segment) = next.first.as_deref_mut() {
-            next.len = len.min(segment.capacity);
+            next.len = len.min(segment.capacity());
             len -= next.len;
             next = &mut segment.next;
         }
@@ -411,7 +373,7 @@ impl Deref for Buffer {
         };
         // SAFETY: `len` is within the capacity. While the device has these bytes, the buffer is in
         // a queue's ledger or in a `RemoteWritable`, and neither calls this.
-        unsafe { slice::from_raw_parts(segment.start.as_ptr(), self.len) }
+        unsafe { slice::from_raw_parts(segment.start().as_ptr(), self.len) }
     }
 }
 
@@ -422,7 +384,7 @@ impl DerefMut for Buffer {
             return &mut [];
         };
         // SAFETY: as in `deref`, and the unique borrow of the buffer covers its bytes.
-        unsafe { slice::from_raw_parts_mut(segment.start.as_ptr(), self.len) }
+        unsafe { slice::from_raw_parts_mut(segment.start().as_ptr(), self.len) }
     }
 }
 
@@ -442,7 +404,8 @@ impl AsMut<[u8]> for Buffer {
 impl fmt::Debug for Buffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Buffer(")?;
-        for (index, (Segment { capacity, .. }, len)) in self.links().enumerate() {
+        for (index, (segment, len)) in self.links().enumerate() {
+            let capacity = segment.capacity();
             write!(f, "{}{len} of {capacity} bytes", if index > 0 { ", " } else { "" })?;
         }
         f.write_str(")")

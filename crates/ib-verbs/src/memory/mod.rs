@@ -3,6 +3,7 @@
 mod buffer;
 mod exposed;
 mod region;
+mod segment;
 mod window;
 
 pub use buffer::Buffer;

@@ -3,14 +3,15 @@
 //! An id is the account's index under a count of its posts. The count goes on when the account is
 //! reused, so an id that the device reports either is outstanding or matches nothing.
 
-use std::mem;
 use std::sync::Weak;
+use std::{mem, slice};
 
 use ib_types::Qpn;
 
 use super::circle::{Circle, View};
 use crate::abi::WcOpcode;
 use crate::control::KnownState;
+use crate::ring::rarely;
 use crate::{Buffer, QpControl};
 
 const INDEX_BITS: u32 = 26;
@@ -22,6 +23,10 @@ const STEP: u64 = 1 << INDEX_BITS;
 pub(super) fn index_of(id: u64) -> u32 {
     (id % STEP) as u32
 }
+
+/// A number of requests, scaled as ids are. The default is none.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Limit(u64);
 
 #[derive(Default)]
 pub(super) struct Entry {
@@ -41,6 +46,22 @@ impl Entry {
 pub(super) struct SendNote {
     pub(super) opcode: WcOpcode,
     pub(super) len: u32,
+}
+
+/// A place in an account's ring. A vacant one has an empty buffer.
+#[derive(Default)]
+#[repr(align(32))]
+struct Place {
+    entry: Entry,
+    note: SendNote,
+}
+
+impl Place {
+    #[inline(always)]
+    fn fill(&mut self, entry: Entry) {
+        // There is nothing to drop, and this spares the test.
+        mem::forget(mem::replace(&mut self.entry, entry));
+    }
 }
 
 /// The queue pair of an account. An SRQ has none.
@@ -66,9 +87,8 @@ pub(super) struct Account {
     next: u64,
     depth: u32,
     /// Indexed by an id's count.
-    entries: Circle<Entry>,
-    /// Runs parallel to `entries` in a send queue.
-    notes: Option<Circle<SendNote>>,
+    entries: Circle<Place, INDEX_BITS>,
+    for_sends: bool,
     /// An SRQ's receives that later ones have overtaken, on other queue pairs.
     passed: Vec<(u64, Entry)>,
     pub(super) owner: Option<Owner>,
@@ -89,14 +109,13 @@ impl Account {
 
     /// Starts afresh for another queue. Nothing may be outstanding.
     pub(super) fn open(&mut self, depth: u32, role: Role) {
-        let (sends, owner) = match role {
+        let (for_sends, owner) = match role {
             Role::Sends(owner) => (true, Some(owner)),
             Role::Receives(owner) => (false, Some(owner)),
             Role::SharedReceives => (false, None),
         };
-        *self = Self { owner, ..self.emptied() };
+        *self = Self { owner, for_sends, ..self.emptied() };
         self.set_depth(depth);
-        self.notes = sends.then(|| Circle::new(depth));
     }
 
     /// An account that holds nothing, and goes on with this one's ids.
@@ -104,11 +123,11 @@ impl Account {
         Self { due: self.next, next: self.next, swept: self.next, ..Self::default() }
     }
 
-    /// `depth` must not be below what is outstanding, and the queue must not be for sends.
+    /// `depth` must not be below what is outstanding.
     pub(super) fn set_depth(&mut self, depth: u32) {
         let mut old = mem::replace(&mut self.entries, Circle::new(depth));
         for id in ids_from(self.due).take(self.queued()) {
-            *self.entries.at(id / STEP) = mem::take(old.at(id / STEP));
+            *self.entries.at(id) = mem::take(old.at(id));
         }
         if self.owner.is_none() {
             self.passed.reserve(depth as usize);
@@ -118,11 +137,11 @@ impl Account {
 
     #[inline]
     pub(super) fn is_for_sends(&self) -> bool {
-        self.notes.is_some()
+        self.for_sends
     }
 
     #[inline]
-    fn queued(&self) -> usize {
+    pub(super) fn queued(&self) -> usize {
         (self.next.wrapping_sub(self.due) / STEP) as usize
     }
 
@@ -143,10 +162,10 @@ impl Account {
         ids_from(self.next)
     }
 
-    /// The id that the request after the next `count` will get.
+    /// The first of them.
     #[inline(always)]
-    pub(super) fn id_after(&self, count: usize) -> u64 {
-        self.next.wrapping_add(count as u64 * STEP)
+    pub(super) fn next_id(&self) -> u64 {
+        self.next
     }
 
     /// The id of the oldest outstanding request.
@@ -154,48 +173,39 @@ impl Account {
         self.passed.first().map(|(id, _)| *id).or((self.due != self.next).then_some(self.due))
     }
 
-    /// Records a request if `publish` gets the device to accept it under the id given, and otherwise
-    /// gives the entry back. There must be room for it.
+    /// Starts to record requests that the device has accepted. There must be room for them.
     #[inline(always)]
-    pub(super) fn enter(
-        &mut self,
-        mut entry: Entry,
-        publish: impl FnOnce(u64, &mut Buffer) -> bool,
-    ) -> Result<(), Entry> {
-        let id = self.next;
-        let vacant = self.entries.at(id / STEP);
-        if publish(id, &mut entry.buffer) {
-            // A vacant entry's buffer is empty, so there is nothing to drop.
-            mem::forget(mem::replace(vacant, entry));
-            self.next = id.wrapping_add(STEP);
-            return Ok(());
-        }
-        Err(entry)
+    pub(super) fn intake(&mut self) -> Intake<'_> {
+        Intake(Cursor::new(&mut self.next, &mut self.entries))
     }
 
-    /// Records requests that the device has accepted. There must have been room for them.
+    /// Records a send that the device has accepted. There must have been room for it.
     #[inline(always)]
-    pub(super) fn extend(&mut self, accepted: impl Iterator<Item = Entry>) {
-        let (mut id, mut entries) = (self.next, self.entries.view());
-        for entry in accepted {
-            mem::forget(mem::replace(entries.at(id / STEP), entry));
-            id = id.wrapping_add(STEP);
-        }
-        self.next = id;
-    }
-
-    /// Notes what the next request, a send, is.
-    #[inline]
-    pub(super) fn note_next(&mut self, note: SendNote) {
-        if let Some(notes) = &mut self.notes {
-            *notes.at(self.next / STEP) = note;
-        }
+    pub(super) fn enter_send(&mut self, entry: Entry, note: SendNote) {
+        let mut intake = self.intake();
+        let place = intake.0.step();
+        place.fill(entry);
+        place.note = note;
     }
 
     /// Whether `id` is the oldest request in the ring.
     #[inline(always)]
     pub(super) fn is_due(&self, id: u64) -> bool {
         id == self.due && id != self.next
+    }
+
+    /// Whether it would have no more than `limit` requests in the ring, with `count` more.
+    #[inline(always)]
+    pub(super) fn stays_within(&self, limit: Limit, count: usize) -> bool {
+        let more = |count| u64::from(count) * STEP;
+        u32::try_from(count)
+            .is_ok_and(|count| self.next.wrapping_sub(self.due) + more(count) <= limit.0)
+    }
+
+    /// The limit that leaves room for `room` more.
+    #[inline]
+    pub(super) fn limit(&self, room: usize) -> Limit {
+        Limit((self.queued() + room) as u64 * STEP)
     }
 
     /// Whether `id` is in the ring.
@@ -206,22 +216,22 @@ impl Account {
     /// The note of the oldest send.
     #[inline]
     pub(super) fn due_note(&mut self) -> SendNote {
-        self.notes.as_mut().map(|notes| *notes.at(self.due / STEP)).unwrap_or_default()
+        self.entries.at(self.due).note
     }
 
     /// Takes the oldest request out of the ring, which must hold one.
     #[inline(always)]
     pub(super) fn pop(&mut self) -> Entry {
-        let entry = self.entries.at(self.due / STEP);
-        self.due = self.due.wrapping_add(STEP);
-        entry.take()
+        Cursor::new(&mut self.due, &mut self.entries).step().entry.take()
     }
 
-    /// Starts to take requests out in their order.
+    /// Starts to take up to `max` requests out in their order. It stops at the end of the array.
     #[inline(always)]
-    pub(super) fn run(&mut self) -> Run<'_> {
-        let Self { due, next, entries, .. } = self;
-        Run { due: *due, next: *next, entries: entries.view(), home: due }
+    pub(super) fn run(&mut self, max: usize) -> Run<'_> {
+        let max = max.min(self.queued());
+        let places = self.entries.from(self.due);
+        let len = max.min(places.len());
+        Run { id: self.due, places: places[..len].iter_mut(), home: &mut self.due }
     }
 
     /// Takes a receive out, in whatever order it has completed.
@@ -251,31 +261,89 @@ fn ids_from(first: u64) -> impl Iterator<Item = u64> {
     (0..).map(move |count: u64| first.wrapping_add(count * STEP))
 }
 
-/// An account's ring, held so that a loop can keep it in registers. The drop writes it back.
+/// One end of an account's ring, held so that a loop can keep it in registers. The drop writes it back.
+struct Cursor<'a> {
+    id: u64,
+    places: View<'a, Place, INDEX_BITS>,
+    home: &'a mut u64,
+}
+
+impl<'a> Cursor<'a> {
+    #[inline(always)]
+    fn new(home: &'a mut u64, places: &'a mut Circle<Place, INDEX_BITS>) -> Self {
+        Self { id: *home, places: places.view(), home }
+    }
+
+    /// Moves on to the next id, and returns the place of this one.
+    #[inline(always)]
+    fn step(&mut self) -> &mut Place {
+        let id = self.id;
+        self.id = id.wrapping_add(STEP);
+        self.places.at(id)
+    }
+}
+
+impl Drop for Cursor<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        *self.home = self.id;
+    }
+}
+
+/// The oldest requests, held likewise.
 pub(super) struct Run<'a> {
-    due: u64,
-    next: u64,
-    entries: View<'a, Entry>,
+    id: u64,
+    places: slice::IterMut<'a, Place>,
     home: &'a mut u64,
 }
 
 impl Run<'_> {
-    /// Takes the oldest request, if that is `id`.
+    /// How many it has left.
     #[inline(always)]
-    pub(super) fn take(&mut self, id: u64) -> Option<Entry> {
-        let due = self.due;
-        if id != due || due == self.next {
+    pub(super) fn len(&self) -> usize {
+        self.places.len()
+    }
+
+    /// How many it has given.
+    #[inline(always)]
+    pub(super) fn taken(&self) -> usize {
+        (self.id.wrapping_sub(*self.home) / STEP) as usize
+    }
+
+    /// Takes the oldest request, if that is `id` and its first buffer holds `len` bytes.
+    #[inline(always)]
+    pub(super) fn take(&mut self, id: u64, len: u32) -> Option<Entry> {
+        if id != self.id || !self.places.as_slice().first()?.entry.buffer.awaits(len as usize) {
+            rarely();
             return None;
         }
-        self.due = due.wrapping_add(STEP);
-        Some(self.entries.at(due / STEP).take())
+        let mut entry = self.places.next()?.entry.take();
+        entry.buffer.set_received(len as usize);
+        self.id = self.id.wrapping_add(STEP);
+        Some(entry)
     }
 }
 
 impl Drop for Run<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        *self.home = self.due;
+        *self.home = self.id;
+    }
+}
+
+/// The end at which receives enter.
+pub(super) struct Intake<'a>(Cursor<'a>);
+
+impl Intake<'_> {
+    /// The id that the next receive gets.
+    #[inline(always)]
+    pub(super) fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&mut self, entry: Entry) {
+        self.0.step().fill(entry);
     }
 }
 
@@ -284,8 +352,9 @@ mod tests {
     use super::*;
 
     fn post(account: &mut Account, tag: u64) -> Option<u64> {
-        let id = account.next_ids().next().filter(|_| account.room() > 0)?;
-        account.enter(Entry { tag, ..Entry::default() }, |_, _| true).ok().map(|()| id)
+        let id = (account.room() > 0).then_some(account.next_id())?;
+        account.intake().push(Entry { tag, ..Entry::default() });
+        Some(id)
     }
 
     #[test]

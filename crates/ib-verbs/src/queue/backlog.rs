@@ -1,5 +1,6 @@
 //! The slow way out of a CQ: for providers without a ring, and after a queue is destroyed.
 
+use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -49,7 +50,8 @@ pub(super) struct Backlog {
     calm: Calm,
     /// Grows only within its capacity, so that no poll allocates.
     wcs: Vec<Wc>,
-    taken: std::ops::Range<usize>,
+    /// Those of `wcs` that are still to be settled.
+    taken: Range<usize>,
     closures: Arc<Closures>,
 }
 
@@ -68,13 +70,19 @@ impl Backlog {
         self.calm.holds()
     }
 
+    /// Sends the next poll the long way round.
+    #[inline]
+    pub(super) fn divert(&mut self) {
+        self.calm = Calm::default();
+    }
+
     /// Finds out whether it [is clear](Self::is_clear) again. Fails in a child of `process`.
     #[cold]
-    pub(super) fn recheck(&mut self, process: Process) -> Result<()> {
+    pub(super) fn recheck(&mut self, process: Process) -> Result<bool> {
         self.calm = Calm::renew(|| {
             process.is_current() && !self.active && !self.closures.any.load(Relaxed)
         });
-        process.check()
+        process.check().map(|()| self.is_clear())
     }
 
     /// Deals with destroyed queues, unless earlier completions are still waiting.
@@ -120,8 +128,9 @@ impl Backlog {
     ) -> Result<Option<Completion>> {
         loop {
             self.reap(cq, ledger);
-            let wc = match (self.wcs[self.taken.clone()].first(), ledger.next_orphan()) {
-                (Some(&wc), _) => wc,
+            let first = self.taken.clone().next().map(|index| self.wcs[index]);
+            let wc = match (first, ledger.next_orphan()) {
+                (Some(wc), _) => wc,
                 (None, Some(wr_id)) => {
                     Wc { wr_id, status: WcStatus::WR_FLUSH_ERR, ..Wc::default() }
                 }

@@ -120,6 +120,7 @@ impl Completion {
 }
 
 #[cold]
+#[inline]
 fn failed(opcode: WcOpcode, status: WcStatus) -> Error {
     let text = match opcode {
         WcOpcode::SEND => "the send failed: ",

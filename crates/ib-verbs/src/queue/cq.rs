@@ -7,12 +7,13 @@ use std::{fmt, hint, thread};
 use super::Completion;
 use super::account::Role;
 use super::backlog::Backlog;
-use super::ledger::{Ledger, Settled};
+use super::lane::{Lane, Ready};
+use super::ledger::Ledger;
 use super::scratch::Scratch;
-use crate::abi::{Wc, WcStatus};
+use super::source::{Source, front};
 use crate::object::Object;
 use crate::provider::Completions;
-use crate::ring::{Batch, rarely};
+use crate::ring::rarely;
 use crate::sys::Deadline;
 use crate::{
     CompletionChannel, Context, CqOptions, Error, ErrorKind, Notify, ObjectId, Result, raw,
@@ -37,7 +38,8 @@ pub struct CompletionQueue {
     pub(super) raw: raw::CompletionQueue,
     pub(super) ledger: Ledger,
     pub(super) scratch: Scratch,
-    backlog: Backlog,
+    pub(super) backlog: Backlog,
+    pub(super) ready: Ready,
     channel: Option<CompletionChannel>,
 }
 
@@ -53,8 +55,9 @@ pub(super) struct Seat {
 impl CompletionQueue {
     pub(crate) fn new(context: &Context, options: &CqOptions) -> Result<Self> {
         let raw = raw::CompletionQueue::new(context, options)?;
-        let (ledger, scratch, backlog) = Default::default();
-        let mut cq = Self { raw, ledger, scratch, backlog, channel: options.channel.clone() };
+        let ((ledger, scratch, backlog, ready), channel) =
+            (Default::default(), options.channel.clone());
+        let mut cq = Self { raw, ledger, scratch, backlog, ready, channel };
         cq.take_capacity();
         Ok(cq)
     }
@@ -71,7 +74,7 @@ impl CompletionQueue {
 
     /// How many requests have been posted and not yet polled.
     pub fn outstanding(&self) -> u32 {
-        self.ledger.outstanding()
+        self.ledger.outstanding() + self.ready.len() as u32
     }
 
     /// The channel on which it announces completions, if it has one.
@@ -102,69 +105,43 @@ impl CompletionQueue {
         Ok(next)
     }
 
-    #[cold]
     #[inline(never)]
-    fn poll_into(&mut self, next: &mut Option<Completion>) -> Result<usize> {
-        self.poll_any(1, |completion| *next = Some(completion))
+    fn poll_into(&mut self, next: &mut Option<Completion>) -> Result<()> {
+        let (Self { raw, ledger, backlog, ready, .. }, ask) = (self, &mut true);
+        *next = match ready.len() {
+            0 => Source::open(raw, backlog, 1, ask)?.next(ledger, 1)?,
+            _ => raw.process.check().map(|()| ready.pop())?,
+        };
+        Ok(())
     }
 
     /// Hands up to `max` completions to `each`, and counts them. The queue was empty if that is 0.
     ///
-    /// The device is told once for the whole batch that the entries are free.
-    #[inline]
+    /// It is quickest with messages for the first receive queue that was made on this CQ. If `each`
+    /// panics, the completions that it has not been given wait for the next poll.
+    #[inline(always)]
     pub fn poll_batch(&mut self, max: usize, mut each: impl FnMut(Completion)) -> Result<usize> {
-        let mut left = max;
-        // The usual case: one queue's receives, all of which have succeeded.
-        if self.backlog.is_clear()
-            && let Completions::Ring(ring) = &mut self.raw.end
-            && let Ok(mut batch) = ring.batch(max)
-        {
-            let mut run = self.ledger.run();
-            loop {
-                let Some(&wc) = front(&batch).filter(|_| left > 0) else {
-                    return Ok(max - left);
-                };
-                let succeeded = wc.status == WcStatus::SUCCESS;
-                let Some(entry) = succeeded.then(|| run.take(wc.wr_id)).flatten() else {
-                    break;
-                };
-                batch.advance();
-                left -= 1;
-                each(Completion::new(wc, entry).received());
+        let (mut left, mut ask) = (max, true);
+        loop {
+            let mut lane = Lane::open(self, left);
+            // This is the one call of `each`, so it gets inlined, in a loop with no other call.
+            while let Some(completion) = lane.next() {
+                each(completion);
+            }
+            let (taken, more) = lane.close();
+            left -= taken;
+            if left == 0 || !more || (taken == 0 && !self.make_ready(left, &mut ask)?) {
+                return Ok(max - left);
             }
         }
-        Ok(max - left + self.poll_any(left, each)?)
     }
 
-    /// As [`poll_batch`](Self::poll_batch), for completions of any sort from any provider.
+    /// Settles up to `max` completions of any sort for a lane to hand out. Says whether there are any.
     #[inline(never)]
-    fn poll_any(&mut self, max: usize, mut each: impl FnMut(Completion)) -> Result<usize> {
-        if !self.backlog.is_clear() {
-            self.backlog.recheck(self.raw.process)?;
-        }
-        let Self { raw, ledger, backlog, .. } = self;
-        // One loop serves both sources, so that `each` is called in one place and gets inlined.
-        let mut source = match raw {
-            raw::CompletionQueue { end: Completions::Ring(ring), .. } if backlog.is_clear() => {
-                Source::Ring(ring.batch(max)?)
-            }
-            _ => Source::Backlog(raw),
-        };
-        let mut ask = true;
-        for count in 0..max {
-            let next = match &mut source {
-                Source::Ring(batch) => next_in_ring(batch, ledger)?,
-                Source::Backlog(raw) => {
-                    rarely();
-                    backlog.next(raw, ledger, max - count, &mut ask)?
-                }
-            };
-            match next {
-                Some(completion) => each(completion),
-                None => return Ok(count),
-            }
-        }
-        Ok(max)
+    fn make_ready(&mut self, max: usize, ask: &mut bool) -> Result<bool> {
+        let Self { raw, ledger, backlog, ready, .. } = self;
+        let filled = ready.fill(max, &mut Source::open(raw, backlog, max, ask)?, ledger);
+        filled.inspect_err(|_| backlog.divert())
     }
 
     /// Waits for the next completion, or fails with [`TimedOut`](ErrorKind::TimedOut).
@@ -264,44 +241,6 @@ impl CompletionQueue {
         self.find(seat)
             .ok_or_else(|| Error::invalid("this is not the CQ that the queue completes on"))
     }
-}
-
-/// Where a poll takes its completions from.
-enum Source<'a> {
-    Ring(Batch<'a>),
-    Backlog(&'a mut raw::CompletionQueue),
-}
-
-/// The oldest completion in a batch of a provider's completion ring.
-#[inline(always)]
-fn front<'a>(batch: &'a Batch<'_>) -> Option<&'a Wc> {
-    // SAFETY: the provider promises that each slot begins with a `Wc`, and the device leaves this
-    // one alone until the batch is dropped.
-    batch.peek().map(|slot| unsafe { slot.cast().as_ref() })
-}
-
-#[inline(always)]
-fn next_in_ring(batch: &mut Batch<'_>, ledger: &mut Ledger) -> Result<Option<Completion>> {
-    let Some(wc) = front(batch) else {
-        return Ok(None);
-    };
-    if let Some(completion) = ledger.settle_usual(wc) {
-        batch.advance();
-        return Ok(Some(completion));
-    }
-    rarely();
-    let outcome = match ledger.settle(wc) {
-        Settled::Earlier(completion) => return Ok(Some(completion)),
-        Settled::Own(completion) => Ok(Some(completion)),
-        Settled::Stale => Err(stale()),
-    };
-    batch.advance();
-    outcome
-}
-
-#[cold]
-fn stale() -> Error {
-    Error::new(ErrorKind::Protocol, "the device completed a request that is not outstanding")
 }
 
 fn timed_out(timeout: Duration) -> Error {

@@ -2,14 +2,13 @@
 //!
 //! Every request takes a CQ entry, because even an unsignalled one completes if it fails.
 
-use std::mem;
 use std::sync::Arc;
 
 use super::Completion;
-use super::account::{Account, Entry, Role, Run, SendNote, index_of};
+use super::account::{Account, Entry, Intake, Limit, Role, Run, SendNote, index_of};
 use crate::abi::{QpState, Wc, WcFlags, WcOpcode, WcStatus};
 use crate::ring::rarely;
-use crate::{Buffer, Error, ErrorKind, QpControl, Result};
+use crate::{Error, ErrorKind, QpControl, Result};
 
 /// What [`Ledger::settle`] made of a completion.
 pub(super) enum Settled {
@@ -52,9 +51,9 @@ pub(super) struct Ledger {
     /// How many requests are outstanding on the accounts other than 0, and how many they have had.
     others: u32,
     others_posted: u64,
-    /// Account 0 surely has room for the ids before this, which spares its posts the arithmetic.
+    /// Account 0 surely has room while it stays within this, which spares its posts the arithmetic.
     /// Whatever else takes room must [`restrain`](Self::restrain) it.
-    first_stop: u64,
+    first_limit: Limit,
     /// How many accounts are open-ended. While any is, receives leave it the last credit.
     open_ended: u32,
     /// [`posts`](Self::posts) at the last [`sweep`](Self::sweep).
@@ -82,23 +81,23 @@ impl Ledger {
 
     /// Changes with every post.
     fn posts(&self) -> (u64, u64) {
-        (self.accounts.first.id_after(0), self.others_posted)
+        (self.accounts.first.next_id(), self.others_posted)
     }
 
     /// Makes account 0 work its room out afresh.
     #[inline(always)]
     fn restrain(&mut self) {
-        self.first_stop = self.accounts.first.id_after(0);
+        self.first_limit = Limit::default();
     }
 
-    /// Counts requests that `account` has been given, other than through `first_stop`.
+    /// Counts requests that `account` has been given.
     #[inline(always)]
     fn count_posts(&mut self, account: u32, count: u32) {
         if account != 0 {
             self.others += count;
             self.others_posted += u64::from(count);
+            self.restrain();
         }
-        self.restrain();
     }
 
     /// `capacity` must not be below what is outstanding.
@@ -198,7 +197,21 @@ impl Ledger {
     #[inline]
     pub(super) fn recv_room(&mut self, account: u32) -> usize {
         let spare = self.credits().saturating_sub((self.open_ended > 0).into());
-        self.accounts.at(account).room().min(spare as usize)
+        let room = self.accounts.at(account).room().min(spare as usize);
+        if account == 0 {
+            self.first_limit = self.accounts.first.limit(room);
+        }
+        room
+    }
+
+    /// Account 0, if it is known to have room for `count` receives.
+    #[inline(always)]
+    pub(super) fn first_with_room(&mut self, count: usize) -> Option<&mut Account> {
+        if !self.accounts.first.stays_within(self.first_limit, count) {
+            rarely();
+            return None;
+        }
+        Some(&mut self.accounts.first)
     }
 
     /// Says which queue has no room for `account`'s next request, once `pending` more are entered.
@@ -214,61 +227,31 @@ impl Ledger {
         Error::with_numbers(ErrorKind::Full, text, [limit, 0])
     }
 
+    /// The id that `account`'s next request will get.
+    #[inline]
+    pub(super) fn next_id(&mut self, account: u32) -> u64 {
+        self.accounts.at(account).next_id()
+    }
+
     /// The ids that `account`'s next requests will get.
     #[inline]
     pub(super) fn next_ids(&mut self, account: u32) -> impl Iterator<Item = u64> + use<> {
         self.accounts.at(account).next_ids()
     }
 
-    /// Records a receive if there is room and `publish` gets the device to accept it under the id given.
-    #[inline(always)]
-    pub(super) fn try_receive(
-        &mut self,
-        account: u32,
-        entry: Entry,
-        publish: impl FnOnce(u64, &mut Buffer) -> bool,
-    ) -> Result<(), Entry> {
-        if self.recv_room(account) == 0 {
-            return Err(entry);
-        }
-        self.accounts.at(account).enter(entry, publish)?;
-        self.count_posts(account, 1);
-        Ok(())
-    }
-
-    /// Likewise for account 0.
-    #[inline(always)]
-    pub(super) fn try_first(
-        &mut self,
-        entry: Entry,
-        publish: impl FnOnce(u64, &mut Buffer) -> bool,
-    ) -> Result<(), Entry> {
-        if self.accounts.first.id_after(0) == self.first_stop {
-            rarely();
-            match self.recv_room(0) {
-                0 => return Err(entry),
-                room => self.first_stop = self.accounts.first.id_after(room),
-            }
-        }
-        self.accounts.first.enter(entry, publish)
-    }
-
-    /// Records receives that the device has accepted. There must have been room for them.
+    /// Lets `enter` record receives that the device accepts, and count them. There must be room.
     #[inline(always)]
     pub(super) fn enter_receives(
         &mut self,
         account: u32,
-        accepted: impl ExactSizeIterator<Item = Entry>,
-    ) {
-        let count = accepted.len() as u32;
-        self.accounts.at(account).extend(accepted.map(|mut entry| {
-            entry.buffer.await_message();
-            entry
-        }));
-        self.count_posts(account, count);
+        enter: impl FnOnce(&mut Intake<'_>) -> usize,
+    ) -> usize {
+        let count = enter(&mut self.accounts.at(account).intake());
+        self.count_posts(account, count as u32);
+        count
     }
 
-    /// Records a send likewise.
+    /// Records a send that the device has accepted. There must have been room for it.
     #[inline]
     pub(super) fn enter_send(
         &mut self,
@@ -279,20 +262,19 @@ impl Ledger {
     ) {
         self.count_posts(account, 1);
         let account = self.accounts.at(account);
-        account.note_next(note);
-        account.extend([entry].into_iter());
+        account.enter_send(entry, note);
         self.open_ended = self.open_ended + u32::from(!signalled) - u32::from(account.open_ended);
         account.open_ended = !signalled;
     }
 
-    /// Starts to take the receives of account 0, for as long as they complete in their order.
+    /// Starts to take up to `max` receives of account 0 in their order.
     #[inline(always)]
-    pub(super) fn run(&mut self) -> Run<'_> {
-        self.accounts.first.run()
+    pub(super) fn run(&mut self, max: usize) -> Run<'_> {
+        self.accounts.first.run(max)
     }
 
     /// The usual case of [`settle`](Self::settle), kept small enough to inline: a receive that
-    /// succeeded in its turn. For any other it does nothing; each send has cost a command already.
+    /// succeeded in its turn. For any other it does nothing.
     #[inline(always)]
     pub(super) fn settle_usual(&mut self, wc: &Wc) -> Option<Completion> {
         let (wc, Accounts { first, rest }) = (*wc, &mut self.accounts);
@@ -313,42 +295,53 @@ impl Ledger {
         Some(Completion::new(wc, entry).received())
     }
 
+    /// Releases the oldest send of the queue on which `wc` reports a success, and says whether that
+    /// is the one which `wc` names. For any other completion it does nothing.
+    #[inline(always)]
+    pub(super) fn settle_send(&mut self, wc: &Wc) -> Option<(Completion, bool)> {
+        (wc.status == WcStatus::SUCCESS).then(|| self.release_send(wc)).flatten()
+    }
+
+    /// Releases the oldest send of a queue that holds the one which `wc` names, and says whether it
+    /// is that one. Sends finish in order and every failure is reported, so an earlier one has succeeded.
+    #[inline(always)]
+    fn release_send(&mut self, wc: &Wc) -> Option<(Completion, bool)> {
+        let account = self.accounts.rest.get_mut((index_of(wc.wr_id) as usize).wrapping_sub(1));
+        let account = account.filter(|it| it.is_for_sends() && it.holds(wc.wr_id))?;
+        let (own, SendNote { opcode, len }) = (account.is_due(wc.wr_id), account.due_note());
+        let status = if own { wc.status } else { WcStatus::SUCCESS };
+        let mut wc = Wc { status, opcode, byte_len: len, wc_flags: WcFlags::empty(), ..*wc };
+        if account.open_ended && account.queued() == 1 {
+            (account.open_ended, self.open_ended) = (false, self.open_ended - 1);
+        }
+        if status != WcStatus::SUCCESS {
+            wc = describe_failure(account, wc);
+        }
+        self.others -= 1;
+        Some((Completion::new(wc, account.pop()), own))
+    }
+
     /// Releases the request that `wc` completes, or first an earlier one that it implies.
     #[inline(never)]
     pub(super) fn settle(&mut self, wc: &Wc) -> Settled {
-        let (mut wc, mut earlier) = (*wc, false);
-        let Some(account) = self.accounts.get(index_of(wc.wr_id)) else {
-            return Settled::Stale;
-        };
-        let is_send = account.is_for_sends();
-        let entry = if !is_send {
-            account.remove(wc.wr_id)
-        } else if account.holds(wc.wr_id) {
-            // Sends finish in order and every failure is reported, so an earlier one has succeeded.
-            earlier = !account.is_due(wc.wr_id);
-            let SendNote { opcode, len } = account.due_note();
-            let status = if earlier { WcStatus::SUCCESS } else { wc.status };
-            wc = Wc { status, opcode, byte_len: len, wc_flags: WcFlags::empty(), ..wc };
-            if account.outstanding() == 1 && mem::take(&mut account.open_ended) {
-                self.open_ended -= 1;
-            }
-            Some(account.pop())
-        } else {
-            None
-        };
-        let Some(entry) = entry else {
-            return Settled::Stale;
-        };
+        match self.release_send(wc) {
+            Some((completion, true)) => Settled::Own(completion),
+            Some((completion, false)) => Settled::Earlier(completion),
+            None => self.release_receive(*wc).map_or(Settled::Stale, Settled::Own),
+        }
+    }
+
+    fn release_receive(&mut self, mut wc: Wc) -> Option<Completion> {
+        // A receive that is overtaken leaves the ring, and keeps its room.
+        self.restrain();
+        let index = index_of(wc.wr_id);
+        let account = self.accounts.get(index).filter(|it| !it.is_for_sends())?;
+        let entry = account.remove(wc.wr_id)?;
         if wc.status != WcStatus::SUCCESS {
-            describe_failure(account, &mut wc);
+            wc = describe_failure(account, wc);
         }
-        self.others -= u32::from(index_of(wc.wr_id) != 0);
-        let completion = Completion::new(wc, entry);
-        match (earlier, is_send) {
-            (true, _) => Settled::Earlier(completion),
-            (false, true) => Settled::Own(completion),
-            (false, false) => Settled::Own(completion.received()),
-        }
+        self.others -= u32::from(index != 0);
+        Some(Completion::new(wc, entry).received())
     }
 
     /// The least capacity that holds what is outstanding, and the send that must release the rest.
@@ -369,7 +362,7 @@ impl Ledger {
 /// Fills in the fields that the device leaves undefined in a failed completion, and notes a failure
 /// that puts the queue pair in ERR.
 #[cold]
-fn describe_failure(account: &Account, wc: &mut Wc) {
+fn describe_failure(account: &Account, mut wc: Wc) -> Wc {
     let is_send = account.is_for_sends();
     wc.opcode = if is_send { wc.opcode } else { WcOpcode::RECV };
     (wc.byte_len, wc.wc_flags) = (0, WcFlags::empty());
@@ -379,4 +372,5 @@ fn describe_failure(account: &Account, wc: &mut Wc) {
             owner.state.set(QpState::ERR);
         }
     }
+    wc
 }

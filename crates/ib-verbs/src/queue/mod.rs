@@ -5,12 +5,14 @@ mod backlog;
 mod circle;
 mod completion;
 mod cq;
+mod lane;
 mod ledger;
 mod qp;
 mod recv;
 mod request;
 mod scratch;
 mod send;
+mod source;
 mod srq;
 mod window;
 

@@ -1,10 +1,10 @@
 //! Posting receives.
 
-use std::mem::take;
+use std::mem::{self, take};
 use std::slice;
 use std::sync::Arc;
 
-use super::account::Entry;
+use super::account::{Entry, Intake};
 use super::cq::Seat;
 use super::scratch::{lists, recycle};
 use super::{CompletionQueue, Receive, settle_batch};
@@ -12,7 +12,7 @@ use crate::abi::QpState;
 use crate::pd::PdId;
 use crate::provider::Receives;
 use crate::raw::{self, RecvRequest, Refusal};
-use crate::ring::{Staging, rarely};
+use crate::ring::{Producer, rarely};
 use crate::sys::Calm;
 use crate::{Buffer, Error, ErrorKind, Failure, QpControl, Result};
 
@@ -93,105 +93,148 @@ impl Inbox {
         &mut self,
         queue: &mut raw::RecvQueue,
         cq: &mut CompletionQueue,
-        Receive { buffer, tag }: Receive,
+        receive: Receive,
     ) -> Result<(), Failure<Receive>> {
-        let mut entry = Entry { buffer, tag };
-        if self.calm.holds()
-            && let Receives::Ring(ring) = &mut queue.end
-            && cq.is_first(self.seat)
+        let pd = self.pd;
+        if let Some(ring) = self.usual(&mut queue.end, cq)
+            && let Some(first) = cq.ledger.first_with_room(1)
         {
-            let publish = |id, buffer: &mut Buffer| {
-                buffer.post_sole(self.pd, |sge| ring.post_receive(id, slice::from_ref(sge)).is_ok())
-            };
-            let Err(refused) = cq.ledger.try_first(entry, publish) else {
+            let (id, buffer) = (first.next_id(), &receive.buffer);
+            if let Some(sge) = buffer.sole_sge(pd) {
+                let (mut intake, capacity) = (first.intake(), buffer.capacity());
+                if ring.post_receive(id, slice::from_ref(sge)).is_ok() {
+                    intake.push(Entry {
+                        buffer: receive.buffer.awaiting(capacity),
+                        tag: receive.tag,
+                    });
+                    return Ok(());
+                }
+            } else if ring.post_listed(id, queue.max_sge, buffer.receive_sges(pd)) {
+                first.intake().push(Entry { buffer: receive.buffer.awaiting(0), tag: receive.tag });
                 return Ok(());
-            };
-            entry = refused;
+            }
         }
         rarely();
-        // Taking the result apart keeps the usual one out of memory.
-        self.submit_one(queue, cq, entry)?;
+        // Taking the request and the result apart keeps the usual ones out of memory.
+        self.submit_one(queue, cq, receive.buffer, receive.tag)?;
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn post_batch(
         &mut self,
         queue: &mut raw::RecvQueue,
         cq: &mut CompletionQueue,
         receives: &mut Vec<Receive>,
     ) -> Result<usize> {
-        if self.calm.holds()
-            && let Receives::Ring(ring) = &mut queue.end
-            && let Some(account) = cq.find(self.seat)
+        let mut staged = 0;
+        if let Some(ring) = self.usual(&mut queue.end, cq)
+            && let Some(first) = cq.ledger.first_with_room(receives.len())
         {
-            let (room, ids) = (cq.ledger.recv_room(account), cq.ledger.next_ids(account));
-            let mut staging = ring.staging();
-            let fitting = receives.iter().take(room).zip(ids);
-            let staged = fitting
-                .take_while(|(it, id)| self.stage(&mut staging, queue.max_sge, *id, &it.buffer));
-            let accepted = staged.count();
-            staging.publish();
-            if accepted > 0 {
-                cq.ledger.enter_receives(
-                    account,
-                    receives.drain(..accepted).map(|Receive { buffer, tag }| Entry { buffer, tag }),
-                );
-                return Ok(accepted);
+            staged = self.stage_singles(ring, &mut first.intake(), receives);
+            if staged == receives.len() {
+                ring.publish();
+                forget_front(receives, staged);
+                return Ok(staged);
             }
         }
-        self.submit_batch(queue, cq, receives)
+        rarely();
+        self.submit_batch(queue, cq, receives, staged)
     }
 
+    /// The ring, if this is the first receive queue of `cq` and nothing has happened to it.
+    #[inline(always)]
+    fn usual<'r>(&self, end: &'r mut Receives, cq: &CompletionQueue) -> Option<&'r mut Producer> {
+        match end {
+            Receives::Ring(ring) if self.calm.holds() && cq.is_first(self.seat) => Some(ring),
+            _ => {
+                rarely();
+                None
+            }
+        }
+    }
+
+    /// Posts what follows the first `staged` of a batch, which are in the ring but not published.
     #[inline(never)]
     fn submit_batch(
         &mut self,
         queue: &mut raw::RecvQueue,
         cq: &mut CompletionQueue,
         receives: &mut Vec<Receive>,
+        staged: usize,
     ) -> Result<usize> {
+        let accepted = staged + self.post_to_ring(queue, cq, &mut receives[staged..], staged > 0);
+        if accepted > 0 {
+            forget_front(receives, accepted);
+            return Ok(accepted);
+        }
         let outcome = self.submit(queue, cq, receives);
         settle_batch(receives, outcome)
     }
 
-    /// Writes a receive to the ring, if it is sound and fits.
-    #[inline(always)]
-    fn stage(&self, ring: &mut Staging<'_>, max_sge: u32, id: u64, buffer: &Buffer) -> bool {
-        if let Some(sge) = buffer.sole_sge(self.pd) {
-            return ring.stage_receive(id, slice::from_ref(sge)).is_ok();
-        }
-        ring.stage_listed(id, max_sge, buffer.receive_sges(self.pd)).is_some()
-    }
-
-    /// Posts any receive to a ring, or else submits it.
     #[inline(never)]
     fn submit_one(
         &mut self,
         queue: &mut raw::RecvQueue,
         cq: &mut CompletionQueue,
-        mut entry: Entry,
+        buffer: Buffer,
+        tag: u64,
     ) -> Result<(), Failure<Receive>> {
-        if self.calm.holds()
-            && let Receives::Ring(ring) = &mut queue.end
-            && let Some(account) = cq.find(self.seat)
-        {
-            let publish = |id, buffer: &mut Buffer| {
-                let mut staging = ring.staging();
-                let staged = self.stage(&mut staging, queue.max_sge, id, buffer);
-                if staged {
-                    staging.publish();
-                    buffer.await_message();
-                }
-                staged
-            };
-            let Err(refused) = cq.ledger.try_receive(account, entry, publish) else {
-                return Ok(());
-            };
-            entry = refused;
+        let mut receive = Receive { buffer, tag };
+        if self.post_to_ring(queue, cq, slice::from_mut(&mut receive), false) > 0 {
+            return Ok(());
         }
-        let mut receive = Receive { buffer: entry.buffer, tag: entry.tag };
         let outcome = self.submit(queue, cq, slice::from_mut(&mut receive));
         outcome.map_err(|refusal| refusal.error.returning(receive))
+    }
+
+    /// Posts receives to a ring until one is unsound or does not fit, takes their buffers, and
+    /// counts them. A batch that has `begun` goes on whatever has happened since.
+    #[inline(always)]
+    fn post_to_ring(
+        &self,
+        queue: &mut raw::RecvQueue,
+        cq: &mut CompletionQueue,
+        receives: &mut [Receive],
+        begun: bool,
+    ) -> usize {
+        let (Receives::Ring(ring), Some(account), true) =
+            (&mut queue.end, cq.find(self.seat), begun || self.calm.holds())
+        else {
+            return 0;
+        };
+        let fitting = receives.len().min(cq.ledger.recv_room(account));
+        let (receives, mut count) = (&mut receives[..fitting], 0);
+        cq.ledger.enter_receives(account, |intake| {
+            while let Some(Receive { buffer, tag }) = receives.get_mut(count)
+                && ring.stage_listed(intake.id(), queue.max_sge, buffer.receive_sges(self.pd))
+            {
+                buffer.await_message();
+                intake.push(Entry { buffer: buffer.take(), tag: *tag });
+                count += 1 + self.stage_singles(ring, intake, &mut receives[count + 1..]);
+            }
+            ring.publish();
+            count
+        })
+    }
+
+    /// The quick way with the leading receives that have one buffer each. It takes those buffers,
+    /// and counts them.
+    #[inline(always)]
+    fn stage_singles(
+        &self,
+        ring: &mut Producer,
+        intake: &mut Intake<'_>,
+        receives: &mut [Receive],
+    ) -> usize {
+        let pd = self.pd;
+        ring.stage_singles(receives.len(), |index, slot| {
+            let Receive { buffer, tag } = &mut receives[index];
+            let (sge, capacity, tag) = (buffer.sole_sge(pd)?, buffer.capacity(), *tag);
+            let written = slot.write(intake.id(), sge);
+            intake.push(Entry { buffer: buffer.take().awaiting(capacity), tag });
+            Some(written)
+        })
     }
 
     /// The queue's account, if it may be posted to now.
@@ -248,12 +291,21 @@ impl Inbox {
         let accepted = posted.as_ref().map_or_else(|refusal| refusal.accepted, |()| batch.len());
         scratch.receives = recycle(batch);
 
-        let entries = receives[..accepted]
-            .iter_mut()
-            .map(|it| Entry { buffer: take(&mut it.buffer), tag: it.tag });
-        ledger.enter_receives(account, entries);
+        ledger.enter_receives(account, |intake| {
+            for Receive { buffer, tag } in &mut receives[..accepted] {
+                buffer.await_message();
+                intake.push(Entry { buffer: take(buffer), tag: *tag });
+            }
+            accepted
+        });
         posted.and(staged)
     }
+}
+
+/// Removes receives whose buffers have been taken, without looking for anything to drop.
+#[inline(always)]
+fn forget_front(receives: &mut Vec<Receive>, count: usize) {
+    receives.drain(..count).for_each(mem::forget);
 }
 
 #[cold]

@@ -1,15 +1,43 @@
 //! Posting sends.
 
 use std::mem::take;
+use std::slice;
 
 use super::account::{Entry, SendNote};
 use super::cq::Seat;
+use super::ledger::Ledger;
 use super::scratch::{Scratch, lists, recycle};
 use super::{CompletionQueue, Request, settle_batch};
 use crate::abi::{QpType, SendFlags, Sge};
 use crate::memory::MAX_MESSAGE;
 use crate::raw::{self, Operation, Refusal, SendRequest};
 use crate::{Error, ErrorKind, Failure, QpControl, Result};
+
+impl<'a> Request<'a> {
+    /// A request that takes the `last` place is signalled, since no later one could release it.
+    #[inline(always)]
+    fn flags(&self, last: bool) -> SendFlags {
+        if last { self.flags | SendFlags::SIGNALED } else { self.flags }
+    }
+
+    /// What the raw layer is given.
+    #[inline(always)]
+    fn lowered<'s>(&self, id: u64, sges: &'s [Sge], last: bool) -> SendRequest<'s>
+    where
+        'a: 's,
+    {
+        let Self { operation, immediate, .. } = *self;
+        SendRequest { id, operation, sges, immediate, flags: self.flags(last) }
+    }
+
+    /// Moves the buffer of an accepted request of `len` bytes into the ledger.
+    #[inline(always)]
+    fn enter(&mut self, ledger: &mut Ledger, account: u32, len: u32, last: bool) {
+        let note = SendNote { opcode: self.operation.completes_as(), len };
+        let entry = Entry { buffer: take(&mut self.buffer), tag: self.tag };
+        ledger.enter_send(account, entry, note, self.flags(last).contains(SendFlags::SIGNALED));
+    }
+}
 
 /// The sending half of a [`QueuePair`](crate::QueuePair).
 #[derive(Debug)]
@@ -35,8 +63,28 @@ impl SendQueue {
         request: impl Into<Request<'a>>,
     ) -> Result<(), Failure<Request<'a>>> {
         let mut request = request.into();
-        let outcome = self.submit(cq, std::slice::from_mut(&mut request));
-        outcome.map_err(|refusal| refusal.error.returning(request))
+        if let Err(error) = self.submit_one(cq, &mut request) {
+            return Err(error.returning(request));
+        }
+        Ok(())
+    }
+
+    /// As [`submit`](Self::submit). A single buffer needs no list, and so no scratch space.
+    #[inline]
+    fn submit_one(&mut self, cq: &mut CompletionQueue, request: &mut Request<'_>) -> Result<()> {
+        let account = cq.account(self.seat)?;
+        let room = cq.ledger.send_room(account);
+        let Some(sge) = request.buffer.sole_contents(self.raw.pd).filter(|_| room > 0) else {
+            return Ok(self.submit(cq, slice::from_mut(request))?);
+        };
+        self.check(&request.operation, sge.length.into())?;
+        let id = cq.ledger.next_id(account);
+        let lowered = request.lowered(id, slice::from_ref(&sge), room == 1);
+        // SAFETY: the buffer goes into the ledger just below, which lends it out again only when
+        // the request has completed.
+        unsafe { self.raw.post(slice::from_ref(&lowered)) }?;
+        request.enter(&mut cq.ledger, account, sge.length, room == 1);
+        Ok(())
     }
 
     /// Posts as many as it can from the front of `requests`, in one call to the device. Those are
@@ -59,10 +107,6 @@ impl SendQueue {
         let account = cq.account(self.seat).map_err(|error| Refusal { accepted: 0, error })?;
         let CompletionQueue { ledger, scratch, .. } = cq;
         let room = ledger.send_room(account);
-        // Nothing else could release an unsignalled request that fills a queue.
-        let signalled = |index: usize, request: &Request<'_>| {
-            request.flags.contains(SendFlags::SIGNALED) || index + 1 == room
-        };
 
         scratch.clear();
         let staged = requests.iter().enumerate().try_for_each(|(accepted, request)| {
@@ -77,10 +121,7 @@ impl SendQueue {
         let mut batch: Vec<SendRequest<'_>> = take(&mut scratch.sends);
         let parts = lists(&scratch.sges, &scratch.extents).zip(ledger.next_ids(account));
         for (index, ((sges, id), request)) in parts.zip(&*requests).enumerate() {
-            let mut flags = request.flags;
-            flags.set(SendFlags::SIGNALED, signalled(index, request));
-            let Request { operation, immediate, .. } = *request;
-            batch.push(SendRequest { id, operation, sges, immediate, flags });
+            batch.push(request.lowered(id, sges, index + 1 == room));
         }
         // SAFETY: inline data is borrowed for this call. The buffers of accepted requests go into
         // the ledger just below, which lends them out again only when they have completed.
@@ -90,10 +131,7 @@ impl SendQueue {
 
         let entered = requests.iter_mut().zip(&scratch.extents).take(accepted);
         for (index, (request, &(_, len))) in entered.enumerate() {
-            let note = SendNote { opcode: request.operation.completes_as(), len };
-            let signalled = signalled(index, request);
-            let entry = Entry { buffer: take(&mut request.buffer), tag: request.tag };
-            ledger.enter_send(account, entry, note, signalled);
+            request.enter(ledger, account, len, index + 1 == room);
         }
         posted.and(staged)
     }

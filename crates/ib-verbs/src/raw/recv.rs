@@ -36,12 +36,8 @@ impl RecvQueue {
         let check = |request: &RecvRequest<'_>| check_sge_count(request.sges.len(), self.max_sge);
         post_checked(requests, check, |requests| match &mut self.end {
             Receives::Ring(ring) => {
-                let staged = requests.iter().enumerate().try_for_each(|(accepted, request)| {
-                    let staged = ring.stage_receive(request.id, request.sges);
-                    staged.map_err(|error| Refusal { accepted, error: error.into() })
-                });
-                ring.publish();
-                staged
+                let (accepted, outcome) = ring.post_receives(requests);
+                outcome.map_err(|error| Refusal { accepted, error: error.into() })
             }
             // SAFETY: the lists fit, and the caller answers for the memory.
             Receives::Calls(calls) => unsafe { calls.post(requests) },

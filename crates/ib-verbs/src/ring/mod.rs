@@ -9,13 +9,14 @@
 
 mod consumer;
 mod producer;
+mod receives;
 
 use std::fmt;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU32;
 
-pub use self::consumer::{Batch, Consumer};
-pub use self::producer::{Producer, Staging};
+pub use self::consumer::{Batch, Consumer, Stretch};
+pub use self::producer::Producer;
 use crate::abi::Sge;
 use crate::provider::Mapping;
 use crate::{Error, ErrorKind};
@@ -174,7 +175,7 @@ impl Ring {
     }
 }
 
-/// A ring's slots. A batch takes a copy, which can stay in registers while shared memory is written.
+/// A ring's slots. A reader takes a copy, which can stay in registers while shared memory is written.
 #[derive(Clone, Copy, Debug)]
 struct Slots {
     first: NonNull<u8>,
@@ -187,15 +188,21 @@ struct Slots {
 impl Slots {
     #[inline]
     fn after(self, index: u32) -> u32 {
-        if index + 1 == self.count {
+        self.wrapped(index + 1)
+    }
+
+    /// `index` must not be above `count`.
+    #[inline]
+    fn wrapped(self, index: u32) -> u32 {
+        if index == self.count {
             rarely();
             0
         } else {
-            index + 1
+            index
         }
     }
 
-    /// `index` must have come from `checked` or `after`.
+    /// `index` must have come from `checked` or `wrapped`.
     #[inline]
     fn at(self, index: u32) -> NonNull<u8> {
         // SAFETY: the index is below `count`, and that many slots lie within the memory.

@@ -1,19 +1,28 @@
 //! The end that fills slots.
 
 use std::ptr::NonNull;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::{Ring, RingError, Slots, rarely};
-use crate::abi::{Sge, Wc};
+use super::{Ring, RingError, rarely};
+use crate::abi::Wc;
 
 /// The end that fills slots.
 #[derive(Debug)]
 pub struct Producer {
-    ring: Ring,
+    pub(super) ring: Ring,
+    /// The slots from `head` up to `stop` are free and lie one after another, from `slot` on. So a
+    /// claim needs one test, for a full ring and for its end. Both indices may equal the slot count.
     head: u32,
+    stop: u32,
+    slot: NonNull<u8>,
+    /// The consumer's index as it was last seen.
     tail: u32,
 }
+
+// SAFETY: `slot` points into the ring, which is `Send`.
+unsafe impl Send for Producer {}
+// SAFETY: only a unique borrow follows `slot`, and the ring is `Sync`.
+unsafe impl Sync for Producer {}
 
 impl Producer {
     /// Takes up the producing end where the ring's indices stand.
@@ -25,7 +34,7 @@ impl Producer {
     /// as writing to an address in it, is the caller's to justify.
     #[inline]
     pub unsafe fn new(ring: Ring) -> Result<Self, RingError> {
-        let mut producer = Self { ring, head: 0, tail: 0 };
+        let mut producer = Self { slot: ring.slots.first, ring, head: 0, stop: 0, tail: 0 };
         producer.reload()?;
         Ok(producer)
     }
@@ -33,10 +42,37 @@ impl Producer {
     /// Reads both indices again, after the device has reset the ring.
     #[inline]
     pub(crate) fn reload(&mut self) -> Result<(), RingError> {
-        self.head = self.ring.checked(self.ring.head().load(Relaxed))?;
+        let head = self.ring.checked(self.ring.head().load(Relaxed))?;
+        self.see_tail()?;
+        self.stand_at(head);
+        Ok(())
+    }
+
+    #[inline]
+    fn see_tail(&mut self) -> Result<(), RingError> {
         // Pairs with the consumer's release of the tail: it has finished with the slots before it.
         self.tail = self.ring.checked(self.ring.tail().load(Acquire))?;
         Ok(())
+    }
+
+    /// `head` must be below the slot count.
+    #[inline]
+    fn stand_at(&mut self, head: u32) {
+        let (slots, tail) = (self.ring.slots, self.tail);
+        // The slot before the tail stays unused.
+        let stop = if head < tail { tail - 1 } else { slots.count - u32::from(tail == 0) };
+        (self.head, self.stop, self.slot) = (head, stop, slots.at(head));
+    }
+
+    /// Gets past `stop`, by going round to the first slot or by a fresh look at the tail.
+    #[inline(always)]
+    fn find_room(&mut self) -> Result<(), RingError> {
+        self.stand_at(self.position());
+        if self.head == self.stop {
+            self.see_tail()?;
+            self.stand_at(self.head);
+        }
+        if self.head == self.stop { Err(RingError::Full) } else { Ok(()) }
     }
 
     /// The ring itself.
@@ -48,157 +84,57 @@ impl Producer {
     /// The head as the next [`publish`](Self::publish) will store it.
     #[inline]
     pub fn position(&self) -> u32 {
-        self.head
+        self.ring.slots.wrapped(self.head)
     }
 
-    /// Starts to fill several slots, which is faster than going through this end for each.
-    #[inline]
-    pub fn staging(&mut self) -> Staging<'_> {
-        Staging {
-            slots: self.ring.slots,
-            shared_head: self.ring.head,
-            head: self.head,
-            producer: self,
-        }
-    }
-
-    /// As [`Staging::claim`].
-    #[inline]
-    pub fn claim(&mut self) -> Result<NonNull<u8>, RingError> {
-        self.staging().claim()
-    }
-
-    /// As [`Staging::stage_receive`].
-    #[inline]
-    pub fn stage_receive(&mut self, id: u64, sges: &[Sge]) -> Result<(), RingError> {
-        self.staging().stage_receive(id, sges)
-    }
-
-    /// Stages a receive and publishes it.
+    /// Lets `fill` write to the next free slot, and claims that if it returns true.
     #[inline(always)]
-    pub fn post_receive(&mut self, id: u64, sges: &[Sge]) -> Result<(), RingError> {
-        let mut staging = self.staging();
-        staging.stage_receive(id, sges).map(|()| staging.publish())
-    }
-
-    /// As [`Staging::stage_completion`].
-    #[inline]
-    pub fn stage_completion(&mut self, wc: &Wc) -> Result<(), RingError> {
-        self.staging().stage_completion(wc)
-    }
-
-    /// Shows the consumer every slot claimed so far.
-    #[inline]
-    pub fn publish(&self) {
-        // Pairs with the consumer's acquire of the head: it then sees the slots' contents.
-        self.ring.head().store(self.head, Release);
-    }
-}
-
-/// A producer at work. Dropping it keeps what it has claimed, unpublished.
-#[derive(Debug)]
-pub struct Staging<'a> {
-    producer: &'a mut Producer,
-    slots: Slots,
-    /// Fetched before the first store: on some processors a load waits for earlier stores' addresses.
-    shared_head: NonNull<AtomicU32>,
-    head: u32,
-}
-
-impl Staging<'_> {
-    /// As [`Producer::publish`].
-    #[inline]
-    pub fn publish(self) {
-        self.producer.head = self.head;
-        // SAFETY: this is the head of the ring that the borrowed producer keeps.
-        // The store pairs with the consumer's acquire of the head: it then sees the slots' contents.
-        unsafe { self.shared_head.as_ref() }.store(self.head, Release);
-        std::mem::forget(self);
-    }
-
-    /// The index after the head, unless the ring is full.
-    #[inline]
-    fn next_head(&mut self) -> Result<u32, RingError> {
-        let (next, Producer { ring, tail, .. }) =
-            (self.slots.after(self.head), &mut *self.producer);
-        if next == *tail {
+    pub(super) fn fill_one(
+        &mut self,
+        fill: impl FnOnce(NonNull<u8>) -> bool,
+    ) -> Result<bool, RingError> {
+        if self.head == self.stop {
             rarely();
-            // Pairs with the consumer's release of the tail, as in `reload`.
-            *tail = ring.checked(ring.tail().load(Acquire))?;
-            if next == *tail {
-                return Err(RingError::Full);
-            }
+            self.find_room()?;
         }
-        Ok(next)
+        let (head, slot, stride) = (self.head, self.slot, self.ring.slots.stride);
+        let filled = fill(slot);
+        if filled {
+            // SAFETY: this is one of the ring's slots, so its end is within the memory.
+            (self.head, self.slot) = (head + 1, unsafe { slot.add(stride) });
+        }
+        Ok(filled)
+    }
+
+    /// Likewise for up to `max` slots, each with its number, and counts those claimed.
+    ///
+    /// This is the quickest way, but it stops early at the ring's end and at the last sight of the
+    /// tail. [`fill_one`](Self::fill_one) gets past both.
+    #[inline(always)]
+    pub(super) fn fill_many(
+        &mut self,
+        max: usize,
+        mut fill: impl FnMut(usize, NonNull<u8>) -> bool,
+    ) -> usize {
+        let (head, mut slot, stride) = (self.head, self.slot, self.ring.slots.stride);
+        let (max, mut count) = (max.min((self.stop - head) as usize), 0);
+        while count < max && fill(count, slot) {
+            // SAFETY: as in `fill_one`.
+            (slot, count) = (unsafe { slot.add(stride) }, count + 1);
+        }
+        (self.head, self.slot) = (head + count as u32, slot);
+        count
     }
 
     /// Takes the next free slot, which is the caller's to write until it is published.
     #[inline]
     pub fn claim(&mut self) -> Result<NonNull<u8>, RingError> {
-        let next = self.next_head()?;
-        Ok(self.slots.at(std::mem::replace(&mut self.head, next)))
-    }
-
-    /// Claims a slot and writes a receive to it: the id at 0, a one-byte count at 8, and the
-    /// scatter entries from 16.
-    #[inline(always)]
-    pub fn stage_receive(&mut self, id: u64, sges: &[Sge]) -> Result<(), RingError> {
-        let count = sges.len();
-        if count >= self.slots.receive_room {
-            rarely();
-            return Err(RingError::TooManySges(count));
-        }
-        let slot = self.claim()?.cast::<Sge>();
-        // SAFETY: the slot is claimed and aligned to 8, and the check above shows that it holds
-        // 16 bytes and `count` entries. Each copy lies within those entries.
-        unsafe {
-            slot.cast().write(receive_header(id, count));
-            let copy = |at, len| {
-                slot.add(1 + at).as_ptr().copy_from_nonoverlapping(sges.as_ptr().add(at), len)
-            };
-            // Short lists move in pieces of fixed size, since a call to `memcpy` would cost more.
-            if count == 1 {
-                // Word by word: slots are aligned only to 8, and a wider store that straddles
-                // a cache line costs more than two narrow ones.
-                let [low, high]: [u64; 2] = zerocopy::transmute!(sges[0]);
-                slot.add(1).cast::<u64>().write_volatile(low);
-                slot.add(1).cast::<u64>().add(1).write_volatile(high);
-            } else if (2..=4).contains(&count) {
-                copy(0, 2);
-                copy(count - 2, 2);
-            } else {
-                rarely();
-                copy(0, count);
-            }
-        }
-        Ok(())
-    }
-
-    /// Likewise for a list that is made as it is written. It claims nothing if the ring is full, an
-    /// entry is `None`, or there are more than `limit` or than fit.
-    #[inline(always)]
-    pub(crate) fn stage_listed<'s>(
-        &mut self,
-        id: u64,
-        limit: u32,
-        sges: impl Iterator<Item = Option<&'s Sge>>,
-    ) -> Option<()> {
-        let limit = self.slots.receive_room.checked_sub(1)?.min(limit as usize);
-        let next = self.next_head().ok()?;
-        let (slot, mut count) = (self.slots.at(self.head).cast::<Sge>(), 0);
-        for sge in sges {
-            if count == limit {
-                return None;
-            }
-            count += 1;
-            // SAFETY: the slot at the head is free and aligned to 8, and holds `limit` entries
-            // after its header.
-            unsafe { slot.add(count).write(*sge?) };
-        }
-        // SAFETY: as above.
-        unsafe { slot.cast().write(receive_header(id, count)) };
-        self.head = next;
-        Some(())
+        let mut claimed = self.slot;
+        self.fill_one(|slot| {
+            claimed = slot;
+            true
+        })?;
+        Ok(claimed)
     }
 
     /// Claims a slot and writes a completion to it.
@@ -208,20 +144,29 @@ impl Staging<'_> {
     /// If the ring's slots are smaller than a completion.
     #[inline]
     pub fn stage_completion(&mut self, wc: &Wc) -> Result<(), RingError> {
-        assert!(self.slots.stride >= size_of::<Wc>(), "a slot must hold a completion");
+        assert!(self.ring.slots.stride >= size_of::<Wc>(), "a slot must hold a completion");
         // SAFETY: the slot is claimed, aligned to 8 and large enough.
         self.claim().map(|slot| unsafe { slot.cast().write(*wc) })
     }
-}
 
-impl Drop for Staging<'_> {
+    /// Shows the consumer every slot claimed so far.
     #[inline]
-    fn drop(&mut self) {
-        self.producer.head = self.head;
+    pub fn publish(&self) {
+        // Pairs with the consumer's acquire of the head: it then sees the slots' contents.
+        self.ring.head().store(self.position(), Release);
     }
-}
 
-#[inline]
-fn receive_header(id: u64, sges: usize) -> [u64; 2] {
-    [id, (sges as u64).to_le()]
+    /// Publishes what `stage` claims, unless it fails.
+    #[inline(always)]
+    pub(super) fn publishing<E>(
+        &mut self,
+        stage: impl FnOnce(&mut Self) -> Result<(), E>,
+    ) -> Result<(), E> {
+        // Fetched before the first store: on some processors a load waits for earlier stores' addresses.
+        let shared_head = self.ring.head;
+        stage(self).inspect_err(|_| rarely())?;
+        // SAFETY: this is the head of the ring that this end keeps. The ordering is as in `publish`.
+        unsafe { shared_head.as_ref() }.store(self.position(), Release);
+        Ok(())
+    }
 }

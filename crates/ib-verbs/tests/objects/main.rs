@@ -2,6 +2,7 @@
 
 mod accounts;
 mod allocations;
+mod batches;
 mod buffers;
 mod drops;
 mod mistakes;
