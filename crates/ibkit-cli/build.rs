@@ -3,9 +3,9 @@
 
 use std::env;
 
-/// The calls by which the object opens and closes descriptors of its own: see `ib-preload`.
-const WRAPPED: [&str; 7] =
-    ["accept4", "close", "epoll_create1", "eventfd", "memfd_create", "recvmsg", "socket"];
+/// The functions that `ib-preload` replaces for the object's own calls.
+const WRAPPED: &str =
+    "accept4 close epoll_create1 eventfd memfd_create recvmsg socket __cxa_thread_atexit_impl";
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
@@ -20,5 +20,5 @@ fn main() {
     let link = |argument: &str| println!("cargo::rustc-link-arg-bin=ibkit-preload={argument}");
     let exports = format!("--version-script={}/preload.map", env!("CARGO_MANIFEST_DIR"));
     ["-shared", "-nostartfiles", "-Xlinker", &exports].into_iter().for_each(link);
-    WRAPPED.into_iter().for_each(|name| link(&format!("-Wl,--wrap={name}")));
+    WRAPPED.split(' ').for_each(|name| link(&format!("-Wl,--wrap={name}")));
 }

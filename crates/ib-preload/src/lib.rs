@@ -13,7 +13,8 @@
 //!
 //! The object must be linked with `--wrap` for `accept4`, `close`, `epoll_create1`, `eventfd`,
 //! `memfd_create`, `recvmsg` and `socket`, by which it tells its own descriptors from the
-//! program's. The crate is empty except on 64-bit Linux with a shared glibc.
+//! program's, and for `__cxa_thread_atexit_impl`. The crate is empty except on 64-bit Linux with
+//! a shared glibc.
 
 #![cfg(all(
     target_os = "linux",
@@ -22,6 +23,7 @@
     not(target_feature = "crt-static")
 ))]
 
+mod cwd;
 mod files;
 mod hooks;
 mod memory;
@@ -30,5 +32,6 @@ mod settings;
 mod signals;
 mod sysfs;
 mod table;
+mod threads;
 mod trace;
 mod tree;

@@ -8,7 +8,7 @@ use nix::Result;
 use nix::errno::Errno;
 
 use crate::sysfs::{FILES, Kind, ROOTS};
-use crate::{memory, table};
+use crate::{cwd, memory, table};
 
 /// One of our files or directories.
 #[derive(Clone, Copy)]
@@ -52,7 +52,11 @@ pub(crate) unsafe fn locate(from: RawFd, path: *const c_char, flags: c_int) -> P
     let text = unsafe { memory::string(path) }.map(CStr::to_bytes);
     let Some(path) = text.or(path.is_null().then_some(&[])) else { return Place::Elsewhere };
     let absolute = path.starts_with(b"/");
-    let start = match (!absolute).then(|| table::with(from, |opening| opening.node)).flatten() {
+    let origin = || match from {
+        libc::AT_FDCWD => cwd::get().map(Some),
+        _ => table::with(from, |opening| opening.node),
+    };
+    let start = match (!absolute).then(origin).flatten() {
         Some(node) if path.is_empty() => {
             let node = node.filter(|_| flags & libc::AT_EMPTY_PATH != 0);
             return node.map_or(Place::Elsewhere, |node| Place::Ours(Ok(node)));
@@ -109,6 +113,7 @@ fn walk(mut here: Vec<u8>, path: &[u8]) -> Result<Place> {
 }
 
 impl Node {
+    /// `wanted` must be canonical, and lie within one of the roots.
     fn at(wanted: &[u8]) -> Result<Self> {
         let node = |(index, &(path, kind)): (usize, &(&'static str, Kind))| {
             let is_file = below(path.as_bytes(), wanted)?.is_empty();
@@ -119,6 +124,16 @@ impl Node {
             })
         };
         FILES.iter().enumerate().find_map(node).ok_or(Errno::ENOENT)
+    }
+
+    pub(crate) fn by_path(path: &[u8]) -> Option<Self> {
+        is_ours(path).then(|| Self::at(path).ok()).flatten()
+    }
+
+    /// An inode number is an index into the files, above the length of a start of that one's path.
+    pub(crate) fn by_inode(inode: u64) -> Option<Self> {
+        let (path, _) = FILES.get(inode as usize >> 8)?;
+        Self::by_path(path.as_bytes().get(..inode as usize & 0xff)?)
     }
 
     pub(crate) fn name(&self) -> &'static str {

@@ -1,6 +1,6 @@
 //! Our directories, as `readdir` lists them.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 use std::os::fd::RawFd;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -14,16 +14,18 @@ pub(crate) struct Directory {
     pub(crate) position: AtomicUsize,
 }
 
-/// A real directory, for `fdopendir` to accept. Nothing can be made or removed in these, should a
-/// call that has no hook reach one.
+/// The real directories that stand in for ours, the second if the first is missing. Nothing can be
+/// made or removed in them, should a call that has no hook reach one.
+pub(crate) const STAND_INS: [&CStr; 2] = [c"/sys", c"/proc"];
+
 pub(super) fn stand_in(flags: c_int) -> Result<RawFd> {
     let flags = flags & (libc::O_CLOEXEC | libc::O_PATH) | libc::O_DIRECTORY;
-    let open = |path: &std::ffi::CStr| {
+    let open = |path: &CStr| {
         // SAFETY: the path is a C string.
         let fd = unsafe { libc::syscall(libc::SYS_openat, libc::AT_FDCWD, path.as_ptr(), flags) };
         Errno::result(fd as RawFd)
     };
-    open(c"/sys").or_else(|_| open(c"/proc"))
+    open(STAND_INS[0]).or_else(|_| open(STAND_INS[1]))
 }
 
 impl Directory {

@@ -14,7 +14,7 @@ use std::ffi::c_int;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 
-pub(crate) use directory::Directory;
+pub(crate) use directory::{Directory, STAND_INS};
 use ib_verbs::provider::Process;
 use ib_verbs::{Error, Result};
 use nix::errno::Errno;

@@ -1,6 +1,6 @@
 //! The calls that take a descriptor.
 
-use std::ffi::{c_int, c_uint, c_ulong, c_void};
+use std::ffi::{c_int, c_long, c_uint, c_ulong, c_void};
 use std::os::fd::RawFd;
 
 use libc::{FILE, iovec, off_t};
@@ -36,12 +36,17 @@ hooks! {
 
     [mmap, mmap64](at: usize, len: usize, rights: c_int, flags: c_int, fd: RawFd, offset: off_t)
         -> *mut c_void = |next| {
-        let ring = |opening: &Opening| {
-            opening.is_device().then(|| opening.ring(offset as u64, len).map_err(files::errno))
-        };
-        let ring = (flags & libc::MAP_ANONYMOUS == 0).then(|| table::with(fd, ring).flatten());
-        let file = ring.flatten().unwrap_or(Ok((fd, offset)));
+        let file = mapped(len, flags, fd, offset);
         finish(file.map(|(fd, offset)| next(at, len, rights, flags, fd, offset)))
+    };
+    // UCX and Open MPI patch `mmap` to watch it, and then make the system call themselves.
+    [syscall](number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize)
+        -> c_long = |next| {
+        if number != libc::SYS_mmap {
+            return next(number, a, b, c, d, e, f);
+        }
+        let file = mapped(b, d as c_int, e as RawFd, f as off_t);
+        finish(file.map(|(fd, offset)| next(number, a, b, c, d, fd as usize, offset as usize)))
     };
 
     // On this errno, libibverbs turns from its ioctls to the commands that are written.
@@ -168,6 +173,15 @@ unsafe fn transfer_each(fd: RawFd, how: Transfer, parts: usize, count: c_int) ->
         }
     }
     Ok(total)
+}
+
+/// The real file and offset for a mapping.
+fn mapped(len: usize, flags: c_int, fd: RawFd, offset: off_t) -> Result<(RawFd, off_t)> {
+    let ring = |opening: &Opening| {
+        opening.is_device().then(|| opening.ring(offset as u64, len).map_err(files::errno))
+    };
+    let has_file = flags & libc::MAP_ANONYMOUS == 0;
+    has_file.then(|| table::with(fd, ring)?).flatten().unwrap_or(Ok((fd, offset)))
 }
 
 fn duplicated(old: RawFd, new: RawFd) -> RawFd {

@@ -81,8 +81,8 @@ macro_rules! at_load {
 /// Defines C functions: `[name, other_name](parameters) -> type = |next| body;`.
 ///
 /// In the body, which is unsafe, `next` is the function that this one hides. It is looked up at
-/// load, because `dlsym` takes the loader's lock. A variadic function is declared with its one
-/// optional argument, which 64-bit Linux passes in the same register either way.
+/// load, because `dlsym` takes the loader's lock. A variadic function is declared with its
+/// optional arguments, which 64-bit Linux passes in the same places either way.
 macro_rules! hooks {
     ($([$($name:ident),+] $parameters:tt -> $returned:ty = |$next:ident| $body:expr;)*) => {
         $($(hooks!(@one $name $parameters $returned, $next, $body);)+)*

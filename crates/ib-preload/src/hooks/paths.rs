@@ -11,7 +11,7 @@ use super::{Returned, finish, hooks};
 use crate::signals::uninterrupted;
 use crate::sysfs::Kind;
 use crate::tree::{self, Node, Place};
-use crate::{files, memory};
+use crate::{cwd, files, memory, own, table};
 
 pub(super) type Path = *const c_char;
 
@@ -94,6 +94,23 @@ hooks! {
         route(HERE, path, 0, |path| next(path), |node| canonical(node, std::ptr::null_mut()))
     };
 
+    [chdir](path: Path) -> c_int = |next| {
+        route(HERE, path, 0, |path| cwd::changed(next(path), None), |node| {
+            let fd = open_node(node, libc::O_DIRECTORY | libc::O_CLOEXEC)?;
+            let result = Errno::result(libc::fchdir(fd));
+            discard(fd);
+            result
+        })
+    };
+    [fchdir](fd: RawFd) -> c_int = |next| {
+        cwd::changed(next(fd), table::with(fd, |opening| opening.node).flatten())
+    };
+    [getcwd](to: *mut c_char, len: usize) -> *mut c_char = |next| match cwd::get() {
+        None => next(to, len),
+        Some(node) if len > node.path.len() || to.is_null() => finish(canonical(node, to)),
+        Some(_) => finish(Err(Errno::ERANGE)),
+    };
+
     // `ls -l` asks for these.
     [getxattr, lgetxattr](path: Path, name: Path, to: usize, len: usize) -> isize = |next| {
         route(HERE, path, NOFOLLOW, |path| next(path, name, to, len), |_| Err(Errno::ENODATA))
@@ -150,9 +167,13 @@ pub(super) fn wrap<T>(fd: RawFd, made: *mut T) -> Result<*mut T> {
         return Ok(made);
     }
     let errno = Errno::last();
-    crate::table::release(fd);
-    crate::own::close(fd);
+    discard(fd);
     Err(errno)
+}
+
+fn discard(fd: RawFd) {
+    table::release(fd);
+    own::close(fd);
 }
 
 /// # Safety
@@ -173,7 +194,7 @@ unsafe fn stat_at(
 ///
 /// The program must want a `stat` at `to`.
 unsafe fn stat_of(fd: RawFd, to: usize, real: impl Fn() -> c_int) -> c_int {
-    if !crate::table::OURS.contains(fd) {
+    if !table::OURS.contains(fd) {
         return real();
     }
     // SAFETY: the path is a constant, and the caller answers for the rest.
@@ -208,7 +229,7 @@ unsafe fn target(node: Node, to: usize, len: usize) -> Result<isize> {
 
 /// # Safety
 ///
-/// `to` must be null, or have room for any path.
+/// `to` must be null, or have room for the path.
 unsafe fn canonical(node: Node, to: *mut c_char) -> Result<*mut c_char> {
     let path = CString::new(node.path).map_err(|_| Errno::EINVAL)?;
     // SAFETY: the caller says so.
