@@ -107,7 +107,7 @@ pub use self::{
     device::Device,
     error::{Error, ErrorKind, Failure, Result},
     event::{CompletionChannel, Event, EventSource, ObjectId},
-    memory::{Buffer, RemoteReadable, RemoteWritable, Window, WindowMemory},
+    memory::{Buffer, Grant, RemoteReadable, RemoteWritable, Window, WindowMemory},
     pd::{AddressHandle, ProtectionDomain},
     queue::{Completion, CompletionQueue, Origin, Payload, Receive, Request},
     queue::{QueuePair, RecvQueue, SendQueue, SharedReceiveQueue},

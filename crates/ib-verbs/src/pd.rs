@@ -41,6 +41,11 @@ impl ProtectionDomain {
         &self.0.context
     }
 
+    /// Whether `other` is a clone of this.
+    pub fn is(&self, other: &Self) -> bool {
+        self.id() == other.id()
+    }
+
     /// Allocates and registers `len` zeroed bytes, of the memory that the device moves best.
     ///
     /// Registering is slow, so do it once and [split](Buffer::split_off) the buffer, or use

@@ -170,6 +170,11 @@ impl Buffer {
         self.buffers().map(|buffer| &**buffer)
     }
 
+    /// Whether each buffer in the chain belongs to `pd`.
+    pub fn is_in(&self, pd: &ProtectionDomain) -> bool {
+        self.links().all(|(segment, _)| segment.region.pd.id() == pd.id())
+    }
+
     /// Lets peers read the buffer's bytes, which can then no longer be changed.
     pub fn expose_readable(self) -> Result<RemoteReadable, Failure<Self>> {
         RemoteReadable::new(self)

@@ -1,6 +1,6 @@
 //! Memory that peers can reach.
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::ptr::NonNull;
 use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -96,7 +96,7 @@ unsafe impl Sync for RemoteWritable {}
 /// One atomic that covers part of a range: a byte at the memory's edge, or some bytes of a word.
 enum Cell<'a> {
     Byte(&'a AtomicU8),
-    Word(&'a AtomicU64, std::ops::Range<usize>),
+    Word(&'a AtomicU64, Range<usize>),
 }
 
 impl RemoteWritable {
@@ -188,6 +188,18 @@ impl RemoteWritable {
         self.exposed.revoke().map_err(|error| error.returning(self))
     }
 
+    /// Checks what a window or a grant is to open.
+    pub(super) fn check_opening(&self, range: &Range<usize>, access: Access) -> Result<()> {
+        let rights = Access::REMOTE_READ | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
+        self.check_range(range.end, 0)?;
+        if range.is_empty() {
+            return Err(Error::invalid("the range is empty"));
+        } else if !rights.contains(access) {
+            return Err(Error::invalid("a window grants only remote reads, writes and atomics"));
+        }
+        Ok(())
+    }
+
     #[inline]
     fn check_range(&self, offset: usize, len: usize) -> Result<()> {
         let end = offset.saturating_add(len);
@@ -211,7 +223,7 @@ impl RemoteWritable {
     }
 
     #[inline]
-    fn bytes(&self) -> &[AtomicU8] {
+    pub(super) fn bytes(&self) -> &[AtomicU8] {
         // SAFETY: this is the buffer's range, which `self` keeps and reaches only as atomics.
         unsafe { slice::from_raw_parts(self.start.as_ptr(), self.len) }
     }

@@ -2,6 +2,7 @@
 
 mod buffer;
 mod exposed;
+mod grant;
 mod region;
 mod segment;
 mod window;
@@ -9,4 +10,5 @@ mod window;
 pub use buffer::Buffer;
 pub(crate) use buffer::MAX_MESSAGE;
 pub use exposed::{RemoteReadable, RemoteWritable};
+pub use grant::Grant;
 pub use window::{Window, WindowMemory};

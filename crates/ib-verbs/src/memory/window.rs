@@ -35,7 +35,7 @@ use crate::{Buffer, Error, ErrorKind, Failure, QpControl, RemoteBuffer, RemoteWr
 /// # Ok(()) }
 /// ```
 #[derive(Debug)]
-pub struct WindowMemory(Arc<RemoteWritable>);
+pub struct WindowMemory(pub(super) Arc<RemoteWritable>);
 
 impl Buffer {
     /// Lets windows be opened onto the buffer's bytes. It fails on a device whose
@@ -62,8 +62,8 @@ impl WindowMemory {
         Ok(Window { raw, memory: self.0.clone(), open: None, qp: None })
     }
 
-    /// Ends all access and returns the buffer, as [`RemoteWritable::revoke`] does. Its windows must
-    /// have been dropped.
+    /// Ends all access and returns the buffer, as [`RemoteWritable::revoke`] does. Its windows and
+    /// grants must have been dropped.
     pub fn revoke(self) -> Result<Buffer, Failure<Self>> {
         let memory = Arc::try_unwrap(self.0).map_err(|memory| {
             let text = "there are still windows onto this memory; drop them first";
@@ -116,16 +116,8 @@ impl Window {
         access: Access,
     ) -> Result<RemoteBuffer> {
         self.check_owner(queue.qp())?;
-        let rights = Access::REMOTE_READ | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
-        let size = self.memory.size();
-        if range.end > size {
-            let text = "the range ends at {}, but there are {} bytes";
-            return Err(Error::out_of_bounds(text, range.end, size));
-        } else if range.is_empty() {
-            return Err(Error::invalid("the range is empty"));
-        } else if !rights.contains(access) {
-            return Err(Error::invalid("a window grants only remote reads, writes and atomics"));
-        } else if self.kind() == MwType::TYPE_2 && self.open.is_some() {
+        self.memory.check_opening(&range, access)?;
+        if self.kind() == MwType::TYPE_2 && self.open.is_some() {
             let text = "a type 2 window must be unbound before it is bound again";
             return Err(Error::new(ErrorKind::InvalidState, text));
         }

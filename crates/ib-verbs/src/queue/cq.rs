@@ -172,10 +172,7 @@ impl CompletionQueue {
             match own {
                 _ if last_try => return Err(timed_out(timeout)),
                 _ if waited < SPIN => hint::spin_loop(),
-                _ if waited >= SWEEP && self.ledger.is_unswept() => {
-                    self.ledger.sweep(|qp| qp.flush_if_failed());
-                    self.backlog.start_flushing(&mut self.raw, &mut self.ledger);
-                }
+                _ if waited >= SWEEP && self.ledger.is_unswept() => self.sweep(),
                 Some(channel) if armed => {
                     let unswept = self.ledger.is_unswept();
                     let limit = if unswept { SWEEP } else { Duration::MAX };
@@ -185,6 +182,22 @@ impl CompletionQueue {
                 None => thread::sleep((waited / 4).min(LONGEST_NAP).min(deadline.left())),
             }
         }
+    }
+
+    /// As [`poll`](Self::poll), but on an empty queue it looks for the overlooked receives that a
+    /// long [`wait`](Self::wait) brings back. That costs a command for each queue pair posted to.
+    pub fn poll_thoroughly(&mut self) -> Result<Option<Completion>> {
+        if let Some(completion) = self.poll()? {
+            return Ok(Some(completion));
+        }
+        self.sweep();
+        self.poll()
+    }
+
+    /// The last poll must have found nothing.
+    fn sweep(&mut self) {
+        self.ledger.sweep(|qp| qp.flush_if_failed());
+        self.backlog.start_flushing(&mut self.raw, &mut self.ledger);
     }
 
     /// Asks for one announcement on the queue's channel. Completions already there raise none, so

@@ -119,6 +119,11 @@ impl QueuePair {
         })
     }
 
+    /// Its identity and state, for another thread. The queue pair lives while this does.
+    pub fn shared_control(&self) -> std::sync::Arc<QpControl> {
+        self.recv.shared_control()
+    }
+
     /// Parts the two queues.
     pub fn split(self) -> (SendQueue, RecvQueue) {
         (self.send, self.recv)
