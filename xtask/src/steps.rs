@@ -33,7 +33,14 @@ pub(crate) const STEPS: &[Step] = &[
     Step {
         name: "tests",
         about: "the tests and doctests, with skips forbidden",
-        packages: &[C_VERBS, guest::PACKAGES, crate::probe::PACKAGES, subnet::PACKAGES, C_SUBNET],
+        packages: &[
+            C_VERBS,
+            guest::PACKAGES,
+            crate::probe::PACKAGES,
+            subnet::PACKAGES,
+            C_SUBNET,
+            C_DAPL,
+        ],
         run: tests,
     },
     Step {
@@ -55,6 +62,9 @@ pub(crate) const C_VERBS: &[&str] = &["libibverbs-dev", "libnl-3-dev", "libnl-ro
 
 /// What the administrator's records and the resolver's routes are compared against.
 const C_SUBNET: &[&str] = &["libibumad-dev", "libopensm-dev", "librdmacm-dev"];
+
+/// uDAPL's peer, and the headers with its numbers.
+const C_DAPL: &[&str] = &["dapl2-utils", "libdapl-dev"];
 
 /// The crates that are `no_std` without their default features.
 const CODECS: &[&str] = &["ib-at", "ib-cm", "ib-sa", "ib-types", "ib-verbs"];

@@ -28,7 +28,8 @@
 //!
 //! [`listen`] and [`connect`] give a [`cm::Connection`], and [`Devices`] chooses other devices
 //! than the kernel's. The other objects are those of [`ib_verbs`], whose documentation shows them
-//! in use. With the `tokio` feature, the module of that name has connections as futures.
+//! in use. With the `tokio` feature, the module of that name has connections as futures, and with
+//! `dapl`, uDAPL.
 
 mod connections;
 mod devices;
@@ -42,6 +43,8 @@ pub use devices::Devices;
 pub use ib_at as at;
 pub use ib_cm as cm;
 pub use ib_cm::Listener;
+#[cfg(feature = "dapl")]
+pub use ib_dapl as dapl;
 #[cfg(feature = "rdmacore")]
 pub use ib_rdmacore as rdmacore;
 pub use ib_sa as sa;

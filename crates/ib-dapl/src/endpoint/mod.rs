@@ -1,0 +1,163 @@
+//! Endpoints.
+
+mod attributes;
+mod connect;
+mod post;
+mod queues;
+
+use std::num::NonZeroU64;
+use std::sync::MutexGuard;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use ib_verbs::ObjectId;
+
+pub use self::attributes::{Dispatchers, EndpointAttributes};
+use self::queues::Queues;
+use crate::agent::State;
+use crate::{EndpointState, Error, Result, ReturnSubtype, ReturnType, SharedQueue, Zone};
+
+/// Names an [`Endpoint`] in events. It is never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct EndpointId(NonZeroU64);
+
+/// One end of a reliable connection.
+///
+/// It takes receives at once, and other transfers while it is connected. When the connection ends,
+/// or the endpoint is dropped, all that is outstanding comes back from its dispatchers as flushed.
+#[derive(Debug)]
+#[doc(alias = "DAT_EP_HANDLE")]
+pub struct Endpoint {
+    id: EndpointId,
+    queues: Queues,
+    shared: Option<SharedQueue>,
+    zone: Zone,
+}
+
+impl Endpoint {
+    pub(crate) fn new(
+        zone: &Zone,
+        shared: Option<SharedQueue>,
+        attributes: &EndpointAttributes,
+        dispatchers: Dispatchers<'_>,
+    ) -> Result<Self> {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        let id = EndpointId(NonZeroU64::MIN.saturating_add(COUNT.fetch_add(1, Relaxed)));
+        let queues = Queues::new(id, zone, shared.as_ref(), attributes, dispatchers)?;
+        Ok(Self { id, queues, shared, zone: zone.clone() })
+    }
+
+    /// What events name it by.
+    #[inline]
+    pub fn id(&self) -> EndpointId {
+        self.id
+    }
+
+    /// The zone whose memory it takes.
+    pub fn zone(&self) -> &Zone {
+        &self.zone
+    }
+
+    /// How far its connection has come. The events that say so may still be queued.
+    #[inline]
+    #[doc(alias = "dat_ep_get_status")]
+    pub fn state(&self) -> EndpointState {
+        self.queues.progress.state()
+    }
+
+    /// Its attributes, with the sizes that the device has granted.
+    #[doc(alias = "dat_ep_query")]
+    pub fn attributes(&self) -> EndpointAttributes {
+        self.queues.asked.granted(self.queues.capacity)
+    }
+
+    /// Changes the attributes or the dispatchers of an unconnected endpoint.
+    ///
+    /// Its posted receives stay if only the numbers of reads or the dispatcher for connection
+    /// events change. Otherwise it gets new queues, and they come back as flushed.
+    #[doc(alias = "dat_ep_modify")]
+    pub fn modify<'a>(
+        &mut self,
+        attributes: &EndpointAttributes,
+        dispatchers: impl Into<Dispatchers<'a>>,
+    ) -> Result<()> {
+        let dispatchers = dispatchers.into();
+        let (depths, inbox) = queues::check(&self.zone, attributes, &dispatchers)?;
+        let mut state = self.lock_unconnected()?;
+        if self.queues.suit(attributes, &dispatchers) {
+            let link = state.link(self.link());
+            (link.depths, link.inbox) = (depths, inbox);
+            drop(state);
+            self.queues.asked = *attributes;
+            return Ok(());
+        }
+        drop(state);
+        self.renew(attributes, dispatchers)
+    }
+
+    /// Makes a disconnected endpoint unconnected again, with its id and its attributes. It gets new
+    /// queues, so what was outstanding still comes back as flushed.
+    #[doc(alias = "dat_ep_reset")]
+    pub fn reinit<'a>(&mut self, dispatchers: impl Into<Dispatchers<'a>>) -> Result<()> {
+        match self.state() {
+            EndpointState::DISCONNECTED | EndpointState::UNCONNECTED => {
+                self.renew(&{ self.queues.asked }, dispatchers.into())
+            }
+            state => Err(wrong_state(state)),
+        }
+    }
+
+    fn renew(&mut self, attributes: &EndpointAttributes, to: Dispatchers<'_>) -> Result<()> {
+        let queues = Queues::new(self.id, &self.zone, self.shared.as_ref(), attributes, to)?;
+        let old = std::mem::replace(&mut self.queues, queues);
+        self.lock()?.remove(old.link);
+        Ok(())
+    }
+
+    pub(crate) fn link(&self) -> ObjectId {
+        self.queues.link
+    }
+
+    fn lock(&self) -> Result<MutexGuard<'_, State>> {
+        self.zone.adapter.board().lock()
+    }
+
+    /// The endpoint stays unconnected while this is held.
+    pub(crate) fn lock_unconnected(&self) -> Result<MutexGuard<'_, State>> {
+        let guard = self.lock()?;
+        match self.state() {
+            EndpointState::UNCONNECTED => Ok(guard),
+            state => Err(wrong_state(state)),
+        }
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        if let Ok(mut state) = self.lock() {
+            state.remove(self.link());
+        }
+    }
+}
+
+#[cold]
+fn wrong_state(state: EndpointState) -> Error {
+    let (subtype, text) = match state {
+        EndpointState::UNCONNECTED => {
+            (ReturnSubtype::INVALID_STATE_EP_UNCONNECTED, "the endpoint is not connected")
+        }
+        EndpointState::ACTIVE_CONNECTION_PENDING => {
+            (ReturnSubtype::INVALID_STATE_EP_ACTCONNPENDING, "the endpoint is connecting")
+        }
+        EndpointState::PASSIVE_CONNECTION_PENDING => {
+            (ReturnSubtype::INVALID_STATE_EP_PASSCONNPENDING, "the endpoint is accepting")
+        }
+        EndpointState::CONNECTED => {
+            (ReturnSubtype::INVALID_STATE_EP_CONNECTED, "the endpoint is connected")
+        }
+        _ => (
+            ReturnSubtype::INVALID_STATE_EP_DISCONNECTED,
+            "the endpoint is disconnected; reinitialise it to use it again",
+        ),
+    };
+    Error::new(ReturnType::INVALID_STATE, text).detailed(subtype)
+}

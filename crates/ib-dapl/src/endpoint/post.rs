@@ -1,0 +1,111 @@
+//! Posting transfers.
+
+use ib_verbs::{CompletionQueue, Receive, Request};
+
+use super::queues::Place;
+use super::{Endpoint, wrong_state};
+use crate::Transfer;
+use crate::dispatcher::{Note, Seat, wrong_dispatcher};
+use crate::{Buffer, Dispatcher, EndpointState, Error, Failure, Result, ReturnSubtype, ReturnType};
+
+impl Endpoint {
+    /// Posts a send, a write or a read, which completes on `requests` with `cookie`.
+    ///
+    /// A refusal hands the buffer back. A full endpoint or dispatcher gives
+    /// `INSUFFICIENT_RESOURCES` until events have been dequeued.
+    #[inline(always)]
+    pub fn post<'a>(
+        &self,
+        requests: &mut Dispatcher,
+        transfer: impl Into<Transfer<'a>>,
+        cookie: u64,
+    ) -> Result<(), Failure<Buffer>> {
+        let Transfer { request, room, is_read, is_suppressed } = transfer.into();
+        let (seat, cq) = match self.sender(requests) {
+            Ok(_) if is_read && !self.queues.progress.may_read() => {
+                return Err(no_reads().returning(request.into_buffer()));
+            }
+            Ok(found) => found,
+            Err(error) => return Err(error.returning(request.into_buffer())),
+        };
+        if let Err(failure) = seat.post(|queue| queue.post(cq, request.tag(cookie))) {
+            return Err(self.refused_request(failure, room));
+        }
+        if is_suppressed {
+            seat.note(Note::Suppressed);
+        }
+        Ok(())
+    }
+
+    /// Posts a receive into the buffer's whole capacity, which completes on `receives` with
+    /// `cookie`. It is refused as [`post`](Self::post) is.
+    #[inline(always)]
+    #[doc(alias = "dat_ep_post_recv")]
+    pub fn post_recv(
+        &self,
+        receives: &mut Dispatcher,
+        buffer: Buffer,
+        cookie: u64,
+    ) -> Result<(), Failure<Buffer>> {
+        let Place { dispatcher, seat } = self.queues.receives;
+        if receives.id() != dispatcher {
+            return Err(wrong_dispatcher(ReturnSubtype::INVALID_HANDLE_EVD_RECV).returning(buffer));
+        } else if self.state() == EndpointState::DISCONNECTED {
+            return Err(wrong_state(EndpointState::DISCONNECTED).returning(buffer));
+        }
+        let seat = &mut receives.seats[seat];
+        let queue = seat.recv.as_mut().expect("an endpoint knows its receive queue's seat");
+        if let Err(failure) = queue.post(&mut receives.cq, Receive::new(buffer).tag(cookie)) {
+            return Err(self.zone.refused_receive(failure));
+        }
+        seat.receives += 1;
+        Ok(())
+    }
+
+    /// Its seat for requests, if it may post one.
+    #[inline(always)]
+    pub(crate) fn sender<'a>(
+        &self,
+        requests: &'a mut Dispatcher,
+    ) -> Result<(&'a mut Seat, &'a mut CompletionQueue)> {
+        match self.state() {
+            EndpointState::CONNECTED => self.request_seat(requests),
+            state => Err(wrong_state(state)),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn request_seat<'a>(
+        &self,
+        requests: &'a mut Dispatcher,
+    ) -> Result<(&'a mut Seat, &'a mut CompletionQueue)> {
+        let Place { dispatcher, seat } = self.queues.requests;
+        if requests.id() != dispatcher {
+            return Err(wrong_dispatcher(ReturnSubtype::INVALID_HANDLE_EVD_REQUEST));
+        }
+        Ok((&mut requests.seats[seat], &mut requests.cq))
+    }
+
+    /// The verbs have one kind of error for what DAT tells apart.
+    #[cold]
+    fn refused_request(
+        &self,
+        failure: ib_verbs::Failure<Request<'_>>,
+        room: u64,
+    ) -> Failure<Buffer> {
+        let (error, request) = failure.into_parts();
+        let (mut error, buffer) = (Error::from(error), request.into_buffer());
+        let len: u64 = buffer.segments().map(|bytes| bytes.len() as u64).sum();
+        let is_too_long = len > room.min(self.zone.adapter.0.max_message.into());
+        if is_too_long && error.kind() == ReturnType::INVALID_PARAMETER {
+            error = error.of(ReturnType::LENGTH_ERROR);
+        }
+        self.zone.refusal(error, buffer)
+    }
+}
+
+#[cold]
+fn no_reads() -> Error {
+    let text = "this connection has no RDMA reads; raise reads_out here and reads_in at the peer";
+    Error::new(ReturnType::INSUFFICIENT_RESOURCES, text).detailed(ReturnSubtype::RESOURCE_CREDITS)
+}

@@ -1,0 +1,91 @@
+//! One guest: the other tests on Soft-RoCE, and the `dtest` example against the stock program.
+
+use std::env;
+use std::io::Read;
+use std::net::TcpStream;
+use std::path::Path;
+
+use anyhow::ensure;
+use xtask::guest::{self, Command, Guest, NETDEV};
+use xtask::kernel::Kernel;
+
+use crate::ON_ANY_DEVICE;
+use crate::rig::*;
+
+const CONFIG: &str = "/tmp/dat.conf";
+const ARGS: [&str; 4] = ["-P", "ours", "-b", "4096"];
+const GREETING_PORT: u16 = 15828;
+
+#[test]
+fn the_tests_pass_on_rxe_and_stock_dtest_is_a_peer() -> Result<()> {
+    if env::var_os(IN_GUEST).is_some() {
+        return be_rejected_by_the_stock_server();
+    }
+    testkit::require!(guest::available(Kernel::V6_12), Ok(()));
+    testkit::require!(testkit::program("dtest"), Ok(()));
+    let this = env::current_exe()?;
+    let example = this.with_file_name("../examples/dtest");
+    let example = testkit::require!(testkit::file(example), Ok(())).canonicalize()?;
+    let ibkit =
+        testkit::require!(testkit::file(this.with_file_name("../ibkit")), Ok(())).canonicalize()?;
+    let guest = Guest::builder(Kernel::V6_12).boot()?;
+
+    let tests = guest.command(&this).env(IN_GUEST, "1");
+    let report = tests.clone().args(ON_ANY_DEVICE).read()?;
+    ensure!(ON_ANY_DEVICE.iter().all(|it| report.contains(&format!("test {it}"))), "{report}");
+
+    let line =
+        format!(r#"ours u2.0 nonthreadsafe default libdaplofa.so.2 dapl.2.0 "{NETDEV} 0" """#);
+    guest.command("sh").args(["-c", r#"echo "$1" > "$2""#, "sh", &line, CONFIG]).read()?;
+    let configured = |program: &Path| guest.command(program).env("DAT_OVERRIDE", CONFIG);
+    let (stock, ours) = (configured("dtest".as_ref()), configured(&example));
+    let address = guest.address().to_string();
+    meet_both_ways(stock.clone(), ours.clone(), &address)?;
+    // dtest's TCP port is fixed, so the embedded device too is tried in the guest.
+    meet_both_ways(
+        configured(&ibkit).args(["run", "--", "dtest"]),
+        ours.arg("--embedded"),
+        &address,
+    )?;
+
+    let mut server = stock.args(ARGS).spawn()?;
+    server.wait_for_port(GREETING_PORT)?;
+    ensure!(tests.arg("kernel::").read()?.contains(" 1 passed"));
+    ensure!(server.read()?.contains("DAPL Test Complete. FAILED"));
+
+    let log = guest.kernel_log()?;
+    ensure!(!log.contains("BUG:"), "the kernel has logged a bug:\n{log}");
+    Ok(())
+}
+
+/// It rejects a request that lacks its private data.
+fn be_rejected_by_the_stock_server() -> Result<()> {
+    let rig = Rig::new()?;
+    let (mut client, address) = (rig.end()?, rig.adapter.address());
+    TcpStream::connect((address, GREETING_PORT))?.read_exact(&mut [0; 128])?;
+    // Until it listens, the rejections are its kernel's.
+    eventually(|| {
+        client.endpoint.reinit(&mut client.events)?;
+        client.endpoint.connect(address, 45248, b"no dtest", PATIENCE)?;
+        Ok(client.next()?.number() == EventNumber::CONNECTION_EVENT_PEER_REJECTED)
+    })
+}
+
+fn meet_both_ways(stock: Command<'_>, ours: Command<'_>, address: &str) -> Result<()> {
+    let (stock, ours) = (stock.args(ARGS).args(["-B", "10"]), ours.args(ARGS));
+    for (server, client, our_role) in [(&stock, &ours, "client"), (&ours, &stock, "server")] {
+        let mut server = server.clone().timeout(2 * PATIENCE).spawn()?;
+        server.wait_for_port(GREETING_PORT)?;
+        let client = client.clone().args(["-h", address]).timeout(2 * PATIENCE).read()?;
+        let reports = client + &server.read()?;
+        // The stock program's exit status means nothing, and it only prints what it is given.
+        for words in [
+            "DAPL Test Complete. PASSED".into(),
+            format!("RDMA write buffer contains: {our_role} RDMA write data..."),
+            format!("RDMA read buffer contains: {our_role} RDMA read data..."),
+        ] {
+            ensure!(reports.contains(&words), "no {words:?} in:\n{reports}");
+        }
+    }
+    Ok(())
+}
