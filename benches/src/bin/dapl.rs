@@ -20,8 +20,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 trait Layer: Send {
     fn send(&mut self, buffer: Buffer) -> Result<()>;
     fn expect(&mut self, buffer: Buffer) -> Result<()>;
-    fn sent(&mut self) -> Result<Buffer>;
-    fn received(&mut self) -> Result<Buffer>;
+    /// The buffer of the next send or receive, by polling or by waiting.
+    fn next<const POLLS: bool>(&mut self, is_send: bool) -> Result<Buffer>;
 }
 
 impl Layer for Connection {
@@ -36,13 +36,18 @@ impl Layer for Connection {
     }
 
     #[inline(always)]
-    fn sent(&mut self) -> Result<Buffer> {
-        Ok(self.send.wait(PATIENCE)?.finish()?)
-    }
-
-    #[inline(always)]
-    fn received(&mut self) -> Result<Buffer> {
-        Ok(self.recv.wait(PATIENCE)?.finish()?)
+    fn next<const POLLS: bool>(&mut self, is_send: bool) -> Result<Buffer> {
+        loop {
+            let next = match (POLLS, is_send) {
+                (true, true) => self.send.poll()?,
+                (true, false) => self.recv.poll()?,
+                (false, true) => Some(self.send.wait(PATIENCE)?),
+                (false, false) => Some(self.recv.wait(PATIENCE)?),
+            };
+            if let Some(completion) = next {
+                return Ok(completion.finish()?);
+            }
+        }
     }
 }
 
@@ -64,13 +69,14 @@ impl Layer for Dapl {
     }
 
     #[inline(always)]
-    fn sent(&mut self) -> Result<Buffer> {
-        Ok(self.requests.wait(PATIENCE)?.into_completion()?.finish()?)
-    }
-
-    #[inline(always)]
-    fn received(&mut self) -> Result<Buffer> {
-        Ok(self.receives.wait(PATIENCE)?.into_completion()?.finish()?)
+    fn next<const POLLS: bool>(&mut self, is_send: bool) -> Result<Buffer> {
+        let events = if is_send { &mut self.requests } else { &mut self.receives };
+        loop {
+            let next = if POLLS { events.dequeue()? } else { Some(events.wait(PATIENCE)?) };
+            if let Some(event) = next {
+                return Ok(event.into_completion()?.finish()?);
+            }
+        }
     }
 }
 
@@ -88,38 +94,41 @@ impl<L: Layer> Player<L> {
     }
 
     #[inline(always)]
-    fn serve(&mut self) -> Result<()> {
+    fn serve<const POLLS: bool>(&mut self) -> Result<()> {
         let mut buffer = std::mem::take(&mut self.spare);
         buffer[0] = self.count;
         self.layer.send(buffer)?;
-        self.spare = self.layer.sent()?;
+        self.spare = self.layer.next::<POLLS>(true)?;
         Ok(())
     }
 
     /// Takes the next message, which must have the next number.
     #[inline(always)]
-    fn take(&mut self, step: u8) -> Result<()> {
-        let message = self.layer.received()?;
+    fn take<const POLLS: bool>(&mut self, step: u8) -> Result<()> {
+        let message = self.layer.next::<POLLS>(false)?;
         ensure!(message.len() == BYTES && message[0] == self.count, "a message is wrong");
         self.count = self.count.wrapping_add(step);
         self.layer.expect(message)
     }
 
     #[inline(never)]
-    fn ping(&mut self, mut between: impl FnMut() -> Result<()>) -> Result<Duration> {
+    fn ping<const POLLS: bool>(
+        &mut self,
+        mut between: impl FnMut() -> Result<()>,
+    ) -> Result<Duration> {
         let start = Instant::now();
         for _ in 0..BATCH {
-            self.serve()?;
+            self.serve::<POLLS>()?;
             between()?;
-            self.take(1)?;
+            self.take::<POLLS>(1)?;
         }
         Ok(start.elapsed())
     }
 
     #[inline(always)]
-    fn pong(&mut self) -> Result<()> {
-        self.take(0)?;
-        self.serve()?;
+    fn pong<const POLLS: bool>(&mut self) -> Result<()> {
+        self.take::<POLLS>(0)?;
+        self.serve::<POLLS>()?;
         self.count = self.count.wrapping_add(1);
         Ok(())
     }
@@ -162,25 +171,35 @@ fn compare(case: &str, mut both: impl FnMut() -> Result<[Duration; 2]>) -> Resul
         *values.select_nth_unstable_by(BATCHES / 2, f64::total_cmp).1
     };
     let (verbs, dapl, ratio) = (median(|it| it[0]), median(|it| it[1]), median(|it| it[1] / it[0]));
-    println!("{case:<12} {verbs:>8.0} ns {dapl:>8.0} ns {ratio:>8.3}");
+    println!("{case:<22} {verbs:>8.0} ns {dapl:>8.0} ns {ratio:>8.3}");
     Ok(())
+}
+
+fn on_one_thread<const POLLS: bool>(case: &str, fabric: &Fabric) -> Result<()> {
+    let ([mut verbs, mut verbs_peer], [mut dapl, mut dapl_peer]) = (verbs(fabric)?, dapl(fabric)?);
+    compare(case, || {
+        let first = verbs.ping::<POLLS>(|| verbs_peer.pong::<POLLS>())?;
+        Ok([first, dapl.ping::<POLLS>(|| dapl_peer.pong::<POLLS>())?])
+    })
+}
+
+/// It waits, since polling would not end if the peer failed.
+fn on_two_threads(case: &str, fabric: &Fabric) -> Result<()> {
+    let ([mut verbs, mut verbs_peer], [mut dapl, mut dapl_peer]) = (verbs(fabric)?, dapl(fabric)?);
+    let peer = thread::spawn(move || {
+        (0..BATCHES).try_for_each(|_| {
+            (0..BATCH).try_for_each(|_| verbs_peer.pong::<false>())?;
+            (0..BATCH).try_for_each(|_| dapl_peer.pong::<false>())
+        })
+    });
+    compare(case, || Ok([verbs.ping::<false>(|| Ok(()))?, dapl.ping::<false>(|| Ok(()))?]))?;
+    peer.join().expect("the peer does not panic")
 }
 
 fn main() -> Result<()> {
     let fabric = Fabric::private()?;
-    let ([mut verbs, mut verbs_peer], [mut dapl, mut dapl_peer]) =
-        (verbs(&fabric)?, dapl(&fabric)?);
-    println!("{:<12} {:>11} {:>11} {:>8}", "round trip", "ib-verbs", "ib-dapl", "ratio");
-    compare("one thread", || {
-        Ok([verbs.ping(|| verbs_peer.pong())?, dapl.ping(|| dapl_peer.pong())?])
-    })?;
-
-    let peer = thread::spawn(move || {
-        (0..BATCHES).try_for_each(|_| {
-            (0..BATCH).try_for_each(|_| verbs_peer.pong())?;
-            (0..BATCH).try_for_each(|_| dapl_peer.pong())
-        })
-    });
-    compare("two threads", || Ok([verbs.ping(|| Ok(()))?, dapl.ping(|| Ok(()))?]))?;
-    peer.join().expect("the peer does not panic")
+    println!("{:<22} {:>11} {:>11} {:>8}", "round trip", "ib-verbs", "ib-dapl", "ratio");
+    on_one_thread::<true>("one thread, polling", &fabric)?;
+    on_one_thread::<false>("one thread, waiting", &fabric)?;
+    on_two_threads("two threads, waiting", &fabric)
 }
