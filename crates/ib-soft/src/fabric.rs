@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use ib_cm::Manager;
 use ib_verbs::codec::AbiVersion;
@@ -113,6 +114,17 @@ impl Fabric {
     pub fn set_faults(&self, faults: &Faults) -> Result<()> {
         self.member.process.check()?;
         self.member.node.faults.set(faults)
+    }
+
+    /// Lets this process's requests to connect wait so long (up to a minute) for a listener, while
+    /// it has another connection. By default they are rejected at once.
+    ///
+    /// It is for programs that agree over one connection to make another, and count on the network
+    /// being slower than their peer's call to listen.
+    pub fn await_listeners(&self, grace: Duration) -> Result<()> {
+        self.member.process.check()?;
+        self.member.node.cm.set_grace(grace.min(Duration::from_secs(60)));
+        Ok(())
     }
 
     /// Takes the port down or brings it up, for every process on the fabric.

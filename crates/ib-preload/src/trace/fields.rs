@@ -60,6 +60,7 @@ fn value(name: &str, shape: &Shape, bytes: &[u8], debug: &str) -> String {
     match *shape {
         Shape::Record { c_name, .. } => match Address::from_bytes(bytes) {
             Some(Address::Ip(address)) if is_socket_address(c_name) => address.to_string(),
+            Some(Address::Ib(it)) if c_name.ends_with("storage") => format!("{{{}}}", fields(&it)),
             _ => format!("{{{}}}", members(shape, bytes, debug)),
         },
         Shape::Array { element, .. } if debug.starts_with('[') => {

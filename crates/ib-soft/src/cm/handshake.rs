@@ -20,6 +20,8 @@ use crate::{LID, PORT};
 /// How long a message may go unanswered. The kernel's retries take a little over a minute too.
 const ANSWER_TIME: Duration = Duration::from_secs(70);
 const TIME_WAIT: Duration = Duration::from_millis(100);
+/// How often an [`Unsent`] request looks for its listener.
+const LOOK_AGAIN: Duration = Duration::from_millis(2);
 
 // The private data of each message. Its receiver always sees this much.
 const REQUEST_DATA: u8 = 56;
@@ -55,6 +57,12 @@ pub(super) struct Message {
     param: ConnParam,
     source: SockaddrIn6,
     destination: SockaddrIn6,
+}
+
+/// A request that has found no listener yet.
+pub(super) struct Unsent {
+    request: Message,
+    until: Instant,
 }
 
 /// `param` as its receiver sees it, unless its data is longer than `room`.
@@ -137,41 +145,60 @@ impl Exchange<'_> {
             return refuse(libc::EINVAL);
         };
         let param = padded(param, if id.is_datagram() { LOOKUP_DATA } else { REQUEST_DATA })?;
-        let listener = Ports::lock(node)?.listener(id.space, destination);
-        let link = listener.map_or(Ok(None), |(member, _)| self.links.reach(node.id, member))?;
+        let request = Message {
+            kind: Kind::REQUEST,
+            from: number,
+            qp_type: id.qp_type.0.into(),
+            psn: id.psn,
+            ece,
+            param,
+            source: source.into(),
+            destination: destination.into(),
+            ..Message::default()
+        };
+        let listener = self.find_listener(number)?;
         let fault =
             node.faults.next_connection().or((!node.port_is_active()).then_some(Refusal::Timeout));
         // Until the reply, its own numbers stand for what is agreed.
-        id.peer = Peer { param, ..Peer::default() };
-        let qp_type = id.qp_type.0.into();
+        self.ids.at(number).peer = Peer { param, ..Peer::default() };
         self.enter(number, Stage::RequestSent);
-        match (fault, link.zip(listener)) {
-            (Some(Refusal::Timeout), _) => self.time_out(number),
-            (Some(Refusal::Rejection), _) => {
-                self.rejected(number, RejectReason::CONSUMER_DEFINED, None)
-            }
-            (None, None) => self.rejected(number, RejectReason::INVALID_SERVICE_ID, None),
-            (None, Some((link, (_, to)))) => {
-                let id = self.ids.at(number);
-                id.peer.link = link;
-                let (source, destination, psn) = (source.into(), destination.into(), id.psn);
-                let (kind, reason) = (Kind::REQUEST, RejectReason::default());
-                let request = Message {
-                    kind,
-                    reason,
-                    to,
-                    from: number,
-                    qp_type,
-                    psn,
-                    ece,
-                    param,
-                    source,
-                    destination,
-                };
-                self.links.send(link, request);
+        match fault {
+            Some(Refusal::Timeout) => self.time_out(number),
+            Some(Refusal::Rejection) => self.rejected(number, RejectReason::CONSUMER_DEFINED, None),
+            None => {
+                let is_connected =
+                    || self.ids.all.values().any(|id| id.stage == Stage::Established);
+                let grace = self.ids.grace.filter(|_| listener.is_none() && is_connected());
+                let until = Instant::now() + grace.unwrap_or_default();
+                self.deliver(number, Unsent { request, until }, listener);
             }
         }
         Ok(())
+    }
+
+    /// The link to whoever listens at an id's destination, and the listener's number there.
+    fn find_listener(&mut self, number: u32) -> Result<Option<(LinkId, u32)>> {
+        let (node, id) = (self.node, self.ids.at(number));
+        let ports = Ports::lock(node)?;
+        let listener = id.destination.and_then(|destination| ports.listener(id.space, destination));
+        drop(ports);
+        let Some((member, to)) = listener else { return Ok(None) };
+        Ok(self.links.reach(node.id, member)?.map(|link| (link, to)))
+    }
+
+    fn deliver(&mut self, number: u32, unsent: Unsent, listener: Option<(LinkId, u32)>) {
+        match listener {
+            Some((link, to)) => {
+                self.ids.at(number).peer.link = link;
+                self.links.send(link, Message { to, ..unsent.request });
+            }
+            None if Instant::now() < unsent.until => {
+                self.ids.at(number).unsent = Some(Box::new(unsent));
+                self.ids.advance(number, Stage::RequestSent, Some(Instant::now() + LOOK_AGAIN));
+                self.links.wake();
+            }
+            None => self.rejected(number, RejectReason::INVALID_SERVICE_ID, None),
+        }
     }
 
     /// Accepts a request, or without valid parameters confirms a reply. A failure rejects it.
@@ -390,7 +417,13 @@ impl Exchange<'_> {
         while let Some((_, number)) =
             self.ids.next_deadline().filter(|(at, _)| *at <= Instant::now())
         {
-            self.time_out(number);
+            if let Some(unsent) = self.ids.at(number).unsent.take() {
+                self.enter(number, Stage::RequestSent);
+                let listener = self.find_listener(number).ok().flatten();
+                self.deliver(number, *unsent, listener);
+            } else {
+                self.time_out(number);
+            }
         }
     }
 

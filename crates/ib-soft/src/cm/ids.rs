@@ -4,13 +4,14 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ib_cm::abi::{ConnParam, EventKind, EventResp, PortSpace};
 use ib_types::Psn;
 use ib_verbs::{QpType, Result};
 use nix::sys::eventfd::EventFd;
 
+use super::handshake::Unsent;
 use super::links::LinkId;
 use super::refuse;
 
@@ -69,6 +70,7 @@ pub(super) struct Id {
     /// The first packet number that it expects.
     pub(super) psn: Psn,
     pub(super) deadline: Option<Instant>,
+    pub(super) unsent: Option<Box<Unsent>>,
     pub(super) events_reported: u32,
 }
 
@@ -95,6 +97,8 @@ struct Queue {
 pub(super) struct Ids {
     pub(super) all: HashMap<u32, Id>,
     pub(super) groups: HashMap<u32, Group>,
+    /// How long a request may wait for its listener.
+    pub(super) grace: Option<Duration>,
     queues: HashMap<RawFd, Queue>,
     deadlines: BTreeSet<(Instant, u32)>,
     last_number: u32,

@@ -18,6 +18,8 @@ pub(super) fn attributes() -> QueryDeviceResp {
     QueryDeviceResp {
         node_guid: GUID,
         sys_image_guid: GUID,
+        // An adapter gives the start of its GUID, and programs take 0 for a fault.
+        vendor_id: (GUID.get() >> 40) as u32,
         max_mr_size: limits::REGION_BYTES,
         page_size_cap: page_size(),
         device_cap_flags: DeviceCaps::BAD_QKEY_CNTR
