@@ -29,6 +29,7 @@ fn main() {
         println!("cargo::rustc-link-search={}", directory.display());
         println!("cargo::rustc-link-lib={kind}+verbatim={}", name.display());
     }
+    println!("cargo::rustc-link-arg=-Wl,--wrap={prefix}_execute_cmd_write");
     println!("cargo::rustc-cfg=stock");
 }
 

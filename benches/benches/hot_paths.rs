@@ -8,7 +8,7 @@ fn main() {
     for case in Case::ALL {
         let mut group = criterion.benchmark_group(case.to_string());
         group.throughput(Throughput::Elements(case.calls() as u64));
-        for layer in [Layer::C, Layer::Ring, Layer::Safe] {
+        for layer in [Layer::C].into_iter().chain(Layer::RUST) {
             match layer.workload(case) {
                 Ok(mut workload) => {
                     let mut rounds = |n| (0..n).map(|_| benches::time(&mut *workload).0).sum();

@@ -85,8 +85,8 @@ pub fn compare(cases: &[Case], budget: Duration) -> Result<Vec<Ratio>> {
     let mut heats = Vec::new();
     for &case in cases {
         let enter = |layer: Layer| layer.workload(case).map(Entrant::new);
-        let [ring, safe] = Layer::RUST.map(|layer| enter(layer).map(|entrant| (layer, entrant)));
-        heats.push((case, enter(Layer::C)?, [ring?, safe?]));
+        let ours = Layer::RUST.into_iter().map(|layer| Ok((layer, enter(layer)?)));
+        heats.push((case, enter(Layer::C)?, ours.collect::<Result<Vec<_>>>()?));
     }
 
     let start = Instant::now();

@@ -2,10 +2,12 @@
 
 use std::os::fd::IntoRawFd;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{fs, ptr};
 
 use ib_types::PKey;
-use ib_verbs::abi::{CreateCqResp, CreateQp, CreateQpResp, GetContextResp, RegMrResp};
+use ib_verbs::abi::{Cmd, QueryPortResp, RegMrResp};
+use ib_verbs::abi::{CreateCqResp, CreateQp, CreateQpResp, CreateSrqResp, GetContextResp};
 use ib_verbs::codec::{AbiVersion, Decoder, Destination, Opcode};
 use ib_verbs::provider::Mapping;
 use ib_verbs::uverbs::Channel;
@@ -13,24 +15,25 @@ use ib_verbs::{Context, Error, ErrorKind, GidEntry, Result};
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::DEPTH;
-use crate::device::{Device, LKEY};
-
-/// The offset at which the receive ring is announced. The CQ's is 0.
-const RQ_OFFSET: u64 = 1;
+use crate::device::{self, Device, LKEY};
 
 #[derive(Clone)]
 struct StandIn {
-    cq: Mapping,
-    rq: Mapping,
+    /// Each is announced at its index: the CQ's ring, and then the receive rings.
+    rings: Vec<Mapping>,
+    /// How many have been announced.
+    announced: Arc<AtomicU64>,
 }
 
-/// Opens a context whose one CQ and one queue pair get the rings of `device`.
+/// Opens a context whose CQ and receive queues get the rings of `device`, in the order of their making.
 ///
 /// # Safety
 ///
-/// Only one of each may be made, and the device may complete only the receives that it has taken.
+/// One CQ must be made, before the queues. Nothing else may use the rings that those get, and the
+/// device may complete only the requests that it has taken.
 pub(crate) unsafe fn open(device: &Device) -> Result<Context> {
-    let channel = StandIn { cq: device.cq.memory.clone(), rq: device.rq.memory.clone() };
+    let rings = [&device.cq].into_iter().chain(&device.rqs).map(|it| it.memory.clone()).collect();
+    let channel = StandIn { rings, announced: Arc::default() };
     // SAFETY: the channel is fresh, and poses as an ipath device.
     let open = move || unsafe { ipath::open(Arc::new(channel.clone())) };
     ib_verbs::Device::new("stand-in", ipath::NAME, open).open()
@@ -49,6 +52,52 @@ unsafe fn reply(to: Destination, value: &(impl IntoBytes + Immutable)) {
     }
 }
 
+impl StandIn {
+    /// Answers the commands of set-up and tear-down, most of them with zeroes.
+    ///
+    /// # Safety
+    ///
+    /// The command's response addresses must be valid.
+    #[inline(never)]
+    unsafe fn answer(&self, bytes: &[u8]) -> Result<()> {
+        let request = Decoder::default().decode(bytes)?;
+        let (core, driver, depth) = (request.response(), request.driver_response(), DEPTH as u32);
+        // SAFETY: the caller answers for the addresses.
+        unsafe {
+            reply(core, &());
+            match request.opcode() {
+                Opcode::GetContext => {
+                    let async_fd = fs::File::open("/dev/null")?.into_raw_fd() as u32;
+                    reply(core, &GetContextResp { async_fd, num_comp_vectors: 1 });
+                }
+                Opcode::QueryPort => {
+                    reply(core, &QueryPortResp { max_msg_sz: 1 << 30, ..Default::default() });
+                }
+                Opcode::RegMr => reply(core, &RegMrResp { lkey: LKEY, ..Default::default() }),
+                Opcode::CreateCq => reply(core, &CreateCqResp { cq_handle: 0, cqe: depth }),
+                Opcode::CreateSrq => {
+                    reply(core, &CreateSrqResp { max_wr: depth, max_sge: 1, ..Default::default() });
+                }
+                Opcode::CreateQp => {
+                    let qp = CreateQpResp {
+                        max_send_wr: depth,
+                        max_recv_wr: depth,
+                        max_send_sge: 1,
+                        max_recv_sge: request.command::<CreateQp>()?.max_recv_sge,
+                        ..Default::default()
+                    };
+                    reply(core, &qp);
+                }
+                _ => {}
+            }
+            if driver.len > 0 {
+                reply(driver, &self.announced.fetch_add(1, Relaxed));
+            }
+        }
+        Ok(())
+    }
+}
+
 // SAFETY: it touches no memory but the responses, and `open`'s caller answers for the rings.
 unsafe impl Channel for StandIn {
     fn version(&self) -> AbiVersion {
@@ -60,50 +109,17 @@ unsafe impl Channel for StandIn {
     }
 
     unsafe fn command(&self, bytes: &[u8]) -> Result<()> {
-        let request = Decoder::default().decode(bytes)?;
-        let (core, driver) = (request.response(), request.driver_response());
-        // SAFETY: the caller promises that the command's response addresses are valid.
-        unsafe {
-            reply(core, &());
-            reply(driver, &());
-            match request.opcode() {
-                Opcode::GetContext => {
-                    let context = GetContextResp {
-                        async_fd: fs::File::open("/dev/null")?.into_raw_fd() as u32,
-                        num_comp_vectors: 1,
-                    };
-                    reply(core, &context);
-                }
-                Opcode::RegMr => {
-                    let region = RegMrResp { lkey: LKEY, ..Default::default() };
-                    reply(core, &region);
-                }
-                Opcode::CreateCq => {
-                    let cq = CreateCqResp { cq_handle: 0, cqe: DEPTH as u32 };
-                    reply(core, &cq);
-                }
-                Opcode::CreateQp => {
-                    let qp = CreateQpResp {
-                        max_recv_wr: DEPTH as u32,
-                        max_recv_sge: request.command::<CreateQp>()?.max_recv_sge,
-                        ..Default::default()
-                    };
-                    reply(core, &qp);
-                    reply(driver, &RQ_OFFSET);
-                }
-                // Zeroes answer the other commands of set-up and tear-down.
-                _ => {}
-            }
+        if bytes.starts_with(&Cmd::POST_SEND.0.to_ne_bytes()) {
+            device::write(bytes);
+            return Ok(());
         }
-        Ok(())
+        // SAFETY: the contract is the same.
+        unsafe { self.answer(bytes) }
     }
 
     fn map(&self, offset: u64, len: usize) -> Result<Mapping> {
-        let memory = if offset == RQ_OFFSET { &self.rq } else { &self.cq };
-        if len != memory.size() {
-            return Err(Error::new(ErrorKind::InvalidInput, "no ring has that size"));
-        }
-        Ok(memory.clone())
+        let ring = self.rings.get(offset as usize).filter(|it| it.size() == len).cloned();
+        ring.ok_or_else(|| Error::new(ErrorKind::InvalidInput, "there is no such ring"))
     }
 
     fn gids(&self, _: u8) -> Result<Vec<GidEntry>> {

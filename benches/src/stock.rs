@@ -6,8 +6,8 @@ use std::ptr::NonNull;
 use anyhow::Result;
 use ib_verbs::abi::Sge;
 
-use crate::device::{Bare, Program, scatter_lists};
-use crate::{Case, DEPTH, Workload};
+use crate::bare::{Bare, Program, scatter_lists};
+use crate::{Case, DEPTH, Queue, Workload, device};
 
 type Handle = NonNull<c_void>;
 
@@ -19,10 +19,22 @@ unsafe extern "C" {
         batch: u32,
         sges: u32,
         lists: *const Sge,
+        write: unsafe extern "C" fn(*const u8, usize),
     ) -> Handle;
     fn stock_close(stock: Handle);
     fn stock_poll(stock: Handle, calls: u32, max: u32) -> u64;
-    fn stock_post(stock: Handle, calls: u32, batch: u32);
+    fn stock_post(stock: Handle, batch: u32);
+    fn stock_post_srq(stock: Handle, batch: u32);
+    fn stock_post_send(stock: Handle, batch: u32);
+    fn stock_stream(stock: Handle, total: u32, max: u32) -> u64;
+}
+
+/// # Safety
+///
+/// The `len` bytes at `command` must be readable.
+unsafe extern "C" fn write(command: *const u8, len: usize) {
+    // SAFETY: the contract is the same.
+    device::write(unsafe { std::slice::from_raw_parts(command, len) });
 }
 
 struct Stock {
@@ -33,10 +45,11 @@ struct Stock {
 pub(crate) fn open(case: Case) -> Result<impl Workload> {
     let lists = scatter_lists(case);
     Bare::new(case, |device| {
-        let (cq, rq) = (device.cq.memory.start(), device.rq.memory.start());
+        let (cq, rq) = (device.cq.memory.start(), device.rqs[0].memory.start());
         let (batch, sges) = (case.batch() as u32, case.sges().into());
         // SAFETY: the rings and the lists have these sizes, and are kept for as long as the handle.
-        let handle = unsafe { stock_open(cq, rq, DEPTH as u32, batch, sges, lists.as_ptr()) };
+        let handle =
+            unsafe { stock_open(cq, rq, DEPTH as u32, batch, sges, lists.as_ptr(), write) };
         Ok(Stock { handle, _lists: lists })
     })
 }
@@ -47,9 +60,19 @@ impl Program for Stock {
         unsafe { stock_poll(self.handle, case.calls() as u32, case.batch() as u32) }
     }
 
-    fn post(&mut self, case: Case) {
-        // SAFETY: the handle is open, and the product of the two counts is at most its depth.
-        unsafe { stock_post(self.handle, case.calls() as u32, case.batch() as u32) }
+    fn post(&mut self, queue: Queue, batch: usize) {
+        let post = match queue {
+            Queue::Receive => stock_post,
+            Queue::Shared => stock_post_srq,
+            Queue::Send => stock_post_send,
+        };
+        // SAFETY: the handle is open.
+        unsafe { post(self.handle, batch as u32) }
+    }
+
+    fn stream(&mut self, total: usize, max: usize) -> u64 {
+        // SAFETY: the handle is open, and the device completes only the ids that were posted.
+        unsafe { stock_stream(self.handle, total as u32, max as u32) }
     }
 }
 

@@ -17,13 +17,14 @@ fn every_layer_gives_the_result_of_c() {
         let mut c = Layer::C.workload(case).unwrap();
         let mut ours = Layer::RUST.map(|layer| layer.workload(case).unwrap());
         // Each round starts one slot earlier, so these wrap at every place in a batch.
-        for _ in 0..70 {
+        for _ in 0..if case == Case::Stream { 3 } else { 70 } {
             let (_, expected) = benches::time(&mut *c);
             let counts = (expected.sum, expected.ids.len(), expected.sges.len());
             match case {
                 Case::PollEmpty => assert_eq!(counts, (0, 0, 0)),
                 // Ids from 0 to 255, and four times the lengths from 1 to 64.
-                Case::Poll(_) => assert_eq!(counts, (32640 + 4 * 2080, 0, 0)),
+                Case::Poll { .. } => assert_eq!(counts, (32640 + 4 * 2080, 0, 0)),
+                Case::Stream => assert_eq!(counts, (16 * (32640 + 4 * 2080), 0, 0)),
                 Case::Post { sges, .. } => assert_eq!(counts, (0, 256, 256 * usize::from(sges))),
             }
             for workload in &mut ours {
@@ -45,10 +46,9 @@ fn ratios_prints_a_row_for_each_case_and_layer() {
     }
     require!(stock());
     let rows: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
-    assert_eq!(rows.len(), 14);
-    assert_eq!(rows[13]["case"], "post-1x4");
-    assert_eq!(rows[13]["layer"], "safe");
+    assert_eq!(rows.len(), 3 * Case::ALL.len());
+    assert_eq!([&rows[22]["case"], &rows[22]["layer"]], ["post-1x4", "safe"]);
     for key in ["c_ns", "rust_ns", "ratio"] {
-        assert!(rows[13][key].is_number(), "{key}");
+        assert!(rows[22][key].is_number(), "{key}");
     }
 }

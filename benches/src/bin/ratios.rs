@@ -47,11 +47,11 @@ fn run(args: &Args) -> Result<()> {
     if args.json {
         return Ok(writeln!(out, "{:#}", Value::from_iter(ratios.iter().map(to_json)))?);
     }
-    writeln!(out, "case        layer     C ns  Rust ns   ratio")?;
+    writeln!(out, "case          layer     C ns  Rust ns   ratio")?;
     for row in ratios {
         let Ratio { case, layer, c_ns, rust_ns } = row;
         let ratio = row.ratio();
-        writeln!(out, "{case:<12}{layer:<5}{c_ns:>9.1}{rust_ns:>9.1}{ratio:>8.2}")?;
+        writeln!(out, "{case:<14}{layer:<5}{c_ns:>9.1}{rust_ns:>9.1}{ratio:>8.2}")?;
     }
     Ok(())
 }
