@@ -9,7 +9,7 @@ use std::{mem, slice};
 use ib_types::Qpn;
 
 use super::circle::{Circle, View};
-use crate::abi::WcOpcode;
+use crate::abi::{Wc, WcOpcode, WcStatus};
 use crate::control::KnownState;
 use crate::ring::rarely;
 use crate::{Buffer, QpControl};
@@ -24,6 +24,12 @@ pub(super) fn index_of(id: u64) -> u32 {
     (id % STEP) as u32
 }
 
+/// The id of the request that is posted `count` after `id`.
+#[inline]
+pub(super) fn id_after(id: u64, count: usize) -> u64 {
+    id.wrapping_add(count as u64 * STEP)
+}
+
 /// A number of requests, scaled as ids are. The default is none.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Limit(u64);
@@ -35,6 +41,18 @@ pub(super) struct Entry {
 }
 
 impl Entry {
+    /// Gives a receive's buffer the length of the message that `wc` reports.
+    #[inline(always)]
+    pub(super) fn received(mut self, wc: &Wc) -> Self {
+        if wc.status == WcStatus::SUCCESS && wc.opcode == WcOpcode::RECV {
+            self.buffer.set_received(wc.byte_len as usize);
+        } else {
+            rarely();
+            self.buffer.set_received(0);
+        }
+        self
+    }
+
     #[inline(always)]
     fn take(&mut self) -> Self {
         Self { buffer: self.buffer.take(), tag: self.tag }
@@ -126,7 +144,7 @@ impl Account {
     /// `depth` must not be below what is outstanding.
     pub(super) fn set_depth(&mut self, depth: u32) {
         let mut old = mem::replace(&mut self.entries, Circle::new(depth));
-        for id in ids_from(self.due).take(self.queued()) {
+        for id in (0..self.queued()).map(|count| id_after(self.due, count)) {
             *self.entries.at(id) = mem::take(old.at(id));
         }
         if self.owner.is_none() {
@@ -156,13 +174,7 @@ impl Account {
         self.depth as usize - self.outstanding()
     }
 
-    /// The ids that the next requests will get.
-    #[inline]
-    pub(super) fn next_ids(&self) -> impl Iterator<Item = u64> + use<> {
-        ids_from(self.next)
-    }
-
-    /// The first of them.
+    /// The id that the next request will get.
     #[inline(always)]
     pub(super) fn next_id(&self) -> u64 {
         self.next
@@ -177,15 +189,6 @@ impl Account {
     #[inline(always)]
     pub(super) fn intake(&mut self) -> Intake<'_> {
         Intake(Cursor::new(&mut self.next, &mut self.entries))
-    }
-
-    /// Records a send that the device has accepted. There must have been room for it.
-    #[inline(always)]
-    pub(super) fn enter_send(&mut self, entry: Entry, note: SendNote) {
-        let mut intake = self.intake();
-        let place = intake.0.step();
-        place.fill(entry);
-        place.note = note;
     }
 
     /// Whether `id` is the oldest request in the ring.
@@ -235,6 +238,7 @@ impl Account {
     }
 
     /// Takes a receive out, in whatever order it has completed.
+    #[cold]
     pub(super) fn remove(&mut self, id: u64) -> Option<Entry> {
         if !self.holds(id) {
             let position = self.passed.iter().position(|(passed, _)| *passed == id)?;
@@ -254,11 +258,6 @@ impl Account {
             && self.queued() > 0
             && !self.is_for_sends()
     }
-}
-
-#[inline]
-fn ids_from(first: u64) -> impl Iterator<Item = u64> {
-    (0..).map(move |count: u64| first.wrapping_add(count * STEP))
 }
 
 /// One end of an account's ring, held so that a loop can keep it in registers. The drop writes it back.
@@ -331,11 +330,11 @@ impl Drop for Run<'_> {
     }
 }
 
-/// The end at which receives enter.
+/// The end at which requests enter.
 pub(super) struct Intake<'a>(Cursor<'a>);
 
 impl Intake<'_> {
-    /// The id that the next receive gets.
+    /// The id that the next request gets.
     #[inline(always)]
     pub(super) fn id(&self) -> u64 {
         self.0.id
@@ -344,6 +343,13 @@ impl Intake<'_> {
     #[inline(always)]
     pub(super) fn push(&mut self, entry: Entry) {
         self.0.step().fill(entry);
+    }
+
+    #[inline(always)]
+    pub(super) fn push_send(&mut self, entry: Entry, note: SendNote) {
+        let place = self.0.step();
+        place.fill(entry);
+        place.note = note;
     }
 }
 

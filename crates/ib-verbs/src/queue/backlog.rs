@@ -117,15 +117,16 @@ impl Backlog {
         Ok(())
     }
 
-    /// The next completion. The device is asked for `wanted` of them if `ask`, and only once.
-    #[inline(never)]
+    /// Settles the next completion into `out`, if there is one. The device is asked for `wanted` of them if `ask`, and only once.
+    #[inline]
     pub(super) fn next(
         &mut self,
         cq: &mut raw::CompletionQueue,
         ledger: &mut Ledger,
         wanted: usize,
         ask: &mut bool,
-    ) -> Result<Option<Completion>> {
+        out: &mut Completion,
+    ) -> Result<bool> {
         loop {
             self.reap(cq, ledger);
             let first = self.taken.clone().next().map(|index| self.wcs[index]);
@@ -139,21 +140,19 @@ impl Backlog {
                         continue;
                     }
                     if !std::mem::take(ask) {
-                        return Ok(None);
+                        return Ok(false);
                     }
                     self.take(cq, wanted.min(ledger.capacity() as usize))?;
                     self.active = !self.taken.is_empty();
                     continue;
                 }
             };
-            let completion = match ledger.settle(&wc) {
-                Settled::Earlier(completion) => return Ok(Some(completion)),
-                Settled::Own(completion) => Some(completion),
-                Settled::Stale => None,
-            };
-            self.taken.next();
-            if completion.is_some() {
-                return Ok(completion);
+            let settled = ledger.settle(&wc, out);
+            if settled != Settled::Earlier {
+                self.taken.next();
+            }
+            if settled != Settled::Stale {
+                return Ok(true);
             }
         }
     }

@@ -1,12 +1,11 @@
 //! The end of a request.
 
-use std::fmt;
+use std::{fmt, mem};
 
 use ib_types::{Lid, Qpn};
 
 use super::account::Entry;
 use crate::abi::{Wc, WcFlags, WcOpcode, WcStatus};
-use crate::ring::rarely;
 use crate::{Buffer, Error, ErrorKind, Failure};
 
 /// A request that has ended, well or badly, with its buffer.
@@ -17,7 +16,7 @@ use crate::{Buffer, Error, ErrorKind, Failure};
 #[doc(alias = "ibv_wc")]
 pub struct Completion {
     /// Its `wr_id` is the caller's tag.
-    wc: Wc,
+    pub(super) wc: Wc,
     buffer: Buffer,
 }
 
@@ -39,16 +38,24 @@ impl Completion {
         Self { wc: Wc { wr_id: tag, ..wc }, buffer }
     }
 
-    /// Gives a receive's buffer the length of its message.
+    /// A place for one, to be [filled](Self::fill).
+    pub(super) fn vacant() -> Self {
+        Self::new(Wc::default(), Entry::default())
+    }
+
+    /// Fills a vacant one where it lies. A copy of one that was just built would stall the processor.
     #[inline(always)]
-    pub(super) fn received(mut self) -> Self {
-        if self.wc.opcode == WcOpcode::RECV {
-            self.buffer.set_received(self.wc.byte_len as usize);
-        } else {
-            rarely();
-            self.buffer.set_received(0);
-        }
-        self
+    pub(super) fn fill(&mut self, wc: &Wc, Entry { buffer, tag }: Entry) {
+        self.wc = *wc;
+        self.wc.wr_id = tag;
+        // There is nothing to drop, and this spares the test.
+        mem::forget(mem::replace(&mut self.buffer, buffer));
+    }
+
+    /// Moves it out, and leaves its place vacant.
+    #[inline(always)]
+    pub(super) fn take(&mut self) -> Self {
+        Self { wc: self.wc, buffer: self.buffer.take() }
     }
 
     /// The buffer if the request succeeded, and otherwise the error with the buffer.

@@ -7,10 +7,10 @@ use std::{fmt, hint, thread};
 use super::Completion;
 use super::account::Role;
 use super::backlog::Backlog;
-use super::lane::{Lane, Ready};
+use super::lane::Lane;
 use super::ledger::Ledger;
+use super::ready::{Ready, front};
 use super::scratch::Scratch;
-use super::source::{Source, front};
 use crate::object::Object;
 use crate::provider::Completions;
 use crate::ring::rarely;
@@ -99,20 +99,8 @@ impl CompletionQueue {
             }
         }
         rarely();
-        // A place of its own for this result lets the usual one stay in registers.
-        let mut next = None;
-        self.poll_into(&mut next)?;
-        Ok(next)
-    }
-
-    #[inline(never)]
-    fn poll_into(&mut self, next: &mut Option<Completion>) -> Result<()> {
-        let (Self { raw, ledger, backlog, ready, .. }, ask) = (self, &mut true);
-        *next = match ready.len() {
-            0 => Source::open(raw, backlog, 1, ask)?.next(ledger, 1)?,
-            _ => raw.process.check().map(|()| ready.pop())?,
-        };
-        Ok(())
+        self.make_ready(1, &mut true)?;
+        Ok(self.ready.pop())
     }
 
     /// Hands up to `max` completions to `each`, and counts them. The queue was empty if that is 0.
@@ -136,12 +124,12 @@ impl CompletionQueue {
         }
     }
 
-    /// Settles up to `max` completions of any sort for a lane to hand out. Says whether there are any.
+    /// Settles up to `max` completions of any sort to be handed out. Says whether there are any.
     #[inline(never)]
     fn make_ready(&mut self, max: usize, ask: &mut bool) -> Result<bool> {
         let Self { raw, ledger, backlog, ready, .. } = self;
-        let filled = ready.fill(max, &mut Source::open(raw, backlog, max, ask)?, ledger);
-        filled.inspect_err(|_| backlog.divert())
+        ready.fill(raw, backlog, ledger, max, ask).inspect_err(|_| backlog.divert())?;
+        Ok(ready.len() > 0)
     }
 
     /// Waits for the next completion, or fails with [`TimedOut`](ErrorKind::TimedOut).

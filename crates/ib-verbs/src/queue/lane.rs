@@ -3,56 +3,15 @@
 //! The usual case is messages for the CQ's first receive queue, in their order. A lane takes those
 //! straight from the ring. Any others are settled beforehand, some at a time, and wait in [`Ready`].
 
-use std::collections::VecDeque;
 use std::ptr::NonNull;
 
 use super::account::Run;
 use super::backlog::Backlog;
-use super::ledger::Ledger;
-use super::source::Source;
+use super::ready::Ready;
 use super::{Completion, CompletionQueue};
-use crate::Result;
 use crate::abi::{Wc, WcOpcode, WcStatus};
 use crate::provider::Completions;
 use crate::ring::{Consumer, rarely};
-
-/// Completions that are settled and not yet handed out. Only a panic or an error leaves any after a
-/// poll, and then the backlog is not clear.
-pub(super) struct Ready(VecDeque<Completion>);
-
-impl Default for Ready {
-    fn default() -> Self {
-        Self(VecDeque::with_capacity(16))
-    }
-}
-
-impl Ready {
-    pub(super) fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    #[inline(always)]
-    pub(super) fn pop(&mut self) -> Option<Completion> {
-        self.0.pop_front()
-    }
-
-    /// Settles up to `max` completions, or as many as fit, and says whether there are any.
-    #[inline]
-    pub(super) fn fill(
-        &mut self,
-        max: usize,
-        source: &mut Source<'_>,
-        ledger: &mut Ledger,
-    ) -> Result<bool> {
-        for count in 0..max.min(self.0.capacity() - self.0.len()) {
-            match source.next(ledger, max - count)? {
-                Some(completion) => self.0.push_back(completion),
-                None => break,
-            }
-        }
-        Ok(!self.0.is_empty())
-    }
-}
 
 /// Either a run of usual completions or the ready ones. The drop tells the ring and the ledger.
 pub(super) struct Lane<'a> {
@@ -73,7 +32,7 @@ impl<'a> Lane<'a> {
     pub(super) fn open(cq: &'a mut CompletionQueue, max: usize) -> Self {
         let CompletionQueue { raw, ledger, backlog, ready, .. } = cq;
         if backlog.is_clear()
-            && ready.0.is_empty()
+            && ready.len() == 0
             && let Completions::Ring(ring) = &mut raw.end
             && let Ok((slot, waiting)) = ring.ahead()
         {
@@ -141,7 +100,7 @@ impl Drop for Lane<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         self.release();
-        if !self.ready.0.is_empty() {
+        if self.ready.len() > 0 {
             self.backlog.divert();
         }
     }

@@ -2,20 +2,22 @@
 //!
 //! Every request takes a CQ entry, because even an unsignalled one completes if it fails.
 
+use std::mem;
 use std::sync::Arc;
 
 use super::Completion;
-use super::account::{Account, Entry, Intake, Limit, Role, Run, SendNote, index_of};
+use super::account::{Account, Intake, Limit, Role, Run, SendNote, index_of};
 use crate::abi::{QpState, Wc, WcFlags, WcOpcode, WcStatus};
 use crate::ring::rarely;
 use crate::{Error, ErrorKind, QpControl, Result};
 
 /// What [`Ledger::settle`] made of a completion.
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Settled {
-    /// It completes this request.
-    Own(Completion),
-    /// It shows that this earlier, unsignalled send succeeded. Present it again.
-    Earlier(Completion),
+    /// It completes a request.
+    Own,
+    /// It shows that an earlier, unsignalled send succeeded. Present it again.
+    Earlier,
     /// It names no outstanding request.
     Stale,
 }
@@ -33,7 +35,6 @@ impl Accounts {
         if index == 0 {
             return Some(&mut self.first);
         }
-        rarely();
         self.rest.get_mut(index as usize - 1)
     }
 
@@ -233,12 +234,6 @@ impl Ledger {
         self.accounts.at(account).next_id()
     }
 
-    /// The ids that `account`'s next requests will get.
-    #[inline]
-    pub(super) fn next_ids(&mut self, account: u32) -> impl Iterator<Item = u64> + use<> {
-        self.accounts.at(account).next_ids()
-    }
-
     /// Lets `enter` record receives that the device accepts, and count them. There must be room.
     #[inline(always)]
     pub(super) fn enter_receives(
@@ -251,20 +246,19 @@ impl Ledger {
         count
     }
 
-    /// Records a send that the device has accepted. There must have been room for it.
-    #[inline]
-    pub(super) fn enter_send(
+    /// Likewise for at least one send, the last of which is `signalled` or not.
+    #[inline(always)]
+    pub(super) fn enter_sends(
         &mut self,
         account: u32,
-        entry: Entry,
-        note: SendNote,
         signalled: bool,
+        enter: impl FnOnce(&mut Intake<'_>) -> usize,
     ) {
-        self.count_posts(account, 1);
-        let account = self.accounts.at(account);
-        account.enter_send(entry, note);
-        self.open_ended = self.open_ended + u32::from(!signalled) - u32::from(account.open_ended);
-        account.open_ended = !signalled;
+        let sends = self.accounts.at(account);
+        let was_open = mem::replace(&mut sends.open_ended, !signalled);
+        let count = enter(&mut sends.intake());
+        self.open_ended = self.open_ended + u32::from(!signalled) - u32::from(was_open);
+        self.count_posts(account, count as u32);
     }
 
     /// Starts to take up to `max` receives of account 0 in their order.
@@ -292,56 +286,47 @@ impl Ledger {
             self.others -= 1;
             account.pop()
         };
-        Some(Completion::new(wc, entry).received())
+        Some(Completion::new(wc, entry.received(&wc)))
     }
 
-    /// Releases the oldest send of the queue on which `wc` reports a success, and says whether that
-    /// is the one which `wc` names. For any other completion it does nothing.
+    /// Releases the request that `wc` completes, or first an earlier one that it implies, into the
+    /// vacant `out`.
     #[inline(always)]
-    pub(super) fn settle_send(&mut self, wc: &Wc) -> Option<(Completion, bool)> {
-        (wc.status == WcStatus::SUCCESS).then(|| self.release_send(wc)).flatten()
-    }
-
-    /// Releases the oldest send of a queue that holds the one which `wc` names, and says whether it
-    /// is that one. Sends finish in order and every failure is reported, so an earlier one has succeeded.
-    #[inline(always)]
-    fn release_send(&mut self, wc: &Wc) -> Option<(Completion, bool)> {
-        let account = self.accounts.rest.get_mut((index_of(wc.wr_id) as usize).wrapping_sub(1));
-        let account = account.filter(|it| it.is_for_sends() && it.holds(wc.wr_id))?;
-        let (own, SendNote { opcode, len }) = (account.is_due(wc.wr_id), account.due_note());
-        let status = if own { wc.status } else { WcStatus::SUCCESS };
-        let mut wc = Wc { status, opcode, byte_len: len, wc_flags: WcFlags::empty(), ..*wc };
-        if account.open_ended && account.queued() == 1 {
-            (account.open_ended, self.open_ended) = (false, self.open_ended - 1);
+    pub(super) fn settle(&mut self, wc: &Wc, out: &mut Completion) -> Settled {
+        let (id, index) = (wc.wr_id, index_of(wc.wr_id));
+        let Some(account) = self.accounts.get(index) else {
+            return Settled::Stale;
+        };
+        let (due, mut settled) = (account.is_due(id), Settled::Own);
+        if account.is_for_sends() {
+            if !account.holds(id) {
+                return Settled::Stale;
+            }
+            if account.open_ended && account.queued() == 1 {
+                (account.open_ended, self.open_ended) = (false, self.open_ended - 1);
+            }
+            let SendNote { opcode, len } = account.due_note();
+            out.fill(wc, account.pop());
+            (out.wc.opcode, out.wc.byte_len, out.wc.wc_flags) = (opcode, len, WcFlags::empty());
+            if !due {
+                // Sends finish in order and every failure is reported, so an earlier one has succeeded.
+                (out.wc.status, settled) = (WcStatus::SUCCESS, Settled::Earlier);
+            }
+        } else if due {
+            out.fill(wc, account.pop().received(wc));
+        } else {
+            // A receive that is overtaken leaves the ring, but keeps its room.
+            self.first_limit = Limit::default();
+            let Some(entry) = account.remove(id) else {
+                return Settled::Stale;
+            };
+            out.fill(wc, entry.received(wc));
         }
-        if status != WcStatus::SUCCESS {
-            wc = describe_failure(account, wc);
-        }
-        self.others -= 1;
-        Some((Completion::new(wc, account.pop()), own))
-    }
-
-    /// Releases the request that `wc` completes, or first an earlier one that it implies.
-    #[inline(never)]
-    pub(super) fn settle(&mut self, wc: &Wc) -> Settled {
-        match self.release_send(wc) {
-            Some((completion, true)) => Settled::Own(completion),
-            Some((completion, false)) => Settled::Earlier(completion),
-            None => self.release_receive(*wc).map_or(Settled::Stale, Settled::Own),
-        }
-    }
-
-    fn release_receive(&mut self, mut wc: Wc) -> Option<Completion> {
-        // A receive that is overtaken leaves the ring, and keeps its room.
-        self.restrain();
-        let index = index_of(wc.wr_id);
-        let account = self.accounts.get(index).filter(|it| !it.is_for_sends())?;
-        let entry = account.remove(wc.wr_id)?;
-        if wc.status != WcStatus::SUCCESS {
-            wc = describe_failure(account, wc);
+        if wc.status != WcStatus::SUCCESS && settled == Settled::Own {
+            describe_failure(account, &mut out.wc);
         }
         self.others -= u32::from(index != 0);
-        Some(Completion::new(wc, entry).received())
+        settled
     }
 
     /// The least capacity that holds what is outstanding, and the send that must release the rest.
@@ -362,7 +347,7 @@ impl Ledger {
 /// Fills in the fields that the device leaves undefined in a failed completion, and notes a failure
 /// that puts the queue pair in ERR.
 #[cold]
-fn describe_failure(account: &Account, mut wc: Wc) -> Wc {
+fn describe_failure(account: &Account, wc: &mut Wc) {
     let is_send = account.is_for_sends();
     wc.opcode = if is_send { wc.opcode } else { WcOpcode::RECV };
     (wc.byte_len, wc.wc_flags) = (0, WcFlags::empty());
@@ -372,5 +357,4 @@ fn describe_failure(account: &Account, mut wc: Wc) -> Wc {
             owner.state.set(QpState::ERR);
         }
     }
-    wc
 }

@@ -8,11 +8,11 @@ mod cq;
 mod lane;
 mod ledger;
 mod qp;
+mod ready;
 mod recv;
 mod request;
 mod scratch;
 mod send;
-mod source;
 mod srq;
 mod window;
 

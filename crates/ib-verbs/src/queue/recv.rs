@@ -4,7 +4,7 @@ use std::mem::{self, take};
 use std::slice;
 use std::sync::Arc;
 
-use super::account::{Entry, Intake};
+use super::account::{Entry, Intake, id_after};
 use super::cq::Seat;
 use super::scratch::{lists, recycle};
 use super::{CompletionQueue, Receive, settle_batch};
@@ -177,13 +177,27 @@ impl Inbox {
         &mut self,
         queue: &mut raw::RecvQueue,
         cq: &mut CompletionQueue,
-        buffer: Buffer,
+        mut buffer: Buffer,
         tag: u64,
     ) -> Result<(), Failure<Receive>> {
-        let mut receive = Receive { buffer, tag };
-        if self.post_to_ring(queue, cq, slice::from_mut(&mut receive), false) > 0 {
+        if self.calm.holds()
+            && let Receives::Ring(ring) = &mut queue.end
+            && let Some(account) = cq.find(self.seat)
+            && cq.ledger.recv_room(account) > 0
+            && ring.post_listed(
+                cq.ledger.next_id(account),
+                queue.max_sge,
+                buffer.receive_sges(self.pd),
+            )
+        {
+            buffer.await_message();
+            cq.ledger.enter_receives(account, |intake| {
+                intake.push(Entry { buffer, tag });
+                1
+            });
             return Ok(());
         }
+        let mut receive = Receive { buffer, tag };
         let outcome = self.submit(queue, cq, slice::from_mut(&mut receive));
         outcome.map_err(|refusal| refusal.error.returning(receive))
     }
@@ -283,8 +297,11 @@ impl Inbox {
         });
 
         let mut batch: Vec<RecvRequest<'_>> = take(&mut scratch.receives);
-        let parts = lists(&scratch.sges, &scratch.extents).zip(ledger.next_ids(account));
-        batch.extend(parts.map(|(sges, id)| RecvRequest { id, sges }));
+        let (first, parts) =
+            (ledger.next_id(account), lists(&scratch.sges, &scratch.extents).enumerate());
+        batch.extend(
+            parts.map(|(index, (sges, _))| RecvRequest { id: id_after(first, index), sges }),
+        );
         // SAFETY: the buffers of accepted receives go into the ledger just below, which lends them
         // out again only when they have completed.
         let posted = unsafe { queue.post(&batch) };

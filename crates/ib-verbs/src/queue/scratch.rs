@@ -30,14 +30,14 @@ impl Scratch {
     }
 }
 
-/// Each request's scatter list.
+/// Each request's scatter list, with its length in bytes.
 #[inline]
 pub(super) fn lists<'a>(
     sges: &'a [Sge],
     extents: &'a [(usize, u32)],
-) -> impl Iterator<Item = &'a [Sge]> {
+) -> impl Iterator<Item = (&'a [Sge], u32)> + Clone {
     let mut start = 0;
-    extents.iter().map(move |&(end, _)| &sges[std::mem::replace(&mut start, end)..end])
+    extents.iter().map(move |&(end, len)| (&sges[std::mem::replace(&mut start, end)..end], len))
 }
 
 /// Empties a vector of borrowing elements and keeps its allocation for another lifetime.

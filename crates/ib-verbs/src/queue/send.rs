@@ -3,7 +3,7 @@
 use std::mem::take;
 use std::slice;
 
-use super::account::{Entry, SendNote};
+use super::account::{Entry, Intake, SendNote, id_after};
 use super::cq::Seat;
 use super::ledger::Ledger;
 use super::scratch::{Scratch, lists, recycle};
@@ -30,12 +30,11 @@ impl<'a> Request<'a> {
         SendRequest { id, operation, sges, immediate, flags: self.flags(last) }
     }
 
-    /// Moves the buffer of an accepted request of `len` bytes into the ledger.
+    /// Moves the buffer of an accepted request of `len` bytes to the ledger.
     #[inline(always)]
-    fn enter(&mut self, ledger: &mut Ledger, account: u32, len: u32, last: bool) {
+    fn enter(&mut self, intake: &mut Intake<'_>, len: u32) {
         let note = SendNote { opcode: self.operation.completes_as(), len };
-        let entry = Entry { buffer: take(&mut self.buffer), tag: self.tag };
-        ledger.enter_send(account, entry, note, self.flags(last).contains(SendFlags::SIGNALED));
+        intake.push_send(Entry { buffer: self.buffer.take(), tag: self.tag }, note);
     }
 }
 
@@ -83,7 +82,10 @@ impl SendQueue {
         // SAFETY: the buffer goes into the ledger just below, which lends it out again only when
         // the request has completed.
         unsafe { self.raw.post(slice::from_ref(&lowered)) }?;
-        request.enter(&mut cq.ledger, account, sge.length, room == 1);
+        cq.ledger.enter_sends(account, lowered.flags.contains(SendFlags::SIGNALED), |intake| {
+            request.enter(intake, sge.length);
+            1
+        });
         Ok(())
     }
 
@@ -109,6 +111,27 @@ impl SendQueue {
         let room = ledger.send_room(account);
 
         scratch.clear();
+        let sole = |request: &Request<'_>| {
+            let sge = request.buffer.sole_contents(self.raw.pd).unwrap_or_default();
+            let sound = self.check(&request.operation, sge.length.into()).is_ok();
+            if sound { sge } else { Sge::default() }
+        };
+        // The usual case has one sound entry for each request. An empty one stands for any other.
+        if requests.len() <= room {
+            scratch.sges.extend(requests.iter().map(sole));
+            if scratch.sges.iter().all(|sge| sge.length > 0) {
+                let lists = scratch.sges.iter().map(|sge| (slice::from_ref(sge), sge.length));
+                return self.hand_over(
+                    ledger,
+                    (account, room),
+                    requests,
+                    lists,
+                    &mut scratch.sends,
+                );
+            }
+            scratch.clear();
+        }
+
         let staged = requests.iter().enumerate().try_for_each(|(accepted, request)| {
             let staged = if accepted < room {
                 self.stage(request, scratch)
@@ -117,23 +140,42 @@ impl SendQueue {
             };
             staged.map_err(|error| Refusal { accepted, error })
         });
+        let lists = lists(&scratch.sges, &scratch.extents);
+        self.hand_over(ledger, (account, room), requests, lists, &mut scratch.sends).and(staged)
+    }
 
-        let mut batch: Vec<SendRequest<'_>> = take(&mut scratch.sends);
-        let parts = lists(&scratch.sges, &scratch.extents).zip(ledger.next_ids(account));
-        for (index, ((sges, id), request)) in parts.zip(&*requests).enumerate() {
-            batch.push(request.lowered(id, sges, index + 1 == room));
-        }
+    /// Posts the requests for which there are `lists`, each with its length in bytes.
+    #[inline(always)]
+    fn hand_over<'s>(
+        &mut self,
+        ledger: &mut Ledger,
+        (account, room): (u32, usize),
+        requests: &mut [Request<'_>],
+        lists: impl Iterator<Item = (&'s [Sge], u32)> + Clone,
+        spare: &mut Vec<SendRequest<'static>>,
+    ) -> Result<(), Refusal> {
+        let (mut batch, first): (Vec<SendRequest<'_>>, _) = (take(spare), ledger.next_id(account));
+        batch.extend(requests.iter().zip(lists.clone()).enumerate().map(
+            |(index, (request, (sges, _)))| {
+                request.lowered(id_after(first, index), sges, index + 1 == room)
+            },
+        ));
         // SAFETY: inline data is borrowed for this call. The buffers of accepted requests go into
         // the ledger just below, which lends them out again only when they have completed.
         let posted = unsafe { self.raw.post(&batch) };
         let accepted = posted.as_ref().map_or_else(|refusal| refusal.accepted, |()| batch.len());
-        scratch.sends = recycle(batch);
+        let last = batch[..accepted].last().map(|last| last.flags.contains(SendFlags::SIGNALED));
+        *spare = recycle(batch);
 
-        let entered = requests.iter_mut().zip(&scratch.extents).take(accepted);
-        for (index, (request, &(_, len))) in entered.enumerate() {
-            request.enter(ledger, account, len, index + 1 == room);
+        if let Some(signalled) = last {
+            ledger.enter_sends(account, signalled, |intake| {
+                for (request, (_, len)) in requests[..accepted].iter_mut().zip(lists) {
+                    request.enter(intake, len);
+                }
+                accepted
+            });
         }
-        posted.and(staged)
+        posted
     }
 
     /// Checks a request and lays out its scatter list.
