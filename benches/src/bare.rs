@@ -5,7 +5,7 @@ use ib_verbs::abi::Sge;
 
 use crate::device::{Device, LKEY, SEGMENT};
 use crate::stream::Remote;
-use crate::{Case, DEPTH, Outcome, Queue, Workload};
+use crate::{Case, DEPTH, Outcome, Placement, Queue, Workload};
 
 /// The scatter entries of a round's requests, one list after another.
 pub(crate) fn scatter_lists(case: Case) -> Vec<Sge> {
@@ -66,5 +66,9 @@ impl<P: Program> Workload for Bare<P> {
 
     fn finish(&mut self) -> Outcome {
         Outcome { sum: self.sum, ..self.device.here().drain() }
+    }
+
+    fn placement(&self) -> Option<Placement> {
+        self.device.placement
     }
 }

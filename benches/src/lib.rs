@@ -8,6 +8,7 @@ mod bare;
 mod case;
 mod device;
 mod measure;
+mod placement;
 mod ring;
 mod safe;
 mod stand_in;
@@ -17,6 +18,7 @@ mod stream;
 
 pub use case::{Case, Layer, Queue};
 pub use measure::{Ratio, compare, time};
+pub use placement::Placement;
 
 /// How many entries each ring holds, and so how many one round moves.
 const DEPTH: usize = 256;
@@ -42,6 +44,11 @@ pub trait Workload {
 
     /// Empties the rings, and says what the calls achieved.
     fn finish(&mut self) -> Outcome;
+
+    /// Where the two threads of the last round were, if it had two.
+    fn placement(&self) -> Option<Placement> {
+        None
+    }
 }
 
 /// What a round achieved, which must be the same on every layer.

@@ -1,10 +1,11 @@
 //! Timing on a machine that is doing other things too.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use crate::{Case, Layer, Outcome, Workload};
+use crate::{Case, Layer, Outcome, Placement, Workload};
 
 /// The rounds in one sample: enough to even out the clock's steps, and few enough that many
 /// samples see no interrupt.
@@ -17,6 +18,8 @@ pub struct Ratio {
     pub case: Case,
     /// Our layer.
     pub layer: Layer,
+    /// Where the threads were, if there were two.
+    pub cores: Option<Placement>,
     /// C's time.
     pub c_ns: f64,
     /// Our time.
@@ -51,29 +54,31 @@ impl Workload for Idle {
     }
 }
 
-/// A workload and its best sample so far.
+/// A workload and its best sample so far, for each placement of its threads.
 struct Entrant {
     workload: Box<dyn Workload>,
-    best: Duration,
+    best: BTreeMap<Option<Placement>, Duration>,
 }
 
 impl Entrant {
     fn new(workload: Box<dyn Workload>) -> Self {
-        let best = Duration::MAX;
-        Self { workload, best }
+        Self { workload, best: BTreeMap::new() }
     }
 
     /// Takes a sample, and returns its last round's outcome.
     fn sample(&mut self) -> Outcome {
         // The first round only warms the caches.
         let (_, mut outcome) = time(&mut *self.workload);
-        let mut total = Duration::ZERO;
+        let (mut total, cores, mut steady) = (Duration::ZERO, self.workload.placement(), true);
         for _ in 0..ROUNDS {
             let elapsed;
             (elapsed, outcome) = time(&mut *self.workload);
             total += elapsed;
+            steady &= self.workload.placement() == cores;
         }
-        self.best = self.best.min(total);
+        if steady {
+            self.best.entry(cores).and_modify(|best| *best = total.min(*best)).or_insert(total);
+        }
         outcome
     }
 }
@@ -107,13 +112,14 @@ pub fn compare(cases: &[Case], budget: Duration) -> Result<Vec<Ratio>> {
     let mut ratios = Vec::new();
     for (case, c, ours) in &heats {
         let calls = f64::from(ROUNDS) * case.calls() as f64;
-        let per_call = |it: &Entrant| it.best.saturating_sub(clock.best).as_nanos() as f64 / calls;
-        ratios.extend(ours.iter().map(|(layer, entrant)| Ratio {
-            case: *case,
-            layer: *layer,
-            c_ns: per_call(c),
-            rust_ns: per_call(entrant),
-        }));
+        let per_call =
+            |best: &Duration| best.saturating_sub(clock.best[&None]).as_nanos() as f64 / calls;
+        for (&cores, c_best) in &c.best {
+            ratios.extend(ours.iter().filter_map(|(layer, entrant)| {
+                let (c_ns, rust_ns) = (per_call(c_best), per_call(entrant.best.get(&cores)?));
+                Some(Ratio { case: *case, layer: *layer, cores, c_ns, rust_ns })
+            }));
+        }
     }
     Ok(ratios)
 }

@@ -46,7 +46,9 @@ fn ratios_prints_a_row_for_each_case_and_layer() {
     }
     require!(stock());
     let rows: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
-    assert_eq!(rows.len(), 3 * Case::ALL.len());
+    // A stream has rows only for a placement of its threads that lasted.
+    let on_one_core = rows.iter().filter(|row| row["cores"].is_null());
+    assert_eq!(on_one_core.count(), 3 * (Case::ALL.len() - 1));
     assert_eq!([&rows[22]["case"], &rows[22]["layer"]], ["post-1x4", "safe"]);
     for key in ["c_ns", "rust_ns", "ratio"] {
         assert!(rows[22][key].is_number(), "{key}");

@@ -44,6 +44,15 @@ pub(crate) const STEPS: &[Step] = &[
         run: tests,
     },
     Step {
+        name: "counts",
+        about: "the instructions of each hot path, against their ceilings",
+        packages: &[C_VERBS, &["valgrind"]],
+        run: |_| {
+            cargo(["run", "--release", "-p", "benches", "--no-default-features", "--bin", "counts"])
+                .run()
+        },
+    },
+    Step {
         name: "features",
         about: "clippy on each feature of each published crate, by cargo-hack",
         packages: &[],

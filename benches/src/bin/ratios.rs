@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use benches::{Case, Ratio};
+use benches::{Case, Placement, Ratio};
 use clap::Parser;
 use serde_json::{Value, json};
 
@@ -49,7 +49,8 @@ fn run(args: &Args) -> Result<()> {
     }
     writeln!(out, "case          layer     C ns  Rust ns   ratio")?;
     for row in ratios {
-        let Ratio { case, layer, c_ns, rust_ns } = row;
+        let Ratio { case, layer, cores, c_ns, rust_ns } = row;
+        let case = cores.map_or(case.to_string(), |cores| format!("{case}, {}", cores.name()));
         let ratio = row.ratio();
         writeln!(out, "{case:<14}{layer:<5}{c_ns:>9.1}{rust_ns:>9.1}{ratio:>8.2}")?;
     }
@@ -60,6 +61,7 @@ fn to_json(row: &Ratio) -> Value {
     json!({
         "case": row.case.to_string(),
         "layer": row.layer.to_string(),
+        "cores": row.cores.map(Placement::name),
         "c_ns": row.c_ns,
         "rust_ns": row.rust_ns,
         "ratio": row.ratio(),

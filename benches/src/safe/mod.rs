@@ -12,7 +12,7 @@ use ib_verbs::{Buffer, Completion, CompletionQueue, QpChange, QpOptions, QpState
 use self::queues::{Holder, Inlet, Queues};
 use crate::device::{Device, SEGMENT};
 use crate::stream::{Patience, Remote};
-use crate::{Case, DEPTH, Outcome, Queue, Workload, forget_registers, stand_in};
+use crate::{Case, DEPTH, Outcome, Placement, Queue, Workload, forget_registers, stand_in};
 
 type Request<H> = <<H as Holder>::Inlet as Inlet>::Request;
 
@@ -224,5 +224,9 @@ impl<H: Holder> Workload for Safe<H> {
         });
         polled.expect("the ring is sound");
         Outcome { sum: *sum, ..outcome }
+    }
+
+    fn placement(&self) -> Option<Placement> {
+        self.rig.device.placement
     }
 }

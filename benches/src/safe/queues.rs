@@ -71,6 +71,7 @@ impl<I: Inlet> Holder for Mutex<Queues<I>> {
     type Inlet = I;
 
     #[inline(always)]
+    #[expect(clippy::mut_mutex_lock, reason = "the lock is what is measured")]
     fn hold(&mut self) -> impl DerefMut<Target = Queues<I>> {
         self.lock().expect("nothing has panicked")
     }

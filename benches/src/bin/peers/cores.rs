@@ -3,32 +3,9 @@
 use std::thread;
 
 use anyhow::{Context, Result, bail};
+pub(crate) use benches::Placement;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
-
-/// Whether the two cores share a cache. A virtual machine's host can change that at any moment,
-/// and every latency with it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Placement {
-    Near,
-    Far,
-}
-
-impl Placement {
-    pub(crate) const ALL: [Self; 2] = [Self::Near, Self::Far];
-
-    /// Judges by the time in which a store on one core is seen on the other.
-    pub(crate) fn of(line_ns: f64) -> Self {
-        if line_ns < 120.0 { Self::Near } else { Self::Far }
-    }
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Near => "near",
-            Self::Far => "far",
-        }
-    }
-}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Cores([usize; 2]);

@@ -11,6 +11,7 @@ use super::{CompletionQueue, Request, settle_batch};
 use crate::abi::{QpType, SendFlags, Sge};
 use crate::memory::MAX_MESSAGE;
 use crate::raw::{self, Operation, Refusal, SendRequest};
+use crate::ring::rarely;
 use crate::{Error, ErrorKind, Failure, QpControl, Result};
 
 impl<'a> Request<'a> {
@@ -54,7 +55,7 @@ impl SendQueue {
     }
 
     /// Posts a request, whose buffer `cq` holds until it completes. A refusal hands it back.
-    #[inline]
+    #[inline(always)]
     #[doc(alias = "ibv_post_send")]
     pub fn post<'a>(
         &mut self,
@@ -62,31 +63,38 @@ impl SendQueue {
         request: impl Into<Request<'a>>,
     ) -> Result<(), Failure<Request<'a>>> {
         let mut request = request.into();
-        if let Err(error) = self.submit_one(cq, &mut request) {
-            return Err(error.returning(request));
+        // The usual case is one buffer, which needs no list. Inlined, most of its checks fold away.
+        if let Some(account) = cq.find(self.seat)
+            && let room @ 1.. = cq.ledger.send_room(account)
+            && let Some(sge) = self.sole_entry(&request)
+        {
+            let id = cq.ledger.next_id(account);
+            let lowered = request.lowered(id, slice::from_ref(&sge), room == 1);
+            let signalled = lowered.flags.contains(SendFlags::SIGNALED);
+            // SAFETY: the buffer goes into the ledger just below, which lends it out again only
+            // when the request has completed.
+            if let Err(refusal) = unsafe { self.raw.post(slice::from_ref(&lowered)) } {
+                return Err(refusal.error.returning(request));
+            }
+            cq.ledger.enter_sends(account, signalled, |intake| {
+                request.enter(intake, sge.length);
+                1
+            });
+            return Ok(());
         }
-        Ok(())
+        rarely();
+        // A copy of its own keeps the usual request out of memory.
+        let mut requests = [request];
+        let outcome = self.submit(cq, &mut requests);
+        let [request] = requests;
+        outcome.map_err(|refusal| refusal.error.returning(request))
     }
 
-    /// As [`submit`](Self::submit). A single buffer needs no list, and so no scratch space.
-    #[inline]
-    fn submit_one(&mut self, cq: &mut CompletionQueue, request: &mut Request<'_>) -> Result<()> {
-        let account = cq.account(self.seat)?;
-        let room = cq.ledger.send_room(account);
-        let Some(sge) = request.buffer.sole_contents(self.raw.pd).filter(|_| room > 0) else {
-            return Ok(self.submit(cq, slice::from_mut(request))?);
-        };
-        self.check(&request.operation, sge.length.into())?;
-        let id = cq.ledger.next_id(account);
-        let lowered = request.lowered(id, slice::from_ref(&sge), room == 1);
-        // SAFETY: the buffer goes into the ledger just below, which lends it out again only when
-        // the request has completed.
-        unsafe { self.raw.post(slice::from_ref(&lowered)) }?;
-        cq.ledger.enter_sends(account, lowered.flags.contains(SendFlags::SIGNALED), |intake| {
-            request.enter(intake, sge.length);
-            1
-        });
-        Ok(())
+    /// The scatter entry of a sound request that has one buffer, with something in it.
+    #[inline(always)]
+    fn sole_entry(&self, request: &Request<'_>) -> Option<Sge> {
+        let sge = request.buffer.sole_contents(self.raw.pd)?;
+        self.check(&request.operation, sge.length.into()).is_ok().then_some(sge)
     }
 
     /// Posts as many as it can from the front of `requests`, in one call to the device. Those are
@@ -111,11 +119,7 @@ impl SendQueue {
         let room = ledger.send_room(account);
 
         scratch.clear();
-        let sole = |request: &Request<'_>| {
-            let sge = request.buffer.sole_contents(self.raw.pd).unwrap_or_default();
-            let sound = self.check(&request.operation, sge.length.into()).is_ok();
-            if sound { sge } else { Sge::default() }
-        };
+        let sole = |request| self.sole_entry(request).unwrap_or_default();
         // The usual case has one sound entry for each request. An empty one stands for any other.
         if requests.len() <= room {
             scratch.sges.extend(requests.iter().map(sole));
@@ -202,7 +206,7 @@ impl SendQueue {
     }
 
     /// Catches what the device would answer by failing the whole queue pair.
-    #[inline]
+    #[inline(always)]
     fn check(&self, operation: &Operation<'_>, len: u64) -> Result<()> {
         let fault =
             |text, numbers| Err(Error::with_numbers(ErrorKind::InvalidInput, text, numbers));

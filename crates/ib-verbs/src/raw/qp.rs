@@ -137,7 +137,7 @@ impl SendQueue {
     /// The memory that a request names must stay valid until the request or a later one completes,
     /// or the queue pair is reset or destroyed. Until then it must not be written, nor read if the
     /// request fills it. Inline data need only be readable during this call.
-    #[inline]
+    #[inline(always)]
     #[doc(alias = "ibv_post_send")]
     pub unsafe fn post(&mut self, requests: &[SendRequest<'_>]) -> Result<(), Refusal> {
         self.check_ready().map_err(|error| Refusal { accepted: 0, error })?;
@@ -162,8 +162,17 @@ impl SendQueue {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn check(qp: &QpControl, pd: PdId, request: &SendRequest<'_>) -> Result<()> {
+    let usual = matches!(request.operation, Operation::Send | Operation::Write(_))
+        && qp.kind() != QpType::UD
+        && !request.flags.contains(SendFlags::INLINE)
+        && request.sges.len() <= qp.capacity().send_sges as usize;
+    if usual { Ok(()) } else { check_any(qp, pd, request) }
+}
+
+#[inline(never)]
+fn check_any(qp: &QpControl, pd: PdId, request: &SendRequest<'_>) -> Result<()> {
     let capacity = qp.capacity();
     check_sge_count(request.sges.len(), capacity.send_sges)?;
     let inline = request.flags.contains(SendFlags::INLINE);

@@ -172,20 +172,24 @@ impl fmt::Display for Refusal {
 impl std::error::Error for Refusal {}
 
 /// Posts the requests before the first that `check` faults, and reports whichever stops first.
-#[inline]
+#[inline(always)]
 pub(super) fn post_checked<R>(
     requests: &[R],
     check: impl Fn(&R) -> Result<(), Error>,
     post: impl FnOnce(&[R]) -> Result<(), Refusal>,
 ) -> Result<(), Refusal> {
-    let fault = requests.iter().enumerate().find_map(|(accepted, request)| {
-        check(request).err().map(|error| Refusal { accepted, error })
-    });
-    let sound = &requests[..fault.as_ref().map_or(requests.len(), |fault| fault.accepted)];
-    if !sound.is_empty() {
-        post(sound)?;
+    let (accepted, fault) = 'checks: {
+        for (accepted, request) in requests.iter().enumerate() {
+            if let Err(error) = check(request) {
+                break 'checks (accepted, Some(error));
+            }
+        }
+        (requests.len(), None)
+    };
+    if accepted > 0 {
+        post(&requests[..accepted])?;
     }
-    fault.map_or(Ok(()), Err)
+    fault.map_or(Ok(()), |error| Err(Refusal { accepted, error }))
 }
 
 #[inline]

@@ -3,7 +3,7 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Client;
-use crate::abi::{PollCq, PollCqResp, RecvWr, SendWr, Sge, Wc};
+use crate::abi::{PollCq, PollCqResp, RecvWr, SendWr, Sge, Wc, WrOpcode};
 use crate::codec::{Encoder, Extras, Opcode};
 use crate::provider::{self, Completions, PostRecv, PostSend, Receives};
 use crate::raw::{Operation, RecvRequest, Refusal, SendRequest};
@@ -133,10 +133,15 @@ fn send_wr<'a>(request: &'a SendRequest<'_>) -> (SendWr, &'a [Sge]) {
     let mut wr = SendWr {
         wr_id: request.id,
         num_sge: request.sges.len() as u32,
-        opcode: request.opcode(),
+        opcode: WrOpcode::SEND,
         send_flags: request.flags,
         ..SendWr::default()
     };
+    // A plain send is complete, and is spared two jump tables.
+    if let (Operation::Send, None) = (request.operation, request.immediate) {
+        return (wr, request.sges);
+    }
+    wr.opcode = request.opcode();
     wr.set_imm_data(request.immediate.unwrap_or(0));
     match request.operation {
         // The kernel refuses a binding in this command.

@@ -1,0 +1,103 @@
+//! `cargo xtask test counts`: holds each hot path to a number of instructions, which unlike a time
+//! is the same on a busy machine. It runs itself under callgrind, and needs an optimised build.
+
+use std::path::Path;
+use std::process::{self, Command};
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use benches::{Case, Layer, Workload};
+
+/// The most instructions a call on x86-64, for the `ring` and the `safe` layer. Each is about an
+/// eighth above what Rust 1.95 gives, the benchmark's own loop included.
+const CEILINGS: [(&str, [f64; 2]); 12] = [
+    ("poll-empty", [18., 23.]),
+    ("poll-1", [24., 64.]),
+    ("poll-16", [200., 670.]),
+    ("poll-64", [600., 2320.]),
+    ("poll-16-of-4", [200., 2550.]),
+    ("post-1x1", [36., 65.]),
+    ("post-16x1", [300., 590.]),
+    ("post-1x4", [46., 150.]),
+    ("srq-1x1", [36., 65.]),
+    ("srq-16x1", [300., 590.]),
+    ("send-1x1", [290., 360.]),
+    ("send-16x1", [1840., 3920.]),
+];
+const LAYERS: [Layer; 2] = [Layer::Ring, Layer::Safe];
+/// Marks the run under callgrind.
+const INNER: &str = "--inner";
+
+/// Every case but the stream, whose count depends on the other thread.
+fn subjects() -> impl Iterator<Item = (Case, Layer)> {
+    let cases = Case::ALL.into_iter().filter(|case| *case != Case::Stream);
+    cases.flat_map(|case| LAYERS.map(|layer| (case, layer)))
+}
+
+/// Callgrind counts inside this function alone, and writes a file after each call.
+#[inline(never)]
+fn counted_round(workload: &mut dyn Workload) {
+    workload.run();
+    // Without this the call above would be a jump, and the function would never return.
+    std::hint::black_box(workload);
+}
+
+fn play() -> Result<()> {
+    for (case, layer) in subjects() {
+        let mut workload = layer.workload(case)?;
+        // Making another queue disturbs this one, whose next call then takes the long way.
+        (0..3).for_each(|_| drop(benches::time(&mut *workload)));
+        workload.prepare();
+        counted_round(&mut *workload);
+        workload.finish();
+    }
+    Ok(())
+}
+
+/// The instructions of each subject's round.
+fn count(directory: &Path) -> Result<Vec<f64>> {
+    let output = Command::new("valgrind")
+        .args(["--tool=callgrind", "--callgrind-out-file=round"])
+        .args(["--toggle-collect=counts::counted_round", "--dump-after=counts::counted_round"])
+        .arg(env::current_exe()?)
+        .arg(INNER)
+        .current_dir(directory)
+        .output()
+        .context("cannot start valgrind")?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let total = |number| {
+        let dump = fs::read_to_string(directory.join(format!("round.{number}"))).ok()?;
+        dump.lines()
+            .find_map(|line| line.strip_prefix("totals: ")?.parse().ok())
+            .filter(|&it| it > 0.)
+    };
+    (1..=subjects().count()).map(total).collect::<Option<_>>().context("callgrind left a round out")
+}
+
+fn main() -> Result<()> {
+    if env::args().any(|arg| arg == INNER) {
+        return play();
+    }
+    ensure!(!cfg!(debug_assertions), "the ceilings are for a build with --release");
+    let directory = env::temp_dir().join(format!("ibkit-counts-{}", process::id()));
+    fs::create_dir(&directory)?;
+    let totals = count(&directory);
+    fs::remove_dir_all(&directory)?;
+
+    println!("case          layer  instructions  ceiling");
+    let mut over = Vec::new();
+    for ((case, layer), total) in subjects().zip(totals?) {
+        let ceilings = CEILINGS.iter().find(|(name, _)| *name == case.to_string());
+        let ceiling = ceilings.with_context(|| format!("{case} has no ceiling"))?.1
+            [usize::from(layer == Layer::Safe)];
+        let count = total / case.calls() as f64;
+        println!("{case:<14}{layer:<5}{count:>14.1}{ceiling:>9}");
+        over.extend((count > ceiling).then(|| format!("{case} ({layer})")));
+    }
+    if !cfg!(target_arch = "x86_64") {
+        println!("SKIPPED: the ceilings are for x86-64");
+        return Ok(());
+    }
+    ensure!(over.is_empty(), "above the ceiling: {}", over.join(", "));
+    Ok(())
+}
