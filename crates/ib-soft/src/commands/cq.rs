@@ -16,9 +16,9 @@ use crate::limits;
 use crate::member::events::Route;
 use crate::member::{Block, Table};
 use crate::shared::records::Kind;
+use crate::wire::Host;
 use crate::wire::PATIENTLY;
 use crate::wire::cq::LockedCq;
-use crate::wire::visit::Host;
 
 pub(super) fn check_size(
     text: &'static str,

@@ -12,8 +12,8 @@ use nix::sys::resource::{Resource, getrlimit};
 use super::{DeviceFile, Objects, check_port, gone, in_use, invalid, stalled};
 use crate::limits;
 use crate::member::{Table, page_size};
+use crate::wire::Host;
 use crate::wire::PATIENTLY;
-use crate::wire::visit::Host;
 
 /// What the process's registrations would have pinned, in whole pages, where that is enforced.
 static LOCKED_BYTES: AtomicU64 = AtomicU64::new(0);

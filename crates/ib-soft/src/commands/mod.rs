@@ -21,7 +21,9 @@ use ib_verbs::codec::{AbiVersion, Decoder, Opcode, Request};
 use ib_verbs::provider::Mapping;
 use ib_verbs::uverbs::{Channel, EventFile};
 use ib_verbs::{Error, ErrorKind, GidEntry, GidKind, Result};
+use zerocopy::FromBytes;
 
+use self::post::Lone;
 use self::reply::{answer, answer_with_ring};
 use crate::member::events::{EventQueue, Route};
 use crate::member::{Block, Member, Node, lock};
@@ -69,6 +71,7 @@ fn invalid(text: &'static str) -> Error {
     Error::new(ErrorKind::InvalidInput, text)
 }
 
+#[cold]
 fn unknown(text: &'static str, handle: u32) -> Error {
     Error::with_numbers(ErrorKind::InvalidInput, text, [handle.into(), 0])
 }
@@ -168,6 +171,7 @@ impl DeviceFile {
     #[inline(always)]
     fn check_present(&self) -> Result<()> {
         if self.node().is_removed() {
+            crate::wire::rarely();
             return Err(Error::new(ErrorKind::DeviceRemoved, "the device has been removed"));
         }
         Ok(())
@@ -178,9 +182,13 @@ impl DeviceFile {
     /// As for [`Channel::command`].
     #[inline(never)]
     unsafe fn decode_and_run(&self, bytes: &[u8]) -> Result<()> {
-        let request = self.decoder.decode(bytes)?;
+        self.member.process.check()?;
         // SAFETY: the contract is the same.
         unsafe {
+            if let Some((post, requests, sges)) = self.decoder.plain_post_send(bytes) {
+                return self.post_sends(post, requests, sges);
+            }
+            let request = self.decoder.decode(bytes)?;
             match request.opcode() {
                 Opcode::PostSend => self.post_send_of_any_layout(&request),
                 _ => self.control(&request),
@@ -295,13 +303,14 @@ unsafe impl Channel for DeviceFile {
     }
 
     unsafe fn command(&self, bytes: &[u8]) -> Result<()> {
-        self.member.process.check()?;
         // SAFETY: the contract is the same.
         unsafe {
-            match self.decoder.plain_post_send(bytes) {
-                Some((post, [request], [sge])) => self.post_one_send(post, request, sge),
-                Some((post, requests, sges)) => self.post_sends(post, requests, sges),
-                None => self.decode_and_run(bytes),
+            match Lone::ref_from_bytes(bytes).map(|command| (command.wr.opcode, command)) {
+                Ok((WrOpcode::SEND, command)) => self.post_lone::<{ WrOpcode::SEND.0 }>(command),
+                Ok((WrOpcode::RDMA_WRITE, command)) => {
+                    self.post_lone::<{ WrOpcode::RDMA_WRITE.0 }>(command)
+                }
+                _ => self.decode_and_run(bytes),
             }
         }
     }

@@ -12,7 +12,7 @@ use super::qp::STRAGGLERS;
 use super::{DeviceFile, check_port, invalid};
 use crate::limits;
 use crate::shared::records::QpRecord;
-use crate::wire::visit::Host;
+use crate::wire::Host;
 
 impl DeviceFile {
     pub(super) fn modify_qp(&self, change: &ModifyQp) -> Result<()> {
@@ -47,6 +47,7 @@ impl DeviceFile {
             if to == QpState::ERR {
                 Host::own(node).wait_for_visitors(change.qp_handle, STRAGGLERS);
             }
+            qp.find_route(node);
             qp.run(node);
             Ok(())
         })

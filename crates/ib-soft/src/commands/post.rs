@@ -6,12 +6,25 @@ use std::sync::PoisonError;
 use ib_verbs::abi::*;
 use ib_verbs::codec::{Destination, Opcode, Request};
 use ib_verbs::{Error, ErrorKind, Result};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::reply::memory;
 use super::{DeviceFile, Objects, invalid, stalled, unknown};
 use crate::limits;
-use crate::wire::visit::Host;
-use crate::wire::{HeadStart, Post, Posts, Requester, Settings, fetches, is_atomic};
+use crate::wire::Host;
+use crate::wire::{
+    HeadStart, Post, Posts, Requester, Settings, fetches, is_atomic, prefetch, rarely,
+};
+
+/// The layout of the usual command, which posts one send request with one scatter entry.
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub(super) struct Lone {
+    header: CmdHdr,
+    post: PostSend,
+    pub(super) wr: SendWr,
+    sge: Sge,
+}
 
 /// Gives each request to `post` until one is refused, and responds with that one's number from 1,
 /// or with 0. The three commands have the same response.
@@ -67,20 +80,29 @@ fn check_send(qp: &Requester, state: QpState, post: Post<'_>) -> Result<()> {
 }
 
 impl DeviceFile {
-    /// [`post_sends`](Self::post_sends) for the usual post. Compiled apart, it has no loop.
+    /// Runs any command of the right length, and a [`Lone`] one with this opcode quickly: the
+    /// compiler leaves out the loops and whatever concerns other opcodes.
     ///
     /// # Safety
     ///
-    /// The contract is the same.
+    /// As for [`Channel::command`](ib_verbs::uverbs::Channel::command).
     #[inline(never)]
-    pub(super) unsafe fn post_one_send(
-        &self,
-        post: &PostSend,
-        wr: &SendWr,
-        sge: &Sge,
-    ) -> Result<()> {
+    pub(super) unsafe fn post_lone<const OPCODE: u32>(&self, command: &Lone) -> Result<()> {
+        let Lone { post, wr, sge, .. } = command;
+        if OPCODE == WrOpcode::RDMA_WRITE.0 {
+            prefetch::target_of_write(wr.rdma().remote_addr);
+        }
+        let usual = (post.wr_count, post.sge_count, wr.num_sge, wr.opcode.0) == (1, 1, 1, OPCODE)
+            && self.decoder.plain_post_send(command.as_bytes()).is_some()
+            && self.member.process.is_current();
         // SAFETY: the contract is the same.
-        unsafe { self.post(post, Posts::new(slice::from_ref(wr), slice::from_ref(sge))) }
+        unsafe {
+            if usual {
+                return self.post(post, Posts::new(slice::from_ref(wr), slice::from_ref(sge)));
+            }
+            rarely();
+            self.decode_and_run(command.as_bytes())
+        }
     }
 
     /// # Safety
@@ -110,9 +132,11 @@ impl DeviceFile {
             post.qp_handle,
             #[inline(always)]
             |qp| {
-                let sound =
-                    |qp: &Settings, post: Post<'_>| objection(qp, QpState::RTS, post).is_none();
-                match qp.try_express(node, posts, sound) {
+                let mut sound = true;
+                for post in posts {
+                    sound &= objection(&qp.settings, QpState::RTS, post).is_none();
+                }
+                match if sound { qp.try_express(node, posts) } else { Err(HeadStart::NONE) } {
                     Ok(()) => {
                         respond(out, 0);
                         Ok(())
@@ -137,6 +161,7 @@ impl DeviceFile {
         unsafe { self.post_sends(&post, &requests, &sges) }
     }
 
+    #[cold]
     #[inline(never)]
     fn queue_sends(
         &self,

@@ -13,7 +13,7 @@ use super::{DeviceFile, Objects, gone, invalid, unknown};
 use crate::limits;
 use crate::member::{Block, Table, lock};
 use crate::shared::records::Kind;
-use crate::wire::visit::Host;
+use crate::wire::Host;
 use crate::wire::{Requester, Settings};
 
 /// How long a queue pair that is closing waits for one-sided requests that found it open. Their

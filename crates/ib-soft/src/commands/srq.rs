@@ -14,9 +14,9 @@ use super::{DeviceFile, Objects, Queue, gone, in_use, invalid, stalled};
 use crate::limits;
 use crate::member::{Block, Table};
 use crate::shared::records::Kind;
+use crate::wire::Host;
 use crate::wire::PATIENTLY;
 use crate::wire::rq::LockedRq;
-use crate::wire::visit::Host;
 
 fn check_depth(depth: u32) -> Result<()> {
     check_size("an SRQ holds 1 to {} receives, not {}", depth, 1..=limits::SRQ_DEPTH)

@@ -16,7 +16,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use zerocopy::IntoBytes;
 
 use super::{Node, lock};
-use crate::shared::records::{Hub, Kind, Slot, Tables};
+use crate::shared::records::{Hub, Kind};
 use crate::wire::cq::FIRED;
 use crate::{PORT, limits};
 
@@ -139,28 +139,6 @@ impl Switchboard {
 }
 
 impl Node {
-    /// Raises an asynchronous event on an object of the member in `slot`.
-    pub(crate) fn raise(
-        &self,
-        slot: Slot,
-        tables: &Tables,
-        (kind, index): Source,
-        event: EventType,
-    ) {
-        tables.events(kind, index).insert(event);
-        self.flag(slot, tables, (kind, index));
-    }
-
-    /// Has the member in `slot` look at one of its objects.
-    pub(crate) fn flag(&self, slot: Slot, tables: &Tables, (kind, index): Source) {
-        if slot == self.slot() {
-            self.collect(kind, index);
-        } else {
-            tables.flagged[kind as usize].insert(index);
-            self.ring(slot);
-        }
-    }
-
     /// Queues what is marked on one of this process's objects.
     pub(crate) fn collect(&self, kind: Kind, index: u32) {
         let (tables, source) = (self.tables(), Some((kind, index)));

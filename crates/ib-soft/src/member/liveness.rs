@@ -13,7 +13,7 @@ use nix::unistd::Pid;
 
 use crate::limits;
 use crate::shared::futex::OWNER_BITS;
-use crate::shared::records::{MemberId, Slot};
+use crate::shared::records::{MemberId, MemberRecord, Slot};
 use crate::shared::space::Space;
 
 /// In place of a thread id where there are no robust futexes: only the record lock tells.
@@ -25,6 +25,14 @@ fn byte(slot: Slot, kind: i32) -> libc::flock {
     (lock.l_type, lock.l_whence) = (kind as _, libc::SEEK_SET as _);
     (lock.l_start, lock.l_len) = (slot.index() as _, 1);
     lock
+}
+
+impl MemberRecord {
+    /// Whether one load shows that the member lives. Without robust futexes, it never does.
+    #[inline(always)]
+    pub(crate) fn shows_life(&self) -> bool {
+        !matches!(self.life.load(SeqCst) & OWNER_BITS, 0 | UNWATCHED)
+    }
 }
 
 impl Space {

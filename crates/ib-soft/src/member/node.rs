@@ -21,7 +21,7 @@ use crate::faults::Injector;
 use crate::limits;
 use crate::shared::futex::{self, RobustList};
 use crate::shared::records::{Lock, MemberId, SLOTS, Slot, Tables};
-use crate::shared::space::Space;
+use crate::shared::space::{Space, Window};
 use crate::wire::Requester;
 
 const CHUNK: usize = 256;
@@ -54,7 +54,7 @@ impl Node {
         let space = Space::open(file).map_err(door::failed)?;
         let stop_signal = EventFd::from_flags(EfdFlags::EFD_CLOEXEC).map_err(door::failed)?;
         let id = space.take_slot()?;
-        space.tables(id.slot()).ok_or_else(|| door::failed(Errno::ENOMEM))?;
+        space.window(id.slot()).ok_or_else(|| door::failed(Errno::ENOMEM))?;
         Ok(Self {
             switchboard: Switchboard::new(space.hub()),
             space,
@@ -128,9 +128,14 @@ impl Node {
         self.id.slot()
     }
 
-    #[inline(always)]
+    #[inline]
+    pub(crate) fn window(&self) -> Window<'_> {
+        self.space.window(self.slot()).expect("a node's own tables are mapped when it is made")
+    }
+
+    #[inline]
     pub(crate) fn tables(&self) -> &Tables {
-        self.space.tables(self.slot()).expect("a node's own tables are mapped when it is made")
+        self.window().tables()
     }
 
     #[inline(always)]

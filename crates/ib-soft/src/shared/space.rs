@@ -40,8 +40,49 @@ pub(crate) fn segment_range(segment: usize) -> Range<u64> {
 pub(crate) struct Space {
     file: OwnedFd,
     hub: &'static Hub,
-    /// Where each slot's segments are mapped, or null.
-    segments: Box<[[AtomicPtr<u8>; SEGMENTS]; SLOTS]>,
+    windows: Box<[Segments; SLOTS]>,
+}
+
+/// Where a slot's segments are mapped, or null. An entry is set only once.
+struct Segments {
+    slot: Slot,
+    starts: [AtomicPtr<u8>; SEGMENTS],
+}
+
+/// A member's window, of which at least the tables are mapped.
+#[derive(Clone, Copy)]
+pub(crate) struct Window<'a>(&'a Segments);
+
+impl<'a> Window<'a> {
+    #[inline(always)]
+    pub(crate) fn slot(self) -> Slot {
+        self.0.slot
+    }
+
+    #[inline(always)]
+    pub(crate) fn tables(self) -> &'a Tables {
+        // SAFETY: `Space::window` has seen segment 0 mapped. It begins with the tables, which are
+        // all atomics, and outlives the borrow.
+        unsafe { &*self.0.starts[0].load(Acquire).cast() }
+    }
+
+    /// As [`Space::bytes`], if their segment is mapped already.
+    #[inline(always)]
+    pub(crate) fn mapped_bytes(self, place: u64, len: usize) -> Option<NonNull<u8>> {
+        let (segment, offset) = locate(place, len)?;
+        // SAFETY: the offset lies within the segment.
+        Some(unsafe { NonNull::new(self.0.starts[segment].load(Acquire))?.add(offset) })
+    }
+}
+
+/// The segment of the heap that holds all of `len` bytes at `place`, and their offset in it.
+#[inline(always)]
+fn locate(place: u64, len: usize) -> Option<(usize, usize)> {
+    // Such a segment starts at a power of two, and has as many bytes.
+    let log = place.checked_ilog2()?;
+    let (before, offset) = (log.wrapping_sub(FIRST.ilog2()) as usize, place ^ 1 << log);
+    let fits = before < SEGMENTS - 1 && offset.checked_add(len as u64)? <= 1 << log;
+    if fits { Some((1 + before, offset as usize)) } else { None }
 }
 
 impl Space {
@@ -59,14 +100,16 @@ impl Space {
 
     pub(crate) fn open(file: OwnedFd) -> nix::Result<Self> {
         let hub = map(file.as_fd(), None, Slot::new(0), 0, MapFlags::MAP_SHARED)?;
-        let segments: Vec<[AtomicPtr<u8>; SEGMENTS]> =
-            (0..SLOTS).map(|_| Default::default()).collect();
-        let segments: Box<[_; SLOTS]> = segments.try_into().expect("there is a row for each slot");
-        segments[0][0].store(hub.as_ptr(), std::sync::atomic::Ordering::Relaxed);
+        let unmapped = |slot| Segments { slot: Slot::new(slot as u32), starts: Default::default() };
+        let Ok(windows) = Box::<[_; SLOTS]>::try_from(Vec::from_iter((0..SLOTS).map(unmapped)))
+        else {
+            unreachable!("there is one for each slot");
+        };
+        windows[0].starts[0].store(hub.as_ptr(), std::sync::atomic::Ordering::Relaxed);
         // SAFETY: the segment holds a hub, which is all atomics, and stays mapped until `self` is
         // dropped. The reference leaves only through `hub`, for a borrow of `self`.
         let hub = unsafe { hub.cast().as_ref() };
-        Ok(Self { file, hub, segments })
+        Ok(Self { file, hub, windows })
     }
 
     pub(crate) fn file(&self) -> BorrowedFd<'_> {
@@ -84,27 +127,18 @@ impl Space {
     }
 
     /// `None` if the process has run out of address space. The slot must not be 0.
-    #[inline(always)]
-    pub(crate) fn tables(&self, slot: Slot) -> Option<&Tables> {
-        // SAFETY: segment 0 begins with the tables, which are all atomics, and outlives the borrow.
-        self.segment(slot, 0).map(|start| unsafe { start.cast().as_ref() })
+    #[inline]
+    pub(crate) fn window(&self, slot: Slot) -> Option<Window<'_>> {
+        self.segment(slot, 0).map(|_| Window(&self.windows[slot.index()]))
     }
 
     /// The address of `len` bytes at `place`, if they lie within one of the heap's segments and it
     /// can be mapped.
-    #[inline(always)]
+    #[cold]
     pub(crate) fn bytes(&self, slot: Slot, place: u64, len: usize) -> Option<NonNull<u8>> {
-        if !(FIRST..WINDOW).contains(&place) {
-            return None;
-        }
-        // A heap segment starts at a power of two, and has as many bytes.
-        let (segment, size) = (place.ilog2() - FIRST.ilog2() + 1, 1 << place.ilog2());
-        let offset = place - size;
-        if len as u64 > size - offset {
-            return None;
-        }
+        let (segment, offset) = locate(place, len)?;
         // SAFETY: the offset lies within the segment.
-        Some(unsafe { self.segment(slot, segment as usize % SEGMENTS)?.add(offset as usize) })
+        self.segment(slot, segment).map(|start| unsafe { start.add(offset) })
     }
 
     /// The bounce buffer of a seat.
@@ -144,20 +178,20 @@ impl Space {
     }
 
     fn mapped(&self, slot: Slot) -> impl Iterator<Item = (usize, NonNull<u8>)> {
-        let starts = self.segments[slot.index()].iter().enumerate();
+        let starts = self.windows[slot.index()].starts.iter().enumerate();
         starts.filter_map(|(segment, start)| Some((segment, NonNull::new(start.load(Acquire))?)))
     }
 
-    #[inline(always)]
+    #[inline]
     fn segment(&self, slot: Slot, segment: usize) -> Option<NonNull<u8>> {
-        let start = self.segments[slot.index()][segment].load(Acquire);
+        let start = self.windows[slot.index()].starts[segment].load(Acquire);
         NonNull::new(start).or_else(|| self.map_segment(slot, segment))
     }
 
     #[cold]
     fn map_segment(&self, slot: Slot, segment: usize) -> Option<NonNull<u8>> {
         let start = map(self.file(), None, slot, segment, MapFlags::MAP_SHARED).ok()?;
-        let entry = &self.segments[slot.index()][segment];
+        let entry = &self.windows[slot.index()].starts[segment];
         match entry.compare_exchange(ptr::null_mut(), start.as_ptr(), AcqRel, Acquire) {
             Ok(_) => Some(start),
             Err(winner) => {

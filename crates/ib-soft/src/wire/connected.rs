@@ -7,8 +7,9 @@ use ib_verbs::abi::{Access, EventType, QpType, Sge, WcStatus, WrOpcode};
 
 use super::copy::{self, LOCAL_FAULT, REMOTE_FAULT, Transfer};
 use super::errand::{self, Task};
+use super::pin::Spot;
 use super::responder::{Filled, Receive, Responder};
-use super::visit::{Spot, Visit};
+use super::visit::Visit;
 use super::{Message, Progress, Settings, Stop, UNREACHABLE};
 
 const INVALID: Stop = Stop::Remote(WcStatus::REM_INV_REQ_ERR);
@@ -137,7 +138,7 @@ impl Exchange<'_> {
             errand::wait(visit)?
         } else {
             authorise(responder, target, Access::REMOTE_ATOMIC)?;
-            match visit.pin(&target).ok_or(REMOTE_FAULT)? {
+            match visit.pin(&target).ok_or(REMOTE_FAULT)?.spot() {
                 Spot::Mapped(word) => {
                     // SAFETY: the word is registered for atomics, and pinned.
                     unsafe { copy::update(word, task, operands) }.ok_or(INVALID)?

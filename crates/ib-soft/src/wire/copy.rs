@@ -12,8 +12,10 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 use ib_verbs::abi::{Sge, WcStatus};
 use nix::errno::Errno;
 
+use super::Host;
 use super::errand::{self, Task};
-use super::visit::{Host, Spot, Visit};
+use super::pin::Spot;
+use super::visit::Visit;
 use super::{Progress, Stop};
 use crate::member::Node;
 use crate::shared::records::Slot;
@@ -65,7 +67,7 @@ impl Transfer<'_> {
             let there = piece(self.remote, progress.done, most).ok_or(REMOTE_FAULT)?;
             let (here, length) = self.pin_local(progress.done, there.length)?;
             let there = Sge { length, ..there };
-            let spot = visit.pin(&there).ok_or(REMOTE_FAULT)?;
+            let spot = visit.pin(&there).ok_or(REMOTE_FAULT)?.spot();
             let span = Span { here, there: spot, len: length as usize };
             // SAFETY: both ranges are registered for this access, and pinned.
             if !unsafe { span.copy(visit.host, self.reads) }? {
@@ -142,7 +144,14 @@ impl Span {
                 Spot::Mapped(there) if reads => there.copy_to(here, len),
                 Spot::Mapped(there) => write_in_order(here, there, len),
                 Spot::Foreign(there) => {
-                    return by_system_call(host.node, host.slot, here, there as usize, len, reads);
+                    return by_system_call(
+                        host.node,
+                        host.slot(),
+                        here,
+                        there as usize,
+                        len,
+                        reads,
+                    );
                 }
             }
         }
@@ -191,16 +200,19 @@ unsafe fn by_system_call(
 #[inline(always)]
 pub(super) unsafe fn write_in_order(from: NonNull<u8>, to: NonNull<u8>, len: usize) {
     let whole_word = len >= 8 && (to.addr().get() + len).is_multiple_of(8);
-    let body = len - if whole_word { 8 } else { 1 };
     // SAFETY: all accesses lie within the two ranges, and the word is aligned.
     unsafe {
-        let (last, end) = (from.add(body), to.add(body).as_ptr());
-        if body > 0 {
-            from.copy_to(to, body);
-        }
+        let body = |body: usize| {
+            if body > 0 {
+                from.copy_to(to, body);
+            }
+            (from.add(body), to.add(body).as_ptr())
+        };
         if whole_word {
+            let (last, end) = body(len - 8);
             AtomicU64::from_ptr(end.cast()).store(last.cast::<u64>().read_unaligned(), Release);
         } else {
+            let (last, end) = body(len - 1);
             AtomicU8::from_ptr(end).store(last.read(), Release);
         }
     }

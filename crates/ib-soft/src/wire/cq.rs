@@ -11,8 +11,8 @@ use ib_verbs::abi::{EventType, Wc};
 use ib_verbs::ring::Ring;
 
 use super::BRIEFLY;
+use super::Host;
 use super::rings::{Draft, Receives};
-use super::visit::Host;
 use crate::member::Held;
 use crate::shared::records::{CqRecord, Kind};
 
@@ -64,7 +64,7 @@ pub(crate) struct LockedCq<'a> {
 impl<'a> LockedCq<'a> {
     #[inline(always)]
     pub(crate) fn new(host: Host<'a>, index: u32, patience: Duration) -> Option<Self> {
-        let record = host.tables.cq(index);
+        let record = host.tables().cq(index);
         let held = Some(host.node.acquire(&record.lock, patience)?);
         let unfinished = record.journal.load(Acquire);
         let owes_wake = unfinished != 0 && recover(host, record, unfinished);
@@ -97,7 +97,7 @@ impl<'a> LockedCq<'a> {
             return Ok(draft);
         }
         if self.ring().is_some() && self.record.overflowed.swap(1, Relaxed) == 0 {
-            self.host.tables.events(Kind::Cq, self.index).insert(EventType::CQ_ERR);
+            self.host.tables().events(Kind::Cq, self.index).insert(EventType::CQ_ERR);
             self.owes_wake = true;
         }
         Err(Unwritten::Broken)
@@ -113,7 +113,7 @@ impl<'a> LockedCq<'a> {
     /// Likewise, and takes the receives that they are for off queue `rq`, which leaves it the `rest`.
     #[inline(always)]
     pub(super) fn commit_receives(&mut self, draft: &Draft<'_>, rq: u32, rest: Receives<'_>) {
-        let (queue, journal) = (self.host.tables.rq(rq), &self.record.journal);
+        let (queue, journal) = (self.host.tables().rq(rq), &self.record.journal);
         queue.journalled_in.store(self.index + 1, Release);
         // Pairs with the load in `new`: whoever finds the decision also finds the slots written.
         journal.store(Decision { rq, tail: rest.tail(), head: draft.head() }.pack(), Release);
@@ -130,7 +130,7 @@ impl<'a> LockedCq<'a> {
 #[cold]
 fn recover(host: Host<'_>, cq: &CqRecord, decision: u64) -> bool {
     let Decision { rq, tail, head } = Decision::unpack(decision);
-    let rq = host.tables.rq(rq);
+    let rq = host.tables().rq(rq);
     host.rq_ring(rq).inspect(|ring| ring.tail().store(tail, Release));
     host.cq_ring(cq).inspect(|ring| ring.head().store(head, Release));
     rq.bookmark.forget();
@@ -157,7 +157,7 @@ impl Drop for LockedCq<'_> {
     fn drop(&mut self) {
         self.held = None;
         if self.owes_wake {
-            self.host.node.flag(self.host.slot, self.host.tables, (Kind::Cq, self.index));
+            self.host.flag(Kind::Cq, self.index);
         }
     }
 }
@@ -172,7 +172,7 @@ impl Host<'_> {
 
     /// Arms one of this process's CQs.
     pub(crate) fn arm(self, cq: u32, solicited_only: bool) {
-        let notify = &self.tables.cq(cq).notify;
+        let notify = &self.tables().cq(cq).notify;
         if notify.load(Relaxed) & FIRED != 0 {
             self.node.collect(Kind::Cq, cq);
         }
@@ -217,7 +217,7 @@ mod tests {
         }
 
         let (host, (_, index)) = (Host::own(&member.node), Slot::of_qpn(qp.number()));
-        let cq_index = host.tables.qp(index).recv_cq.load(Relaxed);
+        let cq_index = host.tables().qp(index).recv_cq.load(Relaxed);
         let rq = LockedRq::new(host, index, BRIEFLY).unwrap();
         let cq = LockedCq::new(host, cq_index, BRIEFLY).unwrap();
         let (front, rest) = rq.receives().and_then(Receives::split_first).unwrap();

@@ -14,6 +14,7 @@ use super::visit::Visit;
 use super::{Obstacle, Progress, Stop, UNREACHABLE};
 use crate::limits::MULTICAST_ATTACHMENTS;
 use crate::shared::records::Slot;
+use crate::shared::space::Window;
 use crate::{GID, LID, MTU};
 
 impl Exchange<'_> {
@@ -34,7 +35,7 @@ impl Exchange<'_> {
     fn multicast(&self, progress: &mut Progress) -> Result<(), Stop> {
         let (node, ah) = (self.home.host.node, self.message.ah);
         for slot in node.space.slots().filter(|&slot| node.is_alive(slot)) {
-            let Some(tables) = node.space.tables(slot) else {
+            let Some(tables) = node.space.window(slot).map(Window::tables) else {
                 continue;
             };
             let used = tables.attachments_used.load(Acquire) as usize;

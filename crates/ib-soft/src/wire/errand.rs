@@ -33,13 +33,13 @@ pub(super) fn is_idle(seat: &Seat) -> bool {
 
 /// Makes sure that no earlier visitor's errand is out, and returns the seat's bounce buffer.
 pub(super) fn prepare(visit: &Visit<'_>) -> Result<NonNull<u8>, Stop> {
-    let (node, slot) = (visit.host.node, visit.host.slot);
+    let (node, slot) = (visit.host.node, visit.host.slot());
     if !is_idle(visit.seat) {
         // Its asker may have died before it rang.
         node.ring(slot);
         return Err(BUSY);
     }
-    node.space.bounce(slot, visit.index).ok_or(BUSY)
+    node.space.bounce(slot, visit.index()).ok_or(BUSY)
 }
 
 pub(super) fn ask(visit: &Visit<'_>, task: Task, target: Sge, operands: [u64; 2]) {
@@ -53,7 +53,7 @@ pub(super) fn ask(visit: &Visit<'_>, task: Task, target: Sge, operands: [u64; 2]
     seat.operands.iter().zip(operands).for_each(|(field, operand)| field.store(operand, Relaxed));
     // Pairs with the responder's acquire of `asked`.
     seat.asked.fetch_add(1, Release);
-    visit.host.node.ring(visit.host.slot);
+    visit.host.node.ring(visit.host.slot());
 }
 
 /// Waits briefly for the errand that is out, and returns an atomic's old value.
@@ -63,7 +63,7 @@ pub(super) fn wait(visit: &Visit<'_>) -> Result<u64, Stop> {
         futex::wait(&seat.served, seat.asked.load(Relaxed).wrapping_sub(1), Some(BRIEFLY));
     }
     if !is_idle(seat) {
-        let alive = visit.host.node.is_alive(visit.host.slot);
+        let alive = visit.host.node.is_alive(visit.host.slot());
         return Err(if alive { Stop::Wait(Obstacle::Errand) } else { Stop::Dead });
     }
     visit.mark_errand(false);
@@ -78,8 +78,8 @@ impl Visit<'_> {
     /// Tells the receive queue that this visit holds, if any, whether an errand is out.
     fn mark_errand(&self, out: bool) {
         if let Some(rq) = self.rq.get() {
-            let seat = if out { self.index as u32 + 1 } else { 0 };
-            self.host.tables.rq(rq).errand_from.store(seat, Release);
+            let seat = if out { self.index() as u32 + 1 } else { 0 };
+            self.host.tables().rq(rq).errand_from.store(seat, Release);
         }
     }
 }
@@ -105,7 +105,7 @@ fn serve(visit: &Visit<'_>, index: usize, seat: &Seat) -> Option<()> {
         (seat.address.load(Relaxed), seat.len.load(Relaxed), seat.key.load(Relaxed));
     let len = Some(length as usize).filter(|len| (1..=BOUNCE_LEN).contains(len))?;
     let memory = visit.pin_own(&Sge { addr, length, lkey })?;
-    let bounce = visit.host.node.space.bounce(visit.host.slot, index)?;
+    let bounce = visit.host.node.space.bounce(visit.host.slot(), index)?;
     // SAFETY: `len` bytes of registered memory are pinned, and the asker, which has checked its
     // rights, leaves the bounce buffer alone until the errand is served.
     unsafe {

@@ -17,17 +17,21 @@ pub(crate) mod cq;
 mod datagram;
 pub(crate) mod errand;
 mod express;
+mod host;
+mod pin;
 mod posts;
+pub(crate) mod prefetch;
 mod requester;
 mod responder;
 mod retry;
 mod rings;
 pub(crate) mod rq;
 mod settings;
-pub(crate) mod visit;
+mod visit;
 
 use std::time::Duration;
 
+pub(crate) use host::Host;
 use ib_verbs::abi::{AhAttr, SendWr, Sge, WcStatus};
 pub(crate) use posts::{Post, Posts, fetches, is_atomic};
 pub(crate) use requester::{HeadStart, Requester};
@@ -95,3 +99,8 @@ impl Progress {
         (self.done, self.errand) = (0, None);
     }
 }
+
+/// Tells the compiler that the branch which calls it is seldom taken.
+#[cold]
+#[inline]
+pub(crate) fn rarely() {}

@@ -7,13 +7,15 @@ use ib_verbs::abi::{
     Access, AhAttr, EventType, QpState, QpType, QueryQpResp, SendWr, Sge, Wc, WcOpcode, WcStatus,
 };
 
+use super::Host;
 use super::connected::Exchange;
 use super::copy::LOCAL_FAULT;
 use super::cq::Unwritten;
+use super::express::Route;
 use super::retry::{self, Verdict, Waiting};
 use super::rq::LockedRq;
-use super::visit::{Host, Visit};
-use super::{BRIEFLY, Message, Obstacle, Post, Posts, Progress, Settings, Stop, express, fetches};
+use super::visit::Ticket;
+use super::{BRIEFLY, BUSY, Message, Obstacle, Post, Posts, Progress, Settings, Stop, fetches};
 use crate::faults::Fate;
 use crate::limits;
 use crate::member::Node;
@@ -35,10 +37,16 @@ struct Work {
 /// How many of a post's first requests have succeeded, and lack only their completions.
 pub(crate) struct HeadStart(usize);
 
+impl HeadStart {
+    pub(crate) const NONE: Self = Self(0);
+}
+
 pub(crate) struct Requester {
     pub(crate) settings: Settings,
     /// Whether `SQ_DRAINED` is owed once no request is under way.
     pub(crate) owes_drain_event: bool,
+    /// It borrows from the node. A connection has one from RTS until it is reset.
+    route: Option<Route<'static>>,
     queue: VecDeque<Work>,
     /// The queue's scatter entries, from `first_sge` on.
     sges: Vec<Sge>,
@@ -59,6 +67,7 @@ impl Requester {
         Self {
             settings,
             owes_drain_event: false,
+            route: None,
             queue: VecDeque::with_capacity(max_send_wr as usize),
             sges: Vec::with_capacity(max_send_wr as usize * max_send_sge as usize),
             first_sge: 0,
@@ -81,24 +90,24 @@ impl Requester {
         self.waiting.is_some() || self.queue.front().is_some_and(|work| work.status.is_some())
     }
 
-    /// Sees `posts` through by the [express] route, if they are all `sound` and nothing is in their
-    /// way. Otherwise they must all be pushed, and the head start passed to [`kick`](Self::kick).
+    /// Sees `posts`, which are sound, through by the [express](super::express) route if nothing is
+    /// in their way. Otherwise they must all be pushed, and the head start passed to
+    /// [`kick`](Self::kick).
     #[inline(always)]
-    pub(crate) fn try_express(
-        &mut self,
-        node: &Node,
-        posts: Posts<'_>,
-        sound: impl Fn(&Settings, Post<'_>) -> bool,
-    ) -> Result<(), HeadStart> {
-        if !self.queue.is_empty() || posts.len() > self.room() || node.faults.is_active() {
-            return Err(HeadStart(0));
-        }
-        for post in posts {
-            if !sound(&self.settings, post) {
-                return Err(HeadStart(0));
-            }
-        }
-        express::post(node, &mut self.settings, &mut self.unreaped, posts).map_err(HeadStart)
+    pub(crate) fn try_express(&mut self, node: &Node, posts: Posts<'_>) -> Result<(), HeadStart> {
+        let clear = self.queue.is_empty() && posts.len() <= self.room() && !node.faults.is_active();
+        let (true, Some(route)) = (clear, &self.route) else {
+            return Err(HeadStart::NONE);
+        };
+        route.post(&mut self.settings, &mut self.unreaped, posts).map_err(HeadStart)
+    }
+
+    /// Works the express route out, if the queue pair has yet to and can.
+    pub(crate) fn find_route(&mut self, node: &Node) {
+        // SAFETY: the node owns this requester, and does not move. So the route, which is lent
+        // only for a borrow of the requester, is never used after the node has gone.
+        let node = unsafe { &*std::ptr::from_ref(node) };
+        self.route = self.route.take().or_else(|| Route::find(node, &self.settings));
     }
 
     /// Queues a request that has been checked.
@@ -117,6 +126,7 @@ impl Requester {
         while !self.queue.is_empty() {
             self.pop(node);
         }
+        self.route = None;
         (self.unreaped, self.flushed_at, self.owes_drain_event) = (0, None, false);
     }
 
@@ -205,7 +215,7 @@ impl Requester {
         let sges = &self.sges[self.first_sge..][..wr.num_sge as usize];
         let (message, reliable) = (&Message { wr, sges, len, ah }, qp.kind == QpType::RC);
         let mut psn = qp.attributes.sq_psn;
-        let outcome = Visit::home(Host::own(node), qp.index).and_then(|home| {
+        let outcome = Ticket::home(node, qp.index).enter().ok_or(BUSY).and_then(|home| {
             let fetches = fetches(wr.opcode);
             let need = if fetches { Access::LOCAL_WRITE } else { Access::empty() };
             if !home.allows(sges, qp.pd, need) || (fetches && !reliable) {
@@ -321,7 +331,7 @@ impl Requester {
     }
 
     fn raise(&self, node: &Node, event: EventType) {
-        node.raise(node.slot(), node.tables(), (Kind::Qp, self.settings.index), event);
+        Host::own(node).raise(Kind::Qp, self.settings.index, event);
     }
 }
 

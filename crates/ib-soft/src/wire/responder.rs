@@ -48,7 +48,17 @@ pub(super) enum Filled {
 impl<'v, 'a> Responder<'v, 'a> {
     #[inline(always)]
     pub(super) fn find(visit: &'v Visit<'a>, index: u32, kind: QpType) -> Result<Self, Stop> {
-        let record = visit.host.tables.qp(index);
+        Self::at(visit, visit.host.tables().qp(index), index, kind)
+    }
+
+    /// Likewise, given the record of that index.
+    #[inline(always)]
+    pub(super) fn at(
+        visit: &'v Visit<'a>,
+        record: &'a QpRecord,
+        index: u32,
+        kind: QpType,
+    ) -> Result<Self, Stop> {
         let status = record.status();
         if !status.receives() || record.kind.load(Relaxed) != u32::from(kind.0) {
             return Err(UNREACHABLE);
@@ -94,7 +104,7 @@ impl<'v, 'a> Responder<'v, 'a> {
     /// Adds what the responder knows to the completion of the receive `id`, which `wr` has taken.
     #[inline(always)]
     pub(super) fn completion(&self, id: u64, wr: &SendWr, wc: Wc) -> Wc {
-        let qp_num = self.visit.host.slot.qpn(self.index);
+        let qp_num = self.visit.host.slot().qpn(self.index);
         let mut wc = Wc { wr_id: id, qp_num, port_num: PORT, ..wc };
         if wr.opcode != WrOpcode::SEND {
             (wc.ex, wc.wc_flags) = (wr.ex, wc.wc_flags | WcFlags::WITH_IMM);
@@ -112,21 +122,19 @@ impl<'v, 'a> Responder<'v, 'a> {
 
     #[inline(always)]
     fn raise(&self, event: EventType) {
-        let host = self.visit.host;
-        host.node.raise(host.slot, host.tables, (Kind::Qp, self.index), event);
+        self.visit.host.raise(Kind::Qp, self.index, event);
     }
 
     /// Moves to ERR, with `event` if no completion will tell why. Its owner then flushes it.
     #[cold]
     pub(super) fn fail(&self, event: Option<EventType>) {
-        let host = self.visit.host;
         if self
             .record
             .change(QpState::ERR, |now| now.same_generation(self.status) && now.receives())
         {
             match event {
                 Some(event) => self.raise(event),
-                None => host.node.flag(host.slot, host.tables, (Kind::Qp, self.index)),
+                None => self.visit.host.flag(Kind::Qp, self.index),
             }
         }
     }

@@ -15,7 +15,7 @@ use ib_verbs::abi::{Sge, Wc, WcStatus};
 use ib_verbs::raw::RecvRequest;
 use ib_verbs::ring::{Geometry, Ring};
 
-use super::visit::Host;
+use super::{Host, prefetch};
 use crate::shared::records::{Bookmark, CqRecord, RqRecord};
 
 /// A ring of `ipath`'s, aligned and mapped for `'a`.
@@ -45,7 +45,7 @@ impl<'a> Host<'a> {
         if !place.is_multiple_of(8) || geometry.slots == 0 {
             return None;
         }
-        let start = self.node.space.bytes(self.slot, place, geometry.size()?)?;
+        let start = self.bytes(place, geometry.size()?)?;
         Some(FoundRing { start, geometry, mapped: PhantomData })
     }
 }
@@ -86,6 +86,12 @@ impl<'a> FoundRing<'a> {
         // Pairs with the program's release of its index: it has finished with the slots before it.
         let index = index.load(Acquire);
         (index < self.geometry.slots).then_some(index)
+    }
+
+    /// The address that a run reaches from `index` in about the time that a cache line travels.
+    #[inline(always)]
+    fn some_way_after(self, index: u32) -> usize {
+        self.start.addr().get() + (index as usize + 8) * self.geometry.stride
     }
 
     /// A slot, and the index after it.
@@ -140,6 +146,12 @@ impl<'a> Draft<'a> {
         self.head = next;
         self.solicited |= solicited || wc.status != WcStatus::SUCCESS;
         Some(())
+    }
+
+    /// Asks for a slot that a long run will come to, unless the ring wraps first.
+    #[inline(always)]
+    pub(super) fn look_ahead(&self) {
+        prefetch::to_write(self.ring.some_way_after(self.head));
     }
 
     /// The ring's head with them.
@@ -199,6 +211,12 @@ impl<'a> Receives<'a> {
             let sges = slice::from_raw_parts(slot.add(1).cast().as_ptr(), count);
             Some((RecvRequest { id: (*slot.as_ptr()).wr_id, sges }, Self { ring, tail, head }))
         }
+    }
+
+    /// As [`Draft::look_ahead`].
+    #[inline(always)]
+    pub(super) fn look_ahead(self) {
+        prefetch::to_read(self.ring.some_way_after(self.tail));
     }
 
     /// The ring's tail without those passed.

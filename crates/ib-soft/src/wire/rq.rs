@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use ib_verbs::abi::{EventType, Wc};
 
+use super::Host;
 use super::cq::{LockedCq, Unwritten};
 use super::rings::{Draft, Receives};
-use super::visit::Host;
 use super::{BRIEFLY, errand};
 use crate::member::Held;
 use crate::shared::futex;
@@ -26,7 +26,7 @@ impl<'a> LockedRq<'a> {
     /// Locks the queue, and sees to whatever its last holder left unfinished.
     #[inline(always)]
     pub(crate) fn new(host: Host<'a>, index: u32, patience: Duration) -> Option<Self> {
-        let record = host.tables.rq(index);
+        let record = host.tables().rq(index);
         let held = host.node.acquire(&record.lock, patience)?;
         let unfinished = record.journalled_in.load(Acquire) | record.errand_from.load(Acquire);
         if unfinished != 0 && !Self::recover(host, record, patience) {
@@ -47,7 +47,7 @@ impl<'a> LockedRq<'a> {
         if let Some(seat) = errand_from.load(Relaxed).checked_sub(1) {
             let seat = &host.seats()[seat as usize % SEATS];
             // Its asker may have died before it rang.
-            host.node.ring(host.slot);
+            host.node.ring(host.slot());
             if !futex::poll_until(patience, || errand::is_idle(seat)) {
                 return false;
             }
@@ -63,7 +63,7 @@ impl<'a> LockedRq<'a> {
 
     #[inline(always)]
     pub(super) fn resume(host: Host<'a>, index: u32) -> Self {
-        let record = host.tables.rq(index);
+        let record = host.tables().rq(index);
         Self { host, index, record, _held: Held(&record.lock) }
     }
 
@@ -116,8 +116,7 @@ impl<'a> LockedRq<'a> {
         let rq = ManuallyDrop::new(LockedRq::resume(host, index));
         let left = rq.reader().and_then(|mut reader| reader.waiting().ok()).unwrap_or(0);
         if left < limit && rq.record.limit.compare_exchange(limit, 0, Relaxed, Relaxed).is_ok() {
-            let Host { node, slot, tables } = host;
-            node.raise(slot, tables, (Kind::Rq, index), EventType::SRQ_LIMIT_REACHED);
+            host.raise(Kind::Rq, index, EventType::SRQ_LIMIT_REACHED);
         }
     }
 

@@ -268,10 +268,12 @@ impl Encoder {
                 return Err(short(sges));
             }
             // One entry is usual, and a copy of a fixed size needs no call.
-            back = match list {
-                [sge] => put(back, sge),
-                _ => put(back, list),
-            };
+            if let [first, more @ ..] = list {
+                back = put(back, first);
+                if !more.is_empty() {
+                    back = put(back, more);
+                }
+            }
         }
         Ok(self.frame_post::<W>(opcode, buf, handle, [count, sges], response)?)
     }
