@@ -75,7 +75,7 @@ impl Dispatcher {
                 self.settle(seat);
             }
             Notice::Dropped(seat) => {
-                if let Phase::Ended(ending) = &mut self.seats[seat].phase {
+                if let Phase::Ended(ending) = &mut self.seats.at(seat).phase {
                     ending.is_dropped = true;
                     // It must come before the events of the endpoint's next connection.
                     self.ready.extend(ending.farewell.take());
@@ -89,7 +89,7 @@ impl Dispatcher {
     }
 
     fn enter(&mut self, seat: usize, phase: Phase) {
-        if let Phase::Early(held) = mem::replace(&mut self.seats[seat].phase, phase) {
+        if let Phase::Early(held) = self.seats.enter(seat, phase) {
             self.ready.extend(held);
         }
     }
@@ -97,9 +97,9 @@ impl Dispatcher {
     /// Sees an ended seat's requests out, and then delivers its farewell and frees it if it may.
     /// Until then it is unsettled.
     fn settle(&mut self, index: usize) {
-        let seat = &mut self.seats[index];
-        seat.close_requests(&mut self.cq);
-        let is_busy = seat.has_requests() || seat.receives > 0;
+        self.close_requests(index);
+        let seat = self.seats.at(index);
+        let is_busy = seat.is_busy(&self.cq);
         let Phase::Ended(ending) = &mut seat.phase else { return };
         let waited = ending.since.elapsed();
         if is_busy && waited < LAST_FLUSH {

@@ -113,10 +113,9 @@ impl Dispatcher {
             };
             let (qpn, mut completion) = (it.qp_number(), Completion::new(it));
             if completion.status == WcStatus::SUCCESS
-                && let Some(seat) = self.seats.find(qpn).filter(|seat| seat.is_plain())
+                && let endpoint @ Some(_) = self.seats.plain(qpn)
             {
-                seat.count(completion.opcode);
-                completion.endpoint = Some(seat.endpoint);
+                completion.endpoint = endpoint;
                 return Ok(Some(Event::Completion(completion)));
             }
             self.sort(qpn, completion);

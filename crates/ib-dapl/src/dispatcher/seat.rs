@@ -1,7 +1,7 @@
 //! What a dispatcher holds of each endpoint that completes on it.
 
 use std::collections::{HashMap, VecDeque};
-use std::ops::{Index, IndexMut};
+
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -10,9 +10,9 @@ use ib_types::Qpn;
 use ib_verbs::{CompletionQueue, ObjectId, QpControl, RecvQueue, Request, SendQueue};
 use ib_verbs::{WcOpcode, WcStatus};
 
-use super::Inbox;
+use super::{Dispatcher, Inbox};
 use crate::memory::Opening;
-use crate::{Buffer, Completion, EndpointId, Event, RemoteBuffer, Result};
+use crate::{Buffer, Completion, EndpointId, Event, Operation, RemoteBuffer, Result};
 
 /// One or both queues of a queue pair. They are here so that the dispatcher can see the last
 /// requests out when the connection ends.
@@ -22,14 +22,11 @@ pub(crate) struct Seat {
     pub(crate) recv: Option<RecvQueue>,
     /// The dispatcher that has the other queue.
     pub(crate) twin: Option<Arc<Inbox>>,
-    /// How many receives are outstanding. Those of a shared queue are not counted.
-    pub(crate) receives: u32,
     pub(super) endpoint: EndpointId,
     pub(super) link: ObjectId,
     pub(super) phase: Phase,
     qpn: Qpn,
-    /// Requests complete in order, so these two counts number them.
-    posted: u64,
+    /// Requests complete in order, and are counted while there are notes, so this numbers them.
     completed: u64,
     notes: VecDeque<(u64, Note)>,
 }
@@ -67,73 +64,25 @@ pub(super) enum Sorted {
     Nothing,
 }
 
-#[inline(always)]
-fn is_receive(opcode: WcOpcode) -> bool {
-    opcode.0 >= WcOpcode::RECV.0
-}
-
 impl Seat {
     pub(crate) fn new(endpoint: EndpointId, qp: &QpControl) -> Self {
-        let (send, recv, twin, receives, posted, completed, notes) = Default::default();
+        let (send, recv, twin, completed, notes) = Default::default();
         let (link, qpn, phase) = (qp.id(), qp.number(), Phase::Early(Vec::new()));
-        Self { send, recv, twin, receives, endpoint, link, phase, qpn, posted, completed, notes }
+        Self { send, recv, twin, endpoint, link, phase, qpn, completed, notes }
     }
 
-    /// Counts the one request that `post` makes, unless that fails.
-    #[inline(always)]
-    pub(crate) fn post<T, E>(
-        &mut self,
-        post: impl FnOnce(&mut SendQueue) -> Result<T, E>,
-    ) -> Result<T, E> {
-        let posted = post(self.send.as_mut().expect("an endpoint knows its send queue's seat"))?;
-        self.posted += 1;
-        Ok(posted)
+    /// How many requests are outstanding.
+    fn requests(&self, cq: &CompletionQueue) -> u64 {
+        self.send.as_ref().map_or(0, |queue| queue.outstanding(cq).into())
     }
 
-    /// Posts a write of no bytes, which needs no key and which the peer's program does not see.
-    pub(crate) fn post_blank(&mut self, cq: &mut CompletionQueue, cookie: u64) -> Result<()> {
-        let nowhere = RemoteBuffer { address: 0, len: 0, rkey: 0 };
-        let blank = Request::write(Buffer::default(), nowhere).tag(cookie);
-        self.post(|queue| Ok(queue.post(cq, blank)?))
+    pub(super) fn is_busy(&self, cq: &CompletionQueue) -> bool {
+        self.requests(cq) > 0 || self.recv.as_ref().is_some_and(|queue| queue.outstanding(cq) > 0)
     }
 
-    /// Sets the latest request apart.
-    pub(crate) fn note(&mut self, note: Note) {
-        self.notes.push_back((self.posted, note));
-    }
-
-    /// Sees to it that every request completes, since the last may be unsignalled. If the queue is
-    /// full, a later call does.
-    pub(crate) fn close_requests(&mut self, cq: &mut CompletionQueue) {
-        let is_closed =
-            matches!(self.notes.back(), Some((last, Note::Closer)) if *last == self.posted);
-        if self.has_requests() && !is_closed && self.post_blank(cq, 0).is_ok() {
-            self.note(Note::Closer);
-        }
-    }
-
-    pub(crate) fn has_requests(&self) -> bool {
-        self.posted != self.completed
-    }
-
-    /// Whether a success needs nothing but to be counted.
-    #[inline(always)]
-    pub(super) fn is_plain(&self) -> bool {
-        matches!(self.phase, Phase::Open) && self.notes.is_empty()
-    }
-
-    #[inline(always)]
-    pub(super) fn count(&mut self, opcode: WcOpcode) {
-        if is_receive(opcode) {
-            self.receives = self.receives.saturating_sub(1);
-        } else {
-            self.completed += 1;
-        }
-    }
-
-    /// Counts a completion, and acts on its note.
+    /// Acts on a completion's note, if it has one.
     pub(super) fn sort(&mut self, mut completion: Completion) -> Sorted {
-        self.count(completion.opcode);
+        self.completed += u64::from(completion.operation() != Operation::RECEIVE);
         let is_noted = self.notes.front().is_some_and(|(number, _)| *number == self.completed);
         match is_noted.then(|| self.notes.pop_front()).flatten() {
             Some((_, Note::Closer)) => return Sorted::Nothing,
@@ -158,8 +107,9 @@ pub(crate) struct Seats {
     all: Vec<Option<Seat>>,
     vacant: Vec<usize>,
     by_qpn: HashMap<Qpn, usize, RandomState>,
-    /// The one last found, which spares a run of one endpoint's completions the hashing.
-    recent: usize,
+    /// The endpoint last found to need no more of a success than its name, so that a run of its
+    /// completions looks nothing up. Whatever may change that must forget it.
+    plain: Option<(Qpn, EndpointId)>,
 }
 
 impl Seats {
@@ -181,32 +131,71 @@ impl Seats {
     }
 
     #[inline(always)]
+    pub(crate) fn at(&mut self, index: usize) -> &mut Seat {
+        self.all[index].as_mut().expect("a seat is kept until its endpoint has dropped it")
+    }
+
     pub(super) fn find(&mut self, qpn: Qpn) -> Option<&mut Seat> {
-        if !matches!(self.all.get(self.recent), Some(Some(seat)) if seat.qpn == qpn) {
-            self.recent = self.look_up(qpn)?;
-        }
-        self.all.get_mut(self.recent)?.as_mut()
+        self.all[*self.by_qpn.get(&qpn)?].as_mut()
     }
 
-    #[inline(never)]
-    fn look_up(&self, qpn: Qpn) -> Option<usize> {
-        self.by_qpn.get(&qpn).copied()
+    /// Moves a seat to another phase, and gives the one before.
+    pub(super) fn enter(&mut self, index: usize, phase: Phase) -> Phase {
+        self.plain = None;
+        std::mem::replace(&mut self.at(index).phase, phase)
     }
-}
 
-const KEPT: &str = "a seat is kept until its endpoint has dropped it";
-
-impl Index<usize> for Seats {
-    type Output = Seat;
-
-    fn index(&self, index: usize) -> &Seat {
-        self.all[index].as_ref().expect(KEPT)
-    }
-}
-
-impl IndexMut<usize> for Seats {
+    /// The endpoint of `qpn`, if a success of that can be delivered as it is.
     #[inline(always)]
-    fn index_mut(&mut self, index: usize) -> &mut Seat {
-        self.all[index].as_mut().expect(KEPT)
+    pub(super) fn plain(&mut self, qpn: Qpn) -> Option<EndpointId> {
+        match self.plain {
+            Some((known, endpoint)) if known == qpn => Some(endpoint),
+            _ => self.look_up_plain(qpn),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn look_up_plain(&mut self, qpn: Qpn) -> Option<EndpointId> {
+        let is_plain = |it: &&mut Seat| matches!(it.phase, Phase::Open) && it.notes.is_empty();
+        let endpoint = self.find(qpn).filter(is_plain)?.endpoint;
+        self.plain = Some((qpn, endpoint));
+        Some(endpoint)
+    }
+}
+
+/// What is posted through the seat with the number `seat`, which must have a send queue.
+impl Dispatcher {
+    #[inline(always)]
+    pub(crate) fn send_queue(&mut self, seat: usize) -> (&mut SendQueue, &mut CompletionQueue) {
+        let queue = self.seats.at(seat).send.as_mut();
+        (queue.expect("an endpoint knows its send queue's seat"), &mut self.cq)
+    }
+
+    /// Posts a write of no bytes, which needs no key and which the peer's program does not see.
+    pub(crate) fn post_blank(&mut self, seat: usize, cookie: u64) -> Result<()> {
+        let (queue, cq) = self.send_queue(seat);
+        let nowhere = RemoteBuffer { address: 0, len: 0, rkey: 0 };
+        Ok(queue.post(cq, Request::write(Buffer::default(), nowhere).tag(cookie))?)
+    }
+
+    /// Sets the latest request apart.
+    pub(crate) fn note(&mut self, seat: usize, note: Note) {
+        self.seats.plain = None;
+        let seat = self.seats.at(seat);
+        seat.notes.push_back((seat.completed + seat.requests(&self.cq), note));
+    }
+
+    /// Sees to it that every request completes, since the last may be unsignalled, and says whether
+    /// all have. If the queue is full, it takes another call.
+    pub(crate) fn close_requests(&mut self, index: usize) -> bool {
+        let seat = self.seats.at(index);
+        let outstanding = seat.requests(&self.cq);
+        let last = seat.completed + outstanding;
+        let is_closed = matches!(seat.notes.back(), Some((it, Note::Closer)) if *it == last);
+        if outstanding > 0 && !is_closed && self.post_blank(index, 0).is_ok() {
+            self.note(index, Note::Closer);
+        }
+        outstanding == 0
     }
 }

@@ -52,12 +52,10 @@ impl Endpoint {
     /// If that [wait](Dispatcher::wait) fails, the endpoint is still connected.
     #[doc(alias = "dat_ep_disconnect", alias = "DAT_CLOSE_GRACEFUL_FLAG")]
     pub fn disconnect(&self, requests: &mut Dispatcher, timeout: Duration) -> Result<()> {
+        let seat = self.request_seat(requests)?;
         requests.wait_until(timeout, |requests| {
-            self.request_seat(requests)?;
             requests.peek()?;
-            let (seat, cq) = self.request_seat(requests)?;
-            seat.close_requests(cq);
-            Ok(!seat.has_requests() || self.state() != EndpointState::CONNECTED)
+            Ok(requests.close_requests(seat) || self.state() != EndpointState::CONNECTED)
         })?;
         self.abort()
     }

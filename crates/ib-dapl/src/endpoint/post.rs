@@ -1,11 +1,11 @@
 //! Posting transfers.
 
-use ib_verbs::{CompletionQueue, Receive, Request};
+use ib_verbs::{Receive, Request};
 
 use super::queues::Place;
 use super::{Endpoint, wrong_state};
 use crate::Transfer;
-use crate::dispatcher::{Note, Seat, wrong_dispatcher};
+use crate::dispatcher::{Note, wrong_dispatcher};
 use crate::{Buffer, Dispatcher, EndpointState, Error, Failure, Result, ReturnSubtype, ReturnType};
 
 impl Endpoint {
@@ -21,18 +21,19 @@ impl Endpoint {
         cookie: u64,
     ) -> Result<(), Failure<Buffer>> {
         let Transfer { request, room, is_read, is_suppressed } = transfer.into();
-        let (seat, cq) = match self.sender(requests) {
+        let seat = match self.sender(requests) {
             Ok(_) if is_read && !self.queues.progress.may_read() => {
                 return Err(no_reads().returning(request.into_buffer()));
             }
-            Ok(found) => found,
+            Ok(seat) => seat,
             Err(error) => return Err(error.returning(request.into_buffer())),
         };
-        if let Err(failure) = seat.post(|queue| queue.post(cq, request.tag(cookie))) {
+        let (queue, cq) = requests.send_queue(seat);
+        if let Err(failure) = queue.post(cq, request.tag(cookie)) {
             return Err(self.refused_request(failure, room));
         }
         if is_suppressed {
-            seat.note(Note::Suppressed);
+            requests.note(seat, Note::Suppressed);
         }
         Ok(())
     }
@@ -53,21 +54,15 @@ impl Endpoint {
         } else if self.state() == EndpointState::DISCONNECTED {
             return Err(wrong_state(EndpointState::DISCONNECTED).returning(buffer));
         }
-        let seat = &mut receives.seats[seat];
-        let queue = seat.recv.as_mut().expect("an endpoint knows its receive queue's seat");
-        if let Err(failure) = queue.post(&mut receives.cq, Receive::new(buffer).tag(cookie)) {
-            return Err(self.zone.refused_receive(failure));
-        }
-        seat.receives += 1;
-        Ok(())
+        let queue = receives.seats.at(seat).recv.as_mut();
+        let queue = queue.expect("an endpoint knows its receive queue's seat");
+        let posted = queue.post(&mut receives.cq, Receive::new(buffer).tag(cookie));
+        posted.map_err(|failure| self.zone.refused_receive(failure))
     }
 
     /// Its seat for requests, if it may post one.
     #[inline(always)]
-    pub(crate) fn sender<'a>(
-        &self,
-        requests: &'a mut Dispatcher,
-    ) -> Result<(&'a mut Seat, &'a mut CompletionQueue)> {
+    pub(crate) fn sender(&self, requests: &Dispatcher) -> Result<usize> {
         match self.state() {
             EndpointState::CONNECTED => self.request_seat(requests),
             state => Err(wrong_state(state)),
@@ -75,15 +70,12 @@ impl Endpoint {
     }
 
     #[inline(always)]
-    pub(super) fn request_seat<'a>(
-        &self,
-        requests: &'a mut Dispatcher,
-    ) -> Result<(&'a mut Seat, &'a mut CompletionQueue)> {
+    pub(super) fn request_seat(&self, requests: &Dispatcher) -> Result<usize> {
         let Place { dispatcher, seat } = self.queues.requests;
         if requests.id() != dispatcher {
             return Err(wrong_dispatcher(ReturnSubtype::INVALID_HANDLE_EVD_REQUEST));
         }
-        Ok((&mut requests.seats[seat], &mut requests.cq))
+        Ok(seat)
     }
 
     /// The verbs have one kind of error for what DAT tells apart.

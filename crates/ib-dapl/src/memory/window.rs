@@ -74,19 +74,21 @@ impl Window {
         cookie: u64,
     ) -> Result<RemoteBuffer> {
         self.check_zone(endpoint)?;
-        let (seat, cq) = endpoint.sender(requests)?;
+        let seat = endpoint.sender(requests)?;
         match &mut self.key {
             Key::Native(window) => {
-                seat.post(|queue| Ok(queue.bind(cq, window, range, access(privileges), cookie)?))
+                let (queue, cq) = requests.send_queue(seat);
+                Ok(queue.bind(cq, window, range, access(privileges), cookie)?)
             }
             Key::Registered(opening) => {
                 let (zone, memory) = (&self.region.0.zone, &self.region.0.memory);
                 let grant = memory.bytes.grant(&zone.pd, range, access(privileges))?;
                 let remote = grant.remote();
-                seat.post_blank(cq, cookie)?;
-                seat.note(Note::Bind(
-                    opening.replace(Opening { grant, _region: self.region.clone() }),
-                ));
+                requests.post_blank(seat, cookie)?;
+                requests.note(
+                    seat,
+                    Note::Bind(opening.replace(Opening { grant, _region: self.region.clone() })),
+                );
                 Ok(remote)
             }
         }
@@ -100,15 +102,18 @@ impl Window {
         cookie: u64,
     ) -> Result<()> {
         self.check_zone(endpoint)?;
-        let (seat, cq) = endpoint.sender(requests)?;
+        let seat = endpoint.sender(requests)?;
         match &mut self.key {
-            Key::Native(window) => seat.post(|queue| Ok(queue.unbind(cq, window, cookie)?)),
+            Key::Native(window) => {
+                let (queue, cq) = requests.send_queue(seat);
+                Ok(queue.unbind(cq, window, cookie)?)
+            }
             Key::Registered(None) => {
                 Err(Error::new(ReturnType::INVALID_STATE, "the window is not bound"))
             }
             Key::Registered(opening) => {
-                seat.post_blank(cq, cookie)?;
-                seat.note(Note::Bind(opening.take()));
+                requests.post_blank(seat, cookie)?;
+                requests.note(seat, Note::Bind(opening.take()));
                 Ok(())
             }
         }

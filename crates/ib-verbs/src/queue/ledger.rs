@@ -179,8 +179,9 @@ impl Ledger {
         self.swept != self.posts()
     }
 
-    pub(super) fn outstanding_on(&mut self, account: u32) -> u32 {
-        self.accounts.at(account).outstanding() as u32
+    pub(super) fn outstanding_on(&self, account: u32) -> u32 {
+        let Accounts { first, rest } = &self.accounts;
+        account.checked_sub(1).map_or(first, |index| &rest[index as usize]).outstanding() as u32
     }
 
     pub(super) fn set_depth(&mut self, account: u32, depth: u32) {

@@ -30,6 +30,13 @@ impl RecvQueue {
         &self.control
     }
 
+    /// How many of its receives have yet to complete on `cq`: none, if that is not its CQ. Those of
+    /// an SRQ do not count.
+    pub fn outstanding(&self, cq: &CompletionQueue) -> u32 {
+        let own = cq.find(self.inbox.seat).filter(|_| !self.inbox.defers);
+        own.map_or(0, |account| cq.ledger.outstanding_on(account))
+    }
+
     pub(crate) fn shared_control(&self) -> Arc<QpControl> {
         self.control.clone()
     }

@@ -54,6 +54,11 @@ impl SendQueue {
         self.raw.control()
     }
 
+    /// How many of its requests have yet to complete on `cq`: none, if that is not its CQ.
+    pub fn outstanding(&self, cq: &CompletionQueue) -> u32 {
+        cq.find(self.seat).map_or(0, |account| cq.ledger.outstanding_on(account))
+    }
+
     /// Posts a request, whose buffer `cq` holds until it completes. A refusal hands it back.
     #[inline(always)]
     #[doc(alias = "ibv_post_send")]
