@@ -186,14 +186,16 @@ fn on_one_thread<const POLLS: bool>(case: &str, fabric: &Fabric) -> Result<()> {
 /// It waits, since polling would not end if the peer failed.
 fn on_two_threads(case: &str, fabric: &Fabric) -> Result<()> {
     let ([mut verbs, mut verbs_peer], [mut dapl, mut dapl_peer]) = (verbs(fabric)?, dapl(fabric)?);
-    let peer = thread::spawn(move || {
-        (0..BATCHES).try_for_each(|_| {
-            (0..BATCH).try_for_each(|_| verbs_peer.pong::<false>())?;
-            (0..BATCH).try_for_each(|_| dapl_peer.pong::<false>())
-        })
-    });
-    compare(case, || Ok([verbs.ping::<false>(|| Ok(()))?, dapl.ping::<false>(|| Ok(()))?]))?;
-    peer.join().expect("the peer does not panic")
+    thread::scope(|scope| {
+        let peer = scope.spawn(|| {
+            (0..BATCHES).try_for_each(|_| {
+                (0..BATCH).try_for_each(|_| verbs_peer.pong::<false>())?;
+                (0..BATCH).try_for_each(|_| dapl_peer.pong::<false>())
+            })
+        });
+        compare(case, || Ok([verbs.ping::<false>(|| Ok(()))?, dapl.ping::<false>(|| Ok(()))?]))?;
+        peer.join().expect("the peer does not panic")
+    })
 }
 
 fn main() -> Result<()> {

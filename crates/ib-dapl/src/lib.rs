@@ -79,7 +79,7 @@ mod transfer;
 mod zone;
 
 #[doc(no_inline)]
-pub use ib_verbs::{Buffer, Payload, RemoteBuffer};
+pub use ib_verbs::{Buffer, EventType, Payload, RemoteBuffer};
 
 pub use self::{
     adapter::{Adapter, AdapterAttributes, AdapterInfo},

@@ -139,7 +139,7 @@ impl<'a> Dispatchers<'a> {
         Self { requests: Some(requests), receives, connections: None }
     }
 
-    /// Has the connection events go to a dispatcher of their own.
+    /// Has the connection events go to another dispatcher.
     pub fn connections(self, dispatcher: &'a Dispatcher) -> Self {
         Self { connections: Some(dispatcher), ..self }
     }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use ibkit::WcStatus;
 use ibkit::soft::{Fabric, Faults};
-use ibkit::{EventType, WcStatus};
 
 use crate::rig::*;
 

@@ -92,7 +92,7 @@ fn a_resize_keeps_the_receives_and_the_watermark_is_reported() -> Result<()> {
     }
     let Event::Async(report) = reports.wait(PATIENCE)? else { panic!("that is no report") };
     assert_eq!(report.subject, Subject::SharedQueue(server.queue.id()));
-    assert_eq!(report.cause, Some(ibkit::EventType::SRQ_LIMIT_REACHED));
+    assert_eq!(report.cause, Some(EventType::SRQ_LIMIT_REACHED));
     Ok(())
 }
 
