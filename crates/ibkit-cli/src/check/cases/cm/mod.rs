@@ -1,14 +1,14 @@
 //! The connection manager, with both ends on this machine.
 
+mod datagrams;
 mod rig;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use ibkit::cm::abi::UDP_QKEY;
-use ibkit::cm::{EventKind as Cm, JoinFlag, Options, Params, PortSpace};
-use ibkit::{Grh, Qpn};
+use ibkit::Qpn;
+use ibkit::cm::{EventKind as Cm, Options, Params, PortSpace};
 use nix::errno::Errno::{EADDRINUSE, EADDRNOTAVAIL, EAGAIN, ETIMEDOUT};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, raise};
@@ -33,11 +33,11 @@ pub(super) const CASES: &[Case] = &[
     ("cm/other-binds", other_binds),
     ("cm/listen", listen),
     ("cm/call-order", call_order),
-    ("cm/lookup-nobody-listens", lookup_nobody_listens),
+    ("cm/lookup-nobody-listens", datagrams::nobody_listens),
     ("cm/lookup-data", lookup_data),
-    ("cm/lookup-accept", lookup_accept),
-    ("cm/lookup-reject", lookup_reject),
-    ("cm/multicast", multicast),
+    ("cm/lookup-accept", datagrams::accept),
+    ("cm/lookup-reject", datagrams::reject),
+    ("cm/multicast", datagrams::multicast),
     ("cm/ready-connection", ready_connection),
 ];
 
@@ -288,67 +288,6 @@ fn call_order(t: &Test) -> Outcome {
         refused(format!("{what} on a fresh id"), outcome, EINVAL)?;
     }
     Ok(())
-}
-
-fn lookup_nobody_listens(t: &Test) -> Outcome {
-    let rig = Rig::new(t)?;
-    let (_reserved, address) = rig.bound(UDP)?;
-    let client = rig.client(UDP, address)?;
-    client.id.connect(&client.params())?;
-    carries(&next(&client.id, Cm::UNREACHABLE, 1)?, 0, 136)
-}
-
-/// The answer is all that the client needs to send a datagram.
-fn lookup_accept(t: &Test) -> Outcome {
-    let rig = Rig::new(t)?;
-    let (mut client, server, _) = rig.asked(UDP, &[])?;
-    let mut server = Side::new(server)?;
-    server.id.accept(&server.params().with_data(&data(136)))?;
-    let answer = next(&client.id, Cm::ESTABLISHED, 0)?;
-    carries(&answer, 136, 136)?;
-    let found = answer.destination().map(|it| (it.qpn, it.qkey));
-    same("the destination", found, Some((server.qp.number(), UDP_QKEY)))?;
-    quiet(t, &server.id)?;
-    send_datagram(&mut client, &answer, &mut server)?;
-
-    let (server, client) = RawId::server(&rig, UDP)?;
-    refused("answering with 137 bytes", server.accept(137), EINVAL)?;
-    next(&client.id, Cm::UNREACHABLE, 2).map(drop)
-}
-
-fn send_datagram(from: &mut Side, way: &ibkit::cm::Event, to: &mut Side) -> Outcome {
-    let way = way.destination().ok_or(Stop::Failed("the event has no destination".into()))?;
-    let pd = from.qp.pd().clone();
-    let handle = pd.create_ah(&way.path)?;
-    to.qp.recv.post(pd.buffer(Grh::LEN + 8)?)?;
-    from.qp.send.post(Request::datagram(pd.register(data(8))?, &handle, way.qpn, way.qkey))?;
-    from.qp.send.wait(PATIENCE)?.finish()?;
-    same_bytes("the datagram", &to.qp.recv.wait(PATIENCE)?.finish()?[Grh::LEN..], &data(8))
-}
-
-fn lookup_reject(t: &Test) -> Outcome {
-    let (client, server, _) = Rig::new(t)?.asked(UDP, &[])?;
-    server.reject(&data(10))?;
-    carries(&next(&client.id, Cm::UNREACHABLE, 2)?, 10, 136)
-}
-
-/// Joining gives the group's address, and no datagram is sent to it.
-fn multicast(t: &Test) -> Outcome {
-    let rig = Rig::new(t)?;
-    needs(t.device.max_multicast_groups > 0, "the device has no multicast")?;
-    let (mut id, group) = (rig.id(UDP)?, SocketAddr::from(([239, 255, 73, 1], 0)));
-    refused("joining without a device", id.join(group, JoinFlag::FULLMEMBER), EINVAL)?;
-    id.resolve_address(None, SocketAddr::new(rig.ip, 0), PATIENCE)?;
-    next(&id, Cm::ADDR_RESOLVED, 0)?;
-    id.join(group, JoinFlag::FULLMEMBER)?;
-    let joined = next(&id, Cm::MULTICAST_JOIN, 0)?;
-    same("whose event it is", joined.id(), id.key())?;
-    let seen = joined
-        .destination()
-        .map(|it| (it.qpn, it.qkey, it.path.global.is_some_and(|route| route.dgid.is_multicast())));
-    same("the group", seen, Some((Qpn::MULTICAST, UDP_QKEY, true)))?;
-    id.leave(group)?;
-    refused("leaving twice", id.leave(group), EADDRNOTAVAIL)
 }
 
 /// The library answers the disconnection, and flushes for a program that only waits to receive.

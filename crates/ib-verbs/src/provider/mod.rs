@@ -4,19 +4,19 @@
 //! implement [`uverbs::Driver`](crate::uverbs::Driver). The traits are `unsafe` because the safe
 //! objects lend memory out again on their word, and they grow by default methods.
 
+mod ends;
+mod specs;
+
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use ib_types::{Gid, Lid, PKey, Qpn};
+use ib_types::{Gid, Lid, PKey};
 
-use crate::abi::{
-    Access, AsyncEventDesc, ModifyQp, MwType, QpType, QueryDeviceResp, QueryPortResp, QueryQpResp,
-    Wc,
-};
-use crate::raw::{RecvRequest, Refusal, SendRequest};
-use crate::ring::{Consumer, Producer};
+pub use self::ends::{Completions, PollCq, PostRecv, PostSend, Receives};
+pub use self::specs::{CqSpec, MrSpec, NewCq, NewMr, NewQp, NewSrq, QpSpec, SrqSpec};
+use crate::abi::{AsyncEventDesc, ModifyQp, MwType, QueryDeviceResp, QueryPortResp, QueryQpResp};
 pub use crate::sys::{Mapping, Process};
-use crate::{Capacity, Error, ErrorKind, GidEntry, ObjectId, Path, Result, SrqStatus};
+use crate::{Error, GidEntry, ObjectId, Path, Result, SrqStatus};
 
 /// A provider's own name for one of its objects: a kernel handle, say, or a pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -179,214 +179,6 @@ pub unsafe trait Provider: Send + Sync + 'static {
 pub trait Events<T>: AsFd + Send + Sync {
     /// Takes the next event without blocking.
     fn next(&self) -> Result<Option<T>>;
-}
-
-/// The posting end of a send queue.
-///
-/// # Safety
-///
-/// See [`Provider`]. A refused request, and those after it, must never reach the device. One that
-/// the device can already see counts as accepted.
-pub unsafe trait PostSend: Send + Sync {
-    /// Posts `requests` in order. They are datagrams exactly if the queue pair is UD, their lists
-    /// and inline data fit its capacity, and it has reached RTS.
-    ///
-    /// # Safety
-    ///
-    /// As for [`raw::SendQueue::post`](crate::raw::SendQueue::post).
-    unsafe fn post(&mut self, requests: &[SendRequest<'_>]) -> Result<(), Refusal>;
-}
-
-/// The posting end of a receive queue that is not a plain ring.
-///
-/// # Safety
-///
-/// As for [`PostSend`].
-pub unsafe trait PostRecv: Send + Sync {
-    /// Posts `requests` in order. Their scatter lists fit the queue's capacity.
-    ///
-    /// # Safety
-    ///
-    /// As for [`raw::RecvQueue::post`](crate::raw::RecvQueue::post).
-    unsafe fn post(&mut self, requests: &[RecvRequest<'_>]) -> Result<(), Refusal>;
-}
-
-/// The polling end of a completion queue that is not a plain ring.
-///
-/// # Safety
-///
-/// See [`Provider`].
-pub unsafe trait PollCq: Send + Sync {
-    /// Moves completions to the front of `out`, until that is full or none is left, and counts them.
-    fn poll(&mut self, out: &mut [Wc]) -> Result<usize>;
-}
-
-/// How completions are taken from a CQ.
-#[non_exhaustive]
-pub enum Completions {
-    /// From a ring whose slots each begin with a [`Wc`].
-    Ring(Consumer),
-    /// By calling the provider.
-    Calls(Box<dyn PollCq>),
-}
-
-/// How receives are posted to a queue.
-#[non_exhaustive]
-pub enum Receives {
-    /// To a ring, with [`Producer::stage_receive`]. There is no doorbell.
-    Ring(Producer),
-    /// By calling the provider.
-    Calls(Box<dyn PostRecv>),
-}
-
-impl Completions {
-    /// An end that always fails with `error`.
-    pub fn broken(error: Error) -> Self {
-        Self::Calls(Box::new(Broken(error)))
-    }
-}
-
-impl Receives {
-    /// An end that always fails with `error`.
-    pub fn broken(error: Error) -> Self {
-        Self::Calls(Box::new(Broken(error)))
-    }
-
-    /// The end of a queue pair that takes its receives from an SRQ.
-    pub fn shared() -> Self {
-        let text = "this queue pair takes its receives from an SRQ; post them there";
-        Self::broken(Error::new(ErrorKind::InvalidInput, text))
-    }
-}
-
-struct Broken(Error);
-
-// SAFETY: it reports no completion.
-unsafe impl PollCq for Broken {
-    fn poll(&mut self, _: &mut [Wc]) -> Result<usize> {
-        Err(self.0.clone())
-    }
-}
-
-// SAFETY: it accepts no request and passes none on.
-unsafe impl PostRecv for Broken {
-    unsafe fn post(&mut self, _: &[RecvRequest<'_>]) -> Result<(), Refusal> {
-        Err(Refusal { accepted: 0, error: self.0.clone() })
-    }
-}
-
-/// What to register.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct MrSpec {
-    /// The protection domain.
-    pub pd: Handle,
-    /// The address of the first byte.
-    pub address: usize,
-    /// The length in bytes.
-    pub len: usize,
-    /// The address by which requests name the first byte.
-    pub iova: u64,
-    /// What the device and peers may do.
-    pub access: Access,
-}
-
-/// A region just registered.
-#[derive(Debug)]
-pub struct NewMr {
-    /// Its handle.
-    pub handle: Handle,
-    /// The key for local requests.
-    pub lkey: u32,
-    /// The key for peers.
-    pub rkey: u32,
-}
-
-/// What CQ to make.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct CqSpec {
-    /// What its events carry.
-    pub id: ObjectId,
-    /// The least number of completions that it must hold.
-    pub entries: u32,
-    /// Where its completion events go.
-    pub channel: Option<Handle>,
-    /// The completion vector.
-    pub vector: u32,
-}
-
-/// A CQ just made.
-#[derive(Debug)]
-pub struct NewCq {
-    /// Its handle.
-    pub handle: Handle,
-    /// How many completions it holds.
-    pub entries: u32,
-    /// Its polling end.
-    pub end: Completions,
-}
-
-/// What queue pair to make. Only the requests that ask for it are signalled.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct QpSpec {
-    /// What its events carry.
-    pub id: ObjectId,
-    /// The transport.
-    pub kind: QpType,
-    /// The protection domain.
-    pub pd: Handle,
-    /// Where sends complete.
-    pub send_cq: Handle,
-    /// Where receives complete.
-    pub recv_cq: Handle,
-    /// Where receives come from, if not from a queue of its own.
-    pub srq: Option<Handle>,
-    /// The least that its queues must hold.
-    pub capacity: Capacity,
-}
-
-/// A queue pair just made.
-#[derive(Debug)]
-pub struct NewQp {
-    /// Its handle.
-    pub handle: Handle,
-    /// Its number.
-    pub number: Qpn,
-    /// What its queues hold.
-    pub capacity: Capacity,
-    /// The end for sends.
-    pub sends: Box<dyn PostSend>,
-    /// The end for receives: [`Receives::shared`] if it has an SRQ.
-    pub receives: Receives,
-}
-
-/// What SRQ to make.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct SrqSpec {
-    /// What its events carry.
-    pub id: ObjectId,
-    /// The protection domain.
-    pub pd: Handle,
-    /// The least number of receives that it must hold.
-    pub depth: u32,
-    /// The least number of scatter entries that each must take.
-    pub max_sge: u32,
-}
-
-/// An SRQ just made.
-#[derive(Debug)]
-pub struct NewSrq {
-    /// Its handle.
-    pub handle: Handle,
-    /// How many receives it holds.
-    pub depth: u32,
-    /// How many scatter entries each may have.
-    pub max_sge: u32,
-    /// Its posting end.
-    pub end: Receives,
 }
 
 macro_rules! debug_by_name {
