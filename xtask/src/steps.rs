@@ -40,6 +40,7 @@ pub(crate) const STEPS: &[Step] = &[
             subnet::PACKAGES,
             C_SUBNET,
             C_DAPL,
+            STOCK_PROGRAMS,
         ],
         run: tests,
     },
@@ -71,6 +72,9 @@ pub(crate) const C_VERBS: &[&str] = &["libibverbs-dev", "libnl-3-dev", "libnl-ro
 
 /// What the administrator's records and the resolver's routes are compared against.
 const C_SUBNET: &[&str] = &["libibumad-dev", "libopensm-dev", "librdmacm-dev"];
+
+/// What `ibkit run` is tried with.
+const STOCK_PROGRAMS: &[&str] = &["ibverbs-providers", "ibverbs-utils", "perftest", "rdmacm-utils"];
 
 /// uDAPL's peer, and the headers with its numbers.
 const C_DAPL: &[&str] = &["dapl2-utils", "libdapl-dev"];

@@ -88,13 +88,24 @@ struct Event {
 pub struct Service {
     resolver: Resolver,
     events: Arc<Mutex<VecDeque<Event>>>,
+    is_classic: bool,
 }
 
 impl Service {
     /// A service with a resolver to itself.
     pub fn new(resolver: Resolver) -> Self {
         let events = Arc::default();
-        Self { resolver, events }
+        Self { resolver, events, is_classic: false }
+    }
+
+    /// Keeps to the original device's habits, which libibat's sample program relies on: a route to
+    /// this machine comes at once, and anything else that has a completion comes by an event.
+    ///
+    /// Every route is then waited for within its command, so this suits only a source that answers
+    /// without a network, as [`Embedded`](crate::Embedded) does.
+    #[must_use]
+    pub fn classic(self) -> Self {
+        Self { is_classic: true, ..self }
     }
 
     /// Executes a command, and returns what `write` would: a count, 0 for a request that is left
@@ -146,6 +157,10 @@ impl Service {
         let query = RouteQuery::to(ipv4(command.dst_ip.get())).from(ipv4(command.src_ip.get()));
         let mut query = query.tos(tos).by(lookup);
         query.afresh = command.flags.contains(RouteFlags::FORCE_RESOLVE);
+        if self.is_classic {
+            let route = self.resolver.resolve(query).map_err(failure)?;
+            return Output::Route(route).store(caller, pointer(command.ib_route)?);
+        }
         let asked = self.ask(query, Output::Route, command.ib_route, command.async_comp, caller);
         asked.map(|(count, _)| count)
     }
@@ -195,10 +210,11 @@ impl Service {
         let (completion, events) = (load::<Completion>(caller, async_comp)?, self.events.clone());
         // Another thread may take the event at once, and its callback may free the completion.
         let _no_events = lock(&self.events);
-        let submitted = self.resolver.submit(question, move |id, outcome| {
-            let outcome = outcome.map(output);
-            lock(&events).push_back(Event { id, completion, address, outcome });
-        });
+        let submitted =
+            self.resolver.submit_with(question, !self.is_classic, move |id, outcome| {
+                let outcome = outcome.map(output);
+                lock(&events).push_back(Event { id, completion, address, outcome });
+            });
         match submitted.map_err(failure)? {
             Submitted::Ready(answer) => at_once(answer),
             Submitted::Pending(RequestId(req_id)) => {

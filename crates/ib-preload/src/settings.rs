@@ -39,13 +39,14 @@ impl Settings {
     /// Joins the fabric. The program will see only an errno, so the reason for one is printed.
     pub(crate) fn join(&self) -> Result<Fabric> {
         let joined = self.fabric.as_deref().map_or_else(Fabric::current, Fabric::named);
-        joined.and_then(|fabric| self.set_faults(fabric)).inspect_err(|error| {
+        joined.and_then(|fabric| self.prepare(fabric)).inspect_err(|error| {
             let _ = writeln!(io::stderr(), "ibkit run: {error}");
         })
     }
 
-    fn set_faults(&self, fabric: Fabric) -> Result<Fabric> {
+    fn prepare(&self, fabric: Fabric) -> Result<Fabric> {
         static SET_IN: AtomicU32 = AtomicU32::new(0);
+        fabric.be_patient()?;
         if let Some(script) = self.script.clone().transpose()?
             && is_first(&SET_IN)
         {

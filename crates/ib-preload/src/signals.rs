@@ -28,19 +28,33 @@ unsafe extern "C-unwind" {
     ) -> c_int;
 }
 
+/// Keeps handlers off this thread until it is dropped.
+pub(crate) struct Blocked(Result<SigSet>);
+
+impl Blocked {
+    pub(crate) fn new() -> Self {
+        let mut blocked = SigSet::all();
+        FAULTS.into_iter().for_each(|signal| blocked.remove(signal));
+        Self(blocked.thread_swap_mask(SigmaskHow::SIG_BLOCK))
+    }
+}
+
+impl Drop for Blocked {
+    fn drop(&mut self) {
+        let _ = self.0.and_then(|mask| mask.thread_set_mask());
+    }
+}
+
 /// Runs `work` with no handler and no cancellation in the middle of it, since either could leave
 /// or meet one of the device's locks held.
 pub(crate) fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
     const DISABLE: c_int = 1;
-    let (mut blocked, mut state) = (SigSet::all(), 0);
-    FAULTS.into_iter().for_each(|signal| blocked.remove(signal));
-    let mask = blocked.thread_swap_mask(SigmaskHow::SIG_BLOCK);
+    let (_blocked, mut state) = (Blocked::new(), 0);
     // SAFETY: `state` is an integer.
     unsafe { pthread_setcancelstate(DISABLE, &mut state) };
     let result = work();
     // SAFETY: as above. A deferred cancellation waits for the next cancellation point.
     unsafe { pthread_setcancelstate(state, &mut state) };
-    let _ = mask.and_then(|mask| mask.thread_set_mask());
     result
 }
 

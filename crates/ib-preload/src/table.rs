@@ -15,7 +15,7 @@ use nix::errno::Errno;
 
 use crate::files::Opening;
 use crate::own::{self, OWN};
-use crate::signals::uninterrupted;
+use crate::signals::{Blocked, uninterrupted};
 
 /// The kernel's default for the most descriptors that a process can be allowed.
 const CAPACITY: usize = 1 << 20;
@@ -72,7 +72,7 @@ static ENTRIES: RwLock<Entries> = RwLock::new(BTreeMap::new());
 static OWNER: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
-    static ACROSS_FORK: Cell<Option<RwLockWriteGuard<'static, Entries>>> =
+    static ACROSS_FORK: Cell<Option<(RwLockWriteGuard<'static, Entries>, Blocked)>> =
         const { Cell::new(None) };
 }
 
@@ -151,7 +151,10 @@ fn set(fd: RawFd, entry: Option<Entry>) {
 }
 
 extern "C" fn before_fork() {
-    let _ = ACROSS_FORK.try_with(|held| held.set(Some(entries())));
+    let _ = ACROSS_FORK.try_with(|held| {
+        let blocked = Blocked::new();
+        held.set(Some((entries(), blocked)));
+    });
 }
 
 extern "C" fn after_fork() {

@@ -5,7 +5,6 @@ use std::hash::{BuildHasher, RandomState};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
 
 use ib_cm::Manager;
 use ib_verbs::codec::AbiVersion;
@@ -116,14 +115,16 @@ impl Fabric {
         self.member.node.faults.set(faults)
     }
 
-    /// Lets this process's requests to connect wait so long (up to a minute) for a listener, while
-    /// it has another connection. By default they are rejected at once.
+    /// Has this process wait for a peer that is slow to be scheduled, in two cases where programs
+    /// that were written for hardware count on its timing:
     ///
-    /// It is for programs that agree over one connection to make another, and count on the network
-    /// being slower than their peer's call to listen.
-    pub fn await_listeners(&self, grace: Duration) -> Result<()> {
+    /// - A post whose transfer needs the peer's process to run waits up to 1 s for that. Programs
+    ///   post their last sends and then leave, without looking for the completions.
+    /// - While the process has a connection, a request for another waits up to 5 s for a listener.
+    ///   Programs agree to connect, and then one end listens just as the other calls.
+    pub fn be_patient(&self) -> Result<()> {
         self.member.process.check()?;
-        self.member.node.cm.set_grace(grace.min(Duration::from_secs(60)));
+        self.member.node.patient.store(true, SeqCst);
         Ok(())
     }
 

@@ -79,9 +79,13 @@ impl Engine {
 
     /// Answers from the cache, or adds a request. If that fails, `sink` is not used.
     pub(super) fn begin(self: &Arc<Self>, key: Key, sink: Sink) -> Result<Begun> {
+        self.begin_with(key, sink, true)
+    }
+
+    pub(super) fn begin_with(self: &Arc<Self>, key: Key, sink: Sink, cache: bool) -> Result<Begun> {
         key.check()?;
         let mut state = self.state()?;
-        if let Some(value) = state.cache.get(&key) {
+        if let Some(value) = state.cache.get(&key).filter(|_| cache) {
             return Ok(Begun::Cached(value.clone()));
         }
         if !state.ledger.is_asking(&key) {

@@ -135,10 +135,20 @@ impl Resolver {
         question: Q,
         callback: impl FnOnce(RequestId, Result<Q::Answer>) + Send + 'static,
     ) -> Result<Submitted<Q::Answer>> {
+        self.submit_with(question, true, callback)
+    }
+
+    /// Without `cache`, the request is always left pending.
+    pub(crate) fn submit_with<Q: Question>(
+        &self,
+        question: Q,
+        cache: bool,
+        callback: impl FnOnce(RequestId, Result<Q::Answer>) + Send + 'static,
+    ) -> Result<Submitted<Q::Answer>> {
         let typed =
             move |id, outcome: Result<Value>| callback(id, outcome.map(|it| Q::answer(&it)));
         let sink = Sink::Callback(Box::new(typed));
-        Ok(match self.engine.begin(question.key(), sink)? {
+        Ok(match self.engine.begin_with(question.key(), sink, cache)? {
             Begun::Cached(value) => Submitted::Ready(Q::answer(&value)),
             Begun::Pending(id) => Submitted::Pending(id),
         })

@@ -29,7 +29,7 @@ impl Caller for Program {
 
 pub(super) fn open(fabric: &Fabric) -> Result<Service> {
     let source = Embedded::new(fabric.device().open()?);
-    Ok(Service::new(Resolver::new(source, Options::default())?))
+    Ok(Service::new(Resolver::new(source, Options::default())?).classic())
 }
 
 /// # Safety

@@ -1,7 +1,6 @@
 //! `/dev/infiniband/rdma_cm`.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::time::Duration;
 
 use ib_cm::Channel;
 use ib_cm::abi::MigrateId;
@@ -14,15 +13,10 @@ use super::{File, error};
 use crate::memory::{self, Access};
 use crate::{table, trace};
 
-/// With `-R`, perftest's client connects just as its server starts to listen, and crashes if it is
-/// rejected.
-const GRACE: Duration = Duration::from_secs(5);
-
 pub(super) struct Cm(Box<dyn Channel>);
 
 impl Cm {
     pub(super) fn open(fabric: &Fabric) -> Result<Self> {
-        fabric.await_listeners(GRACE)?;
         fabric.cm_channel().map(Self)
     }
 

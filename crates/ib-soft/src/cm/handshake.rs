@@ -20,7 +20,8 @@ use crate::{LID, PORT};
 /// How long a message may go unanswered. The kernel's retries take a little over a minute too.
 const ANSWER_TIME: Duration = Duration::from_secs(70);
 const TIME_WAIT: Duration = Duration::from_millis(100);
-/// How often an [`Unsent`] request looks for its listener.
+/// How long an [`Unsent`] request looks for its listener, and how often.
+const GRACE: Duration = Duration::from_secs(5);
 const LOOK_AGAIN: Duration = Duration::from_millis(2);
 
 // The private data of each message. Its receiver always sees this much.
@@ -168,8 +169,8 @@ impl Exchange<'_> {
             None => {
                 let is_connected =
                     || self.ids.all.values().any(|id| id.stage == Stage::Established);
-                let grace = self.ids.grace.filter(|_| listener.is_none() && is_connected());
-                let until = Instant::now() + grace.unwrap_or_default();
+                let waits = listener.is_none() && node.is_patient() && is_connected();
+                let until = Instant::now() + if waits { GRACE } else { Duration::ZERO };
                 self.deliver(number, Unsent { request, until }, listener);
             }
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ib_cm::abi::{ConnParam, EventKind, EventResp, PortSpace};
 use ib_types::Psn;
@@ -97,8 +97,6 @@ struct Queue {
 pub(super) struct Ids {
     pub(super) all: HashMap<u32, Id>,
     pub(super) groups: HashMap<u32, Group>,
-    /// How long a request may wait for its listener.
-    pub(super) grace: Option<Duration>,
     queues: HashMap<RawFd, Queue>,
     deadlines: BTreeSet<(Instant, u32)>,
     last_number: u32,

@@ -13,7 +13,6 @@ mod ports;
 mod queries;
 
 use std::sync::Mutex;
-use std::time::Duration;
 
 pub(crate) use file::CmFile;
 use ib_verbs::{Error, Result};
@@ -48,10 +47,6 @@ impl Cm {
             exchange.receive(links::LinkId::LOCAL, &message);
         }
         result
-    }
-
-    pub(crate) fn set_grace(&self, grace: Duration) {
-        lock(&self.0).ids.grace = Some(grace);
     }
 
     /// Has the thread look at the node again.

@@ -36,6 +36,8 @@ pub(crate) struct Node {
     pub(crate) agenda: Agenda,
     pub(crate) faults: Injector,
     pub(crate) cm: Cm,
+    /// See [`Fabric::be_patient`](crate::Fabric::be_patient).
+    pub(crate) patient: AtomicBool,
     pub(super) listener: UnixListener,
     pub(super) stop_signal: EventFd,
     stopping: AtomicBool,
@@ -62,6 +64,7 @@ impl Node {
             agenda: Agenda::default(),
             faults: Injector::default(),
             cm: Cm::default(),
+            patient: AtomicBool::new(false),
             listener,
             stop_signal,
             stopping: AtomicBool::new(false),
@@ -92,6 +95,10 @@ impl Node {
         self.ring(self.slot());
         self.agenda.wake();
         self.cm.wake();
+    }
+
+    pub(crate) fn is_patient(&self) -> bool {
+        self.patient.load(Relaxed)
     }
 
     pub(crate) fn is_stopping(&self) -> bool {

@@ -15,10 +15,13 @@ use super::express::Route;
 use super::retry::{self, Verdict, Waiting};
 use super::rq::LockedRq;
 use super::visit::Ticket;
-use super::{BRIEFLY, BUSY, Message, Obstacle, Post, Posts, Progress, Settings, Stop, fetches};
+use super::{
+    BRIEFLY, BUSY, Message, Obstacle, PATIENTLY, Post, Posts, Progress, Settings, Stop, fetches,
+};
 use crate::faults::Fate;
 use crate::limits;
 use crate::member::Node;
+use crate::shared::futex;
 use crate::shared::records::Kind;
 
 const SOON: Duration = Duration::from_millis(1);
@@ -131,14 +134,24 @@ impl Requester {
     }
 
     /// Goes on after a post. What waits for another process is left to the agent, so that a post
-    /// does not wait too.
+    /// does not wait too, unless the process is patient.
     #[inline]
     pub(crate) fn kick(&mut self, node: &Node, HeadStart(done): HeadStart) {
         self.queue.iter_mut().take(done).for_each(|work| work.status = Some(WcStatus::SUCCESS));
-        if !self.waiting.is_some_and(|it| matches!(it.obstacle, Obstacle::Busy | Obstacle::Errand))
-        {
+        if !self.is_stalled() {
             self.run(node);
+            if self.is_stalled() && node.is_patient() {
+                futex::poll_until(PATIENTLY, || {
+                    self.run(node);
+                    !self.is_stalled()
+                });
+            }
         }
+    }
+
+    /// Whether the front request waits only for another process to run.
+    fn is_stalled(&self) -> bool {
+        self.waiting.is_some_and(|it| matches!(it.obstacle, Obstacle::Busy | Obstacle::Errand))
     }
 
     /// The agent's call.

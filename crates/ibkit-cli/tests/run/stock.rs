@@ -1,0 +1,146 @@
+//! Debian's own programs, with and without the system calls that reach into another process.
+
+use anyhow::{Result, ensure};
+use nix::sys::signal::Signal;
+use testkit::require;
+
+use crate::rig::{self, Rig, cm_server, over_tcp};
+
+/// Makes two tests of each function, which needs the programs named.
+macro_rules! free_and_confined {
+    ($($name:ident: $programs:expr,)*) => {
+        free_and_confined!(free = new, $($name: $programs,)*);
+        free_and_confined!(confined = confined, $($name: $programs,)*);
+    };
+    ($module:ident = $rig:ident, $($name:ident: $programs:expr,)*) => {
+        mod $module {
+            use super::*;
+            $(#[test]
+            fn $name() -> Result<()> {
+                require!(rig::stock(&$programs), Ok(()));
+                super::$name(&Rig::$rig()?)
+            })*
+        }
+    };
+}
+
+free_and_confined! {
+    devinfo_and_asyncwatch: ["ibv_devinfo", "stdbuf"],
+    pingpongs: ["ibv_rc_pingpong"],
+    connection_manager: ["rping"],
+    multicast: ["mckey"],
+    perftest_over_tcp: ["ib_send_bw"],
+    perftest_over_the_connection_manager: ["ib_send_bw"],
+    stock_meets_rust: ["rping"],
+}
+
+fn devinfo_and_asyncwatch(rig: &Rig) -> Result<()> {
+    rig.ibkit("run ibv_devices")?.prints("0269626b69740001")?;
+    let output = rig.ibkit("run -- ibv_devinfo -v")?.prints("hca_id:\tsoft0")?;
+    for fact in ["PORT_ACTIVE (4)", "4096 (5)", "fe80:0000:0000:0000:0269:626b:6974:0001"] {
+        ensure!(output.contains(fact), "{output}");
+    }
+
+    // One process takes the port down and brings it up, and another sees that too.
+    let watcher =
+        rig.ibkit("run -- stdbuf -oL ibv_asyncwatch")?.showing("soft0: async event FD")?;
+    let cause = rig.ibkit("run --fault port-down=0s..10ms -- stdbuf -oL ibv_asyncwatch")?;
+    for job in [watcher, cause] {
+        let job = job.showing("PORT_ERR (10), port 1")?.showing("PORT_ACTIVE (9), port 1")?;
+        job.signal(Signal::SIGINT)?;
+        job.ended()?;
+    }
+    Ok(())
+}
+
+fn pingpongs(rig: &Rig) -> Result<()> {
+    for kind in ["rc", "uc", "ud", "srq"] {
+        // So few receives make the rings wrap.
+        let depth = if kind == "srq" { "-q 3 -r 20" } else { "-r 8" };
+        for mode in ["-c", "-e", "-c -e"] {
+            let program = format!("ibv_{kind}_pingpong -n 40 {depth} {mode}");
+            for end in over_tcp(rig, ["", ""], &program)?.into_iter().rev() {
+                let output = end.prints("40 iters in")?;
+                ensure!(!output.contains("invalid data"), "{output}");
+            }
+        }
+    }
+    rig.ibkit("run -- ibv_xsrq_pingpong")?.exits(1, "Couldn't Open the XRC Domain 95").map(drop)
+}
+
+fn connection_manager(rig: &Rig) -> Result<()> {
+    let rping = "rping -a 127.0.0.1 -C 20 -S 5000 -V -v";
+    let rstream = "rstream -T v -S 70000 -C 5 -I 4";
+    for (server, client, success) in [
+        (&*format!("{rping} -s"), &*format!("{rping} -c"), "rdma-ping-19: "),
+        ("ucmatose -c 3", "ucmatose -c 3 -s 127.0.0.1", "data transfers complete"),
+        ("ucmatose -m", "ucmatose -m -s 127.0.0.1", "migrating to new event channel"),
+        ("udaddy", "udaddy -s 127.0.0.1", "data transfers complete"),
+        ("rdma_server", "rdma_client -s 127.0.0.1", ": end 0"),
+        (rstream, &format!("{rstream} -s 127.0.0.1"), "custom"),
+    ] {
+        let server = cm_server(rig, server)?;
+        for end in [rig.ibkit(&format!("run -- {client}"))?, server] {
+            let output = end.prints(success)?;
+            ensure!(!output.contains("data verification failed"), "{output}");
+        }
+    }
+    Ok(())
+}
+
+fn multicast(rig: &Rig) -> Result<()> {
+    let mckey = "mckey -m 239.1.2.3 -b 127.0.0.1";
+    let receiver = || rig.traced(mckey)?.showing(" ATTACH_MCAST(");
+    let receivers = [receiver()?, receiver()?];
+    rig.ibkit(&format!("run -- {mckey} -s"))?.prints("data transfers complete")?;
+    receivers.into_iter().try_for_each(|it| it.prints("data transfers complete").map(drop))
+}
+
+/// Each program, and the start of its row of results: the size and the count.
+fn perftests() -> impl Iterator<Item = (String, [&'static str; 2])> {
+    let verbs = ["send", "write", "read", "atomic"].into_iter();
+    verbs.flat_map(|verb| {
+        [("lat", "2"), ("bw", "65536")].map(|(kind, size)| {
+            // Without `-F` it gives up if a busy machine spoils its measuring of the clock.
+            (
+                format!("ib_{verb}_{kind} -F -n 30"),
+                [if verb == "atomic" { "8" } else { size }, "30"],
+            )
+        })
+    })
+}
+
+fn has_row(output: &str, start: [&str; 2]) -> Result<()> {
+    ensure!(output.lines().any(|line| line.split_whitespace().take(2).eq(start)), "{output}");
+    Ok(())
+}
+
+fn perftest_over_tcp(rig: &Rig) -> Result<()> {
+    perftests().try_for_each(|(program, row)| {
+        let [server, client] = over_tcp(rig, ["", ""], &program)?;
+        has_row(&client.prints("rdma_cm QPs\t : OFF")?, row)?;
+        server.prints("soft0").map(drop)
+    })
+}
+
+fn perftest_over_the_connection_manager(rig: &Rig) -> Result<()> {
+    perftests().try_for_each(|(program, row)| {
+        let server = cm_server(rig, &format!("{program} -R"))?;
+        let client = rig.ibkit(&format!("run -- {program} -R 127.0.0.1"))?;
+        has_row(&client.prints("rdma_cm QPs\t : ON")?, row)?;
+        server.prints("soft0").map(drop)
+    })
+}
+
+/// The Rust end is an ordinary program with the embedded device linked in.
+fn stock_meets_rust(rig: &Rig) -> Result<()> {
+    let (rping, ping) = ("rping -a 127.0.0.1 -p 7000 -S 3000 -V -v", "ping --device soft0");
+    let server = cm_server(rig, &format!("{rping} -s"))?;
+    rig.ibkit(&format!("{ping} 127.0.0.1:7000 --count 9 --size 3000"))?
+        .prints("9 pings verified")?;
+    server.prints("rdma-ping-8: ")?;
+
+    let server = rig.ibkit(&format!("{ping} --listen 127.0.0.1:7000"))?.showing("listening at")?;
+    rig.ibkit(&format!("run -- {rping} -c -C 9"))?.prints("rdma-ping-8: ")?;
+    server.prints("answered 9 pings").map(drop)
+}
