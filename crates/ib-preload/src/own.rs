@@ -77,8 +77,8 @@ unsafe extern "C" fn __wrap_recvmsg(fd: RawFd, message: *mut libc::msghdr, flags
     }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn __wrap_close(fd: RawFd) -> c_int {
+#[unsafe(export_name = "__wrap_close")]
+pub(crate) extern "C" fn release(fd: RawFd) -> c_int {
     OWN.remove(fd);
     close(fd)
 }

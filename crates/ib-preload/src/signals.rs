@@ -1,5 +1,6 @@
 //! Meeting signals and cancellation as a system call does.
 
+use std::cell::Cell;
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
@@ -45,6 +46,13 @@ impl Drop for Blocked {
     }
 }
 
+thread_local!(static INSIDE: Cell<bool> = const { Cell::new(false) });
+
+/// Whether the caller is [`uninterrupted`], and so is not the program.
+pub(crate) fn is_inside() -> bool {
+    INSIDE.get()
+}
+
 /// Runs `work` with no handler and no cancellation in the middle of it, since either could leave
 /// or meet one of the device's locks held.
 pub(crate) fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
@@ -52,7 +60,9 @@ pub(crate) fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
     let (_blocked, mut state) = (Blocked::new(), 0);
     // SAFETY: `state` is an integer.
     unsafe { pthread_setcancelstate(DISABLE, &mut state) };
+    let was_inside = INSIDE.replace(true);
     let result = work();
+    INSIDE.set(was_inside);
     // SAFETY: as above. A deferred cancellation waits for the next cancellation point.
     unsafe { pthread_setcancelstate(state, &mut state) };
     result

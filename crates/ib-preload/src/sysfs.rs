@@ -53,7 +53,8 @@ const fn of_port(text: fn(&PortAttributes) -> String) -> Kind {
 macro_rules! files {
     ($($directory:literal { $($name:literal => $kind:expr,)* })*) => {
         /// Every file by its whole path. The directories are those on the way.
-        pub(crate) static FILES: &[(&str, Kind)] = &[$($((concat!($directory, "/", $name), $kind),)*)*];
+        pub(crate) static FILES: &[(&str, Kind)] =
+            &[$($((concat!($directory, "/", $name), $kind),)*)*];
     };
 }
 

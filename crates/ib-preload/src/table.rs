@@ -68,7 +68,7 @@ type Entries = BTreeMap<RawFd, Entry>;
 pub(crate) static OURS: FdSet = FdSet::new();
 /// It is locked only while signals are blocked, and never across a call to the device.
 static ENTRIES: RwLock<Entries> = RwLock::new(BTreeMap::new());
-/// The process that the table describes. A child of `vfork` shares the memory, and must leave it be.
+/// The process that the table describes. A child of `vfork` shares it, and must leave it be.
 static OWNER: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
@@ -109,7 +109,7 @@ pub(crate) fn install(fd: RawFd, opening: Opening) -> Result<RawFd> {
     static WATCH_FORKS: Once = Once::new();
     WATCH_FORKS.call_once(|| {
         OWNER.store(std::process::id(), Relaxed);
-        // SAFETY: the child's handler only releases a lock that its thread holds, and stores atomics.
+        // SAFETY: the child's handler only undoes what its thread has done, and stores atomics.
         unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(in_child)) };
     });
     if !OURS.insert(fd) {

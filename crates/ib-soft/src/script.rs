@@ -19,7 +19,7 @@ use crate::{Fabric, Faults};
 /// | `memlock` | [`Faults::enforce_memlock`] |
 /// | `reject=N`, `timeout=N` | [`Faults::reject_connection`], [`Faults::time_out_connection`] |
 /// | `seed=N` | [`Faults::seed`] |
-/// | `port-down=TIME`, `port-down=TIME..TIME` | [`Fabric::set_port_active`]: for good, or until then |
+/// | `port-down=TIME`, `port-down=TIME..TIME` | [`Fabric::set_port_active`] |
 /// | `remove=TIME` | [`Fabric::remove_device`] |
 ///
 /// ```

@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use super::{finish, hooks};
 use crate::files::{self, Opening, Outcome};
 use crate::memory;
-use crate::own::OWN;
+use crate::own::{self, OWN};
 use crate::signals::{self, uninterrupted};
 use crate::table::{self, OURS};
 
@@ -52,7 +52,8 @@ hooks! {
     // On this errno, libibverbs turns from its ioctls to the commands that are written.
     [ioctl](fd: RawFd, request: c_ulong, argument: usize) -> c_int = |next| {
         let for_any_file = [libc::FIONBIO, libc::FIOCLEX, libc::FIONCLEX, libc::FIOASYNC];
-        match !for_any_file.contains(&request) && table::with(fd, Opening::is_device) == Some(true) {
+        let is_device = table::with(fd, Opening::is_device) == Some(true);
+        match is_device && !for_any_file.contains(&request) {
             true => finish(Err(Errno::ENOTTY)),
             false => next(fd, request, argument),
         }
@@ -83,8 +84,9 @@ hooks! {
     };
 
     [close, __close](fd: RawFd) -> c_int = |next| {
+        // GNU ld does not wrap a call that was compiled into the same unit as this hook.
         if OWN.contains(fd) {
-            return finish(Err(Errno::EBADF));
+            return if signals::is_inside() { own::release(fd) } else { finish(Err(Errno::EBADF)) };
         }
         table::release(fd);
         next(fd)
@@ -105,7 +107,7 @@ hooks! {
         result | if rest <= last { next(rest, last, 0) } else { 0 }
     };
     [closefrom](first: c_int) -> () = |next| {
-        let each = |first, last| (first..=last).for_each(|fd| _ = crate::own::close(fd as RawFd));
+        let each = |first, last| (first..=last).for_each(|fd| _ = own::close(fd as RawFd));
         next(close_between(first.max(0) as c_uint, c_uint::MAX, each) as c_int);
     };
 }

@@ -73,7 +73,8 @@ hooks! {
         let ours = |node| scan(node, list, filter, order);
         route(from, path, 0, |path| next(from, path, list, filter, order), ours)
     };
-    [glob, glob64](pattern: Path, flags: c_int, on_error: usize, glob: *mut Glob) -> c_int = |next| {
+    [glob, glob64](pattern: Path, flags: c_int, on_error: usize, glob: *mut Glob)
+        -> c_int = |next| {
         let is_ours = memory::string(pattern).is_some_and(|it| tree::names_a_root(it.to_bytes()));
         if !is_ours || glob.is_null() || flags & libc::GLOB_ALTDIRFUNC != 0 {
             return next(pattern, flags, on_error, glob);

@@ -98,6 +98,7 @@ macro_rules! hooks {
             at_load!(NEXT.address());
 
             #[unsafe(no_mangle)]
+            #[inline(never)]
             #[allow(clippy::unused_unit)]
             unsafe extern "C-unwind" fn $name($($parameter: $type),*) -> $returned {
                 type Function = unsafe extern "C-unwind" fn($($type),*) -> $returned;

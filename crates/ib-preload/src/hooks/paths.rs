@@ -58,7 +58,9 @@ hooks! {
         stat_of(fd, to, || next(version, fd, to))
     };
     [__fxstatat, __fxstatat64](version: c_int, from: RawFd, path: Path, to: usize, flags: c_int)
-        -> c_int = |next| stat_at(from, path, flags, to, |path| next(version, from, path, to, flags));
+        -> c_int = |next| {
+        stat_at(from, path, flags, to, |path| next(version, from, path, to, flags))
+    };
     [statx](from: RawFd, path: Path, flags: c_int, mask: c_uint, to: usize) -> c_int = |next| {
         let ours = |node| memory::store(to, &extended_status(node)).map(|()| 0);
         route(from, path, flags, |path| next(from, path, flags, mask, to), ours)

@@ -9,9 +9,11 @@ use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{self, PathBuf};
 use std::process::{Command, ExitCode};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result};
 use ibkit::soft::Script;
+use nix::sys::signal::{SIGPIPE, SigHandler, signal};
 
 /// What `--delayed` stands for, here as in `ibkit check`.
 const DELAYED: &str = "delay=100us..2ms";
@@ -49,6 +51,20 @@ pub(crate) struct Args {
     command: Vec<OsString>,
 }
 
+/// Rust ignores `SIGPIPE` before `main` and resets it before `exec`, whatever it was at first.
+static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static BEFORE_MAIN: extern "C" fn() = {
+    extern "C" fn note_pipe() {
+        // SAFETY: ignoring a signal installs no handler, and Rust is about to do the same.
+        let before = unsafe { signal(SIGPIPE, SigHandler::SigIgn) };
+        PIPE_WAS_IGNORED.store(matches!(before, Ok(SigHandler::SigIgn)), Relaxed);
+    }
+    note_pipe
+};
+
 fn fault(text: &str) -> ibkit::Result<String> {
     text.parse().map(|_: Script| text.into())
 }
@@ -77,6 +93,10 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
         standard_error => command.envs(standard_error.iter().map(|it| ("IBKIT_TRACE", it))),
     };
 
+    if PIPE_WAS_IGNORED.load(Relaxed) {
+        // SAFETY: no fork comes before this, and ignoring a signal installs no handler.
+        unsafe { command.pre_exec(|| Ok(signal(SIGPIPE, SigHandler::SigIgn).map(drop)?)) };
+    }
     let error = command.exec();
     writeln!(io::stderr(), "error: cannot run {}: {error}", name.display())?;
     Ok(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }.into())

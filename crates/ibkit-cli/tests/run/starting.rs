@@ -25,6 +25,8 @@ fn the_exit_status_and_signals_pass_through() -> Result<()> {
         job.signal(signal)?;
         assert_eq!(job.ended()?.0.signal(), Some(signal as i32));
     }
+    rig.script("trap '' PIPE; ./ibkit run sh -c 'kill -PIPE $$; echo ignored'")?
+        .prints("ignored")?;
     let job = rig.script(&format!("trap 'exit 7' USR1; {waiting}"))?.showing("ready")?;
     job.signal(Signal::SIGUSR1)?;
     job.exits(7, "").map(drop)
