@@ -73,12 +73,12 @@ pub(crate) fn is_blocking(fd: RawFd) -> bool {
     unsafe { libc::fcntl(fd, libc::F_GETFL) & libc::O_NONBLOCK == 0 }
 }
 
-/// Sleeps until `fd` is readable or a handler has run, and fails if that handler lacks
+/// Sleeps until `fd`, if any, is readable or a handler has run, and fails if that handler lacks
 /// `SA_RESTART`. It is a cancellation point, so no caller may hold anything that needs dropping.
 ///
 /// `ppoll` fails after any handler, and does not say which. So the signals that should restart the
 /// call are blocked in it, and end it through a signalfd instead.
-pub(crate) fn wait_for(fd: RawFd) -> Result<()> {
+pub(crate) fn wait_for(fd: Option<RawFd>) -> Result<()> {
     let mut mask = *SigSet::thread_get_mask()?.as_ref();
     let mut restarting = *SigSet::empty().as_ref();
     let (mut some_restart, mut some_interrupt) = (false, false);
@@ -102,7 +102,8 @@ pub(crate) fn wait_for(fd: RawFd) -> Result<()> {
                 .for_each(|signal| _ = libc::sigaddset(&mut mask, signal));
         }
     }
-    let mut watched = [fd, signals].map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
+    let mut watched =
+        [fd.unwrap_or(-1), signals].map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
     // SAFETY: the array has two entries.
     let woken = Errno::result(unsafe { ppoll(watched.as_mut_ptr(), 2, ptr::null(), &mask) });
     if signals >= 0 {

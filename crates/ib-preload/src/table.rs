@@ -92,10 +92,11 @@ fn inode(fd: RawFd) -> Option<(u64, u64)> {
     (result == 0).then_some((status.st_dev, status.st_ino))
 }
 
-/// What `fd` stands for, to a caller that is [`uninterrupted`] and has just seen the real file
-/// behave as ours do.
-pub(crate) fn get(fd: RawFd) -> Option<Arc<Opening>> {
-    entry(fd).map(|entry| entry.opening)
+/// The device that `fd` stands for, to a caller that is [`uninterrupted`] and has just had `EINVAL`
+/// from the real file.
+pub(crate) fn device(fd: RawFd) -> Result<Arc<Opening>> {
+    let opening = entry(fd).ok_or(Errno::EBADF)?.opening;
+    if opening.is_device() { Ok(opening) } else { Err(Errno::EINVAL) }
 }
 
 /// Runs `work` on what `fd` stands for, if it is ours.

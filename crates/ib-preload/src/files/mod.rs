@@ -138,6 +138,11 @@ impl Opening {
         !matches!(*self.file, File::Directory(_) | File::Plain)
     }
 
+    /// The device's own descriptor that is readable while it has an event.
+    pub(crate) fn readiness(&self) -> Option<RawFd> {
+        self.file.readiness().map(|fd| fd.as_raw_fd())
+    }
+
     pub(crate) fn directory(&self) -> Option<&Directory> {
         if let File::Directory(directory) = &*self.file { Some(directory) } else { None }
     }

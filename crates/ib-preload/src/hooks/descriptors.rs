@@ -1,7 +1,10 @@
 //! The calls that take a descriptor.
 
 use std::ffi::{c_int, c_long, c_uint, c_ulong, c_void};
+use std::mem::ManuallyDrop;
+use std::ops::ControlFlow::{Break, Continue};
 use std::os::fd::RawFd;
+use std::sync::{Arc, Weak};
 
 use libc::{FILE, iovec, off_t};
 use nix::Result;
@@ -130,20 +133,39 @@ fn or_ours(fd: RawFd, real: impl Fn() -> isize, ours: impl Fn() -> Result<usize>
 ///
 /// That of `how`.
 unsafe fn transfer(fd: RawFd, how: Transfer, address: usize, len: usize) -> Result<usize> {
-    let mut refusal = Errno::EINVAL;
-    loop {
+    // A call that waits stays with its file, whatever another thread does to the descriptor. If the
+    // thread is cancelled, only a weak count is lost.
+    let mut awaited: ManuallyDrop<Option<Weak<Opening>>> = ManuallyDrop::new(None);
+    let outcome = loop {
         let attempt = || {
-            let opening = table::get(fd).filter(|it| it.is_device()).ok_or(refusal)?;
+            let opening = match &*awaited {
+                None => table::device(fd)?,
+                Some(opening) => match opening.upgrade() {
+                    Some(opening) => opening,
+                    None => return Ok(Continue(None)),
+                },
+            };
             // SAFETY: the contract is the same.
-            unsafe { how(&opening, fd, address, len) }.map_err(files::errno)
+            match unsafe { how(&opening, fd, address, len) }.map_err(files::errno)? {
+                Some(len) => return Ok(Break(len)),
+                None if awaited.is_none() && !signals::is_blocking(fd) => {
+                    return Err(Errno::EAGAIN);
+                }
+                None => *awaited = Some(Arc::downgrade(&opening)),
+            }
+            Ok(Continue(opening.readiness()))
         };
-        match uninterrupted(attempt)? {
-            Some(len) => return Ok(len),
-            None if signals::is_blocking(fd) => signals::wait_for(fd)?,
-            None => return Err(Errno::EAGAIN),
+        let waited = match uninterrupted(attempt) {
+            Ok(Break(len)) => break Ok(len),
+            Ok(Continue(readiness)) => signals::wait_for(readiness),
+            Err(errno) => Err(errno),
+        };
+        if let Err(errno) = waited {
+            break Err(errno);
         }
-        refusal = Errno::EBADF;
-    }
+    };
+    drop(awaited.take());
+    outcome
 }
 
 /// As the kernel does for such files, it takes each part as a call of its own.

@@ -166,7 +166,9 @@ impl Job {
     pub(crate) fn exits(self, code: i32, text: &str) -> Result<String> {
         let name = self.name.clone();
         let (status, output) = self.ended()?;
-        let is_right = status.code() == Some(code) && output.contains(text);
+        // When it is done, rping closes a channel that its other thread is about to read again.
+        let lost_its_own_race = name.contains("rping") && output.contains("rdma_get_cm_event: ");
+        let is_right = (status.code() == Some(code) || lost_its_own_race) && output.contains(text);
         ensure!(is_right, "{name} should give {code} and {text:?}, but gave {status}:\n{output}");
         Ok(output)
     }

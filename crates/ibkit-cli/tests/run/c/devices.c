@@ -347,13 +347,15 @@ static void *read_event(void *unused)
 
 static int reader_sleeps(void)
 {
-	char path[64], state = 0;
+	char path[64];
+	int call = -1;
 	FILE *file;
 
-	sprintf(path, "/proc/self/task/%d/stat", reader_id);
+	/* It has the number of the system call that the thread is blocked in. */
+	sprintf(path, "/proc/self/task/%d/syscall", reader_id);
 	if ((file = fopen(path, "r")))
-		CHECK(fscanf(file, "%*d (%*[^)]) %c", &state) <= 1 && !fclose(file));
-	return state == 'S';
+		CHECK(fscanf(file, "%d", &call) <= 1 && !fclose(file));
+	return call == (getenv("IBKIT_FABRIC") ? SYS_ppoll : SYS_read);
 }
 
 static pthread_t start_reader(void)
@@ -414,6 +416,20 @@ static void signals(void)
 	round_trip(&shared, 3);
 }
 
+/* A call that is waiting is not disturbed when its descriptor is closed. */
+static void closing_under_a_reader(void)
+{
+	pthread_t reader;
+	int copy;
+
+	shared = open_end();
+	copy = dup(shared.channel->fd);
+	reader = start_reader();
+	CHECK(!close(shared.channel->fd));
+	complete(&shared, 1);
+	CHECK(!pthread_join(reader, NULL) && outcome == -1 && !close(copy));
+}
+
 static void *churn(void *unused)
 {
 	for (int round = 0; round < 10; round++) {
@@ -465,6 +481,7 @@ int main(int argc, char **argv)
 	static const struct test tests[] = {
 		TEST(missing_commands), TEST(wild_pointers), TEST(duplicates), TEST(closing_everything),
 		TEST(forks), TEST(polling), TEST(signals), TEST(threads), TEST(resizing),
+		TEST(closing_under_a_reader),
 	};
 
 	closefrom(3);
