@@ -94,8 +94,11 @@ impl Fabric {
 
     /// The file and the offset at which a ring from [`Channel::map`] can be mapped a second time.
     ///
-    /// Closing a duplicate of the file would release the lock that shows this process to be alive.
-    pub fn backing(&self, ring: &Mapping) -> Option<(BorrowedFd<'_>, libc::off_t)> {
+    /// # Safety
+    ///
+    /// The file holds every member's buffers, so it may be used only to map that ring. It must not
+    /// be duplicated: closing a duplicate would release the lock that shows this process to be alive.
+    pub unsafe fn backing(&self, ring: &Mapping) -> Option<(BorrowedFd<'_>, libc::off_t)> {
         let node = &self.member.node;
         let place = node.space.place_of(node.slot(), ring.start().addr().get() as u64, 1)?;
         Some((node.space.file(), file_offset(node.slot(), place).ok()?))

@@ -65,7 +65,9 @@ impl Verbs {
     }
 
     pub(super) fn ring(&self, offset: u64, len: usize) -> Result<(RawFd, libc::off_t)> {
-        let backing = self.fabric.backing(&self.channel.map(offset, len)?);
+        let ring = self.channel.map(offset, len)?;
+        // SAFETY: the file goes only to the program's `mmap`, for a length that fits this ring.
+        let backing = unsafe { self.fabric.backing(&ring) };
         backing.map(|(file, offset)| (file.as_raw_fd(), offset)).ok_or_else(|| error(Errno::EINVAL))
     }
 }
