@@ -12,7 +12,13 @@ use crate::abi::{MmInfo, QueueBuf};
 /// Maps a ring, and checks that it fits its mapping and that each slot holds `slot_size` bytes.
 pub(crate) fn map(client: &Client, info: MmInfo, slot_size: usize) -> Result<Ring> {
     let memory = client.map(info.offset, info.size as usize)?;
-    // SAFETY: a mapping is at least a page, aligned, and these two words are never written again.
+    if memory.size() < size_of::<QueueBuf>() {
+        let text = "the ring has {} bytes, but its header needs {}";
+        let numbers = [memory.size() as u64, size_of::<QueueBuf>() as u64];
+        return Err(Error::with_numbers(ErrorKind::Protocol, text, numbers));
+    }
+    // SAFETY: a mapping is page-aligned, and the check shows that it holds the header. That begins
+    // with these two words, which are written only before the ring is announced.
     let [log2_stride, mask] = unsafe { memory.start().cast::<[u32; 2]>().read() };
     let stride = 1usize.checked_shl(log2_stride).unwrap_or(0);
     if stride < slot_size {

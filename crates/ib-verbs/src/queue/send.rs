@@ -77,7 +77,7 @@ impl SendQueue {
             let lowered = request.lowered(id, slice::from_ref(&sge), room == 1);
             let signalled = lowered.flags.contains(SendFlags::SIGNALED);
             // SAFETY: the buffer goes into the ledger just below, which lends it out again only
-            // when the request has completed.
+            // when the request has completed. Nothing in between can unwind: the account exists.
             if let Err(refusal) = unsafe { self.raw.post(slice::from_ref(&lowered)) } {
                 return Err(refusal.error.returning(request));
             }

@@ -4,7 +4,7 @@ use super::account::Role;
 use super::ledger::Ledger;
 use super::recv::Inbox;
 use super::{CompletionQueue, Cqs, QueuePair, Receive};
-use crate::{Failure, ObjectId, ProtectionDomain, QpOptions, Result, SrqStatus, raw};
+use crate::{Error, Failure, ObjectId, ProtectionDomain, QpOptions, Result, SrqStatus, raw};
 
 /// A receive queue that several queue pairs draw on. All its receives complete on one CQ.
 ///
@@ -29,6 +29,9 @@ impl SharedReceiveQueue {
         max_sge: u32,
         cq: &mut CompletionQueue,
     ) -> Result<Self> {
+        if !cq.raw.object.context.is(pd.context()) {
+            return Err(Error::invalid("the CQ belongs to another context").during("create an SRQ"));
+        }
         let raw = raw::SharedReceiveQueue::new(pd, depth, max_sge)?;
         // The CQ's object holds the ledger once the CQ is dropped.
         raw.object.keep(cq.raw.object.clone());

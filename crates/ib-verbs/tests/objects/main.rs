@@ -2,6 +2,7 @@
 
 mod accounts;
 mod allocations;
+mod attacks;
 mod batches;
 mod buffers;
 mod drops;

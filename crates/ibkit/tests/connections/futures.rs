@@ -71,6 +71,27 @@ async fn cancelled_sends_keep_their_order_and_hold_up_no_other() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_cancelled_or_forgotten_read_keeps_its_memory_until_it_has_ended() -> Result<()> {
+    let (client, server) = pair(&Options::new().receives(1, 16)).await?;
+    let source = server.pd().register(vec![7; 8])?.expose_readable()?;
+    // The second send finds the pool used up, and the reads wait behind it.
+    send(&client, b"first").await?;
+    cancel(send(&client, b"second")).await;
+    let mut whole = client.pd().register(vec![0; 24])?;
+    cancel(client.read(whole.split_off(16)?, source.remote())).await;
+    let mut forgotten = Box::pin(client.read(whole.split_off(8)?, source.remote()));
+    cancel(forgotten.as_mut()).await;
+    std::mem::forget(forgotten);
+    let refused = whole.into_vec().unwrap_err();
+    assert_eq!(refused.kind(), ErrorKind::Busy);
+
+    assert_eq!(&server.recv().await?[..], b"first");
+    assert_eq!(&server.recv().await?[..], b"second");
+    assert_eq!(client.read(refused.into_inner(), source.remote()).await?[..], [7; 8]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_cancelled_accept_loses_no_connection() -> Result<()> {
     let (manager, options) = (manager()?, Options::new());
     let listener = Listener::bind(&manager, ANY_PORT, &options).await?;
