@@ -13,12 +13,12 @@ mod receives;
 
 use std::fmt;
 use std::ptr::NonNull;
-use std::sync::atomic::AtomicU32;
 
 pub use self::consumer::{Batch, Consumer, Stretch};
 pub use self::producer::Producer;
 use crate::abi::Sge;
 use crate::provider::Mapping;
+use crate::sys::SharedIndex;
 use crate::{Error, ErrorKind};
 
 /// Why a ring could not be read or written.
@@ -92,8 +92,8 @@ impl Geometry {
 /// A ring at a place in memory, from which to make one end.
 #[derive(Clone, Debug)]
 pub struct Ring {
-    head: NonNull<AtomicU32>,
-    tail: NonNull<AtomicU32>,
+    head: NonNull<SharedIndex>,
+    tail: NonNull<SharedIndex>,
     slots: Slots,
     _memory: Option<Mapping>,
 }
@@ -101,7 +101,8 @@ pub struct Ring {
 // SAFETY: the indices are atomics, and the ring's protocol gives each slot to one end at a time,
 // whichever thread that end is on.
 unsafe impl Send for Ring {}
-// SAFETY: a shared reference reaches only the atomic indices.
+// SAFETY: a shared reference reaches only the atomic indices. Slots are reached only through an
+// end, and making one is unsafe.
 unsafe impl Sync for Ring {}
 
 impl Ring {
@@ -153,13 +154,13 @@ impl Ring {
     }
 
     #[inline]
-    fn head(&self) -> &AtomicU32 {
+    fn head(&self) -> &SharedIndex {
         // SAFETY: both constructors make this an aligned word in live memory.
         unsafe { self.head.as_ref() }
     }
 
     #[inline]
-    fn tail(&self) -> &AtomicU32 {
+    fn tail(&self) -> &SharedIndex {
         // SAFETY: as for `head`.
         unsafe { self.tail.as_ref() }
     }

@@ -10,6 +10,9 @@ pub use fork::Process;
 pub use mapping::Mapping;
 pub(crate) use wait::{Deadline, readable};
 
+/// A ring's head or tail. `tests/model` compiles the rings with one that loom can watch.
+pub(crate) type SharedIndex = std::sync::atomic::AtomicU32;
+
 /// The soft limit on locked memory in bytes, unless there is none.
 pub(crate) fn memlock_limit() -> Option<u64> {
     use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
