@@ -1,5 +1,7 @@
 //! `cargo xtask`: set-up and test automation.
 
+mod api;
+mod package;
 mod probe;
 mod run_in_guest;
 mod steps;
@@ -20,6 +22,10 @@ use xtask::process::{Run, cargo};
 enum Task {
     /// Install what the tests need, then run every check
     Test(suite::Args),
+    /// Compare the public API with its listings in api/
+    Api(api::Args),
+    /// Build the packages, then install the command from them and from git, and try it
+    Package,
     /// Run a command in a throw-away virtual machine that has RDMA devices
     Guest(run_in_guest::Args),
     /// Build the Rust side of compat-harness for a foreign target, and print its path
@@ -43,6 +49,8 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Test(args) => suite::run(&args),
+        Task::Api(args) => api::run(&args).map(|()| ExitCode::SUCCESS),
+        Task::Package => package::run().map(|()| ExitCode::SUCCESS),
         Task::Guest(args) => Ok(run_in_guest::run(&args)),
         Task::Probe(args) => probe::run(&args).map(|()| ExitCode::SUCCESS),
         Task::Ratios { args } => bench("ratios", steps::C_VERBS, &args),

@@ -1,0 +1,86 @@
+//! `cargo xtask package`: builds the packages, installs `ibkit` as a user would, and tries it.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use xtask::apt;
+use xtask::process::{Run, cargo, workspace};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// A crate of the workspace.
+pub(crate) struct Member {
+    pub(crate) name: String,
+    pub(crate) directory: PathBuf,
+}
+
+/// The crates that do not say `publish = false`.
+pub(crate) fn published() -> Result<Vec<Member>> {
+    let tree = cargo(["tree", "--workspace", "--depth", "0", "--prefix", "none"]).read()?;
+    let mut members = Vec::new();
+    // Each line is `NAME vVERSION (DIRECTORY)`.
+    for (head, directory) in tree.lines().filter_map(|line| line.split_once(" (")) {
+        let name = head.split(' ').next().unwrap_or_default().to_owned();
+        let directory = PathBuf::from(directory.strip_suffix(')').unwrap_or(directory));
+        if !fs::read_to_string(directory.join("Cargo.toml"))?.contains("\npublish = false") {
+            members.push(Member { name, directory });
+        }
+    }
+    ensure!(!members.is_empty(), "`cargo tree` named no crate:\n{tree}");
+    Ok(members)
+}
+
+pub(crate) fn run() -> Result<()> {
+    if let Err(error) = apt::install(&["ibverbs-utils"]) {
+        eprintln!("warning: {error:#}");
+    }
+    let target = workspace().join("target/packaging");
+    let members = published()?;
+    cargo(["package", "--locked", "--target-dir"])
+        .arg(&target)
+        .args(members.iter().flat_map(|member| ["--package", &member.name]))
+        .run()?;
+
+    let outside = tempfile::tempdir()?;
+    let mut sources = Vec::new();
+    for Member { name, .. } in &members {
+        let package = target.join(format!("package/{name}-{VERSION}.crate"));
+        Command::new("tar").arg("-xf").arg(package).current_dir(&outside).run()?;
+        let unpacked = outside.path().join(format!("{name}-{VERSION}"));
+        for file in ["README.md", "LICENSE-APACHE", "LICENSE-MIT"] {
+            ensure!(unpacked.join(file).is_file(), "the package of {name} lacks {file}");
+        }
+        // Stands in for the registry, which does not have this version yet.
+        sources.push(format!("--config=patch.crates-io.{name}.path={unpacked:?}"));
+    }
+    sources.push(format!("--path=ibkit-cli-{VERSION}"));
+    install_and_try(&sources, outside.path(), &target)?;
+
+    let git = format!("--git=file://{}", workspace().display());
+    install_and_try(&[git, "--locked".into(), "ibkit-cli".into()], outside.path(), &target)
+}
+
+/// Installs from `source` into a fresh directory, and runs `perf` and `run` there.
+fn install_and_try(source: &[String], outside: &Path, target: &Path) -> Result<()> {
+    let root = tempfile::tempdir()?;
+    cargo(["install", "--root"])
+        .arg(root.path())
+        .arg("--target-dir")
+        .arg(target)
+        .args(source)
+        .current_dir(outside)
+        .run()?;
+    let ibkit = |args: &[&str]| {
+        let mut ibkit = Command::new(root.path().join("bin/ibkit"));
+        ibkit.env_clear().env("PATH", env::var_os("PATH").context("PATH is not set")?);
+        ibkit.env("IBKIT_FABRIC", format!("package-{}", std::process::id()));
+        ibkit.args(["--device", "soft0"]).args(args).current_dir(&root).read()
+    };
+    print!("{}", ibkit(&["perf", "send-lat", "--iters", "1000"])?);
+    let devices = ibkit(&["run", "--", "ibv_devinfo"])?;
+    print!("{devices}");
+    ensure!(devices.contains("soft0"), "ibv_devinfo did not find the embedded device");
+    Ok(())
+}
