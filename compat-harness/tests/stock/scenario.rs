@@ -50,7 +50,7 @@ pub(crate) fn run(context: &Context, gid_index: u8) -> Result<()> {
     let to_itself = QpChange::to(QpState::RTR).path(path).mtu(Mtu::MTU_512).peer(rc.number());
     rc.modify(&to_itself.recv_psn(psn).responder_resources(4).rnr_timer(12))?;
     let ready = QpChange::to(QpState::RTS).send_psn(psn).initiator_depth(2);
-    rc.modify(&ready.timeout(20).retries(5).rnr_retries(6))?;
+    rc.modify(&ready.ack_timeout(20).retries(5).rnr_retries(6))?;
 
     let target = mr.remote().slice(3072..)?;
     let send = |id, operation, sges, flags| SendRequest::new(id, operation, sges).with_flags(flags);

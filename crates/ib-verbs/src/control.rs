@@ -135,7 +135,7 @@ impl QpControl {
                 .rnr_timer(options.rnr_timer);
             sending = sending
                 .initiator_depth(depth(device.max_initiator_depth))
-                .timeout(options.timeout)
+                .ack_timeout(options.ack_timeout)
                 .retries(options.retries)
                 .rnr_retries(options.rnr_retries);
         }

@@ -16,7 +16,7 @@ const DEPTH: u64 = 8;
 
 /// A budget of 4.096 µs × 2¹⁷ × 8, or 4.3 s.
 fn options() -> QpOptions {
-    QpOptions::rc().timeout(17).retries(7)
+    QpOptions::rc().ack_timeout(17).retries(7)
 }
 const BUDGET: Duration = Duration::from_nanos((4096 << 17) * 8);
 

@@ -171,7 +171,7 @@ fn the_port_goes_down_and_up_for_every_process() {
     ];
     isolated(|| {
         let (patient, hasty) =
-            (QpOptions::rc().timeout(22), QpOptions::rc().timeout(10).retries(1));
+            (QpOptions::rc().ack_timeout(22), QpOptions::rc().ack_timeout(10).retries(1));
         let mut peer = Peer::fork(|link| {
             let pd = open()?;
             let (mut connection, _other) =

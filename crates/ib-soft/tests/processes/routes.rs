@@ -80,7 +80,7 @@ fn play(fabric: &Fabric, seed: u64) -> Outcome<Trace> {
 
     let reliable = dice.roll(5) > 0;
     let options = if reliable { QpOptions::rc() } else { QpOptions::uc() };
-    let options = options.send_sges(2).recv_sges(2).timeout(1).retries(0).rnr_retries(0);
+    let options = options.send_sges(2).recv_sges(2).ack_timeout(1).retries(0).rnr_retries(0);
     let theirs = match dice.roll(12) {
         0 => options.clone().access(dice.pick(&[Access::REMOTE_READ, Access::REMOTE_WRITE])),
         _ => options.clone(),

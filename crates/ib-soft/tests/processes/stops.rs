@@ -92,7 +92,7 @@ fn a_stopped_sender_hangs_no_drop() {
         for round in 0..4 {
             let mut sender = Peer::fork(|link| {
                 let pd = open()?;
-                let mut connection = link.connection(&pd, &QpOptions::rc().timeout(10))?;
+                let mut connection = link.connection(&pd, &QpOptions::rc().ack_timeout(10))?;
                 let mut buffer = pd.buffer(LEN)?;
                 link.pause()?;
                 while let Ok(sent) = finish(&mut connection, buffer) {

@@ -25,7 +25,7 @@ pub struct QpOptions {
     pub(crate) access: Access,
     pub(crate) mtu: Option<Mtu>,
     pub(crate) read_depth: Option<u8>,
-    pub(crate) timeout: u8,
+    pub(crate) ack_timeout: u8,
     pub(crate) retries: u8,
     pub(crate) rnr_timer: u8,
     pub(crate) rnr_retries: u8,
@@ -63,7 +63,7 @@ impl QpOptions {
             access: Access::REMOTE_READ | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC,
             mtu: None,
             read_depth: None,
-            timeout: 14,
+            ack_timeout: 14,
             retries: 6,
             rnr_timer: 12,
             rnr_retries: 7,
@@ -108,7 +108,7 @@ impl QpOptions {
         read_depth(u8) => read_depth;
         /// The wait for an acknowledgement: 4.096 µs × 2<sup>value</sup>, or for ever at 0.
         /// The default is 14, or 67 ms.
-        timeout(u8) => timeout;
+        ack_timeout(u8) => ack_timeout;
         /// How often to send again when that wait ends, up to 7. The default is 6, because rxe
         /// takes 7 to mean for ever.
         retries(u8) => retries;

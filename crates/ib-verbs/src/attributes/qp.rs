@@ -94,8 +94,8 @@ impl QpChange {
         initiator_depth(u8) => max_rd_atomic, MAX_QP_RD_ATOMIC;
         /// As [`QpOptions::rnr_timer`](crate::QpOptions::rnr_timer).
         rnr_timer(u8) => min_rnr_timer, MIN_RNR_TIMER;
-        /// As [`QpOptions::timeout`](crate::QpOptions::timeout).
-        timeout(u8) => timeout, TIMEOUT;
+        /// As [`QpOptions::ack_timeout`](crate::QpOptions::ack_timeout).
+        ack_timeout(u8) => timeout, TIMEOUT;
         /// As [`QpOptions::retries`](crate::QpOptions::retries).
         retries(u8) => retry_cnt, RETRY_CNT;
         /// As [`QpOptions::rnr_retries`](crate::QpOptions::rnr_retries).
@@ -165,7 +165,7 @@ pub struct QpStatus {
     /// The code of the pause that it asks for when it has no receive.
     pub rnr_timer: u8,
     /// The exponent of its wait for an acknowledgement.
-    pub timeout: u8,
+    pub ack_timeout: u8,
     /// How often it sends again when that wait ends.
     pub retries: u8,
     /// How often it sends again when the peer has no receive.
@@ -189,7 +189,7 @@ impl QpStatus {
             responder_resources: qp.max_dest_rd_atomic,
             initiator_depth: qp.max_rd_atomic,
             rnr_timer: qp.min_rnr_timer,
-            timeout: qp.timeout,
+            ack_timeout: qp.timeout,
             retries: qp.retry_cnt,
             rnr_retries: qp.rnr_retry,
         }

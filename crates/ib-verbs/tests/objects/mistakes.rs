@@ -156,7 +156,7 @@ fn a_wrong_packet_number_mtu_or_peer_fails_as_on_hardware() -> Result<()> {
         (|it| it.mtu = ib_types::Mtu::MTU_256, WcStatus::REM_INV_REQ_ERR),
     ];
     for (spoil, status) in cases {
-        let options = QpOptions::rc().timeout(8);
+        let options = QpOptions::rc().ack_timeout(8);
         let (mut a, mut b) = (pd.create_connection(&options)?, pd.create_connection(&options)?);
         let mut as_b_sees_a = a.address()?;
         spoil(&mut as_b_sees_a);

@@ -21,7 +21,7 @@ pub(super) const CASES: &[Case] = &[
 
 /// What fitted stays pollable. The message that did not fit is never acknowledged.
 fn overflow(t: &Test) -> Outcome {
-    let options = rc().timeout(14).retries(6);
+    let options = rc().ack_timeout(14).retries(6);
     let (mut a, mut b) = t.pair_with(&options, &options, &CqOptions::new(3))?;
     same("the CQ's size", b.cq.capacity(), 3)?;
     // No receive is left to flush, so exactly one completion is lost.

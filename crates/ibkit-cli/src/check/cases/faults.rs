@@ -245,7 +245,7 @@ fn peer_in_err(t: &Test) -> Outcome {
 
 /// Unlike for RNR retries, 7 is a count like any other. Here it lasts 34 ms.
 fn seven_retries(t: &Test) -> Outcome {
-    let (mut a, b) = t.pair(&rc().timeout(10).retries(7))?;
+    let (mut a, b) = t.pair(&rc().ack_timeout(10).retries(7))?;
     drop(b);
     a.send(64)?;
     if t.departs(SevenRetriesAreEndless) {

@@ -169,7 +169,7 @@ fn with_work_pending<'t>(t: &'t Test) -> Outcome<(End<'t>, End<'t>)> {
 /// A send posted while drained is held, and goes out on the return to RTS.
 fn sqd(t: &Test) -> Outcome {
     // There is no timeout, whose retry could send it too.
-    let (mut a, mut b) = t.pair(&rc().timeout(0))?;
+    let (mut a, mut b) = t.pair(&rc().ack_timeout(0))?;
     a.reaches(&mut b)?;
     a.modify(&QpChange::to(QpState::SQD).notify_when_drained())?;
     if !t.departs(NoDrainedEvent) {
@@ -254,11 +254,11 @@ fn read_back(t: &Test) -> Outcome {
     let (a, b) = t.unconnected(&rc())?;
     let (long, cut) = (Psn::new(0x112_3456), Psn::new(0x12_3456));
     a.modify(&a.rtr(&b)?.recv_psn(long).responder_resources(3).rnr_timer(9))?;
-    a.modify(&a.rts()?.send_psn(long).timeout(17).retries(5).rnr_retries(4))?;
+    a.modify(&a.rts()?.send_psn(long).ack_timeout(17).retries(5).rnr_retries(4))?;
     let it = a.query()?;
     same("the peer", (it.peer, it.mtu), (b.number(), b.address()?.mtu))?;
     same("the PSNs", [it.recv_psn, it.send_psn], [cut; 2])?;
-    same("the timers", [it.rnr_timer, it.timeout], [9, 17])?;
+    same("the timers", [it.rnr_timer, it.ack_timeout], [9, 17])?;
     same("the retries", [it.retries, it.rnr_retries], [5, 4])?;
     same(
         "the responder resources",

@@ -142,7 +142,7 @@ fn options(t: &Test) -> Outcome {
         (client.join().expect("connecting does not panic"), server)
     });
     let (client, server) = (client?, server?);
-    let timeouts = (client.control().query()?.timeout, server.control().query()?.timeout);
+    let timeouts = (client.control().query()?.ack_timeout, server.control().query()?.ack_timeout);
     same("the ACK timeouts", timeouts, (20, 21))?;
     if t.port.needs_global_route {
         same("the traffic class", client.route().path.map(|it| it.traffic_class), Some(32))?;
