@@ -143,7 +143,7 @@ fn verbs(fabric: &Fabric) -> Result<[Player<Connection>; 2]> {
 }
 
 fn dapl(fabric: &Fabric) -> Result<[Player<Dapl>; 2]> {
-    let adapter = Adapter::open(&fabric.connection_manager(), "127.0.0.1")?;
+    let adapter = Adapter::open(&fabric.manager(), "127.0.0.1")?;
     let zone = adapter.create_zone()?;
     let player = || {
         let (mut requests, mut receives) =

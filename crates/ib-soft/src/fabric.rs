@@ -77,7 +77,7 @@ impl Fabric {
 
     /// The connection manager of this fabric's device. It reaches the fabric's listeners at
     /// loopback and at any of the machine's own addresses, in port spaces that are the fabric's.
-    pub fn connection_manager(&self) -> Manager {
+    pub fn manager(&self) -> Manager {
         let fabric = self.clone();
         Manager::new(vec![self.device()], move || fabric.joined()?.cm_channel())
     }

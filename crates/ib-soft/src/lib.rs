@@ -14,7 +14,7 @@
 //! It is the kernel's half of uverbs in user space. It takes the command bytes that the kernel
 //! would, and the [`ipath`] provider drives it through the same rings as on hardware. It has RC, UC
 //! and UD, with sends, writes, reads and atomics, shared receive queues, events and multicast. Its
-//! [connection manager](Fabric::connection_manager) answers for the machine's own IP addresses.
+//! [connection manager](Fabric::manager) answers for the machine's own IP addresses.
 //!
 //! It is strict about keys, bounds, rights, states, packet numbers and MTUs, and [`Faults`] make it
 //! fail on demand. A peer that dies causes an error, one that is stopped blocks no call, and

@@ -22,7 +22,7 @@ fn fabric() -> String {
 /// The connection manager of this test's fabric.
 fn manager() -> Manager {
     let fabric = ibkit::soft::Fabric::named(&fabric());
-    fabric.unwrap().connection_manager()
+    fabric.unwrap().manager()
 }
 
 fn ibkit(args: &str) -> Command {

@@ -74,7 +74,7 @@ impl Devices {
         let first = self.first()?;
         #[cfg(feature = "soft")]
         if is_embedded(&first) {
-            return Ok(ib_soft::Fabric::current()?.connection_manager());
+            return Ok(ib_soft::Fabric::current()?.manager());
         }
         let mut devices = self.list()?;
         devices.retain(|device| is_embedded(device) == is_embedded(&first));

@@ -42,7 +42,7 @@ impl Rig {
     pub(crate) fn on(fabric: fn() -> ibkit::Result<Fabric>) -> Result<Self> {
         let fabric = env::var_os(IN_GUEST).is_none().then(fabric).transpose()?;
         let (manager, name) = match &fabric {
-            Some(fabric) => (fabric.connection_manager(), "127.0.0.1"),
+            Some(fabric) => (fabric.manager(), "127.0.0.1"),
             None => (Devices::system().manager()?, "rxe0"),
         };
         Ok(Self { adapter: Adapter::open(&manager, name)?, manager, fabric })

@@ -65,7 +65,7 @@ fn one_half_keeps_the_connection_and_neither_needs_the_manager() -> Result<()> {
 #[test]
 fn removing_the_device_ends_a_wait() -> Result<()> {
     let (fabric, options) = (Fabric::private()?, Options::new());
-    let [mut client, _server] = pair(&fabric.connection_manager(), &options)?;
+    let [mut client, _server] = pair(&fabric.manager(), &options)?;
     let waiting = thread::spawn(move || client.recv.wait(PATIENCE));
     fabric.remove_device()?;
     let outcome = waiting.join().unwrap();

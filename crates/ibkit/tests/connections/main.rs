@@ -18,7 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 const ANY_PORT: &str = "127.0.0.1:0";
 
 fn manager() -> Result<Manager> {
-    Ok(Fabric::private()?.connection_manager())
+    Ok(Fabric::private()?.manager())
 }
 
 /// A client of `listener`, and its server.

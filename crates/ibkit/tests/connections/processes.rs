@@ -49,8 +49,7 @@ fn a_killed_peer_returns_every_buffer_within_two_seconds() -> Result<()> {
         return Ok(());
     }
     let fabric = Fabric::private()?;
-    let mut listener =
-        fabric.connection_manager().listen(ANY_PORT, &Options::new().receives(8, 64))?;
+    let mut listener = fabric.manager().listen(ANY_PORT, &Options::new().receives(8, 64))?;
     // With nothing to send, only the connection manager can tell.
     for sends in [0, 8] {
         let mut peer = rerun(&fabric, &listener.local_addr().to_string());

@@ -107,7 +107,7 @@ fn a_timeout_says_so_and_the_listener_passes_over_that_peer() -> Result<()> {
 fn injected_faults_are_a_rejection_and_a_timeout() -> Result<()> {
     let fabric = Fabric::private()?;
     fabric.set_faults(&Faults::new().reject_connection(1).time_out_connection(2))?;
-    let (manager, options) = (fabric.connection_manager(), Options::new());
+    let (manager, options) = (fabric.manager(), Options::new());
     let mut listener = manager.listen(ANY_PORT, &options)?;
     let connect = || manager.connect(listener.local_addr(), &options);
     fails(connect(), ErrorKind::Rejected, "rejected");

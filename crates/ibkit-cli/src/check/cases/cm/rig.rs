@@ -110,7 +110,7 @@ impl Rig {
 }
 
 fn manager(fabric: Option<&Fabric>, device: &Device) -> ibkit::Result<Manager> {
-    fabric.map_or_else(|| Manager::kernel(vec![device.clone()]), |it| Ok(it.connection_manager()))
+    fabric.map_or_else(|| Manager::kernel(vec![device.clone()]), |it| Ok(it.manager()))
 }
 
 impl Side {
