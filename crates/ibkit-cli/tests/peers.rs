@@ -206,7 +206,7 @@ fn receive_all(connection: &mut Connection) -> Result<()> {
     Ok(())
 }
 
-fn datagram_qp(id: &Id) -> Result<ibkit::Connection> {
+fn datagram_qp(id: &Id) -> Result<ibkit::verbs::Connection> {
     let mut qp = id.pd()?.create_connection(&id.qp_options()?)?;
     for buffer in qp.pd().buffers(COUNT, Grh::LEN + SIZE)? {
         qp.recv.post(buffer)?;
@@ -216,7 +216,7 @@ fn datagram_qp(id: &Id) -> Result<ibkit::Connection> {
 
 /// Each carries the number of its sender's queue pair.
 fn send_datagrams(
-    qp: &mut ibkit::Connection,
+    qp: &mut ibkit::verbs::Connection,
     to: &AddressHandle,
     qpn: Qpn,
     qkey: QKey,
@@ -230,7 +230,7 @@ fn send_datagrams(
     Ok(())
 }
 
-fn receive_datagrams(qp: &mut ibkit::Connection) -> Result<Qpn> {
+fn receive_datagrams(qp: &mut ibkit::verbs::Connection) -> Result<Qpn> {
     let mut sender = Qpn::default();
     for _ in 0..COUNT {
         let completion = qp.recv.wait(PATIENCE)?;

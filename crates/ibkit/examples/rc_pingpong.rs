@@ -14,7 +14,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use ibkit::{Connection, Devices, Gid, Mtu, QpAddress, QpOptions};
+use ibkit::verbs::Connection;
+use ibkit::{Devices, Gid, Mtu, QpAddress, QpOptions};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 /// `LID:QPN:PSN:GID` in hex, and a NUL.

@@ -26,10 +26,10 @@
 //! }
 //! ```
 //!
-//! [`listen`] and [`connect`] give a [`cm::Connection`], and [`Devices`] chooses other devices
-//! than the kernel's. The other objects are those of [`ib_verbs`], whose documentation shows them
-//! in use. With the `tokio` feature, the module of that name has connections as futures, and with
-//! `dapl`, uDAPL.
+//! [`listen`] and [`connect`] give a [`Connection`], and [`Devices`] chooses other devices than the
+//! kernel's. The other objects are those of [`verbs`], whose documentation shows them in use; a
+//! queue pair that is connected by hand is a [`verbs::Connection`]. With the `tokio` feature, the
+//! module of that name has connections as futures, and with `dapl`, uDAPL.
 
 mod connections;
 mod devices;
@@ -42,7 +42,7 @@ pub use connections::{connect, listen};
 pub use devices::Devices;
 pub use ib_at as at;
 pub use ib_cm as cm;
-pub use ib_cm::Listener;
+pub use ib_cm::{Connection, Listener, Receiver, Sender};
 #[cfg(feature = "dapl")]
 pub use ib_dapl as dapl;
 #[cfg(feature = "rdmacore")]
@@ -51,6 +51,8 @@ pub use ib_sa as sa;
 #[cfg(feature = "soft")]
 pub use ib_soft as soft;
 pub use ib_types::{Gid, Guid, Lid, LinkSpeed, LinkWidth, Mtu, PKey, Psn, QKey, Qpn, Rate};
+pub use ib_types::{ParseError, ServiceId};
+pub use ib_verbs as verbs;
 pub use ib_verbs::*;
 
 /// Runs the README's example.

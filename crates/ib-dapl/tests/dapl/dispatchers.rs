@@ -3,8 +3,9 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
+use ibkit::Request;
 use ibkit::cm::{Id, Params, PortSpace};
-use ibkit::{Connection, Request};
+use ibkit::verbs::Connection;
 
 use crate::rig::*;
 

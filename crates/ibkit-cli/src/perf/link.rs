@@ -6,9 +6,8 @@ use std::time::Instant;
 use std::{hint, thread};
 
 use anyhow::{Context, Result, ensure};
-use ibkit::{
-    Buffer, Completion, Connection, ProtectionDomain, RemoteBuffer, RemoteWritable, Request,
-};
+use ibkit::verbs::Connection;
+use ibkit::{Buffer, Completion, ProtectionDomain, RemoteBuffer, RemoteWritable, Request};
 
 use super::control::{Card, Control, PATIENCE};
 use super::payload::Payload;

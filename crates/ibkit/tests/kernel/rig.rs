@@ -8,9 +8,8 @@ use std::{env, thread};
 
 use anyhow::{Result, ensure};
 use ibkit::abi::Wc;
-use ibkit::{
-    Connection, Context, CqOptions, Devices, Error, ErrorKind, ProtectionDomain, QpOptions, raw,
-};
+use ibkit::verbs::Connection;
+use ibkit::{Context, CqOptions, Devices, Error, ErrorKind, ProtectionDomain, QpOptions, raw};
 use xtask::guest::{self, Guest, Loopback};
 use xtask::kernel::Kernel;
 use xtask::process::Run;

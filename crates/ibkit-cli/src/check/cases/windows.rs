@@ -1,7 +1,8 @@
 //! Memory windows and inline data, which a device may lack. B owns the window, and A uses it.
 
 use ibkit::abi::DeviceCaps;
-use ibkit::{Buffer, Connection, Grh, MwType, Payload, Window, WindowMemory};
+use ibkit::verbs::Connection;
+use ibkit::{Buffer, Grh, MwType, Payload, Window, WindowMemory};
 
 use super::prelude::*;
 

@@ -7,7 +7,8 @@ use ibkit::cm::abi::{self, ConnParam, CreateId, EventResp, GetEvent};
 use ibkit::cm::codec::{Command, MAX_COMMAND_LEN};
 use ibkit::cm::{Channel, Event, EventKind, Id, Manager, Params, PortSpace};
 use ibkit::soft::Fabric;
-use ibkit::{Connection, Device, Qpn};
+use ibkit::verbs::Connection;
+use ibkit::{Device, Qpn};
 use nix::ifaddrs::getifaddrs;
 
 use super::super::prelude::*;
