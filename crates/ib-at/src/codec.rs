@@ -13,13 +13,13 @@ macro_rules! commands {
         /// What one `write` to the device asks for.
         ///
         /// ```
-        /// use ib_at::{Command, abi::Cancel};
+        /// use ib_at::{abi::Cancel, codec::Command};
         ///
         /// let command = Command::Cancel(Cancel { req_id: 7 });
         /// let mut buffer = [0; Command::MAX_LEN];
         /// let len = command.encode(&mut buffer)?;
         /// assert_eq!(Command::decode(&buffer[..len])?, command);
-        /// # Ok::<(), ib_at::CodecError>(())
+        /// # Ok::<(), ib_at::codec::Error>(())
         /// ```
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Command {
@@ -36,10 +36,10 @@ macro_rules! commands {
                 }
             }
 
-            fn of(opcode: Opcode, body: &[u8]) -> Result<Self, CodecError> {
+            fn of(opcode: Opcode, body: &[u8]) -> Result<Self, Error> {
                 match opcode {
                     $(Opcode::$opcode => exactly(opcode, body).map(Self::$variant),)*
-                    _ => Err(CodecError::UnknownOpcode(opcode)),
+                    _ => Err(Error::UnknownOpcode(opcode)),
                 }
             }
         }
@@ -70,11 +70,11 @@ impl Command {
     pub const MAX_LEN: usize = HEADER + size_of::<PathsByRoute>();
 
     /// Writes it, with its header, at the start of `buffer`, and returns its size.
-    pub fn encode(&self, buffer: &mut [u8]) -> Result<usize, CodecError> {
+    pub fn encode(&self, buffer: &mut [u8]) -> Result<usize, Error> {
         let (cmd, body, response) = self.parts();
         let (len, needed) = (buffer.len(), HEADER + body.len());
         let room = buffer.get_mut(..needed);
-        let room = room.ok_or(CodecError::Short { len, needed })?;
+        let room = room.ok_or(Error::Short { len, needed })?;
         let header = CmdHdr { cmd, r#in: body.len() as u16, out: response as u16 };
         room[..HEADER].copy_from_slice(header.as_bytes());
         room[HEADER..].copy_from_slice(body);
@@ -82,22 +82,22 @@ impl Command {
     }
 
     /// Reads the command at the start of `bytes`.
-    pub fn decode(bytes: &[u8]) -> Result<Self, CodecError> {
-        let short = |needed| CodecError::Short { len: bytes.len(), needed };
+    pub fn decode(bytes: &[u8]) -> Result<Self, Error> {
+        let short = |needed| Error::Short { len: bytes.len(), needed };
         let (header, rest) = CmdHdr::read_from_prefix(bytes).map_err(|_| short(HEADER))?;
         let len = usize::from(header.r#in);
         let command = Self::of(header.cmd, rest.get(..len).ok_or(short(HEADER + len))?)?;
         let (len, needed) = (header.out.into(), command.parts().2);
         if len < needed {
-            return Err(CodecError::NoRoomForResponse { len, needed });
+            return Err(Error::NoRoomForResponse { len, needed });
         }
         Ok(command)
     }
 }
 
 /// Another size means another word size, and then every offset would be wrong.
-fn exactly<T: FromBytes>(opcode: Opcode, body: &[u8]) -> Result<T, CodecError> {
-    T::read_from_bytes(body).map_err(|_| CodecError::WrongSize {
+fn exactly<T: FromBytes>(opcode: Opcode, body: &[u8]) -> Result<T, Error> {
+    T::read_from_bytes(body).map_err(|_| Error::WrongSize {
         opcode,
         len: body.len(),
         expected: size_of::<T>(),
@@ -107,7 +107,7 @@ fn exactly<T: FromBytes>(opcode: Opcode, body: &[u8]) -> Result<T, CodecError> {
 /// Why a command cannot be encoded or decoded. Sizes are in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum CodecError {
+pub enum Error {
     /// The buffer ends too soon.
     Short {
         /// Its size.
@@ -135,7 +135,7 @@ pub enum CodecError {
     },
 }
 
-impl fmt::Display for CodecError {
+impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Short { len, needed } => {
@@ -152,4 +152,4 @@ impl fmt::Display for CodecError {
     }
 }
 
-impl core::error::Error for CodecError {}
+impl core::error::Error for Error {}

@@ -16,17 +16,16 @@
 //! callback and future forms. It asks a [`Source`]: [`Linux`] for the kernel's devices,
 //! [`Embedded`] for the embedded one, or your own.
 //!
-//! [`abi`] and [`Command`] are the commands of libibat's `/dev/infiniband/uat`, and need neither
+//! [`abi`] and [`codec`] are the commands of libibat's `/dev/infiniband/uat`, and need neither
 //! `std` nor an allocator. No mainline kernel has that device; a [`Service`] stands in for it.
 
 #![cfg_attr(not(feature = "std"), no_std)]
 #![deny(unsafe_code)]
 
 pub mod abi;
-mod codec;
+pub mod codec;
 
 pub use abi::{Multipath, Status};
-pub use codec::{CodecError, Command};
 
 #[cfg(feature = "std")]
 pub mod ats;

@@ -138,9 +138,19 @@ impl<T> Failure<T> {
         &self.error
     }
 
+    /// The error's kind.
+    pub fn kind(&self) -> ReturnType {
+        self.error.kind()
+    }
+
     /// Takes the value back.
     pub fn into_inner(self) -> T {
         self.value
+    }
+
+    /// The error and the value.
+    pub fn into_parts(self) -> (Error, T) {
+        (self.error, self.value)
     }
 
     /// The failure of a lower layer, with what `restore` makes of its value.

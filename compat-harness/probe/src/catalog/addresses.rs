@@ -1,8 +1,8 @@
 //! Subnet administration and address translation. The wire forms of the administrator's records are
 //! the same on every target, and `tests/opensm.rs` checks them against OpenSM's header.
 
-use ib_at::Command;
 use ib_at::abi::{rtnetlink::*, *};
+use ib_at::codec::Command;
 use ib_sa::abi::{self as sa, PathRecData, PathUse, UserMadHdr, UserMadRegReq, UserPathRec};
 
 use super::{LINUX, records};

@@ -60,6 +60,11 @@ impl Default for Options {
 }
 
 impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
     /// The time from asking to giving up: 10 s by default. A request that joins an identical one
     /// shares its deadline.
     pub fn timeout(mut self, timeout: Duration) -> Self {

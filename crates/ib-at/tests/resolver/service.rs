@@ -4,7 +4,8 @@ use std::ptr::from_mut;
 use std::time::Duration;
 
 use ib_at::abi::*;
-use ib_at::{CodecError, Command, Embedded, Resolver, Service, ThisProcess};
+use ib_at::codec::{self, Command};
+use ib_at::{Embedded, Resolver, Service, ThisProcess};
 use ib_sa::abi::UserPathRec;
 use ib_soft::Fabric;
 use ib_types::Gid;
@@ -140,7 +141,7 @@ fn malformed_commands_do_not_decode() {
     let mut bytes = [0; Command::MAX_LEN];
     let len = Command::Event(EventGet::default()).encode(&mut bytes).unwrap();
     for cut in 0..len {
-        assert!(matches!(Command::decode(&bytes[..cut]), Err(CodecError::Short { .. })));
+        assert!(matches!(Command::decode(&bytes[..cut]), Err(codec::Error::Short { .. })));
     }
     let with = |at: std::ops::Range<usize>, value: &[u8]| {
         let mut bytes = bytes;

@@ -4,7 +4,8 @@ use std::io;
 use std::os::fd::RawFd;
 use std::time::Duration;
 
-use ib_at::{Caller, Command, Embedded, Options, Resolver, Service};
+use ib_at::codec::Command;
+use ib_at::{Caller, Embedded, Options, Resolver, Service};
 use ib_soft::Fabric;
 use ib_verbs::Result;
 

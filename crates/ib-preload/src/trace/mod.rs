@@ -142,8 +142,8 @@ fn cm_event(event: ib_cm::abi::EventResp) -> String {
 }
 
 pub(crate) fn at(fd: RawFd, bytes: &[u8], outcome: &Outcome) {
-    use ib_at::Command;
     use ib_at::abi::{CmdHdr, EventResp};
+    use ib_at::codec::Command;
 
     command("uat", fd, outcome, || {
         let (Ok(command), Ok((header, _))) =

@@ -56,6 +56,11 @@ impl Default for Options {
 }
 
 impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
     /// The time from submitting a request to giving it up: 10 s by default.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout.min(A_YEAR);
