@@ -39,6 +39,7 @@ macro_rules! commands {
     ($($variant:ident($record:ident) = $cmd:ident,)*) => {
         /// A command with its record.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
         pub enum Command {$(
             #[doc = concat!("[`Cmd::", stringify!($cmd), "`].")]
             $variant($record),

@@ -32,6 +32,7 @@ struct Shared {
 
 /// A [`Manager`] for as long as it, or one of its listeners or connections, is held elsewhere.
 #[derive(Clone, Debug, Default)]
+#[doc(hidden)]
 pub struct WeakManager(Weak<Shared>);
 
 impl WeakManager {
@@ -75,6 +76,7 @@ impl Manager {
     }
 
     /// A handle that does not keep it alive.
+    #[doc(hidden)]
     pub fn downgrade(&self) -> WeakManager {
         WeakManager(Arc::downgrade(&self.0))
     }
@@ -127,6 +129,7 @@ impl Manager {
     }
 
     /// Opens a channel for commands as bytes.
+    #[doc(hidden)]
     pub fn open_raw(&self) -> Result<Box<dyn Channel>> {
         (self.host().open)()
     }

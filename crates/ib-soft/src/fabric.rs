@@ -88,6 +88,7 @@ impl Fabric {
     }
 
     /// A fresh opening of the connection manager's file, likewise.
+    #[doc(hidden)]
     pub fn cm_channel(&self) -> Result<Box<dyn ib_cm::Channel>> {
         Ok(Box::new(CmFile::open(self.member.clone())?))
     }
@@ -98,6 +99,7 @@ impl Fabric {
     ///
     /// The file holds every member's buffers, so it may be used only to map that ring. It must not
     /// be duplicated: closing a duplicate would release the lock that shows this process to be alive.
+    #[doc(hidden)]
     pub unsafe fn backing(&self, ring: &Mapping) -> Option<(BorrowedFd<'_>, libc::off_t)> {
         let node = &self.member.node;
         let place = node.space.place_of(node.slot(), ring.start().addr().get() as u64, 1)?;

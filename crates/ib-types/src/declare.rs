@@ -217,3 +217,16 @@ macro_rules! flags {
         $crate::describe!($name($int));
     )*};
 }
+
+/// Writes the methods of a builder that each set one field. For ibkit's own crates.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __setters {
+    ($($(#[$doc:meta])* $name:ident($ty:ty) => $($field:ident).+;)*) => {$(
+        $(#[$doc])*
+        pub fn $name(mut self, value: $ty) -> Self {
+            self.$($field).+ = value.into();
+            self
+        }
+    )*};
+}

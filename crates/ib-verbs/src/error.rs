@@ -95,6 +95,7 @@ impl Error {
     /// Like [`new`](Self::new), with `numbers` printed in place of the `{}`s in `text`.
     /// It does not allocate.
     #[cold]
+    #[doc(hidden)]
     pub fn with_numbers(kind: ErrorKind, text: &'static str, numbers: [u64; 2]) -> Self {
         Self { numbers: Some(numbers), ..Self::new(kind, text) }
     }

@@ -64,6 +64,7 @@ pub struct Reader(Consumer);
 /// The oldest receive, still in its ring.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Front<'a> {
     /// The receive.
     pub request: RecvRequest<'a>,
@@ -85,6 +86,7 @@ impl Reader {
 
     /// The oldest receive, which stays in the ring.
     #[inline]
+    #[doc(hidden)]
     pub fn front(&mut self) -> Result<Option<Front<'_>>, RingError> {
         let stride = self.0.ring().stride();
         let batch = self.0.batch(1)?;

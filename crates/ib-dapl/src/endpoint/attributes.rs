@@ -47,7 +47,7 @@ impl EndpointAttributes {
         Self { requests, receives, request_segments, receive_segments, inline, reads_in, reads_out }
     }
 
-    ib_verbs::setters! {
+    ib_types::__setters! {
         /// Sets [`requests`](#structfield.requests).
         requests(u32) => requests;
         /// Sets [`receives`](#structfield.receives).

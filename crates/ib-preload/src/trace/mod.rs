@@ -117,6 +117,7 @@ pub(crate) fn cm(fd: RawFd, bytes: &[u8], outcome: &Result<Option<()>>) {
                     Command::GetEvent(_) => {
                         (String::new(), load(address, len).map(cm_event).unwrap_or_default())
                     }
+                    _ => Default::default(),
                 }
             };
         }

@@ -137,6 +137,7 @@ impl Exchange<'_> {
             | Command::InitQpAttr(InitQpAttr { id, .. })
             | Command::JoinIpMcast(JoinIpMcast { id, .. })
             | Command::JoinMcast(JoinMcast { id, .. }) => (id, true),
+            _ => return refuse(libc::ENOSYS),
         };
         let id = self.ids.find(channel, number)?;
         if id.stage == Stage::Removed {

@@ -31,19 +31,6 @@ pub struct QpOptions {
     pub(crate) rnr_retries: u8,
 }
 
-/// Writes the methods of a builder that each set one field. For ibkit's own crates.
-#[doc(hidden)]
-#[macro_export]
-macro_rules! setters {
-    ($($(#[$doc:meta])* $name:ident($ty:ty) => $($field:ident).+;)*) => {$(
-        $(#[$doc])*
-        pub fn $name(mut self, value: $ty) -> Self {
-            self.$($field).+ = value.into();
-            self
-        }
-    )*};
-}
-
 impl QpOptions {
     /// A reliable connection, which has every operation.
     pub fn rc() -> Self {
@@ -80,7 +67,7 @@ impl QpOptions {
         Self { kind: QpType::UD, qkey, access: Access::empty(), ..Self::rc() }
     }
 
-    setters! {
+    ib_types::__setters! {
         /// The most sends outstanding. The default is 64.
         send_depth(u32) => capacity.send_depth;
         /// The most receives outstanding. The default is 64.

@@ -55,8 +55,14 @@ impl<T: FromBytes> Iterator for Array<'_, T> {
 
 impl<T: FromBytes> ExactSizeIterator for Array<'_, T> {}
 
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for super::SendWr {}
+    impl Sealed for super::RecvWr {}
+}
+
 /// A [`SendWr`] or a [`RecvWr`].
-pub trait WorkRequest: FromBytes {
+pub trait WorkRequest: FromBytes + sealed::Sealed {
     /// How many SGEs it takes.
     fn num_sge(&self) -> u32;
 }
@@ -133,6 +139,7 @@ impl Decoder {
     ///
     /// It takes far fewer steps than [`decode`](Self::decode), which judges any other bytes.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn plain_post_send(self, bytes: &[u8]) -> Option<(&PostSend, &[SendWr], &[Sge])> {
         let (header, body) = CmdHdr::read_from_prefix(bytes).ok()?;
         let (post, tail) = PostSend::ref_from_prefix(body).ok()?;

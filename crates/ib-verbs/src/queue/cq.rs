@@ -174,6 +174,7 @@ impl CompletionQueue {
 
     /// As [`poll`](Self::poll), but on an empty queue it looks for the overlooked receives that a
     /// long [`wait`](Self::wait) brings back. That costs a command for each queue pair posted to.
+    #[doc(hidden)]
     pub fn poll_thoroughly(&mut self) -> Result<Option<Completion>> {
         if let Some(completion) = self.poll()? {
             return Ok(Some(completion));

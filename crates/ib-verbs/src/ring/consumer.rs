@@ -103,6 +103,7 @@ impl Batch<'_> {
     /// Up to `max` of the oldest slots, as far as they lie one after another. A loop over them
     /// needs no test for the ring's end.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn stretch(&mut self, max: usize) -> Stretch<'_> {
         let left = match max {
             1 => (self.tail != self.head).into(),
@@ -129,6 +130,7 @@ impl Batch<'_> {
 
     /// The tail as it will be once the slot that [`peek`](Self::peek) shows has been passed.
     #[inline]
+    #[doc(hidden)]
     pub fn next_position(&self) -> u32 {
         self.slots.after(self.tail)
     }
@@ -144,6 +146,7 @@ impl Batch<'_> {
 /// Part of a [`Batch`]. Iterating passes its slots, which are the caller's to read until the batch
 /// is dropped.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct Stretch<'a> {
     tail: &'a mut u32,
     slots: Slots,

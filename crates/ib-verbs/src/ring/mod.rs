@@ -125,6 +125,7 @@ impl Ring {
     /// as the ring is used. The indices must be aligned to 4 and lie before the slots, the slots
     /// must be aligned to 8, and there must be at least one.
     #[inline]
+    #[doc(hidden)]
     pub unsafe fn at(start: NonNull<u8>, geometry: Geometry) -> Self {
         // SAFETY: the caller promises that all three offsets lie within the memory.
         let at = |offset| unsafe { start.add(offset) };

@@ -83,6 +83,7 @@ impl Producer {
 
     /// The head as the next [`publish`](Self::publish) will store it.
     #[inline]
+    #[doc(hidden)]
     pub fn position(&self) -> u32 {
         self.ring.slots.wrapped(self.head)
     }
@@ -143,6 +144,7 @@ impl Producer {
     ///
     /// If the ring's slots are smaller than a completion.
     #[inline]
+    #[doc(hidden)]
     pub fn stage_completion(&mut self, wc: &Wc) -> Result<(), RingError> {
         assert!(self.ring.slots.stride >= size_of::<Wc>(), "a slot must hold a completion");
         // SAFETY: the slot is claimed, aligned to 8 and large enough.

@@ -27,6 +27,7 @@ impl Vacant<'_> {
 impl Producer {
     /// Writes a receive and publishes it.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn post_receive(&mut self, id: u64, sges: &[Sge]) -> Result<(), RingError> {
         self.publishing(
             #[inline(always)]
@@ -37,6 +38,7 @@ impl Producer {
     /// Writes receives until one is refused, and publishes those before it. Returns their number,
     /// and the refusal.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn post_receives(
         &mut self,
         requests: &[RecvRequest<'_>],

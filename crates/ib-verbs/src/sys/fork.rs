@@ -16,6 +16,7 @@ extern "C" fn count_fork() {
 
 /// Remembers which process made an object, so that a forked child leaves it alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
 pub struct Process(u32);
 
 impl Process {

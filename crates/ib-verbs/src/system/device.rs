@@ -109,6 +109,7 @@ impl KernelDevice {
 
     /// As [`gids`](Self::gids), in one system call where the kernel allows. `file` is this
     /// device's uverbs file, with a context started on it.
+    #[doc(hidden)]
     pub fn gids_through(&self, file: BorrowedFd<'_>, port: u8) -> Result<Vec<GidEntry>> {
         match gids::by_ioctl(file, self.driver, port) {
             Ok(gids) if !gids.is_empty() => Ok(gids),

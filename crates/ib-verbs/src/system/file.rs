@@ -96,6 +96,7 @@ impl DeviceFile {
 /// The kernel takes commands only from the very credentials that opened the file. Any change
 /// replaces those for good, even one that is undone.
 #[cold]
+#[doc(hidden)]
 pub fn command_error(errno: i32) -> Error {
     let error = Error::from_errno(errno);
     match errno {
