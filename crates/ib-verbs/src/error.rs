@@ -205,6 +205,12 @@ impl From<io::Error> for Error {
     }
 }
 
+impl From<ib_types::ParseError> for Error {
+    fn from(error: ib_types::ParseError) -> Self {
+        Self::new(ErrorKind::InvalidInput, error.to_string())
+    }
+}
+
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         let kind = match error.kind {

@@ -61,7 +61,9 @@ pub mod abi;
 pub mod codec;
 pub mod state;
 
-pub use abi::{Access, EventType, MwType, QpState, QpType, WcOpcode, WcStatus};
+pub use abi::{
+    Access, EventType, LinkLayer, MwType, PortState, QpState, QpType, WcOpcode, WcStatus,
+};
 
 #[cfg(feature = "std")]
 mod attributes;

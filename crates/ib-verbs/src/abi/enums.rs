@@ -308,3 +308,24 @@ impl fmt::Display for WcStatus {
         write!(f, "{meaning} ({self:?})")
     }
 }
+
+/// As in sysfs, without the number: `ACTIVE`.
+impl fmt::Display for PortState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.name() {
+            Some(name) => f.pad(name),
+            None => write!(f, "state {}", self.0),
+        }
+    }
+}
+
+/// As in sysfs: `InfiniBand` or `Ethernet`.
+impl fmt::Display for LinkLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match *self {
+            Self::UNSPECIFIED | Self::INFINIBAND => "InfiniBand",
+            Self::ETHERNET => "Ethernet",
+            _ => "Unknown",
+        })
+    }
+}

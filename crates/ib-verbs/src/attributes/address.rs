@@ -5,7 +5,7 @@ use std::ops::{Bound, RangeBounds};
 use std::str::FromStr;
 
 use ib_types::{Gid, Lid, Mtu, Psn, Qpn, Rate};
-use zerocopy::big_endian::{U16, U32};
+use zerocopy::big_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::abi::{self, AhAttr, QpDest};
@@ -146,8 +146,10 @@ impl From<QpDest> for Path {
 
 /// What a peer must know to connect to a queue pair.
 ///
-/// It prints as one word, `LID/QPN/PSN/MTU/GID`, and parses back, so any channel can carry it.
+/// It prints as one word, `LID/QPN/PSN/MTU/GID`, and parses back, so any channel can carry it. It
+/// has a binary form too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct QpAddress {
     /// The port's LID; 0 on Ethernet.
@@ -163,10 +165,57 @@ pub struct QpAddress {
 }
 
 impl QpAddress {
+    /// The length of its binary form.
+    pub const LEN: usize = size_of::<PackedAddress>();
+
     /// An address learnt in some other form.
     pub fn new(lid: Lid, gid: Gid, qpn: Qpn, psn: Psn, mtu: Mtu) -> Self {
         Self { lid, gid, qpn, psn, mtu }
     }
+
+    /// The GID, the QPN, the PSN, the LID and the MTU's code, each big-endian, and a zero.
+    pub fn to_bytes(self) -> [u8; Self::LEN] {
+        zerocopy::transmute!(PackedAddress {
+            gid: self.gid,
+            qpn: self.qpn.get().into(),
+            psn: self.psn.get().into(),
+            lid: self.lid.get().into(),
+            mtu: self.mtu,
+            reserved: 0,
+        })
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) wrote. Further bytes are ignored, since private data
+    /// arrives padded.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let PackedAddress { gid, qpn, psn, lid, mtu, .. } =
+            prefix(bytes, "got {} bytes, but a queue pair's address has {}")?;
+        Ok(Self::new(Lid::new(lid.get()), gid, Qpn::new(qpn.get()), Psn::new(psn.get()), mtu))
+    }
+}
+
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+struct PackedAddress {
+    gid: Gid,
+    qpn: U32,
+    psn: U32,
+    lid: U16,
+    mtu: Mtu,
+    reserved: u8,
+}
+
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+struct PackedBuffer {
+    address: U64,
+    len: U64,
+    rkey: U32,
+}
+
+fn prefix<T: FromBytes>(bytes: &[u8], too_short: &'static str) -> Result<T> {
+    let read = T::read_from_prefix(bytes).map(|(value, _)| value);
+    read.map_err(|_| Error::out_of_bounds(too_short, bytes.len(), size_of::<T>()))
 }
 
 impl fmt::Display for QpAddress {
@@ -189,6 +238,7 @@ impl FromStr for QpAddress {
 ///
 /// It prints as one word, `ADDRESS/LENGTH/KEY` in hex, and parses back. It has a binary form too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct RemoteBuffer {
     /// The address of the first byte, as the peer registered it.
     pub address: u64,
@@ -199,6 +249,9 @@ pub struct RemoteBuffer {
 }
 
 impl RemoteBuffer {
+    /// The length of its binary form.
+    pub const LEN: usize = size_of::<PackedBuffer>();
+
     /// A part of the range, if it lies within.
     pub fn slice(self, range: impl RangeBounds<u64>) -> Result<Self> {
         let start = match range.start_bound() {
@@ -226,26 +279,17 @@ impl RemoteBuffer {
     }
 
     /// The address, the length and the key, each big-endian.
-    pub fn to_bytes(self) -> [u8; 20] {
-        let mut bytes = [0; 20];
-        bytes[..8].copy_from_slice(&self.address.to_be_bytes());
-        bytes[8..16].copy_from_slice(&self.len.to_be_bytes());
-        bytes[16..].copy_from_slice(&self.rkey.to_be_bytes());
-        bytes
+    pub fn to_bytes(self) -> [u8; Self::LEN] {
+        let (address, len, rkey) = (self.address.into(), self.len.into(), self.rkey.into());
+        zerocopy::transmute!(PackedBuffer { address, len, rkey })
     }
 
-    /// Reads what [`to_bytes`](Self::to_bytes) wrote.
+    /// Reads what [`to_bytes`](Self::to_bytes) wrote. Further bytes are ignored, since private data
+    /// arrives padded.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        if bytes.len() != 20 {
-            return Err(Error::out_of_bounds(
-                "got {} bytes, but a remote buffer has {}",
-                bytes.len(),
-                20,
-            ));
-        }
-        let number = |bytes: &[u8]| bytes.iter().fold(0, |n, &byte| n << 8 | u64::from(byte));
-        let rkey = number(&bytes[16..]) as u32;
-        Ok(Self { address: number(&bytes[..8]), len: number(&bytes[8..16]), rkey })
+        let PackedBuffer { address, len, rkey } =
+            prefix(bytes, "got {} bytes, but a remote buffer has {}")?;
+        Ok(Self { address: address.get(), len: len.get(), rkey: rkey.get() })
     }
 }
 

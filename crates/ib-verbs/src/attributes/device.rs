@@ -172,6 +172,16 @@ pub enum GidKind {
     RoceV2,
 }
 
+impl std::fmt::Display for GidKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::InfiniBand => "InfiniBand",
+            Self::RoceV1 => "RoCE v1",
+            Self::RoceV2 => "RoCE v2",
+        })
+    }
+}
+
 /// An entry of a port's GID table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[doc(alias = "ibv_gid_entry")]

@@ -47,7 +47,8 @@ impl Drop for Exposed {
 
 /// Memory that peers may read. It dereferences to its bytes, but lends no `&mut`.
 ///
-/// Made by [`Buffer::expose_readable`]. Dropping it ends the access.
+/// Made by [`Buffer::expose_readable`]. Dropping it ends the access. For memory that goes on
+/// changing while peers read it, see [`WindowMemory::grant`](crate::WindowMemory::grant).
 #[derive(Debug)]
 pub struct RemoteReadable(Exposed);
 

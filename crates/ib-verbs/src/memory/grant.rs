@@ -21,6 +21,20 @@ impl Buffer {
 impl WindowMemory {
     /// Registers `range` once more, for the peers of `pd`, which may be another domain than the
     /// memory's. It does a window's job on any device, at the price of a registration.
+    ///
+    /// This is also how to publish a table that only its owner may change. A read that meets a
+    /// change can return some of each, so give the entries a version or a checksum.
+    ///
+    /// ```
+    /// use ib_verbs::Access;
+    ///
+    /// # let pd = ib_soft::Fabric::private()?.device().open()?.create_pd()?;
+    /// let table = pd.buffer(4096)?.expose_by_grant()?;
+    /// let readers = table.grant(&pd, 0..4096, Access::REMOTE_READ)?;
+    /// println!("peers may read {}", readers.remote());
+    /// table.write_at(64, b"a new value")?;
+    /// # Ok::<(), ib_verbs::Error>(())
+    /// ```
     pub fn grant(
         &self,
         pd: &ProtectionDomain,

@@ -107,6 +107,24 @@ impl CompletionQueue {
     ///
     /// It is quickest with messages for the first receive queue that was made on this CQ. If `each`
     /// panics, the completions that it has not been given wait for the next poll.
+    ///
+    /// The queue is borrowed meanwhile, so `each` can neither post nor stop the batch. Gather what
+    /// is to be posted again, and keep the first failure:
+    ///
+    /// ```
+    /// # use ib_verbs::{CompletionQueue, Receive, RecvQueue, Result};
+    /// fn drain(queue: &mut RecvQueue, cq: &mut CompletionQueue, again: &mut Vec<Receive>) -> Result<()> {
+    ///     let mut failure = None;
+    ///     cq.poll_batch(32, |completion| match completion.finish() {
+    ///         Ok(message) => again.push(message.into()),
+    ///         Err(error) => failure = failure.take().or(Some(error)),
+    ///     })?;
+    ///     if let Some(failure) = failure {
+    ///         return Err(failure.into());
+    ///     }
+    ///     queue.post_batch(cq, again).map(drop)
+    /// }
+    /// ```
     #[inline(always)]
     pub fn poll_batch(&mut self, max: usize, mut each: impl FnMut(Completion)) -> Result<usize> {
         let (mut left, mut ask) = (max, true);

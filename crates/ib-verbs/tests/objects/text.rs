@@ -30,3 +30,30 @@ fn a_remote_buffer_travels_as_text_or_bytes_and_slices_within_itself() {
     );
     assert!(buffer.slice(..33).is_err() && buffer.slice(33..).is_err());
 }
+
+#[test]
+fn addresses_are_read_from_padded_bytes() {
+    let address: QpAddress = "17/0x48a/77/1024/fe80::1".parse().unwrap();
+    let bytes = b"\xfe\x80\0\0\0\0\0\0\0\0\0\0\0\0\0\x01\0\0\x04\x8a\0\0\0\x4d\0\x11\x03\0";
+    assert_eq!(&address.to_bytes(), bytes);
+    assert!(QpAddress::from_bytes(&bytes[1..]).is_err());
+
+    let buffer = RemoteBuffer { address: 1, len: 2, rkey: 3 };
+    let data = [&bytes[..], &buffer.to_bytes(), &[0; 8]].concat();
+    assert_eq!(QpAddress::from_bytes(&data).unwrap(), address);
+    assert_eq!(RemoteBuffer::from_bytes(&data[QpAddress::LEN..]).unwrap(), buffer);
+}
+
+#[cfg(feature = "serde")]
+#[test]
+fn addresses_serialise_by_field() {
+    let pair: (QpAddress, RemoteBuffer) =
+        ("17/18/19/1024/fe80::1".parse().unwrap(), "1/2/3".parse().unwrap());
+    let gid = "fe80:0000:0000:0000:0000:0000:0000:0001";
+    let json = serde_json::json!([
+        { "lid": 17, "gid": gid, "qpn": 18, "psn": 19, "mtu": "1024" },
+        { "address": 1, "len": 2, "rkey": 3 },
+    ]);
+    assert_eq!(serde_json::to_value(pair).unwrap(), json);
+    assert_eq!(serde_json::from_value::<(_, _)>(json).ok(), Some(pair));
+}
