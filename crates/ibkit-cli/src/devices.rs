@@ -5,8 +5,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use ibkit::abi::LinkLayer;
-use ibkit::{Context, Device, Devices, GidEntry, GidKind};
+use ibkit::{Context, Device, Devices, GidEntry};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -23,7 +22,7 @@ struct Listing {
 struct Port {
     port: u8,
     state: String,
-    link_layer: &'static str,
+    link_layer: String,
     lid: u16,
     mtu: Option<u32>,
     rate_mbps: Option<u32>,
@@ -33,8 +32,8 @@ struct Port {
 #[derive(Serialize)]
 struct Gid {
     index: u8,
-    gid: String,
-    kind: &'static str,
+    gid: ibkit::Gid,
+    kind: String,
     interface: Option<String>,
 }
 
@@ -83,11 +82,8 @@ impl Port {
         let port = context.port(number)?;
         Ok(Self {
             port: number,
-            state: format!("{:?}", port.state).to_lowercase(),
-            link_layer: match port.link_layer {
-                LinkLayer::ETHERNET => "Ethernet",
-                _ => "InfiniBand",
-            },
+            state: port.state.to_string().to_lowercase(),
+            link_layer: port.link_layer.to_string(),
             lid: port.lid.get(),
             mtu: port.mtu.bytes(),
             rate_mbps: port.rate().and_then(|rate| rate.mbps()),
@@ -100,13 +96,8 @@ impl From<GidEntry> for Gid {
     fn from(entry: GidEntry) -> Self {
         Self {
             index: entry.index,
-            gid: format!("{:#}", entry.gid),
-            kind: match entry.kind {
-                GidKind::InfiniBand => "InfiniBand",
-                GidKind::RoceV1 => "RoCE v1",
-                GidKind::RoceV2 => "RoCE v2",
-                _ => "unknown",
-            },
+            gid: entry.gid,
+            kind: entry.kind.to_string(),
             interface: entry.interface,
         }
     }
@@ -140,8 +131,8 @@ impl Display for Port {
         writeln!(f)?;
         for Gid { index, gid, kind, interface } in &self.gids {
             match interface {
-                Some(name) => writeln!(f, "    GID {index}: {gid} ({kind}, on {name})")?,
-                None => writeln!(f, "    GID {index}: {gid} ({kind})")?,
+                Some(name) => writeln!(f, "    GID {index}: {gid:#} ({kind}, on {name})")?,
+                None => writeln!(f, "    GID {index}: {gid:#} ({kind})")?,
             }
         }
         Ok(())

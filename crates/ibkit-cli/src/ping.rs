@@ -41,9 +41,8 @@ pub(crate) struct Args {
     #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_SIZE)))]
     size: u32,
     /// How many seconds to wait for the peer at each step
-    #[arg(long, value_name = "SECONDS", default_value_t = 10)]
-    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
-    timeout: u64,
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = crate::sa::seconds)]
+    timeout: Duration,
 }
 
 #[derive(Serialize)]
@@ -58,7 +57,7 @@ struct Report {
 }
 
 pub(crate) fn run(args: &Args, devices: &Devices, json: bool) -> Result<ExitCode> {
-    let (manager, patience) = (devices.manager()?, Duration::from_secs(args.timeout));
+    let (manager, patience) = (devices.manager()?, args.timeout);
     let options = Options::new().receives(2, OFFER).timeout(patience);
     let connection = match (&args.listen, &args.peer) {
         (Some(address), _) => {

@@ -246,7 +246,7 @@ fn devices_lists_ports_and_gids() {
     assert_eq!([&list[0]["name"], &list[0]["provider"]], ["soft0", "ipath"]);
     let port = &list[0]["ports"][0];
     assert_eq!(port["state"], "active");
-    assert!(port["gids"][0]["gid"].as_str().unwrap().starts_with("fe80::"));
+    assert!(port["gids"][0]["gid"].as_str().unwrap().starts_with("fe80:0000:"));
 }
 
 #[test]

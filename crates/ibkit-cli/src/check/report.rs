@@ -33,7 +33,7 @@ pub(super) struct CaseResult {
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<String>,
     departures: BTreeSet<Departure>,
-    millis: u64,
+    elapsed_ms: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -114,7 +114,7 @@ impl CaseResult {
             Err(Stop::Failed(reason)) => (Status::Failed, Some(reason)),
             Err(Stop::Skipped(reason)) => (Status::Skipped, Some(reason)),
         };
-        Self { name, status, reason, departures, millis: took.as_millis() as u64 }
+        Self { name, status, reason, departures, elapsed_ms: took.as_millis() as u64 }
     }
 }
 
