@@ -12,7 +12,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use ibkit::Devices;
 use serde::Serialize;
 
@@ -52,6 +52,11 @@ enum Command {
     Sa(sa::Args),
     /// Run an unmodified RDMA program on the embedded device
     Run(run::Args),
+    /// Print the script with which a shell completes this command
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
 }
 
 impl Cli {
@@ -87,6 +92,7 @@ impl Cli {
                 clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, text).exit()
             }
             Command::Run(args) => run::run(args),
+            Command::Completions { shell } => completions(*shell, self.json),
         }
     }
 }
@@ -100,6 +106,18 @@ fn main() -> ExitCode {
         }
         ExitCode::FAILURE
     })
+}
+
+fn completions(shell: clap_complete::Shell, json: bool) -> Result<ExitCode> {
+    // The generator panics if a write fails, as one to a closed pipe does.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "ibkit", &mut script);
+    if json {
+        print_json(&String::from_utf8(script)?)?;
+    } else {
+        io::stdout().write_all(&script)?;
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Checks the form of an argument that names a host and a port.
