@@ -13,9 +13,10 @@ use ib_types::{Gid, PKey};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::abi::*;
+use crate::codec::Command;
 use crate::resolver::lock;
 use crate::{
-    Command, Error, ErrorKind, Lookup, PathQuery, Question, RequestId, Resolver, Route, RouteQuery,
+    Error, ErrorKind, Lookup, PathQuery, Question, RequestId, Resolver, Route, RouteQuery,
     Submitted,
 };
 

@@ -19,6 +19,16 @@
 //! [`Query`] derives its component mask from the fields that were set. [`Request`] and [`Reply`]
 //! turn those into MADs and back. All of that needs neither `std` nor an allocator; the `std`
 //! feature adds the client, and `serde` makes the records serialisable under C's field names.
+//!
+//! ```
+//! use ib_sa::{PathRecord, Record, Request};
+//! use zerocopy::IntoBytes;
+//!
+//! let request = Request::get(&PathRecord::query().dlid(ib_types::Lid::new(4)))?;
+//! let mad: &[u8] = request.packet().as_bytes();
+//! assert_eq!((mad.len(), &mad[16..18]), (256, &[0x00, 0x35][..]));
+//! # Ok::<(), ib_sa::FieldError>(())
+//! ```
 
 #![cfg_attr(not(feature = "std"), no_std)]
 #![deny(unsafe_code)]

@@ -82,3 +82,16 @@ fn a_failure_gives_status_1() {
     let reason = report["cases"][0]["reason"].as_str().unwrap();
     assert!(reason.contains("expected: success\n    seen: "), "{reason}");
 }
+
+#[test]
+fn bash_completes_commands_and_their_options() {
+    let script = r#"source <("$0" completions bash)
+        COMP_WORDS=(ibkit "$@") COMP_CWORD=$#
+        _ibkit ibkit "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"
+        echo "${COMPREPLY[@]}""#;
+    for (typed, offered) in [(&["che"][..], "check\n"), (&["check", "--del"], "--delayed\n")] {
+        let mut bash = Command::new("bash");
+        let output = bash.args(["-c", script, env!("CARGO_BIN_EXE_ibkit")]).args(typed).output();
+        assert_eq!(String::from_utf8(output.unwrap().stdout).unwrap(), offered);
+    }
+}

@@ -27,7 +27,7 @@ macro_rules! free_and_confined {
 free_and_confined! {
     devinfo_and_asyncwatch: ["ibv_devinfo", "stdbuf"],
     pingpongs: ["ibv_rc_pingpong"],
-    manager: ["rping"],
+    connection_manager: ["rping"],
     multicast: ["mckey"],
     perftest_over_tcp: ["ib_send_bw"],
     perftest_over_the_connection_manager: ["ib_send_bw"],
@@ -68,7 +68,7 @@ fn pingpongs(rig: &Rig) -> Result<()> {
     rig.ibkit("run -- ibv_xsrq_pingpong")?.exits(1, "Couldn't Open the XRC Domain 95").map(drop)
 }
 
-fn manager(rig: &Rig) -> Result<()> {
+fn connection_manager(rig: &Rig) -> Result<()> {
     let rping = "rping -a 127.0.0.1 -C 20 -S 5000 -V -v";
     let rstream = "rstream -T v -S 70000 -C 5 -I 4";
     for (server, client, success) in [
