@@ -7,6 +7,7 @@ use xtask::kernel::Kernel;
 use xtask::process::{Run, cargo, workspace};
 use xtask::{cache, foreign, guest, subnet};
 
+use crate::api;
 use crate::suite::{Step, Tally};
 
 /// Every step, in the order in which they run.
@@ -24,6 +25,15 @@ pub(crate) const STEPS: &[Step] = &[
         run: clippy,
     },
     Step { name: "doc", about: "rustdoc, with warnings denied", packages: &[C_VERBS], run: doc },
+    Step {
+        name: "api",
+        about: "the public API, against its listings in api/",
+        packages: &[C_VERBS],
+        run: |tally| match api::check_toolchain() {
+            Ok(()) => api::run(&api::Args::default()),
+            Err(reason) => tally.skip(reason),
+        },
+    },
     Step {
         name: "kernels",
         about: "the guests' kernels, and the loopback module built for each",

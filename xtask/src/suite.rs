@@ -91,6 +91,12 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
+    /// Ends a step that cannot run here.
+    pub(crate) fn skip(&mut self, reason: impl fmt::Display) -> Result<()> {
+        self.skipped += 1;
+        Ok(writeln!(io::stdout(), "skipped: {reason}")?)
+    }
+
     /// Runs a `cargo test` with skips forbidden, shows its output and adds up its results.
     pub(crate) fn run_tests(&mut self, cargo: &mut Command) -> Result<()> {
         cargo.env(testkit::STRICT, "1").stdout(Stdio::piped());

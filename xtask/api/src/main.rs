@@ -11,6 +11,9 @@ use anyhow::{Context, Result};
 const NOISE: &[&str] =
     &["Freeze", "RefUnwindSafe", "StructuralPartialEq", "UnsafeUnpin", "UnwindSafe"];
 
+/// Modules that are public in the crates that have them, and tell like names apart.
+const MODULES: &[&str] = &["abi", "codec", "provider", "raw", "ring", "tokio", "uverbs"];
+
 fn main() -> Result<()> {
     let json = env::args_os().nth(1).context("usage: api-snapshot CRATE.json")?;
     let api = public_api::Builder::from_rustdoc_json(json).omit_blanket_impls(true).build()?;
@@ -26,10 +29,11 @@ fn main() -> Result<()> {
             listing.add_trait_impl(&line);
         } else if item.parent_id().is_some_and(|parent| trait_impls.contains(&parent)) {
             // The trait fixes the methods, and the impl only the types.
-            if line.starts_with("pub type") && !line.contains("::PointerMetadata") {
+            let is_new = !listing.lines.iter().rev().take(16).any(|earlier| *earlier == line);
+            if line.starts_with("pub type") && !line.contains("::PointerMetadata") && is_new {
                 listing.add(&line);
             }
-        } else if !line.starts_with("impl ") {
+        } else if !line.starts_with("impl") || line.contains(": ") {
             listing.add(&line);
         }
     }
@@ -55,6 +59,9 @@ impl Listing {
 
     /// Joins the impls for one type: `impl Clone + Debug + !Sync for Type`.
     fn add_trait_impl(&mut self, line: &str) {
+        // Without generics, bounds are zerocopy's lists of the fields' types, which always hold.
+        let is_plain = line.starts_with("impl ");
+        let line = line.split_once(" where ").filter(|_| is_plain).map_or(line, |(head, _)| head);
         let Some((name, end)) = split_impl(line) else { return self.add(line) };
         if NOISE.contains(&name.trim_start_matches('!')) {
             return;
@@ -96,6 +103,9 @@ fn shorten_paths(line: &str, own: &str) -> String {
                 vec![*module, *last]
             }
             (["alloc" | "core" | "std" | "zerocopy", ..], Some(item)) => segments[item..].to_vec(),
+            ([first, module, ..], Some(item @ 2..)) if MODULES.contains(module) => {
+                [&[*first, *module], &segments[item..]].concat()
+            }
             ([first, ..], Some(item @ 2..)) => [&[*first], &segments[item..]].concat(),
             _ => segments,
         };
