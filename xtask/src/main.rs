@@ -1,6 +1,7 @@
 //! `cargo xtask`: set-up and test automation.
 
 mod api;
+mod memcheck;
 mod package;
 mod probe;
 mod run_in_guest;
@@ -26,6 +27,8 @@ enum Task {
     Api(api::Args),
     /// Build the packages, then install the command from them and from git, and try it
     Package,
+    /// Run the tests of the embedded device under valgrind's memcheck
+    Memcheck(memcheck::Args),
     /// Run a command in a throw-away virtual machine that has RDMA devices
     Guest(run_in_guest::Args),
     /// Build the Rust side of compat-harness for a foreign target, and print its path
@@ -51,6 +54,7 @@ fn main() -> ExitCode {
         Task::Test(args) => suite::run(&args),
         Task::Api(args) => api::run(&args).map(|()| ExitCode::SUCCESS),
         Task::Package => package::run().map(|()| ExitCode::SUCCESS),
+        Task::Memcheck(args) => memcheck::run(&args).map(|()| ExitCode::SUCCESS),
         Task::Guest(args) => Ok(run_in_guest::run(&args)),
         Task::Probe(args) => probe::run(&args).map(|()| ExitCode::SUCCESS),
         Task::Ratios { args } => bench("ratios", steps::C_VERBS, &args),

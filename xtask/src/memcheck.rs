@@ -1,0 +1,135 @@
+//! `cargo xtask memcheck`: the tests of the embedded device under valgrind, with their children.
+//!
+//! Each process writes to a log of its own, so a report counts even where no one reads the exit
+//! status. There are no suppressions.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use clap::builder::PossibleValuesParser;
+use xtask::apt;
+use xtask::process::{Run, cargo};
+
+/// Some of the tests of one test program.
+struct Suite {
+    program: &'static str,
+    /// Arguments for the program, which choose the tests.
+    only: &'static [&'static str],
+    /// Parts of the names of tests that are left out.
+    skip: &'static [&'static str],
+    /// Whether memory that is lost at exit is a report.
+    leaks_count: bool,
+}
+
+/// These show that memory leaks where it cannot safely be freed, as in a forked child.
+const LEAKING: &[&str] = &["a_forked_child", "forgetting_", "memory_leaks_when", "or_forgotten"];
+
+/// These repeat something many thousand times, which takes valgrind minutes.
+const LONG: &[&str] = &[
+    "a_long_chain_drops",
+    "any_mix_of_posts",
+    "closing_the_file_destroys",
+    "contention::",
+    "every_order_of_drops",
+    "random_posts",
+];
+
+const fn whole(program: &'static str) -> Suite {
+    Suite { program, only: &[], skip: &[], leaks_count: true }
+}
+
+const SUITES: &[Suite] = &[
+    whole("rings"),
+    whole("commands"),
+    // It runs the compiler.
+    Suite { skip: &["unsound_programs_do_not_compile"], ..whole("objects") },
+    Suite { only: LEAKING, leaks_count: false, ..whole("objects") },
+    // The examples give up on a connection after 10 s. The others measure a process's time, memory
+    // or descriptors, which would be valgrind's.
+    Suite { skip: &["examples::", "processes::"], ..whole("connections") },
+    Suite { only: LEAKING, leaks_count: false, ..whole("connections") },
+    // These run a guest and the compiler.
+    Suite { skip: &["kernel::", "manual::"], ..whole("dapl") },
+    Suite { only: LEAKING, leaks_count: false, ..whole("dapl") },
+    // The rest fork throughout.
+    Suite { only: &["device_passes"], leaks_count: false, ..whole("check") },
+    Suite {
+        // These bound time, system calls or the resources of a process, which would be valgrind's.
+        skip: &["costs::", "crashes::", "scale::", "stops::"],
+        leaks_count: false,
+        ..whole("processes")
+    },
+];
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Run only these test programs
+    #[arg(value_name = "PROGRAM", value_parser = PossibleValuesParser::new(programs()))]
+    programs: Vec<String>,
+    /// Also run the tests that repeat something many thousand times
+    #[arg(long)]
+    long: bool,
+}
+
+fn programs() -> Vec<&'static str> {
+    let mut programs: Vec<_> = SUITES.iter().map(|suite| suite.program).collect();
+    programs.dedup();
+    programs
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    // Another distribution may have it, and it will then be found.
+    if let Err(error) = apt::install(&["valgrind"]) {
+        eprintln!("warning: {error:#}");
+    }
+    let is_chosen =
+        |suite: &&Suite| args.programs.is_empty() || args.programs.contains(&suite.program.into());
+    let (mut processes, mut reports, mut failed) = (0, 0, Vec::new());
+    for suite in SUITES.iter().filter(is_chosen) {
+        let logs = tempfile::tempdir()?;
+        // Some tests become another user.
+        fs::set_permissions(&logs, Permissions::from_mode(0o1777))?;
+        if suite.command(logs.path(), args.long).run().is_err() {
+            failed.push(suite.program);
+        }
+        for log in fs::read_dir(&logs)? {
+            let text = fs::read_to_string(log?.path())?;
+            eprint!("{text}");
+            processes += 1;
+            reports += usize::from(!text.is_empty());
+        }
+    }
+    println!("\n{processes} processes ran under memcheck, and {reports} had something to report");
+    ensure!(failed.is_empty(), "tests failed in: {}", failed.join(", "));
+    ensure!(processes > 0 && reports == 0, "the run is not clean");
+    Ok(())
+}
+
+impl Suite {
+    fn command(&self, logs: &Path, long: bool) -> Command {
+        let runner = [
+            "valgrind",
+            "--quiet",
+            "--vgdb=no",
+            // Reading it slows the start of every process.
+            "--read-inline-info=no",
+            "--trace-children=yes",
+            // Otherwise a thread that polls can starve the one that it waits for.
+            "--fair-sched=yes",
+            // The standard library's own thread handle is always "possibly lost".
+            "--show-leak-kinds=definite",
+            if self.leaks_count { "--leak-check=full" } else { "--leak-check=no" },
+            &format!("--log-file={}/%p.%n", logs.display()),
+        ];
+        let leaking = if self.leaks_count { LEAKING } else { &[] };
+        let mut command = cargo(["test", "--workspace", "--all-features", "--test", self.program]);
+        command.arg("--config").arg(format!("target.'cfg(all())'.runner = {runner:?}"));
+        command.arg("--").args(self.only);
+        let skipped = [self.skip, leaking, if long { &[] } else { LONG }].concat();
+        command.args(skipped.into_iter().flat_map(|name| ["--skip", name]));
+        command
+    }
+}
