@@ -18,31 +18,24 @@ pub(super) fn time(link: &mut Link<'_>, meter: &mut Meter) -> Result<()> {
     let (first, window) = (link.sent, link.run.window() as u64);
     let most = link.run.batch();
     let mut batch = Vec::with_capacity(most);
-    let (mut since, mut counted) = (Instant::now(), link.completed);
+    let (mut since, mut counted) = (Instant::now(), link.pool.completed);
     loop {
-        while batch.len() < most && may_post(link) && meter.wants_more(link.sent - first) {
-            let request = link.next_request()?;
-            match most {
-                1 => link.connection.send.post(request)?,
-                _ => batch.push(request),
-            }
-        }
-        while !batch.is_empty() {
-            link.connection.send.post_batch(&mut batch)?;
+        while let count @ 1.. = room(link).min(meter.wanted(link.sent - first)).min(most as u64) {
+            post(link, count, &mut batch)?;
         }
 
-        let (posting, before) = (meter.wants_more(link.sent - first), link.completed);
+        let (posting, before) = (meter.wants_more(link.sent - first), link.pool.completed);
         link.wait(|link| {
             link.reap()?;
             take_credits(link)?;
-            Ok((link.completed > before || posting && may_post(link)).then_some(()))
+            Ok((link.pool.completed > before || posting && room(link) > 0).then_some(()))
         })?;
 
-        let (fresh, drained) = (link.completed - counted, link.completed == link.sent);
+        let (fresh, drained) = (link.pool.completed - counted, link.pool.completed == link.sent);
         if fresh >= window || (drained && !posting) {
             let now = Instant::now();
             meter.record(since, now, fresh, 1);
-            (since, counted) = (now, link.completed);
+            (since, counted) = (now, link.pool.completed);
             if drained && !meter.wants_more(link.sent - first) {
                 return Ok(());
             }
@@ -50,8 +43,26 @@ pub(super) fn time(link: &mut Link<'_>, meter: &mut Meter) -> Result<()> {
     }
 }
 
-fn may_post(link: &Link<'_>) -> bool {
-    !link.idle.is_empty() && (link.run.test != Test::SendBw || link.sent < link.credit)
+/// How many requests may be posted now.
+fn room(link: &Link<'_>) -> u64 {
+    let credit = if link.run.test == Test::SendBw { link.credit - link.sent } else { u64::MAX };
+    credit.min(link.pool.idle.len() as u64)
+}
+
+/// Posts `count` requests together, and signals the last.
+fn post(link: &mut Link<'_>, count: u64, batch: &mut Vec<Request<'static>>) -> Result<()> {
+    for _ in 1..count {
+        batch.push(link.next_request()?.unsignalled());
+    }
+    let last = link.next_request()?;
+    if count == 1 {
+        return Ok(link.connection.send.post(last)?);
+    }
+    batch.push(last);
+    while !batch.is_empty() {
+        link.connection.send.post_batch(batch)?;
+    }
+    Ok(())
 }
 
 fn take_credits(link: &mut Link<'_>) -> Result<()> {

@@ -54,11 +54,13 @@ pub(super) fn time(link: &mut Link<'_>, meter: &mut Meter) -> Result<()> {
 /// A sample runs from one post to the next, so no time goes uncounted. Each side posts as soon as
 /// the other's message is there, and does the rest of its work while its own is on the way.
 fn time_round_trips<A: Arrival>(link: &mut Link<'_>, meter: &mut Meter) -> Result<()> {
-    let (first, request) = (link.sent, link.await_request()?);
+    link.wait(Link::has_idle_buffer)?;
+    let (first, request) = (link.sent, link.next_in_rally()?);
     let mut since = Instant::now();
     link.connection.send.post(request)?;
     while meter.wants_more(link.sent - first) {
-        let request = link.await_request()?;
+        link.wait(Link::has_idle_buffer)?;
+        let request = link.next_in_rally()?;
         let reply = link.wait(A::poll)?;
         link.connection.send.post(request)?;
         let now = Instant::now();
@@ -67,8 +69,7 @@ fn time_round_trips<A: Arrival>(link: &mut Link<'_>, meter: &mut Meter) -> Resul
     }
     let reply = link.wait(A::poll)?;
     meter.record(since, Instant::now(), 1, 2);
-    reply.accept(link)?;
-    link.wait(|link| link.reap().map(|()| (link.completed == link.sent).then_some(())))
+    reply.accept(link)
 }
 
 /// Times reads or atomics one by one. Making and checking them is not timed.
@@ -80,7 +81,7 @@ fn time_requests(link: &mut Link<'_>, meter: &mut Meter) -> Result<()> {
         link.connection.send.post(request)?;
         let completion = link.wait(|link| Ok(link.connection.send.poll()?))?;
         meter.record(start, Instant::now(), 1, 1);
-        link.complete(completion)?;
+        link.pool.take_back(completion.finish()?);
     }
     Ok(())
 }
@@ -95,7 +96,7 @@ pub(super) fn echo(link: &mut Link<'_>) -> Result<()> {
 
 fn answer<A: Arrival>(link: &mut Link<'_>) -> Result<()> {
     while link.wait_or_stop(Link::has_idle_buffer)?.is_some() {
-        let reply = link.next_request()?;
+        let reply = link.next_in_rally()?;
         let Some(message) = link.wait_or_stop(A::poll)? else { break };
         link.connection.send.post(reply)?;
         message.accept(link)?;

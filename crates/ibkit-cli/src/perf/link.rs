@@ -1,6 +1,5 @@
 //! One side of a run: a connection, its memory, and the tally of what arrived intact.
 
-use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Instant;
 use std::{hint, thread};
@@ -12,6 +11,7 @@ use ibkit::{Buffer, Completion, ProtectionDomain, RemoteBuffer, RemoteWritable, 
 use super::control::{Card, Control, PATIENCE};
 use super::payload::Payload;
 use super::plan::{Run, Test};
+use super::pool::Pool;
 
 /// How often a wait polls before it starts to yield, in case the peer needs this core.
 const SPINS: u32 = 200;
@@ -27,21 +27,20 @@ pub(super) struct Link<'a> {
     pub(super) connection: Connection,
     pub(super) run: Run,
     payload: Payload,
-    /// The buffers for requests that are not posted, in the order of their turns.
-    pub(super) idle: VecDeque<Buffer>,
+    step: u64,
+    pub(super) pool: Pool,
     /// What the peer writes or reads here: a place for each message of the window.
     memory: Option<RemoteWritable>,
     /// The same at the peer.
     remote: Option<RemoteBuffer>,
-    /// How many requests have been made, and how many of those have completed.
+    /// How many requests have been made.
     pub(super) sent: u64,
-    pub(super) completed: u64,
     /// How many of the peer's messages have arrived.
     pub(super) received: u64,
     /// How many sends the follower has had receives ready for.
     pub(super) credit: u64,
-    /// Whether everything checked so far was right.
-    pub(super) verified: bool,
+    /// Whether all that has arrived was right.
+    verified: bool,
 }
 
 impl<'a> Link<'a> {
@@ -93,15 +92,20 @@ impl<'a> Link<'a> {
             connection,
             run,
             payload,
-            idle: pd.buffers(if makes_requests { window } else { 0 }, size)?.into(),
+            step: run.step() as u64,
+            pool: Pool::new(run, pd.buffers(if makes_requests { window } else { 0 }, size)?),
             memory,
             remote: None,
             sent: 0,
-            completed: 0,
             received: 0,
             credit: window as u64,
             verified: true,
         })
+    }
+
+    /// Whether everything checked so far was right.
+    pub(super) fn is_verified(&self) -> bool {
+        self.verified && self.pool.verified
     }
 
     pub(super) fn card(&self) -> Result<Card> {
@@ -120,20 +124,21 @@ impl<'a> Link<'a> {
     #[inline]
     pub(super) fn has_idle_buffer(&mut self) -> Result<Option<()>> {
         self.reap()?;
-        Ok((!self.idle.is_empty()).then_some(()))
+        Ok((!self.pool.idle.is_empty()).then_some(()))
     }
 
-    /// Makes the next request, once there is a buffer for it.
+    /// Makes the next request of a ping-pong. One in each [step](Run::step) is signalled.
     #[inline(always)]
-    pub(super) fn await_request(&mut self) -> Result<Request<'static>> {
-        self.wait(Self::has_idle_buffer)?;
-        self.next_request()
+    pub(super) fn next_in_rally(&mut self) -> Result<Request<'static>> {
+        let request = self.next_request()?;
+        let signalled = self.sent & (self.step - 1) == 0;
+        Ok(if signalled { request } else { request.unsignalled() })
     }
 
     /// Makes the next request, in the buffer whose turn it is.
     #[inline(always)]
     pub(super) fn next_request(&mut self) -> Result<Request<'static>> {
-        let mut buffer = self.idle.pop_front().context("every buffer is in flight")?;
+        let mut buffer = self.pool.idle.pop_front().context("every buffer is in flight")?;
         let number = self.sent;
         self.sent += 1;
         let place = || {
@@ -157,36 +162,21 @@ impl<'a> Link<'a> {
         })
     }
 
-    /// Takes back the oldest request's buffer, and checks what it fetched.
-    #[inline(always)]
-    pub(super) fn complete(&mut self, completion: Completion) -> Result<()> {
-        let (buffer, number) = (completion.finish()?, self.completed);
-        self.verified &= match self.run.test {
-            Test::ReadLat | Test::ReadBw => {
-                let (source, whole) = (self.payload.turn(number), self.payload.is_first(number));
-                self.payload.is_in(source, whole, &buffer)?
-            }
-            Test::AtomicLat => buffer[..] == self.run.seed.wrapping_add(number).to_ne_bytes(),
-            _ => true,
-        };
-        self.completed += 1;
-        self.idle.push_back(buffer);
-        Ok(())
-    }
-
-    /// [Completes](Self::complete) every request that has ended.
+    /// Takes back the buffer of every request that has ended.
     pub(super) fn reap(&mut self) -> Result<()> {
-        while let Some(completion) = self.connection.send.poll()? {
-            self.complete(completion)?;
-        }
-        Ok(())
+        let mut failure = None;
+        self.connection.send.poll_batch(usize::MAX, |completion| match completion.finish() {
+            Ok(buffer) => self.pool.take_back(buffer),
+            Err(error) => _ = failure.get_or_insert(error),
+        })?;
+        failure.map_or(Ok(()), |failure| Err(failure.into()))
     }
 
     /// Checks the peer's next send, and returns its buffer.
     #[inline(always)]
     pub(super) fn check_send(&mut self, completion: Completion) -> Result<Buffer> {
         let (buffer, number) = (completion.finish()?, self.received);
-        self.verified &= self.payload.is_in(number, self.payload.is_first(number), &buffer)?;
+        self.verified &= self.payload.is_in(number, self.payload.is_first(number), &buffer);
         self.received += 1;
         Ok(buffer)
     }
@@ -277,8 +267,16 @@ impl<'a> Link<'a> {
 
     fn check_written(&mut self, number: u64, whole: bool) -> Result<()> {
         let (memory, start) = (self.memory()?, self.offset(number));
-        let read = |offset, out: &mut [u8]| memory.read_at(start + offset, out);
-        self.verified &= self.payload.matches(number, whole, read)?;
+        self.verified &= match self.payload.end_words(number).filter(|_| !whole) {
+            Some((last, end)) => {
+                let word = |offset| memory.atomic(offset).map(|word| word.load(Acquire));
+                [word(start)?, word(start + last)?] == [u64::from_ne_bytes(end); 2]
+            }
+            None => {
+                let read = |offset, out: &mut [u8]| memory.read_at(start + offset, out);
+                self.payload.matches(number, whole, read)?
+            }
+        };
         Ok(())
     }
 

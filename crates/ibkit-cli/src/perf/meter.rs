@@ -21,8 +21,8 @@ pub(super) struct Figures {
 
 pub(super) struct Meter {
     iters: Option<u64>,
-    /// When the first sample began.
-    start: Option<Instant>,
+    /// Set by the first sample.
+    deadline: Option<Instant>,
     out_of_time: bool,
     /// Nanoseconds a message.
     samples: Vec<f32>,
@@ -35,7 +35,7 @@ impl Meter {
     pub(super) fn new(iters: Option<u64>) -> Self {
         Self {
             iters,
-            start: None,
+            deadline: None,
             out_of_time: false,
             samples: Vec::new(),
             messages: 0,
@@ -43,18 +43,26 @@ impl Meter {
         }
     }
 
-    /// Whether to begin another message, after `begun` of them.
+    /// How many more messages to begin at most, after `begun` of them.
+    pub(super) fn wanted(&self, begun: u64) -> u64 {
+        match self.iters {
+            Some(iters) => iters.saturating_sub(begun),
+            None if self.out_of_time => 0,
+            None => u64::MAX,
+        }
+    }
+
     pub(super) fn wants_more(&self, begun: u64) -> bool {
-        self.iters.map_or(!self.out_of_time, |iters| begun < iters)
+        self.wanted(begun) > 0
     }
 
     /// Notes that `messages` took from `start` to `end`, each making `trips` one-way trips.
     pub(super) fn record(&mut self, start: Instant, end: Instant, messages: u64, trips: u8) {
-        let ns = (end - start).as_nanos().max(1) as f64 / f64::from(trips);
+        let ns = ((end - start).as_nanos() as u64).max(1) as f64 / f64::from(trips);
         self.samples.push((ns / messages as f64) as f32);
         self.messages += messages;
         self.total_ns += ns;
-        self.out_of_time = end - *self.start.get_or_insert(start) >= BUDGET;
+        self.out_of_time = end >= *self.deadline.get_or_insert_with(|| start + BUDGET);
     }
 
     /// There must be a sample.

@@ -12,6 +12,7 @@ mod link;
 mod meter;
 mod payload;
 mod plan;
+mod pool;
 mod report;
 mod session;
 mod stream;

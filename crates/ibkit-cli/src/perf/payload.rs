@@ -79,19 +79,25 @@ impl Payload {
         Ok(found == expected)
     }
 
+    /// If a message is whole words, which are quick to check: the offset of the last, and what
+    /// that and the first both hold.
+    #[inline(always)]
+    pub(super) fn end_words(self, number: u64) -> Option<(usize, [u8; END])> {
+        self.size.is_multiple_of(END).then(|| (self.size - END, self.end(number)))
+    }
+
     /// As [`matches`](Self::matches), for bytes at hand.
     #[inline(always)]
-    pub(super) fn is_in(self, number: u64, whole: bool, bytes: &[u8]) -> Result<bool> {
-        if !whole && self.size.is_multiple_of(END) {
-            let end = Some(&self.end(number));
-            let ends_match = bytes.first_chunk() == end && bytes.last_chunk() == end;
-            return Ok(bytes.len() == self.size && ends_match);
+    pub(super) fn is_in(self, number: u64, whole: bool, bytes: &[u8]) -> bool {
+        if !whole && let Some((_, end)) = self.end_words(number) {
+            let ends = [bytes.first_chunk(), bytes.last_chunk()];
+            return bytes.len() == self.size && ends == [Some(&end); 2];
         }
         let read = |offset, out: &mut [u8]| {
             out.copy_from_slice(&bytes[offset..][..out.len()]);
             Ok(())
         };
-        Ok(bytes.len() == self.size && self.matches(number, whole, read)?)
+        bytes.len() == self.size && self.matches(number, whole, read).unwrap_or(false)
     }
 
     #[cold]
@@ -137,8 +143,7 @@ mod tests {
             let (payload, mut bytes) = (Payload { size, window: 2, seed: 7 }, vec![0; size]);
             for number in [1, 3] {
                 payload.write(number, &mut bytes);
-                let passes =
-                    |number, bytes: &[u8]| payload.is_in(number, number == 1, bytes).unwrap();
+                let passes = |number, bytes: &[u8]| payload.is_in(number, number == 1, bytes);
                 assert!(passes(number, &bytes));
                 assert!(!passes(number + 2, &bytes));
                 assert!(!passes(number, &bytes[1..]));
@@ -149,7 +154,7 @@ mod tests {
                 }
             }
             payload.spoil(&mut bytes);
-            assert!(!payload.is_in(3, false, &bytes).unwrap());
+            assert!(!payload.is_in(3, false, &bytes));
         }
     }
 }

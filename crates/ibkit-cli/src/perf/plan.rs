@@ -139,8 +139,7 @@ impl Run {
         1 << (bytes / self.size.0).clamp(2, most).ilog2()
     }
 
-    /// The part of a stream's window that changes hands at once, so that each side can work on
-    /// one part while the other has the rest.
+    /// The part of the window that completes or changes hands at once, while the rest is in use.
     pub(super) fn step(self) -> usize {
         (self.window() / 4).max(1)
     }

@@ -42,7 +42,7 @@ fn measure(
     time(&mut link, &mut Meter::new(Some(run.window() as u64)))?;
     time(&mut link, &mut meter)?;
 
-    let (messages, figures, verified) = (link.sent, meter.figures(run.size), link.verified);
+    let (messages, figures, verified) = (link.sent, meter.figures(run.size), link.is_verified());
     link.control.send(&Message::Done { messages, figures, verified })?;
     match link.control.receive(PATIENCE)? {
         Message::Checked { verified: there } => Ok(Row::new(run, figures, verified && there)),
@@ -82,6 +82,6 @@ fn serve(link: &mut Link<'_>) -> Result<Row> {
         other => return Err(other.out_of_turn()),
     };
     link.check_end(messages)?;
-    link.control.send(&Message::Checked { verified: link.verified })?;
-    Ok(Row::new(link.run, figures, verified && link.verified))
+    link.control.send(&Message::Checked { verified: link.is_verified() })?;
+    Ok(Row::new(link.run, figures, verified && link.is_verified()))
 }
