@@ -96,12 +96,4 @@ impl Writer {
         self.0.publish();
         Ok(count)
     }
-
-    /// Writes a completion without publishing it, and returns the head that would. This is for a
-    /// device that commits in steps of its own.
-    #[inline]
-    #[doc(hidden)]
-    pub fn stage(&mut self, wc: &Wc) -> Result<u32, RingError> {
-        self.0.stage_completion(wc).map(|()| self.0.position())
-    }
 }

@@ -61,17 +61,6 @@ impl Writer {
 #[derive(Debug)]
 pub struct Reader(Consumer);
 
-/// The oldest receive, still in its ring.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-#[doc(hidden)]
-pub struct Front<'a> {
-    /// The receive.
-    pub request: RecvRequest<'a>,
-    /// The tail that would take it off the ring. This is for a device that commits in steps of its own.
-    pub next_tail: u32,
-}
-
 impl Reader {
     /// Takes up the reading end of `ring`.
     ///
@@ -82,17 +71,6 @@ impl Reader {
     pub unsafe fn new(ring: Ring) -> Result<Self, RingError> {
         // SAFETY: the contract is the same.
         unsafe { Consumer::new(ring) }.map(Self)
-    }
-
-    /// The oldest receive, which stays in the ring.
-    #[inline]
-    #[doc(hidden)]
-    pub fn front(&mut self) -> Result<Option<Front<'_>>, RingError> {
-        let stride = self.0.ring().stride();
-        let batch = self.0.batch(1)?;
-        // SAFETY: the tail cannot pass the slot while the result borrows this end.
-        let request = unsafe { read(&batch, stride) }?;
-        Ok(request.map(|request| Front { request, next_tail: batch.next_position() }))
     }
 
     /// Shows `each` up to `max` receives where they lie, then frees them all with one store.

@@ -108,7 +108,7 @@ fn a_wild_index_or_count_is_an_error() {
     memory.set(0, 1u32);
     // SAFETY: as above.
     let mut reader = unsafe { rq::Reader::new(ring) }.unwrap();
-    assert_eq!(reader.front().unwrap_err(), RingError::TooManySges(0xaa));
+    assert_eq!(reader.take(1, |_| unreachable!()), Err(RingError::TooManySges(0xaa)));
 }
 
 #[test]

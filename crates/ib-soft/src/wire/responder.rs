@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use ib_types::Psn;
+use ib_types::{Psn, Qpn};
 use ib_verbs::abi::{
     Access, EventType, QpState, QpType, SendWr, Sge, Wc, WcFlags, WcStatus, WrOpcode,
 };
@@ -21,6 +21,7 @@ pub(super) struct Responder<'v, 'a> {
     pub(super) visit: &'v Visit<'a>,
     pub(super) record: &'a QpRecord,
     index: u32,
+    number: Qpn,
     status: Status,
 }
 
@@ -63,7 +64,7 @@ impl<'v, 'a> Responder<'v, 'a> {
         if !status.receives() || record.kind.load(Relaxed) != u32::from(kind.0) {
             return Err(UNREACHABLE);
         }
-        Ok(Self { visit, record, index, status })
+        Ok(Self { visit, record, index, number: visit.host.slot().qpn(index), status })
     }
 
     /// Whether it would answer `qp`'s next request. On hardware, the answers to a stranger go
@@ -104,8 +105,7 @@ impl<'v, 'a> Responder<'v, 'a> {
     /// Adds what the responder knows to the completion of the receive `id`, which `wr` has taken.
     #[inline(always)]
     pub(super) fn completion(&self, id: u64, wr: &SendWr, wc: Wc) -> Wc {
-        let qp_num = self.visit.host.slot().qpn(self.index);
-        let mut wc = Wc { wr_id: id, qp_num, port_num: PORT, ..wc };
+        let mut wc = Wc { wr_id: id, qp_num: self.number, port_num: PORT, ..wc };
         if wr.opcode != WrOpcode::SEND {
             (wc.ex, wc.wc_flags) = (wr.ex, wc.wc_flags | WcFlags::WITH_IMM);
         }

@@ -233,3 +233,46 @@ impl<'a> Receives<'a> {
         rq.bookmark.set(self.tail, self.head);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use ib_verbs::{QpOptions, Receive};
+
+    use super::*;
+    use crate::Fabric;
+    use crate::member::Member;
+    use crate::shared::records::Slot;
+    use crate::wire::cq::LockedCq;
+    use crate::wire::rq::LockedRq;
+
+    #[test]
+    fn a_wild_index_or_count_from_the_program_is_never_followed() -> ib_verbs::Result<()> {
+        let fabric = Fabric::private()?;
+        let (member, pd) = (Member::of(fabric.name())?, fabric.device().open()?.create_pd()?);
+        let mut qp = pd.create_connection(&QpOptions::rc().recv_depth(1))?;
+        qp.recv.post(Receive::new(pd.buffer(8)?))?;
+        let (host, (_, index)) = (Host::own(&member.node), Slot::of_qpn(qp.number()));
+
+        let rq = LockedRq::new(host, index, Duration::ZERO).unwrap();
+        let ring = host.rq_ring(rq.record).unwrap();
+        let (first, rest) = rq.receives().unwrap().split_first().unwrap();
+        assert_eq!(first.sges.len(), 1);
+        ring.head().store(2, Relaxed);
+        assert!(rest.split_first().is_none() && rq.receives().is_none());
+        ring.head().store(1, Relaxed);
+        // SAFETY: the ring has a slot 0, and nothing else is using it.
+        unsafe { ring.slot::<Rwqe>(0).0.as_mut().num_sge = 2 };
+        assert!(rq.receives().unwrap().split_first().is_none());
+
+        let cq = host.tables().qp(index).recv_cq.load(Relaxed);
+        let cq = LockedCq::new(host, cq, Duration::ZERO).unwrap();
+        let mut draft = cq.draft().unwrap();
+        assert!(draft.add(&Wc::default(), false).is_some());
+        draft.ring.tail().store(2, Relaxed);
+        assert!(draft.add(&Wc::default(), false).is_none() && cq.draft().is_none());
+        draft.ring.tail().store(0, Relaxed);
+        Ok(())
+    }
+}

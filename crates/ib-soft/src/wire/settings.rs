@@ -40,12 +40,17 @@ impl Settings {
         dest.dlid == LID && (dest.is_global == 0 || dest.dgid == GID) && node.port_is_active()
     }
 
-    /// The packet number after the next request, if that moves `len` bytes.
+    /// How many packets a request takes that moves `len` bytes.
+    #[inline(always)]
+    pub(super) fn packets(&self, opcode: WrOpcode, len: u32) -> u32 {
+        let shift = 7 + self.attributes.path_mtu.0;
+        1 + if is_atomic(opcode) { 0 } else { len.saturating_sub(1) >> shift }
+    }
+
+    /// The packet number after the next request.
     #[inline(always)]
     pub(super) fn psn_after(&self, opcode: WrOpcode, len: u32) -> Psn {
-        let QueryQpResp { path_mtu, sq_psn, .. } = self.attributes;
-        let more = if is_atomic(opcode) { 0 } else { len.saturating_sub(1) >> (7 + path_mtu.0) };
-        sq_psn.wrapping_add(1 + more)
+        self.attributes.sq_psn.wrapping_add(self.packets(opcode, len))
     }
 
     /// Whether a request has a completion even if it succeeds.

@@ -49,11 +49,12 @@ fn four_processes_lose_no_increment_on_heap_memory() {
 }
 
 /// Sends `count` messages of `len` bytes, each filled with its number and marked with `sender`.
+/// Every other sender posts them four at a time, which the device then commits together.
 pub(crate) fn numbered_sender(sender: u32, len: usize, count: u64) -> Outcome<Peer> {
     Peer::fork(|link| {
         let pd = open()?;
         let mut connection = link.connection(&pd, &QpOptions::rc())?;
-        let mut free = pd.buffers(16, len)?;
+        let (mut free, mut batch) = (pd.buffers(16, len)?, Vec::new());
         for number in 0..count {
             let mut buffer = match free.pop() {
                 Some(buffer) => buffer,
@@ -61,10 +62,11 @@ pub(crate) fn numbered_sender(sender: u32, len: usize, count: u64) -> Outcome<Pe
             };
             buffer.fill(number as u8);
             buffer[..8].copy_from_slice(&number.to_ne_bytes());
-            connection
-                .send
-                .post(Request::send(buffer).immediate(sender))
-                .map_err(ib_verbs::Error::from)?;
+            batch.push(Request::send(buffer).immediate(sender));
+            if sender.is_multiple_of(2) || batch.len() == 4 || number + 1 == count {
+                connection.send.post_batch(&mut batch)?;
+                assert!(batch.is_empty());
+            }
         }
         while connection.send.cq().outstanding() > 0 {
             connection.send.wait(PATIENCE)?.finish()?;

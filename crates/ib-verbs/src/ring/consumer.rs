@@ -128,13 +128,6 @@ impl Batch<'_> {
         (end - self.tail) as usize
     }
 
-    /// The tail as it will be once the slot that [`peek`](Self::peek) shows has been passed.
-    #[inline]
-    #[doc(hidden)]
-    pub fn next_position(&self) -> u32 {
-        self.slots.after(self.tail)
-    }
-
     /// How many slots are left.
     #[inline]
     pub fn remaining(&self) -> u32 {

@@ -1,5 +1,7 @@
 //! Queue ends that post and poll by command.
 
+use std::iter;
+
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Client;
@@ -66,11 +68,13 @@ impl Poster {
     ) -> Result<(), Refusal> {
         // SAFETY: the contract is the same.
         unsafe {
-            match requests {
-                // For a count that it knows, the compiler works the whole layout out beforehand.
-                [_] => self.post_chunk(opcode, requests, convert),
-                _ => self.post_chunks(opcode, requests, convert),
+            // For counts that it knows, the compiler works the whole layout out beforehand.
+            if let [request] = requests
+                && let (request, sges @ [_]) = convert(request)
+            {
+                return self.post_chunk(opcode, iter::once((request, sges)));
             }
+            self.post_chunks(opcode, requests, convert)
         }
     }
 
@@ -87,7 +91,7 @@ impl Poster {
         let mut before = 0;
         for chunk in requests.chunks(self.batch) {
             // SAFETY: the contract is the same.
-            unsafe { self.post_chunk(opcode, chunk, &convert) }
+            unsafe { self.post_chunk(opcode, chunk.iter().map(&convert)) }
                 .map_err(|refusal| Refusal { accepted: before + refusal.accepted, ..refusal })?;
             before += chunk.len();
         }
@@ -98,23 +102,22 @@ impl Poster {
     ///
     /// As for [`post`](Self::post).
     #[inline(always)]
-    unsafe fn post_chunk<R, W: IntoBytes + Immutable>(
+    unsafe fn post_chunk<'s, W: IntoBytes + Immutable>(
         &mut self,
         opcode: Opcode,
-        chunk: &[R],
-        convert: impl Fn(&R) -> (W, &[Sge]),
+        requests: impl ExactSizeIterator<Item = (W, &'s [Sge])>,
     ) -> Result<(), Refusal> {
         let Self { client: Client { channel, encoder }, handle, command, .. } = self;
         // The kernel counts the bad request from 1, and leaves 0 if it took none.
         let mut bad = 0u32;
         let response = (&raw mut bad).expose_provenance() as u64;
-        let requests = chunk.iter().map(convert);
+        let last = requests.len() - 1;
         let bytes = encoder
             .post_each(opcode, command.as_mut_bytes(), *handle, requests, response)
             .map_err(|error| refusal(0, error.into()))?;
         // SAFETY: `bad` outlives the call, and the caller answers for the requests.
         unsafe { channel.command(bytes) }
-            .map_err(|error| refusal((bad.saturating_sub(1) as usize).min(chunk.len() - 1), error))
+            .map_err(|error| refusal((bad.saturating_sub(1) as usize).min(last), error))
     }
 }
 
@@ -137,9 +140,15 @@ fn send_wr<'a>(request: &'a SendRequest<'_>) -> (SendWr, &'a [Sge]) {
         send_flags: request.flags,
         ..SendWr::default()
     };
-    // A plain send is complete, and is spared two jump tables.
-    if let (Operation::Send, None) = (request.operation, request.immediate) {
-        return (wr, request.sges);
+    // Plain sends and writes are spared two jump tables.
+    match (request.operation, request.immediate) {
+        (Operation::Send, None) => return (wr, request.sges),
+        (Operation::Write(remote), None) => {
+            wr.opcode = WrOpcode::RDMA_WRITE;
+            wr.set_rdma(remote.address, remote.rkey);
+            return (wr, request.sges);
+        }
+        _ => {}
     }
     wr.opcode = request.opcode();
     wr.set_imm_data(request.immediate.unwrap_or(0));

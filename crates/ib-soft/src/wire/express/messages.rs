@@ -73,7 +73,7 @@ impl<'a> Express<'_, 'a> {
         let arrival = self.qp.arrival(wr.opcode, local.length);
         draft.add(&self.responder.completion(receive.id, wr, arrival), is_solicited(wr))?;
         rq.commit(cq, &draft, rest);
-        self.count_packets(wr, local.length);
+        self.count_packets(self.qp.packets(wr.opcode, local.length));
         Some(())
     }
 
@@ -81,7 +81,7 @@ impl<'a> Express<'_, 'a> {
     /// the requests after them, unless there were none.
     #[inline(never)]
     fn deliver_run<'p>(&mut self, rq: &LockedRq<'a>, all: Posts<'p>) -> Option<Posts<'p>> {
-        let (mut posts, mut receives) = (all, rq.receives()?);
+        let (mut posts, mut receives, mut packets) = (all, rq.receives()?, 0);
         let (cq, mut draft) = self.lock_cq()?;
         let pd = rq.record.pd.load(Relaxed);
         let mut sources = Regions::new(self.home, self.qp.pd, Access::empty());
@@ -102,12 +102,12 @@ impl<'a> Express<'_, 'a> {
             if draft.add(&wc, is_solicited(post.wr)).is_none() {
                 break;
             }
-            self.qp.attributes.sq_psn = self.qp.psn_after(WrOpcode::SEND, local.length);
+            packets += self.qp.packets(WrOpcode::SEND, local.length);
             (posts, receives) = (later_posts, later_receives);
         }
         require(posts.len() < all.len())?;
         rq.commit(cq, &draft, receives);
-        self.responder.expect_next(self.qp.attributes.sq_psn);
+        self.count_packets(packets);
         Some(posts)
     }
 

@@ -12,7 +12,7 @@ mod one_sided;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use ib_verbs::abi::{Access, QpState, QpType, SendWr, Sge, WcStatus};
+use ib_verbs::abi::{Access, QpState, QpType, Sge, WcStatus};
 
 use super::copy::{CHUNK, Span};
 use super::cq::LockedCq;
@@ -161,8 +161,8 @@ impl Express<'_, '_> {
     }
 
     #[inline(always)]
-    fn count_packets(&mut self, wr: &SendWr, len: u32) {
-        let psn = self.qp.psn_after(wr.opcode, len);
+    fn count_packets(&mut self, packets: u32) {
+        let psn = self.qp.attributes.sq_psn.wrapping_add(packets);
         self.qp.attributes.sq_psn = psn;
         self.responder.expect_next(psn);
     }

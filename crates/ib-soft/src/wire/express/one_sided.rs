@@ -25,7 +25,7 @@ impl Express<'_, '_> {
             require(self.qp.kind == QpType::RC)?;
             self.copy(self.span_of(wr, local, Access::REMOTE_READ)?, true)?;
         }
-        self.count_packets(wr, local.length);
+        self.count_packets(self.qp.packets(wr.opcode, local.length));
         Some(())
     }
 
