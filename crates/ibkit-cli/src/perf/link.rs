@@ -15,6 +15,9 @@ use super::pool::Pool;
 
 /// How often a wait polls before it starts to yield, in case the peer needs this core.
 const SPINS: u32 = 200;
+/// The same while the peer has been answering from a core of its own. On a busy machine, a yield
+/// would turn each short hiccup into a whole time slice.
+const LONG_SPINS: u32 = 50_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
@@ -28,6 +31,7 @@ pub(super) struct Link<'a> {
     pub(super) run: Run,
     payload: Payload,
     step: u64,
+    spins: u32,
     pub(super) pool: Pool,
     /// What the peer writes or reads here: a place for each message of the window.
     memory: Option<RemoteWritable>,
@@ -93,6 +97,7 @@ impl<'a> Link<'a> {
             run,
             payload,
             step: run.step() as u64,
+            spins: SPINS,
             pool: Pool::new(run, pd.buffers(if makes_requests { window } else { 0 }, size)?),
             memory,
             remote: None,
@@ -230,12 +235,18 @@ impl<'a> Link<'a> {
         let (mut spins, mut start) = (0, None);
         loop {
             if let Some(found) = poll(self)? {
+                if spins > 0 && start.is_none() {
+                    self.spins = LONG_SPINS;
+                }
                 return Ok(Some(found));
             }
             hint::spin_loop();
             spins += 1;
-            if spins % SPINS == 0 && !self.look_around(&mut start)? {
-                return Ok(None);
+            if spins >= self.spins {
+                (spins, self.spins) = (0, SPINS);
+                if !self.look_around(&mut start)? {
+                    return Ok(None);
+                }
             }
         }
     }
