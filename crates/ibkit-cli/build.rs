@@ -19,6 +19,6 @@ fn main() {
     println!("cargo::rustc-cfg=preload");
     let link = |argument: &str| println!("cargo::rustc-link-arg-bin=ibkit-preload={argument}");
     let exports = format!("--version-script={}/preload.map", env!("CARGO_MANIFEST_DIR"));
-    ["-shared", "-nostartfiles", "-Xlinker", &exports].into_iter().for_each(link);
+    ["-shared", "-Xlinker", &exports].into_iter().for_each(link);
     WRAPPED.split(' ').for_each(|name| link(&format!("-Wl,--wrap={name}")));
 }

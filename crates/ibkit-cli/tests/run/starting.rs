@@ -89,6 +89,9 @@ fn the_object_is_found_beside_the_command() -> Result<()> {
     rig.ibkit("run cat /sys/class/infiniband_verbs/uverbs0/ibdev")?.prints("soft0\n")?;
     let misnamed = "IBKIT_FABRIC=$(printf %070d 0) cat /dev/infiniband/uverbs0";
     rig.script(misnamed)?.exits(1, "ibkit run: a fabric's name has 1 to 64 bytes")?;
+    if cfg!(target_arch = "x86_64") {
+        rig.script("./ibkit-preload")?.exits(2, "ibkit-preload is a library")?;
+    }
     fs::remove_file(rig.path("ibkit-preload"))?;
     rig.ibkit("run true")?.exits(1, "ibkit-preload is missing").map(drop)
 }

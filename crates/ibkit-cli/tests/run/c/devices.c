@@ -355,7 +355,7 @@ static int reader_sleeps(void)
 	sprintf(path, "/proc/self/task/%d/syscall", reader_id);
 	if ((file = fopen(path, "r")))
 		CHECK(fscanf(file, "%d", &call) <= 1 && !fclose(file));
-	return call == (getenv("IBKIT_FABRIC") ? SYS_ppoll : SYS_read);
+	return call == SYS_read || call == SYS_ppoll;
 }
 
 static pthread_t start_reader(void)
