@@ -1,0 +1,65 @@
+//! The text of `ibkit run --trace`.
+//!
+//! Linking `ib-preload` would put its hooks into this program, so its two formatting modules are
+//! compiled here instead.
+
+#[path = "../../../crates/ib-preload/src/trace/fields.rs"]
+mod fields;
+#[path = "../../../crates/ib-preload/src/trace/verbs.rs"]
+mod verbs;
+
+use fastrand::Rng;
+use ib_verbs::codec::{AbiVersion, Decoder};
+
+use self::fields::{Record, fields};
+use super::input::{Input, sparse};
+use super::{records, uverbs};
+
+/// A stand-in for reading the program's memory: the address is the seed of the response.
+fn reply<R: Record>(address: u64, _len: usize) -> String {
+    line::<R>(&sparse(&mut Rng::with_seed(address), size_of::<R>(), 2))
+}
+
+/// No bytes of a program's may start a line of their own in the trace.
+fn one_line(text: String) -> String {
+    assert!(!text.contains(char::is_control), "{text:?}");
+    text
+}
+
+fn line<R: Record>(bytes: &[u8]) -> String {
+    one_line(fields(&Input(bytes).record::<R>()))
+}
+
+/// The bytes as a uverbs command, or else as the record that their first one picks.
+pub(super) fn run(bytes: &[u8]) -> bool {
+    use ib_at::abi as at;
+    use ib_cm::abi::*;
+
+    if let Ok(request) = Decoder::default().decode(bytes) {
+        let shown = verbs::show(&request).map(|(call, _)| one_line(call));
+        let is_sound = uverbs::run(&[&[AbiVersion::ALL.len() as u8 - 1], bytes].concat());
+        assert_eq!(shown.is_some(), is_sound, "just the sound commands are shown");
+        return is_sound;
+    }
+    macro_rules! lines {
+        ($($record:ty),*) => { [$(line::<$record> as fn(&[u8]) -> String),*] };
+    }
+    let lines = lines! {
+        CreateId, DestroyId, BindIp, ResolveIp, ResolveRoute, Query, Connect, Listen, Accept, Reject,
+        Disconnect, InitQpAttr, SetOption, Notify, JoinIpMcast, MigrateId, Bind, ResolveAddr,
+        JoinMcast, EventResp, ConnParam, QueryRouteResp, QueryAddrResp, ib_verbs::abi::QpAttr,
+        ib_verbs::abi::AsyncEventDesc, at::RouteByIp, at::PathsByRoute, at::IpsByGid,
+        at::IpsBySubnet, at::InvalidatePaths, at::Cancel, at::GetStatus, at::EventResp
+    };
+    let Some(([pick, ..], record)) = bytes.split_first_chunk::<8>() else { return false };
+    !lines[usize::from(*pick) % lines.len()](record).is_empty()
+}
+
+pub(super) fn sample(rng: &mut Rng) -> Vec<u8> {
+    if rng.bool() {
+        return uverbs::sample_in(rng, AbiVersion::V6);
+    }
+    let mut bytes = records::sample_ucma(rng);
+    bytes[0] = rng.u8(..);
+    bytes
+}

@@ -1,0 +1,4 @@
+//! The short forms, with fixed seeds.
+
+mod model;
+mod seeded;
