@@ -33,6 +33,15 @@ enum Task {
     Guest(run_in_guest::Args),
     /// Build the Rust side of compat-harness for a foreign target, and print its path
     Probe(probe::Args),
+    /// Kill peers in mid-transfer, then exchange checked messages, on the embedded device
+    Soak {
+        /// How many peers to kill
+        #[arg(long, default_value_t = 1000)]
+        kills: u64,
+        /// How many messages to exchange
+        #[arg(long, default_value_t = 100_000_000)]
+        messages: u64,
+    },
     /// Time the hot paths against stock C
     #[command(disable_help_flag = true)]
     Ratios {
@@ -57,6 +66,13 @@ fn main() -> ExitCode {
         Task::Memcheck(args) => memcheck::run(&args).map(|()| ExitCode::SUCCESS),
         Task::Guest(args) => Ok(run_in_guest::run(&args)),
         Task::Probe(args) => probe::run(&args).map(|()| ExitCode::SUCCESS),
+        Task::Soak { kills, messages } => {
+            cargo(["test", "--release", "-p", "ib-soft", "--test", "soak", "--", "--nocapture"])
+                .env("IBKIT_SOAK_KILLS", kills.to_string())
+                .env("IBKIT_SOAK_MESSAGES", messages.to_string())
+                .run()
+                .map(|()| ExitCode::SUCCESS)
+        }
         Task::Ratios { args } => bench("ratios", steps::C_VERBS, &args),
         Task::Peers { args } => cargo(["build", "--release", "-p", "ibkit-cli"])
             .run()

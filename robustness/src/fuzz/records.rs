@@ -130,19 +130,19 @@ pub(super) fn sample_sa(rng: &mut Rng) -> Vec<u8> {
 }
 
 pub(super) fn at(bytes: &[u8]) -> bool {
-    let Ok(command) = ib_at::Command::decode(bytes) else { return false };
-    let mut buf = [0xaa; ib_at::Command::MAX_LEN];
+    let Ok(command) = ib_at::codec::Command::decode(bytes) else { return false };
+    let mut buf = [0xaa; ib_at::codec::Command::MAX_LEN];
     let len = command.encode(&mut buf).expect("any command fits");
     // The room for the response is the one thing that is not kept.
     assert_eq!((&buf[..6], &buf[8..len]), (&bytes[..6], &bytes[8..len]));
-    assert_eq!(ib_at::Command::decode(&buf), Ok(command));
+    assert_eq!(ib_at::codec::Command::decode(&buf), Ok(command));
     true
 }
 
 pub(super) fn sample_at(rng: &mut Rng) -> Vec<u8> {
-    let (cmd, body) = (rng.u32(..9), sparse(rng, ib_at::Command::MAX_LEN, 2));
+    let (cmd, body) = (rng.u32(..9), sparse(rng, ib_at::codec::Command::MAX_LEN, 2));
     let mut sizes = (0..body.len()).step_by(4).map(|len| headed(cmd, &body[..len]));
-    sizes.find(|bytes| ib_at::Command::decode(bytes).is_ok()).unwrap_or_default()
+    sizes.find(|bytes| ib_at::codec::Command::decode(bytes).is_ok()).unwrap_or_default()
 }
 
 /// The attributes of a reply. One of another type in front must change nothing.

@@ -26,6 +26,13 @@ pub(super) fn values(bytes: &[u8]) -> bool {
     if let Ok(name) = text.parse::<ib_sa::Name>() {
         assert!(!name.to_string().contains(char::is_control));
     }
+    // The two addresses have a binary form too.
+    if let Ok(address) = QpAddress::from_bytes(bytes) {
+        assert_eq!(QpAddress::from_bytes(&address.to_bytes()).ok(), Some(address));
+    }
+    if let Ok(buffer) = RemoteBuffer::from_bytes(bytes) {
+        assert_eq!(buffer.to_bytes(), bytes[..RemoteBuffer::LEN]);
+    }
     macro_rules! any {
         ($($type:ty),*) => { $(prints_back::<$type>(text))|* };
     }
