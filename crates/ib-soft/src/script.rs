@@ -31,7 +31,6 @@ use crate::{Fabric, Faults};
 /// # Ok::<(), ib_verbs::Error>(())
 /// ```
 #[derive(Clone, Debug, Default, PartialEq)]
-#[doc(hidden)]
 pub struct Script {
     faults: Faults,
     /// In the order of their times.
