@@ -12,7 +12,10 @@ use ib_verbs::{Connection, QpOptions};
 
 /// The round trips in one batch, and the batches of each layer.
 const BATCH: u32 = 500;
-const BATCHES: usize = 2000;
+const BATCHES: usize = 300;
+/// The connections that each layer takes in turn on two threads. Where one's memory happens to lie
+/// changes its time by more than the layer does.
+const CONNECTIONS: usize = 30;
 const BYTES: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -80,7 +83,8 @@ impl Layer for Dapl {
     }
 }
 
-/// An end with one receive posted, and one buffer to send.
+/// An end with one receive posted, and one buffer to send. It shares no cache line with another.
+#[repr(align(128))]
 struct Player<L> {
     layer: L,
     spare: Buffer,
@@ -163,8 +167,8 @@ fn dapl(fabric: &Fabric) -> Result<[Player<Dapl>; 2]> {
 }
 
 /// Prints each layer's median batch, and the median of the ratios of neighbouring batches.
-fn compare(case: &str, mut both: impl FnMut() -> Result<[Duration; 2]>) -> Result<()> {
-    let times: Vec<_> = (0..BATCHES).map(|_| both()).collect::<Result<_>>()?;
+fn compare(case: &str, both: impl FnMut(usize) -> Result<[Duration; 2]>) -> Result<()> {
+    let times: Vec<_> = (0..BATCHES).map(both).collect::<Result<_>>()?;
     let median = |of: fn([f64; 2]) -> f64| {
         let nanos = |it: Duration| it.as_nanos() as f64 / f64::from(BATCH);
         let mut values = Vec::from_iter(times.iter().map(|pair| of(pair.map(nanos))));
@@ -177,7 +181,7 @@ fn compare(case: &str, mut both: impl FnMut() -> Result<[Duration; 2]>) -> Resul
 
 fn on_one_thread<const POLLS: bool>(case: &str, fabric: &Fabric) -> Result<()> {
     let ([mut verbs, mut verbs_peer], [mut dapl, mut dapl_peer]) = (verbs(fabric)?, dapl(fabric)?);
-    compare(case, || {
+    compare(case, |_| {
         let first = verbs.ping::<POLLS>(|| verbs_peer.pong::<POLLS>())?;
         Ok([first, dapl.ping::<POLLS>(|| dapl_peer.pong::<POLLS>())?])
     })
@@ -185,15 +189,24 @@ fn on_one_thread<const POLLS: bool>(case: &str, fabric: &Fabric) -> Result<()> {
 
 /// It waits, since polling would not end if the peer failed.
 fn on_two_threads(case: &str, fabric: &Fabric) -> Result<()> {
-    let ([mut verbs, mut verbs_peer], [mut dapl, mut dapl_peer]) = (verbs(fabric)?, dapl(fabric)?);
+    let (mut near, mut far) = (Vec::new(), Vec::new());
+    for _ in 0..CONNECTIONS {
+        let ([verbs, verbs_peer], [dapl, dapl_peer]) = (verbs(fabric)?, dapl(fabric)?);
+        near.push((verbs, dapl));
+        far.push((verbs_peer, dapl_peer));
+    }
     thread::scope(|scope| {
         let peer = scope.spawn(|| {
-            (0..BATCHES).try_for_each(|_| {
-                (0..BATCH).try_for_each(|_| verbs_peer.pong::<false>())?;
-                (0..BATCH).try_for_each(|_| dapl_peer.pong::<false>())
+            (0..BATCHES).try_for_each(|batch| {
+                let (verbs, dapl) = &mut far[batch % CONNECTIONS];
+                (0..BATCH).try_for_each(|_| verbs.pong::<false>())?;
+                (0..BATCH).try_for_each(|_| dapl.pong::<false>())
             })
         });
-        compare(case, || Ok([verbs.ping::<false>(|| Ok(()))?, dapl.ping::<false>(|| Ok(()))?]))?;
+        compare(case, |batch| {
+            let (verbs, dapl) = &mut near[batch % CONNECTIONS];
+            Ok([verbs.ping::<false>(|| Ok(()))?, dapl.ping::<false>(|| Ok(()))?])
+        })?;
         peer.join().expect("the peer does not panic")
     })
 }
