@@ -1,10 +1,14 @@
 //! `cargo xtask ratios`: the hot paths against stock C, interleaved in one run.
 
+mod chart;
+
+use std::fs;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use benches::{Case, Placement, Ratio};
 use clap::Parser;
 use serde_json::{Value, json};
@@ -22,6 +26,9 @@ struct Args {
     /// Print one JSON value instead of a table
     #[arg(long)]
     json: bool,
+    /// Measure nothing, and print the SVG chart of a file that --json has written
+    #[arg(long, value_name = "FILE", exclusive = true)]
+    draw: Option<PathBuf>,
 }
 
 fn case(name: &str) -> Result<Case, String> {
@@ -41,6 +48,11 @@ fn main() -> ExitCode {
 }
 
 fn run(args: &Args) -> Result<()> {
+    if let Some(path) = &args.draw {
+        let chart = fs::read_to_string(path).map_err(Into::into).and_then(|it| chart::draw(&it));
+        let chart = chart.with_context(|| format!("cannot draw {}", path.display()))?;
+        return Ok(io::stdout().write_all(chart.as_bytes())?);
+    }
     let cases = if args.cases.is_empty() { &Case::ALL } else { &args.cases[..] };
     let ratios = benches::compare(cases, Duration::from_secs(args.seconds.into()))?;
     let mut out = io::stdout().lock();
