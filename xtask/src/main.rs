@@ -1,6 +1,7 @@
 //! `cargo xtask`: set-up and test automation.
 
 mod api;
+mod background;
 mod memcheck;
 mod package;
 mod probe;

@@ -1,5 +1,6 @@
 //! `cargo xtask test`: runs the steps, times them and counts the results.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Command, ExitCode, Stdio};
@@ -9,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use xtask::apt;
 
+use crate::background::{self, Background};
 use crate::steps::STEPS;
 
 /// One part of the suite. It counts as one test, unless it counts tests of its own.
@@ -28,6 +30,9 @@ pub(crate) struct Args {
     /// Do not look for Debian packages, as on another distribution
     #[arg(long)]
     no_install: bool,
+    /// Print only the steps' own output
+    #[arg(long, hide = true)]
+    no_summary: bool,
 }
 
 fn step_names() -> PossibleValuesParser {
@@ -54,32 +59,42 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
         record("(packages)", "ok", start);
     }
 
+    let mut begun = HashMap::new();
+    if args.steps.is_empty() {
+        begun.extend(background::STEPS.map(|name| (name, Background::start(name))));
+    }
     let mut total = Tally::default();
     for step in steps {
-        println!("==> {}: {}", step.name, step.about);
+        if !args.no_summary {
+            println!("==> {}: {}", step.name, step.about);
+        }
         let start = Instant::now();
-        let tally = step.count();
+        let tally = match begun.remove(step.name) {
+            Some(begun) => count(|_| begun?.finish()),
+            None => count(step.run),
+        };
         let verdict = if tally.failed == 0 { "ok" } else { "FAILED" };
         record(step.name, verdict, start);
         total.add(tally);
     }
-    println!("\n{}\n\n{total}", summary.join("\n"));
+    if !args.no_summary {
+        println!("\n{}\n\n{total}", summary.join("\n"));
+    }
     Ok(ExitCode::from(u8::from(total.failed > 0)))
 }
 
-impl Step {
-    fn count(&self) -> Tally {
-        let mut tally = Tally::default();
-        match (self.run)(&mut tally) {
-            Ok(()) if tally == Tally::default() => tally.passed = 1,
-            Ok(()) => {}
-            Err(error) => {
-                eprintln!("error: {error:#}");
-                tally.failed = tally.failed.max(1);
-            }
+/// Runs a step.
+fn count(run: impl FnOnce(&mut Tally) -> Result<()>) -> Tally {
+    let mut tally = Tally::default();
+    match run(&mut tally) {
+        Ok(()) if tally == Tally::default() => tally.passed = 1,
+        Ok(()) => {}
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            tally.failed = tally.failed.max(1);
         }
-        tally
     }
+    tally
 }
 
 /// Counts of tests.
@@ -146,8 +161,7 @@ mod tests {
     use super::*;
 
     fn count(run: fn(&mut Tally) -> Result<()>) -> String {
-        let step = Step { run, ..STEPS[0] };
-        step.count().to_string()
+        super::count(run).to_string()
     }
 
     #[test]
