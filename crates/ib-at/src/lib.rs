@@ -20,6 +20,7 @@
 //! `std` nor an allocator. No mainline kernel has that device; a [`Service`] stands in for it.
 
 #![cfg_attr(not(feature = "std"), no_std)]
+#![cfg_attr(not(feature = "std"), forbid(unsafe_code))]
 #![deny(unsafe_code)]
 
 pub mod abi;

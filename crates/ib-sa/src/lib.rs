@@ -31,6 +31,7 @@
 //! ```
 
 #![cfg_attr(not(feature = "std"), no_std)]
+#![cfg_attr(not(feature = "std"), forbid(unsafe_code))]
 #![deny(unsafe_code)]
 
 pub mod abi;
