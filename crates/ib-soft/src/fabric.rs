@@ -120,11 +120,13 @@ impl Fabric {
         self.member.node.faults.set(faults)
     }
 
-    /// Has this process wait for a peer that is slow to be scheduled, in two cases where programs
-    /// that were written for hardware count on its timing:
+    /// Has this process wait in three cases where programs that were written for hardware count on
+    /// its timing:
     ///
     /// - A post whose transfer needs the peer's process to run waits up to 1 s for that. Programs
     ///   post their last sends and then leave, without looking for the completions.
+    /// - A request to a peer that has died fails only after its retry budget. Programs send more
+    ///   than their peer waits for, and are done before they would hear of that.
     /// - While the process has a connection, a request for another waits up to 5 s for a listener.
     ///   Programs agree to connect, and then one end listens just as the other calls.
     pub fn be_patient(&self) -> Result<()> {

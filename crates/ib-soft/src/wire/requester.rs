@@ -248,7 +248,12 @@ impl Requester {
                 None => exchange.attempt(None, &mut self.progress),
             }
         });
-        let verdict = match outcome {
+        // Hardware learns of a death only by running out of retries.
+        let seen = |stop| match stop {
+            Stop::Dead if node.is_patient() => Stop::Wait(Obstacle::Unreachable),
+            stop => stop,
+        };
+        let verdict = match outcome.map_err(seen) {
             Err(Stop::Wait(obstacle)) => {
                 let mark = (self.progress.done, self.progress.attachments);
                 retry::judge(&mut self.waiting, qp, obstacle, mark, started)

@@ -56,7 +56,8 @@ fn devinfo_and_asyncwatch(rig: &Rig) -> Result<()> {
 fn pingpongs(rig: &Rig) -> Result<()> {
     for kind in ["rc", "uc", "ud", "srq"] {
         // So few receives make the rings wrap.
-        let depth = if kind == "srq" { "-q 3 -r 20" } else { "-r 8" };
+        // With more queue pairs, srq_pingpong sends past its count to a peer that may have left.
+        let depth = if kind == "srq" { "-q 1 -r 20" } else { "-r 8" };
         for mode in ["-c", "-e", "-c -e"] {
             let program = format!("ibv_{kind}_pingpong -n 40 {depth} {mode}");
             for end in over_tcp(rig, ["", ""], &program)?.into_iter().rev() {
