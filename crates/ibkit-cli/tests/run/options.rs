@@ -24,10 +24,11 @@ fn the_trace_names_each_command_and_reply() -> Result<()> {
         trace.lines().all(|line| line.starts_with("[pid ") && line.contains(") = ")),
         "{trace}"
     );
-    // The numbers are those in rping's source.
+    // The numbers are those in rping's source. Its other thread may show this one's event first.
+    let resolution = " RESOLVE_IP(dst_addr=127.0.0.1:7174, id=1, timeout_ms=2000) = 0\n";
+    ensure!(trace.contains(resolution), "{trace}");
     let mut lines = trace.lines();
     for parts in [
-        [" RESOLVE_IP(dst_addr=127.0.0.1:7174, ", "timeout_ms=2000) = 0"],
         [" GET_EVENT() = {", "event=ADDR_RESOLVED"],
         [" CREATE_CQ(", ") = {cq_handle=0, cqe=32}"],
         [" CREATE_QP(", "max_send_wr=16, max_recv_wr=2, "],
