@@ -58,25 +58,9 @@ impl Program for Rings {
     fn post(&mut self, queue: Queue, batch: usize) {
         let Self { rq, sq, receives, sends, .. } = self;
         match (queue, batch) {
-            (Queue::Send, _) => {
-                for batch in sends.chunks(batch) {
-                    forget_registers(sq);
-                    // SAFETY: the device follows no address.
-                    unsafe { sq.post(batch) }.expect("the queue takes any number");
-                }
-            }
-            (_, 1) => {
-                for request in receives {
-                    forget_registers(rq);
-                    rq.post(request.id, request.sges).expect("the ring has room");
-                }
-            }
-            _ => {
-                for batch in receives.chunks(batch) {
-                    forget_registers(rq);
-                    rq.post_batch(batch).expect("the ring has room");
-                }
-            }
+            (Queue::Send, _) => send(sq, sends, batch),
+            (_, 1) => post_singly(rq, receives),
+            _ => post_batches(rq, receives, batch),
         }
     }
 
@@ -98,6 +82,32 @@ impl Program for Rings {
             patience.note(count);
         }
         sum
+    }
+}
+
+// Each loop is a function of its own, as the other layers' are.
+#[inline(never)]
+fn post_singly(rq: &mut rq::Writer, receives: &[RecvRequest<'_>]) {
+    for request in receives {
+        forget_registers(rq);
+        rq.post(request.id, request.sges).expect("the ring has room");
+    }
+}
+
+#[inline(never)]
+fn post_batches(rq: &mut rq::Writer, receives: &[RecvRequest<'_>], batch: usize) {
+    for batch in receives.chunks(batch) {
+        forget_registers(rq);
+        rq.post_batch(batch).expect("the ring has room");
+    }
+}
+
+#[inline(never)]
+fn send(sq: &mut raw::SendQueue, sends: &[SendRequest<'_>], batch: usize) {
+    for batch in sends.chunks(batch) {
+        forget_registers(sq);
+        // SAFETY: the device follows no address.
+        unsafe { sq.post(batch) }.expect("the queue takes any number");
     }
 }
 
