@@ -234,7 +234,8 @@ impl Account {
         let max = max.min(self.queued());
         let places = self.entries.from(self.due);
         let len = max.min(places.len());
-        Run { id: self.due, places: places[..len].iter_mut(), home: &mut self.due }
+        let places = places[..len].iter_mut();
+        Run { offset: self.due.wrapping_sub(position(&places)), places, home: &mut self.due }
     }
 
     /// Takes a receive out, in whatever order it has completed.
@@ -291,12 +292,25 @@ impl Drop for Cursor<'_> {
 
 /// The oldest requests, held likewise.
 pub(super) struct Run<'a> {
-    id: u64,
+    /// From the [`position`] of a place to its id. So the loop has one counter, not two.
+    offset: u64,
     places: slice::IterMut<'a, Place>,
     home: &'a mut u64,
 }
 
+/// A number that grows by a [`STEP`] with each place that is passed.
+#[inline(always)]
+fn position(places: &slice::IterMut<'_, Place>) -> u64 {
+    (places.as_slice().as_ptr().addr() as u64).wrapping_mul(STEP / size_of::<Place>() as u64)
+}
+
 impl Run<'_> {
+    /// The id of the oldest that is left.
+    #[inline(always)]
+    fn id(&self) -> u64 {
+        position(&self.places).wrapping_add(self.offset)
+    }
+
     /// How many it has left.
     #[inline(always)]
     pub(super) fn len(&self) -> usize {
@@ -306,19 +320,18 @@ impl Run<'_> {
     /// How many it has given.
     #[inline(always)]
     pub(super) fn taken(&self) -> usize {
-        (self.id.wrapping_sub(*self.home) / STEP) as usize
+        (self.id().wrapping_sub(*self.home) / STEP) as usize
     }
 
     /// Takes the oldest request, if that is `id` and its first buffer holds `len` bytes.
     #[inline(always)]
     pub(super) fn take(&mut self, id: u64, len: u32) -> Option<Entry> {
-        if id != self.id || !self.places.as_slice().first()?.entry.buffer.awaits(len as usize) {
+        if id != self.id() || !self.places.as_slice().first()?.entry.buffer.awaits(len as usize) {
             rarely();
             return None;
         }
         let mut entry = self.places.next()?.entry.take();
         entry.buffer.set_received(len as usize);
-        self.id = self.id.wrapping_add(STEP);
         Some(entry)
     }
 }
@@ -326,7 +339,7 @@ impl Run<'_> {
 impl Drop for Run<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        *self.home = self.id;
+        *self.home = self.id();
     }
 }
 
