@@ -188,7 +188,7 @@ impl Account {
     /// Starts to record requests that the device has accepted. There must be room for them.
     #[inline(always)]
     pub(super) fn intake(&mut self) -> Intake<'_> {
-        Intake(Cursor::new(&mut self.next, &mut self.entries))
+        Intake { id: self.next, places: self.entries.view(), home: &mut self.next }
     }
 
     /// Whether `id` is the oldest request in the ring.
@@ -225,7 +225,10 @@ impl Account {
     /// Takes the oldest request out of the ring, which must hold one.
     #[inline(always)]
     pub(super) fn pop(&mut self) -> Entry {
-        Cursor::new(&mut self.due, &mut self.entries).step().entry.take()
+        let id = self.due;
+        let entry = self.entries.at(id).entry.take();
+        self.due = id.wrapping_add(STEP);
+        entry
     }
 
     /// Starts to take up to `max` requests out in their order. It stops at the end of the array.
@@ -261,17 +264,31 @@ impl Account {
     }
 }
 
-/// One end of an account's ring, held so that a loop can keep it in registers. The drop writes it back.
-struct Cursor<'a> {
+/// The end at which requests enter, held so that a loop can keep it in registers. The drop writes
+/// it back.
+pub(super) struct Intake<'a> {
     id: u64,
     places: View<'a, Place, INDEX_BITS>,
     home: &'a mut u64,
 }
 
-impl<'a> Cursor<'a> {
+impl Intake<'_> {
+    /// The id that the next request gets.
     #[inline(always)]
-    fn new(home: &'a mut u64, places: &'a mut Circle<Place, INDEX_BITS>) -> Self {
-        Self { id: *home, places: places.view(), home }
+    pub(super) fn id(&self) -> u64 {
+        self.id
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&mut self, entry: Entry) {
+        self.step().fill(entry);
+    }
+
+    #[inline(always)]
+    pub(super) fn push_send(&mut self, entry: Entry, note: SendNote) {
+        let place = self.step();
+        place.fill(entry);
+        place.note = note;
     }
 
     /// Moves on to the next id, and returns the place of this one.
@@ -283,7 +300,7 @@ impl<'a> Cursor<'a> {
     }
 }
 
-impl Drop for Cursor<'_> {
+impl Drop for Intake<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         *self.home = self.id;
@@ -340,29 +357,6 @@ impl Drop for Run<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         *self.home = self.id();
-    }
-}
-
-/// The end at which requests enter.
-pub(super) struct Intake<'a>(Cursor<'a>);
-
-impl Intake<'_> {
-    /// The id that the next request gets.
-    #[inline(always)]
-    pub(super) fn id(&self) -> u64 {
-        self.0.id
-    }
-
-    #[inline(always)]
-    pub(super) fn push(&mut self, entry: Entry) {
-        self.0.step().fill(entry);
-    }
-
-    #[inline(always)]
-    pub(super) fn push_send(&mut self, entry: Entry, note: SendNote) {
-        let place = self.0.step();
-        place.fill(entry);
-        place.note = note;
     }
 }
 

@@ -109,7 +109,7 @@ impl Backlog {
     }
 
     fn take(&mut self, cq: &mut raw::CompletionQueue, wanted: usize) -> Result<()> {
-        self.calm = Calm::default();
+        self.divert();
         if self.wcs.len() < wanted {
             self.wcs.resize(wanted, Wc::default());
         }
@@ -117,7 +117,8 @@ impl Backlog {
         Ok(())
     }
 
-    /// Settles the next completion into `out`, if there is one. The device is asked for `wanted` of them if `ask`, and only once.
+    /// Settles the next completion into `out`, if there is one. The device is asked for `wanted` of
+    /// them if `ask`, and only once.
     #[inline]
     pub(super) fn next(
         &mut self,

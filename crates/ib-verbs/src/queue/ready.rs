@@ -56,9 +56,13 @@ impl Ready {
             (true, Completions::Ring(ring)) => {
                 settle_batch(ring.batch(max)?, ledger, places, &mut count)
             }
-            _ => settle_backlog(places, &mut count, |count, place| {
-                backlog.next(cq, ledger, max - count, ask, place)
-            }),
+            _ => loop {
+                let Some(place) = places.get_mut(count) else { break Ok(()) };
+                match backlog.next(cq, ledger, max - count, ask, place) {
+                    Ok(true) => count += 1,
+                    ended => break ended.map(drop),
+                }
+            },
         };
         self.filled = 0..count;
         outcome
@@ -83,21 +87,6 @@ fn settle_batch(
         if settled == Settled::Stale {
             return Err(stale());
         }
-        *count += 1;
-    }
-    Ok(())
-}
-
-/// Fills `places` with what `next` gives, which is told the count so far.
-#[inline(always)]
-fn settle_backlog(
-    places: &mut [Completion],
-    count: &mut usize,
-    mut next: impl FnMut(usize, &mut Completion) -> Result<bool>,
-) -> Result<()> {
-    while let Some(place) = places.get_mut(*count)
-        && next(*count, place)?
-    {
         *count += 1;
     }
     Ok(())

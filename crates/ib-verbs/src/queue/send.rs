@@ -15,20 +15,16 @@ use crate::ring::rarely;
 use crate::{Error, ErrorKind, Failure, QpControl, Result};
 
 impl<'a> Request<'a> {
-    /// A request that takes the `last` place is signalled, since no later one could release it.
-    #[inline(always)]
-    fn flags(&self, last: bool) -> SendFlags {
-        if last { self.flags | SendFlags::SIGNALED } else { self.flags }
-    }
-
-    /// What the raw layer is given.
+    /// What the raw layer is given. A request that takes the `last` place is signalled, since no
+    /// later one could release it.
     #[inline(always)]
     fn lowered<'s>(&self, id: u64, sges: &'s [Sge], last: bool) -> SendRequest<'s>
     where
         'a: 's,
     {
-        let Self { operation, immediate, .. } = *self;
-        SendRequest { id, operation, sges, immediate, flags: self.flags(last) }
+        let Self { operation, immediate, flags, .. } = *self;
+        let flags = if last { flags | SendFlags::SIGNALED } else { flags };
+        SendRequest { id, operation, sges, immediate, flags }
     }
 
     /// Moves the buffer of an accepted request of `len` bytes to the ledger.
