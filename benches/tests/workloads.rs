@@ -4,7 +4,8 @@ use std::process::Command;
 
 use benches::{Case, Layer, STOCK};
 use serde_json::Value;
-use testkit::{Missing, require};
+use xtask::needs::Missing;
+use xtask::require;
 
 fn stock() -> Result<(), Missing> {
     cfg!(stock).then_some(()).ok_or_else(|| Missing::new(STOCK))

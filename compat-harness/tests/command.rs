@@ -8,8 +8,9 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use testkit::{Missing, require};
 use xtask::kernel::Kernel;
+use xtask::needs::Missing;
+use xtask::require;
 
 const USER_VERBS: &str = "rdma/ib_user_verbs.h";
 
@@ -62,7 +63,7 @@ fn edited(old: &str, new: &str) -> TempDir {
 }
 
 fn libibverbs() -> Result<(), Missing> {
-    testkit::file("/usr/include/infiniband/verbs.h").map(drop)
+    xtask::needs::file("/usr/include/infiniband/verbs.h").map(drop)
 }
 
 /// No mismatch against either kernel's headers, with the bytes made on the target itself.
@@ -88,7 +89,7 @@ fn check_target(args: &[&str]) {
 /// `in_words` is how the target stores the 3 words of a `DeallocPd`.
 fn check_foreign(arch: &str, in_words: &str) {
     require!(
-        testkit::is_strict()
+        xtask::needs::is_strict()
             .then_some(())
             .ok_or(Missing::new(format_args!("Rust and C for {arch}")))
     );

@@ -5,10 +5,10 @@ use std::process::Command;
 use std::{fmt, fs};
 
 use anyhow::{Context, Result, ensure};
-use testkit::Missing;
 
 use crate::apt::Archive;
 use crate::cache;
+use crate::needs::Missing;
 use crate::process::Run;
 
 /// A series of Linux. The release is whichever Debian ships when the cache is filled.
@@ -35,10 +35,10 @@ impl Kernel {
     /// Every series, oldest first.
     pub const ALL: [Self; 2] = [Self::V6_1, Self::V6_12];
 
-    /// For [`testkit::require!`]: the kernel is cached, or this is `cargo xtask test`, which may
+    /// For [`crate::require!`]: the kernel is cached, or this is `cargo xtask test`, which may
     /// download it.
     pub fn available(self) -> Result<(), Missing> {
-        (testkit::is_strict() || cache::contains(&self.entry()))
+        (crate::needs::is_strict() || cache::contains(&self.entry()))
             .then_some(())
             .ok_or_else(|| Missing::new(format_args!("a download of Linux {self}")))
     }

@@ -7,5 +7,6 @@ pub mod cache;
 pub mod foreign;
 pub mod guest;
 pub mod kernel;
+pub mod needs;
 pub mod process;
 pub mod subnet;

@@ -114,7 +114,7 @@ impl Tally {
 
     /// Runs a `cargo test` with skips forbidden, shows its output and adds up its results.
     pub(crate) fn run_tests(&mut self, cargo: &mut Command) -> Result<()> {
-        cargo.env(testkit::STRICT, "1").stdout(Stdio::piped());
+        cargo.env(xtask::needs::STRICT, "1").stdout(Stdio::piped());
         let mut child = cargo.spawn().context("cannot start cargo")?;
         let stdout = child.stdout.take().expect("stdout is piped");
         let before = self.passed;

@@ -9,10 +9,10 @@ use std::time::Duration;
 use std::{fs, io, thread};
 
 use anyhow::Result;
-use testkit::require;
 use xtask::guest::{self, Guest, Loopback, TimedOut};
 use xtask::kernel::Kernel;
 use xtask::process::Run;
+use xtask::require;
 
 const NOBODY: u32 = 65534;
 
@@ -28,7 +28,7 @@ fn stock_programs_pass_on_linux_6_12() -> Result<()> {
 
 fn stock_programs_pass(kernel: Kernel) -> Result<()> {
     require!(guest::available(kernel), Ok(()));
-    require!(testkit::file("/usr/include/infiniband/verbs.h"), Ok(()));
+    require!(xtask::needs::file("/usr/include/infiniband/verbs.h"), Ok(()));
     let datagrams = scratch(&format!("datagrams-{kernel}"))?.join("datagrams");
     let mut cc = Command::new("cc");
     cc.args(["-Wall", "-Werror", "tests/datagrams.c", "-libverbs", "-o"]);

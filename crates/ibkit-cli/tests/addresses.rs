@@ -5,10 +5,10 @@ use std::process::{Command, Output};
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use testkit::require;
 use xtask::guest::{self, Guest};
 use xtask::kernel::Kernel;
 use xtask::process::Run;
+use xtask::require;
 use xtask::subnet::{self, Subnet};
 
 const IBKIT: &str = env!("CARGO_BIN_EXE_ibkit");
@@ -86,7 +86,7 @@ fn opensm_answers_and_its_absence_is_explained() -> Result<()> {
 #[test]
 fn on_rxe_the_route_is_that_of_rdma_cm() -> Result<()> {
     require!(guest::available(Kernel::V6_12), Ok(()));
-    require!(testkit::file("/usr/include/rdma/rdma_cma.h"), Ok(()));
+    require!(xtask::needs::file("/usr/include/rdma/rdma_cma.h"), Ok(()));
     let oracle = Path::new(env!("CARGO_TARGET_TMPDIR")).join("rdma_route");
     let mut cc = Command::new("cc");
     cc.args(["tests/rdma_route.c", "-lrdmacm", "-o"]).arg(&oracle).read()?;

@@ -6,9 +6,9 @@ use std::thread;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
-use testkit::require;
 use xtask::guest::{self, Guest, Loopback};
 use xtask::kernel::Kernel;
+use xtask::require;
 
 const IBKIT: &str = env!("CARGO_BIN_EXE_ibkit");
 /// The case that does nothing for a minute or two, and so runs beside the others.
@@ -26,7 +26,7 @@ fn every_device_passes_on_linux_6_12() -> Result<()> {
 
 fn every_device_passes(kernel: Kernel) -> Result<()> {
     require!(guest::available(kernel), Ok(()));
-    require!(testkit::file("/etc/libibverbs.d/rxe.driver"), Ok(()));
+    require!(xtask::needs::file("/etc/libibverbs.d/rxe.driver"), Ok(()));
     let guest = &Guest::builder(kernel).loopback(Loopback::ALL).boot()?;
 
     // Devices run side by side. One device's providers take turns, since they share its counters.

@@ -59,7 +59,7 @@ fn stock_programs_are_peers_in_one_guest_and_between_two() -> Result<()> {
     if let Ok(part) = env::var(PART) {
         return play(&part);
     }
-    testkit::require!(guest::available(Kernel::V6_12), Ok(()));
+    xtask::require!(guest::available(Kernel::V6_12), Ok(()));
     let [near, far] = &Guest::builder(Kernel::V6_12).boot_pair()?;
     for (guest, address) in [(near, "2001:db8::1/64"), (far, "2001:db8::2/64")] {
         let add = ["address", "add", address, "dev", guest::NETDEV, "nodad"];

@@ -9,7 +9,7 @@ use ibkit::cm::{Manager, Options, Receiver, Sender};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
-use testkit::require;
+use xtask::require;
 
 const IBKIT: &str = env!("CARGO_BIN_EXE_ibkit");
 /// Enough to keep a run going until the test ends it.
@@ -263,7 +263,7 @@ fn a_closed_pipe_ends_a_command_quietly() {
 
 #[test]
 fn the_command_needs_no_rdma_library() {
-    let readelf = require!(testkit::program("readelf"));
+    let readelf = require!(xtask::needs::program("readelf"));
     let output = Command::new(readelf).args(["--dynamic", IBKIT]).output();
     let table = String::from_utf8(output.unwrap().stdout).unwrap();
     let needed: Vec<_> = table.lines().filter(|it| it.contains("(NEEDED)")).collect();

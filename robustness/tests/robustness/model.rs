@@ -47,7 +47,7 @@ fn the_embedded_device_agrees_with_rdmavt() -> Result<()> {
         }
         return Ok(());
     }
-    testkit::require!(guest::available(Kernel::V6_12), Ok(()));
+    xtask::require!(guest::available(Kernel::V6_12), Ok(()));
     let guest = Guest::builder(Kernel::V6_12).loopback([Loopback::Qib]).boot()?;
     let output = (guest.command(env::current_exe()?))
         .args(["--exact", "model::the_embedded_device_agrees_with_rdmavt", "--nocapture"])

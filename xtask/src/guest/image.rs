@@ -102,7 +102,7 @@ fn add_module<'a>(name: &str, files: &'a [PathBuf], order: &mut Vec<&'a Path>) -
     let name = name.replace('-', "_");
     let file = files.iter().find(|file| module_name(file) == name);
     if let Some(file) = file.filter(|file| !order.contains(&file.as_path())) {
-        let mut modinfo = Command::new(testkit::program("modinfo")?);
+        let mut modinfo = Command::new(crate::needs::program("modinfo")?);
         let dependencies = modinfo.arg("--field=depends").arg(file).read()?;
         for dependency in dependencies.trim().split_terminator(',') {
             add_module(dependency, files, order)?;

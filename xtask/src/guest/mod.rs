@@ -30,7 +30,6 @@ use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use testkit::Missing;
 
 pub use builder::Builder;
 pub use command::{Child, Command, PATH, TimedOut};
@@ -38,6 +37,7 @@ pub use loopback::Loopback;
 
 use crate::apt;
 use crate::kernel::Kernel;
+use crate::needs::Missing;
 
 /// The name of a guest's Soft-RoCE device.
 pub const RXE: &str = "rxe0";
@@ -60,7 +60,7 @@ pub const PACKAGES: &[&str] = &[
     "xz-utils",
 ];
 
-/// For [`testkit::require!`]: whether this machine can boot `kernel`.
+/// For [`crate::require!`]: whether this machine can boot `kernel`.
 pub fn available(kernel: Kernel) -> Result<(), Missing> {
     if !cfg!(target_arch = "x86_64") {
         return Err(Missing::new("an x86-64 host, whose programs a guest runs"));

@@ -16,8 +16,8 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
-use testkit::Missing;
 
+use crate::needs::Missing;
 use crate::process::Run;
 
 /// The Debian packages that a subnet needs.
@@ -29,14 +29,14 @@ const DIRECTORY: &str = "IBKIT_TEST_SUBNET";
 /// Checks that the simulator, the manager and `saquery` are installed.
 pub fn available() -> Result<(), Missing> {
     for program in ["ibsim", "opensm", "saquery", "setpriv"] {
-        testkit::program(program)?;
+        crate::needs::program(program)?;
     }
     preload_library().map(drop)
 }
 
 fn preload_library() -> Result<PathBuf, Missing> {
     let machine = env::consts::ARCH;
-    testkit::file(format!("/usr/lib/{machine}-linux-gnu/umad2sim/libumad2sim.so"))
+    crate::needs::file(format!("/usr/lib/{machine}-linux-gnu/umad2sim/libumad2sim.so"))
 }
 
 /// Runs `test` as a program on `host` of a fresh subnet, by starting the calling test again there.
@@ -44,7 +44,7 @@ pub fn on_host(host: &str, test: impl FnOnce(&Subnet) -> Result<()>) -> Result<(
     if let Some(directory) = env::var_os(DIRECTORY) {
         return test(&Subnet { directory: directory.into(), servers: Vec::new(), _files: None });
     }
-    testkit::require!(available(), Ok(()));
+    crate::require!(available(), Ok(()));
     let (subnet, thread) = (Subnet::start()?, thread::current());
     let name = thread.name().context("the test's thread has no name")?;
     let mut again = subnet.command(host, env::current_exe()?)?;
@@ -133,8 +133,8 @@ impl Subnet {
     }
 
     fn program(&self, program: impl AsRef<OsStr>) -> Result<Command> {
-        let mut command = Command::new(testkit::program("setpriv")?);
-        let found = program.as_ref().to_str().and_then(|it| testkit::program(it).ok());
+        let mut command = Command::new(crate::needs::program("setpriv")?);
+        let found = program.as_ref().to_str().and_then(|it| crate::needs::program(it).ok());
         command.args(["--pdeathsig", "KILL"]);
         command.arg(found.as_deref().map_or(program.as_ref(), Path::as_os_str));
         command.current_dir(&self.directory).env_remove("LD_PRELOAD");

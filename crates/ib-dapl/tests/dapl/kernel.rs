@@ -21,13 +21,13 @@ fn the_tests_pass_on_rxe_and_stock_dtest_is_a_peer() -> Result<()> {
     if env::var_os(IN_GUEST).is_some() {
         return be_rejected_by_the_stock_server();
     }
-    testkit::require!(guest::available(Kernel::V6_12), Ok(()));
-    testkit::require!(testkit::program("dtest"), Ok(()));
+    xtask::require!(guest::available(Kernel::V6_12), Ok(()));
+    xtask::require!(xtask::needs::program("dtest"), Ok(()));
     let this = env::current_exe()?;
     let example = this.with_file_name("../examples/dtest");
-    let example = testkit::require!(testkit::file(example), Ok(())).canonicalize()?;
-    let ibkit =
-        testkit::require!(testkit::file(this.with_file_name("../ibkit")), Ok(())).canonicalize()?;
+    let example = xtask::require!(xtask::needs::file(example), Ok(())).canonicalize()?;
+    let ibkit = xtask::require!(xtask::needs::file(this.with_file_name("../ibkit")), Ok(()))
+        .canonicalize()?;
     let guest = Guest::builder(Kernel::V6_12).boot()?;
 
     let tests = guest.command(&this).env(IN_GUEST, "1");

@@ -13,7 +13,7 @@ use crate::rig::*;
 
 #[test]
 fn every_number_is_that_of_the_c_headers() -> Result<()> {
-    testkit::require!(testkit::file("/usr/include/dat2/udat.h"), Ok(()));
+    xtask::require!(xtask::needs::file("/usr/include/dat2/udat.h"), Ok(()));
     let mut claims = Vec::new();
     for (names, before, after) in [
         (ReturnType::NAMES, "DAT_", ""),

@@ -25,7 +25,9 @@ fn is_let_in(path: &str) -> Outcome<bool> {
 #[test]
 fn another_user_is_refused_and_cannot_pose_as_the_fabric() {
     let root = nix::unistd::geteuid().is_root();
-    testkit::require!(root.then_some(()).ok_or(testkit::Missing::new("root, to act as two users")));
+    xtask::require!(
+        root.then_some(()).ok_or(xtask::needs::Missing::new("root, to act as two users"))
+    );
     isolated_as_is(|| {
         let mut owner =
             as_user(USER, |link| open().and_then(|_pd| link.meet().and_then(|()| link.pause())))?;

@@ -16,7 +16,7 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrIn, sockopt};
 use nix::unistd::{Pid, geteuid};
 use tempfile::TempDir;
-use testkit::Missing;
+use xtask::needs::Missing;
 use xtask::process::Run;
 
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -25,13 +25,13 @@ const BINARIES: [&str; 2] = [env!("CARGO_BIN_EXE_ibkit"), env!("CARGO_BIN_EXE_ib
 
 /// Finds these programs, and the provider by which libibverbs drives the device.
 pub(crate) fn stock(programs: &[&str]) -> Result<(), Missing> {
-    testkit::file("/etc/libibverbs.d/ipathverbs.driver")?;
-    programs.iter().try_for_each(|name| testkit::program(name).map(drop))
+    xtask::needs::file("/etc/libibverbs.d/ipathverbs.driver")?;
+    programs.iter().try_for_each(|name| xtask::needs::program(name).map(drop))
 }
 
 /// Finds what the C tests are built with.
 pub(crate) fn headers() -> Result<(), Missing> {
-    testkit::file("/usr/include/rdma/rdma_cma.h").and_then(|_| stock(&["cc", "ibv_devinfo"]))
+    xtask::needs::file("/usr/include/rdma/rdma_cma.h").and_then(|_| stock(&["cc", "ibv_devinfo"]))
 }
 
 pub(crate) struct Rig {

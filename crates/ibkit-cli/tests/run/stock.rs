@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
-use testkit::require;
+use xtask::require;
 
 use crate::rig::{self, Rig, cm_server, over_tcp};
 

@@ -7,11 +7,12 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use ibkit::soft::Fabric;
-use testkit::{Missing, require};
+use xtask::needs::Missing;
+use xtask::require;
 
 fn example(name: &str) -> Result<PathBuf, Missing> {
     let tests = env::current_exe().map_err(Missing::new)?;
-    testkit::file(tests.with_file_name("../examples").join(name))
+    xtask::needs::file(tests.with_file_name("../examples").join(name))
 }
 
 #[test]

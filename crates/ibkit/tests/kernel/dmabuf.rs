@@ -64,7 +64,7 @@ fn build_stand_in(directory: &Path) -> Result<()> {
 fn the_call_reaches_libibverbs_as_its_header_declares() -> Result<()> {
     let directory = env::current_exe()?.with_file_name("dmabuf-stand-in");
     if !is_inside() {
-        testkit::require!(testkit::file("/usr/include/infiniband/verbs.h"), Ok(()));
+        xtask::require!(xtask::needs::file("/usr/include/infiniband/verbs.h"), Ok(()));
         build_stand_in(&directory)?;
     }
     in_guests_with(&[("LD_LIBRARY_PATH", &directory)], || {

@@ -40,7 +40,7 @@ pub(crate) fn with_guests(test: impl Fn(&Guest) -> Result<()> + Sync) -> Result<
     static GUESTS: [Mutex<Option<Guest>>; 2] = [const { Mutex::new(None) }; 2];
 
     for kernel in Kernel::ALL {
-        testkit::require!(guest::available(kernel), Ok(()));
+        xtask::require!(guest::available(kernel), Ok(()));
     }
     let run = |mut slot: MutexGuard<'_, Option<Guest>>, kernel| {
         let guest = match slot.take() {
@@ -83,7 +83,7 @@ pub(crate) fn in_bare_guest(body: impl FnOnce() -> Result<()>) -> Result<()> {
         return body();
     }
     let kernel = Kernel::V6_12;
-    testkit::require!(guest::available(kernel), Ok(()));
+    xtask::require!(guest::available(kernel), Ok(()));
     rerun(&Guest::builder(kernel).without_rdma().boot()?, &test_name(), &[])
 }
 

@@ -1,11 +1,9 @@
 //! The text of `ibkit run --trace`.
 //!
 //! Linking `ib-preload` would put its hooks into this program, so its two formatting modules are
-//! compiled here instead.
+//! compiled here instead, through symbolic links.
 
-#[path = "../../../crates/ib-preload/src/trace/fields.rs"]
 mod fields;
-#[path = "../../../crates/ib-preload/src/trace/verbs.rs"]
 mod verbs;
 
 use fastrand::Rng;

@@ -3,18 +3,18 @@
 use std::env;
 use std::process::{Command, Output};
 
-const CHILD: &str = "TESTKIT_CHILD";
+const CHILD: &str = "SKIPS_CHILD";
 
 /// Returns `None` in the child, after it has skipped twice.
 fn rerun(test: &str, strict: &str) -> Option<Output> {
     if env::var_os(CHILD).is_some() {
-        testkit::skip(&testkit::file("/no/such/file").unwrap_err());
-        testkit::require!(testkit::program("no-such-program"), None);
+        xtask::needs::skip(&xtask::needs::file("/no/such/file").unwrap_err());
+        xtask::require!(xtask::needs::program("no-such-program"), None);
         unreachable!("`require!` must return");
     }
     let mut child = Command::new(env::current_exe().unwrap());
     child.args(["--exact", test]);
-    child.env(CHILD, "1").env(testkit::STRICT, strict);
+    child.env(CHILD, "1").env(xtask::needs::STRICT, strict);
     Some(child.env_remove("RUST_TEST_NOCAPTURE").output().unwrap())
 }
 

@@ -6,13 +6,11 @@
 //!
 //! ```
 //! fn the_shell_runs() {
-//!     let shell = testkit::require!(testkit::program("sh"));
+//!     let shell = xtask::require!(xtask::needs::program("sh"));
 //!     assert!(std::process::Command::new(shell).args(["-c", ":"]).status().unwrap().success());
 //! }
 //! # the_shell_runs();
 //! ```
-
-#![forbid(unsafe_code)]
 
 use std::fmt::{self, Display};
 use std::io::Write;
@@ -43,7 +41,7 @@ impl Display for Missing {
 
 impl std::error::Error for Missing {}
 
-/// Unwraps a `Result<T, Missing>`, or records a [`skip`] and returns from the test.
+/// Unwraps a `Result<T, Missing>`, or records a [`skip`](crate::needs::skip) and returns from the test.
 ///
 /// A test that returns a value gives it as the second argument: `require!(file(path), Ok(()))`.
 #[macro_export]
@@ -52,7 +50,7 @@ macro_rules! require {
         match $found {
             Ok(found) => found,
             Err(missing) => {
-                $crate::skip(&missing);
+                $crate::needs::skip(&missing);
                 return $($otherwise)?;
             }
         }

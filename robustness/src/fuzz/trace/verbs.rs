@@ -1,0 +1,1 @@
+../../../../crates/ib-preload/src/trace/verbs.rs
