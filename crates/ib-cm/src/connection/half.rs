@@ -48,6 +48,17 @@ macro_rules! halves {
                 }
             }
 
+            /// Posts as many as it can from the front of `requests`. Those are removed and counted,
+            /// and the rest stay. It fails only if it can post none.
+            #[inline]
+            #[allow(clippy::extra_unused_lifetimes, reason = "only a send can borrow")]
+            pub fn post_batch<'a>(&mut self, requests: &mut Vec<$request>) -> Result<usize> {
+                match self.link.ended() {
+                    None => self.queue.post_batch(requests),
+                    Some(reason) => Err(reason.clone()),
+                }
+            }
+
             /// Waits for the next completion, or fails with [`TimedOut`](ErrorKind::TimedOut).
             /// `Duration::MAX` waits for ever. It polls for a moment and then sleeps.
             ///
@@ -97,11 +108,11 @@ macro_rules! halves {
 }
 
 halves! {
-    /// The sending half of a [`Connection`](super::Connection). Polls and batches are those of
-    /// the [`ib_verbs::Sender`] that it dereferences to.
+    /// The sending half of a [`Connection`](super::Connection). Polls are those of the
+    /// [`ib_verbs::Sender`] that it dereferences to.
     Sender posts Request<'a>;
-    /// The receiving half of a [`Connection`](super::Connection). Polls and batches are those of
-    /// the [`ib_verbs::Receiver`] that it dereferences to.
+    /// The receiving half of a [`Connection`](super::Connection). Polls are those of the
+    /// [`ib_verbs::Receiver`] that it dereferences to.
     Receiver posts Receive;
 }
 

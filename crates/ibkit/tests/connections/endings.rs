@@ -35,7 +35,9 @@ fn a_dropped_peer_wakes_a_receiver_and_every_buffer_comes_back() -> Result<()> {
     }
     let refused = send.post(send.control().pd().buffer(8)?).unwrap_err();
     assert_eq!(refused.kind(), ErrorKind::Disconnected);
-    assert_eq!(refused.into_inner().into_buffer().capacity(), 8);
+    let mut batch = vec![refused.into_inner()];
+    fails(send.post_batch(&mut batch), ErrorKind::Disconnected, "the peer has disconnected");
+    assert_eq!(batch.remove(0).into_buffer().capacity(), 8);
     Ok(())
 }
 
