@@ -24,7 +24,7 @@ struct Port {
     state: String,
     link_layer: String,
     lid: u16,
-    mtu: Option<u32>,
+    mtu_bytes: Option<u32>,
     rate_mbps: Option<u32>,
     gids: Vec<Gid>,
 }
@@ -85,7 +85,7 @@ impl Port {
             state: port.state.to_string().to_lowercase(),
             link_layer: port.link_layer.to_string(),
             lid: port.lid.get(),
-            mtu: port.mtu.bytes(),
+            mtu_bytes: port.mtu.bytes(),
             rate_mbps: port.rate().and_then(|rate| rate.mbps()),
             gids: context.gids(number)?.into_iter().map(Gid::from).collect(),
         })
@@ -122,7 +122,7 @@ impl Display for Port {
         if self.lid != 0 {
             write!(f, ", LID {}", self.lid)?;
         }
-        if let Some(mtu) = self.mtu {
+        if let Some(mtu) = self.mtu_bytes {
             write!(f, ", MTU {mtu}")?;
         }
         if let Some(mbps) = self.rate_mbps {
