@@ -1,0 +1,110 @@
+//! What a peer's message, or its death, does to an id.
+
+use ib_cm::abi::{ConnParam, EventKind, EventResp, RejectReason};
+
+use super::message::{Kind, Message, mirrored};
+use crate::cm::Exchange;
+use crate::cm::ids::{Event, Id, Peer, Stage};
+use crate::cm::links::LinkId;
+
+impl Exchange<'_> {
+    pub(in crate::cm) fn receive(&mut self, link: LinkId, message: &Message) {
+        if message.kind == Kind::REQUEST {
+            return self.receive_request(link, message);
+        }
+        let is_peer = |id: &Id| {
+            id.peer.link == link && (id.peer.id == message.from || id.stage == Stage::RequestSent)
+        };
+        let number = match message.to {
+            0 => self.ids.select(|id| id.peer.link == link && id.peer.id == message.from).pop(),
+            to => self.ids.all.get(&to).is_some_and(is_peer).then_some(to),
+        };
+        let Some(number) = number else { return };
+        let id = self.ids.at(number);
+        match (message.kind, id.stage) {
+            (Kind::REPLY, Stage::RequestSent) => {
+                let param = mirrored(message.param);
+                let retry_count = id.peer.param.retry_count;
+                id.peer = Peer {
+                    link,
+                    id: message.from,
+                    param: ConnParam { retry_count, ..param },
+                    psn: message.psn,
+                };
+                let (stage, event) = match id.is_datagram() {
+                    true => (Stage::Over, EventKind::ESTABLISHED),
+                    false => (Stage::ReplyReceived, EventKind::CONNECT_RESPONSE),
+                };
+                let record = EventResp {
+                    ece: message.ece,
+                    ..id.event(event, 0, ConnParam { retry_count: 0, ..param })
+                };
+                self.enter(number, stage);
+                self.ids.raise_with(number, record);
+            }
+            (Kind::READY, Stage::ReplySent) => _ = self.establish(number),
+            (Kind::REJECT, stage) if (Stage::RequestSent..=Stage::Established).contains(&stage) => {
+                self.rejected(number, message.reason, Some(message.param));
+            }
+            (Kind::DISCONNECT, Stage::ReplySent | Stage::Established) => {
+                self.conclude(number, Stage::DisconnectReceived, EventKind::DISCONNECTED, 0);
+            }
+            // Two requests that cross answer each other.
+            (Kind::DISCONNECT | Kind::DISCONNECTED, Stage::DisconnectSent) => {
+                self.conclude(number, Stage::TimeWait, EventKind::DISCONNECTED, 0);
+            }
+            _ => {}
+        }
+    }
+
+    fn receive_request(&mut self, link: LinkId, request: &Message) {
+        let listening = |id: &&mut Id| {
+            id.stage == Stage::Listening && u32::from(id.qp_type.0) == request.qp_type
+        };
+        let listener = match self.ids.all.get_mut(&request.to).filter(listening) {
+            Some(listener) if listener.backlog > 0 => listener,
+            refusing => {
+                let reason = refusing
+                    .map_or(RejectReason::INVALID_SERVICE_ID, |_| RejectReason::CONSUMER_DEFINED);
+                return self.links.send(
+                    link,
+                    Message { kind: Kind::REJECT, reason, to: request.from, ..Message::default() },
+                );
+            }
+        };
+        listener.backlog -= 1;
+        let (uid, param) = (listener.uid, mirrored(request.param));
+        let id = Id {
+            channel: listener.channel,
+            space: listener.space,
+            qp_type: listener.qp_type,
+            tos: listener.tos,
+            stage: Stage::RequestReceived,
+            has_device: true,
+            source: request.destination.get(),
+            destination: request.source.get(),
+            peer: Peer { link, id: request.from, param, psn: request.psn },
+            ..Id::default()
+        };
+        let record = id.event(EventKind::CONNECT_REQUEST, 0, param);
+        let record = EventResp { uid, id: self.new_id(id), ece: request.ece, ..record };
+        self.ids.queue(Event { id: request.to, group: None, record });
+    }
+
+    /// Does for a peer that has died what its kernel would have done: it destroys the peer's ids.
+    pub(in crate::cm) fn lose(&mut self, link: LinkId) {
+        for number in self.ids.select(|id| id.peer.link == link) {
+            let id = self.ids.at(number);
+            let (kind, reason) = match id.stage {
+                Stage::Established | Stage::DisconnectSent => {
+                    (Kind::DISCONNECT, RejectReason::default())
+                }
+                Stage::RequestReceived => (Kind::REJECT, RejectReason::TIMEOUT),
+                _ => (Kind::REJECT, RejectReason::CONSUMER_DEFINED),
+            };
+            let message =
+                Message { kind, reason, to: number, from: id.peer.id, ..Message::default() };
+            self.receive(link, &message);
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Making a request, and finding its listener.
+
+use std::time::{Duration, Instant};
+
+use ib_cm::abi::{ConnParam, Ece, RejectReason};
+use ib_verbs::Result;
+
+use super::message::{Kind, LOOKUP_DATA, Message, REQUEST_DATA, padded};
+use crate::cm::ids::{Peer, Stage};
+use crate::cm::links::LinkId;
+use crate::cm::ports::Ports;
+use crate::cm::{Exchange, refuse};
+use crate::faults::Refusal;
+
+/// How long an [`Unsent`] request looks for its listener, and how often.
+const GRACE: Duration = Duration::from_secs(5);
+const LOOK_AGAIN: Duration = Duration::from_millis(2);
+
+/// A request that has found no listener yet.
+pub(in crate::cm) struct Unsent {
+    request: Message,
+    until: Instant,
+}
+
+impl Exchange<'_> {
+    pub(in crate::cm) fn connect(&mut self, number: u32, param: ConnParam, ece: Ece) -> Result<()> {
+        let (node, id) = (self.node, self.ids.at(number));
+        let (Stage::RouteResolved, Some(source), Some(destination)) =
+            (id.stage, id.source, id.destination)
+        else {
+            return refuse(libc::EINVAL);
+        };
+        let param = padded(param, if id.is_datagram() { LOOKUP_DATA } else { REQUEST_DATA })?;
+        let request = Message {
+            kind: Kind::REQUEST,
+            from: number,
+            qp_type: id.qp_type.0.into(),
+            psn: id.psn,
+            ece,
+            param,
+            source: source.into(),
+            destination: destination.into(),
+            ..Message::default()
+        };
+        let listener = self.find_listener(number)?;
+        let fault =
+            node.faults.next_connection().or((!node.port_is_active()).then_some(Refusal::Timeout));
+        // Until the reply, its own numbers stand for what is agreed.
+        self.ids.at(number).peer = Peer { param, ..Peer::default() };
+        self.enter(number, Stage::RequestSent);
+        match fault {
+            Some(Refusal::Timeout) => self.time_out(number),
+            Some(Refusal::Rejection) => self.rejected(number, RejectReason::CONSUMER_DEFINED, None),
+            None => {
+                let is_connected =
+                    || self.ids.all.values().any(|id| id.stage == Stage::Established);
+                let waits = listener.is_none() && node.is_patient() && is_connected();
+                let until = Instant::now() + if waits { GRACE } else { Duration::ZERO };
+                self.deliver(number, Unsent { request, until }, listener);
+            }
+        }
+        Ok(())
+    }
+
+    /// Looks for an unsent request's listener once more.
+    pub(super) fn resend(&mut self, number: u32, unsent: Unsent) {
+        self.enter(number, Stage::RequestSent);
+        let listener = self.find_listener(number).ok().flatten();
+        self.deliver(number, unsent, listener);
+    }
+
+    /// The link to whoever listens at an id's destination, and the listener's number there.
+    fn find_listener(&mut self, number: u32) -> Result<Option<(LinkId, u32)>> {
+        let (node, id) = (self.node, self.ids.at(number));
+        let ports = Ports::lock(node)?;
+        let listener = id.destination.and_then(|destination| ports.listener(id.space, destination));
+        drop(ports);
+        let Some((member, to)) = listener else { return Ok(None) };
+        Ok(self.links.reach(node.id, member)?.map(|link| (link, to)))
+    }
+
+    fn deliver(&mut self, number: u32, unsent: Unsent, listener: Option<(LinkId, u32)>) {
+        match listener {
+            Some((link, to)) => {
+                self.ids.at(number).peer.link = link;
+                self.links.send(link, Message { to, ..unsent.request });
+            }
+            None if Instant::now() < unsent.until => {
+                self.ids.at(number).unsent = Some(Box::new(unsent));
+                self.ids.advance(number, Stage::RequestSent, Some(Instant::now() + LOOK_AGAIN));
+                self.links.wake();
+            }
+            None => self.rejected(number, RejectReason::INVALID_SERVICE_ID, None),
+        }
+    }
+}
