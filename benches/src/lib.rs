@@ -17,7 +17,7 @@ mod stock;
 mod stream;
 
 pub use case::{Case, Layer, Queue};
-pub use measure::{Ratio, compare, time};
+pub use measure::{Ratio, compare, median, time};
 pub use placement::Placement;
 
 /// How many entries each ring holds, and so how many one round moves.

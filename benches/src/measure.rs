@@ -123,3 +123,9 @@ pub fn compare(cases: &[Case], budget: Duration) -> Result<Vec<Ratio>> {
     }
     Ok(ratios)
 }
+
+/// The middle value, or the lower of two.
+pub fn median(mut values: Vec<f64>) -> Option<f64> {
+    values.sort_unstable_by(f64::total_cmp);
+    values.get(values.len().checked_sub(1)? / 2).copied()
+}

@@ -171,8 +171,8 @@ fn compare(case: &str, both: impl FnMut(usize) -> Result<[Duration; 2]>) -> Resu
     let times: Vec<_> = (0..BATCHES).map(both).collect::<Result<_>>()?;
     let median = |of: fn([f64; 2]) -> f64| {
         let nanos = |it: Duration| it.as_nanos() as f64 / f64::from(BATCH);
-        let mut values = Vec::from_iter(times.iter().map(|pair| of(pair.map(nanos))));
-        *values.select_nth_unstable_by(BATCHES / 2, f64::total_cmp).1
+        let values = times.iter().map(|pair| of(pair.map(nanos)));
+        benches::median(values.collect()).expect("there are batches")
     };
     let (verbs, dapl, ratio) = (median(|it| it[0]), median(|it| it[1]), median(|it| it[1] / it[0]));
     println!("{case:<22} {verbs:>8.0} ns {dapl:>8.0} ns {ratio:>8.3}");

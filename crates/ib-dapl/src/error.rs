@@ -126,33 +126,9 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
-/// An [`Error`] with what the failed call had been given. `?` keeps only the error.
-pub struct Failure<T> {
-    error: Error,
-    value: T,
-}
+ib_verbs::define_failure!(Error, ReturnType);
 
 impl<T> Failure<T> {
-    /// Why the call failed.
-    pub fn error(&self) -> &Error {
-        &self.error
-    }
-
-    /// The error's kind.
-    pub fn kind(&self) -> ReturnType {
-        self.error.kind()
-    }
-
-    /// Takes the value back.
-    pub fn into_inner(self) -> T {
-        self.value
-    }
-
-    /// The error and the value.
-    pub fn into_parts(self) -> (Error, T) {
-        (self.error, self.value)
-    }
-
     /// The failure of a lower layer, with what `restore` makes of its value.
     #[cold]
     pub(crate) fn lift<U>(failure: ib_verbs::Failure<U>, restore: impl FnOnce(U) -> T) -> Self {
@@ -166,23 +142,3 @@ impl<T> From<ib_verbs::Failure<T>> for Failure<T> {
         Self::lift(failure, |value| value)
     }
 }
-
-impl<T> From<Failure<T>> for Error {
-    fn from(failure: Failure<T>) -> Self {
-        failure.error
-    }
-}
-
-impl<T> fmt::Display for Failure<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.error.fmt(f)
-    }
-}
-
-impl<T> fmt::Debug for Failure<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{self}")
-    }
-}
-
-impl<T> std::error::Error for Failure<T> {}

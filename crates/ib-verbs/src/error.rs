@@ -1,4 +1,4 @@
-//! The error type, and the wrapper that hands a value back with it.
+//! The error type.
 
 use std::borrow::Cow;
 use std::{fmt, io};
@@ -221,55 +221,7 @@ impl From<Error> for io::Error {
     }
 }
 
-/// An [`Error`] together with what the failed call had been given, so that no buffer is lost.
-///
-/// `?` turns it into the plain error and drops the value.
-pub struct Failure<T> {
-    error: Error,
-    value: T,
-}
-
-impl<T> Failure<T> {
-    /// Why the call failed.
-    pub fn error(&self) -> &Error {
-        &self.error
-    }
-
-    /// What sort of error it was.
-    pub fn kind(&self) -> ErrorKind {
-        self.error.kind
-    }
-
-    /// Takes the value back.
-    pub fn into_inner(self) -> T {
-        self.value
-    }
-
-    /// Takes both the error and the value.
-    pub fn into_parts(self) -> (Error, T) {
-        (self.error, self.value)
-    }
-}
-
-impl<T> fmt::Display for Failure<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.error, f)
-    }
-}
-
-impl<T> fmt::Debug for Failure<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(&self.error, f)
-    }
-}
-
-impl<T> std::error::Error for Failure<T> {}
-
-impl<T> From<Failure<T>> for Error {
-    fn from(failure: Failure<T>) -> Self {
-        failure.error
-    }
-}
+crate::define_failure!(Error, ErrorKind);
 
 impl<T> From<Failure<T>> for io::Error {
     fn from(failure: Failure<T>) -> Self {

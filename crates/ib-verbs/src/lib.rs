@@ -80,6 +80,8 @@ mod error;
 #[cfg(feature = "std")]
 mod event;
 #[cfg(feature = "std")]
+mod failure;
+#[cfg(feature = "std")]
 mod memory;
 #[cfg(feature = "std")]
 mod object;

@@ -56,7 +56,7 @@ fn rally<P: Player>(cores: Cores, [mut first, mut second]: [P; 2]) -> Result<f64
             }
             times.push(start.elapsed().as_nanos() as f64 / (2 * TRIPS) as f64);
         }
-        Ok(crate::report::median(times).expect("there are batches"))
+        Ok(benches::median(times).expect("there are batches"))
     };
     cores.on_both(lead, move || {
         (1..=BATCHES * TRIPS).try_for_each(|number| {

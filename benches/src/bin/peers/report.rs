@@ -10,12 +10,6 @@ use crate::cases::{Case, Entrant};
 use crate::cores::Placement;
 use crate::crowd::{Crowd, IDLE};
 
-/// The lower one, where there are two.
-pub(crate) fn median(mut values: Vec<f64>) -> Option<f64> {
-    values.sort_unstable_by(f64::total_cmp);
-    values.get(values.len().checked_sub(1)? / 2).copied()
-}
-
 /// One case against one peer, with the cores in one placement.
 struct Row {
     case: &'static Case,
@@ -45,7 +39,7 @@ impl Report {
                 own.filter(|it| it.placement == placement).map(|it| it.ns).collect::<Vec<_>>()
             });
             let samples = ours.len().min(theirs.len());
-            let (ours, theirs) = (median(ours)?, median(theirs)?);
+            let (ours, theirs) = (benches::median(ours)?, benches::median(theirs)?);
             let (ratio, ours, theirs) = (theirs / ours, case.unit.of(ours), case.unit.of(theirs));
             Some(Row { case, peer, placement, ours, theirs, ratio, target, samples })
         };

@@ -3,12 +3,11 @@
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use ib_verbs::provider::Process;
+use ib_verbs::provider::spawn_service;
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use nix::sys::signal::{SigSet, SigmaskHow};
 
 use super::cache::Cache;
 use super::ledger::{Callback, Ended, Ledger, Sink};
@@ -118,13 +117,9 @@ impl Engine {
         Ok(())
     }
 
-    /// Starts a thread with all signals blocked, since they are meant for the program's own.
     fn spawn(self: &Arc<Self>, body: fn(&Self)) -> Result<()> {
         let engine = self.clone();
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK);
-        let thread = thread::Builder::new().name("ib-at".into());
-        let spawned = thread.spawn(move || body(&engine));
-        let _ = mask.and_then(|mask| mask.thread_set_mask());
+        let spawned = spawn_service("ib-at", move || body(&engine));
         spawned.map(drop).map_err(|e| Error::io("start a thread", e))
     }
 

@@ -9,11 +9,11 @@ use std::task::Waker;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use ib_verbs::provider::spawn_service;
 use ib_verbs::{CompletionChannel, Context, ObjectId, Result};
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use nix::sys::signal::{SigSet, SigmaskHow};
 
 use super::mailbox::Mailbox;
 use crate::wait::{lock, os_error};
@@ -67,12 +67,8 @@ impl Watcher {
             board.watch(&board.stop, STOP)?;
             board.watch(&board.events, EVENTS)?;
 
-            // The thread inherits the mask, and so never takes one of the program's signals.
-            let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK).map_err(os_error)?;
             let shared = board.clone();
-            let thread = thread::Builder::new().name("ib-cm".into()).spawn(move || shared.run());
-            let _ = mask.thread_set_mask();
-            Ok(Self { board, thread: Some(thread?) })
+            Ok(Self { board, thread: Some(spawn_service("ib-cm", move || shared.run())?) })
         };
         start().map_err(|error: ib_verbs::Error| error.during("start the connection watcher"))
     }

@@ -12,12 +12,12 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use ib_cm::{EventChannel, Id, IdKey};
+use ib_verbs::provider::spawn_service;
 use ib_verbs::{Context, ObjectId};
-use nix::sys::signal::{SigSet, SigmaskHow};
 
 pub(crate) use self::link::{Depths, Link, Progress};
 use crate::dispatcher::Inbox;
-use crate::sys::{Bell, Lock, os_error, sleep};
+use crate::sys::{Bell, Lock, sleep};
 use crate::{DispatcherId, EventNumber, Result, Subject};
 
 /// Stops the thread when it is dropped.
@@ -71,18 +71,11 @@ impl Agent {
         address: SocketAddr,
         port: u8,
     ) -> Result<Self> {
-        const OPERATION: &str = "start the adapter's thread";
         let (bell, state) = (Bell::new()?, Lock::new(State::default()));
         let board = Arc::new(Board { channel, address, port, bell, state });
         let (shared, context) = (board.clone(), context.clone());
-
-        // The thread inherits the mask, and so never takes one of the program's signals.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
-        let mask = mask.map_err(|errno| os_error(errno, OPERATION))?;
-        let thread = thread::Builder::new().name("ib-dapl".into());
-        let thread = thread.spawn(move || shared.run(&context));
-        let _ = mask.thread_set_mask();
-        let thread = thread.map_err(|error| ib_verbs::Error::from(error).during(OPERATION))?;
+        let thread = spawn_service("ib-dapl", move || shared.run(&context))
+            .map_err(|error| ib_verbs::Error::from(error).during("start the adapter's thread"))?;
         Ok(Self { board, thread: Some(thread) })
     }
 }

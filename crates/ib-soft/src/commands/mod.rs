@@ -171,7 +171,7 @@ impl DeviceFile {
     #[inline(always)]
     fn check_present(&self) -> Result<()> {
         if self.node().is_removed() {
-            crate::wire::rarely();
+            ib_verbs::ring::rarely();
             return Err(Error::new(ErrorKind::DeviceRemoved, "the device has been removed"));
         }
         Ok(())

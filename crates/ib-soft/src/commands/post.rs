@@ -5,6 +5,7 @@ use std::sync::PoisonError;
 
 use ib_verbs::abi::*;
 use ib_verbs::codec::{Destination, Opcode, Request};
+use ib_verbs::ring::rarely;
 use ib_verbs::{Error, ErrorKind, Result};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -12,9 +13,7 @@ use super::reply::memory;
 use super::{DeviceFile, Objects, invalid, stalled, unknown};
 use crate::limits;
 use crate::wire::Host;
-use crate::wire::{
-    HeadStart, Post, Posts, Requester, Settings, fetches, is_atomic, prefetch, rarely,
-};
+use crate::wire::{HeadStart, Post, Posts, Requester, Settings, fetches, is_atomic, prefetch};
 
 /// The layout of the usual command, which posts one send request with one scatter entry.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]

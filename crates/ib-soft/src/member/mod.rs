@@ -11,11 +11,11 @@ mod responder;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
+use ib_verbs::provider::spawn_service;
 use ib_verbs::provider::{Mapping, Process};
 use ib_verbs::{Error, ErrorKind, Result};
-use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::unistd::{SysconfVar, sysconf};
 pub(crate) use node::{Held, Node};
 pub(crate) use registry::Uninherited;
@@ -124,17 +124,13 @@ impl Member {
         Ok(())
     }
 
-    /// The thread starts with every signal blocked, so the program's handlers never run on it.
     fn spawn(
         &self,
         name: &str,
         run: impl FnOnce(&Node) + Send + 'static,
     ) -> Result<JoinHandle<()>> {
         let node = self.node.clone();
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK);
-        let thread = thread::Builder::new().name(name.into()).spawn(move || run(&node));
-        let _ = mask.and_then(|mask| mask.thread_set_mask());
-        Ok(thread?)
+        Ok(spawn_service(name, move || run(&node))?)
     }
 
     pub(crate) fn take_index(&self, table: Table) -> Result<u32> {

@@ -99,8 +99,3 @@ impl Progress {
         (self.done, self.errand) = (0, None);
     }
 }
-
-/// Tells the compiler that the branch which calls it is seldom taken.
-#[cold]
-#[inline]
-pub(crate) fn rarely() {}

@@ -15,6 +15,8 @@ use ib_types::{Gid, Lid, PKey};
 pub use self::ends::{Completions, PollCq, PostRecv, PostSend, Receives};
 pub use self::specs::{CqSpec, MrSpec, NewCq, NewMr, NewQp, NewSrq, QpSpec, SrqSpec};
 use crate::abi::{AsyncEventDesc, ModifyQp, MwType, QueryDeviceResp, QueryPortResp, QueryQpResp};
+#[doc(hidden)]
+pub use crate::sys::spawn_service;
 pub use crate::sys::{Mapping, Process};
 use crate::{Error, GidEntry, ObjectId, Path, Result, SrqStatus};
 

@@ -215,4 +215,5 @@ impl Slots {
 /// Tells the compiler that the branch which calls it is seldom taken.
 #[cold]
 #[inline]
-pub(crate) fn rarely() {}
+#[doc(hidden)]
+pub fn rarely() {}

@@ -3,11 +3,13 @@
 mod calm;
 mod fork;
 mod mapping;
+mod thread;
 mod wait;
 
 pub(crate) use calm::{Calm, disturb};
 pub use fork::Process;
 pub use mapping::Mapping;
+pub use thread::spawn_service;
 pub(crate) use wait::{Deadline, readable};
 
 /// A ring's head or tail. `tests/model` compiles the rings with one that loom can watch.

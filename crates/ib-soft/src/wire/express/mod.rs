@@ -13,13 +13,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ib_verbs::abi::{Access, QpState, QpType, Sge, WcStatus};
+use ib_verbs::ring::rarely;
 
 use super::copy::{CHUNK, Span};
 use super::cq::LockedCq;
 use super::posts::takes_receive;
 use super::responder::Responder;
 use super::visit::{Ticket, Visit};
-use super::{Post, Posts, Settings, rarely};
+use super::{Post, Posts, Settings};
 use crate::member::Node;
 use crate::shared::records::{MemberRecord, QpRecord};
 

@@ -1,0 +1,18 @@
+//! The threads that the crates start for themselves.
+
+use std::io;
+use std::thread::{Builder, JoinHandle};
+
+use nix::sys::signal::{SigSet, SigmaskHow};
+
+/// Starts a thread with every signal blocked, since signals are meant for the program's own.
+pub fn spawn_service(
+    name: &str,
+    run: impl FnOnce() + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
+    // A thread inherits the mask, so there is no moment at which it could take one.
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let thread = Builder::new().name(name.into()).spawn(run);
+    let _ = mask.thread_set_mask();
+    thread
+}
