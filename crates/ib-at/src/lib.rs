@@ -46,6 +46,9 @@ mod service;
 mod source;
 
 #[cfg(feature = "std")]
+#[doc(hidden)]
+pub use self::linux::rtnetlink;
+#[cfg(feature = "std")]
 pub use self::{
     embedded::Embedded,
     error::{Error, ErrorKind, Result},

@@ -9,7 +9,6 @@ use ib_cm::wire::{IpHeader, MAD_LEN, Message};
 use ib_sa::abi::{SA_HEADERS, SaPacket};
 use ib_sa::{Attribute, Method, Record, Reply};
 use ib_sa::{McMemberRecord, MultiPathRecord, NodeRecord, PathRecord, ServiceRecord};
-use ib_verbs::system::netlink::{append, attribute};
 use zerocopy::IntoBytes;
 
 use super::input::{Input, sparse};
@@ -143,30 +142,4 @@ pub(super) fn sample_at(rng: &mut Rng) -> Vec<u8> {
     let (cmd, body) = (rng.u32(..9), sparse(rng, ib_at::codec::Command::MAX_LEN, 2));
     let mut sizes = (0..body.len()).step_by(4).map(|len| headed(cmd, &body[..len]));
     sizes.find(|bytes| ib_at::codec::Command::decode(bytes).is_ok()).unwrap_or_default()
-}
-
-/// The attributes of a reply. One of another type in front must change nothing.
-pub(super) fn netlink(bytes: &[u8]) -> bool {
-    let mut longer = Vec::new();
-    append(&mut longer, 99, &bytes[..bytes.len() % 7]);
-    longer.extend(bytes);
-    let found = (0..8).filter(|&kind| {
-        assert_eq!(attribute(&longer, kind), attribute(bytes, kind));
-        attribute(bytes, kind).is_some_and(|value| {
-            let mut alone = Vec::new();
-            append(&mut alone, kind, value);
-            let unpadded = &alone[..4 + value.len()];
-            assert!(bytes.windows(unpadded.len()).step_by(4).any(|it| it == unpadded));
-            true
-        })
-    });
-    found.count() > 0
-}
-
-pub(super) fn sample_netlink(rng: &mut Rng) -> Vec<u8> {
-    let mut reply = Vec::new();
-    for len in [(); 4].map(|()| rng.usize(..20)) {
-        append(&mut reply, rng.u16(..8), &sparse(rng, len, 2));
-    }
-    reply
 }

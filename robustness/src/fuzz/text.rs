@@ -1,6 +1,7 @@
 //! The parsers of text.
 
 use std::fmt::{Debug, Display};
+use std::io::Write;
 use std::str::FromStr;
 
 use fastrand::Rng;
@@ -58,7 +59,8 @@ pub(super) fn sample_value(rng: &mut Rng) -> Vec<u8> {
     text.into()
 }
 
-/// Each entry, written out with every field in quotes, must read back the same.
+/// Each entry, written out with every field in quotes, must read back the same. So must the text
+/// from a file in UTF-16.
 pub(super) fn registry(bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);
     let registry = Registry::parse(&text);
@@ -68,7 +70,17 @@ pub(super) fn registry(bytes: &[u8]) -> bool {
         assert_eq!(Registry::parse(&line_of(entry)).entries(), std::slice::from_ref(entry));
         assert!(entry.is_kernel || registry.find(&entry.name).is_ok());
     }
-    !registry.entries().is_empty()
+    for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+        let wide = Vec::from_iter([0xfeff].into_iter().chain(text.encode_utf16()).flat_map(unit));
+        assert_eq!(read_file(&wide).entries(), registry.entries());
+    }
+    !read_file(bytes).entries().is_empty()
+}
+
+fn read_file(bytes: &[u8]) -> Registry {
+    let mut file = tempfile::NamedTempFile::new().expect("a temporary file");
+    file.write_all(bytes).expect("room for it");
+    Registry::read(file).expect("a short file")
 }
 
 fn line_of(entry: &Entry) -> String {

@@ -12,6 +12,7 @@ use ib_verbs::system::System;
 use ib_verbs::system::netlink::Netlink;
 use ib_verbs::{GidEntry, GidKind};
 
+use super::rtnetlink::IpStack;
 use crate::Result;
 use crate::resolver::lock;
 
@@ -36,13 +37,10 @@ impl Port {
     }
 }
 
-pub(crate) trait Machine: Send + Sync {
+pub(crate) trait Machine: IpStack + Send + Sync {
     fn ports(&self) -> Result<Vec<Port>>;
 
     fn administrator(&self, port: &Port) -> Result<Arc<Client>>;
-
-    /// Sends a routing request, and returns the bodies of the replies.
-    fn rtnetlink(&self, kind: u16, flags: i32, body: &[u8]) -> io::Result<Vec<Vec<u8>>>;
 
     /// Makes the kernel look for the neighbour that leads to an address.
     fn solicit(&self, from: IpAddr, to: IpAddr, interface: u32) -> io::Result<()>;
@@ -55,6 +53,12 @@ pub(crate) trait Machine: Send + Sync {
 #[derive(Default)]
 pub(crate) struct Kernel {
     clients: Mutex<HashMap<(String, u8), Arc<Client>>>,
+}
+
+impl IpStack for Kernel {
+    fn rtnetlink(&self, kind: u16, flags: i32, body: &[u8]) -> io::Result<Vec<Vec<u8>>> {
+        Netlink::open(libc::NETLINK_ROUTE)?.request(kind, flags, body)
+    }
 }
 
 impl Machine for Kernel {
@@ -87,10 +91,6 @@ impl Machine for Kernel {
             Arc::new(client.with(ib_sa::Options::default().timeout(Duration::from_secs(60))));
         clients.insert(key, client.clone());
         Ok(client)
-    }
-
-    fn rtnetlink(&self, kind: u16, flags: i32, body: &[u8]) -> io::Result<Vec<Vec<u8>>> {
-        Netlink::open(libc::NETLINK_ROUTE)?.request(kind, flags, body)
     }
 
     /// Asking through netlink takes privilege. An empty datagram to the discard port takes none.

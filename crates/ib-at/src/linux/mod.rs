@@ -3,7 +3,8 @@
 mod machine;
 mod paths;
 mod routes;
-pub(crate) mod rtnetlink;
+#[doc(hidden)]
+pub mod rtnetlink;
 #[cfg(test)]
 mod tests;
 

@@ -7,7 +7,6 @@ use ib_types::{Gid, PKey};
 use ib_verbs::system::netlink::{append, attribute};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::machine::Machine;
 use crate::abi::rtnetlink::*;
 use crate::error::error;
 use crate::{Error, Result, RouteQuery};
@@ -15,30 +14,39 @@ use crate::{Error, Result, RouteQuery};
 /// `RTA_VIA`: a gateway of the other family, after two bytes that name that.
 const RTA_VIA: u16 = 18;
 
+/// Whoever answers routing requests.
+pub trait IpStack {
+    /// Sends a request, and returns the bodies of the replies.
+    fn rtnetlink(&self, kind: u16, flags: i32, body: &[u8]) -> io::Result<Vec<Vec<u8>>>;
+}
+
 /// Where the IP stack sends packets for an address.
-pub(super) struct IpRoute {
-    pub(super) interface: u32,
-    pub(super) source: IpAddr,
+#[derive(Debug)]
+pub struct IpRoute {
+    pub interface: u32,
+    pub source: IpAddr,
     /// The gateway or the destination, unless that is this machine.
-    pub(super) next_hop: Option<IpAddr>,
+    pub next_hop: Option<IpAddr>,
 }
 
-pub(super) struct Link {
-    pub(super) index: u32,
-    pub(super) name: String,
-    pub(super) mtu: u32,
-    pub(super) has_neighbours: bool,
+#[derive(Debug)]
+pub struct Link {
+    pub index: u32,
+    pub name: String,
+    pub mtu: u32,
+    pub has_neighbours: bool,
     /// The port and the partition, if it is an IPoIB interface.
-    pub(super) ipoib: Option<(Gid, PKey)>,
+    pub ipoib: Option<(Gid, PKey)>,
 }
 
-pub(super) struct Neighbour {
+#[derive(Debug)]
+pub struct Neighbour {
     /// `NUD_*`.
-    pub(super) state: u16,
-    pub(super) address: Vec<u8>,
+    pub state: u16,
+    pub address: Vec<u8>,
 }
 
-pub(super) fn route(machine: &dyn Machine, query: &RouteQuery) -> Result<IpRoute> {
+pub fn route(stack: &dyn IpStack, query: &RouteQuery) -> Result<IpRoute> {
     let to = query.destination;
     let bits = 8 * octets(to).len() as u8;
     let head = RouteMessage {
@@ -57,7 +65,7 @@ pub(super) fn route(machine: &dyn Machine, query: &RouteQuery) -> Result<IpRoute
     if query.scope != 0 {
         append(&mut request, libc::RTA_OIF, query.scope.as_bytes());
     }
-    let replies = machine.rtnetlink(libc::RTM_GETROUTE, 0, &request);
+    let replies = stack.rtnetlink(libc::RTM_GETROUTE, 0, &request);
     let replies = replies.map_err(|cause| error!(Unreachable, "no IP route to {to}: {cause}"))?;
     let (head, attributes) = split::<RouteMessage>(&replies).next().ok_or_else(malformed)?;
     let address = |kind| attribute(attributes, kind).and_then(ip);
@@ -75,7 +83,7 @@ pub(super) fn route(machine: &dyn Machine, query: &RouteQuery) -> Result<IpRoute
     })
 }
 
-pub(super) fn links(machine: &dyn Machine) -> Result<Vec<Link>> {
+pub fn links(stack: &dyn IpStack) -> Result<Vec<Link>> {
     let link = |(head, attributes): (LinkMessage, &[u8])| {
         let name = attribute(attributes, libc::IFLA_IFNAME)?.split(|&b| b == 0).next()?;
         let ipoib = || {
@@ -92,30 +100,26 @@ pub(super) fn links(machine: &dyn Machine) -> Result<Vec<Link>> {
             ipoib: ipoib().filter(|_| head.ifi_type == libc::ARPHRD_INFINIBAND),
         })
     };
-    let replies = dump(machine, libc::RTM_GETLINK, LinkMessage::default().as_bytes())?;
+    let replies = dump(stack, libc::RTM_GETLINK, LinkMessage::default().as_bytes())?;
     Ok(split(&replies).filter_map(link).collect())
 }
 
 /// Every local address, after the index of its interface.
-pub(crate) fn addresses(machine: &dyn Machine) -> Result<Vec<(u32, IpAddr)>> {
+pub fn addresses(stack: &dyn IpStack) -> Result<Vec<(u32, IpAddr)>> {
     let address = |(head, attributes): (AddressMessage, &[u8])| {
         // Where there are both, the second is the far end of a point-to-point link.
         let own = attribute(attributes, libc::IFA_LOCAL);
         Some((head.ifa_index, ip(own.or(attribute(attributes, libc::IFA_ADDRESS))?)?))
     };
-    let replies = dump(machine, libc::RTM_GETADDR, AddressMessage::default().as_bytes())?;
+    let replies = dump(stack, libc::RTM_GETADDR, AddressMessage::default().as_bytes())?;
     Ok(split(&replies).filter_map(address).collect())
 }
 
-pub(super) fn neighbour(
-    machine: &dyn Machine,
-    link: &Link,
-    of: IpAddr,
-) -> Result<Option<Neighbour>> {
+pub fn neighbour(stack: &dyn IpStack, link: &Link, of: IpAddr) -> Result<Option<Neighbour>> {
     let head = NeighbourMessage { ndm_family: family(of), ..NeighbourMessage::default() };
     let mut request = head.as_bytes().to_vec();
     append(&mut request, libc::NDA_IFINDEX, link.index.as_bytes());
-    let replies = dump(machine, libc::RTM_GETNEIGH, &request)?;
+    let replies = dump(stack, libc::RTM_GETNEIGH, &request)?;
     let found = split::<NeighbourMessage>(&replies).find(|(head, attributes)| {
         head.ndm_ifindex as u32 == link.index
             && attribute(attributes, libc::NDA_DST).and_then(ip) == Some(of)
@@ -131,8 +135,8 @@ pub(super) fn ipoib_gid(address: &[u8]) -> Option<Gid> {
     Gid::read_from_bytes(address.get(4..)?).ok()
 }
 
-fn dump(machine: &dyn Machine, kind: u16, request: &[u8]) -> Result<Vec<Vec<u8>>> {
-    let replies = machine.rtnetlink(kind, libc::NLM_F_DUMP, request);
+fn dump(stack: &dyn IpStack, kind: u16, request: &[u8]) -> Result<Vec<Vec<u8>>> {
+    let replies = stack.rtnetlink(kind, libc::NLM_F_DUMP, request);
     replies.map_err(|cause| Error::io("read the IP stack's tables through netlink", cause))
 }
 

@@ -43,22 +43,7 @@ struct Scripted {
     solicited: Arc<Mutex<Vec<IpAddr>>>,
 }
 
-impl Machine for Scripted {
-    fn ports(&self) -> Result<Vec<Port>> {
-        let port = |guid: u64| Port {
-            device: format!("mlx{}", guid >> 4 & 0xf),
-            number: guid as u8 & 0xf,
-            is_active: true,
-            gids: vec![GidEntry::new(0, gid(guid), GidKind::InfiniBand)],
-        };
-        Ok([0x111, 0x112, 0x121, 0x122].map(port).into())
-    }
-
-    fn administrator(&self, _: &Port) -> Result<Arc<Client>> {
-        let (outbox, inbox) = mpsc::channel();
-        Ok(Arc::new(Client::over(Administrator(outbox, Mutex::new(inbox)))))
-    }
-
+impl rtnetlink::IpStack for Scripted {
     fn rtnetlink(&self, kind: u16, _: i32, _: &[u8]) -> io::Result<Vec<Vec<u8>>> {
         let index = IB0.as_bytes();
         let broadcast = *b"\0\xff\xff\xff\xff\x12\x40\x1b\x80\x05\0\0\0\0\0\0\xff\xff\xff\xff";
@@ -88,6 +73,23 @@ impl Machine for Scripted {
                 message(&head, &attributes[..1 + usize::from(is_valid)])
             }
         }])
+    }
+}
+
+impl Machine for Scripted {
+    fn ports(&self) -> Result<Vec<Port>> {
+        let port = |guid: u64| Port {
+            device: format!("mlx{}", guid >> 4 & 0xf),
+            number: guid as u8 & 0xf,
+            is_active: true,
+            gids: vec![GidEntry::new(0, gid(guid), GidKind::InfiniBand)],
+        };
+        Ok([0x111, 0x112, 0x121, 0x122].map(port).into())
+    }
+
+    fn administrator(&self, _: &Port) -> Result<Arc<Client>> {
+        let (outbox, inbox) = mpsc::channel();
+        Ok(Arc::new(Client::over(Administrator(outbox, Mutex::new(inbox)))))
     }
 
     fn solicit(&self, _: IpAddr, to: IpAddr, _: u32) -> io::Result<()> {

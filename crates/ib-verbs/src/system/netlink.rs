@@ -123,20 +123,25 @@ impl Netlink {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 len => len?,
             };
-            for (header, body) in items(&datagram[..len], |it: &Header| it.nlmsg_len as usize) {
-                if matches!(header.nlmsg_type.into(), libc::NLMSG_DONE | libc::NLMSG_ERROR) {
-                    return match i32::read_from_prefix(body) {
-                        Ok((code @ -4095..0, _)) => Err(io::Error::from_raw_os_error(-code)),
-                        _ => Ok(replies),
-                    };
-                }
-                replies.push(body.to_vec());
-            }
-            if flags != libc::NLM_F_DUMP {
+            if collect(&datagram[..len], &mut replies)? || flags != libc::NLM_F_DUMP {
                 return Ok(replies);
             }
         }
     }
+}
+
+/// Adds the bodies of a datagram's messages to `replies`, and tells whether those were the last.
+pub fn collect(datagram: &[u8], replies: &mut Vec<Vec<u8>>) -> io::Result<bool> {
+    for (header, body) in items(datagram, |it: &Header| it.nlmsg_len as usize) {
+        if matches!(header.nlmsg_type.into(), libc::NLMSG_DONE | libc::NLMSG_ERROR) {
+            return match i32::read_from_prefix(body) {
+                Ok((code @ -4095..0, _)) => Err(io::Error::from_raw_os_error(-code)),
+                _ => Ok(true),
+            };
+        }
+        replies.push(body.to_vec());
+    }
+    Ok(false)
 }
 
 /// Splits messages or attributes, each of whose headers holds its `len`, the header included.
