@@ -34,6 +34,7 @@ mod decode;
 mod encode;
 mod error;
 mod tail;
+mod translate;
 mod version;
 
 pub use command::{Command, Opcode};
