@@ -1,4 +1,4 @@
-//! `cargo xtask memcheck`: the tests of the embedded device under valgrind, with their children.
+//! `cargo xtask memcheck`: the tests under valgrind, with their children.
 //!
 //! Each process writes to a log of its own, so a report counts even where no one reads the exit
 //! status. There are no suppressions.
@@ -10,8 +10,10 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
-use xtask::apt;
 use xtask::process::{Run, cargo};
+use xtask::{apt, needs, subnet};
+
+use crate::steps::STOCK_PROGRAMS;
 
 /// Some of the tests of one test program.
 struct Suite {
@@ -20,9 +22,21 @@ struct Suite {
     only: &'static [&'static str],
     /// Parts of the names of tests that are left out.
     skip: &'static [&'static str],
-    /// Whether memory that is lost at exit is a report.
-    leaks_count: bool,
+    watch: Watch,
 }
+
+/// What counts as a report.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Watch {
+    Everything,
+    /// For tests that fork, kill or leak on purpose.
+    AllButLeaks,
+    /// For stock programs, which themselves leak and send bytes that they never set.
+    Accesses,
+}
+
+/// Stands for the unit tests of every library.
+const UNITS: &str = "units";
 
 /// These show that memory leaks where it cannot safely be freed, as in a forked child.
 const LEAKING: &[&str] = &["a_forked_child", "forgetting_", "memory_leaks_when", "or_forgotten"];
@@ -37,31 +51,46 @@ const LONG: &[&str] = &[
     "random_posts",
 ];
 
+/// The system's programs, such as the compiler and OpenSM, are not under test.
+const SYSTEM_PROGRAMS: &str = "--trace-children-skip=/usr/bin/*,/usr/sbin/*,/bin/*,/sbin/*";
+
 const fn whole(program: &'static str) -> Suite {
-    Suite { program, only: &[], skip: &[], leaks_count: true }
+    Suite { program, only: &[], skip: &[], watch: Watch::Everything }
+}
+
+const fn forking(program: &'static str) -> Suite {
+    Suite { watch: Watch::AllButLeaks, ..whole(program) }
 }
 
 const SUITES: &[Suite] = &[
+    whole(UNITS),
+    whole("text"),
+    whole("codec"),
+    whole("wire"),
+    whole("discovery"),
     whole("rings"),
     whole("commands"),
+    whole("client"),
+    whole("resolver"),
+    whole("routes"),
     // It runs the compiler.
     Suite { skip: &["unsound_programs_do_not_compile"], ..whole("objects") },
-    Suite { only: LEAKING, leaks_count: false, ..whole("objects") },
+    Suite { only: LEAKING, ..forking("objects") },
     // The examples give up on a connection after 10 s. The others measure a process's time, memory
     // or descriptors, which would be valgrind's.
     Suite { skip: &["examples::", "processes::"], ..whole("connections") },
-    Suite { only: LEAKING, leaks_count: false, ..whole("connections") },
+    Suite { only: LEAKING, ..forking("connections") },
     // These run a guest and the compiler.
     Suite { skip: &["kernel::", "manual::"], ..whole("dapl") },
-    Suite { only: LEAKING, leaks_count: false, ..whole("dapl") },
-    // The rest fork throughout.
-    Suite { only: &["device_passes"], leaks_count: false, ..whole("check") },
-    Suite {
-        // These bound time, system calls or the resources of a process, which would be valgrind's.
-        skip: &["costs::", "crashes::", "scale::", "stops::"],
-        leaks_count: false,
-        ..whole("processes")
-    },
+    Suite { only: LEAKING, ..forking("dapl") },
+    Suite { only: &["seeded::"], ..whole("robustness") },
+    whole("perf"),
+    Suite { only: &["device_passes"], ..forking("check") },
+    // These bound system calls or the resources of a process, which would be valgrind's.
+    Suite { skip: &["costs::", "scale::"], ..forking("processes") },
+    forking("soak"),
+    // The other tests pass wild addresses on purpose.
+    Suite { only: &["stock::free::"], watch: Watch::Accesses, ..whole("run") },
 ];
 
 #[derive(clap::Args)]
@@ -82,7 +111,8 @@ fn programs() -> Vec<&'static str> {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     // Another distribution may have it, and it will then be found.
-    if let Err(error) = apt::install(&["valgrind"]) {
+    let packages = [&["valgrind"], subnet::PACKAGES, STOCK_PROGRAMS].concat();
+    if let Err(error) = apt::install(&packages) {
         eprintln!("warning: {error:#}");
     }
     let is_chosen =
@@ -110,6 +140,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 
 impl Suite {
     fn command(&self, logs: &Path, long: bool) -> Command {
+        let (leaks_count, is_stock) =
+            (self.watch == Watch::Everything, self.watch == Watch::Accesses);
         let runner = [
             "valgrind",
             "--quiet",
@@ -117,15 +149,21 @@ impl Suite {
             // Reading it slows the start of every process.
             "--read-inline-info=no",
             "--trace-children=yes",
+            if is_stock { "--undef-value-errors=no" } else { SYSTEM_PROGRAMS },
             // Otherwise a thread that polls can starve the one that it waits for.
             "--fair-sched=yes",
             // The standard library's own thread handle is always "possibly lost".
             "--show-leak-kinds=definite",
-            if self.leaks_count { "--leak-check=full" } else { "--leak-check=no" },
+            if leaks_count { "--leak-check=full" } else { "--leak-check=no" },
             &format!("--log-file={}/%p.%n", logs.display()),
         ];
-        let leaking = if self.leaks_count { LEAKING } else { &[] };
-        let mut command = cargo(["test", "--workspace", "--all-features", "--test", self.program]);
+        let leaking = if leaks_count { LEAKING } else { &[] };
+        let mut command = cargo(["test", "--workspace", "--all-features"]);
+        match self.program {
+            UNITS => command.arg("--lib"),
+            program => command.args(["--test", program]),
+        };
+        command.env(needs::STRICT, "1");
         command.arg("--config").arg(format!("target.'cfg(all())'.runner = {runner:?}"));
         command.arg("--").args(self.only);
         let skipped = [self.skip, leaking, if long { &[] } else { LONG }].concat();

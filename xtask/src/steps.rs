@@ -84,7 +84,8 @@ pub(crate) const C_VERBS: &[&str] = &["libibverbs-dev", "libnl-3-dev", "libnl-ro
 const C_SUBNET: &[&str] = &["libibumad-dev", "libopensm-dev", "librdmacm-dev"];
 
 /// What `ibkit run` is tried with.
-const STOCK_PROGRAMS: &[&str] = &["ibverbs-providers", "ibverbs-utils", "perftest", "rdmacm-utils"];
+pub(crate) const STOCK_PROGRAMS: &[&str] =
+    &["ibverbs-providers", "ibverbs-utils", "perftest", "rdmacm-utils"];
 
 /// uDAPL's peer, and the headers with its numbers.
 const C_DAPL: &[&str] = &["dapl2-utils", "libdapl-dev"];
