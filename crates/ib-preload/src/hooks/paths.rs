@@ -109,8 +109,14 @@ hooks! {
     };
     [getcwd](to: *mut c_char, len: usize) -> *mut c_char = |next| match cwd::get() {
         None => next(to, len),
-        Some(node) if len > node.path.len() || to.is_null() => finish(canonical(node, to)),
-        Some(_) => finish(Err(Errno::ERANGE)),
+        Some(node) if to.is_null() && len == 0 => finish(canonical(node, to)),
+        Some(node) if len <= node.path.len() => finish(Err(Errno::ERANGE)),
+        // The program may go on to use all the room that it has asked for.
+        Some(node) if to.is_null() => match libc::malloc(len) {
+            room if room.is_null() => finish(Err(Errno::ENOMEM)),
+            room => finish(canonical(node, room.cast())),
+        },
+        Some(node) => finish(canonical(node, to)),
     };
 
     // `ls -l` asks for these.

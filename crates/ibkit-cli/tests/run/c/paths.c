@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <glob.h>
 #include <limits.h>
+#include <malloc.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
@@ -103,6 +104,15 @@ static int is_visible(const struct dirent *entry)
 	return entry->d_name[0] != '.';
 }
 
+static void allocates_the_directory(const char *expected)
+{
+	char *roomy = getcwd(NULL, PATH_MAX);
+
+	CHECK(!strcmp(roomy, expected) && malloc_usable_size(roomy) >= PATH_MAX);
+	CHECK(!strcmp(getcwd(NULL, 0), expected));
+	CHECK(!getcwd(NULL, strlen(expected)) && errno == ERANGE);
+}
+
 static void listing(void)
 {
 	DIR *streams[] = { opendir("/dev/infiniband"), fdopendir(open("/dev/infiniband", O_RDONLY)) };
@@ -127,7 +137,9 @@ static void listing(void)
 
 	CHECK(!chdir(DEVICE) && !strcmp(getcwd(path, sizeof(path)), DEVICE));
 	holds(open("node_type", O_RDONLY), "1: CA\n");
+	allocates_the_directory(DEVICE);
 	CHECK(!chdir("/dev") && !strcmp(getcwd(path, sizeof(path)), "/dev"));
+	allocates_the_directory("/dev");
 	CHECK(!access("infiniband/uverbs0", F_OK) && !access("null", F_OK));
 }
 
