@@ -37,15 +37,11 @@ pub(crate) fn run() -> Result<()> {
         eprintln!("warning: {error:#}");
     }
     let target = workspace().join("target/packaging");
-    let members = published()?;
-    cargo(["package", "--locked", "--target-dir"])
-        .arg(&target)
-        .args(members.iter().flat_map(|member| ["--package", &member.name]))
-        .run()?;
+    cargo(["package", "--workspace", "--locked", "--target-dir"]).arg(&target).run()?;
 
     let outside = tempfile::tempdir()?;
     let mut sources = Vec::new();
-    for Member { name, .. } in &members {
+    for Member { name, .. } in published()? {
         let package = target.join(format!("package/{name}-{VERSION}.crate"));
         Command::new("tar").arg("-xf").arg(package).current_dir(&outside).run()?;
         let unpacked = outside.path().join(format!("{name}-{VERSION}"));
