@@ -13,7 +13,7 @@ use clap::builder::PossibleValuesParser;
 use xtask::process::{Run, cargo};
 use xtask::{apt, needs, subnet};
 
-use crate::steps::STOCK_PROGRAMS;
+use crate::steps::{C_DAPL, C_VERBS, STOCK_PROGRAMS};
 
 /// Some of the tests of one test program.
 struct Suite {
@@ -111,7 +111,7 @@ fn programs() -> Vec<&'static str> {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     // Another distribution may have it, and it will then be found.
-    let packages = [&["valgrind"], subnet::PACKAGES, STOCK_PROGRAMS].concat();
+    let packages = [&["valgrind"], C_VERBS, subnet::PACKAGES, C_DAPL, STOCK_PROGRAMS].concat();
     if let Err(error) = apt::install(&packages) {
         eprintln!("warning: {error:#}");
     }

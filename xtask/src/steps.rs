@@ -88,7 +88,7 @@ pub(crate) const STOCK_PROGRAMS: &[&str] =
     &["ibverbs-providers", "ibverbs-utils", "perftest", "rdmacm-utils"];
 
 /// uDAPL's peer, and the headers with its numbers.
-const C_DAPL: &[&str] = &["dapl2-utils", "libdapl-dev"];
+pub(crate) const C_DAPL: &[&str] = &["dapl2-utils", "libdapl-dev"];
 
 /// The crates that are `no_std` without their default features.
 const CODECS: &[&str] = &["ib-at", "ib-cm", "ib-sa", "ib-types", "ib-verbs"];
