@@ -104,6 +104,10 @@ pub(crate) unsafe fn store<T: ?Sized>(address: usize, value: &T) -> Result<()> {
 ///
 /// As for [`bytes`].
 pub(crate) unsafe fn string<'a>(start: *const c_char) -> Option<&'a CStr> {
+    // Programs pass null to `statx` on purpose, and valgrind would blame them for the trial.
+    if start.is_null() {
+        return None;
+    }
     let mut next = start;
     while allows(next.addr(), Access::Read) {
         let room = PAGE - next.addr() % PAGE;
