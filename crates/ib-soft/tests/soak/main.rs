@@ -39,9 +39,7 @@ impl Footprint {
 
     /// Waits until the process holds no more than this again, after `peers` have come and gone.
     fn is_regained(&self, peers: u64) -> Outcome<Self> {
-        // A death that is noticed while the process is still exiting leaves its memory for the next
-        // process that joins to free.
-        Peer::fork(|_| open().map(drop))?.join()?;
+        free_the_dead()?;
         // Peers take the fabric's slots in turn. Each slot that has been used keeps its record, and
         // two empty mappings for its next holder. A peer's own memory is 9 MiB.
         let slots = peers.min(limits::PROCESSES.into());
@@ -60,6 +58,12 @@ impl Footprint {
             thread::sleep(Duration::from_millis(5));
         }
     }
+}
+
+/// A death that is noticed while the process is still exiting leaves its memory for the next
+/// process that joins to free.
+fn free_the_dead() -> Outcome {
+    Peer::fork(|_| open().map(drop))?.join()
 }
 
 /// Returns how many messages came from the peer before it died.
@@ -112,6 +116,7 @@ fn nothing_is_lost_doubled_stuck_or_leaked() {
         // A first round makes what the device keeps for good.
         let pd = open()?;
         kill_a_peer(&pd, 0)?;
+        free_the_dead()?;
         let (before, start) = (Footprint::now()?, Instant::now());
         let checked = (1..=kills).map(|round| kill_a_peer(&pd, round)).sum::<Outcome<u64>>()?;
         eprintln!("{kills} kills, after {checked} checked messages, in {:.1?}", start.elapsed());
