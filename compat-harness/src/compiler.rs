@@ -13,6 +13,15 @@ use crate::target::Target;
 /// The name of every file that is compiled.
 pub(crate) const SOURCE: &str = "compat-harness.c";
 
+/// What the uapi headers of a kernel's source tree use, until `make headers_install` cleans them.
+const ANNOTATIONS: &str = "\
+#define __attribute_const__
+#define __force
+#define __iomem
+#define __packed __attribute__((packed))
+#define __user
+";
+
 /// A header, and what it takes to include it.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Header {
@@ -65,10 +74,8 @@ impl<'a> Compiler<'a> {
         let search = search.iter().map(absolute).collect::<Result<_>>()?;
         let compiler = Self { target, search, header, dir: tempfile::tempdir()? };
 
-        // A kernel's source tree has uapi headers that `make headers_install` has not yet cleaned.
-        let stub = "#define __user\n#define __force\n";
-        compiler.write("fallback/linux/compiler_types.h", stub)?;
-        compiler.write("fallback/linux/compiler.h", stub)?;
+        compiler.write("fallback/linux/compiler_types.h", ANNOTATIONS)?;
+        compiler.write("fallback/linux/compiler.h", ANNOTATIONS)?;
         if let Some(source) = &header.source {
             compiler.write(&format!("own/{}", header.name), source)?;
         }

@@ -255,6 +255,24 @@ fn diff_of_two_kernels() {
 }
 
 #[test]
+fn a_source_tree_reads_as_the_headers_that_it_exports() {
+    require!(libibverbs());
+    for kernel in Kernel::ALL {
+        require!(kernel.available());
+        let (source, exported) = (kernel.source_tree().unwrap(), kernel.uapi_headers().unwrap());
+        let headers = [USER_VERBS, "rdma/rdma_user_rxe.h", "rdma/rdma_user_cm.h"];
+        let chosen = headers.map(|name| format!("--header={name}"));
+        assert_eq!(
+            json(harness(&["diff"]).args([&exported, &source]).args(chosen)),
+            (0, json!({ "headers": headers, "breaking": [], "compatible": [] }))
+        );
+        let (status, report) =
+            json(harness(&["check", "--headers"]).arg(source.join("include/uapi")));
+        assert_eq!((status, &report["mismatches"]), (0, &json!([])), "Linux {kernel}");
+    }
+}
+
+#[test]
 fn diff_tells_what_breaks() {
     let old = tree(
         "rdma/a.h",

@@ -43,10 +43,15 @@ impl Kernel {
             .ok_or_else(|| Missing::new(format_args!("a download of Linux {self}")))
     }
 
+    /// The part of this kernel's source tree that holds its headers.
+    pub fn source_tree(self) -> Result<PathBuf> {
+        Ok(self.unpack()?.common_headers())
+    }
+
     /// An include directory that holds this kernel's `rdma/*.h`, as `make headers_install` exports
     /// them. They take `linux/types.h` and the like from the target's own headers.
     pub fn uapi_headers(self) -> Result<PathBuf> {
-        let source = self.unpack()?.common_headers();
+        let source = self.source_tree()?;
         cache::entry(&cache::keyed(&format!("uapi-{self}"), &source), |include| {
             let uapi = source.join("include/uapi");
             for header in files_under(&uapi.join("rdma"))? {
