@@ -34,6 +34,7 @@ pub fn transcript(context: &Context, seed: u64) -> Result<Vec<String>> {
         srq: raw::SharedReceiveQueue::new(&pd, 6, 2)?,
         srq_memory: Memory::new(&pd, 0)?,
         srq_is_armed: false,
+        has_had_bad_receive: false,
         events: Vec::new(),
         rng: Rng::with_seed(seed),
         last_id: 0,
@@ -65,6 +66,7 @@ struct World {
     srq: raw::SharedReceiveQueue,
     srq_memory: Memory,
     srq_is_armed: bool,
+    has_had_bad_receive: bool,
     /// Those that have been read, and that no step has waited for.
     events: Vec<EventType>,
     rng: Rng,

@@ -9,6 +9,9 @@ use ib_verbs::{QpState, QpType, RemoteBuffer, WcStatus};
 use super::end::{End, LID, QKEY};
 use super::{Memory, World, errno, wait};
 
+/// The length of a receive that holds any message.
+const ROOMY: u32 = 1500;
+
 impl World {
     fn next_id(&mut self) -> u64 {
         self.last_id += 1;
@@ -24,15 +27,17 @@ impl World {
         let (rng, memory) =
             (&mut self.rng, if end.has_srq { &self.srq_memory } else { &end.memory });
         // Only RC is held to its faults, since the loopback treats UC's as if they were RC's.
-        let len = if is_rc && rng.u8(..12) == 0 { rng.u32(..64) } else { 1500 };
+        let len = if is_rc && rng.u8(..12) == 0 { rng.u32(..64) } else { ROOMY };
         let mut sges = memory.list(rng, len);
         if end.qp.kind() == QpType::UD {
             let grh = memory.open.sge(Memory::GRH.start, Memory::GRH.len() as u32);
             sges = vec![grh, memory.open.sge(rng.usize(..512), len)];
         }
         let fault = match rng.u8(..48) {
-            0 if is_rc && len > 0 => {
+            // Not a short one too, since the devices differ in which fault they report.
+            0 if is_rc && len == ROOMY => {
                 sges = vec![memory.closed.sge(0, len)];
+                self.has_had_bad_receive = true;
                 " that is read-only"
             }
             1 => {
@@ -77,7 +82,11 @@ impl World {
                     fault = if choice == 3 { " with a wrong Q_Key" } else { "" };
                     ("datagram", Operation::Datagram { ah, qpn: end.peer, qkey })
                 }
-                (_, 0 | 1) => ("send", Operation::Send),
+                (_, 0 | 1) => {
+                    // `empty-message-needs-key`.
+                    len = len.max(self.has_had_bad_receive.into());
+                    ("send", Operation::Send)
+                }
                 (_, 2 | 3) => ("write", Operation::Write(target)),
                 (_, 4) => {
                     // `zero-length-read-needs-key`.

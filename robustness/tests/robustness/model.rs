@@ -2,6 +2,7 @@
 
 use std::env;
 use std::ops::Range;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ib_soft::{Fabric, Faults};
@@ -53,18 +54,22 @@ fn the_embedded_device_agrees_with_rdmavt() -> Result<()> {
         .args(["--exact", "model::the_embedded_device_agrees_with_rdmavt", "--nocapture"])
         .env(INSIDE, "1")
         .env(SEEDS, format!("{seeds:?}"))
+        .timeout(Duration::from_secs(300 + 5 * seeds.end.saturating_sub(seeds.start)))
         .read()?;
     let rdmavt = |seed: u64| -> Vec<String> {
         let mark = format!("{seed} {MARK}");
         output.lines().filter_map(|line| line.strip_prefix(&mark)).map(String::from).collect()
     };
 
+    let mut differences = Vec::new();
     for seed in seeds.clone() {
         let ours = embedded(seed, &Faults::new())?;
-        let found = difference(seed, &ours, &rdmavt(seed));
-        ensure!(found.is_none(), "{}", found.unwrap_or_default());
-        ensure!(ours.len() == STEPS, "seed {seed}: both {:?}", ours.last());
+        match difference(seed, &ours, &rdmavt(seed)) {
+            Some(found) => differences.push(found),
+            None => ensure!(ours.len() == STEPS, "seed {seed}: both {:?}", ours.last()),
+        }
     }
+    ensure!(differences.is_empty(), "{}", differences.join("\n\n"));
 
     // A device that fails one request for no reason must not pass.
     let (seed, fault) = (seeds.start, Faults::new().fail_request(2, WcStatus::REM_OP_ERR));

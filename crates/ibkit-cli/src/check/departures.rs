@@ -144,6 +144,8 @@ departures! {
         "An RC receive has the GRH flag, and a send with immediate data has WITH_IMM.";
     ZeroLengthReadNeedsKey: Rdmavt, All,
         "A read of no bytes has its key checked, and fails with REM_ACCESS_ERR.";
+    EmptyMessageNeedsKey: Rdmavt, All,
+        "A receive with a bad key fails even for a message of no bytes.";
     RnrWaitUsesRetries: Rxe, All,
         "An RNR pause longer than the timeout uses up the retries, and ends in RETRY_EXC_ERR.";
     NoCommEst: Rxe | Rdmavt, All,

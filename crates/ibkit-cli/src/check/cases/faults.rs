@@ -16,6 +16,7 @@ pub(super) const CASES: &[Case] = &[
     ("bad-receive-buffer/unknown-lkey", receive_with_unknown_lkey),
     ("bad-receive-buffer/not-writable", receive_not_writable),
     ("bad-receive-buffer/deregistered", receive_deregistered),
+    ("bad-receive-buffer/empty-message", bad_receive_is_unused),
     ("bad-rkey/write", |t| unknown_rkey(t, Write)),
     ("bad-rkey/read", |t| unknown_rkey(t, Read)),
     ("bad-rkey/deregistered", rkey_deregistered),
@@ -105,14 +106,14 @@ fn bad_read_target(t: &Test) -> Outcome {
 fn receive_with_unknown_lkey(t: &Test) -> Outcome {
     let (a, mut b) = t.pair(&rc())?;
     b.recv_list(&[bad_lkey(b.memory.sge(0..64))])?;
-    receive_fails(t, a, b)
+    receive_fails(t, a, b, 64)
 }
 
 fn receive_not_writable(t: &Test) -> Outcome {
     let read_only = Memory::new(&t.pd, Access::empty())?;
     let (a, mut b) = t.pair(&rc())?;
     b.recv_list(&[read_only.sge(0..64)])?;
-    receive_fails(t, a, b)?;
+    receive_fails(t, a, b, 64)?;
     read_only.is_untouched()
 }
 
@@ -120,11 +121,22 @@ fn receive_deregistered(t: &Test) -> Outcome {
     let (a, mut b) = t.pair(&rc())?;
     b.recv(64)?;
     b.memory.deregister()?;
-    receive_fails(t, a, b)
+    receive_fails(t, a, b, 64)
 }
 
-fn receive_fails(t: &Test, mut a: End, mut b: End) -> Outcome {
-    a.send(64)?;
+fn bad_receive_is_unused(t: &Test) -> Outcome {
+    let (mut a, mut b) = t.pair(&rc())?;
+    b.recv_list(&[bad_lkey(b.memory.sge(0..64))])?;
+    if t.departs(EmptyMessageNeedsKey) {
+        return receive_fails(t, a, b, 0);
+    }
+    a.send(0)?;
+    a.sent_one()?;
+    b.got(WcOpcode::RECV, 0, None)
+}
+
+fn receive_fails(t: &Test, mut a: End, mut b: End, len: u32) -> Outcome {
+    a.send(len)?;
     a.sent(&[REM_OP])?;
     b.received(&[t.rule(LOC_PROT, [(BadReceiveIsQpOpError, LOC_QP_OP)])])?;
     b.memory.is_untouched()?;
