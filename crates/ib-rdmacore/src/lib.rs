@@ -37,10 +37,11 @@ pub const NAME: &str = "rdmacore";
 pub fn device(device: &KernelDevice) -> Device {
     let known = DeviceList::with(device, |_, _| Ok(()));
     if let Err(problem) = known {
-        return Device::unusable(device.name(), NAME, problem);
+        return Device::unusable(device.name(), NAME, problem).found_as(device);
     }
     let kernel = device.clone();
     Device::new(device.name(), NAME, move || {
         Ok(Box::new(provider::RdmaCore::new(Opened::new(&kernel)?, kernel.clone())))
     })
+    .found_as(device)
 }

@@ -202,6 +202,18 @@ impl QpControl {
             && self.pd.context().quirks().abandons_late_receives
     }
 
+    /// Whether it has gone past RTR unseen. On iWARP the kernel moves a queue pair to RTS itself,
+    /// as its connection is made.
+    #[cold]
+    pub(crate) fn was_connected_by_kernel(&self) -> bool {
+        if !self.pd.context().device().is_iwarp() {
+            return false;
+        }
+        let is_past = |state| !matches!(state, QpState::RESET | QpState::INIT | QpState::RTR);
+        let state = self.query().ok().map(|it| it.state).filter(|&state| is_past(state));
+        state.inspect(|&state| self.state.set(state)).is_some()
+    }
+
     /// Moves from RESET to INIT, and a UD queue pair on to RTS.
     pub(crate) fn start(&self) -> Result<()> {
         let options = &self.options;

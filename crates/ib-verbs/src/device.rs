@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::provider::Provider;
+use crate::system::KernelDevice;
 use crate::{Context, Error, Result};
 
 type Opener = dyn Fn() -> Result<Box<dyn Provider>> + Send + Sync;
@@ -17,6 +18,8 @@ pub struct Device {
     name: Arc<str>,
     provider: &'static str,
     opener: Result<Arc<Opener>>,
+    index: Option<u32>,
+    iwarp: bool,
 }
 
 impl Device {
@@ -26,12 +29,34 @@ impl Device {
         provider: &'static str,
         open: impl Fn() -> Result<Box<dyn Provider>> + Send + Sync + 'static,
     ) -> Self {
-        Self { name: name.into(), provider, opener: Ok(Arc::new(open)) }
+        Self::with(name, provider, Ok(Arc::new(open)))
     }
 
     /// A device that exists but cannot be used, for the reason given.
     pub fn unusable(name: &str, provider: &'static str, reason: Error) -> Self {
-        Self { name: name.into(), provider, opener: Err(reason) }
+        Self::with(name, provider, Err(reason))
+    }
+
+    fn with(name: &str, provider: &'static str, opener: Result<Arc<Opener>>) -> Self {
+        Self { name: name.into(), provider, opener, index: None, iwarp: false }
+    }
+
+    /// Says which of the kernel's devices it is, which gives it an [`index`](Self::index) and a
+    /// [transport](Self::is_iwarp).
+    #[must_use]
+    pub fn found_as(self, kernel: &KernelDevice) -> Self {
+        Self { index: kernel.index(), iwarp: kernel.is_iwarp(), ..self }
+    }
+
+    /// The kernel's number for it. Unlike a GUID or a name, no other device has or had the same.
+    pub fn index(&self) -> Option<u32> {
+        self.index
+    }
+
+    /// Whether it speaks iWARP, which has only reliable connections, and makes them only through
+    /// the connection manager.
+    pub fn is_iwarp(&self) -> bool {
+        self.iwarp
     }
 
     /// The name, such as `mlx5_0` or `soft0`.

@@ -39,11 +39,14 @@ pub(crate) fn pair(device: KernelDevice, wanted: Option<&str>) -> Option<Device>
     let fits = |native: &&Native| is_wanted(native.name) && (native.drives)(device.driver());
     if let Some(&Native { name, open, .. }) = NATIVE.iter().find(fits) {
         return Some(match device.problem() {
-            Some(problem) => Device::unusable(device.name(), name, problem.clone()),
+            Some(problem) => {
+                Device::unusable(device.name(), name, problem.clone()).found_as(&device)
+            }
             None => {
                 let kernel = device.clone();
                 // SAFETY: the channel is fresh, goes nowhere else, and has the driver just matched.
                 Device::new(device.name(), name, move || unsafe { open(kernel.open()?) })
+                    .found_as(&device)
             }
         });
     }

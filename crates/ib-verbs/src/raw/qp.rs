@@ -154,7 +154,9 @@ impl SendQueue {
     #[inline]
     fn check_ready(&self) -> Result<()> {
         self.process.check()?;
-        if matches!(self.control.state.get(), QpState::RESET | QpState::INIT | QpState::RTR) {
+        if matches!(self.control.state.get(), QpState::RESET | QpState::INIT | QpState::RTR)
+            && !self.control.was_connected_by_kernel()
+        {
             let text = "the queue pair is not ready to send; connect it first";
             return Err(Error::new(ErrorKind::InvalidState, text));
         }

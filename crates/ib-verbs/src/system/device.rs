@@ -22,6 +22,7 @@ pub struct KernelDevice {
     name: String,
     index: Option<u32>,
     driver: DriverId,
+    iwarp: bool,
     /// Its directory in `class/infiniband_verbs`, which a renaming leaves in place.
     uverbs: Option<PathBuf>,
     file: Result<(DeviceFile, AbiVersion)>,
@@ -47,6 +48,7 @@ impl KernelDevice {
             name,
             index: identity.map(|identity| identity.index),
             driver: driver.unwrap_or_else(|| driver_by_sysfs(&directory)),
+            iwarp: sysfs::text(&directory.join("node_type")).is_ok_and(|it| it == "4: RNIC"),
             uverbs: node.map(|node| class.join(node)),
             file,
         }
@@ -65,6 +67,11 @@ impl KernelDevice {
     /// Its kernel driver, or `UNKNOWN`. The device's name plays no part in this.
     pub fn driver(&self) -> DriverId {
         self.driver
+    }
+
+    /// Whether it speaks iWARP. Some adapters do that or RoCE, as they are set up.
+    pub fn is_iwarp(&self) -> bool {
+        self.iwarp
     }
 
     /// The faults of its driver that the objects must make up for.
