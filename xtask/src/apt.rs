@@ -1,13 +1,15 @@
 //! Debian packages.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 
 use crate::cache;
 use crate::process::Run;
+
+const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /// Those of `packages` that are not installed.
 pub fn missing<'a>(packages: &[&'a str]) -> Result<Vec<&'a str>> {
@@ -55,20 +57,45 @@ pub fn install(packages: &[&str]) -> Result<()> {
     Ok(())
 }
 
-/// The system's package sources, read through lists in the cache: no root, and nothing installed.
+/// Package sources, read through lists in the cache: no root, and nothing installed.
 #[derive(Debug)]
 pub struct Archive {
+    dir: PathBuf,
+    /// Whether `dir` has a list of sources, to be used in place of the system's.
+    has_sources: bool,
     _lock: File,
 }
 
 impl Archive {
-    /// Refreshes the lists. Only one `Archive` is open at a time.
+    /// The system's sources, refreshed. Only one such `Archive` is open at a time.
     pub fn open() -> Result<Self> {
-        let archive = Self { _lock: cache::lock("apt")? };
-        fs::create_dir_all(cache::path("apt/lists/partial"))?;
+        let archive = Self::lock("apt", false)?;
         if let Err(error) = archive.tool("apt-get").arg("update").read() {
             eprintln!("warning: {error:#}");
         }
+        Ok(archive)
+    }
+
+    /// Another of Debian's suites, on the mirror that the system takes its own from. The system's
+    /// configuration is not changed.
+    pub fn open_suite(suite: &str) -> Result<Self> {
+        let mut targets = Self::open()?.tool("apt-get");
+        targets.args(["indextargets", "--format", "$(REPO_URI)", "Label: Debian"]);
+        let mirrors = targets.read()?;
+        let mirror = mirrors.lines().next().context("apt has no Debian mirror in its sources")?;
+
+        let archive = Self::lock(&format!("apt-{suite}"), true)?;
+        let source = format!("deb [signed-by={KEYRING}] {mirror} {suite} main\n");
+        fs::write(archive.dir.join("sources.list"), source)?;
+        archive.tool("apt-get").args(["update", "--error-on=any"]).read().with_context(|| {
+            format!("cannot read {suite}; is the package debian-archive-keyring up to date?")
+        })?;
+        Ok(archive)
+    }
+
+    fn lock(name: &str, has_sources: bool) -> Result<Self> {
+        let archive = Self { dir: cache::path(name), has_sources, _lock: cache::lock(name)? };
+        fs::create_dir_all(archive.dir.join("lists/partial"))?;
         Ok(archive)
     }
 
@@ -93,12 +120,16 @@ impl Archive {
     }
 
     fn tool(&self, program: &str) -> Command {
-        let dir = cache::path("apt");
+        let dir = &self.dir;
         let mut tool = Command::new(program);
         tool.env("LC_ALL", "C");
         tool.arg(format!("-oDir::State::Lists={}/lists", dir.display()));
         tool.arg(format!("-oDir::Cache={}", dir.display()));
         tool.args(["-oDir::Cache::pkgcache=pkgcache.bin", "-oAcquire::Retries=3"]);
+        if self.has_sources {
+            tool.arg(format!("-oDir::Etc::SourceList={}/sources.list", dir.display()));
+            tool.arg("-oDir::Etc::SourceParts=-");
+        }
         tool
     }
 }

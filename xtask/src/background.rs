@@ -8,9 +8,9 @@ use std::process::{Child, Command};
 use anyhow::{Context, Result, ensure};
 use xtask::process::workspace;
 
-/// These only compile and count, so they neither mind a busy machine nor, at the lowest priority,
+/// These only download, compile and count, so they neither mind a busy machine nor, at the lowest priority,
 /// make one.
-pub(crate) const STEPS: [&str; 2] = ["counts", "features"];
+pub(crate) const STEPS: [&str; 3] = ["kernels", "counts", "features"];
 
 /// One step, under way in a process of its own.
 pub(crate) struct Background {

@@ -6,8 +6,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::cache;
 use crate::process::{self, Run};
+use crate::{cache, conda};
 
 /// `cargo SUBCOMMAND --target TRIPLE`, with that target's standard library provided.
 ///
@@ -49,16 +49,7 @@ fn library_source() -> Result<PathBuf> {
     }
     let banner = rustc(&["--version"])?;
     let version = banner.split(' ').nth(1).context("rustc has no version")?;
-    let entry = cache::entry(&format!("rust-src-{version}"), |dir| {
-        Command::new("micromamba")
-            .args(["create", "--yes", "--no-deps", "--channel", "conda-forge"])
-            .arg("--prefix")
-            .arg(dir.join("env"))
-            .arg(format!("rust-src={version}"))
-            .read()
-            .map(drop)
-    })?;
-    Ok(entry.join("env").join(LIBRARY))
+    Ok(conda::install(&format!("rust-src={version}"))?.join(LIBRARY))
 }
 
 fn rustc(args: &[&str]) -> Result<String> {

@@ -8,8 +8,11 @@ use anyhow::{Context, Result, ensure};
 
 use crate::apt::Archive;
 use crate::cache;
-use crate::needs::Missing;
+use crate::needs::{self, Missing};
 use crate::process::Run;
+
+/// The suite with the newest kernel.
+const BACKPORTS: &str = "trixie-backports";
 
 /// A series of Linux. The release is whichever Debian ships when the cache is filled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum)]
@@ -20,6 +23,8 @@ pub enum Kernel {
     /// Debian 12's newer kernel
     #[value(name = "6.12")]
     V6_12,
+    /// The newest kernel that Debian offers, from its backports
+    Newest,
 }
 
 impl fmt::Display for Kernel {
@@ -27,25 +32,25 @@ impl fmt::Display for Kernel {
         f.pad(match self {
             Self::V6_1 => "6.1",
             Self::V6_12 => "6.12",
+            Self::Newest => "newest",
         })
     }
 }
 
 impl Kernel {
-    /// Every series, oldest first.
+    /// All of Debian 12's own series, oldest first. Only these come with headers, and so with the
+    /// modules that are built from source.
     pub const ALL: [Self; 2] = [Self::V6_1, Self::V6_12];
 
     /// For [`crate::require!`]: the kernel is cached, or this is `cargo xtask test`, which may
     /// download it.
     pub fn available(self) -> Result<(), Missing> {
-        (crate::needs::is_strict() || cache::contains(&self.entry()))
-            .then_some(())
-            .ok_or_else(|| Missing::new(format_args!("a download of Linux {self}")))
+        needs::download(&self.entry(), format_args!("Linux {self}"))
     }
 
     /// The part of this kernel's source tree that holds its headers.
     pub fn source_tree(self) -> Result<PathBuf> {
-        Ok(self.unpack()?.common_headers())
+        Ok(self.unpack_with_headers()?.common_headers())
     }
 
     /// An include directory that holds this kernel's `rdma/*.h`, as `make headers_install` exports
@@ -67,8 +72,20 @@ impl Kernel {
         })
     }
 
+    pub(crate) fn unpack_with_headers(self) -> Result<Release> {
+        ensure!(
+            self != Self::Newest,
+            "the newest kernel comes without headers, which need a newer Debian's compiler; \
+             loopback devices need Linux 6.1 or 6.12"
+        );
+        self.unpack()
+    }
+
     pub(crate) fn unpack(self) -> Result<Release> {
-        let root = cache::entry(&self.entry(), |root| self.download(root))?;
+        let root = cache::entry(&self.entry(), |root| match self {
+            Self::Newest => download_newest(root),
+            _ => self.download(root),
+        })?;
         let name = fs::read_to_string(root.join("release"))?;
         Ok(Release { name, root })
     }
@@ -97,6 +114,17 @@ impl Kernel {
     }
 }
 
+fn download_newest(root: &Path) -> Result<()> {
+    let archive = Archive::open_suite(BACKPORTS)?;
+    let packages = archive.dependencies("linux-image-amd64")?;
+    let name = packages.iter().find_map(|package| package.strip_prefix("linux-image-"));
+    let name = name.with_context(|| format!("{BACKPORTS} has no kernel"))?;
+    for part in ["binary", "modules"] {
+        archive.unpack(&format!("linux-{part}-{name}"), root)?;
+    }
+    Ok(fs::write(root.join("release"), name)?)
+}
+
 /// One unpacked kernel.
 #[derive(Hash)]
 pub(crate) struct Release {
@@ -107,7 +135,11 @@ pub(crate) struct Release {
 
 impl Release {
     pub(crate) fn image(&self) -> PathBuf {
-        self.root.join(format!("boot/vmlinuz-{}", self.name))
+        let beside_modules = self.root.join(format!("usr/lib/modules/{}/vmlinuz", self.name));
+        match beside_modules.is_file() {
+            true => beside_modules,
+            false => self.root.join(format!("boot/vmlinuz-{}", self.name)),
+        }
     }
 
     /// Every module's file, compressed or not.

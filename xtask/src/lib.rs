@@ -4,6 +4,7 @@
 
 pub mod apt;
 pub mod cache;
+pub mod conda;
 pub mod foreign;
 pub mod guest;
 pub mod kernel;

@@ -82,6 +82,13 @@ pub fn is_strict() -> bool {
     env::var_os(STRICT).is_some_and(|value| value == "1")
 }
 
+/// Whether the cache has `entry`, or this run may download `what` into it.
+pub(crate) fn download(entry: &str, what: impl Display) -> Result<(), Missing> {
+    (is_strict() || crate::cache::contains(entry))
+        .then_some(())
+        .ok_or_else(|| Missing::new(format_args!("a download of {what}")))
+}
+
 /// Reports the running test as skipped. Skips are numbered within each test binary.
 ///
 /// # Panics

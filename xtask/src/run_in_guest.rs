@@ -35,8 +35,11 @@ pub(crate) struct Args {
     /// Add loopback rdmavt devices, beside Soft-RoCE's rxe0
     #[arg(long, value_name = "KIND", value_delimiter = ',')]
     loopback: Vec<Loopback>,
+    /// Have Soft-iWARP's siw0 in place of rxe0
+    #[arg(long)]
+    siw: bool,
     /// Load no RDMA module at all
-    #[arg(long, conflicts_with = "loopback")]
+    #[arg(long, conflicts_with_all = ["loopback", "siw"])]
     no_rdma: bool,
     /// Boot linked guests at 192.0.2.1 and 192.0.2.2; COMMAND is `FIRST... ::: SECOND...`
     #[arg(long)]
@@ -112,6 +115,9 @@ impl Args {
             .memory_mib(self.memory)
             .loopback(self.loopback.iter().copied())
             .share_writable(env::current_dir()?);
+        if self.siw {
+            builder = builder.siw();
+        }
         if self.no_rdma {
             builder = builder.without_rdma();
         }

@@ -3,9 +3,10 @@
 use std::process::Command;
 
 use anyhow::Result;
+use clap::ValueEnum;
 use xtask::kernel::Kernel;
 use xtask::process::{Run, cargo, workspace};
-use xtask::{cache, foreign, guest, subnet};
+use xtask::{cache, conda, foreign, guest, subnet};
 
 use crate::api;
 use crate::suite::{Step, Tally};
@@ -36,9 +37,9 @@ pub(crate) const STEPS: &[Step] = &[
     },
     Step {
         name: "kernels",
-        about: "the guests' kernels, and the loopback module built for each",
+        about: "the guests' kernels and modules, and the newest rdma-core",
         packages: &[guest::PACKAGES],
-        run: |_| Kernel::ALL.into_iter().try_for_each(guest::prepare),
+        run: kernels,
     },
     Step {
         name: "tests",
@@ -103,6 +104,11 @@ fn doc(_: &mut Tally) -> Result<()> {
     cargo(["doc", "--workspace", "--all-features", "--no-deps"])
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()
+}
+
+fn kernels(_: &mut Tally) -> Result<()> {
+    Kernel::value_variants().iter().copied().try_for_each(guest::prepare)?;
+    conda::rdma_core().map(drop)
 }
 
 fn tests(tally: &mut Tally) -> Result<()> {

@@ -14,7 +14,7 @@ use super::image::Image;
 use super::loopback::{self, Loopback};
 use super::machine::{Machine, QEMU};
 use super::share::{self, Share};
-use super::{Guest, NETDEV, RXE};
+use super::{Guest, NETDEV, RXE, SIW, siw};
 use crate::kernel::Kernel;
 
 /// An oops or a panic ends QEMU at once, so that it is reported and not waited out.
@@ -30,6 +30,7 @@ pub struct Builder {
     cpus: u8,
     memory_mib: u32,
     rdma: bool,
+    siw: bool,
     loopbacks: BTreeSet<Loopback>,
     shares: Vec<Share>,
 }
@@ -41,6 +42,7 @@ impl Builder {
             cpus: 2,
             memory_mib: 1024,
             rdma: true,
+            siw: false,
             loopbacks: BTreeSet::new(),
             shares: Vec::new(),
         };
@@ -62,6 +64,12 @@ impl Builder {
     /// Adds loopback rdmavt devices, beside Soft-RoCE.
     pub fn loopback(mut self, devices: impl IntoIterator<Item = Loopback>) -> Self {
         self.loopbacks.extend(devices);
+        self
+    }
+
+    /// Gives the guest Soft-iWARP, as [`SIW`], in place of Soft-RoCE. The kernel must be 6.12.
+    pub fn siw(mut self) -> Self {
+        self.siw = true;
         self
     }
 
@@ -100,7 +108,7 @@ impl Builder {
         self.boot_host(1, None)
     }
 
-    /// Boots two guests, at 192.0.2.1 and 192.0.2.2, whose Soft-RoCE devices share an Ethernet link.
+    /// Boots two guests, at 192.0.2.1 and 192.0.2.2, whose RDMA devices share an Ethernet link.
     pub fn boot_pair(&self) -> Result<[Guest; 2]> {
         let (one, other) = UnixStream::pair()?;
         thread::scope(|scope| {
@@ -112,14 +120,15 @@ impl Builder {
 
     fn boot_host(&self, host: u8, link: Option<UnixStream>) -> Result<Guest> {
         ensure!(
-            self.rdma || self.loopbacks.is_empty(),
-            "a guest without RDMA cannot have loopback devices"
+            self.rdma || (self.loopbacks.is_empty() && !self.siw),
+            "a guest without RDMA cannot have Soft-iWARP or loopback devices"
         );
         let directory = env::current_dir().context("cannot find the current directory")?;
         let mut wanted = self.clone().share(&directory).share_program(&env::current_exe()?);
         let module = (!self.loopbacks.is_empty()).then(|| loopback::module(self.kernel));
         let module = module.transpose()?;
-        if let Some(module) = &module {
+        let siw = self.siw.then(|| siw::module(self.kernel)).transpose()?;
+        for module in module.iter().chain(&siw) {
             wanted = wanted.share(module);
         }
         let shares = share::resolve(&wanted.shares)?;
@@ -132,6 +141,9 @@ impl Builder {
         };
         for (index, share) in shares.iter().enumerate() {
             share.mount(index, &guest)?;
+        }
+        if let Some(siw) = siw {
+            guest.busybox(["insmod"]).arg(siw).read()?;
         }
         self.start_network(&guest, is_linked)?;
         if let Some(module) = module {
@@ -191,7 +203,8 @@ impl Builder {
         ip(&["link", "set", "lo", "up"])?;
         ip(&["link", "set", NETDEV, "up"])?;
         if self.rdma {
-            let add = ["link", "add", RXE, "type", "rxe", "netdev", NETDEV];
+            let (device, driver) = if self.siw { (SIW, "siw") } else { (RXE, "rxe") };
+            let add = ["link", "add", device, "type", driver, "netdev", NETDEV];
             guest.command("rdma").args(add).read()?;
         }
         Ok(())

@@ -16,16 +16,31 @@ use crate::process::{Run, workspace};
 /// Busybox, as the guest sees it.
 pub(super) const BUSYBOX: &str = "/ibkit/busybox";
 
-const INIT: &str = include_str!("init");
+const SCRIPTS: [(&str, &str); 2] =
+    [("init", include_str!("init")), ("ibkit/modprobe", include_str!("modprobe"))];
 const AGENT: [&str; 2] = [include_str!("../bin/guest-agent.rs"), include_str!("wire.rs")];
 
-/// The sets of modules that `init` loads. Each module brings those that it depends on.
-const MODULES: [(&str, &[&str]); 2] = [
+/// Sets of modules, each with those that it depends on. `init` loads the first two, and `modprobe`
+/// the others when the kernel asks for them by these names.
+const MODULES: [(&str, &[&str]); 4] = [
     (
         "base",
         &["virtio_pci", "virtio_console", "virtio_net", "9pnet_virtio", "9p", "dummy", "veth"],
     ),
-    ("rdma", &["crc32_generic", "rdma_rxe", "rdma_ucm", "ib_umad", "rdmavt"]),
+    (
+        "rdma",
+        &[
+            "crc32_generic",
+            "crc32c_generic",
+            "libcrc32c",
+            "rdma_rxe",
+            "rdma_ucm",
+            "ib_umad",
+            "rdmavt",
+        ],
+    ),
+    ("rtnl-link-bond", &["bonding"]),
+    ("rtnl-link-macvlan", &["macvlan"]),
 ];
 
 #[derive(Debug)]
@@ -37,7 +52,7 @@ pub(super) struct Image {
 impl Image {
     pub(super) fn of(kernel: Kernel) -> Result<Self> {
         let release = kernel.unpack()?;
-        let recipe = (&release, INIT, AGENT, include_str!("image.rs"));
+        let recipe = (&release, SCRIPTS, AGENT, include_str!("image.rs"));
         let name = cache::keyed(&format!("boot-{kernel}"), recipe);
         let dir = cache::entry(&name, |dir| {
             copy_kernel(&release.image(), &dir.join("kernel"))?;
@@ -75,10 +90,12 @@ fn populate(root: &Path, release: &Release) -> Result<()> {
     for dir in ["dev", "proc", "sys", "root", "run", "ibkit"] {
         fs::create_dir_all(root.join(dir))?;
     }
-    fs::write(root.join("init"), INIT)?;
     fs::copy(busybox()?, root.join("ibkit/busybox"))?;
     fs::copy(agent()?, root.join("ibkit/agent"))?;
-    fs::set_permissions(root.join("init"), Permissions::from_mode(0o755))?;
+    for (path, text) in SCRIPTS {
+        fs::write(root.join(path), text)?;
+        fs::set_permissions(root.join(path), Permissions::from_mode(0o755))?;
+    }
 
     let files = release.modules()?;
     let mut order = Vec::new();

@@ -61,7 +61,7 @@ pub(super) fn parameters(devices: impl IntoIterator<Item = Loopback>) -> [String
 
 /// The module, built for `kernel`.
 pub(super) fn module(kernel: Kernel) -> Result<PathBuf> {
-    let release = kernel.unpack()?;
+    let release = kernel.unpack_with_headers()?;
     let name = cache::keyed(&format!("rvtlo-{kernel}"), (&release, SOURCES));
     let dir = cache::entry(&name, |dir| {
         for (name, text) in SOURCES {

@@ -23,6 +23,7 @@ mod image;
 mod loopback;
 mod machine;
 mod share;
+mod siw;
 mod wire;
 
 use std::ffi::OsStr;
@@ -42,7 +43,10 @@ use crate::needs::Missing;
 /// The name of a guest's Soft-RoCE device.
 pub const RXE: &str = "rxe0";
 
-/// The network interface under [`RXE`].
+/// The name of the Soft-iWARP device that [`Builder::siw`] puts in its place.
+pub const SIW: &str = "siw0";
+
+/// The network interface under [`RXE`] or [`SIW`].
 pub const NETDEV: &str = "eth0";
 
 /// The Debian packages that guests need, with the stock programs that tests run in them.
@@ -72,10 +76,21 @@ pub fn available(kernel: Kernel) -> Result<(), Missing> {
     }
 }
 
+/// For [`crate::require!`]: whether this machine can boot a guest with [Soft-iWARP](Builder::siw).
+pub fn siw_available() -> Result<(), Missing> {
+    available(siw::KERNEL).and(siw::available())
+}
+
 /// Downloads and builds all that a guest on `kernel` can need. Booting otherwise does so itself.
 pub fn prepare(kernel: Kernel) -> Result<()> {
     image::Image::of(kernel)?;
-    loopback::module(kernel).map(drop)
+    if kernel != Kernel::Newest {
+        loopback::module(kernel)?;
+    }
+    if kernel == siw::KERNEL {
+        siw::module(kernel)?;
+    }
+    Ok(())
 }
 
 /// A running guest. It ends on drop, or with this process.
