@@ -6,11 +6,14 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use ib_verbs::abi::WrOpcode;
 use ib_verbs::{Error, ErrorKind, Result, WcStatus};
 
 use crate::member::lock;
 
 const LONGEST_DELAY: Duration = Duration::from_secs(3600);
+/// How long a late read is held back after its post, and again after it has been overtaken.
+pub(crate) const READ_LATENESS: Duration = Duration::from_millis(20);
 
 /// What is to go wrong with one process's requests. Give it to
 /// [`Fabric::set_faults`](crate::Fabric::set_faults).
@@ -41,6 +44,7 @@ pub struct Faults {
     refusals: BTreeMap<u64, Refusal>,
     loss: f64,
     delay: Option<RangeInclusive<Duration>>,
+    late_reads: bool,
     memlock: bool,
 }
 
@@ -91,6 +95,17 @@ impl Faults {
         Self { delay: Some(range), ..self }
     }
 
+    /// Lets sends and writes overtake the reads before them, as on Soft-iWARP: the later request
+    /// completes first, and only afterwards does the read fetch its data and complete. Code that
+    /// takes one completion to stand for all earlier requests then sees stale bytes, as does code
+    /// that lacks a fence.
+    ///
+    /// Each read is held back for 20 ms after its post, and for 20 ms after it is first overtaken.
+    /// Reads keep their order among themselves. Neither an atomic nor a fenced request overtakes.
+    pub fn late_reads(self) -> Self {
+        Self { late_reads: true, ..self }
+    }
+
     /// Charges registrations against `ulimit -l`, in whole pages, as the kernel does. The device
     /// pins no memory, so by default there is no such limit.
     pub fn enforce_memlock(self) -> Self {
@@ -129,6 +144,8 @@ pub(crate) struct Fate {
     pub(crate) lost: bool,
     /// When its data may move, and when it may complete.
     pub(crate) times: Option<(Instant, Instant)>,
+    /// For a late read, the time until which it is held back.
+    pub(crate) lands: Option<Instant>,
 }
 
 /// A process's faults, and how far it has got through them.
@@ -169,12 +186,12 @@ impl Injector {
     }
 
     #[inline]
-    pub(crate) fn next_fate(&self) -> Fate {
-        if self.is_active() { self.draw() } else { Fate::default() }
+    pub(crate) fn next_fate(&self, opcode: WrOpcode) -> Fate {
+        if self.is_active() { self.draw(opcode) } else { Fate::default() }
     }
 
     #[cold]
-    fn draw(&self) -> Fate {
+    fn draw(&self, opcode: WrOpcode) -> Fate {
         let Plan { faults, requests: count, .. } = &mut *lock(&self.plan);
         *count += 1;
         let [loss, before, after] = [0, 1, 2].map(|n| uniform(faults.seed, *count * 3 + n));
@@ -183,7 +200,14 @@ impl Injector {
             let moves = Instant::now() + delay(before);
             (moves, moves + delay(after))
         });
-        Fate { failure: faults.failures.get(count).copied(), lost: loss < faults.loss, times }
+        let is_late = faults.late_reads && opcode == WrOpcode::RDMA_READ;
+        let lands = is_late.then(|| Instant::now() + READ_LATENESS);
+        Fate {
+            failure: faults.failures.get(count).copied(),
+            lost: loss < faults.loss,
+            times,
+            lands,
+        }
     }
 }
 

@@ -16,6 +16,7 @@ use crate::{Fabric, Faults};
 /// | `request=N:STATUS` | [`Faults::fail_request`] |
 /// | `drop=PROBABILITY` | [`Faults::drop_datagrams`] |
 /// | `delay=TIME`, `delay=TIME..TIME` | [`Faults::delay`] |
+/// | `late-reads` | [`Faults::late_reads`] |
 /// | `memlock` | [`Faults::enforce_memlock`] |
 /// | `reject=N`, `timeout=N` | [`Faults::reject_connection`], [`Faults::time_out_connection`] |
 /// | `seed=N` | [`Faults::seed`] |
@@ -76,6 +77,7 @@ impl Script {
             }
             "drop" => faults.drop_datagrams(number(value)?),
             "delay" => faults.delay(times(value)?),
+            "late-reads" if value.is_empty() => faults.late_reads(),
             "memlock" if value.is_empty() => faults.enforce_memlock(),
             "reject" => faults.reject_connection(number(value)?),
             "timeout" => faults.time_out_connection(number(value)?),
@@ -94,8 +96,8 @@ impl Script {
             _ => {
                 return Err(format!(
                     "{item:?} is no fault; there are request=N:STATUS, drop=PROBABILITY, \
-                     delay=TIME[..TIME], memlock, reject=N, timeout=N, port-down=TIME[..TIME] and \
-                     remove=TIME"
+                     delay=TIME[..TIME], late-reads, memlock, reject=N, timeout=N, \
+                     port-down=TIME[..TIME] and remove=TIME"
                 ));
             }
         };

@@ -71,7 +71,7 @@ fn check_send(qp: &Requester, state: QpState, post: Post<'_>) -> Result<()> {
         Err(Error::new(ErrorKind::InvalidState, "the queue pair is not ready to send"))
     } else if let Some((text, number)) = objection(&qp.settings, state, post) {
         Err(unknown(text, number))
-    } else if qp.room() == 0 {
+    } else if qp.is_full() {
         Err(Error::new(ErrorKind::Full, "the send queue is full"))
     } else {
         Ok(())

@@ -6,6 +6,7 @@ mod crashes;
 mod faults;
 mod forks;
 mod isolation;
+mod late_reads;
 mod rig;
 mod routes;
 mod scale;

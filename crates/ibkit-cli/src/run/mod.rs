@@ -23,6 +23,7 @@ Faults, which each process counts for itself:
   request=N:STATUS        fail the Nth send request, as in request=3:RETRY_EXC_ERR
   drop=PROBABILITY        lose UD and UC messages, as in drop=0.05
   delay=TIME[..TIME]      move data late and complete later still, as in delay=1ms..5ms
+  late-reads              complete sends and writes before the reads that precede them
   memlock                 charge registrations against `ulimit -l`
   reject=N, timeout=N     fail the Nth attempt to connect
   port-down=TIME[..TIME]  take the fabric's port down, so long after the device is opened

@@ -1,5 +1,7 @@
 //! A queue pair's send queue, which lives in its own process only.
 
+mod late_reads;
+
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
@@ -35,6 +37,10 @@ struct Work {
     fate: Fate,
     /// How it ended, while its completion has yet to be written.
     status: Option<WcStatus>,
+    /// Whether it is a [late read](late_reads) that a later request has passed.
+    overtaken: bool,
+    /// How many such reads it has passed, while it is at the front.
+    ahead_by: usize,
 }
 
 /// How many of a post's first requests have succeeded, and lack only their completions.
@@ -82,10 +88,12 @@ impl Requester {
         }
     }
 
-    /// How many more requests it takes.
-    #[inline(always)]
-    pub(crate) fn room(&self) -> usize {
-        self.settings.attributes.max_send_wr as usize - self.queue.len() - self.unreaped
+    /// Whether it takes no more. An unsignalled read gives up its place when it is overtaken.
+    pub(crate) fn is_full(&self) -> bool {
+        let has_no_place = |work: &&Work| work.overtaken && !self.settings.signals(&work.wr);
+        let taken = self.queue.len() + self.unreaped;
+        let most = self.settings.attributes.max_send_wr as usize;
+        taken >= most && taken - self.queue.iter().filter(has_no_place).count() >= most
     }
 
     /// Whether a request has been started and not completed.
@@ -98,7 +106,8 @@ impl Requester {
     /// [`kick`](Self::kick).
     #[inline(always)]
     pub(crate) fn try_express(&mut self, node: &Node, posts: Posts<'_>) -> Result<(), HeadStart> {
-        let clear = self.queue.is_empty() && posts.len() <= self.room() && !node.faults.is_active();
+        let fits = self.unreaped + posts.len() <= self.settings.attributes.max_send_wr as usize;
+        let clear = self.queue.is_empty() && fits && !node.faults.is_active();
         let (true, Some(route)) = (clear, &self.route) else {
             return Err(HeadStart::NONE);
         };
@@ -120,8 +129,16 @@ impl Requester {
             self.sges.drain(..std::mem::take(&mut self.first_sge));
         }
         self.sges.extend_from_slice(post.sges);
-        let (wr, len, fate) = (*post.wr, post.len(), node.faults.next_fate());
-        self.queue.push_back(Work { wr, ah, len, fate, status: None });
+        let (wr, len, fate) = (*post.wr, post.len(), node.faults.next_fate(post.wr.opcode));
+        self.queue.push_back(Work {
+            wr,
+            ah,
+            len,
+            fate,
+            status: None,
+            overtaken: false,
+            ahead_by: 0,
+        });
     }
 
     /// Forgets every request, for a reset or a destroy.
@@ -200,9 +217,15 @@ impl Requester {
             if self.queue.is_empty() {
                 return next_flush.flatten();
             }
+            if state == QpState::RTS && self.queue[0].fate.lands.is_some() {
+                self.overtake();
+            }
             self.queue[0].status = Some(match state {
                 QpState::ERR | QpState::SQE => WcStatus::WR_FLUSH_ERR,
                 _ => match self.attempt(node) {
+                    Verdict::RetryAt(at) if self.queue[0].ahead_by > 0 => {
+                        return Some(self.fall_back(at));
+                    }
                     Verdict::RetryAt(at) => return Some(at),
                     Verdict::Ended(WcStatus::SUCCESS) => WcStatus::SUCCESS,
                     Verdict::Ended(status) => self.fail(node, status),
@@ -218,8 +241,9 @@ impl Requester {
     #[inline]
     fn attempt(&mut self, node: &Node) -> Verdict {
         let (Work { wr, ah, len, fate, .. }, qp) = (&self.queue[0], &self.settings);
-        let started = (self.waiting.is_some() || fate.times.is_some()).then(Instant::now);
-        if let Some((moves, _)) = fate.times.filter(|(moves, _)| Some(*moves) > started) {
+        let moves = fate.times.map(|(moves, _)| moves).max(fate.lands);
+        let started = (self.waiting.is_some() || moves.is_some()).then(Instant::now);
+        if let Some(moves) = moves.filter(|moves| Some(*moves) > started) {
             return Verdict::RetryAt(moves);
         }
         let Some(len) = u32::try_from(*len).ok().filter(|len| *len <= limits::MESSAGE_BYTES) else {
@@ -285,7 +309,7 @@ impl Requester {
     /// Writes the front request's completion if it has one, or says when to try again.
     #[inline]
     fn report(&mut self, node: &Node, status: WcStatus) -> Result<(), Instant> {
-        let (Work { wr, len, fate, .. }, qp) = (&self.queue[0], &self.settings);
+        let (Work { wr, len, fate, overtaken, .. }, qp) = (&self.queue[0], &self.settings);
         if let Some((_, completes)) = fate.times
             && status != WcStatus::WR_FLUSH_ERR
             && Instant::now() < completes
@@ -293,7 +317,7 @@ impl Requester {
             return Err(completes);
         }
         if status == WcStatus::SUCCESS && !qp.signals(wr) {
-            self.unreaped += 1;
+            self.unreaped += usize::from(!overtaken);
             return Ok(());
         }
         match Host::own(node).complete(qp.send_cq, &qp.completion(wr, *len, status)) {
