@@ -63,9 +63,12 @@ pub struct Quirks {
 ///
 /// An implementation promises that:
 ///
-/// - the device touches a request's memory only between its post and its completion, or a later
-///   completion of the same send queue, and only as the request says;
-/// - a completion carries the id of a request that was accepted, and goes to that queue's CQ;
+/// - the device touches a request's memory only between its post and its end, and only as the
+///   request says;
+/// - a request ends by its own completion, which comes at most once, carries its id and goes to its
+///   queue's CQ. The completions of one send queue may come in any order;
+/// - an unsignalled request that is neither a read nor an atomic has also ended, and succeeded, once
+///   a later request of its queue completes. If it fails, its own completion comes before those;
 /// - a peer reaches registered memory only as its access flags allow, or through a window if they
 ///   include `MW_BIND`;
 /// - once [`destroy`](Self::destroy) succeeds, the device makes no more use of the object, of a

@@ -9,6 +9,7 @@ use std::{mem, slice};
 use ib_types::Qpn;
 
 use super::circle::{Circle, View};
+use super::note::{Progress, SendNote};
 use crate::abi::{Wc, WcOpcode, WcStatus};
 use crate::control::KnownState;
 use crate::ring::rarely;
@@ -59,13 +60,6 @@ impl Entry {
     }
 }
 
-/// What a send's completion reports, since the device gives none for an unsignalled one.
-#[derive(Clone, Copy, Default)]
-pub(super) struct SendNote {
-    pub(super) opcode: WcOpcode,
-    pub(super) len: u32,
-}
-
 /// A place in an account's ring. A vacant one has an empty buffer.
 #[derive(Default)]
 #[repr(align(32))]
@@ -107,6 +101,8 @@ pub(super) struct Account {
     /// Indexed by an id's count.
     entries: Circle<Place, INDEX_BITS>,
     for_sends: bool,
+    /// How many sends in `entries` have [ended](Progress::Ended).
+    held: u32,
     /// An SRQ's receives that later ones have overtaken, on other queue pairs.
     passed: Vec<(u64, Entry)>,
     pub(super) owner: Option<Owner>,
@@ -220,6 +216,52 @@ impl Account {
     #[inline]
     pub(super) fn due_note(&mut self) -> SendNote {
         self.entries.at(self.due).note
+    }
+
+    /// Whether the completion of the send `id` releases the oldest one, with nothing held back.
+    #[inline(always)]
+    pub(super) fn releases_due(&mut self, id: u64) -> bool {
+        self.held == 0
+            && self.holds(id)
+            && (id == self.due || self.due_note().progress == Progress::Unsignalled)
+    }
+
+    /// Records the end of the send that `wc` completes, and the success of the unsignalled ones
+    /// before it. Says whether that send was under way.
+    pub(super) fn hold(&mut self, wc: &Wc) -> bool {
+        let mut id = wc.wr_id;
+        if !self.holds(id) || self.has_ended(id) {
+            return false;
+        }
+        self.entries.at(id).note.end(wc.status, wc.vendor_err);
+        self.held += 1;
+        // Whichever send has ended already has dealt with those before it.
+        while id != self.due && !self.has_ended(id.wrapping_sub(STEP)) {
+            id = id.wrapping_sub(STEP);
+            let note = &mut self.entries.at(id).note;
+            if note.progress == Progress::Unsignalled {
+                note.end(WcStatus::SUCCESS, 0);
+                self.held += 1;
+            }
+        }
+        true
+    }
+
+    fn has_ended(&mut self, id: u64) -> bool {
+        self.entries.at(id).note.progress == Progress::Ended
+    }
+
+    /// Whether the oldest send has ended.
+    pub(super) fn due_has_ended(&mut self) -> bool {
+        self.held > 0 && self.has_ended(self.due)
+    }
+
+    /// Takes the oldest send out of the ring, with its completion, if it has ended.
+    pub(super) fn pop_ended(&mut self) -> Option<(Wc, Entry)> {
+        let wc = self.due_has_ended().then(|| self.due_note().completion())?;
+        self.held -= 1;
+        let qp_num = self.owner.as_ref().map_or(wc.qp_num, |owner| owner.number);
+        Some((Wc { qp_num, ..wc }, self.pop()))
     }
 
     /// Takes the oldest request out of the ring, which must hold one.

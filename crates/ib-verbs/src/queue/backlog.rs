@@ -118,7 +118,7 @@ impl Backlog {
     }
 
     /// Settles the next completion into `out`, if there is one. The device is asked for `wanted` of
-    /// them if `ask`, and only once.
+    /// them if `ask`, and again only after a completion that released nothing.
     #[inline]
     pub(super) fn next(
         &mut self,
@@ -149,11 +149,13 @@ impl Backlog {
                 }
             };
             let settled = ledger.settle(&wc, out);
-            if settled != Settled::Earlier {
+            if settled != Settled::Again {
                 self.taken.next();
             }
-            if settled != Settled::Stale {
-                return Ok(true);
+            match settled {
+                Settled::Own | Settled::Again => return Ok(true),
+                // The device may have more, and a poll that finds nothing must leave it empty.
+                Settled::Held | Settled::Stale => *ask = true,
             }
         }
     }

@@ -6,7 +6,7 @@ use std::mem;
 use std::sync::Arc;
 
 use super::Completion;
-use super::account::{Account, Intake, Limit, Role, Run, SendNote, index_of};
+use super::account::{Account, Intake, Limit, Role, Run, index_of};
 use crate::abi::{QpState, Wc, WcFlags, WcOpcode, WcStatus};
 use crate::ring::rarely;
 use crate::{Error, ErrorKind, QpControl, Result};
@@ -14,10 +14,12 @@ use crate::{Error, ErrorKind, QpControl, Result};
 /// What [`Ledger::settle`] made of a completion.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Settled {
-    /// It completes a request.
+    /// It releases a request, and is used up.
     Own,
-    /// It shows that an earlier, unsignalled send succeeded. Present it again.
-    Earlier,
+    /// It releases a send, and has more to release. Present it again.
+    Again,
+    /// It completes a send, which is held back until those before it have ended.
+    Held,
     /// It names no outstanding request.
     Stale,
 }
@@ -300,18 +302,20 @@ impl Ledger {
         };
         let (due, mut settled) = (account.is_due(id), Settled::Own);
         if account.is_for_sends() {
-            if !account.holds(id) {
-                return Settled::Stale;
+            if !account.releases_due(id) {
+                rarely();
+                return self.settle_out_of_order(wc, out);
             }
             if account.open_ended && account.queued() == 1 {
                 (account.open_ended, self.open_ended) = (false, self.open_ended - 1);
             }
-            let SendNote { opcode, len } = account.due_note();
+            let note = account.due_note();
             out.fill(wc, account.pop());
-            (out.wc.opcode, out.wc.byte_len, out.wc.wc_flags) = (opcode, len, WcFlags::empty());
+            (out.wc.opcode, out.wc.byte_len) = (note.opcode(), note.len());
+            out.wc.wc_flags = WcFlags::empty();
             if !due {
-                // Sends finish in order and every failure is reported, so an earlier one has succeeded.
-                (out.wc.status, settled) = (WcStatus::SUCCESS, Settled::Earlier);
+                // An unsignalled send ends before any later request, and would have reported a failure.
+                (out.wc.status, settled) = (WcStatus::SUCCESS, Settled::Again);
             }
         } else if due {
             out.fill(wc, account.pop().received(wc));
@@ -328,6 +332,27 @@ impl Ledger {
         }
         self.others -= u32::from(index != 0);
         settled
+    }
+
+    /// As [`settle`](Self::settle), for a send queue on which a request has overtaken a signalled
+    /// one. `wc` stays in the CQ while it releases those that waited, in the entry of one of them.
+    #[cold]
+    #[inline(never)]
+    fn settle_out_of_order(&mut self, wc: &Wc, out: &mut Completion) -> Settled {
+        let account = self.accounts.at(index_of(wc.wr_id));
+        let is_new = account.hold(wc);
+        let Some((wc, entry)) = account.pop_ended() else {
+            return if is_new { Settled::Held } else { Settled::Stale };
+        };
+        out.fill(&wc, entry);
+        if wc.status != WcStatus::SUCCESS {
+            describe_failure(account, &mut out.wc);
+        }
+        if account.open_ended && account.queued() == 0 {
+            (account.open_ended, self.open_ended) = (false, self.open_ended - 1);
+        }
+        self.others -= 1;
+        if account.due_has_ended() { Settled::Again } else { Settled::Own }
     }
 
     /// The least capacity that holds what is outstanding, and the send that must release the rest.

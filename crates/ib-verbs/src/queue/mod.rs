@@ -7,6 +7,7 @@ mod completion;
 mod cq;
 mod lane;
 mod ledger;
+mod note;
 mod qp;
 mod ready;
 mod recv;

@@ -7,7 +7,7 @@ use super::backlog::Backlog;
 use super::ledger::{Ledger, Settled};
 use crate::abi::Wc;
 use crate::provider::Completions;
-use crate::ring::Batch;
+use crate::ring::{Batch, Consumer};
 use crate::{Error, ErrorKind, Result, raw};
 
 const PLACES: usize = 16;
@@ -53,9 +53,7 @@ impl Ready {
         }
         let (places, mut count) = (&mut self.places[..max.min(PLACES)], 0);
         let outcome = match (backlog.is_clear() || backlog.recheck(cq.process)?, &mut cq.end) {
-            (true, Completions::Ring(ring)) => {
-                settle_batch(ring.batch(max)?, ledger, places, &mut count)
-            }
+            (true, Completions::Ring(ring)) => settle_ring(ring, max, ledger, places, &mut count),
             _ => loop {
                 let Some(place) = places.get_mut(count) else { break Ok(()) };
                 match backlog.next(cq, ledger, max - count, ask, place) {
@@ -71,23 +69,31 @@ impl Ready {
 
 /// Fills `places` from a ring, and counts them.
 #[inline(always)]
-fn settle_batch(
-    mut batch: Batch<'_>,
+fn settle_ring(
+    ring: &mut Consumer,
+    max: usize,
     ledger: &mut Ledger,
     places: &mut [Completion],
     count: &mut usize,
 ) -> Result<()> {
+    let mut batch = ring.batch(max)?;
     while let Some(place) = places.get_mut(*count)
         && let Some(wc) = front(&batch)
     {
         let settled = ledger.settle(wc, place);
-        if settled != Settled::Earlier {
+        if settled != Settled::Again {
             batch.advance();
         }
-        if settled == Settled::Stale {
-            return Err(stale());
+        match settled {
+            Settled::Own | Settled::Again => *count += 1,
+            Settled::Stale => return Err(stale()),
+            // The batch may end here though the ring does not, and a poll that finds nothing must
+            // leave the ring empty.
+            Settled::Held => {
+                drop(batch);
+                batch = ring.batch(max)?;
+            }
         }
-        *count += 1;
     }
     Ok(())
 }

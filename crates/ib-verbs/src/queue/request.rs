@@ -113,9 +113,13 @@ impl<'a> Request<'a> {
 
     /// Spares the device a completion entry. The request's [`Completion`](crate::Completion) then
     /// appears just before that of the queue's next signalled one. A request that takes the last
-    /// free place in its queue or CQ is signalled regardless.
+    /// free place in its queue or CQ is signalled regardless. So is a read or an atomic, since no
+    /// later completion shows that its data has arrived.
     #[inline]
     pub fn unsignalled(self) -> Self {
+        if self.operation.fetches() {
+            return self;
+        }
         Self { flags: self.flags.difference(SendFlags::SIGNALED), ..self }
     }
 

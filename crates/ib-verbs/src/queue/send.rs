@@ -3,9 +3,10 @@
 use std::mem::take;
 use std::slice;
 
-use super::account::{Entry, Intake, SendNote, id_after};
+use super::account::{Entry, Intake, id_after};
 use super::cq::Seat;
 use super::ledger::Ledger;
+use super::note::SendNote;
 use super::scratch::{Scratch, lists, recycle};
 use super::{CompletionQueue, Request, settle_batch};
 use crate::abi::{QpType, SendFlags, Sge};
@@ -27,15 +28,20 @@ impl<'a> Request<'a> {
         SendRequest { id, operation, sges, immediate, flags }
     }
 
-    /// Moves the buffer of an accepted request of `len` bytes to the ledger.
+    /// Moves the buffer of an accepted request of `len` bytes to the ledger. It went to the device
+    /// with `flags`.
     #[inline(always)]
-    fn enter(&mut self, intake: &mut Intake<'_>, len: u32) {
-        let note = SendNote { opcode: self.operation.completes_as(), len };
+    fn enter(&mut self, intake: &mut Intake<'_>, len: u32, flags: SendFlags) {
+        let signalled = flags.contains(SendFlags::SIGNALED);
+        let note = SendNote::new(self.operation.completes_as(), len, signalled);
         intake.push_send(Entry { buffer: self.buffer.take(), tag: self.tag }, note);
     }
 }
 
 /// The sending half of a [`QueuePair`](crate::QueuePair).
+///
+/// Its completions come in the order of posting. If the device ends a request before an earlier
+/// read, as iWARP may, that completion waits for the read's.
 #[derive(Debug)]
 pub struct SendQueue {
     pub(super) raw: raw::SendQueue,
@@ -78,7 +84,7 @@ impl SendQueue {
                 return Err(refusal.error.returning(request));
             }
             cq.ledger.enter_sends(account, signalled, |intake| {
-                request.enter(intake, sge.length);
+                request.enter(intake, sge.length, lowered.flags);
                 1
             });
             return Ok(());
@@ -169,13 +175,14 @@ impl SendQueue {
         // the ledger just below, which lends them out again only when they have completed.
         let posted = unsafe { self.raw.post(&batch) };
         let accepted = posted.as_ref().map_or_else(|refusal| refusal.accepted, |()| batch.len());
-        let last = batch[..accepted].last().map(|last| last.flags.contains(SendFlags::SIGNALED));
+        let last = batch[..accepted].last().map(|last| last.flags);
         *spare = recycle(batch);
 
-        if let Some(signalled) = last {
-            ledger.enter_sends(account, signalled, |intake| {
+        if let Some(flags) = last {
+            requests[accepted - 1].flags = flags;
+            ledger.enter_sends(account, flags.contains(SendFlags::SIGNALED), |intake| {
                 for (request, (_, len)) in requests[..accepted].iter_mut().zip(lists) {
-                    request.enter(intake, len);
+                    request.enter(intake, len, request.flags);
                 }
                 accepted
             });

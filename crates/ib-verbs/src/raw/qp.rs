@@ -134,9 +134,13 @@ impl SendQueue {
     ///
     /// # Safety
     ///
-    /// The memory that a request names must stay valid until the request or a later one completes,
-    /// or the queue pair is reset or destroyed. Until then it must not be written, nor read if the
-    /// request fills it. Inline data need only be readable during this call.
+    /// The memory that a request names must stay valid until the request has ended, or the queue
+    /// pair is reset or destroyed. Until then it must not be written, nor read if the request fills
+    /// it. Inline data need only be readable during this call.
+    ///
+    /// A request ends by its own completion. An unsignalled send or write also ends by that of a
+    /// later request. A read or an atomic does not, so signal it: on iWARP a later request can
+    /// complete while a read's data is still to come.
     #[inline(always)]
     #[doc(alias = "ibv_post_send")]
     pub unsafe fn post(&mut self, requests: &[SendRequest<'_>]) -> Result<(), Refusal> {

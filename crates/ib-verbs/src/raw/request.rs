@@ -61,6 +61,12 @@ pub enum Operation<'a> {
 }
 
 impl Operation<'_> {
+    /// Whether it is a read or an atomic, which fills its local memory.
+    #[inline]
+    pub(crate) fn fetches(&self) -> bool {
+        matches!(self, Self::Read(_) | Self::FetchAdd { .. } | Self::CompareSwap { .. })
+    }
+
     /// The opcode that a completion reports for it.
     #[inline]
     pub(crate) fn completes_as(&self) -> WcOpcode {

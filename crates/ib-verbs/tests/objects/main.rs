@@ -7,7 +7,9 @@ mod batches;
 mod buffers;
 mod drops;
 mod mistakes;
+mod order;
 mod rig;
+mod scripted;
 mod text;
 
 /// Programs that would race with the device.

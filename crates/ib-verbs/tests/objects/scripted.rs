@@ -1,0 +1,200 @@
+//! A device that moves no data: it records what it is asked, and completes what the test tells it to.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use ib_types::{Gid, Lid, PKey, Qpn};
+use ib_verbs::abi::{
+    AsyncEventDesc, ModifyQp, QueryDeviceResp, QueryPortResp, QueryQpResp, SendFlags, Sge, Wc,
+};
+use ib_verbs::provider::*;
+use ib_verbs::raw::{RecvRequest, Refusal, SendRequest};
+use ib_verbs::ring::{Consumer, Geometry, Producer, Ring};
+use ib_verbs::*;
+
+/// The number of every queue pair.
+pub(crate) const NUMBER: Qpn = Qpn::MULTICAST;
+/// Somewhere to read or write.
+pub(crate) const REMOTE: RemoteBuffer = RemoteBuffer { address: 0, len: 1 << 20, rkey: 1 };
+
+/// A request as the device got it.
+pub(crate) struct Posted {
+    pub(crate) id: u64,
+    pub(crate) signalled: bool,
+    pub(crate) sges: Vec<Sge>,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    /// Whether its one CQ is a ring. Otherwise that is polled by calls.
+    pub(crate) has_ring: bool,
+    pub(crate) quirks: Quirks,
+    pub(crate) attributes: QueryDeviceResp,
+    pub(crate) sends: Vec<Posted>,
+    /// The live regions by key: address, length and access.
+    pub(crate) regions: BTreeMap<u32, (u64, usize, Access)>,
+    pub(crate) keeps_regions: bool,
+    pub(crate) state: QpState,
+    keys: u32,
+    ring: Option<Producer>,
+    wcs: VecDeque<Wc>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Script(Arc<Mutex<State>>);
+
+impl Script {
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap()
+    }
+
+    pub(crate) fn open(&self) -> Result<ProtectionDomain> {
+        let script = self.clone();
+        Device::new("script0", "script", move || Ok(Box::new(script.clone()))).open()?.create_pd()
+    }
+
+    /// Completes the send that was posted `index`th. A failure's vendor code is 100 more than that.
+    pub(crate) fn complete(&self, index: usize, status: WcStatus) {
+        let mut state = self.state();
+        let vendor_err = if status == WcStatus::SUCCESS { 0 } else { 100 + index as u32 };
+        let wr_id = state.sends[index].id;
+        let wc = Wc { wr_id, status, vendor_err, qp_num: NUMBER, ..Wc::default() };
+        match &mut state.ring {
+            Some(ring) => ring.stage_completion(&wc).map(|()| ring.publish()).expect("CQ overrun"),
+            None => state.wcs.push_back(wc),
+        }
+    }
+}
+
+/// A queue pair in RTS, on a CQ of its own.
+pub(crate) fn ready_qp(pd: &ProtectionDomain, depth: u32) -> Result<(QueuePair, CompletionQueue)> {
+    let mut cq = pd.context().create_cq(depth)?;
+    let qp = pd.create_qp(&QpOptions::rc().send_depth(depth).send_sges(2), &mut cq)?;
+    qp.modify(&QpChange::to(QpState::RTS)).map(|()| (qp, cq))
+}
+
+// SAFETY: it touches no memory.
+unsafe impl PostSend for Script {
+    unsafe fn post(&mut self, requests: &[SendRequest<'_>]) -> Result<(), Refusal> {
+        self.state().sends.extend(requests.iter().map(|request| Posted {
+            id: request.id,
+            signalled: request.flags.contains(SendFlags::SIGNALED),
+            sges: request.sges.to_vec(),
+        }));
+        Ok(())
+    }
+}
+
+// SAFETY: as for sends.
+unsafe impl PostRecv for Script {
+    unsafe fn post(&mut self, _: &[RecvRequest<'_>]) -> Result<(), Refusal> {
+        Ok(())
+    }
+}
+
+// SAFETY: as for sends.
+unsafe impl PollCq for Script {
+    fn poll(&mut self, out: &mut [Wc]) -> Result<usize> {
+        let wcs = &mut self.state().wcs;
+        let count = out.len().min(wcs.len());
+        out.iter_mut().zip(wcs.drain(..count)).for_each(|(place, wc)| *place = wc);
+        Ok(count)
+    }
+}
+
+macro_rules! unscripted {
+    ($($(($unsafe:tt))? fn $name:ident($($argument:ty),*) -> $result:ty;)*) => {$(
+        $($unsafe)? fn $name(&self $(, _: $argument)*) -> $result {
+            unreachable!("no test calls {}", stringify!($name))
+        }
+    )*};
+}
+
+// SAFETY: as for sends.
+unsafe impl Provider for Script {
+    fn query_device(&self) -> Result<QueryDeviceResp> {
+        Ok(self.state().attributes)
+    }
+
+    fn query_port(&self, _: u8) -> Result<QueryPortResp> {
+        Ok(QueryPortResp { max_msg_sz: 1 << 30, ..Default::default() })
+    }
+
+    fn quirks(&self) -> Quirks {
+        self.state().quirks
+    }
+
+    fn alloc_pd(&self) -> Result<Handle> {
+        Ok(Handle(0))
+    }
+
+    unsafe fn register(&self, spec: &MrSpec) -> Result<NewMr> {
+        let mut state = self.state();
+        state.keys += 1;
+        let key = state.keys;
+        state.regions.insert(key, (spec.iova, spec.len, spec.access));
+        Ok(NewMr { handle: Handle(key.into()), lkey: key, rkey: key })
+    }
+
+    unsafe fn create_cq(&self, spec: &CqSpec) -> Result<NewCq> {
+        let (mut state, entries) = (self.state(), spec.entries);
+        let mut end = Completions::Calls(Box::new(self.clone()));
+        if state.has_ring {
+            let (stride, slots) = (size_of::<Wc>(), entries + 1);
+            let geometry = Geometry { head: 0, tail: 4, first_slot: 8, stride, slots };
+            let ring = Ring::new(Mapping::anonymous(geometry.size().unwrap())?, geometry)?;
+            // SAFETY: these are the new ring's only ends.
+            unsafe {
+                state.ring = Some(Producer::new(ring.clone())?);
+                end = Completions::Ring(Consumer::new(ring)?);
+            }
+        }
+        Ok(NewCq { handle: Handle(0), entries, end })
+    }
+
+    unsafe fn create_qp(&self, spec: &QpSpec) -> Result<NewQp> {
+        Ok(NewQp {
+            handle: Handle(0),
+            number: NUMBER,
+            capacity: spec.capacity,
+            sends: Box::new(self.clone()),
+            receives: Receives::Calls(Box::new(self.clone())),
+        })
+    }
+
+    unsafe fn modify_qp(&self, _: Handle, change: &ModifyQp) -> Result<()> {
+        self.state().state = change.qp_state;
+        Ok(())
+    }
+
+    unsafe fn query_qp(&self, _: Handle) -> Result<QueryQpResp> {
+        Ok(QueryQpResp { qp_state: self.state().state, ..Default::default() })
+    }
+
+    unsafe fn destroy(&self, kind: ObjectKind, handle: Handle) -> Result<()> {
+        let mut state = self.state();
+        match kind {
+            ObjectKind::Mr if state.keeps_regions => return Err(Error::from_errno(libc::EIO)),
+            ObjectKind::Mr => drop(state.regions.remove(&(handle.0 as u32))),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    unscripted! {
+        fn gids(u8) -> Result<Vec<GidEntry>>;
+        fn pkeys(u8) -> Result<Vec<PKey>>;
+        fn completion_vectors() -> u32;
+        fn events() -> &dyn Events<AsyncEventDesc>;
+        fn create_channel() -> Result<(Handle, Box<dyn Events<ObjectId>>)>;
+        (unsafe) fn create_ah(Handle, &Path) -> Result<Handle>;
+        (unsafe) fn resize_cq(Handle, u32, &mut Completions) -> Result<u32>;
+        (unsafe) fn arm_cq(Handle, bool) -> Result<()>;
+        (unsafe) fn attach_multicast(Handle, Gid, Lid) -> Result<()>;
+        (unsafe) fn detach_multicast(Handle, Gid, Lid) -> Result<()>;
+        (unsafe) fn create_srq(&SrqSpec) -> Result<NewSrq>;
+        (unsafe) fn resize_srq(Handle, u32, u32, &mut Receives) -> Result<u32>;
+        (unsafe) fn arm_srq(Handle, u32) -> Result<()>;
+        (unsafe) fn query_srq(Handle) -> Result<SrqStatus>;
+    }
+}
