@@ -35,8 +35,8 @@ pub const NAME: &str = "rdmacore";
 /// The kernel's `device` as libibverbs drives it. It is [unusable](Device::problem) if the library
 /// is missing or has no driver for it.
 pub fn device(device: &KernelDevice) -> Device {
-    let known = DeviceList::with(device, |_, _| Ok(()));
-    if let Err(problem) = known {
+    let unknown = || DeviceList::with(device, |_, _| Ok(())).err();
+    if let Some(problem) = device.problem().cloned().or_else(unknown) {
         return Device::unusable(device.name(), NAME, problem).found_as(device);
     }
     let kernel = device.clone();

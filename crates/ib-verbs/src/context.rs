@@ -2,16 +2,17 @@
 
 use std::fmt::Write;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use ib_types::{Gid, Lid, PKey};
+use ib_types::{Gid, Lid, LinkSpeed, PKey};
 
 use crate::provider::{Process, Provider, Quirks};
 use crate::sys::{self, Deadline};
 use crate::{
     CompletionChannel, CompletionQueue, CqOptions, Device, DeviceAttributes, Error, ErrorKind,
-    Event, GidEntry, GlobalRoute, Path, PortAttributes, ProtectionDomain, Result,
+    Event, GidEntry, GlobalRoute, Path, PortAttributes, PortState, ProtectionDomain, Result,
 };
 
 /// An open device: the root of all other objects, each of which keeps it open.
@@ -27,6 +28,9 @@ struct Open {
     /// Always there until the drop.
     provider: Option<Box<dyn Provider>>,
     process: Process,
+    port_count: OnceLock<u8>,
+    /// The port that was last the default.
+    port: AtomicU8,
 }
 
 impl Drop for Open {
@@ -39,7 +43,13 @@ impl Drop for Open {
 
 impl Context {
     pub(crate) fn new(device: Device, provider: Box<dyn Provider>) -> Self {
-        Self(Arc::new(Open { device, provider: Some(provider), process: Process::current() }))
+        Self(Arc::new(Open {
+            device,
+            provider: Some(provider),
+            process: Process::current(),
+            port_count: OnceLock::new(),
+            port: AtomicU8::new(1),
+        }))
     }
 
     /// The device that this is a context of.
@@ -57,9 +67,39 @@ impl Context {
     /// The state and addresses of a port. Ports count from 1.
     #[doc(alias = "ibv_query_port")]
     pub fn port(&self, port: u8) -> Result<PortAttributes> {
-        let port =
-            self.call_on_port("query the port", port, |provider| provider.query_port(port))?;
-        Ok(PortAttributes::from_abi(&port))
+        let answer = self.call_on_port("query the port", port, |it| it.query_port(port))?;
+        let mut attributes = PortAttributes::from_abi(&answer);
+        // The kernel's answer has one byte for the speed, in which any faster one reads as NDR.
+        if attributes.speed == LinkSpeed::NDR
+            && let Some(speed) = self.device().kernel().and_then(|it| it.speed(port))
+        {
+            attributes.speed = speed;
+        }
+        Ok(attributes)
+    }
+
+    /// The port of a queue pair whose options name none.
+    ///
+    /// That is the port [chosen with the device](Device::port), or else the first that is active,
+    /// and by preference has a GID. It stays the default for as long as no other port is better.
+    pub fn default_port(&self) -> u8 {
+        if let Some(port) = self.device().port() {
+            return port;
+        }
+        let count = self.0.port_count.get().copied().or_else(|| {
+            let count = self.attributes().ok()?.ports;
+            Some(*self.0.port_count.get_or_init(|| count))
+        });
+        let last = self.0.port.load(Relaxed);
+        let Some(count @ 2..) = count else {
+            return last;
+        };
+        let is_active = |&port: &u8| self.port(port).is_ok_and(|it| it.state == PortState::ACTIVE);
+        let mut active = [last].into_iter().chain(1..=count).filter(is_active).peekable();
+        let any = active.peek().copied();
+        let port = active.find(|&port| self.default_gid(port).is_ok()).or(any).unwrap_or(last);
+        self.0.port.store(port, Relaxed);
+        port
     }
 
     /// The entries in use in a port's GID table.

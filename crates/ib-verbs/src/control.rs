@@ -46,6 +46,7 @@ pub struct QpControl {
     pd: ProtectionDomain,
     id: ObjectId,
     number: Qpn,
+    port: AtomicU8,
     capacity: Capacity,
     first_psn: Psn,
     groups: Mutex<Vec<(Gid, Lid)>>,
@@ -70,6 +71,7 @@ impl QpControl {
             pd: pd.clone(),
             id,
             number,
+            port: options.port.unwrap_or_else(|| pd.context().default_port()).into(),
             capacity,
             // A random start keeps stray packets for an earlier owner of the number from fitting.
             first_psn: Psn::default().wrapping_add(RandomState::new().hash_one(id) as u32),
@@ -94,6 +96,11 @@ impl QpControl {
         self.id
     }
 
+    /// The local port.
+    pub fn port(&self) -> u8 {
+        self.port.load(Relaxed)
+    }
+
     /// The transport.
     #[inline]
     pub fn kind(&self) -> QpType {
@@ -108,7 +115,7 @@ impl QpControl {
 
     /// What a peer needs in order to [`connect`](Self::connect) to it, or to send it datagrams.
     pub fn address(&self) -> Result<QpAddress> {
-        let port = self.pd.context().port(self.options.port)?;
+        let port = self.pd.context().port(self.port())?;
         let mtu = self.options.mtu.filter(|mtu| mtu.0 < port.mtu.0).unwrap_or(port.mtu);
         Ok(QpAddress::new(port.lid, self.source_gid()?.gid, self.number, self.first_psn, mtu))
     }
@@ -122,7 +129,7 @@ impl QpControl {
         }
         let own_mtu = self.address()?.mtu;
         let mut receiving = QpChange::to(QpState::RTR)
-            .path(context.path_from(options.port, &self.source_gid()?, peer.lid, peer.gid)?)
+            .path(context.path_from(self.port(), &self.source_gid()?, peer.lid, peer.gid)?)
             .mtu(if peer.mtu.0 < own_mtu.0 { peer.mtu } else { own_mtu })
             .peer(peer.qpn)
             .recv_psn(peer.psn);
@@ -217,7 +224,7 @@ impl QpControl {
     /// Moves from RESET to INIT, and a UD queue pair on to RTS.
     pub(crate) fn start(&self) -> Result<()> {
         let options = &self.options;
-        let init = QpChange::to(QpState::INIT).port(options.port).pkey_index(options.pkey_index);
+        let init = QpChange::to(QpState::INIT).port(self.port()).pkey_index(options.pkey_index);
         if options.kind != QpType::UD {
             return self.apply(&init.access(options.access));
         }
@@ -236,6 +243,9 @@ impl QpControl {
             unsafe { provider.modify_qp(qp, &change.0) }
         })?;
         change.state().inspect(|&state| self.state.set(state));
+        if change.0.attr_mask.contains(QpAttrMask::PORT) {
+            self.port.store(change.0.port_num, Relaxed);
+        }
         Ok(())
     }
 
@@ -273,7 +283,7 @@ impl QpControl {
     }
 
     fn source_gid(&self) -> Result<GidEntry> {
-        let (context, port) = (self.pd.context(), self.options.port);
+        let (context, port) = (self.pd.context(), self.port());
         match self.options.gid_index {
             Some(index) => context.gid(port, index),
             None => context.default_gid(port),

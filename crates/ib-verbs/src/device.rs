@@ -18,8 +18,8 @@ pub struct Device {
     name: Arc<str>,
     provider: &'static str,
     opener: Result<Arc<Opener>>,
-    index: Option<u32>,
-    iwarp: bool,
+    kernel: Option<Arc<KernelDevice>>,
+    port: Option<u8>,
 }
 
 impl Device {
@@ -38,25 +38,41 @@ impl Device {
     }
 
     fn with(name: &str, provider: &'static str, opener: Result<Arc<Opener>>) -> Self {
-        Self { name: name.into(), provider, opener, index: None, iwarp: false }
+        Self { name: name.into(), provider, opener, kernel: None, port: None }
     }
 
     /// Says which of the kernel's devices it is, which gives it an [`index`](Self::index) and a
     /// [transport](Self::is_iwarp).
     #[must_use]
     pub fn found_as(self, kernel: &KernelDevice) -> Self {
-        Self { index: kernel.index(), iwarp: kernel.is_iwarp(), ..self }
+        Self { kernel: Some(Arc::new(kernel.clone())), ..self }
+    }
+
+    /// Makes `port` the [default port](Context::default_port) of its contexts, up or down.
+    #[must_use]
+    pub fn with_port(self, port: u8) -> Self {
+        Self { port: Some(port), ..self }
+    }
+
+    /// The port that was chosen with it, as by the name `mlx5_0:1`.
+    pub fn port(&self) -> Option<u8> {
+        self.port
+    }
+
+    /// The kernel's description of it, if it was [found as](Self::found_as) one of the kernel's.
+    pub fn kernel(&self) -> Option<&KernelDevice> {
+        self.kernel.as_deref()
     }
 
     /// The kernel's number for it. Unlike a GUID or a name, no other device has or had the same.
     pub fn index(&self) -> Option<u32> {
-        self.index
+        self.kernel()?.index()
     }
 
     /// Whether it speaks iWARP, which has only reliable connections, and makes them only through
     /// the connection manager.
     pub fn is_iwarp(&self) -> bool {
-        self.iwarp
+        self.kernel().is_some_and(KernelDevice::is_iwarp)
     }
 
     /// The name, such as `mlx5_0` or `soft0`.

@@ -70,7 +70,8 @@ impl Listing {
     fn query(&mut self, device: &Device) -> ibkit::Result<()> {
         let context = device.open()?;
         let attributes = context.attributes()?;
-        let ports = (1..=attributes.ports).map(|number| Port::of(&context, number));
+        let numbers = device.port().map_or(1..=attributes.ports, |port| port..=port);
+        let ports = numbers.map(|number| Port::of(&context, number));
         self.ports = ports.collect::<Result<_, _>>()?;
         self.node_guid = Some(attributes.node_guid.to_string());
         Ok(())

@@ -22,7 +22,8 @@ use serde::Serialize;
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// Use this device, such as mlx5_0 or soft0 [default: the first usable one]
+    /// Use this device, such as mlx5_0 or soft0, or one port, as mlx5_0:1 [default: the first
+    /// with an active port]
     #[arg(long, global = true, value_name = "NAME", display_order = 100)]
     device: Option<String>,
     /// Use this provider, such as ipath
@@ -72,7 +73,7 @@ impl Cli {
     }
 
     fn names_another_device(&self) -> bool {
-        self.device.as_ref().is_some_and(|name| name != ibkit::soft::NAME)
+        self.device.as_ref().is_some_and(|name| Devices::embedded().named(name).first().is_err())
     }
 
     fn run(&self) -> Result<ExitCode> {

@@ -1,7 +1,7 @@
 //! Choosing a device.
 
 use ib_at::{Embedded, Linux, Options, Resolver};
-use ib_verbs::system::System;
+use ib_verbs::system::{KernelDevice, System};
 use ib_verbs::{Context, Device, Error, ErrorKind, Result};
 
 use crate::providers;
@@ -39,6 +39,8 @@ impl Devices {
     }
 
     /// Only the device with this name, such as `mlx5_0` or `soft0`.
+    ///
+    /// A name such as `mlx5_0:1` also chooses a [port](Device::port) of the device.
     pub fn named(self, name: &str) -> Self {
         Self { name: Some(name.into()), ..self }
     }
@@ -55,23 +57,50 @@ impl Devices {
     #[doc(alias = "ibv_get_device_list")]
     pub fn list(&self) -> Result<Vec<Device>> {
         let provider = self.provider.as_deref();
-        let is_named = |name: &str| self.name.as_ref().is_none_or(|wanted| wanted == name);
-        let mut devices = Vec::new();
-        if self.system {
-            let kernel = System::host().devices()?.into_iter();
-            let named = kernel.filter(|device| is_named(device.name()));
-            devices.extend(named.filter_map(|device| providers::pair(device, provider)));
-        }
-        devices.extend(self.embedded.then(embedded).flatten().filter(|device| {
+        let kernel = if self.system { System::host().devices()? } else { Vec::new() };
+        let embedded = self.embedded.then(embedded).flatten();
+        let names = kernel.iter().map(KernelDevice::name).chain(embedded.iter().map(Device::name));
+        let (name, port) = match self.name.as_deref() {
+            // The kernel allows a colon in a device's own name.
+            Some(name) if names.into_iter().any(|it| it == name) => (Some(name), None),
+            Some(name) => {
+                split_port(name).map_or((Some(name), None), |it| (Some(it.0), Some(it.1)))
+            }
+            None => (None, None),
+        };
+        let is_named = |it: &str| name.is_none_or(|name| name == it);
+        let kernel = kernel.into_iter().filter(|device| is_named(device.name()));
+        let embedded = embedded.filter(|device| {
             is_named(device.name()) && provider.is_none_or(|name| name == device.provider())
-        }));
-        Ok(devices)
+        });
+        let devices = kernel.filter_map(|device| providers::pair(device, provider)).chain(embedded);
+        Ok(match port {
+            Some(port) => devices.map(|device| on_port(device, port)).collect(),
+            None => devices.collect(),
+        })
     }
 
     /// The first usable one that matches. The error says what there is instead.
+    ///
+    /// Among the kernel's devices, one with an active port comes first, and by preference one whose
+    /// port has a GID in this network namespace. A link that is down is no reason to fall back on
+    /// the embedded device, which reaches no other machine.
     pub fn first(&self) -> Result<Device> {
         let devices = self.list()?;
-        if let Some(device) = devices.iter().find(|device| device.problem().is_none()) {
+        let usable = || devices.iter().filter(|device| device.problem().is_none());
+        let with_active_port = |is_good: fn(&KernelDevice, u8) -> bool| {
+            usable().find(|device| {
+                let Some(kernel) = device.kernel() else { return false };
+                let ports = kernel.ports().unwrap_or_default();
+                ports.into_iter().any(|port| kernel.is_active(port) && is_good(kernel, port))
+            })
+        };
+        let has_gid =
+            |kernel: &KernelDevice, port| kernel.gids(port).is_ok_and(|it| !it.is_empty());
+        let is_choice = usable().filter(|device| device.kernel().is_some()).count() > 1;
+        let best =
+            is_choice.then(|| with_active_port(has_gid).or_else(|| with_active_port(|_, _| true)));
+        if let Some(device) = best.flatten().or_else(|| usable().next()) {
             return Ok(device.clone());
         }
         match devices.first().and_then(Device::problem) {
@@ -134,6 +163,24 @@ impl Devices {
         }
         Ok(text)
     }
+}
+
+/// Splits `mlx5_0:1`, as NCCL and UCX spell a port.
+fn split_port(name: &str) -> Option<(&str, u8)> {
+    let (name, port) = name.rsplit_once(':')?;
+    Some((name, port.parse().ok()?))
+}
+
+/// The `device` with `port` chosen. It is unusable if it has no such port.
+fn on_port(device: Device, port: u8) -> Device {
+    let ports = device.kernel().map_or(Ok(vec![1]), KernelDevice::ports).unwrap_or_default();
+    if ports.contains(&port) || device.problem().is_some() {
+        return device.with_port(port);
+    }
+    let text = format!("{} has no port {port}; its ports are {ports:?}", device.name());
+    let problem = Error::new(ErrorKind::NotFound, text);
+    let unusable = Device::unusable(device.name(), device.provider(), problem).with_port(port);
+    device.kernel().into_iter().fold(unusable, Device::found_as)
 }
 
 pub(crate) fn embedded() -> Option<Device> {

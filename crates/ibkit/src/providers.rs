@@ -60,6 +60,8 @@ pub(crate) fn pair(device: KernelDevice, wanted: Option<&str>) -> Option<Device>
              `rdmacore` feature",
             device.driver()
         );
-        Device::unusable(device.name(), "none", Error::new(ErrorKind::Unsupported, text))
+        let problem = device.problem().cloned();
+        let problem = problem.unwrap_or_else(|| Error::new(ErrorKind::Unsupported, text));
+        Device::unusable(device.name(), "none", problem).found_as(&device)
     })
 }

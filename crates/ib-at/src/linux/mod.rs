@@ -36,7 +36,7 @@ impl Linux {
         Self { machine: Box::new(Kernel::default()), device: None }
     }
 
-    /// Uses only the device with this name.
+    /// Uses only the device with this name, or with a name such as `mlx5_0:1` only that port.
     #[must_use]
     pub fn only(mut self, device: &str) -> Self {
         self.device = Some(device.into());
@@ -45,7 +45,8 @@ impl Linux {
 
     fn ports(&self) -> Result<Vec<Port>> {
         let mut ports = self.machine.ports()?;
-        ports.retain(|port| self.device.as_ref().is_none_or(|name| *name == port.device));
+        let names = |port: &Port| [port.device.clone(), format!("{}:{}", port.device, port.number)];
+        ports.retain(|port| self.device.as_ref().is_none_or(|name| names(port).contains(name)));
         match &self.device {
             Some(name) if ports.is_empty() => {
                 Err(error!(Unreachable, "there is no device {name:?}"))

@@ -18,7 +18,7 @@ use crate::abi::{Access, QpType};
 pub struct QpOptions {
     pub(crate) kind: QpType,
     pub(crate) capacity: Capacity,
-    pub(crate) port: u8,
+    pub(crate) port: Option<u8>,
     pub(crate) gid_index: Option<u8>,
     pub(crate) pkey_index: u16,
     pub(crate) qkey: QKey,
@@ -43,7 +43,7 @@ impl QpOptions {
                 recv_sges: 1,
                 max_inline: 0,
             },
-            port: 1,
+            port: None,
             gid_index: None,
             pkey_index: 0,
             qkey: QKey::new(0),
@@ -79,7 +79,7 @@ impl QpOptions {
         /// The inline capacity to ask for. A device may grant less, so read it back from
         /// [`QpControl::capacity`](crate::QpControl::capacity).
         max_inline(u32) => capacity.max_inline;
-        /// The local port. The default is 1.
+        /// The local port. The default is [`Context::default_port`](crate::Context::default_port).
         port(u8) => port;
         /// The source GID. The default is [`Context::default_gid`](crate::Context::default_gid).
         gid_index(u8) => gid_index;

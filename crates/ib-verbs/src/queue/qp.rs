@@ -86,7 +86,7 @@ impl QueuePair {
         let raw = raw::QueuePair::create(pd, options, raw_cqs, srq.map(|srq| &srq.raw), true)?;
         raw.start()?;
 
-        let port = pd.context().port(options.port)?;
+        let port = pd.context().port(raw.port())?;
         let max_message = match raw.kind() {
             QpType::UD => port.mtu.bytes().unwrap_or(port.max_message),
             _ => port.max_message.min(MAX_MESSAGE as u32),

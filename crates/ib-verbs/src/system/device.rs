@@ -4,7 +4,7 @@ use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ib_types::{Guid, PKey};
+use ib_types::{Guid, LinkSpeed, PKey};
 
 use super::channel::KernelChannel;
 use super::netlink::Identity;
@@ -26,6 +26,8 @@ pub struct KernelDevice {
     /// Its directory in `class/infiniband_verbs`, which a renaming leaves in place.
     uverbs: Option<PathBuf>,
     file: Result<(DeviceFile, AbiVersion)>,
+    /// Why it can make no reliable connection, whatever provider drives it.
+    unfit: Option<Error>,
 }
 
 impl KernelDevice {
@@ -36,21 +38,26 @@ impl KernelDevice {
         identity: Option<&Identity>,
     ) -> Self {
         let class = system.class("infiniband_verbs");
-        let file = node.ok_or_else(no_uverbs).and_then(|node| {
+        let file = node.ok_or_else(|| no_uverbs(&class)).and_then(|node| {
             let version = AbiVersion::new(sysfs::value(&class.join("abi_version"))?)?;
             let file = DeviceFile::described_by(&class.join(node), system.node(node))?;
             file.check().map(|()| (file, version))
         });
         let directory = system.class("infiniband").join(&name);
         let driver = identity.and_then(|identity| identity.driver);
+        let node_type = sysfs::text(&directory.join("node_type")).unwrap_or_default();
+        let driver = driver.unwrap_or_else(|| driver_by_sysfs(&directory, &node_type));
+        let unfit = unfitness(&directory, driver, &node_type)
+            .map(|reason| Error::new(ErrorKind::Unsupported, format!("{name} {reason}")));
         Self {
             system: system.clone(),
             name,
             index: identity.map(|identity| identity.index),
-            driver: driver.unwrap_or_else(|| driver_by_sysfs(&directory)),
-            iwarp: sysfs::text(&directory.join("node_type")).is_ok_and(|it| it == "4: RNIC"),
+            driver,
+            iwarp: node_type == "4: RNIC",
             uverbs: node.map(|node| class.join(node)),
             file,
+            unfit,
         }
     }
 
@@ -86,14 +93,15 @@ impl KernelDevice {
         }
     }
 
-    /// Its uverbs file, unless there is a [`problem`](Self::problem).
+    /// Its uverbs file, unless that is the [`problem`](Self::problem).
     pub fn file(&self) -> Result<&DeviceFile> {
         self.file.as_ref().map(|(file, _)| file).map_err(Error::clone)
     }
 
-    /// Why it cannot be opened, if that is known without trying.
+    /// Why it cannot be opened, or can make no reliable connection, if that is known without
+    /// trying.
     pub fn problem(&self) -> Option<&Error> {
-        self.file.as_ref().err()
+        self.unfit.as_ref().or(self.file.as_ref().err())
     }
 
     /// The node's GUID.
@@ -107,6 +115,17 @@ impl KernelDevice {
         let mut ports: Vec<u8> = names.iter().filter_map(|name| name.parse().ok()).collect();
         ports.sort_unstable();
         Ok(ports)
+    }
+
+    /// Whether a port is in the state `ACTIVE`. It needs no device file.
+    pub fn is_active(&self, port: u8) -> bool {
+        sysfs::text(&self.port(port).join("state")).is_ok_and(|it| it.starts_with("4:"))
+    }
+
+    /// The speed of a port's lanes, from a rate such as `800 Gb/sec (4X XDR)`.
+    pub(crate) fn speed(&self, port: u8) -> Option<LinkSpeed> {
+        let rate = sysfs::text(&self.port(port).join("rate")).ok()?;
+        rate.strip_suffix(')')?.rsplit_once(' ')?.1.parse().ok()
     }
 
     /// The entries in use among the first 256 of a port's GID table. It needs no device file.
@@ -164,22 +183,55 @@ impl KernelDevice {
     }
 }
 
-fn no_uverbs() -> Error {
+/// `class` is the directory in which `ib_uverbs` would have announced the device.
+fn no_uverbs(class: &Path) -> Error {
+    if class.join("abi_version").exists() {
+        let text = "the kernel has no verbs for this device; an XDR adapter's `smi` device only \
+                    manages the subnet, so use the adapter's own";
+        return Error::new(ErrorKind::Unsupported, text);
+    }
     let text = "the kernel offers programs no file for this device; run `modprobe ib_uverbs`";
     Error::new(ErrorKind::NotFound, text).with_errno(libc::ENODEV)
 }
 
+/// Why a device has no RC queue pairs, to follow its name.
+fn unfitness(directory: &Path, driver: DriverId, node_type: &str) -> Option<&'static str> {
+    // A port that speaks none of InfiniBand, RoCE and iWARP has a GID table of no entries at all.
+    let ports = sysfs::names(&directory.join("ports")).unwrap_or_default();
+    let is_bare = |port| {
+        let port = directory.join("ports").join(port);
+        port.join("gids").is_dir() && !port.join("gids/0").exists() && sysfs::is_ethernet(&port)
+    };
+    Some(match (driver, node_type) {
+        (DriverId::EFA, _) => {
+            "is an EFA adapter, which has no reliable connections, only datagrams under rules of \
+             its own; use libfabric for it"
+        }
+        (DriverId::USNIC, _) | (_, "5: usNIC" | "6: usNIC UDP") => {
+            "is a usNIC, which takes no work requests through verbs; use libfabric for it"
+        }
+        (_, "2: switch" | "3: router") => {
+            "is a switch or a router, which has only management ports"
+        }
+        _ if !ports.is_empty() && ports.iter().all(is_bare) => {
+            "has only raw Ethernet queues; turn RoCE on for the adapter, as with devlink's \
+             parameter `enable_roce`"
+        }
+        _ => return None,
+    })
+}
+
 /// Sysfs has no driver id, but it shows the module that a PCI device is bound to.
-fn driver_by_sysfs(directory: &Path) -> DriverId {
+fn driver_by_sysfs(directory: &Path, node_type: &str) -> DriverId {
     let bound = directory.join("device/driver").read_link().unwrap_or_default();
-    let is_adapter = || sysfs::text(&directory.join("node_type")).is_ok_and(|it| it == "1: CA");
     match bound.file_name().and_then(|name| name.to_str()) {
         Some("ib_qib") => DriverId::QIB,
         Some("hfi1") => DriverId::HFI1,
         Some("mlx4_core") => DriverId::MLX4,
         Some("mlx5_core") => DriverId::MLX5,
+        Some("efa") => DriverId::EFA,
         // Only the software devices have had this file, and siw is an RNIC.
-        _ if directory.join("parent").is_file() && is_adapter() => DriverId::RXE,
+        _ if directory.join("parent").is_file() && node_type == "1: CA" => DriverId::RXE,
         _ => DriverId::UNKNOWN,
     }
 }

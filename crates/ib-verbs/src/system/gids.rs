@@ -119,7 +119,7 @@ fn interface_name(index: u32) -> Option<String> {
 /// Reads a port's directory.
 pub(super) fn from_sysfs(port: &Path) -> Result<Vec<GidEntry>> {
     let gids = sysfs::table::<Gid>(&port.join("gids"), USABLE)?;
-    let ethernet = sysfs::text(&port.join("link_layer")).is_ok_and(|link| link == "Ethernet");
+    let ethernet = sysfs::is_ethernet(port);
     let entry = |(index, gid): (u8, Gid)| {
         let read = |what| sysfs::text(&port.join(format!("gid_attrs/{what}/{index}"))).ok();
         // An unused slot of an InfiniBand port may show the subnet's prefix.

@@ -23,6 +23,11 @@ pub(super) fn text(file: &Path) -> Result<String> {
     Ok(text.trim_end_matches('\n').to_owned())
 }
 
+/// Whether the port with this directory is on Ethernet.
+pub(super) fn is_ethernet(port: &Path) -> bool {
+    text(&port.join("link_layer")).is_ok_and(|link| link == "Ethernet")
+}
+
 pub(super) fn value<T: FromStr>(file: &Path) -> Result<T> {
     parsed(file, |text| text.parse().ok())
 }
