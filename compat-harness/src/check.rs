@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 use crate::listing::{Listing, Probe};
 use crate::report::{Finding, Report};
 use crate::target::Target;
+use crate::tree::Tree;
 
 /// A comparison of Rust with C, and its settings. The [crate's docs](crate) have an example.
 #[derive(Clone, Debug, Default)]
@@ -40,6 +41,10 @@ impl Check {
     }
 
     /// Searches `dir` for headers, after the directories added before and ahead of the system's.
+    ///
+    /// It is an include directory, or has one as `include/uapi`, `uapi`, `usr/include` or `include`.
+    /// The check fails unless it was read: if it has no header that is needed, if the compiler
+    /// takes another in place of one that it has, or if it is a kernel's and lacks one.
     pub fn headers(mut self, dir: impl Into<PathBuf>) -> Self {
         self.search.push(dir.into());
         self
@@ -69,14 +74,19 @@ impl Check {
 
     fn check(&self, probe: Probe<'_>) -> Result<Report> {
         let listings = probe.list(&[])?;
+        let installed = listings.iter().map(|it| &it.header).filter(|it| it.source.is_none());
+        let headers: Vec<_> = installed.map(|it| it.name.clone()).collect();
+        let open = |dir: &PathBuf| Tree::open(dir, &headers, &self.target);
+        let trees = &self.search.iter().map(open).collect::<Result<Vec<_>>>()?;
         let answers = thread::scope(|scope| {
             let threads: Vec<_> =
-                listings.iter().map(|listing| scope.spawn(|| self.ask_c(listing))).collect();
+                listings.iter().map(|listing| scope.spawn(|| self.ask_c(listing, trees))).collect();
             let join = |thread: thread::ScopedJoinHandle<'_, _>| {
                 thread.join().unwrap_or_else(|p| panic::resume_unwind(p))
             };
             threads.into_iter().map(join).collect::<Result<Vec<_>>>()
         })?;
+        all_read(trees, headers, &answers)?;
 
         let mut c_bytes: Vec<&[u8]> = Vec::new();
         for (slot, bytes) in
@@ -114,8 +124,8 @@ impl Check {
         Ok(report)
     }
 
-    fn ask_c(&self, rust: &Listing) -> Result<Answer> {
-        let compiler = Compiler::new(&self.target, &self.search, &rust.header)?;
+    fn ask_c(&self, rust: &Listing, trees: &[Tree]) -> Result<Answer> {
+        let compiler = Compiler::new(&self.target, trees, &rust.header)?;
         let c = Declarations::read(&compiler)?;
         let mut constants = if rust.partial { BTreeSet::new() } else { c.own_constants() };
         constants.extend(rust.constants.iter().map(|(name, _)| c_constant(name, rust, &c)));
@@ -159,6 +169,20 @@ impl Check {
                 _ => report.mismatches.push(finding),
             }
         }
+    }
+}
+
+/// Fails unless one of `trees` had one of `headers`, and each of them gave some file.
+fn all_read(trees: &[Tree], headers: Vec<String>, answers: &[Answer]) -> Result<()> {
+    let has_any =
+        trees.iter().try_fold(false, |any, it| it.has_any(&headers).map(|it| any || it))?;
+    if let Some(tree) = trees.first().filter(|_| !has_any && !headers.is_empty()) {
+        return Err(Error::NoHeaders { tree: tree.name.clone(), headers });
+    }
+    let is_read = |index| answers.iter().any(|it| it.c.trees.contains(&index));
+    match (0..trees.len()).find(|index| !is_read(*index)) {
+        Some(index) => Err(Error::Unread(trees[index].name.clone())),
+        None => Ok(()),
     }
 }
 

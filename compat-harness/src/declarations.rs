@@ -8,12 +8,17 @@ use std::path::{Path, PathBuf};
 use crate::compiler::{Compiler, SOURCE};
 use crate::dwarf::{self, Types};
 use crate::error::{Error, Result};
+use crate::tree::{self, Reading};
 use crate::types::Type;
 
 #[derive(Debug)]
 pub(crate) struct Declarations {
     /// Where the header was found.
     pub path: PathBuf,
+    /// That file, as the compiler spells it.
+    spelling: PathBuf,
+    /// The indices of the trees from which anything was read.
+    pub trees: BTreeSet<usize>,
     /// Whether it is from a later Linux than the list was written for.
     pub newer: bool,
     pub types: Types,
@@ -33,6 +38,10 @@ impl Declarations {
 
     fn preprocess(compiler: &Compiler<'_>) -> Result<Self> {
         let header = compiler.header;
+        let own = header.source.as_ref().map(|_| header.name.as_str());
+        let home = tree::locate(compiler.trees, &header.name)?.filter(|_| own.is_none());
+        let linux = home.as_ref().and_then(|(index, _)| compiler.trees[*index].linux);
+        let mut newer = linux.zip(header.as_of_linux).is_some_and(|(it, listed)| it > listed);
         let mut source = String::new();
         for name in header.includes() {
             let _ = writeln!(
@@ -41,7 +50,7 @@ impl Declarations {
                  #else\ncompat_missing \"{name}\"\n#endif"
             );
         }
-        if let Some((major, minor)) = header.as_of_linux {
+        if let Some((major, minor)) = header.as_of_linux.filter(|_| linux.is_none()) {
             let _ = writeln!(
                 source,
                 "#include <linux/version.h>\n\
@@ -49,10 +58,11 @@ impl Declarations {
                 major << 8 | minor
             );
         }
-        let output = compiler.compile(&source, &["-E", "-dD"])?;
-        let output = fs::read(output.map_err(|diagnostics| compiler.bad_header(diagnostics))?)?;
+        let output = compiler.preprocess(&source)?;
+        let output = output.map_err(|diagnostics| compiler.bad_header(diagnostics))?;
 
-        let (mut file, mut macros, mut newer) = (PathBuf::new(), BTreeMap::new(), false);
+        let (mut file, mut macros) = (PathBuf::new(), BTreeMap::new());
+        let mut reading = Reading::default();
         // Files of the header's name, with those that our source includes itself in front.
         let mut candidates = Vec::new();
         for line in String::from_utf8_lossy(&output).lines() {
@@ -64,7 +74,14 @@ impl Declarations {
                     if next.ends_with(&header.name) {
                         candidates.push((!file.ends_with(SOURCE), next.clone()));
                     }
+                    reading.files.insert(next.clone());
                     file = next;
+                }
+                ("#include", operand) => {
+                    // Clang adds a comment.
+                    let operand = operand.split(" /*").next().unwrap_or(operand).into();
+                    let from = (!file.ends_with(SOURCE)).then(|| file.clone());
+                    reading.includes.insert((from, operand));
                 }
                 ("#define", definition) => {
                     if let Some((name, _)) =
@@ -81,20 +98,25 @@ impl Declarations {
                 _ => {}
             }
         }
-        let (_, path) =
-            (candidates.into_iter().min_by_key(|(indirect, _)| *indirect)).ok_or_else(|| {
-                Error::unreadable("the preprocessor's output", "it has no line markers")
-            })?;
-        Ok(Self { path, newer, types: Types::default(), macros })
+        let trees = reading.prove(compiler.trees, own)?;
+        let spelling = match &home {
+            Some((_, path)) => reading.spelling(path).cloned(),
+            None => candidates.into_iter().min_by_key(|(indirect, _)| *indirect).map(|it| it.1),
+        };
+        let spelling = spelling.filter(|_| !reading.includes.is_empty()).ok_or_else(|| {
+            Error::unreadable("the preprocessor's output", "it does not show what was included")
+        })?;
+        let path = home.map_or_else(|| spelling.clone(), |(_, path)| path);
+        Ok(Self { path, spelling, trees, newer, types: Types::default(), macros })
     }
 
     /// Whether `file` is the header itself. A compiler may spell one path in several ways.
     fn is_own(&self, file: &Path) -> bool {
-        file.file_name() == self.path.file_name()
-            && (file == self.path
+        file.file_name() == self.spelling.file_name()
+            && (file == self.spelling
                 || file
                     .canonicalize()
-                    .is_ok_and(|file| Some(file) == self.path.canonicalize().ok()))
+                    .is_ok_and(|file| Some(file) == self.spelling.canonicalize().ok()))
     }
 
     /// The structs and unions that the header itself declares.

@@ -2,16 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::check::number;
 use crate::compare::{Change, Comparison};
-use crate::compiler::{Compiler, Header};
+use crate::compiler::{Compiler, Header, plain};
 use crate::declarations::Declarations;
 use crate::error::{Error, Result};
 use crate::report::Finding;
 use crate::rules::Rules;
 use crate::target::Target;
+use crate::tree::Tree;
 
 /// What changed between two trees of headers. `Display` gives it as the command prints it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,13 +26,52 @@ pub struct Diff {
     pub compatible: Vec<(String, Finding)>,
 }
 
-/// Compares those of `headers` that are in either tree. A tree is an include directory, or has one
-/// as `include/uapi`, `usr/include` or `include`.
+/// Compares `headers`, each of which must be in one of the trees. Each tree must have one of them.
+///
+/// A tree is an include directory, or has one as `include/uapi`, `uapi`, `usr/include` or `include`.
 pub fn diff(old: &Path, new: &Path, headers: &[String], target: &Target) -> Result<Diff> {
-    let trees = [include_dir(old, headers)?, include_dir(new, headers)?];
+    let headers = names(headers)?;
+    let trees = open([old, new], &headers, target)?;
+    for name in &headers {
+        if trees[0].find(name)?.or(trees[1].find(name)?).is_none() {
+            return Err(Error::UnknownHeader(name.clone()));
+        }
+    }
+    compare_trees(&trees, &headers, target)
+}
+
+/// As [`diff`], but passes over those of `headers` that neither tree has. Each tree must have the
+/// first, or another of them from the same directory.
+pub fn diff_available(old: &Path, new: &Path, headers: &[String], target: &Target) -> Result<Diff> {
+    let headers = names(headers)?;
+    let mut needed = headers.clone();
+    needed.retain(|name| Path::new(name).parent() == Path::new(&headers[0]).parent());
+    compare_trees(&open([old, new], &needed, target)?, &headers, target)
+}
+
+/// Each of `headers` once, in its plain form.
+fn names(headers: &[String]) -> Result<Vec<String>> {
+    let mut names = headers.iter().map(|name| plain(name)).collect::<Result<Vec<_>>>()?;
+    let mut seen = HashSet::new();
+    names.retain(|name| seen.insert(name.clone()));
+    Ok(names)
+}
+
+fn open([old, new]: [&Path; 2], headers: &[String], target: &Target) -> Result<[Tree; 2]> {
+    let trees = [Tree::open(old, headers, target)?, Tree::open(new, headers, target)?];
+    let empty = match [trees[0].has_any(headers)?, trees[1].has_any(headers)?] {
+        [true, true] => return Ok(trees),
+        [false, false] => return Err(Error::NothingToCompare(headers.into())),
+        [false, true] => old,
+        [true, false] => new,
+    };
+    Err(Error::NoHeaders { tree: empty.into(), headers: headers.into() })
+}
+
+fn compare_trees(trees: &[Tree; 2], headers: &[String], target: &Target) -> Result<Diff> {
     let (mut diff, rules) = (Diff::default(), Rules::default());
     for name in headers {
-        let header = Header::named(name.clone());
+        let header = Header::named(name)?;
         let mut comparison = Comparison::of_old_and_new(&rules);
         match (Side::read(&trees[0], &header, target)?, Side::read(&trees[1], &header, target)?) {
             (Some(old), Some(new)) => compare(&old, &new, &mut comparison),
@@ -47,18 +87,7 @@ pub fn diff(old: &Path, new: &Path, headers: &[String], target: &Target) -> Resu
             list.extend(seen.insert(finding.clone()).then(|| (name.clone(), finding)));
         }
     }
-    if diff.headers.is_empty() { Err(Error::NothingToCompare(headers.into())) } else { Ok(diff) }
-}
-
-fn include_dir(tree: &Path, headers: &[String]) -> Result<PathBuf> {
-    if !tree.is_dir() {
-        return Err(Error::NotADirectory(tree.into()));
-    }
-    let mut dirs =
-        ["", "include/uapi", "usr/include", "include"].into_iter().map(|dir| tree.join(dir));
-    Ok(dirs
-        .find(|dir| headers.iter().any(|header| dir.join(header).is_file()))
-        .unwrap_or(tree.into()))
+    Ok(diff)
 }
 
 struct Side {
@@ -67,11 +96,11 @@ struct Side {
 }
 
 impl Side {
-    fn read(tree: &PathBuf, header: &Header, target: &Target) -> Result<Option<Self>> {
-        let compiler = Compiler::new(target, std::slice::from_ref(tree), header)?;
-        if !tree.join(&header.name).is_file() {
+    fn read(tree: &Tree, header: &Header, target: &Target) -> Result<Option<Self>> {
+        if tree.find(&header.name)?.is_none() {
             return Ok(None);
         }
+        let compiler = Compiler::new(target, std::slice::from_ref(tree), header)?;
         let c = Declarations::read(&compiler)?;
         let values = c.evaluate(&compiler, c.own_constants(), c.own_structs())?;
         Ok(Some(Self { c, values }))

@@ -26,13 +26,38 @@ pub enum Error {
     NotADirectory(PathBuf),
     #[error("neither tree has any of the headers {}", .0.join(", "))]
     NothingToCompare(Vec<String>),
+    #[error("neither tree has the header <{0}>; name it as `#include` would")]
+    UnknownHeader(String),
+    #[error(
+        "{} has none of the headers {}; name an include directory or a kernel's source tree",
+        tree.display(), headers.join(", ")
+    )]
+    NoHeaders { tree: PathBuf, headers: Vec<String> },
+    #[error("no header was read from {}: it has none that is needed, or an earlier tree has them", .0.display())]
+    Unread(PathBuf),
+    #[error(
+        "{} holds a kernel's headers but lacks <{header}>, and the system's would be read in its \
+         place; restore it, or name a second tree that has it",
+        tree.display()
+    )]
+    Incomplete { tree: PathBuf, header: String },
+    #[error("cannot read {}: {cause}", path.display())]
+    Unusable { path: PathBuf, cause: String },
+    #[error(
+        "the compiler read {} in place of {}; take the -I that leads there out of its command",
+        instead.display(), path.display()
+    )]
+    Shadowed { path: PathBuf, instead: PathBuf },
     #[error("{name:?} is not a valid {what}")]
     InvalidName { what: &'static str, name: String },
     #[error("the list must start with `Abi::header`")]
     NoHeader,
     #[error("cannot read {what}: {cause}")]
     Unreadable { what: &'static str, cause: String },
-    #[error("cannot use a temporary file: {0}")]
+    #[error(
+        "cannot use a temporary file in {dir}: {0}; make room there, or set TMPDIR to another directory",
+        dir = std::env::temp_dir().display()
+    )]
     Scratch(#[from] io::Error),
 }
 

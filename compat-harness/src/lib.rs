@@ -49,11 +49,12 @@ mod program;
 mod report;
 mod rules;
 mod target;
+mod tree;
 mod types;
 
 pub use check::Check;
 pub use compat_probe::{Abi, Record};
-pub use diff::{Diff, diff};
+pub use diff::{Diff, diff, diff_available};
 pub use error::Error;
 pub use ib_types::{describe, flags, open_enum, record};
 pub use listing::{Layout, Probe};

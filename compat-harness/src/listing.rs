@@ -6,7 +6,7 @@ use std::path::Path;
 use compat_probe::Abi;
 use compat_probe::wire::{Port, Tag};
 
-use crate::compiler::Header;
+use crate::compiler::{Header, plain};
 use crate::error::{Error, Result};
 use crate::rules::Rules;
 use crate::target::Target;
@@ -155,7 +155,7 @@ impl<'a> Reader<'a> {
             let tag = Tag(self.number()?);
             if tag == Tag::HEADER {
                 listings
-                    .push(Listing { header: Header::named(self.text()?), ..Listing::default() });
+                    .push(Listing { header: Header::named(&self.text()?)?, ..Listing::default() });
                 continue;
             }
             tag.name().ok_or_else(garbled)?;
@@ -175,7 +175,7 @@ impl<'a> Reader<'a> {
         match tag {
             Tag::PARTIAL => listing.partial = true,
             Tag::SOURCE => header.source = Some(self.text()?),
-            Tag::AFTER => header.after.push(self.text()?),
+            Tag::AFTER => header.after.push(plain(&self.text()?)?),
             Tag::AS_OF_LINUX => header.as_of_linux = Some((self.number()?, self.number()?)),
             Tag::NEWER_IF => listing.newer_if = Some(self.text()?),
             Tag::EXEMPT => rules.exempt.0.push((self.text()?, self.text()?)),

@@ -1,5 +1,7 @@
 //! The `compat-harness` command: ibkit's records against the C headers.
 
+mod interrupt;
+
 use std::error::Error;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -30,7 +32,7 @@ struct Cli {
 enum Task {
     /// Compare Rust with C, and fail on a mismatch
     Check {
-        /// A directory to search before the system's headers
+        /// An include directory or a kernel's source tree, to read in place of the system's
         #[arg(long, value_name = "DIR")]
         headers: Vec<PathBuf>,
         /// Take the headers as newer than ibkit: report what they add, but do not fail on it
@@ -70,10 +72,10 @@ fn main() -> ExitCode {
     let target = target.unwrap_or_default();
     let outcome = match task {
         Task::Check { headers, allow_additions, dump } => {
-            check(&target, headers, allow_additions, dump)
+            tidily(|| check(&target, headers, allow_additions, dump))
         }
         Task::Layout { names } => layout(&target, &names),
-        Task::Diff { old, new, headers } => diff(&target, &old, &new, headers),
+        Task::Diff { old, new, headers } => tidily(|| diff(&target, &old, &new, &headers)),
     };
     let printed = outcome.and_then(|outcome| {
         let text = if json { format!("{:#}", outcome.json) } else { outcome.text };
@@ -87,6 +89,10 @@ fn main() -> ExitCode {
         false
     });
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn tidily(task: impl FnOnce() -> Result<Outcome>) -> Result<Outcome> {
+    interrupt::with_scratch(task).map_err(compat_harness::Error::Scratch)?
 }
 
 fn check(
@@ -151,11 +157,13 @@ fn layout(target: &Target, names: &[String]) -> Result<Outcome> {
     Ok(Outcome { text: lines.join("\n"), json: structs.into(), passed: true })
 }
 
-fn diff(target: &Target, old: &Path, new: &Path, mut headers: Vec<String>) -> Result<Outcome> {
-    if headers.is_empty() {
-        headers = Probe::Function(&catalog::kernel).headers()?;
-    }
-    let diff = compat_harness::diff(old, new, &headers, target)?;
+fn diff(target: &Target, old: &Path, new: &Path, headers: &[String]) -> Result<Outcome> {
+    let diff = if headers.is_empty() {
+        let headers = Probe::Function(&catalog::kernel).headers()?;
+        compat_harness::diff_available(old, new, &headers, target)?
+    } else {
+        compat_harness::diff(old, new, headers, target)?
+    };
     let change = |(header, change): &(String, Finding)| {
         let mut change = finding(change);
         change["header"] = header.as_str().into();

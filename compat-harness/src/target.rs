@@ -86,6 +86,25 @@ impl Target {
         }
     }
 
+    /// The kernel's name for the architecture, as under `arch/`.
+    pub(crate) fn kernel_arch(&self) -> &str {
+        match self.name.split('-').next().unwrap_or_default() {
+            "x86_64" | "i586" | "i686" => "x86",
+            "aarch64" => "arm64",
+            arch => {
+                let families = ["arm", "loongarch", "mips", "powerpc", "riscv", "s390", "sparc"];
+                families.into_iter().find(|it| arch.starts_with(it)).unwrap_or(arch)
+            }
+        }
+    }
+
+    /// The subdirectory in which Debian keeps the target's own headers, such as `asm/`.
+    pub(crate) fn multiarch(&self) -> Result<Option<String>> {
+        let output = self.compile(|cc| cc.arg("-print-multiarch"))?;
+        let name = String::from_utf8_lossy(&output.stdout).trim().to_owned();
+        Ok((output.status.success() && !name.is_empty()).then_some(name))
+    }
+
     /// Runs the compiler with the arguments that `add` gives it.
     pub(crate) fn compile(&self, add: impl FnOnce(&mut Command) -> &mut Command) -> Result<Output> {
         let mut compiler = Command::new(self.compiler());

@@ -2,6 +2,9 @@
 
 #![cfg(feature = "cli")]
 
+mod scratch;
+mod trees;
+
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -50,7 +53,7 @@ fn assert_fails(command: &mut Command, status: i32, words: &[&str]) {
 fn tree(header: &str, text: &str) -> TempDir {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join(header);
-    fs::create_dir(path.parent().unwrap()).unwrap();
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(path, text).unwrap();
     dir
 }
