@@ -8,6 +8,10 @@ use zerocopy::{FromBytes, IntoBytes};
 use crate::abi::{self, MadHdr, SA_DATA, SA_HEADERS, SaPacket};
 use crate::{Attribute, FieldError, Method, MultiPathRecord, PathRecord, Query, Record, Status};
 
+/// The methods whose MADs answer a request with records.
+const RESPONSES: [Method; 4] =
+    [Method::GET_RESP, Method::GET_TABLE_RESP, Method::GET_MULTI_RESP, Method::DELETE_RESP];
+
 /// An encoded request, whose reply holds records of the kind `R`.
 #[derive(Clone, Copy, Debug)]
 pub struct Request<R> {
@@ -101,11 +105,15 @@ impl<'a> Reply<'a> {
             && self.header.method == request.method.response()
     }
 
-    /// The records, unless the request was refused or the reply is not whole.
+    /// The records, unless the request was refused, or this is no whole reply of an administrator.
     pub fn records<R: Record>(
         &self,
     ) -> Result<impl ExactSizeIterator<Item = R> + use<'a, R>, ReplyError> {
         let (status, attribute) = (self.header.status.get(), self.header.attr_id.get());
+        let MadHdr { mgmt_class: class, method, .. } = self.header;
+        if class != abi::CLASS_SUBN_ADM || !RESPONSES.contains(&method) {
+            return Err(ReplyError::NotAReply { class, method });
+        }
         if status != 0 {
             return Err(ReplyError::Refused(Status(status)));
         }
@@ -164,6 +172,13 @@ pub enum ReplyError {
         /// The size that would complete what it began.
         needed: usize,
     },
+    /// It is of another management class, or is not a response.
+    NotAReply {
+        /// Its management class.
+        class: u8,
+        /// Its method.
+        method: Method,
+    },
     /// It holds another kind of record than was asked for.
     WrongAttribute(Attribute),
     /// Its records are too close together to be of this kind.
@@ -182,6 +197,9 @@ impl fmt::Display for ReplyError {
             Self::Refused(status) => write!(f, " refused: {status}"),
             Self::Truncated { len, needed } => {
                 write!(f, "'s reply is truncated: {len} bytes of {needed}")
+            }
+            Self::NotAReply { class, method } => {
+                write!(f, "'s replies are not MADs of class {class:#04x} and method {method:?}")
             }
             Self::WrongAttribute(kind) => write!(f, " sent the wrong kind of record, {kind:?}"),
             Self::ShortRecords { stride, size } => {

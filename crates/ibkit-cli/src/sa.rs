@@ -6,10 +6,10 @@ use std::net::IpAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use ibkit::at::ats;
 use ibkit::sa::{
-    Client, JoinState, McMemberRecord, Name, NodeRecord, Options, PathRecord, Port, Record,
+    Client, Error, JoinState, McMemberRecord, Name, NodeRecord, Options, PathRecord, Port, Record,
     ServiceId, ServiceRecord,
 };
 use ibkit::{Gid, Guid, Lid, PKey};
@@ -22,7 +22,8 @@ pub(crate) struct Args {
     /// Ask from this port [default: the first active one]
     #[arg(long, global = true, value_name = "N")]
     port: Option<u8>,
-    /// The manager's key, in hex after 0x or in decimal; a group's members are hidden without it
+    /// The administrator's key (OpenSM's sa_key), in hex after 0x or in decimal; a group's members
+    /// are hidden without it
     #[arg(long, global = true, value_name = "KEY", value_parser = number)]
     sm_key: Option<u64>,
     /// Give up after this long
@@ -90,10 +91,14 @@ enum Action {
         /// The group
         mgid: Gid,
     },
-    /// End this port's full membership of a multicast group
+    /// End this port's full membership of a multicast group, unless the kernel or a running
+    /// program may be using it
     Leave {
         /// The group
         mgid: Gid,
+        /// End it for them too
+        #[arg(long)]
+        force: bool,
     },
     /// Publish an IP address of this port in the address translation service
     Publish(Address),
@@ -156,9 +161,17 @@ pub(crate) fn run(args: &Args, device: Option<&str>, json: bool) -> Result<ExitC
             let group = McMemberRecord::query().mgid(mgid);
             report.show("member", &[client.join(group, port.gid(), JoinState::FULL_MEMBER)?])
         }
-        Action::Leave { mgid } => {
+        Action::Leave { mgid, force } => {
             let member = McMemberRecord::query().mgid(mgid).port_gid(port.gid());
-            client.leave(member.join_state(JoinState::FULL_MEMBER).record())?;
+            let member = member.join_state(JoinState::FULL_MEMBER);
+            match if force {
+                client.delete(&member).map(drop)
+            } else {
+                client.leave(member.record())
+            } {
+                Err(error @ Error::InUse { .. }) => bail!("{error}; --force ends it for all"),
+                left => left?,
+            }
             report.done(&format!("left {mgid}"))
         }
         Action::Publish(Address { ip, pkey }) => {

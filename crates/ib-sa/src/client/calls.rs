@@ -1,15 +1,19 @@
 //! The requests in flight: what to send when, and whose a reply is. It reads no clock.
 
 use std::collections::{HashMap, VecDeque};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{Error, Options, Result, Transport};
 use crate::abi::SaPacket;
 use crate::{Reply, ReplyError, Status};
 
-/// The lower half of a transaction ID is ours: 24 bits of the call's number, and 8 of the attempt.
-/// The kernel refuses an ID that is still waiting, and this way a late reply to any attempt counts.
-const CALL_BITS: u64 = 0xff_ffff;
+/// The lower half of a transaction ID is ours, and holds the call's number. All attempts share it,
+/// so that a late reply to one counts for the next, and the kernel passes on only one reply.
+const CALL_BITS: u64 = 0xffff_ffff;
+
+/// How soon a retry is offered again while the kernel, whose timers are coarse, still has the
+/// attempt before it.
+const LAG: Duration = Duration::from_millis(5);
 
 struct Call {
     number: u64,
@@ -18,6 +22,8 @@ struct Call {
     next_send: Instant,
     attempts: u8,
     was_busy: bool,
+    /// Nobody waits for it, but its attempt takes up room in the kernel until `next_send`.
+    is_forgotten: bool,
     strays_before: u64,
 }
 
@@ -43,6 +49,7 @@ impl Calls {
             next_send: now,
             attempts: 0,
             was_busy: false,
+            is_forgotten: false,
             strays_before: self.strays,
         });
         self.issued
@@ -54,7 +61,7 @@ impl Calls {
 
     pub(super) fn forget(&mut self, number: u64) {
         self.ended.remove(&number);
-        self.sent.retain(|call| call.number != number);
+        self.sent.iter_mut().for_each(|call| call.is_forgotten |= call.number == number);
         if let Ok(at) = self.waiting.binary_search_by_key(&number, |it| it.number) {
             self.waiting.remove(at);
         }
@@ -68,20 +75,26 @@ impl Calls {
 
     /// Sends the waiting calls for which the window has room.
     pub(super) fn start(&mut self, now: Instant, transport: &dyn Transport) -> bool {
+        self.drop_forgotten(now);
         self.attend_from(self.sent.len(), now, transport)
     }
 
     /// Also sends the retries that are due, and ends the calls whose time is up.
     pub(super) fn advance(&mut self, now: Instant, transport: &dyn Transport) -> bool {
+        self.drop_forgotten(now);
         self.attend_from(0, now, transport)
+    }
+
+    fn drop_forgotten(&mut self, now: Instant) {
+        self.sent.retain(|call| !call.is_forgotten || now < call.next_send);
     }
 
     /// Returns whether any call ended.
     fn attend_from(&mut self, mut at: usize, now: Instant, transport: &dyn Transport) -> bool {
-        let ended = self.ended.len();
+        let (ended, window) = (self.ended.len(), self.options.window.min(transport.capacity()));
         loop {
             if at == self.sent.len() {
-                let has_room = at < self.options.window;
+                let has_room = at < window.max(1);
                 match has_room.then(|| self.waiting.pop_front()).flatten() {
                     Some(call) => self.sent.push(call),
                     None => return self.ended.len() > ended,
@@ -107,13 +120,19 @@ impl Calls {
             });
         }
         if now >= call.next_send {
-            let tid = (call.number & CALL_BITS) << 8 | u64::from(call.attempts);
-            call.packet.mad_hdr.tid = tid.into();
+            call.packet.mad_hdr.tid = (call.number & CALL_BITS).into();
             let doubled = 2u32.saturating_pow(call.attempts.into());
-            let pause = self.options.first_retry.saturating_mul(doubled);
-            call.next_send = now + pause.min(self.options.timeout);
-            call.attempts = call.attempts.saturating_add(1);
-            transport.send(&call.packet, call.deadline - now)?;
+            let pause = self.options.first_retry.saturating_mul(doubled).min(call.deadline - now);
+            match transport.send(&call.packet, pause) {
+                Err(error) if call.attempts > 0 && error.is_errno(libc::EINVAL) => {
+                    call.next_send = now + LAG;
+                }
+                sent => {
+                    call.next_send = now + pause;
+                    call.attempts = call.attempts.saturating_add(1);
+                    sent?;
+                }
+            }
         }
         Ok(())
     }
@@ -125,7 +144,7 @@ impl Calls {
             return;
         };
         let header = reply.header();
-        let number = header.tid.get() >> 8 & CALL_BITS;
+        let number = header.tid.get() & CALL_BITS;
         let is_asker =
             |call: &Call| call.number & CALL_BITS == number && reply.answers(&call.packet.mad_hdr);
         match self.sent.iter().position(is_asker) {
@@ -137,11 +156,15 @@ impl Calls {
 
     /// Ends every call that has been sent, since no reply can be read.
     pub(super) fn fail(&mut self, error: &Error) {
-        let failed = self.sent.drain(..).map(|it| (it.number, Err(error.clone())));
-        self.ended.extend(failed);
+        while !self.sent.is_empty() {
+            self.end(0, Err(error.clone()));
+        }
     }
 
     fn end(&mut self, at: usize, outcome: Result<Vec<u8>>) {
-        self.ended.insert(self.sent.swap_remove(at).number, outcome);
+        let call = self.sent.swap_remove(at);
+        if !call.is_forgotten {
+            self.ended.insert(call.number, outcome);
+        }
     }
 }

@@ -4,6 +4,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ib_types::Gid;
+
 use crate::{FieldError, ReplyError, Status};
 
 /// The result of asking the administrator.
@@ -39,6 +41,16 @@ pub enum Error {
         /// How many MADs came meanwhile that answer no request.
         strays: u64,
     },
+    /// A group that this client has not joined was not left, since that would end another's
+    /// membership. [`Client::delete`](crate::Client::delete) ends it regardless.
+    #[error("the port stays in the group {mgid}, which {user} may be using")]
+    #[non_exhaustive]
+    InUse {
+        /// The group.
+        mgid: Gid,
+        /// Who else has joined it, or may have.
+        user: &'static str,
+    },
     /// A system call failed.
     #[error("cannot {action}: {cause}")]
     #[non_exhaustive]
@@ -54,6 +66,10 @@ impl Error {
     /// The failure of `action`, which completes the words "cannot ...".
     pub fn io(action: impl Into<String>, cause: io::Error) -> Self {
         Self::Io { action: action.into(), cause: Arc::new(cause) }
+    }
+
+    pub(super) fn is_errno(&self, errno: i32) -> bool {
+        matches!(self, Self::Io { cause, .. } if cause.raw_os_error() == Some(errno))
     }
 
     /// The status with which the administrator refused, if it did.

@@ -2,6 +2,7 @@
 
 mod calls;
 mod error;
+mod members;
 mod port;
 mod umad;
 
@@ -21,6 +22,7 @@ use crate::{
     Request, Status,
 };
 use calls::Calls;
+use members::{Key, Members};
 
 /// Longer times are cut to this, so that they can be added to the clock.
 const A_YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -28,10 +30,19 @@ const A_YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 /// What carries MADs to an administrator and back: the umad device, or a stand-in for it.
 pub trait Transport: Send + Sync {
     /// Sends a request without waiting. Its reply is wanted for as long as `patience`.
+    ///
+    /// A retry has the same transaction ID, and comes once that time is up. A transport that still
+    /// has the first then fails with `EINVAL`, as the kernel does, and is asked again shortly.
     fn send(&self, request: &SaPacket, patience: Duration) -> Result<()>;
 
     /// Waits up to `timeout` for the next reply, in the form that [`Reply`] takes.
     fn receive(&self, timeout: Duration) -> Result<Option<Vec<u8>>>;
+
+    /// How many requests it keeps on the wire at once. It would queue any more, and their
+    /// `patience` would not run meanwhile.
+    fn capacity(&self) -> usize {
+        usize::MAX
+    }
 }
 
 /// How a [`Client`] asks.
@@ -48,8 +59,8 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             timeout: Duration::from_secs(10),
-            first_retry: Duration::from_millis(100),
-            window: 32,
+            first_retry: Duration::from_secs(1),
+            window: 16,
             sm_key: 0,
         }
     }
@@ -67,20 +78,22 @@ impl Options {
         self
     }
 
-    /// The time until a request is first sent again, which then doubles: 100 ms by default, and at
+    /// The time until a request is first sent again, which then doubles: 1 s by default, and at
     /// least 1 ms.
     pub fn first_retry(mut self, pause: Duration) -> Self {
         self.first_retry = pause.max(Duration::from_millis(1));
         self
     }
 
-    /// How many requests may be on the wire while the others wait: 32 by default, and at least 1.
+    /// How many requests may be on the wire while the others wait: 16 by default, and at least 1.
+    /// The kernel's limit applies too, which is a 32nd of `ib_core`'s `recv_queue_size`.
     pub fn window(mut self, requests: usize) -> Self {
         self.window = requests.max(1);
         self
     }
 
-    /// The manager's key. It makes requests trusted, so that they see a group's members and a
+    /// The key in each request's `SM_Key` field, which OpenSM compares with its `sa_key` setting,
+    /// not with its `sm_key`. It makes requests trusted, so that they see a group's members and a
     /// service's key. An administrator ignores requests with a wrong one.
     pub fn sm_key(mut self, key: u64) -> Self {
         self.sm_key = key;
@@ -95,6 +108,7 @@ pub struct Client {
     transport: Box<dyn Transport>,
     state: Mutex<State>,
     progress: Condvar,
+    members: Mutex<Members>,
 }
 
 #[derive(Default)]
@@ -107,12 +121,17 @@ struct State {
 impl Client {
     /// Opens the port's umad device.
     pub fn open(port: &Port) -> Result<Self> {
-        umad::Umad::open(port).map(Self::over)
+        let umad = umad::Umad::open(port)?;
+        let device = umad.for_locks()?;
+        let client = Self::over(umad);
+        client.members().device = device;
+        Ok(client)
     }
 
     /// A client that uses another transport.
     pub fn over(transport: impl Transport + 'static) -> Self {
-        Self { transport: Box::new(transport), state: Mutex::default(), progress: Condvar::new() }
+        let (state, progress, members) = Default::default();
+        Self { transport: Box::new(transport), state, progress, members }
     }
 
     /// The same client with other options.
@@ -157,16 +176,56 @@ impl Client {
         member: Gid,
         how: JoinState,
     ) -> Result<McMemberRecord> {
-        self.set(&group.port_gid(member).join_state(how))
+        let (mut members, query) = (self.members(), group.port_gid(member).join_state(how));
+        let key = Key { port: member, mgid: group.record().mgid };
+        // The reply has the states of the port's other users too.
+        let own = |joined| McMemberRecord { join_state: how, ..joined };
+        if key.mgid == Gid::ZERO {
+            let joined = self.set(&query)?;
+            members.add(Key { mgid: joined.mgid, ..key }, how, JoinState::empty());
+            return Ok(own(joined));
+        }
+        members.in_turn(key, self.timeout(), |members| {
+            let foreign = self.held_by_others(key, members.ours(key))?;
+            let joined = self.set(&query)?;
+            members.add(key, how, foreign);
+            Ok(own(joined))
+        })
     }
 
-    /// Ends the membership that [`join`](Self::join) returned.
+    /// The states in which the port is a member already, apart from `ours`.
+    fn held_by_others(&self, key: Key, ours: JoinState) -> Result<JoinState> {
+        let query = McMemberRecord::query().mgid(key.mgid).port_gid(key.port);
+        let held = match self.get_table(&query) {
+            Ok(records) if records.is_empty() => return Ok(JoinState::empty()),
+            Ok(records) => records.iter().map(|it| it.join_state).collect(),
+            Err(error) if error.status().is_some() => JoinState::empty(),
+            Err(error) => return Err(error),
+        };
+        // Only a trusted request is told the states.
+        Ok(if held.is_empty() && ours.is_empty() { JoinState::all() } else { held - ours })
+    }
+
+    /// Takes back a [`join`](Self::join), given what that returned.
+    ///
+    /// A port is one member however many use it, so it stays in the group if it was a member
+    /// before, if it has other joins from this client or another on this machine, or if the group
+    /// is one of IP over InfiniBand and the kernel has that. If this client has no join to take
+    /// back, those cases are [`Error::InUse`]. [`delete`](Self::delete) ends a membership for all.
     pub fn leave(&self, membership: &McMemberRecord) -> Result<()> {
-        let query = McMemberRecord::query()
-            .mgid(membership.mgid)
-            .port_gid(membership.port_gid)
-            .join_state(membership.join_state);
-        self.delete(&query).map(drop)
+        let McMemberRecord { mgid, port_gid: port, join_state: how, .. } = *membership;
+        let key = Key { port, mgid };
+        self.members().in_turn(key, self.timeout(), |members| {
+            let has_ipoib = members.device.is_some() && port::has_ipoib();
+            let unneeded = members.unneeded(key, how, has_ipoib)?;
+            let query = McMemberRecord::query().mgid(mgid).port_gid(port).join_state(unneeded);
+            // A record with no state is no membership, and the administrator says so.
+            if !unneeded.is_empty() || how.is_empty() {
+                self.delete(&query)?;
+            }
+            members.remove(key, how);
+            Ok(())
+        })
     }
 
     /// Starts a request without waiting, so that many can be in flight.
@@ -188,6 +247,14 @@ impl Client {
     fn one<R: Record>(&self, request: Request<R>) -> Result<R> {
         let first = self.submit(&request).wait()?.pop();
         first.ok_or(ReplyError::Refused(Status::NO_RECORDS).into())
+    }
+
+    fn timeout(&self) -> Duration {
+        self.lock().calls.options.timeout
+    }
+
+    fn members(&self) -> MutexGuard<'_, Members> {
+        self.members.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {

@@ -23,43 +23,61 @@ pub struct Port {
 
 impl Port {
     /// Every such port, in the order of their devices' names. RoCE has no administrator.
+    ///
+    /// A port that cannot be read is left out, as are those of other network namespaces.
     pub fn all() -> Result<Vec<Self>> {
+        Ok(Self::survey()?.0)
+    }
+
+    /// The ports, and why each other umad device was left out, unless it is not InfiniBand's.
+    fn survey() -> Result<(Vec<Self>, Vec<String>)> {
         let unreadable = |error| Error::io(format!("read {UMADS}"), error);
         let entries = match fs::read_dir(UMADS) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Default::default()),
             entries => entries.map_err(unreadable)?,
         };
-        let mut ports = Vec::new();
+        let (mut ports, mut problems) = (Vec::new(), Vec::new());
         for entry in entries {
             let name = entry.map_err(unreadable)?.file_name();
             if let Some(umad) = name.to_str().filter(|name| name.starts_with("umad")) {
-                ports.extend(Self::of_umad(umad)?);
+                match Self::of_umad(umad) {
+                    Ok(port) => ports.extend(port),
+                    Err(error) => problems.push(format!("{umad} is left out: {error}")),
+                }
             }
         }
         ports.sort_by(|a, b| (&a.device, a.number).cmp(&(&b.device, b.number)));
-        Ok(ports)
+        problems.sort();
+        Ok((ports, problems))
     }
 
-    /// The first active port with this device name and this number, where they are given.
+    /// The first active port with this device name and this number, where they are given. A name
+    /// such as `mlx5_0:1` gives both.
     pub fn find(device: Option<&str>, number: Option<u8>) -> Result<Self> {
-        let all = Self::all()?;
+        let (all, mut notes) = Self::survey()?;
         let matching = all.iter().filter(|port| {
-            device.is_none_or(|name| name == port.device) && number.is_none_or(|n| n == port.number)
+            let is_named =
+                |name| name == port.device || name == format!("{}:{}", port.device, port.number);
+            device.is_none_or(is_named) && number.is_none_or(|n| n == port.number)
         });
-        match matching.min_by_key(|port| !port.active) {
-            Some(port) if port.active => Ok(port.clone()),
-            Some(port) => Err(Error::NoManager(port.to_string())),
-            None if all.is_empty() => Err(Error::NoPort(
+        // A container sees every port in sysfs, and is given the device files of some.
+        let summary = match matching.min_by_key(|port| (!port.active, !port.device_file().exists()))
+        {
+            Some(port) if port.active => return Ok(port.clone()),
+            Some(port) => return Err(Error::NoManager(port.to_string())),
+            None if all.is_empty() && notes.is_empty() => {
                 "no InfiniBand port has a umad device; with an adapter, run `modprobe ib_umad` \
                  (RoCE and the embedded device have no subnet administrator)"
-                    .into(),
-            )),
+                    .into()
+            }
+            None if all.is_empty() => "no InfiniBand port can ask a subnet administrator".into(),
             None => {
                 let all: Vec<_> = all.iter().map(Self::to_string).collect();
-                let text = format!("no such InfiniBand port; there are: {}", all.join(", "));
-                Err(Error::NoPort(text))
+                format!("no such InfiniBand port; there are: {}", all.join(", "))
             }
-        }
+        };
+        notes.insert(0, summary);
+        Err(Error::NoPort(notes.join("; ")))
     }
 
     fn of_umad(umad: &str) -> Result<Option<Self>> {
@@ -71,6 +89,14 @@ impl Port {
             active: false,
             umad: umad.into(),
         };
+        let name = &port.device;
+        let device = Path::new(DEVICES).join(name);
+        if !device.exists() {
+            return Err(Error::NoPort(format!("{name} is in another network namespace")));
+        }
+        if is_smi(&device, name) {
+            return Err(Error::NoPort(format!("{name} carries only subnet management packets")));
+        }
         if read::<String>(port.file("link_layer")).is_ok_and(|link| link != "InfiniBand") {
             return Ok(None);
         }
@@ -127,6 +153,20 @@ impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} port {}", self.device, self.number)
     }
+}
+
+/// Whether it is one of the devices that an adapter with several planes adds for managing them.
+/// Those have the adapter's parent, and no verbs of their own.
+fn is_smi(device: &Path, name: &str) -> bool {
+    let Ok(siblings) = fs::read_dir(device.join("device/infiniband_verbs")) else { return false };
+    let mut owners = siblings.flatten().map(|it| read::<String>(it.path().join("ibdev")));
+    owners.all(|owner| owner.is_ok_and(|it| it != name))
+}
+
+/// Whether the kernel has IP over InfiniBand, which then takes every InfiniBand port, though its
+/// interfaces may be in another network namespace.
+pub(super) fn has_ipoib() -> bool {
+    Path::new("/sys/module/ib_ipoib").exists()
 }
 
 fn read<T: FromStr>(file: PathBuf) -> Result<T> {

@@ -1,13 +1,13 @@
 //! The kernel's umad device.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::OpenOptionsExt;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use ib_types::{Lid, QKey, Qpn};
+use ib_types::{Gid, Guid, Lid, QKey, Qpn};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use zerocopy::{FromBytes, IntoBytes};
@@ -18,6 +18,8 @@ use crate::abi::{self, SaPacket, UserMadHdr, UserMadRegReq};
 const HEADER: usize = size_of::<UserMadHdr>();
 /// How long the manager's address is trusted before sysfs is read again.
 const MANAGER_LIFE: Duration = Duration::from_millis(250);
+/// With the subnet's prefix, the GID at which any administrator answers.
+const WELL_KNOWN_GUID: Guid = Guid::new(0x0200_0000_0000_0002);
 
 /// An agent for the administration class, whose multi-packet transfers the kernel carries out.
 pub(super) struct Umad {
@@ -26,6 +28,9 @@ pub(super) struct Umad {
     agent: u32,
     pkey_index: u16,
     manager: Mutex<((Lid, u8), Instant)>,
+    /// Whether the port takes only packets with a global route header, once a send has shown it.
+    needs_grh: OnceLock<bool>,
+    capacity: usize,
 }
 
 impl Umad {
@@ -43,7 +48,23 @@ impl Umad {
         })?;
         let agent = register(&file)
             .map_err(|error| Error::io(format!("register a MAD agent on {port}"), error))?;
-        Ok(Self { file, port: port.clone(), agent, pkey_index: port.default_pkey_index(), manager })
+        Ok(Self {
+            file,
+            port: port.clone(),
+            agent,
+            pkey_index: port.default_pkey_index(),
+            manager,
+            needs_grh: OnceLock::new(),
+            capacity: capacity(),
+        })
+    }
+
+    /// The same open file. A simulator's descriptor is unknown to the kernel, and has no locks.
+    pub(super) fn for_locks(&self) -> Result<Option<File>> {
+        match self.file.try_clone() {
+            Err(error) if error.raw_os_error() == Some(libc::EBADF) => Ok(None),
+            file => file.map(Some).map_err(|it| Error::io(format!("open {}", self.port), it)),
+        }
     }
 
     fn manager(&self) -> Result<(Lid, u8)> {
@@ -53,6 +74,13 @@ impl Umad {
         }
         Ok(known.0)
     }
+}
+
+/// Newer kernels let an agent of this class have a 32nd of the receive queue, and hold back the rest
+/// of its requests, even until after they have been given up.
+fn capacity() -> usize {
+    let size = fs::read_to_string("/sys/module/ib_core/parameters/recv_queue_size");
+    size.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(512_usize) / 32
 }
 
 #[allow(unsafe_code)]
@@ -86,9 +114,25 @@ impl Transport for Umad {
             pkey_index: self.pkey_index,
             ..UserMadHdr::default()
         };
-        (&self.file)
-            .write_all(&[header.as_bytes(), request.as_bytes()].concat())
-            .map_err(|error| Error::io(format!("send a MAD on {}", self.port), error))
+        let write = |grh: bool| {
+            let gid = Gid::from_parts(self.port.gid().subnet_prefix(), WELL_KNOWN_GUID);
+            let header = if grh { UserMadHdr { grh_present: 1, gid, ..header } } else { header };
+            (&self.file).write_all(&[header.as_bytes(), request.as_bytes()].concat())?;
+            self.needs_grh.get_or_init(|| grh);
+            Ok(())
+        };
+        // Only verbs tell of that need, as of a virtual function. Without the header the kernel
+        // refuses the address, and sends nothing.
+        let is_invalid = |error: &io::Error| error.raw_os_error() == Some(libc::EINVAL);
+        match self.needs_grh.get() {
+            Some(&grh) => write(grh),
+            None => write(false).or_else(|it| if is_invalid(&it) { write(true) } else { Err(it) }),
+        }
+        .map_err(|error| Error::io(format!("send a MAD on {}", self.port), error))
+    }
+
+    fn capacity(&self) -> usize {
+        self.capacity
     }
 
     fn receive(&self, timeout: Duration) -> Result<Option<Vec<u8>>> {

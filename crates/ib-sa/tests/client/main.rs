@@ -1,6 +1,7 @@
-//! The client, against OpenSM and against a script.
+//! The client, against OpenSM, a kernel and a script.
 
 #![cfg(feature = "std")]
 
+mod kernel;
 mod opensm;
 mod scripted;

@@ -197,3 +197,35 @@ fn saquery_sees_joins_and_services_come_and_go() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn leaving_ends_no_membership_that_another_join_needs() -> Result<()> {
+    on_host("alpha", |subnet| {
+        let (trusted, own) = open()?;
+        let untrusted = Client::open(&Port::find(None, None)?)?;
+        let mgid: Gid = "ff12:401b:ffff::ffff:ffff".parse()?;
+        let (group, full) = (McMemberRecord::query().mgid(mgid), JoinState::FULL_MEMBER);
+        let as_kernel = group.port_gid(own).join_state(full);
+        let states = || {
+            let members = saquery(subnet, &format!("MCMR --mgid {}", ip(mgid))).unwrap();
+            members.iter().map(|it| it["JoinState"].parse::<u8>().unwrap()).sum::<u8>()
+        };
+        for client in [&trusted, &untrusted] {
+            let member = client.join(group, own, full)?;
+            client.leave(&client.join(group, own, full)?)?;
+            assert_eq!(states(), 1);
+            client.leave(&member)?;
+            assert_eq!(states(), 0);
+
+            client.set(&as_kernel)?;
+            client.leave(&client.join(group, own, JoinState::NON_MEMBER)?)?;
+            client.leave(&client.join(group, own, full)?)?;
+            assert!(matches!(client.leave(&member), Err(Error::InUse { .. })));
+            // Without the key, the state that was there cannot be told from the one that was added.
+            let expected = if std::ptr::eq(client, &trusted) { 1 } else { 3 };
+            assert_eq!(states(), expected);
+            client.delete(&as_kernel)?;
+        }
+        Ok(())
+    })
+}

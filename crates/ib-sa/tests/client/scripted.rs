@@ -24,8 +24,6 @@ impl Transport for Scripted {
     fn send(&self, request: &SaPacket, _: Duration) -> Result<()> {
         let (mut sent, mut request) = (self.sent.lock().unwrap(), *request);
         request.mad_hdr.tid = (0xdead_beef << 32 | request.mad_hdr.tid.get() & 0xffff_ffff).into();
-        let is_duplicate = sent.iter().any(|it| it.mad_hdr.tid == request.mad_hdr.tid);
-        assert!(!is_duplicate, "the kernel would refuse this transaction ID");
         sent.push(request);
         (self.script)(&sent).into_iter().for_each(|mad| self.outbox.send(mad).unwrap());
         Ok(())
@@ -103,6 +101,19 @@ fn broken_replies_are_named() {
     }
 }
 
+#[test]
+fn records_come_only_from_an_administrator_s_response() {
+    let good = table(Request::get_table(&to(1)).unwrap().packet(), 2, 64);
+    let count = |mad: &[u8]| Reply::new(mad)?.records::<PathRecord>().map(|it| it.len());
+    assert_eq!(count(&good), Ok(2));
+    // Performance management, the request itself, and the response to a report.
+    for (at, byte) in [(1, 0x04), (3, 0x12), (3, 0x86)] {
+        let mut mad = good.clone();
+        mad[at] = byte;
+        assert!(matches!(count(&mad), Err(ReplyError::NotAReply { .. })));
+    }
+}
+
 fn strays(request: &SaPacket) -> Vec<Vec<u8>> {
     let flipped = |at: usize| {
         let mut mad = table(request, 9, 64);
@@ -141,6 +152,17 @@ fn retries_outlast_loss_and_a_busy_administrator_and_a_late_reply_counts() {
     });
     assert_eq!(dlids(client.get_table(&to(1))), [1, 2]);
     assert!(sent.lock().unwrap().len() >= 4);
+}
+
+#[test]
+fn a_dropped_request_takes_up_the_window_until_it_is_answered() {
+    let options = patient().first_retry(Duration::from_secs(600)).window(1);
+    let (client, sent) = client(options, |sent| vec![table(sent.last().unwrap(), 1, 64)]);
+    let submit = |dlid| client.submit(&Request::get_table(&to(dlid)).unwrap());
+    drop(submit(1));
+    let second = submit(2);
+    assert_eq!(sent.lock().unwrap().len(), 1);
+    assert_eq!(dlids(second.wait()), [2]);
 }
 
 #[test]
