@@ -174,7 +174,11 @@ impl fmt::Display for Error {
             return write!(f, "{}{status}", self.text);
         }
         if self.is_bare() {
-            return write!(f, "{}", io::Error::from_raw_os_error(self.errno));
+            let fix = match self.errno {
+                libc::EMFILE => "; raise the limit on descriptors with `ulimit -n`",
+                _ => "",
+            };
+            return write!(f, "{}{fix}", io::Error::from_raw_os_error(self.errno));
         }
         let mut rest = &*self.text;
         for number in self.numbers.iter().flatten() {
@@ -200,7 +204,9 @@ impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         match error.raw_os_error() {
             Some(errno) => Self::from_errno(errno),
-            None => Self::new(ErrorKind::Other, error.to_string()),
+            None => {
+                error.downcast().unwrap_or_else(|it| Self::new(ErrorKind::Other, it.to_string()))
+            }
         }
     }
 }

@@ -120,7 +120,9 @@ impl Engine {
     fn spawn(self: &Arc<Self>, body: fn(&Self)) -> Result<()> {
         let engine = self.clone();
         let spawned = spawn_service("ib-at", move || body(&engine));
-        spawned.map(drop).map_err(|e| Error::io("start a thread", e))
+        let failed =
+            |e: ib_verbs::Error| Error::io("start a thread", e.clone()).with_errno(e.errno());
+        spawned.map(drop).map_err(|e| failed(e.into()))
     }
 
     pub(super) fn cancel(&self, id: RequestId) -> bool {

@@ -5,6 +5,11 @@ use std::thread::{Builder, JoinHandle};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
 
+use crate::{Error, ErrorKind};
+
+const LIMIT: &str = "no more threads can be started; raise the limit on threads and processes with \
+                     `ulimit -u`, TasksMax= in a systemd unit, or `docker run --pids-limit`";
+
 /// Starts a thread with every signal blocked, since signals are meant for the program's own.
 pub fn spawn_service(
     name: &str,
@@ -14,5 +19,10 @@ pub fn spawn_service(
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     let thread = Builder::new().name(name.into()).spawn(run);
     let _ = mask.thread_set_mask();
-    thread
+    thread.map_err(|error| match error.raw_os_error() {
+        Some(libc::EAGAIN) => {
+            Error::new(ErrorKind::Exhausted, LIMIT).with_errno(libc::EAGAIN).into()
+        }
+        _ => error,
+    })
 }

@@ -1,13 +1,14 @@
 //! The stream on which the two sides agree: a line of JSON for each message, over pipes or a
 //! connection of their own.
 
+use std::env;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
-use std::{env, thread};
 
 use anyhow::{Context, Error, Result, anyhow, bail};
+use ibkit::provider::spawn_service;
 use ibkit::{Device, QpOptions, QpStatus, cm};
 use serde::{Deserialize, Serialize};
 
@@ -60,20 +61,20 @@ pub(super) struct Control {
 }
 
 impl Control {
-    fn new(reader: impl Read + Send + 'static, writer: impl Write + 'static) -> Self {
+    fn new(reader: impl Read + Send + 'static, writer: impl Write + 'static) -> Result<Self> {
         let (sender, inbox) = mpsc::sync_channel(1);
-        thread::spawn(move || {
+        spawn_service("ibkit-control", move || {
             let mut reader = BufReader::new(reader);
             while sender.send(read_message(&mut reader)).is_ok() {}
-        });
-        Self {
+        })?;
+        Ok(Self {
             qp: QpOptions::rc(),
             writer: Box::new(writer),
             inbox,
             noticed: None,
             broken: false,
             child: None,
-        }
+        })
     }
 
     /// Starts a peer on `device`. It is killed when this is dropped, and if this process is killed
@@ -84,15 +85,19 @@ impl Control {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
+            .map_err(|error| match error.kind() {
+                io::ErrorKind::WouldBlock => anyhow!("{error}; raise the limit with `ulimit -u`"),
+                _ => ibkit::Error::from(error).into(),
+            })
             .context("cannot start the peer")?;
         let (reader, writer) = child.stdout.take().zip(child.stdin.take()).context(GONE)?;
-        let mut control = Self::new(reader, writer);
+        let mut control = Self::new(reader, writer)?;
         control.child = Some(child);
         Ok(control)
     }
 
     /// The other end of [`spawn`](Self::spawn).
-    pub(super) fn stdio() -> Self {
+    pub(super) fn stdio() -> Result<Self> {
         Self::new(io::stdin(), io::stdout())
     }
 
@@ -100,7 +105,7 @@ impl Control {
     pub(super) fn over(connection: cm::Connection) -> Result<Self> {
         let QpStatus { path, pkey_index, mtu, .. } = connection.control().query()?;
         let (reader, writer) = stream::split(connection)?;
-        let mut control = Self::new(reader, writer);
+        let mut control = Self::new(reader, writer)?;
         control.qp = QpOptions::rc().port(path.port).pkey_index(pkey_index).mtu(mtu);
         if let Some(route) = path.global {
             control.qp = control.qp.clone().gid_index(route.sgid_index);

@@ -66,7 +66,7 @@ pub(crate) fn run(args: &Args, devices: &Devices, json: bool) -> Result<ExitCode
     if args.peer {
         // The leader prints the results and the errors.
         let served =
-            Control::stdio().conduct(|control| session::follow(control, &open()?, |_| Ok(())));
+            Control::stdio()?.conduct(|control| session::follow(control, &open()?, |_| Ok(())));
         return Ok(ExitCode::from(u8::from(served.is_err())));
     }
 
