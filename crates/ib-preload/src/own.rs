@@ -1,8 +1,8 @@
 //! The descriptors that the device keeps for itself, which a kernel would not need.
 //!
-//! The linker sends this object's own calls to the `__wrap_` functions here. They move each new
-//! descriptor out of the range that programs use, and list it, so that a program which closes every
-//! descriptor leaves these alone.
+//! The linker sends this object's own calls to the `__wrap_` functions here, and the hook on `open`
+//! passes on what the object opens. Each new descriptor is moved out of the range that programs
+//! use, and listed, so that a program which closes every descriptor leaves these alone.
 
 use std::ffi::{c_char, c_int, c_long, c_uint};
 use std::os::fd::RawFd;
@@ -24,7 +24,7 @@ pub(crate) fn close(fd: RawFd) -> c_int {
 }
 
 /// Takes the result of a system call that makes a descriptor.
-fn keep(made: c_long) -> RawFd {
+pub(crate) fn keep(made: c_long) -> RawFd {
     let mut fd = made as RawFd;
     if fd < 0 {
         return fd;

@@ -98,7 +98,7 @@ impl Fabric {
     /// # Safety
     ///
     /// The file holds every member's buffers, so it may be used only to map that ring. It must not
-    /// be duplicated: closing a duplicate would release the lock that shows this process to be alive.
+    /// be duplicated: closing a duplicate may release the lock that shows this process to be alive.
     #[doc(hidden)]
     pub unsafe fn backing(&self, ring: &Mapping) -> Option<(BorrowedFd<'_>, libc::off_t)> {
         let node = &self.member.node;

@@ -8,7 +8,7 @@ use nix::Result;
 use nix::errno::Errno;
 
 use super::{Returned, finish, hooks};
-use crate::signals::uninterrupted;
+use crate::signals::{self, uninterrupted};
 use crate::sysfs::Kind;
 use crate::tree::{self, Node, Place};
 use crate::{cwd, files, memory, own, table};
@@ -157,6 +157,10 @@ pub(super) fn open_node(node: Node, flags: c_int) -> Result<RawFd> {
 /// As for [`route`].
 unsafe fn open_at(from: RawFd, path: Path, flags: c_int, real: impl Fn(Path) -> RawFd) -> RawFd {
     let lookup = if flags & libc::O_NOFOLLOW == 0 { 0 } else { NOFOLLOW };
+    let real = |path| match real(path) {
+        fd if signals::is_inside() => own::keep(fd.into()),
+        fd => fd,
+    };
     // SAFETY: the contract is the same.
     unsafe { route(from, path, lookup, real, |node| open_node(node, flags)) }
 }

@@ -71,6 +71,21 @@ fn is_this_user(socket: &Uninherited) -> bool {
     getsockopt(socket, sockopt::PeerCredentials).is_ok_and(|peer| peer.uid() == geteuid().as_raw())
 }
 
+fn accept(listener: &Uninherited) -> nix::Result<Uninherited> {
+    let accepted = || accept4(listener.as_fd().as_raw_fd(), FLAGS);
+    // SAFETY: the kernel has just opened the descriptor for this process.
+    Uninherited::new(|| accepted().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }))
+}
+
+/// Tells one caller, if there is one, that no descriptor is left for its link.
+fn turn_away(listener: &Uninherited) -> bool {
+    let refuse = |socket: Uninherited| {
+        let refusal = Message::no_room();
+        let _ = send(socket.as_fd().as_raw_fd(), refusal.as_bytes(), MsgFlags::MSG_NOSIGNAL);
+    };
+    accept(listener).map(refuse).is_ok()
+}
+
 impl Links {
     /// Starts to listen for other members, unless that is done.
     pub(super) fn start(&mut self, fabric: &str, me: MemberId) -> Result<()> {
@@ -136,16 +151,12 @@ impl Links {
     }
 
     /// Takes in callers. False if that failed for want of a descriptor or the like.
-    fn answer(&mut self, listener: &Uninherited) -> bool {
+    fn answer(&mut self, node: &Node, listener: &Uninherited) -> bool {
         loop {
-            let accepted = Uninherited::new(|| {
-                // SAFETY: the kernel has just opened the descriptor for this process.
-                accept4(listener.as_fd().as_raw_fd(), FLAGS)
-                    .map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
-            });
-            match accepted {
+            match accept(listener) {
                 Ok(socket) if is_this_user(&socket) => _ = self.add(socket, None),
                 Ok(_) => {}
+                Err(Errno::EMFILE) if node.with_spare_descriptor(|| turn_away(listener)) => {}
                 Err(errno) => return errno == Errno::EAGAIN,
             }
         }
@@ -218,7 +229,7 @@ pub(crate) fn serve(node: &Node) {
                 exchange.attend(*link, socket);
             }
             exchange.expire();
-            !is_ready(&fds[links.len()]) || exchange.links.answer(&listener)
+            !is_ready(&fds[links.len()]) || exchange.links.answer(node, &listener)
         });
         if !answered {
             std::thread::sleep(Duration::from_millis(20));

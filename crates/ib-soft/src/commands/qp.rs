@@ -89,6 +89,7 @@ impl DeviceFile {
         record.pd.store(pd, Relaxed);
         record.recv_cq.store(recv_cq, Relaxed);
         record.rq.store(rq, Relaxed);
+        record.managed.store(0, Relaxed);
         record.psn.0.store(0, Relaxed);
         // This drops any event left from the index's last use, since there is no route yet.
         node.collect(Kind::Qp, index);

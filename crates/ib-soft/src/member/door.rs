@@ -2,7 +2,7 @@
 //!
 //! The name lasts exactly as long as some member holds the socket, and nothing touches the disk.
 
-use std::io::{IoSlice, IoSliceMut};
+use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::thread;
@@ -66,58 +66,67 @@ fn receive(socket: &OwnedFd, name: &str) -> Result<Option<[OwnedFd; 2]>> {
         );
         return Err(Error::new(ErrorKind::PermissionDenied, text));
     }
+    let Some(file) = receive_one(socket)? else { return Ok(None) };
+    Ok(receive_one(socket)?.map(|listener| [file, listener]))
+}
+
+/// Each descriptor comes by itself: of two with room for only one, that one would be left open.
+fn receive_one(socket: &OwnedFd) -> Result<Option<OwnedFd>> {
     let _ = poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], ANSWER_MILLIS);
-    let (mut byte, mut control) = ([0], nix::cmsg_space!([i32; 2]));
+    let (mut byte, mut control) = ([0], nix::cmsg_space!(i32));
     let mut data = [IoSliceMut::new(&mut byte)];
     let flags = MsgFlags::MSG_CMSG_CLOEXEC;
     let Ok(message) = recvmsg::<()>(socket.as_raw_fd(), &mut data, Some(&mut control), flags)
     else {
         return Ok(None);
     };
-    // The descriptors are cut short when the process has no room for them.
+    // The message is cut short when the process has no room for the descriptor.
     let controls = message.cmsgs().map_err(|_| failed(Errno::EMFILE))?;
     let fds = controls.flat_map(|control| match control {
         ControlMessageOwned::ScmRights(fds) => fds,
         _ => Vec::new(),
     });
     // SAFETY: the kernel has just opened each of these for this process.
-    let fds: Vec<_> = fds.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }).collect();
-    Ok(fds.try_into().ok())
+    let mut fds: Vec<_> = fds.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }).collect();
+    Ok(fds.pop())
 }
 
 pub(super) fn failed(errno: Errno) -> Error {
-    let mend = match errno {
-        Errno::EFBIG => "; its sparse file needs `ulimit -f unlimited`",
-        Errno::EOVERFLOW => "; it needs a 64-bit process",
-        _ => "",
+    let bare = Error::from_errno(errno as i32);
+    let cause = match errno {
+        Errno::EFBIG => "the process has a limit on file size, but a fabric is one large sparse \
+                         file; lift the limit with `ulimit -f unlimited`"
+            .into(),
+        Errno::EOVERFLOW => "it needs a 64-bit process".into(),
+        _ => bare.to_string(),
     };
-    let text = format!("the fabric cannot be set up: {}{mend}", errno.desc());
-    Error::new(Error::from_errno(errno as i32).kind(), text).with_errno(errno as i32)
+    Error::new(bare.kind(), format!("the fabric cannot be set up: {cause}"))
+        .with_errno(errno as i32)
 }
 
 /// Lets this user's processes in, until the node stops.
 pub(super) fn serve(node: &Node) {
     let user = geteuid().as_raw();
+    let let_in = || {
+        let (guest, _) = node.listener.accept()?;
+        if getsockopt(&guest, sockopt::PeerCredentials).is_ok_and(|it| it.uid() == user) {
+            for fds in [[node.space.file().as_raw_fd()], [node.listener.as_raw_fd()]] {
+                let (data, rights) = ([IoSlice::new(&[0])], [ControlMessage::ScmRights(&fds)]);
+                let _ =
+                    sendmsg::<()>(guest.as_raw_fd(), &data, &rights, MsgFlags::MSG_NOSIGNAL, None);
+            }
+        }
+        Ok(())
+    };
+    let has_failed = |outcome: io::Result<()>| {
+        outcome.is_err_and(|error| error.kind() != io::ErrorKind::WouldBlock)
+    };
     while !node.is_stopping() {
         let watched = [node.listener.as_fd(), node.stop_signal.as_fd()];
         let _ = poll(&mut watched.map(|fd| PollFd::new(fd, PollFlags::POLLIN)), PollTimeout::NONE);
-        match node.listener.accept() {
-            Ok((guest, _)) => {
-                if getsockopt(&guest, sockopt::PeerCredentials).is_ok_and(|it| it.uid() == user) {
-                    let fds = [node.space.file().as_raw_fd(), node.listener.as_raw_fd()];
-                    let (data, rights) = ([IoSlice::new(&[0])], [ControlMessage::ScmRights(&fds)]);
-                    let _ = sendmsg::<()>(
-                        guest.as_raw_fd(),
-                        &data,
-                        &rights,
-                        MsgFlags::MSG_NOSIGNAL,
-                        None,
-                    );
-                }
-            }
-            Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {}
-            // Out of descriptors, most likely. Another member may take the guest meanwhile.
-            Err(_) => thread::sleep(Duration::from_millis(20)),
+        if has_failed(let_in()) && has_failed(node.with_spare_descriptor(let_in)) {
+            // Another member may take the guest meanwhile.
+            thread::sleep(Duration::from_millis(20));
         }
     }
 }

@@ -3,7 +3,10 @@
 //! A member shows two signs of life. Its robust futex can be read with one load, but is cleared a
 //! moment before its last thread has stopped. Its record lock on the file takes a system call to
 //! read, and lasts until the process has quite gone. The first decides whether to send to a member,
-//! and both together whether to take what it held. A forked child inherits neither.
+//! and both together whether to take what it held. A forked child keeps neither.
+//!
+//! The lock belongs to the member's [own opening](Space::own_opening) of the file, so that two
+//! copies of this crate in one process are as separate as two processes.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
@@ -31,28 +34,37 @@ impl MemberRecord {
     /// Whether one load shows that the member lives. Without robust futexes, it never does.
     #[inline(always)]
     pub(crate) fn shows_life(&self) -> bool {
-        !matches!(self.life.load(SeqCst) & OWNER_BITS, 0 | UNWATCHED)
+        self.thread().is_some()
+    }
+
+    /// Its door thread's id in its own PID namespace, while it shows life.
+    #[inline(always)]
+    pub(super) fn thread(&self) -> Option<Pid> {
+        match self.life.word.load(SeqCst) & OWNER_BITS {
+            0 | UNWATCHED => None,
+            thread => Some(Pid::from_raw(thread as i32)),
+        }
     }
 }
 
 impl Space {
-    /// The other process that holds the slot's record lock: 0 if this PID namespace cannot see it.
+    /// Whether another member holds the slot's record lock, or may.
     #[cold]
-    pub(super) fn holder(&self, slot: Slot) -> Option<Pid> {
+    fn is_held(&self, slot: Slot) -> bool {
         let mut lock = byte(slot, libc::F_WRLCK);
-        match fcntl(self.file(), FcntlArg::F_GETLK(&mut lock)) {
-            Ok(_) if lock.l_type == libc::F_UNLCK as libc::c_short => None,
-            Ok(_) => Some(Pid::from_raw(lock.l_pid)),
-            Err(_) => Some(Pid::from_raw(0)),
-        }
+        let asked = match self.own_opening() {
+            Some(opening) => fcntl(opening, FcntlArg::F_OFD_GETLK(&mut lock)),
+            None => fcntl(self.file(), FcntlArg::F_GETLK(&mut lock)),
+        };
+        asked.is_err() || lock.l_type != libc::F_UNLCK as libc::c_short
     }
 
     /// Whether the slot, which is not this process's own, has a member that can be sent to.
     #[inline(always)]
     pub(super) fn is_alive(&self, slot: Slot) -> bool {
-        match self.member(slot).life.load(SeqCst) & OWNER_BITS {
+        match self.member(slot).life.word.load(SeqCst) & OWNER_BITS {
             0 => false,
-            UNWATCHED => self.holder(slot).is_some(),
+            UNWATCHED => self.is_held(slot),
             _ => true,
         }
     }
@@ -60,8 +72,7 @@ impl Space {
     /// Whether `id`, which is not this process's own, will never touch the fabric again.
     pub(super) fn is_gone(&self, id: MemberId) -> bool {
         let slot = id.slot();
-        self.member(slot).id.load(SeqCst) != id.0
-            || (!self.is_alive(slot) && self.holder(slot).is_none())
+        self.member(slot).id.load(SeqCst) != id.0 || (!self.is_alive(slot) && !self.is_held(slot))
     }
 
     /// The slots that have ever had a member.
@@ -106,7 +117,7 @@ impl Space {
             return true;
         }
         // A visitor takes its seat and then looks for life, so from here on none stays.
-        record.life.store(0, SeqCst);
+        record.life.word.store(0, SeqCst);
         let vacant = record.seats.iter().all(|seat| {
             let visitor = MemberId((seat.visitor.load(SeqCst) >> 32) as u32);
             visitor.0 == 0
@@ -125,6 +136,30 @@ impl Space {
     }
 
     pub(super) fn set_lock(&self, slot: Slot, kind: i32) -> bool {
-        fcntl(self.file(), FcntlArg::F_SETLK(&byte(slot, kind))).is_ok()
+        let lock = &byte(slot, kind);
+        match self.own_opening() {
+            Some(opening) => fcntl(opening, FcntlArg::F_OFD_SETLK(lock)).is_ok(),
+            None => fcntl(self.file(), FcntlArg::F_SETLK(lock)).is_ok(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Node, door};
+
+    /// Nodes that pass the registry by are what two copies of this crate make. Neither comes alive
+    /// here, so as under an emulator, only their locks tell.
+    #[test]
+    fn two_members_in_one_process_have_locks_of_their_own() -> ib_verbs::Result<()> {
+        let (file, listener) = door::enter(&format!("copies-{}", std::process::id()))?;
+        let join = || Node::new(file.try_clone()?, listener.try_clone()?);
+        let (first, second, third) = (join()?, join()?, join()?);
+        assert!(!third.is_gone(first.id) && !third.is_gone(second.id));
+
+        let gone = second.id;
+        drop(second);
+        assert!(third.is_gone(gone) && !third.is_gone(first.id));
+        Ok(())
     }
 }

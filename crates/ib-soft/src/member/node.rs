@@ -1,9 +1,10 @@
 //! What a member's threads share.
 
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixListener;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -15,11 +16,11 @@ use nix::unistd::Pid;
 use super::agent::Agenda;
 use super::events::Switchboard;
 use super::liveness::UNWATCHED;
-use super::{door, lock};
+use super::{Uninherited, door, lock};
 use crate::cm::Cm;
 use crate::faults::Injector;
 use crate::limits;
-use crate::shared::futex::{self, RobustList};
+use crate::shared::futex;
 use crate::shared::records::{Lock, MemberId, SLOTS, Slot, Tables};
 use crate::shared::space::{Space, Window};
 use crate::wire::Requester;
@@ -28,6 +29,10 @@ const CHUNK: usize = 256;
 
 /// The requester's side of a queue pair, if its index is in use.
 type QpCell = Mutex<Option<Box<Requester>>>;
+
+fn spare_descriptor() -> nix::Result<Uninherited> {
+    Uninherited::new(|| EventFd::from_flags(EfdFlags::EFD_CLOEXEC).map(Into::into))
+}
 
 pub(crate) struct Node {
     pub(crate) space: Space,
@@ -41,11 +46,12 @@ pub(crate) struct Node {
     pub(super) listener: UnixListener,
     pub(super) stop_signal: EventFd,
     stopping: AtomicBool,
-    robust_list: RobustList,
+    /// Held so that other processes can be answered when this one has run out of descriptors.
+    spare: Mutex<Option<Uninherited>>,
     /// Allocated in chunks that never move, so that a post finds its queue pair without a lock.
     qps: [OnceLock<Box<[QpCell; CHUNK]>>; limits::QUEUE_PAIRS as usize / CHUNK],
-    /// For each slot, a member's id above its PID, which is 0 if its memory cannot be reached by that.
-    pids: Box<[AtomicU64]>,
+    /// For each slot, the last member into which `process_vm_*` was not let.
+    refusals: Box<[AtomicU32]>,
     clearing_up: Mutex<()>,
     /// Declared last, so that it is dropped once the file has been closed.
     pub(super) open: Arc<()>,
@@ -55,6 +61,7 @@ impl Node {
     pub(super) fn new(file: OwnedFd, listener: UnixListener) -> Result<Self> {
         let space = Space::open(file).map_err(door::failed)?;
         let stop_signal = EventFd::from_flags(EfdFlags::EFD_CLOEXEC).map_err(door::failed)?;
+        let spare = spare_descriptor().map_err(door::failed)?;
         let id = space.take_slot()?;
         space.window(id.slot()).ok_or_else(|| door::failed(Errno::ENOMEM))?;
         Ok(Self {
@@ -68,9 +75,9 @@ impl Node {
             listener,
             stop_signal,
             stopping: AtomicBool::new(false),
-            robust_list: RobustList::default(),
+            spare: Mutex::new(Some(spare)),
             qps: std::array::from_fn(|_| OnceLock::new()),
-            pids: (0..SLOTS).map(|_| AtomicU64::new(0)).collect(),
+            refusals: (0..SLOTS).map(|_| AtomicU32::new(0)).collect(),
             clearing_up: Mutex::default(),
             open: Arc::default(),
         })
@@ -80,12 +87,16 @@ impl Node {
     ///
     /// # Safety
     ///
-    /// As for [`RobustList::watch`], with `self` for the list and the word.
+    /// `self` must outlive the thread, which must use no robust mutex.
     pub(super) unsafe fn come_alive(&self) {
-        let life = &self.space.member(self.slot()).life;
-        // SAFETY: the contract is the same.
-        if !unsafe { self.robust_list.watch(life) } {
-            life.store(UNWATCHED, SeqCst);
+        let member = self.space.member(self.slot());
+        let namespace = std::fs::metadata("/proc/thread-self/ns/pid").map_or(0, |it| it.ino());
+        member.pid_namespace.store(namespace, Relaxed);
+        // The life comes last, so whoever sees it finds the namespace and the gates set.
+        let futexes = member.gates.iter().map(|gate| &gate.futex).chain([&member.life]);
+        // SAFETY: the list and the futexes are mapped for as long as `self` lives.
+        if !unsafe { member.robust_list.watch(futexes) } {
+            member.life.word.store(UNWATCHED, SeqCst);
         }
     }
 
@@ -107,7 +118,7 @@ impl Node {
 
     /// Gives up the slot, once the threads have ended.
     pub(super) fn leave(&self) {
-        self.space.member(self.slot()).life.store(0, SeqCst);
+        self.space.member(self.slot()).life.word.store(0, SeqCst);
         self.clear_up(self.slot());
         self.space.set_lock(self.slot(), libc::F_UNLCK);
     }
@@ -124,7 +135,7 @@ impl Node {
             self.stop_signal.as_raw_fd(),
             self.space.file().as_raw_fd(),
         ];
-        for fd in fds {
+        for fd in fds.into_iter().chain(self.space.own_opening().map(|fd| fd.as_raw_fd())) {
             // SAFETY: their owners will not use or close them again.
             unsafe { libc::close(fd) };
         }
@@ -190,21 +201,27 @@ impl Node {
         *lock(&cells[index as usize % CHUNK]) = Some(Box::new(requester));
     }
 
-    /// The PID by which `process_vm_*` reaches the member in `slot`, unless that is known to fail.
-    pub(crate) fn pid_of(&self, slot: Slot) -> Option<Pid> {
-        let id = self.space.member(slot).id.load(Relaxed);
-        let mut entry = self.pids[slot.index()].load(Relaxed);
-        if entry >> 32 != u64::from(id) {
-            let pid = self.space.holder(slot).map_or(0, |pid| pid.as_raw().max(0));
-            entry = u64::from(id) << 32 | pid as u64;
-            self.pids[slot.index()].store(entry, Relaxed);
-        }
-        // The lock is the member's own only while the member lives.
-        (entry as u32 != 0 && self.is_alive(slot)).then(|| Pid::from_raw(entry as i32))
+    /// The thread by which `process_vm_*` reaches the living member in `slot`, unless that is known
+    /// to fail. Only a [gate](crate::shared::gate) keeps the call from whoever has that id later.
+    pub(crate) fn thread_of(&self, slot: Slot) -> Option<Pid> {
+        let (theirs, ours) = (self.space.member(slot), self.space.member(self.slot()));
+        let (thread, namespace) = (theirs.thread()?, theirs.pid_namespace.load(Relaxed));
+        let is_meant_here = namespace != 0 && namespace == ours.pid_namespace.load(Relaxed);
+        let is_refused = self.refusals[slot.index()].load(Relaxed) == theirs.id.load(Relaxed);
+        (is_meant_here && !is_refused).then_some(thread)
     }
 
-    pub(crate) fn forget_pid(&self, slot: Slot) {
-        self.pids[slot.index()].fetch_and(!0 << 32, Relaxed);
+    pub(crate) fn note_refusal(&self, slot: Slot) {
+        self.refusals[slot.index()].store(self.space.member(slot).id.load(Relaxed), Relaxed);
+    }
+
+    /// Runs `work` with room for one more descriptor, which it must close again.
+    pub(crate) fn with_spare_descriptor<T>(&self, work: impl FnOnce() -> T) -> T {
+        let mut spare = lock(&self.spare);
+        *spare = None;
+        let result = work();
+        *spare = spare_descriptor().ok();
+        result
     }
 
     /// Takes a shared lock, from its holder if that has gone. `None` if patience runs out, which

@@ -26,7 +26,7 @@ thread_local! {
     static ACROSS_FORK: Cell<Option<Guards>> = const { Cell::new(None) };
 }
 
-/// A process joins a fabric once, because its record locks on the file are the whole process's.
+/// A process joins a fabric once, because its record locks on the file may be the whole process's.
 pub(super) fn find_or_join(
     name: &str,
     join: impl FnOnce() -> Result<Member>,

@@ -2,7 +2,7 @@
 
 use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicIsize, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize};
 use std::time::{Duration, Instant};
 use std::{hint, thread};
 
@@ -48,33 +48,55 @@ pub(crate) fn poll_until(patience: Duration, mut ready: impl FnMut() -> bool) ->
 /// The bits of a robust futex that hold its owner's thread id.
 pub(crate) const OWNER_BITS: u32 = 0x3fff_ffff;
 
-/// The kernel's `robust_list_head`, and after it the list's only entry.
-#[derive(Default)]
+/// A word that the kernel marks when its owner ends, as an entry of that thread's [`RobustList`].
+#[repr(C)]
+pub(crate) struct RobustFutex {
+    /// The address of the next entry, in the owner's process.
+    pub(crate) link: AtomicUsize,
+    /// Never written, for a [gate](super::gate) to lie over.
+    _zeroes: [AtomicU8; Self::ZEROES],
+    pub(crate) word: AtomicU32,
+}
+
+impl RobustFutex {
+    pub(super) const ZEROES: usize = 20;
+    pub(super) const WORD_AT: usize = std::mem::offset_of!(Self, word);
+}
+
+/// The kernel's `robust_list_head`.
 #[repr(C)]
 pub(crate) struct RobustList {
     first: AtomicUsize,
-    futex_offset: AtomicIsize,
+    futex_offset: AtomicUsize,
     pending: AtomicUsize,
-    entry: AtomicUsize,
 }
 
 impl RobustList {
-    /// Stores the calling thread's id in `word`, for the kernel to clear when the thread ends,
-    /// however that happens. Returns false where the kernel, or an emulator, cannot do that.
+    /// Stores the calling thread's id in each of the `futexes` in turn, for the kernel to clear
+    /// when the thread ends, however that happens. Returns false where the kernel, or an emulator,
+    /// cannot do that.
     ///
     /// # Safety
     ///
-    /// `self` and `word` must outlive the thread, which must use no robust mutex.
-    pub(crate) unsafe fn watch(&self, word: &AtomicU32) -> bool {
-        let (head, entry) = (self.first.as_ptr().addr(), self.entry.as_ptr().addr());
-        self.first.store(entry, Relaxed);
-        self.entry.store(head, Relaxed);
-        self.futex_offset.store(word.as_ptr().addr().wrapping_sub(entry) as isize, Relaxed);
+    /// `self` and the futexes must outlive the thread, which must use no robust mutex.
+    pub(crate) unsafe fn watch<'a>(
+        &self,
+        futexes: impl Iterator<Item = &'a RobustFutex> + Clone,
+    ) -> bool {
+        let head = self.first.as_ptr().addr();
+        let first = futexes.clone().fold(head, |next, futex| {
+            futex.link.store(next, Relaxed);
+            futex.link.as_ptr().addr()
+        });
+        self.first.store(first, Relaxed);
+        self.futex_offset.store(RobustFutex::WORD_AT, Relaxed);
+        self.pending.store(0, Relaxed);
         // SAFETY: the list is well formed and, as the caller promises, there when the kernel walks it.
         let watched =
-            unsafe { libc::syscall(libc::SYS_set_robust_list, self, 3 * size_of::<usize>()) == 0 };
+            unsafe { libc::syscall(libc::SYS_set_robust_list, self, size_of::<Self>()) == 0 };
         if watched {
-            word.store(nix::unistd::gettid().as_raw() as u32, SeqCst);
+            let thread = nix::unistd::gettid().as_raw() as u32;
+            futexes.for_each(|futex| futex.word.store(thread, SeqCst));
         }
         watched
     }

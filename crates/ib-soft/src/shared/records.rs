@@ -7,15 +7,19 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use ib_types::{Gid, Lid, Qpn};
 use ib_verbs::abi::{Access, EventType, QpState, Sge};
 
+use super::futex::{RobustFutex, RobustList};
+use super::gate::Gate;
 use crate::limits;
 
 /// Changes with any record here, so that two builds that differ never share a fabric.
-pub(crate) const LAYOUT_VERSION: u32 = 2;
+pub(crate) const LAYOUT_VERSION: u32 = 3;
 
 const SLOT_BITS: u32 = 9;
 const QP_BITS: u32 = limits::QUEUE_PAIRS.ilog2();
 pub(crate) const SLOTS: usize = 1 << SLOT_BITS;
 pub(crate) const SEATS: usize = 64;
+/// How many of those, the first, are for other processes.
+pub(crate) const GUEST_SEATS: usize = 40;
 pub(crate) const RECEIVE_QUEUES: u32 = limits::QUEUE_PAIRS + limits::SHARED_RECEIVE_QUEUES;
 
 /// A member's place in the fabric, from 1. It is reused after the member has gone.
@@ -77,11 +81,16 @@ pub(crate) struct Hub {
 pub(crate) struct MemberRecord {
     /// The occupant, living or dead; 0 once its memory has been discarded.
     pub(crate) id: AtomicU32,
-    /// A robust futex: the kernel clears its thread id when the member dies.
-    pub(crate) life: AtomicU32,
+    /// Has the id of the member's door thread, which the kernel clears when the member dies.
+    pub(crate) life: RobustFutex,
+    /// The inode of the PID namespace in which that id holds; 0 if it is not known.
+    pub(crate) pid_namespace: AtomicU64,
+    /// That thread's list: the life and the gates.
+    pub(crate) robust_list: RobustList,
     /// The futex on which the member's responder thread sleeps.
     pub(crate) doorbell: Line<AtomicU32>,
     pub(crate) seats: [Seat; SEATS],
+    pub(crate) gates: [Gate; GUEST_SEATS],
 }
 
 /// Where a requester says what it is using in this member, and asks for what it cannot do itself.
@@ -238,6 +247,8 @@ pub(crate) struct QpRecord {
     pub(crate) responder_resources: AtomicU32,
     /// Whether a request has reached it in RTR.
     pub(crate) established: AtomicU32,
+    /// Whether the connection manager has been given its number.
+    pub(crate) managed: AtomicU32,
     events: PendingEvents,
     /// The number of the next packet that it expects.
     pub(crate) psn: Line<AtomicU32>,

@@ -7,16 +7,17 @@
 
 use std::num::NonZeroUsize;
 use std::ops::Range;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use nix::errno::Errno;
-use nix::fcntl::{FallocateFlags, fallocate};
+use nix::fcntl::{FallocateFlags, OFlag, fallocate, open};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, munmap};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+use nix::sys::stat::Mode;
 
 use super::records::{Hub, MemberRecord, SEATS, SLOTS, Slot, Tables};
 
@@ -39,6 +40,7 @@ pub(crate) fn segment_range(segment: usize) -> Range<u64> {
 
 pub(crate) struct Space {
     file: OwnedFd,
+    own_opening: Option<OwnedFd>,
     hub: &'static Hub,
     windows: Box<[Segments; SLOTS]>,
 }
@@ -99,6 +101,11 @@ impl Space {
     }
 
     pub(crate) fn open(file: OwnedFd) -> nix::Result<Self> {
+        let path = format!("/proc/thread-self/fd/{}", file.as_raw_fd());
+        let own_opening = match open(&*path, OFlag::O_RDWR | OFlag::O_CLOEXEC, Mode::empty()) {
+            Err(errno @ (Errno::EMFILE | Errno::ENFILE)) => return Err(errno),
+            opened => opened.ok(),
+        };
         let hub = map(file.as_fd(), None, Slot::new(0), 0, MapFlags::MAP_SHARED)?;
         let unmapped = |slot| Segments { slot: Slot::new(slot as u32), starts: Default::default() };
         let Ok(windows) = Box::<[_; SLOTS]>::try_from(Vec::from_iter((0..SLOTS).map(unmapped)))
@@ -109,11 +116,17 @@ impl Space {
         // SAFETY: the segment holds a hub, which is all atomics, and stays mapped until `self` is
         // dropped. The reference leaves only through `hub`, for a borrow of `self`.
         let hub = unsafe { hub.cast().as_ref() };
-        Ok(Self { file, hub, windows })
+        Ok(Self { file, own_opening, hub, windows })
     }
 
     pub(crate) fn file(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
+    }
+
+    /// An open file description for record locks, which no other member and no mapping shares.
+    /// Without `/proc` there is none, and the locks are the process's.
+    pub(crate) fn own_opening(&self) -> Option<BorrowedFd<'_>> {
+        self.own_opening.as_ref().map(AsFd::as_fd)
     }
 
     #[inline]

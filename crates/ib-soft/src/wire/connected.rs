@@ -49,6 +49,8 @@ impl Exchange<'_> {
                 Ok(()) => {
                     responder.expect_next(qp.psn_after(self.message.wr.opcode, self.message.len))
                 }
+                // Its memory went after it did, which on hardware nothing would be left to report.
+                Err(Stop::Remote(_)) if responder.is_gone() => return Err(UNREACHABLE),
                 Err(Stop::Remote(status)) if qp.kind == QpType::RC => {
                     responder.fail(Some(match status {
                         WcStatus::REM_ACCESS_ERR => EventType::QP_ACCESS_ERR,

@@ -1,8 +1,8 @@
 //! Moving bytes between two scatter lists, in whichever processes they are.
 //!
 //! Memory that the device allocated is mapped here too, and takes one `memcpy`. Any other memory of
-//! another process is reached with `process_vm_*`, or by an [errand](super::errand) where the
-//! system refuses those. These copies stand for DMA: like a NIC's, they may race with the owner's
+//! another process is reached by [a system call](super::foreign), or by an [errand](super::errand)
+//! where that is refused. These copies stand for DMA: like a NIC's, they may race with the owner's
 //! atomic loads of memory that it has exposed.
 
 use std::ptr::NonNull;
@@ -10,15 +10,11 @@ use std::sync::atomic::Ordering::{Release, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use ib_verbs::abi::{Sge, WcStatus};
-use nix::errno::Errno;
 
-use super::Host;
 use super::errand::{self, Task};
 use super::pin::Spot;
 use super::visit::Visit;
 use super::{Progress, Stop};
-use crate::member::Node;
-use crate::shared::records::Slot;
 use crate::shared::space::BOUNCE_LEN;
 
 /// The most that moves under one pin, which bounds how long a revoke waits for a running process.
@@ -70,7 +66,7 @@ impl Transfer<'_> {
             let spot = visit.pin(&there).ok_or(REMOTE_FAULT)?.spot();
             let span = Span { here, there: spot, len: length as usize };
             // SAFETY: both ranges are registered for this access, and pinned.
-            if !unsafe { span.copy(visit.host, self.reads) }? {
+            if !unsafe { span.copy(visit, self.reads) }? {
                 progress.errand = Some(self.start_errand(visit, here, there)?);
                 continue;
             }
@@ -129,14 +125,13 @@ pub(super) struct Span {
 }
 
 impl Span {
-    /// Copies to `host`, or from it if it `reads`. False if that takes an errand, since the system
-    /// does not let this process into the other's memory.
+    /// Copies to the visit's host, or from it if it `reads`. False if that takes an errand.
     ///
     /// # Safety
     ///
     /// Both ranges must be registered for this access, and pinned.
     #[inline(always)]
-    pub(super) unsafe fn copy(self, host: Host<'_>, reads: bool) -> Result<bool, Stop> {
+    pub(super) unsafe fn copy(self, visit: &Visit<'_>, reads: bool) -> Result<bool, Stop> {
         let Self { here, there, len } = self;
         // SAFETY: the caller says so.
         unsafe {
@@ -144,51 +139,11 @@ impl Span {
                 Spot::Mapped(there) if reads => there.copy_to(here, len),
                 Spot::Mapped(there) => write_in_order(here, there, len),
                 Spot::Foreign(there) => {
-                    return by_system_call(
-                        host.node,
-                        host.slot(),
-                        here,
-                        there as usize,
-                        len,
-                        reads,
-                    );
+                    return visit.copy_foreign(here, there as usize, len, reads);
                 }
             }
         }
         Ok(true)
-    }
-}
-
-/// # Safety
-///
-/// `here` must be valid for this access to `len` bytes.
-#[inline(never)]
-unsafe fn by_system_call(
-    node: &Node,
-    slot: Slot,
-    here: NonNull<u8>,
-    there: usize,
-    len: usize,
-    reads: bool,
-) -> Result<bool, Stop> {
-    let Some(pid) = node.pid_of(slot) else {
-        return Ok(false);
-    };
-    let part = |start: usize, iov_len| libc::iovec { iov_base: start as *mut _, iov_len };
-    // The last word goes apart and last, as in `write_in_order`.
-    let body = len.saturating_sub(8);
-    let remote = [part(there, body), part(there + body, len - body)];
-    let local = libc::iovec { iov_base: here.as_ptr().cast(), iov_len: len };
-    let call = if reads { libc::process_vm_readv } else { libc::process_vm_writev };
-    // SAFETY: the caller answers for the local range, and the kernel checks the remote one.
-    match Errno::result(unsafe { call(pid.as_raw(), &local, 1, remote.as_ptr(), 2, 0) }) {
-        Ok(moved) if moved as usize == len => Ok(true),
-        _ if !node.is_alive(slot) => Err(Stop::Dead),
-        Ok(_) | Err(Errno::EFAULT) => Err(REMOTE_FAULT),
-        Err(_) => {
-            node.forget_pid(slot);
-            Ok(false)
-        }
     }
 }
 

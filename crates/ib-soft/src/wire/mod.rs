@@ -17,6 +17,7 @@ pub(crate) mod cq;
 mod datagram;
 pub(crate) mod errand;
 mod express;
+mod foreign;
 mod host;
 mod pin;
 mod posts;

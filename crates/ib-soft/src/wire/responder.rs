@@ -89,6 +89,11 @@ impl<'v, 'a> Responder<'v, 'a> {
         status == self.status || (status.same_generation(self.status) && status.receives())
     }
 
+    /// Whether it has been reset or destroyed since it was found.
+    pub(super) fn is_gone(&self) -> bool {
+        !self.record.status().same_generation(self.status)
+    }
+
     /// Whether the queue pair itself allows a one-sided request.
     #[inline(always)]
     pub(super) fn permits(&self, need: Access) -> bool {
@@ -174,7 +179,7 @@ impl<'v, 'a> Responder<'v, 'a> {
             self.fail(None);
         }
         let solicited = is_solicited(message.wr);
-        let still_there = || record.status().same_generation(self.status);
+        let still_there = || !self.is_gone();
         let rq = visit.take_rq().ok_or(BUSY)?;
         match (
             rq.complete(record.recv_cq.load(Relaxed), (&wc, solicited), rest, still_there),

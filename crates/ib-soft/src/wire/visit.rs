@@ -11,12 +11,11 @@ use super::rq::LockedRq;
 use super::{BRIEFLY, BUSY, Host, Obstacle, Progress, Stop};
 use crate::member::Node;
 use crate::shared::futex;
-use crate::shared::records::{MemberId, SEATS, Seat, Slot};
+use crate::shared::records::{GUEST_SEATS, MemberId, SEATS, Seat, Slot};
 
 /// Seats are set apart for the member's own threads, so that guests cannot keep those from the
 /// very work that would release the guests' seats elsewhere. The last is the responder thread's.
-const GUEST_SEATS: Range<usize> = 0..40;
-const OWN_SEATS: Range<usize> = 40..SEATS - 1;
+const OWN_SEATS: Range<usize> = GUEST_SEATS..SEATS - 1;
 const NO_QP: u32 = u32::MAX;
 
 /// The seat that a visitor tries first, and what it writes there. It holds nothing.
@@ -80,7 +79,7 @@ impl<'a> Ticket<'a> {
 /// The seats that this process may take.
 #[inline]
 fn seats_in(host: Host<'_>) -> &[Seat] {
-    &host.seats()[if host.is_own() { OWN_SEATS } else { GUEST_SEATS }]
+    &host.seats()[if host.is_own() { OWN_SEATS } else { 0..GUEST_SEATS }]
 }
 
 /// A taken seat. While it is held, the host's memory is not discarded even if the host dies.

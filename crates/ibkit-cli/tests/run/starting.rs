@@ -95,3 +95,15 @@ fn the_object_is_found_beside_the_command() -> Result<()> {
     fs::remove_file(rig.path("ibkit-preload"))?;
     rig.ibkit("run true")?.exits(1, "ibkit-preload is missing").map(drop)
 }
+
+#[test]
+fn a_limit_that_is_in_the_way_is_named() -> Result<()> {
+    let rig = Rig::new()?;
+    for (option, limits) in [('u', 1..8), ('n', 8..13), ('f', 1000..1001)] {
+        for limit in limits {
+            let perf = format!("unset LD_PRELOAD; ulimit -{option} {limit}; exec ./ibkit perf");
+            rig.start(["run", "bash", "-c", &perf])?.exits(1, &format!("`ulimit -{option}"))?;
+        }
+    }
+    Ok(())
+}

@@ -11,6 +11,11 @@ impl Exchange<'_> {
     pub(in crate::cm) fn receive(&mut self, link: LinkId, message: &Message) {
         if message.kind == Kind::REQUEST {
             return self.receive_request(link, message);
+        } else if message.kind == Kind::NO_ROOM {
+            let sent = self.ids.select(|id| id.peer.link == link && id.stage == Stage::RequestSent);
+            return sent
+                .into_iter()
+                .for_each(|it| self.rejected(it, RejectReason::NO_RESOURCES, None));
         }
         let is_peer = |id: &Id| {
             id.peer.link == link && (id.peer.id == message.from || id.stage == Stage::RequestSent)

@@ -29,6 +29,8 @@ impl Kind {
     pub(super) const REJECT: Self = Self(4);
     pub(super) const DISCONNECT: Self = Self(5);
     pub(super) const DISCONNECTED: Self = Self(6);
+    /// Rejects every request that has been sent on the link, unread.
+    pub(super) const NO_ROOM: Self = Self(7);
 }
 
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
@@ -45,6 +47,12 @@ pub(in crate::cm) struct Message {
     pub(super) param: ConnParam,
     pub(super) source: SockaddrIn6,
     pub(super) destination: SockaddrIn6,
+}
+
+impl Message {
+    pub(in crate::cm) fn no_room() -> Self {
+        Self { kind: Kind::NO_ROOM, ..Self::default() }
+    }
 }
 
 /// `param` as its receiver sees it, unless its data is longer than `room`.

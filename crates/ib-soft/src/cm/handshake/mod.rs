@@ -6,6 +6,7 @@ mod message;
 mod request;
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use ib_cm::abi::{ConnParam, EventKind, RejectReason, SidrStatus};
@@ -16,6 +17,7 @@ use self::message::{LOOKUP_REPLY_DATA, REJECT_DATA};
 pub(super) use self::request::Unsent;
 use super::Exchange;
 use super::ids::{Id, Stage};
+use crate::shared::records::Slot;
 
 /// How long a message may go unanswered. The kernel's retries take a little over a minute too.
 const ANSWER_TIME: Duration = Duration::from_secs(70);
@@ -39,6 +41,14 @@ impl Exchange<'_> {
         self.ids.advance(number, stage, lasts.map(|lasts| Instant::now() + lasts));
         if lasts.is_some() && self.ids.next_deadline().is_some_and(|(_, first)| first == number) {
             self.links.wake();
+        }
+    }
+
+    /// Notes that the queue pair in `param`, if it is this process's, will hear of its peer's death.
+    fn manage(&self, param: &ConnParam) {
+        let (slot, index) = Slot::of_qpn(param.qp_num);
+        if slot == self.node.slot() {
+            self.node.tables().qp(index).managed.store(1, Relaxed);
         }
     }
 

@@ -30,7 +30,8 @@ impl Exchange<'_> {
         else {
             return refuse(libc::EINVAL);
         };
-        let param = padded(param, if id.is_datagram() { LOOKUP_DATA } else { REQUEST_DATA })?;
+        let is_lookup = id.is_datagram();
+        let param = padded(param, if is_lookup { LOOKUP_DATA } else { REQUEST_DATA })?;
         let request = Message {
             kind: Kind::REQUEST,
             from: number,
@@ -43,8 +44,11 @@ impl Exchange<'_> {
             ..Message::default()
         };
         let listener = self.find_listener(number)?;
-        let fault =
-            node.faults.next_connection().or((!node.port_is_active()).then_some(Refusal::Timeout));
+        self.manage(&param);
+        // A lookup that nobody serves is no attempt to connect: hosts are probed with those.
+        let is_probe = is_lookup && listener.is_none();
+        let fault = (!is_probe).then(|| node.faults.next_connection()).flatten();
+        let fault = fault.or((!node.port_is_active()).then_some(Refusal::Timeout));
         // Until the reply, its own numbers stand for what is agreed.
         self.ids.at(number).peer = Peer { param, ..Peer::default() };
         self.enter(number, Stage::RequestSent);
@@ -54,7 +58,7 @@ impl Exchange<'_> {
             None => {
                 let is_connected =
                     || self.ids.all.values().any(|id| id.stage == Stage::Established);
-                let waits = listener.is_none() && node.is_patient() && is_connected();
+                let waits = listener.is_none() && !is_probe && node.is_patient() && is_connected();
                 let until = Instant::now() + if waits { GRACE } else { Duration::ZERO };
                 self.deliver(number, Unsent { request, until }, listener);
             }

@@ -158,7 +158,7 @@ impl Express<'_, '_> {
     fn copy(&self, span: Option<Span>, reads: bool) -> Option<()> {
         let Some(span) = span else { return Some(()) };
         // SAFETY: `pin` has checked both ranges for this access, and they are still pinned.
-        (unsafe { span.copy(self.responder.visit.host, reads) } == Ok(true)).then_some(())
+        (unsafe { span.copy(self.responder.visit, reads) } == Ok(true)).then_some(())
     }
 
     #[inline(always)]

@@ -3,6 +3,7 @@
 mod late_reads;
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use ib_verbs::abi::{
@@ -272,9 +273,11 @@ impl Requester {
                 None => exchange.attempt(None, &mut self.progress),
             }
         });
-        // Hardware learns of a death only by running out of retries.
+        // Hardware learns of a death only by running out of retries. By then the connection manager
+        // has long reported it, so that must come first here too.
+        let is_managed = || node.tables().qp(qp.index).managed.load(Relaxed) != 0;
         let seen = |stop| match stop {
-            Stop::Dead if node.is_patient() => Stop::Wait(Obstacle::Unreachable),
+            Stop::Dead if node.is_patient() || is_managed() => Stop::Wait(Obstacle::Unreachable),
             stop => stop,
         };
         let verdict = match outcome.map_err(seen) {
