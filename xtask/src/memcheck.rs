@@ -67,7 +67,7 @@ const SUITES: &[Suite] = &[
     whole("text"),
     whole("codec"),
     whole("wire"),
-    whole("discovery"),
+    Suite { skip: &["forks::", "sleepers_on_many"], ..whole("adapters") },
     whole("rings"),
     whole("commands"),
     whole("client"),

@@ -41,6 +41,14 @@ pub fn device(device: &KernelDevice) -> Device {
     }
     let kernel = device.clone();
     Device::new(device.name(), NAME, move || {
+        if !kernel.copies_on_fork() {
+            // The drivers keep their queues from a child only if asked. It is too late only if C
+            // code has registered memory already, and nothing can be done about that.
+            static ASKED: std::sync::Once = std::sync::Once::new();
+            let library = library::Library::get()?;
+            // SAFETY: the call takes no argument, and no other thread of ours is in it.
+            ASKED.call_once(|| _ = unsafe { (library.ibv_fork_init)() });
+        }
         Ok(Box::new(provider::RdmaCore::new(Opened::new(&kernel)?, kernel.clone())))
     })
     .found_as(device)

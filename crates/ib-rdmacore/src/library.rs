@@ -58,6 +58,7 @@ library! {
     required {
         c"IBVERBS_1.0" fn ibv_create_comp_channel(*mut Context) -> *mut CompChannel;
         c"IBVERBS_1.0" fn ibv_destroy_comp_channel(*mut CompChannel) -> c_int;
+        c"IBVERBS_1.1" fn ibv_fork_init() -> c_int;
         c"IBVERBS_1.1" fn ibv_get_device_list(*mut c_int) -> *mut *mut Device;
         c"IBVERBS_1.1" fn ibv_free_device_list(*mut *mut Device);
         c"IBVERBS_1.1" fn ibv_open_device(*mut Device) -> *mut Context;

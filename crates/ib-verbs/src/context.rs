@@ -8,11 +8,14 @@ use std::time::Duration;
 
 use ib_types::{Gid, Lid, LinkSpeed, PKey};
 
+use crate::event::ChannelPool;
 use crate::provider::{Process, Provider, Quirks};
 use crate::sys::{self, Deadline};
+use crate::system::KernelDevice;
 use crate::{
     CompletionChannel, CompletionQueue, CqOptions, Device, DeviceAttributes, Error, ErrorKind,
-    Event, GidEntry, GlobalRoute, Path, PortAttributes, PortState, ProtectionDomain, Result,
+    Event, GidEntry, GidOwner, GlobalRoute, Path, PortAttributes, PortState, ProtectionDomain,
+    Result,
 };
 
 /// An open device: the root of all other objects, each of which keeps it open.
@@ -31,6 +34,8 @@ struct Open {
     port_count: OnceLock<u8>,
     /// The port that was last the default.
     port: AtomicU8,
+    copies_on_fork: bool,
+    channels: ChannelPool,
 }
 
 impl Drop for Open {
@@ -44,6 +49,9 @@ impl Drop for Open {
 impl Context {
     pub(crate) fn new(device: Device, provider: Box<dyn Provider>) -> Self {
         Self(Arc::new(Open {
+            // Only the kernel's devices pin pages.
+            copies_on_fork: device.kernel().is_none_or(KernelDevice::copies_on_fork),
+            channels: ChannelPool::default(),
             device,
             provider: Some(provider),
             process: Process::current(),
@@ -81,7 +89,8 @@ impl Context {
     /// The port of a queue pair whose options name none.
     ///
     /// That is the port [chosen with the device](Device::port), or else the first that is active,
-    /// and by preference has a GID. It stays the default for as long as no other port is better.
+    /// and by preference has a GID in this network namespace. It stays the default for as long as
+    /// no other port is better.
     pub fn default_port(&self) -> u8 {
         if let Some(port) = self.device().port() {
             return port;
@@ -97,7 +106,9 @@ impl Context {
         let is_active = |&port: &u8| self.port(port).is_ok_and(|it| it.state == PortState::ACTIVE);
         let mut active = [last].into_iter().chain(1..=count).filter(is_active).peekable();
         let any = active.peek().copied();
-        let port = active.find(|&port| self.default_gid(port).is_ok()).or(any).unwrap_or(last);
+        let has_gid =
+            |&port: &u8| self.default_gid(port).is_ok_and(|it| it.owner != GidOwner::Foreign);
+        let port = active.find(has_gid).or(any).unwrap_or(last);
         self.0.port.store(port, Relaxed);
         port
     }
@@ -122,12 +133,10 @@ impl Context {
         })
     }
 
-    /// The GID likeliest to reach a peer: on RoCE, a routable v2 address if there is one.
+    /// The GID likeliest to reach a peer: on RoCE, a routable v2 address of this network namespace
+    /// if there is one.
     pub fn default_gid(&self, port: u8) -> Result<GidEntry> {
-        self.gids(port)?.into_iter().min_by_key(GidEntry::rank).ok_or_else(|| {
-            let text = format!("port {port} has no GID; on RoCE, give its interface an IP address");
-            Error::new(ErrorKind::NotFound, text).with_errno(libc::ENODATA)
-        })
+        best_gid(port, self.gids(port)?)
     }
 
     /// A port's P_Key table.
@@ -182,6 +191,16 @@ impl Context {
     pub fn next_event(&self, timeout: Duration) -> Result<Option<Event>> {
         let next = || self.call("read an event", |provider| provider.events().next());
         Ok(sys::readable(self.as_fd(), Deadline::after(timeout), next)?.map(Event::from_abi))
+    }
+
+    /// Makes a channel for one half of a connection.
+    pub(crate) fn create_light_channel(&self) -> Result<CompletionChannel> {
+        self.call("create a completion channel", |_| self.0.channels.take(self))
+    }
+
+    /// Whether a fork leaves registered memory with the parent without our help.
+    pub(crate) fn copies_on_fork(&self) -> bool {
+        self.0.copies_on_fork
     }
 
     pub(crate) fn quirks(&self) -> Quirks {
@@ -263,6 +282,16 @@ impl Context {
             None => error,
         }
     }
+}
+
+/// The default among the `gids` of `port`.
+pub(crate) fn best_gid(port: u8, gids: Vec<GidEntry>) -> Result<GidEntry> {
+    gids.into_iter().filter(GidEntry::is_reachable).min_by_key(GidEntry::rank).ok_or_else(|| {
+        let text = format!(
+            "port {port} has no GID that a peer can reach; on RoCE, give its interface an IP address"
+        );
+        Error::new(ErrorKind::NotFound, text).with_errno(libc::ENODATA)
+    })
 }
 
 impl AsFd for Context {

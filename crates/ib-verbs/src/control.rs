@@ -4,9 +4,10 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use ib_types::{Gid, Lid, Psn, Qpn};
+use ib_types::{Gid, Lid, Mtu, Psn, Qpn};
 
 use crate::abi::{QpAttrMask, QpState, QpType};
+use crate::context::best_gid;
 use crate::object::Object;
 use crate::{
     Capacity, Error, ErrorKind, GidEntry, ObjectId, ProtectionDomain, QpAddress, QpChange,
@@ -49,6 +50,8 @@ pub struct QpControl {
     port: AtomicU8,
     capacity: Capacity,
     first_psn: Psn,
+    /// The GID that its address last named.
+    source: Mutex<Option<GidEntry>>,
     groups: Mutex<Vec<(Gid, Lid)>>,
     /// Whether to go through ERR before being destroyed, which wakes a thread that waits on a CQ.
     flush_on_drop: bool,
@@ -75,6 +78,7 @@ impl QpControl {
             capacity,
             // A random start keeps stray packets for an earlier owner of the number from fitting.
             first_psn: Psn::default().wrapping_add(RandomState::new().hash_one(id) as u32),
+            source: Mutex::default(),
             groups: Mutex::default(),
             flush_on_drop,
         }
@@ -115,33 +119,48 @@ impl QpControl {
 
     /// What a peer needs in order to [`connect`](Self::connect) to it, or to send it datagrams.
     pub fn address(&self) -> Result<QpAddress> {
-        let port = self.pd.context().port(self.port())?;
-        let mtu = self.options.mtu.filter(|mtu| mtu.0 < port.mtu.0).unwrap_or(port.mtu);
-        Ok(QpAddress::new(port.lid, self.source_gid()?.gid, self.number, self.first_psn, mtu))
+        self.check_transport()?;
+        let context = self.pd.context();
+        let address = QpAddress::new(
+            context.port(self.port())?.lid,
+            self.source_gid()?.gid,
+            self.number,
+            self.first_psn,
+            self.mtu()?,
+        );
+        Ok(match self.kind() {
+            QpType::RC => {
+                let read_depth = self.read_depth(context.attributes()?.max_responder_resources);
+                QpAddress { read_depth, ..address }
+            }
+            _ => address,
+        })
     }
 
     /// Connects an RC or UC queue pair to `peer`, which must connect to this one's
     /// [`address`](Self::address) in turn. It moves from INIT through RTR to RTS.
+    ///
+    /// The two use the smaller of their MTUs, and neither starts more reads than the other serves.
     pub fn connect(&self, peer: &QpAddress) -> Result<()> {
         let (options, context) = (&self.options, self.pd.context());
         if options.kind == QpType::UD {
             return Err(Error::invalid("a UD queue pair has no connection").during("connect"));
         }
-        let own_mtu = self.address()?.mtu;
+        self.check_transport()?;
+        let own_mtu = self.mtu()?;
         let mut receiving = QpChange::to(QpState::RTR)
-            .path(context.path_from(self.port(), &self.source_gid()?, peer.lid, peer.gid)?)
+            .path(self.path_to(peer)?)
             .mtu(if peer.mtu.0 < own_mtu.0 { peer.mtu } else { own_mtu })
             .peer(peer.qpn)
             .recv_psn(peer.psn);
         let mut sending = QpChange::to(QpState::RTS).send_psn(self.first_psn);
         if options.kind == QpType::RC {
             let device = context.attributes()?;
-            let depth = |limit: u32| options.read_depth.unwrap_or(limit.min(16) as u8);
             receiving = receiving
-                .responder_resources(depth(device.max_responder_resources))
+                .responder_resources(self.read_depth(device.max_responder_resources))
                 .rnr_timer(options.rnr_timer);
             sending = sending
-                .initiator_depth(depth(device.max_initiator_depth))
+                .initiator_depth(self.read_depth(device.max_initiator_depth).min(peer.read_depth))
                 .ack_timeout(options.ack_timeout)
                 .retries(options.retries)
                 .rnr_retries(options.rnr_retries);
@@ -282,12 +301,41 @@ impl QpControl {
         }
     }
 
-    fn source_gid(&self) -> Result<GidEntry> {
-        let (context, port) = (self.pd.context(), self.port());
-        match self.options.gid_index {
-            Some(index) => context.gid(port, index),
-            None => context.default_gid(port),
+    /// Fails where queue pairs cannot be connected by hand.
+    fn check_transport(&self) -> Result<()> {
+        let device = self.pd.context().device();
+        if !device.is_iwarp() {
+            return Ok(());
         }
+        let text = format!(
+            "{} speaks iWARP, whose queue pairs only the connection manager can connect; use \
+             `listen` and `connect` with an IP address",
+            device.name()
+        );
+        Err(Error::new(ErrorKind::Unsupported, text))
+    }
+
+    fn mtu(&self) -> Result<Mtu> {
+        let port = self.pd.context().port(self.port())?;
+        Ok(self.options.mtu.filter(|mtu| mtu.0 < port.mtu.0).unwrap_or(port.mtu))
+    }
+
+    /// The read depth in a direction in which the device allows `limit`.
+    fn read_depth(&self, limit: u32) -> u8 {
+        self.options.read_depth.unwrap_or(limit.min(QpAddress::READ_DEPTH.into()) as u8)
+    }
+
+    /// The GID that it sends from. A peer may have been told, so it keeps that while it lasts,
+    /// even if the port gains a better one.
+    pub(crate) fn source_gid(&self) -> Result<GidEntry> {
+        let (context, port) = (self.pd.context(), self.port());
+        if let Some(index) = self.options.gid_index {
+            return context.gid(port, index);
+        }
+        let gids = context.gids(port)?;
+        let mut last = self.source.lock().unwrap_or_else(PoisonError::into_inner);
+        let kept = last.take().filter(|entry| gids.contains(entry));
+        Ok(last.insert(kept.map_or_else(|| best_gid(port, gids), Ok)?).clone())
     }
 
     fn groups(&self) -> MutexGuard<'_, Vec<(Gid, Lid)>> {

@@ -76,6 +76,8 @@ mod control;
 #[cfg(feature = "std")]
 mod device;
 #[cfg(feature = "std")]
+mod dispatcher;
+#[cfg(feature = "std")]
 mod error;
 #[cfg(feature = "std")]
 mod event;
@@ -85,6 +87,8 @@ mod failure;
 mod memory;
 #[cfg(feature = "std")]
 mod object;
+#[cfg(feature = "std")]
+mod paths;
 #[cfg(feature = "std")]
 mod pd;
 #[cfg(feature = "std")]

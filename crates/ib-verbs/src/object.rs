@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
 use crate::provider::{Handle, ObjectKind, Provider};
+use crate::sys::Pinned;
 use crate::{Context, Result};
 
 /// Owns one handle, and whatever must outlive it: its parents, and memory that the device may use.
@@ -15,13 +16,22 @@ pub(crate) struct Object {
     kind: ObjectKind,
     handle: Handle,
     destroyed: bool,
+    /// A region's memory, where forks must be kept from it. Its owner may unmap it after `destroy`.
+    pub(crate) pinned: Option<Pinned>,
     kept: Mutex<Vec<Box<dyn Any + Send>>>,
 }
 
 impl Object {
     /// `handle` must be new, of this kind, and from this context's provider.
     pub(crate) fn new(context: &Context, kind: ObjectKind, handle: Handle) -> Self {
-        Self { context: context.clone(), kind, handle, destroyed: false, kept: Mutex::default() }
+        Self {
+            context: context.clone(),
+            kind,
+            handle,
+            destroyed: false,
+            pinned: None,
+            kept: Mutex::default(),
+        }
     }
 
     /// The handle, which is live for as long as `self` is borrowed.
@@ -55,7 +65,7 @@ impl Object {
             self.call(operation, |provider, handle| unsafe {
                 provider.destroy(self.kind, handle)
             })?;
-            self.destroyed = true;
+            (self.destroyed, self.pinned) = (true, None);
         }
         Ok(())
     }

@@ -83,12 +83,15 @@ impl ProtectionDomain {
     }
 
     /// Makes a reliable or unreliable connection with completion queues of its own.
+    ///
+    /// Each queue has a [channel](CompletionQueue::channel) to itself. Beyond a context's first
+    /// eight connections, a channel takes a file descriptor only once one is asked of it.
     pub fn create_connection(&self, options: &QpOptions) -> Result<Connection> {
-        Connection::new(self, options, || self.context().create_channel())
+        Connection::new(self, options, || self.context().create_light_channel())
     }
 
-    /// Makes a connection whose completion queues both announce on `channel`, so that it needs no
-    /// file descriptor of its own.
+    /// Makes a connection whose completion queues both announce on `channel`, so that an event
+    /// loop can watch many through one descriptor.
     pub fn create_connection_on(
         &self,
         options: &QpOptions,

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use ibkit::{Context, Device, Devices, GidEntry};
+use ibkit::{Context, Device, Devices, GidEntry, GidOwner};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -35,6 +35,8 @@ struct Gid {
     gid: ibkit::Gid,
     kind: String,
     interface: Option<String>,
+    /// `local`, `foreign` for another network namespace's, or `nobody`.
+    owner: &'static str,
 }
 
 pub(crate) fn run(devices: &Devices, json: bool) -> Result<ExitCode> {
@@ -88,18 +90,28 @@ impl Port {
             lid: port.lid.get(),
             mtu_bytes: port.mtu.bytes(),
             rate_mbps: port.rate().and_then(|rate| rate.mbps()),
-            gids: context.gids(number)?.into_iter().map(Gid::from).collect(),
+            gids: context
+                .gids(number)?
+                .into_iter()
+                .map(|it| Gid::of(context.device(), it))
+                .collect(),
         })
     }
 }
 
-impl From<GidEntry> for Gid {
-    fn from(entry: GidEntry) -> Self {
+impl Gid {
+    fn of(device: &Device, entry: GidEntry) -> Self {
         Self {
             index: entry.index,
             gid: entry.gid,
-            kind: entry.kind.to_string(),
+            // The kernel has no type of GID for iWARP.
+            kind: if device.is_iwarp() { "iWARP".into() } else { entry.kind.to_string() },
             interface: entry.interface,
+            owner: match entry.owner {
+                GidOwner::Foreign => "foreign",
+                GidOwner::Nobody => "nobody",
+                _ => "local",
+            },
         }
     }
 }
@@ -130,11 +142,14 @@ impl Display for Port {
             write!(f, ", {} Gb/s", f64::from(mbps) / 1e3)?;
         }
         writeln!(f)?;
-        for Gid { index, gid, kind, interface } in &self.gids {
-            match interface {
-                Some(name) => writeln!(f, "    GID {index}: {gid:#} ({kind}, on {name})")?,
-                None => writeln!(f, "    GID {index}: {gid:#} ({kind})")?,
-            }
+        for Gid { index, gid, kind, interface, owner } in &self.gids {
+            let place = match (interface, *owner) {
+                (_, "foreign") => ", in another network namespace".into(),
+                (Some(name), "nobody") => format!(", not an address of {name}"),
+                (Some(name), _) => format!(", on {name}"),
+                (None, _) => String::new(),
+            };
+            writeln!(f, "    GID {index}: {gid:#} ({kind}{place})")?;
         }
         Ok(())
     }

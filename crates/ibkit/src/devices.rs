@@ -2,7 +2,7 @@
 
 use ib_at::{Embedded, Linux, Options, Resolver};
 use ib_verbs::system::{KernelDevice, System};
-use ib_verbs::{Context, Device, Error, ErrorKind, Result};
+use ib_verbs::{Context, Device, Error, ErrorKind, GidOwner, Result};
 
 use crate::providers;
 
@@ -95,8 +95,9 @@ impl Devices {
                 ports.into_iter().any(|port| kernel.is_active(port) && is_good(kernel, port))
             })
         };
-        let has_gid =
-            |kernel: &KernelDevice, port| kernel.gids(port).is_ok_and(|it| !it.is_empty());
+        let has_gid = |kernel: &KernelDevice, port| {
+            kernel.gids(port).is_ok_and(|gids| gids.iter().any(|it| it.owner == GidOwner::Local))
+        };
         let is_choice = usable().filter(|device| device.kernel().is_some()).count() > 1;
         let best =
             is_choice.then(|| with_active_port(has_gid).or_else(|| with_active_port(|_, _| true)));

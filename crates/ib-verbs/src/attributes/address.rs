@@ -12,8 +12,8 @@ use crate::{Error, ErrorKind, Result};
 
 /// What a peer must know to connect to a queue pair.
 ///
-/// It prints as one word, `LID/QPN/PSN/MTU/GID`, and parses back, so any channel can carry it. It
-/// has a binary form too.
+/// It prints as one word, `LID/QPN/PSN/MTU/GID`, and parses back, so any channel can carry it. A
+/// read depth other than 16 follows as a sixth part. It has a binary form too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
@@ -28,18 +28,37 @@ pub struct QpAddress {
     pub psn: Psn,
     /// The largest MTU that it will use.
     pub mtu: Mtu,
+    /// How many of the peer's reads and atomics it serves at once. Where a form does not say, 16.
+    #[cfg_attr(
+        feature = "serde",
+        serde(default = "usual_depth", skip_serializing_if = "is_usual")
+    )]
+    pub read_depth: u8,
+}
+
+#[cfg(feature = "serde")]
+fn usual_depth() -> u8 {
+    QpAddress::READ_DEPTH
+}
+
+fn is_usual(depth: &u8) -> bool {
+    *depth == QpAddress::READ_DEPTH
 }
 
 impl QpAddress {
     /// The length of its binary form.
     pub const LEN: usize = size_of::<PackedAddress>();
 
-    /// An address learnt in some other form.
+    /// The default read depth.
+    pub(crate) const READ_DEPTH: u8 = 16;
+
+    /// An address learnt in some other form, with a [`read_depth`](Self::read_depth) of 16.
     pub fn new(lid: Lid, gid: Gid, qpn: Qpn, psn: Psn, mtu: Mtu) -> Self {
-        Self { lid, gid, qpn, psn, mtu }
+        Self { lid, gid, qpn, psn, mtu, read_depth: Self::READ_DEPTH }
     }
 
-    /// The GID, the QPN, the PSN, the LID and the MTU's code, each big-endian, and a zero.
+    /// The GID, the QPN, the PSN, the LID and the MTU's code, each big-endian, and the read depth
+    /// XOR 16, which is a zero by default.
     pub fn to_bytes(self) -> [u8; Self::LEN] {
         zerocopy::transmute!(PackedAddress {
             gid: self.gid,
@@ -47,16 +66,17 @@ impl QpAddress {
             psn: self.psn.get().into(),
             lid: self.lid.get().into(),
             mtu: self.mtu,
-            reserved: 0,
+            read_depth: self.read_depth ^ Self::READ_DEPTH,
         })
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) wrote. Further bytes are ignored, since private data
     /// arrives padded.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let PackedAddress { gid, qpn, psn, lid, mtu, .. } =
+        let PackedAddress { gid, qpn, psn, lid, mtu, read_depth } =
             prefix(bytes, "got {} bytes, but a queue pair's address has {}")?;
-        Ok(Self::new(Lid::new(lid.get()), gid, Qpn::new(qpn.get()), Psn::new(psn.get()), mtu))
+        let (lid, qpn, psn) = (Lid::new(lid.get()), Qpn::new(qpn.get()), Psn::new(psn.get()));
+        Ok(Self { lid, gid, qpn, psn, mtu, read_depth: read_depth ^ Self::READ_DEPTH })
     }
 }
 
@@ -68,7 +88,7 @@ struct PackedAddress {
     psn: U32,
     lid: U16,
     mtu: Mtu,
-    reserved: u8,
+    read_depth: u8,
 }
 
 #[derive(FromBytes, IntoBytes)]
@@ -86,8 +106,9 @@ fn prefix<T: FromBytes>(bytes: &[u8], too_short: &'static str) -> Result<T> {
 
 impl fmt::Display for QpAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { lid, gid, qpn, psn, mtu } = self;
-        write!(f, "{lid}/{qpn}/{psn}/{mtu}/{gid:#}")
+        let Self { lid, gid, qpn, psn, mtu, read_depth } = self;
+        write!(f, "{lid}/{qpn}/{psn}/{mtu}/{gid:#}")?;
+        if is_usual(read_depth) { Ok(()) } else { write!(f, "/{read_depth}") }
     }
 }
 
@@ -95,8 +116,13 @@ impl FromStr for QpAddress {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        let (text, read_depth) = match text.rsplit_once('/') {
+            Some((rest, depth)) if rest.matches('/').count() == 4 => (rest, part(depth.trim())?),
+            _ => (text, Self::READ_DEPTH),
+        };
         let [lid, qpn, psn, mtu, gid] = parts(text, "LID/QPN/PSN/MTU/GID")?;
-        Ok(Self::new(part(lid)?, part(gid)?, part(qpn)?, part(psn)?, part(mtu)?))
+        let address = Self::new(part(lid)?, part(gid)?, part(qpn)?, part(psn)?, part(mtu)?);
+        Ok(Self { read_depth, ..address })
     }
 }
 

@@ -182,6 +182,19 @@ impl std::fmt::Display for GidKind {
     }
 }
 
+/// Who has a GID's address. A RoCE port lists the addresses of every network namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GidOwner {
+    /// An interface of the caller's network namespace, or on InfiniBand the port itself.
+    Local,
+    /// An interface of another network namespace, such as the host's or another container's.
+    Foreign,
+    /// The kernel made it from a local interface's MAC address, but the interface does not answer
+    /// to it. RoCE v1 can do without that, and RoCE v2 cannot.
+    Nobody,
+}
+
 /// An entry of a port's GID table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[doc(alias = "ibv_gid_entry")]
@@ -193,24 +206,43 @@ pub struct GidEntry {
     pub gid: Gid,
     /// Its protocol.
     pub kind: GidKind,
-    /// The network interface that it belongs to, on RoCE.
+    /// The network interface that it belongs to, on RoCE, unless that is in another namespace.
     pub interface: Option<String>,
+    /// Who has the address.
+    pub owner: GidOwner,
 }
 
 impl GidEntry {
     /// An entry that belongs to no network interface.
     pub fn new(index: u8, gid: Gid, kind: GidKind) -> Self {
-        Self { index, gid, kind, interface: None }
+        Self { index, gid, kind, interface: None, owner: GidOwner::Local }
     }
 
-    /// Lower is likelier to reach a peer: routable RoCE v2 first, and IPv4 before IPv6.
+    /// Whether a peer could answer what is sent from it.
+    pub(crate) fn is_reachable(&self) -> bool {
+        (self.owner, self.kind) != (GidOwner::Nobody, GidKind::RoceV2)
+    }
+
+    /// Lower is likelier to reach a peer: this namespace's first, then routable RoCE v2, and IPv4
+    /// before IPv6.
     pub(crate) fn rank(&self) -> impl Ord + use<> {
-        let ip = self.gid.to_ip();
-        let link_local = match ip {
-            std::net::IpAddr::V4(ip) => ip.is_link_local(),
-            std::net::IpAddr::V6(ip) => ip.is_unicast_link_local(),
+        let is_foreign = self.owner == GidOwner::Foreign;
+        let scope = match (self.kind, is_link_local(self.gid)) {
+            (GidKind::InfiniBand, _) | (GidKind::RoceV2, false) => 0,
+            (GidKind::RoceV2, true) if !is_foreign => 1,
+            (GidKind::RoceV1, false) => 2,
+            (GidKind::RoceV1, true) => 3,
+            // Whether another namespace answers to it cannot be seen from here.
+            (GidKind::RoceV2, true) => 4,
         };
-        let roce = self.kind != GidKind::InfiniBand;
-        (self.kind == GidKind::RoceV1, roce && link_local, ip.is_ipv6(), self.index)
+        (!self.is_reachable(), is_foreign, scope, self.gid.to_ip().is_ipv6(), self.index)
+    }
+}
+
+/// Whether a RoCE GID is an address that no router forwards.
+pub(crate) fn is_link_local(gid: Gid) -> bool {
+    match gid.to_ip() {
+        std::net::IpAddr::V4(ip) => ip.is_link_local(),
+        std::net::IpAddr::V6(ip) => ip.is_unicast_link_local(),
     }
 }

@@ -21,6 +21,8 @@ pub struct QpOptions {
     pub(crate) port: Option<u8>,
     pub(crate) gid_index: Option<u8>,
     pub(crate) pkey_index: u16,
+    pub(crate) service_level: Option<u8>,
+    pub(crate) traffic_class: Option<u8>,
     pub(crate) qkey: QKey,
     pub(crate) access: Access,
     pub(crate) mtu: Option<Mtu>,
@@ -46,6 +48,8 @@ impl QpOptions {
             port: None,
             gid_index: None,
             pkey_index: 0,
+            service_level: None,
+            traffic_class: None,
             qkey: QKey::new(0),
             access: Access::REMOTE_READ | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC,
             mtu: None,
@@ -85,13 +89,21 @@ impl QpOptions {
         gid_index(u8) => gid_index;
         /// The index into the port's P_Key table. The default is 0.
         pkey_index(u16) => pkey_index;
+        /// The service level of its [paths](crate::QpControl::path_to), up to 15. On RoCE it is the
+        /// VLAN priority. The default is 0.
+        service_level(u8) => service_level;
+        /// The traffic class of those of its paths that go by GID. On RoCE v2 it is the IP header's
+        /// byte, so four times the DSCP, and a lossless fabric needs the one that it is set up for.
+        /// The default is 0.
+        traffic_class(u8) => traffic_class;
         /// What a peer may do through this queue pair. By default that is whatever a region
         /// allows, and a [`Buffer`](crate::Buffer) allows nothing.
         access(Access) => access;
         /// The largest MTU to use. The default is the port's.
         mtu(Mtu) => mtu;
         /// How many reads and atomics may be under way, in each direction. The default is 16, or
-        /// the device's limit if that is lower. Give both ends the same.
+        /// the device's limit if that is lower. No more are started than the peer's
+        /// [address](crate::QpAddress::read_depth) allows.
         read_depth(u8) => read_depth;
         /// The wait for an acknowledgement: 4.096 µs × 2<sup>value</sup>, or for ever at 0.
         /// The default is 14, or 67 ms.

@@ -7,9 +7,14 @@ use crate::abi::Access;
 use crate::provider::Mapping;
 use crate::{Error, Failure, ProtectionDomain, Result, raw};
 
+/// The longest vector that is copied, where a forked child is given registered pages only late.
+const LONGEST_COPY: usize = 1 << 20;
+
 enum Storage {
-    Mapped(#[expect(dead_code, reason = "it is held for its drop")] Mapping),
+    Mapped(Mapping),
     Heap(Vec<u8>),
+    /// A vector, and the memory that is registered in its place.
+    Copied(Vec<u8>, Mapping),
 }
 
 /// Local-only registered memory. The memory is freed only once it has been deregistered.
@@ -35,6 +40,10 @@ impl Region {
         pd: &ProtectionDomain,
         mut memory: Vec<u8>,
     ) -> Result<(Self, NonNull<u8>), Failure<Vec<u8>>> {
+        // A short vector may share a page with the C library's own state, which `fork` needs first.
+        if memory.len() <= LONGEST_COPY && !pd.context().copies_on_fork() {
+            return Self::copy(pd, memory);
+        }
         let start = NonNull::new(memory.as_mut_ptr()).unwrap_or(NonNull::dangling());
         // SAFETY: as in `allocate`. Moving a vector does not move its bytes.
         match unsafe {
@@ -43,6 +52,22 @@ impl Region {
             Ok(registration) => Ok((Self::new(registration, Storage::Heap(memory), pd), start)),
             Err(error) => Err(error.returning(memory)),
         }
+    }
+
+    fn copy(
+        pd: &ProtectionDomain,
+        memory: Vec<u8>,
+    ) -> Result<(Self, NonNull<u8>), Failure<Vec<u8>>> {
+        let (mut region, start) = match Self::allocate(pd, memory.len()) {
+            Ok(allocated) => allocated,
+            Err(error) => return Err(error.returning(memory)),
+        };
+        // SAFETY: the new memory is as long as the vector, and no request names it yet.
+        unsafe { start.as_ptr().copy_from_nonoverlapping(memory.as_ptr(), memory.len()) };
+        if let Storage::Mapped(mapping) = &*region.storage {
+            *region.storage = Storage::Copied(memory, mapping.clone());
+        }
+        Ok((region, start))
     }
 
     fn new(registration: raw::MemoryRegion, storage: Storage, pd: &ProtectionDomain) -> Self {
@@ -56,10 +81,19 @@ impl Region {
     /// Deregisters a region made by [`register`](Self::register) and takes its vector. After a
     /// success the region may only be dropped.
     pub(super) fn take_vec(&mut self) -> Result<Vec<u8>> {
-        let Storage::Heap(memory) = &mut *self.storage else {
-            return Err(Error::invalid("this memory was allocated by the device, not as a vector"));
+        let (memory, copy) = match &mut *self.storage {
+            Storage::Heap(memory) => (memory, None),
+            Storage::Copied(memory, copy) => (memory, Some(copy.start())),
+            Storage::Mapped(_) => {
+                let text = "this memory was allocated by the device, not as a vector";
+                return Err(Error::invalid(text));
+            }
         };
         self.registration.object.destroy("deregister memory")?;
+        if let Some(copy) = copy {
+            // SAFETY: the copy is as long as the vector, and the device is done with it.
+            unsafe { memory.as_mut_ptr().copy_from_nonoverlapping(copy.as_ptr(), memory.len()) };
+        }
         Ok(std::mem::take(memory))
     }
 }

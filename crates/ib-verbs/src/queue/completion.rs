@@ -20,7 +20,7 @@ pub struct Completion {
     buffer: Buffer,
 }
 
-/// Where a datagram came from.
+/// Where a datagram came from. [`QpControl::reply_ah`](crate::QpControl::reply_ah) leads back there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Origin {
@@ -30,6 +30,18 @@ pub struct Origin {
     pub lid: Lid,
     /// The service level.
     pub sl: u8,
+    /// The low bits of the LID that it was sent to.
+    pub path_bits: u8,
+    /// Whether its first 40 bytes hold a [`Grh`](crate::Grh).
+    pub has_grh: bool,
+}
+
+impl From<&Wc> for Origin {
+    #[inline]
+    fn from(wc: &Wc) -> Self {
+        let (path_bits, has_grh) = (wc.dlid_path_bits, wc.wc_flags.contains(WcFlags::GRH));
+        Self { qpn: wc.src_qp, lid: wc.slid, sl: wc.sl, path_bits, has_grh }
+    }
 }
 
 impl Completion {
@@ -110,7 +122,7 @@ impl Completion {
     /// The sender of a datagram that was received. It means nothing for other requests.
     #[inline]
     pub fn origin(&self) -> Origin {
-        Origin { qpn: self.wc.src_qp, lid: self.wc.slid, sl: self.wc.sl }
+        Origin::from(&self.wc)
     }
 
     /// Whether a datagram's first 40 bytes hold a [`Grh`](crate::Grh).

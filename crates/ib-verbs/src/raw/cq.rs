@@ -62,17 +62,17 @@ impl CompletionQueue {
         let CqOptions { entries, ref channel, vector } = *options;
         let id = ObjectId::fresh();
         let created = context.call("create a CQ", |provider| {
-            if channel.as_ref().is_some_and(|channel| !channel.0.context.is(context)) {
+            if channel.as_ref().is_some_and(|channel| !channel.context().is(context)) {
                 return Err(Error::invalid("the channel belongs to another context"));
             }
-            let channel = channel.as_ref().map(|channel| channel.0.handle);
+            let channel = channel.as_ref().map(CompletionChannel::handle);
             // SAFETY: the channel, if any, is live and this provider's.
             unsafe { provider.create_cq(&CqSpec { id, entries, channel, vector }) }
         });
         let NewCq { handle, entries, end } =
             created.map_err(|error| explain(context, error, entries, vector))?;
         let object = Object::new(context, ObjectKind::Cq, handle);
-        object.keep(channel.as_ref().map(|channel| (channel.clone(), channel.0.users.clone())));
+        object.keep(channel.as_ref().map(|channel| channel.attach(id)));
         Ok(Self { end, process: context.process(), object: Arc::new(object), id, entries })
     }
 

@@ -54,12 +54,15 @@ impl MemoryRegion {
         access: Access,
     ) -> Result<Self> {
         let address = address.expose_provenance();
+        let pinned = (!pd.context().copies_on_fork()).then(|| sys::Pinned::new(address, len));
         // SAFETY: the protection domain is live, and the caller keeps the memory valid.
         let created = pd.0.call("register memory", |provider, pd| unsafe {
             provider.register(&MrSpec { pd, address, len, iova, access })
         });
         let created = created.map_err(|error| explain(error, len, access))?;
-        Ok(Self::adopt(pd, created, iova, len))
+        let mut region = Self::adopt(pd, created, iova, len);
+        region.object.pinned = pinned;
+        Ok(region)
     }
 
     /// Registers `len` bytes from `offset` of a dma-buf, such as a GPU's memory. Requests name them

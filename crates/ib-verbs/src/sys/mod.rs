@@ -3,12 +3,14 @@
 mod calm;
 mod fork;
 mod mapping;
+mod pinned;
 mod thread;
 mod wait;
 
 pub(crate) use calm::{Calm, disturb};
 pub use fork::Process;
 pub use mapping::Mapping;
+pub(crate) use pinned::Pinned;
 pub use thread::spawn_service;
 pub(crate) use wait::{Deadline, readable};
 

@@ -8,7 +8,7 @@ use ib_types::{Guid, LinkSpeed, PKey};
 
 use super::channel::KernelChannel;
 use super::netlink::Identity;
-use super::{DeviceFile, System, gids, sysfs};
+use super::{DeviceFile, System, gids, interfaces, sysfs};
 use crate::abi::DriverId;
 use crate::codec::AbiVersion;
 use crate::provider::Quirks;
@@ -104,6 +104,12 @@ impl KernelDevice {
         self.unfit.as_ref().or(self.file.as_ref().err())
     }
 
+    /// Whether its kernel gives a forked child copies of registered pages, as since Linux 5.13.
+    /// If not, this crate makes them.
+    pub fn copies_on_fork(&self) -> bool {
+        self.system.copies_on_fork()
+    }
+
     /// The node's GUID.
     pub fn node_guid(&self) -> Result<Guid> {
         sysfs::value(&self.directory().join("node_guid"))
@@ -130,7 +136,15 @@ impl KernelDevice {
 
     /// The entries in use among the first 256 of a port's GID table. It needs no device file.
     pub fn gids(&self, port: u8) -> Result<Vec<GidEntry>> {
-        gids::from_sysfs(&self.port(port))
+        gids::from_sysfs(&self.port(port)).map(|gids| self.with_owners(gids))
+    }
+
+    fn with_owners(&self, mut gids: Vec<GidEntry>) -> Vec<GidEntry> {
+        // An iWARP port's one GID is its MAC address.
+        if !self.iwarp {
+            interfaces::find_owners(&mut gids);
+        }
+        gids
     }
 
     /// As [`gids`](Self::gids), in one system call where the kernel allows. `file` is this
@@ -138,7 +152,7 @@ impl KernelDevice {
     #[doc(hidden)]
     pub fn gids_through(&self, file: BorrowedFd<'_>, port: u8) -> Result<Vec<GidEntry>> {
         match gids::by_ioctl(file, self.driver, port) {
-            Ok(gids) if !gids.is_empty() => Ok(gids),
+            Ok(gids) if !gids.is_empty() => Ok(self.with_owners(gids)),
             Err(error) if error.raw_os_error() == Some(libc::EIO) => Err(error.into()),
             // Only sysfs tells an empty table from a port that does not exist.
             _ => self.gids(port),

@@ -10,7 +10,7 @@ use ib_types::Gid;
 use super::sysfs;
 use crate::abi::DriverId;
 use crate::abi::ioctl::{Attr, IoctlHdr, OBJECT_DEVICE, VERBS_IOCTL};
-use crate::{GidEntry, GidKind, Result};
+use crate::{GidEntry, GidKind, GidOwner, Result};
 use abi::{Entry, GidType, TableAttribute};
 
 /// The parts of the uverbs ioctl that read a GID table: `<rdma/ib_user_ioctl_cmds.h>` and
@@ -91,6 +91,8 @@ pub(super) fn by_ioctl(
 
     let on_port = |entry: &&Entry| entry.port_num == u32::from(port);
     let convert = |entry: &Entry| {
+        let interface = interface_name(entry.netdev_ifindex);
+        let is_foreign = entry.netdev_ifindex != 0 && interface.is_none();
         Some(GidEntry {
             index: entry.gid_index.try_into().ok()?,
             gid: zerocopy::transmute!(entry.gid),
@@ -100,7 +102,8 @@ pub(super) fn by_ioctl(
                 GidType::ROCE_V2 => GidKind::RoceV2,
                 _ => return None,
             },
-            interface: interface_name(entry.netdev_ifindex),
+            interface,
+            owner: if is_foreign { GidOwner::Foreign } else { GidOwner::Local },
         })
     };
     let entries = entries.iter().take(count as usize).filter(on_port);

@@ -17,6 +17,7 @@ mod channel;
 mod device;
 mod file;
 mod gids;
+mod interfaces;
 #[doc(hidden)]
 pub mod netlink;
 mod sysfs;
@@ -106,6 +107,19 @@ impl System {
             return Err(Error::new(ErrorKind::NotFound, text).with_errno(libc::ENODEV));
         }
         DeviceFile::described_by(&directory, self.node("rdma_cm"))
+    }
+
+    /// Whether a forked child is given copies of pinned pages. Where the kernel cannot be asked,
+    /// its version has to tell.
+    fn copies_on_fork(&self) -> bool {
+        let said = self.netlink().and_then(|mut it| it.copies_on_fork().ok());
+        let is_recent = || {
+            let name = nix::sys::utsname::uname().ok()?;
+            let mut numbers = name.release().to_str()?.split(|c: char| !c.is_ascii_digit());
+            let mut next = || numbers.next()?.parse::<u32>().ok();
+            Some((next()?, next()?) >= (5, 13))
+        };
+        said.or_else(is_recent).unwrap_or(false)
     }
 
     fn class(&self, class: &str) -> PathBuf {

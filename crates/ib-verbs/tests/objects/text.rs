@@ -44,6 +44,23 @@ fn addresses_are_read_from_padded_bytes() {
     assert_eq!(RemoteBuffer::from_bytes(&data[QpAddress::LEN..]).unwrap(), buffer);
 }
 
+#[test]
+fn an_address_says_its_read_depth_only_if_that_is_not_16() {
+    let usual: QpAddress = "17/0x48a/77/1024/fe80::1".parse().unwrap();
+    assert_eq!(usual.read_depth, 16);
+    for (depth, byte) in [(0, 16), (4, 20), (128, 144)] {
+        let text = format!("{usual}/{depth}");
+        let address: QpAddress = text.parse().unwrap();
+        assert_eq!((address.read_depth, address.to_string()), (depth, text));
+        let bytes = [&usual.to_bytes()[..27], &[byte]].concat();
+        assert_eq!(address.to_bytes()[..], bytes);
+        assert_eq!(QpAddress::from_bytes(&bytes).unwrap(), address);
+    }
+    for tail in ["", "256", "4/4"] {
+        assert!(format!("{usual}/{tail}").parse::<QpAddress>().is_err());
+    }
+}
+
 #[cfg(feature = "serde")]
 #[test]
 fn addresses_serialise_by_field() {

@@ -5,15 +5,15 @@ use std::net::Ipv4Addr;
 use anyhow::Result;
 use ibkit::abi::DriverId;
 use ibkit::system::System;
-use ibkit::{Devices, ErrorKind, Gid, GidKind, QpOptions};
+use ibkit::{Devices, ErrorKind, Gid, GidKind, GidOwner, QpOptions};
 
 use crate::rig::*;
 
 /// An rxe device on an interface of its own, both of which go when this is dropped.
-struct ExtraRxe;
+pub(crate) struct ExtraRxe;
 
 impl ExtraRxe {
-    fn add(name: &str) -> Result<Self> {
+    pub(crate) fn add(name: &str) -> Result<Self> {
         shell(&format!(
             "ip link add extra type dummy; ip link set extra up
              ip addr add 198.51.100.1/24 dev extra
@@ -212,6 +212,125 @@ fn the_default_gid_passes_over_roce_v1() -> Result<()> {
         let (v1, v2) = (GidKind::RoceV1, GidKind::RoceV2);
         assert_eq!(table, [(0, v1), (1, v2), (3, v1), (4, v2)]);
         assert_eq!(context.default_gid(1)?.index, 4);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_device_whose_port_is_up_comes_first_unless_another_is_named() -> Result<()> {
+    in_guests(|| {
+        let _device = ExtraRxe::add("a0")?;
+        let devices = Devices::system_or_embedded();
+        assert_eq!(devices.first()?.name(), "a0");
+        shell("ip link set extra down")?;
+        eventually(|| Ok(shell("rdma link show a0/1")?.contains("state DOWN")))?;
+        assert_eq!(devices.open()?.device().name(), "rvt_hfi1");
+        assert_eq!(devices.clone().through("rxe").first()?.name(), "rxe0");
+
+        let named = devices.clone().named("a0:1").first()?;
+        assert_eq!((named.name(), named.port()), ("a0", Some(1)));
+        refused(devices.clone().named("rxe0:2").open(), ErrorKind::NotFound, &["no port 2", "[1]"]);
+        refused(devices.clone().named("soft0:0").open(), ErrorKind::NotFound, &["no port 0"]);
+        let devices = devices.named("rxe0:1");
+        works(&devices.open()?)?;
+        let query = ibkit::at::RouteQuery::to([192, 0, 2, 1].into());
+        assert_eq!(&*devices.resolver()?.resolve(query)?.device, "rxe0");
+        Ok(())
+    })
+}
+
+#[test]
+fn the_default_gid_is_of_this_network_namespace() -> Result<()> {
+    in_guests(|| {
+        let _device = ExtraRxe::add("rxe1")?;
+        let (host, pod) = ([198, 51, 100, 1], [198, 51, 100, 2]);
+        let (host, pod) = (Gid::from(Ipv4Addr::from(host)), Gid::from(Ipv4Addr::from(pod)));
+        let kernel = System::host().devices()?.pop().unwrap();
+        let expect = |own: Gid, other: Gid| {
+            for provider in ON_RXE {
+                let context = open("rxe1", provider)?;
+                let gids = context.gids(1)?;
+                assert_eq!(gids, kernel.gids(1)?, "the ioctl and sysfs differ");
+                let entry = gids.iter().find(|it| it.gid == other).unwrap();
+                assert_eq!((entry.owner, &entry.interface), (GidOwner::Foreign, &None));
+                assert_eq!(context.default_gid(1)?.gid, own);
+            }
+            anyhow::Ok(())
+        };
+        let outside = std::process::id();
+        let in_pod = || {
+            // SAFETY: the call takes no pointer.
+            assert_eq!(unsafe { nix::libc::unshare(nix::libc::CLONE_NEWNET) }, 0);
+            // The pod's interface has the same name as the host's.
+            shell(&format!(
+                "nsenter -t {outside} -n ip link add pod link extra type macvlan
+                 nsenter -t {outside} -n ip link set pod netns $$
+                 ip link set pod name extra up; ip addr add 198.51.100.2/24 dev extra"
+            ))?;
+            eventually(|| Ok(kernel.gids(1)?.iter().any(|it| it.gid == pod)))?;
+            expect(pod, host)?;
+            anyhow::Ok(std::fs::File::open("/proc/thread-self/ns/net")?)
+        };
+        let _pod = std::thread::scope(|scope| scope.spawn(in_pod).join().unwrap())?;
+        expect(host, pod)?;
+
+        // Nor does the host take the pod's address for want of a routable one.
+        shell("ip addr del 198.51.100.1/24 dev extra")?;
+        eventually(|| Ok(kernel.gids(1)?.iter().all(|it| it.gid != host)))?;
+        let default = open("rxe1", "rxe")?.default_gid(1)?;
+        assert_eq!((default.owner, default.gid.to_ip().is_ipv6()), (GidOwner::Local, true));
+        Ok(())
+    })
+}
+
+#[test]
+fn a_default_gid_that_the_interface_does_not_answer_to_is_passed_over() -> Result<()> {
+    in_guests(|| {
+        let _device = ExtraRxe::add("rxe1")?;
+        let kernel = System::host().devices()?.pop().unwrap();
+        shell("ip addr flush dev extra")?;
+        eventually(|| Ok(kernel.gids(1)?.len() == 1))?;
+        let [made] = kernel.gids(1)?.try_into().unwrap();
+        assert_eq!((made.kind, made.owner), (GidKind::RoceV2, GidOwner::Nobody));
+        let context = open("rxe1", "rxe")?;
+        let link = context.create_pd()?.create_connection(&QpOptions::rc())?;
+        refused(link.address(), ErrorKind::NotFound, &["give its interface an IP address"]);
+
+        // A link-local address of the interface's own choosing serves, and a queue pair keeps it.
+        shell("ip addr add fe80::77/64 dev extra nodad")?;
+        eventually(|| Ok(link.address().is_ok()))?;
+        let address = link.address()?;
+        assert_eq!(address.gid, "fe80::77".parse()?);
+        shell("ip addr add 198.51.100.1/24 dev extra")?;
+        eventually(|| Ok(context.default_gid(1)?.gid.to_ip().is_ipv4()))?;
+        assert_eq!(link.address()?, address);
+
+        // A ConnectX has the same address for RoCE v1 too, which needs no answer.
+        shell("ip addr flush dev extra")?;
+        shell(&format!(
+            "cd /sys/class/infiniband/rxe1/ports/1
+             mount -t tmpfs none gids; mount -t tmpfs none gid_attrs/types
+             echo {0} > gids/0; echo RoCE v2 > gid_attrs/types/0
+             echo {0} > gids/1; echo IB/RoCE v1 > gid_attrs/types/1
+             mkdir -p /tmp/v1/class/infiniband/rxe1; cd /tmp/v1/class
+             ln -sfn /sys/class/infiniband_verbs .
+             ln -sfn /sys/class/infiniband/rxe1/ports infiniband/rxe1/",
+            made.gid
+        ))?;
+        let device = System::at("/tmp/v1", "/dev").devices()?.remove(0);
+        assert_eq!(ibkit::rdmacore::device(&device).open()?.default_gid(1)?.kind, GidKind::RoceV1);
+        Ok(())
+    })
+}
+
+#[test]
+fn the_kernel_is_asked_whether_it_copies_pinned_pages() -> Result<()> {
+    in_guests(|| {
+        assert!(shell("rdma system")?.contains("copy-on-fork on"));
+        // SAFETY: the call takes no pointer. It makes `uname` give a version of 2.6.
+        unsafe { nix::libc::personality(nix::libc::UNAME26 as _) };
+        assert!(System::host().devices()?[0].copies_on_fork());
+        assert!(!System::at("/sys", "/dev").devices()?[0].copies_on_fork());
         Ok(())
     })
 }

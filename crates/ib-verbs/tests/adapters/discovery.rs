@@ -1,57 +1,12 @@
-//! Discovery on made-up sysfs trees, whose device nodes are links to `/dev/null`.
+//! Discovery on made-up sysfs trees.
 
-#![cfg(feature = "std")]
-
-use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
 
 use ib_verbs::abi::DriverId;
-use ib_verbs::system::{KernelDevice, System};
+use ib_verbs::system::KernelDevice;
 use ib_verbs::{ErrorKind, GidKind};
 
-struct Tree(PathBuf);
-
-impl Tree {
-    fn new(name: &str) -> Self {
-        let root = Path::new(env!("CARGO_TARGET_TMPDIR")).join("sysfs").join(name);
-        let _ = fs::remove_dir_all(&root);
-        fs::create_dir_all(root.join("dev/infiniband")).unwrap();
-        Self(root)
-    }
-
-    fn system(&self) -> System {
-        System::at(self.0.join("sys"), self.0.join("dev"))
-    }
-
-    fn path(&self, file: &str) -> PathBuf {
-        let path = self.0.join("sys/class").join(file);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        path
-    }
-
-    fn write(&self, file: &str, text: &str) {
-        fs::write(self.path(file), format!("{text}\n")).unwrap();
-    }
-
-    /// A device with the uverbs file of this number, but no node for it.
-    fn add(&self, name: &str, number: u32) {
-        self.write(&format!("infiniband/{name}/node_type"), "1: CA");
-        self.write("infiniband_verbs/abi_version", "6");
-        for (file, text) in [("ibdev", name), ("dev", "1:3"), ("abi_version", "2")] {
-            self.write(&format!("infiniband_verbs/uverbs{number}/{file}"), text);
-        }
-    }
-
-    fn add_node(&self, number: u32, target: &str) {
-        symlink(target, self.0.join(format!("dev/infiniband/uverbs{number}"))).unwrap();
-    }
-
-    fn only_device(&self) -> KernelDevice {
-        let [device] = self.system().devices().unwrap().try_into().unwrap();
-        device
-    }
-}
+use crate::tree::Tree;
 
 fn problem(device: &KernelDevice) -> String {
     device.open().err().expect("it opened").to_string()
@@ -147,4 +102,38 @@ fn an_infiniband_port_lists_only_the_gids_in_use() {
     assert_eq!(device.pkeys(2).unwrap(), [0xffff.into(), 0x8001.into()]);
     assert_eq!(device.ports().unwrap(), [2]);
     assert_eq!(device.gids(1).unwrap_err().kind(), ErrorKind::NotFound);
+}
+
+#[test]
+fn a_device_without_reliable_connections_is_listed_with_the_reason() {
+    let tree = Tree::new("unfit");
+    let names = ["efa_0", "mlx5_0", "mlx5_1", "switch0", "usnic_0"];
+    for (number, name) in (0..).zip(names) {
+        tree.add(name, number);
+        tree.add_node(number, "/dev/null");
+    }
+    tree.write("infiniband/efa_0/node_type", "7: unspecified");
+    symlink("../../bus/pci/drivers/efa", tree.path("infiniband/efa_0/device/driver")).unwrap();
+    // With RoCE turned off, a ConnectX's GID table has no slots. With no address, it has empty ones.
+    tree.write("infiniband/mlx5_0/ports/1/link_layer", "Ethernet");
+    tree.path("infiniband/mlx5_0/ports/1/gids/none");
+    tree.write("infiniband/mlx5_1/ports/1/link_layer", "Ethernet");
+    tree.write("infiniband/mlx5_1/ports/1/gids/0", "::");
+    tree.write("infiniband/smi0/node_type", "1: CA");
+    tree.write("infiniband/switch0/node_type", "2: switch");
+    tree.write("infiniband/usnic_0/node_type", "6: usNIC UDP");
+
+    let reasons =
+        [Some("EFA"), Some("enable_roce"), None, Some("`smi`"), Some("switch or"), Some("usNIC")];
+    let devices = tree.system().devices().unwrap();
+    assert_eq!(devices.len(), reasons.len());
+    for (device, reason) in devices.iter().zip(reasons) {
+        match (device.problem(), reason) {
+            (None, None) => {}
+            (Some(problem), Some(reason)) if problem.to_string().contains(reason) => {
+                assert_eq!(problem.kind(), ErrorKind::Unsupported)
+            }
+            other => panic!("{}: {other:?}", device.name()),
+        }
+    }
 }

@@ -1,0 +1,11 @@
+//! Adapters and kernels that are not at hand, played by the embedded device and made-up sysfs trees.
+
+#![cfg(feature = "std")]
+
+mod channels;
+mod discovery;
+mod forks;
+mod paths;
+mod ports;
+mod stand_in;
+mod tree;
