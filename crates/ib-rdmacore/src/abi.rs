@@ -134,6 +134,40 @@ c_structs! {
         sq_sig_all: i32;
     }
 
+    RxHashConf = "ibv_rx_hash_conf" {
+        rx_hash_function, rx_hash_key_len: u8;
+        rx_hash_key: usize;
+        rx_hash_fields_mask: u64;
+    }
+
+    QpInitAttrEx = "ibv_qp_init_attr_ex" {
+        qp_context, send_cq, recv_cq, srq: usize;
+        cap: QpCap;
+        qp_type: u32;
+        sq_sig_all: i32;
+        comp_mask: u32;
+        pd, xrcd: usize;
+        create_flags: u32;
+        max_tso_header: u16;
+        rwq_ind_tbl: usize;
+        rx_hash_conf: RxHashConf;
+        source_qpn: u32;
+        send_ops_flags: u64;
+    }
+
+    /// From `<infiniband/mlx5dv.h>`, like the next.
+    Mlx5DcInitAttr = "mlx5dv_dc_init_attr" {
+        dc_type: u32;
+        dct_access_key: u64;
+    }
+
+    Mlx5QpInitAttr = "mlx5dv_qp_init_attr" {
+        comp_mask: u64;
+        create_flags: u32;
+        dc_init_attr: Mlx5DcInitAttr;
+        send_ops_flags: u64;
+    }
+
     QpAttr = "ibv_qp_attr" {
         qp_state, cur_qp_state, path_mtu, path_mig_state: u32;
         qkey: QKey;
@@ -217,6 +251,13 @@ c_structs! {
         _compat_async_event: usize;
     }
 }
+
+/// `IBV_QP_INIT_ATTR_PD`.
+pub const QP_INIT_ATTR_PD: u32 = 1 << 0;
+/// `MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS`.
+pub const MLX5_INIT_ATTR_CREATE_FLAGS: u64 = 1 << 0;
+/// `MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE`.
+pub const MLX5_DISABLE_SCATTER_TO_CQE: u32 = 1 << 3;
 
 /// Structs that go on in C.
 pub mod prefix {

@@ -3,14 +3,16 @@
 use std::ffi::c_int;
 use std::ptr;
 
-use ib_verbs::abi::{MwType, Sge, Wc};
+use ib_verbs::abi::{MwType, Wc};
 use ib_verbs::provider::{Handle, PollCq, PostRecv, PostSend, Receives};
 use ib_verbs::raw::{Binding, Operation, RecvRequest, Refusal, SendRequest};
 use ib_verbs::{Error, ErrorKind, Result};
 
 use crate::abi::prefix::Qp;
 use crate::abi::{AtomicWr, BindMwWr, Mw, MwBind, MwBindInfo, RdmaWr, RecvWr, SendWr, UdWr};
-use crate::context::{Bind, Operations, Poll, Post, pointer};
+use crate::context::{Bind, Poll, Post, pointer};
+use crate::doorbell::Doorbell;
+use crate::habits::Habits;
 use crate::library::status;
 
 /// The most requests in one call. It bounds the memory that an end sets aside.
@@ -36,37 +38,41 @@ impl Linked for RecvWr {
 struct Poster<Q, W> {
     queue: Handle,
     post: Post<Q, W>,
+    habits: Habits,
     list: Box<[W]>,
+    /// A send queue's.
+    doorbell: Option<Doorbell>,
     /// Why a doorbell failed. The queue takes nothing more after that.
     poison: Option<Error>,
 }
 
 impl<Q, W: Linked> Poster<Q, W> {
-    fn new(queue: Handle, post: Post<Q, W>, depth: u32) -> Self {
-        Self {
-            queue,
-            post,
-            list: vec![W::default(); (depth as usize).clamp(1, BATCH)].into(),
-            poison: None,
-        }
+    fn new(queue: Handle, post: Post<Q, W>, habits: Habits, depth: u32) -> Self {
+        let list = vec![W::default(); (depth as usize).clamp(1, BATCH)].into();
+        Self { queue, post, habits, list, doorbell: None, poison: None }
     }
 
     /// # Safety
     ///
     /// The queue must be live, and what `convert` makes of each request fit to be posted to it.
     #[inline]
-    unsafe fn post<R>(&mut self, requests: &[R], convert: impl Fn(&R) -> W) -> Result<(), Refusal> {
+    unsafe fn post<R>(
+        &mut self,
+        requests: &[R],
+        convert: impl Fn(&R, Habits) -> W,
+    ) -> Result<(), Refusal> {
         let mut accepted = 0;
-        for chunk in requests.chunks(self.list.len()) {
+        while accepted < requests.len() {
             if let Some(error) = self.poison.clone() {
                 return Err(Refusal { accepted, error });
             }
+            let chunk = &requests[accepted..requests.len().min(accepted + self.list.len())];
             let (first, mut bad) = (self.list.as_mut_ptr(), ptr::null_mut());
             // SAFETY: the chunk is no longer than the list, and the caller answers for the
             // requests.
             let code = unsafe {
                 for (index, request) in chunk.iter().enumerate() {
-                    let mut wr = convert(request);
+                    let mut wr = convert(request, self.habits);
                     if index + 1 < chunk.len() {
                         wr.link(first.add(index + 1).expose_provenance());
                     }
@@ -74,18 +80,48 @@ impl<Q, W: Linked> Poster<Q, W> {
                 }
                 (self.post)(pointer(self.queue), first, &mut bad)
             };
-            if let Err(error) = status(code) {
-                let index = bad.addr().wrapping_sub(first.addr()) / size_of::<W>();
-                if index < chunk.len() {
-                    return Err(refusal(accepted + index, error));
-                }
-                // No request is blamed, so the device can see them all: rxe's doorbell has failed.
-                self.poison = Some(error.during("post after a failed doorbell"));
+            if code == 0 && !self.habits.hides_refusals() {
+                accepted += chunk.len();
+                continue;
             }
-            accepted += chunk.len();
+            // The device can see every request before the one that is blamed, if any is.
+            let seen = chunk.len().min(bad.addr().wrapping_sub(first.addr()) / size_of::<W>());
+            match status(code) {
+                // The next round posts a request that was refused in silence first, to learn why.
+                Ok(()) if seen > 0 => {}
+                Ok(()) => return Err(refusal(accepted, Error::from_errno(libc::EINVAL))),
+                Err(error)
+                    if seen == chunk.len()
+                        || (seen > 0 && self.doorbell.is_some() && is_doorbells(&error)) =>
+                {
+                    // SAFETY: the queue is live.
+                    unsafe { self.recover(error) }
+                }
+                Err(error) => return Err(refusal(accepted + seen, error)),
+            }
+            accepted += seen;
         }
         Ok(())
     }
+
+    /// Deals with a doorbell that has failed with `error`.
+    ///
+    /// # Safety
+    ///
+    /// The queue must be live.
+    #[cold]
+    unsafe fn recover(&mut self, error: Error) {
+        self.poison = match &self.doorbell {
+            // SAFETY: the doorbell is this queue's.
+            Some(doorbell) => unsafe { doorbell.recover(error) }.err(),
+            None => Some(error.during("post after a failed doorbell")),
+        };
+    }
+}
+
+/// Only a doorbell fails in these ways.
+fn is_doorbells(error: &Error) -> bool {
+    matches!(error.errno(), Some(libc::EACCES | libc::EIO | libc::ENOTCONN))
 }
 
 #[cold]
@@ -97,20 +133,16 @@ fn refusal(accepted: usize, error: Error) -> Refusal {
     Refusal { accepted, error }
 }
 
-/// The kernel's scatter entries lie as the library's do, and no driver writes to them.
-#[inline]
-fn list(sges: &[Sge]) -> (usize, c_int) {
-    (sges.as_ptr().expose_provenance(), sges.len() as c_int)
-}
-
 pub(crate) struct Sends {
     poster: Poster<Qp, SendWr>,
     bind_mw: Bind,
 }
 
 impl Sends {
-    pub(crate) fn new(qp: Handle, operations: &Operations, depth: u32) -> Self {
-        Self { poster: Poster::new(qp, operations.post_send, depth), bind_mw: operations.bind_mw }
+    pub(crate) fn new(doorbell: Doorbell, habits: Habits, depth: u32) -> Self {
+        let operations = doorbell.opened.operations;
+        let poster = Poster::new(doorbell.qp, operations.post_send, habits, depth);
+        Self { poster: Poster { doorbell: Some(doorbell), ..poster }, bind_mw: operations.bind_mw }
     }
 
     /// Posts a binding alone, since the driver reads the old key from the window's struct.
@@ -138,9 +170,9 @@ impl Sends {
             };
             let code = (self.bind_mw)(pointer(self.poster.queue), window, &mut bind);
             match status(code) {
-                // This call blames no request, but only a doorbell fails in these ways.
-                Err(error) if matches!(error.errno(), Some(libc::EACCES | libc::EIO)) => {
-                    self.poster.poison = Some(error.during("post after a failed doorbell"));
+                // This call blames no request.
+                Err(error) if is_doorbells(&error) => {
+                    self.poster.recover(error);
                     Ok(())
                 }
                 outcome => outcome.map_err(|error| refusal(0, error)),
@@ -152,9 +184,13 @@ impl Sends {
 // SAFETY: a driver queues exactly the requests before the one that it blames.
 unsafe impl PostSend for Sends {
     unsafe fn post(&mut self, requests: &[SendRequest<'_>]) -> Result<(), Refusal> {
-        let is_plain = |request: &SendRequest<'_>| !matches!(request.operation, Operation::Bind(_));
+        let habits = self.poster.habits;
+        let is_plain = |request: &SendRequest<'_>| {
+            !matches!(request.operation, Operation::Bind(_)) && habits.takes(request)
+        };
         let mut done = 0;
         for run in requests.chunk_by(|a, b| is_plain(a) && is_plain(b)) {
+            habits.check(&run[0]).map_err(|error| Refusal { accepted: done, error })?;
             // SAFETY: the contract is the same.
             let posted = unsafe {
                 match run[0].operation {
@@ -164,7 +200,7 @@ unsafe impl PostSend for Sends {
             };
             posted.map_err(|Refusal { accepted, error }| Refusal {
                 accepted: done + accepted,
-                error,
+                error: habits.explain(&run[accepted], error),
             })?;
             done += run.len();
         }
@@ -182,8 +218,8 @@ fn bind_info(binding: &Binding<'_>) -> MwBindInfo {
 }
 
 #[inline]
-fn send_wr(request: &SendRequest<'_>) -> SendWr {
-    let (sg_list, num_sge) = list(request.sges);
+fn send_wr(request: &SendRequest<'_>, habits: Habits) -> SendWr {
+    let (sg_list, num_sge) = habits.list(request.sges);
     let mut wr = SendWr {
         wr_id: request.id,
         sg_list,
@@ -193,6 +229,9 @@ fn send_wr(request: &SendRequest<'_>) -> SendWr {
         invalidate_rkey: request.immediate.unwrap_or(0).to_be(),
         ..SendWr::default()
     };
+    if let Operation::Read(_) = request.operation {
+        wr.send_flags = habits.read_flags(request.flags);
+    }
     let atomic = |target: ib_verbs::RemoteBuffer, compare_add, swap| AtomicWr {
         remote_addr: target.address,
         compare_add,
@@ -221,6 +260,8 @@ fn send_wr(request: &SendRequest<'_>) -> SendWr {
         }
         Operation::Invalidate { rkey } | Operation::SendAndInvalidate { rkey } => {
             wr.invalidate_rkey = rkey;
+            // SAFETY: this is a smaller member of the union, which siw takes the key from.
+            unsafe { (*(&raw mut wr.wr).cast::<RdmaWr>()).rkey = rkey };
         }
         _ => {}
     }
@@ -245,15 +286,20 @@ unsafe impl PollCq for Poller {
 }
 
 /// The end for the receives of a queue pair or an SRQ.
-pub(crate) fn receives<Q: 'static>(queue: Handle, post: Post<Q, RecvWr>, depth: u32) -> Receives {
-    Receives::Calls(Box::new(Poster::new(queue, post, depth)))
+pub(crate) fn receives<Q: 'static>(
+    queue: Handle,
+    post: Post<Q, RecvWr>,
+    habits: Habits,
+    depth: u32,
+) -> Receives {
+    Receives::Calls(Box::new(Poster::new(queue, post, habits, depth)))
 }
 
 // SAFETY: as for sends.
 unsafe impl<Q> PostRecv for Poster<Q, RecvWr> {
     unsafe fn post(&mut self, requests: &[RecvRequest<'_>]) -> Result<(), Refusal> {
-        let convert = |request: &RecvRequest<'_>| {
-            let (sg_list, num_sge) = list(request.sges);
+        let convert = |request: &RecvRequest<'_>, habits: Habits| {
+            let (sg_list, num_sge) = habits.list(request.sges);
             RecvWr { wr_id: request.id, next: 0, sg_list, num_sge }
         };
         // SAFETY: the queue outlives its end, and the caller answers for the requests.

@@ -20,8 +20,11 @@
 pub mod abi;
 mod context;
 mod convert;
+mod doorbell;
 mod ends;
+mod habits;
 mod library;
+mod mlx5;
 mod provider;
 
 use ib_verbs::Device;
@@ -49,7 +52,7 @@ pub fn device(device: &KernelDevice) -> Device {
             // SAFETY: the call takes no argument, and no other thread of ours is in it.
             ASKED.call_once(|| _ = unsafe { (library.ibv_fork_init)() });
         }
-        Ok(Box::new(provider::RdmaCore::new(Opened::new(&kernel)?, kernel.clone())))
+        Ok(Box::new(provider::RdmaCore::new(Opened::new(&kernel)?, kernel.clone())?))
     })
     .found_as(device)
 }

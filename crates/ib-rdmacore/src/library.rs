@@ -105,32 +105,40 @@ impl Library {
         LIBRARY.get_or_init(Self::load).as_ref().map_err(Error::clone)
     }
 
-    #[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
     fn load() -> Result<Self> {
-        // SAFETY: the name is a C string, and the library's constructors ask nothing of the caller.
-        let handle = unsafe { libc::dlopen(c"libibverbs.so.1".as_ptr(), libc::RTLD_NOW) };
-        if handle.is_null() {
-            // SAFETY: after a failure this is a C string, valid until this thread's next `dl` call.
-            let cause = unsafe { CStr::from_ptr(libc::dlerror()) }.to_string_lossy();
-            return Err(unavailable(format!(
-                "this device needs libibverbs ({cause}); install libibverbs1 and \
-                 ibverbs-providers on Debian or Ubuntu, or libibverbs on Fedora or RHEL"
-            )));
-        }
-        Self::bind(|name, version| {
-            // SAFETY: the handle stays open, and both names are C strings.
-            NonNull::new(unsafe { libc::dlvsym(handle, name.as_ptr(), version.as_ptr()) })
-        })
+        let find = open(c"libibverbs.so.1")
+            .map_err(|cause| unavailable(format!("this device needs libibverbs{cause}")))?;
+        Self::bind(find)
     }
+}
 
-    #[cfg(not(all(target_env = "gnu", not(target_feature = "crt-static"))))]
-    fn load() -> Result<Self> {
-        Self::bind(|_, _| None).map_err(|_| {
-            let text = "this device needs libibverbs, which a statically linked or musl program \
-                        cannot load; link it dynamically against glibc";
-            unavailable(text.into())
-        })
+/// Finds a symbol by its name and its version.
+pub(crate) type Find = Box<dyn Fn(&CStr, &CStr) -> Option<NonNull<c_void>>>;
+
+/// Loads a library for good. The error follows its name in a sentence.
+#[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
+pub(crate) fn open(soname: &CStr) -> Result<Find, String> {
+    // SAFETY: the name is a C string, and the library's constructors ask nothing of the caller.
+    let handle = unsafe { libc::dlopen(soname.as_ptr(), libc::RTLD_NOW) };
+    if handle.is_null() {
+        // SAFETY: after a failure this is a C string, valid until this thread's next `dl` call.
+        let cause = unsafe { CStr::from_ptr(libc::dlerror()) }.to_string_lossy();
+        return Err(format!(
+            " ({cause}); install libibverbs1 and ibverbs-providers on Debian or Ubuntu, or \
+             libibverbs on Fedora or RHEL"
+        ));
     }
+    Ok(Box::new(move |name, version| {
+        // SAFETY: the handle stays open, and both names are C strings.
+        NonNull::new(unsafe { libc::dlvsym(handle, name.as_ptr(), version.as_ptr()) })
+    }))
+}
+
+#[cfg(not(all(target_env = "gnu", not(target_feature = "crt-static"))))]
+pub(crate) fn open(_: &CStr) -> Result<Find, String> {
+    let text = ", which a statically linked or musl program cannot load; link it dynamically \
+                against glibc";
+    Err(text.into())
 }
 
 pub(crate) fn unavailable(text: String) -> Error {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use ib_types::{Gid, Lid, PKey};
 use ib_verbs::abi::{
-    AsyncEventDesc, ModifyQp, MwType, QpAttrMask, QueryDeviceResp, QueryPortResp, QueryQpResp,
-    SrqAttrMask,
+    AsyncEventDesc, DriverId, ModifyQp, MwType, QpAttrMask, QueryDeviceResp, QueryPortResp,
+    QueryQpResp, SrqAttrMask,
 };
 use ib_verbs::provider::{
     Completions, CqSpec, Events, Handle, MrSpec, NewCq, NewMr, NewQp, NewSrq, ObjectKind, Provider,
@@ -22,9 +22,11 @@ use crate::abi::{
     self, AhAttr, DeviceAttr, Mr, PortAttr, QpAttr, QpInitAttr, SrqAttr, SrqInitAttr,
 };
 use crate::context::{Channel, Opened, handle, pointer};
-use crate::convert;
+use crate::doorbell::Doorbell;
 use crate::ends::{self, Poller, Sends};
+use crate::habits::Habits;
 use crate::library::{Library, created, status, unavailable};
+use crate::{convert, mlx5};
 
 /// The access flags that a driver may ignore, which only the newer registering call takes.
 const OPTIONAL_ACCESS: u32 = 0x3ff << 20;
@@ -33,12 +35,18 @@ pub(crate) struct RdmaCore {
     opened: Arc<Opened>,
     library: &'static Library,
     device: KernelDevice,
+    habits: Habits,
 }
 
 impl RdmaCore {
-    pub(crate) fn new(opened: Arc<Opened>, device: KernelDevice) -> Self {
-        let library = opened.library;
-        Self { opened, library, device }
+    pub(crate) fn new(opened: Arc<Opened>, device: KernelDevice) -> Result<Self> {
+        let (driver, iwarp) = (device.driver(), device.is_iwarp());
+        let habits = Habits { driver, iwarp, read_sges: usize::MAX };
+        let mut provider = Self { library: opened.library, opened, device, habits };
+        if let limit @ 1.. = provider.query_device()?.max_sge_rd {
+            provider.habits.read_sges = limit as usize;
+        }
+        Ok(provider)
     }
 
     unsafe fn modify_srq(&self, srq: Handle, mut attr: SrqAttr, mask: SrqAttrMask) -> Result<()> {
@@ -167,7 +175,7 @@ unsafe impl Provider for RdmaCore {
             let end = Poller(handle(cq), self.opened.operations.poll_cq);
             Ok(NewCq {
                 handle: handle(cq),
-                entries: cq.read().cqe as u32,
+                entries: self.habits.cq_entries(spec.entries, cq.read().cqe),
                 end: Completions::Calls(Box::new(end)),
             })
         }
@@ -178,11 +186,13 @@ unsafe impl Provider for RdmaCore {
         // SAFETY: the handle is live.
         unsafe {
             status((self.library.ibv_resize_cq)(cq, int(entries)?))?;
-            Ok((*cq).cqe as u32)
+            Ok(self.habits.cq_entries(entries, (*cq).cqe))
         }
     }
 
     unsafe fn arm_cq(&self, cq: Handle, solicited_only: bool) -> Result<()> {
+        // siw takes no receive for solicited, so it would never announce one.
+        let solicited_only = solicited_only && self.habits.driver != DriverId::SIW;
         // SAFETY: the handle is live.
         status(unsafe {
             (self.opened.operations.req_notify_cq)(pointer(cq), solicited_only.into())
@@ -200,16 +210,26 @@ unsafe impl Provider for RdmaCore {
             sq_sig_all: 0,
         };
         // SAFETY: every handle is live.
-        let qp = created(|| unsafe { (self.library.ibv_create_qp)(pointer(spec.pd), &mut attr) })?;
+        let qp = unsafe {
+            if self.habits.driver == DriverId::MLX5 && !spec.addresses_are_pointers {
+                mlx5::create_qp(self.opened.context(), spec.pd.0 as usize, &mut attr)
+            } else {
+                created(|| (self.library.ibv_create_qp)(pointer(spec.pd), &mut attr))
+            }
+        }?;
+        let (opened, habits) = (self.opened.clone(), self.habits);
+        let doorbell = Doorbell { opened, driver: habits.driver, qp: handle(qp) };
         let (operations, capacity) = (&self.opened.operations, convert::capacity(&attr.cap));
         Ok(NewQp {
             handle: handle(qp),
             // SAFETY: the queue pair has just been made.
             number: unsafe { qp.read() }.qp_num,
             capacity,
-            sends: Box::new(Sends::new(handle(qp), operations, capacity.send_depth)),
+            sends: Box::new(Sends::new(doorbell, habits, capacity.send_depth)),
             receives: match spec.srq {
-                None => ends::receives(handle(qp), operations.post_recv, capacity.recv_depth),
+                None => {
+                    ends::receives(handle(qp), operations.post_recv, habits, capacity.recv_depth)
+                }
                 Some(_) => Receives::shared(),
             },
         })
@@ -256,7 +276,12 @@ unsafe impl Provider for RdmaCore {
             handle: handle(srq),
             depth,
             max_sge,
-            end: ends::receives(handle(srq), self.opened.operations.post_srq_recv, depth),
+            end: ends::receives(
+                handle(srq),
+                self.opened.operations.post_srq_recv,
+                self.habits,
+                depth,
+            ),
         })
     }
 

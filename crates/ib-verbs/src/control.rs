@@ -223,7 +223,8 @@ impl QpControl {
     /// Enters ERR again if it is there, which makes a device flush what was posted since.
     /// Returns whether the device has instead abandoned those receives for good.
     pub(crate) fn flush_if_failed(&self) -> bool {
-        self.query().is_ok_and(|it| it.state == QpState::ERR)
+        // siw stays in RTS after a request of its own has failed.
+        (self.state.get() == QpState::ERR || self.query().is_ok_and(|it| it.state == QpState::ERR))
             && self.try_apply(&QpChange::to(QpState::ERR)).is_ok()
             && self.pd.context().quirks().abandons_late_receives
     }

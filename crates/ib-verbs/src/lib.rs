@@ -84,6 +84,8 @@ mod event;
 #[cfg(feature = "std")]
 mod failure;
 #[cfg(feature = "std")]
+mod memlock;
+#[cfg(feature = "std")]
 mod memory;
 #[cfg(feature = "std")]
 mod object;

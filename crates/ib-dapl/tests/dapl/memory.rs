@@ -33,7 +33,7 @@ fn a_region_grants_its_privileges_until_it_is_freed() -> Result<()> {
     let closed = b.zone.expose(buffer, Privileges::empty())?;
     assert_eq!(write(&rig, &b.zone, closed.remote())?, Status::ERR_REMOTE_ACCESS);
     assert_eq!(closed.free()?.into_vec()?, b"a!cd");
-    refused(b.zone.expose(Buffer::default(), READ), ReturnType::INVALID_PARAMETER, "length is 0");
+    assert_eq!(b.zone.expose(Buffer::default(), READ)?.remote().len, 0);
     Ok(())
 }
 

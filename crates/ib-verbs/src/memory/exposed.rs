@@ -7,39 +7,56 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU64, fence};
 
 use crate::abi::Access;
-use crate::{Buffer, Error, Failure, ProtectionDomain, RemoteBuffer, Result, raw};
+use crate::{Buffer, Error, ErrorKind, Failure, ProtectionDomain, RemoteBuffer, Result, raw};
+
+/// A further registration, which opens some bytes to peers. Some adapters register no empty region,
+/// so no bytes have none: a request that moves nothing has its key ignored, and any other finds
+/// that this one opens nothing.
+#[derive(Debug)]
+pub(super) struct Opening(pub(super) Option<raw::MemoryRegion>);
+
+impl Opening {
+    pub(super) fn remote(&self) -> RemoteBuffer {
+        let nothing = RemoteBuffer { address: 0, len: 0, rkey: 0 };
+        self.0.as_ref().map_or(nothing, raw::MemoryRegion::remote)
+    }
+
+    /// After a success, `self` may only be dropped.
+    pub(super) fn revoke(&mut self) -> Result<()> {
+        self.0.as_mut().map_or(Ok(()), |region| region.object.destroy("revoke remote access"))
+    }
+}
 
 /// A buffer under a second registration, which covers just its bytes and gives peers `access`.
 #[derive(Debug)]
 struct Exposed {
-    registration: raw::MemoryRegion,
+    opening: Opening,
     buffer: Buffer,
 }
 
 impl Exposed {
     fn new(buffer: Buffer, access: Access) -> Result<Self, Failure<Buffer>> {
-        let registered = buffer.range().and_then(|(pd, start, len)| {
+        let register = |(pd, start): (_, NonNull<u8>)| {
             // SAFETY: `Exposed` keeps the buffer until this is deregistered, and its two wrappers
             // lend only the references that `access` leaves sound.
-            unsafe { raw::MemoryRegion::new(pd, start.as_ptr(), len, access) }
-        });
-        match registered {
-            Ok(registration) => Ok(Self { registration, buffer }),
+            unsafe { raw::MemoryRegion::new(pd, start.as_ptr(), buffer.len(), access) }
+        };
+        match buffer.place().and_then(|place| place.map(register).transpose()) {
+            Ok(registration) => Ok(Self { opening: Opening(registration), buffer }),
             Err(error) => Err(error.returning(buffer)),
         }
     }
 
     /// After a success, `self` may only be dropped.
     fn revoke(&mut self) -> Result<Buffer> {
-        self.registration.object.destroy("revoke remote access")?;
-        Ok(std::mem::take(&mut self.buffer))
+        self.opening.revoke().map(|()| std::mem::take(&mut self.buffer))
     }
 }
 
 impl Drop for Exposed {
     fn drop(&mut self) {
         if self.revoke().is_err() {
-            self.registration.object.leak();
+            self.opening.0.iter_mut().for_each(|region| region.object.leak());
             std::mem::forget(std::mem::take(&mut self.buffer));
         }
     }
@@ -59,7 +76,7 @@ impl RemoteReadable {
 
     /// What a peer needs in order to read it.
     pub fn remote(&self) -> RemoteBuffer {
-        self.0.registration.remote()
+        self.0.opening.remote()
     }
 
     /// Ends the peers' access and returns the buffer. After a failure, try again or drop it.
@@ -102,36 +119,37 @@ enum Cell<'a> {
 
 impl RemoteWritable {
     pub(super) fn new(buffer: Buffer) -> Result<Self, Failure<Buffer>> {
-        let remote = Access::REMOTE_READ | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
-        Self::with_access(buffer, remote)
+        let plain = Access::REMOTE_READ | Access::REMOTE_WRITE;
+        match Self::with_access(buffer, plain | Access::REMOTE_ATOMIC) {
+            // Some devices without atomics refuse the right to them, and the others ignore it.
+            Err(refused) if refused.kind() == ErrorKind::Unsupported => {
+                Self::with_access(refused.into_inner(), plain)
+            }
+            outcome => outcome,
+        }
     }
 
     pub(super) fn with_access(buffer: Buffer, remote: Access) -> Result<Self, Failure<Buffer>> {
-        let (start, len) = match buffer.range() {
-            Ok((_, start, len)) => (start.cast(), len),
-            Err(error) => return Err(error.returning(buffer)),
-        };
-        Exposed::new(buffer, Access::LOCAL_WRITE | remote).map(|exposed| Self {
-            exposed,
-            start,
-            len,
-        })
+        let start = buffer.place().ok().flatten().map_or(NonNull::dangling(), |(_, start)| start);
+        let (start, len) = (start.cast(), buffer.len());
+        let exposed = Exposed::new(buffer, Access::LOCAL_WRITE | remote)?;
+        Ok(Self { exposed, start, len })
     }
 
-    pub(super) fn registration(&self) -> &raw::MemoryRegion {
-        &self.exposed.registration
+    pub(super) fn registration(&self) -> Result<&raw::MemoryRegion> {
+        self.exposed.opening.0.as_ref().ok_or_else(nothing_to_open)
     }
 
     pub(super) fn pd(&self) -> Result<&ProtectionDomain> {
-        self.exposed.buffer.range().map(|(pd, ..)| pd)
+        self.exposed.buffer.place()?.map(|(pd, _)| pd).ok_or_else(nothing_to_open)
     }
 
     /// What a peer needs in order to reach it.
     pub fn remote(&self) -> RemoteBuffer {
-        self.exposed.registration.remote()
+        self.exposed.opening.remote()
     }
 
-    /// The length in bytes, which is never 0.
+    /// The length in bytes.
     pub fn size(&self) -> usize {
         self.len
     }
@@ -193,8 +211,8 @@ impl RemoteWritable {
     pub(super) fn check_opening(&self, range: &Range<usize>, access: Access) -> Result<()> {
         let rights = Access::REMOTE_READ | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
         self.check_range(range.end, 0)?;
-        if range.is_empty() {
-            return Err(Error::invalid("the range is empty"));
+        if range.start > range.end {
+            return Err(Error::invalid("the range ends before it starts"));
         } else if !rights.contains(access) {
             return Err(Error::invalid("a window grants only remote reads, writes and atomics"));
         }
@@ -255,4 +273,10 @@ impl RemoteWritable {
         }
         Ok(())
     }
+}
+
+pub(super) fn nothing_to_open() -> Error {
+    Error::invalid(
+        "the range is empty, and a window opens at least one byte; a grant may open none",
+    )
 }

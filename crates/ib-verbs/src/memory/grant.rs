@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::exposed::Opening;
 use super::window::WindowMemory;
 use crate::abi::Access;
 use crate::{Buffer, Failure, ProtectionDomain, RemoteBuffer, RemoteWritable, Result, raw};
@@ -11,9 +12,8 @@ impl Buffer {
     /// Lets [grants](WindowMemory::grant) be made of the buffer's bytes, on any device, and windows
     /// too on one that has them.
     pub fn expose_by_grant(self) -> Result<WindowMemory, Failure<Self>> {
-        let device = self.range().and_then(|(pd, ..)| pd.context().attributes());
-        let windows = device.is_ok_and(|device| device.max_mw > 0);
-        let access = if windows { Access::MW_BIND } else { Access::empty() };
+        let access =
+            if self.has_windows() == Some(true) { Access::MW_BIND } else { Access::empty() };
         RemoteWritable::with_access(self, access).map(|it| WindowMemory(Arc::new(it)))
     }
 }
@@ -42,20 +42,31 @@ impl WindowMemory {
         access: Access,
     ) -> Result<Grant> {
         self.0.check_opening(&range, access)?;
-        let start = self.0.bytes()[range.clone()].as_ptr().cast::<u8>().cast_mut();
-        let access = access | Access::LOCAL_WRITE;
-        // SAFETY: the range lies within the memory, which the registration keeps until it has been
-        // destroyed. While anything keeps it, its bytes are reached only as atomics.
-        let registration = unsafe { raw::MemoryRegion::new(pd, start, range.len(), access) }?;
-        registration.object.keep(self.0.clone());
-        Ok(Grant(registration))
+        let registration = (!range.is_empty()).then(|| register_part(&self.0, pd, range, access));
+        Ok(Grant(Opening(registration.transpose()?)))
     }
+}
+
+/// Registers `range`, which must lie within `memory`, once more.
+pub(super) fn register_part(
+    memory: &Arc<RemoteWritable>,
+    pd: &ProtectionDomain,
+    range: Range<usize>,
+    access: Access,
+) -> Result<raw::MemoryRegion> {
+    let start = memory.bytes()[range.clone()].as_ptr().cast::<u8>().cast_mut();
+    let access = access | Access::LOCAL_WRITE;
+    // SAFETY: the range lies within the memory, which the registration keeps until it has been
+    // destroyed. While anything keeps it, its bytes are reached only as atomics.
+    let registration = unsafe { raw::MemoryRegion::new(pd, start, range.len(), access) }?;
+    registration.object.keep(memory.clone());
+    Ok(registration)
 }
 
 /// A remote key to part of a [`WindowMemory`], from [`WindowMemory::grant`]. Dropping it ends the
 /// access.
 #[derive(Debug)]
-pub struct Grant(raw::MemoryRegion);
+pub struct Grant(Opening);
 
 impl Grant {
     /// What a peer needs in order to use it.
@@ -65,6 +76,6 @@ impl Grant {
 
     /// Ends the access. This fails as [`RemoteWritable::revoke`] does.
     pub fn revoke(mut self) -> Result<(), Failure<Self>> {
-        self.0.object.destroy("revoke remote access").map_err(|error| error.returning(self))
+        self.0.revoke().map_err(|error| error.returning(self))
     }
 }

@@ -3,6 +3,7 @@
 mod buffer;
 mod exposed;
 mod grant;
+mod latch;
 mod region;
 mod segment;
 mod window;

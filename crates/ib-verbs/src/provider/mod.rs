@@ -5,6 +5,7 @@
 //! objects lend memory out again on their word, and they grow by default methods.
 
 mod ends;
+mod quirks;
 mod specs;
 
 use std::fmt;
@@ -13,6 +14,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use ib_types::{Gid, Lid, PKey};
 
 pub use self::ends::{Completions, PollCq, PostRecv, PostSend, Receives};
+pub use self::quirks::Quirks;
 pub use self::specs::{CqSpec, MrSpec, NewCq, NewMr, NewQp, NewSrq, QpSpec, SrqSpec};
 use crate::abi::{AsyncEventDesc, ModifyQp, MwType, QueryDeviceResp, QueryPortResp, QueryQpResp};
 #[doc(hidden)]
@@ -44,19 +46,6 @@ pub enum ObjectKind {
     Mw,
 }
 
-/// Faults of a kernel driver that would lose buffers. [`KernelDevice::quirks`] knows them.
-///
-/// [`KernelDevice::quirks`]: crate::system::KernelDevice::quirks
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Quirks {
-    /// A queue pair flushes its receives only as it enters ERR. Once a move to ERR has returned,
-    /// it neither completes nor touches any other.
-    pub abandons_late_receives: bool,
-    /// Resizing an SRQ discards the receives in it.
-    pub srq_resize_discards: bool,
-}
-
 /// An open device.
 ///
 /// # Safety
@@ -73,7 +62,7 @@ pub struct Quirks {
 ///   include `MW_BIND`;
 /// - once [`destroy`](Self::destroy) succeeds, the device makes no more use of the object, of a
 ///   region's memory, or of the memory that a queue's requests name;
-/// - the device has the [`quirks`](Self::quirks) that it reports;
+/// - the device departs from these terms only as the [`quirks`](Self::quirks) that it reports say;
 /// - no method unwinds after it has passed a request to the device.
 ///
 /// In return, every `unsafe` method is given only live handles of the right kind from this

@@ -76,6 +76,9 @@ pub struct QpSpec {
     pub srq: Option<Handle>,
     /// The least that its queues must hold.
     pub capacity: Capacity,
+    /// Whether every scatter entry's address is also where the process has that memory mapped.
+    /// Otherwise it may be an iova or lie in a GPU, and the driver must never follow it itself.
+    pub addresses_are_pointers: bool,
 }
 
 /// A queue pair just made.

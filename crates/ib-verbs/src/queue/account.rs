@@ -3,14 +3,16 @@
 //! An id is the account's index under a count of its posts. The count goes on when the account is
 //! reused, so an id that the device reports either is outstanding or matches nothing.
 
+use std::collections::VecDeque;
 use std::sync::Weak;
 use std::{mem, slice};
 
 use ib_types::Qpn;
 
+use super::Attachment;
 use super::circle::{Circle, View};
 use super::note::{Progress, SendNote};
-use crate::abi::{Wc, WcOpcode, WcStatus};
+use crate::abi::{QpState, Wc, WcOpcode, WcStatus};
 use crate::control::KnownState;
 use crate::ring::rarely;
 use crate::{Buffer, QpControl};
@@ -101,8 +103,10 @@ pub(super) struct Account {
     /// Indexed by an id's count.
     entries: Circle<Place, INDEX_BITS>,
     for_sends: bool,
-    /// How many sends in `entries` have [ended](Progress::Ended).
-    held: u32,
+    /// How many sends in `entries` have [ended](Progress::Ended), plus how many are in `attached`.
+    unusual: u32,
+    /// By id, in order. Declared after `entries`, whose memory these keep for themselves.
+    attached: VecDeque<(u64, Attachment)>,
     /// An SRQ's receives that later ones have overtaken, on other queue pairs.
     passed: Vec<(u64, Entry)>,
     pub(super) owner: Option<Owner>,
@@ -110,8 +114,9 @@ pub(super) struct Account {
     pub(super) open_ended: bool,
     /// Whether the queue is destroyed, so that the account is reused once it is empty.
     pub(super) closed: bool,
-    /// `next` as it was at the last sweep.
-    swept: u64,
+    /// Its [`activity`](Self::activity) at the last sweep that took it in, and at the last of any.
+    swept: (u64, bool),
+    seen: (u64, bool),
 }
 
 impl Account {
@@ -134,7 +139,7 @@ impl Account {
 
     /// An account that holds nothing, and goes on with this one's ids.
     fn emptied(&self) -> Self {
-        Self { due: self.next, next: self.next, swept: self.next, ..Self::default() }
+        Self { due: self.next, next: self.next, ..Self::default() }
     }
 
     /// `depth` must not be below what is outstanding.
@@ -218,10 +223,10 @@ impl Account {
         self.entries.at(self.due).note
     }
 
-    /// Whether the completion of the send `id` releases the oldest one, with nothing held back.
+    /// Whether the completion of the send `id` releases the oldest one, and that is all there is to do.
     #[inline(always)]
     pub(super) fn releases_due(&mut self, id: u64) -> bool {
-        self.held == 0
+        self.unusual == 0
             && self.holds(id)
             && (id == self.due || self.due_note().progress == Progress::Unsignalled)
     }
@@ -234,14 +239,14 @@ impl Account {
             return false;
         }
         self.entries.at(id).note.end(wc.status, wc.vendor_err);
-        self.held += 1;
+        self.unusual += 1;
         // Whichever send has ended already has dealt with those before it.
         while id != self.due && !self.has_ended(id.wrapping_sub(STEP)) {
             id = id.wrapping_sub(STEP);
             let note = &mut self.entries.at(id).note;
             if note.progress == Progress::Unsignalled {
                 note.end(WcStatus::SUCCESS, 0);
-                self.held += 1;
+                self.unusual += 1;
             }
         }
         true
@@ -253,15 +258,44 @@ impl Account {
 
     /// Whether the oldest send has ended.
     pub(super) fn due_has_ended(&mut self) -> bool {
-        self.held > 0 && self.has_ended(self.due)
+        self.due != self.next && self.has_ended(self.due)
     }
 
-    /// Takes the oldest send out of the ring, with its completion, if it has ended.
-    pub(super) fn pop_ended(&mut self) -> Option<(Wc, Entry)> {
-        let wc = self.due_has_ended().then(|| self.due_note().completion())?;
-        self.held -= 1;
-        let qp_num = self.owner.as_ref().map_or(wc.qp_num, |owner| owner.number);
-        Some((Wc { qp_num, ..wc }, self.pop()))
+    /// Takes the oldest send that is not hidden out of the ring, with its completion, if it has
+    /// ended. It counts `hidden` down for those that it passes.
+    pub(super) fn pop_ended(&mut self, hidden: &mut u32) -> Option<(Wc, Entry)> {
+        loop {
+            let mut wc = self.due_has_ended().then(|| self.due_note().completion())?;
+            wc.qp_num = self.owner.as_ref().map_or(wc.qp_num, |owner| owner.number);
+            let is_attached = self.attached.front().is_some_and(|(id, _)| *id == self.due);
+            let mut entry = self.pop();
+            self.unusual -= 1 + u32::from(is_attached);
+            if is_attached && let Some((_, attachment)) = self.attached.pop_front() {
+                if attachment.hidden {
+                    *hidden -= 1;
+                    continue;
+                }
+                if attachment.release().is_err() {
+                    // Peers may still reach the bytes, which the attachment has leaked.
+                    entry.buffer = Buffer::default();
+                    if wc.status == WcStatus::SUCCESS {
+                        wc.status = WcStatus::GENERAL_ERR;
+                    }
+                }
+            }
+            return Some((wc, entry));
+        }
+    }
+
+    /// `id` must be in the ring, and later than any other with an attachment.
+    pub(super) fn attach(&mut self, id: u64, attachment: Attachment) {
+        self.attached.push_back((id, attachment));
+        self.unusual += 1;
+    }
+
+    /// How many of its requests are the library's own.
+    pub(super) fn hidden(&self) -> usize {
+        self.attached.iter().filter(|(_, attachment)| attachment.hidden).count()
     }
 
     /// Takes the oldest request out of the ring, which must hold one.
@@ -298,11 +332,25 @@ impl Account {
         Some(self.pop())
     }
 
-    /// Whether a receive is outstanding that was posted since the last call.
-    pub(super) fn sweep(&mut self) -> bool {
-        mem::replace(&mut self.swept, self.next) != self.next
-            && self.queued() > 0
-            && !self.is_for_sends()
+    /// Changes with a post, and when the queue pair becomes known to have failed.
+    fn activity(&self) -> (u64, bool) {
+        (self.next, self.owner.as_ref().is_some_and(|owner| owner.state.get() == QpState::ERR))
+    }
+
+    /// Whether a request is outstanding, and something has happened that no sweep has taken in.
+    pub(super) fn is_unswept(&self) -> bool {
+        self.queued() > 0 && self.swept != self.activity()
+    }
+
+    /// Whether this sweep takes it in. A `patient` one leaves it while it is being posted to.
+    pub(super) fn sweep(&mut self, patient: bool) -> bool {
+        let activity = self.activity();
+        let is_still = mem::replace(&mut self.seen, activity) == activity;
+        let taken = self.is_unswept() && (is_still || !patient);
+        if taken {
+            self.swept = activity;
+        }
+        taken
     }
 }
 

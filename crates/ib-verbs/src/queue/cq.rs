@@ -9,6 +9,7 @@ use super::account::Role;
 use super::backlog::Backlog;
 use super::lane::Lane;
 use super::ledger::Ledger;
+use super::patrol::Patrol;
 use super::ready::{Ready, front};
 use super::scratch::Scratch;
 use crate::object::Object;
@@ -23,7 +24,7 @@ use crate::{
 const SPIN: Duration = Duration::from_micros(20);
 /// The longest pause between polls, for a queue that cannot sleep on a channel.
 const LONGEST_NAP: Duration = Duration::from_millis(1);
-/// How long a wait lasts before it looks for receives that were posted to a failed queue pair.
+/// How long a wait lasts before it looks for requests that were posted to a failed queue pair.
 const SWEEP: Duration = Duration::from_millis(10);
 
 /// Where requests complete and their buffers come back.
@@ -40,6 +41,7 @@ pub struct CompletionQueue {
     pub(super) scratch: Scratch,
     pub(super) backlog: Backlog,
     pub(super) ready: Ready,
+    patrol: Patrol,
     channel: Option<CompletionChannel>,
 }
 
@@ -55,9 +57,9 @@ pub(super) struct Seat {
 impl CompletionQueue {
     pub(crate) fn new(context: &Context, options: &CqOptions) -> Result<Self> {
         let raw = raw::CompletionQueue::new(context, options)?;
-        let ((ledger, scratch, backlog, ready), channel) =
+        let ((ledger, scratch, backlog, ready, patrol), channel) =
             (Default::default(), options.channel.clone());
-        let mut cq = Self { raw, ledger, scratch, backlog, ready, channel };
+        let mut cq = Self { raw, ledger, scratch, backlog, ready, patrol, channel };
         cq.take_capacity();
         Ok(cq)
     }
@@ -74,7 +76,7 @@ impl CompletionQueue {
 
     /// How many requests have been posted and not yet polled.
     pub fn outstanding(&self) -> u32 {
-        self.ledger.outstanding() + self.ready.len() as u32
+        self.ledger.visible() + self.ready.len() as u32
     }
 
     /// The channel on which it announces completions, if it has one.
@@ -83,6 +85,10 @@ impl CompletionQueue {
     }
 
     /// Takes the next completion, if there is one.
+    ///
+    /// A request may be posted to a queue pair that has failed without anyone's knowing, and some
+    /// devices then overlook it. So once polls have found nothing for 100 ms after a queue's last
+    /// post, one of them asks the device for its state, and brings such requests back as flushed.
     #[inline(always)]
     #[doc(alias = "ibv_poll_cq")]
     pub fn poll(&mut self) -> Result<Option<Completion>> {
@@ -90,12 +96,13 @@ impl CompletionQueue {
             && let Completions::Ring(ring) = &mut self.raw.end
             && let Ok(batch) = ring.batch(1)
         {
-            let Some(wc) = front(&batch) else {
+            if let Some(wc) = front(&batch) {
+                if let Some(completion) = self.ledger.settle_usual(wc) {
+                    batch.finish_one();
+                    return Ok(Some(completion));
+                }
+            } else if self.patrol.lets_pass() {
                 return Ok(None);
-            };
-            if let Some(completion) = self.ledger.settle_usual(wc) {
-                batch.finish_one();
-                return Ok(Some(completion));
             }
         }
         rarely();
@@ -136,7 +143,10 @@ impl CompletionQueue {
             }
             let (taken, more) = lane.close();
             left -= taken;
-            if left == 0 || !more || (taken == 0 && !self.make_ready(left, &mut ask)?) {
+            if left == 0
+                || (!more && (taken > 0 || self.patrol.lets_pass()))
+                || (taken == 0 && !self.make_ready(left, &mut ask)?)
+            {
                 return Ok(max - left);
             }
         }
@@ -147,7 +157,26 @@ impl CompletionQueue {
     fn make_ready(&mut self, max: usize, ask: &mut bool) -> Result<bool> {
         let Self { raw, ledger, backlog, ready, .. } = self;
         ready.fill(raw, backlog, ledger, max, ask).inspect_err(|_| backlog.divert())?;
-        Ok(ready.len() > 0)
+        if ready.len() > 0 {
+            return Ok(true);
+        }
+        if self.patrol.lets_pass() { Ok(false) } else { self.go_on_patrol(max) }
+    }
+
+    /// Sweeps if it is time to, and makes ready what that brings back.
+    #[cold]
+    #[inline(never)]
+    fn go_on_patrol(&mut self, max: usize) -> Result<bool> {
+        if !self.patrol.is_due() {
+            return Ok(false);
+        }
+        if self.raw.object.context.quirks().flushes_late_requests {
+            self.patrol.stand_down();
+        } else if self.ledger.is_unswept() {
+            self.sweep(true);
+            return self.make_ready(max, &mut true);
+        }
+        Ok(false)
     }
 
     /// Waits for the next completion, or fails with [`TimedOut`](ErrorKind::TimedOut).
@@ -156,8 +185,7 @@ impl CompletionQueue {
     /// It polls for a moment and then sleeps. A queue with a channel to itself sleeps on that, and
     /// consumes its announcements; any other wakes to poll at least every millisecond.
     ///
-    /// A receive may be posted to a queue pair that has failed without anyone's knowing, and some
-    /// devices then overlook it. A wait that lasts 10 ms brings it back as flushed.
+    /// A wait that lasts 10 ms brings back the requests that the device has [overlooked](Self::poll).
     ///
     /// Only the device wakes a sleeper. So if another thread drops an SRQ, or a queue pair whose
     /// sends are all unsignalled, those flushes appear at the next poll and not during this sleep.
@@ -178,7 +206,7 @@ impl CompletionQueue {
             match own {
                 _ if last_try => return Err(timed_out(timeout)),
                 _ if waited < SPIN => hint::spin_loop(),
-                _ if waited >= SWEEP && self.ledger.is_unswept() => self.sweep(),
+                _ if waited >= SWEEP && self.ledger.is_unswept() => self.sweep(false),
                 Some(channel) if armed => {
                     let unswept = self.ledger.is_unswept();
                     let limit = if unswept { SWEEP } else { Duration::MAX };
@@ -190,20 +218,21 @@ impl CompletionQueue {
         }
     }
 
-    /// As [`poll`](Self::poll), but on an empty queue it looks for the overlooked receives that a
-    /// long [`wait`](Self::wait) brings back. That costs a command for each queue pair posted to.
+    /// As [`poll`](Self::poll), but on an empty queue it looks for overlooked requests at once.
+    /// That costs a command for each queue pair posted to.
     #[doc(hidden)]
     pub fn poll_thoroughly(&mut self) -> Result<Option<Completion>> {
         if let Some(completion) = self.poll()? {
             return Ok(Some(completion));
         }
-        self.sweep();
+        self.sweep(false);
         self.poll()
     }
 
     /// The last poll must have found nothing.
-    fn sweep(&mut self) {
-        self.ledger.sweep(|qp| qp.flush_if_failed());
+    fn sweep(&mut self, patient: bool) {
+        let sends_too = self.raw.object.context.quirks().abandons_late_sends;
+        self.ledger.sweep(patient, sends_too, |qp| qp.flush_if_failed());
         self.backlog.start_flushing(&mut self.raw, &mut self.ledger);
     }
 
@@ -271,7 +300,7 @@ fn timed_out(timeout: Duration) -> Error {
 impl Drop for CompletionQueue {
     /// Every queue that completes here keeps the CQ's object, so the buffers outlive them all.
     fn drop(&mut self) {
-        if self.outstanding() > 0 {
+        if self.ledger.outstanding() > 0 {
             self.raw.object.keep(std::mem::take(&mut self.ledger));
         }
     }

@@ -5,10 +5,11 @@
 use std::mem;
 use std::sync::Arc;
 
-use super::Completion;
 use super::account::{Account, Intake, Limit, Role, Run, index_of};
+use super::{Attachment, Completion};
 use crate::abi::{QpState, Wc, WcFlags, WcOpcode, WcStatus};
 use crate::ring::rarely;
+use crate::sys::Calm;
 use crate::{Error, ErrorKind, QpControl, Result};
 
 /// What [`Ledger::settle`] made of a completion.
@@ -18,7 +19,7 @@ pub(super) enum Settled {
     Own,
     /// It releases a send, and has more to release. Present it again.
     Again,
-    /// It completes a send, which is held back until those before it have ended.
+    /// It completes a send that is hidden, or is held back until those before it have ended.
     Held,
     /// It names no outstanding request.
     Stale,
@@ -59,8 +60,11 @@ pub(super) struct Ledger {
     first_limit: Limit,
     /// How many accounts are open-ended. While any is, receives leave it the last credit.
     open_ended: u32,
-    /// [`posts`](Self::posts) at the last [`sweep`](Self::sweep).
-    swept: (u64, u64),
+    /// How many requests are the library's own.
+    hidden: u32,
+    /// [`posts`](Self::posts) at the last [`sweep`](Self::sweep), and a calm that holds if that left
+    /// no account for later and no queue pair has failed since.
+    swept: ((u64, u64), Calm),
     first_is_open: bool,
     /// Accounts whose requests the device will never complete, and those that are free for reuse.
     orphaned: Vec<u32>,
@@ -80,6 +84,18 @@ impl Ledger {
     #[inline]
     pub(super) fn outstanding(&self) -> u32 {
         self.others + self.accounts.first.outstanding() as u32
+    }
+
+    /// How many of those the program has posted.
+    #[inline]
+    pub(super) fn visible(&self) -> u32 {
+        self.outstanding() - self.hidden
+    }
+
+    /// Gives the send `id`, which has just been entered, what it must keep until it has ended.
+    pub(super) fn attach(&mut self, id: u64, attachment: Attachment) {
+        self.hidden += u32::from(attachment.hidden);
+        self.accounts.at(index_of(id)).attach(id, attachment);
     }
 
     /// Changes with every post.
@@ -162,28 +178,45 @@ impl Ledger {
     }
 
     /// Calls `abandons` for each queue pair that has a receive outstanding which no earlier sweep
-    /// has seen. If it says that the device has abandoned those receives, they become orphans.
-    pub(super) fn sweep(&mut self, abandons: impl Fn(Arc<QpControl>) -> bool) {
-        self.swept = self.posts();
-        let accounts = [&mut self.accounts.first].into_iter().chain(&mut self.accounts.rest);
-        for (index, account) in (0..).zip(accounts) {
-            if account.sweep()
-                && let Some(owner) = &account.owner
-                && owner.control.upgrade().is_some_and(&abandons)
-            {
-                self.orphaned.push(index);
+    /// has taken in, or a send if `sends_too`. If it says that the device has abandoned those, they
+    /// become orphans. A `patient` sweep passes over the queues that were posted to since the last.
+    pub(super) fn sweep(
+        &mut self,
+        patient: bool,
+        sends_too: bool,
+        abandons: impl Fn(Arc<QpControl>) -> bool,
+    ) {
+        let calm = Calm::renew(|| {
+            let mut finished = true;
+            let accounts = [&mut self.accounts.first].into_iter().chain(&mut self.accounts.rest);
+            for (index, account) in (0..).zip(accounts) {
+                if account.is_for_sends() && !sends_too {
+                    continue;
+                }
+                if account.sweep(patient)
+                    && let Some(owner) = &account.owner
+                    && owner.control.upgrade().is_some_and(&abandons)
+                    && !self.orphaned.contains(&index)
+                {
+                    self.orphaned.push(index);
+                }
+                finished &= !account.is_unswept();
             }
-        }
+            finished
+        });
+        self.swept = (self.posts(), calm);
     }
 
-    /// Whether anything has been posted since the last [`sweep`](Self::sweep).
+    /// Whether a [`sweep`](Self::sweep) might find anything.
     pub(super) fn is_unswept(&self) -> bool {
-        self.swept != self.posts()
+        self.outstanding() > 0 && (self.swept.0 != self.posts() || !self.swept.1.holds())
     }
 
+    /// How many requests of the program's are outstanding on `account`.
     pub(super) fn outstanding_on(&self, account: u32) -> u32 {
         let Accounts { first, rest } = &self.accounts;
-        account.checked_sub(1).map_or(first, |index| &rest[index as usize]).outstanding() as u32
+        let account = account.checked_sub(1).map_or(first, |index| &rest[index as usize]);
+        (account.outstanding() - if self.hidden > 0 { account.hidden() } else { 0 }) as u32
     }
 
     pub(super) fn set_depth(&mut self, account: u32, depth: u32) {
@@ -304,7 +337,7 @@ impl Ledger {
         if account.is_for_sends() {
             if !account.releases_due(id) {
                 rarely();
-                return self.settle_out_of_order(wc, out);
+                return self.settle_unusual(wc, out);
             }
             if account.open_ended && account.queued() == 1 {
                 (account.open_ended, self.open_ended) = (false, self.open_ended - 1);
@@ -334,15 +367,26 @@ impl Ledger {
         settled
     }
 
-    /// As [`settle`](Self::settle), for a send queue on which a request has overtaken a signalled
-    /// one. `wc` stays in the CQ while it releases those that waited, in the entry of one of them.
+    /// As [`settle`](Self::settle), for a send queue on which a request has an attachment or has
+    /// overtaken a signalled one. `wc` stays in the CQ while it releases those that waited, in the
+    /// entry of one of them.
     #[cold]
     #[inline(never)]
-    fn settle_out_of_order(&mut self, wc: &Wc, out: &mut Completion) -> Settled {
+    fn settle_unusual(&mut self, wc: &Wc, out: &mut Completion) -> Settled {
         let account = self.accounts.at(index_of(wc.wr_id));
-        let is_new = account.hold(wc);
-        let Some((wc, entry)) = account.pop_ended() else {
-            return if is_new { Settled::Held } else { Settled::Stale };
+        let (before, is_new) = (account.queued(), account.hold(wc));
+        if is_new && wc.status != WcStatus::SUCCESS {
+            // The requests before it may end only once the queue pair is known to have failed.
+            describe_failure(account, &mut { *wc });
+        }
+        let ended = account.pop_ended(&mut self.hidden);
+        self.others -= (before - account.queued()) as u32;
+        let Some((wc, entry)) = ended else {
+            return if is_new || account.queued() < before {
+                Settled::Held
+            } else {
+                Settled::Stale
+            };
         };
         out.fill(&wc, entry);
         if wc.status != WcStatus::SUCCESS {
@@ -351,7 +395,6 @@ impl Ledger {
         if account.open_ended && account.queued() == 0 {
             (account.open_ended, self.open_ended) = (false, self.open_ended - 1);
         }
-        self.others -= 1;
         if account.due_has_ended() { Settled::Again } else { Settled::Own }
     }
 

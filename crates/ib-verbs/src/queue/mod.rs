@@ -1,6 +1,7 @@
 //! The safe queues. A CQ keeps the ledger of posted buffers, so a post borrows it too.
 
 mod account;
+mod attachment;
 mod backlog;
 mod circle;
 mod completion;
@@ -8,6 +9,7 @@ mod cq;
 mod lane;
 mod ledger;
 mod note;
+mod patrol;
 mod qp;
 mod ready;
 mod recv;
@@ -17,6 +19,7 @@ mod send;
 mod srq;
 mod window;
 
+pub(crate) use attachment::Attachment;
 pub use completion::{Completion, Origin};
 pub use cq::CompletionQueue;
 pub(crate) use qp::Cqs;

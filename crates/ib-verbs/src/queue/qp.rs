@@ -114,7 +114,7 @@ impl QueuePair {
             }
         };
         Ok(Self {
-            send: SendQueue { raw: raw.send, seat, max_message },
+            send: SendQueue::new(raw.send, seat, max_message),
             recv: RecvQueue { raw: raw.recv, inbox, control },
         })
     }

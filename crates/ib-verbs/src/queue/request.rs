@@ -68,6 +68,10 @@ impl<'a> Request<'a> {
     }
 
     /// Fills the buffer's length from the start of `source`.
+    ///
+    /// An iWARP adapter takes the response only into memory that peers may write. There the post
+    /// registers just these bytes for that, and the poll ends the registration before it gives them
+    /// back. Such an adapter may also refuse a chain.
     #[inline]
     pub fn read(buffer: Buffer, source: RemoteBuffer) -> Self {
         Self::new(buffer, Operation::Read(source))

@@ -1,5 +1,6 @@
 //! Room to lay out a batch for the provider, set aside when a queue is made.
 
+use super::Attachment;
 use crate::abi::Sge;
 use crate::raw::{RecvRequest, SendRequest};
 
@@ -9,6 +10,8 @@ pub(super) struct Scratch {
     pub(super) sges: Vec<Sge>,
     /// For each request, where its entries end in `sges`, and their total length.
     pub(super) extents: Vec<(usize, u32)>,
+    /// By the index of their request.
+    pub(super) attachments: Vec<(usize, Attachment)>,
     pub(super) sends: Vec<SendRequest<'static>>,
     pub(super) receives: Vec<RecvRequest<'static>>,
 }

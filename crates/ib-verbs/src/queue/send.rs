@@ -13,18 +13,24 @@ use crate::abi::{QpType, SendFlags, Sge};
 use crate::memory::MAX_MESSAGE;
 use crate::raw::{self, Operation, Refusal, SendRequest};
 use crate::ring::rarely;
-use crate::{Error, ErrorKind, Failure, QpControl, Result};
+use crate::{Buffer, Error, ErrorKind, Failure, QpControl, Result};
 
 impl<'a> Request<'a> {
     /// What the raw layer is given. A request that takes the `last` place is signalled, since no
-    /// later one could release it.
+    /// later one could release it. It gets the queue's `forced` flags too.
     #[inline(always)]
-    fn lowered<'s>(&self, id: u64, sges: &'s [Sge], last: bool) -> SendRequest<'s>
+    fn lowered<'s>(
+        &self,
+        id: u64,
+        sges: &'s [Sge],
+        last: bool,
+        forced: SendFlags,
+    ) -> SendRequest<'s>
     where
         'a: 's,
     {
         let Self { operation, immediate, flags, .. } = *self;
-        let flags = if last { flags | SendFlags::SIGNALED } else { flags };
+        let flags = if last { flags | SendFlags::SIGNALED } else { flags | forced };
         SendRequest { id, operation, sges, immediate, flags }
     }
 
@@ -47,10 +53,21 @@ pub struct SendQueue {
     pub(super) raw: raw::SendQueue,
     pub(super) seat: Seat,
     /// The MTU on UD, where the device would drop a longer message in silence.
-    pub(super) max_message: u32,
+    max_message: u32,
+    /// The flags that every request needs on this device.
+    forced: SendFlags,
+    /// Whether each read needs a registration of its own, which lets the response in.
+    registers_reads: bool,
 }
 
 impl SendQueue {
+    pub(super) fn new(raw: raw::SendQueue, seat: Seat, max_message: u32) -> Self {
+        let quirks = raw.control().pd().context().quirks();
+        let forced =
+            if quirks.unsignalled_sends_linger { SendFlags::SIGNALED } else { SendFlags::empty() };
+        Self { raw, seat, max_message, forced, registers_reads: quirks.reads_need_remote_write }
+    }
+
     /// The queue pair that this belongs to.
     pub fn control(&self) -> &QpControl {
         self.raw.control()
@@ -76,7 +93,7 @@ impl SendQueue {
             && let Some(sge) = self.sole_entry(&request)
         {
             let id = cq.ledger.next_id(account);
-            let lowered = request.lowered(id, slice::from_ref(&sge), room == 1);
+            let lowered = request.lowered(id, slice::from_ref(&sge), room == 1, self.forced);
             let signalled = lowered.flags.contains(SendFlags::SIGNALED);
             // SAFETY: the buffer goes into the ledger just below, which lends it out again only
             // when the request has completed. Nothing in between can unwind: the account exists.
@@ -101,7 +118,13 @@ impl SendQueue {
     #[inline(always)]
     fn sole_entry(&self, request: &Request<'_>) -> Option<Sge> {
         let sge = request.buffer.sole_contents(self.raw.pd)?;
-        self.check(&request.operation, sge.length.into()).is_ok().then_some(sge)
+        let sound = self.check(&request.operation, sge.length.into()).is_ok();
+        (sound && !self.needs_registration(request)).then_some(sge)
+    }
+
+    #[inline(always)]
+    fn needs_registration(&self, request: &Request<'_>) -> bool {
+        matches!(request.operation, Operation::Read(_)) && self.registers_reads
     }
 
     /// Posts as many as it can from the front of `requests`, in one call to the device. Those are
@@ -143,7 +166,7 @@ impl SendQueue {
             scratch.clear();
         }
 
-        let staged = requests.iter().enumerate().try_for_each(|(accepted, request)| {
+        let staged = requests.iter_mut().enumerate().try_for_each(|(accepted, request)| {
             let staged = if accepted < room {
                 self.stage(request, scratch)
             } else {
@@ -152,7 +175,17 @@ impl SendQueue {
             staged.map_err(|error| Refusal { accepted, error })
         });
         let lists = lists(&scratch.sges, &scratch.extents);
-        self.hand_over(ledger, (account, room), requests, lists, &mut scratch.sends).and(staged)
+        let first = ledger.next_id(account);
+        let posted = self.hand_over(ledger, (account, room), requests, lists, &mut scratch.sends);
+        for (index, attachment) in scratch.attachments.drain(..) {
+            if posted.as_ref().err().is_none_or(|refusal| index < refusal.accepted) {
+                ledger.attach(id_after(first, index), attachment);
+            } else if attachment.release().is_err() {
+                // Peers may still reach the bytes, which the attachment has leaked.
+                requests[index].buffer = Buffer::default();
+            }
+        }
+        posted.and(staged)
     }
 
     /// Posts the requests for which there are `lists`, each with its length in bytes.
@@ -168,7 +201,7 @@ impl SendQueue {
         let (mut batch, first): (Vec<SendRequest<'_>>, _) = (take(spare), ledger.next_id(account));
         batch.extend(requests.iter().zip(lists.clone()).enumerate().map(
             |(index, (request, (sges, _)))| {
-                request.lowered(id_after(first, index), sges, index + 1 == room)
+                request.lowered(id_after(first, index), sges, index + 1 == room, self.forced)
             },
         ));
         // SAFETY: inline data is borrowed for this call. The buffers of accepted requests go into
@@ -182,7 +215,7 @@ impl SendQueue {
             requests[accepted - 1].flags = flags;
             ledger.enter_sends(account, flags.contains(SendFlags::SIGNALED), |intake| {
                 for (request, (_, len)) in requests[..accepted].iter_mut().zip(lists) {
-                    request.enter(intake, len, request.flags);
+                    request.enter(intake, len, request.flags | self.forced);
                 }
                 accepted
             });
@@ -192,7 +225,8 @@ impl SendQueue {
 
     /// Checks a request and lays out its scatter list.
     #[inline]
-    fn stage(&self, request: &Request<'_>, scratch: &mut Scratch) -> Result<()> {
+    fn stage(&self, request: &mut Request<'_>, scratch: &mut Scratch) -> Result<()> {
+        let start = scratch.sges.len();
         let len = match request.inline {
             Some([]) | None => {
                 let limit = self.control().capacity().send_sges;
@@ -209,6 +243,11 @@ impl SendQueue {
             }
         };
         self.check(&request.operation, len)?;
+        if self.needs_registration(request) {
+            // SAFETY: `submit` gives the attachment to the ledger with the buffer, or releases it.
+            let attachment = unsafe { request.buffer.open_to_read(&mut scratch.sges[start..]) }?;
+            scratch.attachments.push((scratch.extents.len(), attachment));
+        }
         scratch.extents.push((scratch.sges.len(), len as u32));
         Ok(())
     }

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{CompletionQueue, Request, SendQueue};
-use crate::abi::Access;
+use super::{Attachment, CompletionQueue, Request, SendQueue};
+use crate::abi::{Access, QpState, QpType};
 use crate::raw::Operation;
 use crate::{Buffer, QpControl, RemoteBuffer, Result, Window};
 
@@ -24,9 +24,6 @@ impl SendQueue {
     }
 
     /// Posts a request that closes `window`. Its key opens nothing once that has completed.
-    ///
-    /// Do not unbind a type 2 window that the peer has already closed with a send-and-invalidate:
-    /// rxe's kernel driver follows a null pointer then. Drop the window instead.
     pub fn unbind(
         &mut self,
         cq: &mut CompletionQueue,
@@ -49,9 +46,24 @@ impl Binder<'_> {
         &self.queue.raw.control
     }
 
-    pub(crate) fn post(&mut self, operation: Operation<'_>) -> Result<()> {
+    /// Whether the device may yet send an earlier request again.
+    pub(crate) fn may_retry(&self) -> Result<bool> {
+        let (qp, account) = (self.qp(), self.cq.account(self.queue.seat)?);
+        let active = qp.kind() == QpType::RC && qp.state.get() != QpState::ERR;
+        Ok(active && self.cq.ledger.outstanding_on(account) > 0)
+    }
+
+    /// Posts `operation`, and returns its id.
+    pub(crate) fn post(&mut self, operation: Operation<'_>) -> Result<u64> {
+        let id = self.cq.ledger.next_id(self.cq.account(self.queue.seat)?);
         let mut request = Request::send(Buffer::default()).tag(self.tag);
         request.operation = operation;
-        Ok(self.queue.post(self.cq, request)?)
+        self.queue.post(self.cq, request)?;
+        Ok(id)
+    }
+
+    /// `id` must be that of the last post.
+    pub(crate) fn attach(&mut self, id: u64, attachment: Attachment) {
+        self.cq.ledger.attach(id, attachment);
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::abi::Wc;
 use crate::object::Object;
 use crate::provider::{Completions, CqSpec, NewCq, ObjectKind, Process};
-use crate::{CompletionChannel, Context, Error, ObjectId, Result};
+use crate::{CompletionChannel, Context, Error, ObjectId, Result, memlock};
 
 /// How to make a completion queue.
 #[derive(Clone, Debug)]
@@ -39,7 +39,8 @@ impl CqOptions {
 pub enum Notify {
     /// The next one.
     Next,
-    /// The next receive of a solicited message, or the next failure.
+    /// The next receive of a solicited message, or the next failure. siw announces any
+    /// completion.
     Solicited,
 }
 
@@ -134,7 +135,8 @@ fn explain(context: &Context, error: Error, entries: u32, vector: u32) -> Error 
         return error.explained(crate::ErrorKind::InvalidInput, "it needs at least one entry");
     }
     let last_vector = context.completion_vectors().saturating_sub(1);
-    context.explain_sizes(error, |device| {
+    let error = context.explain_sizes(error, |device| {
         [("the number of entries", entries, device.max_cqe), ("the vector", vector, last_vector)]
-    })
+    });
+    memlock::explain_queue(context, error, entries.into())
 }

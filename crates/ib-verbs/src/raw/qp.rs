@@ -8,7 +8,9 @@ use super::{CompletionQueue, Operation, RecvQueue, Refusal, SendRequest, SharedR
 use crate::abi::{QpState, QpType, SendFlags};
 use crate::pd::PdId;
 use crate::provider::{NewQp, ObjectKind, PostSend, Process, QpSpec, Receives};
-use crate::{Error, ErrorKind, ObjectId, ProtectionDomain, QpChange, QpControl, QpOptions, Result};
+use crate::{
+    Error, ErrorKind, ObjectId, ProtectionDomain, QpChange, QpControl, QpOptions, Result, memlock,
+};
 
 /// A queue pair. Its two queues can be moved to different threads, and it lives while either does.
 #[derive(Debug)]
@@ -34,12 +36,13 @@ impl QueuePair {
         Self::create(pd, options, [send_cq, recv_cq], srq, false)
     }
 
+    /// `safe` says that only [`Buffer`](crate::Buffer)s will be posted to it.
     pub(crate) fn create(
         pd: &ProtectionDomain,
         options: &QpOptions,
         [send_cq, recv_cq]: [&CompletionQueue; 2],
         srq: Option<&SharedReceiveQueue>,
-        flush_on_drop: bool,
+        safe: bool,
     ) -> Result<Self> {
         let (id, context, asked) = (ObjectId::fresh(), pd.context(), options.capacity);
         let parents = [Some(&send_cq.object), Some(&recv_cq.object), srq.map(|srq| &srq.object)];
@@ -55,24 +58,26 @@ impl QueuePair {
                 recv_cq: recv_cq.object.handle(),
                 srq: srq.map(|srq| srq.object.handle()),
                 capacity: asked,
+                addresses_are_pointers: safe,
             };
             // SAFETY: every handle is live and, as just checked, this provider's.
             unsafe { provider.create_qp(&spec) }
         });
         let NewQp { handle, number, capacity, sends, receives } = created.map_err(|error| {
-            context.explain_sizes(error, |device| {
+            let error = context.explain_sizes(error, |device| {
                 [
                     ("send_depth", asked.send_depth, device.max_qp_wr),
                     ("recv_depth", asked.recv_depth, device.max_qp_wr),
                     ("send_sges", asked.send_sges, device.max_sge),
                     ("recv_sges", asked.recv_sges, device.max_sge),
                 ]
-            })
+            });
+            let entries = u64::from(asked.send_depth) + u64::from(asked.recv_depth);
+            memlock::explain_queue(context, error, entries)
         })?;
         let object = pd.child(ObjectKind::Qp, handle);
         object.keep(parents.map(Option::<&_>::cloned));
-        let control =
-            Arc::new(QpControl::new(object, pd, options, id, number, capacity, flush_on_drop));
+        let control = Arc::new(QpControl::new(object, pd, options, id, number, capacity, safe));
         let process = context.process();
         let recv = RecvQueue {
             end: receives,
@@ -140,7 +145,9 @@ impl SendQueue {
     ///
     /// A request ends by its own completion. An unsignalled send or write also ends by that of a
     /// later request. A read or an atomic does not, so signal it: on iWARP a later request can
-    /// complete while a read's data is still to come.
+    /// complete while a read's data is still to come. On siw, signal every request: TCP may still
+    /// hold the pages of an unsignalled one. On other iWARP devices, the memory that a read fills
+    /// needs `REMOTE_WRITE`.
     #[inline(always)]
     #[doc(alias = "ibv_post_send")]
     pub unsafe fn post(&mut self, requests: &[SendRequest<'_>]) -> Result<(), Refusal> {
@@ -158,13 +165,24 @@ impl SendQueue {
     #[inline]
     fn check_ready(&self) -> Result<()> {
         self.process.check()?;
-        if matches!(self.control.state.get(), QpState::RESET | QpState::INIT | QpState::RTR)
-            && !self.control.was_connected_by_kernel()
+        if self.control.state.get() == QpState::RTS { Ok(()) } else { self.check_state() }
+    }
+
+    #[cold]
+    fn check_state(&self) -> Result<()> {
+        let control = &self.control;
+        let text = if matches!(control.state.get(), QpState::RESET | QpState::INIT | QpState::RTR)
+            && !control.was_connected_by_kernel()
         {
-            let text = "the queue pair is not ready to send; connect it first";
-            return Err(Error::new(ErrorKind::InvalidState, text));
-        }
-        Ok(())
+            "the queue pair is not ready to send; connect it first"
+        } else if control.state.get() == QpState::ERR
+            && control.pd().context().quirks().abandons_late_sends
+        {
+            "the queue pair has failed, and takes no more sends"
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::InvalidState, text))
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::os::fd::BorrowedFd;
 
-use crate::abi::{Access, Sge};
+use crate::abi::{Access, AtomicCap, Sge};
 use crate::object::Object;
 use crate::pd::PdId;
 use crate::provider::{Handle, MrSpec, NewMr, ObjectKind};
-use crate::{Error, ErrorKind, Failure, ProtectionDomain, RemoteBuffer, Result, sys};
+use crate::{Error, ErrorKind, Failure, ProtectionDomain, RemoteBuffer, Result, memlock, sys};
 
 /// A registration of memory that the caller owns.
 #[derive(Debug)]
@@ -59,7 +59,7 @@ impl MemoryRegion {
         let created = pd.0.call("register memory", |provider, pd| unsafe {
             provider.register(&MrSpec { pd, address, len, iova, access })
         });
-        let created = created.map_err(|error| explain(error, len, access))?;
+        let created = created.map_err(|error| explain(pd, error, len, access))?;
         let mut region = Self::adopt(pd, created, iova, len);
         region.object.pinned = pinned;
         Ok(region)
@@ -142,22 +142,24 @@ impl MemoryRegion {
 }
 
 /// Finds out why a registration failed, where the device gave only an errno.
-fn explain(error: Error, len: usize, access: Access) -> Error {
+fn explain(pd: &ProtectionDomain, error: Error, len: usize, access: Access) -> Error {
     let writable = access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
-    let invalid = match (error.errno(), sys::memlock_limit()) {
+    let error = memlock::explain_region(error, len);
+    let invalid = match error.errno() {
         _ if !error.is_bare() => return error,
-        (Some(libc::ENOMEM), Some(limit)) | (Some(libc::EPERM), Some(limit @ 0)) => {
-            let text = format!(
-                "{len} more bytes would pass the limit of {limit} bytes of locked memory; raise it \
-                 with `ulimit -l`, LimitMEMLOCK= in a systemd unit, or `docker run --ulimit memlock=-1`"
-            );
-            return error.explained(ErrorKind::MemoryLock, text);
-        }
         _ if len == 0 => "the length is 0",
-        (Some(libc::EINVAL), _) if writable && !access.contains(Access::LOCAL_WRITE) => {
+        Some(libc::EINVAL) if writable && !access.contains(Access::LOCAL_WRITE) => {
             "remote writes and atomics need LOCAL_WRITE too"
         }
-        (Some(libc::EFAULT), _) => "the memory is not mapped, or not writable",
+        // mana gives the first, and EFA the second.
+        Some(libc::EINVAL | libc::EOPNOTSUPP)
+            if access.contains(Access::REMOTE_ATOMIC)
+                && pd.context().attributes().is_ok_and(|it| it.atomics == AtomicCap::NONE) =>
+        {
+            let text = "the device has no atomics; leave REMOTE_ATOMIC out";
+            return error.explained(ErrorKind::Unsupported, text);
+        }
+        Some(libc::EFAULT) => "the memory is not mapped, or not writable",
         _ => return error,
     };
     error.explained(ErrorKind::InvalidInput, invalid)

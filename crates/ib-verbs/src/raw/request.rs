@@ -48,7 +48,8 @@ pub enum Operation<'a> {
     Bind(&'a Binding<'a>),
     /// Closes a local type 2 window. It takes no local memory.
     ///
-    /// The window must be bound: Linux's rxe driver follows a null pointer if it is not.
+    /// The window must be bound: Linux's rxe driver follows a null pointer if it is not. The safe
+    /// [`Window`](crate::Window) needs no such care.
     Invalidate {
         /// The window's key.
         rkey: u32,

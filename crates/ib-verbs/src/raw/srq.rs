@@ -7,7 +7,7 @@ use crate::abi::QpState;
 use crate::control::KnownState;
 use crate::object::Object;
 use crate::provider::{NewSrq, ObjectKind, SrqSpec};
-use crate::{Error, ErrorKind, ObjectId, ProtectionDomain, Result, SrqStatus};
+use crate::{Error, ErrorKind, ObjectId, ProtectionDomain, Result, SrqStatus, memlock};
 
 /// A receive queue that several queue pairs draw on.
 #[derive(Debug)]
@@ -29,9 +29,10 @@ impl SharedReceiveQueue {
             provider.create_srq(&SrqSpec { id, pd, depth, max_sge })
         });
         let NewSrq { handle, depth, max_sge, end } = created.map_err(|error| {
-            context.explain_sizes(error, |device| {
+            let error = context.explain_sizes(error, |device| {
                 [("the depth", depth, device.max_srq_wr), ("max_sge", max_sge, device.max_srq_sge)]
-            })
+            });
+            memlock::explain_queue(context, error, depth.into())
         })?;
         let object = Arc::new(pd.child(ObjectKind::Srq, handle));
         let (process, state) = (context.process(), KnownState::new(QpState::RTS));

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 
 use ib_types::PKey;
 
-use super::{KernelDevice, command_error};
+use super::{KernelDevice, command_error, invoke};
 use crate::codec::AbiVersion;
 use crate::provider::{Mapping, Quirks};
 use crate::uverbs::Channel;
@@ -35,8 +35,14 @@ unsafe impl Channel for KernelChannel {
 
     unsafe fn command(&self, bytes: &[u8]) -> Result<()> {
         // A command is taken whole or not at all.
-        let written = (&self.file).write_all(bytes);
-        written.map_err(|error| command_error(error.raw_os_error().unwrap_or(libc::EPROTO)))
+        match (&self.file).write_all(bytes).map_err(|error| error.raw_os_error()) {
+            Ok(()) => Ok(()),
+            // SAFETY: the contract is the same.
+            Err(Some(libc::EACCES)) => unsafe {
+                invoke(self.file.as_fd(), self.device.driver(), bytes)
+            },
+            Err(errno) => Err(command_error(errno.unwrap_or(libc::EPROTO))),
+        }
     }
 
     fn map(&self, offset: u64, len: usize) -> Result<Mapping> {

@@ -83,14 +83,7 @@ impl KernelDevice {
 
     /// The faults of its driver that the objects must make up for.
     pub fn quirks(&self) -> Quirks {
-        let rdmavt = matches!(self.driver, DriverId::QIB | DriverId::HFI1);
-        let has_abi = |abi| rdmavt && self.file().is_ok_and(|file| file.version() == abi);
-        Quirks {
-            // `rvt_error_qp` does nothing in ERR, and a post to the ring has no doorbell.
-            abandons_late_receives: has_abi(2),
-            // `rvt_modify_srq` goes by the ring's indices, which posts by command do not move.
-            srq_resize_discards: has_abi(1),
-        }
+        Quirks::of(self.driver, self.file().ok().map(DeviceFile::version), self.iwarp)
     }
 
     /// Its uverbs file, unless that is the [`problem`](Self::problem).
@@ -246,6 +239,11 @@ fn driver_by_sysfs(directory: &Path, node_type: &str) -> DriverId {
         Some("efa") => DriverId::EFA,
         // Only the software devices have had this file, and siw is an RNIC.
         _ if directory.join("parent").is_file() && node_type == "1: CA" => DriverId::RXE,
+        _ if sysfs::text(&directory.join("node_desc"))
+            .is_ok_and(|it| it == "Software iWARP stack") =>
+        {
+            DriverId::SIW
+        }
         _ => DriverId::UNKNOWN,
     }
 }

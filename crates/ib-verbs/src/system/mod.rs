@@ -18,6 +18,7 @@ mod device;
 mod file;
 mod gids;
 mod interfaces;
+mod invoke;
 #[doc(hidden)]
 pub mod netlink;
 mod sysfs;
@@ -26,6 +27,7 @@ use std::path::PathBuf;
 
 pub use device::KernelDevice;
 pub use file::{DeviceFile, command_error};
+pub use invoke::invoke;
 #[doc(hidden)]
 pub use {gids::abi as ioctl_abi, netlink::abi as netlink_abi};
 

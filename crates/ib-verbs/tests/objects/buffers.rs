@@ -119,3 +119,35 @@ fn a_peer_reaches_only_the_bytes_and_the_rights_exposed() -> Result<()> {
     assert_eq!(&public.revoke()?[..], b"public");
     Ok(())
 }
+
+#[test]
+fn an_empty_buffer_is_exposed_in_every_way_and_opens_nothing() -> ib_verbs::Result<()> {
+    let pd = open()?;
+    let mut emptied = pd.register(vec![7])?;
+    emptied.set_len(0)?;
+    let (writable, kept) = (pd.buffer(0)?.expose_writable()?, emptied.expose_writable()?);
+    let readable = pd.register(Vec::new())?.expose_readable()?;
+    let (none, some) = (pd.buffer(0)?.expose_by_grant()?, pd.buffer(8)?.expose_by_grant()?);
+    let access = ib_verbs::Access::REMOTE_WRITE;
+    let grants = [none.grant(&pd, 0..0, access)?, some.grant(&pd, 8..8, access)?];
+    let remotes = [writable.remote(), kept.remote(), readable.remote()];
+    for remote in remotes.into_iter().chain(grants.iter().map(|grant| grant.remote())) {
+        let Pair { mut cq, mut a, b: _b } = Pair::new(&pd, &QpOptions::rc(), 4)?;
+        let byte = a.send.post(&mut cq, Request::write(pd.buffer(1)?, remote)).unwrap_err();
+        assert!(byte.to_string().contains("the remote buffer has 0"), "{byte}");
+        a.send.post(&mut cq, Request::write(pd.buffer(0)?, remote))?;
+        a.send.post(&mut cq, Request::read(pd.buffer(0)?, remote))?;
+        let forged = ib_verbs::RemoteBuffer { len: 1, ..remote };
+        a.send.post(&mut cq, Request::write(byte.into_inner().into_buffer(), forged))?;
+        let denied = ib_verbs::WcStatus::REM_ACCESS_ERR;
+        assert_eq!(outcomes(&mut cq)?, [(0, OK), (0, OK), (0, denied)]);
+    }
+    writable.write_at(0, &[])?;
+    assert!(writable.write_at(0, &[1]).is_err() && writable.atomic(0).is_err());
+    assert_eq!((writable.size(), readable.len()), (0, 0));
+    grants.into_iter().try_for_each(|grant| grant.revoke())?;
+    assert_eq!([writable.revoke()?.len(), readable.revoke()?.len(), none.revoke()?.len()], [0; 3]);
+    assert_eq!(kept.revoke()?.into_vec()?, [7]);
+    assert_eq!(pd.buffer(0)?.expose_by_window()?.revoke()?.len(), 0);
+    Ok(())
+}

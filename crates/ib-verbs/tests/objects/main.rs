@@ -8,6 +8,7 @@ mod buffers;
 mod drops;
 mod mistakes;
 mod order;
+mod quirks;
 mod rig;
 mod scripted;
 mod text;

@@ -20,7 +20,10 @@ fn a_wrong_send_is_handed_back_and_harms_nothing() -> Result<()> {
     let window = pd.buffer(16)?.expose_writable()?;
     let (target, ah) = (window.remote(), pd.create_ah(&Path::new(1, Lid::new(1)))?);
     let cases = [
-        (Request::send(pd.context().create_pd()?.buffer(8)?), "another protection domain"),
+        (
+            Request::send(pd.context().create_pd()?.buffer(8)?),
+            "own `pd()`, or have connections share a domain with `Options::shared_pd",
+        ),
         (Request::send(elsewhere.buffer(8)?), "another protection domain"),
         (
             Request::send(pd.buffer(8)?.chain(pd.buffer(8)?)),

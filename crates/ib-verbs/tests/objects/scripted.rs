@@ -29,12 +29,13 @@ pub(crate) struct State {
     /// Whether its one CQ is a ring. Otherwise that is polled by calls.
     pub(crate) has_ring: bool,
     pub(crate) quirks: Quirks,
-    pub(crate) attributes: QueryDeviceResp,
     pub(crate) sends: Vec<Posted>,
     /// The live regions by key: address, length and access.
     pub(crate) regions: BTreeMap<u32, (u64, usize, Access)>,
     pub(crate) keeps_regions: bool,
     pub(crate) state: QpState,
+    /// How often a queue pair has been queried.
+    pub(crate) queries: u32,
     keys: u32,
     ring: Option<Producer>,
     wcs: VecDeque<Wc>,
@@ -113,7 +114,7 @@ macro_rules! unscripted {
 // SAFETY: as for sends.
 unsafe impl Provider for Script {
     fn query_device(&self) -> Result<QueryDeviceResp> {
-        Ok(self.state().attributes)
+        Ok(QueryDeviceResp { phys_port_cnt: 1, ..Default::default() })
     }
 
     fn query_port(&self, _: u8) -> Result<QueryPortResp> {
@@ -168,6 +169,7 @@ unsafe impl Provider for Script {
     }
 
     unsafe fn query_qp(&self, _: Handle) -> Result<QueryQpResp> {
+        self.state().queries += 1;
         Ok(QueryQpResp { qp_state: self.state().state, ..Default::default() })
     }
 

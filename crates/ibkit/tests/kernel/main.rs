@@ -8,4 +8,5 @@ mod pingpong;
 mod process;
 mod queues;
 mod rig;
+mod siw;
 mod windows;

@@ -1,7 +1,8 @@
 //! Forks, changes of user and the limit on locked memory.
 
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::Duration;
 
 use anyhow::Result;
 use ibkit::raw::{self, Operation, RecvRequest, SendRequest};
@@ -89,22 +90,39 @@ fn half_a_registered_page_survives_a_fork() -> Result<()> {
 }
 
 #[test]
-fn changed_credentials_explain_themselves() -> Result<()> {
+fn an_open_device_goes_on_working_after_a_change_of_user() -> Result<()> {
     in_guests(|| {
-        for (device, provider) in [("rxe0", "rxe"), ("rvt_qib", "ipath")] {
+        for (device, provider) in PAIRINGS {
             let context = open(device, provider)?;
-            seteuid(USER)?;
-            refused(
-                context.create_pd(),
-                ErrorKind::PermissionDenied,
-                &["credentials", "open the device after"],
-            );
-            works(&open(device, provider)?)?;
-            seteuid(Uid::from_raw(0))?;
-            refused(context.create_pd(), ErrorKind::PermissionDenied, &["credentials"]);
+            let pd = context.create_pd()?;
+            let [mut a, mut b] = connected(&pd, &QpOptions::rc())?;
+            for user in [USER, Uid::from_raw(0)] {
+                seteuid(user)?;
+                transfer(&mut a, &mut b, b"as another user")?;
+                works(&context)?;
+                // These commands carry a driver's own data both ways, and the last can fail.
+                let mut cq = context.create_cq(1)?;
+                cq.resize(100)?;
+                pd.create_srq(4, 1, &mut cq)?.arm(2)?;
+                pd.register(vec![0; 8])?.into_vec()?;
+                refused(context.port(9), ErrorKind::NotFound, &["no port 9"]);
+            }
         }
         Ok(())
     })
+}
+
+/// Makes the device's file refuse every command, by putting another in its place.
+fn break_the_command_file() -> Result<()> {
+    let unwritable = File::open("/dev/null")?;
+    for entry in fs::read_dir("/proc/self/fd")?.flatten() {
+        if entry.path().read_link().is_ok_and(|it| it.starts_with("/dev/infiniband")) {
+            let fd = entry.file_name().to_string_lossy().parse()?;
+            // SAFETY: the descriptor stays open, and its owner checks each call on it.
+            unsafe { nix::libc::dup2(unwritable.as_raw_fd(), fd) };
+        }
+    }
+    Ok(())
 }
 
 #[test]
@@ -114,18 +132,13 @@ fn a_failed_doorbell_keeps_its_request_and_poisons_the_queue() -> Result<()> {
             let pd = open("rxe0", provider)?.create_pd()?;
             let [mut a, _b] = connected(&pd, &QpOptions::rc())?;
             let (first, second) = (pd.buffer(8)?, pd.buffer(16)?);
-            seteuid(USER)?;
-            seteuid(Uid::from_raw(0))?;
+            break_the_command_file()?;
 
             // The kernel can see the first request, so its buffer must stay with the queue.
             a.send.post(first)?;
             let (error, second) = a.send.post(second).unwrap_err().into_parts();
-            refused(Err::<(), _>(error), ErrorKind::PermissionDenied, &["doorbell", "credentials"]);
+            refused(Err::<(), _>(error), ErrorKind::InvalidInput, &["doorbell", "Bad file"]);
             assert_eq!((second.into_buffer().len(), a.send.cq().outstanding()), (16, 1));
-            if provider == "rxe" {
-                let waited = a.send.wait(Duration::from_secs(5));
-                refused(waited, ErrorKind::PermissionDenied, &["credentials"]);
-            }
         }
         Ok(())
     })

@@ -56,7 +56,9 @@ fn a_refused_request_never_goes_out() -> Result<()> {
 #[test]
 fn a_receive_posted_after_a_silent_failure_comes_back() -> Result<()> {
     in_guests(|| {
-        for (device, provider) in PAIRINGS {
+        for ((device, provider), waits) in
+            PAIRINGS.into_iter().flat_map(|it| [(it, true), (it, false)])
+        {
             let context = open(device, provider)?;
             let (pd, mut cq) = (context.create_pd()?, context.create_cq(4)?);
             let mut victim = pd.create_qp(&QpOptions::rc(), &mut cq)?;
@@ -71,7 +73,11 @@ fn a_receive_posted_after_a_silent_failure_comes_back() -> Result<()> {
             eventually(|| Ok(victim.query()?.state == QpState::ERR))?;
             std::thread::sleep(Duration::from_millis(50));
             victim.recv.post(&mut cq, Receive::new(pd.buffer(64)?).tag(7))?;
-            let flushed = cq.wait(PATIENCE)?;
+            let mut flushed = waits.then(|| cq.wait(PATIENCE)).transpose()?;
+            eventually(|| {
+                Ok(flushed.is_some() || cq.poll()?.map(|it| flushed = Some(it)).is_some())
+            })?;
+            let flushed = flushed.unwrap();
             assert_eq!((flushed.tag(), flushed.status()), (7, WcStatus::WR_FLUSH_ERR));
             assert_eq!(flushed.finish().unwrap_err().into_inner().capacity(), 64);
         }

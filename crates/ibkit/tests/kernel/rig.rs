@@ -87,6 +87,15 @@ pub(crate) fn in_bare_guest(body: impl FnOnce() -> Result<()>) -> Result<()> {
     rerun(&Guest::builder(kernel).without_rdma().boot()?, &test_name(), &[])
 }
 
+/// Runs `body` in a guest of its own that has Soft-iWARP.
+pub(crate) fn in_siw_guest(body: impl FnOnce() -> Result<()>) -> Result<()> {
+    if is_inside() {
+        return body();
+    }
+    xtask::require!(guest::siw_available(), Ok(()));
+    rerun(&Guest::builder(Kernel::V6_12).siw().boot()?, &test_name(), &[])
+}
+
 pub(crate) fn is_inside() -> bool {
     env::var_os(INSIDE).is_some()
 }

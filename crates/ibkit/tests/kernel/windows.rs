@@ -1,9 +1,10 @@
-//! The lifetimes of memory windows. `ibkit check` has their data path.
+//! The lifetimes of memory windows, and rxe's faults with them. `ibkit check` has their data path.
 
 use std::any::Any;
 
 use anyhow::Result;
-use ibkit::{Access, ErrorKind, MwType, QpOptions, raw};
+use ibkit::raw::{self, Operation, SendRequest};
+use ibkit::{Access, ErrorKind, MwType, QpOptions, RemoteBuffer, Request, WcStatus};
 
 use crate::rig::*;
 
@@ -53,6 +54,96 @@ fn a_device_without_windows_says_so_and_returns_the_buffer() -> Result<()> {
             assert_eq!((error.kind(), buffer.len()), (ErrorKind::Unsupported, 64));
             let window = raw::MemoryWindow::new(&pd, MwType::TYPE_2);
             refused(window, ErrorKind::Unsupported, &["no memory windows"]);
+        }
+        Ok(())
+    })
+}
+
+const WRITE: Access = Access::REMOTE_WRITE;
+
+fn each_provider_and_kind() -> impl Iterator<Item = (&'static str, MwType)> {
+    ON_RXE.into_iter().flat_map(|provider| [(provider, MwType::TYPE_1), (provider, MwType::TYPE_2)])
+}
+
+#[test]
+fn a_window_opens_only_its_range() -> Result<()> {
+    in_guests(|| {
+        for (provider, kind) in each_provider_and_kind() {
+            let pd = open("rxe0", provider)?.create_pd()?;
+            let [mut owner, mut peer] = connected(&pd, &QpOptions::rc())?;
+            let memory = pd.buffer(4)?.expose_by_window()?;
+            let mut window = memory.window(kind)?;
+            let remote = owner.send.bind(&mut window, 1..3, WRITE, 0)?;
+            owner.send.wait(PATIENCE)?.finish()?;
+            for (offset, status) in [(1, WcStatus::SUCCESS), (2, WcStatus::REM_ACCESS_ERR)] {
+                let target = RemoteBuffer { address: remote.address + offset, ..remote };
+                peer.send.post(Request::write(pd.register(vec![1])?, target))?;
+                assert_eq!(peer.send.wait(PATIENCE)?.status(), status);
+            }
+            drop(window);
+            assert_eq!(memory.revoke()?[..], [0, 0, 1, 0]);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn binds_behind_a_send_that_is_retried_succeed() -> Result<()> {
+    in_guests(|| {
+        for (provider, kind) in each_provider_and_kind() {
+            let pd = open("rxe0", provider)?.create_pd()?;
+            let before = in_use()?;
+            let [mut owner, mut peer] = connected(&pd, &QpOptions::rc())?;
+            let memory = pd.buffer(4)?.expose_by_window()?;
+            let mut window = memory.window(kind)?;
+            // The peer has no receive yet.
+            owner.send.post(Request::send(pd.buffer(1)?).tag(0))?;
+            let old = owner.send.bind(&mut window, 0..2, WRITE, 1)?;
+            owner.send.unbind(&mut window, 2)?;
+            let new = owner.send.bind(&mut window, 2..4, WRITE, 3)?;
+            assert_eq!(owner.send.cq().outstanding(), 4);
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            peer.recv.post(pd.buffer(1)?)?;
+            for tag in 0..4 {
+                let done = owner.send.wait(PATIENCE)?;
+                assert_eq!((done.tag(), done.status()), (tag, WcStatus::SUCCESS));
+            }
+            assert!(owner.send.poll()?.is_none() && owner.send.cq().outstanding() == 0);
+            for (target, status) in [(new, WcStatus::SUCCESS), (old, WcStatus::REM_ACCESS_ERR)] {
+                peer.send.post(Request::write(pd.register(vec![1, 2])?, target))?;
+                assert_eq!(peer.send.wait(PATIENCE)?.status(), status);
+            }
+            drop(window);
+            assert_eq!(memory.revoke()?[..], [0, 0, 1, 2]);
+            drop((owner, peer));
+            assert_eq!(in_use()?, before);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_window_that_the_peer_has_closed_is_unbound_and_bound_again() -> Result<()> {
+    in_guests(|| {
+        for provider in ON_RXE {
+            let (pd, mut cq, mut peer) = raw_qp("rxe0", provider)?;
+            let mut owner = pd.create_connection(&QpOptions::rc())?;
+            owner.connect(&peer.address()?)?;
+            peer.connect(&owner.address()?)?;
+            let memory = pd.buffer(4)?.expose_by_window()?;
+            let mut window = memory.window(MwType::TYPE_2)?;
+            for _ in 0..2 {
+                let RemoteBuffer { rkey, .. } = owner.send.bind(&mut window, 0..4, WRITE, 0)?;
+                owner.send.wait(PATIENCE)?.finish()?;
+                owner.recv.post(pd.buffer(1)?)?;
+                let close = SendRequest::new(0, Operation::SendAndInvalidate { rkey }, &[]);
+                // SAFETY: it names no memory.
+                unsafe { peer.send.post(&[close]) }?;
+                assert_eq!(completions(&mut cq)?.map(|wc| wc.status), [WcStatus::SUCCESS]);
+                owner.recv.wait(PATIENCE)?.finish()?;
+                owner.send.unbind(&mut window, 0)?;
+                owner.send.wait(PATIENCE)?.finish()?;
+            }
         }
         Ok(())
     })

@@ -179,7 +179,7 @@ impl Buffer {
         RemoteReadable::new(self)
     }
 
-    /// Lets peers read and write the buffer's bytes, and use atomics on them.
+    /// Lets peers read and write the buffer's bytes, and use atomics on them if the device has any.
     pub fn expose_writable(self) -> Result<RemoteWritable, Failure<Self>> {
         RemoteWritable::new(self)
     }
@@ -226,13 +226,18 @@ impl Buffer {
         self.buffers().filter_map(|buffer| Some((buffer.first.as_deref()?, buffer.len)))
     }
 
-    /// The protection domain, the first byte and the length of a single, non-empty buffer.
-    pub(super) fn range(&self) -> Result<(&ProtectionDomain, NonNull<u8>, usize)> {
+    /// The protection domain and the first byte of a single buffer, unless it is empty.
+    pub(super) fn place(&self) -> Result<Option<(&ProtectionDomain, NonNull<u8>)>> {
         match self.first.as_deref() {
             Some(segment) if segment.next.first.is_some() => Err(chained()),
-            Some(segment) if self.len > 0 => Ok((&segment.region.pd, segment.start(), self.len)),
-            _ => Err(Error::invalid("the buffer's length is 0")),
+            Some(segment) if self.len > 0 => Ok(Some((&segment.region.pd, segment.start()))),
+            _ => Ok(None),
         }
+    }
+
+    /// Whether its device has memory windows, if that can be told.
+    pub(super) fn has_windows(&self) -> Option<bool> {
+        Some(self.first.as_ref()?.region.pd.context().attributes().ok()?.max_mw > 0)
     }
 }
 

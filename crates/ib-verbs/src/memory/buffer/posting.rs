@@ -4,10 +4,11 @@ use std::iter;
 use std::mem::ManuallyDrop;
 
 use super::{Buffer, MAX_MESSAGE, Segment};
-use crate::abi::Sge;
+use crate::abi::{Access, Sge};
 use crate::pd::PdId;
+use crate::queue::Attachment;
 use crate::ring::rarely;
-use crate::{Error, Result};
+use crate::{Error, Result, raw};
 
 impl Buffer {
     /// The entry for receiving into a single buffer of `pd`.
@@ -65,12 +66,46 @@ impl Buffer {
                 crate::raw::check_sge_count(used().count(), limit)?;
             }
             if !segment.is_in(pd) {
-                return Err(Error::invalid("the buffer belongs to another protection domain"));
+                return Err(foreign());
             }
             sges.push(segment.sge(len));
             total += len as u64;
         }
         Ok(total)
+    }
+
+    /// Registers the chain's contents once more, for a read on a device that places the response
+    /// as it does a peer's write. `sges` are the entries from [`gather`](Self::gather), and get
+    /// the new keys.
+    ///
+    /// # Safety
+    ///
+    /// The buffer must lend no reference until the attachment has been released with success.
+    #[cold]
+    pub(crate) unsafe fn open_to_read(&mut self, sges: &mut [Sge]) -> Result<Attachment> {
+        let mut sinks = Vec::new();
+        let mut parts = self.links().filter(|(_, len)| *len > 0).zip(sges);
+        let registered = parts.try_for_each(|((segment, _), sge)| {
+            let (pd, start) = (&segment.region.pd, segment.start().as_ptr());
+            let access = Access::LOCAL_WRITE | Access::REMOTE_WRITE;
+            // SAFETY: the bytes are the segment's, and the registration keeps their region.
+            let sink = unsafe { raw::MemoryRegion::new(pd, start, sge.length as usize, access) }?;
+            sink.object.keep(segment.region.clone());
+            sge.lkey = sink.lkey();
+            sinks.push(sink);
+            Ok(())
+        });
+        drop(parts);
+        let close = || sinks.into_iter().try_for_each(|sink| Ok(sink.deregister()?));
+        match registered {
+            Ok(()) => Ok(Attachment::new(close)),
+            Err(error) => {
+                if close().is_err() {
+                    *self = Self::default();
+                }
+                Err(error)
+            }
+        }
     }
 
     /// Moves the buffer out. The length left behind means nothing, as there is no segment.
@@ -136,4 +171,12 @@ impl Buffer {
             next = &mut segment.next;
         }
     }
+}
+
+#[cold]
+fn foreign() -> Error {
+    Error::invalid(
+        "the buffer belongs to another protection domain; take it from this queue pair's own \
+         `pd()`, or have connections share a domain with `Options::shared_pd(true)`",
+    )
 }

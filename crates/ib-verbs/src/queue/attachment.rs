@@ -1,0 +1,33 @@
+//! What a driver's quirk makes a send keep besides its buffer.
+
+use crate::Result;
+
+type Release = dyn FnOnce() -> Result<()> + Send + Sync;
+
+/// Objects that a request needs until it has ended. Dropping it destroys them too.
+pub(crate) struct Attachment {
+    release: Box<Release>,
+    /// Whether the request is the library's own, so that the program sees no completion for it.
+    pub(super) hidden: bool,
+}
+
+impl Attachment {
+    /// `release` runs just before the completion is handed out. If it fails, so does the request,
+    /// and its buffer is withheld.
+    pub(crate) fn new(release: impl FnOnce() -> Result<()> + Send + Sync + 'static) -> Self {
+        Self { release: Box::new(release), hidden: false }
+    }
+
+    /// One that holds `kept` for a request of the library's own.
+    pub(crate) fn hiding(kept: impl Send + Sync + 'static) -> Self {
+        let release = move || {
+            drop(kept);
+            Ok(())
+        };
+        Self { hidden: true, ..Self::new(release) }
+    }
+
+    pub(super) fn release(self) -> Result<()> {
+        (self.release)()
+    }
+}

@@ -1,0 +1,52 @@
+//! When a poll that finds nothing should look for requests that the device has overlooked.
+
+use std::time::{Duration, Instant};
+
+/// From one round to the next. A request is looked at in the second round after its post.
+const PERIOD: Duration = Duration::from_millis(50);
+/// Empty polls share one reading of the clock only while they come this close together.
+const BRISK: Duration = Duration::from_millis(1);
+/// The most that share one.
+const LONGEST_STRIDE: i32 = 256;
+
+pub(super) struct Patrol {
+    /// How many empty polls are left before the clock is read, out of `stride`.
+    left: i32,
+    stride: i32,
+    last_reading: Instant,
+    last_round: Instant,
+}
+
+impl Default for Patrol {
+    fn default() -> Self {
+        let now = Instant::now();
+        Self { left: 1, stride: 1, last_reading: now, last_round: now }
+    }
+}
+
+impl Patrol {
+    /// Counts an empty poll, and says whether that may return at once.
+    #[inline(always)]
+    pub(super) fn lets_pass(&mut self) -> bool {
+        self.left -= 1;
+        self.left >= 0
+    }
+
+    /// Lets as many empty polls pass as it can, for a CQ that has nothing to look for.
+    pub(super) fn stand_down(&mut self) {
+        self.left = i32::MAX;
+    }
+
+    /// Reads the clock, and says whether a round is due.
+    pub(super) fn is_due(&mut self) -> bool {
+        let now = Instant::now();
+        let brisk = now - std::mem::replace(&mut self.last_reading, now) < BRISK;
+        self.stride = if brisk { LONGEST_STRIDE.min(2 * self.stride) } else { 1 };
+        self.left = self.stride - 1;
+        let due = now - self.last_round >= PERIOD;
+        if due {
+            self.last_round = now;
+        }
+        due
+    }
+}
