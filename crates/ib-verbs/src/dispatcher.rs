@@ -14,7 +14,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use crate::sys::spawn_service;
-use crate::{CompletionChannel, Context, Error, ErrorKind, ObjectId, Result};
+use crate::{CompletionChannel, Context, Error, ObjectId, Result};
 
 /// Owns the thread. It must not be dropped in a forked child.
 #[derive(Debug)]
@@ -67,11 +67,7 @@ impl Dispatcher {
         let (channel, stop, ready) = (context.create_channel()?, event_fd(0)?, event_fd(1)?);
         let shared = Arc::new(Shared { channel, stop, routes: Mutex::default() });
         let served = shared.clone();
-        let thread = spawn_service("ib-channels", move || served.run()).map_err(|error| {
-            let text = format!("no thread can be started ({error}); raise `ulimit -u`");
-            Error::from(error).explained(ErrorKind::Exhausted, text)
-        });
-        let thread = thread.map_err(|error| error.during("create a completion channel"))?;
+        let thread = spawn_service("ib-channels", move || served.run())?;
         Ok(Self { shared, thread: Some(thread), ready })
     }
 

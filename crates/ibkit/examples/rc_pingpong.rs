@@ -35,9 +35,9 @@ struct Args {
     /// The provider; the default is the device's native one
     #[arg(long)]
     provider: Option<String>,
-    /// The device's port
-    #[arg(short, long, default_value_t = 1)]
-    ib_port: u8,
+    /// The device's port; the default is the first that is active
+    #[arg(short, long)]
+    ib_port: Option<u8>,
     /// The local GID; the default is none on InfiniBand, and a routable one on RoCE
     #[arg(short, long)]
     gid_idx: Option<u8>,
@@ -65,7 +65,8 @@ fn main() -> Result<()> {
     let device = context.device();
     println!("using {} through {}", device.name(), device.provider());
 
-    let mut options = QpOptions::rc().port(args.ib_port).mtu(args.mtu);
+    let port = args.ib_port.unwrap_or_else(|| context.default_port());
+    let mut options = QpOptions::rc().port(port).mtu(args.mtu);
     if let Some(index) = args.gid_idx {
         options = options.gid_index(index);
     }
@@ -109,7 +110,7 @@ fn main() -> Result<()> {
 fn meet(args: &Args, link: &Connection) -> Result<()> {
     let mut own = link.address()?;
     // The original routes by GID if it is sent one, which on InfiniBand fails without its `-g`.
-    if args.gid_idx.is_none() && !link.pd().context().port(args.ib_port)?.needs_global_route {
+    if args.gid_idx.is_none() && !link.pd().context().port(link.port())?.needs_global_route {
         own.gid = Gid::ZERO;
     }
     println!("  local address:  {own}");

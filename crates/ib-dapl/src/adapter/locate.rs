@@ -83,7 +83,10 @@ impl Site {
     pub(super) fn named(manager: &Manager, parameters: &str) -> Result<Self> {
         let (name, port) = split(parameters)?;
         let mut sites = Self::all(manager)?;
-        let is_named = |info: &AdapterInfo| info.interface == name || info.device == name;
+        let is_named = |info: &AdapterInfo| {
+            let device_and_port = format!("{}:{}", info.device, info.port);
+            [&info.interface, &info.device, &device_and_port].iter().any(|it| *it == name)
+        };
         let is_known = sites.iter().any(|site| is_named(&site.info))
             || manager.devices().iter().any(|device| device.name() == name)
             || nix::net::if_::if_nametoindex(name).is_ok();

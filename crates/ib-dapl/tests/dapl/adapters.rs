@@ -17,6 +17,7 @@ fn an_adapter_opens_by_each_of_its_names() -> Result<()> {
         assert_eq!(Adapter::open(&manager, &name)?.info(), adapter.info(), "{name}");
     }
     assert_eq!(Adapter::open(&manager, &format!(" {device}\t{port} "))?.info(), &listed[0]);
+    assert_eq!(Adapter::open(&manager, &format!("{device}:{port}"))?.info(), &listed[0]);
     for name in ["mlx9_9 1", "203.0.113.9", &format!("{device} 7")] {
         let subtype =
             refused(Adapter::open(&manager, name), ReturnType::PROVIDER_NOT_FOUND, device);
