@@ -8,7 +8,7 @@
 //! | Variable | Holds |
 //! |---|---|
 //! | `IBKIT_FABRIC` | the fabric's name |
-//! | `IBKIT_FAULTS` | an [`ib_soft::Script`] |
+//! | `IBKIT_FAULTS` | an [`ib_soft::Script`], which the device reads itself |
 //! | `IBKIT_TRACE` | a file to which each command is appended, or `-` for standard error |
 //!
 //! The object must be linked with `--wrap` for `accept4`, `close`, `epoll_create1`, `eventfd`,
@@ -24,11 +24,12 @@
 ))]
 
 mod cwd;
+mod fabric;
 mod files;
 mod hooks;
 mod memory;
 mod own;
-mod settings;
+mod provider;
 mod signals;
 mod sysfs;
 mod table;

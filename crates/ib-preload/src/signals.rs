@@ -46,26 +46,40 @@ impl Drop for Blocked {
     }
 }
 
-thread_local!(static INSIDE: Cell<bool> = const { Cell::new(false) });
+thread_local! {
+    /// The program's own mask, while the thread is [`uninterrupted`].
+    static INSIDE: Cell<Option<SigSet>> = const { Cell::new(None) };
+}
 
 /// Whether the caller is [`uninterrupted`], and so is not the program.
 pub(crate) fn is_inside() -> bool {
-    INSIDE.get()
+    INSIDE.get().is_some()
 }
 
 /// Runs `work` with no handler and no cancellation in the middle of it, since either could leave
 /// or meet one of the device's locks held.
 pub(crate) fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
     const DISABLE: c_int = 1;
-    let (_blocked, mut state) = (Blocked::new(), 0);
+    let (blocked, mut state) = (Blocked::new(), 0);
     // SAFETY: `state` is an integer.
     unsafe { pthread_setcancelstate(DISABLE, &mut state) };
-    let was_inside = INSIDE.replace(true);
+    let was_inside = INSIDE.get();
+    INSIDE.set(was_inside.or(blocked.0.ok()));
     let result = work();
     INSIDE.set(was_inside);
     // SAFETY: as above. A deferred cancellation waits for the next cancellation point.
     unsafe { pthread_setcancelstate(state, &mut state) };
     result
+}
+
+/// Lets the program's handlers run during `work`, for a caller that is [`uninterrupted`] and holds
+/// no lock.
+pub(crate) fn interruptible(work: impl FnOnce()) {
+    let Some(mask) = INSIDE.take() else { return work() };
+    let blocked = Blocked(mask.thread_swap_mask(SigmaskHow::SIG_SETMASK));
+    work();
+    drop(blocked);
+    INSIDE.set(Some(mask));
 }
 
 pub(crate) fn is_blocking(fd: RawFd) -> bool {

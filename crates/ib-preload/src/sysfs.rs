@@ -1,12 +1,12 @@
 //! The files that there are, and what those in sysfs say: what `drivers/infiniband/core/sysfs.c`
-//! would, of an adapter that rdma-core gives to its ipath provider.
+//! would, of an adapter that rdma-core gives to its ipath or hfi1 provider.
 
 use ib_soft::{GID, GUID, LID};
 use ib_types::PKey;
 use ib_verbs::abi::PortState;
 use ib_verbs::{PortAttributes, Result};
 
-use crate::settings::SETTINGS;
+use crate::{fabric, provider};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Kind {
@@ -72,13 +72,17 @@ files! {
         "abi_version" => fixed("6"),
         "uverbs0/abi_version" => fixed("2"),
         "uverbs0/dev" => made(|| Device::Verbs.numbers()),
-        "uverbs0/ibdev" => fixed(ib_soft::NAME),
+        "uverbs0/ibdev" => made(|| {
+            // This is the first file that libibverbs reads, with or without a provider.
+            provider::warn_if_missing();
+            ib_soft::NAME.into()
+        }),
     }
     "/sys/class/infiniband/soft0" {
         "board_id" => fixed("ibkit"),
         "device/device" => fixed("0x0010"),
         "device/driver" => Kind::Link("../../../../bus/pci/drivers/ib_qib"),
-        "device/modalias" => fixed("pci:v00001FC1d00000010sv00001FC1sd00000010bc02sc07i00"),
+        "device/modalias" => made(provider::modalias),
         "device/numa_node" => fixed("-1"),
         "device/vendor" => fixed("0x1fc1"),
         "fw_ver" => fixed("0.0.0"),
@@ -131,7 +135,7 @@ impl Attribute {
         let text = match self {
             Self::Fixed(text) => text.into(),
             Self::Made(make) => make(),
-            Self::OfPort(make) => make(&SETTINGS.join()?.device().open()?.port(ib_soft::PORT)?),
+            Self::OfPort(make) => make(&fabric::join()?.device().open()?.port(ib_soft::PORT)?),
         };
         Ok(text + "\n")
     }

@@ -15,7 +15,9 @@ use ib_verbs::{Device, Error, ErrorKind, Result};
 use crate::cm::CmFile;
 use crate::commands::DeviceFile;
 use crate::member::Member;
+use crate::shared::records::REMOVED;
 use crate::shared::space::file_offset;
+use crate::trace::{self, TracedCm, TracedVerbs};
 use crate::{Faults, NAME, limits};
 
 /// The embedded device on the [current](Fabric::current) fabric, which is joined when it is opened.
@@ -28,9 +30,10 @@ pub fn device() -> Device {
 /// The process is a member while it holds this, or anything opened from it.
 #[derive(Clone)]
 pub struct Fabric {
-    member: Arc<Member>,
+    pub(crate) member: Arc<Member>,
     version: AbiVersion,
     driver_version: u32,
+    is_traced: bool,
 }
 
 impl Fabric {
@@ -53,7 +56,8 @@ impl Fabric {
             let numbers = [limits::NAME_BYTES as u64, name.len() as u64];
             return Err(Error::with_numbers(ErrorKind::InvalidInput, text, numbers));
         }
-        Ok(Self { member: Member::of(name)?, version: AbiVersion::V6, driver_version: 2 })
+        let (member, is_traced) = (Member::of(name)?, trace::destination().is_some());
+        Ok(Self { member, version: AbiVersion::V6, driver_version: 2, is_traced })
     }
 
     /// Starts a fabric under a fresh name, so that parallel tests never meet. To let a child
@@ -84,13 +88,15 @@ impl Fabric {
 
     /// A fresh opening of the device file, for a client that speaks uverbs commands itself.
     pub fn channel(&self) -> Result<Arc<dyn Channel>> {
-        Ok(Arc::new(DeviceFile::open(self.member.clone(), self.version, self.driver_version)?))
+        let file = DeviceFile::open(self.member.clone(), self.version, self.driver_version)?;
+        Ok(if self.is_traced { Arc::new(TracedVerbs(file)) } else { Arc::new(file) })
     }
 
     /// A fresh opening of the connection manager's file, likewise.
     #[doc(hidden)]
     pub fn cm_channel(&self) -> Result<Box<dyn ib_cm::Channel>> {
-        Ok(Box::new(CmFile::open(self.member.clone())?))
+        let file = CmFile::open(self.member.clone())?;
+        Ok(if self.is_traced { Box::new(TracedCm(file)) } else { Box::new(file) })
     }
 
     /// The file and the offset at which a ring from [`Channel::map`] can be mapped a second time.
@@ -110,11 +116,17 @@ impl Fabric {
     /// (6 by default), and `driver_version` for the ipath provider (2 by default; 1 has no rings).
     #[must_use]
     pub fn posing_as(&self, version: AbiVersion, driver_version: u32) -> Self {
-        Self { member: self.member.clone(), version, driver_version }
+        Self { version, driver_version, ..self.clone() }
     }
 
-    /// Replaces the faults for the requests that this process posts on the fabric, and starts to
-    /// count them anew.
+    /// The same fabric with files that write no [`trace`], for a layer that writes its own.
+    #[must_use]
+    pub fn untraced(&self) -> Self {
+        Self { is_traced: false, ..self.clone() }
+    }
+
+    /// Replaces the faults for the requests that this process posts on the fabric, those from
+    /// [the environment](crate::Script::VARIABLE) included, and starts to count them anew.
     pub fn set_faults(&self, faults: &Faults) -> Result<()> {
         self.member.process.check()?;
         self.member.node.faults.set(faults)
@@ -155,7 +167,10 @@ impl Fabric {
     /// with [`ErrorKind::DeviceRemoved`], but completions can be awaited and objects dropped.
     pub fn remove_device(&self) -> Result<()> {
         self.member.process.check()?;
-        self.member.node.space.hub().removed.store(1, SeqCst);
+        let space = &self.member.node.space;
+        // A newcomer takes its slot and then reads this, so it sees the store or is reached below.
+        space.hub().removed.store(1, SeqCst);
+        space.slots().for_each(|slot| _ = space.member(slot).outage.fetch_or(REMOVED, SeqCst));
         self.announce();
         Ok(())
     }
@@ -165,7 +180,7 @@ impl Fabric {
         if self.member.process.is_current() {
             return Ok(self.clone());
         }
-        Ok(Self::named(self.name())?.posing_as(self.version, self.driver_version))
+        Ok(Self { member: Member::of(self.name())?, ..self.clone() })
     }
 
     fn announce(&self) {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use ib_verbs::abi::WrOpcode;
@@ -148,34 +148,51 @@ pub(crate) struct Fate {
     pub(crate) lands: Option<Instant>,
 }
 
-/// A process's faults, and how far it has got through them.
-#[derive(Default)]
+/// The faults of a process on one fabric.
 pub(crate) struct Injector {
     active: AtomicBool,
-    plan: Mutex<Plan>,
+    plan: Mutex<Arc<Mutex<Plan>>>,
 }
 
+/// Faults, and how far a process has got through them.
 #[derive(Default)]
-struct Plan {
+pub(crate) struct Plan {
     faults: Faults,
     requests: u64,
     connections: u64,
 }
 
+impl Plan {
+    pub(crate) fn new(faults: &Faults) -> Arc<Mutex<Self>> {
+        Arc::new(Mutex::new(Self { faults: faults.clone(), ..Self::default() }))
+    }
+}
+
 impl Injector {
+    pub(crate) fn new(plan: Option<Arc<Mutex<Plan>>>) -> Self {
+        let plan = plan.unwrap_or_default();
+        let active = AtomicBool::new(lock(&plan).faults != Faults::new());
+        Self { active, plan: Mutex::new(plan) }
+    }
+
     pub(crate) fn set(&self, faults: &Faults) -> Result<()> {
         faults.check()?;
-        *lock(&self.plan) = Plan { faults: faults.clone(), ..Plan::default() };
+        *lock(&self.plan) = Plan::new(faults);
         self.active.store(*faults != Faults::new(), Relaxed);
         Ok(())
     }
 
+    fn plan(&self) -> Arc<Mutex<Plan>> {
+        lock(&self.plan).clone()
+    }
+
     pub(crate) fn enforces_memlock(&self) -> bool {
-        lock(&self.plan).faults.memlock
+        lock(&self.plan()).faults.memlock
     }
 
     pub(crate) fn next_connection(&self) -> Option<Refusal> {
-        let Plan { faults, connections, .. } = &mut *lock(&self.plan);
+        let plan = self.plan();
+        let Plan { faults, connections, .. } = &mut *lock(&plan);
         *connections += 1;
         faults.refusals.get(connections).copied()
     }
@@ -192,7 +209,8 @@ impl Injector {
 
     #[cold]
     fn draw(&self, opcode: WrOpcode) -> Fate {
-        let Plan { faults, requests: count, .. } = &mut *lock(&self.plan);
+        let plan = self.plan();
+        let Plan { faults, requests: count, .. } = &mut *lock(&plan);
         *count += 1;
         let [loss, before, after] = [0, 1, 2].map(|n| uniform(faults.seed, *count * 3 + n));
         let times = faults.delay.as_ref().map(|range| {

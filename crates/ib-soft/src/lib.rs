@@ -20,17 +20,23 @@
 //! fail on demand. A peer that dies causes an error, one that is stopped blocks no call, and
 //! nothing is left once the last process has gone.
 //!
+//! Two environment variables, which `ibkit run` sets, apply to every fabric that the process joins:
+//! [`IBKIT_FAULTS`](Script::VARIABLE) and [`IBKIT_TRACE`](trace::VARIABLE).
+//!
 //! Other users cannot join a fabric, but its own processes trust each other: each can reach the
 //! others' buffers.
 
 mod cm;
 mod commands;
+mod environment;
 mod fabric;
 mod faults;
 pub mod limits;
 mod member;
+mod outages;
 mod script;
 mod shared;
+pub mod trace;
 mod wire;
 
 pub use fabric::{Fabric, device};

@@ -2,11 +2,12 @@
 
 use std::ops::RangeInclusive;
 use std::str::FromStr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ib_types::layout::Named;
 use ib_verbs::{Error, ErrorKind, Result, WcStatus};
 
+use crate::outages::{Change, Outages, Schedule};
 use crate::{Fabric, Faults};
 
 /// [`Faults`], and outages at set times, read from a list with commas between its items.
@@ -20,8 +21,10 @@ use crate::{Fabric, Faults};
 /// | `memlock` | [`Faults::enforce_memlock`] |
 /// | `reject=N`, `timeout=N` | [`Faults::reject_connection`], [`Faults::time_out_connection`] |
 /// | `seed=N` | [`Faults::seed`] |
-/// | `port-down=TIME`, `port-down=TIME..TIME` | [`Fabric::set_port_active`] |
-/// | `remove=TIME` | [`Fabric::remove_device`] |
+/// | `port-down=TIME`, `port-down=TIME..TIME` | [`Fabric::set_port_active`], for this process alone |
+/// | `remove=TIME` | [`Fabric::remove_device`], likewise |
+///
+/// An outage ends with its process. Other processes keep their port, and cannot reach that one.
 ///
 /// ```
 /// use ib_soft::{Faults, Script};
@@ -38,13 +41,13 @@ pub struct Script {
     changes: Vec<(Duration, Change)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Change {
-    Port { active: bool },
-    Removal,
-}
-
 impl Script {
+    /// The environment variable whose script applies to every fabric that the process joins.
+    ///
+    /// The process has one count of requests and one of connections for them all, and its clock
+    /// starts when it first opens the device.
+    pub const VARIABLE: &str = "IBKIT_FAULTS";
+
     /// The part that is for [`Fabric::set_faults`].
     pub fn faults(&self) -> &Faults {
         &self.faults
@@ -57,14 +60,17 @@ impl Script {
 
     /// Brings each outage about at its time, counted from this call, and returns after the last.
     pub fn play_outages(&self, fabric: &Fabric) -> Result<()> {
-        let start = Instant::now();
-        self.changes.iter().try_for_each(|&(time, change)| {
-            std::thread::sleep(time.saturating_sub(start.elapsed()));
-            match change {
-                Change::Port { active } => fabric.set_port_active(active),
-                Change::Removal => fabric.remove_device(),
-            }
-        })
+        fabric.member.process.check()?;
+        let (node, outages) = (&fabric.member.node, Outages::new(self.schedule().into()));
+        outages.start(node);
+        while let Some(pause) = outages.catch_up(node) {
+            std::thread::sleep(pause);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn schedule(&self) -> Schedule {
+        Schedule::new(self.changes.clone())
     }
 
     fn add(&mut self, item: &str) -> Result<(), String> {
@@ -84,9 +90,9 @@ impl Script {
             "seed" => faults.seed(number(value)?),
             "port-down" => {
                 let (from, until) = times(value)?.into_inner();
-                self.changes.push((from, Change::Port { active: false }));
+                self.changes.push((from, Change::PortDown));
                 let ends = value.contains("..");
-                self.changes.extend(ends.then_some((until, Change::Port { active: true })));
+                self.changes.extend(ends.then_some((until, Change::PortUp)));
                 faults
             }
             "remove" => {

@@ -49,7 +49,7 @@ impl Events {
         }
         // SAFETY: the program has asked for it there.
         unsafe { memory::store(address, &event.as_bytes()[..size]) }.map_err(error)?;
-        trace::event(fd, &event, self.is_channel);
+        trace::event(fd, &event.as_bytes()[..size]);
         self.ended.fetch_or(event.event_type == EventType::DEVICE_FATAL, Relaxed);
         Ok(Some(size))
     }

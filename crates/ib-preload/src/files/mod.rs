@@ -19,10 +19,9 @@ use ib_verbs::provider::Process;
 use ib_verbs::{Error, Result};
 use nix::errno::Errno;
 
-use crate::settings::SETTINGS;
 use crate::sysfs::{Device, Kind};
 use crate::tree::Node;
-use crate::{memory, own, table};
+use crate::{fabric, memory, own, table};
 
 /// What a read or a write returns, or `None` while there is no event for it.
 pub(crate) type Outcome = Result<Option<usize>>;
@@ -109,7 +108,7 @@ fn watcher(watched: Option<BorrowedFd<'_>>, flags: c_int) -> nix::Result<RawFd> 
 
 impl File {
     fn device(device: Device) -> Result<Self> {
-        let fabric = SETTINGS.join()?;
+        let fabric = fabric::join()?;
         Ok(match device {
             Device::Verbs => Self::Verbs(verbs::Verbs::open(fabric)?),
             Device::Cm => Self::Cm(cm::Cm::open(&fabric)?),

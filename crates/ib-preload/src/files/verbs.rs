@@ -15,7 +15,6 @@ use nix::errno::Errno;
 use super::events::Events;
 use super::{File, Outcome, error};
 use crate::memory::{self, Access};
-use crate::settings::SETTINGS;
 use crate::{table, trace};
 
 pub(super) struct Verbs {
@@ -59,7 +58,6 @@ impl Verbs {
                 let fd = Events::install(self.channel.adopt(fd)?, opcode != Opcode::GetContext);
                 fd.and_then(|fd| memory::store(response, &fd)).map_err(error)?;
             }
-            SETTINGS.start_outages(&self.fabric)?;
         }
         Ok(())
     }

@@ -16,6 +16,8 @@ use crate::{cwd, files, memory, own, table};
 pub(super) type Path = *const c_char;
 
 const EMPTY: Path = c"".as_ptr();
+/// Where the device opens its fabric's file a second time.
+const OWN_FILES: &[u8] = b"/proc/thread-self/fd/";
 
 hooks! {
     [open, open64, __open, __open64](path: Path, flags: c_int, mode: c_uint) -> RawFd = |next| {
@@ -157,8 +159,10 @@ pub(super) fn open_node(node: Node, flags: c_int) -> Result<RawFd> {
 /// As for [`route`].
 unsafe fn open_at(from: RawFd, path: Path, flags: c_int, real: impl Fn(Path) -> RawFd) -> RawFd {
     let lookup = if flags & libc::O_NOFOLLOW == 0 { 0 } else { NOFOLLOW };
+    // SAFETY: the kernel has just opened this path, so it is a C string.
+    let is_reopening = |path| unsafe { CStr::from_ptr(path) }.to_bytes().starts_with(OWN_FILES);
     let real = |path| match real(path) {
-        fd if signals::is_inside() => own::keep(fd.into()),
+        fd @ 0.. if is_reopening(path) && signals::is_inside() => own::keep(fd.into()),
         fd => fd,
     };
     // SAFETY: the contract is the same.

@@ -87,6 +87,7 @@ impl DeviceFile {
                 // Changes from before now are not this context's news.
                 self.node().collect_port_events();
                 self.node().switchboard.add_context(objects.events.insert(events));
+                self.node().outages.iter().for_each(|outages| outages.start(self.node()));
                 Ok(GetContextResp { async_fd: fd as u32, num_comp_vectors: COMPLETION_VECTORS })
             })
         }

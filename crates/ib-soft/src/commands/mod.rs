@@ -32,7 +32,7 @@ use crate::{GID, PORT};
 /// One opening of the device, and the objects made through it.
 pub(crate) struct DeviceFile {
     member: Arc<Member>,
-    id: u64,
+    pub(crate) id: u64,
     decoder: Decoder,
     driver_version: u32,
     objects: Mutex<Objects>,

@@ -16,7 +16,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use zerocopy::IntoBytes;
 
 use super::{Node, lock};
-use crate::shared::records::{Hub, Kind};
+use crate::shared::records::{Hub, Kind, PORT_DOWN};
 use crate::wire::cq::FIRED;
 use crate::{PORT, limits};
 
@@ -105,6 +105,8 @@ struct Routes {
     objects: HashMap<Source, Route>,
     contexts: Vec<Weak<EventQueue>>,
     port_changes: u32,
+    /// What the contexts were last told of the port.
+    is_up: bool,
     removed: bool,
 }
 
@@ -115,6 +117,7 @@ impl Switchboard {
             objects: HashMap::new(),
             contexts: Vec::new(),
             port_changes,
+            is_up: port_changes.is_multiple_of(2),
             removed: false,
         }))
     }
@@ -165,14 +168,17 @@ impl Node {
             let contexts = routes.contexts.iter().filter_map(Weak::upgrade);
             contexts.for_each(|events| events.push(None, element.into(), event));
         };
-        while routes.port_changes != self.space.hub().port_changes.load(Relaxed) {
+        loop {
+            let is_up = routes.port_changes.is_multiple_of(2)
+                && self.record().outage.load(Relaxed) < PORT_DOWN;
+            if std::mem::replace(&mut routes.is_up, is_up) != is_up {
+                let event = if is_up { EventType::PORT_ACTIVE } else { EventType::PORT_ERR };
+                announce(&routes, PORT, event);
+            }
+            if routes.port_changes == self.space.hub().port_changes.load(Relaxed) {
+                break;
+            }
             routes.port_changes = routes.port_changes.wrapping_add(1);
-            let active = routes.port_changes.is_multiple_of(2);
-            announce(
-                &routes,
-                PORT,
-                if active { EventType::PORT_ACTIVE } else { EventType::PORT_ERR },
-            );
         }
         if self.is_removed() && !std::mem::replace(&mut routes.removed, true) {
             announce(&routes, 0, EventType::DEVICE_FATAL);

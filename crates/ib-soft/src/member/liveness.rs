@@ -16,7 +16,7 @@ use nix::unistd::Pid;
 
 use crate::limits;
 use crate::shared::futex::OWNER_BITS;
-use crate::shared::records::{MemberId, MemberRecord, Slot};
+use crate::shared::records::{MemberId, MemberRecord, REMOVED, Slot};
 use crate::shared::space::Space;
 
 /// In place of a thread id where there are no robust futexes: only the record lock tells.
@@ -91,7 +91,11 @@ impl Space {
             if self.seize(slot, None) {
                 let id = MemberId::new(slot, join);
                 self.hub().last_slot.fetch_max(slot.index() as u32, SeqCst);
-                self.member(slot).id.store(id.0, SeqCst);
+                let record = self.member(slot);
+                record.outage.store(0, SeqCst);
+                // Pairs with `Fabric::remove_device`.
+                record.outage.fetch_or(REMOVED * self.hub().removed.load(SeqCst), SeqCst);
+                record.id.store(id.0, SeqCst);
                 return Ok(id);
             }
         }
@@ -153,7 +157,7 @@ mod tests {
     #[test]
     fn two_members_in_one_process_have_locks_of_their_own() -> ib_verbs::Result<()> {
         let (file, listener) = door::enter(&format!("copies-{}", std::process::id()))?;
-        let join = || Node::new(file.try_clone()?, listener.try_clone()?);
+        let join = || Node::new(file.try_clone()?, listener.try_clone()?, None);
         let (first, second, third) = (join()?, join()?, join()?);
         assert!(!third.is_gone(first.id) && !third.is_gone(second.id));
 

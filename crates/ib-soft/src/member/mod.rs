@@ -20,9 +20,9 @@ use nix::unistd::{SysconfVar, sysconf};
 pub(crate) use node::{Held, Node};
 pub(crate) use registry::Uninherited;
 
-use crate::limits;
 use crate::shared::heap::{Heap, Indices};
 use crate::shared::records::RECEIVE_QUEUES;
+use crate::{environment, limits};
 
 /// No code panics while it holds one of this crate's mutexes with its data half changed.
 #[inline(always)]
@@ -86,9 +86,10 @@ impl Member {
     /// This process's membership of the fabric `name`, which it joins or starts if it has none.
     pub(crate) fn of(name: &str) -> Result<Arc<Self>> {
         registry::find_or_join(name, || {
+            let progress = environment::progress()?;
             let (file, listener) = door::enter(name)?;
             let mut member = Self {
-                node: Arc::new(Node::new(file, listener)?),
+                node: Arc::new(Node::new(file, listener, progress)?),
                 name: name.into(),
                 process: Process::current(),
                 threads: Vec::new(),
@@ -96,6 +97,7 @@ impl Member {
                 heap: Mutex::default(),
                 indices: Mutex::new(Table::ALL.map(|table| Indices::new(table.indices()))),
             };
+            member.node.outages.iter().for_each(|outages| _ = outages.catch_up(&member.node));
             member.start_threads()?;
             Ok(member)
         })

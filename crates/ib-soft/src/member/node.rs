@@ -18,10 +18,12 @@ use super::events::Switchboard;
 use super::liveness::UNWATCHED;
 use super::{Uninherited, door, lock};
 use crate::cm::Cm;
+use crate::environment::Progress;
 use crate::faults::Injector;
 use crate::limits;
+use crate::outages::Outages;
 use crate::shared::futex;
-use crate::shared::records::{Lock, MemberId, SLOTS, Slot, Tables};
+use crate::shared::records::{Lock, MemberId, MemberRecord, REMOVED, SLOTS, Slot, Tables};
 use crate::shared::space::{Space, Window};
 use crate::wire::Requester;
 
@@ -40,6 +42,7 @@ pub(crate) struct Node {
     pub(crate) switchboard: Switchboard,
     pub(crate) agenda: Agenda,
     pub(crate) faults: Injector,
+    pub(crate) outages: Option<Outages>,
     pub(crate) cm: Cm,
     /// See [`Fabric::be_patient`](crate::Fabric::be_patient).
     pub(crate) patient: AtomicBool,
@@ -58,7 +61,11 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub(super) fn new(file: OwnedFd, listener: UnixListener) -> Result<Self> {
+    pub(super) fn new(
+        file: OwnedFd,
+        listener: UnixListener,
+        progress: Option<Progress>,
+    ) -> Result<Self> {
         let space = Space::open(file).map_err(door::failed)?;
         let stop_signal = EventFd::from_flags(EfdFlags::EFD_CLOEXEC).map_err(door::failed)?;
         let spare = spare_descriptor().map_err(door::failed)?;
@@ -69,7 +76,8 @@ impl Node {
             space,
             id,
             agenda: Agenda::default(),
-            faults: Injector::default(),
+            faults: Injector::new(progress.as_ref().map(|it| it.plan.clone())),
+            outages: progress.map(|it| Outages::new(it.schedule)),
             cm: Cm::default(),
             patient: AtomicBool::new(false),
             listener,
@@ -89,7 +97,7 @@ impl Node {
     ///
     /// `self` must outlive the thread, which must use no robust mutex.
     pub(super) unsafe fn come_alive(&self) {
-        let member = self.space.member(self.slot());
+        let member = self.record();
         let namespace = std::fs::metadata("/proc/thread-self/ns/pid").map_or(0, |it| it.ino());
         member.pid_namespace.store(namespace, Relaxed);
         // The life comes last, so whoever sees it finds the namespace and the gates set.
@@ -118,7 +126,7 @@ impl Node {
 
     /// Gives up the slot, once the threads have ended.
     pub(super) fn leave(&self) {
-        self.space.member(self.slot()).life.word.store(0, SeqCst);
+        self.record().life.word.store(0, SeqCst);
         self.clear_up(self.slot());
         self.space.set_lock(self.slot(), libc::F_UNLCK);
     }
@@ -144,6 +152,11 @@ impl Node {
     #[inline]
     pub(crate) fn slot(&self) -> Slot {
         self.id.slot()
+    }
+
+    #[inline(always)]
+    pub(crate) fn record(&self) -> &MemberRecord {
+        self.space.member(self.slot())
     }
 
     #[inline]
@@ -173,12 +186,19 @@ impl Node {
 
     #[inline]
     pub(crate) fn is_removed(&self) -> bool {
-        self.space.hub().removed.load(Relaxed) != 0
+        self.record().outage.load(Relaxed) & REMOVED != 0
     }
 
     #[inline(always)]
     pub(crate) fn port_is_active(&self) -> bool {
-        self.space.hub().port_changes.load(Relaxed).is_multiple_of(2) && !self.is_removed()
+        self.space.hub().port_changes.load(Relaxed).is_multiple_of(2)
+            && self.is_plugged_in(self.slot())
+    }
+
+    /// Whether the member in `slot` has no outage of its own.
+    #[inline(always)]
+    pub(crate) fn is_plugged_in(&self, slot: Slot) -> bool {
+        self.space.member(slot).outage.load(Relaxed) == 0
     }
 
     /// Wakes a member's responder thread.
@@ -204,7 +224,7 @@ impl Node {
     /// The thread by which `process_vm_*` reaches the living member in `slot`, unless that is known
     /// to fail. Only a [gate](crate::shared::gate) keeps the call from whoever has that id later.
     pub(crate) fn thread_of(&self, slot: Slot) -> Option<Pid> {
-        let (theirs, ours) = (self.space.member(slot), self.space.member(self.slot()));
+        let (theirs, ours) = (self.space.member(slot), self.record());
         let (thread, namespace) = (theirs.thread()?, theirs.pid_namespace.load(Relaxed));
         let is_meant_here = namespace != 0 && namespace == ours.pid_namespace.load(Relaxed);
         let is_refused = self.refusals[slot.index()].load(Relaxed) == theirs.id.load(Relaxed);

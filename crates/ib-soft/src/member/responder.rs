@@ -1,4 +1,5 @@
-//! The thread that other processes wake: it queues their events and runs their errands.
+//! The thread that other processes wake: it queues their events and runs their errands. It also
+//! keeps to the schedule of outages.
 //!
 //! It never waits for another process, so two members cannot block each other through it.
 
@@ -10,7 +11,7 @@ use crate::shared::records::Kind;
 use crate::wire::errand;
 
 pub(super) fn run(node: &Node) {
-    let doorbell = &node.space.member(node.slot()).doorbell.0;
+    let doorbell = &node.record().doorbell.0;
     loop {
         // Pairs with the release in `Node::ring`.
         let rung = doorbell.load(Acquire);
@@ -22,6 +23,7 @@ pub(super) fn run(node: &Node) {
             node.tables().flagged[kind as usize].drain(|index| node.collect(kind, index));
         }
         node.collect_port_events();
-        futex::wait(doorbell, rung, None);
+        let next_outage = node.outages.as_ref().and_then(|outages| outages.catch_up(node));
+        futex::wait(doorbell, rung, next_outage);
     }
 }

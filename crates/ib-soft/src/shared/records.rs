@@ -12,7 +12,7 @@ use super::gate::Gate;
 use crate::limits;
 
 /// Changes with any record here, so that two builds that differ never share a fabric.
-pub(crate) const LAYOUT_VERSION: u32 = 3;
+pub(crate) const LAYOUT_VERSION: u32 = 4;
 
 const SLOT_BITS: u32 = 9;
 const QP_BITS: u32 = limits::QUEUE_PAIRS.ilog2();
@@ -68,6 +68,7 @@ pub(crate) struct Line<T>(pub(crate) T);
 pub(crate) struct Hub {
     /// How often the port has gone down or come up. It is down while this is odd.
     pub(crate) port_changes: AtomicU32,
+    /// Whether the device has been removed from every member, present and to come.
     pub(crate) removed: AtomicU32,
     pub(crate) joins: AtomicU32,
     /// The highest slot ever taken.
@@ -77,12 +78,19 @@ pub(crate) struct Hub {
     pub(crate) ports: PortTable,
 }
 
+/// A member has lost the device.
+pub(crate) const REMOVED: u32 = 1;
+/// One reason for a member's own port to be down.
+pub(crate) const PORT_DOWN: u32 = 2;
+
 #[repr(C)]
 pub(crate) struct MemberRecord {
     /// The occupant, living or dead; 0 once its memory has been discarded.
     pub(crate) id: AtomicU32,
     /// Has the id of the member's door thread, which the kernel clears when the member dies.
     pub(crate) life: RobustFutex,
+    /// [`REMOVED`] and a count of [`PORT_DOWN`]. Nothing reaches the member unless it is 0.
+    pub(crate) outage: AtomicU32,
     /// The inode of the PID namespace in which that id holds; 0 if it is not known.
     pub(crate) pid_namespace: AtomicU64,
     /// That thread's list: the life and the gates.

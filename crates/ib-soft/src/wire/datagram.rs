@@ -66,6 +66,9 @@ impl Exchange<'_> {
 
     fn deliver(&self, (slot, index): (Slot, u32), progress: &mut Progress) -> Result<(), Stop> {
         let (node, message) = (self.home.host.node, self.message);
+        if progress.parked.is_none() && !node.is_plugged_in(slot) {
+            return Err(UNREACHABLE);
+        }
         let asked = message.wr.ud().remote_qkey;
         let qkey = if asked.is_controlled() { self.qp.attributes.qkey } else { asked };
         let global = message.ah.is_global != 0;

@@ -37,7 +37,10 @@ impl Settings {
     #[inline(always)]
     pub(super) fn has_link(&self, node: &Node) -> bool {
         let dest = &self.attributes.dest;
-        dest.dlid == LID && (dest.is_global == 0 || dest.dgid == GID) && node.port_is_active()
+        dest.dlid == LID
+            && (dest.is_global == 0 || dest.dgid == GID)
+            && node.port_is_active()
+            && node.is_plugged_in(self.peer().0)
     }
 
     /// How many packets a request takes that moves `len` bytes.

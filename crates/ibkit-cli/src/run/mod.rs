@@ -6,13 +6,15 @@ mod program;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::FileTypeExt;
 use std::os::unix::process::CommandExt;
-use std::path::{self, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result};
-use ibkit::soft::Script;
+use ibkit::soft::{Script, trace};
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::signal::{SIGPIPE, SigHandler, signal};
 
 /// What `--delayed` stands for, here as in `ibkit check`.
@@ -26,8 +28,8 @@ Faults, which each process counts for itself:
   late-reads              complete sends and writes before the reads that precede them
   memlock                 charge registrations against `ulimit -l`
   reject=N, timeout=N     fail the Nth attempt to connect
-  port-down=TIME[..TIME]  take the fabric's port down, so long after the device is opened
-  remove=TIME             remove the device from the fabric
+  port-down=TIME[..TIME]  take the process's port down, so long after it opens the device
+  remove=TIME             remove the device from the process
 
 The exit status is the program's; 126 if it cannot be executed, and 127 if it is not found.";
 
@@ -70,6 +72,19 @@ fn fault(text: &str) -> ibkit::Result<String> {
     text.parse().map(|_: Script| text.into())
 }
 
+/// Empties the file. A FIFO waits for its reader, as it does in a shell. The program then inherits
+/// it, so that the reader sees its end only when the whole job has ended.
+fn start_trace(path: &Path) -> io::Result<()> {
+    /// Past the descriptors that a shell script can name.
+    const OUT_OF_THE_WAY: i32 = 100;
+    let file = File::create(path)?;
+    if file.metadata()?.file_type().is_fifo() {
+        let inherit = |lowest| fcntl(&file, FcntlArg::F_DUPFD(lowest));
+        inherit(OUT_OF_THE_WAY).or_else(|_| inherit(3))?;
+    }
+    Ok(())
+}
+
 /// Returns only if the program cannot be started. Otherwise it takes this process's place, so its
 /// signals and its exit status need no passing on.
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
@@ -84,14 +99,14 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let seed = args.seed.map(|seed| format!("seed={seed}"));
     let faults: Vec<String> = delay.into_iter().chain(args.fault.clone()).chain(seed).collect();
     if !faults.is_empty() {
-        command.env("IBKIT_FAULTS", faults.join(","));
+        command.env(Script::VARIABLE, faults.join(","));
     }
     match &args.trace {
         Some(file) if file.as_os_str() != "-" => {
-            File::create(file).with_context(|| format!("cannot write {}", file.display()))?;
-            command.env("IBKIT_TRACE", path::absolute(file)?)
+            start_trace(file).with_context(|| format!("cannot write {}", file.display()))?;
+            command.env(trace::VARIABLE, path::absolute(file)?)
         }
-        standard_error => command.envs(standard_error.iter().map(|it| ("IBKIT_TRACE", it))),
+        standard_error => command.envs(standard_error.iter().map(|it| (trace::VARIABLE, it))),
     };
 
     if PIPE_WAS_IGNORED.load(Relaxed) {

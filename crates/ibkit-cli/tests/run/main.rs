@@ -3,7 +3,11 @@
 #![cfg(preload)]
 
 mod calls;
+mod fifos;
+mod native;
 mod options;
+mod outages;
+mod providers;
 mod rig;
 mod starting;
 mod stock;

@@ -38,6 +38,7 @@ pub(crate) struct Rig {
     directory: TempDir,
     /// What starts each program.
     launcher: Vec<PathBuf>,
+    leaves_root: bool,
     jobs: AtomicU32,
 }
 
@@ -50,14 +51,28 @@ impl Rig {
     pub(crate) fn with_prefix(prefix: &str) -> Result<Self> {
         let directory = TempDir::with_prefix(prefix)?;
         fs::set_permissions(&directory, Permissions::from_mode(0o777))?;
-        for binary in BINARIES.map(Path::new) {
-            let place = directory.path().join(binary.file_name().context("no name")?);
-            if fs::hard_link(binary, &place).is_err() {
-                // A file that this process had open for writing could be busy when it is executed.
-                Command::new("cp").arg(binary).arg(place).read()?;
-            }
+        let (launcher, leaves_root) = (Vec::new(), geteuid().is_root());
+        let rig = Self { directory, launcher, leaves_root, jobs: AtomicU32::new(0) };
+        BINARIES.into_iter().try_for_each(|binary| rig.adopt(binary.as_ref()).map(drop))?;
+        Ok(rig)
+    }
+
+    /// Puts a program into the directory, and returns its path there.
+    pub(crate) fn adopt(&self, binary: &Path) -> Result<PathBuf> {
+        let place = self.directory.path().join(binary.file_name().context("no name")?);
+        if fs::hard_link(binary, &place).is_err() {
+            // A file that this process had open for writing could be busy when it is executed.
+            Command::new("cp").arg(binary).arg(&place).read()?;
         }
-        Ok(Self { directory, launcher: Vec::new(), jobs: AtomicU32::new(0) })
+        Ok(place)
+    }
+
+    pub(crate) fn launched_by<'a>(self, words: impl IntoIterator<Item = &'a str>) -> Self {
+        Self { launcher: words.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    pub(crate) fn keeping_user(self) -> Self {
+        Self { leaves_root: false, ..self }
     }
 
     /// One where seccomp refuses `process_vm_readv` and `process_vm_writev`.
@@ -102,7 +117,7 @@ impl Rig {
         command.args(&programs[1..]).args(arguments).current_dir(&self.directory);
         command.env_clear().env("PATH", "/usr/bin:/bin").env("IBKIT_FABRIC", fabric);
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).process_group(0);
-        if geteuid().is_root() {
+        if self.leaves_root {
             command.uid(NOBODY).gid(NOBODY);
         }
         let name = format!("{:?}", command.get_args().collect::<Vec<_>>());
@@ -149,12 +164,16 @@ impl Job {
         self.until(|job| job.output().contains(text).then_some(())).map(|()| self)
     }
 
-    pub(crate) fn listening(mut self, port: &TcpPort) -> Result<Self> {
+    pub(crate) fn waiting_until(mut self, holds: impl Fn() -> bool) -> Result<Self> {
+        self.until(|_| holds().then_some(())).map(|()| self)
+    }
+
+    pub(crate) fn listening(self, port: &TcpPort) -> Result<Self> {
         let listener = format!(":{:04X} 00000000:0000 0A", port.number);
         let listener6 = format!(":{:04X} {:032}:0000 0A", port.number, 0);
         let has = |table, line| fs::read_to_string(table).is_ok_and(|it| it.contains(line));
         let listens = || has("/proc/net/tcp", &listener) || has("/proc/net/tcp6", &listener6);
-        self.until(|_| listens().then_some(())).map(|()| self)
+        self.waiting_until(listens)
     }
 
     pub(crate) fn ended(mut self) -> Result<(ExitStatus, String)> {

@@ -34,26 +34,20 @@ free_and_confined! {
     stock_meets_rust: ["rping"],
 }
 
-fn devinfo_and_asyncwatch(rig: &Rig) -> Result<()> {
+pub(crate) fn devinfo_and_asyncwatch(rig: &Rig) -> Result<()> {
     rig.ibkit("run ibv_devices")?.prints("0269626b69740001")?;
     let output = rig.ibkit("run -- ibv_devinfo -v")?.prints("hca_id:\tsoft0")?;
     for fact in ["PORT_ACTIVE (4)", "4096 (5)", "fe80:0000:0000:0000:0269:626b:6974:0001"] {
         ensure!(output.contains(fact), "{output}");
     }
 
-    // One process takes the port down and brings it up, and another sees that too.
-    let watcher =
-        rig.ibkit("run -- stdbuf -oL ibv_asyncwatch")?.showing("soft0: async event FD")?;
-    let cause = rig.ibkit("run --fault port-down=0s..10ms -- stdbuf -oL ibv_asyncwatch")?;
-    for job in [watcher, cause] {
-        let job = job.showing("PORT_ERR (10), port 1")?.showing("PORT_ACTIVE (9), port 1")?;
-        job.signal(Signal::SIGINT)?;
-        job.ended()?;
-    }
-    Ok(())
+    let job = rig.ibkit("run --fault port-down=0s..10ms -- stdbuf -oL ibv_asyncwatch")?;
+    let job = job.showing("PORT_ERR (10), port 1")?.showing("PORT_ACTIVE (9), port 1")?;
+    job.signal(Signal::SIGINT)?;
+    job.ended().map(drop)
 }
 
-fn pingpongs(rig: &Rig) -> Result<()> {
+pub(crate) fn pingpongs(rig: &Rig) -> Result<()> {
     for kind in ["rc", "uc", "ud", "srq"] {
         // So few receives make the rings wrap.
         // With more queue pairs, srq_pingpong sends past its count to a peer that may have left.
@@ -69,7 +63,7 @@ fn pingpongs(rig: &Rig) -> Result<()> {
     rig.ibkit("run -- ibv_xsrq_pingpong")?.exits(1, "Couldn't Open the XRC Domain 95").map(drop)
 }
 
-fn connection_manager(rig: &Rig) -> Result<()> {
+pub(crate) fn connection_manager(rig: &Rig) -> Result<()> {
     let rping = "rping -a 127.0.0.1 -C 20 -S 5000 -V -v";
     let rstream = "rstream -T v -S 70000 -C 5 -I 4";
     for (server, client, success) in [
@@ -89,7 +83,7 @@ fn connection_manager(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
-fn multicast(rig: &Rig) -> Result<()> {
+pub(crate) fn multicast(rig: &Rig) -> Result<()> {
     let mckey = "mckey -m 239.1.2.3 -b 127.0.0.1";
     let receiver = || rig.traced(mckey)?.showing(" ATTACH_MCAST(");
     let receivers = [receiver()?, receiver()?];

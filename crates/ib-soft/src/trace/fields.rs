@@ -9,7 +9,8 @@ use ib_cm::Address;
 use ib_types::layout::{Describe, Field, Shape};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-pub(super) trait Record: Debug + Describe + FromBytes + IntoBytes + Immutable {}
+/// One of the ABI's records, which describes its own layout.
+pub trait Record: Debug + Describe + FromBytes + IntoBytes + Immutable {}
 impl<T: Debug + Describe + FromBytes + IntoBytes + Immutable> Record for T {}
 
 /// Fields that say nothing, by the start of their names.
@@ -36,7 +37,8 @@ const HEX: [&str; 18] = [
     "max_mr_size",
 ];
 
-pub(super) fn fields<R: Record>(record: &R) -> String {
+/// The record as `name=value` pairs, without its padding and its zeroes.
+pub fn fields<R: Record>(record: &R) -> String {
     members(&R::SHAPE, record.as_bytes(), &format!("{record:?}"))
 }
 

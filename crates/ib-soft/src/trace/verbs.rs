@@ -4,17 +4,17 @@ use ib_verbs::abi::*;
 use ib_verbs::codec::{AbiVersion, Array, Command, Opcode, Request};
 
 use super::fields::{Record, fields};
-use super::reply;
+use super::{Memory, reply};
 
 /// The call and its reply, unless the record cannot be decoded.
-pub(super) fn show(request: &Request<'_>) -> Option<(String, String)> {
+pub(super) fn show(request: &Request<'_>, memory: Memory<'_>) -> Option<(String, String)> {
     macro_rules! show {
         ($($plain:ident)*; $($tailed:ident => $arguments:expr,)*) => {
             match request.opcode() {
                 $(Opcode::$plain => {
-                    (fields(&request.command::<$plain>().ok()?), response::<$plain>(request))
+                    (fields(&request.command::<$plain>().ok()?), response::<$plain>(request, memory))
                 })*
-                $(Opcode::$tailed => ($arguments, response::<$tailed>(request)),)*
+                $(Opcode::$tailed => ($arguments, response::<$tailed>(request, memory)),)*
                 _ => return None,
             }
         };
@@ -39,8 +39,8 @@ pub(super) fn show(request: &Request<'_>) -> Option<(String, String)> {
     Some((format!("{name}({arguments})"), reply))
 }
 
-fn response<C: Command<Response: Record>>(request: &Request<'_>) -> String {
-    reply::<C::Response>(request.response().addr, request.response().len)
+fn response<C: Command<Response: Record>>(request: &Request<'_>, memory: Memory<'_>) -> String {
+    reply::<C::Response>(memory, request.response().addr, request.response().len)
 }
 
 fn post(record: &impl Record, requests: impl Iterator<Item = String>) -> String {

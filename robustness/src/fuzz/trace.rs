@@ -1,21 +1,15 @@
 //! The text of `ibkit run --trace`.
-//!
-//! Linking `ib-preload` would put its hooks into this program, so its two formatting modules are
-//! compiled here instead, through symbolic links.
-
-mod fields;
-mod verbs;
 
 use fastrand::Rng;
+use ib_soft::trace::{self, Record, fields};
 use ib_verbs::codec::{AbiVersion, Decoder};
 
-use self::fields::{Record, fields};
 use super::input::{Input, sparse};
 use super::{records, uverbs};
 
 /// A stand-in for reading the program's memory: the address is the seed of the response.
-fn reply<R: Record>(address: u64, _len: usize) -> String {
-    line::<R>(&sparse(&mut Rng::with_seed(address), size_of::<R>(), 2))
+fn read(address: u64, out: &mut [u8]) {
+    out.copy_from_slice(&sparse(&mut Rng::with_seed(address), out.len(), 2));
 }
 
 /// No bytes of a program's may start a line of their own in the trace.
@@ -33,10 +27,12 @@ pub(super) fn run(bytes: &[u8]) -> bool {
     use ib_at::abi as at;
     use ib_cm::abi::*;
 
-    if let Ok(request) = Decoder::default().decode(bytes) {
-        let shown = verbs::show(&request).map(|(call, _)| one_line(call));
+    if Decoder::default().decode(bytes).is_ok() {
+        let mut shown = trace::verbs(Decoder::default(), 3, bytes, Ok(&read));
+        assert_eq!(shown.pop(), Some('\n'));
+        let is_shown = !one_line(shown).contains(&trace::unknown(bytes));
         let is_sound = uverbs::run(&[&[AbiVersion::ALL.len() as u8 - 1], bytes].concat());
-        assert_eq!(shown.is_some(), is_sound, "just the sound commands are shown");
+        assert_eq!(is_shown, is_sound, "just the sound commands are shown");
         return is_sound;
     }
     macro_rules! lines {

@@ -1,0 +1,57 @@
+//! The faults and the trace that the environment asks for, as `ibkit run` does.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock, Mutex};
+
+use ib_verbs::provider::Process;
+use ib_verbs::{Error, Result};
+
+use crate::faults::Plan;
+use crate::member::lock;
+use crate::outages::Schedule;
+use crate::{Script, trace};
+
+pub(crate) struct Environment {
+    script: Option<Result<Script>>,
+    pub(crate) trace: Option<PathBuf>,
+}
+
+/// It is read once, so a program may clear its environment afterwards.
+pub(crate) static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(|| {
+    let named = |error: Error| Error::new(error.kind(), format!("{}: {error}", Script::VARIABLE));
+    Environment {
+        script: variable(Script::VARIABLE).map(|it| it.to_string_lossy().parse().map_err(named)),
+        trace: variable(trace::VARIABLE).map(PathBuf::from),
+    }
+});
+
+/// A program that has gained privileges must not append to a file of its caller's choice.
+fn variable(name: &str) -> Option<OsString> {
+    // SAFETY: the call takes no address.
+    let is_trusted = unsafe { libc::getauxval(libc::AT_SECURE) } == 0;
+    std::env::var_os(name).filter(|value| is_trusted && !value.is_empty())
+}
+
+/// How far the process has got through the script. All of its fabrics share that, so that neither
+/// the counts nor the clock start anew when it closes the device and opens it again.
+#[derive(Clone)]
+pub(crate) struct Progress {
+    pub(crate) plan: Arc<Mutex<Plan>>,
+    pub(crate) schedule: Arc<Schedule>,
+}
+
+/// The calling process's progress, if there is a script. A forked child starts its own.
+///
+/// It is called only while a fabric is being joined, which no fork interrupts.
+pub(crate) fn progress() -> Result<Option<Progress>> {
+    static LATEST: Mutex<Option<(Process, Progress)>> = Mutex::new(None);
+    let Some(script) = ENVIRONMENT.script.clone().transpose()? else { return Ok(None) };
+    let mut latest = lock(&LATEST);
+    latest.take_if(|(process, _)| !process.is_current());
+    let (_, progress) = latest.get_or_insert_with(|| {
+        let (plan, schedule) = (Plan::new(script.faults()), Arc::new(script.schedule()));
+        (Process::current(), Progress { plan, schedule })
+    });
+    Ok(Some(progress.clone()))
+}

@@ -1,1 +1,0 @@
-../../../../crates/ib-preload/src/trace/verbs.rs
