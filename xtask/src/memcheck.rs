@@ -78,7 +78,7 @@ const SUITES: &[Suite] = &[
     Suite { only: LEAKING, ..forking("objects") },
     // The examples give up on a connection after 10 s. The others measure a process's time, memory
     // or descriptors, which would be valgrind's.
-    Suite { skip: &["examples::", "processes::"], ..whole("connections") },
+    Suite { skip: &["examples::", "guests::", "processes::"], ..whole("connections") },
     Suite { only: LEAKING, ..forking("connections") },
     // These run a guest and the compiler.
     Suite { skip: &["kernel::", "manual::"], ..whole("dapl") },

@@ -1,38 +1,62 @@
 //! What ids and connections share: the way to open channels, and the open devices.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 
 use ib_sa::PathRecord;
 use ib_types::Guid;
 use ib_verbs::provider::Process;
-use ib_verbs::{Device, DeviceAttributes, Error, ErrorKind, ProtectionDomain, Result};
+use ib_verbs::{Context, Device, DeviceAttributes, Error, ErrorKind, ProtectionDomain, Result};
 
 use crate::Channel;
 use crate::wait::lock;
 
 pub(crate) type Opener = dyn Fn() -> Result<Box<dyn Channel>> + Send + Sync;
 pub(crate) type Router = dyn Fn(Option<IpAddr>, IpAddr) -> Option<PathRecord> + Send + Sync;
+pub(crate) type Discovery = dyn Fn() -> Result<Vec<Device>> + Send + Sync;
 
 pub(crate) struct Host {
     pub(crate) open: Box<Opener>,
     pub(crate) router: Mutex<Option<Arc<Router>>>,
+    pub(crate) discovery: Mutex<Option<Arc<Discovery>>>,
     pub(crate) devices: Vec<Device>,
     pub(crate) process: Process,
-    adapters: Mutex<Vec<Adapter>>,
+    adapters: Mutex<HashMap<DeviceKey, Arc<Adapter>>>,
+    /// The device of each id that has needed one, by the id's key.
+    users: Mutex<HashMap<u64, DeviceKey>>,
+}
+
+/// How the kernel names an id's device. Two devices can have one GUID, but not one index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct DeviceKey {
+    pub(crate) guid: Guid,
+    pub(crate) index: Option<u32>,
 }
 
 /// A device that some id has needed.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(crate) struct Adapter {
-    pub(crate) pd: ProtectionDomain,
+    pub(crate) context: Context,
     pub(crate) attributes: DeviceAttributes,
+    shared_pd: Mutex<Option<ProtectionDomain>>,
+}
+
+impl Adapter {
+    /// The protection domain of those who ask to share one.
+    pub(crate) fn shared_pd(&self) -> Result<ProtectionDomain> {
+        let mut shared = lock(&self.shared_pd);
+        match &*shared {
+            Some(pd) => Ok(pd.clone()),
+            None => Ok(shared.insert(self.context.create_pd()?).clone()),
+        }
+    }
 }
 
 impl Host {
     pub(crate) fn new(devices: Vec<Device>, open: Box<Opener>) -> Self {
-        let (router, adapters) = Default::default();
-        Self { open, router, devices, process: Process::current(), adapters }
+        let (router, discovery, adapters, users) = Default::default();
+        Self { open, router, discovery, devices, process: Process::current(), adapters, users }
     }
 
     pub(crate) fn has_router(&self) -> bool {
@@ -46,32 +70,83 @@ impl Host {
         router(from, to)
     }
 
-    /// The device with this node GUID, which stays open from its first use on.
-    pub(crate) fn adapter(&self, guid: Guid) -> Result<Adapter> {
+    /// The devices that there are now, which differ from the first after a driver's reload.
+    pub(crate) fn current_devices(&self) -> Vec<Device> {
+        let discovery = self.process.is_current().then(|| lock(&self.discovery).clone());
+        discovery.flatten().and_then(|list| list().ok()).unwrap_or_else(|| self.devices.clone())
+    }
+
+    /// The device of the id `user`, whose address is `source`.
+    pub(crate) fn adapter(
+        &self,
+        user: u64,
+        key: DeviceKey,
+        source: Option<IpAddr>,
+    ) -> Result<Arc<Adapter>> {
         self.process.check()?;
+        lock(&self.users).insert(user, key);
         let mut adapters = lock(&self.adapters);
-        if let Some(adapter) = adapters.iter().find(|it| it.attributes.node_guid == guid) {
+        if let Some(adapter) = adapters.get(&key) {
             return Ok(adapter.clone());
         }
-        let (mut others, mut problem) = (Vec::new(), None);
-        for device in &self.devices {
-            match device.open().and_then(|context| Ok((context.attributes()?, context))) {
-                Ok((attributes, context)) if attributes.node_guid == guid => {
-                    let adapter = Adapter { pd: context.create_pd()?, attributes };
-                    adapters.push(adapter.clone());
-                    return Ok(adapter);
-                }
-                Ok(_) => others.push(device.name()),
-                Err(error) => problem = problem.or(Some(error)),
-            }
+        let adapter = open(&self.devices, key, source)
+            .or_else(|_| open(&self.current_devices(), key, source))?;
+        Ok(adapters.entry(key).or_insert(Arc::new(adapter)).clone())
+    }
+
+    /// Forgets an id. The removal of one of the kernel's devices would go unheard without an id on
+    /// it, so that is closed with its last id, unless its shared protection domain must last.
+    pub(crate) fn release(&self, user: u64) {
+        if !self.process.is_current() {
+            return;
         }
-        Err(problem.unwrap_or_else(|| {
-            let others = if others.is_empty() { "none".into() } else { others.join(", ") };
+        let mut users = lock(&self.users);
+        let Some(key) = users.remove(&user).filter(|key| users.values().all(|it| it != key)) else {
+            return;
+        };
+        let is_spare =
+            |it: &Adapter| it.context.device().index().is_some() && lock(&it.shared_pd).is_none();
+        lock(&self.adapters).retain(|at, adapter| *at != key || !is_spare(adapter));
+    }
+
+    /// Closes the device of an id that has heard of its removal.
+    pub(crate) fn evict(&self, user: u64) {
+        let key = lock(&self.users).remove(&user);
+        let adapter = key.and_then(|key| lock(&self.adapters).remove(&key));
+        drop(adapter);
+    }
+}
+
+fn open(devices: &[Device], key: DeviceKey, source: Option<IpAddr>) -> Result<Adapter> {
+    let may_be = |it: &&Device| it.index().zip(key.index).is_none_or(|(own, wanted)| own == wanted);
+    let (mut matches, mut problem) = (Vec::new(), None);
+    for device in devices.iter().filter(may_be) {
+        match device.open().and_then(|context| Ok((context.attributes()?, context))) {
+            Ok((attributes, context)) if attributes.node_guid == key.guid => {
+                matches.push(Adapter { context, attributes, shared_pd: Mutex::default() });
+            }
+            Ok(_) => {}
+            Err(error) => problem = problem.or(Some(error)),
+        }
+    }
+    // Where netlink or an old kernel gives no index, the address tells RoCE devices apart.
+    let has_source = |it: &Adapter| {
+        let gids = (1..=it.attributes.ports).flat_map(|port| it.context.gids(port)).flatten();
+        gids.map(|entry| entry.gid.to_ip()).any(|ip| Some(ip) == source)
+    };
+    if matches.len() > 1 {
+        matches.sort_by_cached_key(|it| !has_source(it));
+    }
+    matches.into_iter().next().ok_or_else(|| {
+        problem.unwrap_or_else(|| {
+            let names = Vec::from_iter(devices.iter().map(Device::name)).join(", ");
             let text = format!(
-                "the address belongs to the device with node GUID {guid}, which is not among \
-                 those chosen ({others})"
+                "the address belongs to the device with node GUID {}, which is not among those \
+                 chosen ({})",
+                key.guid,
+                if names.is_empty() { "none" } else { &names }
             );
             Error::new(ErrorKind::NotFound, text).with_errno(libc::ENODEV)
-        }))
-    }
+        })
+    })
 }

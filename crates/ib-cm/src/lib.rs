@@ -22,6 +22,7 @@
 //! |---|---|
 //! | [`Manager`], [`Listener`], [`Connection`] | reliable connections, ready for use |
 //! | `tokio`, with the feature of that name | the same as futures |
+//! | [`link`] | the same for queue pairs that the caller makes |
 //! | [`EventChannel`], [`Id`], [`Event`] | each step by hand, as in librdmacm; datagrams and multicast |
 //! | [`Channel`] | what the kernel and the embedded device provide |
 //! | [`abi`], [`codec`], [`wire`] | the kernel's records, its commands, and the messages between hosts |
@@ -47,19 +48,31 @@ mod host;
 #[cfg(feature = "std")]
 mod id;
 #[cfg(feature = "std")]
+pub mod link;
+#[cfg(feature = "std")]
 mod lookup;
 #[cfg(feature = "std")]
 mod manager;
+#[cfg(feature = "std")]
+mod options;
+#[cfg(feature = "std")]
+mod target;
 #[cfg(feature = "tokio")]
 pub mod tokio;
 #[cfg(feature = "std")]
 mod wait;
+#[cfg(feature = "std")]
+mod watcher;
 
 #[cfg(feature = "std")]
 pub use self::{
     channel::Channel,
-    connection::{Connection, Incoming, Link, Listener, Options, Outgoing, Receiver, Sender},
+    connection::{Connection, Incoming, Listener, Outgoing, Receiver, Sender},
     id::{Destination, Event, EventChannel, Id, IdKey, Params, Route},
+    link::Link,
     lookup::{AddressInfo, Lookup},
     manager::{Manager, WeakManager},
+    options::Options,
+    target::{Target, ToTarget},
+    watcher::DeviceEvents,
 };

@@ -1,14 +1,13 @@
 //! Looking up addresses by name.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 
 use ib_sa::PathRecord;
 use ib_verbs::Result;
 
 use crate::abi::SockaddrIb;
-use crate::manager::socket_addresses;
 use crate::wire::IpHeader;
-use crate::{Manager, PortSpace};
+use crate::{Manager, PortSpace, ToTarget};
 
 /// What a name is looked up for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +61,7 @@ impl AddressInfo {
 impl Manager {
     /// The addresses of `name`, with the paths that the [router](Self::set_router) has to them.
     #[doc(alias = "rdma_getaddrinfo")]
-    pub fn lookup(&self, name: impl ToSocketAddrs, purpose: Lookup) -> Result<Vec<AddressInfo>> {
+    pub fn lookup(&self, name: impl ToTarget, purpose: Lookup) -> Result<Vec<AddressInfo>> {
         let describe = |address: SocketAddr| {
             if purpose == Lookup::Passive {
                 return Some(AddressInfo { source: Some(address), destination: None, path: None });
@@ -71,6 +70,6 @@ impl Manager {
             let info = AddressInfo { source: None, destination: Some(address), path };
             (path.is_some() || purpose == Lookup::Active).then_some(info)
         };
-        Ok(socket_addresses(name)?.into_iter().filter_map(describe).collect())
+        Ok(name.to_target()?.addresses()?.into_iter().filter_map(describe).collect())
     }
 }

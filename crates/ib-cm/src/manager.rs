@@ -1,25 +1,27 @@
 //! A connection manager and its devices.
 
 use std::fmt;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, Weak};
 
 use ib_sa::PathRecord;
 use ib_types::Gid;
 use ib_verbs::system::System;
-use ib_verbs::{Device, Error, ErrorKind, Failure, Result};
+use ib_verbs::{Context, Device, Error, ErrorKind, Failure, Result};
 
 use crate::abi::SockaddrIb;
 use crate::channel::KernelChannel;
-use crate::connection::Watcher;
 use crate::host::Host;
-use crate::wait::lock;
-use crate::{Channel, Connection, EventChannel, Id, Listener, Options, Outgoing, PortSpace};
+use crate::link::Hosts;
+use crate::wait::{block_on, lock};
+use crate::watcher::{Channels, DeviceEvents, Events, Watcher};
+use crate::{Channel, Connection, EventChannel, Id, Listener, Options, Outgoing};
+use crate::{PortSpace, ToTarget};
 
 /// A connection manager, with the devices that its connections may use.
 ///
-/// Its connections on one device share a protection domain, so a buffer fits any of them. They
-/// also share one sleeping thread and a few file descriptors, and have none of their own.
+/// Its connections share one sleeping thread and a few file descriptors, and have none of their
+/// own. Each has its own protection domain, unless its [`Options`] say otherwise.
 ///
 /// A forked child gets [`ErrorKind::Forked`] from its parent's manager, and must make its own.
 #[derive(Clone)]
@@ -27,7 +29,9 @@ pub struct Manager(Arc<Shared>);
 
 struct Shared {
     host: Arc<Host>,
-    watcher: Mutex<Option<Arc<Watcher>>>,
+    watcher: Mutex<Option<Watcher>>,
+    channels: Channels,
+    hosts: Hosts,
 }
 
 /// A [`Manager`] for as long as it, or one of its listeners or connections, is held elsewhere.
@@ -44,13 +48,14 @@ impl WeakManager {
 
 impl Manager {
     /// The manager whose channels `open` opens. An id's device is found among `devices` by its
-    /// node GUID. Nothing is opened before it is needed.
+    /// index and its node GUID. Nothing is opened before it is needed.
     pub fn new(
         devices: Vec<Device>,
         open: impl Fn() -> Result<Box<dyn Channel>> + Send + Sync + 'static,
     ) -> Self {
         let host = Arc::new(Host::new(devices, Box::new(open)));
-        Self(Arc::new(Shared { host, watcher: Mutex::default() }))
+        let (watcher, channels, hosts) = Default::default();
+        Self(Arc::new(Shared { host, watcher, channels, hosts }))
     }
 
     /// The kernel's manager, for these of the kernel's devices.
@@ -70,7 +75,13 @@ impl Manager {
         *lock(&self.host().router) = Some(Arc::new(router));
     }
 
-    /// Its devices.
+    /// Sets how the devices are listed again, when an address leads to one that is not among those
+    /// given. After a reload of its driver, an adapter is a new device.
+    pub fn set_discovery(&self, list: impl Fn() -> Result<Vec<Device>> + Send + Sync + 'static) {
+        *lock(&self.host().discovery) = Some(Arc::new(list));
+    }
+
+    /// The devices that it was given.
     pub fn devices(&self) -> &[Device] {
         &self.host().devices
     }
@@ -85,8 +96,9 @@ impl Manager {
     ///
     /// A wildcard address takes connections on every device, and port 0 picks a free port.
     #[doc(alias = "rdma_listen")]
-    pub fn listen(&self, address: impl ToSocketAddrs, options: &Options) -> Result<Listener> {
-        first_success(socket_addresses(address)?, |address| Listener::new(self, address, options))
+    pub fn listen(&self, address: impl ToTarget, options: &Options) -> Result<Listener> {
+        let listen = |address| std::future::ready(Listener::new(self, address, options));
+        block_on(first_success(address.to_target()?.addresses()?, listen))
     }
 
     /// Connects to the first of the addresses that accepts.
@@ -95,19 +107,48 @@ impl Manager {
     #[doc(alias = "rdma_connect")]
     pub fn connect(
         &self,
-        address: impl ToSocketAddrs,
+        address: impl ToTarget,
+        options: &Options,
+    ) -> Result<Connection, Failure<Vec<u8>>> {
+        let addresses = address.to_target().and_then(|target| target.addresses());
+        block_on(self.connect_to(addresses, options))
+    }
+
+    /// What threads and futures share of [`connect`](Self::connect).
+    pub(crate) async fn connect_to(
+        &self,
+        addresses: Result<Vec<SocketAddr>>,
         options: &Options,
     ) -> Result<Connection, Failure<Vec<u8>>> {
         let bare = |error: Error| error.returning(Vec::new());
-        first_success(socket_addresses(address).map_err(bare)?, |address| {
-            Outgoing::new(self, address, options).map_err(bare)?.connect(&options.private_data)
+        first_success(addresses.map_err(bare)?, |address| async move {
+            let outgoing = Outgoing::new(self, address, options).await.map_err(bare)?;
+            outgoing.establish(&options.private_data).await
         })
+        .await
     }
 
     /// Finds the device and the path to the first of the addresses that has them, and stops short
     /// of connecting: for private data that names memory on that device.
-    pub fn resolve(&self, address: impl ToSocketAddrs, options: &Options) -> Result<Outgoing> {
-        first_success(socket_addresses(address)?, |address| Outgoing::new(self, address, options))
+    pub fn resolve(&self, address: impl ToTarget, options: &Options) -> Result<Outgoing> {
+        let resolve = |address| Outgoing::new(self, address, options);
+        block_on(first_success(address.to_target()?.addresses()?, resolve))
+    }
+
+    /// Runs `task` on the manager's thread, for as long as the manager lives and something can
+    /// still wake the task. It must not block, since every connection's events wait meanwhile.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> Result<()> {
+        self.events().map(|events| events.reactor.tasks.spawn(task))
+    }
+
+    /// Has the manager's thread read the asynchronous events of `context` and call `handle` with
+    /// each, which must not block. An error means that the device is gone, and is the last call.
+    pub fn watch_device(
+        &self,
+        context: &Context,
+        handle: impl Fn(Result<ib_verbs::Event>) + Send + Sync + 'static,
+    ) -> Result<DeviceEvents> {
+        DeviceEvents::new(&self.events()?.reactor, context, Box::new(handle))
     }
 
     /// Opens a channel for ids that are driven by hand.
@@ -138,13 +179,21 @@ impl Manager {
         &self.0.host
     }
 
-    /// The watcher, which starts with the first listener or connection.
-    pub(crate) fn watcher(&self) -> Result<Arc<Watcher>> {
+    pub(crate) fn channels(&self) -> &Channels {
+        &self.0.channels
+    }
+
+    pub(crate) fn hosts(&self) -> &Hosts {
+        &self.0.hosts
+    }
+
+    /// The watcher's channel. The watcher starts with the first listener or connection.
+    pub(crate) fn events(&self) -> Result<Arc<Events>> {
         self.host().process.check()?;
         let mut watcher = lock(&self.0.watcher);
         Ok(match &*watcher {
-            Some(running) => running.clone(),
-            None => watcher.insert(Arc::new(Watcher::start(self.create_channel()?)?)).clone(),
+            Some(running) => running.events.clone(),
+            None => watcher.insert(Watcher::start(self.create_channel()?)?).events.clone(),
         })
     }
 }
@@ -155,34 +204,15 @@ impl fmt::Debug for Manager {
     }
 }
 
-/// The addresses of a name, of which there is at least one.
-pub(crate) fn socket_addresses(name: impl ToSocketAddrs) -> Result<Vec<SocketAddr>> {
-    found_addresses(name.to_socket_addrs())
-}
-
-pub(crate) fn found_addresses(
-    found: std::io::Result<impl Iterator<Item = SocketAddr>>,
-) -> Result<Vec<SocketAddr>> {
-    let (kind, text) = match found.map(Vec::from_iter) {
-        Ok(addresses) if !addresses.is_empty() => return Ok(addresses),
-        Ok(_) => (ErrorKind::NotFound, "it has none".into()),
-        Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => {
-            (ErrorKind::InvalidInput, format!("{error}; write HOST:PORT, or [IPv6]:PORT"))
-        }
-        Err(error) => (ErrorKind::NotFound, error.to_string()),
-    };
-    Err(Error::new(kind, text).during("look up the address"))
-}
-
 /// The first success, or else the error that says most: see [`keep_telling`].
-fn first_success<T, E: Kinded>(
+async fn first_success<T, E: Kinded, F: Future<Output = Result<T, E>>>(
     addresses: Vec<SocketAddr>,
-    mut attempt: impl FnMut(SocketAddr) -> Result<T, E>,
+    attempt: impl Fn(SocketAddr) -> F,
 ) -> Result<T, E> {
-    let mut outcome = attempt(addresses[0]);
+    let mut outcome = attempt(addresses[0]).await;
     for &address in &addresses[1..] {
         outcome = match outcome {
-            Err(earlier) => attempt(address).map_err(|later| keep_telling(earlier, later)),
+            Err(earlier) => attempt(address).await.map_err(|later| keep_telling(earlier, later)),
             success => return success,
         };
     }
@@ -191,7 +221,7 @@ fn first_success<T, E: Kinded>(
 
 /// Of two addresses' errors, the one that got further: a name often has addresses that no device
 /// reaches, or on which its server does not listen.
-pub(crate) fn keep_telling<E: Kinded>(earlier: E, later: E) -> E {
+fn keep_telling<E: Kinded>(earlier: E, later: E) -> E {
     let progress = |error: &E| match error.kind() {
         ErrorKind::Unreachable => 0,
         ErrorKind::NoListener => 1,
@@ -200,7 +230,7 @@ pub(crate) fn keep_telling<E: Kinded>(earlier: E, later: E) -> E {
     if progress(&later) > progress(&earlier) { later } else { earlier }
 }
 
-pub(crate) trait Kinded {
+trait Kinded {
     fn kind(&self) -> ErrorKind;
 }
 

@@ -1,6 +1,8 @@
 //! Waiting, for a descriptor or for a waker.
 
+use std::future::poll_fn;
 use std::os::fd::BorrowedFd;
+use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
@@ -63,4 +65,20 @@ pub(crate) fn block<T>(
             Poll::Pending => thread::park_timeout(left),
         }
     }
+}
+
+/// Runs a future on this thread.
+pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
+    let mut future = pin!(future);
+    block(Duration::MAX, |cx| future.as_mut().poll(cx)).expect("the time never runs out")
+}
+
+/// What `future` gives, unless `limit` is ready first.
+pub(crate) async fn before<T>(limit: impl Future, future: impl Future<Output = T>) -> Option<T> {
+    let (mut limit, mut future) = (pin!(limit), pin!(future));
+    poll_fn(|cx| match future.as_mut().poll(cx) {
+        Poll::Ready(value) => Poll::Ready(Some(value)),
+        Poll::Pending => limit.as_mut().poll(cx).map(|_| None),
+    })
+    .await
 }

@@ -3,11 +3,12 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ib_cm::wire::limits;
-use ib_cm::{Id, IdKey, PortSpace};
+use ib_cm::{Options, link};
 
-use crate::agent::{Board, Depths, Service};
+use crate::agent::{Board, Service};
 use crate::{Adapter, Dispatcher, Endpoint, Error, Failure, Result, ReturnSubtype, ReturnType};
 
 /// What a program's rejection begins with: DAT's version and the provider's, both 2.0.
@@ -36,7 +37,7 @@ pub(crate) fn check_data(private_data: &[u8], limit: usize) -> Result<()> {
 #[derive(Debug)]
 #[doc(alias = "DAT_PSP_HANDLE")]
 pub struct ServicePoint {
-    key: IdKey,
+    port: u16,
     qualifier: u64,
     adapter: Adapter,
 }
@@ -44,17 +45,18 @@ pub struct ServicePoint {
 impl ServicePoint {
     pub(crate) fn new(adapter: &Adapter, qualifier: u64, requests: &Dispatcher) -> Result<Self> {
         let board = adapter.board();
-        let id = board.channel.create_id(PortSpace::TCP)?;
-        id.bind(board.address_at(port_of(qualifier)))?;
-        let port = id.route()?.source.map_or(0, |address| address.port());
+        // DAT has no limit on an acceptance, beyond the kernel's retries.
+        let (address, options) =
+            (board.address_at(port_of(qualifier)), Options::new().timeout(Duration::MAX));
+        let listener = link::Service::bind(&board.manager, address, &options)?;
+        let port = listener.local_addr().port();
         let qualifier = if qualifier == 0 { port.into() } else { qualifier };
 
-        // Under the lock, so that the first request finds its service.
-        let (key, mut state) = (id.key(), board.lock()?);
-        id.listen(0)?;
+        let mut state = board.lock()?;
+        board.drive(move |board, state, cx| state.poll_service(board, port, cx))?;
         let (inbox, dispatcher) = (requests.inbox.clone(), requests.id());
-        state.services.insert(key, Service { _id: id, qualifier, inbox, dispatcher });
-        Ok(Self { key, qualifier, adapter: adapter.clone() })
+        state.services.insert(port, Service { listener, qualifier, inbox, dispatcher });
+        Ok(Self { port, qualifier, adapter: adapter.clone() })
     }
 
     /// What peers connect to.
@@ -66,7 +68,7 @@ impl ServicePoint {
 impl Drop for ServicePoint {
     fn drop(&mut self) {
         if let Ok(mut state) = self.adapter.board().lock() {
-            state.services.remove(&self.key);
+            state.services.remove(&self.port);
         }
     }
 }
@@ -76,12 +78,8 @@ impl Drop for ServicePoint {
 pub struct ConnectionRequest(pub(crate) Box<Pending>);
 
 pub(crate) struct Pending {
-    pub(crate) id: Id,
+    pub(crate) request: link::Request,
     pub(crate) qualifier: u64,
-    pub(crate) peer: SocketAddr,
-    pub(crate) private_data: Vec<u8>,
-    /// What the peer allows.
-    pub(crate) depths: Depths,
     pub(crate) board: Arc<Board>,
 }
 
@@ -94,12 +92,12 @@ impl ConnectionRequest {
     /// Who asks.
     #[doc(alias = "dat_cr_query")]
     pub fn peer_addr(&self) -> SocketAddr {
-        self.0.peer
+        self.0.request.peer_addr()
     }
 
     /// The peer's private data, padded with zeroes to 56 bytes.
     pub fn private_data(&self) -> &[u8] {
-        &self.0.private_data
+        self.0.request.private_data()
     }
 
     /// Starts to connect an unconnected `endpoint` to the peer, with up to 196 bytes of private
@@ -117,7 +115,7 @@ impl ConnectionRequest {
         });
         match checked {
             Ok(mut state) => {
-                state.accept(endpoint.link(), self.0.id, self.0.depths, private_data);
+                state.accept(endpoint.link(), *self.0, private_data);
                 Ok(())
             }
             Err(error) => Err(error.returning(self)),
@@ -128,7 +126,7 @@ impl ConnectionRequest {
     #[doc(alias = "dat_cr_reject")]
     pub fn reject(self, private_data: &[u8]) -> Result<(), Failure<Self>> {
         let rejected = check_data(private_data, MAX_REJECT_DATA).and_then(|()| {
-            match self.0.id.reject(&[&REJECT_HEADER, private_data].concat()) {
+            match self.0.request.reject(&[&REJECT_HEADER, private_data].concat()) {
                 // A peer that has given up needs no answer.
                 Err(error) if error.kind() == ib_verbs::ErrorKind::InvalidState => Ok(()),
                 outcome => Ok(outcome?),
@@ -143,8 +141,7 @@ impl ConnectionRequest {
     pub fn hand_off(self, qualifier: u64) -> Result<(), Failure<Self>> {
         let board = self.0.board.clone();
         let service = board.lock().and_then(|state| {
-            let mut services = state.services.values();
-            let found = services.find(|it| port_of(it.qualifier) == port_of(qualifier));
+            let found = state.services.get(&port_of(qualifier));
             found.map(|it| (it.qualifier, it.inbox.clone())).ok_or_else(|| {
                 let text = "this adapter has no service point for the qualifier {}";
                 Error::with_numbers(ReturnType::INVALID_PARAMETER, text, [qualifier, 0])
@@ -162,6 +159,6 @@ impl ConnectionRequest {
 
 impl fmt::Debug for ConnectionRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "ConnectionRequest(from {} to {})", self.0.peer, self.0.qualifier)
+        write!(f, "ConnectionRequest(from {} to {})", self.peer_addr(), self.0.qualifier)
     }
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    Access, Completion, CompletionChannel, CompletionQueue, CqOptions, Failure, ProtectionDomain,
-    QpControl, QpOptions, Receive, RecvQueue, RemoteBuffer, Request, Result, SendQueue, Window,
+    Access, Completion, CompletionChannel, CompletionQueue, CqOptions, Deferred, Failure,
+    ProtectionDomain, QpControl, QpOptions, Receive, RecvQueue, RemoteBuffer, Request, Result,
+    SendQueue, Window,
 };
 
 /// The everyday queue pair: each half has a completion queue and a channel to itself.
@@ -88,6 +89,21 @@ impl Sender {
     #[inline]
     pub fn post_batch(&mut self, requests: &mut Vec<Request<'_>>) -> Result<usize> {
         self.queue.post_batch(&mut self.cq, requests)
+    }
+
+    /// As [`SendQueue::defer`].
+    pub fn defer<'a>(&self, request: Request<'a>) -> Result<Deferred, Failure<Request<'a>>> {
+        self.queue.defer(request)
+    }
+
+    /// As [`SendQueue::post_deferred`].
+    pub fn post_deferred(&mut self, deferred: Deferred) -> Result<(), Failure<Deferred>> {
+        self.queue.post_deferred(&mut self.cq, deferred)
+    }
+
+    /// As [`SendQueue::flush_deferred`].
+    pub fn flush_deferred(&self, deferred: Deferred) -> Completion {
+        self.queue.flush_deferred(deferred)
     }
 
     /// As [`SendQueue::bind`].

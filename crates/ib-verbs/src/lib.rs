@@ -119,7 +119,7 @@ pub use self::{
     event::{CompletionChannel, Event, EventSource, ObjectId},
     memory::{Buffer, Grant, RemoteReadable, RemoteWritable, Window, WindowMemory},
     pd::{AddressHandle, ProtectionDomain},
-    queue::{Completion, CompletionQueue, Origin, Payload, Receive, Request},
+    queue::{Completion, CompletionQueue, Deferred, Origin, Payload, Receive, Request},
     queue::{QueuePair, RecvQueue, SendQueue, SharedReceiveQueue},
     raw::cq::{CqOptions, Notify},
 };

@@ -16,11 +16,12 @@ use ibkit::{Buffer, Completion, Devices, ErrorKind, RemoteBuffer, Request, WcSta
 use serde::Serialize;
 
 use crate::address;
+use crate::perf::Size;
 
 /// An offer is an address, a key and a length, each big-endian.
 const OFFER: usize = 16;
-/// The longest ping that stock `rping` takes.
-const MAX_SIZE: u32 = (64 << 10) - 1;
+/// The longest ping. Stock `rping` takes one byte less.
+const MAX_SIZE: u32 = 64 << 10;
 
 /// The arguments of `ibkit ping`.
 #[derive(Debug, clap::Args)]
@@ -36,13 +37,18 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", default_value_t = 4)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     count: u64,
-    /// The bytes in each; an `rping -s` needs an -S of at least this
-    #[arg(long, value_name = "N", default_value_t = 64)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_SIZE)))]
+    /// The bytes in each, up to 64K; an `rping -s` needs an -S of at least this
+    #[arg(long, value_name = "SIZE", default_value = "64", value_parser = size)]
     size: u32,
     /// How many seconds to wait for the peer at each step
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = crate::sa::seconds)]
     timeout: Duration,
+}
+
+fn size(text: &str) -> Result<u32, String> {
+    let bytes = text.parse::<Size>()?.bytes();
+    let fitting = u32::try_from(bytes).ok().filter(|&bytes| bytes <= MAX_SIZE);
+    fitting.ok_or_else(|| format!("a ping has at most {MAX_SIZE} bytes"))
 }
 
 #[derive(Serialize)]

@@ -10,8 +10,7 @@ fn ibkit(device: &str, args: &str) -> Output {
 
 #[test]
 fn every_command_takes_a_port_with_the_devices_name() {
-    for args in ["devices", "resolve 127.0.0.1", "perf --iters 10", "check srq/", "run -- true"]
-    {
+    for args in ["devices", "resolve 127.0.0.1", "perf --iters 10", "check srq/", "run -- true"] {
         let output = ibkit("soft0:1", args);
         assert!(output.status.success(), "{args}: {output:?}");
     }

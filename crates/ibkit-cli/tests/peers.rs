@@ -1,4 +1,4 @@
-//! Connections by IP address on Soft-RoCE, with stock programs as peers, and `ibkit ping` on the
+//! Connections by IP address on Soft-RoCE and Soft-iWARP, with stock programs as peers, and `ibkit ping` on the
 //! embedded device.
 
 use std::io::{BufRead, BufReader};
@@ -35,7 +35,7 @@ fn ping_meets_itself_on_the_embedded_device() -> Result<()> {
     let (mut server, mut line) = (ping(&["--listen", "[::1]:0"])?, String::new());
     BufReader::new(server.stderr.as_mut().context("no pipe")?).read_line(&mut line)?;
     let address = line.trim().strip_prefix("listening at ").context(line.clone())?;
-    for side in [ping(&[address, "--count", "7", "--size", "65535"])?, server] {
+    for side in [ping(&[address, "--count", "7", "--size", "64K"])?, server] {
         let output = side.wait_with_output()?;
         ensure!(output.status.success(), "{output:?}");
         let report: Value = serde_json::from_slice(&output.stdout)?;
@@ -44,7 +44,7 @@ fn ping_meets_itself_on_the_embedded_device() -> Result<()> {
     for (args, status, cause) in [
         (&[address][..], 1, "nobody listens"),
         (&["127.0.0.1"], 2, "HOST:PORT"),
-        (&[address, "--size", "65536"], 2, "65535"),
+        (&[address, "--size", "65537"], 2, "65536"),
         (&[], 2, "ADDR"),
     ] {
         let output = ping(args)?.wait_with_output()?;
@@ -72,28 +72,7 @@ fn stock_programs_are_peers_in_one_guest_and_between_two() -> Result<()> {
     for (ip, client, provider) in
         [(v4, near, "rxe"), (v4, far, "rdmacore"), (v6, near, "rdmacore"), (v6, far, "rxe")]
     {
-        let ours = |guest| {
-            Guest::command(guest, IBKIT).args(["ping", "--timeout", "60", "--provider", provider])
-        };
-        let stock = |guest, at: SocketAddr| {
-            let at = ["-a".into(), at.ip().to_string(), "-p".into(), at.port().to_string()];
-            Guest::command(guest, "rping").args(at).args(["-V", "-v", "-S", "3000"])
-        };
-        let at = fresh(ip);
-        let pinging = ours(client).args([&at.to_string(), "--count", "3", "--size", "3000"]);
-        let [served, pinged] = meet(stock(near, at).arg("-s"), at, pinging)?;
-        ensure!(
-            served.contains("rdma-ping-2: ") && pinged.contains("3 pings verified"),
-            "{served}{pinged}"
-        );
-
-        let at = fresh(ip);
-        let serving = ours(near).args(["--listen", &at.to_string()]);
-        let [served, pinged] = meet(serving, at, stock(client, at).args(["-c", "-C", "3"]))?;
-        ensure!(
-            served.contains("answered 3 pings") && pinged.contains("rdma-ping-2: "),
-            "{served}{pinged}"
-        );
+        ping_both_ways(near, client, fresh(ip), provider)?;
     }
 
     let test = thread::current().name().context("libtest names its threads")?.to_owned();
@@ -126,6 +105,40 @@ fn stock_programs_are_peers_in_one_guest_and_between_two() -> Result<()> {
         assert_eq!(serde_json::from_str::<Value>(&report)?["results"][0]["verified"], true);
     }
     ensure!(ours(near, "alone", fresh(v4)).read()?.contains(" 1 passed"));
+    Ok(())
+}
+
+#[test]
+fn stock_rping_is_a_peer_on_siw() -> Result<()> {
+    xtask::require!(guest::siw_available(), Ok(()));
+    let [near, far] = &Guest::builder(Kernel::V6_12).siw().boot_pair()?;
+    ping_both_ways(near, near, (near.address(), 7100).into(), "rdmacore")?;
+    ping_both_ways(near, far, (near.address(), 7101).into(), "rdmacore")
+}
+
+/// Stock `rping` serves `ibkit ping` at `at`, and then is its client.
+fn ping_both_ways(near: &Guest, client: &Guest, at: SocketAddr, provider: &str) -> Result<()> {
+    let ours = |guest| {
+        Guest::command(guest, IBKIT).args(["ping", "--timeout", "60", "--provider", provider])
+    };
+    let stock = |guest, at: SocketAddr| {
+        let at = ["-a".into(), at.ip().to_string(), "-p".into(), at.port().to_string()];
+        Guest::command(guest, "rping").args(at).args(["-V", "-v", "-S", "3000"])
+    };
+    let pinging = ours(client).args([&at.to_string(), "--count", "3", "--size", "3000"]);
+    let [served, pinged] = meet(stock(near, at).arg("-s"), at, pinging)?;
+    ensure!(
+        served.contains("rdma-ping-2: ") && pinged.contains("3 pings verified"),
+        "{served}{pinged}"
+    );
+
+    let at = SocketAddr::new(at.ip(), at.port() + 100);
+    let serving = ours(near).args(["--listen", &at.to_string()]);
+    let [served, pinged] = meet(serving, at, stock(client, at).args(["-c", "-C", "3"]))?;
+    ensure!(
+        served.contains("answered 3 pings") && pinged.contains("rdma-ping-2: "),
+        "{served}{pinged}"
+    );
     Ok(())
 }
 

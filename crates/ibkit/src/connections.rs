@@ -1,9 +1,8 @@
 //! Listening and connecting by IP address.
 
-use std::net::ToSocketAddrs;
 use std::sync::Mutex;
 
-use ib_cm::{Connection, Listener, Manager, Options, WeakManager};
+use ib_cm::{Connection, Listener, Manager, Options, ToTarget, WeakManager};
 use ib_verbs::{Device, Result};
 
 use crate::Devices;
@@ -12,14 +11,14 @@ use crate::router::Router;
 /// Listens for reliable connections on the kernel's devices.
 ///
 /// It never uses the embedded device: for that, or to choose a device, see [`Devices::listen`].
-pub fn listen(address: impl ToSocketAddrs) -> Result<Listener> {
+pub fn listen(address: impl ToTarget) -> Result<Listener> {
     Devices::system().listen(address)
 }
 
 /// Connects to a listener, through whichever of the kernel's devices leads to it.
 ///
 /// It never uses the embedded device: for that, or to choose a device, see [`Devices::connect`].
-pub fn connect(address: impl ToSocketAddrs) -> Result<Connection> {
+pub fn connect(address: impl ToTarget) -> Result<Connection> {
     Devices::system().connect(address)
 }
 
@@ -28,12 +27,12 @@ type Choice = (Devices, Option<String>);
 
 impl Devices {
     /// [`Manager::listen`] with the default options.
-    pub fn listen(&self, address: impl ToSocketAddrs) -> Result<Listener> {
+    pub fn listen(&self, address: impl ToTarget) -> Result<Listener> {
         self.manager()?.listen(address, &Options::new())
     }
 
     /// [`Manager::connect`] with the default options.
-    pub fn connect(&self, address: impl ToSocketAddrs) -> Result<Connection> {
+    pub fn connect(&self, address: impl ToTarget) -> Result<Connection> {
         Ok(self.manager()?.connect(address, &Options::new())?)
     }
 
@@ -41,7 +40,7 @@ impl Devices {
     /// devices that match, or the embedded device's.
     ///
     /// An equal choice gives the same manager for as long as that or one of its connections
-    /// lives, so connections share their descriptors and protection domains.
+    /// lives, so connections share their thread and their descriptors.
     pub fn manager(&self) -> Result<Manager> {
         static MANAGERS: Mutex<Vec<(Choice, WeakManager)>> = Mutex::new(Vec::new());
 
@@ -76,9 +75,15 @@ impl Devices {
         if is_embedded(&first) {
             return Ok(ib_soft::Fabric::current()?.manager());
         }
-        let mut devices = self.list()?;
-        devices.retain(|device| is_embedded(device) == is_embedded(&first));
-        Manager::kernel(devices)
+        let choice = self.clone();
+        let list = move || {
+            let mut devices = choice.list()?;
+            devices.retain(|device| is_embedded(device) == is_embedded(&first));
+            Ok(devices)
+        };
+        let manager = Manager::kernel(list()?)?;
+        manager.set_discovery(list);
+        Ok(manager)
     }
 }
 

@@ -18,19 +18,18 @@
 //! # }
 //! ```
 
-use ::tokio::net::ToSocketAddrs;
-use ib_cm::Options;
 pub use ib_cm::tokio::{Connection, Listener, Message};
+use ib_cm::{Options, ToTarget};
 use ib_verbs::Result;
 
 use crate::Devices;
 
 /// As [`crate::listen`]. For other devices or options, see [`Listener::bind`].
-pub async fn listen(address: impl ToSocketAddrs) -> Result<Listener> {
+pub async fn listen(address: impl ToTarget) -> Result<Listener> {
     Listener::bind(&Devices::system().manager()?, address, &Options::new()).await
 }
 
 /// As [`crate::connect`]. For other devices or options, see [`Connection::connect`].
-pub async fn connect(address: impl ToSocketAddrs) -> Result<Connection> {
+pub async fn connect(address: impl ToTarget) -> Result<Connection> {
     Ok(Connection::connect(&Devices::system().manager()?, address, &Options::new()).await?)
 }

@@ -1,54 +1,46 @@
 //! Taking connections.
 
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use ib_verbs::{ErrorKind, Result};
+use ib_verbs::{Device, Error, ErrorKind, QpOptions, Result};
 
-use super::mailbox::Watched;
-use super::{Connection, Handshake, Incoming, Options};
-use crate::Manager;
+use super::incoming::Accepting;
+use super::{Connection, Incoming, queues};
 use crate::id::check_data;
-use crate::wait::{block, timed_out};
+use crate::link::Service;
+use crate::wait::block;
 use crate::wire::limits;
+use crate::{Manager, Options};
 
 /// An address that takes reliable connections, from [`Manager::listen`].
 ///
-/// Dropping it frees the port and rejects the requests that wait. Its connections live on.
+/// It outlives a reload of its device's driver, and a failover of its bond. Dropping it frees the
+/// port and rejects the requests that wait. Its connections live on.
 #[derive(Debug)]
 pub struct Listener {
     /// Accepted, and waiting for their peers to confirm.
-    handshakes: Vec<Handshake>,
-    watched: Watched,
-    address: SocketAddr,
-    options: Options,
+    handshakes: Vec<Accepting>,
+    service: Service,
 }
 
 impl Listener {
     pub(crate) fn new(manager: &Manager, address: SocketAddr, options: &Options) -> Result<Self> {
         check_data(&options.private_data, limits::ACCEPT).map_err(|it| it.during("listen"))?;
-        let watched = Watched::create(manager, options.backlog.max(1) as usize)?;
-        options.configure(&watched.id)?;
-        watched.id.bind(address)?;
-        let route = watched.id.route()?;
-        if route.device.is_some() {
-            watched.id.adapter(&route).map_err(|error| error.during("listen"))?;
-        }
-        // The watcher reads requests as they come, so the backlog that counts is the mailbox.
-        watched.id.listen(0)?;
-        let address = super::ip(route.source);
-        Ok(Self { handshakes: Vec::new(), watched, address, options: options.clone() })
+        Ok(Self { handshakes: Vec::new(), service: Service::bind(manager, address, options)? })
     }
 
     /// The address, with the port that was picked for port 0.
     pub fn local_addr(&self) -> SocketAddr {
-        self.address
+        self.service.local_addr()
     }
 
     /// Waits for the next connection, for as long as it takes.
     ///
-    /// A peer that gives up or stalls halfway is passed over, and holds up no other.
+    /// A peer that gives up or stalls halfway is passed over, and holds up no other. So is one that
+    /// arrives on an adapter which cannot make the queues, as long as another adapter can.
     #[doc(alias = "rdma_accept")]
     pub fn accept(&mut self) -> Result<Connection> {
         self.accept_within(Duration::MAX)
@@ -57,14 +49,16 @@ impl Listener {
     /// As [`accept`](Self::accept), or fails with [`TimedOut`](ErrorKind::TimedOut).
     pub fn accept_within(&mut self, timeout: Duration) -> Result<Connection> {
         let accepted = block(timeout, |cx| self.poll_accept(cx));
-        accepted.unwrap_or_else(|| Err(timed_out("nobody connected within {} ms", timeout)))
+        accepted
+            .unwrap_or_else(|| Err(self.service.in_vain("nobody connected within {} ms", timeout)))
     }
 
     /// Waits up to `timeout` for the next request, to look at it before accepting or rejecting.
     #[doc(alias = "rdma_get_request")]
     pub fn incoming(&mut self, timeout: Duration) -> Result<Incoming> {
         let request = block(timeout, |cx| self.poll_incoming(cx));
-        request.unwrap_or_else(|| Err(timed_out("no request came within {} ms", timeout)))
+        request
+            .unwrap_or_else(|| Err(self.service.in_vain("no request came within {} ms", timeout)))
     }
 
     /// [`accept`](Self::accept) for any asynchronous runtime. Only the latest waker is woken.
@@ -72,23 +66,24 @@ impl Listener {
         let mut index = 0;
         loop {
             while let Some(handshake) = self.handshakes.get_mut(index) {
-                match handshake.poll(cx) {
+                match Pin::new(handshake).poll(cx) {
                     Poll::Pending => index += 1,
                     Poll::Ready(outcome) => {
-                        let handshake = self.handshakes.remove(index);
-                        if let Ok(connection) = handshake.finish(Some(outcome), "accept") {
-                            return Poll::Ready(Ok(connection));
+                        self.handshakes.remove(index);
+                        if outcome.is_ok() {
+                            return Poll::Ready(outcome);
                         }
                     }
                 }
             }
-            if self.handshakes.len() >= self.options.backlog.max(1) as usize {
+            if self.handshakes.len() >= self.service.options.backlog.max(1) as usize {
                 return Poll::Pending;
             }
-            match ready!(self.poll_incoming(cx))?.start(&self.options.private_data) {
+            let incoming = ready!(self.poll_incoming(cx))?;
+            let device = incoming.pd().context().device().clone();
+            match incoming.start(&self.service.options.private_data) {
                 Ok(handshake) => self.handshakes.push(handshake),
-                Err(error) if error.kind() == ErrorKind::Disconnected => {}
-                Err(error) => return Poll::Ready(Err(error)),
+                Err(error) => self.pass_over(error, &device)?,
             }
         }
     }
@@ -96,12 +91,41 @@ impl Listener {
     /// [`incoming`](Self::incoming) for any asynchronous runtime. Only the latest waker is woken.
     pub fn poll_incoming(&mut self, cx: &mut Context<'_>) -> Poll<Result<Incoming>> {
         loop {
-            let request = ready!(self.watched.poll_event(cx))?;
-            match Incoming::new(&self.watched, request, &self.options) {
-                // A wildcard also hears devices that the manager was not given.
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                incoming => return Poll::Ready(incoming),
+            let request = ready!(self.service.poll_request(cx))?;
+            let device = request.context().device().clone();
+            match Incoming::new(request) {
+                Ok(incoming) => return Poll::Ready(Ok(incoming)),
+                Err(error) => self.pass_over(error, &device)?,
             }
         }
+    }
+
+    /// Swallows the error of a request on `device`, unless every other request would have it too.
+    fn pass_over(&mut self, error: Error, device: &Device) -> Result<()> {
+        let is_the_peers =
+            matches!(
+                error.kind(),
+                ErrorKind::Disconnected | ErrorKind::DeviceRemoved | ErrorKind::TimedOut
+            ) || matches!(error.errno(), Some(libc::EHOSTUNREACH | libc::ENETUNREACH));
+        let is_wildcard = self.local_addr().ip().is_unspecified();
+        let mut others = self.service.manager.host().current_devices().into_iter();
+        if is_the_peers
+            || is_wildcard && others.any(|it| it.name() != device.name() && self.suits(&it).is_ok())
+        {
+            self.service.turned_away = Some(error);
+            return Ok(());
+        }
+        Err(error)
+    }
+
+    /// Finds out by trying whether `device` can have a connection with these options.
+    fn suits(&self, device: &Device) -> Result<()> {
+        let options = &self.service.options;
+        let pd = match &options.pd {
+            Some(pd) if pd.context().device().name() == device.name() => pd.clone(),
+            Some(_) => return Err(Error::from_errno(libc::EXDEV)),
+            None => device.open()?.create_pd()?,
+        };
+        queues::create(options, QpOptions::rc(), |qp| pd.create_connection(qp), 0).map(drop)
     }
 }

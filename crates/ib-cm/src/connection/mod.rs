@@ -1,35 +1,31 @@
 //! Reliable connections, ready for use.
 
+mod credits;
 mod half;
-mod handshake;
+mod incoming;
 mod listener;
-mod mailbox;
-mod options;
-mod watcher;
+mod outgoing;
+mod queues;
+mod receiver;
+mod sender;
 
-use std::net::{Ipv6Addr, SocketAddr};
 use std::ops::Deref;
-use std::sync::Arc;
 
-use ib_verbs::{Error, ErrorKind, ProtectionDomain, QpControl};
+use ib_verbs::{ProtectionDomain, QpControl};
 
-pub use self::half::{Receiver, Sender};
-pub(crate) use self::handshake::Handshake;
-#[cfg(feature = "tokio")]
-pub(crate) use self::handshake::Resolving;
-pub use self::handshake::{Incoming, Outgoing};
+pub use self::incoming::Incoming;
 pub use self::listener::Listener;
-use self::mailbox::Watched;
-pub use self::options::Options;
-use self::watcher::Bell;
-pub(crate) use self::watcher::Watcher;
-use crate::{Address, Route};
+pub use self::outgoing::Outgoing;
+pub use self::receiver::Receiver;
+pub use self::sender::Sender;
+use crate::Link;
 
 /// A reliable connection to a peer. It dereferences to its [`Link`].
 ///
-/// When either side disconnects, drops its connection or dies, the other's pending requests
-/// complete as flushed, with their buffers, and new ones are refused as
-/// [`Disconnected`](ErrorKind::Disconnected). Messages that had arrived are still received first.
+/// It ends when either side disconnects, drops its connection or dies, when a request of either
+/// side fails, and when the peer's host vanishes. Pending requests then complete as flushed, with
+/// their buffers, and new ones are refused as [`Disconnected`](ib_verbs::ErrorKind::Disconnected).
+/// Messages that had arrived are still received first.
 ///
 /// A send is delivered once it has completed, so wait for that before dropping the connection.
 #[derive(Debug)]
@@ -42,15 +38,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    fn new(queues: ib_verbs::Connection, [sent, received]: [Arc<Bell>; 2], link: Link) -> Self {
-        let ((send, recv), link) = (queues.split(), Arc::new(link));
-        Self {
-            send: Sender::new(send, sent, link.clone()),
-            recv: Receiver::new(recv, received, link),
-        }
-    }
-
-    /// The protection domain whose buffers it takes.
+    /// The protection domain whose buffers it takes. By default no other connection has it.
     pub fn pd(&self) -> &ProtectionDomain {
         self.control().pd()
     }
@@ -72,56 +60,4 @@ impl Deref for Connection {
     fn deref(&self) -> &Link {
         self.send.link()
     }
-}
-
-/// What the halves of a connection share: who the peer is, and whether it is still there.
-#[derive(Debug)]
-pub struct Link {
-    watched: Watched,
-    route: Route,
-    peer_data: Vec<u8>,
-}
-
-impl Link {
-    fn new(watched: Watched, route: Route, peer_data: Vec<u8>) -> Self {
-        Self { watched, route, peer_data }
-    }
-
-    /// This side's address.
-    pub fn local_addr(&self) -> SocketAddr {
-        ip(self.route.source)
-    }
-
-    /// The peer's address.
-    pub fn peer_addr(&self) -> SocketAddr {
-        ip(self.route.destination)
-    }
-
-    /// The addresses, the device and the path.
-    pub fn route(&self) -> &Route {
-        &self.route
-    }
-
-    /// The peer's private data. Its length does not travel, so it is padded with zeroes: to 56
-    /// bytes from a peer that connected, and to 196 from one that accepted.
-    pub fn private_data(&self) -> &[u8] {
-        &self.peer_data
-    }
-
-    /// Why the connection has ended, if it has.
-    #[inline]
-    pub fn ended(&self) -> Option<&Error> {
-        self.watched.ending()
-    }
-
-    /// Ends the connection now. Pending requests on both sides complete as flushed.
-    #[doc(alias = "rdma_disconnect")]
-    pub fn disconnect(&self) {
-        self.watched.end(Error::new(ErrorKind::Disconnected, "this side has disconnected"));
-    }
-}
-
-/// An id that was bound or resolved by IP address has no other kind.
-fn ip(address: Option<Address>) -> SocketAddr {
-    address.and_then(Address::to_ip).unwrap_or((Ipv6Addr::UNSPECIFIED, 0).into())
 }

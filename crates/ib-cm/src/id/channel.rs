@@ -94,7 +94,15 @@ impl EventChannel {
         &self,
         build: impl FnOnce(u64) -> Command,
     ) -> Result<R> {
-        let mut response = R::new_zeroed();
+        self.ask_into(R::new_zeroed(), build)
+    }
+
+    /// As [`ask`](Self::ask). What an old kernel does not write stays as it is in `response`.
+    pub(super) fn ask_into<R: FromBytes + IntoBytes>(
+        &self,
+        mut response: R,
+        build: impl FnOnce(u64) -> Command,
+    ) -> Result<R> {
         let address = response.as_mut_bytes().as_mut_ptr().expose_provenance() as u64;
         let command = build(address);
         assert!(command.responds_within(address, size_of::<R>()));

@@ -6,7 +6,7 @@ use ib_types::{QKey, Qpn};
 use ib_verbs::{Error, ErrorKind, Path, QpType, Result};
 use zerocopy::IntoBytes;
 
-use super::{EventChannel, Id, IdKey, Params};
+use super::{Depths, EventChannel, Id, IdKey, Params};
 use crate::abi::{ConnParam, EventKind, EventResp, RejectReason, SidrStatus};
 
 /// Something that has happened to an [`Id`].
@@ -31,9 +31,22 @@ pub struct Destination {
 
 impl Event {
     pub(super) fn new(channel: &EventChannel, raw: EventResp) -> Self {
-        let request = (raw.event == EventKind::CONNECT_REQUEST)
-            .then(|| Id::new(channel, raw.id, IdKey::fresh(IdKey(raw.uid).kind())));
-        Self { raw, request }
+        let mut event = Self { raw, request: None };
+        match event.kind() {
+            EventKind::CONNECT_REQUEST => {
+                let mut id = Id::new(channel, event.raw.id, IdKey::fresh(event.id().kind()));
+                id.request = Some(event.depths(false));
+                event.request = Some(id);
+            }
+            EventKind::DEVICE_REMOVAL => channel.host().evict(event.raw.uid),
+            _ => {}
+        }
+        event
+    }
+
+    /// The reads that the peer allows.
+    pub(crate) fn depths(&self, is_iwarp: bool) -> Depths {
+        Depths::from(&self.params()).in_event(is_iwarp)
     }
 
     /// What happened.
@@ -51,7 +64,8 @@ impl Event {
         self.raw.status as i32
     }
 
-    /// The peer's private data, padded with zeroes to all that its message can carry.
+    /// The peer's private data, padded with zeroes to all that its message can carry. iWARP does
+    /// not pad.
     pub fn private_data(&self) -> &[u8] {
         if self.id().kind() == QpType::UD {
             return self.raw.param.data();
@@ -61,7 +75,8 @@ impl Event {
     }
 
     /// What the peer asks for in a request or grants in a response, from this side's view: its
-    /// initiator depth is the [`responder_resources`](Params::responder_resources) here.
+    /// initiator depth is the [`responder_resources`](Params::responder_resources) here. On iWARP
+    /// some drivers give those two from the peer's view.
     pub fn params(&self) -> Params<'_> {
         let conn =
             if self.id().kind() == QpType::UD { ConnParam::default() } else { self.raw.conn() };
@@ -88,7 +103,7 @@ impl Event {
     pub fn error(&self) -> Option<Error> {
         let (status, errno) = (self.status(), self.status().saturating_neg());
         let cause = io::Error::from_raw_os_error(errno);
-        let no_listener = || Error::new(ErrorKind::NoListener, "nobody listens on the peer's port");
+        let no_listener = || Error::new(ErrorKind::NoListener, super::NO_LISTENER);
         let rejected = || Error::new(ErrorKind::Rejected, "the peer rejected the request");
         let silent = || Error::new(ErrorKind::TimedOut, "the peer did not answer");
         let unreachable = |text: String| Error::new(ErrorKind::Unreachable, text).with_errno(errno);
@@ -104,8 +119,10 @@ impl Event {
                 "there is no path to the address: {cause}; InfiniBand needs a subnet manager"
             )),
             EventKind::REJECTED | EventKind::UNREACHABLE if errno == libc::ETIMEDOUT => silent(),
-            // iWARP, whose TCP connection was refused.
-            EventKind::REJECTED if errno == libc::ECONNREFUSED => rejected(),
+            // iWARP. Its drivers differ on which of these a rejection gives, and which a closed port.
+            EventKind::REJECTED if matches!(errno, libc::ECONNREFUSED | libc::ECONNRESET) => {
+                rejected()
+            }
             EventKind::REJECTED if status > 0 => match RejectReason(status as u16) {
                 RejectReason::INVALID_SERVICE_ID => no_listener(),
                 RejectReason::CONSUMER_DEFINED => rejected(),

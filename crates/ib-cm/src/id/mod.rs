@@ -7,18 +7,19 @@ mod params;
 mod route;
 
 use std::os::fd::{AsFd, AsRawFd};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use ib_sa::{PathRecord, Record};
 use ib_verbs::abi::LinkLayer;
-use ib_verbs::{Error, ErrorKind, EventType, QpType, Result};
+use ib_verbs::{Error, ErrorKind, EventType, ProtectionDomain, QpType, Result};
 use zerocopy::IntoBytes;
 
 pub use self::channel::EventChannel;
 pub use self::event::{Destination, Event};
 pub use self::params::Params;
-pub(crate) use self::params::check_data;
+pub(crate) use self::params::{Depths, READ_DEPTH, RETRIES, RNR_TIMER, check_data};
 pub use self::route::Route;
 use crate::abi::*;
 use crate::codec::Command;
@@ -50,6 +51,7 @@ impl IdKey {
 /// |---|---|
 /// | listening | `bind`, `listen`; `CONNECT_REQUEST`; on its new id `ready`, `accept`; `ESTABLISHED` |
 /// | connecting | `resolve_address`; `ADDR_RESOLVED`; `resolve_route`; `ROUTE_RESOLVED`; `connect`; `CONNECT_RESPONSE`; `ready`, `establish` |
+/// | connecting on iWARP | the same until `connect`; `ESTABLISHED` |
 /// | datagram lookup | as connecting, until `connect`; `ESTABLISHED` with a [`Destination`] |
 /// | either, at the end | `shut_down`, `disconnect`; `DISCONNECTED`, which the other side answers likewise |
 ///
@@ -61,11 +63,15 @@ pub struct Id {
     handle: u32,
     key: IdKey,
     groups: Vec<(Address, u32)>,
+    /// What the request that it came in allows, as its event has it.
+    request: Option<Depths>,
+    pd: OnceLock<ProtectionDomain>,
 }
 
 impl Id {
     fn new(channel: &EventChannel, handle: u32, key: IdKey) -> Self {
-        Self { channel: channel.clone(), handle, key, groups: Vec::new() }
+        let (groups, request, pd) = Default::default();
+        Self { channel: channel.clone(), handle, key, groups, request, pd }
     }
 
     /// What its events name it by.
@@ -188,7 +194,7 @@ impl Id {
             return None;
         }
         let route = self.route().ok()?;
-        let port = self.adapter(&route).ok()?.pd.context().port(route.device?.1).ok()?;
+        let port = self.adapter(&route).ok()?.context.port(route.device?.1).ok()?;
         let (source, destination) = (route.source?.to_ip()?, route.destination?.to_ip()?);
         (port.link_layer != LinkLayer::ETHERNET)
             .then(|| host.route(Some(source.ip()), destination.ip()))?
@@ -213,23 +219,53 @@ impl Id {
     /// Asks the resolved address for a connection, or on a datagram id for its [`Destination`].
     #[doc(alias = "rdma_connect")]
     pub fn connect(&self, params: &Params<'_>) -> Result<()> {
+        self.ask(self.request(params)?)
+    }
+
+    /// The command for [`connect`](Self::connect), with its arguments checked.
+    pub(crate) fn request(&self, params: &Params<'_>) -> Result<Connect> {
         let mut limit = self.limit(limits::CONNECT, limits::LOOKUP);
         // With addresses by GID, the room for the IP header is the caller's.
         if params.private_data.len() > limit && matches!(self.route()?.source, Some(Address::Ib(_)))
         {
             limit += size_of::<IpHeader>();
         }
-        let conn_param = params.to_abi(limit).map_err(|error| error.during("connect"))?;
-        let it = Connect { conn_param, id: self.handle, ..Connect::default() };
+        let conn_param = self.conn_param(params, limit).map_err(|error| error.during("connect"))?;
+        Ok(Connect { conn_param, id: self.handle, ..Connect::default() })
+    }
+
+    pub(crate) fn ask(&self, request: Connect) -> Result<()> {
         let order = "that comes once, after the route has been resolved";
-        self.step(Command::Connect(it), "connect", order)
+        // siw makes its TCP connection within the command.
+        self.step(Command::Connect(request), "connect", order).map_err(|error| {
+            let (kind, text) = match error.errno() {
+                Some(libc::ECONNREFUSED) => (ErrorKind::NoListener, NO_LISTENER),
+                Some(libc::EHOSTUNREACH | libc::ENETUNREACH) => {
+                    (ErrorKind::Unreachable, "the peer's host cannot be reached")
+                }
+                _ => return error,
+            };
+            Error::new(kind, text).with_errno(error.errno().unwrap_or(0))
+        })
+    }
+
+    /// Lowers the reads to what the device and the request allow. `limit` is InfiniBand's for the
+    /// private data, and on iWARP only the command's own counts.
+    fn conn_param(&self, params: &Params<'_>, limit: usize) -> Result<ConnParam> {
+        let adapter = (self.key.kind() == QpType::RC).then(|| self.adapter(&self.route()?));
+        // The kernel says what is wrong with an id that has no device.
+        let Some(Ok(adapter)) = adapter else { return params.to_abi(limit, Depths::ANY) };
+        let is_iwarp = adapter.context.device().is_iwarp();
+        let allowed = self.request.map_or(Depths::ANY, |depths| depths.in_event(is_iwarp));
+        let limit = if is_iwarp { u8::MAX.into() } else { limit };
+        params.to_abi(limit, allowed.within(&adapter.attributes))
     }
 
     /// Accepts the request that this id came in.
     #[doc(alias = "rdma_accept")]
     pub fn accept(&self, params: &Params<'_>) -> Result<()> {
         let limit = self.limit(limits::ACCEPT, limits::LOOKUP_REPLY);
-        let conn_param = params.to_abi(limit).map_err(|error| error.during("accept"))?;
+        let conn_param = self.conn_param(params, limit).map_err(|error| error.during("accept"))?;
         let it = Accept { uid: self.key.0, conn_param, id: self.handle, ..Accept::default() };
         self.step(Command::Accept(it), "accept", NO_REQUEST)
     }
@@ -254,11 +290,8 @@ impl Id {
     /// more than a minute.
     #[doc(alias = "rdma_disconnect")]
     pub fn disconnect(&self) -> Result<()> {
-        self.step(self.disconnection(), "disconnect", "the id has no connection")
-    }
-
-    pub(crate) fn disconnection(&self) -> Command {
-        Command::Disconnect(Disconnect { id: self.handle })
+        let it = Disconnect { id: self.handle };
+        self.step(Command::Disconnect(it), "disconnect", "the id has no connection")
     }
 
     /// Reports that a message has arrived before the peer's confirmation, which the queue pair
@@ -358,9 +391,11 @@ impl Drop for Id {
         let id = self.handle;
         let destroy = |response| Command::DestroyId(DestroyId { response, id, reserved: 0 });
         let _: Result<DestroyIdResp> = self.channel.ask(destroy);
+        self.channel.host().release(self.key.0);
     }
 }
 
+const NO_LISTENER: &str = "nobody listens on the peer's port";
 const NO_REQUEST: &str = "no request is waiting; the peer may have given up";
 
 fn millis(timeout: Duration) -> u32 {

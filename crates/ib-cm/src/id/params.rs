@@ -1,9 +1,51 @@
 //! What the two ends of a connection tell each other.
 
 use ib_types::{QKey, Qpn};
-use ib_verbs::{Error, ErrorKind, Result};
+use ib_verbs::{DeviceAttributes, Error, ErrorKind, Result};
 
 use crate::abi::ConnParam;
+
+/// The reads and atomics under way in each direction, by default.
+pub(crate) const READ_DEPTH: u8 = 16;
+/// Soft-RoCE takes 7 to mean for ever.
+pub(crate) const RETRIES: u8 = 6;
+/// A sender that finds no receive pauses for 0.64 ms. The kernel's choice, 0, means 655 ms.
+pub(crate) const RNR_TIMER: u8 = 12;
+
+/// How many reads and atomics this side serves at once, and how many it issues.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Depths {
+    pub(crate) served: u8,
+    pub(crate) issued: u8,
+}
+
+impl Depths {
+    pub(crate) const ANY: Self = Self { served: u8::MAX, issued: u8::MAX };
+
+    pub(crate) fn min(self, other: Self) -> Self {
+        Self { served: self.served.min(other.served), issued: self.issued.min(other.issued) }
+    }
+
+    pub(crate) fn within(self, device: &DeviceAttributes) -> Self {
+        let [served, issued] = [device.max_responder_resources, device.max_initiator_depth]
+            .map(|limit| limit.try_into().unwrap_or(u8::MAX));
+        self.min(Self { served, issued })
+    }
+
+    /// iWARP's drivers differ on which of the two is which in an event (compare `siw_cm_upcall`
+    /// with cxgb4's `connect_request_upcall`). So the larger stands for both, and MPA's own
+    /// negotiation does the rest.
+    pub(crate) fn in_event(self, is_iwarp: bool) -> Self {
+        let larger = self.served.max(self.issued);
+        if is_iwarp { Self { served: larger, issued: larger } } else { self }
+    }
+}
+
+impl From<&Params<'_>> for Depths {
+    fn from(params: &Params<'_>) -> Self {
+        Self { served: params.responder_resources, issued: params.initiator_depth }
+    }
+}
 
 /// What one end tells the other in a request or an acceptance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,14 +73,15 @@ pub struct Params<'a> {
 }
 
 impl<'a> Params<'a> {
-    /// For this queue pair: one read at a time each way, the most retries, and no private data.
+    /// For this queue pair: 16 reads at a time each way, 6 retries, no end to the waiting for a
+    /// receive, and no private data. The reads are lowered to what the device and the request allow.
     pub fn new(qpn: Qpn) -> Self {
         Self {
             qpn,
             private_data: &[],
-            responder_resources: 1,
-            initiator_depth: 1,
-            retries: 7,
+            responder_resources: READ_DEPTH,
+            initiator_depth: READ_DEPTH,
+            retries: RETRIES,
             rnr_retries: 7,
             flow_control: true,
             srq: false,
@@ -66,13 +109,13 @@ impl<'a> Params<'a> {
         }
     }
 
-    pub(super) fn to_abi(self, limit: usize) -> Result<ConnParam> {
+    pub(super) fn to_abi(self, limit: usize, most: Depths) -> Result<ConnParam> {
         let conn = ConnParam {
             qp_num: self.qpn,
             qkey: self.qkey,
             srq: self.srq.into(),
-            responder_resources: self.responder_resources,
-            initiator_depth: self.initiator_depth,
+            responder_resources: self.responder_resources.min(most.served),
+            initiator_depth: self.initiator_depth.min(most.issued),
             flow_control: self.flow_control.into(),
             retry_count: self.retries,
             rnr_retry_count: self.rnr_retries,

@@ -11,7 +11,7 @@ use ib_verbs::{Result, WcStatus};
 
 use super::sends::{Sends, explain};
 use crate::wait::lock;
-use crate::{Link, Receiver};
+use crate::{Link, Options, Receiver};
 
 /// A reliable connection with a pool of posted receives. It dereferences to its [`Link`].
 ///
@@ -25,6 +25,21 @@ pub struct Connection {
     receives: Arc<Receives>,
     link: Arc<Link>,
     pd: ProtectionDomain,
+    max_message: usize,
+}
+
+/// What the options say of a connection's messages.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Pool {
+    receives: u32,
+    max_message: usize,
+}
+
+impl Pool {
+    pub(super) fn of(options: &Options) -> Self {
+        let (receives, len) = options.receives.unwrap_or_default();
+        Self { receives, max_message: options.max_message.unwrap_or(len) }
+    }
 }
 
 #[derive(Debug)]
@@ -32,16 +47,19 @@ struct Receives {
     receiver: Mutex<Receiver>,
     /// The queue has room for one waker, so receiving futures line up here.
     turn: ::tokio::sync::Mutex<()>,
+    /// How many buffers always stay with the queue, whatever messages the program holds.
+    reserve: u32,
 }
 
 type Outcome = Result<Buffer, Failure<Buffer>>;
 
 impl Connection {
-    pub(super) fn new(connection: crate::Connection) -> Self {
+    pub(super) fn new(connection: crate::Connection, Pool { receives, max_message }: Pool) -> Self {
         let (pd, link) = (connection.pd().clone(), connection.send.link().clone());
         let (sender, receiver) = connection.split();
-        let receives = Receives { receiver: Mutex::new(receiver), turn: Default::default() };
-        Self { sends: Sends::new(sender), receives: Arc::new(receives), link, pd }
+        let (receiver, reserve) = (Mutex::new(receiver), receives.div_ceil(2));
+        let receives = Receives { receiver, turn: Default::default(), reserve };
+        Self { sends: Sends::new(sender), receives: Arc::new(receives), link, pd, max_message }
     }
 
     /// The protection domain whose buffers it takes.
@@ -56,28 +74,43 @@ impl Connection {
     }
 
     fn poll_recv(&self, cx: &mut Context<'_>) -> Poll<Result<Message>> {
-        let completion = std::task::ready!(lock(&self.receives.receiver).poll_wait(cx))?;
+        let mut receiver = lock(&self.receives.receiver);
+        let completion = std::task::ready!(receiver.poll_wait(cx))?;
         let immediate = completion.immediate();
-        Poll::Ready(match completion.finish() {
-            Ok(buffer) => Ok(Message { buffer, immediate, pool: Arc::downgrade(&self.receives) }),
-            Err(failure) => {
-                // The queue pair has failed. Without this, the peer would not hear of it, and a
-                // later receive would wait on an empty pool.
-                let error = explain(failure.into(), self.link.ended());
-                self.link.disconnect();
-                Err(too_long(error))
-            }
-        })
+        let buffer =
+            completion.finish().map_err(|it| too_long(explain(it.into(), self.ended())))?;
+        let bytes = if receiver.cq().outstanding() >= self.receives.reserve {
+            Bytes::Lent(buffer, Arc::downgrade(&self.receives))
+        } else {
+            let copy = Bytes::Copied(buffer.to_vec());
+            // It is refused only when the connection has ended.
+            let _ = receiver.post(buffer);
+            copy
+        };
+        Poll::Ready(Ok(Message { bytes, immediate }))
     }
 
-    /// Sends a message, which must fit one of the peer's receives.
+    /// Sends a message. One that is longer than [`Options::max_message`] is refused, and the
+    /// connection goes on.
     pub async fn send(&self, buffer: Buffer) -> Outcome {
-        self.sends.submit(buffer, Request::send).await
+        self.sends.submit(self.check_length(buffer)?, Request::send).await
     }
 
-    /// Sends a message with a number for [`Message::immediate`].
+    /// As [`send`](Self::send), with a number for [`Message::immediate`].
     pub async fn send_with(&self, buffer: Buffer, immediate: u32) -> Outcome {
+        let buffer = self.check_length(buffer)?;
         self.sends.submit(buffer, |it| Request::send(it).immediate(immediate)).await
+    }
+
+    fn check_length(&self, buffer: Buffer) -> Outcome {
+        let len = buffer.segments().map(<[u8]>::len).sum::<usize>();
+        if len <= self.max_message {
+            return Ok(buffer);
+        }
+        let text = "the message has {} bytes, but this connection sends at most {}; lengthen both \
+                    sides' `Options::receives`, or give the peer's length as `Options::max_message`";
+        let numbers = [len as u64, self.max_message as u64];
+        Err(Error::with_numbers(ErrorKind::InvalidInput, text, numbers).returning(buffer))
     }
 
     /// Writes to the start of `target`, without the peer's taking part.
@@ -139,11 +172,16 @@ impl Deref for Connection {
 
 /// A message that has arrived. It dereferences to its bytes.
 ///
-/// It holds one buffer of the pool until it is dropped. While all are held, the peer's sends wait.
+/// It borrows a buffer of the pool until it is dropped. While half of the pool is borrowed, further
+/// messages are copied out, so a program may hold any number.
 pub struct Message {
-    buffer: Buffer,
+    bytes: Bytes,
     immediate: Option<u32>,
-    pool: Weak<Receives>,
+}
+
+enum Bytes {
+    Lent(Buffer, Weak<Receives>),
+    Copied(Vec<u8>),
 }
 
 impl Message {
@@ -157,22 +195,29 @@ impl Deref for Message {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.buffer
+        match &self.bytes {
+            Bytes::Lent(buffer, _) => buffer,
+            Bytes::Copied(bytes) => bytes,
+        }
     }
 }
 
 impl Drop for Message {
     fn drop(&mut self) {
-        if let Some(pool) = self.pool.upgrade() {
+        if let Bytes::Lent(buffer, pool) = &mut self.bytes
+            && let Some(pool) = pool.upgrade()
+        {
             // It is refused only when the connection has ended.
-            let _ = lock(&pool.receiver).post(std::mem::take(&mut self.buffer));
+            let _ = lock(&pool.receiver).post(std::mem::take(buffer));
         }
     }
 }
 
 impl fmt::Debug for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { buffer, immediate, .. } = self;
-        f.debug_struct("Message").field("len", &buffer.len()).field("immediate", immediate).finish()
+        f.debug_struct("Message")
+            .field("len", &self.len())
+            .field("immediate", &self.immediate)
+            .finish()
     }
 }

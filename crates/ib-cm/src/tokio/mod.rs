@@ -1,4 +1,4 @@
-//! Connections as futures, for the tokio runtime with its timers on.
+//! Connections as futures, for the tokio runtime.
 //!
 //! ```
 //! use ib_cm::tokio::{Connection, Listener};
@@ -17,7 +17,7 @@
 //!
 //! Every future may be dropped at any point. A cancelled receive or accept loses nothing. A
 //! cancelled send, write or read may still be carried out, and its buffer is freed afterwards.
-//! Nothing runs while nothing happens, and no task is spawned.
+//! No task is spawned.
 
 mod connection;
 mod sends;
@@ -25,15 +25,13 @@ mod sends;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 
-use ::tokio::net::{ToSocketAddrs, lookup_host};
+use ::tokio::net::lookup_host;
 use ::tokio::sync::Mutex;
-use ::tokio::time::timeout;
 use ib_verbs::{Error, ErrorKind, Failure, Result};
 
+use self::connection::Pool;
 pub use self::connection::{Connection, Message};
-use crate::connection::Resolving;
-use crate::manager::{found_addresses, keep_telling};
-use crate::{Incoming, Manager, Options};
+use crate::{Incoming, Manager, Options, Target, ToTarget};
 
 /// The options with the pool of receives that a [`Connection`] needs.
 fn pooled(options: &Options) -> Result<Options> {
@@ -44,23 +42,33 @@ fn pooled(options: &Options) -> Result<Options> {
     Ok(options.clone().receives(count, len))
 }
 
+/// As [`Target::addresses`], without blocking.
+async fn addresses(target: Result<Target>) -> Result<Vec<SocketAddr>> {
+    match &target? {
+        target @ Target::Name(host, port) => target.found(lookup_host((&**host, *port)).await),
+        known => known.addresses(),
+    }
+}
+
 /// An address that takes connections. Several tasks may accept at once.
 #[derive(Debug)]
 pub struct Listener {
     listener: Mutex<crate::Listener>,
     address: SocketAddr,
+    pool: Pool,
 }
 
 impl Listener {
     /// As [`Manager::listen`].
     pub async fn bind(
         manager: &Manager,
-        address: impl ToSocketAddrs,
+        address: impl ToTarget,
         options: &Options,
     ) -> Result<Self> {
-        let addresses = found_addresses(lookup_host(address).await)?;
-        let listener = manager.listen(&addresses[..], &pooled(options)?)?;
-        Ok(Self { address: listener.local_addr(), listener: Mutex::new(listener) })
+        let (addresses, options) = (addresses(address.to_target()).await?, pooled(options)?);
+        let listener = manager.listen(&addresses[..], &options)?;
+        let (address, pool) = (listener.local_addr(), Pool::of(&options));
+        Ok(Self { address, pool, listener: Mutex::new(listener) })
     }
 
     /// The address, with the port that was picked for port 0.
@@ -71,7 +79,7 @@ impl Listener {
     /// As [`crate::Listener::accept`].
     pub async fn accept(&self) -> Result<Connection> {
         let mut listener = self.listener.lock().await;
-        poll_fn(|cx| listener.poll_accept(cx)).await.map(Connection::new)
+        poll_fn(|cx| listener.poll_accept(cx)).await.map(|it| Connection::new(it, self.pool))
     }
 
     /// The next request, to reject or to pass to [`Connection::accept`].
@@ -85,37 +93,18 @@ impl Connection {
     /// As [`Manager::connect`]. Cancelling it withdraws the request.
     pub async fn connect(
         manager: &Manager,
-        address: impl ToSocketAddrs,
+        address: impl ToTarget,
         options: &Options,
     ) -> Result<Self, Failure<Vec<u8>>> {
-        let bare = |error: Error| error.returning(Vec::new());
-        let options = &pooled(options).map_err(bare)?;
-        let attempt = |address| async move {
-            let resolving = Resolving::new(manager, address, options).map_err(bare)?;
-            let outcome = timeout(options.timeout, poll_fn(|cx| resolving.poll(cx))).await;
-            let outgoing = resolving.finish(outcome.ok()).map_err(bare)?;
-            let left = outgoing.left;
-            let mut handshake = outgoing.start(&options.private_data)?;
-            let outcome = timeout(left, poll_fn(|cx| handshake.poll(cx))).await;
-            handshake.finish(outcome.ok(), "connect to").map(Self::new)
-        };
-        let addresses = found_addresses(lookup_host(address).await).map_err(bare)?;
-        let mut outcome = attempt(addresses[0]).await;
-        for &address in &addresses[1..] {
-            outcome = match outcome {
-                Err(earlier) => attempt(address).await.map_err(|it| keep_telling(earlier, it)),
-                success => return success,
-            };
-        }
-        outcome
+        let options = pooled(options).map_err(|error| error.returning(Vec::new()))?;
+        let connection = manager.connect_to(addresses(address.to_target()).await, &options).await?;
+        Ok(Self::new(connection, Pool::of(&options)))
     }
 
     /// As [`Incoming::accept`], for a request from [`Listener::incoming`]. Cancelling it rejects
     /// the request.
     pub async fn accept(request: Incoming, private_data: &[u8]) -> Result<Self> {
-        let limit = request.timeout();
-        let mut handshake = request.start(private_data)?;
-        let outcome = timeout(limit, poll_fn(|cx| handshake.poll(cx))).await;
-        Ok(Self::new(handshake.finish(outcome.ok(), "accept")?))
+        let pool = Pool::of(request.options());
+        Ok(Self::new(request.start(private_data)?.await?, pool))
     }
 }

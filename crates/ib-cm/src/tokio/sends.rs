@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll, Wake, Waker};
 
 use ::tokio::sync::{Semaphore, oneshot};
-use ib_verbs::{Buffer, Error, ErrorKind, Failure, Request};
+use ib_verbs::{Buffer, Error, ErrorKind, Failure, Request, WcStatus};
 
 use crate::Sender;
 use crate::wait::lock;
@@ -46,7 +46,7 @@ impl Wake for Dispatcher {
 
 impl Sends {
     pub(super) fn new(sender: Sender) -> Arc<Self> {
-        let depth = sender.control().capacity().send_depth.min(sender.cq().capacity());
+        let depth = sender.depth();
         Arc::new_cyclic(|sends| Self {
             state: Mutex::new(State { sender, waiting: VecDeque::new(), broken: None }),
             // With a depth of 0, the post is to fail rather than wait.
@@ -64,7 +64,7 @@ impl Sends {
         let permit = self.room.acquire().await.expect("the semaphore is never closed");
         let outcome = {
             let mut state = lock(&self.state);
-            if let Err(failure) = state.sender.post(build(buffer)) {
+            if let Err(failure) = state.sender.post_awaited(build(buffer)) {
                 let (error, request) = failure.into_parts();
                 return Err(error.returning(request.into_buffer()));
             }
@@ -107,11 +107,13 @@ impl Sends {
     }
 }
 
-/// A flush only follows from something else, which is the end of the connection either way.
+/// A flush only follows from the end of the connection, and a peer's silence is one. So a peer
+/// that has gone gives one error, whichever way the news comes first.
 pub(super) fn explain(error: Error, ending: Option<&Error>) -> Error {
-    if error.kind() != ErrorKind::Completion(ib_verbs::WcStatus::WR_FLUSH_ERR) {
-        return error;
+    match (error.kind(), ending) {
+        (ErrorKind::Completion(WcStatus::WR_FLUSH_ERR | WcStatus::RETRY_EXC_ERR), Some(reason)) => {
+            reason.clone()
+        }
+        _ => error,
     }
-    let ended = || Error::new(ErrorKind::Disconnected, "the connection has ended");
-    ending.cloned().unwrap_or_else(ended)
 }

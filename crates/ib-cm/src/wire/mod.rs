@@ -16,6 +16,7 @@
 
 #![forbid(unsafe_code)]
 
+mod credits;
 mod field;
 mod ip;
 mod messages;
@@ -25,6 +26,7 @@ use core::fmt;
 use ib_sa::abi::{MadHdr, Method};
 use zerocopy::{FromBytes, IntoBytes};
 
+pub use self::credits::CreditOffer;
 use self::field::Field;
 pub use self::ip::IpHeader;
 pub use self::messages::*;

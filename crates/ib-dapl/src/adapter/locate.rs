@@ -64,14 +64,18 @@ impl Site {
     ) -> ib_verbs::Result<Option<Self>> {
         let (id, is_loopback) = (manager.create_id(PortSpace::TCP)?, address.ip().is_loopback());
         id.bind(address)?;
-        // Loopback gets a device only as a destination, and then works only on InfiniBand.
+        // Loopback gets a device only as a destination, and none of the kernel's has an
+        // interface there.
         if is_loopback {
             id.resolve_address(None, address, LOOPBACK_LIMIT)?;
             id.complete(2 * LOOPBACK_LIMIT)?;
         }
         let Some((_, port)) = id.route()?.device else { return Ok(None) };
-        let context = id.pd()?.context().clone();
-        if is_loopback && context.port(port)?.link_layer != LinkLayer::INFINIBAND {
+        let context = id.context()?;
+        if is_loopback
+            && (context.device().index().is_some()
+                || context.port(port)?.link_layer != LinkLayer::INFINIBAND)
+        {
             return Ok(None);
         }
         let device = context.device().clone();

@@ -8,13 +8,13 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use ib_cm::Manager;
+use ib_cm::{DeviceEvents, Manager};
 use ib_verbs::{Context, DeviceAttributes, QpOptions};
 
 pub use self::attributes::AdapterAttributes;
 pub use self::locate::AdapterInfo;
 use self::locate::Site;
-use crate::agent::{Agent, Board};
+use crate::agent::Board;
 use crate::memory::SharedRegions;
 use crate::sys::Lock;
 use crate::{Dispatcher, Error, Result, ReturnSubtype, ReturnType, ServicePoint, Zone};
@@ -35,7 +35,8 @@ pub(crate) struct Open {
     pub(crate) qp_options: QpOptions,
     pub(crate) shared_regions: Lock<SharedRegions>,
     info: AdapterInfo,
-    agent: Agent,
+    _events: DeviceEvents,
+    board: Arc<Board>,
 }
 
 impl Adapter {
@@ -55,11 +56,12 @@ impl Adapter {
     pub fn open(manager: &Manager, name: &str) -> Result<Self> {
         let Site { info, address, device, qp_options } = Site::named(manager, name)?;
         // A context of its own, so that nobody else reads its asynchronous events.
-        let context = device.open()?;
+        let (context, board) = (device.open()?, Board::new(manager, address));
         Ok(Self(Arc::new(Open {
             device: context.attributes()?,
             max_message: context.port(info.port)?.max_message,
-            agent: Agent::start(manager.create_channel()?, &context, address, info.port)?,
+            _events: board.watch(&context, info.port)?,
+            board,
             shared_regions: Lock::new(HashMap::new()),
             context,
             qp_options,
@@ -115,7 +117,7 @@ impl Adapter {
     }
 
     pub(crate) fn board(&self) -> &Arc<Board> {
-        &self.0.agent.board
+        &self.0.board
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {

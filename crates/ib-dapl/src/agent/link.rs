@@ -1,13 +1,15 @@
 //! One queue pair's connection, and its end.
 
+use std::fmt;
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::time::{Duration, Instant};
 
-use ib_cm::Id;
-use ib_verbs::{ObjectId, QpChange, QpControl, QpState};
+use ib_cm::link::Handshake;
+use ib_verbs::{Failure, ObjectId, QpChange, QpControl, QpState};
 
 use super::State;
 use crate::dispatcher::{Inbox, Notice};
@@ -44,12 +46,30 @@ impl Progress {
     }
 }
 
-/// An attempt to connect.
+/// What the connection manager has of a link.
 #[derive(Debug, Default)]
+pub(super) enum Stage {
+    #[default]
+    Idle,
+    Calling(Call),
+    Answering(Box<Handshake>),
+    /// It stays so after the end, since a disconnection needs its id for retries.
+    Connected(Box<ib_cm::Link>),
+}
+
+/// An attempt to connect.
 pub(super) struct Call {
-    pub(super) private_data: Vec<u8>,
+    pub(super) handshake: Pin<Box<dyn Future<Output = Outcome> + Send>>,
+    pub(super) start: Instant,
     pub(super) timeout: Duration,
-    pub(super) deadline: Option<Instant>,
+}
+
+type Outcome = Result<ib_cm::Link, Failure<Vec<u8>>>;
+
+impl fmt::Debug for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Call").field("timeout", &self.timeout).finish_non_exhaustive()
+    }
 }
 
 #[derive(Debug)]
@@ -63,8 +83,7 @@ pub(crate) struct Link {
     pub(super) qp: Arc<QpControl>,
     pub(super) has_srq: bool,
     pub(super) progress: Arc<Progress>,
-    pub(super) id: Option<Id>,
-    pub(super) call: Call,
+    pub(super) stage: Stage,
     /// Its place in each dispatcher that it completes on.
     seats: Vec<(Arc<Inbox>, usize)>,
 }
@@ -78,8 +97,8 @@ impl Link {
         inbox: Arc<Inbox>,
         seats: Vec<(Arc<Inbox>, usize)>,
     ) -> Self {
-        let (addresses, progress, id, call) = Default::default();
-        Self { depths, inbox, addresses, endpoint, qp, has_srq, progress, id, call, seats }
+        let (addresses, progress, stage) = Default::default();
+        Self { depths, inbox, addresses, endpoint, qp, has_srq, progress, stage, seats }
     }
 
     pub(crate) fn progress(&self) -> Arc<Progress> {
@@ -92,24 +111,30 @@ impl Link {
     }
 
     /// Reports the connection, and only then lets the completions through that came before it.
-    pub(super) fn establish(&mut self, private_data: &[u8]) {
-        let route = self.id.as_ref().and_then(|id| id.route().ok());
-        self.addresses = route.and_then(|it| Some([it.source?.to_ip()?, it.destination?.to_ip()?]));
-        self.progress.may_read.store(self.depths.issued > 0, Relaxed);
+    pub(super) fn establish(&mut self, link: ib_cm::Link) {
+        let private_data =
+            if let Stage::Calling(_) = self.stage { link.private_data() } else { &[] };
+        let event = self.event(EventNumber::CONNECTION_EVENT_ESTABLISHED, private_data);
+        self.addresses = Some([link.local_addr(), link.peer_addr()]);
+        self.progress.may_read.store(link.read_depth() > 0, Relaxed);
+        self.stage = Stage::Connected(Box::new(link));
         self.progress.enter(EndpointState::CONNECTED);
-        self.inbox.deliver(self.event(EventNumber::CONNECTION_EVENT_ESTABLISHED, private_data));
+        self.inbox.deliver(event);
         self.seats.iter().for_each(|(inbox, seat)| inbox.post(Notice::Established(*seat)));
     }
 
     /// Flushes the queue pair, tells or answers the peer, and passes `farewell` on. A dispatcher
     /// that has completions of this link too delivers it after the last of them.
     fn end(&mut self, mut farewell: Option<Event>) {
-        let was_connected = self.progress.state() == EndpointState::CONNECTED;
         self.progress.enter(EndpointState::DISCONNECTED);
-        // These fail if the device or the peer has gone, and nothing is lost.
-        let _ = self.qp.modify(&QpChange::to(QpState::ERR));
-        // A drop withdraws a request or an acceptance. A disconnection needs its id for retries.
-        self.id = self.id.take().filter(|id| was_connected && id.disconnect().is_ok());
+        if let Stage::Connected(link) = &self.stage {
+            link.disconnect();
+        } else {
+            // This fails if the device has gone, and nothing is lost.
+            let _ = self.qp.modify(&QpChange::to(QpState::ERR));
+            // That withdraws a request or an acceptance.
+            self.stage = Stage::Idle;
+        }
         for (inbox, seat) in &self.seats {
             let farewell = farewell.take_if(|_| Arc::ptr_eq(inbox, &self.inbox));
             inbox.post(Notice::Ended(*seat, farewell));
@@ -121,32 +146,21 @@ impl Link {
 impl State {
     /// Ends a connection, or an attempt at one, with the event `number`, unless it has ended.
     pub(crate) fn end(&mut self, key: ObjectId, number: EventNumber, private_data: &[u8]) {
-        self.forget_call(key);
         let Some(link) = self.links.get_mut(&key) else { return };
         if link.progress.state() != EndpointState::DISCONNECTED {
-            link.id.as_ref().and_then(|id| self.owners.remove(&id.key()));
             link.end(Some(link.event(number, private_data)));
         }
     }
 
     /// Ends a link without an event, and lets its dispatchers free the queue pair.
     pub(crate) fn remove(&mut self, key: ObjectId) {
-        self.forget_call(key);
         let Some(mut link) = self.links.remove(&key) else { return };
         if link.progress.state() != EndpointState::DISCONNECTED {
-            link.id.as_ref().and_then(|id| self.owners.remove(&id.key()));
             link.end(None);
         }
         // The last to let go of the queue pair must be a dispatcher, which then looks for flushes.
         let seats = std::mem::take(&mut link.seats);
         drop(link);
         seats.into_iter().for_each(|(inbox, seat)| inbox.post(Notice::Dropped(seat)));
-    }
-
-    pub(super) fn forget_call(&mut self, key: ObjectId) {
-        let call = self.links.get_mut(&key).map(|link| std::mem::take(&mut link.call));
-        if let Some(deadline) = call.and_then(|call| call.deadline) {
-            self.deadlines.remove(&(deadline, key));
-        }
     }
 }

@@ -3,6 +3,7 @@
 use ib_verbs::{EventSource, EventType};
 
 use super::State;
+use super::link::Stage;
 use crate::{AsyncEvent, Event, EventNumber, Subject};
 
 impl State {
@@ -15,8 +16,9 @@ impl State {
             }
             // A message has overtaken the peer's confirmation.
             (EventType::COMM_EST, EventSource::Object(qp)) => {
-                let id = self.links.get(&qp).and_then(|link| link.id.as_ref());
-                let _ = id.map(ib_cm::Id::notify_established);
+                if let Some(Stage::Answering(handshake)) = self.links.get(&qp).map(|it| &it.stage) {
+                    let _ = handshake.notify_established();
+                }
             }
             (
                 EventType::QP_FATAL | EventType::QP_REQ_ERR | EventType::QP_ACCESS_ERR,

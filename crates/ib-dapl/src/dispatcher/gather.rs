@@ -8,7 +8,7 @@ use ib_verbs::WcStatus;
 
 use super::seat::{Ending, Phase, Sorted};
 use super::{Dispatcher, Notice};
-use crate::{Completion, Event, EventNumber, Result};
+use crate::{Completion, Event, Result};
 
 /// How long a device has to flush before it is asked for receives that it may have overlooked.
 const SWEEP: Duration = Duration::from_millis(10);
@@ -51,7 +51,7 @@ impl Dispatcher {
             && !matches!(seat.phase, Phase::Ended(_))
             && let Ok(mut state) = self.adapter.board().lock()
         {
-            state.end(seat.link, EventNumber::CONNECTION_EVENT_BROKEN, &[]);
+            state.fail(seat.link, completion.status);
         }
         completion.endpoint = Some(seat.endpoint);
         match (seat.sort(completion), &mut seat.phase) {

@@ -20,7 +20,7 @@ const NAP: Duration = Duration::from_millis(2);
 pub(super) enum Alarm {
     Off,
     Set,
-    /// The device is gone, which the adapter's thread reports.
+    /// The device is gone, which the connection manager's thread reports.
     Broken,
 }
 

@@ -35,7 +35,7 @@ fn the_attributes_are_the_limits() -> Result<()> {
     let (limits, device) =
         (rig.adapter.attributes(), rig.manager.devices()[0].open()?.attributes()?);
     assert_eq!((limits.max_transfers, limits.max_segments), (device.max_qp_wr, device.max_sge));
-    assert_eq!(limits.native_windows, rig.fabric.is_none());
+    assert_eq!(limits.native_windows, rig.fabric.is_none() && !is_iwarp());
 
     let (End { zone, mut events, .. }, usual) = (rig.end()?, EndpointAttributes::new());
     let _ = zone.create_endpoint(&usual.receive_segments(limits.max_segments), &mut events)?;

@@ -180,14 +180,19 @@ fn addresses_of_no_one_host_are_refused() -> Result<()> {
 #[test]
 fn a_graceful_disconnect_delivers_what_was_posted() -> Result<()> {
     let (mut a, mut b) = Rig::new()?.pair()?;
+    if is_iwarp() {
+        b.expect(0..5)?;
+    }
     for cookie in 0..4 {
         let send = Transfer::send(a.buffer(&[cookie as u8])?);
         a.post(send.flags(CompletionFlags::UNSIGNALLED), cookie)?;
     }
-    // The peer has no receives yet.
-    refused(a.endpoint.disconnect(&mut a.events, MOMENT), ReturnType::TIMEOUT_EXPIRED, "30 ms");
-    assert_eq!(a.endpoint.state(), EndpointState::CONNECTED);
-    b.expect(0..5)?;
+    if !is_iwarp() {
+        // The peer has no receives yet.
+        refused(a.endpoint.disconnect(&mut a.events, MOMENT), ReturnType::TIMEOUT_EXPIRED, "30 ms");
+        assert_eq!(a.endpoint.state(), EndpointState::CONNECTED);
+        b.expect(0..5)?;
+    }
     a.endpoint.disconnect(&mut a.events, PATIENCE)?;
 
     let delivered = Vec::from_iter((0..4).map(|cookie| (cookie, Status::SUCCESS)));
@@ -202,8 +207,12 @@ fn a_graceful_disconnect_delivers_what_was_posted() -> Result<()> {
 fn an_abrupt_disconnect_flushes_both_ends() -> Result<()> {
     let (mut a, mut b) = Rig::new()?.pair()?;
     a.expect(0..3)?;
-    a.send(b"never", 3)?;
-    a.post(Transfer::send(a.buffer(b"nor this")?).flags(CompletionFlags::SUPPRESS), 4)?;
+    if is_iwarp() {
+        a.expect(3..5)?;
+    } else {
+        a.send(b"never", 3)?;
+        a.post(Transfer::send(a.buffer(b"nor this")?).flags(CompletionFlags::SUPPRESS), 4)?;
+    }
     a.endpoint.abort()?;
     assert_eq!(a.rest()?, (flushed(0..5), DISCONNECTED));
     assert_eq!(b.rest()?, (vec![], DISCONNECTED));

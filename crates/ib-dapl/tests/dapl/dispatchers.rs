@@ -81,28 +81,27 @@ fn a_wait_is_woken_once_and_loses_nothing() -> Result<()> {
 fn a_sleeper_hears_every_completion() -> Result<()> {
     const ROUNDS: u64 = 200;
     let (mut a, mut b) = Rig::new()?.pair()?;
+    // Each side has its next receive posted before it sends.
+    b.expect([0])?;
     let echo = thread::spawn(move || {
-        let mut buffer = b.zone.allocate(8)?;
         for round in 0..ROUNDS {
-            b.endpoint.post_recv(&mut b.events, buffer, round)?;
-            buffer = b.done(round)?;
+            let buffer = b.done(round)?;
+            b.expect([round + 1])?;
             // This moves the answer across the moment at which the other side goes to sleep.
             let start = Instant::now();
             while start.elapsed() < Duration::from_micros(round / 2) {}
             b.post(buffer, round)?;
-            buffer = b.done(round)?;
+            b.done(round)?;
         }
         anyhow::Ok(b)
     });
-    let mut buffer = a.zone.allocate(8)?;
     for round in 0..ROUNDS {
-        buffer.copy_from(&round.to_be_bytes())?;
-        a.post(buffer, round)?;
-        buffer = a.done(round)?;
-        buffer.fill(0xff);
-        a.endpoint.post_recv(&mut a.events, buffer, round)?;
+        a.expect([round])?;
+        a.send(&round.to_be_bytes(), round)?;
         let start = Instant::now();
-        buffer = a.done(round)?;
+        // The send and the answer may complete in either order, and have the same bytes.
+        let (sent, buffer) = (a.done(round)?, a.done(round)?);
+        assert_eq!(sent[..], buffer[..]);
         // A wait looks once more at its end, which would hide a lost announcement.
         assert!(buffer[..] == round.to_be_bytes() && start.elapsed() < PATIENCE);
     }

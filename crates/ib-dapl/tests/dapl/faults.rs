@@ -61,7 +61,7 @@ fn a_port_that_is_down_is_reported_and_reaches_nobody() -> Result<()> {
     let down =
         (EventNumber::ASYNC_ERROR_IA_CATASTROPHIC, Subject::Adapter, Some(EventType::PORT_ERR));
     assert_eq!(next_report(&mut reports)?, down);
-    client.endpoint.connect(rig.adapter.address(), 7, b"", PATIENCE)?;
+    client.endpoint.connect(rig.adapter.address(), 7, b"", Duration::from_millis(500))?;
     assert_eq!(client.next()?.number(), EventNumber::CONNECTION_EVENT_UNREACHABLE);
     Ok(())
 }
@@ -91,6 +91,21 @@ fn late_completions_still_precede_the_end() -> Result<()> {
     a.endpoint.disconnect(&mut a.events, PATIENCE)?;
     let all = (Vec::from_iter((0..10).map(|cookie| (cookie, Status::SUCCESS))), DISCONNECTED);
     assert_eq!([a.rest()?, b.rest()?], [all.clone(), all]);
+    Ok(())
+}
+
+#[test]
+fn a_read_that_ends_late_keeps_its_cookie_its_buffer_and_its_place() -> Result<()> {
+    let (rig, fabric, _) = rig()?;
+    let (mut a, mut b) = rig.pair()?;
+    fabric.set_faults(&Faults::new().late_reads())?;
+    let source = b.zone.expose(b.buffer(b"the data")?, Privileges::REMOTE_READ)?;
+    let (read, send) = (Transfer::read(a.zone.allocate(8)?, source.remote()), a.buffer(b"note")?);
+    b.expect([0])?;
+    a.post(read, 1)?;
+    a.post(send, 2)?;
+    assert_eq!(&a.done(1)?[..], b"the data");
+    assert_eq!(&a.done(2)?[..], b"note");
     Ok(())
 }
 

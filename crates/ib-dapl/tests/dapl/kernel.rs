@@ -1,4 +1,4 @@
-//! One guest: the other tests on Soft-RoCE, and the `dtest` example against the stock program.
+//! Guests: the other tests on Soft-RoCE and Soft-iWARP, and the `dtest` example against the stock program.
 
 use std::env;
 use std::io::Read;
@@ -15,6 +15,23 @@ use crate::rig::*;
 const CONFIG: &str = "/tmp/dat.conf";
 const ARGS: [&str; 4] = ["-P", "ours", "-b", "4096"];
 const GREETING_PORT: u16 = 15828;
+const NOT_ON_IWARP: &[&str] = &[
+    // These let a send wait for its receive.
+    "a_bind_keeps_its_place",
+    "a_refused_post_hands",
+    "two_threads_share",
+    // These need InfiniBand's third message, the confirmation of an acceptance.
+    "an_attempt_can_be_aborted",
+    "held_receives_come_back",
+    "receives_before_established",
+    "early_receives_are_held",
+    "a_solicited_send_wakes",
+    // A write that the peer denies has completed by then, and MPA settles the reads unseen.
+    "a_failed_transfer_breaks",
+    "an_unconnected_endpoint_is_modified",
+    // siw resizes no queue.
+    "a_resize_keeps",
+];
 
 #[test]
 fn the_tests_pass_on_rxe_and_stock_dtest_is_a_peer() -> Result<()> {
@@ -50,11 +67,21 @@ fn the_tests_pass_on_rxe_and_stock_dtest_is_a_peer() -> Result<()> {
 
     let mut server = stock.args(ARGS).spawn()?;
     server.wait_for_port(GREETING_PORT)?;
-    ensure!(tests.arg("kernel::").read()?.contains(" 1 passed"));
+    ensure!(tests.arg("kernel::the_tests_pass_on_rxe").read()?.contains(" 1 passed"));
     ensure!(server.read()?.contains("DAPL Test Complete. FAILED"));
 
     let log = guest.kernel_log()?;
     ensure!(!log.contains("BUG:"), "the kernel has logged a bug:\n{log}");
+    Ok(())
+}
+
+#[test]
+fn the_tests_pass_on_siw() -> Result<()> {
+    xtask::require!(guest::siw_available(), Ok(()));
+    let guest = Guest::builder(Kernel::V6_12).siw().boot()?;
+    let tests = guest.command(env::current_exe()?).env(IN_GUEST, "1").args(ON_ANY_DEVICE);
+    let report = tests.args(NOT_ON_IWARP.iter().flat_map(|it| ["--skip", it])).read()?;
+    ensure!(ON_ANY_DEVICE.iter().all(|it| report.contains(&format!("test {it}"))), "{report}");
     Ok(())
 }
 

@@ -1,5 +1,5 @@
 //! The tests of the modules in [`ON_ANY_DEVICE`] run on the embedded device, and [`kernel`] runs
-//! them again on Soft-RoCE.
+//! them again on Soft-RoCE and Soft-iWARP.
 
 mod adapters;
 mod connections;

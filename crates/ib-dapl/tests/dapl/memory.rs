@@ -10,7 +10,15 @@ fn write(rig: &Rig, zone: &Zone, target: RemoteBuffer) -> Result<Status> {
     let (mut client, mut events) = (rig.end()?, rig.adapter.create_dispatcher(1)?);
     let server = zone.create_endpoint(&EndpointAttributes::new(), &mut events)?;
     rig.join(&mut client, &server, &mut events)?;
-    client.attempt(Transfer::write(client.buffer(b"!")?, target))
+    let status = client.attempt(Transfer::write(client.buffer(b"!")?, target))?;
+    if !is_iwarp() {
+        return Ok(status);
+    }
+    // There a denial shows only in that the next message never arrives.
+    let _ = server.post_recv(&mut events, zone.allocate(1)?, 0);
+    let _ = client.send(b"?", 1);
+    let arrived = events.wait(PATIENCE)?.into_completion().is_ok_and(|it| it.status() == status);
+    Ok(if arrived { status } else { Status::ERR_REMOTE_ACCESS })
 }
 
 fn contents(region: &Region) -> Result<Vec<u8>> {
@@ -26,7 +34,8 @@ fn a_region_grants_its_privileges_until_it_is_freed() -> Result<()> {
     let region = b.zone.expose(b.zone.register(b"abcd".into())?, WRITE)?;
     let remote = region.remote();
     assert_eq!(write(&rig, &b.zone, remote.slice(1..)?)?, Status::SUCCESS);
-    assert_eq!(a.attempt(Transfer::read(a.buffer(b"x")?, remote))?, Status::ERR_REMOTE_ACCESS);
+    let denied = if is_iwarp() { Status::ERR_FLUSHED } else { Status::ERR_REMOTE_ACCESS };
+    assert_eq!(a.attempt(Transfer::read(a.buffer(b"x")?, remote))?, denied);
 
     let buffer = region.free()?;
     assert_eq!(write(&rig, &b.zone, remote)?, Status::ERR_REMOTE_ACCESS);

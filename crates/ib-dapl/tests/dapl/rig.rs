@@ -10,7 +10,7 @@ use ibkit::Devices;
 use ibkit::cm::Manager;
 use ibkit::soft::Fabric;
 
-/// Set in a guest, where the device is Soft-RoCE.
+/// Set in a guest, where the device is Soft-RoCE or Soft-iWARP.
 pub(crate) const IN_GUEST: &str = "IBKIT_TEST_IN_GUEST";
 /// Generous, since the guests are emulated and the host may be busy.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
@@ -19,6 +19,12 @@ pub(crate) const MOMENT: Duration = Duration::from_millis(30);
 
 pub(crate) const DISCONNECTED: EventNumber = EventNumber::CONNECTION_EVENT_DISCONNECTED;
 pub(crate) const BROKEN: EventNumber = EventNumber::CONNECTION_EVENT_BROKEN;
+
+/// On iWARP a send that finds no receive breaks the connection, and a write or a send completes
+/// before the peer has seen it.
+pub(crate) fn is_iwarp() -> bool {
+    env::var_os(IN_GUEST).is_some() && Devices::system().first().is_ok_and(|it| it.is_iwarp())
+}
 
 pub(crate) struct Rig {
     /// There is none in a guest.
@@ -43,7 +49,7 @@ impl Rig {
         let fabric = env::var_os(IN_GUEST).is_none().then(fabric).transpose()?;
         let (manager, name) = match &fabric {
             Some(fabric) => (fabric.manager(), "127.0.0.1"),
-            None => (Devices::system().manager()?, "rxe0"),
+            None => (Devices::system().manager()?, xtask::guest::NETDEV),
         };
         Ok(Self { adapter: Adapter::open(&manager, name)?, manager, fabric })
     }

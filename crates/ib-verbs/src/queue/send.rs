@@ -223,26 +223,11 @@ impl SendQueue {
         posted
     }
 
-    /// Checks a request and lays out its scatter list.
+    /// Prepares a request in `scratch`.
     #[inline]
     fn stage(&self, request: &mut Request<'_>, scratch: &mut Scratch) -> Result<()> {
         let start = scratch.sges.len();
-        let len = match request.inline {
-            Some([]) | None => {
-                let limit = self.control().capacity().send_sges;
-                request.buffer.gather(self.raw.pd, limit, &mut scratch.sges)?
-            }
-            Some(bytes) => {
-                let addr = bytes.as_ptr().expose_provenance() as u64;
-                scratch.sges.push(Sge {
-                    addr,
-                    length: bytes.len().min(MAX_MESSAGE) as u32,
-                    lkey: 0,
-                });
-                bytes.len() as u64
-            }
-        };
-        self.check(&request.operation, len)?;
+        let len = self.lay_out(request, &mut scratch.sges)?;
         if self.needs_registration(request) {
             // SAFETY: `submit` gives the attachment to the ledger with the buffer, or releases it.
             let attachment = unsafe { request.buffer.open_to_read(&mut scratch.sges[start..]) }?;
@@ -250,6 +235,24 @@ impl SendQueue {
         }
         scratch.extents.push((scratch.sges.len(), len as u32));
         Ok(())
+    }
+
+    /// Checks a request, appends its scatter list to `sges` and gives its length.
+    #[inline]
+    pub(super) fn lay_out(&self, request: &Request<'_>, sges: &mut Vec<Sge>) -> Result<u64> {
+        let len = match request.inline {
+            Some([]) | None => {
+                let limit = self.control().capacity().send_sges;
+                request.buffer.gather(self.raw.pd, limit, sges)?
+            }
+            Some(bytes) => {
+                let addr = bytes.as_ptr().expose_provenance() as u64;
+                sges.push(Sge { addr, length: bytes.len().min(MAX_MESSAGE) as u32, lkey: 0 });
+                bytes.len() as u64
+            }
+        };
+        self.check(&request.operation, len)?;
+        Ok(len)
     }
 
     /// Catches what the device would answer by failing the whole queue pair.

@@ -26,7 +26,8 @@ use ibkit::abi::AtomicCap;
 use ibkit::{Devices, ProtectionDomain, cm};
 
 use self::control::Control;
-use self::plan::{Run, Size, Test};
+pub(crate) use self::plan::Size;
+use self::plan::{Run, Test};
 use self::report::Report;
 use crate::address;
 

@@ -45,14 +45,14 @@ impl Display for Test {
 /// The length of a message in bytes, from 1 to [`Size::MAX`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "usize")]
-pub(super) struct Size(usize);
+pub(crate) struct Size(usize);
 
 impl Size {
     pub(super) const WORD: Self = Self(8);
     const LARGE: Self = Self(MIB);
     const MAX: Self = Self(256 * MIB);
 
-    pub(super) fn bytes(self) -> usize {
+    pub(crate) fn bytes(self) -> usize {
         self.0
     }
 }

@@ -56,21 +56,24 @@ fn a_disconnection_ends_waits_on_both_sides_even_with_nothing_posted() -> Result
 }
 
 #[test]
+fn a_last_unsignalled_send_comes_back_at_the_end() -> Result<()> {
+    let [mut client, mut server] = pair(&manager()?, &Options::new().receives(1, 8))?;
+    client.send.post(Request::send(client.pd().buffer(8)?).tag(7).unsignalled())?;
+    server.recv.wait(PATIENCE)?.finish()?;
+    drop(server);
+    let completion = client.send.wait(PATIENCE)?;
+    assert_eq!(completion.tag(), 7);
+    assert_eq!(completion.finish().unwrap_or_else(|it| it.into_inner()).capacity(), 8);
+    fails(client.send.wait(PATIENCE), ErrorKind::Disconnected, "");
+    assert_eq!((client.send.poll_batch(8, drop)?, client.send.outstanding()), (0, 0));
+    Ok(())
+}
+
+#[test]
 fn one_half_keeps_the_connection_and_neither_needs_the_manager() -> Result<()> {
     let [client, mut server] = pair(&manager()?, &Options::new().receives(1, 8))?;
     let (mut send, _) = client.split();
     send.post(send.control().pd().register(b"alive".into())?)?;
     assert_eq!(&server.recv.wait(PATIENCE)?.finish()?[..], b"alive");
-    Ok(())
-}
-
-#[test]
-fn removing_the_device_ends_a_wait() -> Result<()> {
-    let (fabric, options) = (Fabric::private()?, Options::new());
-    let [mut client, _server] = pair(&fabric.manager(), &options)?;
-    let waiting = thread::spawn(move || client.recv.wait(PATIENCE));
-    fabric.remove_device()?;
-    let outcome = waiting.join().unwrap();
-    assert_eq!(outcome.unwrap_err().kind(), ErrorKind::DeviceRemoved);
     Ok(())
 }

@@ -7,12 +7,18 @@ use std::task::Poll;
 use ibkit::tokio::{Connection, Listener};
 use tokio::task::JoinSet;
 
-use super::{ANY_PORT, ErrorKind, Options, Result, fails, manager};
+use super::{ErrorKind, Manager, Options, Result, any_port, fails, manager};
 
 pub(super) async fn pair(options: &Options) -> Result<(Connection, Connection)> {
-    let manager = manager()?;
-    let listener = Listener::bind(&manager, ANY_PORT, options).await?;
-    let connecting = Connection::connect(&manager, listener.local_addr(), options);
+    pair_on(&manager()?, options).await
+}
+
+pub(super) async fn pair_on(
+    manager: &Manager,
+    options: &Options,
+) -> Result<(Connection, Connection)> {
+    let listener = Listener::bind(manager, any_port(), options).await?;
+    let connecting = Connection::connect(manager, listener.local_addr(), options);
     let (client, server) = tokio::join!(connecting, listener.accept());
     Ok((client?, server?))
 }
@@ -55,14 +61,14 @@ async fn a_cancelled_receive_changes_no_memory_and_loses_no_message() -> Result<
 
 #[tokio::test]
 async fn cancelled_sends_keep_their_order_and_hold_up_no_other() -> Result<()> {
-    let (client, server) = pair(&Options::new().receives(1, 16).send_depth(2)).await?;
+    let (client, server) = pair(&Options::new().receives(1, 16).send_depth(3)).await?;
     send(&client, b"first").await?;
-    // The pool is used up, so two of these stay in the send queue and one is never posted.
-    for message in [&b"second"[..], b"third", b"never"] {
+    // The pool is used up, so three of these stay in the send queue and one is never posted.
+    for message in [&b"second"[..], b"third", b"fourth", b"never"] {
         cancel(send(&client, message)).await;
     }
     let receive_all = async {
-        for expected in [&b"first"[..], b"second", b"third", b"last"] {
+        for expected in [&b"first"[..], b"second", b"third", b"fourth", b"last"] {
             assert_eq!(&server.recv().await?[..], expected);
         }
         Ok(())
@@ -94,7 +100,7 @@ async fn a_cancelled_or_forgotten_read_keeps_its_memory_until_it_has_ended() -> 
 #[tokio::test]
 async fn a_cancelled_accept_loses_no_connection() -> Result<()> {
     let (manager, options) = (manager()?, Options::new());
-    let listener = Listener::bind(&manager, ANY_PORT, &options).await?;
+    let listener = Listener::bind(&manager, any_port(), &options).await?;
     let accept_by_fits = async {
         loop {
             let mut accepting = pin!(listener.accept());
@@ -153,18 +159,60 @@ async fn the_end_wakes_every_future_and_returns_its_buffer() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_message_too_long_for_the_pool_names_the_option() -> Result<()> {
-    let (client, server) = pair(&Options::new().receives(2, 16)).await?;
-    assert!(send(&client, &[0; 17]).await.is_err());
+async fn any_number_of_messages_may_be_held() -> Result<()> {
+    for options in [Options::new(), Options::new().receives(1, 1)] {
+        let (client, server) = pair(&options).await?;
+        let (sending, mut held) = (client.clone(), Vec::new());
+        let sender = tokio::spawn(async move {
+            for number in 0..100 {
+                send(&sending, &[number]).await?;
+            }
+            Result::<_>::Ok(())
+        });
+        for _ in 0..100 {
+            held.push(server.recv().await?);
+        }
+        assert!(held.iter().map(|it| it[0]).eq(0..100));
+        drop(held);
+        sender.await.unwrap()?;
+        send(&client, b"!").await?;
+        assert_eq!(&server.recv().await?[..], b"!");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_message_above_the_limit_is_refused_and_the_connection_goes_on() -> Result<()> {
+    let (client, server) = pair(&Options::new()).await?;
+    let refusal = client.send_with(client.pd().buffer(4097)?, 1).await.unwrap_err();
+    assert_eq!(refusal.into_inner().len(), 4097);
+    let chain = client.pd().buffer(4000)?.chain(client.pd().buffer(97)?);
+    fails(
+        client.send(chain).await,
+        ErrorKind::InvalidInput,
+        "4097 bytes, but this connection sends at most 4096",
+    );
+    fails(send(&client, &[0; 4097]).await, ErrorKind::InvalidInput, "Options::max_message");
+    send(&client, &[7; 4096]).await?;
+    assert_eq!(server.recv().await?[..], [7; 4096]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_limit_above_the_peers_receives_names_their_option() -> Result<()> {
+    let (client, server) = pair(&Options::new().receives(2, 16).max_message(17)).await?;
+    // On iWARP a send completes before the peer has seen it.
+    let _ = send(&client, &[0; 17]).await;
     let error = server.recv().await.unwrap_err();
     assert!(error.to_string().contains("Options::receives"), "{error}");
+    fails(client.recv().await, ErrorKind::Disconnected, "");
     Ok(())
 }
 
 #[tokio::test]
 async fn a_request_can_be_rejected_accepted_or_left_to_time_out() -> Result<()> {
     let (manager, options) = (manager()?, Options::new().private_data(b"who"));
-    let listener = Listener::bind(&manager, ANY_PORT, &options).await?;
+    let listener = Listener::bind(&manager, any_port(), &options).await?;
     let connect = |options| Connection::connect(&manager, listener.local_addr(), options);
 
     let (refused, rejected) =
@@ -180,7 +228,7 @@ async fn a_request_can_be_rejected_accepted_or_left_to_time_out() -> Result<()> 
         (&b"yes"[..], &b"who"[..])
     );
 
-    let hasty = Options::new().timeout(std::time::Duration::from_millis(20));
-    fails(connect(&hasty).await, ErrorKind::TimedOut, "within 20 ms");
+    let hasty = Options::new().timeout(std::time::Duration::from_millis(500));
+    fails(connect(&hasty).await, ErrorKind::TimedOut, "within 500 ms");
     Ok(())
 }

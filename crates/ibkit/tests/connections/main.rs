@@ -1,8 +1,16 @@
-//! Connections by IP address on the embedded device, each test on a fabric of its own.
+//! Connections by IP address on the embedded device, each test on a fabric of its own. [`guests`]
+//! runs most of them again on the kernel's devices.
 
+mod adapters;
+mod by_hand;
+mod domains;
+mod embedded;
 mod endings;
 mod examples;
+mod failures;
 mod futures;
+mod guests;
+mod order;
 mod processes;
 mod setup;
 
@@ -15,9 +23,25 @@ use ibkit::{Error, ErrorKind, Listener, Result};
 
 /// The longest wait for something that must happen.
 const PATIENCE: Duration = Duration::from_secs(20);
-const ANY_PORT: &str = "127.0.0.1:0";
+/// Set in a guest, to the part that the test plays there.
+const IN_GUEST: &str = "IBKIT_TEST_IN_GUEST";
+
+fn is_in_guest() -> bool {
+    std::env::var_os(IN_GUEST).is_some()
+}
+
+fn is_iwarp(connection: &Connection) -> bool {
+    connection.pd().context().device().is_iwarp()
+}
+
+fn any_port() -> &'static str {
+    if is_in_guest() { "192.0.2.1:0" } else { "127.0.0.1:0" }
+}
 
 fn manager() -> Result<Manager> {
+    if is_in_guest() {
+        return ibkit::Devices::system().manager();
+    }
     Ok(Fabric::private()?.manager())
 }
 
@@ -31,7 +55,7 @@ fn join(manager: &Manager, listener: &mut Listener, options: &Options) -> Result
 }
 
 fn pair(manager: &Manager, options: &Options) -> Result<[Connection; 2]> {
-    join(manager, &mut manager.listen(ANY_PORT, options)?, options)
+    join(manager, &mut manager.listen(any_port(), options)?, options)
 }
 
 /// Sends a message and checks that it arrives.

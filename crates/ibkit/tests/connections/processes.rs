@@ -49,7 +49,7 @@ fn a_killed_peer_returns_every_buffer_within_two_seconds() -> Result<()> {
         return Ok(());
     }
     let fabric = Fabric::private()?;
-    let mut listener = fabric.manager().listen(ANY_PORT, &Options::new().receives(8, 64))?;
+    let mut listener = fabric.manager().listen(any_port(), &Options::new().receives(8, 64))?;
     // With nothing to send, only the connection manager can tell.
     for sends in [0, 8] {
         let mut peer = rerun(&fabric, &listener.local_addr().to_string());
@@ -69,7 +69,7 @@ fn a_killed_peer_returns_every_buffer_within_two_seconds() -> Result<()> {
             } else {
                 connection.send.wait(left())
             }?;
-            assert_ne!(completion.status(), WcStatus::SUCCESS);
+            assert_eq!(completion.status(), WcStatus::WR_FLUSH_ERR);
             assert_eq!(completion.finish().unwrap_err().into_inner().capacity(), 64);
         }
         fails(connection.recv.wait(PATIENCE), ErrorKind::Disconnected, "the peer has disconnected");
@@ -78,10 +78,45 @@ fn a_killed_peer_returns_every_buffer_within_two_seconds() -> Result<()> {
 }
 
 #[test]
+fn a_killed_peer_gives_one_kind_of_error() -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().build()?;
+    if let Ok(address) = env::var(ROLE) {
+        return runtime.block_on(async {
+            let (manager, options) = (Devices::embedded().manager()?, Options::new());
+            let connection = ibkit::tokio::Connection::connect(&manager, address, &options).await?;
+            loop {
+                connection.recv().await?;
+            }
+        });
+    }
+    let fabric = Fabric::private()?;
+    runtime.block_on(async {
+        let listener =
+            ibkit::tokio::Listener::bind(&fabric.manager(), any_port(), &Options::new()).await?;
+        for round in 0..20 {
+            let mut peer = rerun(&fabric, &listener.local_addr().to_string());
+            let connection = listener.accept().await.unwrap();
+            let killer = thread::spawn(move || {
+                thread::sleep(Duration::from_micros(200 * round));
+                peer.kill().and_then(|()| peer.wait())
+            });
+            let mut sent = Ok(connection.pd().buffer(4096)?);
+            while let Ok(buffer) = sent {
+                sent = connection.send(buffer).await;
+            }
+            fails(sent, ErrorKind::Disconnected, "");
+            fails(connection.recv().await, ErrorKind::Disconnected, "");
+            killer.join().unwrap()?;
+        }
+        Ok(())
+    })
+}
+
+#[test]
 fn a_thousand_connections_need_no_more_descriptors_than_one() -> Result<()> {
     alone(|| {
         setrlimit(Resource::RLIMIT_NOFILE, 64, 64).unwrap();
-        let mut listener = Devices::embedded().listen(ANY_PORT)?;
+        let mut listener = Devices::embedded().listen(any_port())?;
         let (address, mut files) = (listener.local_addr(), 0);
         let server =
             thread::spawn(move || (0..1000).map(|_| listener.accept_within(PATIENCE)).collect());
@@ -106,7 +141,7 @@ fn ten_thousand_cycles_leave_descriptors_and_memory_flat() -> Result<()> {
     const CYCLES: usize = 10_000;
     alone(|| {
         let (manager, options) = (Devices::embedded().manager()?, Options::new().receives(1, 64));
-        let mut listener = manager.listen(ANY_PORT, &options)?;
+        let mut listener = manager.listen(any_port(), &options)?;
         let address = listener.local_addr();
         let server = thread::spawn(move || {
             for _ in 0..WARM_UP + CYCLES {
@@ -132,10 +167,10 @@ fn ten_thousand_cycles_leave_descriptors_and_memory_flat() -> Result<()> {
 fn a_library_call_never_uses_the_embedded_device_unasked() -> Result<()> {
     alone(|| {
         let before = open_files();
-        let mut listener = Devices::embedded().listen(ANY_PORT)?;
+        let mut listener = Devices::embedded().listen(any_port())?;
         if Devices::system().list()?.is_empty() {
             fails(ibkit::connect(listener.local_addr()), ErrorKind::NotFound, "no RDMA device");
-            fails(ibkit::listen(ANY_PORT), ErrorKind::NotFound, "no RDMA device");
+            fails(ibkit::listen(any_port()), ErrorKind::NotFound, "no RDMA device");
         }
         fails(listener.accept_within(Duration::ZERO), ErrorKind::TimedOut, "nobody");
         drop(listener);

@@ -119,7 +119,7 @@ fn parameters(t: &Test) -> Outcome {
 
     let qp = client.qp.query()?;
     same("the client's queue pair", (qp.state, qp.peer), (RTS, server.qp.number()))?;
-    same("its RNR timer and retries", (qp.rnr_timer, qp.retries), (0, 5))?;
+    same("its RNR timer and retries", (qp.rnr_timer, qp.retries), (12, 5))?;
     same("its MTU", qp.mtu, t.port.mtu)?;
     let all = Access::REMOTE_READ | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
     same("its access", qp.access & all, all)

@@ -6,6 +6,7 @@ use std::time::Duration;
 use ib_verbs::{Capacity, ProtectionDomain, QpOptions, Result};
 
 use crate::Id;
+use crate::id::{READ_DEPTH, RETRIES, RNR_TIMER};
 
 /// How to listen or connect. A listener's options apply to each connection that it accepts.
 ///
@@ -19,13 +20,16 @@ pub struct Options {
     pub(crate) receives: Option<(u32, usize)>,
     pub(crate) private_data: Vec<u8>,
     pub(crate) timeout: Duration,
-    pub(super) pd: Option<ProtectionDomain>,
-    pub(super) source: Option<SocketAddr>,
-    pub(super) backlog: u32,
-    pub(super) read_depth: u8,
-    pub(super) retries: u8,
-    pub(super) rnr_retries: u8,
-    pub(super) rnr_timer: u8,
+    pub(crate) pd: Option<ProtectionDomain>,
+    pub(crate) shared_pd: bool,
+    pub(crate) keepalive: Duration,
+    pub(crate) max_message: Option<usize>,
+    pub(crate) source: Option<SocketAddr>,
+    pub(crate) backlog: u32,
+    pub(crate) read_depth: u8,
+    pub(crate) retries: u8,
+    pub(crate) rnr_retries: u8,
+    pub(crate) rnr_timer: u8,
     tos: Option<u8>,
     ack_timeout: Option<u8>,
     reuse_address: bool,
@@ -46,12 +50,15 @@ impl Options {
             private_data: Vec::new(),
             timeout: Duration::from_secs(10),
             pd: None,
+            shared_pd: false,
+            keepalive: Duration::from_secs(40),
+            max_message: None,
             source: None,
             backlog: 1024,
-            read_depth: 16,
-            retries: 6,
+            read_depth: READ_DEPTH,
+            retries: RETRIES,
             rnr_retries: 7,
-            rnr_timer: 12,
+            rnr_timer: RNR_TIMER,
             tos: None,
             ack_timeout: None,
             reuse_address: false,
@@ -72,11 +79,25 @@ impl Options {
         /// How long connecting to one address, or one [`Incoming::accept`](super::Incoming::accept),
         /// may take. The default is 10 seconds.
         timeout(Duration) => timeout;
-        /// The protection domain, which must be on the device that the address leads to.
+        /// The protection domain, which must be on the device that the address leads to. Memory
+        /// that is exposed in it is open to every peer that is connected to it.
         ///
-        /// By default all of a manager's connections on a device share one, so memory exposed for
-        /// one peer is open to any other that has its key.
+        /// By default each connection has its own.
         pd(ProtectionDomain) => pd;
+        /// Whether to share a protection domain with the manager's other connections that say so,
+        /// on the same device. A buffer then fits any of them, and memory that is exposed for one
+        /// peer is open to all. The default is not to.
+        shared_pd(bool) => shared_pd;
+        /// Within what time the connection ends if the peer's host vanishes. The default is 40
+        /// seconds and the least is 1. Zero and `Duration::MAX` mean never.
+        ///
+        /// The host is probed four times in that while, once for all its connections, and its
+        /// kernel answers. One that is silent for three quarters of it has vanished.
+        keepalive(Duration) => keepalive;
+        /// The longest message that a tokio connection sends, which is the length of the peer's
+        /// receives: a longer one would end the connection. The default is the length of this
+        /// side's own.
+        max_message(usize) => max_message;
         /// The local address to connect from. By default the routing table chooses.
         source(SocketAddr) => source;
         /// How many requests may wait for a listener. More are rejected. The default is 1024.
@@ -98,7 +119,7 @@ impl Options {
         /// takes to mean for ever. The default is 6, and the connecting side decides.
         retries(u8) => retries;
         /// How often the peer sends again when no receive is posted here. The default, 7, means
-        /// for ever.
+        /// for ever. iWARP cannot send again: there 7 turns on flow control between two ibkit ends.
         rnr_retries(u8) => rnr_retries;
         /// As [`QpOptions::rnr_timer`], with the same default of 0.64 ms. librdmacm has 655 ms.
         rnr_timer(u8) => rnr_timer;
@@ -110,8 +131,12 @@ impl Options {
         reuse_address(bool) => reuse_address;
     }
 
+    pub(crate) fn without_pd(&self) -> Self {
+        Self { pd: None, ..self.clone() }
+    }
+
     /// Sets those that must precede a bind.
-    pub(super) fn configure(&self, id: &Id) -> Result<()> {
+    pub(crate) fn configure(&self, id: &Id) -> Result<()> {
         if self.reuse_address {
             id.set_reuse_address(true)?;
         }
@@ -120,14 +145,14 @@ impl Options {
     }
 
     /// A request's id inherits the type of service, but not this.
-    pub(super) fn configure_timeout(&self, id: &Id) -> Result<()> {
+    pub(crate) fn configure_timeout(&self, id: &Id) -> Result<()> {
         self.ack_timeout.map_or(Ok(()), |exponent| id.set_ack_timeout(exponent))
     }
 
-    pub(super) fn size(&self, qp: QpOptions) -> QpOptions {
+    pub(crate) fn size(&self, qp: QpOptions, spare_sends: u32) -> QpOptions {
         let Capacity { send_depth, recv_depth, send_sges, recv_sges, max_inline } = self.capacity;
         let recv_depth = recv_depth.max(self.receives.map_or(0, |(count, _)| count));
-        let qp = qp.send_depth(send_depth).recv_depth(recv_depth);
+        let qp = qp.send_depth(send_depth.saturating_add(spare_sends)).recv_depth(recv_depth);
         qp.send_sges(send_sges).recv_sges(recv_sges).max_inline(max_inline)
     }
 }

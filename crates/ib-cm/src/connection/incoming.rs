@@ -1,0 +1,92 @@
+//! Accepting and rejecting.
+
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use ib_verbs::{Error, ErrorKind, ProtectionDomain, Result};
+
+use super::Connection;
+use super::queues::{Queues, choose_pd, offer_in};
+use crate::id::check_data;
+use crate::link::{Handshake, Request};
+use crate::wait::block_on;
+use crate::wire::limits;
+
+/// A request for a connection. Dropping it rejects it.
+#[derive(Debug)]
+pub struct Incoming {
+    request: Request,
+    pd: ProtectionDomain,
+}
+
+impl Incoming {
+    pub(super) fn new(request: Request) -> Result<Self> {
+        Ok(Self { pd: choose_pd(&request)?, request })
+    }
+
+    /// Who asks.
+    pub fn peer_addr(&self) -> SocketAddr {
+        self.request.peer_addr()
+    }
+
+    /// The peer's private data, padded with zeroes to 56 bytes.
+    pub fn private_data(&self) -> &[u8] {
+        let data = self.request.private_data();
+        offer_in(data, limits::CONNECT).map_or(data, |_| &data[..limits::CONNECT])
+    }
+
+    /// The protection domain that the connection will have.
+    pub fn pd(&self) -> &ProtectionDomain {
+        &self.pd
+    }
+
+    /// Gives the connection a protection domain of its own, also if the listener's options say
+    /// that its connections share one.
+    pub fn isolate(&mut self) -> Result<()> {
+        self.pd = self.pd.context().create_pd()?;
+        Ok(())
+    }
+
+    /// Accepts, with up to 196 bytes of private data, and waits for the peer to confirm.
+    pub fn accept(self, private_data: &[u8]) -> Result<Connection> {
+        block_on(self.start(private_data)?)
+    }
+
+    /// Rejects, with up to 148 bytes of private data. With more it fails, and rejects with none.
+    pub fn reject(self, private_data: &[u8]) -> Result<()> {
+        self.request.reject(private_data)
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn options(&self) -> &crate::Options {
+        &self.request.options
+    }
+
+    pub(crate) fn start(self, private_data: &[u8]) -> Result<Accepting> {
+        let Self { request, pd } = self;
+        check_data(private_data, limits::ACCEPT).map_err(|error| error.during("accept"))?;
+        let queues = Queues::new(&request, &pd, Some(request.private_data()));
+        let queues = queues.map_err(|error| request.given_up(error))?;
+        let (qp, options) = (queues.queues.shared_control(), request.options.clone());
+        let handshake = queues.with_params(&options, private_data, |it| request.accept(qp, it))?;
+        Ok(Accepting { queues: Some(queues), handshake })
+    }
+}
+
+/// An acceptance that waits for its peer to confirm.
+#[derive(Debug)]
+pub(crate) struct Accepting {
+    queues: Option<Queues>,
+    handshake: Handshake,
+}
+
+impl Future for Accepting {
+    type Output = Result<Connection>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let link = ready!(Pin::new(&mut self.handshake).poll(cx))?;
+        let finished = || Error::new(ErrorKind::InvalidState, "the handshake has finished");
+        Poll::Ready(Ok(self.queues.take().ok_or_else(finished)?.join(link)))
+    }
+}

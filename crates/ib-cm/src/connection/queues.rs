@@ -1,0 +1,120 @@
+//! A connection's queues, from their creation to the end of the handshake.
+
+use std::sync::Arc;
+
+use ib_verbs::{ProtectionDomain, QpOptions, Result};
+
+use super::credits::{Credits, Words};
+use super::sender::{Drain, Queue};
+use super::{Connection, Receiver, Sender};
+use crate::link::{End, padded};
+use crate::watcher::{Channel, CqWaker, Registration};
+use crate::wire::{CreditOffer, limits};
+use crate::{Link, Options, Params};
+
+/// The protection domain of a connection at `end`.
+pub(super) fn choose_pd(end: &End) -> Result<ProtectionDomain> {
+    match &end.options.pd {
+        Some(pd) => end.check_device(pd.context()).map(|()| pd.clone()),
+        None if end.options.shared_pd => end.adapter.shared_pd(),
+        None => end.context().create_pd(),
+    }
+}
+
+/// Makes a queue pair of the size that `options` say, and posts its first receives.
+pub(super) fn create(
+    options: &Options,
+    qp: QpOptions,
+    create: impl FnOnce(&QpOptions) -> Result<ib_verbs::Connection>,
+    spare_sends: u32,
+) -> Result<ib_verbs::Connection> {
+    let mut queues = create(&options.size(qp, spare_sends))?;
+    if let Some((count @ 1.., len)) = options.receives {
+        for buffer in queues.pd().buffers(count as usize, len)? {
+            queues.recv.post(buffer)?;
+        }
+    }
+    Ok(queues)
+}
+
+/// Queues that wait for their [`Link`].
+#[derive(Debug)]
+pub(super) struct Queues {
+    pub(super) queues: ib_verbs::Connection,
+    /// There if this end offers flow control.
+    words: Option<Words>,
+    channel: Arc<Registration<Channel>>,
+    is_active: bool,
+}
+
+impl Queues {
+    /// `request` is the peer's private data, on the passive side.
+    pub(super) fn new(end: &End, pd: &ProtectionDomain, request: Option<&[u8]>) -> Result<Self> {
+        end.watched.check_process()?;
+        let reactor = &end.watched.events.reactor;
+        let channel = end.manager.channels().of(pd.context(), reactor)?;
+        let has_credits = end.is_iwarp()
+            && end.options.rnr_retries >= 7
+            && request.is_none_or(|data| offer_in(data, limits::CONNECT).is_some());
+        let on_channel = |qp: &_| pd.create_connection_on(qp, &channel.source.raw);
+        let queues = create(&end.options, end.qp_options()?, on_channel, has_credits.into())?;
+        let words = has_credits.then(|| Words::new(pd)).transpose()?;
+        Ok(Self { queues, words, channel, is_active: request.is_none() })
+    }
+
+    /// Calls `send` with what the request or the acceptance says.
+    pub(super) fn with_params<T>(
+        &self,
+        options: &Options,
+        private_data: &[u8],
+        send: impl FnOnce(&Params<'_>) -> T,
+    ) -> T {
+        let room = if self.is_active { limits::CONNECT } else { limits::ACCEPT };
+        let data = match &self.words {
+            Some(words) => [&padded(private_data, room)[..], &words.offer().to_bytes()].concat(),
+            None => private_data.to_vec(),
+        };
+        let Options { read_depth, retries, rnr_retries, .. } = *options;
+        let params = Params::new(self.queues.number()).with_data(&data);
+        let (responder_resources, initiator_depth) = (read_depth, read_depth);
+        send(&Params { responder_resources, initiator_depth, retries, rnr_retries, ..params })
+    }
+
+    pub(super) fn join(self, mut link: Link) -> Connection {
+        let Self { queues, words, channel, is_active } = self;
+        let room = if is_active { limits::ACCEPT } else { limits::CONNECT };
+        let offer = take_offer(&mut link.peer_data, room);
+        let (control, (send, recv), link) =
+            (queues.shared_control(), queues.split(), Arc::new(link));
+        let [sent, received] =
+            [send.cq(), recv.cq()].map(|cq| CqWaker::new(&channel, cq, &link.watched.mailbox));
+
+        let (queue, credits) = match words.zip(offer) {
+            Some((words, offer)) => {
+                let start = (recv.cq().outstanding(), is_active);
+                let credits = Credits::start(send, words, offer, start, &link);
+                (Queue::Credited(credits.clone()), Some(credits))
+            }
+            None => (Queue::Direct(send), None),
+        };
+        Connection {
+            send: Sender {
+                queue,
+                control,
+                waker: sent,
+                link: link.clone(),
+                drain: Drain::NotPosted,
+            },
+            recv: Receiver { queue: recv, credits, waker: received, link },
+        }
+    }
+}
+
+pub(super) fn offer_in(private_data: &[u8], room: usize) -> Option<CreditOffer> {
+    CreditOffer::from_bytes(private_data.get(room..)?)
+}
+
+/// Leaves the program's part of the private data.
+fn take_offer(private_data: &mut Vec<u8>, room: usize) -> Option<CreditOffer> {
+    offer_in(private_data, room).inspect(|_| private_data.truncate(room))
+}

@@ -1,0 +1,233 @@
+//! The sending half of a connection.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use ib_verbs::{Access, Buffer, Completion, CompletionQueue, Failure, QpControl, RemoteBuffer};
+use ib_verbs::{Request, Result, WcStatus, Window};
+
+use super::credits::Credits;
+use super::half::{Half, explain_refusal};
+use crate::Link;
+use crate::watcher::CqWaker;
+
+/// The sending half of a [`Connection`](super::Connection). Requests complete in the order of
+/// their posting.
+#[derive(Debug)]
+pub struct Sender {
+    pub(super) queue: Queue,
+    pub(super) control: Arc<QpControl>,
+    pub(super) waker: CqWaker,
+    pub(super) link: Arc<Link>,
+    pub(super) drain: Drain,
+}
+
+/// An unsignalled request that has succeeded comes back only with a later one, and after the end
+/// the user can post none. So the sender posts an empty one, and keeps its completion to itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Drain {
+    NotPosted,
+    Posted,
+    Done,
+}
+
+#[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "a box would put a load on the hot path")]
+pub(super) enum Queue {
+    Direct(ib_verbs::Sender),
+    /// On iWARP, where a send must wait for the peer's receive.
+    Credited(Arc<Credits>),
+}
+
+impl Sender {
+    /// The connection that this is half of. A clone keeps that alive, and lets another thread
+    /// [`disconnect`](Link::disconnect).
+    pub fn link(&self) -> &Arc<Link> {
+        &self.link
+    }
+
+    /// The queue pair that this belongs to.
+    pub fn control(&self) -> &QpControl {
+        &self.control
+    }
+
+    /// How many requests can be outstanding at once.
+    pub fn depth(&self) -> u32 {
+        match &self.queue {
+            Queue::Direct(queue) => self.control.capacity().send_depth.min(queue.cq().capacity()),
+            Queue::Credited(credits) => credits.depth,
+        }
+    }
+
+    /// How many requests have been posted and have not come back.
+    pub fn outstanding(&self) -> u32 {
+        self.with_cq(|_, outstanding| outstanding)
+    }
+
+    /// Posts a request, whose buffer comes back in its completion. A refusal hands it back.
+    #[inline]
+    pub fn post<'a>(
+        &mut self,
+        request: impl Into<Request<'a>>,
+    ) -> Result<(), Failure<Request<'a>>> {
+        self.watch_for_failure();
+        self.post_awaited(request.into())
+    }
+
+    /// [`post`](Self::post), for a caller who is sure to wait for the completion.
+    #[inline(always)]
+    pub(crate) fn post_awaited<'a>(
+        &mut self,
+        request: Request<'a>,
+    ) -> Result<(), Failure<Request<'a>>> {
+        let posted = match (self.link.ended(), &mut self.queue) {
+            (Some(reason), _) => return Err(reason.clone().returning(request)),
+            (None, Queue::Direct(queue)) => queue.post(request),
+            (None, Queue::Credited(credits)) => credits.post(request),
+        };
+        posted.map_err(|failure| {
+            let (error, request) = failure.into_parts();
+            explain_refusal(&self.link, error).returning(request)
+        })
+    }
+
+    /// Posts as many as it can from the front of `requests`. Those are removed and counted, and the
+    /// rest stay. It fails only if it can post none.
+    #[inline]
+    pub fn post_batch(&mut self, requests: &mut Vec<Request<'_>>) -> Result<usize> {
+        self.watch_for_failure();
+        let posted = match (self.link.ended(), &mut self.queue) {
+            (Some(reason), _) => return Err(reason.clone()),
+            (None, Queue::Direct(queue)) => queue.post_batch(requests),
+            (None, Queue::Credited(credits)) => credits.post_batch(requests),
+        };
+        posted.map_err(|error| explain_refusal(&self.link, error))
+    }
+
+    /// As [`SendQueue::bind`](ib_verbs::SendQueue::bind).
+    pub fn bind(
+        &mut self,
+        window: &mut Window,
+        range: Range<usize>,
+        access: Access,
+        tag: u64,
+    ) -> Result<RemoteBuffer> {
+        self.post_local(|queue| queue.bind(window, range, access, tag))
+    }
+
+    /// As [`SendQueue::unbind`](ib_verbs::SendQueue::unbind).
+    pub fn unbind(&mut self, window: &mut Window, tag: u64) -> Result<()> {
+        self.post_local(|queue| queue.unbind(window, tag))
+    }
+
+    /// As [`CompletionQueue::poll`].
+    #[inline(always)]
+    pub fn poll(&mut self) -> Result<Option<Completion>> {
+        let next = match &mut self.queue {
+            Queue::Direct(queue) => queue.poll(),
+            Queue::Credited(credits) => return credits.poll(),
+        };
+        match &next {
+            Ok(Some(completion)) if completion.status() == WcStatus::SUCCESS => next,
+            Ok(None) if self.link.ended().is_none() => next,
+            _ => self.poll_at_end(next),
+        }
+    }
+
+    #[cold]
+    fn poll_at_end(&mut self, next: Result<Option<Completion>>) -> Result<Option<Completion>> {
+        let Queue::Direct(queue) = &mut self.queue else { return next };
+        match (next?, self.drain, queue.cq().outstanding()) {
+            (Some(_), Drain::Posted, 0) => self.drain = Drain::Done,
+            (Some(completion), ..) => {
+                self.link.observe(&completion);
+                return Ok(Some(completion));
+            }
+            // A full queue refuses it, but then the last request is signalled.
+            (None, Drain::NotPosted, 1..) if queue.post(Buffer::default()).is_ok() => {
+                self.drain = Drain::Posted;
+            }
+            (None, ..) => {}
+        }
+        Ok(None)
+    }
+
+    /// As [`CompletionQueue::poll_batch`].
+    #[inline]
+    pub fn poll_batch(&mut self, max: usize, mut each: impl FnMut(Completion)) -> Result<usize> {
+        let link = &*self.link;
+        if let (Queue::Direct(queue), None) = (&mut self.queue, link.ended()) {
+            return queue.poll_batch(max, |completion| {
+                link.observe(&completion);
+                each(completion);
+            });
+        }
+        for count in 0..max {
+            match self.poll() {
+                Ok(Some(completion)) => each(completion),
+                Err(error) if count == 0 => return Err(error),
+                _ => return Ok(count),
+            }
+        }
+        Ok(max)
+    }
+
+    /// Waits for the next completion, or fails with [`TimedOut`](ib_verbs::ErrorKind::TimedOut).
+    /// `Duration::MAX` waits for ever. It polls for a moment and then sleeps.
+    ///
+    /// Once the connection has ended and every request is back, it fails with the reason.
+    pub fn wait(&mut self, timeout: Duration) -> Result<Completion> {
+        let completion = Half::wait(self, timeout);
+        if self.outstanding() > 0 {
+            self.watch_for_failure();
+        }
+        completion
+    }
+
+    /// [`wait`](Self::wait) for any asynchronous runtime. Only the latest waker is woken.
+    pub fn poll_wait(&mut self, cx: &mut Context<'_>) -> Poll<Result<Completion>> {
+        Half::poll_wait(self, cx)
+    }
+
+    #[inline(always)]
+    fn watch_for_failure(&self) {
+        if let Queue::Direct(queue) = &self.queue {
+            self.waker.watch_for_failure(queue.cq());
+        }
+    }
+
+    fn post_local<T>(
+        &mut self,
+        post: impl FnOnce(&mut ib_verbs::Sender) -> Result<T>,
+    ) -> Result<T> {
+        self.watch_for_failure();
+        let posted = match (self.link.ended(), &mut self.queue) {
+            (Some(reason), _) => return Err(reason.clone()),
+            (None, Queue::Direct(queue)) => post(queue),
+            (None, Queue::Credited(credits)) => credits.post_local(post),
+        };
+        posted.map_err(|error| explain_refusal(&self.link, error))
+    }
+}
+
+impl Half for Sender {
+    #[inline(always)]
+    fn poll(&mut self) -> Result<Option<Completion>> {
+        self.poll()
+    }
+
+    fn parts(&self) -> (&Arc<Link>, &CqWaker) {
+        (&self.link, &self.waker)
+    }
+
+    fn with_cq<T>(&self, look: impl FnOnce(&CompletionQueue, u32) -> T) -> T {
+        match &self.queue {
+            Queue::Direct(queue) => {
+                look(queue.cq(), queue.cq().outstanding() - u32::from(self.drain == Drain::Posted))
+            }
+            Queue::Credited(credits) => credits.with_cq(look),
+        }
+    }
+}

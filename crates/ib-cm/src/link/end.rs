@@ -1,0 +1,92 @@
+//! One end of a connection that is still to be made.
+
+use std::net::{Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+
+use ib_verbs::{Context, Error, ErrorKind, QpOptions, Result};
+
+use crate::host::Adapter;
+use crate::watcher::Watched;
+use crate::{Address, Manager, Options, Route};
+
+/// An id that has a device and a peer. [`Resolved`](super::Resolved) and
+/// [`Request`](super::Request) dereference to it.
+#[derive(Debug)]
+pub struct End {
+    pub(crate) watched: Watched,
+    pub(crate) adapter: Arc<Adapter>,
+    pub(crate) options: Options,
+    pub(super) route: Route,
+    /// Keeps the watcher running.
+    pub(crate) manager: Manager,
+}
+
+impl End {
+    pub(super) fn new(manager: &Manager, watched: Watched, options: &Options) -> Result<Self> {
+        let route = watched.id().route()?;
+        let adapter = watched.adapter(&route)?;
+        Ok(Self { watched, adapter, options: options.clone(), route, manager: manager.clone() })
+    }
+
+    /// The addresses, the device and the path.
+    pub fn route(&self) -> &Route {
+        &self.route
+    }
+
+    /// The peer's address.
+    pub fn peer_addr(&self) -> SocketAddr {
+        ip(self.route.destination)
+    }
+
+    /// The manager's context on the device. The queue pair may be on any context of that device.
+    pub fn context(&self) -> &Context {
+        &self.adapter.context
+    }
+
+    /// The options for the queue pair: the transport, the port and the partition.
+    pub fn qp_options(&self) -> Result<QpOptions> {
+        self.watched.id().qp_options()
+    }
+
+    pub(crate) fn is_iwarp(&self) -> bool {
+        self.context().device().is_iwarp()
+    }
+
+    /// Fails unless `context` is on this device.
+    pub(crate) fn check_device(&self, context: &Context) -> Result<()> {
+        let [given, needed] = [context.device(), self.context().device()];
+        let is_same = match given.index().zip(needed.index()) {
+            Some((given, needed)) => given == needed,
+            None if context.is(self.context()) => true,
+            None => context.attributes()?.node_guid == self.adapter.attributes.node_guid,
+        };
+        is_same.then_some(()).ok_or_else(|| {
+            let (given, needed) = (given.name(), needed.name());
+            let text = format!("the protection domain is on {given}, but the peer on {needed}");
+            Error::new(ErrorKind::InvalidInput, text)
+        })
+    }
+}
+
+/// An id that was bound or resolved by IP address has no other kind.
+pub(super) fn ip(address: Option<Address>) -> SocketAddr {
+    address.and_then(Address::to_ip).unwrap_or((Ipv6Addr::UNSPECIFIED, 0).into())
+}
+
+/// Names the peer in an error.
+pub(crate) fn about(error: Error, peer: SocketAddr, operation: &'static str) -> Error {
+    let text = format!("cannot {operation} {peer}: {error}");
+    Error::new(error.kind(), text).with_errno(error.errno().unwrap_or(0))
+}
+
+/// The kernel's InfiniBand and RoCE devices take no request for a loopback address
+/// (`validate_ipv4_net_dev`), though an id can be bound to one. iWARP and the embedded device do.
+pub(super) fn refuses_loopback(device: &ib_verbs::Device) -> bool {
+    device.index().is_some() && !device.is_iwarp()
+}
+
+pub(super) fn no_loopback(kind: ErrorKind) -> Error {
+    let text = "InfiniBand and RoCE have no loopback address; use the address of the adapter's \
+                own network interface, also within one machine";
+    Error::new(kind, text).with_errno(libc::ENODEV)
+}

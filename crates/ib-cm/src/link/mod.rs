@@ -1,0 +1,45 @@
+//! Connections for queue pairs that the caller makes, on InfiniBand, RoCE and iWARP alike.
+//!
+//! [`Connection`](crate::Connection) and uDAPL's endpoints are built on this. Use it for a queue
+//! pair that has a shared CQ or SRQ, or is on the raw layer.
+//!
+//! | Side | Steps |
+//! |---|---|
+//! | active | [`Resolved::new`], [`Resolved::connect`], the [`Handshake`] |
+//! | passive | [`Service::bind`], [`Service::wait`], [`Request::accept`], the [`Handshake`] |
+//!
+//! ```
+//! use ib_cm::link::Resolved;
+//! use ib_cm::{Manager, Options, Params};
+//!
+//! fn connect(manager: &Manager) -> ib_verbs::Result<()> {
+//!     let peer = Resolved::wait(manager, "192.0.2.1:7471".parse().unwrap(), &Options::new())?;
+//!     let mut cq = peer.context().create_cq(128)?;
+//!     let qp = peer.context().create_pd()?.create_qp(&peer.qp_options()?, &mut cq)?;
+//!     let link = peer.connect(qp.shared_control(), &Params::new(qp.number()))?.wait()?;
+//!     println!("connected to {}", link.peer_addr());
+//!     Ok(())
+//! }
+//! ```
+//!
+//! The futures need no runtime, since the manager's thread wakes them and keeps their time. Of the
+//! [`Options`](crate::Options), those that size the queues or are in [`Params`](crate::Params)
+//! play no part here.
+
+mod end;
+mod established;
+mod handshake;
+mod keepalive;
+mod request;
+mod resolve;
+mod service;
+
+pub use self::end::End;
+pub(crate) use self::end::about;
+pub use self::established::Link;
+pub use self::handshake::Handshake;
+pub(crate) use self::handshake::padded;
+pub(crate) use self::keepalive::Hosts;
+pub use self::request::Request;
+pub use self::resolve::Resolved;
+pub use self::service::Service;

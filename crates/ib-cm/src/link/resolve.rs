@@ -1,0 +1,152 @@
+//! The active side: from an address to a request.
+
+use std::net::{IpAddr, SocketAddr};
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ib_verbs::abi::PortState;
+use ib_verbs::provider::spawn_service;
+use ib_verbs::{Error, ErrorKind, QpControl, Result};
+use nix::ifaddrs::{InterfaceAddress, getifaddrs};
+use nix::net::if_::InterfaceFlags;
+use nix::sys::socket::SockaddrStorage;
+
+use super::end::{End, about, no_loopback, refuses_loopback};
+use super::handshake::Handshake;
+use crate::id::Depths;
+use crate::wait::{before, block_on, timed_out};
+use crate::watcher::Watched;
+use crate::{Address, EventKind, Manager, Options, Params, PortSpace};
+
+/// The longest wait for a neighbour. ARP and neighbour discovery give up after 3 s by default.
+const NEIGHBOUR_LIMIT: Duration = Duration::from_secs(5);
+/// The pause between attempts while a port is down.
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+
+/// The way to a listener: its device and its path. It dereferences to its [`End`].
+#[derive(Debug)]
+pub struct Resolved {
+    end: End,
+    /// What resolving has left of the timeout.
+    left: Duration,
+}
+
+impl Resolved {
+    /// Finds the device and the path. While the port is down it tries again, until the timeout.
+    pub async fn new(manager: &Manager, address: SocketAddr, options: &Options) -> Result<Self> {
+        let (start, tasks) = (Instant::now(), manager.events()?.reactor.tasks.clone());
+        let mut outage = None;
+        let attempts = async {
+            loop {
+                let watched = Watched::create(&manager.events()?, PortSpace::TCP)?;
+                let error = match locate(&watched, address, options).await {
+                    Ok(()) => return End::new(manager, watched, options),
+                    Err(error) => error,
+                };
+                // A port that has come back takes a moment to get its GIDs and its paths.
+                outage = find_outage(&watched, address, &error).or(outage.take());
+                if outage.is_none() || error.kind() == ErrorKind::DeviceRemoved {
+                    return Err(error);
+                }
+                tasks.sleep(RETRY_PAUSE).await;
+            }
+        };
+        let end = before(tasks.sleep(options.timeout), attempts).await;
+        let end = end.unwrap_or_else(|| {
+            let late = timed_out("no route was found within {} ms", options.timeout);
+            Err(outage.map_or(late.clone(), |outage| {
+                let text = format!("{outage}, and {late}");
+                Error::new(ErrorKind::Unreachable, text).with_errno(libc::ENETDOWN)
+            }))
+        });
+        let left = options.timeout.saturating_sub(start.elapsed());
+        Ok(Self { end: end.map_err(|error| about(error, address, "reach"))?, left })
+    }
+
+    /// As [`new`](Self::new), on this thread.
+    pub fn wait(manager: &Manager, address: SocketAddr, options: &Options) -> Result<Self> {
+        block_on(Self::new(manager, address, options))
+    }
+
+    /// Asks the listener for a connection to `qp`, which must be in INIT.
+    pub fn connect(self, qp: Arc<QpControl>, params: &Params<'_>) -> Result<Handshake> {
+        let Self { end, left } = self;
+        end.check_device(qp.pd().context())?;
+        let depths = Depths::from(params).within(&end.adapter.attributes);
+        let (id, request) = (end.watched.id().clone(), end.watched.id().request(params)?);
+        end.watched.attach(qp.clone())?;
+        if end.is_iwarp() {
+            // siw makes its TCP connection within the command, for however long that takes.
+            let mailbox = end.watched.mailbox.clone();
+            let ask = move || id.ask(request).unwrap_or_else(|error| mailbox.end(error));
+            spawn_service("ib-cm-connect", ask).map_err(Error::from)?;
+        } else {
+            id.ask(request)?;
+        }
+        let timer = end.watched.events.reactor.tasks.sleep(left);
+        Ok(Handshake { end: Some(end), qp, depths, peer_data: None, timer })
+    }
+}
+
+impl Deref for Resolved {
+    type Target = End;
+
+    fn deref(&self) -> &End {
+        &self.end
+    }
+}
+
+async fn locate(watched: &Watched, address: SocketAddr, options: &Options) -> Result<()> {
+    let id = watched.id();
+    options.configure(id)?;
+    // A neighbour may answer before the kernel has queued the request (`rdma_resolve_ip`). The
+    // kernel then looks again only when this limit ends, so time must be left to connect.
+    let limit = (options.timeout / 2).min(NEIGHBOUR_LIMIT);
+    id.resolve_address(options.source.map(Address::Ip), address, limit)?;
+    watched.expect(EventKind::ADDR_RESOLVED).await?;
+
+    let adapter = watched.adapter(&id.route()?)?;
+    if address.ip().is_loopback() && refuses_loopback(adapter.context.device()) {
+        return Err(no_loopback(ErrorKind::Unreachable));
+    }
+    id.resolve_route(options.timeout)?;
+    watched.expect(EventKind::ROUTE_RESOLVED).await?;
+    // RoCE and iWARP find a route without the link, and the request would then be lost.
+    match port_outage(watched) {
+        Some(outage) => Err(Error::new(ErrorKind::Unreachable, outage).with_errno(libc::ENETDOWN)),
+        None => Ok(()),
+    }
+}
+
+/// What is down, if that is why `error` came.
+fn find_outage(watched: &Watched, address: SocketAddr, error: &Error) -> Option<String> {
+    let found = port_outage(watched).or_else(|| interface_outage(address.ip()));
+    found.or_else(|| (error.errno() == Some(libc::ENETDOWN)).then(|| "the port was down".into()))
+}
+
+fn port_outage(watched: &Watched) -> Option<String> {
+    let route = watched.id().route().ok()?;
+    let (adapter, (_, port)) = (watched.adapter(&route).ok()?, route.device?);
+    let (name, state) = (adapter.context.device().name(), adapter.context.port(port).ok()?.state);
+    (state != PortState::ACTIVE).then(|| format!("port {port} of {name} is {state:?}"))
+}
+
+/// An interface that is down has no routes, so the id gets no device to ask.
+fn interface_outage(peer: IpAddr) -> Option<String> {
+    let bits = |it: Option<SockaddrStorage>| match (it?, peer) {
+        (it, IpAddr::V4(_)) => Some(it.as_sockaddr_in()?.ip().to_bits().into()),
+        (it, IpAddr::V6(_)) => Some(it.as_sockaddr_in6()?.ip().to_bits()),
+    };
+    let peer: u128 = match peer {
+        IpAddr::V4(ip) => ip.to_bits().into(),
+        IpAddr::V6(ip) => ip.to_bits(),
+    };
+    let is_on_subnet = |it: &InterfaceAddress| {
+        bits(it.address).zip(bits(it.netmask)).is_some_and(|(own, mask)| (own ^ peer) & mask == 0)
+    };
+    let interfaces = Vec::from_iter(getifaddrs().ok()?.filter(is_on_subnet));
+    let are_down = interfaces.iter().all(|it| !it.flags.contains(InterfaceFlags::IFF_RUNNING));
+    let first = interfaces.first().filter(|_| are_down)?;
+    Some(format!("the interface {} is down", first.interface_name))
+}

@@ -1,0 +1,122 @@
+//! Addresses as programs give them.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6, ToSocketAddrs};
+
+use ib_verbs::{Error, ErrorKind, Result};
+
+/// Where to listen or connect: the addresses themselves, or a name that is still to be looked up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// Addresses, to be tried in this order.
+    Addresses(Vec<SocketAddr>),
+    /// A host and a port. The host may be an IPv6 address with a zone, such as `fe80::1%eth1`.
+    Name(String, u16),
+}
+
+/// What [`ToSocketAddrs`] takes, and also a zone by its name: `"[fe80::1%eth1]:7174"`.
+///
+/// ```
+/// use ib_cm::{Target, ToTarget};
+///
+/// assert_eq!("[fe80::1%eth1]:7174".to_target()?, Target::Name("fe80::1%eth1".into(), 7174));
+/// # Ok::<(), ib_verbs::Error>(())
+/// ```
+pub trait ToTarget {
+    /// Reads it, and looks nothing up.
+    fn to_target(&self) -> Result<Target>;
+}
+
+impl Target {
+    /// Its addresses, of which there is at least one. This may ask a name server.
+    pub fn addresses(&self) -> Result<Vec<SocketAddr>> {
+        match self {
+            Self::Addresses(known) => self.found(Ok(known.iter().copied())),
+            Self::Name(host, port) => self.found((host.as_str(), *port).to_socket_addrs()),
+        }
+    }
+
+    pub(crate) fn found(
+        &self,
+        found: io::Result<impl Iterator<Item = SocketAddr>>,
+    ) -> Result<Vec<SocketAddr>> {
+        let text = match (found.map(Vec::from_iter), self) {
+            (Ok(addresses), _) if !addresses.is_empty() => return Ok(addresses),
+            (Err(_), Self::Name(host, _)) if host.contains('%') => {
+                format!("{host} is not a link-local address with an interface of this machine")
+            }
+            (Err(error), _) => error.to_string(),
+            (Ok(_), _) => "it has none".into(),
+        };
+        Err(Error::new(ErrorKind::NotFound, text).during(LOOK_UP))
+    }
+}
+
+const LOOK_UP: &str = "look up the address";
+
+impl ToTarget for str {
+    fn to_target(&self) -> Result<Target> {
+        if let Ok(address) = self.parse::<SocketAddr>() {
+            return address.to_target();
+        }
+        let parts = self.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
+        let (host, port) = parts.ok_or_else(|| {
+            let text = format!("{self:?} has no valid port; write HOST:PORT, or [IPv6]:PORT");
+            Error::new(ErrorKind::InvalidInput, text).during(LOOK_UP)
+        })?;
+        let bare = host.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
+        (bare.unwrap_or(host), port).to_target()
+    }
+}
+
+impl ToTarget for (&str, u16) {
+    fn to_target(&self) -> Result<Target> {
+        match self.0.parse::<IpAddr>() {
+            Ok(ip) => (ip, self.1).to_target(),
+            Err(_) => Ok(Target::Name(self.0.into(), self.1)),
+        }
+    }
+}
+
+impl ToTarget for (String, u16) {
+    fn to_target(&self) -> Result<Target> {
+        (self.0.as_str(), self.1).to_target()
+    }
+}
+
+impl ToTarget for String {
+    fn to_target(&self) -> Result<Target> {
+        self.as_str().to_target()
+    }
+}
+
+impl ToTarget for [SocketAddr] {
+    fn to_target(&self) -> Result<Target> {
+        Ok(Target::Addresses(self.into()))
+    }
+}
+
+impl<T: ToTarget + ?Sized> ToTarget for &T {
+    fn to_target(&self) -> Result<Target> {
+        (**self).to_target()
+    }
+}
+
+macro_rules! one_address {
+    ($($kind:ty),*) => {$(
+        impl ToTarget for $kind {
+            fn to_target(&self) -> Result<Target> {
+                Ok(Target::Addresses(vec![(*self).into()]))
+            }
+        }
+    )*};
+}
+
+one_address!(
+    SocketAddr,
+    SocketAddrV4,
+    SocketAddrV6,
+    (IpAddr, u16),
+    (Ipv4Addr, u16),
+    (Ipv6Addr, u16)
+);

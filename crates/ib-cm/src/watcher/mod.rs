@@ -1,0 +1,62 @@
+//! The thread that reads a manager's events, so that a disconnection is answered whatever the
+//! program is doing, and so that connections need no descriptors of their own.
+
+mod completions;
+mod device_events;
+mod mailbox;
+mod reactor;
+mod tasks;
+mod watched;
+
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use ib_verbs::Result;
+use ib_verbs::provider::spawn_service;
+
+pub(crate) use self::completions::{Channel, Channels, CqWaker};
+pub use self::device_events::DeviceEvents;
+pub(crate) use self::mailbox::{Mailbox, failed, in_error};
+use self::reactor::Reactor;
+pub(crate) use self::reactor::Registration;
+pub(crate) use self::tasks::Timer;
+pub(crate) use self::watched::{Events, Watched};
+use crate::EventChannel;
+
+/// Stops the thread when it is dropped.
+#[derive(Debug)]
+pub(crate) struct Watcher {
+    pub(crate) events: Arc<Events>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Watcher {
+    pub(crate) fn start(channel: EventChannel) -> Result<Self> {
+        let start = || {
+            let events = Events::new(channel, Reactor::new()?)?;
+            let shared = events.clone();
+            let thread = spawn_service("ib-cm", move || {
+                let reason = shared.reactor.run();
+                shared.give_up(&reason);
+                shared.reactor.tasks.turn();
+            })?;
+            Ok(Self { events, thread: Some(thread) })
+        };
+        start().map_err(|error: ib_verbs::Error| error.during("start the connection watcher"))
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        let thread = self.thread.take();
+        // A child has no such thread, and must not stop its parent's.
+        if !self.events.channel.host().process.is_current() {
+            return std::mem::forget(thread);
+        }
+        self.events.reactor.tasks.stop();
+        // A task or a waker that the thread calls may hold the last connection.
+        if let Some(thread) = thread.filter(|it| it.thread().id() != thread::current().id()) {
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Sends that are accepted now and posted later, as flow control needs.
+
+use super::account::Entry;
+use super::{Completion, CompletionQueue, Request, SendQueue};
+use crate::abi::{SendFlags, Wc, WcStatus};
+use crate::raw::Operation;
+use crate::{Error, Failure, Result};
+
+/// A request that has been checked and borrows nothing, from [`SendQueue::defer`].
+#[derive(Debug)]
+pub struct Deferred {
+    request: Request<'static>,
+    inline: Option<Box<[u8]>>,
+}
+
+impl Request<'_> {
+    /// Whether it takes one of the peer's receives: a send does, and a write with immediate data.
+    pub fn consumes_receive(&self) -> bool {
+        match self.operation {
+            Operation::Write(_) => self.immediate.is_some(),
+            Operation::Send | Operation::SendAndInvalidate { .. } => true,
+            _ => matches!(self.operation, Operation::Datagram { .. }),
+        }
+    }
+
+    /// Undoes [`unsignalled`](Self::unsignalled).
+    pub fn signalled(self) -> Self {
+        Self { flags: self.flags | SendFlags::SIGNALED, ..self }
+    }
+}
+
+impl Deferred {
+    /// As [`Request::consumes_receive`].
+    pub fn consumes_receive(&self) -> bool {
+        self.request.consumes_receive()
+    }
+}
+
+impl SendQueue {
+    /// Checks a request for a connected queue pair as a post would, and copies any inline data.
+    pub fn defer<'a>(&self, request: Request<'a>) -> Result<Deferred, Failure<Request<'a>>> {
+        let check = || {
+            let (len, limit) = (request.inline.map_or(0, <[u8]>::len), self.control().capacity());
+            if len > limit.max_inline as usize {
+                let text = "the inline data has {} bytes, but the queue pair takes {}";
+                return Err(Error::out_of_bounds(text, len, limit.max_inline as usize));
+            }
+            self.lay_out(&request, &mut Vec::new())?;
+            Ok(match request.operation {
+                Operation::Send => Operation::Send,
+                Operation::Write(target) => Operation::Write(target),
+                Operation::Read(source) => Operation::Read(source),
+                Operation::FetchAdd { target, add } => Operation::FetchAdd { target, add },
+                Operation::CompareSwap { target, expected, new } => {
+                    Operation::CompareSwap { target, expected, new }
+                }
+                _ => return Err(Error::invalid("only a UD queue pair sends datagrams")),
+            })
+        };
+        let operation = match check() {
+            Ok(operation) => operation,
+            Err(error) => return Err(error.returning(request)),
+        };
+        let Request { buffer, inline, tag, immediate, flags, .. } = request;
+        let request = Request { buffer, inline: None, operation, tag, immediate, flags };
+        Ok(Deferred { request, inline: inline.map(Into::into) })
+    }
+
+    /// Posts a deferred request. A refusal hands it back.
+    pub fn post_deferred(
+        &mut self,
+        cq: &mut CompletionQueue,
+        mut deferred: Deferred,
+    ) -> Result<(), Failure<Deferred>> {
+        let Deferred { request, inline } = &mut deferred;
+        let whole =
+            Request { buffer: request.buffer.take(), inline: inline.as_deref(), ..*request };
+        match self.post(cq, whole).map_err(Failure::into_parts) {
+            Ok(()) => Ok(()),
+            Err((error, whole)) => {
+                request.buffer = whole.buffer;
+                Err(error.returning(deferred))
+            }
+        }
+    }
+
+    /// Ends a deferred request that will never be posted, as the device would have: flushed.
+    pub fn flush_deferred(&self, Deferred { request, .. }: Deferred) -> Completion {
+        let (opcode, qp_num) = (request.operation.completes_as(), self.control().number());
+        let wc = Wc { status: WcStatus::WR_FLUSH_ERR, opcode, qp_num, ..Wc::default() };
+        Completion::new(wc, Entry { buffer: request.buffer, tag: request.tag })
+    }
+}
