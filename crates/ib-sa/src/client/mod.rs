@@ -220,11 +220,13 @@ impl Client {
             let unneeded = members.unneeded(key, how, has_ipoib)?;
             let query = McMemberRecord::query().mgid(mgid).port_gid(port).join_state(unneeded);
             // A record with no state is no membership, and the administrator says so.
-            if !unneeded.is_empty() || how.is_empty() {
-                self.delete(&query)?;
+            let is_due = !unneeded.is_empty() || how.is_empty();
+            let left = if is_due { self.delete(&query).map(drop) } else { Ok(()) };
+            // After a refusal there is nothing to hold on to, but a timeout may be tried again.
+            if left.as_ref().err().is_none_or(|error| error.status().is_some()) {
+                members.remove(key, how);
             }
-            members.remove(key, how);
-            Ok(())
+            left
         })
     }
 
