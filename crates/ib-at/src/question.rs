@@ -30,6 +30,9 @@ pub struct Route {
     pub qos_tag: u16,
     /// The local IP address, where the route came from the IP stack.
     pub source: Option<IpAddr>,
+    /// Whether the device speaks iWARP. That runs over TCP and has no paths, and its GIDs are the
+    /// Ethernet addresses of the interface and of the next hop.
+    pub is_iwarp: bool,
 }
 
 impl Route {
@@ -44,6 +47,7 @@ impl Route {
             pkey: PKey::DEFAULT,
             qos_tag: 0,
             source: None,
+            is_iwarp: false,
         }
     }
 }
@@ -52,8 +56,8 @@ impl Route {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Lookup {
-    /// As [`Arp`](Self::Arp) if the IP route leaves by an RDMA port, and else as
-    /// [`Ats`](Self::Ats).
+    /// As [`Arp`](Self::Arp) if the IP route leaves by an RDMA port, and as [`Ats`](Self::Ats) if
+    /// it does not, or crosses a gateway on InfiniBand.
     #[default]
     Any,
     /// In the neighbour table, which ARP or neighbour discovery fills.
@@ -96,7 +100,7 @@ impl RouteQuery {
         }
     }
 
-    /// From this local address, unless it is the unspecified one.
+    /// From this local address and out of its interface, unless it is the unspecified one.
     pub fn from(self, source: IpAddr) -> Self {
         let source = Some(source.to_canonical()).filter(|ip| !ip.is_unspecified());
         Self { source, ..self }
@@ -140,7 +144,7 @@ impl RouteQuery {
     }
 }
 
-/// Asks for the paths of a [`Route`]. The answer holds at least one.
+/// Asks for the paths of a [`Route`]. The answer holds at least one, so on iWARP there is none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[doc(alias = "ib_at_paths_by_route")]
 #[must_use]

@@ -79,7 +79,7 @@ pub(crate) fn run(args: &Args, devices: &Devices, json: bool) -> Result<ExitCode
         Spread::SrcRoute => Multipath::SRC_ROUTE,
     };
     let paths = match args.paths {
-        0 => Default::default(),
+        count if count == 0 || route.is_iwarp => Default::default(),
         count => resolver.resolve(PathQuery::along(&route).up_to(count.into(), multipath))?,
     };
     if json {
@@ -96,6 +96,9 @@ pub(crate) fn run(args: &Args, devices: &Devices, json: bool) -> Result<ExitCode
     writeln!(out, "{to}{from} by {device} port {port}")?;
     writeln!(out, "  sgid  {} (index {})", route.sgid, route.gid_index)?;
     writeln!(out, "  dgid  {}\n  pkey  {}", route.dgid, route.pkey)?;
+    if route.is_iwarp {
+        writeln!(out, "\niWARP runs over TCP, and has no paths")?;
+    }
     print_records("path", &paths)?;
     Ok(ExitCode::SUCCESS)
 }

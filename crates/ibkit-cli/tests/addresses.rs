@@ -1,6 +1,6 @@
 //! `ibkit resolve` and `ibkit sa`: on the embedded device, under OpenSM, and between two guests.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use anyhow::Result;
@@ -74,6 +74,9 @@ fn opensm_answers_and_its_absence_is_explained() -> Result<()> {
     assert_eq!(ask("gamma", &format!("sa join {broadcast}"))?[0]["port_gid"], *gid);
     assert_eq!(ask("beta", "sa mcmember --sm-key 1")?[0]["port_gid"], *gid);
 
+    assert_eq!(ask("gamma", &format!("sa leave {broadcast}"))?, json!([]));
+    assert_ne!(ask("beta", "sa mcmember --sm-key 1")?[0]["port_gid"], *gid);
+
     subnet.freeze_manager()?;
     for (arguments, text) in [("sa node", "did not answer"), ("resolve ::2:7 --ats", "no answer")] {
         let mut command = subnet.command("alpha", IBKIT)?;
@@ -83,13 +86,59 @@ fn opensm_answers_and_its_absence_is_explained() -> Result<()> {
     Ok(())
 }
 
+/// Builds the program that prints librdmacm's route.
+fn oracle(name: &str) -> Result<PathBuf> {
+    let oracle = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    Command::new("cc").args(["tests/rdma_route.c", "-lrdmacm", "-o"]).arg(&oracle).read()?;
+    Ok(oracle)
+}
+
+/// Compares our route to `ends[0]`, from any `ends[1]`, with librdmacm's, and returns ours.
+fn same_route(guest: &Guest, oracle: &Path, ends: &[&str]) -> Result<Value> {
+    // Ours goes first, and without privilege, so that it has to find the neighbour itself.
+    let ours = guest.command(IBKIT).args(["resolve", ends[0], "--json", "--timeout", "60"]);
+    let ours = ours.args(ends.get(1).map(|source| format!("--source={source}")));
+    let ours: Value = serde_json::from_str(&ours.user(1000).read()?)?;
+    let theirs: Value = serde_json::from_str(&guest.command(oracle).args(ends).read()?)?;
+    // librdmacm reads no GIDs where there is no path.
+    let keys = ["device", "port", "sgid", "dgid"];
+    for key in &keys[..if theirs["path"].is_null() { 2 } else { 4 }] {
+        assert_eq!(ours[key], theirs[key], "{key} of {ends:?}");
+    }
+    for key in ["mtu", "hop_limit", "pkey"] {
+        assert_eq!(ours["paths"][0][key], theirs["path"][key], "{key} of {ends:?}");
+    }
+    Ok(ours)
+}
+
+#[test]
+fn on_siw_the_route_is_that_of_rdma_cm_and_has_no_path() -> Result<()> {
+    require!(guest::siw_available(), Ok(()));
+    require!(xtask::needs::file("/usr/include/rdma/rdma_cma.h"), Ok(()));
+    let oracle = oracle("iwarp_route")?;
+    let [near, far] = Guest::builder(Kernel::V6_12).siw().share(&oracle).boot_pair()?;
+    near.command("ip").args(["route", "add", "198.51.100.0/24", "via", "192.0.2.2"]).read()?;
+    let gid = |guest: &Guest| {
+        let text = guest.command("cat").arg("/sys/class/infiniband/siw0/ports/1/gids/0").read();
+        text.map(|it| json!(it.trim()))
+    };
+    for (ip, hop) in [("192.0.2.2", &far), ("198.51.100.7", &far), ("192.0.2.1", &near)] {
+        let route = same_route(&near, &oracle, &[ip])?;
+        assert_eq!([&route["sgid"], &route["dgid"]], [&gid(&near)?, &gid(hop)?]);
+        assert_eq!(route["paths"], json!([]));
+    }
+    let resolve = |ip| near.command(IBKIT).args(["resolve", ip, "--timeout", "60"]);
+    assert!(resolve("127.0.0.1").read()?.contains("has no paths"));
+    assert_fails(resolve("192.0.2.99").output()?, 1, "192.0.2.99 does not answer on eth0");
+    assert_fails(resolve("203.0.113.1").output()?, 1, "no IP route to 203.0.113.1");
+    Ok(())
+}
+
 #[test]
 fn on_rxe_the_route_is_that_of_rdma_cm() -> Result<()> {
     require!(guest::available(Kernel::V6_12), Ok(()));
     require!(xtask::needs::file("/usr/include/rdma/rdma_cma.h"), Ok(()));
-    let oracle = Path::new(env!("CARGO_TARGET_TMPDIR")).join("rdma_route");
-    let mut cc = Command::new("cc");
-    cc.args(["tests/rdma_route.c", "-lrdmacm", "-o"]).arg(&oracle).read()?;
+    let oracle = oracle("rdma_route")?;
     let [near, far] = Guest::builder(Kernel::V6_12).share(&oracle).boot_pair()?;
     let shell = |guest: &Guest, script| guest.command("sh").args(["-ec", script]).read();
     shell(
@@ -106,15 +155,7 @@ fn on_rxe_the_route_is_that_of_rdma_cm() -> Result<()> {
 
     let resolve = |ip| near.command(IBKIT).args(["resolve", ip, "--json", "--timeout", "60"]);
     for ip in ["192.0.2.2", "2001:db8::2", "198.51.100.7", "192.0.2.1"] {
-        // Ours goes first, and without privilege, so that it has to find the neighbour itself.
-        let ours: Value = serde_json::from_str(&resolve(ip).user(1000).read()?)?;
-        let theirs: Value = serde_json::from_str(&near.command(&oracle).arg(ip).read()?)?;
-        for key in ["sgid", "dgid", "device", "port"] {
-            assert_eq!(ours[key], theirs[key], "{key} to {ip}");
-        }
-        for key in ["mtu", "hop_limit", "pkey"] {
-            assert_eq!(ours["paths"][0][key], theirs["path"][key], "{key} to {ip}");
-        }
+        same_route(&near, &oracle, &[ip])?;
     }
     let link_local: Value = serde_json::from_str(&resolve("fe80::2%eth0").read()?)?;
     assert_eq!(link_local["dgid"], "fe80:0000:0000:0000:0000:0000:0000:0002");
@@ -126,5 +167,20 @@ fn on_rxe_the_route_is_that_of_rdma_cm() -> Result<()> {
     ] {
         assert_fails(resolve(ip).output()?, 1, text);
     }
+
+    // A second interface on the same subnet, where the IP stack prefers the first.
+    shell(
+        &near,
+        "ip link add m0 link eth0 type macvlan; ip link set m0 up
+         ip addr add 192.0.2.11/24 dev m0; ip addr add 2001:db8::11/64 dev m0 nodad
+         until grep -qs 2001.*0011 /sys/class/infiniband/rxe0/ports/1/gids/*; do sleep 0.1; done",
+    )?;
+    for ends in [["192.0.2.2", "192.0.2.11"], ["2001:db8::2", "2001:db8::11"]] {
+        assert_eq!(same_route(&near, &oracle, &ends)?["source"], ends[1]);
+    }
+    let local = resolve("192.0.2.1").arg("--source=192.0.2.11").read()?;
+    let local: Value = serde_json::from_str(&local)?;
+    assert_eq!(local["sgid"], "0000:0000:0000:0000:0000:ffff:c000:020b");
+    assert_eq!(local["dgid"], "0000:0000:0000:0000:0000:ffff:c000:0201");
     Ok(())
 }

@@ -14,8 +14,8 @@ const PATIENCE: Duration = Duration::from_secs(4);
 
 /// Finds paths for address lookups, which have no source address.
 ///
-/// A connection, which has one, gets only a path that a lookup has left in the cache. So it never
-/// waits here, and a program that looks nothing up has no resolver.
+/// No path is kept, since nothing would tell when the fabric has changed. A connection gets none,
+/// and so the kernel asks for it afresh. A program that looks nothing up has no resolver.
 pub(crate) struct Router {
     devices: Devices,
     resolver: OnceLock<Resolver>,
@@ -28,24 +28,65 @@ impl Router {
     }
 
     pub(crate) fn path(&self, source: Option<IpAddr>, destination: IpAddr) -> Option<PathRecord> {
-        let query = RouteQuery::to(destination);
-        let paths = if source.is_some() {
-            let resolver = self.resolver.get()?;
-            let route = resolver.cached(query).filter(|it| it.source == source)?;
-            resolver.cached(PathQuery::along(&route))?
-        } else {
-            let resolver = self.resolver()?;
-            let route = resolver.resolve(query).ok()?;
-            resolver.resolve(PathQuery::along(&route)).ok()?
-        };
-        paths.first().copied()
+        if source.is_some() {
+            return None;
+        }
+        let resolver = self.resolver()?;
+        let route = resolver.resolve(RouteQuery::to(destination)).ok()?;
+        resolver.resolve(PathQuery::along(&route)).ok()?.first().copied()
     }
 
     fn resolver(&self) -> Option<&Resolver> {
         self.resolver.get().or_else(|| {
-            let options = Options::default().timeout(PATIENCE);
-            let resolver = self.devices.resolver_with(options).ok()?;
+            let resolver = self.devices.resolver_with(options()).ok()?;
             Some(self.resolver.get_or_init(|| resolver))
         })
+    }
+}
+
+fn options() -> Options {
+    Options::default().timeout(PATIENCE).lifetime(Duration::ZERO)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+
+    use ib_at::{Job, Result, Route, Source};
+    use ib_types::{Gid, Lid};
+
+    use super::*;
+
+    /// A subnet in which the destination has a new LID each time that it is asked for.
+    struct Changing(AtomicU16);
+
+    impl Source for Changing {
+        fn route(&self, query: &RouteQuery, _: &Job) -> Result<Route> {
+            let mut route = Route::new("mlx5_0", 1, Gid::ZERO, Gid::ZERO);
+            route.source = Some(query.destination);
+            Ok(route)
+        }
+
+        fn paths(&self, _: &PathQuery, _: &Job) -> Result<Vec<PathRecord>> {
+            let dlid = Lid::new(self.0.fetch_add(1, Relaxed));
+            Ok(vec![PathRecord { dlid, ..PathRecord::default() }])
+        }
+
+        fn ips(&self, _: Gid, _: &Job) -> Result<Vec<IpAddr>> {
+            unreachable!()
+        }
+
+        fn local_ips(&self) -> Result<Vec<IpAddr>> {
+            unreachable!()
+        }
+    }
+
+    #[test]
+    fn no_path_is_given_out_twice() {
+        let resolver = Resolver::new(Changing(AtomicU16::new(1)), options()).unwrap();
+        let router = Router { devices: Devices::system(), resolver: resolver.into() };
+        let ip = IpAddr::from([192, 0, 2, 1]);
+        let lids = [None, Some(ip), None].map(|from| router.path(from, ip).map(|it| it.dlid.get()));
+        assert_eq!(lids, [Some(1), None, Some(2)]);
     }
 }

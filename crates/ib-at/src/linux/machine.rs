@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr, SocketAddrV6, UdpSocket};
+use std::os::fd::AsRawFd;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fs, io};
@@ -11,6 +12,7 @@ use ib_types::Gid;
 use ib_verbs::system::System;
 use ib_verbs::system::netlink::Netlink;
 use ib_verbs::{GidEntry, GidKind};
+use nix::sys::socket::{ControlMessage, MsgFlags, SockaddrStorage, sendmsg};
 
 use super::rtnetlink::IpStack;
 use crate::Result;
@@ -22,6 +24,7 @@ pub(crate) struct Port {
     pub(super) device: String,
     pub(super) number: u8,
     pub(super) is_active: bool,
+    pub(super) is_iwarp: bool,
     pub(super) gids: Vec<GidEntry>,
 }
 
@@ -29,7 +32,7 @@ impl Port {
     /// Its first GID, if it is an active InfiniBand port.
     pub(super) fn infiniband(&self) -> Option<&GidEntry> {
         let first = self.gids.first();
-        first.filter(|entry| self.is_active && entry.kind == GidKind::InfiniBand)
+        first.filter(|entry| self.is_active && !self.is_iwarp && entry.kind == GidKind::InfiniBand)
     }
 
     pub(super) fn entry(&self, gid: Gid) -> Option<&GidEntry> {
@@ -66,12 +69,11 @@ impl Machine for Kernel {
         let mut ports = Vec::new();
         for device in System::host().devices()? {
             for number in device.ports()? {
-                let name = device.name();
-                let state = format!("/sys/class/infiniband/{name}/ports/{number}/state");
                 ports.push(Port {
-                    device: name.into(),
+                    device: device.name().into(),
                     number,
-                    is_active: fs::read_to_string(state).is_ok_and(|it| it.starts_with("4:")),
+                    is_active: device.is_active(number),
+                    is_iwarp: device.is_iwarp(),
                     gids: device.gids(number)?,
                 });
             }
@@ -101,7 +103,28 @@ impl Machine for Kernel {
             IpAddr::V6(ip) => SocketAddrV6::new(ip, port, 0, interface).into(),
         };
         let socket = UdpSocket::bind(address(from, 0))?;
-        socket.send_to(&[], address(to, DISCARD)).map(drop)
+        // The source address alone would not keep it from the first interface on that subnet.
+        let to = SockaddrStorage::from(address(to, DISCARD));
+        let send = |by: ControlMessage<'_>| {
+            sendmsg(socket.as_raw_fd(), &[], &[by], MsgFlags::empty(), Some(&to))
+        };
+        let sent = match from {
+            IpAddr::V4(from) => {
+                let from = libc::in_addr { s_addr: u32::from_ne_bytes(from.octets()) };
+                let by = libc::in_pktinfo {
+                    ipi_ifindex: interface as _,
+                    ipi_spec_dst: from,
+                    ipi_addr: from,
+                };
+                send(ControlMessage::Ipv4PacketInfo(&by))
+            }
+            IpAddr::V6(from) => {
+                let ipi6_addr = libc::in6_addr { s6_addr: from.octets() };
+                let by = libc::in6_pktinfo { ipi6_addr, ipi6_ifindex: interface as _ };
+                send(ControlMessage::Ipv6PacketInfo(&by))
+            }
+        };
+        Ok(sent.map(drop)?)
     }
 
     fn sysctl(&self, name: &str) -> Option<u8> {

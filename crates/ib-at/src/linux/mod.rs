@@ -84,6 +84,9 @@ impl Source for Linux {
         let mut owners = ports.iter().filter_map(|port| Some((port, port.entry(sgid)?)));
         let (own, entry) =
             owners.next().ok_or_else(|| error!(Unreachable, "no local port has the GID {sgid}"))?;
+        if own.is_iwarp {
+            return Err(error!(NotFound, "{} speaks iWARP, which has no paths", own.device));
+        }
         if entry.kind != GidKind::InfiniBand {
             return Ok(vec![paths::roce(&*self.machine, entry, query)?]);
         }
@@ -105,8 +108,8 @@ impl Source for Linux {
         }
         let mut outcome = Ok(Vec::new());
         let has_infiniband = ports.iter().any(|port| port.infiniband().is_some());
-        let has_roce =
-            ports.iter().flat_map(|it| &it.gids).any(|it| it.kind != GidKind::InfiniBand);
+        let mut gids = ports.iter().filter(|it| !it.is_iwarp).flat_map(|it| &it.gids);
+        let has_roce = gids.any(|it| it.kind != GidKind::InfiniBand);
         if has_roce && (gid.to_ip().is_ipv4() || !has_infiniband) {
             // A RoCE GID is an IP address.
             return Ok(vec![gid.to_ip()]);

@@ -28,13 +28,21 @@ pub(super) struct Search<'a> {
 struct Exit<'a> {
     ip: IpRoute,
     link: Link,
+    /// The interface that has the destination, if that is this machine.
+    far_link: Option<Link>,
     port: &'a Port,
     entry: &'a GidEntry,
 }
 
+impl Exit<'_> {
+    fn gateway(&self, to: IpAddr) -> Option<IpAddr> {
+        self.ip.next_hop.filter(|hop| *hop != to)
+    }
+}
+
 impl<'a> Search<'a> {
     pub(super) fn run(&self) -> Result<Route> {
-        let query = self.query;
+        let (query, to) = (self.query, self.query.destination);
         let addresses = rtnetlink::addresses(self.machine)?;
         if let Some(from) = query.source
             && !from.is_loopback()
@@ -42,16 +50,26 @@ impl<'a> Search<'a> {
         {
             return Err(error!(InvalidInput, "{from} is not an address of this machine"));
         }
-        if query.destination.is_loopback() {
+        if to.is_loopback() {
             return self.loopback();
         }
         let fabric = || self.ports.iter().filter_map(|it| Some((it, it.infiniband()?)));
+        let both = |first: &Error, then: &Error| {
+            Error::new(then.kind(), format!("{first}, and {then}")).with_errno(Some(then.errno()))
+        };
         match (self.exit(&addresses), query.lookup) {
-            (Ok(exit), Lookup::Ats) if exit.link.ipoib.is_some() => {
-                let route =
-                    self.by_ats([(exit.port, exit.entry)], exit.link.ipoib.map(|it| it.1))?;
-                let source = Some(exit.ip.source);
-                Ok(Route { source, ..route })
+            (Ok(exit), Lookup::Ats) if exit.link.ipoib.is_some() => self.by_ats_from(&exit),
+            // The neighbour's GID is the gateway's, which forwards IP packets and no others.
+            (Ok(exit), lookup) if exit.link.ipoib.is_some() && exit.gateway(to).is_some() => {
+                let name = &exit.link.name;
+                let error = error!(
+                    Unreachable,
+                    "the route to {to} crosses a gateway on {name}, so ARP cannot give its GID"
+                );
+                match lookup {
+                    Lookup::Arp => Err(error),
+                    _ => self.by_ats_from(&exit).map_err(|then| both(&error, &then)),
+                }
             }
             (Ok(exit), Lookup::Any | Lookup::Arp) => self.by_neighbour(&exit),
             // A source address asks for its own interface, which has just been found wanting.
@@ -63,8 +81,7 @@ impl<'a> Search<'a> {
             (Err(error), Lookup::Any)
                 if error.kind() == ErrorKind::Unreachable && fabric().next().is_some() =>
             {
-                let both = |then: Error| Error::new(then.kind(), format!("{error}, and {then}"));
-                self.by_ats(fabric(), None).map_err(both)
+                self.by_ats(fabric(), None).map_err(|then| both(&error, &then))
             }
             (Err(error), _) => Err(error),
         }
@@ -74,6 +91,7 @@ impl<'a> Search<'a> {
         Route {
             gid_index: entry.index,
             qos_tag: self.query.tos.into(),
+            is_iwarp: port.is_iwarp,
             ..Route::new(&port.device, port.number, entry.gid, dgid)
         }
     }
@@ -91,19 +109,29 @@ impl<'a> Search<'a> {
 
     fn exit(&self, addresses: &[(u32, IpAddr)]) -> Result<Exit<'a>> {
         let (to, scope) = (self.query.destination, self.query.scope);
-        let mut ip = rtnetlink::route(self.machine, self.query)?;
+        let owner = |address| {
+            let has_it = |it: &&(u32, IpAddr)| it.1 == address && (scope == 0 || scope == it.0);
+            addresses.iter().find(has_it).map(|it| it.0)
+        };
+        // As in the kernel's connection manager, a source address binds the route to its interface.
+        // Bound to another, the IP stack would not take a local destination as local.
+        let own = self.query.source.and_then(owner);
+        let bound = own.filter(|_| owner(to).is_none()).unwrap_or(scope);
+        let mut ip = rtnetlink::route(self.machine, &self.query.scope(bound))?;
+        let links = rtnetlink::links(self.machine)?;
+        let link_at = |index| links.iter().find(|link| link.index == index).cloned();
+        let mut far_link = None;
         if ip.next_hop.is_none() {
             // The route to a local address names `lo`, not the interface that has the address.
-            let has_it = |it: &&(u32, IpAddr)| it.1 == to && (scope == 0 || scope == it.0);
-            ip.interface = addresses.iter().find(has_it).map_or(ip.interface, |it| it.0);
+            let far = owner(to).unwrap_or(ip.interface);
+            (ip.interface, far_link) = (own.unwrap_or(far), link_at(far));
             ip.source = self.query.source.unwrap_or(to);
         }
-        let mut links = rtnetlink::links(self.machine)?.into_iter();
-        let link = links.find(|link| link.index == ip.interface);
+        let link = link_at(ip.interface);
         let link = link.ok_or_else(|| error!(Unreachable, "the interface to {to} has gone"))?;
         let (from, name) = (ip.source, &link.name);
         match port_of(self.ports, &link, from) {
-            Some((port, entry)) if port.is_active => Ok(Exit { ip, link, port, entry }),
+            Some((port, entry)) if port.is_active => Ok(Exit { ip, link, far_link, port, entry }),
             Some((port, _)) => Err(error!(
                 Unreachable,
                 "the route to {to} leaves by {} port {}, which is down", port.device, port.number
@@ -116,17 +144,28 @@ impl<'a> Search<'a> {
     }
 
     fn by_neighbour(&self, exit: &Exit<'_>) -> Result<Route> {
-        let hop = exit.ip.next_hop.filter(|_| exit.link.has_neighbours);
-        let address = hop.map(|hop| self.neighbour(exit, hop)).transpose()?;
-        let (dgid, pkey) = match (exit.link.ipoib, address) {
-            (None, _) => (self.query.destination.into(), PKey::DEFAULT),
-            (Some(own), None) if exit.ip.next_hop.is_none() => own,
-            (Some((_, pkey)), address) => {
-                let gid = rtnetlink::ipoib_gid(&address.unwrap_or_default());
-                let name = &exit.link.name;
-                (gid.ok_or_else(|| error!(Other, "the neighbour on {name} has no GID"))?, pkey)
-            }
+        let (to, name) = (self.query.destination, &exit.link.name);
+        let is_v1 = exit.entry.kind == GidKind::RoceV1 && !exit.port.is_iwarp;
+        if let Some(gateway) = exit.gateway(to).filter(|_| is_v1) {
+            return Err(error!(
+                Unreachable,
+                "{to} lies beyond {gateway}, and {name} has only RoCE v1, which is not routed"
+            ));
+        }
+        let address = match (&exit.far_link, exit.ip.next_hop) {
+            (Some(far), _) => far.address.clone(),
+            (_, Some(hop)) if exit.link.has_neighbours => self.neighbour(exit, hop)?,
+            _ => Vec::new(),
         };
+        let (dgid, pkey) = match exit.link.ipoib {
+            Some((_, pkey)) => (rtnetlink::ipoib_gid(&address), pkey),
+            // Its TCP connections need no GID, so an interface without neighbours will do.
+            None if exit.port.is_iwarp => {
+                (Some(rtnetlink::iwarp_gid(&address).unwrap_or(Gid::ZERO)), PKey::DEFAULT)
+            }
+            None => (Some(to.into()), PKey::DEFAULT),
+        };
+        let dgid = dgid.ok_or_else(|| error!(Unreachable, "{to} has no GID on {name}"))?;
         Ok(Route { pkey, source: Some(exit.ip.source), ..self.route(exit.port, exit.entry, dgid) })
     }
 
@@ -158,6 +197,11 @@ impl<'a> Search<'a> {
             self.job.sleep(pause)?;
             pause = LONGEST_PAUSE.min(2 * pause);
         }
+    }
+
+    fn by_ats_from(&self, exit: &Exit<'a>) -> Result<Route> {
+        let route = self.by_ats([(exit.port, exit.entry)], exit.link.ipoib.map(|it| it.1))?;
+        Ok(Route { source: Some(exit.ip.source), ..route })
     }
 
     /// Asks from each port in turn, since they may be on different subnets.
@@ -192,11 +236,14 @@ pub(super) fn port_of<'a>(
     address: IpAddr,
 ) -> Option<(&'a Port, &'a GidEntry)> {
     let entries = ports.iter().flat_map(|port| port.gids.iter().map(move |entry| (port, entry)));
-    let fits = |(_, entry): &(&Port, &GidEntry)| match link.ipoib {
+    let fits = |(port, entry): &(&Port, &GidEntry)| match link.ipoib {
         Some((gid, _)) => entry.gid == gid,
+        // A VLAN has the address of the interface under it.
+        None if port.is_iwarp => Some(entry.gid) == rtnetlink::iwarp_gid(&link.address),
         None => entry.gid == address.into() && entry.interface.as_ref() == Some(&link.name),
     };
-    entries
-        .filter(fits)
-        .min_by_key(|(port, entry)| (!port.is_active, entry.kind != GidKind::RoceV2))
+    entries.filter(fits).min_by_key(|(port, entry)| {
+        let is_other = entry.interface.as_ref() != Some(&link.name);
+        (!port.is_active, is_other, entry.kind != GidKind::RoceV2)
+    })
 }

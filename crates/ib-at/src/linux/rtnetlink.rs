@@ -29,12 +29,14 @@ pub struct IpRoute {
     pub next_hop: Option<IpAddr>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Link {
     pub index: u32,
     pub name: String,
     pub mtu: u32,
     pub has_neighbours: bool,
+    /// Its hardware address.
+    pub address: Vec<u8>,
     /// The port and the partition, if it is an IPoIB interface.
     pub ipoib: Option<(Gid, PKey)>,
 }
@@ -97,6 +99,7 @@ pub fn links(stack: &dyn IpStack) -> Result<Vec<Link>> {
             name: String::from_utf8_lossy(name).into_owned(),
             mtu: number(attributes, libc::IFLA_MTU)?,
             has_neighbours: head.ifi_flags & (libc::IFF_NOARP | libc::IFF_LOOPBACK) as u32 == 0,
+            address: attribute(attributes, libc::IFLA_ADDRESS).unwrap_or_default().into(),
             ipoib: ipoib().filter(|_| head.ifi_type == libc::ARPHRD_INFINIBAND),
         })
     };
@@ -133,6 +136,11 @@ pub fn neighbour(stack: &dyn IpStack, link: &Link, of: IpAddr) -> Result<Option<
 /// An IPoIB hardware address is a byte of flags, a 24-bit QP number and a GID.
 pub(super) fn ipoib_gid(address: &[u8]) -> Option<Gid> {
     Gid::read_from_bytes(address.get(4..)?).ok()
+}
+
+/// An iWARP GID is an Ethernet address and zeroes.
+pub(super) fn iwarp_gid(address: &[u8]) -> Option<Gid> {
+    Gid::read_from_bytes(&[address, &[0; 10]].concat()).ok()
 }
 
 fn dump(stack: &dyn IpStack, kind: u16, request: &[u8]) -> Result<Vec<Vec<u8>>> {

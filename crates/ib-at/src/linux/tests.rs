@@ -17,6 +17,8 @@ use crate::{ErrorKind, Lookup, Multipath};
 const IB0: u32 = 4;
 const OWN_IP: [u8; 4] = [10, 0, 0, 1];
 const PEER_IP: [u8; 4] = [10, 0, 0, 2];
+/// Every route has the peer as its gateway.
+const FAR_IP: [u8; 4] = [10, 0, 0, 4];
 
 /// A port's GUID has a digit each for its machine, its adapter and its number. Machine 1 is ours.
 fn gid(guid: u64) -> Gid {
@@ -82,6 +84,7 @@ impl Machine for Scripted {
             device: format!("mlx{}", guid >> 4 & 0xf),
             number: guid as u8 & 0xf,
             is_active: true,
+            is_iwarp: false,
             gids: vec![GidEntry::new(0, gid(guid), GidKind::InfiniBand)],
         };
         Ok([0x111, 0x112, 0x121, 0x122].map(port).into())
@@ -136,7 +139,7 @@ fn nodes(asked: NodeRecord) -> Vec<NodeRecord> {
     all.into_iter().filter(matches).collect()
 }
 
-fn services(_: ServiceRecord) -> Vec<ServiceRecord> {
+fn services(asked: ServiceRecord) -> Vec<ServiceRecord> {
     let service = |(id, pkey, last): (u64, u16, u8)| ServiceRecord {
         id: ServiceId::new(id),
         gid: gid(0x220 + u64::from(last)),
@@ -144,6 +147,9 @@ fn services(_: ServiceRecord) -> Vec<ServiceRecord> {
         data8: [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 10, 0, 0, last],
         ..ServiceRecord::default()
     };
+    if asked.data8.ends_with(&FAR_IP) {
+        return vec![service((0x1000_0ce1_0041_5453, 0x8005, 4))];
+    }
     let records =
         [(0x1000_0ce1_ff41_5453, 0x8005, 2), (7, 0x8005, 3), (0x1000_0ce1_0041_5453, 0xffff, 1)];
     records.map(service).into()
@@ -175,9 +181,9 @@ fn job() -> Job {
 }
 
 #[test]
-fn ipoib_takes_the_gid_from_the_next_hop_and_solicits_only_if_it_must() {
+fn ipoib_takes_the_gid_from_the_neighbour_and_solicits_only_if_it_must() {
     use libc::{NUD_DELAY, NUD_FAILED, NUD_INCOMPLETE, NUD_REACHABLE, NUD_STALE};
-    let query = RouteQuery::to([10, 9, 9, 9].into()).tos(0x20);
+    let query = RouteQuery::to(PEER_IP.into()).tos(0x20);
     let expected = Route {
         pkey: PKey::new(0x8005),
         qos_tag: 0x20,
@@ -203,6 +209,16 @@ fn ipoib_takes_the_gid_from_the_next_hop_and_solicits_only_if_it_must() {
     assert_eq!(error.to_string(), "no answer from 10.0.0.2 on ib0.8005 within 5ms");
     let foreign = linux(&[NUD_STALE]).0.route(&query.from(PEER_IP.into()), &job());
     assert_eq!(foreign.unwrap_err().kind(), ErrorKind::InvalidInput);
+}
+
+#[test]
+fn a_gateway_s_gid_is_not_taken_for_the_destination_s() {
+    let (linux, _) = linux(&[libc::NUD_REACHABLE]);
+    let query = RouteQuery::to(FAR_IP.into());
+    let route = linux.route(&query, &job()).unwrap();
+    assert_eq!((route.dgid, route.source), (gid(0x224), Some(OWN_IP.into())));
+    let error = linux.route(&query.by(Lookup::Arp), &job()).unwrap_err();
+    assert!(error.to_string().contains("crosses a gateway on ib0.8005"), "{error}");
 }
 
 #[test]
