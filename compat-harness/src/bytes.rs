@@ -14,7 +14,7 @@ use crate::report::{Dump, Finding, Report};
 pub(crate) struct CBytes {
     /// Each with its index in the listing.
     records: Vec<(usize, Vec<Leaf>, Vec<u8>)>,
-    encodings: Vec<(Vec<Row>, Vec<u8>)>,
+    encodings: Vec<(usize, Vec<Row>, Vec<u8>)>,
     big_endian: bool,
 }
 
@@ -54,20 +54,28 @@ impl CBytes {
         rust: &Listing,
         c: &Declarations,
     ) -> Result<()> {
-        if rust.encodings.is_empty() {
+        // One that is optional is about a struct, or a member of a union, that C may lack.
+        let is_absent = |it: &Encoding| {
+            let subject = it.input.tag().unwrap_or(&it.name);
+            rust.rules.optional.get(subject).is_some() && c.find(subject).is_none()
+        };
+        let mut program = Program::default();
+        let tags: Vec<_> = (rust.encodings.iter().enumerate())
+            .filter(|(_, encoding)| !is_absent(encoding))
+            .map(|(index, encoding)| (index, program.encoding(encoding, c, &rust.rules)))
+            .collect();
+        if tags.is_empty() {
             return Ok(());
         }
-        let mut program = Program::default();
-        let tags: Vec<_> = rust
-            .encodings
-            .iter()
-            .map(|encoding| program.encoding(encoding, c, &rust.rules))
-            .collect();
         let (elf, bytes) =
             program.run(compiler)?.map_err(|diagnostics| compiler.bad_program(diagnostics))?;
         let types = dwarf::read(&elf)?;
-        let rows = |tag| types.structs.get(tag).map(|out| dump::rows(&out.ty, types.big_endian));
-        self.encodings = tags.iter().map(|tag| rows(tag).unwrap_or_default()).zip(bytes).collect();
+        let rows =
+            |tag: &str| types.structs.get(tag).map(|out| dump::rows(&out.ty, types.big_endian));
+        let encoding = |((index, tag), bytes): ((_, String), _)| {
+            (index, rows(&tag).unwrap_or_default(), bytes)
+        };
+        self.encodings = tags.into_iter().zip(bytes).map(encoding).collect();
         Ok(())
     }
 
@@ -79,12 +87,8 @@ impl CBytes {
         let records = self.records.iter().filter_map(|(index, _, bytes)| {
             Some((rust.structs[*index].filled.as_ref()?.slot, bytes.as_slice()))
         });
-        records.chain(
-            rust.encodings
-                .iter()
-                .zip(&self.encodings)
-                .map(|(rust, (_, bytes))| (rust.slot, bytes.as_slice())),
-        )
+        let encodings = self.encodings.iter();
+        records.chain(encodings.map(|(index, _, bytes)| (rust.encodings[*index].slot, &bytes[..])))
     }
 
     /// Compares with a listing from the probe's second run, in which it has decoded C's bytes.
@@ -103,7 +107,8 @@ impl CBytes {
                 dump::annotate(&dump::rows(&record.ty, self.big_endian), bytes),
             ));
         }
-        for (encoding, (rows, c)) in rust.encodings.iter().zip(&self.encodings) {
+        for (index, rows, c) in &self.encodings {
+            let Some(encoding) = rust.encodings.get(*index) else { continue };
             compare_encoding(encoding, rows, c, &mut report.mismatches);
             dumps.push((&encoding.name, dump::annotate(rows, &encoding.bytes)));
         }

@@ -11,8 +11,11 @@ use compat_probe::catalog;
 use ib_verbs::codec::{AbiVersion, Opcode};
 
 static REPORT: LazyLock<Report> = LazyLock::new(|| {
-    let report = Check::new().run(catalog::kernel).unwrap_or_else(|error| panic!("{error}"));
+    let mut report = Check::new().run(catalog::kernel).unwrap_or_else(|error| panic!("{error}"));
     assert!(report.is_ok(), "{report}");
+    // Whether these were compared depends on the age of the installed headers.
+    let newer = ["service", "Service", "write_cm_event", "WriteCmEvent", "arg32", "clock_info"];
+    report.dumps.retain(|dump| !newer.iter().any(|word| dump.name.contains(word)));
     report
 });
 

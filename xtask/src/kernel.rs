@@ -13,6 +13,7 @@ use crate::process::Run;
 
 /// The suite with the newest kernel.
 const BACKPORTS: &str = "trixie-backports";
+const NEWEST_UAPI: &str = "uapi-newest";
 
 /// A series of Linux. The release is whichever Debian ships when the cache is filled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum)]
@@ -48,6 +49,11 @@ impl Kernel {
         needs::download(&self.entry(), format_args!("Linux {self}"))
     }
 
+    /// As [`available`](Self::available), for the [`uapi_headers`](Self::uapi_headers) of the newest.
+    pub fn newest_headers_available() -> Result<(), Missing> {
+        needs::download(NEWEST_UAPI, format_args!("the newest kernel's headers"))
+    }
+
     /// The part of this kernel's source tree that holds its headers.
     pub fn source_tree(self) -> Result<PathBuf> {
         Ok(self.unpack_with_headers()?.common_headers())
@@ -55,7 +61,13 @@ impl Kernel {
 
     /// An include directory that holds this kernel's `rdma/*.h`, as `make headers_install` exports
     /// them. They take `linux/types.h` and the like from the target's own headers.
+    /// The newest kernel's directory has all that it exports.
     pub fn uapi_headers(self) -> Result<PathBuf> {
+        if self == Self::Newest {
+            let unpack =
+                |root: &Path| Archive::open_suite(BACKPORTS)?.unpack("linux-libc-dev", root);
+            return Ok(cache::entry(NEWEST_UAPI, unpack)?.join("usr/include"));
+        }
         let source = self.source_tree()?;
         cache::entry(&cache::keyed(&format!("uapi-{self}"), &source), |include| {
             let uapi = source.join("include/uapi");

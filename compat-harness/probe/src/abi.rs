@@ -160,6 +160,7 @@ impl<'a> Abi<'a> {
     /// get back from C's bytes a `T` that encodes to them again.
     ///
     /// An encoding named after a member of a union, such as `wc.ex.imm_data`, accounts for it.
+    /// It is left out if that member, or `T`'s struct, is [optional](Self::optional) and absent.
     pub fn encoding<T: Describe + FromZeros>(
         &mut self,
         name: impl Display,

@@ -69,9 +69,22 @@ fn libibverbs() -> Result<(), Missing> {
     xtask::needs::file("/usr/include/infiniband/verbs.h").map(drop)
 }
 
-/// No mismatch against either kernel's headers, with the bytes made on the target itself.
+/// The newest headers have every record that ibkit declares, and may add more.
+fn check_newest(args: &[&str]) {
+    require!(Kernel::newest_headers_available().and(xtask::conda::rdma_core_available()));
+    let kernel = Kernel::Newest.uapi_headers().unwrap();
+    let library = xtask::conda::rdma_core().unwrap().join("include");
+    let mut check = harness(&["check", "--headers"]);
+    let (status, report) = json(check.arg(kernel).arg("--headers").arg(library).args(args));
+    assert_eq!((status, &report["mismatches"]), (0, &json!([])));
+    let is_missed = |item: &&Value| item["detail"].as_str().unwrap().starts_with("added after");
+    assert_eq!(report["absent"].as_array().unwrap().iter().find(is_missed), None);
+}
+
+/// No mismatch against any kernel's headers, with the bytes made on the target itself.
 fn check_target(args: &[&str]) {
     require!(libibverbs());
+    check_newest(args);
     for kernel in Kernel::ALL {
         require!(kernel.available());
         let headers = kernel.uapi_headers().unwrap();
@@ -126,6 +139,20 @@ fn no_mismatch_on_s390x() {
 #[test]
 fn no_mismatch_on_powerpc() {
     check_foreign("powerpc", "00 03");
+}
+
+/// The kernel exports no names for them.
+#[test]
+fn the_connection_manager_s_events_are_librdmacm_s() {
+    require!(xtask::conda::rdma_core_available());
+    let include = xtask::conda::rdma_core().unwrap().join("include");
+    let report = compat_harness::Check::new().headers(include).run(|abi| {
+        abi.header("rdma/rdma_cma.h")
+            .partial()
+            .constants::<ibkit::cm::EventKind>("RDMA_CM_EVENT_*");
+    });
+    let report = report.unwrap();
+    assert!(report.is_ok() && report.constants == 20, "{report}");
 }
 
 #[test]

@@ -31,9 +31,11 @@ use crate::abi::*;
 const HEADER_LEN: usize = size_of::<CmdHdr>();
 
 /// The length of the longest command.
-pub const MAX_COMMAND_LEN: usize = HEADER_LEN + size_of::<Accept>();
+pub const MAX_COMMAND_LEN: usize = HEADER_LEN + size_of::<WriteCmEvent>();
 /// The most paths that a [`QueryOption::PATH`] asks for.
 pub const MAX_PATHS: usize = 6;
+/// The most services that a [`QueryOption::IB_SERVICE`] asks for.
+pub const MAX_SERVICES: usize = 64;
 
 macro_rules! commands {
     ($($variant:ident($record:ident) = $cmd:ident,)*) => {
@@ -93,6 +95,8 @@ commands! {
     Bind(Bind) = BIND,
     ResolveAddr(ResolveAddr) = RESOLVE_ADDR,
     JoinMcast(JoinMcast) = JOIN_MCAST,
+    ResolveIbService(ResolveIbService) = RESOLVE_IB_SERVICE,
+    WriteCmEvent(WriteCmEvent) = WRITE_CM_EVENT,
 }
 
 fn read_padded<T: FromBytes + IntoBytes>(bytes: &[u8]) -> T {
@@ -161,6 +165,10 @@ impl Command {
                 let least = size_of::<QueryPathResp>();
                 room(response, least, least + MAX_PATHS * size_of::<PathRecData>())
             }
+            Self::Query(Query { response, option: QueryOption::IB_SERVICE, .. }) => {
+                let least = size_of::<QueryIbServiceResp>();
+                room(response, least, least + MAX_SERVICES * size_of::<UserServiceRec>())
+            }
             Self::Query(Query {
                 response, option: QueryOption::ADDR | QueryOption::GID, ..
             }) => {
@@ -205,6 +213,11 @@ impl Command {
             Self::Connect(it) if it.conn_param.valid == 0 => "valid",
             Self::Reject(it) if !matches!(it.reason, 0 | 28 | 35) => "reason",
             Self::InitQpAttr(it) if it.qp_state > QpState::ERR.0.into() => "qp_state",
+            Self::WriteCmEvent(it)
+                if !matches!(it.event, EventKind::USER | EventKind::INTERNAL) =>
+            {
+                "event"
+            }
             _ => return None,
         })
     }

@@ -29,7 +29,7 @@ fn framing_faults_have_the_kernels_errnos() {
     assert_eq!(errno(&listen), None);
     assert_eq!(errno(&listen[..7]), Some(EINVAL));
     assert_eq!(errno(&listen[..15]), Some(EINVAL));
-    assert_eq!(errno(&numbered(23)), Some(EINVAL));
+    assert_eq!(errno(&numbered(25)), Some(EINVAL));
     assert_eq!(errno(&numbered(13)), Some(ENOSYS));
     assert_eq!(errno(&counted(listen.clone(), 0, 0)), None);
     assert_eq!(errno(&counted(listen, 4, 0)[..12]), Some(EFAULT));
@@ -69,6 +69,7 @@ fn values_that_no_id_would_take_are_invalid() {
         Command::ResolveAddr(ResolveAddr::default()),
         Command::CreateId(CreateId::default()),
         Command::Connect(Connect::default()),
+        Command::WriteCmEvent(WriteCmEvent::default()),
         Command::Reject(Reject { reason: 8, ..Reject::default() }),
         Command::InitQpAttr(InitQpAttr { qp_state: 7, ..InitQpAttr::default() }),
         Command::JoinMcast(JoinMcast {
@@ -85,7 +86,7 @@ fn values_that_no_id_would_take_are_invalid() {
 #[test]
 fn no_command_of_any_length_panics() {
     for (cmd, len, fill) in
-        (0..24_u32).flat_map(|cmd| (0..400).flat_map(move |len| [(cmd, len, 0), (cmd, len, 0xff)]))
+        (0..26_u32).flat_map(|cmd| (0..400).flat_map(move |len| [(cmd, len, 0), (cmd, len, 0xff)]))
     {
         let command =
             counted([&cmd.to_ne_bytes()[..], &vec![fill; 4 + len]].concat(), len as u16, u16::MAX);

@@ -18,6 +18,10 @@ crate::open_enum! {
         MTU_1024 = 3,
         MTU_2048 = 4,
         MTU_4096 = 5,
+        /// Only on Omni-Path.
+        MTU_8192 = 6,
+        /// Only on Omni-Path.
+        MTU_10240 = 7,
     }
 
     /// The rate of a path. The codes are not in order of speed: compare [`mbps`](Self::mbps).
@@ -51,6 +55,7 @@ crate::open_enum! {
         GBPS_600 = 22,
         GBPS_800 = 23,
         GBPS_1200 = 24,
+        GBPS_1600 = 25,
     }
 
     /// The number of lanes in a link. It prints as `4X`, and parses from that or from
@@ -91,10 +96,10 @@ crate::open_enum! {
 }
 
 /// The nominal Mb/s of the rates from code 2 on.
-const RATE_MBPS: [u32; 23] = [
+const RATE_MBPS: [u32; 24] = [
     2_500, 10_000, 30_000, 5_000, 20_000, 40_000, 60_000, 80_000, 120_000, 14_000, 56_000, 112_000,
     168_000, 25_000, 100_000, 200_000, 300_000, 28_000, 50_000, 400_000, 600_000, 800_000,
-    1_200_000,
+    1_200_000, 1_600_000,
 ];
 /// The nominal Mb/s of a lane, by the position of the speed's bit.
 const LANE_MBPS: [u32; 9] =
@@ -114,7 +119,8 @@ impl Mtu {
     /// The size in bytes, if the code is known.
     pub const fn bytes(self) -> Option<u32> {
         match self.0 {
-            1..=5 => Some(128 << self.0),
+            1..=6 => Some(128 << self.0),
+            7 => Some(10240),
             _ => None,
         }
     }
@@ -122,7 +128,8 @@ impl Mtu {
     /// The MTU of exactly this many bytes.
     pub const fn from_bytes(bytes: u32) -> Option<Self> {
         match bytes {
-            256 | 512 | 1024 | 2048 | 4096 => Some(Self(bytes.ilog2() as u8 - 7)),
+            256 | 512 | 1024 | 2048 | 4096 | 8192 => Some(Self(bytes.ilog2() as u8 - 7)),
+            10240 => Some(Self::MTU_10240),
             _ => None,
         }
     }
@@ -252,7 +259,10 @@ impl FromStr for Mtu {
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let code = coded(text, |bytes| Some(Self::from_bytes(decimal(bytes)?)?.0), |a, b| a == b);
-        code.map(Self).ok_or(ParseError::new("MTU", "256, 512, 1024, 2048 or 4096"))
+        code.map(Self).ok_or(ParseError::new(
+            "MTU",
+            "256, 512, 1024, 2048 or 4096, or on Omni-Path 8192 or 10240",
+        ))
     }
 }
 

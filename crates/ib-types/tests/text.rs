@@ -132,10 +132,12 @@ fn what_the_numbers_mean() {
 
 #[test]
 fn mtu() {
-    check(Mtu::MTU_4096, &["4096", "4096 (5)"], &["4096 (3)", "5", "1500", "8192"]);
+    check(Mtu::MTU_4096, &["4096", "4096 (5)"], &["4096 (3)", "5", "1500", "16384"]);
+    check(Mtu(6), &["8192", "invalid MTU (6)"], &[]);
+    check(Mtu(7), &["10240", "10240 (7)"], &[]);
     check(Mtu(0), &["unknown (0)", "invalid MTU (0)"], &["unknown (256)"]);
-    let sizes = [0, 1, 2, 3, 4, 5, 6].map(|code| Mtu(code).bytes().unwrap_or(0));
-    assert_eq!(sizes, [0, 256, 512, 1024, 2048, 4096, 0]);
+    let sizes = [0, 1, 2, 3, 4, 5, 6, 7, 8].map(|code| Mtu(code).bytes().unwrap_or(0));
+    assert_eq!(sizes, [0, 256, 512, 1024, 2048, 4096, 8192, 10240, 0]);
 }
 
 #[test]
@@ -178,13 +180,17 @@ fn width_and_speed() {
         .map(|bit| LinkSpeed(1 << bit).lane_mbps().unwrap_or(0) / 100);
     assert_eq!(tenths, [25, 50, 100, 100, 140, 250, 500, 1000, 2000, 0]);
     assert_eq!(Rate::of_link(LinkWidth::X4, LinkSpeed::XDR), Some(Rate::GBPS_800));
+    assert_eq!(Rate::of_link(LinkWidth::X8, LinkSpeed::XDR), Some(Rate(25)));
     assert_eq!(Rate::of_link(LinkWidth(0), LinkSpeed::EDR), None);
 }
 
 #[test]
 fn an_error_says_what_would_do() {
     let error = "1500".parse::<Mtu>().unwrap_err();
-    assert_eq!(error.to_string(), "invalid MTU: expected 256, 512, 1024, 2048 or 4096");
+    assert_eq!(
+        error.to_string(),
+        "invalid MTU: expected 256, 512, 1024, 2048 or 4096, or on Omni-Path 8192 or 10240"
+    );
 }
 
 #[cfg(feature = "serde")]

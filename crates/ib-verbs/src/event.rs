@@ -49,7 +49,7 @@ pub enum EventSource {
 impl Event {
     pub(crate) fn from_abi(event: AsyncEventDesc) -> Self {
         let source = match event.event_type {
-            EventType::DEVICE_FATAL => EventSource::Device,
+            EventType::DEVICE_FATAL | EventType::DEVICE_SPEED_CHANGE => EventSource::Device,
             EventType::PORT_ACTIVE
             | EventType::PORT_ERR
             | EventType::LID_CHANGE

@@ -10,8 +10,13 @@ use crate::Abi;
 
 pub(super) fn kernel(abi: &mut Abi<'_>) {
     abi.header("rdma/ib_user_sa.h").as_of_linux(LINUX.0, LINUX.1);
-    records! { abi; UserPathRec, PathRecData }
-    abi.constants::<PathUse>("IB_PATH_*");
+    records! { abi; UserPathRec, PathRecData, sa::UserServiceRec }
+    abi.constants::<PathUse>("IB_PATH_*")
+        .optional("ib_user_service_rec", "added after Linux 6.12")
+        .exempt(
+            "alignof(ib_user_service_rec)",
+            "its fields are big-endian bytes, which may lie anywhere",
+        );
 
     abi.header("rdma/ib_user_mad.h").partial();
     abi.record::<UserMadHdr>().layout::<UserMadRegReq>();

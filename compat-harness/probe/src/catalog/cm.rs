@@ -17,7 +17,8 @@ pub(super) fn user_cm(abi: &mut Abi<'_>) {
         CmdHdr, CreateId, CreateIdResp, DestroyId, DestroyIdResp, BindIp, Bind, ResolveIp,
         ResolveAddr, ResolveRoute, Query, QueryRouteResp, QueryAddrResp, QueryPathResp, ConnParam,
         UdParam, Ece, Connect, Listen, Accept, Reject, Disconnect, InitQpAttr, Notify, JoinIpMcast,
-        JoinMcast, GetEvent, EventResp, SetOption, MigrateId, MigrateResp
+        JoinMcast, GetEvent, EventResp, SetOption, MigrateId, MigrateResp, IbService,
+        ResolveIbService, QueryIbServiceResp, WriteCmEvent
     }
     abi.constants::<Cmd>("RDMA_USER_CM_CMD_*")
         .constants::<PortSpace>("RDMA_PS_*")
@@ -26,6 +27,15 @@ pub(super) fn user_cm(abi: &mut Abi<'_>) {
         .constants::<OptionLevel>("RDMA_OPTION_*")
         .constants::<IdOption>("RDMA_OPTION_ID_*")
         .constants::<IbOption>("RDMA_OPTION_IB_*")
+        .constants::<IbServiceFlags>("RDMA_USER_CM_IB_SERVICE_FLAG_*")
+        .constant("RDMA_USER_CM_IB_SERVICE_NAME_SIZE", IB_SERVICE_NAME_SIZE as u64)
+        .optional(
+            "*IB_SERVICE*|*WRITE_CM_EVENT|*ib_service*|*write_cm_event*|*.param.arg32",
+            "added after Linux 6.12",
+        )
+        .exempt("alignof(rdma_ucm_write_cm_event)", "on i686 C asks for 4, with the same layout")
+        .exempt("rdma_ucm_write_cm_event.param.conn", "the kernel does not read it")
+        .exempt("alignof(rdma_ucm_query_ib_service_resp)", "it is that of the records after it")
         .constant("RDMA_USER_CM_ABI_VERSION", ABI_VERSION.into())
         .constant("RDMA_MAX_PRIVATE_DATA", MAX_PRIVATE_DATA as u64)
         .big_endian("rdma_ucm_query_route_resp.node_guid")
@@ -43,6 +53,27 @@ pub(super) fn user_cm(abi: &mut Abi<'_>) {
             put(buf, &event)
         },
         |bytes| Some(EventResp::read_from_bytes(bytes).ok()?.conn()),
+    );
+    macro_rules! arg {
+        ($record:ident, $name:literal, $code:literal) => {
+            abi.encoding(
+                $name,
+                format_args!("struct {} r;", c_name::<$record>()),
+                $code,
+                |arg: &u64, buf| {
+                    let mut event = $record::default();
+                    event.set_arg(*arg);
+                    put(buf, &event)
+                },
+                |bytes| Some($record::read_from_bytes(bytes).ok()?.arg()),
+            );
+        };
+    }
+    arg!(WriteCmEvent, "rdma_ucm_write_cm_event.param.arg", "out.r.param.arg = in;");
+    arg!(
+        EventResp,
+        "rdma_ucm_event_resp.param.arg32",
+        "__builtin_memcpy(out.r.param.arg32, &in, 8);"
     );
     commands(abi);
 
@@ -115,6 +146,9 @@ fn commands(abi: &mut Abi<'_>) {
         JoinMcast(JoinMcast) = JOIN_MCAST, "sizeof(struct rdma_ucm_create_id_resp)",
             "out.r.addr_size = 48; out.r.join_flags = 0; out.r.addr.ss_family = 27;",
             |it| JoinMcast { addr_size: 48, join_flags: JoinFlag(0), addr: ib(it.addr), ..it };
+        ResolveIbService(ResolveIbService) = RESOLVE_IB_SERVICE, "0";
+        WriteCmEvent(WriteCmEvent) = WRITE_CM_EVENT, "0",
+            "out.r.event = 18;", |it| WriteCmEvent { event: EventKind::USER, ..it };
     }
 }
 

@@ -12,7 +12,7 @@ use zerocopy::{Immutable, IntoBytes};
 
 use crate::Abi;
 
-/// The kernel whose headers the catalogue is complete for.
+/// The kernel after which a header may add what the catalogue lacks.
 const LINUX: (u8, u8) = (6, 12);
 
 /// The whole catalogue.

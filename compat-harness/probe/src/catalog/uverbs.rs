@@ -14,7 +14,8 @@ pub(super) fn user_verbs(abi: &mut Abi<'_>) {
     }
     records! { abi;
         GetContext, GetContextResp, QueryDevice, QueryDeviceResp, ExQueryDevice, OdpTransportCaps,
-        OdpCaps, RssCaps, TmCaps, CqModerationCaps, ExQueryDeviceResp, QueryPort, QueryPortResp
+        OdpCaps, RssCaps, TmCaps, CqModerationCaps, ExQueryDeviceResp, QueryPort, QueryPortResp,
+        ClockInfo
     }
     records! { abi;
         AllocPd, AllocPdResp, DeallocPd, OpenXrcd, OpenXrcdResp, CloseXrcd, RegMr, RegMrResp,
@@ -69,9 +70,12 @@ pub(super) fn user_verbs(abi: &mut Abi<'_>) {
         .constants::<FlushPlacement>("IB_FLUSH_*")
         .constants::<FlushLevel>("IB_FLUSH_*")
         .optional(
-            "IB_FLUSH_*|IB_UVERBS_W*_FLUSH|IB_UVERBS_DEVICE_FLUSH_*|IB_UVERBS_*_ATOMIC_WRITE",
+            "IB_FLUSH_*|IB_UVERBS_W*_FLUSH|IB_UVERBS_DEVICE_FLUSH_*|IB_UVERBS_W*_ATOMIC_WRITE|*DEVICE_ATOMIC_WRITE",
             "added after Linux 6.1",
         )
+        .constants::<OdpSupport>("IB_UVERBS_ODP_*")
+        .constants::<OdpOperations>("IB_UVERBS_ODP_SUPPORT_*")
+        .optional("IB_UVERBS_ODP_*|*_CC_DMA_BOUNCE|ib_uverbs_clock_info", "added after Linux 6.12")
         .constant("IB_USER_VERBS_ABI_VERSION", AbiVersion::default().get().into())
         .constant("IB_USER_VERBS_CMD_THRESHOLD", ExCmd::CREATE_FLOW.0.into())
         .constant("IB_USER_VERBS_CMD_COMMAND_MASK", CMD_COMMAND_MASK.into())
@@ -160,7 +164,8 @@ pub(super) fn ioctl(abi: &mut Abi<'_>) {
         .constants::<SrqType>("IB_UVERBS_SRQT_*")
         .constants::<PortFlags>("IB_UVERBS_QPF_*")
         .constants::<DriverId>("RDMA_DRIVER_*")
-        .optional("IB_UVERBS_ACCESS_FLUSH_*|RDMA_DRIVER_MANA", "added after Linux 6.1");
+        .optional("IB_UVERBS_ACCESS_FLUSH_*|RDMA_DRIVER_MANA", "added after Linux 6.1")
+        .optional("RDMA_DRIVER_IONIC", "added after Linux 6.12");
 }
 
 pub(super) fn rdmavt(abi: &mut Abi<'_>) {

@@ -2,6 +2,14 @@
 
 use ib_types::{ServiceId, open_enum};
 
+ib_types::flags! {
+    /// Which fields of an [`IbService`](super::IbService) count.
+    pub struct IbServiceFlags(u32) {
+        ID = 1,
+        NAME = 1 << 1,
+    }
+}
+
 open_enum! {
     /// The number of a command.
     pub struct Cmd(u32) {
@@ -29,6 +37,8 @@ open_enum! {
         BIND = 20,
         RESOLVE_ADDR = 21,
         JOIN_MCAST = 22,
+        RESOLVE_IB_SERVICE = 23,
+        WRITE_CM_EVENT = 24,
     }
 
     /// A set of port numbers. They have nothing to do with those of TCP and UDP sockets, except
@@ -80,6 +90,14 @@ open_enum! {
         ADDR_CHANGE = 14,
         /// No packet of the old connection is in flight, so its queue pair may be used again.
         TIMEWAIT_EXIT = 15,
+        /// The subnet administrator knows the service.
+        ADDRINFO_RESOLVED = 16,
+        /// It does not, or could not be asked.
+        ADDRINFO_ERROR = 17,
+        /// The program wrote this event itself.
+        USER = 18,
+        /// A library wrote this event for its own use.
+        INTERNAL = 19,
     }
 
     /// What [`Cmd::QUERY`] asks for.
@@ -90,6 +108,8 @@ open_enum! {
         PATH = 1,
         /// The addresses as [`SockaddrIb`](super::SockaddrIb)s.
         GID = 2,
+        /// The services, after a [`QueryIbServiceResp`](super::QueryIbServiceResp).
+        IB_SERVICE = 3,
     }
 
     /// How a multicast group is joined.

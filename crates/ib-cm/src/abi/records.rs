@@ -5,7 +5,7 @@ use ib_verbs::abi::{AhAttr, QpType};
 use zerocopy::{FromBytes, IntoBytes, big_endian::U16};
 
 use super::{Cmd, EventKind, JoinFlag, MAX_PRIVATE_DATA, OptionLevel, PortSpace, QueryOption};
-use super::{SockaddrIn6, SockaddrStorage, UserPathRec};
+use super::{IB_SERVICE_NAME_SIZE, IbServiceFlags, SockaddrIn6, SockaddrStorage, UserPathRec};
 
 record! {
     /// What starts every command.
@@ -317,7 +317,63 @@ record! {
     pub struct MigrateResp {
         pub events_reported: u32,
     }
+
+    /// The service to look for.
+    #[c("rdma_ucm_ib_service", size = 80, align = 8)]
+    pub struct IbService {
+        /// In host order.
+        pub service_id: u64,
+        pub service_name: [u8; IB_SERVICE_NAME_SIZE],
+        pub flags: IbServiceFlags,
+        pub reserved: u32,
+    }
+
+    /// Starts to ask the subnet administrator of a bound id's port for a service.
+    #[c("rdma_ucm_resolve_ib_service", size = 88, align = 8)]
+    pub struct ResolveIbService {
+        pub id: u32,
+        pub reserved: u32,
+        pub ibs: IbService,
+    }
+
+    /// The response to [`QueryOption::IB_SERVICE`]. As many
+    /// [`UserServiceRec`](super::UserServiceRec)s as fit follow it.
+    #[c("rdma_ucm_query_ib_service_resp", size = 8)]
+    pub struct QueryIbServiceResp {
+        pub num_service_recs: u32,
+        pub reserved: u32,
+    }
+
+    /// Queues an event on an id's channel.
+    #[c("rdma_ucm_write_cm_event", size = 320, align = 8)]
+    pub struct WriteCmEvent {
+        pub id: u32,
+        pub reserved: u32,
+        /// [`EventKind::USER`] or [`EventKind::INTERNAL`].
+        pub event: EventKind,
+        pub status: u32,
+        /// A union, of which the kernel reads only [`arg`](Self::arg).
+        pub param: UdParam,
+    }
 }
+
+macro_rules! arg {
+    ($($record:ident),*) => {$(
+        impl $record {
+            /// The number that an [`EventKind::USER`] or an [`EventKind::INTERNAL`] carries.
+            pub fn arg(&self) -> u64 {
+                u64::read_from_prefix(self.param.as_bytes()).map_or(0, |(it, _)| it)
+            }
+
+            /// Sets what [`arg`](Self::arg) returns.
+            pub fn set_arg(&mut self, arg: u64) {
+                self.param = UdParam::default();
+                self.param.as_mut_bytes()[..size_of::<u64>()].copy_from_slice(arg.as_bytes());
+            }
+        }
+    )*};
+}
+arg!(EventResp, WriteCmEvent);
 
 impl EventResp {
     /// The parameters of an event on an id that is not for datagrams.

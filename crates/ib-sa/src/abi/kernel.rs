@@ -1,9 +1,9 @@
 //! The kernel's forms: `<rdma/ib_user_sa.h>` and `<rdma/ib_user_mad.h>`.
 
-use ib_types::Gid;
-use zerocopy::big_endian::{U16, U32};
+use ib_types::{Gid, ServiceId};
+use zerocopy::big_endian::{U16, U32, U64};
 
-use super::{Selector, WirePath};
+use super::{Selector, WirePath, WireService};
 
 ib_types::record! {
     /// A path with its bit-fields spread out, as the connection manager reports it.
@@ -37,6 +37,22 @@ ib_types::record! {
         pub reserved: u32,
         /// The bytes of a [`WirePath`].
         pub path_rec: [u32; 16],
+    }
+
+    /// A service, as the connection manager reports it. It has the bytes of a [`WireService`].
+    #[c("ib_user_service_rec", size = 176)]
+    pub struct UserServiceRec {
+        pub id: ServiceId,
+        pub gid: Gid,
+        pub pkey: U16,
+        pub reserved: [u8; 2],
+        pub lease: U32,
+        pub key: [u8; 16],
+        pub name: [u8; 64],
+        pub data_8: [u8; 16],
+        pub data_16: [U16; 8],
+        pub data_32: [U32; 4],
+        pub data_64: [U64; 2],
     }
 
     /// What precedes each MAD that is read from or written to a umad device.
@@ -92,6 +108,13 @@ ib_types::flags! {
         INBOUND = 1 << 4,
         INBOUND_REVERSE = 1 << 5,
         BIDIRECTIONAL = 1 << 3 | 1 << 5,
+    }
+}
+
+impl From<UserServiceRec> for crate::ServiceRecord {
+    fn from(record: UserServiceRec) -> Self {
+        let wire: WireService = zerocopy::transmute!(record);
+        crate::Record::from_wire(&wire)
     }
 }
 

@@ -70,7 +70,7 @@ fn check_values(change: &ModifyQp) -> Result<()> {
             return Err(invalid("a connection's peer cannot have a multicast LID"));
         }
     }
-    if has(Mask::PATH_MTU) && change.path_mtu.bytes().is_none() {
+    if has(Mask::PATH_MTU) && change.path_mtu.bytes().is_none_or(|bytes| bytes > 4096) {
         return Err(invalid("the MTU's code must be from 1 (256 bytes) to 5 (4096)"));
     }
     let bounds: [(Mask, &str, u32, u32); 8] = [

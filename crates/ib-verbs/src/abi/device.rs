@@ -148,6 +148,22 @@ record! {
         pub reserved: u32,
     }
 
+    /// The page in which a driver shows how its cycle counter maps to the system's time.
+    #[c("ib_uverbs_clock_info", size = 56, align = 8)]
+    pub struct ClockInfo {
+        /// A sequence counter, which is odd during an update.
+        pub sign: u32,
+        pub resv: u32,
+        pub nsec: u64,
+        pub cycles: u64,
+        pub frac: u64,
+        pub mult: u32,
+        pub shift: u32,
+        pub mask: u64,
+        /// In nanoseconds.
+        pub overflow_period: u64,
+    }
+
     /// Asks for a port's state. Ports count from 1.
     #[c("ib_uverbs_query_port", size = 16, align = 8)]
     pub struct QueryPort {

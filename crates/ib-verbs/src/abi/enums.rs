@@ -146,6 +146,8 @@ ib_types::open_enum! {
         CLIENT_REREGISTER = 17,
         GID_CHANGE = 18,
         WQ_FATAL = 19,
+        /// The bandwidth of the device has changed, as when a bond loses a link.
+        DEVICE_SPEED_CHANGE = 20,
     }
 
     /// A port's logical state.
@@ -249,6 +251,7 @@ ib_types::open_enum! {
         SIW = 18,
         ERDMA = 19,
         MANA = 20,
+        IONIC = 21,
     }
 }
 

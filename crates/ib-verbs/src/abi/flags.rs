@@ -153,6 +153,27 @@ ib_types::flags! {
         FLUSH_GLOBAL = 1 << 38,
         FLUSH_PERSISTENT = 1 << 39,
         ATOMIC_WRITE = 1 << 40,
+        /// It is in a confidential guest, and reaches memory only through bounce buffers.
+        CC_DMA_BOUNCE = 1 << 41,
+    }
+
+    /// The bits of [`OdpCaps::general_caps`](super::OdpCaps::general_caps).
+    pub struct OdpSupport(u64) {
+        SUPPORT = 1,
+        /// One region may cover the whole address space.
+        SUPPORT_IMPLICIT = 1 << 1,
+    }
+
+    /// The bits of each field of [`OdpTransportCaps`](super::OdpTransportCaps).
+    pub struct OdpOperations(u32) {
+        SEND = 1,
+        RECV = 1 << 1,
+        WRITE = 1 << 2,
+        READ = 1 << 3,
+        ATOMIC = 1 << 4,
+        SRQ_RECV = 1 << 5,
+        FLUSH = 1 << 6,
+        ATOMIC_WRITE = 1 << 7,
     }
 
     /// What a raw packet queue pair can do.

@@ -1,4 +1,4 @@
-//! The records and numbers of the Linux uverbs ABI: `<rdma/ib_user_verbs.h>` as of Linux 6.12.
+//! The records and numbers of the Linux uverbs ABI: `<rdma/ib_user_verbs.h>` as of Linux 7.3.
 //!
 //! A record has its C name without `ib_uverbs_`, and searching these docs for the C name finds it.
 //! Fields keep their C names. Padding is spelled out and must be sent as zero, which [`Default`]
