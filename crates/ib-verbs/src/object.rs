@@ -1,16 +1,18 @@
 //! The lifetime of a provider's object, which makes any drop order safe.
 
 use std::any::Any;
-use std::fmt;
+use std::mem::ManuallyDrop;
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+use std::{fmt, thread};
 
 use crate::provider::{Handle, ObjectKind, Provider};
-use crate::sys::Pinned;
-use crate::{Context, Result};
+use crate::sys::{Pinned, spawn_service};
+use crate::{Context, Error, ErrorKind, Result};
 
 /// Owns one handle, and whatever must outlive it: its parents, and memory that the device may use.
 ///
-/// Those are dropped only once the provider has destroyed the object. Otherwise they leak.
+/// Those are dropped only once the provider has destroyed the object.
 pub(crate) struct Object {
     pub(crate) context: Context,
     kind: ObjectKind,
@@ -70,17 +72,34 @@ impl Object {
         Ok(())
     }
 
-    /// Lets the object go without another attempt to destroy it.
-    pub(crate) fn leak(&mut self) {
-        std::mem::forget((std::mem::take(&mut self.kept), self.context.clone()));
+    /// Lets the object go after `destroy` has failed with `error`, with `memory` that it may use.
+    ///
+    /// A timeout may pass, as when a stopped peer continues or dies, so a thread goes on trying.
+    /// After any other failure, the object and all that it keeps leak.
+    pub(crate) fn abandon(&mut self, error: &Error, memory: impl Any + Send) {
+        const PAUSE: Duration = Duration::from_millis(500);
+        self.keep(memory);
+        let mut rest = ManuallyDrop::new(Self::new(&self.context, self.kind, self.handle));
+        (rest.pinned, rest.kept) = (self.pinned.take(), std::mem::take(&mut self.kept));
         self.destroyed = true;
+        let may_pass = |error: &Error| error.kind() == ErrorKind::TimedOut;
+        if may_pass(error) {
+            let _ = spawn_service("ib-destroy", move || {
+                while rest.destroy("").is_err_and(|error| may_pass(&error)) {
+                    thread::sleep(PAUSE);
+                }
+                if rest.destroyed {
+                    drop(ManuallyDrop::into_inner(rest));
+                }
+            });
+        }
     }
 }
 
 impl Drop for Object {
     fn drop(&mut self) {
-        if self.destroy("").is_err() {
-            self.leak();
+        if let Err(error) = self.destroy("") {
+            self.abandon(&error, ());
         }
     }
 }

@@ -16,8 +16,8 @@ use crate::limits;
 use crate::member::events::Route;
 use crate::member::{Block, Table};
 use crate::shared::records::Kind;
+use crate::wire::BRIEFLY;
 use crate::wire::Host;
-use crate::wire::PATIENTLY;
 use crate::wire::cq::LockedCq;
 
 pub(super) fn check_size(
@@ -49,7 +49,7 @@ impl DeviceFile {
     }
 
     fn lock_cq(&self, index: u32) -> Result<LockedCq<'_>> {
-        LockedCq::new(Host::own(self.node()), index, PATIENTLY).ok_or_else(stalled)
+        LockedCq::new(Host::own(self.node()), index, BRIEFLY).ok_or_else(stalled)
     }
 
     pub(super) fn create_cq(

@@ -12,8 +12,8 @@ use nix::sys::resource::{Resource, getrlimit};
 use super::{DeviceFile, Objects, check_port, gone, in_use, invalid, stalled};
 use crate::limits;
 use crate::member::{Table, page_size};
+use crate::wire::BRIEFLY;
 use crate::wire::Host;
-use crate::wire::PATIENTLY;
 
 /// What the process's registrations would have pinned, in whole pages, where that is enforced.
 static LOCKED_BYTES: AtomicU64 = AtomicU64::new(0);
@@ -194,7 +194,7 @@ impl DeviceFile {
     /// After a timeout the key stays dead, so only the transfer under way can still land.
     pub(super) fn deregister(&self, objects: &mut Objects, key: u32) -> Result<()> {
         let pd = objects.mrs.get(&key).ok_or_else(|| gone(key))?.pd;
-        if !Host::own(self.node()).revoke(key, PATIENTLY) {
+        if !Host::own(self.node()).revoke(key, BRIEFLY) {
             return Err(stalled());
         }
         objects.mrs.remove(&key);

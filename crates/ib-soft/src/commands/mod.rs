@@ -1,5 +1,6 @@
 //! The device file: uverbs commands in, responses out, with the kernel's errnos.
 
+mod close;
 mod cq;
 mod device;
 mod memory;
@@ -27,6 +28,8 @@ use self::post::Lone;
 use self::reply::{answer, answer_with_ring};
 use crate::member::events::{EventQueue, Route};
 use crate::member::{Block, Member, Node, lock};
+use crate::shared::futex;
+use crate::wire::PATIENTLY;
 use crate::{GID, PORT};
 
 /// One opening of the device, and the objects made through it.
@@ -97,6 +100,17 @@ fn stalled() -> Error {
         ErrorKind::TimedOut,
         "a process that is stopped is in the middle of a transfer with it",
     )
+}
+
+/// Repeats a command while another process [stalls](stalled) it, for a second at most. Each attempt
+/// is brief and frees the file's objects again, so that other threads' commands get through.
+fn patiently(mut attempt: impl FnMut() -> Result<()>) -> Result<()> {
+    let mut outcome = Ok(());
+    futex::poll_until(PATIENTLY, || {
+        outcome = attempt();
+        !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::TimedOut)
+    });
+    outcome
 }
 
 fn check_port(port: u8) -> Result<()> {
@@ -191,7 +205,7 @@ impl DeviceFile {
             let request = self.decoder.decode(bytes)?;
             match request.opcode() {
                 Opcode::PostSend => self.post_send_of_any_layout(&request),
-                _ => self.control(&request),
+                _ => patiently(|| self.control(&request)),
             }
         }
     }
@@ -340,36 +354,5 @@ unsafe impl Channel for DeviceFile {
     fn allocate(&self, len: usize) -> Result<Mapping> {
         self.member.process.check()?;
         self.member.allocate(len).map(Block::into_mapping)
-    }
-}
-
-impl Drop for DeviceFile {
-    /// Closing the file destroys what is left, as in the kernel. What cannot be destroyed leaks.
-    fn drop(&mut self) {
-        let Some(mut objects) =
-            self.member.process.is_current().then(|| std::mem::take(&mut *lock(&self.objects)))
-        else {
-            return std::mem::forget(std::mem::take(&mut self.objects));
-        };
-        fn handles<T>(objects: &HashMap<u32, T>) -> Vec<u32> {
-            objects.keys().copied().collect()
-        }
-        let mut clean = true;
-        for qp in handles(&objects.qps) {
-            self.detach_all(&mut objects, qp);
-            clean &= self.destroy_qp(&mut objects, qp).is_ok();
-        }
-        for srq in handles(&objects.srqs) {
-            clean &= self.destroy_srq(&mut objects, srq).is_ok();
-        }
-        for cq in handles(&objects.cqs) {
-            clean &= self.destroy_cq(&mut objects, cq).is_ok();
-        }
-        for mr in handles(&objects.mrs) {
-            clean &= self.deregister(&mut objects, mr).is_ok();
-        }
-        if !clean {
-            std::mem::forget((objects, self.member.clone()));
-        }
     }
 }

@@ -180,7 +180,7 @@ impl DeviceFile {
         qp: &mut Requester,
     ) -> Result<Option<crate::wire::rq::LockedRq<'_>>> {
         let (node, index) = (self.node(), qp.settings.index);
-        node.tables().qp(index).change(QpState::RESET, |_| true);
+        node.tables().qp(index).change(QpState::RESET, |now| now.state() != QpState::RESET);
         qp.clear(node);
         // A message on its way into an SRQ sees the new generation, and leaves the receive there.
         let rq = (!qp.settings.has_srq()).then(|| self.lock_rq(index)).transpose()?;

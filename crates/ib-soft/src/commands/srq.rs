@@ -14,8 +14,8 @@ use super::{DeviceFile, Objects, Queue, gone, in_use, invalid, stalled};
 use crate::limits;
 use crate::member::{Block, Table};
 use crate::shared::records::Kind;
+use crate::wire::BRIEFLY;
 use crate::wire::Host;
-use crate::wire::PATIENTLY;
 use crate::wire::rq::LockedRq;
 
 fn check_depth(depth: u32) -> Result<()> {
@@ -39,7 +39,7 @@ impl DeviceFile {
     }
 
     pub(super) fn lock_rq(&self, index: u32) -> Result<LockedRq<'_>> {
-        LockedRq::new(Host::own(self.node()), index, PATIENTLY).ok_or_else(stalled)
+        LockedRq::new(Host::own(self.node()), index, BRIEFLY).ok_or_else(stalled)
     }
 
     pub(super) fn create_srq(

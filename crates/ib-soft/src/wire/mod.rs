@@ -39,7 +39,7 @@ pub(crate) use requester::{HeadStart, Requester};
 pub(crate) use settings::Settings;
 
 /// How long an attempt waits for a lock or an errand before it leaves the rest to the agent.
-const BRIEFLY: Duration = Duration::from_millis(2);
+pub(crate) const BRIEFLY: Duration = Duration::from_millis(2);
 /// How long a destroy or a revoke waits for another process to finish, before it fails.
 pub(crate) const PATIENTLY: Duration = Duration::from_secs(1);
 

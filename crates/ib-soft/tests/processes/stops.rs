@@ -1,7 +1,7 @@
 //! SIGSTOP in the middle of a transfer.
 
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ib_verbs::{ErrorKind, QpOptions, Request, WcStatus};
 
@@ -86,20 +86,25 @@ fn a_revoke_ends_promptly_and_no_byte_changes_after_one_succeeds() {
     });
 }
 
+/// Sends from when it is told to until it is refused.
+fn sender() -> Outcome<Peer> {
+    Peer::fork(|link| {
+        let pd = open()?;
+        let mut connection = link.connection(&pd, &QpOptions::rc().ack_timeout(10))?;
+        let mut buffer = pd.buffer(LEN)?;
+        link.pause()?;
+        while let Ok(sent) = finish(&mut connection, buffer) {
+            buffer = sent;
+        }
+        Ok(())
+    })
+}
+
 #[test]
 fn a_stopped_sender_hangs_no_drop() {
     isolated(|| {
         for round in 0..4 {
-            let mut sender = Peer::fork(|link| {
-                let pd = open()?;
-                let mut connection = link.connection(&pd, &QpOptions::rc().ack_timeout(10))?;
-                let mut buffer = pd.buffer(LEN)?;
-                link.pause()?;
-                while let Ok(sent) = finish(&mut connection, buffer) {
-                    buffer = sent;
-                }
-                Ok(())
-            })?;
+            let mut sender = sender()?;
             let pd = open()?;
             let mut connection = sender.connection(&pd, &QpOptions::rc())?;
             pd.buffers(48, LEN)?.into_iter().try_for_each(|buffer| connection.recv.post(buffer))?;
@@ -107,11 +112,71 @@ fn a_stopped_sender_hangs_no_drop() {
             (0..=round).try_for_each(|_| connection.recv.wait(PATIENCE).map(drop))?;
             sender.stop()?;
             within(PROMPT, "the drop", || drop((connection, pd)));
-            // It goes on writing into memory that has leaked, and then finds the queue pair gone.
+            // It goes on writing into memory that is kept for it, and then finds the queue pair gone.
             sender.resume()?;
             sender.join()?;
         }
         Ok(())
+    });
+}
+
+/// Waits until this process has left the fabric, which it does once all that it had there is freed.
+fn leaves_the_fabric() -> Outcome {
+    let start = Instant::now();
+    while fabric_bytes()?.is_some() {
+        assert!(start.elapsed() < PATIENCE, "something has leaked");
+        sleep(Duration::from_millis(10));
+    }
+    Ok(())
+}
+
+/// Stops a peer that `start` has set going, drops the rest of what that returns, and lets the peer
+/// continue or kills it. It tries until the peer has been caught in the middle of a transfer.
+fn is_freed_later<T>(mut start: impl FnMut() -> Outcome<(Peer, T)>) -> Outcome {
+    for continues in [true, false] {
+        let mut is_caught = || -> Outcome<bool> {
+            let (peer, objects) = start()?;
+            peer.stop()?;
+            within(PROMPT, "the drop", || drop(objects));
+            let is_kept = fabric_bytes()?.is_some();
+            if continues && is_kept {
+                peer.resume()?;
+                leaves_the_fabric().map(|()| true)
+            } else {
+                peer.kill().and_then(|()| leaves_the_fabric()).map(|()| is_kept)
+            }
+        };
+        assert!((0..50).any(|_| is_caught().unwrap()), "it was never stopped inside a transfer");
+    }
+    Ok(())
+}
+
+#[test]
+fn exposed_memory_that_a_stopped_writer_holds_is_freed_later() {
+    isolated(|| {
+        is_freed_later(|| {
+            let (mut writer, pd) = (scribbler(Duration::ZERO)?, open()?);
+            let connection = writer.connection(&pd, &QpOptions::rc())?;
+            let window = Memory::Heap.buffer(&pd, LEN)?.expose_writable()?;
+            writer.say(window.remote())?;
+            writer.pause()?;
+            sleep(Duration::from_millis(3));
+            Ok((writer, (window, connection)))
+        })
+    });
+}
+
+#[test]
+fn a_connection_that_a_stopped_sender_holds_is_freed_later() {
+    isolated(|| {
+        is_freed_later(|| {
+            let (mut sender, pd) = (sender()?, open()?);
+            let mut connection = sender.connection(&pd, &QpOptions::rc())?;
+            pd.buffers(48, LEN)?.into_iter().try_for_each(|buffer| connection.recv.post(buffer))?;
+            sender.say("send")?;
+            connection.recv.wait(PATIENCE)?.finish()?;
+            Ok((sender, connection))
+        })
     });
 }
 

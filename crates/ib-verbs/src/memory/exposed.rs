@@ -55,9 +55,8 @@ impl Exposed {
 
 impl Drop for Exposed {
     fn drop(&mut self) {
-        if self.revoke().is_err() {
-            self.opening.0.iter_mut().for_each(|region| region.object.leak());
-            std::mem::forget(std::mem::take(&mut self.buffer));
+        if let (Err(error), Some(region)) = (self.revoke(), &mut self.opening.0) {
+            region.object.abandon(&error, std::mem::take(&mut self.buffer));
         }
     }
 }
@@ -202,7 +201,7 @@ impl RemoteWritable {
     /// Ends the peers' access and returns the buffer, none of whose bytes change from then on.
     ///
     /// This fails if a peer's transfer cannot be shown to have ended. Try again, or drop the
-    /// memory, which then leaks.
+    /// memory, which is freed once the transfer has ended.
     pub fn revoke(mut self) -> Result<Buffer, Failure<Self>> {
         self.exposed.revoke().map_err(|error| error.returning(self))
     }

@@ -100,10 +100,11 @@ impl Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
-        match self.registration.object.destroy("") {
-            // SAFETY: this is the only place that drops the storage, and the device is done with it.
-            Ok(()) => unsafe { ManuallyDrop::drop(&mut self.storage) },
-            Err(_) => self.registration.object.leak(),
+        let destroyed = self.registration.object.destroy("");
+        // SAFETY: this is the only place that takes the storage.
+        let storage = unsafe { ManuallyDrop::take(&mut self.storage) };
+        if let Err(error) = destroyed {
+            self.registration.object.abandon(&error, storage);
         }
     }
 }
