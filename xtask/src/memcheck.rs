@@ -67,7 +67,7 @@ const SUITES: &[Suite] = &[
     whole("text"),
     whole("codec"),
     whole("wire"),
-    Suite { skip: &["forks::", "sleepers_on_many"], ..whole("adapters") },
+    Suite { skip: &["forks::", "sleepers_on_many", "a_limit_of_64"], ..whole("adapters") },
     whole("rings"),
     whole("commands"),
     whole("client"),

@@ -107,3 +107,19 @@ fn the_last_drop_closes_the_device() -> Result<()> {
     assert_eq!(std::sync::Arc::strong_count(&adapter), 1);
     Ok(())
 }
+
+/// It runs itself again under the limit, which is the whole process's.
+#[test]
+fn a_limit_of_64_descriptors_holds_520_connections() -> Result<()> {
+    use nix::sys::resource::{Resource, getrlimit};
+
+    if getrlimit(Resource::RLIMIT_NOFILE).unwrap().0 <= 64 {
+        let pd = embedded()?;
+        return (0..260).map(|_| pair(&pd)).collect::<Result<Vec<_>>>().map(drop);
+    }
+    let mut shell = std::process::Command::new("sh");
+    shell.args(["-c", r#"ulimit -n 64 && exec "$0" --exact "$1""#]).arg(std::env::current_exe()?);
+    let output = shell.arg(thread::current().name().unwrap()).output()?;
+    assert!(String::from_utf8_lossy(&output.stdout).contains(" 1 passed"), "{output:?}");
+    Ok(())
+}
