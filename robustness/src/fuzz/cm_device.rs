@@ -27,7 +27,7 @@ struct Session<'a> {
     /// It keeps those that have been destroyed, so that stale ones are tried too.
     ids: Vec<Id>,
     groups: Vec<Id>,
-    response: Cell<[u8; 1024]>,
+    response: Cell<[u8; 12 << 10]>,
     has_had_request: bool,
 }
 

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use ib_cm::abi::{Address, EventResp, SockaddrStorage};
 use ib_cm::codec::{MAX_COMMAND_LEN, Request};
 use ib_cm::wire::{IpHeader, MAD_LEN, Message};
-use ib_sa::abi::{SA_HEADERS, SaPacket};
+use ib_sa::abi::{CLASS_SUBN_ADM, SA_HEADERS, SaPacket};
 use ib_sa::{Attribute, Method, Record, Reply};
 use ib_sa::{McMemberRecord, MultiPathRecord, NodeRecord, PathRecord, ServiceRecord};
 use zerocopy::IntoBytes;
@@ -59,7 +59,7 @@ pub(super) fn sample_ucma(rng: &mut Rng) -> Vec<u8> {
     for (at, value) in places[rng.usize(..places.len())] {
         body[*at..][..2].copy_from_slice(value.as_bytes());
     }
-    headed(rng.u32(..23), &body)
+    headed(rng.u32(..25), &body)
 }
 
 /// The bytes as a message, and those after its header as an IP header.
@@ -120,6 +120,7 @@ pub(super) fn sample_sa(rng: &mut Rng) -> Vec<u8> {
     ];
     let methods = [Method::GET, Method::GET_TABLE, Method::GET_MULTI];
     let (mut packet, words) = (SaPacket::default(), rng.u16(..32));
+    packet.mad_hdr.mgmt_class = CLASS_SUBN_ADM;
     packet.mad_hdr.method = methods[rng.usize(..3)].response();
     packet.mad_hdr.attr_id = attributes[rng.usize(..5)].0.into();
     packet.rmpp_hdr.rmpp_rtime_flags = rng.u8(..);
