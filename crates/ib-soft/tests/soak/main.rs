@@ -43,7 +43,7 @@ impl Footprint {
         // Peers take the fabric's slots in turn. Each slot that has been used keeps its record, and
         // two empty mappings for its next holder. A peer's own memory is 9 MiB.
         let slots = peers.min(limits::PROCESSES.into());
-        let (mappings, bytes) = (2 * slots as usize, (1 << 20) + slots * (8 << 10));
+        let (mappings, bytes) = (2 * slots as usize, (1 << 20) + slots * (12 << 10));
         let start = Instant::now();
         loop {
             let now = Self::now()?;
