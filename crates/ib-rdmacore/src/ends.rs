@@ -274,14 +274,25 @@ pub(crate) struct Poller(pub(crate) Handle, pub(crate) Poll);
 // SAFETY: it passes on the driver's completions, each once.
 unsafe impl PollCq for Poller {
     fn poll(&mut self, out: &mut [Wc]) -> Result<usize> {
-        let room = c_int::try_from(out.len()).unwrap_or(c_int::MAX);
-        // SAFETY: the CQ outlives its end, and `out` has that room for entries of the library's
-        // layout.
-        let count = unsafe { (self.1)(pointer(self.0), room, out.as_mut_ptr()) };
-        usize::try_from(count).map_err(|_| {
-            let text = "the driver failed to poll the CQ, with code -{}";
-            Error::with_numbers(ErrorKind::Other, text, [count.unsigned_abs().into(), 0])
-        })
+        let mut taken = 0;
+        // A provider that polls by command gets no response of more than 64 KiB.
+        for part in out.chunks_mut(1024) {
+            // SAFETY: the CQ outlives its end, and `part` has that room for entries of the
+            // library's layout.
+            let count =
+                unsafe { (self.1)(pointer(self.0), part.len() as c_int, part.as_mut_ptr()) };
+            match usize::try_from(count) {
+                Ok(count) if count == part.len() => taken += count,
+                Ok(count) => return Ok(taken + count),
+                Err(_) if taken > 0 => break,
+                Err(_) => {
+                    let text = "the driver failed to poll the CQ, with code -{}";
+                    let numbers = [count.unsigned_abs().into(), 0];
+                    return Err(Error::with_numbers(ErrorKind::Other, text, numbers));
+                }
+            }
+        }
+        Ok(taken)
     }
 }
 
