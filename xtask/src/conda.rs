@@ -1,15 +1,16 @@
 //! Packages from conda-forge, installed into the cache.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::cache;
 use crate::needs::{self, Missing};
 use crate::process::Run;
+use crate::{apt, cache};
 
 const RDMA_CORE: &str = "rdma-core";
+const RATTLER: &str = "py-rattler==0.30.0";
 
 /// For [`crate::require!`]: [`rdma_core`] is cached, or this is `cargo xtask test`, which may
 /// download it.
@@ -32,17 +33,41 @@ pub(crate) fn install(spec: &str) -> Result<PathBuf> {
         eprintln!("downloading {spec} from conda-forge");
         // Packages hold the path that they were installed at, which is also where guests see them.
         let dir = dir.canonicalize()?;
-        let client = ["micromamba", "mamba", "conda"].into_iter().flat_map(needs::program).next();
-        Command::new(client.context("install micromamba, mamba or conda")?)
-            .args(["create", "--yes", "--override-channels", "--channel", "conda-forge"])
-            .env("MAMBA_ROOT_PREFIX", dir.join("root"))
-            .arg("--prefix")
-            .arg(dir.join("env"))
-            .arg(spec)
-            .read()
-            .map(drop)
+        let mut clients = ["micromamba", "mamba", "conda"].into_iter().flat_map(needs::program);
+        match clients.next() {
+            Some(client) => with_client(&client, spec, &dir),
+            None => with_rattler(spec, &dir),
+        }
     })?;
     Ok(dir.join("env").canonicalize()?)
+}
+
+fn with_client(client: &Path, spec: &str, dir: &Path) -> Result<()> {
+    Command::new(client)
+        .args(["create", "--yes", "--override-channels", "--channel", "conda-forge"])
+        .env("MAMBA_ROOT_PREFIX", dir.join("root"))
+        .arg("--prefix")
+        .arg(dir.join("env"))
+        .arg(spec)
+        .read()
+        .map(drop)
+}
+
+/// Debian has no client for conda's packages, but pip has the conda project's own library.
+fn with_rattler(spec: &str, dir: &Path) -> Result<()> {
+    let pip = || {
+        let mut pip = Command::new("python3");
+        pip.args(["-m", "pip"]);
+        pip
+    };
+    if pip().arg("--version").read().is_err() {
+        apt::install(&["python3-pip"]).context("conda-forge takes micromamba, conda or pip")?;
+    }
+    let library = dir.join("rattler");
+    pip().args(["install", "--only-binary=:all:", RATTLER, "--target"]).arg(&library).read()?;
+    let mut python = Command::new("python3");
+    python.env("PYTHONPATH", library).args(["-c", include_str!("conda.py"), spec]);
+    python.arg(dir).read().map(drop)
 }
 
 fn entry(spec: &str) -> String {

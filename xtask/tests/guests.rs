@@ -95,6 +95,8 @@ fn commands_behave_as_processes() -> Result<()> {
     let guest = Guest::builder(Kernel::V6_1).without_rdma().boot()?;
     let shell = |script| guest.command("sh").args(["-c", script]);
     shell("test ! -e /sys/class/infiniband").read()?;
+    shell("ip link add b0 type bond && ip link add m0 link eth0 type macvlan").read()?;
+    assert_eq!(shell("cat /sys/class/net/bonding_masters").read()?.trim(), "b0");
 
     thread::scope(|scope| {
         for number in 1..=8 {
@@ -168,12 +170,33 @@ fn bad_command_lines_are_refused_before_booting() -> Result<()> {
     for (args, status, message) in [
         (&["--", "no-such-program"][..], 127, "`no-such-program`"),
         (&["--pair", "--", "true", ":::"], 125, "two commands"),
-        (&["--kernel", "5.4", "--", "true"], 2, "6.1, 6.12"),
+        (&["--kernel", "5.4", "--", "true"], 2, "6.1, 6.12, newest"),
+        (&["--siw", "--no-rdma", "--", "true"], 2, "cannot be used with"),
     ] {
         let output = xtask_guest(args).output()?;
         assert_eq!(output.status.code(), Some(status), "{args:?}");
         assert!(String::from_utf8(output.stderr)?.contains(message), "{args:?}");
     }
+    Ok(())
+}
+
+#[test]
+fn modules_are_refused_for_a_kernel_that_they_are_not_built_for() {
+    let siw = Guest::builder(Kernel::V6_1).siw();
+    let loopback = Guest::builder(Kernel::Newest).loopback([Loopback::Qib]);
+    for (builder, cause) in [(siw, "only for Linux 6.12"), (loopback, "need Linux 6.1 or 6.12")] {
+        let error = builder.boot().unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn the_newest_rdma_core_runs_on_its_own_libraries() -> Result<()> {
+    require!(xtask::conda::rdma_core_available(), Ok(()));
+    let prefix = xtask::conda::rdma_core()?;
+    let libraries = Command::new("ldd").arg(prefix.join("bin/ibv_devinfo")).read()?;
+    let own = format!("libibverbs.so.1 => {}/", prefix.display());
+    assert!(libraries.contains(&own) && !libraries.contains("not found"), "{libraries}");
     Ok(())
 }
 
