@@ -2,8 +2,10 @@
 
 mod check;
 mod devices;
+mod limits;
 mod perf;
 mod ping;
+mod port;
 mod resolve;
 mod run;
 mod sa;

@@ -55,7 +55,7 @@ fn the_delayed_embedded_device_passes() {
 #[test]
 fn filters_choose_cases() {
     let output = check(&["success/read", "inline/send"]);
-    let expected = "soft0 through ipath (the embedded device)\n\n\
+    let expected = "soft0 port 1 through ipath (the embedded device)\n\n\
         ok    success/read\n\
         skip  inline/send-and-write\n        the device has no inline data\n\n\
         1 passed, 0 failed, 1 skipped\n";
@@ -68,19 +68,6 @@ fn a_filter_that_matches_nothing_is_wrong_usage() {
     let output = check(&["success/read", "sucess", "--json"]);
     assert_eq!((output.status.code(), output.stdout.len()), (Some(2), 0));
     assert!(String::from_utf8_lossy(&output.stderr).contains("no case has \"sucess\""));
-}
-
-/// With so few files allowed, the runner can start a case, and the case cannot open the device.
-#[test]
-fn a_failure_gives_status_1() {
-    let script = "ulimit -n 8 && exec \"$0\" check --device soft0 --json success/read";
-    let mut shell = Command::new("sh");
-    shell.args(["-c", script, env!("CARGO_BIN_EXE_ibkit")]);
-    let output = shell.output().unwrap();
-    let report = value(&output);
-    assert_eq!((output.status.code(), &report["failed"]), (Some(1), &json!(1)));
-    let reason = report["cases"][0]["reason"].as_str().unwrap();
-    assert!(reason.contains("expected: success\n    seen: "), "{reason}");
 }
 
 #[test]

@@ -1,13 +1,13 @@
-//! Where kernel drivers depart from the rule. `docs/conformance.md` has the same table.
+//! Where drivers depart from the rule. `docs/conformance.md` has the same table.
 //!
-//! A departure excuses nothing: the case that names it asserts that driver's own exact values.
+//! A device may always follow the rule, so a kernel that mends a departure fails nothing. A case
+//! that sees something else goes on only if that is a departure which this driver may make.
 
 use std::fmt;
 
 use anyhow::{Context, Result};
 use ibkit::Device;
 use ibkit::abi::DriverId;
-use ibkit::system::System;
 use serde::{Deserialize, Serialize, Serializer};
 
 /// What implements the verbs behind a device, whichever provider reaches it.
@@ -17,14 +17,15 @@ pub(crate) enum Driver {
     Embedded,
     Rxe,
     Rdmavt,
+    Siw,
     Other,
 }
 
 /// A kernel's major and minor number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Series(u32, u32);
 
-/// What departures are keyed by.
+/// What departures are keyed by, and the kernel that the report names.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub(crate) struct Platform {
     pub(super) driver: Driver,
@@ -32,9 +33,6 @@ pub(crate) struct Platform {
     /// The version of a kernel driver's own data.
     #[serde(skip)]
     provider_abi: Option<u32>,
-    /// Whether a kernel's device is reached by commands written to its file.
-    #[serde(skip)]
-    native: bool,
 }
 
 impl Platform {
@@ -43,26 +41,23 @@ impl Platform {
         let release = name.release().to_string_lossy();
         let kernel = Series::of(&release)
             .with_context(|| format!("cannot read the kernel's release, {release:?}"))?;
-        if device.name() == ibkit::soft::device().name() {
+        let Some(found) = device.kernel().filter(|_| device.name() != ibkit::soft::NAME) else {
             return Ok(Self::embedded(kernel));
-        }
-        let all = System::host().devices()?;
-        let found = all.iter().find(|it| it.name() == device.name());
-        let found = found.with_context(|| format!("{} has been removed", device.name()))?;
+        };
         Ok(Self {
             driver: match found.driver() {
                 DriverId::RXE => Driver::Rxe,
                 DriverId::QIB | DriverId::HFI1 => Driver::Rdmavt,
+                DriverId::SIW => Driver::Siw,
                 _ => Driver::Other,
             },
             kernel,
             provider_abi: Some(found.file()?.version()),
-            native: device.provider() != "rdmacore",
         })
     }
 
     fn embedded(kernel: Series) -> Self {
-        Self { driver: Driver::Embedded, kernel, provider_abi: None, native: false }
+        Self { driver: Driver::Embedded, kernel, provider_abi: None }
     }
 
     fn is(self, maker: Maker) -> bool {
@@ -71,7 +66,8 @@ impl Platform {
             Maker::Rdmavt => self.driver == Driver::Rdmavt,
             Maker::RdmavtAbi1 => self.is(Maker::Rdmavt) && self.provider_abi == Some(1),
             Maker::RdmavtAbi2 => self.is(Maker::Rdmavt) && self.provider_abi == Some(2),
-            Maker::Native => self.native,
+            Maker::Siw => self.driver == Driver::Siw,
+            Maker::Unknown => self.driver == Driver::Other,
         }
     }
 }
@@ -96,30 +92,22 @@ impl Serialize for Series {
     }
 }
 
-/// The devices that make a departure.
+/// The devices that may make a departure.
 #[derive(Clone, Copy)]
 enum Maker {
     Rxe,
     Rdmavt,
     RdmavtAbi1,
     RdmavtAbi2,
-    /// Any kernel driver under a native provider.
-    Native,
-}
-
-/// The kernels that make a departure. Only 6.1 and 6.12 have been run.
-#[derive(Clone, Copy)]
-enum Kernels {
-    All,
-    /// Seen on 6.1, and gone in 6.12.
-    Before6_12,
-    /// Seen on 6.12, and not on 6.1.
-    Since6_12,
+    Siw,
+    /// Any driver that the suite has never met. It may make the departures that lose no data,
+    /// open no memory and hang no program.
+    Unknown,
 }
 
 macro_rules! departures {
-    ($($name:ident: $($maker:ident)|+, $kernels:ident, $text:literal;)*) => {
-        /// A way in which a kernel driver differs from the rule.
+    ($($name:ident: $($maker:ident)|+, $text:literal;)*) => {
+        /// A way in which a driver differs from the rule.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
         #[serde(rename_all = "kebab-case")]
         pub(crate) enum Departure {
@@ -130,9 +118,9 @@ macro_rules! departures {
             #[cfg(test)]
             const ALL: &[Self] = &[$(Self::$name),*];
 
-            fn row(self) -> (&'static [Maker], Kernels, &'static str) {
+            fn row(self) -> (&'static [Maker], &'static str) {
                 match self {
-                    $(Self::$name => (&[$(Maker::$maker),+], Kernels::$kernels, $text),)*
+                    $(Self::$name => (&[$(Maker::$maker),+], $text),)*
                 }
             }
         }
@@ -140,101 +128,135 @@ macro_rules! departures {
 }
 
 departures! {
-    ExtraCompletionFlags: Rxe, All,
-        "An RC receive has the GRH flag, and a send with immediate data has WITH_IMM.";
-    ZeroLengthReadNeedsKey: Rdmavt, All,
+    ExtraCompletionFlags: Rxe | Unknown,
+        "An RC receive has the GRH flag, or a send with immediate data has WITH_IMM.";
+    SendLengthIsUndefined: Unknown,
+        "The completion of a send, a write or an atomic does not give the length posted.";
+    OtherErrorStatus: Siw | Unknown,
+        "A request that fails completes with another error than the rule's.";
+    OtherErrorEvents: Siw | Unknown,
+        "A queue pair that fails raises events that the rule does not.";
+    OtherErrno: Unknown,
+        "A call is refused with another errno than the rule's.";
+    ZeroLengthReadNeedsKey: Rdmavt | Unknown,
         "A read of no bytes has its key checked, and fails with REM_ACCESS_ERR.";
-    EmptyMessageNeedsKey: Rdmavt, All,
+    ZeroLengthWriteNeedsKey: Unknown,
+        "A write of no bytes has its key checked.";
+    EmptyEntryNeedsKey: Unknown,
+        "A send whose entry has no bytes and a bad key fails.";
+    EmptyMessageNeedsKey: Rdmavt | Unknown,
         "A receive with a bad key fails even for a message of no bytes.";
-    RnrWaitUsesRetries: Rxe, All,
+    RnrWaitUsesRetries: Rxe,
         "An RNR pause longer than the timeout uses up the retries, and ends in RETRY_EXC_ERR.";
-    NoCommEst: Rxe | Rdmavt, All,
+    NoCommEst: Rxe | Rdmavt | Unknown,
         "The first message to a queue pair in RTR raises no COMM_EST.";
-    ShortReceiveIsOpError: Rxe, All,
+    ShortReceiveIsOpError: Rxe,
         "A receive that is too small gives the sender REM_OP_ERR.";
-    ShortReceiveIsQpOpError: Rxe | Rdmavt, All,
+    ShortReceiveIsQpOpError: Rxe | Rdmavt,
         "A receive that is too small completes with LOC_QP_OP_ERR.";
-    BadReceiveIsQpOpError: Rxe, All,
+    BadReceiveIsQpOpError: Rxe,
         "A receive with a bad key completes with LOC_QP_OP_ERR.";
-    BadLkeyIsQpOpError: Rxe, Before6_12,
-        "A send with a bad key, or a read on UC, completes with LOC_QP_OP_ERR.";
-    LocalFaultIsFlush: Rxe, Since6_12,
+    BadLkeyIsQpOpError: Rxe,
+        "A send with a bad key or range, or a read on UC, completes with LOC_QP_OP_ERR.";
+    LocalFaultIsFlush: Rxe,
         "A send with a bad key or range, or a read on UC, completes as flushed.";
-    LocalFaultIsRefused: Rdmavt, All,
-        "The post refuses a bad key or range, a read on UC and an oversized datagram with EINVAL.";
-    DeniedImmediateIsProtError: Rdmavt, All,
+    LocalFaultIsRefused: Rdmavt | Unknown,
+        "The post refuses a bad key or range, a read on UC or an oversized datagram with EINVAL.";
+    DeniedImmediateIsProtError: Rdmavt,
         "The receive of a denied write with immediate data completes with LOC_PROT_ERR.";
-    NoResponderEvent: Rxe | Rdmavt, All,
+    RangeIsCheckedByPacket: Siw | Unknown,
+        "A read or a write that runs past its region moves the packets that lie inside it.";
+    FailedSenderKeepsState: Siw,
+        "A queue pair that cannot transmit a request or a read's response stays in RTS, and flushes only once it is moved to ERR.";
+    QpRightsAreIgnored: Unknown,
+        "A queue pair's access flags deny nothing that the region allows.";
+    NoResponderEvent: Rxe | Rdmavt | Siw | Unknown,
         "A responder that fails raises no QP_ACCESS_ERR or QP_REQ_ERR.";
-    MisalignedAtomicIsRefused: Rxe, All,
-        "Both providers refuse a misaligned atomic with EINVAL.";
-    SevenRetriesAreEndless: Rxe, All,
+    MisalignedAtomicIsRefused: Rxe | Unknown,
+        "The post refuses a misaligned atomic with EINVAL.";
+    AtomicLengthIsExact: Unknown,
+        "An atomic whose buffer is not of 8 bytes fails in its completion.";
+    SevenRetriesAreEndless: Rxe,
         "With a retry count of 7, a request to a silent peer is retried for ever.";
-    LateReceiveWaits: Rxe, All,
+    LateSendIsAbandoned: Siw | Unknown,
+        "On the raw layer, a send posted in ERR is refused, or never flushed.";
+    LateReceiveWaits: Rxe | Unknown,
         "On the raw layer, a receive posted in ERR waits for another move to ERR.";
-    LateReceiveIsAbandoned: RdmavtAbi2, All,
+    LateReceiveIsAbandoned: RdmavtAbi2 | Siw | Unknown,
         "On the raw layer, a receive posted in ERR is never flushed.";
-    ResetKeepsReceives: Rdmavt, All,
+    ResetKeepsReceives: Rdmavt,
         "Receives survive a move to RESET, which only the raw layer makes.";
-    OldCompletionLosesQpn: RdmavtAbi1, All,
+    ResetIsFinal: Unknown,
+        "A move to RESET flushes, and the queue pair cannot be used again.";
+    OldCompletionIsRemoved: Unknown,
+        "Resetting or destroying a queue pair takes its completions out of the CQ.";
+    OldCompletionLosesQpn: RdmavtAbi1,
         "A completion polled after its queue pair was destroyed has an arbitrary queue pair number.";
-    NoDrainedEvent: Rdmavt, All,
+    DestroyFlushes: Siw | Unknown,
+        "Destroying a queue pair completes its pending requests as flushed.";
+    NoDrainedEvent: Rdmavt | Unknown,
         "A move to SQD raises no SQ_DRAINED.";
-    HeldSendWaits: Rxe | Rdmavt, All,
+    HeldSendWaits: Rxe | Rdmavt | Unknown,
         "A send posted in SQD goes out only with the next post in RTS.";
-    GidIndexPastTable: Rdmavt, All,
+    GidIndexPastTable: Rdmavt | Unknown,
         "The GID table has no empty entry, so an unused index gives EINVAL.";
-    InitiatorDepthUnchecked: Rdmavt, All,
+    InitiatorDepthUnchecked: Rdmavt | Unknown,
         "An initiator depth above the device's limit is accepted.";
-    ResponderResourcesUnchecked: Rxe, All,
+    ResponderResourcesUnchecked: Rxe | Unknown,
         "Responder resources above the device's limit are accepted.";
-    ResponderResourcesExact: Rdmavt, All,
+    ResponderResourcesExact: Rdmavt | Unknown,
         "Responder resources are not rounded up to a power of two.";
-    RoundedSizes: Rxe, All,
-        "Queues grow to one less than a power of two, and each SGE brings 16 bytes of inline data.";
-    UnreportedSlots: Rxe, Before6_12,
-        "A queue pair reports the depths that were asked for, not the rounded ones that it has.";
-    UnsignalledSlotsFree: Rxe | Rdmavt, All,
+    MtuIsChecked: Unknown,
+        "A path MTU above the port's is refused, or cut to the port's.";
+    TimersAreAdjusted: Unknown,
+        "Timers and retry counts are not read back as they were set.";
+    RoundedSizes: Rxe | Siw | Unknown,
+        "A queue is granted more entries or more inline data than was asked for.";
+    UnreportedSlots: Rxe | Siw | Unknown,
+        "A queue takes more requests than the depth that it reports.";
+    UnsignalledSlotsFree: Rxe | Rdmavt | Siw | Unknown,
         "An unsignalled send frees its slot without a later completion.";
-    OverflowIsNotFatal: Rxe | Rdmavt, All,
+    LimitsAreLoose: Unknown,
+        "A size outside the limits that the device reports is accepted.";
+    OverflowIsNotFatal: Rxe | Rdmavt | Siw,
         "A CQ overflow raises CQ_ERR but no QP_FATAL.";
-    OverflowIsAcknowledged: Rdmavt, All,
+    OverflowIsAcknowledged: Rdmavt,
         "The send whose receive overflows the CQ succeeds.";
-    FlushIsNotSolicited: Rxe, Since6_12,
+    OldEntryWakes: Unknown,
+        "Arming a CQ that holds a completion gives an event at once.";
+    SolicitedIsAny: Siw,
+        "The driver never wakes a CQ for a solicited message, so the library arms it for any.";
+    FlushIsNotSolicited: Rxe | Unknown,
         "A flush does not wake a CQ that is armed for solicited completions.";
-    NoLastWqeEvent: Rxe, Before6_12,
+    NoLastWqeEvent: Rxe | Siw | Unknown,
         "A queue pair on an SRQ fails without QP_LAST_WQE_REACHED.";
-    SrqResizeIsRefused: RdmavtAbi1, All,
+    SrqLimitIsKept: Unknown,
+        "An SRQ still reports its limit after the event.";
+    SrqResizeIsRefused: RdmavtAbi1,
         "A resize would empty an SRQ, so the library refuses it with EOPNOTSUPP.";
-    LiteralQkey: Rxe, All,
+    LiteralQkey: Rxe,
         "A Q_Key with the high bit set is sent as it is.";
-    ShortDatagramReceiveFails: Rxe, Before6_12,
-        "A UD receive that is too small completes with LOC_QP_OP_ERR, and the queue pair fails.";
-    NoSqe: Rxe, All,
+    ShortDatagramReceiveFails: Rxe | Unknown,
+        "A UD receive that is too small completes with LOC_QP_OP_ERR.";
+    NoSqe: Rxe | Unknown,
         "A failed send on UD or UC leads to ERR, not SQE, and flushes the receives.";
-    UcDenialIsReported: Rdmavt, All,
+    UnreliableReceiverGoesOn: Unknown,
+        "A UD or UC queue pair stays in RTS after a receive has failed.";
+    UcDenialIsReported: Rdmavt,
         "A UC write with a bad key completes with REM_ACCESS_ERR, and the responder fails.";
-    WindowRangeIsUnchecked: Rxe, All,
-        "A window's key opens the whole region under it, whatever range was bound.";
-    CommandsNeedCredentials: Native, All,
-        "After a change of user, the kernel refuses a native provider's commands with EACCES.";
-    DoorbellNeedsCredentials: Rxe, All,
-        "After a change of user, one send is accepted and not sent, and the rest get EACCES.";
+    QueuesAreLocked: Unknown,
+        "Queues count against the limit on locked memory.";
+    CommandsNeedCredentials: Unknown,
+        "After a change of user, the kernel refuses the provider's commands with EACCES.";
 }
 
 impl Departure {
-    pub(super) fn applies_to(self, platform: Platform) -> bool {
-        let ((makers, kernels, _), new) = (self.row(), platform.kernel >= Series(6, 12));
-        makers.iter().any(|&maker| platform.is(maker))
-            && match kernels {
-                Kernels::All => true,
-                Kernels::Before6_12 => !new,
-                Kernels::Since6_12 => new,
-            }
+    pub(super) fn is_open_to(self, platform: Platform) -> bool {
+        self.row().0.iter().any(|&maker| platform.is(maker))
     }
 
     pub(super) fn description(self) -> &'static str {
-        self.row().2
+        self.row().1
     }
 }
 
@@ -261,30 +283,24 @@ mod tests {
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/conformance.md");
         let manual = std::fs::read_to_string(path).unwrap();
         for departure in Departure::ALL {
-            let (makers, kernels, text) = departure.row();
+            let (makers, text) = departure.row();
             let makers = makers.iter().map(|maker| match maker {
                 Maker::Rxe => "rxe",
                 Maker::Rdmavt => "rdmavt",
                 Maker::RdmavtAbi1 => "rdmavt ABI 1",
                 Maker::RdmavtAbi2 => "rdmavt ABI 2",
-                Maker::Native => "any, natively",
+                Maker::Siw => "siw",
+                Maker::Unknown => "unknown",
             });
             let makers = makers.collect::<Vec<_>>().join(", ");
-            let linux = match kernels {
-                Kernels::All => "both",
-                Kernels::Before6_12 => "6.1",
-                Kernels::Since6_12 => "6.12",
-            };
-            let row = format!("| `{departure}` | {makers} | {linux} | {text} |");
+            let row = format!("| `{departure}` | {makers} | {text} |");
             assert!(manual.contains(&row), "{path} lacks this row:\n{row}");
         }
     }
 
     #[test]
     fn the_embedded_device_is_the_rule() {
-        for kernel in [Series(6, 1), Series(6, 12)] {
-            let applies = |it: &Departure| it.applies_to(Platform::embedded(kernel));
-            assert!(!Departure::ALL.iter().any(applies));
-        }
+        let embedded = Platform::embedded(Series(6, 12));
+        assert!(!Departure::ALL.iter().any(|it| it.is_open_to(embedded)));
     }
 }

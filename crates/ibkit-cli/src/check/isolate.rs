@@ -34,10 +34,15 @@ pub(super) fn in_child<T: Serialize + DeserializeOwned>(
 }
 
 pub(super) fn spawn<T: Serialize>(work: impl FnOnce() -> T) -> Outcome<Child<T>> {
-    let (reader, writer) = pipe()?;
+    let (reader, writer) = pipe().map_err(|errno| {
+        Stop::Failed(format!("cannot make a pipe: {:#}", crate::limits::explain(errno.into())))
+    })?;
     // SAFETY: the runner has one thread. A case may have the embedded device's thread too, whose
     // objects the library keeps a child from touching, and libc keeps its allocator usable.
-    match unsafe { fork() }? {
+    let forked = unsafe { fork() }.map_err(|errno| {
+        Stop::Failed(format!("cannot start a process: {:#}", crate::limits::explain(errno.into())))
+    });
+    match forked? {
         ForkResult::Child => serve(writer.into(), work),
         ForkResult::Parent { child } => {
             Ok(Child { pid: child, answer: reader.into(), value: PhantomData })

@@ -12,14 +12,16 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::error::ErrorKind::{ArgumentConflict, InvalidValue};
 use ibkit::Devices;
+use ibkit::soft::Faults;
 
 use self::cases::Case;
 use self::departures::{Driver, Platform};
-use self::fixture::{Subject, Test};
+use self::fixture::{Memory, Subject, Test};
 use self::report::{CaseResult, Report};
+use self::verdict::Stop;
 
 /// How long one case may run. Each of its waits has a shorter limit, so this catches hung calls.
 const CASE_LIMIT: Duration = Duration::from_secs(120);
@@ -41,6 +43,9 @@ pub(crate) struct Args {
     /// Also run the case that waits out the connection manager's retries, for up to 2 minutes
     #[arg(long)]
     slow: bool,
+    /// Allow the device only the departures that an unknown driver may make
+    #[arg(long, conflicts_with = "delayed")]
+    as_unknown: bool,
 }
 
 pub(crate) fn run(args: &Args, devices: &Devices, json: bool) -> Result<ExitCode> {
@@ -56,14 +61,18 @@ pub(crate) fn run(args: &Args, devices: &Devices, json: bool) -> Result<ExitCode
 
     let device = devices.first()?;
     let Args { delayed, slow, .. } = *args;
-    let subject = Subject { platform: Platform::of(&device)?, device, delayed, slow };
-    if args.delayed && subject.platform.driver != Driver::Embedded {
-        let name = subject.device.name();
+    let mut platform = Platform::of(&device)?;
+    let (name, embedded) = (device.name(), platform.driver == Driver::Embedded);
+    if args.delayed && !embedded {
         let text = format!("--delayed needs the embedded device, not {name}; add --device soft0\n");
         clap::Error::raw(ArgumentConflict, text).exit();
     }
+    if args.as_unknown && !embedded {
+        platform.driver = Driver::Other;
+    }
+    let subject = Subject { platform, device, delayed, slow };
 
-    let mut report = Report::new(&subject);
+    let mut report = Report::new(&subject, usable_port(&subject)?);
     if !json {
         writeln!(out, "{}", report.heading())?;
     }
@@ -90,6 +99,23 @@ fn select(filters: &[String]) -> Vec<Case> {
     }
     let chosen = |name: &str| filters.is_empty() || filters.iter().any(|it| name.contains(it));
     cases::all().filter(|(name, _)| chosen(name)).collect()
+}
+
+/// The port to test. What would fail every case is reported here, once.
+fn usable_port(subject: &Subject) -> Result<u8> {
+    let try_out = || {
+        let context = subject.open(Faults::new())?;
+        let port = crate::port::active(&context)?;
+        let pd = context.create_pd()?;
+        let _pair = [pd.create_connection(&fixture::rc())?, pd.create_connection(&fixture::rc())?];
+        pd.buffer(Memory::LEN as usize)?;
+        anyhow::Ok(port)
+    };
+    let why = match isolate::in_child(CASE_LIMIT, || try_out().map_err(|it| format!("{it:#}"))) {
+        Ok(Ok(port)) => return Ok(port),
+        Ok(Err(why)) | Err(Stop::Failed(why) | Stop::Skipped(why)) => why,
+    };
+    bail!("cannot check {}: {why}", subject.device.name())
 }
 
 /// Runs a case in a process of its own, on a fresh context.

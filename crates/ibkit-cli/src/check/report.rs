@@ -13,6 +13,7 @@ use super::verdict::{Outcome, Stop};
 #[derive(Serialize)]
 pub(super) struct Report {
     device: String,
+    port: u8,
     provider: &'static str,
     #[serde(flatten)]
     platform: Platform,
@@ -45,9 +46,10 @@ enum Status {
 }
 
 impl Report {
-    pub(super) fn new(subject: &Subject) -> Self {
+    pub(super) fn new(subject: &Subject, port: u8) -> Self {
         Self {
             device: subject.device.name().into(),
+            port,
             provider: subject.device.provider(),
             platform: subject.platform,
             delayed: subject.delayed,
@@ -81,15 +83,16 @@ impl Report {
             Driver::Embedded => "the embedded device".into(),
             Driver::Rxe => format!("rxe on Linux {kernel}"),
             Driver::Rdmavt => format!("rdmavt on Linux {kernel}"),
-            Driver::Other => format!("Linux {kernel}; no departures are known for its driver"),
+            Driver::Siw => format!("siw on Linux {kernel}"),
+            Driver::Other => format!("an unknown driver on Linux {kernel}"),
         };
-        format!("{} through {} ({about})\n", self.device, self.provider)
+        format!("{} port {} through {} ({about})\n", self.device, self.port, self.provider)
     }
 
     pub(super) fn summary(&self) -> String {
         let mut lines = vec![String::new()];
         if !self.departures.is_empty() {
-            lines.push("Departures from the rule, each held to its own exact values:".into());
+            lines.push("Departures from the rule that were seen:".into());
             let departures = self.departures.iter();
             lines.extend(departures.map(|(name, text)| format!("  {name}: {text}")));
             lines.push(String::new());

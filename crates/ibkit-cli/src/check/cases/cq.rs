@@ -21,36 +21,40 @@ pub(super) const CASES: &[Case] = &[
 
 /// What fitted stays pollable. The message that did not fit is never acknowledged.
 fn overflow(t: &Test) -> Outcome {
+    t.needs_a_known_driver("an overflow")?;
+    // siw's rings hold a power of two, and the others' one less.
+    let fit = if t.is_iwarp() { 4 } else { 3 };
     let options = rc().ack_timeout(14).retries(6);
-    let (mut a, mut b) = t.pair_with(&options, &options, &CqOptions::new(3))?;
-    same("the CQ's size", b.cq.capacity(), 3)?;
+    let (mut a, mut b) = t.pair_with(&options, &options, &CqOptions::new(fit))?;
+    same("the CQ's size", b.cq.capacity(), fit)?;
     // No receive is left to flush, so exactly one completion is lost.
-    b.recv_many(4, 64)?;
-    a.send_many(6, 8)?;
-    a.sent(&[SUCCESS; 3])?;
-    let acknowledged = (OverflowIsAcknowledged, [SUCCESS, RETRY_EXC, FLUSH]);
-    a.sent(&t.rule([RETRY_EXC, FLUSH, FLUSH], [acknowledged]))?;
-    t.event(EventType::CQ_ERR, b.cq.id())?;
-    if !t.departs(OverflowIsNotFatal) {
-        t.event(EventType::QP_FATAL, b.id())?;
+    b.recv_many(fit + 1, 64)?;
+    a.send_many(fit + 1, 8)?;
+    a.sent(&vec![SUCCESS; fit as usize])?;
+    if !t.is_iwarp() && !a.next_send_fails()? && t.departs(OverflowIsAcknowledged) {
+        a.sent_one()?;
+        a.send(8)?;
     }
+    a.send_is_denied(RETRY_EXC, &[])?;
+    t.event(EventType::CQ_ERR, b.cq.id())?;
+    t.event_unless(OverflowIsNotFatal, EventType::QP_FATAL, b.id())?;
     b.is_in(ERR)?;
-    b.received(&[SUCCESS; 3]).map(drop)
+    b.received(&vec![SUCCESS; fit as usize]).map(drop)
 }
 
 /// The entries wrap round the old ring's end, and keep their order.
 fn resize(t: &Test) -> Outcome {
+    needs_resize(t)?;
     let (mut a, mut b) = t.pair_with(&rc(), &rc(), &CqOptions::new(7))?;
     (0..5).try_for_each(|_| a.reaches(&mut b))?;
     b.recv_many(6, 64)?;
     a.send_many(6, 8)?;
     a.sent(&[SUCCESS; 6])?;
     t.pause();
-    refused("a resize to 2 of a CQ that holds 6", b.cq.resize(2), EINVAL)?;
-    for (asked, rounded) in [(6, 7), (200, 255)] {
+    t.refuses_unless(LimitsAreLoose, "a resize to 2 of a CQ that holds 6", b.cq.resize(2), EINVAL)?;
+    for asked in [6, 200] {
         b.cq.resize(asked)?;
-        let granted = t.rule(asked, [(RoundedSizes, rounded)]);
-        same("the size", b.cq.capacity(), granted)?;
+        t.granted("the size", b.cq.capacity(), asked)?;
     }
     b.received(&[SUCCESS; 6])?;
     a.reaches(&mut b)
@@ -58,6 +62,7 @@ fn resize(t: &Test) -> Outcome {
 
 /// The safe CQ counts requests that have yet to complete, too.
 fn resize_safely(t: &Test) -> Outcome {
+    needs_resize(t)?;
     let mut cq = t.context.create_cq(3)?;
     let mut qp = t.pd.create_qp(&rc(), &mut cq)?;
     for tag in 0..8 {
@@ -71,15 +76,28 @@ fn resize_safely(t: &Test) -> Outcome {
     come_back(&mut cq, (0..8).map(|tag| (tag, FLUSH)))
 }
 
+fn needs_resize(t: &Test) -> Outcome {
+    let resized = t.context.create_cq(8)?.resize(64);
+    needs(!resized.as_ref().is_err_and(lacks), "the device cannot resize a CQ")
+}
+
 fn not_for_old_entries(t: &Test) -> Outcome {
     let (mut a, mut b, channel) = watched(t)?;
     b.recv(64)?;
     a.send(8)?;
     a.sent_one()?;
+    // A read that follows shows that the message is there.
+    a.post(Read(b.memory.at(0)), 8)?;
+    a.sent_one()?;
     t.pause();
     b.cq.arm(Notify::Next)?;
-    is_silent(t, &channel)?;
+    t.pause();
+    let early = channel.next_event(Duration::ZERO)?;
+    t.same_unless(OldEntryWakes, "the announcement", early, None)?;
     b.received_one()?;
+    if early.is_some() {
+        b.cq.arm(Notify::Next)?;
+    }
     a.reaches(&mut b)?;
     announces(&channel, &b)
 }
@@ -100,12 +118,17 @@ fn solicited_only(t: &Test) -> Outcome {
     let (mut a, mut b, channel) = watched(t)?;
     b.cq.arm(Notify::Solicited)?;
     a.reaches(&mut b)?;
-    is_silent(t, &channel)?;
+    t.pause();
+    let early = channel.next_event(Duration::ZERO)?;
+    t.same_unless(SolicitedIsAny, "the announcement", early, None)?;
+    if early.is_some() {
+        b.cq.arm(Notify::Solicited)?;
+    }
     b.recv(64)?;
-    a.post_with(Operation::Send, 8, SIGNALLED | SendFlags::SOLICITED, None)?;
-    announces(&channel, &b)?;
+    a.post_with(Operation::Send, 8, SIGNALLED | SendFlags::SOLICITED)?;
     a.sent_one()?;
-    b.got(WcOpcode::RECV, 8, None)
+    b.got(WcOpcode::RECV, 8, None)?;
+    announces(&channel, &b)
 }
 
 fn solicited_then_flush(t: &Test) -> Outcome {
@@ -114,10 +137,12 @@ fn solicited_then_flush(t: &Test) -> Outcome {
     b.cq.arm(Notify::Solicited)?;
     b.move_to(ERR)?;
     b.received(&[FLUSH])?;
-    if t.departs(FlushIsNotSolicited) {
-        return is_silent(t, &channel);
+    t.pause();
+    let patience = if t.may(FlushIsNotSolicited) { Duration::ZERO } else { PATIENCE };
+    match channel.next_event(patience)? {
+        None if t.departs(FlushIsNotSolicited) => Ok(()),
+        seen => same("the announcement", seen, Some(b.cq.id())),
     }
-    announces(&channel, &b)
 }
 
 fn shared_channel(t: &Test) -> Outcome {

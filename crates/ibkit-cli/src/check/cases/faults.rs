@@ -44,76 +44,85 @@ fn too_small(t: &Test, message: u32, room: u32) -> Outcome {
     let (mut a, mut b) = t.pair(&rc())?;
     b.recv_many(2, room)?;
     a.send(message)?;
-    a.send(8)?;
-    a.sent(&[t.rule(REM_INV_REQ, [(ShortReceiveIsOpError, REM_OP)]), FLUSH])?;
-    b.received(&[t.rule(LOC_LEN, [(ShortReceiveIsQpOpError, LOC_QP_OP)]), FLUSH])?;
-    let beyond = room as usize..Memory::LEN as usize;
-    let seen = b.memory.read(beyond.clone());
-    same_bytes("what lies past the receive", &seen, b.memory.pattern(beyond))?;
+    // On iWARP a later send may leave before the connection ends, or after.
+    let later = if t.is_iwarp() { 0 } else { 1 };
+    a.send_many(later, 8)?;
+    a.send_is_denied(REM_INV_REQ, &[(ShortReceiveIsOpError, REM_OP)])?;
+    a.sent(&vec![FLUSH; later as usize])?;
+    b.receive_fails(LOC_LEN, &[(ShortReceiveIsQpOpError, LOC_QP_OP)])?;
+    b.received(&[FLUSH])?;
+    b.memory.is_untouched_outside(0..room as usize)?;
     both_fail(&a, &b)
 }
 
 fn no_receive(t: &Test, retries: u8) -> Outcome {
-    let (mut a, b) = t.pair(&rc().rnr_retries(retries))?;
+    let options = if retries > 0 { t.patient()? } else { rc() };
+    let (mut a, b) = t.pair(&options.rnr_retries(retries))?;
     a.send(64)?;
-    only_a_fails(&mut a, &b, RNR_RETRY_EXC)
+    a.send_is_denied(RNR_RETRY_EXC, &[])?;
+    only_a_fails(t, &a, &b)
 }
 
 fn no_receive_for_write(t: &Test) -> Outcome {
     let (mut a, b) = t.pair(&rc())?;
-    a.post_with(Write(b.memory.at(0)), 64, SIGNALLED, Some(IMMEDIATE))?;
-    only_a_fails(&mut a, &b, RNR_RETRY_EXC)
+    a.post_immediate(Write(b.memory.at(0)), 64, IMMEDIATE)?;
+    a.send_is_denied(RNR_RETRY_EXC, &[])?;
+    // The bytes may be placed before the receive is looked for.
+    b.memory.write(0, b.memory.pattern(0..64));
+    only_a_fails(t, &a, &b)
 }
 
 fn unknown_lkey(t: &Test, flags: SendFlags) -> Outcome {
     let sge = |a: &End| bad_lkey(a.memory.sge(0..64));
-    bad_send(t, sge, flags, t.rule(LOC_PROT, [(BadLkeyIsQpOpError, LOC_QP_OP)]))
+    bad_send(t, sge, flags)
 }
 
 fn lkey_of_another_pd(t: &Test) -> Outcome {
-    let foreign = Memory::new(&t.context.create_pd()?, ALL_ACCESS)?;
-    let status = t.rule(LOC_PROT, [(BadLkeyIsQpOpError, LOC_QP_OP)]);
-    bad_send(t, |_| foreign.sge(0..64), SIGNALLED, status)
+    let foreign = Memory::new(&t.context.create_pd()?, t.all_access())?;
+    bad_send(t, |_| foreign.sge(0..64), SIGNALLED)
 }
 
 fn local_range(t: &Test) -> Outcome {
     let past_the_end = |a: &End| a.memory.sge(Memory::LEN - 32..Memory::LEN + 32);
-    bad_send(t, past_the_end, SIGNALLED, LOC_PROT)
+    bad_send(t, past_the_end, SIGNALLED)
 }
 
-fn bad_send(t: &Test, sge: impl Fn(&End) -> Sge, flags: SendFlags, status: WcStatus) -> Outcome {
+fn bad_send(t: &Test, sge: impl Fn(&End) -> Sge, flags: SendFlags) -> Outcome {
     let (mut a, mut b) = t.pair(&rc())?;
     b.recv(64)?;
     let posted = a.submit(SendRequest::new(0, Operation::Send, &[sge(&a)]).with_flags(flags));
-    if t.departs(LocalFaultIsRefused) {
+    if posted.is_err() && t.departs(LocalFaultIsRefused) {
         return is_refused(posted, a, b);
     }
     posted?;
-    only_a_fails(&mut a, &b, t.rule(status, [(LocalFaultIsFlush, FLUSH)]))
+    a.send_fails(LOC_PROT, &[(BadLkeyIsQpOpError, LOC_QP_OP), (LocalFaultIsFlush, FLUSH)])?;
+    a.finish_failing()?;
+    only_a_fails(t, &a, &b)
 }
 
 fn bad_read_target(t: &Test) -> Outcome {
     let (mut a, b) = t.pair(&rc())?;
     let posted = a.post_list(Read(b.memory.at(0)), &[bad_lkey(a.memory.sge(0..64))]);
-    if t.departs(LocalFaultIsRefused) {
+    if posted.is_err() && t.departs(LocalFaultIsRefused) {
         return is_refused(posted, a, b);
     }
     posted?;
-    only_a_fails(&mut a, &b, LOC_PROT)?;
+    a.sent(&[LOC_PROT])?;
+    only_a_fails(t, &a, &b)?;
     a.memory.is_untouched()
 }
 
 fn receive_with_unknown_lkey(t: &Test) -> Outcome {
     let (a, mut b) = t.pair(&rc())?;
     b.recv_list(&[bad_lkey(b.memory.sge(0..64))])?;
-    receive_fails(t, a, b, 64)
+    receive_fails(a, b)
 }
 
 fn receive_not_writable(t: &Test) -> Outcome {
     let read_only = Memory::new(&t.pd, Access::empty())?;
     let (a, mut b) = t.pair(&rc())?;
     b.recv_list(&[read_only.sge(0..64)])?;
-    receive_fails(t, a, b, 64)?;
+    receive_fails(a, b)?;
     read_only.is_untouched()
 }
 
@@ -121,24 +130,28 @@ fn receive_deregistered(t: &Test) -> Outcome {
     let (a, mut b) = t.pair(&rc())?;
     b.recv(64)?;
     b.memory.deregister()?;
-    receive_fails(t, a, b, 64)
+    receive_fails(a, b)
 }
 
 fn bad_receive_is_unused(t: &Test) -> Outcome {
     let (mut a, mut b) = t.pair(&rc())?;
     b.recv_list(&[bad_lkey(b.memory.sge(0..64))])?;
-    if t.departs(EmptyMessageNeedsKey) {
-        return receive_fails(t, a, b, 0);
-    }
     a.send(0)?;
+    if b.next_receive_fails()? && t.departs(EmptyMessageNeedsKey) {
+        return receive_has_failed(a, b);
+    }
     a.sent_one()?;
     b.got(WcOpcode::RECV, 0, None)
 }
 
-fn receive_fails(t: &Test, mut a: End, mut b: End, len: u32) -> Outcome {
-    a.send(len)?;
-    a.sent(&[REM_OP])?;
-    b.received(&[t.rule(LOC_PROT, [(BadReceiveIsQpOpError, LOC_QP_OP)])])?;
+fn receive_fails(mut a: End, b: End) -> Outcome {
+    a.send(64)?;
+    receive_has_failed(a, b)
+}
+
+fn receive_has_failed(mut a: End, mut b: End) -> Outcome {
+    a.send_is_denied(REM_OP, &[])?;
+    b.receive_fails(LOC_PROT, &[(BadReceiveIsQpOpError, LOC_QP_OP)])?;
     b.memory.is_untouched()?;
     both_fail(&a, &b)
 }
@@ -150,17 +163,18 @@ fn unknown_rkey(t: &Test, operation: OneSided) -> Outcome {
 }
 
 fn rkey_deregistered(t: &Test) -> Outcome {
-    let (mut gone, (mut a, b)) = (Memory::new(&t.pd, ALL_ACCESS)?, t.pair(&rc())?);
+    let (mut gone, (mut a, b)) = (Memory::new(&t.pd, t.all_access())?, t.pair(&rc())?);
     a.post(Write(gone.at(0)), 8)?;
     a.sent_one()?;
-    let written = gone.read(0..8);
+    let written = a.memory.pattern(0..8).to_vec();
+    eventually("what was written", written.clone(), || Ok(gone.read(0..8)))?;
     gone.deregister()?;
     is_denied((a, b), Write(gone.at(0)), 64, REM_ACCESS)?;
     gone.holds(&[(0, &written)])
 }
 
 fn rkey_of_another_pd(t: &Test) -> Outcome {
-    let foreign = Memory::new(&t.context.create_pd()?, ALL_ACCESS)?;
+    let foreign = Memory::new(&t.context.create_pd()?, t.all_access())?;
     is_denied(t.pair(&rc())?, Write(foreign.at(0)), 64, REM_ACCESS)?;
     foreign.is_untouched()
 }
@@ -169,25 +183,38 @@ fn rkey_of_another_pd(t: &Test) -> Outcome {
 fn unknown_rkey_with_immediate(t: &Test) -> Outcome {
     let (mut a, mut b) = t.pair(&rc())?;
     b.recv_many(2, 64)?;
-    a.post_with(Write(bad_rkey(b.memory.at(0))), 64, SIGNALLED, Some(IMMEDIATE))?;
-    a.sent(&[REM_ACCESS])?;
-    b.received(&[t.rule(REM_ACCESS, [(DeniedImmediateIsProtError, LOC_PROT)]), FLUSH])?;
+    a.post_immediate(Write(bad_rkey(b.memory.at(0))), 64, IMMEDIATE)?;
+    a.send_is_denied(REM_ACCESS, &[])?;
+    b.receive_fails(REM_ACCESS, &[(DeniedImmediateIsProtError, LOC_PROT)])?;
+    b.received(&[FLUSH])?;
     b.memory.is_untouched()?;
     both_fail(&a, &b)
 }
 
 /// Three of the four packets are in range, and none may be carried out.
 fn remote_range(t: &Test, operation: OneSided) -> Outcome {
-    let (a, b) = t.pair(&rc())?;
-    let operation = operation(b.memory.at(Memory::LEN - 4095));
-    is_denied((a, b), operation, 4096, REM_ACCESS)
+    let (mut a, mut b) = t.pair(&rc())?;
+    let start = Memory::LEN - 4095;
+    let operation = operation(b.memory.at(start));
+    b.recv(64)?;
+    a.post(operation, 4096)?;
+    has_been_denied(&mut a, &mut b, operation, REM_ACCESS)?;
+    let (filled, inside, spared) = match operation {
+        Read(_) => (&a.memory, 0..4095, &b.memory),
+        _ => (&b.memory, start as usize..Memory::LEN as usize, &a.memory),
+    };
+    if filled.is_untouched().is_err() && t.departs(RangeIsCheckedByPacket) {
+        filled.write(inside.start, filled.pattern(inside));
+    }
+    filled.is_untouched()?;
+    spared.is_untouched()
 }
 
 fn mr_lacks(t: &Test, right: Access, operation: OneSided) -> Outcome {
     if right == Access::REMOTE_ATOMIC {
         t.needs_atomics()?;
     }
-    let target = Memory::new(&t.pd, ALL_ACCESS - right)?;
+    let target = Memory::new(&t.pd, t.all_access() - right)?;
     is_denied(t.pair(&rc())?, operation(target.at(0)), 8, REM_ACCESS)?;
     target.is_untouched()
 }
@@ -196,9 +223,16 @@ fn qp_lacks(t: &Test, right: Access, operation: OneSided) -> Outcome {
     if right == Access::REMOTE_ATOMIC {
         t.needs_atomics()?;
     }
-    let (a, b) = t.pair(&rc().access(ALL_ACCESS - Access::LOCAL_WRITE - right))?;
+    needs(!t.is_iwarp(), "on iWARP the connection manager sets a queue pair's rights")?;
+    let (mut a, mut b) = t.pair(&rc().access(t.all_access() - Access::LOCAL_WRITE - right))?;
     let operation = operation(b.memory.at(0));
-    is_denied((a, b), operation, 8, REM_INV_REQ)
+    b.recv(64)?;
+    a.post(operation, 8)?;
+    if !a.next_send_fails()? && t.departs(QpRightsAreIgnored) {
+        return a.sent_one().map(drop);
+    }
+    has_been_denied(&mut a, &mut b, operation, REM_INV_REQ)?;
+    neither_is_touched(&a, &b)
 }
 
 fn safe_misaligned_atomic(t: &Test) -> Outcome {
@@ -215,33 +249,49 @@ fn safe_misaligned_atomic(t: &Test) -> Outcome {
 
 fn misaligned_atomic(t: &Test) -> Outcome {
     t.needs_atomics()?;
-    let (mut a, b) = t.pair(&rc())?;
+    let (mut a, mut b) = t.pair(&rc())?;
     let operation = fetch_add(b.memory.at(4));
-    if t.departs(MisalignedAtomicIsRefused) {
-        return is_refused(a.post(operation, 8), a, b);
+    b.recv(64)?;
+    let posted = a.post(operation, 8);
+    if posted.is_err() && t.departs(MisalignedAtomicIsRefused) {
+        return is_refused(posted, a, b);
     }
-    is_denied((a, b), operation, 8, REM_INV_REQ)
+    posted?;
+    has_been_denied(&mut a, &mut b, operation, REM_INV_REQ)?;
+    neither_is_touched(&a, &b)
 }
 
 /// A buffer that cannot hold the old value is refused. A longer one gets it at its start.
 fn atomic_length(t: &Test) -> Outcome {
     t.needs_atomics()?;
-    let (mut a, b) = t.pair(&rc())?;
-    refused("an atomic into 4 bytes", a.post(fetch_add(b.memory.at(0)), 4), EINVAL)?;
-    a.post(fetch_add(b.memory.at(0)), 16)?;
-    a.moved(WcOpcode::FETCH_ADD, 16)?;
-    a.memory.holds(&[(0, b.memory.pattern(0..8))])
+    for len in [4, 16] {
+        let (mut a, b) = t.pair(&rc())?;
+        let posted = a.post(fetch_add(b.memory.at(0)), len);
+        if posted.is_ok() && a.next_send_fails()? && t.departs(AtomicLengthIsExact) {
+            a.sent(&[LOC_LEN])?;
+            a.memory.is_untouched_outside(0..len as usize)?;
+        } else if len < 8 {
+            t.refuses("an atomic into 4 bytes", posted, EINVAL)?;
+        } else {
+            posted?;
+            a.moved(WcOpcode::FETCH_ADD, len)?;
+            a.memory.holds(&[(0, b.memory.pattern(0..8))])?;
+        }
+    }
+    Ok(())
 }
 
-/// An idle end learns nothing of it.
+/// An idle end learns nothing of it, but on iWARP, whose TCP connection is closed.
 fn peer_destroyed(t: &Test) -> Outcome {
     let (mut a, b) = t.pair(&hasty())?;
     a.recv(64)?;
     drop(b);
-    a.stays_quiet()?;
-    a.is_in(RTS)?;
-    a.send_many(2, 64)?;
-    a.sent(&[RETRY_EXC, FLUSH])?;
+    if !t.is_iwarp() {
+        a.stays_quiet()?;
+        a.is_in(RTS)?;
+        a.send_many(2, 64)?;
+        a.sent(&[RETRY_EXC, FLUSH])?;
+    }
     a.received(&[FLUSH])?;
     a.is_in(ERR)
 }
@@ -249,20 +299,22 @@ fn peer_destroyed(t: &Test) -> Outcome {
 fn peer_in_err(t: &Test) -> Outcome {
     let (mut a, b) = t.pair(&hasty())?;
     b.move_to(ERR)?;
-    a.post(Write(b.memory.at(0)), 64)?;
-    a.sent(&[RETRY_EXC])?;
+    if !t.is_iwarp() {
+        a.post(Write(b.memory.at(0)), 64)?;
+        a.sent(&[RETRY_EXC])?;
+    }
     b.memory.is_untouched()?;
     both_fail(&a, &b)
 }
 
 /// Unlike for RNR retries, 7 is a count like any other. Here it lasts 34 ms.
 fn seven_retries(t: &Test) -> Outcome {
+    needs(!t.is_iwarp(), "iWARP leaves retries to TCP")?;
     let (mut a, b) = t.pair(&rc().ack_timeout(10).retries(7))?;
     drop(b);
     a.send(64)?;
-    if t.departs(SevenRetriesAreEndless) {
-        t.settle();
-        return a.stays_quiet();
+    if a.withholds(SevenRetriesAreEndless)? {
+        return Ok(());
     }
     a.sent(&[RETRY_EXC]).map(drop)
 }
@@ -276,12 +328,25 @@ fn is_denied(
 ) -> Outcome {
     b.recv(64)?;
     a.post(operation, len)?;
-    a.sent(&[status])?;
+    has_been_denied(&mut a, &mut b, operation, status)?;
+    neither_is_touched(&a, &b)
+}
+
+#[track_caller]
+fn has_been_denied(a: &mut End, b: &mut End, op: Operation<'_>, status: WcStatus) -> Outcome {
+    match op {
+        Write(_) => a.send_is_denied(status, &[])?,
+        _ => a.send_fails(status, &[]).and_then(|()| b.finish_failing())?,
+    }
     b.received(&[FLUSH])?;
     b.reports_denial(status)?;
+    both_fail(a, b)
+}
+
+#[track_caller]
+fn neither_is_touched(a: &End, b: &End) -> Outcome {
     a.memory.is_untouched()?;
-    b.memory.is_untouched()?;
-    both_fail(&a, &b)
+    b.memory.is_untouched()
 }
 
 /// The post was refused, and the next message is the first to arrive.
@@ -291,11 +356,11 @@ fn is_refused(posted: ibkit::Result<()>, mut a: End, mut b: End) -> Outcome {
     a.reaches(&mut b)
 }
 
+/// On iWARP any failure ends the connection, so there B fails too.
 #[track_caller]
-fn only_a_fails(a: &mut End, b: &End, status: WcStatus) -> Outcome {
-    a.sent(&[status])?;
+fn only_a_fails(t: &Test, a: &End, b: &End) -> Outcome {
     a.is_in(ERR)?;
-    b.is_in(RTS)?;
+    b.is_in(if t.is_iwarp() { ERR } else { RTS })?;
     b.memory.is_untouched()
 }
 

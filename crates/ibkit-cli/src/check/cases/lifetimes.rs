@@ -27,7 +27,7 @@ fn destroy_in_use(t: &Test) -> Outcome {
         drop((context, pd, channel, sends, srq));
 
         let mut a = t.pd.create_connection(&rc())?;
-        link(&a, &b)?;
+        t.link(&a, &b)?;
         a.send.post(t.pd.register(b"still here".into())?)?;
         same_bytes("the message", &receives.wait(PATIENCE)?.finish()?, b"still here")
     })
@@ -40,7 +40,7 @@ fn any_drop_order(t: &Test) -> Outcome {
     let embedded = t.subject.platform.driver == Driver::Embedded;
     for mut order in (0..720).step_by(if embedded { 1 } else { 65 }) {
         leaves_nothing(t, |context| {
-            let mut objects = with_work_pending(context)?;
+            let mut objects = with_work_pending(t, context)?;
             while let count @ 1.. = objects.len() {
                 drop(objects.remove(order % count));
                 order /= count;
@@ -51,12 +51,15 @@ fn any_drop_order(t: &Test) -> Outcome {
     Ok(())
 }
 
-/// The queue pair is its own peer. Of its two sends, one finds a receive and the other waits.
-fn with_work_pending(context: Context) -> Outcome<Vec<Box<dyn Any>>> {
+/// Where the queue pair is its own peer, one of its two sends finds a receive and the other waits.
+fn with_work_pending(t: &Test, context: Context) -> Outcome<Vec<Box<dyn Any>>> {
     let (pd, mut cq) = (context.create_pd()?, context.create_cq(4)?);
     let mut srq = pd.create_srq(2, 1, &mut cq)?;
-    let mut qp = srq.create_qp(&patient(), &mut cq)?;
-    qp.connect(&qp.address()?)?;
+    let mut qp = srq.create_qp(&rc().rnr_retries(7), &mut cq)?;
+    let mut peer = t.loop_back(&qp)?;
+    if let Some(peer) = &mut peer {
+        peer.recv.post_batch(&mut pd.buffers(2, 16)?.into_iter().map(Receive::new).collect())?;
+    }
     let mut region = pd.buffer(64)?;
     srq.post(&mut cq, region.split_off(48)?)?;
     for at in [32, 16] {
@@ -68,7 +71,7 @@ fn with_work_pending(context: Context) -> Outcome<Vec<Box<dyn Any>>> {
         Box::new(region),
         Box::new(cq),
         Box::new(srq),
-        Box::new(qp),
+        Box::new((qp, peer)),
     ])
 }
 
@@ -76,7 +79,7 @@ fn with_work_pending(context: Context) -> Outcome<Vec<Box<dyn Any>>> {
 fn drop_while_in_a_group(t: &Test) -> Outcome {
     needs(t.device.max_multicast_groups > 0, "the device has no multicast")?;
     leaves_nothing(t, |context| {
-        let member = context.create_pd()?.create_connection(&ud())?;
+        let member = context.create_pd()?.create_connection(&t.ud()?)?;
         Ok(member.attach_multicast("ff12:401b:ffff::1".parse()?, ibkit::Lid::MULTICAST_BASE)?)
     })
 }
@@ -86,5 +89,6 @@ fn leaves_nothing(t: &Test, work: impl FnOnce(Context) -> Outcome) -> Outcome {
     let open_files = || Outcome::Ok(fs::read_dir("/proc/self/fd")?.count());
     let before = open_files()?;
     work(t.context.device().open()?)?;
+    t.unlink();
     eventually("the number of open files", before, open_files)
 }

@@ -33,7 +33,7 @@ fn too_many_sges(t: &Test) -> Outcome {
 fn inline_too_long(t: &Test) -> Outcome {
     let (mut a, mut b) = t.pair(&rc())?;
     let (len, flags) = (a.capacity().max_inline + 1, SIGNALLED | SendFlags::INLINE);
-    refused("the send", a.post_with(Operation::Send, len, flags, None), EINVAL)?;
+    refused("the send", a.post_with(Operation::Send, len, flags), EINVAL)?;
     a.reaches(&mut b)
 }
 
@@ -46,36 +46,35 @@ fn create_past_limits(t: &Test) -> Outcome {
         ("too many sends", rc().send_depth(depth)),
         ("too many receives", rc().recv_depth(depth)),
     ] {
-        refused(what, raw::QueuePair::new(&t.pd, &options, &cq, &cq, None), EINVAL)?;
+        let made = raw::QueuePair::new(&t.pd, &options, &cq, &cq, None);
+        t.refuses_unless(LimitsAreLoose, what, made, EINVAL)?;
     }
     for (what, options) in [
         ("a CQ of no entries", CqOptions::new(0)),
         ("a CQ of 2^30 entries", CqOptions::new(1 << 30)),
         ("a vector past the last", CqOptions::new(1).vector(t.context.completion_vectors())),
     ] {
-        refused(what, t.context.create_cq_with(&options), EINVAL)?;
+        t.refuses_unless(LimitsAreLoose, what, t.context.create_cq_with(&options), EINVAL)?;
     }
     Ok(())
 }
 
 fn granted_sizes(t: &Test) -> Outcome {
-    let qp = t.fresh(&rc().send_sges(2).recv_sges(2))?.capacity();
-    let depth = t.rule(8, [(UnreportedSlots, 8), (RoundedSizes, 15)]);
-    same("the depths", [qp.send_depth, qp.recv_depth], [depth; 2])?;
-
-    let cq = t.context.create_cq(64)?.capacity();
-    let srq = raw::SharedReceiveQueue::new(&t.pd, 8, 1)?.query()?.depth;
-    let expected = t.rule([0, 64, 8], [(RoundedSizes, [32, 127, 15])]);
-    same("the inline bytes, CQ and SRQ", [qp.max_inline, cq, srq], expected)
+    let qp = t.fresh(&rc())?.capacity();
+    t.granted("the send queue", qp.send_depth, 8)?;
+    t.granted("the receive queue", qp.recv_depth, 8)?;
+    t.granted("the inline bytes", qp.max_inline, 0)?;
+    t.granted("the CQ", t.context.create_cq(64)?.capacity(), 64)?;
+    if t.device.max_srq > 0 {
+        t.granted("the SRQ", raw::SharedReceiveQueue::new(&t.pd, 8, 1)?.depth(), 8)?;
+    }
+    Ok(())
 }
 
 /// The refused request is not queued, and those before it are unharmed.
 fn send_queue_full(t: &Test) -> Outcome {
-    let (mut a, mut b) = t.pair(&patient())?;
-    let depth = t.rule(a.capacity().send_depth, [(UnreportedSlots, 15)]);
-    a.send_many(depth, 8)?;
-    refused("one send more", a.send(8), ENOMEM)?;
-    for _ in 0..depth {
+    let (mut a, mut b) = t.pair(&t.patient()?)?;
+    for _ in 0..a.fill(a.capacity().send_depth, |a| a.send(8))? {
         b.recv(64)?;
         b.got(WcOpcode::RECV, 8, None)?;
         a.sent_one()?;
@@ -84,33 +83,31 @@ fn send_queue_full(t: &Test) -> Outcome {
 }
 
 fn receive_queue_full(t: &Test) -> Outcome {
-    let (mut a, _b) = t.pair(&rc())?;
-    let depth = t.rule(a.capacity().recv_depth, [(UnreportedSlots, 15)]);
-    a.recv_many(depth, 64)?;
-    refused("one receive more", a.recv(64), ENOMEM)?;
-    a.move_to(ERR)?;
-    a.received(&vec![FLUSH; depth as usize]).map(drop)
+    let room = CqOptions::new(End::DEEPEST.min(t.device.max_cqe));
+    let (_a, mut b) = t.pair_with(&rc(), &rc(), &room)?;
+    let taken = b.fill(b.capacity().recv_depth, |b| b.recv(64))?;
+    b.move_to(ERR)?;
+    b.received(&vec![FLUSH; taken as usize]).map(drop)
 }
 
 /// Their slots stay taken, although the messages have arrived.
 fn only_unsignalled(t: &Test) -> Outcome {
     let (mut a, mut b) = t.pair(&rc())?;
-    let accepted = t.rule(a.capacity().send_depth, [(UnsignalledSlotsFree, 40)]);
-    for _ in 0..accepted {
+    for _ in 0..a.capacity().send_depth {
         b.recv(64)?;
-        a.post_with(Operation::Send, 8, UNSIGNALLED, None)?;
+        a.post_with(Operation::Send, 8, UNSIGNALLED)?;
         b.received_one()?;
     }
     a.stays_quiet()?;
-    let posted = a.post_with(Write(b.memory.at(0)), 8, UNSIGNALLED, None);
-    gives("one send more", posted, t.rule(Some(ENOMEM), [(UnsignalledSlotsFree, None)]))
+    let posted = a.post_with(Write(b.memory.at(0)), 8, UNSIGNALLED);
+    t.refuses_unless(UnsignalledSlotsFree, "one send more", posted, ENOMEM)
 }
 
 fn signalled_frees_the_rest(t: &Test) -> Outcome {
     let (mut a, b) = t.pair(&rc())?;
     for _ in 0..4 {
         for _ in 1..a.capacity().send_depth {
-            a.post_with(Write(b.memory.at(0)), 8, UNSIGNALLED, None)?;
+            a.post_with(Write(b.memory.at(0)), 8, UNSIGNALLED)?;
         }
         a.post(Write(b.memory.at(0)), 16)?;
         a.moved(WcOpcode::RDMA_WRITE, 16)?;
@@ -119,7 +116,7 @@ fn signalled_frees_the_rest(t: &Test) -> Outcome {
 }
 
 fn remote_write_without_local(t: &Test) -> Outcome {
-    for access in [Access::REMOTE_WRITE, Access::REMOTE_ATOMIC] {
+    for access in (t.all_access() & (Access::REMOTE_WRITE | Access::REMOTE_ATOMIC)).iter() {
         let registered = register(t, Some(WRITABLE), 64, access)?;
         refused(format!("{access:?}"), registered, EINVAL)?;
     }
@@ -128,18 +125,18 @@ fn remote_write_without_local(t: &Test) -> Outcome {
 
 fn zero_length(t: &Test) -> Outcome {
     let registered = register(t, Some(WRITABLE), 0, Access::LOCAL_WRITE)?;
-    refused("a region of no bytes", registered, EINVAL)
+    t.refuses_unless(LimitsAreLoose, "a region of no bytes", registered, EINVAL)
 }
 
 fn read_only_page(t: &Test) -> Outcome {
     let page = Some(ProtFlags::PROT_READ);
-    refused("a writable region", register(t, page, 64, Access::LOCAL_WRITE)?, Errno::EFAULT)?;
+    t.refuses("a writable region", register(t, page, 64, Access::LOCAL_WRITE)?, Errno::EFAULT)?;
     gives("a readable region", register(t, page, 64, Access::REMOTE_READ)?, None)
 }
 
 fn unmapped(t: &Test) -> Outcome {
     let registered = register(t, None, 64, Access::LOCAL_WRITE)?;
-    refused("a region", registered, Errno::EFAULT)
+    t.refuses("a region", registered, Errno::EFAULT)
 }
 
 const WRITABLE: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);

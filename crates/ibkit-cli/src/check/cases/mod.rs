@@ -47,8 +47,8 @@ mod prelude {
     pub(super) use ibkit::raw::Operation::{self, Read, Write};
     pub(super) use ibkit::raw::{self, SendRequest};
     pub(super) use ibkit::{
-        Access, CqOptions, ErrorKind, EventType, QpChange, QpOptions, QpState, Receive,
-        RemoteBuffer, Request, WcOpcode, WcStatus,
+        Access, CqOptions, ErrorKind, EventType, QpChange, QpState, QpType, Receive, RemoteBuffer,
+        Request, WcOpcode, WcStatus,
     };
     pub(super) use nix::errno::Errno::{self, EINVAL, ENOMEM};
 
@@ -73,6 +73,9 @@ mod prelude {
     pub(super) const RTR: QpState = QpState::RTR;
     pub(super) const RTS: QpState = QpState::RTS;
     pub(super) const ERR: QpState = QpState::ERR;
+
+    pub(super) const RC: QpType = QpType::RC;
+    pub(super) const UC: QpType = QpType::UC;
 
     pub(super) const SIGNALLED: SendFlags = SendFlags::SIGNALED;
     pub(super) const UNSIGNALLED: SendFlags = SendFlags::empty();

@@ -18,7 +18,7 @@ const LID: Lid = Lid::MULTICAST_BASE;
 /// Attaching twice gives one copy, and a queue pair that is not attached gets none.
 fn every_member(t: &Test) -> Outcome {
     let group = Group::new(t)?;
-    let ((mut a, mut b), (mut c, mut outsider)) = (t.pair(&ud())?, t.pair(&ud())?);
+    let ((mut a, mut b), (mut c, mut outsider)) = (t.pair(&t.ud()?)?, t.pair(&t.ud()?)?);
     for member in [&b, &b, &c] {
         member.attach_multicast(group.gid, LID)?;
     }
@@ -37,13 +37,13 @@ fn every_member(t: &Test) -> Outcome {
 
 fn detach(t: &Test) -> Outcome {
     let group = Group::new(t)?;
-    let ((mut a, mut stays), (mut leaves, _)) = (t.pair(&ud())?, t.pair(&ud())?);
+    let ((mut a, mut stays), (mut leaves, _)) = (t.pair(&t.ud()?)?, t.pair(&t.ud()?)?);
     for member in [&mut stays, &mut leaves] {
         member.attach_multicast(group.gid, LID)?;
         member.recv(64)?;
     }
     leaves.detach_multicast(group.gid, LID)?;
-    refused("a second detach", leaves.detach_multicast(group.gid, LID), EINVAL)?;
+    t.refuses("a second detach", leaves.detach_multicast(group.gid, LID), EINVAL)?;
     group.send(&mut a, 16)?;
     stays.got(WcOpcode::RECV, 56, None)?;
     leaves.stays_quiet()
@@ -51,7 +51,7 @@ fn detach(t: &Test) -> Outcome {
 
 fn only_ud_and_groups(t: &Test) -> Outcome {
     let group = Group::new(t)?;
-    let ((rc, _), (ud, _)) = (t.pair(&rc())?, t.pair(&ud())?);
+    let ((rc, _), (ud, _)) = (t.pair(&rc())?, t.pair(&t.ud()?)?);
     refused("an RC member", rc.attach_multicast(group.gid, LID), EINVAL)?;
     refused("a port's GID", ud.attach_multicast(ud.address()?.gid, LID), EINVAL)
 }
@@ -66,8 +66,9 @@ struct Group {
 
 impl Group {
     fn new(t: &Test) -> Outcome<Self> {
+        t.needs_datagrams()?;
         needs(t.device.max_multicast_groups > 0, "the device has no multicast")?;
-        let own = t.context.default_gid(1)?;
+        let own = t.context.default_gid(t.port_number)?;
         let (gid, _membership) = match own.gid.to_ip() {
             IpAddr::V4(interface) => {
                 let group = Ipv4Addr::from(0xefff_0000 | process::id() & 0x7fff);
@@ -83,7 +84,7 @@ impl Group {
         let gid = Gid::new(gid.to_be_bytes());
         let mut route = GlobalRoute::new(gid, own.index);
         route.hop_limit = 1;
-        let ah = t.pd.create_ah(&Path::new(1, LID).via(route))?;
+        let ah = t.pd.create_ah(&Path::new(t.port_number, LID).via(route))?;
         Ok(Self { gid, ah, _membership })
     }
 

@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Read as _, Write as _};
 use std::os::unix::net::UnixStream;
 
+use ibkit::cm::{EventKind, PortSpace};
 use ibkit::soft::Faults;
 use ibkit::{Context, Error};
 use nix::libc;
@@ -10,6 +11,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{SysconfVar, Uid, geteuid, seteuid, sysconf};
 
 use super::prelude::*;
+use crate::check::fixture::rig::{self, Gate, Rig, Side, next};
 use crate::check::isolate::{self, in_child};
 
 pub(super) const CASES: &[Case] = &[
@@ -46,6 +48,9 @@ fn child_is_kept_out(t: &Test) -> Outcome {
 
 /// The child's own queue pair sends to the parent's.
 fn child_opens_afresh(t: &Test) -> Outcome {
+    if t.is_iwarp() {
+        return child_connects_afresh(t);
+    }
     let mut parent = t.pd.create_connection(&rc())?;
     parent.recv.post(t.pd.buffer(64)?)?;
     let address = parent.address()?;
@@ -72,6 +77,29 @@ fn child_opens_afresh(t: &Test) -> Outcome {
     same_bytes("the message", &parent.recv.wait(PATIENCE)?.finish()?, b"from the child")
 }
 
+/// The same through the connection manager.
+fn child_connects_afresh(t: &Test) -> Outcome {
+    let rig = Rig::new(t)?;
+    let (listener, address) = rig.listener(PortSpace::TCP)?;
+    let gate = Gate::new()?;
+    let child = isolate::spawn(|| {
+        let mut child = rig.afresh(t)?.client(PortSpace::TCP, address)?;
+        child.connect(&[])?;
+        child.confirm()?;
+        gate.pass()?;
+        child.qp.send.post(child.qp.pd().register(b"from the child".into())?)?;
+        // The connection must outlive the message.
+        next(&child.id, EventKind::DISCONNECTED, 0).map(drop)
+    })?;
+    let mut parent = Side::new(rig.request(&listener)?.0)?;
+    parent.qp.recv.post(parent.qp.pd().buffer(64)?)?;
+    rig::accept(&parent.id, &parent.qp, &[])?;
+    gate.open()?;
+    same_bytes("the message", &parent.qp.recv.wait(PATIENCE)?.finish()?, b"from the child")?;
+    parent.id.disconnect()?;
+    child.join(PATIENCE * 2)?
+}
+
 const LIMIT: usize = 64 << 10;
 
 /// The error names the size, the limit and the mend.
@@ -91,13 +119,21 @@ fn a_page_for_each_region(t: &Test) -> Outcome {
     let (pd, page) = (limited(t)?.create_pd()?, sysconf(SysconfVar::PAGE_SIZE)?);
     let fit = LIMIT / page.unwrap_or(4096) as usize;
     let mut held: Vec<_> = (0..=fit).map_while(|_| pd.register(vec![0]).ok()).collect();
-    same("the number of one-byte regions", held.len(), fit)?;
+    match held.len() {
+        count @ 1.. if count < fit && t.departs(QueuesAreLocked) => {}
+        count => same("the number of one-byte regions", count, fit)?,
+    }
     held.pop();
     gives("one in the place of another", pd.register(vec![0]), None)
 }
 
 fn cq_is_not_counted(t: &Test) -> Outcome {
-    gives("a CQ of 10000 entries", limited(t)?.create_cq(10_000), None)
+    let made = limited(t)?.create_cq(10_000);
+    let is_counted = |error: &Error| error.errno() == Some(ENOMEM as i32);
+    if made.as_ref().is_err_and(is_counted) && t.departs(QueuesAreLocked) {
+        return Ok(());
+    }
+    gives("a CQ of 10000 entries", made, None)
 }
 
 /// A context that is held to [`LIMIT`] bytes of locked memory.
@@ -116,26 +152,28 @@ fn limited(t: &Test) -> Outcome<Context> {
 /// An open device goes on working, as another user and as root again.
 fn seteuid_after_open(t: &Test) -> Outcome {
     needs(geteuid().is_root(), "changing the user takes root")?;
-    let commands = t.rule(None, [(CommandsNeedCredentials, Some(Errno::EACCES))]);
-    let doorbell_fails = t.departs(DoorbellNeedsCredentials);
     for users in [&[65534][..], &[65534, 0]] {
-        in_child(PATIENCE * 3, || {
+        let seen = in_child(PATIENCE * 3, || {
             let t = Test::new(t.subject)?;
-            let (mut a, mut b) = t.pair(&rc())?;
-            for &user in users {
-                let changed = seteuid(Uid::from_raw(user));
-                needs(changed.is_ok(), "there is no other user to become")?;
-            }
-            gives("making a PD", t.context.create_pd(), commands)?;
-            if doorbell_fails {
-                a.post(Write(b.memory.at(0)), 8)?;
-                a.stays_quiet()?;
-            } else if commands.is_none() {
-                return a.reaches(&mut b);
-            }
-            refused("a write", a.post(Write(b.memory.at(0)), 8), Errno::EACCES)?;
-            b.memory.is_untouched()
+            works_as(&t, users).map(|()| t.departures())
         })??;
+        seen.into_iter().for_each(|departure| _ = t.departs(departure));
     }
     Ok(())
+}
+
+fn works_as(t: &Test, users: &[u32]) -> Outcome {
+    let (mut a, b) = t.pair(&rc())?;
+    for &user in users {
+        needs(seteuid(Uid::from_raw(user)).is_ok(), "there is no other user to become")?;
+    }
+    // A provider that writes its commands is refused, but its posts need none.
+    let made = t.context.create_pd();
+    match made.is_err() && t.departs(CommandsNeedCredentials) {
+        true => refused("making a PD", made, Errno::EACCES)?,
+        false => gives("making a PD", made, None)?,
+    }
+    a.post(Read(b.memory.at(0)), 8)?;
+    a.sent_one()?;
+    a.memory.holds(&[(0, b.memory.pattern(0..8))])
 }

@@ -23,7 +23,7 @@ fn shared_by_two(t: &Test) -> Outcome {
     let mut links = Vec::new();
     for tag in 0..2 {
         let (a, b) = (t.pd.create_connection(&rc())?, srq.create_qp(&rc(), &mut cq)?);
-        link(&a, &b)?;
+        t.link(&a, &b)?;
         links.push((a, b));
         srq.post(&mut cq, Receive::new(t.pd.buffer(64)?).tag(tag))?;
     }
@@ -40,7 +40,8 @@ fn shared_by_two(t: &Test) -> Outcome {
 fn limit(t: &Test) -> Outcome {
     let (mut a, mut b) = on_srq(t)?;
     b.recv_many(4, 64)?;
-    refused("a limit above the depth", srq(&mut b).arm(999), EINVAL)?;
+    let above = 100 * srq(&mut b).depth();
+    t.refuses_unless(LimitsAreLoose, "a limit above the depth", srq(&mut b).arm(above), EINVAL)?;
     srq(&mut b).arm(3)?;
     for left in [3, 2, 1] {
         a.send(8)?;
@@ -50,7 +51,11 @@ fn limit(t: &Test) -> Outcome {
             2 => t.event(EventType::SRQ_LIMIT_REACHED, srq(&mut b).id())?,
             _ => t.no_event()?,
         }
-        same("the limit", srq(&mut b).query()?.limit, if left == 3 { 3 } else { 0 })?;
+        match (srq(&mut b).query(), left) {
+            (Err(error), _) if lacks(&error) => {}
+            (status, 3) => same("the limit", status?.limit, 3)?,
+            (status, _) => t.same_unless(SrqLimitIsKept, "the limit", status?.limit, 0)?,
+        }
     }
     Ok(())
 }
@@ -58,8 +63,7 @@ fn limit(t: &Test) -> Outcome {
 fn full(t: &Test) -> Outcome {
     let (_a, mut b) = on_srq(t)?;
     let depth = srq(&mut b).depth();
-    b.recv_many(depth, 64)?;
-    refused("one receive more", b.recv(64), ENOMEM)
+    b.fill(depth, |b| b.recv(64)).map(drop)
 }
 
 /// The receives wrap round the old ring's end, and keep their order.
@@ -69,13 +73,15 @@ fn resize(t: &Test) -> Outcome {
     let (mut a, mut b) = on_srq(t)?;
     (0..5).try_for_each(|_| a.reaches(&mut b))?;
     b.recv_many(6, 64)?;
-    let held = if t.departs(SrqResizeIsRefused) {
+    let shrunk = srq(&mut b).resize(2);
+    let is_unsupported = |it: &ibkit::Error| it.errno() == Some(Errno::EOPNOTSUPP as i32);
+    let held = if shrunk.as_ref().is_err_and(is_unsupported) && t.departs(SrqResizeIsRefused) {
         refused("a resize", srq(&mut b).resize(15), Errno::EOPNOTSUPP)?;
         6
     } else {
-        refused("a resize to 2 with 6 held", srq(&mut b).resize(2), EINVAL)?;
+        t.refuses_unless(LimitsAreLoose, "a resize to 2 with 6 held", shrunk, EINVAL)?;
         srq(&mut b).resize(15)?;
-        same("the depth", srq(&mut b).query()?.depth, 15)?;
+        t.granted("the depth", srq(&mut b).query()?.depth, 15)?;
         b.recv_many(9, 64)?;
         15
     };
@@ -106,7 +112,7 @@ fn qp_denies_a_write(t: &Test) -> Outcome {
     let (mut a, mut b) = on_srq(t)?;
     b.recv_many(2, 64)?;
     a.post(Write(bad_rkey(b.memory.at(0))), 8)?;
-    a.sent(&[REM_ACCESS])?;
+    a.send_is_denied(REM_ACCESS, &[])?;
     b.reports_denial(REM_ACCESS)?;
     leaves_the_srq(t, b)
 }
@@ -116,17 +122,15 @@ fn qp_meets_a_small_buffer(t: &Test) -> Outcome {
     b.recv(16)?;
     b.recv(64)?;
     a.send(64)?;
-    a.sent(&[t.rule(REM_INV_REQ, [(ShortReceiveIsOpError, REM_OP)])])?;
-    b.received(&[t.rule(LOC_LEN, [(ShortReceiveIsQpOpError, LOC_QP_OP)])])?;
+    a.send_is_denied(REM_INV_REQ, &[(ShortReceiveIsOpError, REM_OP)])?;
+    b.receive_fails(LOC_LEN, &[(ShortReceiveIsQpOpError, LOC_QP_OP)])?;
     leaves_the_srq(t, b)
 }
 
 /// The failed queue pair flushes none of the SRQ's receives, and the next one gets them.
 fn leaves_the_srq(t: &Test, mut b: End) -> Outcome {
     b.is_in(ERR)?;
-    if !t.departs(NoLastWqeEvent) {
-        t.event(EventType::QP_LAST_WQE_REACHED, b.id())?;
-    }
+    t.event_unless(NoLastWqeEvent, EventType::QP_LAST_WQE_REACHED, b.id())?;
     b.stays_quiet()?;
     t.no_event()?;
     b.qp = raw::QueuePair::new(&t.pd, &rc(), &b.cq, &b.cq, b.srq.as_ref())?;

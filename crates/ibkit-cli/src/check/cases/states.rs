@@ -27,6 +27,12 @@ pub(super) const CASES: &[Case] = &[
 
 /// A refused request is not queued: only the one posted in RTS arrives.
 fn send_before_rts(t: &Test) -> Outcome {
+    if t.is_iwarp() {
+        let mut a = t.fresh(&rc())?;
+        refused("a send before connecting", a.send(8), EINVAL)?;
+        let (mut a, mut b) = End::join(a, t.fresh(&rc())?)?;
+        return a.reaches(&mut b);
+    }
     let (mut a, mut b) = t.unconnected(&rc())?;
     b.connect(&a.address()?)?;
     let try_in = |a: &mut End, state| {
@@ -58,8 +64,15 @@ fn send_in_err(t: &Test) -> Outcome {
     let (mut a, mut b) = t.pair(&rc())?;
     b.recv(64)?;
     a.move_to(ERR)?;
-    a.send(64)?;
-    a.sent(&[FLUSH])?;
+    let posted = a.send(64);
+    if posted.is_err() && t.departs(LateSendIsAbandoned) {
+        refused("the send", posted, EINVAL)?;
+        return b.memory.is_untouched();
+    }
+    posted?;
+    if !a.withholds(LateSendIsAbandoned)? {
+        a.sent(&[FLUSH])?;
+    }
     b.memory.is_untouched()
 }
 
@@ -70,13 +83,13 @@ fn receive_in_err(t: &Test) -> Outcome {
     a.received(&[FLUSH])?;
     t.settle();
     a.recv_many(2, 64)?;
-    if t.departs(LateReceiveIsAbandoned) {
+    t.pause();
+    if a.is_quiet()? && (t.may(LateReceiveWaits) || t.may(LateReceiveIsAbandoned)) {
         a.move_to(ERR)?;
-        return a.stays_quiet();
-    }
-    if t.departs(LateReceiveWaits) {
-        a.stays_quiet()?;
-        a.move_to(ERR)?;
+        if a.withholds(LateReceiveIsAbandoned)? {
+            return Ok(());
+        }
+        t.departs(LateReceiveWaits);
     }
     a.received(&[FLUSH; 2]).map(drop)
 }
@@ -86,23 +99,23 @@ fn illegal_transitions(t: &Test) -> Outcome {
     let (rtr, rts) = (a.rtr(&b)?, a.rts()?);
     a.reset()?;
     for change in [rtr, rts, QpChange::to(ERR)] {
-        is_refused(&a, RESET, change, EINVAL)?;
+        is_refused(t, &a, RESET, change)?;
     }
     a.start()?;
-    is_refused(&a, INIT, rts, EINVAL)?;
+    is_refused(t, &a, INIT, rts)?;
     a.modify(&rtr)?;
-    is_refused(&a, RTR, rtr, EINVAL)?;
+    is_refused(t, &a, RTR, rtr)?;
     a.modify(&rts)?;
-    is_refused(&a, RTS, init(), EINVAL)?;
+    is_refused(t, &a, RTS, init(t))?;
     a.move_to(ERR)?;
-    is_refused(&a, ERR, rts, EINVAL)
+    is_refused(t, &a, ERR, rts)
 }
 
 fn legal_transitions(t: &Test) -> Outcome {
     let (mut a, mut b) = t.unconnected(&rc())?;
-    a.modify(&init())?;
+    a.modify(&init(t))?;
     a.is_in(INIT)?;
-    link(&a, &b)?;
+    t.link(&a, &b)?;
     a.move_to(RTS)?;
     a.reaches(&mut b)?;
     a.move_to(ERR)?;
@@ -112,31 +125,42 @@ fn legal_transitions(t: &Test) -> Outcome {
 
 /// Unsignalled sends are flushed too, and each queue keeps its order.
 fn move_to_err(t: &Test) -> Outcome {
-    let (mut a, _b) = t.pair(&patient())?;
+    let (mut a, _b) = t.pair(&rc().rnr_retries(7))?;
     a.recv_many(3, 64)?;
-    for flags in [SIGNALLED, UNSIGNALLED, SIGNALLED] {
-        a.post_with(Operation::Send, 64, flags, None)?;
+    // On iWARP a send cannot be made to wait.
+    let sends = if t.is_iwarp() { &[][..] } else { &[SIGNALLED, UNSIGNALLED, SIGNALLED] };
+    for &flags in sends {
+        a.post_with(Operation::Send, 64, flags)?;
     }
     a.stays_quiet()?;
     a.move_to(ERR)?;
     a.received(&[FLUSH; 3])?;
-    a.sent(&[FLUSH; 3]).map(drop)
+    a.sent(&vec![FLUSH; sends.len()]).map(drop)
 }
 
 /// Pending work vanishes, an old completion stays, and the queue pair can be used again.
 fn move_to_reset(t: &Test) -> Outcome {
+    t.needs_states()?;
     let (mut a, mut b) = with_work_pending(t)?;
     a.reset()?;
-    a.received_one()?;
-    a.forget_sends();
-    if !t.departs(ResetKeepsReceives) {
-        a.forget_receives();
+    if !(a.is_quiet()? && t.departs(OldCompletionIsRemoved)) {
+        a.received_one()?;
     }
+    a.doubt_requests();
+    if a.start().is_err() && t.departs(ResetIsFinal) {
+        a.let_flush();
+        return Ok(());
+    }
+    a.reset()?;
+    a.forget_sends();
     a.stays_quiet()?;
     b.reset()?;
     let (mut a, mut b) = End::join(a, b)?;
     a.reaches(&mut b)?;
-    b.reaches(&mut a)
+    a.recv(64)?;
+    b.send(8)?;
+    b.sent_one()?;
+    t.same_unless(ResetKeepsReceives, "the receive's id", a.received_one()?.wr_id, a.last_id())
 }
 
 fn destroy_with_work_pending(t: &Test) -> Outcome {
@@ -146,44 +170,52 @@ fn destroy_with_work_pending(t: &Test) -> Outcome {
     t.pause();
     let mut wcs = [Default::default(); 8];
     let count = a.cq.poll(&mut wcs)?;
-    let left = wcs[..count].iter().map(|wc| (wc.opcode, wc.status));
-    same("what the CQ holds", left.collect(), vec![(WcOpcode::RECV, SUCCESS)])?;
-    // The kernel reads the number from the freed queue pair, so there is no value to assert.
-    if t.departs(OldCompletionLosesQpn) {
+    let mut left = wcs[..count].to_vec();
+    left.retain(|wc| !(wc.status == FLUSH && t.departs(DestroyFlushes)));
+    if left.is_empty() && t.departs(OldCompletionIsRemoved) {
         return Ok(());
     }
-    same("its queue pair", wcs[0].qp_num, old)
+    let seen = left.iter().map(|wc| (wc.opcode, wc.status));
+    same("what the CQ holds", seen.collect(), vec![(WcOpcode::RECV, SUCCESS)])?;
+    t.same_unless(OldCompletionLosesQpn, "its queue pair", left[0].qp_num, old)
 }
 
-/// A has two receives and a send pending, and one completion that it has not polled.
+/// A has two receives pending, a send where that can wait, and one completion that it has not
+/// polled.
 fn with_work_pending<'t>(t: &'t Test) -> Outcome<(End<'t>, End<'t>)> {
-    let (mut a, mut b) = t.pair(&patient())?;
+    let (mut b, mut a) = t.pair(&rc().rnr_retries(7))?;
     a.recv_many(3, 64)?;
     b.send(64)?;
     b.sent_one()?;
-    a.send(64)?;
+    if t.is_iwarp() {
+        b.post(Read(a.memory.at(0)), 8)?;
+        b.sent_one()?;
+    } else {
+        a.send(64)?;
+    }
     t.pause();
     Ok((a, b))
 }
 
 /// A send posted while drained is held, and goes out on the return to RTS.
 fn sqd(t: &Test) -> Outcome {
+    t.needs_states()?;
     // There is no timeout, whose retry could send it too.
     let (mut a, mut b) = t.pair(&rc().ack_timeout(0))?;
     a.reaches(&mut b)?;
-    a.modify(&QpChange::to(QpState::SQD).notify_when_drained())?;
-    if !t.departs(NoDrainedEvent) {
-        t.event(EventType::SQ_DRAINED, a.id())?;
-    }
+    let drained = a.modify(&QpChange::to(QpState::SQD).notify_when_drained());
+    needs(!drained.as_ref().is_err_and(lacks), "the device has no SQD")?;
+    drained?;
+    t.event_unless(NoDrainedEvent, EventType::SQ_DRAINED, a.id())?;
     a.is_in(QpState::SQD)?;
     b.recv(64)?;
     a.send(64)?;
     t.settle();
     b.stays_quiet()?;
     a.move_to(RTS)?;
-    if t.departs(HeldSendWaits) {
-        b.stays_quiet()?;
-        a.post_with(Write(b.memory.at(0)), 8, UNSIGNALLED, None)?;
+    t.pause();
+    if b.is_quiet()? && t.departs(HeldSendWaits) {
+        a.post_with(Write(b.memory.at(0)), 8, UNSIGNALLED)?;
     }
     a.sent_one()?;
     b.got(WcOpcode::RECV, 64, None)
@@ -193,48 +225,53 @@ fn missing_or_extra(t: &Test) -> Outcome {
     let (mut a, b) = t.unconnected(&rc())?;
     a.reset()?;
     let without_port = QpChange::to(INIT).pkey_index(0).access(Access::empty());
-    is_refused(&a, RESET, without_port, EINVAL)?;
-    is_refused(&a, RESET, init().qkey(QKEY), EINVAL)?;
+    is_refused(t, &a, RESET, without_port)?;
+    is_refused(t, &a, RESET, init(t).qkey(QKEY))?;
     a.start()?;
-    is_refused(&a, INIT, a.rtr_without_timer(&b)?, EINVAL)?;
+    is_refused(t, &a, INIT, a.rtr_without_timer(&b)?)?;
     a.modify(&a.rtr(&b)?)?;
-    is_refused(&a, RTR, a.rts_without_timeout()?, EINVAL)
+    is_refused(t, &a, RTR, a.rts_without_timeout()?)
 }
 
 fn no_such_port(t: &Test) -> Outcome {
-    is_refused(&t.fresh(&rc())?, RESET, init().port(t.device.ports + 1), EINVAL)
+    t.needs_states()?;
+    is_refused(t, &t.fresh(&rc())?, RESET, init(t).port(t.device.ports + 1))
 }
 
 /// Where the port needs no GRH, the same path is accepted.
 fn roce_without_grh(t: &Test) -> Outcome {
     let (a, b) = t.unconnected(&rc())?;
-    let by_lid = a.rtr(&b)?.path(Path::new(1, t.port.lid));
+    let by_lid = a.rtr(&b)?.path(Path::new(t.port_number, t.port.lid));
     gives("a path by LID", a.modify(&by_lid), t.port.needs_global_route.then_some(EINVAL))
 }
 
 fn unused_gid_index(t: &Test) -> Outcome {
     let (a, b) = t.unconnected(&rc())?;
-    let last = t.context.gids(1)?.iter().map(|gid| gid.index).max();
+    let last = t.context.gids(t.port_number)?.iter().map(|gid| gid.index).max();
     let unused = last.unwrap_or(0).checked_add(1);
     needs(unused.is_some(), "the GID table is full")?;
     let route = GlobalRoute::new(b.address()?.gid, unused.unwrap_or(0));
-    let errno = t.rule(Errno::ENODATA, [(GidIndexPastTable, EINVAL)]);
-    is_refused(&a, INIT, a.rtr(&b)?.path(b.path()?.via(route)), errno)
+    let moved = a.modify(&a.rtr(&b)?.path(b.path()?.via(route)));
+    let is_invalid = moved.as_ref().is_err_and(|it| it.errno() == Some(EINVAL as i32));
+    if !(is_invalid && t.departs(GidIndexPastTable)) {
+        t.refuses("the move to RTR", moved, Errno::ENODATA)?;
+    }
+    a.is_in(INIT)
 }
 
 fn initiator_depth_too_large(t: &Test) -> Outcome {
     let depth = one_more_than(t.device.max_initiator_depth)?;
     let (a, b) = t.unconnected(&rc())?;
     a.modify(&a.rtr(&b)?)?;
-    let errno = t.rule(Some(EINVAL), [(InitiatorDepthUnchecked, None)]);
-    gives("the move to RTS", a.modify(&a.rts()?.initiator_depth(depth)), errno)
+    let moved = a.modify(&a.rts()?.initiator_depth(depth));
+    t.refuses_unless(InitiatorDepthUnchecked, "the move to RTS", moved, EINVAL)
 }
 
 fn responder_resources_too_large(t: &Test) -> Outcome {
     let resources = one_more_than(t.device.max_responder_resources)?;
     let (a, b) = t.unconnected(&rc())?;
-    let errno = t.rule(Some(EINVAL), [(ResponderResourcesUnchecked, None)]);
-    gives("the move to RTR", a.modify(&a.rtr(&b)?.responder_resources(resources)), errno)
+    let moved = a.modify(&a.rtr(&b)?.responder_resources(resources));
+    t.refuses_unless(ResponderResourcesUnchecked, "the move to RTR", moved, EINVAL)
 }
 
 fn one_more_than(limit: u32) -> Outcome<u8> {
@@ -245,7 +282,12 @@ fn one_more_than(limit: u32) -> Outcome<u8> {
 /// The largest MTU is accepted, whatever the port's is.
 fn mtu_above_the_port(t: &Test) -> Outcome {
     let (a, b) = t.unconnected(&rc())?;
-    a.modify(&a.rtr(&b)?.mtu(Mtu::MTU_4096))?;
+    let moved = a.modify(&a.rtr(&b)?.mtu(Mtu::MTU_4096));
+    let is_checked = moved.is_err() || a.query()?.mtu == t.port.mtu;
+    if is_checked && t.port.mtu.0 < Mtu::MTU_4096.0 && t.departs(MtuIsChecked) {
+        return Ok(());
+    }
+    moved?;
     same("the MTU", a.query()?.mtu, Mtu::MTU_4096)
 }
 
@@ -258,22 +300,21 @@ fn read_back(t: &Test) -> Outcome {
     let it = a.query()?;
     same("the peer", (it.peer, it.mtu), (b.number(), b.address()?.mtu))?;
     same("the PSNs", [it.recv_psn, it.send_psn], [cut; 2])?;
-    same("the timers", [it.rnr_timer, it.ack_timeout], [9, 17])?;
-    same("the retries", [it.retries, it.rnr_retries], [5, 4])?;
-    same(
-        "the responder resources",
-        it.responder_resources,
-        t.rule(4, [(ResponderResourcesExact, 3)]),
-    )
+    t.same_unless(TimersAreAdjusted, "the timers", [it.rnr_timer, it.ack_timeout], [9, 17])?;
+    t.same_unless(TimersAreAdjusted, "the retries", [it.retries, it.rnr_retries], [5, 4])?;
+    match it.responder_resources {
+        3 => t.same_unless(ResponderResourcesExact, "the responder resources", 3, 4),
+        seen => t.granted("the responder resources", seen.into(), 4),
+    }
 }
 
-fn init() -> QpChange {
-    QpChange::to(INIT).port(1).pkey_index(0).access(Access::empty())
+fn init(t: &Test) -> QpChange {
+    QpChange::to(INIT).port(t.port_number).pkey_index(0).access(Access::empty())
 }
 
 /// The change is refused, and the state is kept.
 #[track_caller]
-fn is_refused(end: &End, state: QpState, change: QpChange, errno: Errno) -> Outcome {
-    refused(format!("a change in {state:?}"), end.modify(&change), errno)?;
+fn is_refused(t: &Test, end: &End, state: QpState, change: QpChange) -> Outcome {
+    t.refuses(format!("a change in {state:?}"), end.modify(&change), EINVAL)?;
     end.is_in(state)
 }

@@ -8,25 +8,28 @@ use ibkit::Payload;
 use super::prelude::*;
 
 pub(super) const CASES: &[Case] = &[
-    ("success/send", |t| send(t, rc(), None)),
-    ("success/send-immediate", |t| send(t, rc(), Some(IMMEDIATE))),
-    ("success/write", |t| write(t, rc())),
-    ("success/write-immediate", |t| write_immediate(t, rc())),
+    ("success/send", |t| send(t, RC, None)),
+    ("success/send-immediate", |t| send(t, RC, Some(IMMEDIATE))),
+    ("success/write", |t| write(t, RC)),
+    ("success/write-immediate", |t| write_immediate(t, RC)),
     ("success/read", read),
     ("success/fetch-add", add),
     ("success/compare-swap", compare_swap),
     ("success/completion-flags", completion_flags),
     ("success/fenced-send-after-read", fence),
     ("success/large-messages", large_messages),
-    ("uc/send", |t| send(t, uc(), None)),
-    ("uc/send-immediate", |t| send(t, uc(), Some(IMMEDIATE))),
-    ("uc/write", |t| write(t, uc())),
-    ("uc/write-immediate", |t| write_immediate(t, uc())),
+    ("uc/send", |t| send(t, UC, None)),
+    ("uc/send-immediate", |t| send(t, UC, Some(IMMEDIATE))),
+    ("uc/write", |t| write(t, UC)),
+    ("uc/write-immediate", |t| write_immediate(t, UC)),
     ("scatter-gather/send", gather_and_scatter),
-    ("scatter-gather/write-and-read", gather_write_scatter_read),
+    ("scatter-gather/write", gather_write),
+    ("scatter-gather/read", scatter_read),
     ("scatter-gather/chained-buffers", chained_buffers),
     ("inline/send-and-write", inline),
     ("zero-length/send", zero_length_send),
+    ("zero-length/receive", zero_length_receive),
+    ("zero-length/exposed-buffer", zero_length_target),
     ("zero-length/write", |t| zero_length(t, Write)),
     ("zero-length/read", |t| zero_length(t, Read)),
     ("late-receive/long-timeout", late_receive),
@@ -38,30 +41,33 @@ pub(super) const CASES: &[Case] = &[
 const LEN: u32 = 2501;
 const BYTES: usize = LEN as usize;
 
-fn send(t: &Test, options: QpOptions, immediate: Option<u32>) -> Outcome {
-    let (mut a, mut b) = t.pair(&options)?;
+fn send(t: &Test, kind: QpType, immediate: Option<u32>) -> Outcome {
+    let (mut a, mut b) = t.pair(&t.connected(kind)?)?;
     b.recv(4096)?;
-    a.post_with(Operation::Send, LEN, SIGNALLED, immediate)?;
+    match immediate {
+        Some(data) => a.post_immediate(Operation::Send, LEN, data)?,
+        None => a.send(LEN)?,
+    }
     a.moved(WcOpcode::SEND, LEN)?;
     b.got(WcOpcode::RECV, LEN, immediate)?;
     b.memory.holds(&[(0, a.memory.pattern(0..BYTES))])
 }
 
-fn write(t: &Test, options: QpOptions) -> Outcome {
-    let (mut a, mut b) = t.pair(&options)?;
+fn write(t: &Test, kind: QpType) -> Outcome {
+    let (mut a, mut b) = t.pair(&t.connected(kind)?)?;
     a.post(Write(b.memory.at(101)), LEN)?;
     a.moved(WcOpcode::RDMA_WRITE, LEN)?;
-    // On UC a completion says nothing of the peer, but a later message does.
+    // On UC and on iWARP a completion says nothing of the peer, but a later message does.
     a.reaches(&mut b)?;
     let sent = a.memory.pattern(0..BYTES);
     b.memory.holds(&[(101, sent), (0, &sent[..24])])
 }
 
 /// The receive reports the length written, however small it is itself, and is not filled.
-fn write_immediate(t: &Test, options: QpOptions) -> Outcome {
-    let (mut a, mut b) = t.pair(&options)?;
+fn write_immediate(t: &Test, kind: QpType) -> Outcome {
+    let (mut a, mut b) = t.pair(&t.connected(kind)?)?;
     b.recv(4)?;
-    a.post_with(Write(b.memory.at(101)), LEN, SIGNALLED, Some(IMMEDIATE))?;
+    a.post_immediate(Write(b.memory.at(101)), LEN, IMMEDIATE)?;
     a.moved(WcOpcode::RDMA_WRITE, LEN)?;
     b.got(WcOpcode::RECV_RDMA_WITH_IMM, LEN, Some(IMMEDIATE))?;
     b.memory.holds(&[(101, a.memory.pattern(0..BYTES))])
@@ -107,18 +113,20 @@ fn atomic(
 fn completion_flags(t: &Test) -> Outcome {
     let (mut a, mut b) = t.pair(&rc())?;
     b.recv(64)?;
-    a.post_with(Operation::Send, 8, SIGNALLED, Some(IMMEDIATE))?;
+    a.post_immediate(Operation::Send, 8, IMMEDIATE)?;
     let seen = [a.sent_one()?.wc_flags, b.received_one()?.wc_flags];
     let (none, imm) = (WcFlags::empty(), WcFlags::WITH_IMM);
-    let expected = t.rule([none, imm], [(ExtraCompletionFlags, [imm, imm | WcFlags::GRH])]);
-    same("the flags of the send and the receive", seen, expected)
+    let what = "the flags of the send and the receive";
+    let meaningless = [imm, WcFlags::GRH | WcFlags::IP_CSUM_OK];
+    same(what, [seen[0] - meaningless[0], seen[1] - meaningless[1]], [none, imm])?;
+    t.same_unless(ExtraCompletionFlags, what, seen, [none, imm])
 }
 
 fn fence(t: &Test) -> Outcome {
     let (mut a, mut b) = t.pair(&rc())?;
     b.recv(LEN)?;
     a.post(Read(b.memory.at(4096)), LEN)?;
-    a.post_with(Operation::Send, LEN, SIGNALLED | SendFlags::FENCE, None)?;
+    a.post_with(Operation::Send, LEN, SIGNALLED | SendFlags::FENCE)?;
     a.sent(&[SUCCESS; 2])?;
     b.received_one()?;
     b.memory.holds(&[(0, b.memory.pattern(4096..4096 + BYTES))])
@@ -137,6 +145,7 @@ fn large_messages(t: &Test) -> Outcome {
     let target = blank()?.expose_writable()?;
     a.send.post(Request::write(received, target.remote()))?;
     a.send.wait(PATIENCE)?.finish()?;
+    t.await_writes(&mut a, target.remote())?;
 
     let source = target.revoke()?.expose_readable()?;
     a.send.post(Request::read(blank()?, source.remote()))?;
@@ -145,7 +154,7 @@ fn large_messages(t: &Test) -> Outcome {
 
 /// The two lists break at different places, and at none where a packet does.
 fn gather_and_scatter(t: &Test) -> Outcome {
-    let (mut a, mut b) = t.pair(&rc())?;
+    let (mut a, mut b) = t.pair(&t.with_lists()?)?;
     b.recv_list(&[7000..7003, 10..1500, 4000..6000].map(|it| b.memory.sge(it)))?;
     let from = [5000..5001, 0..1100, 2000..2900, 8000..8192];
     a.post_list(Operation::Send, &from.map(|it| a.memory.sge(it)))?;
@@ -157,19 +166,25 @@ fn gather_and_scatter(t: &Test) -> Outcome {
     b.memory.holds(&parts)
 }
 
-fn gather_write_scatter_read(t: &Test) -> Outcome {
-    let (mut a, b) = t.pair(&rc())?;
-    let (from, to) = ([3000..4100, 0..7], [6000..6005, 4500..5602]);
-    a.post_list(Write(b.memory.at(1)), &from.map(|it| a.memory.sge(it)))?;
-    a.post_list(Read(b.memory.at(1)), &to.map(|it| a.memory.sge(it)))?;
-    a.sent(&[SUCCESS; 2])?;
+fn gather_write(t: &Test) -> Outcome {
+    let (mut a, mut b) = t.pair(&t.with_lists()?)?;
+    a.post_list(Write(b.memory.at(101)), &[3000..4100, 0..7].map(|it| a.memory.sge(it)))?;
+    a.moved(WcOpcode::RDMA_WRITE, 1107)?;
+    a.reaches(&mut b)?;
     let all = [3000..4100, 0..7].map(|it| a.memory.pattern(it)).concat();
-    b.memory.holds(&[(1, &all)])?;
-    a.memory.holds(&[(6000, &all[..5]), (4500, &all[5..])])
+    b.memory.holds(&[(101, &all), (0, a.memory.pattern(0..24))])
+}
+
+fn scatter_read(t: &Test) -> Outcome {
+    needs(!t.is_iwarp(), "on iWARP a read fills one entry")?;
+    let (mut a, b) = t.pair(&t.with_lists()?)?;
+    a.post_list(Read(b.memory.at(1)), &[6000..6005, 4500..5602].map(|it| a.memory.sge(it)))?;
+    a.moved(WcOpcode::RDMA_READ, 1107)?;
+    a.memory.holds(&[(6000, b.memory.pattern(1..6)), (4500, b.memory.pattern(6..1108))])
 }
 
 fn chained_buffers(t: &Test) -> Outcome {
-    let (mut a, mut b) = t.connections(&rc())?;
+    let (mut a, mut b) = t.connections(&t.with_lists()?)?;
     let text = |text: &str| t.pd.register(text.into());
     b.recv.post(t.pd.buffer(2)?.chain(t.pd.buffer(64)?))?;
     a.send.post(text("one ")?.chain(text("two")?))?;
@@ -180,15 +195,19 @@ fn chained_buffers(t: &Test) -> Outcome {
 
 /// The bytes need no registration, and may change as soon as the post returns.
 fn inline(t: &Test) -> Outcome {
-    let (mut a, mut b) = t.connections(&patient().max_inline(32))?;
+    let (mut a, mut b) = t.connections(&rc().rnr_retries(7).max_inline(32))?;
     let len = a.capacity().max_inline as usize;
     needs(len > 0, "the device has no inline data")?;
     let original: Vec<_> = (1..=len).map(|at| at as u8).collect();
     let (mut bytes, target) = (original.clone(), t.pd.buffer(len)?.expose_writable()?);
-    a.send.post(Request::send(Payload::Inline(&bytes)))?;
+    // Where a send can wait for its receive, it is made to, until the bytes have changed.
+    let (early, late) = if t.is_iwarp() { (1, 0) } else { (0, 1) };
+    let mut receive = |_| Outcome::Ok(b.recv.post(t.pd.buffer(len)?)?);
+    (0..early).try_for_each(&mut receive)?;
     a.send.post(Request::write(Payload::Inline(&bytes), target.remote()))?;
+    a.send.post(Request::send(Payload::Inline(&bytes)))?;
     bytes.fill(0);
-    b.recv.post(t.pd.buffer(len)?)?;
+    (0..late).try_for_each(&mut receive)?;
     same_bytes("the message", &b.recv.wait(PATIENCE)?.finish()?, &original)?;
     for _ in 0..2 {
         a.send.wait(PATIENCE)?.finish()?;
@@ -202,10 +221,33 @@ fn zero_length_send(t: &Test) -> Outcome {
     for list in [&[][..], &[bad_lkey(a.memory.sge(0..0))]] {
         b.recv(64)?;
         a.post_list(Operation::Send, list)?;
+        if !list.is_empty() && a.next_send_fails()? && t.departs(EmptyEntryNeedsKey) {
+            a.sent(&[LOC_PROT])?;
+            break;
+        }
         a.moved(WcOpcode::SEND, 0)?;
         b.got(WcOpcode::RECV, 0, None)?;
     }
     b.memory.is_untouched()
+}
+
+/// A receive with no memory takes a message with no bytes.
+fn zero_length_receive(t: &Test) -> Outcome {
+    let (mut a, mut b) = t.pair(&rc())?;
+    b.recv_list(&[])?;
+    a.post_list(Operation::Send, &[])?;
+    a.sent_one()?;
+    b.got(WcOpcode::RECV, 0, None)
+}
+
+/// Some devices register no empty region, and the safe API exposes an empty buffer all the same.
+fn zero_length_target(t: &Test) -> Outcome {
+    let (mut a, _b) = t.connections(&rc())?;
+    let exposed = t.pd.buffer(0)?.expose_writable()?;
+    let target = exposed.remote();
+    a.send.post(Request::write(t.pd.buffer(0)?, target))?;
+    a.send.wait(PATIENCE)?.finish()?;
+    refused("a write of one byte", a.send.post(Request::write(t.pd.buffer(1)?, target)), EINVAL)
 }
 
 /// Neither the key nor the address is checked.
@@ -214,16 +256,20 @@ fn zero_length(t: &Test, operation: fn(RemoteBuffer) -> Operation<'static>) -> O
     let nowhere = RemoteBuffer { address: 0, len: 0, rkey: 0 };
     let operation = operation(nowhere);
     a.post_list(operation, &[])?;
-    if matches!(operation, Read(_)) && t.departs(ZeroLengthReadNeedsKey) {
+    let (opcode, departure) = match operation {
+        Read(_) => (WcOpcode::RDMA_READ, ZeroLengthReadNeedsKey),
+        _ => (WcOpcode::RDMA_WRITE, ZeroLengthWriteNeedsKey),
+    };
+    if a.next_send_fails()? && t.departs(departure) {
         a.sent(&[REM_ACCESS])?;
         return b.is_in(ERR);
     }
-    same("the length", a.sent_one()?.byte_len, 0)?;
+    a.moved(opcode, 0)?;
     a.reaches(&mut b)
 }
 
 fn late_receive(t: &Test) -> Outcome {
-    let (mut a, mut b) = t.pair(&patient())?;
+    let (mut a, mut b) = t.pair(&t.patient()?)?;
     a.send(64)?;
     a.stays_quiet()?;
     b.recv(64)?;
@@ -233,13 +279,13 @@ fn late_receive(t: &Test) -> Outcome {
 
 /// B asks for a pause of 491 ms, which must not use up A's 100 ms of timeouts.
 fn tight_timers(t: &Test) -> Outcome {
-    let (mut a, mut b) = t.pair(&hasty().rnr_retries(7).rnr_timer(31))?;
+    let (mut a, mut b) = t.pair(&t.patient()?.ack_timeout(13).retries(2).rnr_timer(31))?;
     a.send(64)?;
-    if t.departs(RnrWaitUsesRetries) {
-        return a.sent(&[RETRY_EXC]).map(drop);
-    }
     thread::sleep(Duration::from_millis(200));
     b.recv(64)?;
+    if a.next_send_fails()? && t.departs(RnrWaitUsesRetries) {
+        return a.sent(&[RETRY_EXC]).map(drop);
+    }
     a.sent_one()?;
     b.got(WcOpcode::RECV, 64, None)
 }
@@ -249,9 +295,7 @@ fn receive_in_rtr(t: &Test) -> Outcome {
     a.connect(&b.address()?)?;
     b.modify(&b.rtr(&a)?)?;
     a.reaches(&mut b)?;
-    if !t.departs(NoCommEst) {
-        t.event(EventType::COMM_EST, b.id())?;
-    }
+    t.event_unless(NoCommEst, EventType::COMM_EST, b.id())?;
     a.reaches(&mut b)?;
     b.is_in(RTR)
 }

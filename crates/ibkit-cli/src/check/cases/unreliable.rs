@@ -39,7 +39,7 @@ fn grh(t: &Test) -> Outcome {
     let header = b.memory.read(0..Grh::LEN);
     b.memory.holds(&[(0, &header), (Grh::LEN, a.memory.pattern(0..16))])?;
 
-    let own = t.context.default_gid(1)?;
+    let own = t.context.default_gid(t.port_number)?;
     let (version, addresses) = match (own.kind, own.gid.to_ip()) {
         (GidKind::RoceV2, IpAddr::V4(ip)) => (header[20] >> 4 == 4, [ip.octets(); 2].concat()),
         _ => (header[0] >> 4 == 6, [own.gid.get(); 2].concat()),
@@ -50,9 +50,9 @@ fn grh(t: &Test) -> Outcome {
 
 /// Through the safe objects, and without a GRH where the port needs none.
 fn immediate_and_reply(t: &Test) -> Outcome {
-    let (mut a, mut b) = (t.pd.create_connection(&ud())?, t.pd.create_connection(&ud())?);
+    let (mut a, mut b) = (t.pd.create_connection(&t.ud()?)?, t.pd.create_connection(&t.ud()?)?);
     let to = b.address()?;
-    let ah = t.pd.create_ah(&t.context.path_to(1, to.lid, to.gid)?)?;
+    let ah = t.pd.create_ah(&t.context.path_to(t.port_number, to.lid, to.gid)?)?;
     a.recv.post(t.pd.buffer(64)?)?;
     b.recv.post(t.pd.buffer(64)?)?;
     let ping = Request::datagram(t.pd.register(b"ping".into())?, &ah, to.qpn, QKEY);
@@ -62,7 +62,7 @@ fn immediate_and_reply(t: &Test) -> Outcome {
     same("the GRH flag", ping.has_grh(), t.port.needs_global_route)?;
 
     let from = ping.origin();
-    let back = t.pd.create_ah(&t.context.path_to(1, from.lid, to.gid)?)?;
+    let back = t.pd.create_ah(&t.context.path_to(t.port_number, from.lid, to.gid)?)?;
     let payload = ping.finish()?.split_off(Grh::LEN)?;
     b.send.post(Request::datagram(payload, &back, from.qpn, QKEY))?;
     same_bytes("the reply", &a.recv.wait(PATIENCE)?.finish()?[Grh::LEN..], b"ping")
@@ -77,9 +77,12 @@ fn wrong_qkey(t: &Test) -> Outcome {
 
 fn wrong_qkey_is_counted(t: &Test) -> Outcome {
     let counts = t.device.capabilities.contains(DeviceCaps::BAD_QKEY_CNTR);
+    t.needs_datagrams()?;
     needs(counts, "the device does not count Q_Key violations")?;
     wrong_qkey(t)?;
-    eventually("the port's count", t.port.bad_qkeys + 1, || Ok(t.context.port(1)?.bad_qkeys))
+    eventually("the port's count", t.port.bad_qkeys + 1, || {
+        Ok(t.context.port(t.port_number)?.bad_qkeys)
+    })
 }
 
 /// It stands for the sending queue pair's own key.
@@ -87,11 +90,12 @@ fn high_bit_qkey(t: &Test) -> Outcome {
     let (mut a, mut b, ah) = datagrams(t)?;
     b.recv(GRH + 64)?;
     a.datagram(&ah, b.number(), QKey::new(0x8000_0000), 64)?;
-    if t.departs(LiteralQkey) {
-        return was_dropped(a, b, &ah);
+    a.send_to(&ah, &b, 3)?;
+    a.sent(&[SUCCESS; 2])?;
+    match b.received_one()?.byte_len - GRH {
+        3 if t.departs(LiteralQkey) => Ok(()),
+        len => same("the first datagram's length", len, 64),
     }
-    a.sent_one()?;
-    b.got(WcOpcode::RECV, GRH + 64, None)
 }
 
 /// The datagram is dropped, and the receive waits for one that fits.
@@ -101,9 +105,10 @@ fn no_room_for_the_grh(t: &Test) -> Outcome {
         b.recv(room)?;
         a.send_to(&ah, &b, payload)?;
         a.sent_one()?;
-        if t.departs(ShortDatagramReceiveFails) {
+        t.settle();
+        if !b.is_quiet()? && t.departs(ShortDatagramReceiveFails) {
             b.received(&[LOC_QP_OP])?;
-            b.is_in(ERR)?;
+            receiver_fails(t, &b)?;
         } else if room > GRH {
             is_next(a, b, &ah)?;
         } else {
@@ -124,7 +129,7 @@ fn no_receive(t: &Test) -> Outcome {
 }
 
 fn safe_over_mtu(t: &Test) -> Outcome {
-    let (mut a, (_, mut b, ah)) = (t.pd.create_connection(&ud())?, datagrams(t)?);
+    let (mut a, (_, mut b, ah)) = (t.pd.create_connection(&t.ud()?)?, datagrams(t)?);
     let (mtu, qpn) = (mtu(t), b.number());
     let datagram = |len| Outcome::Ok(Request::datagram(t.pd.buffer(len as usize)?, &ah, qpn, QKEY));
     b.recv(Memory::LEN)?;
@@ -134,11 +139,13 @@ fn safe_over_mtu(t: &Test) -> Outcome {
 }
 
 fn over_mtu(t: &Test) -> Outcome {
+    t.needs_datagrams()?;
+    t.needs_a_known_driver("a datagram above the MTU")?;
     for len in [mtu(t) + 1, 5000] {
         let (mut a, mut b, ah) = datagrams(t)?;
         b.recv(Memory::LEN)?;
         let posted = a.send_to(&ah, &b, len);
-        if t.departs(LocalFaultIsRefused) {
+        if posted.is_err() && t.departs(LocalFaultIsRefused) {
             refused("the post", posted, EINVAL)?;
         } else {
             posted?;
@@ -165,13 +172,13 @@ fn write_on_ud(t: &Test) -> Outcome {
 }
 
 fn uc_bad_lkey(t: &Test) -> Outcome {
-    let (mut a, _b) = t.pair(&uc())?;
+    let (mut a, _b) = t.pair(&t.uc()?)?;
     let sge = bad_lkey(a.memory.sge(0..8));
     stops_the_send_queue(t, &mut a, Operation::Send, sge, Operation::Send)
 }
 
 fn read_on_uc(t: &Test) -> Outcome {
-    let (mut a, b) = t.pair(&uc())?;
+    let (mut a, b) = t.pair(&t.uc()?)?;
     let sge = a.memory.sge(0..8);
     stops_the_send_queue(t, &mut a, Read(b.memory.at(0)), sge, Operation::Send)
 }
@@ -187,14 +194,15 @@ fn stops_the_send_queue(
     a.recv(64)?;
     let posted = a.post_list(bad, &[sge]);
     a.post(good, 8)?;
-    if t.departs(LocalFaultIsRefused) {
-        refused("the post", posted, EINVAL)?;
+    if posted.is_err() && t.departs(LocalFaultIsRefused) {
+        t.refuses("the post", posted, EINVAL)?;
         return a.sent_one().map(drop);
     }
     posted?;
-    let departures = [(BadLkeyIsQpOpError, LOC_QP_OP), (LocalFaultIsFlush, FLUSH)];
-    a.sent(&[t.rule(LOC_PROT, departures), FLUSH])?;
-    if t.departs(NoSqe) {
+    a.send_fails(LOC_PROT, &[(BadLkeyIsQpOpError, LOC_QP_OP), (LocalFaultIsFlush, FLUSH)])?;
+    a.sent(&[FLUSH])?;
+    let state = wait_for(|| Ok(a.query().map(|it| (it.state != RTS, it.state))?))?;
+    if state == ERR && t.departs(NoSqe) {
         a.received(&[FLUSH])?;
         return a.is_in(ERR);
     }
@@ -206,7 +214,7 @@ fn stops_the_send_queue(
 }
 
 fn uc_no_receive(t: &Test) -> Outcome {
-    let (mut a, mut b) = t.pair(&uc())?;
+    let (mut a, mut b) = t.pair(&t.uc()?)?;
     a.send(64)?;
     a.sent_one()?;
     t.settle();
@@ -214,19 +222,28 @@ fn uc_no_receive(t: &Test) -> Outcome {
 }
 
 fn uc_too_small(t: &Test) -> Outcome {
-    let (mut a, mut b) = t.pair(&uc())?;
+    let (mut a, mut b) = t.pair(&t.uc()?)?;
     b.recv(16)?;
     a.send(64)?;
     a.sent_one()?;
-    b.received(&[t.rule(LOC_LEN, [(ShortReceiveIsQpOpError, LOC_QP_OP)])])?;
+    b.receive_fails(LOC_LEN, &[(ShortReceiveIsQpOpError, LOC_QP_OP)])?;
     a.is_in(RTS)?;
+    receiver_fails(t, &b)
+}
+
+#[track_caller]
+fn receiver_fails(t: &Test, b: &End) -> Outcome {
+    t.pause();
+    if b.query()?.state == RTS && t.departs(UnreliableReceiverGoesOn) {
+        return Ok(());
+    }
     b.is_in(ERR)
 }
 
 fn uc_bad_rkey(t: &Test) -> Outcome {
-    let (mut a, mut b) = t.pair(&uc())?;
+    let (mut a, mut b) = t.pair(&t.uc()?)?;
     a.post(Write(bad_rkey(b.memory.at(100))), 64)?;
-    if t.departs(UcDenialIsReported) {
+    if a.next_send_fails()? && t.departs(UcDenialIsReported) {
         a.sent(&[REM_ACCESS])?;
         b.is_in(ERR)?;
         return b.memory.is_untouched();
@@ -238,7 +255,7 @@ fn uc_bad_rkey(t: &Test) -> Outcome {
 
 /// Two UD ends, and the way to B.
 fn datagrams<'t>(t: &'t Test) -> Outcome<(End<'t>, End<'t>, AddressHandle)> {
-    let (a, b) = t.pair(&ud())?;
+    let (a, b) = t.pair(&t.ud()?)?;
     let ah = b.handle()?;
     Ok((a, b, ah))
 }

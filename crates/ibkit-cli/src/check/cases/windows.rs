@@ -85,9 +85,18 @@ impl<'t> Scene<'t> {
     fn write(&mut self, target: RemoteBuffer, status: WcStatus) -> Outcome {
         let ping = self.t.pd.register(b"ping".to_vec())?;
         self.a.send.post(Request::write(ping, target))?;
-        same("the write", self.a.send.wait(PATIENCE)?.status(), status)?;
-        if status != SUCCESS && !self.t.departs(NoResponderEvent) {
-            self.t.event(EventType::QP_ACCESS_ERR, self.b.id())?;
+        let seen = self.a.send.wait(PATIENCE)?.status();
+        let t = self.t;
+        if t.is_iwarp() && seen == SUCCESS {
+            // The write has only left. B's state shows what became of it.
+            t.settle();
+            same("B's state", self.b.query()?.state, if status == SUCCESS { RTS } else { ERR })?;
+        } else {
+            same("the write", t.status_as(seen, status), status)?;
+        }
+        if status != SUCCESS {
+            t.expect_failure();
+            t.event_unless(NoResponderEvent, EventType::QP_ACCESS_ERR, self.b.id())?;
         }
         Ok(())
     }
@@ -176,10 +185,8 @@ fn beyond(window: RemoteBuffer, offset: u64) -> RemoteBuffer {
 fn range(t: &Test) -> Outcome {
     let mut s = Scene::new(t, ONE)?;
     let remote = s.bind(0..8, WRITE)?;
-    let unchecked = (WindowRangeIsUnchecked, (SUCCESS, &[32][..]));
-    let (status, pings) = t.rule((REM_ACCESS, &[][..]), [unchecked]);
-    s.write(beyond(remote, 32), status)?;
-    s.ends_with_pings(pings)
+    s.write(beyond(remote, 32), REM_ACCESS)?;
+    s.ends_with_pings(&[])
 }
 
 /// Whatever a device makes of a window's range, the buffer next to the memory is out of reach.
@@ -224,7 +231,7 @@ fn needs_inline(qp: &ibkit::QpControl) -> Outcome {
 
 /// The pieces are joined, and their keys are ignored.
 fn inline_gathered(t: &Test) -> Outcome {
-    let (mut a, mut b) = t.pair(&rc().max_inline(32))?;
+    let (mut a, mut b) = t.pair(&t.with_lists()?.max_inline(32))?;
     needs_inline(&a)?;
     let pieces = [100..103, 7..8, 500..528].map(|range| bad_lkey(a.memory.sge(range)));
     b.recv(64)?;
@@ -241,7 +248,10 @@ fn inline_empty(t: &Test) -> Outcome {
     let (mut a, mut b) = t.connections(&rc().max_inline(32))?;
     needs_inline(&a)?;
     b.recv.post(t.pd.buffer(8)?)?;
-    a.send.post(Request::send(Payload::Inline(&[])).immediate(IMMEDIATE))?;
+    let posted = a.send.post(Request::send(Payload::Inline(&[])).immediate(IMMEDIATE));
+    let is_lacking = t.is_iwarp() && posted.as_ref().is_err_and(|it| lacks(it.error()));
+    needs(!is_lacking, "the device has no immediate data")?;
+    posted?;
     a.send.wait(PATIENCE)?.finish()?;
     let got = b.recv.wait(PATIENCE)?;
     let seen = (got.status(), got.byte_len(), got.immediate());
@@ -250,10 +260,10 @@ fn inline_empty(t: &Test) -> Outcome {
 
 fn inline_datagram(t: &Test) -> Outcome {
     let mut cq = t.context.create_cq(2)?;
-    let mut qp = t.pd.create_qp(&ud().max_inline(32), &mut cq)?;
+    let mut qp = t.pd.create_qp(&t.ud()?.max_inline(32), &mut cq)?;
     needs_inline(&qp)?;
     let own = qp.address()?;
-    let ah = t.pd.create_ah(&t.context.path_to(1, own.lid, own.gid)?)?;
+    let ah = t.pd.create_ah(&t.context.path_to(t.port_number, own.lid, own.gid)?)?;
     qp.recv.post(&mut cq, Receive::new(t.pd.buffer(64)?).tag(1))?;
     qp.send.post(&mut cq, Request::datagram(Payload::Inline(b"ping"), &ah, own.qpn, QKEY))?;
     let mut both = [cq.wait(PATIENCE)?, cq.wait(PATIENCE)?];

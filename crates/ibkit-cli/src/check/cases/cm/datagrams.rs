@@ -8,19 +8,22 @@ use ibkit::{Grh, Qpn};
 use nix::errno::Errno::EADDRNOTAVAIL;
 
 use super::super::prelude::*;
-use super::UDP;
-use super::rig::{RawId, Rig, Side, carries, data, next, quiet};
+use super::raw_id::RawId;
+use super::{UDP, carries, data};
+use crate::check::fixture::rig::{Rig, Side, next, quiet};
 
 pub(super) fn nobody_listens(t: &Test) -> Outcome {
+    t.needs_datagrams()?;
     let rig = Rig::new(t)?;
     let (_reserved, address) = rig.bound(UDP)?;
     let client = rig.client(UDP, address)?;
-    client.id.connect(&client.params())?;
+    client.connect(&[])?;
     carries(&next(&client.id, Cm::UNREACHABLE, 1)?, 0, 136)
 }
 
 /// The answer is all that the client needs to send a datagram.
 pub(super) fn accept(t: &Test) -> Outcome {
+    t.needs_datagrams()?;
     let rig = Rig::new(t)?;
     let (mut client, server, _) = rig.asked(UDP, &[])?;
     let mut server = Side::new(server)?;
@@ -41,13 +44,14 @@ fn send_datagram(from: &mut Side, way: &ibkit::cm::Event, to: &mut Side) -> Outc
     let way = way.destination().ok_or(Stop::Failed("the event has no destination".into()))?;
     let pd = from.qp.pd().clone();
     let handle = pd.create_ah(&way.path)?;
-    to.qp.recv.post(pd.buffer(Grh::LEN + 8)?)?;
+    to.qp.recv.post(to.qp.pd().buffer(Grh::LEN + 8)?)?;
     from.qp.send.post(Request::datagram(pd.register(data(8))?, &handle, way.qpn, way.qkey))?;
     from.qp.send.wait(PATIENCE)?.finish()?;
     same_bytes("the datagram", &to.qp.recv.wait(PATIENCE)?.finish()?[Grh::LEN..], &data(8))
 }
 
 pub(super) fn reject(t: &Test) -> Outcome {
+    t.needs_datagrams()?;
     let (client, server, _) = Rig::new(t)?.asked(UDP, &[])?;
     server.reject(&data(10))?;
     carries(&next(&client.id, Cm::UNREACHABLE, 2)?, 10, 136)
@@ -55,6 +59,7 @@ pub(super) fn reject(t: &Test) -> Outcome {
 
 /// Joining gives the group's address, and no datagram is sent to it.
 pub(super) fn multicast(t: &Test) -> Outcome {
+    t.needs_datagrams()?;
     let rig = Rig::new(t)?;
     needs(t.device.max_multicast_groups > 0, "the device has no multicast")?;
     let (mut id, group) = (rig.id(UDP)?, SocketAddr::from(([239, 255, 73, 1], 0)));

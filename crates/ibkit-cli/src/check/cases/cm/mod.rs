@@ -1,30 +1,32 @@
 //! The connection manager, with both ends on this machine.
 
 mod datagrams;
-mod rig;
+mod iwarp;
+mod raw_id;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
 use ibkit::Qpn;
-use ibkit::cm::{EventKind as Cm, Options, Params, PortSpace};
+use ibkit::cm::{Event, EventKind as Cm, Options, Params, PortSpace};
 use nix::errno::Errno::{EADDRINUSE, EADDRNOTAVAIL, EAGAIN, ETIMEDOUT};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, raise};
 
-use self::rig::{RawId, Rig, Side, carries, data, next, port_of, quiet};
+use self::raw_id::RawId;
 use super::prelude::*;
+use crate::check::fixture::rig::{self, Gate, Rig, Side, established, next, port_of, quiet};
 use crate::check::isolate;
 
 pub(super) const CASES: &[Case] = &[
-    ("cm/nobody-listens", nobody_listens),
-    ("cm/reject-data", reject_data),
-    ("cm/connect-data", connect_data),
-    ("cm/accept-data", accept_data),
-    ("cm/parameters", parameters),
+    ("cm/nobody-listens", |t| by_transport(t, nobody_listens, iwarp::nobody_listens)),
+    ("cm/reject-data", |t| by_transport(t, reject_data, iwarp::reject_data)),
+    ("cm/connect-data", |t| by_transport(t, connect_data, iwarp::connect_data)),
+    ("cm/accept-data", |t| by_transport(t, accept_data, iwarp::accept_data)),
+    ("cm/parameters", |t| by_transport(t, parameters, iwarp::parameters)),
     ("cm/options", options),
-    ("cm/disconnect", disconnect),
+    ("cm/disconnect", |t| by_transport(t, disconnect, iwarp::disconnect)),
     ("cm/disconnect-ignored", disconnect_ignored),
     ("cm/peer-killed", peer_killed),
     ("cm/request-dropped", request_dropped),
@@ -44,13 +46,17 @@ pub(super) const CASES: &[Case] = &[
 const TCP: PortSpace = PortSpace::TCP;
 const UDP: PortSpace = PortSpace::UDP;
 
+fn by_transport(t: &Test, usual: fn(&Test) -> Outcome, iwarp: fn(&Test) -> Outcome) -> Outcome {
+    if t.is_iwarp() { iwarp(t) } else { usual(t) }
+}
+
 fn nobody_listens(t: &Test) -> Outcome {
     let rig = Rig::new(t)?;
     let (_reserved, address) = rig.bound(TCP)?;
     let client = rig.client(TCP, address)?;
-    client.id.connect(&client.params())?;
+    client.connect(&[])?;
     carries(&next(&client.id, Cm::REJECTED, 8)?, 0, 148)?;
-    refused("connecting again", client.id.connect(&client.params()), EINVAL)
+    refused("connecting again", client.connect(&[]), EINVAL)
 }
 
 fn reject_data(t: &Test) -> Outcome {
@@ -69,6 +75,7 @@ fn connect_data(t: &Test) -> Outcome {
 }
 
 fn lookup_data(t: &Test) -> Outcome {
+    t.needs_datagrams()?;
     request_data(t, UDP, 0, 180)
 }
 
@@ -119,9 +126,14 @@ fn parameters(t: &Test) -> Outcome {
 
     let qp = client.qp.query()?;
     same("the client's queue pair", (qp.state, qp.peer), (RTS, server.qp.number()))?;
-    same("its RNR timer and retries", (qp.rnr_timer, qp.retries), (12, 5))?;
+    t.same_unless(
+        TimersAreAdjusted,
+        "its RNR timer and retries",
+        (qp.rnr_timer, qp.retries),
+        (12, 5),
+    )?;
     same("its MTU", qp.mtu, t.port.mtu)?;
-    let all = Access::REMOTE_READ | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
+    let all = t.all_access() - Access::LOCAL_WRITE;
     same("its access", qp.access & all, all)
 }
 
@@ -142,8 +154,12 @@ fn options(t: &Test) -> Outcome {
         (client.join().expect("connecting does not panic"), server)
     });
     let (client, server) = (client?, server?);
+    if t.is_iwarp() {
+        // TCP has timers of its own, and there is no path.
+        return same("the path", client.route().path, None);
+    }
     let timeouts = (client.control().query()?.ack_timeout, server.control().query()?.ack_timeout);
-    same("the ACK timeouts", timeouts, (20, 21))?;
+    t.same_unless(TimersAreAdjusted, "the ACK timeouts", timeouts, (20, 21))?;
     if t.port.needs_global_route {
         same("the traffic class", client.route().path.map(|it| it.traffic_class), Some(32))?;
     }
@@ -167,6 +183,7 @@ fn disconnect(t: &Test) -> Outcome {
 /// Without an answer it hears when the retries run out: after 102 s on Linux 6.1, and 78 s on 6.12.
 fn disconnect_ignored(t: &Test) -> Outcome {
     let rig = Rig::new(t)?;
+    needs(!t.is_iwarp(), "on iWARP a disconnection needs no answer")?;
     needs(t.subject.slow, "it takes up to 2 minutes; add --slow")?;
     let (client, server) = rig.connected()?;
     client.id.disconnect()?;
@@ -180,21 +197,29 @@ fn disconnect_ignored(t: &Test) -> Outcome {
     same("the server's state", server.state()?, RTS)
 }
 
-/// The survivor's queue pair flushes nothing until it is shut down.
+/// The survivor's queue pair flushes nothing until it is shut down, but on iWARP.
 fn peer_killed(t: &Test) -> Outcome {
     let rig = Rig::new(t)?;
     let (listener, address) = rig.listener(TCP)?;
+    let gate = Gate::new()?;
     let child = isolate::spawn(|| -> Outcome {
         let mut client = rig.afresh(t)?.client(TCP, address)?;
         client.qp.recv.post(client.qp.pd().buffer(8)?)?;
-        client.id.connect(&client.params())?;
+        client.connect(&[])?;
         client.confirm()?;
+        gate.pass()?;
+        client.qp.send.post(client.qp.pd().buffer(8)?)?;
         client.qp.recv.wait(PATIENCE)?.finish()?;
         Ok(raise(Signal::SIGKILL)?)
     })?;
-    let mut server = Side::accept(rig.request(&listener)?.0, &[])?;
-    next(&server.id, Cm::ESTABLISHED, 0)?;
-    server.qp.recv.post(server.qp.pd().buffer(8)?)?;
+    let mut server = Side::new(rig.request(&listener)?.0)?;
+    for _ in 0..2 {
+        server.qp.recv.post(server.qp.pd().buffer(8)?)?;
+    }
+    rig::accept(&server.id, &server.qp, &[])?;
+    established(&server.id)?;
+    gate.open()?;
+    server.qp.recv.wait(PATIENCE)?.finish()?;
     server.qp.send.post(server.qp.pd().buffer(8)?)?;
     same(
         "the client's end",
@@ -204,7 +229,7 @@ fn peer_killed(t: &Test) -> Outcome {
 
     next(&server.id, Cm::DISCONNECTED, 0)?;
     // The client may die before its device acknowledges, and then this send fails the queue pair.
-    if server.qp.send.wait(PATIENCE)?.status() == SUCCESS {
+    if server.qp.send.wait(PATIENCE)?.status() == SUCCESS && !t.is_iwarp() {
         t.pause();
         same("the state", server.state()?, RTS)?;
         same("the receive's end", server.qp.recv.poll()?.map(|it| it.status()), None)?;
@@ -216,20 +241,25 @@ fn peer_killed(t: &Test) -> Outcome {
 fn request_dropped(t: &Test) -> Outcome {
     let rig = Rig::new(t)?;
     let (client, server, _) = rig.asked(TCP, &[])?;
+    let is_rejected = |client: &Side| match t.is_iwarp() {
+        true => iwarp::rejected(&client.id),
+        false => next(&client.id, Cm::REJECTED, 28),
+    };
     drop(server);
-    next(&client.id, Cm::REJECTED, 28)?;
+    is_rejected(&client)?;
 
     let (listener, address) = rig.listener(TCP)?;
     let (client, channel) = (rig.client(TCP, address)?, listener.channel().clone());
-    client.id.connect(&client.params())?;
+    client.connect(&[])?;
     let mut readable = [PollFd::new(channel.as_fd(), PollFlags::POLLIN)];
     same("the readable channels", poll(&mut readable, PollTimeout::try_from(PATIENCE)?)?, 1)?;
     drop(listener);
-    next(&client.id, Cm::REJECTED, 28)?;
+    is_rejected(&client)?;
     same("the unread request", channel.next_event(Duration::ZERO)?.map(|it| it.kind()), None)
 }
 
 fn client_gives_up(t: &Test) -> Outcome {
+    needs(!t.is_iwarp(), "on iWARP a request cannot be withdrawn")?;
     let (client, server, _) = Rig::new(t)?.asked(TCP, &[])?;
     drop(client);
     let errno = || Ok(server.qp_options().err().and_then(|error| error.errno()));
@@ -295,7 +325,7 @@ fn ready_connection(t: &Test) -> Outcome {
     let rig = Rig::new(t)?;
     let mut listener = rig.manager.listen((rig.ip, 0), &Options::new().receives(3, 16))?;
     let client = rig.client(TCP, listener.local_addr())?;
-    client.id.connect(&client.params())?;
+    client.connect(&[])?;
     let (mut client, mut server) = std::thread::scope(|scope| {
         let server = scope.spawn(|| listener.accept_within(PATIENCE));
         client.confirm()?;
@@ -312,4 +342,17 @@ fn ready_connection(t: &Test) -> Outcome {
     }
     let end = server.recv.wait(PATIENCE).err().map(|it| it.kind());
     same("the end", end, Some(ErrorKind::Disconnected))
+}
+
+/// `len` bytes, none of which is zero.
+fn data(len: usize) -> Vec<u8> {
+    (1..=255).take(len).collect()
+}
+
+/// Fails unless the event has the [`data`] of `len`, and zeroes up to `padded`.
+#[track_caller]
+fn carries(event: &Event, len: usize, padded: usize) -> Outcome {
+    let mut expected = data(len);
+    expected.resize(padded, 0);
+    same_bytes("the private data", event.private_data(), &expected)
 }
