@@ -1,11 +1,11 @@
 //! The tests with a window of messages in flight.
 //!
 //! A send never outruns the receives: the leader starts with a credit for each, and the follower
-//! returns credits as it posts them again.
+//! returns credits as it posts them again, a [step](super::plan::Run::step) with each empty message.
 
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use ibkit::{Buffer, Request};
 
 use super::control::PATIENCE;
@@ -67,9 +67,8 @@ fn post(link: &mut Link<'_>, count: u64, batch: &mut Vec<Request<'static>>) -> R
 
 fn take_credits(link: &mut Link<'_>) -> Result<()> {
     while let Some(completion) = link.connection.recv.poll()? {
-        let credits = completion.immediate();
         link.connection.recv.post(completion.finish()?)?;
-        link.credit += u64::from(credits.context("the peer sent a message for a credit")?);
+        link.credit += link.run.step() as u64;
     }
     Ok(())
 }
@@ -97,7 +96,7 @@ pub(super) fn sink(link: &mut Link<'_>) -> Result<()> {
             if sender.cq().outstanding() > 0 {
                 sender.wait(PATIENCE)?.finish()?;
             }
-            sender.post(Request::send(Buffer::default()).immediate(owed as u32))?;
+            sender.post(Request::send(Buffer::default()))?;
             owed = 0;
         }
     }

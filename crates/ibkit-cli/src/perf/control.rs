@@ -1,20 +1,20 @@
 //! The stream on which the two sides agree: a line of JSON for each message, over pipes or a
 //! connection of their own.
 
-use std::env;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
+use std::{env, thread};
 
 use anyhow::{Context, Error, Result, anyhow, bail};
-use ibkit::provider::spawn_service;
-use ibkit::{Device, QpOptions, QpStatus, cm};
+use ibkit::cm;
 use serde::{Deserialize, Serialize};
 
 use super::meter::Figures;
 use super::plan::Run;
 use super::stream;
+use crate::limits;
 
 /// How long to wait for a peer that is there but does nothing.
 pub(super) const PATIENCE: Duration = Duration::from_secs(20);
@@ -24,10 +24,12 @@ const LONGEST_LINE: u64 = 16 << 10;
 const GONE: &str = "the peer has gone away";
 
 /// A run is `Start`, `Ready`, `Done` and `Checked`, from the leader and the follower in turn.
+/// On iWARP the follower's `Ready` is followed by `Accepted`.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Message {
     Start { run: Run, card: Card },
     Ready { card: Card },
+    Accepted,
     Done { messages: u64, figures: Figures, verified: bool },
     Checked { verified: bool },
     End,
@@ -43,13 +45,12 @@ impl Message {
 /// What one side tells the other of its link, as the library prints and parses them.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Card {
+    /// The queue pair's address, or on iWARP the follower's TCP port.
     pub(super) address: String,
     pub(super) memory: Option<String>,
 }
 
 pub(super) struct Control {
-    /// What each run's queue pair starts from.
-    pub(super) qp: QpOptions,
     writer: Box<dyn Write>,
     /// A thread does the reading, so that a loop which polls the device can look here cheaply.
     inbox: mpsc::Receiver<Result<Message>>,
@@ -63,32 +64,26 @@ pub(super) struct Control {
 impl Control {
     fn new(reader: impl Read + Send + 'static, writer: impl Write + 'static) -> Result<Self> {
         let (sender, inbox) = mpsc::sync_channel(1);
-        spawn_service("ibkit-control", move || {
+        let read = move || {
             let mut reader = BufReader::new(reader);
             while sender.send(read_message(&mut reader)).is_ok() {}
-        })?;
-        Ok(Self {
-            qp: QpOptions::rc(),
-            writer: Box::new(writer),
-            inbox,
-            noticed: None,
-            broken: false,
-            child: None,
-        })
+        };
+        let reading = thread::Builder::new().spawn(read);
+        reading.map_err(limits::explain).context("cannot start a thread")?;
+        Ok(Self { writer: Box::new(writer), inbox, noticed: None, broken: false, child: None })
     }
 
-    /// Starts a peer on `device`. It is killed when this is dropped, and if this process is killed
+    /// Starts a peer on the port that `context` is on. It is killed when this is dropped, and if this process is killed
     /// first, the peer finds its input closed and exits.
-    pub(super) fn spawn(device: &Device) -> Result<Self> {
+    pub(super) fn spawn(context: &ibkit::Context) -> Result<Self> {
+        let device = context.device();
+        let port = format!("{}:{}", device.name(), context.default_port());
         let mut child = Command::new(env::current_exe()?)
-            .args(["perf", "--peer", "--device", device.name(), "--provider", device.provider()])
+            .args(["perf", "--peer", "--device", &port, "--provider", device.provider()])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
-            .map_err(|error| match error.kind() {
-                io::ErrorKind::WouldBlock => anyhow!("{error}; raise the limit with `ulimit -u`"),
-                _ => ibkit::Error::from(error).into(),
-            })
+            .map_err(limits::explain)
             .context("cannot start the peer")?;
         let (reader, writer) = child.stdout.take().zip(child.stdin.take()).context(GONE)?;
         let mut control = Self::new(reader, writer)?;
@@ -101,16 +96,10 @@ impl Control {
         Self::new(io::stdin(), io::stdout())
     }
 
-    /// The runs then leave from the port and the GID that the connection manager has chosen.
+    /// Across hosts.
     pub(super) fn over(connection: cm::Connection) -> Result<Self> {
-        let QpStatus { path, pkey_index, mtu, .. } = connection.control().query()?;
         let (reader, writer) = stream::split(connection)?;
-        let mut control = Self::new(reader, writer)?;
-        control.qp = QpOptions::rc().port(path.port).pkey_index(pkey_index).mtu(mtu);
-        if let Some(route) = path.global {
-            control.qp = control.qp.clone().gid_index(route.sgid_index);
-        }
-        Ok(control)
+        Self::new(reader, writer)
     }
 
     /// Runs a whole session. If that fails, it tells the peer why, and adds what the peer knows:

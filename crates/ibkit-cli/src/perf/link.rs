@@ -6,12 +6,13 @@ use std::{hint, thread};
 
 use anyhow::{Context, Result, ensure};
 use ibkit::verbs::Connection;
-use ibkit::{Buffer, Completion, ProtectionDomain, RemoteBuffer, RemoteWritable, Request};
+use ibkit::{Buffer, Completion, ProtectionDomain, RemoteBuffer, RemoteWritable, Request, cm};
 
-use super::control::{Card, Control, PATIENCE};
+use super::control::{Card, Control, Message, PATIENCE};
 use super::payload::Payload;
 use super::plan::{Run, Test};
 use super::pool::Pool;
+use super::wiring::Wiring;
 
 /// How often a wait polls before it starts to yield, in case the peer needs this core.
 const SPINS: u32 = 200;
@@ -25,9 +26,17 @@ pub(super) enum Role {
     Follower,
 }
 
+/// What one side keeps from run to run.
+pub(super) struct Side {
+    pub(super) pd: ProtectionDomain,
+    pub(super) wiring: Wiring,
+}
+
 pub(super) struct Link<'a> {
     pub(super) control: &'a mut Control,
     pub(super) connection: Connection,
+    /// What holds an iWARP connection up.
+    managed: Option<cm::link::Link>,
     pub(super) run: Run,
     payload: Payload,
     step: u64,
@@ -51,18 +60,18 @@ impl<'a> Link<'a> {
     /// Makes the connection and its memory, and posts the receives.
     pub(super) fn new(
         control: &'a mut Control,
-        pd: &ProtectionDomain,
+        Side { pd, wiring }: &Side,
         run: Run,
         role: Role,
     ) -> Result<Self> {
         let (size, window, payload) = (run.size.bytes(), run.window(), Payload::of(run));
         let depth = window.max(2) as u32;
-        let options = control.qp.clone().send_depth(depth).recv_depth(depth);
+        let options = wiring.qp.clone().send_depth(depth).recv_depth(depth);
         let mut connection = pd.create_connection(&options)?;
 
         let receives = match (run.test, role) {
             (Test::SendLat, _) | (Test::SendBw, Role::Follower) => pd.buffers(window, size)?,
-            // Credits are immediate data, and need no memory.
+            // Credits are empty messages.
             (Test::SendBw, Role::Leader) => pd.buffers(window, 0)?,
             _ => Vec::new(),
         };
@@ -94,6 +103,7 @@ impl<'a> Link<'a> {
         Ok(Self {
             control,
             connection,
+            managed: None,
             run,
             payload,
             step: run.step() as u64,
@@ -113,16 +123,49 @@ impl<'a> Link<'a> {
         self.verified && self.pool.verified
     }
 
-    pub(super) fn card(&self) -> Result<Card> {
-        Ok(Card {
-            address: self.connection.address()?.to_string(),
-            memory: self.memory.as_ref().map(|memory| memory.remote().to_string()),
-        })
+    /// Starts the run as the leader, and connects.
+    pub(super) fn start(&mut self, wiring: &Wiring) -> Result<()> {
+        let card = Card { address: wiring.offer(&self.connection)?, memory: self.offered_memory() };
+        self.control.send(&Message::Start { run: self.run, card })?;
+        let peer = match self.control.receive(PATIENCE)? {
+            Message::Ready { card } => card,
+            other => return Err(other.out_of_turn()),
+        };
+        self.remote = peer.memory.as_deref().map(str::parse).transpose()?;
+        self.managed = wiring.join(&self.connection, &peer.address)?;
+        // siw leaves a message unread if it arrives before the accepting call has returned.
+        match self.managed.as_ref().map(|_| self.control.receive(PATIENCE)).transpose()? {
+            None | Some(Message::Accepted) => Ok(()),
+            Some(other) => Err(other.out_of_turn()),
+        }
     }
 
-    pub(super) fn connect(&mut self, peer: &Card) -> Result<()> {
+    /// Connects as the follower.
+    pub(super) fn answer(&mut self, wiring: &Wiring, peer: &Card) -> Result<()> {
         self.remote = peer.memory.as_deref().map(str::parse).transpose()?;
-        Ok(self.connection.connect(&peer.address.parse()?)?)
+        let memory = self.offered_memory();
+        let ready = |address| self.control.send(&Message::Ready { card: Card { address, memory } });
+        self.managed = wiring.accept(&self.connection, &peer.address, ready)?;
+        if self.managed.is_some() {
+            self.control.send(&Message::Accepted)?;
+        }
+        Ok(())
+    }
+
+    /// Waits until a stream's writes have landed. On iWARP they complete once TCP has taken them,
+    /// and only a later read shows more.
+    pub(super) fn await_writes(&mut self) -> Result<()> {
+        if let (Test::WriteBw, Some(_), Some(remote)) = (self.run.test, &self.managed, self.remote)
+        {
+            let byte = self.connection.pd().buffer(1)?;
+            self.connection.send.post(Request::read(byte, remote))?;
+            self.connection.send.wait(PATIENCE)?.finish()?;
+        }
+        Ok(())
+    }
+
+    fn offered_memory(&self) -> Option<String> {
+        self.memory.as_ref().map(|memory| memory.remote().to_string())
     }
 
     /// Reaps, and succeeds if there is then a buffer for another request.

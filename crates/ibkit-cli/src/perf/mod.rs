@@ -16,19 +16,23 @@ mod pool;
 mod report;
 mod session;
 mod stream;
+mod wiring;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::error::ErrorKind::ArgumentConflict;
+use ibkit::Devices;
 use ibkit::abi::AtomicCap;
-use ibkit::{Devices, ProtectionDomain, cm};
+use ibkit::cm::{Connection, Manager};
 
 use self::control::Control;
+use self::link::Side;
 pub(crate) use self::plan::Size;
 use self::plan::{Run, Test};
 use self::report::Report;
+use self::wiring::Wiring;
 use crate::address;
 
 /// The arguments of `ibkit perf`.
@@ -63,58 +67,70 @@ pub(crate) fn run(args: &Args, devices: &Devices, json: bool) -> Result<ExitCode
     if args.test == Some(Test::AtomicLat) && args.size.is_some_and(|size| size != Size::WORD) {
         clap::Error::raw(ArgumentConflict, "an atomic is always 8 bytes; drop --size\n").exit();
     }
-    let open = || anyhow::Ok(devices.open()?.create_pd()?);
     if args.peer {
         // The leader prints the results and the errors.
-        let served =
-            Control::stdio()?.conduct(|control| session::follow(control, &open()?, |_| Ok(())));
-        return Ok(ExitCode::from(u8::from(served.is_err())));
+        let follow = |control: &mut _| session::follow(control, &local(devices)?, |_| Ok(()));
+        return Ok(ExitCode::from(u8::from(Control::stdio()?.conduct(follow).is_err())));
     }
 
-    // Across hosts, the address chooses the device.
-    let (pd, control) = match (&args.listen, &args.connect) {
-        (Some(address), _) => across(listen(address, devices)?)?,
-        (_, Some(address)) => {
-            let connected = devices.manager()?.connect(address, &stream::options());
-            across(connected.context("cannot reach an `ibkit perf --listen`")?)?
-        }
+    let (side, control) = match (&args.listen, &args.connect) {
+        (Some(address), _) => across(devices, |manager| listen(manager, address))?,
+        (_, Some(address)) => across(devices, |manager| {
+            let connected = manager.connect(address, &stream::options());
+            connected.context("cannot reach an `ibkit perf --listen`")
+        })?,
         _ => {
-            let pd = open()?;
-            let control = Control::spawn(pd.context().device())?;
-            (pd, control)
+            let side = local(devices)?;
+            let control = Control::spawn(side.pd.context())?;
+            (side, control)
         }
     };
-    let mut report = Report::begin(pd.context().device(), json)?;
+    let mut report = Report::begin(side.pd.context().device(), json)?;
     match args.listen {
-        Some(_) => control.conduct(|it| session::follow(it, &pd, |row| report.add(row)))?,
-        None => lead(args, control, &pd, &mut report)?,
+        Some(_) => control.conduct(|it| session::follow(it, &side, |row| report.add(row)))?,
+        None => control.conduct(|it| lead(args, it, &side, &mut report))?,
     }
     report.end()
 }
 
-fn listen(address: &str, devices: &Devices) -> Result<cm::Connection> {
-    let mut listener = devices.manager()?.listen(address, &stream::options())?;
+/// One of two sides on the same port.
+fn local(devices: &Devices) -> Result<Side> {
+    let context = devices.open()?;
+    Ok(Side { wiring: Wiring::local(devices, &context)?, pd: context.create_pd()? })
+}
+
+/// One of two sides that meet at an address, which chooses the device and the port.
+fn across(
+    devices: &Devices,
+    meet: impl FnOnce(&Manager) -> Result<Connection>,
+) -> Result<(Side, Control)> {
+    let manager = devices.manager()?;
+    let connection = meet(&manager)?;
+    let side = Side { pd: connection.pd().clone(), wiring: Wiring::beside(&connection, manager)? };
+    Ok((side, Control::over(connection)?))
+}
+
+fn listen(manager: &Manager, address: &str) -> Result<Connection> {
+    let mut listener = manager.listen(address, &stream::options())?;
     writeln!(io::stderr(), "listening at {}", listener.local_addr())?;
     Ok(listener.accept()?)
 }
 
-fn across(connection: cm::Connection) -> Result<(ProtectionDomain, Control)> {
-    Ok((connection.pd().clone(), Control::over(connection)?))
-}
-
-fn lead(args: &Args, control: Control, pd: &ProtectionDomain, report: &mut Report) -> Result<()> {
-    let mut runs = Run::list(args.test, args.size, args.one_by_one);
-    if args.test.is_none() && pd.context().attributes()?.atomics == AtomicCap::NONE {
-        writeln!(io::stderr(), "skipping atomic-lat: the device has no atomics")?;
+fn lead(args: &Args, control: &mut Control, side: &Side, report: &mut Report) -> Result<()> {
+    let (mut runs, context) = (Run::list(args.test, args.size, args.one_by_one), side.pd.context());
+    if context.attributes()?.atomics == AtomicCap::NONE {
+        let lack = format!("{} has no atomics", context.device().name());
+        ensure!(args.test != Some(Test::AtomicLat), "{lack}, so it cannot run atomic-lat");
+        if args.test.is_none() {
+            writeln!(io::stderr(), "skipping atomic-lat: {lack}")?;
+        }
         runs.retain(|run| run.test != Test::AtomicLat);
     }
-    control.conduct(|control| {
-        for (index, &run) in runs.iter().enumerate() {
-            let progress = report::Progress::show(index, runs.len(), run);
-            let row = session::lead(control, pd, run, args.iters);
-            drop(progress);
-            report.add(row?)?;
-        }
-        control.send(&control::Message::End)
-    })
+    for (index, &run) in runs.iter().enumerate() {
+        let progress = report::Progress::show(index, runs.len(), run);
+        let row = session::lead(control, side, run, args.iters);
+        drop(progress);
+        report.add(row?)?;
+    }
+    control.send(&control::Message::End)
 }

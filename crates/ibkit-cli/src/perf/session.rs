@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ibkit::ProtectionDomain;
 
 use super::control::{Control, Message, PATIENCE};
-use super::link::{Link, Role};
+use super::link::{Link, Role, Side};
 use super::meter::Meter;
 use super::plan::{Run, Test};
 use super::report::Row;
@@ -15,32 +14,23 @@ use super::{bandwidth, latency};
 /// Leads one run, of `iters` timed messages or else of a fixed time.
 pub(super) fn lead(
     control: &mut Control,
-    pd: &ProtectionDomain,
+    side: &Side,
     run: Run,
     iters: Option<u64>,
 ) -> Result<Row> {
-    measure(control, pd, run, iters).with_context(|| run.to_string())
+    measure(control, side, run, iters).with_context(|| run.to_string())
 }
 
-fn measure(
-    control: &mut Control,
-    pd: &ProtectionDomain,
-    run: Run,
-    iters: Option<u64>,
-) -> Result<Row> {
-    let mut link = Link::new(control, pd, run, Role::Leader)?;
-    let card = link.card()?;
-    link.control.send(&Message::Start { run, card })?;
-    match link.control.receive(PATIENCE)? {
-        Message::Ready { card } => link.connect(&card)?,
-        other => return Err(other.out_of_turn()),
-    }
+fn measure(control: &mut Control, side: &Side, run: Run, iters: Option<u64>) -> Result<Row> {
+    let mut link = Link::new(control, side, run, Role::Leader)?;
+    link.start(&side.wiring)?;
 
     let time = if run.test.is_stream() { bandwidth::time } else { latency::time };
     let mut meter = Meter::new(iters);
     // The warm-up: each buffer's first message, which is checked as a whole.
     time(&mut link, &mut Meter::new(Some(run.window() as u64)))?;
     time(&mut link, &mut meter)?;
+    link.await_writes()?;
 
     let (messages, figures, verified) = (link.sent, meter.figures(run.size), link.is_verified());
     link.control.send(&Message::Done { messages, figures, verified })?;
@@ -53,7 +43,7 @@ fn measure(
 /// Follows every run of a leader, and passes each result to `report`.
 pub(super) fn follow(
     control: &mut Control,
-    pd: &ProtectionDomain,
+    side: &Side,
     mut report: impl FnMut(Row) -> Result<()>,
 ) -> Result<()> {
     loop {
@@ -62,10 +52,8 @@ pub(super) fn follow(
             Message::End => return Ok(()),
             other => return Err(other.out_of_turn()),
         };
-        let mut link = Link::new(control, pd, run, Role::Follower)?;
-        link.connect(&card)?;
-        let card = link.card()?;
-        link.control.send(&Message::Ready { card })?;
+        let mut link = Link::new(control, side, run, Role::Follower)?;
+        link.answer(&side.wiring, &card)?;
         report(serve(&mut link)?)?;
     }
 }

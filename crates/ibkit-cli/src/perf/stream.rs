@@ -1,18 +1,14 @@
 //! A stream of bytes over a connection, for the control messages between two hosts.
 
 use std::io::{self, Cursor, Read, Write};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use ibkit::cm::{Connection, Options, Receiver, Sender};
-use ibkit::{Buffer, ErrorKind, Request};
+use ibkit::{Buffer, Request};
 
 use super::control::PATIENCE;
 
 const CHUNK: usize = 4096;
-/// A host that vanishes says nothing, so a reader that has heard nothing for this long sends an
-/// empty message, whose failure gives the host away.
-const PROBE: Duration = Duration::from_secs(1);
 
 pub(super) fn options() -> Options {
     Options::new().receives(4, CHUNK).timeout(PATIENCE)
@@ -22,42 +18,37 @@ pub(super) fn options() -> Options {
 pub(super) fn split(connection: Connection) -> ibkit::Result<(Reader, Writer)> {
     let buffer = connection.pd().buffer(CHUNK)?;
     let (sender, receiver) = connection.split();
-    let writer = Writer(Arc::new(Mutex::new((sender, buffer))));
-    let reader = Reader { receiver, unread: Cursor::default(), prober: writer.clone() };
-    Ok((reader, writer))
+    Ok((Reader { receiver, unread: Cursor::default() }, Writer { sender, spare: buffer }))
 }
 
 pub(super) struct Reader {
     receiver: Receiver,
     unread: Cursor<Vec<u8>>,
-    prober: Writer,
 }
 
 impl Read for Reader {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         while self.unread.position() == self.unread.get_ref().len() as u64 {
-            match self.receiver.wait(PROBE).map(|completion| completion.finish()) {
-                Ok(Ok(buffer)) => {
-                    self.unread = Cursor::new(buffer.to_vec());
-                    // After the end it is refused, and the next wait says so.
-                    let _ = self.receiver.post(buffer);
-                }
-                Err(error) if error.kind() == ErrorKind::TimedOut => _ = self.prober.write(&[]),
-                _ => return Ok(0),
-            }
+            let next = self.receiver.wait(Duration::MAX).map(|completion| completion.finish());
+            let Ok(Ok(buffer)) = next else { return Ok(0) };
+            self.unread = Cursor::new(buffer.to_vec());
+            // After the end it is refused, and the next wait says so.
+            let _ = self.receiver.post(buffer);
         }
         self.unread.read(out)
     }
 }
 
-#[derive(Clone)]
-pub(super) struct Writer(Arc<Mutex<(Sender, Buffer)>>);
+pub(super) struct Writer {
+    sender: Sender,
+    spare: Buffer,
+}
 
 impl Write for Writer {
     /// As on TCP, it is the reader that learns of a lost message. The peer may well hang up on
     /// the last one before its acknowledgement is here.
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let (sender, spare) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let Self { sender, spare } = self;
         let (mut buffer, len) = (std::mem::take(spare), bytes.len().min(CHUNK));
         buffer.copy_from(&bytes[..len])?;
         sender.post(Request::send(buffer)).map_err(ibkit::Error::from)?;
