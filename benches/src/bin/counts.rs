@@ -11,7 +11,7 @@ use benches::{Case, Layer, Workload};
 /// The most instructions a call on x86-64, for the `ring` and the `safe` layer. Each is about an
 /// eighth above what Rust 1.95 gives, the benchmark's own loop included.
 const CEILINGS: [(&str, [f64; 2]); 12] = [
-    ("poll-empty", [18., 23.]),
+    ("poll-empty", [18., 25.]),
     ("poll-1", [24., 64.]),
     ("poll-16", [200., 670.]),
     ("poll-64", [600., 2320.]),

@@ -11,7 +11,7 @@ use ib_types::Qpn;
 
 use super::Attachment;
 use super::circle::{Circle, View};
-use super::note::{Progress, SendNote};
+use super::note::SendNote;
 use crate::abi::{QpState, Wc, WcOpcode, WcStatus};
 use crate::control::KnownState;
 use crate::ring::rarely;
@@ -103,7 +103,7 @@ pub(super) struct Account {
     /// Indexed by an id's count.
     entries: Circle<Place, INDEX_BITS>,
     for_sends: bool,
-    /// How many sends in `entries` have [ended](Progress::Ended), plus how many are in `attached`.
+    /// How many sends in `entries` have [ended](SendNote::has_ended), plus how many are in `attached`.
     unusual: u32,
     /// By id, in order. Declared after `entries`, whose memory these keep for themselves.
     attached: VecDeque<(u64, Attachment)>,
@@ -228,7 +228,7 @@ impl Account {
     pub(super) fn releases_due(&mut self, id: u64) -> bool {
         self.unusual == 0
             && self.holds(id)
-            && (id == self.due || self.due_note().progress == Progress::Unsignalled)
+            && (id == self.due || self.due_note().ends_with_a_later_one())
     }
 
     /// Records the end of the send that `wc` completes, and the success of the unsignalled ones
@@ -244,7 +244,7 @@ impl Account {
         while id != self.due && !self.has_ended(id.wrapping_sub(STEP)) {
             id = id.wrapping_sub(STEP);
             let note = &mut self.entries.at(id).note;
-            if note.progress == Progress::Unsignalled {
+            if note.ends_with_a_later_one() {
                 note.end(WcStatus::SUCCESS, 0);
                 self.unusual += 1;
             }
@@ -253,7 +253,7 @@ impl Account {
     }
 
     fn has_ended(&mut self, id: u64) -> bool {
-        self.entries.at(id).note.progress == Progress::Ended
+        self.entries.at(id).note.has_ended()
     }
 
     /// Whether the oldest send has ended.

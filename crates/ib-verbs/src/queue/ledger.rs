@@ -329,6 +329,15 @@ impl Ledger {
     /// vacant `out`.
     #[inline(always)]
     pub(super) fn settle(&mut self, wc: &Wc, out: &mut Completion) -> Settled {
+        match self.settle_in_order(wc, out) {
+            Settled::Stale => self.settle_unusual(wc, out),
+            settled => settled,
+        }
+    }
+
+    /// As [`settle`](Self::settle), without a call. It takes for stale what it cannot settle so.
+    #[inline(always)]
+    pub(super) fn settle_in_order(&mut self, wc: &Wc, out: &mut Completion) -> Settled {
         let (id, index) = (wc.wr_id, index_of(wc.wr_id));
         let Some(account) = self.accounts.get(index) else {
             return Settled::Stale;
@@ -336,8 +345,7 @@ impl Ledger {
         let (due, mut settled) = (account.is_due(id), Settled::Own);
         if account.is_for_sends() {
             if !account.releases_due(id) {
-                rarely();
-                return self.settle_unusual(wc, out);
+                return Settled::Stale;
             }
             if account.open_ended && account.queued() == 1 {
                 (account.open_ended, self.open_ended) = (false, self.open_ended - 1);
@@ -373,7 +381,10 @@ impl Ledger {
     #[cold]
     #[inline(never)]
     fn settle_unusual(&mut self, wc: &Wc, out: &mut Completion) -> Settled {
-        let account = self.accounts.at(index_of(wc.wr_id));
+        let account = self.accounts.get(index_of(wc.wr_id));
+        let Some(account) = account.filter(|account| account.is_for_sends()) else {
+            return Settled::Stale;
+        };
         let (before, is_new) = (account.queued(), account.hold(wc));
         if is_new && wc.status != WcStatus::SUCCESS {
             // The requests before it may end only once the queue pair is known to have failed.

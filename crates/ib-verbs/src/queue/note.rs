@@ -1,18 +1,11 @@
 //! What is kept about an outstanding send, in the eight bytes beside its buffer and its tag.
 
-use crate::abi::{Wc, WcOpcode, WcStatus};
+use crate::abi::{SendFlags, Wc, WcOpcode, WcStatus};
 
-/// What can end a send, or that something has.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Progress {
-    /// Only its own completion ends it.
-    #[default]
-    Signalled,
-    /// The completion of any later request ends it too. It is never a read or an atomic.
-    Unsignalled,
-    /// It has ended, and waits for the requests before it.
-    Ended,
-}
+/// Beside a request's own flags: it has ended, and waits for the requests before it.
+const ENDED: u8 = 0x80;
+const SIGNALLED: u8 = SendFlags::SIGNALED.bits() as u8;
+const _: () = assert!(SendFlags::all().bits() < ENDED as u32);
 
 /// What a send's completion reports, since the device gives none for an unsignalled one, and may
 /// give that of a signalled one too early.
@@ -22,15 +15,25 @@ pub(super) struct SendNote {
     /// The length, or after a failure the vendor's code.
     detail: u32,
     opcode: u8,
-    pub(super) progress: Progress,
+    flags: u8,
     status: u16,
 }
 
 impl SendNote {
     #[inline(always)]
-    pub(super) fn new(opcode: WcOpcode, len: u32, signalled: bool) -> Self {
-        let progress = if signalled { Progress::Signalled } else { Progress::Unsignalled };
-        Self { detail: len, opcode: opcode.0 as u8, progress, status: 0 }
+    pub(super) fn new(opcode: WcOpcode, len: u32, flags: SendFlags) -> Self {
+        Self { detail: len, opcode: opcode.0 as u8, flags: flags.bits() as u8, status: 0 }
+    }
+
+    /// Whether it is under way and unsignalled, so that the completion of any later request ends
+    /// it. A read or an atomic never is.
+    #[inline(always)]
+    pub(super) fn ends_with_a_later_one(self) -> bool {
+        self.flags & (SIGNALLED | ENDED) == 0
+    }
+
+    pub(super) fn has_ended(self) -> bool {
+        self.flags & ENDED != 0
     }
 
     #[inline(always)]
@@ -46,7 +49,7 @@ impl SendNote {
 
     /// Records how it has ended.
     pub(super) fn end(&mut self, status: WcStatus, vendor_err: u32) {
-        self.progress = Progress::Ended;
+        self.flags |= ENDED;
         if status != WcStatus::SUCCESS {
             self.status = status.0.try_into().unwrap_or(WcStatus::GENERAL_ERR.0 as u16);
             self.detail = vendor_err;

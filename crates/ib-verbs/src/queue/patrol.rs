@@ -4,9 +4,7 @@ use std::time::{Duration, Instant};
 
 /// From one round to the next. A request is looked at in the second round after its post.
 const PERIOD: Duration = Duration::from_millis(50);
-/// Empty polls share one reading of the clock only while they come this close together.
-const BRISK: Duration = Duration::from_millis(1);
-/// The most that share one.
+/// The most empty polls that share one reading of the clock. Fewer do if they take half a period.
 const LONGEST_STRIDE: i32 = 256;
 
 pub(super) struct Patrol {
@@ -40,8 +38,12 @@ impl Patrol {
     /// Reads the clock, and says whether a round is due.
     pub(super) fn is_due(&mut self) -> bool {
         let now = Instant::now();
-        let brisk = now - std::mem::replace(&mut self.last_reading, now) < BRISK;
-        self.stride = if brisk { LONGEST_STRIDE.min(2 * self.stride) } else { 1 };
+        let taken = now - std::mem::replace(&mut self.last_reading, now);
+        self.stride = if taken < PERIOD / 2 {
+            LONGEST_STRIDE.min(2 * self.stride)
+        } else {
+            1.max((self.stride as f32 * (PERIOD / 2).div_duration_f32(taken)) as i32)
+        };
         self.left = self.stride - 1;
         let due = now - self.last_round >= PERIOD;
         if due {

@@ -53,7 +53,14 @@ impl Ready {
         }
         let (places, mut count) = (&mut self.places[..max.min(PLACES)], 0);
         let outcome = match (backlog.is_clear() || backlog.recheck(cq.process)?, &mut cq.end) {
-            (true, Completions::Ring(ring)) => settle_ring(ring, max, ledger, places, &mut count),
+            (true, Completions::Ring(ring)) => {
+                let finished = settle_batch(ring.batch(max)?, ledger, places, &mut count);
+                if !finished {
+                    self.filled = 0..count;
+                    return settle_singly(ring, ledger, places, &mut self.filled.end);
+                }
+                Ok(())
+            }
             _ => loop {
                 let Some(place) = places.get_mut(count) else { break Ok(()) };
                 match backlog.next(cq, ledger, max - count, ask, place) {
@@ -67,32 +74,50 @@ impl Ready {
     }
 }
 
-/// Fills `places` from a ring, and counts them.
+/// Fills `places` from a ring, and counts them. It has not finished if it stops at a completion that
+/// is out of order or stale.
 #[inline(always)]
-fn settle_ring(
+fn settle_batch(
+    mut batch: Batch<'_>,
+    ledger: &mut Ledger,
+    places: &mut [Completion],
+    count: &mut usize,
+) -> bool {
+    while let Some(place) = places.get_mut(*count)
+        && let Some(wc) = front(&batch)
+    {
+        match ledger.settle_in_order(wc, place) {
+            Settled::Own => batch.advance(),
+            Settled::Again => {}
+            Settled::Held | Settled::Stale => return false,
+        }
+        *count += 1;
+    }
+    true
+}
+
+/// Goes on from there. It looks at the ring afresh each time, since a poll that finds nothing must
+/// leave it empty.
+#[cold]
+#[inline(never)]
+fn settle_singly(
     ring: &mut Consumer,
-    max: usize,
     ledger: &mut Ledger,
     places: &mut [Completion],
     count: &mut usize,
 ) -> Result<()> {
-    let mut batch = ring.batch(max)?;
-    while let Some(place) = places.get_mut(*count)
-        && let Some(wc) = front(&batch)
-    {
-        let settled = ledger.settle(wc, place);
+    while let Some(place) = places.get_mut(*count) {
+        let mut batch = ring.batch(1)?;
+        let Some(settled) = front(&batch).map(|wc| ledger.settle(wc, place)) else {
+            break;
+        };
         if settled != Settled::Again {
             batch.advance();
         }
         match settled {
             Settled::Own | Settled::Again => *count += 1,
+            Settled::Held => {}
             Settled::Stale => return Err(stale()),
-            // The batch may end here though the ring does not, and a poll that finds nothing must
-            // leave the ring empty.
-            Settled::Held => {
-                drop(batch);
-                batch = ring.batch(max)?;
-            }
         }
     }
     Ok(())

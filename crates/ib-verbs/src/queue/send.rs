@@ -17,20 +17,14 @@ use crate::{Buffer, Error, ErrorKind, Failure, QpControl, Result};
 
 impl<'a> Request<'a> {
     /// What the raw layer is given. A request that takes the `last` place is signalled, since no
-    /// later one could release it. It gets the queue's `forced` flags too.
+    /// later one could release it.
     #[inline(always)]
-    fn lowered<'s>(
-        &self,
-        id: u64,
-        sges: &'s [Sge],
-        last: bool,
-        forced: SendFlags,
-    ) -> SendRequest<'s>
+    fn lowered<'s>(&self, id: u64, sges: &'s [Sge], last: bool) -> SendRequest<'s>
     where
         'a: 's,
     {
         let Self { operation, immediate, flags, .. } = *self;
-        let flags = if last { flags | SendFlags::SIGNALED } else { flags | forced };
+        let flags = if last { flags | SendFlags::SIGNALED } else { flags };
         SendRequest { id, operation, sges, immediate, flags }
     }
 
@@ -38,8 +32,7 @@ impl<'a> Request<'a> {
     /// with `flags`.
     #[inline(always)]
     fn enter(&mut self, intake: &mut Intake<'_>, len: u32, flags: SendFlags) {
-        let signalled = flags.contains(SendFlags::SIGNALED);
-        let note = SendNote::new(self.operation.completes_as(), len, signalled);
+        let note = SendNote::new(self.operation.completes_as(), len, flags);
         intake.push_send(Entry { buffer: self.buffer.take(), tag: self.tag }, note);
     }
 }
@@ -54,8 +47,8 @@ pub struct SendQueue {
     pub(super) seat: Seat,
     /// The MTU on UD, where the device would drop a longer message in silence.
     max_message: u32,
-    /// The flags that every request needs on this device.
-    forced: SendFlags,
+    /// The longest message that may take the usual path. No message does if each must be signalled.
+    max_usual: u32,
     /// Whether each read needs a registration of its own, which lets the response in.
     registers_reads: bool,
 }
@@ -63,9 +56,8 @@ pub struct SendQueue {
 impl SendQueue {
     pub(super) fn new(raw: raw::SendQueue, seat: Seat, max_message: u32) -> Self {
         let quirks = raw.control().pd().context().quirks();
-        let forced =
-            if quirks.unsignalled_sends_linger { SendFlags::SIGNALED } else { SendFlags::empty() };
-        Self { raw, seat, max_message, forced, registers_reads: quirks.reads_need_remote_write }
+        let max_usual = if quirks.unsignalled_sends_linger { 0 } else { max_message };
+        Self { raw, seat, max_message, max_usual, registers_reads: quirks.reads_need_remote_write }
     }
 
     /// The queue pair that this belongs to.
@@ -93,7 +85,7 @@ impl SendQueue {
             && let Some(sge) = self.sole_entry(&request)
         {
             let id = cq.ledger.next_id(account);
-            let lowered = request.lowered(id, slice::from_ref(&sge), room == 1, self.forced);
+            let lowered = request.lowered(id, slice::from_ref(&sge), room == 1);
             let signalled = lowered.flags.contains(SendFlags::SIGNALED);
             // SAFETY: the buffer goes into the ledger just below, which lends it out again only
             // when the request has completed. Nothing in between can unwind: the account exists.
@@ -118,13 +110,7 @@ impl SendQueue {
     #[inline(always)]
     fn sole_entry(&self, request: &Request<'_>) -> Option<Sge> {
         let sge = request.buffer.sole_contents(self.raw.pd)?;
-        let sound = self.check(&request.operation, sge.length.into()).is_ok();
-        (sound && !self.needs_registration(request)).then_some(sge)
-    }
-
-    #[inline(always)]
-    fn needs_registration(&self, request: &Request<'_>) -> bool {
-        matches!(request.operation, Operation::Read(_)) && self.registers_reads
+        self.check::<true>(&request.operation, sge.length.into()).is_ok().then_some(sge)
     }
 
     /// Posts as many as it can from the front of `requests`, in one call to the device. Those are
@@ -201,7 +187,7 @@ impl SendQueue {
         let (mut batch, first): (Vec<SendRequest<'_>>, _) = (take(spare), ledger.next_id(account));
         batch.extend(requests.iter().zip(lists.clone()).enumerate().map(
             |(index, (request, (sges, _)))| {
-                request.lowered(id_after(first, index), sges, index + 1 == room, self.forced)
+                request.lowered(id_after(first, index), sges, index + 1 == room)
             },
         ));
         // SAFETY: inline data is borrowed for this call. The buffers of accepted requests go into
@@ -215,7 +201,7 @@ impl SendQueue {
             requests[accepted - 1].flags = flags;
             ledger.enter_sends(account, flags.contains(SendFlags::SIGNALED), |intake| {
                 for (request, (_, len)) in requests[..accepted].iter_mut().zip(lists) {
-                    request.enter(intake, len, request.flags | self.forced);
+                    request.enter(intake, len, request.flags);
                 }
                 accepted
             });
@@ -228,7 +214,10 @@ impl SendQueue {
     fn stage(&self, request: &mut Request<'_>, scratch: &mut Scratch) -> Result<()> {
         let start = scratch.sges.len();
         let len = self.lay_out(request, &mut scratch.sges)?;
-        if self.needs_registration(request) {
+        if self.max_usual == 0 {
+            request.flags |= SendFlags::SIGNALED;
+        }
+        if self.registers_reads && matches!(request.operation, Operation::Read(_)) {
             // SAFETY: `submit` gives the attachment to the ledger with the buffer, or releases it.
             let attachment = unsafe { request.buffer.open_to_read(&mut scratch.sges[start..]) }?;
             scratch.attachments.push((scratch.extents.len(), attachment));
@@ -251,16 +240,17 @@ impl SendQueue {
                 bytes.len() as u64
             }
         };
-        self.check(&request.operation, len)?;
+        self.check::<false>(&request.operation, len)?;
         Ok(len)
     }
 
-    /// Catches what the device would answer by failing the whole queue pair.
+    /// Catches what the device would answer by failing the whole queue pair. On the `USUAL` path,
+    /// whose errors nobody sees, it also turns away the requests that a quirk concerns.
     #[inline(always)]
-    fn check(&self, operation: &Operation<'_>, len: u64) -> Result<()> {
+    fn check<const USUAL: bool>(&self, operation: &Operation<'_>, len: u64) -> Result<()> {
         let fault =
             |text, numbers| Err(Error::with_numbers(ErrorKind::InvalidInput, text, numbers));
-        if len > self.max_message.into() {
+        if len > u64::from(if USUAL { self.max_usual } else { self.max_message }) {
             let text = "the message has {} bytes, but this queue pair sends at most {}";
             return fault(text, [len, self.max_message.into()]);
         }
@@ -273,6 +263,7 @@ impl SendQueue {
             _ if self.control().kind() != QpType::RC => {
                 return Err(Error::invalid("reads and atomics need an RC queue pair"));
             }
+            Operation::Read(_) if USUAL && self.registers_reads => return fault("", [0, 0]),
             Operation::Read(remote) => remote,
             Operation::FetchAdd { target, .. } | Operation::CompareSwap { target, .. } => {
                 if len != 8 {

@@ -39,7 +39,11 @@ impl Consumer {
     pub fn batch(&mut self, wanted: usize) -> Result<Batch<'_>, RingError> {
         if wanted > 1 || self.head == self.tail {
             // Pairs with the producer's release of the head: the slots before it are written.
-            self.head = self.ring.checked(self.ring.head().load(Acquire))?;
+            let head = self.ring.head().load(Acquire);
+            // A single poll of an empty ring is spared the check and the store.
+            if wanted > 1 || head != self.tail {
+                self.head = self.ring.checked(head)?;
+            }
         }
         Ok(Batch { head: self.head, tail: self.tail, slots: self.ring.slots, consumer: self })
     }
