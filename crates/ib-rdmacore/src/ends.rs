@@ -183,6 +183,14 @@ impl Sends {
 
 // SAFETY: a driver queues exactly the requests before the one that it blames.
 unsafe impl PostSend for Sends {
+    fn check(&self, request: &SendRequest<'_>) -> Result<()> {
+        let habits = self.poster.habits;
+        if habits.lacks(request) {
+            return Err(habits.explain(request, Error::from_errno(libc::EINVAL)));
+        }
+        habits.check(request)
+    }
+
     unsafe fn post(&mut self, requests: &[SendRequest<'_>]) -> Result<(), Refusal> {
         let habits = self.poster.habits;
         let is_plain = |request: &SendRequest<'_>| {

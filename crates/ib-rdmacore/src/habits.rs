@@ -11,6 +11,7 @@ static NO_BYTES: Sge = Sge { addr: 0, length: 0, lkey: 0 };
 pub(crate) struct Habits {
     pub(crate) driver: DriverId,
     pub(crate) iwarp: bool,
+    pub(crate) atomics: bool,
     /// The most scatter entries in a read. siw and erdma would ignore the rest, and succeed.
     pub(crate) read_sges: usize,
 }
@@ -57,6 +58,18 @@ impl Habits {
             return Err(Error::with_numbers(ErrorKind::InvalidInput, text, numbers));
         }
         Ok(())
+    }
+
+    /// Whether an iWARP driver is known to refuse `request`. The protocol has atomics and writes
+    /// with immediate data only as extensions, and sends with it not at all.
+    pub(crate) fn lacks(self, request: &SendRequest<'_>) -> bool {
+        self.iwarp
+            && match request.operation {
+                Operation::FetchAdd { .. } | Operation::CompareSwap { .. } => !self.atomics,
+                _ if request.immediate.is_none() => false,
+                Operation::Write(_) => self.driver == DriverId::SIW,
+                _ => matches!(self.driver, DriverId::SIW | DriverId::CXGB4 | DriverId::IRDMA),
+            }
     }
 
     /// Names what an iWARP driver has most likely refused `request` for.

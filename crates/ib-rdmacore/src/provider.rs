@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use ib_types::{Gid, Lid, PKey};
 use ib_verbs::abi::{
-    AsyncEventDesc, DriverId, ModifyQp, MwType, QpAttrMask, QueryDeviceResp, QueryPortResp,
-    QueryQpResp, SrqAttrMask,
+    AsyncEventDesc, AtomicCap, DriverId, ModifyQp, MwType, QpAttrMask, QueryDeviceResp,
+    QueryPortResp, QueryQpResp, SrqAttrMask,
 };
 use ib_verbs::provider::{
     Completions, CqSpec, Events, Handle, MrSpec, NewCq, NewMr, NewQp, NewSrq, ObjectKind, Provider,
@@ -41,9 +41,11 @@ pub(crate) struct RdmaCore {
 impl RdmaCore {
     pub(crate) fn new(opened: Arc<Opened>, device: KernelDevice) -> Result<Self> {
         let (driver, iwarp) = (device.driver(), device.is_iwarp());
-        let habits = Habits { driver, iwarp, read_sges: usize::MAX };
+        let habits = Habits { driver, iwarp, atomics: true, read_sges: usize::MAX };
         let mut provider = Self { library: opened.library, opened, device, habits };
-        if let limit @ 1.. = provider.query_device()?.max_sge_rd {
+        let limits = provider.query_device()?;
+        provider.habits.atomics = limits.atomic_cap != AtomicCap::NONE;
+        if let limit @ 1.. = limits.max_sge_rd {
             provider.habits.read_sges = limit as usize;
         }
         Ok(provider)

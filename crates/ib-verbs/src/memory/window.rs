@@ -188,6 +188,7 @@ impl Window {
             .then(|| register_part(&self.memory, self.memory.pd()?, range, Access::MW_BIND));
         let (part, next) = (part.transpose()?, self.successor()?);
         if queue.may_retry()? {
+            queue.check_room_for_two()?;
             let latch = Latch::new(queue.qp())?;
             let id = queue.post(latch.operation())?;
             queue.attach(id, Attachment::hiding(latch));

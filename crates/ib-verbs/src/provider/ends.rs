@@ -19,6 +19,11 @@ pub unsafe trait PostSend: Send + Sync {
     ///
     /// As for [`raw::SendQueue::post`](crate::raw::SendQueue::post).
     unsafe fn post(&mut self, requests: &[SendRequest<'_>]) -> Result<(), Refusal>;
+
+    /// Fails if [`post`](Self::post) is known to refuse `request`, whatever room there is.
+    fn check(&self, _request: &SendRequest<'_>) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// The posting end of a receive queue that is not a plain ring.

@@ -22,6 +22,8 @@ pub struct Quirks {
     pub unsignalled_sends_linger: bool,
     /// The memory that a read fills needs `REMOTE_WRITE`.
     pub reads_need_remote_write: bool,
+    /// A read of no bytes has its remote key checked.
+    pub empty_reads_need_key: bool,
     /// A window opens its whole region. A bind fails if an earlier request is retried. Invalidating
     /// a window that a peer has closed crashes the driver. In return, an invalidation waits until
     /// every earlier request has completed.
@@ -50,6 +52,8 @@ impl Quirks {
             // An RNIC places a read response as it does a write, which is why `rdma_rw_ctx_init`
             // registers the sink anew. `siw_proc_rresp` checks the response against the request.
             reads_need_remote_write: iwarp && !siw,
+            // `rvt_ruc_loopback` does so, between queue pairs of one port.
+            empty_reads_need_key: rdmavt,
             // See `check_rkey`, `req_retry`, `rxe_do_invalidate_mw` and `rxe_wqe_is_fenced`.
             windows_are_fragile: rxe,
             // These three allocate their queues in the kernel, and the others pin the program's.

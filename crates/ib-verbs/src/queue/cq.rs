@@ -89,6 +89,8 @@ impl CompletionQueue {
     /// A request may be posted to a queue pair that has failed without anyone's knowing, and some
     /// devices then overlook it. So once polls have found nothing for 100 ms after a queue's last
     /// post, one of them asks the device for its state, and brings such requests back as flushed.
+    /// Up to 256 quick polls share a reading of the clock, so a caller that spins and then slows
+    /// down may need that many more.
     #[inline(always)]
     #[doc(alias = "ibv_poll_cq")]
     pub fn poll(&mut self) -> Result<Option<Completion>> {

@@ -40,12 +40,9 @@ impl SendQueue {
     /// Checks a request for a connected queue pair as a post would, and copies any inline data.
     pub fn defer<'a>(&self, request: Request<'a>) -> Result<Deferred, Failure<Request<'a>>> {
         let check = || {
-            let (len, limit) = (request.inline.map_or(0, <[u8]>::len), self.control().capacity());
-            if len > limit.max_inline as usize {
-                let text = "the inline data has {} bytes, but the queue pair takes {}";
-                return Err(Error::out_of_bounds(text, len, limit.max_inline as usize));
-            }
-            self.lay_out(&request, &mut Vec::new())?;
+            let mut sges = Vec::new();
+            self.lay_out(&request, &mut sges)?;
+            self.raw.check(&request.lowered(0, &sges, false))?;
             Ok(match request.operation {
                 Operation::Send => Operation::Send,
                 Operation::Write(target) => Operation::Write(target),

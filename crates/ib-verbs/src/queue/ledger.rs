@@ -224,6 +224,11 @@ impl Ledger {
         self.restrain();
     }
 
+    /// Whether the newest send of `account` is unsignalled.
+    pub(super) fn is_open_ended(&mut self, account: u32) -> bool {
+        self.accounts.at(account).open_ended
+    }
+
     /// How many sends `account` may post.
     #[inline]
     pub(super) fn send_room(&mut self, account: u32) -> usize {

@@ -13,13 +13,13 @@ use crate::abi::{QpType, SendFlags, Sge};
 use crate::memory::MAX_MESSAGE;
 use crate::raw::{self, Operation, Refusal, SendRequest};
 use crate::ring::rarely;
-use crate::{Buffer, Error, ErrorKind, Failure, QpControl, Result};
+use crate::{Buffer, Error, ErrorKind, Failure, QpControl, RemoteBuffer, Result};
 
 impl<'a> Request<'a> {
     /// What the raw layer is given. A request that takes the `last` place is signalled, since no
     /// later one could release it.
     #[inline(always)]
-    fn lowered<'s>(&self, id: u64, sges: &'s [Sge], last: bool) -> SendRequest<'s>
+    pub(super) fn lowered<'s>(&self, id: u64, sges: &'s [Sge], last: bool) -> SendRequest<'s>
     where
         'a: 's,
     {
@@ -51,13 +51,22 @@ pub struct SendQueue {
     max_usual: u32,
     /// Whether each read needs a registration of its own, which lets the response in.
     registers_reads: bool,
+    /// Whether a read of nothing needs a valid key.
+    checks_empty_reads: bool,
 }
 
 impl SendQueue {
     pub(super) fn new(raw: raw::SendQueue, seat: Seat, max_message: u32) -> Self {
         let quirks = raw.control().pd().context().quirks();
         let max_usual = if quirks.unsignalled_sends_linger { 0 } else { max_message };
-        Self { raw, seat, max_message, max_usual, registers_reads: quirks.reads_need_remote_write }
+        Self {
+            raw,
+            seat,
+            max_message,
+            max_usual,
+            registers_reads: quirks.reads_need_remote_write,
+            checks_empty_reads: quirks.empty_reads_need_key,
+        }
     }
 
     /// The queue pair that this belongs to.
@@ -187,7 +196,15 @@ impl SendQueue {
         let (mut batch, first): (Vec<SendRequest<'_>>, _) = (take(spare), ledger.next_id(account));
         batch.extend(requests.iter().zip(lists.clone()).enumerate().map(
             |(index, (request, (sges, _)))| {
-                request.lowered(id_after(first, index), sges, index + 1 == room)
+                let mut lowered = request.lowered(id_after(first, index), sges, index + 1 == room);
+                // Empty memory has no key. A write of nothing needs none, and has the same effect.
+                if sges.is_empty()
+                    && self.checks_empty_reads
+                    && let Operation::Read(remote @ RemoteBuffer { len: 0, .. }) = lowered.operation
+                {
+                    lowered.operation = Operation::Write(remote);
+                }
+                lowered
             },
         ));
         // SAFETY: inline data is borrowed for this call. The buffers of accepted requests go into

@@ -53,6 +53,17 @@ impl Binder<'_> {
         Ok(active && self.cq.ledger.outstanding_on(account) > 0)
     }
 
+    /// Fails unless there is room for two requests. One will do behind unsignalled sends, as only
+    /// another request can release their room.
+    pub(crate) fn check_room_for_two(&mut self) -> Result<()> {
+        let (account, ledger) = (self.cq.account(self.queue.seat)?, &mut self.cq.ledger);
+        match ledger.send_room(account) {
+            1 if ledger.is_open_ended(account) => Ok(()),
+            room @ ..2 => Err(ledger.full(account, room)),
+            _ => Ok(()),
+        }
+    }
+
     /// Posts `operation`, and returns its id.
     pub(crate) fn post(&mut self, operation: Operation<'_>) -> Result<u64> {
         let id = self.cq.ledger.next_id(self.cq.account(self.queue.seat)?);

@@ -162,6 +162,11 @@ impl SendQueue {
         )
     }
 
+    /// Fails if a post would refuse `request` for what it is.
+    pub(crate) fn check(&self, request: &SendRequest<'_>) -> Result<()> {
+        check_any(&self.control, self.pd, request).and_then(|()| self.end.check(request))
+    }
+
     #[inline]
     fn check_ready(&self) -> Result<()> {
         self.process.check()?;

@@ -6,7 +6,8 @@ use anyhow::Result;
 use ibkit::abi::{SendFlags, WcFlags};
 use ibkit::raw::{self, Operation, RecvRequest, SendRequest};
 use ibkit::{
-    Access, ErrorKind, MwType, QpOptions, QpState, Receive, RemoteBuffer, Request, WcStatus,
+    Access, ErrorKind, MwType, QpOptions, QpState, Receive, RemoteBuffer, Request, WcOpcode,
+    WcStatus,
 };
 
 use crate::rig::*;
@@ -80,6 +81,39 @@ fn a_receive_posted_after_a_silent_failure_comes_back() -> Result<()> {
             let flushed = flushed.unwrap();
             assert_eq!((flushed.tag(), flushed.status()), (7, WcStatus::WR_FLUSH_ERR));
             assert_eq!(flushed.finish().unwrap_err().into_inner().capacity(), 64);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn empty_memory_takes_requests_of_nothing_and_no_other() -> Result<()> {
+    in_guests(|| {
+        for (device, provider) in PAIRINGS {
+            let pd = open(device, provider)?.create_pd()?;
+            let [mut a, _b] = connected(&pd, &QpOptions::rc())?;
+            let empty = pd.buffer(0)?.expose_writable()?;
+            for (request, opcode, status) in [
+                (
+                    Request::write(pd.buffer(0)?, empty.remote()),
+                    WcOpcode::RDMA_WRITE,
+                    WcStatus::SUCCESS,
+                ),
+                (
+                    Request::read(pd.buffer(0)?, empty.remote()),
+                    WcOpcode::RDMA_READ,
+                    WcStatus::SUCCESS,
+                ),
+                (
+                    Request::write(pd.buffer(1)?, RemoteBuffer { len: 1, ..empty.remote() }),
+                    WcOpcode::RDMA_WRITE,
+                    WcStatus::REM_ACCESS_ERR,
+                ),
+            ] {
+                a.send.post(request)?;
+                let done = a.send.wait(PATIENCE)?;
+                assert_eq!((done.opcode(), done.status()), (opcode, status));
+            }
         }
         Ok(())
     })

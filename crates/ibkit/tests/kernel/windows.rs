@@ -148,3 +148,28 @@ fn a_window_that_the_peer_has_closed_is_unbound_and_bound_again() -> Result<()> 
         Ok(())
     })
 }
+
+#[test]
+fn a_bind_that_finds_one_place_is_refused_until_a_poll_and_takes_none() -> Result<()> {
+    in_guests(|| {
+        let pd = open("rxe0", "rxe")?.create_pd()?;
+        let [mut owner, _peer] = connected(&pd, &QpOptions::rc().send_depth(3))?;
+        let (memory, target) =
+            (pd.buffer(4)?.expose_by_window()?, pd.buffer(0)?.expose_writable()?);
+        let mut window = memory.window(MwType::TYPE_1)?;
+        let write = || Request::write(ibkit::Buffer::default(), target.remote());
+        owner.send.post_batch(&mut vec![write(), write()])?;
+        refused(owner.send.bind(&mut window, 0..4, WRITE, 0), ErrorKind::Full, &["poll"]);
+        owner.send.post(write())?;
+        (0..3).try_for_each(|_| owner.send.wait(PATIENCE).map(drop))?;
+
+        // Nothing else would release these two.
+        owner.send.post_batch(&mut vec![write().unsignalled(), write().unsignalled()])?;
+        refused(owner.send.bind(&mut window, 0..4, WRITE, 0), ErrorKind::Full, &["poll"]);
+        (0..2).try_for_each(|_| owner.send.wait(PATIENCE).map(drop))?;
+        owner.send.bind(&mut window, 0..4, WRITE, 7)?;
+        let bound = owner.send.wait(PATIENCE)?;
+        assert_eq!((bound.tag(), bound.status()), (7, WcStatus::SUCCESS));
+        Ok(())
+    })
+}
