@@ -19,6 +19,9 @@ const GREETING_PORT: u16 = 15828;
 const GREETING_LEN: usize = 128;
 const QUALIFIER: u64 = 45248;
 const PINGS: u64 = 100;
+/// How often the two sides trade keys before that.
+const TRIPLETS: u64 = 3;
+const DEPTH: u32 = (TRIPLETS + PINGS) as u32;
 const WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Parser)]
@@ -46,6 +49,8 @@ struct End {
     requests: Dispatcher,
     receives: Dispatcher,
     connections: Dispatcher,
+    /// The bytes in a transfer.
+    len: usize,
 }
 
 fn main() -> Result<()> {
@@ -55,12 +60,12 @@ fn main() -> Result<()> {
     let adapter = Adapter::open(&devices.manager()?, &registry.find(&args.provider)?.parameters)?;
     println!("{}", adapter.info());
 
-    let mut end = End::new(&adapter)?;
+    let mut end = End::new(&adapter, args.bytes as usize)?;
     match &args.host {
         Some(host) => end.connect(read_greeting(host)?)?,
         None => end.accept(&adapter, &args.provider)?,
     }
-    end.exchange(args.host.is_some(), args.bytes as usize)?;
+    end.exchange(args.host.is_some())?;
     println!("PASSED");
     Ok(())
 }
@@ -81,13 +86,25 @@ fn pattern(first: u8) -> Vec<u8> {
 }
 
 impl End {
-    fn new(adapter: &Adapter) -> Result<Self> {
-        let dispatcher = || adapter.create_dispatcher(8);
+    fn new(adapter: &Adapter, len: usize) -> Result<Self> {
+        let dispatcher = || adapter.create_dispatcher(DEPTH);
         let (mut requests, mut receives, connections) =
             (dispatcher()?, dispatcher()?, dispatcher()?);
         let all = Dispatchers::apart(&mut requests, &mut receives).connections(&connections);
-        let endpoint = adapter.create_zone()?.create_endpoint(&EndpointAttributes::new(), all)?;
-        Ok(Self { endpoint, requests, receives, connections })
+        let endpoint = adapter
+            .create_zone()?
+            .create_endpoint(&EndpointAttributes::new().receives(DEPTH), all)?;
+        Ok(Self { endpoint, requests, receives, connections, len })
+    }
+
+    /// Posts a receive for every message to come. On iWARP one that finds none breaks the connection.
+    fn expect_all(&mut self) -> Result<()> {
+        for cookie in 0..TRIPLETS + PINGS {
+            let buffer =
+                self.endpoint.zone().allocate(if cookie < TRIPLETS { 16 } else { self.len })?;
+            self.endpoint.post_recv(&mut self.receives, buffer, cookie)?;
+        }
+        Ok(())
     }
 
     fn accept(&mut self, adapter: &Adapter, name: &str) -> Result<()> {
@@ -102,6 +119,7 @@ impl End {
 
         let request = self.connections.wait(WAIT)?.into_request()?;
         ensure!(request.private_data().starts_with(&pattern(1)), "the client is no dtest");
+        self.expect_all()?;
         request.accept(&self.endpoint, &pattern(2))?;
         self.connections.wait(WAIT)?.into_established()?;
         Ok(())
@@ -111,6 +129,7 @@ impl End {
     fn connect(&mut self, server: IpAddr) -> Result<()> {
         let start = Instant::now();
         loop {
+            self.expect_all()?;
             self.endpoint.connect(server, QUALIFIER, &pattern(1), WAIT)?;
             let event = self.connections.wait(Duration::MAX)?;
             let is_early = event.number() == EventNumber::CONNECTION_EVENT_NON_PEER_REJECTED;
@@ -119,16 +138,25 @@ impl End {
                 ensure!(answer.starts_with(&pattern(2)), "the server is no dtest");
                 return Ok(());
             }
+            for _ in 0..TRIPLETS + PINGS {
+                let _flushed = self.receives.wait(WAIT)?.into_completion()?;
+            }
             thread::sleep(Duration::from_millis(20));
             let all = Dispatchers::apart(&mut self.requests, &mut self.receives);
             self.endpoint.reinit(all.connections(&self.connections))?;
         }
     }
 
-    fn exchange(&mut self, is_client: bool, len: usize) -> Result<()> {
+    fn exchange(&mut self, is_client: bool) -> Result<()> {
+        let len = self.len;
         let (own, peer) = if is_client { ("client", "server") } else { ("server", "client") };
         let zone = self.endpoint.zone().clone();
         let says = |bytes: &[u8], who, verb| bytes.starts_with(text(who, verb).as_bytes());
+
+        // On iWARP the side that has connected must send first.
+        if !is_client {
+            self.receives.wait_for(1, WAIT)?;
+        }
 
         // Each side writes to the other's memory.
         let inbox = zone.expose(zone.allocate(len)?, Privileges::REMOTE_WRITE)?;
@@ -148,14 +176,12 @@ impl End {
         self.swap_triplets(outbox.remote())?;
 
         let (ping, pong) = if is_client { (0x55, 0xaa) } else { (0xaa, 0x55) };
-        let mut answer = zone.allocate(len)?;
         buffer[0] = ping;
         for cookie in 0..PINGS {
-            self.endpoint.post_recv(&mut self.receives, answer, cookie)?;
             if is_client {
                 buffer = self.transfer(buffer.into())?;
             }
-            answer = self.receives.wait(WAIT)?.into_completion()?.finish()?;
+            let answer = self.receives.wait(WAIT)?.into_completion()?.finish()?;
             ensure!(answer.len() == len && answer[0] == pong, "message {cookie} is wrong");
             if !is_client && cookie + 1 < PINGS {
                 buffer = self.transfer(buffer.into())?;
@@ -182,7 +208,6 @@ impl End {
         let zone = self.endpoint.zone().clone();
         let triplet =
             u128::from(own.address) << 64 | u128::from(own.len << 32 | u64::from(own.rkey));
-        self.endpoint.post_recv(&mut self.receives, zone.allocate(16)?, 0)?;
         self.transfer(zone.register(triplet.to_be_bytes().into())?.into())?;
 
         let message = self.receives.wait(WAIT)?.into_completion()?.finish()?;

@@ -3,11 +3,12 @@
 use std::env;
 use std::io::Read;
 use std::net::TcpStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use xtask::guest::{self, Command, Guest, NETDEV};
 use xtask::kernel::Kernel;
+use xtask::needs::Missing;
 
 use crate::ON_ANY_DEVICE;
 use crate::rig::*;
@@ -29,7 +30,8 @@ const NOT_ON_IWARP: &[&str] = &[
     // A write that the peer denies has completed by then, and MPA settles the reads unseen.
     "a_failed_transfer_breaks",
     "an_unconnected_endpoint_is_modified",
-    // siw resizes no queue.
+    // siw resizes no queue, and has every request signalled.
+    "flags_suppress_or_defer",
     "a_resize_keeps",
 ];
 
@@ -41,19 +43,15 @@ fn the_tests_pass_on_rxe_and_stock_dtest_is_a_peer() -> Result<()> {
     xtask::require!(guest::available(Kernel::V6_12), Ok(()));
     xtask::require!(xtask::needs::program("dtest"), Ok(()));
     let this = env::current_exe()?;
-    let example = this.with_file_name("../examples/dtest");
-    let example = xtask::require!(xtask::needs::file(example), Ok(())).canonicalize()?;
-    let ibkit = xtask::require!(xtask::needs::file(this.with_file_name("../ibkit")), Ok(()))
-        .canonicalize()?;
+    let example = xtask::require!(built("examples/dtest"), Ok(()));
+    let ibkit = xtask::require!(built("ibkit"), Ok(()));
     let guest = Guest::builder(Kernel::V6_12).boot()?;
 
     let tests = guest.command(&this).env(IN_GUEST, "1");
     let report = tests.clone().args(ON_ANY_DEVICE).read()?;
     ensure!(ON_ANY_DEVICE.iter().all(|it| report.contains(&format!("test {it}"))), "{report}");
 
-    let line =
-        format!(r#"ours u2.0 nonthreadsafe default libdaplofa.so.2 dapl.2.0 "{NETDEV} 0" """#);
-    guest.command("sh").args(["-c", r#"echo "$1" > "$2""#, "sh", &line, CONFIG]).read()?;
+    configure(&guest)?;
     let configured = |program: &Path| guest.command(program).env("DAT_OVERRIDE", CONFIG);
     let (stock, ours) = (configured("dtest".as_ref()), configured(&example));
     let address = guest.address().to_string();
@@ -78,11 +76,30 @@ fn the_tests_pass_on_rxe_and_stock_dtest_is_a_peer() -> Result<()> {
 #[test]
 fn the_tests_pass_on_siw() -> Result<()> {
     xtask::require!(guest::siw_available(), Ok(()));
+    xtask::require!(xtask::needs::program("dtest"), Ok(()));
+    let example = xtask::require!(built("examples/dtest"), Ok(()));
     let guest = Guest::builder(Kernel::V6_12).siw().boot()?;
     let tests = guest.command(env::current_exe()?).env(IN_GUEST, "1").args(ON_ANY_DEVICE);
     let report = tests.args(NOT_ON_IWARP.iter().flat_map(|it| ["--skip", it])).read()?;
     ensure!(ON_ANY_DEVICE.iter().all(|it| report.contains(&format!("test {it}"))), "{report}");
-    Ok(())
+
+    configure(&guest)?;
+    let configured = |program: &Path| guest.command(program).env("DAT_OVERRIDE", CONFIG);
+    // The stock server sends first, which iWARP does not allow.
+    meet(configured("dtest".as_ref()), configured(&example), "server", &guest.address().to_string())
+}
+
+/// A program that cargo has built beside this one.
+fn built(name: &str) -> Result<PathBuf, Missing> {
+    let this = env::current_exe().map_err(Missing::new)?;
+    xtask::needs::file(this.with_file_name("..").join(name))?.canonicalize().map_err(Missing::new)
+}
+
+/// Writes [`CONFIG`], with the adapter `ours`.
+fn configure(guest: &Guest) -> Result<()> {
+    let line =
+        format!(r#"ours u2.0 nonthreadsafe default libdaplofa.so.2 dapl.2.0 "{NETDEV} 0" """#);
+    guest.command("sh").args(["-c", r#"echo "$1" > "$2""#, "sh", &line, CONFIG]).read().map(drop)
 }
 
 /// It rejects a request that lacks its private data.
@@ -99,20 +116,24 @@ fn be_rejected_by_the_stock_server() -> Result<()> {
 }
 
 fn meet_both_ways(stock: Command<'_>, ours: Command<'_>, address: &str) -> Result<()> {
+    meet(stock.clone(), ours.clone(), "client", address)?;
+    meet(stock, ours, "server", address)
+}
+
+fn meet(stock: Command<'_>, ours: Command<'_>, our_role: &str, address: &str) -> Result<()> {
     let (stock, ours) = (stock.args(ARGS).args(["-B", "10"]), ours.args(ARGS));
-    for (server, client, our_role) in [(&stock, &ours, "client"), (&ours, &stock, "server")] {
-        let mut server = server.clone().timeout(2 * PATIENCE).spawn()?;
-        server.wait_for_port(GREETING_PORT)?;
-        let client = client.clone().args(["-h", address]).timeout(2 * PATIENCE).read()?;
-        let reports = client + &server.read()?;
-        // The stock program's exit status means nothing, and it only prints what it is given.
-        for words in [
-            "DAPL Test Complete. PASSED".into(),
-            format!("RDMA write buffer contains: {our_role} RDMA write data..."),
-            format!("RDMA read buffer contains: {our_role} RDMA read data..."),
-        ] {
-            ensure!(reports.contains(&words), "no {words:?} in:\n{reports}");
-        }
+    let (server, client) = if our_role == "server" { (ours, stock) } else { (stock, ours) };
+    let mut server = server.timeout(2 * PATIENCE).spawn()?;
+    server.wait_for_port(GREETING_PORT)?;
+    let client = client.args(["-h", address]).timeout(2 * PATIENCE).read()?;
+    let reports = client + &server.read()?;
+    // The stock program's exit status means nothing, and it only prints what it is given.
+    for words in [
+        "DAPL Test Complete. PASSED".into(),
+        format!("RDMA write buffer contains: {our_role} RDMA write data..."),
+        format!("RDMA read buffer contains: {our_role} RDMA read data..."),
+    ] {
+        ensure!(reports.contains(&words), "no {words:?} in:\n{reports}");
     }
     Ok(())
 }
