@@ -72,7 +72,7 @@ fn stock_programs_are_peers_in_one_guest_and_between_two() -> Result<()> {
     for (ip, client, provider) in
         [(v4, near, "rxe"), (v4, far, "rdmacore"), (v6, near, "rdmacore"), (v6, far, "rxe")]
     {
-        ping_both_ways(near, client, fresh(ip), provider)?;
+        ping_both_ways([near, client], fresh(ip), provider, 2 * PATIENCE)?;
     }
 
     let test = thread::current().name().context("libtest names its threads")?.to_owned();
@@ -112,12 +112,25 @@ fn stock_programs_are_peers_in_one_guest_and_between_two() -> Result<()> {
 fn stock_rping_is_a_peer_on_siw() -> Result<()> {
     xtask::require!(guest::siw_available(), Ok(()));
     let [near, far] = &Guest::builder(Kernel::V6_12).siw().boot_pair()?;
-    ping_both_ways(near, near, (near.address(), 7100).into(), "rdmacore")?;
-    ping_both_ways(near, far, (near.address(), 7101).into(), "rdmacore")
+    for (client, port) in [(near, 7100), (far, 7110)] {
+        // siw overlooks a first message that arrives while it still accepts, as it can on a busy
+        // host. Stock `rping` then hangs against itself too.
+        let mut attempts = (port..port + 4).map(|port| {
+            ping_both_ways([near, client], (near.address(), port).into(), "rdmacore", PATIENCE / 4)
+                .inspect_err(|error| eprintln!("an attempt has failed: {error:#}"))
+        });
+        ensure!(attempts.any(|it| it.is_ok()), "every attempt has failed");
+    }
+    Ok(())
 }
 
 /// Stock `rping` serves `ibkit ping` at `at`, and then is its client.
-fn ping_both_ways(near: &Guest, client: &Guest, at: SocketAddr, provider: &str) -> Result<()> {
+fn ping_both_ways(
+    [near, client]: [&Guest; 2],
+    at: SocketAddr,
+    provider: &str,
+    limit: Duration,
+) -> Result<()> {
     let ours = |guest| {
         Guest::command(guest, IBKIT).args(["ping", "--timeout", "60", "--provider", provider])
     };
@@ -126,7 +139,7 @@ fn ping_both_ways(near: &Guest, client: &Guest, at: SocketAddr, provider: &str) 
         Guest::command(guest, "rping").args(at).args(["-V", "-v", "-S", "3000"])
     };
     let pinging = ours(client).args([&at.to_string(), "--count", "3", "--size", "3000"]);
-    let [served, pinged] = meet(stock(near, at).arg("-s"), at, pinging)?;
+    let [served, pinged] = meet_within(stock(near, at).arg("-s"), at, pinging, limit)?;
     ensure!(
         served.contains("rdma-ping-2: ") && pinged.contains("3 pings verified"),
         "{served}{pinged}"
@@ -134,7 +147,8 @@ fn ping_both_ways(near: &Guest, client: &Guest, at: SocketAddr, provider: &str) 
 
     let at = SocketAddr::new(at.ip(), at.port() + 100);
     let serving = ours(near).args(["--listen", &at.to_string()]);
-    let [served, pinged] = meet(serving, at, stock(client, at).args(["-c", "-C", "3"]))?;
+    let [served, pinged] =
+        meet_within(serving, at, stock(client, at).args(["-c", "-C", "3"]), limit)?;
     ensure!(
         served.contains("answered 3 pings") && pinged.contains("rdma-ping-2: "),
         "{served}{pinged}"
@@ -144,9 +158,18 @@ fn ping_both_ways(near: &Guest, client: &Guest, at: SocketAddr, provider: &str) 
 
 /// The outputs of a server and of its client, both of which must succeed.
 fn meet(server: Command<'_>, at: SocketAddr, client: Command<'_>) -> Result<[String; 2]> {
-    let mut server = server.timeout(3 * PATIENCE).spawn()?;
+    meet_within(server, at, client, 2 * PATIENCE)
+}
+
+fn meet_within(
+    server: Command<'_>,
+    at: SocketAddr,
+    client: Command<'_>,
+    limit: Duration,
+) -> Result<[String; 2]> {
+    let mut server = server.timeout(2 * limit).spawn()?;
     server.wait_for_port(at.port())?;
-    let client = client.timeout(2 * PATIENCE).read()?;
+    let client = client.timeout(limit).read()?;
     Ok([server.read()?, client])
 }
 

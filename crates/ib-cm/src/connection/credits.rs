@@ -68,7 +68,9 @@ struct State {
     incoming: RemoteWritable,
     limit: u32,
     used: u32,
-    may_transmit: bool,
+    /// Whether a count has arrived at all.
+    has_heard: bool,
+    is_active: bool,
 
     /// This end's count, and the last that was written.
     granted: u32,
@@ -104,7 +106,8 @@ impl Credits {
             incoming,
             limit: 0,
             used: 0,
-            may_transmit: is_active,
+            has_heard: false,
+            is_active,
             granted,
             announced: None,
             outgoing: Outgoing::Idle(outgoing),
@@ -243,8 +246,7 @@ impl Credits {
     }
 
     fn transmit(&self, state: &mut State) -> Result<()> {
-        let is_unannounced = state.announced != Some(state.granted);
-        if is_unannounced && state.allows(false) {
+        if state.allows(false) && state.announced != Some(state.granted) {
             self.reap(state)?;
             state.announce()?;
         }
@@ -267,16 +269,21 @@ impl Credits {
     fn start_task(&self) {
         let (this, tasks) = (self.this.clone(), self.link.watched.events.reactor.tasks.clone());
         // Gives how far things have come, for as long as anything waits.
-        let turn = move || {
+        let turn = move |number: u32| {
             let credits = this.upgrade()?;
             let mut state = lock(&credits.state);
+            // siw overlooks what arrives while it accepts, until more does (`siw_accept` answers
+            // before it takes over the socket). So the first count is repeated, ever more rarely.
+            if !state.has_heard && number >= 4 && number.is_power_of_two() {
+                state.announced = None;
+            }
             credits.advance(&mut state);
             state.has_task = state.is_waiting() && credits.link.ended().is_none();
             state.has_task.then_some((state.used, state.announced))
         };
         tasks.clone().spawn(async move {
             let (mut pause, mut seen) = (PAUSES[0], None);
-            while let Some(progress) = turn() {
+            for progress in (0..u32::MAX).cycle().map_while(turn) {
                 let has_moved = seen.replace(progress) != Some(progress);
                 pause = if has_moved { PAUSES[0] } else { PAUSES[1].min(pause * 2) };
                 tasks.sleep(pause).await;
@@ -291,20 +298,24 @@ impl State {
     }
 
     fn is_waiting(&self) -> bool {
-        !self.held.is_empty() || self.announced != Some(self.granted)
+        !self.held.is_empty() || self.announced != Some(self.granted) || !self.has_heard
     }
 
     /// Whether a request may go now, which perhaps `consumes` a receive.
     fn allows(&mut self, consumes: bool) -> bool {
-        let is_allowed = |it: &Self| it.may_transmit && (!consumes || it.used != it.limit);
-        let mut word = [0; 8];
-        if !is_allowed(self)
-            && self.incoming.read_at(0, &mut word).is_ok()
-            && let Some(limit) = CreditOffer::count(word)
-        {
-            (self.limit, self.may_transmit) = (limit, true);
+        if !self.has_heard || consumes && self.used == self.limit {
+            self.listen();
         }
-        is_allowed(self)
+        (self.is_active || self.has_heard) && (!consumes || self.used != self.limit)
+    }
+
+    /// Reads the peer's count.
+    fn listen(&mut self) {
+        let mut word = [0; 8];
+        let read = self.incoming.read_at(0, &mut word);
+        if let Some(limit) = read.ok().and_then(|()| CreditOffer::count(word)) {
+            (self.limit, self.has_heard) = (limit, true);
+        }
     }
 
     fn count(&mut self, consumes: bool) {

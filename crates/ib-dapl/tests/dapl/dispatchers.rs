@@ -80,18 +80,22 @@ fn a_wait_is_woken_once_and_loses_nothing() -> Result<()> {
 #[test]
 fn a_sleeper_hears_every_completion() -> Result<()> {
     const ROUNDS: u64 = 200;
+    const ANSWER: u64 = u64::MAX;
     let (mut a, mut b) = Rig::new()?.pair()?;
     // Each side has its next receive posted before it sends.
     b.expect([0])?;
     let echo = thread::spawn(move || {
         for round in 0..ROUNDS {
-            let buffer = b.done(round)?;
+            // The last answer's completion may come before or after this message's.
+            let mut completions =
+                std::iter::repeat_with(|| b.next()?.into_completion().map_err(anyhow::Error::from));
+            let message = completions.find(|it| !it.as_ref().is_ok_and(|it| it.cookie() == ANSWER));
+            let buffer = message.unwrap()?.finish()?;
             b.expect([round + 1])?;
             // This moves the answer across the moment at which the other side goes to sleep.
             let start = Instant::now();
             while start.elapsed() < Duration::from_micros(round / 2) {}
-            b.post(buffer, round)?;
-            b.done(round)?;
+            b.post(buffer, ANSWER)?;
         }
         anyhow::Ok(b)
     });

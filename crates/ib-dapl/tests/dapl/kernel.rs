@@ -78,7 +78,8 @@ fn the_tests_pass_on_siw() -> Result<()> {
     xtask::require!(guest::siw_available(), Ok(()));
     xtask::require!(xtask::needs::program("dtest"), Ok(()));
     let example = xtask::require!(built("examples/dtest"), Ok(()));
-    let guest = Guest::builder(Kernel::V6_12).siw().boot()?;
+    // With a second processor, a first message can arrive while siw still accepts, and it is then overlooked.
+    let guest = Guest::builder(Kernel::V6_12).siw().cpus(1).boot()?;
     let tests = guest.command(env::current_exe()?).env(IN_GUEST, "1").args(ON_ANY_DEVICE);
     let report = tests.args(NOT_ON_IWARP.iter().flat_map(|it| ["--skip", it])).read()?;
     ensure!(ON_ANY_DEVICE.iter().all(|it| report.contains(&format!("test {it}"))), "{report}");
