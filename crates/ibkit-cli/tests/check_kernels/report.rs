@@ -33,8 +33,8 @@ impl Report {
         let report = serde_json::from_slice(&output.stdout);
         let report = Self(report.context(String::from_utf8_lossy(&output.stderr).into_owned())?);
         assert_eq!(output.status.code(), Some(i32::from(report.0["failed"] != 0)));
-        let [passed, skipped] = ["passed", "skipped"].map(|key| &report.0[key]);
-        println!("{}: {passed} passed, {skipped} skipped", report.title());
+        let [passed, failed, skipped] = ["passed", "failed", "skipped"].map(|key| &report.0[key]);
+        println!("{}: passed {passed}, failed {failed}, skipped {skipped}", report.title());
         Ok(report)
     }
 
