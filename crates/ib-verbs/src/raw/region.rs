@@ -44,7 +44,8 @@ impl MemoryRegion {
     ///
     /// # Safety
     ///
-    /// As for [`new`](Self::new).
+    /// As for [`new`](Self::new). On HiSilicon's adapters (hns), post no receive into it unless
+    /// `iova` is `address`: their driver copies a short message to the iova, and cannot be told not to.
     #[doc(alias = "ibv_reg_mr_iova")]
     pub unsafe fn with_iova(
         pd: &ProtectionDomain,
@@ -70,7 +71,8 @@ impl MemoryRegion {
     ///
     /// # Safety
     ///
-    /// As for [`new`](Self::new), for any mapping of the dma-buf. The file may be closed.
+    /// As for [`new`](Self::new), for any mapping of the dma-buf. The file may be closed. On hns, post no
+    /// receive into it, as for [`with_iova`](Self::with_iova).
     #[doc(alias = "ibv_reg_dmabuf_mr")]
     pub unsafe fn from_dmabuf(
         pd: &ProtectionDomain,
