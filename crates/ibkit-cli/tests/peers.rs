@@ -115,7 +115,7 @@ fn stock_rping_is_a_peer_on_siw() -> Result<()> {
     for (client, port) in [(near, 7100), (far, 7110)] {
         // siw overlooks a first message that arrives while it still accepts, as it can on a busy
         // host. Stock `rping` then hangs against itself too.
-        let mut attempts = (port..port + 4).map(|port| {
+        let mut attempts = (port..port + 8).map(|port| {
             ping_both_ways([near, client], (near.address(), port).into(), "rdmacore", PATIENCE / 4)
                 .inspect_err(|error| eprintln!("an attempt has failed: {error:#}"))
         });

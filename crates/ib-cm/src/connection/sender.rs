@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use ib_verbs::{Access, Buffer, Completion, CompletionQueue, Failure, QpControl, RemoteBuffer};
+use ib_verbs::{
+    Access, Buffer, Completion, CompletionQueue, Failure, QpControl, QpState, RemoteBuffer,
+};
 use ib_verbs::{Request, Result, WcStatus, Window};
 
 use super::credits::Credits;
@@ -208,7 +210,11 @@ impl Sender {
             (None, Queue::Direct(queue)) => post(queue),
             (None, Queue::Credited(credits)) => credits.post_local(post),
         };
-        posted.map_err(|error| explain_refusal(&self.link, error))
+        // A window too can be in the wrong state, which harms nothing.
+        posted.map_err(|error| match self.control.query() {
+            Ok(status) if status.state == QpState::RTS => error,
+            _ => explain_refusal(&self.link, error),
+        })
     }
 }
 

@@ -76,6 +76,20 @@ fn a_receive_that_is_too_small_is_the_cause_at_its_end() -> Result<()> {
 }
 
 #[test]
+fn a_mistake_with_a_window_does_not_end_it() -> Result<()> {
+    let [mut client, mut server] = pair(&manager()?, &Options::new())?;
+    let has_windows = client.pd().context().attributes()?.max_mw > 0 && !is_iwarp(&client);
+    // Of the devices here only rxe has windows.
+    assert_eq!(has_windows, is_in_guest() && !is_iwarp(&client));
+    if has_windows {
+        let mut window =
+            client.pd().buffer(8)?.expose_by_window()?.window(ibkit::MwType::TYPE_2)?;
+        fails(client.send.unbind(&mut window, 0), ErrorKind::InvalidState, "not bound");
+    }
+    transfer(&mut client, &mut server, b"still here")
+}
+
+#[test]
 fn a_post_during_a_hang_up_is_refused_as_disconnected() -> Result<()> {
     let manager = manager()?;
     for _ in 0..if is_in_guest() { 3 } else { 100 } {
