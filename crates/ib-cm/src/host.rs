@@ -1,8 +1,9 @@
 //! What ids and connections share: the way to open channels, and the open devices.
 
 use std::collections::HashMap;
+use std::fmt::Debug;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use ib_sa::PathRecord;
 use ib_types::Guid;
@@ -39,6 +40,8 @@ pub(crate) struct DeviceKey {
 pub(crate) struct Adapter {
     pub(crate) context: Context,
     pub(crate) attributes: DeviceAttributes,
+    /// Keeps the context's completion channel between one connection and the next.
+    pub(crate) channel: OnceLock<Arc<dyn Debug + Send + Sync>>,
     shared_pd: Mutex<Option<ProtectionDomain>>,
 }
 
@@ -123,7 +126,8 @@ fn open(devices: &[Device], key: DeviceKey, source: Option<IpAddr>) -> Result<Ad
     for device in devices.iter().filter(may_be) {
         match device.open().and_then(|context| Ok((context.attributes()?, context))) {
             Ok((attributes, context)) if attributes.node_guid == key.guid => {
-                matches.push(Adapter { context, attributes, shared_pd: Mutex::default() });
+                let (channel, shared_pd) = Default::default();
+                matches.push(Adapter { context, attributes, channel, shared_pd });
             }
             Ok(_) => {}
             Err(error) => problem = problem.or(Some(error)),

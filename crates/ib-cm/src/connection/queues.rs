@@ -53,6 +53,9 @@ impl Queues {
         end.watched.check_process()?;
         let reactor = &end.watched.events.reactor;
         let channel = end.manager.channels().of(pd.context(), reactor)?;
+        if pd.context().is(end.context()) {
+            end.adapter.channel.get_or_init(|| channel.clone());
+        }
         let has_credits = end.is_iwarp()
             && end.options.rnr_retries >= 7
             && request.is_none_or(|data| offer_in(data, limits::CONNECT).is_some());

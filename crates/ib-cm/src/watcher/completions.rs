@@ -20,7 +20,7 @@ const NOTHING: u8 = 0;
 const FAILURE: u8 = 1;
 const NEXT: u8 = 2;
 
-/// The channels that are in use. Each keeps its context open, so it goes with its last CQ.
+/// The channels that are in use. Each keeps its context open, so it goes with its last user.
 #[derive(Debug, Default)]
 pub(crate) struct Channels(Mutex<Vec<Weak<Registration<Channel>>>>);
 
