@@ -281,7 +281,8 @@ fn late_receive(t: &Test) -> Outcome {
 fn tight_timers(t: &Test) -> Outcome {
     let (mut a, mut b) = t.pair(&t.patient()?.ack_timeout(13).retries(2).rnr_timer(31))?;
     a.send(64)?;
-    thread::sleep(Duration::from_millis(200));
+    // A driver that counts the pauses as timeouts needs several to run out.
+    thread::sleep(Duration::from_millis(if t.may(RnrWaitUsesRetries) { 2000 } else { 200 }));
     b.recv(64)?;
     if a.next_send_fails()? && t.departs(RnrWaitUsesRetries) {
         return a.sent(&[RETRY_EXC]).map(drop);
