@@ -51,6 +51,7 @@ pub(super) struct Card {
 }
 
 pub(super) struct Control {
+    _peer: Option<Peer>,
     writer: Box<dyn Write>,
     /// A thread does the reading, so that a loop which polls the device can look here cheaply.
     inbox: mpsc::Receiver<Result<Message>>,
@@ -58,8 +59,10 @@ pub(super) struct Control {
     noticed: Option<Message>,
     /// Whether the stream itself has already explained a failure.
     broken: bool,
-    child: Option<Child>,
 }
+
+/// A peer that this process has started.
+struct Peer(Child);
 
 impl Control {
     fn new(reader: impl Read + Send + 'static, writer: impl Write + 'static) -> Result<Self> {
@@ -70,7 +73,7 @@ impl Control {
         };
         let reading = thread::Builder::new().spawn(read);
         reading.map_err(limits::explain).context("cannot start a thread")?;
-        Ok(Self { writer: Box::new(writer), inbox, noticed: None, broken: false, child: None })
+        Ok(Self { writer: Box::new(writer), inbox, noticed: None, broken: false, _peer: None })
     }
 
     /// Starts a peer on the port that `context` is on. It is killed when this is dropped, and if this process is killed
@@ -86,9 +89,8 @@ impl Control {
             .map_err(limits::explain)
             .context("cannot start the peer")?;
         let (reader, writer) = child.stdout.take().zip(child.stdin.take()).context(GONE)?;
-        let mut control = Self::new(reader, writer)?;
-        control.child = Some(child);
-        Ok(control)
+        let peer = Peer(child);
+        Ok(Self { _peer: Some(peer), ..Self::new(reader, writer)? })
     }
 
     /// The other end of [`spawn`](Self::spawn).
@@ -156,12 +158,10 @@ impl Control {
     }
 }
 
-impl Drop for Control {
+impl Drop for Peer {
     fn drop(&mut self) {
-        if let Some(child) = &mut self.child {
-            let _ = child.kill();
-            let _ = child.wait();
-        }
+        let _ = self.0.kill();
+        let _ = self.0.wait();
     }
 }
 
