@@ -25,6 +25,9 @@ pub(super) trait Half {
     /// Calls `look` with the CQ, and the number of the user's requests that are still to come back.
     fn with_cq<T>(&self, look: impl FnOnce(&CompletionQueue, u32) -> T) -> T;
 
+    /// Called when a wait has slept, which uses up the arming of the CQ.
+    fn after_sleep(&self) {}
+
     fn wait(&mut self, timeout: Duration) -> Result<Completion> {
         if let Some(completion) = self.poll()? {
             return Ok(completion);
@@ -36,8 +39,9 @@ pub(super) trait Half {
             }
             hint::spin_loop();
         }
-        block(timeout, |cx| self.poll_wait(cx))
-            .unwrap_or_else(|| Err(timed_out("no request completed within {} ms", timeout)))
+        let outcome = block(timeout, |cx| self.poll_wait(cx));
+        self.after_sleep();
+        outcome.unwrap_or_else(|| Err(timed_out("no request completed within {} ms", timeout)))
     }
 
     fn poll_wait(&mut self, cx: &mut Context<'_>) -> Poll<Result<Completion>> {

@@ -67,14 +67,15 @@ impl Receiver {
     /// As [`CompletionQueue::poll`].
     #[inline(always)]
     pub fn poll(&mut self) -> Result<Option<Completion>> {
-        let next = self.queue.poll();
-        match (&next, &self.credits) {
-            (Ok(Some(completion)), _) => self.link.observe(completion),
+        let Some(completion) = self.queue.poll()? else {
             // The message may be the answer to a send that still waits here.
-            (Ok(None), Some(credits)) => credits.release(),
-            _ => {}
-        }
-        next
+            if let Some(credits) = &self.credits {
+                credits.release();
+            }
+            return Ok(None);
+        };
+        self.link.observe(&completion);
+        Ok(Some(completion))
     }
 
     /// As [`CompletionQueue::poll_batch`].

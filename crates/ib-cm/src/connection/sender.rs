@@ -8,7 +8,7 @@ use std::time::Duration;
 use ib_verbs::{
     Access, Buffer, Completion, CompletionQueue, Failure, QpControl, QpState, RemoteBuffer,
 };
-use ib_verbs::{Request, Result, WcStatus, Window};
+use ib_verbs::{Request, Result, Window};
 
 use super::credits::Credits;
 use super::half::{Half, explain_refusal};
@@ -127,21 +127,22 @@ impl Sender {
     /// As [`CompletionQueue::poll`].
     #[inline(always)]
     pub fn poll(&mut self) -> Result<Option<Completion>> {
-        let next = match &mut self.queue {
-            Queue::Direct(queue) => queue.poll(),
-            Queue::Credited(credits) => return credits.poll(),
+        let (Queue::Direct(queue), None) = (&mut self.queue, self.link.ended()) else {
+            return self.poll_slowly();
         };
-        match &next {
-            Ok(Some(completion)) if completion.status() == WcStatus::SUCCESS => next,
-            Ok(None) if self.link.ended().is_none() => next,
-            _ => self.poll_at_end(next),
-        }
+        let next = queue.poll()?;
+        Ok(next.inspect(|completion| self.link.observe(completion)))
     }
 
+    /// Polls under flow control, or after the end.
     #[cold]
-    fn poll_at_end(&mut self, next: Result<Option<Completion>>) -> Result<Option<Completion>> {
-        let Queue::Direct(queue) = &mut self.queue else { return next };
-        match (next?, self.drain, queue.cq().outstanding()) {
+    #[inline(never)]
+    fn poll_slowly(&mut self) -> Result<Option<Completion>> {
+        let queue = match &mut self.queue {
+            Queue::Direct(queue) => queue,
+            Queue::Credited(credits) => return credits.poll(),
+        };
+        match (queue.poll()?, self.drain, queue.cq().outstanding()) {
             (Some(_), Drain::Posted, 0) => self.drain = Drain::Done,
             (Some(completion), ..) => {
                 self.link.observe(&completion);
@@ -181,11 +182,7 @@ impl Sender {
     ///
     /// Once the connection has ended and every request is back, it fails with the reason.
     pub fn wait(&mut self, timeout: Duration) -> Result<Completion> {
-        let completion = Half::wait(self, timeout);
-        if self.outstanding() > 0 {
-            self.watch_for_failure();
-        }
-        completion
+        Half::wait(self, timeout)
     }
 
     /// [`wait`](Self::wait) for any asynchronous runtime. Only the latest waker is woken.
@@ -226,6 +223,12 @@ impl Half for Sender {
 
     fn parts(&self) -> (&Arc<Link>, &CqWaker) {
         (&self.link, &self.waker)
+    }
+
+    fn after_sleep(&self) {
+        if self.outstanding() > 0 {
+            self.watch_for_failure();
+        }
     }
 
     fn with_cq<T>(&self, look: impl FnOnce(&CompletionQueue, u32) -> T) -> T {

@@ -16,10 +16,11 @@ fn second_client_gets_in(options: &Options) -> Result<bool> {
         Request::write(second.pd().register(b"intruder".into())?, memory.remote()),
         Request::read(second.pd().buffer(8)?, memory.remote()),
     ];
-    assert_eq!(second.send.post_batch(&mut both)?, 2);
-    // On iWARP a write completes before the peer has seen it.
+    // On iWARP a write completes before the peer has seen it, and its denial may end the
+    // connection before the read is posted.
+    let posted = second.send.post_batch(&mut both)?;
     let _ = second.send.wait(PATIENCE)?;
-    let has_read = second.send.wait(PATIENCE)?.status() == WcStatus::SUCCESS;
+    let has_read = posted == 2 && second.send.wait(PATIENCE)?.status() == WcStatus::SUCCESS;
     assert_eq!(&memory.revoke()?[..], if has_read { b"intruder" } else { b"private!" });
     Ok(has_read)
 }
