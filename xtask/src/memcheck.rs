@@ -39,7 +39,8 @@ enum Watch {
 const UNITS: &str = "units";
 
 /// These show that memory leaks where it cannot safely be freed, as in a forked child.
-const LEAKING: &[&str] = &["a_forked_child", "forgetting_", "memory_leaks_when", "or_forgotten"];
+const LEAKING: &[&str] =
+    &["a_forked_child", "forgetting_", "memory_leaks_when", "or_forgotten", "withheld_and_leaks"];
 
 /// These repeat something many thousand times, which takes valgrind minutes.
 const LONG: &[&str] = &[
@@ -86,8 +87,12 @@ const SUITES: &[Suite] = &[
     Suite { only: &["seeded::"], ..whole("robustness") },
     whole("perf"),
     Suite { only: &["device_passes"], ..forking("check") },
-    // These bound system calls or the resources of a process, which would be valgrind's.
-    Suite { skip: &["costs::", "scale::"], ..forking("processes") },
+    // These bound system calls or the resources of a process, or execute `/proc/self/exe`, all of
+    // which would be valgrind's.
+    Suite {
+        skip: &["costs::", "scale::", "no_descriptor_left", "want_of_descriptors", "has_become"],
+        ..forking("processes")
+    },
     forking("soak"),
     // The other tests pass wild addresses on purpose.
     Suite { only: &["stock::free::"], watch: Watch::Accesses, ..whole("run") },
