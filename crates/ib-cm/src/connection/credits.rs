@@ -16,7 +16,7 @@ use std::time::Duration;
 use ib_verbs::{Buffer, Completion, CompletionQueue, Deferred, Error, ErrorKind, Failure};
 use ib_verbs::{ProtectionDomain, RemoteBuffer, RemoteWritable, Request, Result};
 
-use super::half::explain_refusal;
+use super::half::{depth_of, explain_refusal};
 use crate::Link;
 use crate::wait::lock;
 use crate::watcher::failed;
@@ -97,7 +97,7 @@ impl Credits {
         (granted, is_active): (u32, bool),
         link: &Arc<Link>,
     ) -> Arc<Self> {
-        let depth = queue.control().capacity().send_depth.min(queue.cq().capacity()) - 1;
+        let depth = depth_of(&queue) - 1;
         let state = Mutex::new(State {
             queue,
             done: VecDeque::with_capacity(depth as usize),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use ib_verbs::{Completion, CompletionQueue, Error, ErrorKind, Result, WcStatus};
+use ib_verbs::{Completion, CompletionQueue, Error, ErrorKind, Failure, Result, WcStatus};
 
 use crate::Link;
 use crate::wait::{block, timed_out};
@@ -87,4 +87,16 @@ pub(super) fn explain_refusal(link: &Link, error: Error) -> Error {
         Some(reason) if error.kind() != ErrorKind::Forked => reason.clone(),
         _ => error,
     }
+}
+
+/// As [`explain_refusal`], for a refusal that hands its request back.
+#[inline(always)]
+pub(super) fn explain_failure<T>(link: &Link, failure: Failure<T>) -> Failure<T> {
+    let (error, request) = failure.into_parts();
+    explain_refusal(link, error).returning(request)
+}
+
+/// How many requests a send queue and its CQ hold at once.
+pub(super) fn depth_of(queue: &ib_verbs::Sender) -> u32 {
+    queue.control().capacity().send_depth.min(queue.cq().capacity())
 }

@@ -107,15 +107,18 @@ impl Listener {
                 error.kind(),
                 ErrorKind::Disconnected | ErrorKind::DeviceRemoved | ErrorKind::TimedOut
             ) || matches!(error.errno(), Some(libc::EHOSTUNREACH | libc::ENETUNREACH));
-        let is_wildcard = self.local_addr().ip().is_unspecified();
-        let mut others = self.service.manager.host().current_devices().into_iter();
-        if is_the_peers
-            || is_wildcard && others.any(|it| it.name() != device.name() && self.suits(&it).is_ok())
-        {
+        if is_the_peers || self.has_another_than(device) {
             self.service.turned_away = Some(error);
             return Ok(());
         }
         Err(error)
+    }
+
+    /// Whether it also listens on a device other than `device` that suits its options.
+    fn has_another_than(&self, device: &Device) -> bool {
+        let suits = |it: &Device| it.name() != device.name() && self.suits(it).is_ok();
+        self.local_addr().ip().is_unspecified()
+            && self.service.manager.host().current_devices().iter().any(suits)
     }
 
     /// Finds out by trying whether `device` can have a connection with these options.

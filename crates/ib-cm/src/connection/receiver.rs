@@ -7,7 +7,7 @@ use std::time::Duration;
 use ib_verbs::{Completion, CompletionQueue, Failure, QpControl, Receive, Result};
 
 use super::credits::Credits;
-use super::half::{Half, explain_refusal};
+use super::half::{Half, explain_failure, explain_refusal};
 use crate::Link;
 use crate::watcher::CqWaker;
 
@@ -45,10 +45,7 @@ impl Receiver {
         if let Some(reason) = self.link.ended() {
             return Err(reason.clone().returning(receive.into()));
         }
-        self.queue.post(receive).map_err(|failure| {
-            let (error, receive) = failure.into_parts();
-            explain_refusal(&self.link, error).returning(receive)
-        })?;
+        self.queue.post(receive).map_err(|failure| explain_failure(&self.link, failure))?;
         self.grant(1);
         Ok(())
     }

@@ -11,7 +11,7 @@ use ib_verbs::{
 use ib_verbs::{Request, Result, Window};
 
 use super::credits::Credits;
-use super::half::{Half, explain_refusal};
+use super::half::{Half, depth_of, explain_failure, explain_refusal};
 use crate::Link;
 use crate::watcher::CqWaker;
 
@@ -58,7 +58,7 @@ impl Sender {
     /// How many requests can be outstanding at once.
     pub fn depth(&self) -> u32 {
         match &self.queue {
-            Queue::Direct(queue) => self.control.capacity().send_depth.min(queue.cq().capacity()),
+            Queue::Direct(queue) => depth_of(queue),
             Queue::Credited(credits) => credits.depth,
         }
     }
@@ -89,10 +89,7 @@ impl Sender {
             (None, Queue::Direct(queue)) => queue.post(request),
             (None, Queue::Credited(credits)) => credits.post(request),
         };
-        posted.map_err(|failure| {
-            let (error, request) = failure.into_parts();
-            explain_refusal(&self.link, error).returning(request)
-        })
+        posted.map_err(|failure| explain_failure(&self.link, failure))
     }
 
     /// Posts as many as it can from the front of `requests`. Those are removed and counted, and the

@@ -18,8 +18,10 @@ impl Request<'_> {
     pub fn consumes_receive(&self) -> bool {
         match self.operation {
             Operation::Write(_) => self.immediate.is_some(),
-            Operation::Send | Operation::SendAndInvalidate { .. } => true,
-            _ => matches!(self.operation, Operation::Datagram { .. }),
+            Operation::Send | Operation::SendAndInvalidate { .. } | Operation::Datagram { .. } => {
+                true
+            }
+            _ => false,
         }
     }
 
