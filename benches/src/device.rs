@@ -3,11 +3,11 @@
 use std::cell::RefCell;
 
 use anyhow::{Context, Result};
+use ib_provider::ring::{Geometry, Ring};
+use ib_sys::Mapping;
 use ib_verbs::WcOpcode;
 use ib_verbs::abi::Wc;
 use ib_verbs::codec::Decoder;
-use ib_verbs::provider::Mapping;
-use ib_verbs::ring::{Geometry, Ring};
 use ipath::{cq, rq};
 
 use crate::stream::Patience;

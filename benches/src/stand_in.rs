@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{fs, ptr};
 
+use ib_provider::uverbs::Channel;
+use ib_sys::Mapping;
 use ib_types::PKey;
 use ib_verbs::abi::{Cmd, QueryPortResp, RegMrResp};
 use ib_verbs::abi::{CreateCqResp, CreateQp, CreateQpResp, CreateSrqResp, GetContextResp};
 use ib_verbs::codec::{AbiVersion, Decoder, Destination, Opcode};
-use ib_verbs::provider::Mapping;
-use ib_verbs::uverbs::Channel;
 use ib_verbs::{Context, Error, ErrorKind, GidEntry, Result};
 use zerocopy::{Immutable, IntoBytes};
 

@@ -4,11 +4,11 @@ use std::os::fd::RawFd;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use ib_provider::uverbs::{Channel, EventFile};
 use ib_soft::Fabric;
+use ib_sys::Mapping;
 use ib_types::PKey;
 use ib_verbs::codec::AbiVersion;
-use ib_verbs::provider::Mapping;
-use ib_verbs::uverbs::{Channel, EventFile};
 use ib_verbs::{CqOptions, Device, ErrorKind, GidEntry, Notify, QpOptions, Result};
 
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -1,6 +1,6 @@
 //! Memory for a device to reach.
 
-use ib_verbs::provider::Mapping;
+use ib_sys::Mapping;
 
 /// Whole pages that hold a pattern at first. Their bytes are only ever copied, never borrowed.
 pub(crate) struct Arena {

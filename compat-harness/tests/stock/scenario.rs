@@ -84,7 +84,7 @@ pub(crate) fn run(context: &Context, gid_index: u8) -> Result<()> {
     ud.modify(&QpChange::to(QpState::RTR))?;
     ud.modify(&QpChange::to(QpState::RTS).send_psn(Psn::new(77)))?;
     let ah = pd.create_ah(&path)?;
-    let datagram = Operation::Datagram { ah: &ah, qpn: ud.number(), qkey: QKEY };
+    let datagram = Operation::Datagram { ah: ah.handle(), qpn: ud.number(), qkey: QKEY };
     let datagram = SendRequest::new(100, datagram, &parts[..1]).with_flags(SendFlags::SIGNALED);
     // SAFETY: it is in the page.
     unsafe { ud.send.post(&[datagram]) }?;

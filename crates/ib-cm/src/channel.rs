@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 
+use ib_sys::{DeviceFile, command_error};
 use ib_verbs::Result;
-use ib_verbs::system::{DeviceFile, command_error};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 /// One opening of the rdma_cm device: it takes commands, and holds ids and their events.
@@ -48,6 +48,6 @@ unsafe impl Channel for KernelChannel {
     unsafe fn command(&self, bytes: &[u8]) -> Result<()> {
         // A command is taken whole or not at all.
         let written = (&self.0).write_all(bytes);
-        written.map_err(|error| command_error(error.raw_os_error().unwrap_or(libc::EPROTO)))
+        written.map_err(|error| command_error(error.raw_os_error().unwrap_or(libc::EPROTO)).into())
     }
 }

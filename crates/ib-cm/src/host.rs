@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use ib_sa::PathRecord;
+use ib_sys::Process;
 use ib_types::Guid;
-use ib_verbs::provider::Process;
 use ib_verbs::{Context, Device, DeviceAttributes, Error, ErrorKind, ProtectionDomain, Result};
 
 use crate::Channel;

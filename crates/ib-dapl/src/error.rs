@@ -43,7 +43,7 @@ impl Error {
     }
 
     pub(crate) fn returning<T>(self, value: T) -> Failure<T> {
-        Failure { error: self, value }
+        Failure::new(self, value)
     }
 
     /// The text, without the code.
@@ -126,19 +126,11 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
-ib_verbs::define_failure!(Error, ReturnType);
+/// An [`Error`] together with what the failed call had been given, so that no buffer is lost.
+pub type Failure<T> = ib_verbs::Failure<T, Error>;
 
-impl<T> Failure<T> {
-    /// The failure of a lower layer, with what `restore` makes of its value.
-    #[cold]
-    pub(crate) fn lift<U>(failure: ib_verbs::Failure<U>, restore: impl FnOnce(U) -> T) -> Self {
-        let (error, value) = failure.into_parts();
-        Error::from(error).returning(restore(value))
-    }
-}
-
-impl<T> From<ib_verbs::Failure<T>> for Failure<T> {
-    fn from(failure: ib_verbs::Failure<T>) -> Self {
-        Self::lift(failure, |value| value)
+impl<T> From<Failure<T>> for Error {
+    fn from(failure: Failure<T>) -> Self {
+        failure.into_parts().0
     }
 }

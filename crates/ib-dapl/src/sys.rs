@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use ib_verbs::provider::Process;
+use ib_sys::Process;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -29,7 +29,7 @@ impl<T> Lock<T> {
 
     /// No code of the user's runs under these locks, so a panic elsewhere spoils nothing.
     pub(crate) fn lock(&self) -> Result<MutexGuard<'_, T>> {
-        self.process.check()?;
+        self.process.check().map_err(ib_verbs::Error::from)?;
         Ok(self.mutex.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }

@@ -30,7 +30,7 @@ impl Zone {
     /// Registers the bytes of `memory` where they lie. [`Buffer::into_vec`] gives them back.
     #[doc(alias = "DAT_MEM_TYPE_VIRTUAL")]
     pub fn register(&self, memory: Vec<u8>) -> Result<Buffer, Failure<Vec<u8>>> {
-        Ok(self.pd.register(memory)?)
+        Ok(self.pd.register(memory).map_err(|it| it.map(|memory| memory))?)
     }
 
     /// Opens a buffer of this zone to the peers of its endpoints. With no privileges, they reach it

@@ -14,7 +14,7 @@
 use std::mem::offset_of;
 
 use ib_types::{Gid, Guid, Lid, LinkWidth, Psn, QKey, Qpn, Rate};
-use ib_verbs::abi::{
+use ib_uverbs::abi::{
     Access, AtomicCap, DeviceCaps, EventType, LinkLayer, PortCaps, PortFlags, SendFlags, WrOpcode,
 };
 
@@ -301,12 +301,12 @@ pub(crate) fn aligned(gid: Gid) -> [u64; 2] {
 
 macro_rules! lies_as_the_kernels {
     ($($field:ident),*) => {$(
-        assert!(offset_of!(Wc, $field) == offset_of!(ib_verbs::abi::Wc, $field));
+        assert!(offset_of!(Wc, $field) == offset_of!(ib_uverbs::abi::Wc, $field));
     )*};
 }
 
 const _: () = {
-    assert!(size_of::<Wc>() == size_of::<ib_verbs::abi::Wc>());
+    assert!(size_of::<Wc>() == size_of::<ib_uverbs::abi::Wc>());
     lies_as_the_kernels!(wr_id, status, opcode, vendor_err, byte_len, qp_num, src_qp, wc_flags);
     lies_as_the_kernels!(pkey_index, slid, sl, dlid_path_bits);
 };

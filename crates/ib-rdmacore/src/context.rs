@@ -7,10 +7,10 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::{io, mem, slice};
 
-use ib_verbs::abi::{AsyncEventDesc, EventType, Wc};
-use ib_verbs::provider::{Events, Handle};
-use ib_verbs::system::KernelDevice;
-use ib_verbs::{Error, ErrorKind, ObjectId, Result};
+use ib_provider::system::KernelDevice;
+use ib_provider::{Error, ErrorKind, ObjectId, Result};
+use ib_provider::{Events, Handle};
+use ib_uverbs::abi::{AsyncEventDesc, EventType, Wc};
 
 use crate::abi::prefix::{Context, Cq, Device, Qp, Srq};
 use crate::abi::{AsyncEvent, CompChannel, ContextOps, Mw, MwBind, RecvWr, SendWr};
@@ -127,7 +127,7 @@ impl Opened {
                 let context = created(|| (library.ibv_open_device)(entry))
                     // The file's own error says more than an errno.
                     .map_err(|error| {
-                        device.file().and_then(|it| it.open()).err().unwrap_or(error)
+                        device.file().and_then(|it| Ok(it.open()?)).err().unwrap_or(error)
                     })?;
                 let start = context.read();
                 let operations = set_nonblocking(start.async_fd)

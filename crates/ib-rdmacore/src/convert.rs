@@ -2,12 +2,12 @@
 
 #![forbid(unsafe_code)]
 
+use ib_provider::{Capacity, Path};
 use ib_types::Mtu;
-use ib_verbs::abi::{
+use ib_uverbs::abi::{
     self as kernel, MigState, ModifyQp, PortState, QpState, QueryDeviceResp, QueryPortResp,
     QueryQpResp,
 };
-use ib_verbs::{Capacity, Path};
 
 use crate::abi::{AhAttr, DeviceAttr, GlobalRoute, PortAttr, QpAttr, QpCap, aligned};
 

@@ -6,11 +6,11 @@
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use ib_verbs::abi::{DriverId, PostSendResp, QpAttrMask, QpState, SendWr};
-use ib_verbs::codec::{AbiVersion, Encoder};
-use ib_verbs::provider::Handle;
-use ib_verbs::system::invoke;
-use ib_verbs::{Error, ErrorKind, Result};
+use ib_provider::Handle;
+use ib_provider::system::invoke;
+use ib_provider::{Error, ErrorKind, Result};
+use ib_uverbs::abi::{DriverId, PostSendResp, QpAttrMask, QpState, SendWr};
+use ib_uverbs::codec::{AbiVersion, Encoder};
 
 use crate::abi::QpAttr;
 use crate::abi::prefix::Qp;

@@ -3,17 +3,17 @@
 use std::ffi::c_int;
 use std::ptr;
 
-use ib_verbs::abi::{MwType, Wc};
-use ib_verbs::provider::{Handle, PollCq, PostRecv, PostSend, Receives};
-use ib_verbs::raw::{Binding, Operation, RecvRequest, Refusal, SendRequest};
-use ib_verbs::{Error, ErrorKind, Result};
+use ib_provider::{Binding, Operation, RecvRequest, Refusal, SendRequest};
+use ib_provider::{Error, ErrorKind, Result};
+use ib_provider::{Handle, PollCq, PostRecv, PostSend};
+use ib_uverbs::abi::{MwType, Wc};
 
 use crate::abi::prefix::Qp;
 use crate::abi::{AtomicWr, BindMwWr, Mw, MwBind, MwBindInfo, RdmaWr, RecvWr, SendWr, UdWr};
 use crate::context::{Bind, Poll, Post, pointer};
 use crate::doorbell::Doorbell;
-use crate::habits::Habits;
 use crate::library::status;
+use crate::workarounds::Workarounds;
 
 /// The most requests in one call. It bounds the memory that an end sets aside.
 const BATCH: usize = 64;
@@ -38,7 +38,7 @@ impl Linked for RecvWr {
 struct Poster<Q, W> {
     queue: Handle,
     post: Post<Q, W>,
-    habits: Habits,
+    workarounds: Workarounds,
     list: Box<[W]>,
     /// A send queue's.
     doorbell: Option<Doorbell>,
@@ -47,9 +47,9 @@ struct Poster<Q, W> {
 }
 
 impl<Q, W: Linked> Poster<Q, W> {
-    fn new(queue: Handle, post: Post<Q, W>, habits: Habits, depth: u32) -> Self {
+    fn new(queue: Handle, post: Post<Q, W>, workarounds: Workarounds, depth: u32) -> Self {
         let list = vec![W::default(); (depth as usize).clamp(1, BATCH)].into();
-        Self { queue, post, habits, list, doorbell: None, poison: None }
+        Self { queue, post, workarounds, list, doorbell: None, poison: None }
     }
 
     /// # Safety
@@ -59,7 +59,7 @@ impl<Q, W: Linked> Poster<Q, W> {
     unsafe fn post<R>(
         &mut self,
         requests: &[R],
-        convert: impl Fn(&R, Habits) -> W,
+        convert: impl Fn(&R, Workarounds) -> W,
     ) -> Result<(), Refusal> {
         let mut accepted = 0;
         while accepted < requests.len() {
@@ -72,7 +72,7 @@ impl<Q, W: Linked> Poster<Q, W> {
             // requests.
             let code = unsafe {
                 for (index, request) in chunk.iter().enumerate() {
-                    let mut wr = convert(request, self.habits);
+                    let mut wr = convert(request, self.workarounds);
                     if index + 1 < chunk.len() {
                         wr.link(first.add(index + 1).expose_provenance());
                     }
@@ -80,7 +80,7 @@ impl<Q, W: Linked> Poster<Q, W> {
                 }
                 (self.post)(pointer(self.queue), first, &mut bad)
             };
-            if code == 0 && !self.habits.hides_refusals() {
+            if code == 0 && !self.workarounds.hides_refusals() {
                 accepted += chunk.len();
                 continue;
             }
@@ -139,9 +139,9 @@ pub(crate) struct Sends {
 }
 
 impl Sends {
-    pub(crate) fn new(doorbell: Doorbell, habits: Habits, depth: u32) -> Self {
+    pub(crate) fn new(doorbell: Doorbell, workarounds: Workarounds, depth: u32) -> Self {
         let operations = doorbell.opened.operations;
-        let poster = Poster::new(doorbell.qp, operations.post_send, habits, depth);
+        let poster = Poster::new(doorbell.qp, operations.post_send, workarounds, depth);
         Self { poster: Poster { doorbell: Some(doorbell), ..poster }, bind_mw: operations.bind_mw }
     }
 
@@ -150,16 +150,12 @@ impl Sends {
     /// # Safety
     ///
     /// As for [`PostSend::post`].
-    unsafe fn bind(
-        &mut self,
-        request: &SendRequest<'_>,
-        binding: &Binding<'_>,
-    ) -> Result<(), Refusal> {
-        let window = pointer::<Mw>(binding.window.handle());
-        // SAFETY: the binding borrows the window and the region, which are this provider's.
+    unsafe fn bind(&mut self, request: &SendRequest<'_>, binding: &Binding) -> Result<(), Refusal> {
+        let window = pointer::<Mw>(binding.window);
+        // SAFETY: the caller promises that the window and the region are live and this provider's.
         unsafe {
-            (*window).rkey = binding.window.rkey();
-            if binding.window.kind() == MwType::TYPE_2 || self.poster.poison.is_some() {
+            (*window).rkey = binding.old_rkey;
+            if binding.kind == MwType::TYPE_2 || self.poster.poison.is_some() {
                 return self.poster.post(std::slice::from_ref(request), send_wr);
             }
             // The driver picks the next key of a type 1 window itself, as `binding` did.
@@ -184,21 +180,21 @@ impl Sends {
 // SAFETY: a driver queues exactly the requests before the one that it blames.
 unsafe impl PostSend for Sends {
     fn check(&self, request: &SendRequest<'_>) -> Result<()> {
-        let habits = self.poster.habits;
-        if habits.lacks(request) {
-            return Err(habits.explain(request, Error::from_errno(libc::EINVAL)));
+        let workarounds = self.poster.workarounds;
+        if workarounds.lacks(request) {
+            return Err(workarounds.explain(request, Error::from_errno(libc::EINVAL)));
         }
-        habits.check(request)
+        workarounds.check(request)
     }
 
     unsafe fn post(&mut self, requests: &[SendRequest<'_>]) -> Result<(), Refusal> {
-        let habits = self.poster.habits;
+        let workarounds = self.poster.workarounds;
         let is_plain = |request: &SendRequest<'_>| {
-            !matches!(request.operation, Operation::Bind(_)) && habits.takes(request)
+            !matches!(request.operation, Operation::Bind(_)) && workarounds.takes(request)
         };
         let mut done = 0;
         for run in requests.chunk_by(|a, b| is_plain(a) && is_plain(b)) {
-            habits.check(&run[0]).map_err(|error| Refusal { accepted: done, error })?;
+            workarounds.check(&run[0]).map_err(|error| Refusal { accepted: done, error })?;
             // SAFETY: the contract is the same.
             let posted = unsafe {
                 match run[0].operation {
@@ -208,7 +204,7 @@ unsafe impl PostSend for Sends {
             };
             posted.map_err(|Refusal { accepted, error }| Refusal {
                 accepted: done + accepted,
-                error: habits.explain(&run[accepted], error),
+                error: workarounds.explain(&run[accepted], error),
             })?;
             done += run.len();
         }
@@ -216,9 +212,9 @@ unsafe impl PostSend for Sends {
     }
 }
 
-fn bind_info(binding: &Binding<'_>) -> MwBindInfo {
+fn bind_info(binding: &Binding) -> MwBindInfo {
     MwBindInfo {
-        mr: binding.region.handle().0 as usize,
+        mr: binding.region.0 as usize,
         addr: binding.remote.address,
         length: binding.remote.len,
         mw_access_flags: binding.access,
@@ -226,8 +222,8 @@ fn bind_info(binding: &Binding<'_>) -> MwBindInfo {
 }
 
 #[inline]
-fn send_wr(request: &SendRequest<'_>, habits: Habits) -> SendWr {
-    let (sg_list, num_sge) = habits.list(request.sges);
+fn send_wr(request: &SendRequest<'_>, workarounds: Workarounds) -> SendWr {
+    let (sg_list, num_sge) = workarounds.list(request.sges);
     let mut wr = SendWr {
         wr_id: request.id,
         sg_list,
@@ -238,9 +234,9 @@ fn send_wr(request: &SendRequest<'_>, habits: Habits) -> SendWr {
         ..SendWr::default()
     };
     if let Operation::Read(_) = request.operation {
-        wr.send_flags = habits.read_flags(request.flags);
+        wr.send_flags = workarounds.read_flags(request.flags);
     }
-    let atomic = |target: ib_verbs::RemoteBuffer, compare_add, swap| AtomicWr {
+    let atomic = |target: ib_provider::RemoteBuffer, compare_add, swap| AtomicWr {
         remote_addr: target.address,
         compare_add,
         swap,
@@ -255,13 +251,13 @@ fn send_wr(request: &SendRequest<'_>, habits: Habits) -> SendWr {
         Operation::FetchAdd { target, add } => wr.wr = atomic(target, add, 0),
         Operation::CompareSwap { target, expected, new } => wr.wr = atomic(target, expected, new),
         Operation::Datagram { ah, qpn, qkey } => {
-            let ud = UdWr { ah: ah.handle().0 as usize, remote_qpn: qpn, remote_qkey: qkey };
+            let ud = UdWr { ah: ah.0 as usize, remote_qpn: qpn, remote_qkey: qkey };
             // SAFETY: this is a smaller member of the union, and has no padding.
             unsafe { (&raw mut wr.wr).cast::<UdWr>().write(ud) };
         }
         Operation::Bind(binding) => {
             wr.bind_mw = BindMwWr {
-                mw: binding.window.handle().0 as usize,
+                mw: binding.window.0 as usize,
                 rkey: binding.remote.rkey,
                 bind_info: bind_info(binding),
             };
@@ -308,17 +304,17 @@ unsafe impl PollCq for Poller {
 pub(crate) fn receives<Q: 'static>(
     queue: Handle,
     post: Post<Q, RecvWr>,
-    habits: Habits,
+    workarounds: Workarounds,
     depth: u32,
-) -> Receives {
-    Receives::Calls(Box::new(Poster::new(queue, post, habits, depth)))
+) -> Box<dyn PostRecv> {
+    Box::new(Poster::new(queue, post, workarounds, depth))
 }
 
 // SAFETY: as for sends.
 unsafe impl<Q> PostRecv for Poster<Q, RecvWr> {
     unsafe fn post(&mut self, requests: &[RecvRequest<'_>]) -> Result<(), Refusal> {
-        let convert = |request: &RecvRequest<'_>, habits: Habits| {
-            let (sg_list, num_sge) = habits.list(request.sges);
+        let convert = |request: &RecvRequest<'_>, workarounds: Workarounds| {
+            let (sg_list, num_sge) = workarounds.list(request.sges);
             RecvWr { wr_id: request.id, next: 0, sg_list, num_sge }
         };
         // SAFETY: the queue outlives its end, and the caller answers for the requests.

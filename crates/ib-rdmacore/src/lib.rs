@@ -7,52 +7,47 @@
 //! `ibkit::Devices` picks this provider for a device that has no native one. By hand:
 //!
 //! ```
-//! for device in ib_verbs::system::System::host().devices()? {
-//!     match ib_rdmacore::device(&device).open() {
-//!         Ok(context) => println!("{:?}", context.port(1)?),
+//! for device in ib_provider::system::System::host().devices()? {
+//!     match ib_rdmacore::open(&device) {
+//!         Ok(provider) => println!("{:?}", provider.query_port(1)?),
 //!         Err(error) => println!("{}: {error}", device.name()),
 //!     }
 //! }
-//! # Ok::<(), ib_verbs::Error>(())
+//! # Ok::<(), ib_provider::Error>(())
 //! ```
 
-#[doc(hidden)]
 pub mod abi;
 mod context;
 mod convert;
 mod doorbell;
 mod ends;
-mod habits;
 mod library;
 mod mlx5;
 mod provider;
+mod workarounds;
 
-use ib_verbs::Device;
-use ib_verbs::system::KernelDevice;
+use ib_provider::system::KernelDevice;
+use ib_provider::{Provider, Result};
 
 use context::{DeviceList, Opened};
 
 /// The provider's name.
 pub const NAME: &str = "rdmacore";
 
-/// The kernel's `device` as libibverbs drives it. It is [unusable](Device::problem) if the library
-/// is missing or has no driver for it.
-pub fn device(device: &KernelDevice) -> Device {
-    let unknown = || DeviceList::with(device, |_, _| Ok(())).err();
-    if let Some(problem) = device.problem().cloned().or_else(unknown) {
-        return Device::unusable(device.name(), NAME, problem).found_as(device);
+/// Fails if the library is missing, or has no driver for `device`.
+pub fn check(device: &KernelDevice) -> Result<()> {
+    DeviceList::with(device, |_, _| Ok(()))
+}
+
+/// Opens the kernel's `device` through libibverbs.
+pub fn open(device: &KernelDevice) -> Result<Box<dyn Provider>> {
+    if !device.copies_on_fork() {
+        // The drivers keep their queues from a child only if asked. It is too late only if C code
+        // has registered memory already, and nothing can be done about that.
+        static ASKED: std::sync::Once = std::sync::Once::new();
+        let library = library::Library::get()?;
+        // SAFETY: the call takes no argument, and no other thread of ours is in it.
+        ASKED.call_once(|| _ = unsafe { (library.ibv_fork_init)() });
     }
-    let kernel = device.clone();
-    Device::new(device.name(), NAME, move || {
-        if !kernel.copies_on_fork() {
-            // The drivers keep their queues from a child only if asked. It is too late only if C
-            // code has registered memory already, and nothing can be done about that.
-            static ASKED: std::sync::Once = std::sync::Once::new();
-            let library = library::Library::get()?;
-            // SAFETY: the call takes no argument, and no other thread of ours is in it.
-            ASKED.call_once(|| _ = unsafe { (library.ibv_fork_init)() });
-        }
-        Ok(Box::new(provider::RdmaCore::new(Opened::new(&kernel)?, kernel.clone())?))
-    })
-    .found_as(device)
+    Ok(Box::new(provider::RdmaCore::new(Opened::new(device)?, device.clone())?))
 }

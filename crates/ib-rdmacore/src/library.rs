@@ -5,8 +5,8 @@ use std::ptr::NonNull;
 use std::sync::OnceLock;
 use std::{io, mem};
 
-use ib_verbs::system::command_error;
-use ib_verbs::{Error, ErrorKind, Result};
+use ib_provider::{Error, ErrorKind, Result};
+use ib_sys::command_error;
 
 use crate::abi::prefix::{Context, Cq, Device, Qp, Srq};
 use crate::abi::*;
@@ -151,7 +151,7 @@ pub(crate) fn status(code: c_int) -> Result<()> {
     match code {
         0 => Ok(()),
         -1 => Err(last_error()),
-        _ => Err(command_error(code.saturating_abs())),
+        _ => Err(command_error(code.saturating_abs()).into()),
     }
 }
 
@@ -166,5 +166,5 @@ pub(crate) fn created<T>(create: impl FnOnce() -> *mut T) -> Result<NonNull<T>> 
 #[cold]
 fn last_error() -> Error {
     let errno = io::Error::last_os_error().raw_os_error();
-    command_error(errno.filter(|&errno| errno != 0).unwrap_or(libc::EINVAL))
+    command_error(errno.filter(|&errno| errno != 0).unwrap_or(libc::EINVAL)).into()
 }

@@ -8,7 +8,7 @@ use std::mem;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 
-use ib_verbs::Result;
+use ib_provider::Result;
 
 use crate::abi::prefix::{Context, Qp};
 use crate::abi::{

@@ -5,17 +5,17 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
+use ib_provider::system::KernelDevice;
+use ib_provider::{
+    ArmCq, Completions, CqSpec, Events, Handle, MrSpec, NewCq, NewMr, NewQp, NewSrq, Notify,
+    ObjectKind, PostRecv, Provider, QpSpec, Quirks, SrqSpec,
+};
+use ib_provider::{Error, GidEntry, ObjectId, Path, Result, SrqStatus};
 use ib_types::{Gid, Lid, PKey};
-use ib_verbs::abi::{
+use ib_uverbs::abi::{
     AsyncEventDesc, AtomicCap, DriverId, ModifyQp, MwType, QpAttrMask, QueryDeviceResp,
     QueryPortResp, QueryQpResp, SrqAttrMask,
 };
-use ib_verbs::provider::{
-    Completions, CqSpec, Events, Handle, MrSpec, NewCq, NewMr, NewQp, NewSrq, ObjectKind, Provider,
-    QpSpec, Quirks, Receives, SrqSpec,
-};
-use ib_verbs::system::KernelDevice;
-use ib_verbs::{Error, GidEntry, ObjectId, Path, Result, SrqStatus};
 
 use crate::abi::prefix::Cq;
 use crate::abi::{
@@ -24,8 +24,8 @@ use crate::abi::{
 use crate::context::{Channel, Opened, handle, pointer};
 use crate::doorbell::Doorbell;
 use crate::ends::{self, Poller, Sends};
-use crate::habits::Habits;
 use crate::library::{Library, created, status, unavailable};
+use crate::workarounds::Workarounds;
 use crate::{convert, mlx5};
 
 /// The access flags that a driver may ignore, which only the newer registering call takes.
@@ -35,18 +35,18 @@ pub(crate) struct RdmaCore {
     opened: Arc<Opened>,
     library: &'static Library,
     device: KernelDevice,
-    habits: Habits,
+    workarounds: Workarounds,
 }
 
 impl RdmaCore {
     pub(crate) fn new(opened: Arc<Opened>, device: KernelDevice) -> Result<Self> {
         let (driver, iwarp) = (device.driver(), device.is_iwarp());
-        let habits = Habits { driver, iwarp, atomics: true, read_sges: usize::MAX };
-        let mut provider = Self { library: opened.library, opened, device, habits };
+        let workarounds = Workarounds { driver, iwarp, atomics: true, read_sges: usize::MAX };
+        let mut provider = Self { library: opened.library, opened, device, workarounds };
         let limits = provider.query_device()?;
-        provider.habits.atomics = limits.atomic_cap != AtomicCap::NONE;
+        provider.workarounds.atomics = limits.atomic_cap != AtomicCap::NONE;
         if let limit @ 1.. = limits.max_sge_rd {
-            provider.habits.read_sges = limit as usize;
+            provider.workarounds.read_sges = limit as usize;
         }
         Ok(provider)
     }
@@ -72,6 +72,18 @@ unsafe fn new_mr(region: NonNull<Mr>) -> NewMr {
     // SAFETY: the caller's region is live.
     let Mr { lkey, rkey, .. } = unsafe { region.read() };
     NewMr { handle: handle(region), lkey, rkey }
+}
+
+struct Arm(Arc<Opened>, Handle, Workarounds);
+
+impl ArmCq for Arm {
+    unsafe fn arm(&self, notify: Notify) -> Result<()> {
+        let Self(opened, cq, workarounds) = self;
+        // siw takes no receive for solicited, so it would never announce one.
+        let solicited_only = notify == Notify::Solicited && workarounds.driver != DriverId::SIW;
+        // SAFETY: the CQ is live.
+        status(unsafe { (opened.operations.req_notify_cq)(pointer(*cq), solicited_only.into()) })
+    }
 }
 
 // SAFETY: libibverbs and its drivers keep these promises, and may be called from any thread. A
@@ -177,8 +189,9 @@ unsafe impl Provider for RdmaCore {
             let end = Poller(handle(cq), self.opened.operations.poll_cq);
             Ok(NewCq {
                 handle: handle(cq),
-                entries: self.habits.cq_entries(spec.entries, cq.read().cqe),
-                end: Completions::Calls(Box::new(end)),
+                entries: self.workarounds.cq_entries(spec.entries, cq.read().cqe),
+                end: Completions::calls(end),
+                arm: Box::new(Arm(self.opened.clone(), handle(cq), self.workarounds)),
             })
         }
     }
@@ -188,17 +201,8 @@ unsafe impl Provider for RdmaCore {
         // SAFETY: the handle is live.
         unsafe {
             status((self.library.ibv_resize_cq)(cq, int(entries)?))?;
-            Ok(self.habits.cq_entries(entries, (*cq).cqe))
+            Ok(self.workarounds.cq_entries(entries, (*cq).cqe))
         }
-    }
-
-    unsafe fn arm_cq(&self, cq: Handle, solicited_only: bool) -> Result<()> {
-        // siw takes no receive for solicited, so it would never announce one.
-        let solicited_only = solicited_only && self.habits.driver != DriverId::SIW;
-        // SAFETY: the handle is live.
-        status(unsafe {
-            (self.opened.operations.req_notify_cq)(pointer(cq), solicited_only.into())
-        })
     }
 
     unsafe fn create_qp(&self, spec: &QpSpec) -> Result<NewQp> {
@@ -213,27 +217,24 @@ unsafe impl Provider for RdmaCore {
         };
         // SAFETY: every handle is live.
         let qp = unsafe {
-            if self.habits.driver == DriverId::MLX5 && !spec.addresses_are_pointers {
+            if self.workarounds.driver == DriverId::MLX5 && !spec.addresses_are_pointers {
                 mlx5::create_qp(self.opened.context(), spec.pd.0 as usize, &mut attr)
             } else {
                 created(|| (self.library.ibv_create_qp)(pointer(spec.pd), &mut attr))
             }
         }?;
-        let (opened, habits) = (self.opened.clone(), self.habits);
-        let doorbell = Doorbell { opened, driver: habits.driver, qp: handle(qp) };
+        let (opened, workarounds) = (self.opened.clone(), self.workarounds);
+        let doorbell = Doorbell { opened, driver: workarounds.driver, qp: handle(qp) };
         let (operations, capacity) = (&self.opened.operations, convert::capacity(&attr.cap));
         Ok(NewQp {
             handle: handle(qp),
             // SAFETY: the queue pair has just been made.
             number: unsafe { qp.read() }.qp_num,
             capacity,
-            sends: Box::new(Sends::new(doorbell, habits, capacity.send_depth)),
-            receives: match spec.srq {
-                None => {
-                    ends::receives(handle(qp), operations.post_recv, habits, capacity.recv_depth)
-                }
-                Some(_) => Receives::shared(),
-            },
+            sends: Box::new(Sends::new(doorbell, workarounds, capacity.send_depth)),
+            receives: spec.srq.is_none().then(|| {
+                ends::receives(handle(qp), operations.post_recv, workarounds, capacity.recv_depth)
+            }),
         })
     }
 
@@ -281,13 +282,19 @@ unsafe impl Provider for RdmaCore {
             end: ends::receives(
                 handle(srq),
                 self.opened.operations.post_srq_recv,
-                self.habits,
+                self.workarounds,
                 depth,
             ),
         })
     }
 
-    unsafe fn resize_srq(&self, srq: Handle, max_wr: u32, _: u32, _: &mut Receives) -> Result<u32> {
+    unsafe fn resize_srq(
+        &self,
+        srq: Handle,
+        max_wr: u32,
+        _: u32,
+        _: &mut Box<dyn PostRecv>,
+    ) -> Result<u32> {
         let attr = SrqAttr { max_wr, ..SrqAttr::default() };
         // SAFETY: the handle is live.
         unsafe {

@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 use ib_types::{QKey, Qpn, record};
-use ib_verbs::abi::{Access, SendFlags, WrOpcode};
+use ib_uverbs::abi::{Access, SendFlags, WrOpcode};
 
 record! {
     /// Where to map a ring.

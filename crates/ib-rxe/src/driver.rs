@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use ib_verbs::abi::{CreateAh, CreateCq, CreateQp, CreateSrq, DriverId, ModifySrq, ResizeCq, Wc};
-use ib_verbs::provider::{
-    Completions, Handle, NewCq, NewQp, NewSrq, ObjectKind, Provider, Receives,
+use ib_provider::ring::Consumer;
+use ib_provider::uverbs::{self, Channel, Client, Driver};
+use ib_provider::{
+    Completions, Handle, NewCq, NewQp, NewSrq, ObjectKind, PostRecv, Provider, replace_end,
 };
-use ib_verbs::ring::Consumer;
-use ib_verbs::uverbs::{self, Channel, Client, Driver};
-use ib_verbs::{Error, ErrorKind, Result};
+use ib_provider::{Error, ErrorKind, Result};
+use ib_uverbs::abi::{CreateAh, CreateCq, CreateQp, CreateSrq, DriverId, ModifySrq, ResizeCq, Wc};
 use zerocopy::IntoBytes;
 
 use crate::abi::{self, MmInfo};
@@ -32,7 +32,7 @@ pub fn drives(id: DriverId) -> bool {
 pub unsafe fn open(channel: Arc<dyn Channel>) -> Result<Box<dyn Provider>> {
     match channel.driver_version() {
         // SAFETY: the version is the one declared here, and the caller answers for the rest.
-        2 => unsafe { uverbs::open(channel, Rxe) },
+        2 => unsafe { uverbs::open(channel, &[], |_, ()| Ok(Rxe)) },
         other => Err(Error::with_numbers(
             ErrorKind::Unsupported,
             "the driver's ABI is version {}, but the rxe provider knows {}",
@@ -48,14 +48,7 @@ fn map_completions(client: &Client, info: MmInfo) -> Result<(Completions, u32)> 
     let ring = ring::map(client, info, size_of::<Wc>())?;
     let entries = ring.capacity();
     // SAFETY: an offset maps once, so this is the only consumer; the kernel is the producer.
-    Ok((Completions::Ring(unsafe { Consumer::new(ring) }?), entries))
-}
-
-/// The kernel has left a resized queue's old ring, whether or not the new one could be mapped.
-fn replace<E>(end: &mut E, mapped: Result<(E, u32)>, broken: fn(Error) -> E) -> Result<u32> {
-    let size = mapped.as_ref().map(|(_, size)| *size).map_err(Error::clone);
-    *end = mapped.map_or_else(broken, |(end, _)| end);
-    size
+    Ok((Completions::ring(unsafe { Consumer::new(ring) }?), entries))
 }
 
 // SAFETY: each end is the ring of the object that it is returned with.
@@ -67,7 +60,7 @@ unsafe impl Driver for Rxe {
             let map = |client: &Client| map_completions(client, mi);
             let (end, entries) = client.map_or_destroy(ObjectKind::Cq, cq.cq_handle, map)?;
             let handle = Handle(cq.cq_handle.into());
-            Ok(NewCq { handle, entries, end })
+            Ok(NewCq { handle, entries, end, arm: client.arm_command(cq.cq_handle) })
         }
     }
 
@@ -79,10 +72,10 @@ unsafe impl Driver for Rxe {
     ) -> Result<u32> {
         // SAFETY: the command holds no address.
         let (_, abi::ResizeCqResp { mi }) = unsafe { client.call_with(resize, &[]) }?;
-        replace(end, map_completions(client, mi), Completions::broken)
+        replace_end(end, map_completions(client, mi))
     }
 
-    unsafe fn create_qp(&self, client: &Client, create: &CreateQp) -> Result<NewQp> {
+    unsafe fn create_qp(&self, client: &Client, _: Handle, create: &CreateQp) -> Result<NewQp> {
         // SAFETY: the command holds no address.
         let (qp, abi::CreateQpResp { rq_mi, sq_mi }) = unsafe { client.call_with(create, &[]) }?;
         let map = |client: &Client| {
@@ -92,8 +85,8 @@ unsafe impl Driver for Rxe {
                 capacity: qp.into(),
                 sends: Box::new(SendRing::map(client, sq_mi, qp.qp_handle)?),
                 receives: match create.is_srq {
-                    0 => recv::map(client, rq_mi, qp.max_recv_sge)?.0,
-                    _ => Receives::shared(),
+                    0 => Some(recv::map(client, rq_mi, qp.max_recv_sge)?.0),
+                    _ => None,
                 },
             })
         };
@@ -101,7 +94,7 @@ unsafe impl Driver for Rxe {
         unsafe { client.map_or_destroy(ObjectKind::Qp, qp.qp_handle, map) }
     }
 
-    unsafe fn create_srq(&self, client: &Client, create: &CreateSrq) -> Result<NewSrq> {
+    unsafe fn create_srq(&self, client: &Client, _: Handle, create: &CreateSrq) -> Result<NewSrq> {
         // SAFETY: the command holds no address, and the new handle is ours to destroy.
         unsafe {
             let (srq, abi::CreateSrqResp { mi, .. }) = client.call_with(create, &[])?;
@@ -117,14 +110,14 @@ unsafe impl Driver for Rxe {
         client: &Client,
         resize: &ModifySrq,
         max_sge: u32,
-        end: &mut Receives,
+        end: &mut Box<dyn PostRecv>,
     ) -> Result<u32> {
         let mut info = MmInfo::default();
         let driver =
             abi::ModifySrqCmd { mmap_info_addr: (&raw mut info).expose_provenance() as u64 };
         // SAFETY: `info` outlives the call.
         let ((), ()) = unsafe { client.call_with(resize, driver.as_bytes()) }?;
-        replace(end, recv::map(client, info, max_sge), Receives::broken)
+        replace_end(end, recv::map(client, info, max_sge))
     }
 
     unsafe fn arm_srq(&self, client: &Client, arm: &ModifySrq) -> Result<()> {
@@ -134,7 +127,7 @@ unsafe impl Driver for Rxe {
         unsafe { client.call_with(arm, driver.as_bytes()) }.map(|((), ())| ())
     }
 
-    unsafe fn create_ah(&self, client: &Client, create: &CreateAh) -> Result<Handle> {
+    unsafe fn create_ah(&self, client: &Client, _: Handle, create: &CreateAh) -> Result<Handle> {
         // SAFETY: the command holds no address, and the new handle is ours to destroy.
         unsafe {
             let (ah, abi::CreateAhResp { ah_num, .. }) = client.call_with(create, &[])?;

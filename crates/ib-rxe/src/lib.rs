@@ -7,15 +7,14 @@
 //! `ibkit::Devices` picks it for you. By hand:
 //!
 //! ```
-//! for device in ib_verbs::system::System::host().devices()? {
+//! for device in ib_provider::system::System::host().devices()? {
 //!     if ib_rxe::drives(device.driver()) && device.problem().is_none() {
-//!         let name = device.name().to_owned();
 //!         // SAFETY: the channel is fresh, and its driver is rxe.
-//!         let open = move || unsafe { ib_rxe::open(device.open()?) };
-//!         println!("{:?}", ib_verbs::Device::new(&name, ib_rxe::NAME, open).open()?.port(1)?);
+//!         let provider = unsafe { ib_rxe::open(device.open()?) }?;
+//!         println!("{:?}", provider.query_port(1)?);
 //!     }
 //! }
-//! # Ok::<(), ib_verbs::Error>(())
+//! # Ok::<(), ib_provider::Error>(())
 //! ```
 
 pub mod abi;

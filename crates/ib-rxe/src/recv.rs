@@ -1,11 +1,11 @@
 //! Posting receives, to a queue pair or an SRQ. There is no doorbell.
 
-use ib_verbs::Result;
-use ib_verbs::abi::Sge;
-use ib_verbs::provider::{PostRecv, Receives};
-use ib_verbs::raw::{RecvRequest, Refusal};
-use ib_verbs::ring::{Producer, RingError};
-use ib_verbs::uverbs::Client;
+use ib_provider::PostRecv;
+use ib_provider::Result;
+use ib_provider::ring::{Producer, RingError};
+use ib_provider::uverbs::Client;
+use ib_provider::{RecvRequest, Refusal};
+use ib_uverbs::abi::Sge;
 
 use crate::abi::{DmaInfo, MmInfo, RecvWqe};
 use crate::ring;
@@ -13,13 +13,13 @@ use crate::ring;
 struct RecvRing(Producer);
 
 /// Maps a ring for receives of up to `max_sge` entries. Returns its end and its depth.
-pub(crate) fn map(client: &Client, info: MmInfo, max_sge: u32) -> Result<(Receives, u32)> {
+pub(crate) fn map(client: &Client, info: MmInfo, max_sge: u32) -> Result<(Box<dyn PostRecv>, u32)> {
     let ring = ring::map(client, info, slot_size(max_sge as usize))?;
     let depth = ring.capacity();
     // SAFETY: an offset maps once, so this is the only producer. Those who post answer for the
     // memory.
     let ring = unsafe { Producer::new(ring) }?;
-    Ok((Receives::Calls(Box::new(RecvRing(ring))), depth))
+    Ok((Box::new(RecvRing(ring)), depth))
 }
 
 #[inline]
@@ -51,7 +51,12 @@ fn stage(ring: &mut Producer, &RecvRequest { id, sges }: &RecvRequest<'_>) -> Re
 
 // SAFETY: a request is refused before it claims a slot, and only claimed slots are published.
 unsafe impl PostRecv for RecvRing {
+    #[inline]
     unsafe fn post(&mut self, requests: &[RecvRequest<'_>]) -> Result<(), Refusal> {
         ring::publish(&mut self.0, requests, stage)
+    }
+
+    fn reset(&mut self) -> Result<()> {
+        Ok(self.0.reload()?)
     }
 }

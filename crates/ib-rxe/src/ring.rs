@@ -2,10 +2,10 @@
 
 use std::mem::offset_of;
 
-use ib_verbs::raw::Refusal;
-use ib_verbs::ring::{Geometry, Producer, Ring};
-use ib_verbs::uverbs::Client;
-use ib_verbs::{Error, ErrorKind, Result};
+use ib_provider::Refusal;
+use ib_provider::ring::{Geometry, Producer, Ring};
+use ib_provider::uverbs::Client;
+use ib_provider::{Error, ErrorKind, Result};
 
 use crate::abi::{MmInfo, QueueBuf};
 
@@ -33,7 +33,7 @@ pub(crate) fn map(client: &Client, info: MmInfo, slot_size: usize) -> Result<Rin
         stride,
         slots: mask.wrapping_add(1),
     };
-    Ring::new(memory, geometry)
+    Ok(Ring::new(memory, geometry)?)
 }
 
 /// Stages `requests` until one is refused, and publishes those before it.

@@ -5,13 +5,13 @@
 
 use std::ptr;
 
-use ib_verbs::abi::{self as verbs, SendFlags, Sge};
-use ib_verbs::codec::Encoder;
-use ib_verbs::provider::PostSend;
-use ib_verbs::raw::{Operation, Refusal, SendRequest};
-use ib_verbs::ring::Producer;
-use ib_verbs::uverbs::Client;
-use ib_verbs::{Error, ErrorKind, Result};
+use ib_provider::PostSend;
+use ib_provider::ring::Producer;
+use ib_provider::uverbs::Client;
+use ib_provider::{Error, ErrorKind, Result};
+use ib_provider::{Operation, Refusal, SendRequest};
+use ib_uverbs::abi::{self as verbs, SendFlags, Sge};
+use ib_uverbs::codec::Encoder;
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::abi::{AtomicWr, DmaInfo, MmInfo, MwWr, RdmaWr, SendWqe, UdWr};
@@ -70,6 +70,10 @@ unsafe impl PostSend for SendRing {
             self.poison = Some(error.during("post after a failed doorbell"));
         }
         staged
+    }
+
+    fn reset(&mut self) -> Result<()> {
+        Ok(self.ring.reload()?)
     }
 }
 
@@ -144,15 +148,15 @@ fn describe(request: &SendRequest<'_>, length: u64) -> Result<SendWqe> {
             set(&mut wqe, AtomicWr { remote_addr, compare_add, swap, rkey, reserved: 0 });
         }
         Operation::Datagram { ah, qpn, qkey } => {
-            let ah_num = (ah.handle().0 >> 32) as u32;
+            let ah_num = (ah.0 >> 32) as u32;
             set(&mut wqe, UdWr { remote_qpn: qpn, remote_qkey: qkey, ah_num, ..UdWr::default() });
         }
         Operation::Bind(binding) => {
             let mw = MwWr {
                 addr: binding.remote.address,
                 length: binding.remote.len,
-                mr_lkey: binding.region.lkey(),
-                mw_rkey: binding.window.rkey(),
+                mr_lkey: binding.lkey,
+                mw_rkey: binding.old_rkey,
                 rkey: binding.remote.rkey,
                 access: binding.access,
             };
@@ -160,9 +164,6 @@ fn describe(request: &SendRequest<'_>, length: u64) -> Result<SendWqe> {
         }
         Operation::Invalidate { rkey } | Operation::SendAndInvalidate { rkey } => {
             wqe.wr.ex = rkey.to_ne_bytes();
-        }
-        _ => {
-            return Err(Error::new(ErrorKind::Unsupported, "rxe has no such operation"));
         }
     }
     Ok(wqe)

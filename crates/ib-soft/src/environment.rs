@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, Mutex};
 
-use ib_verbs::provider::Process;
+use ib_sys::Process;
 use ib_verbs::{Error, Result};
 
 use crate::faults::Plan;

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use ib_cm::Manager;
+use ib_provider::Provider;
+use ib_provider::uverbs::Channel;
+use ib_sys::Mapping;
 use ib_verbs::codec::AbiVersion;
-use ib_verbs::provider::{Mapping, Provider};
-use ib_verbs::uverbs::Channel;
 use ib_verbs::{Device, Error, ErrorKind, Result};
 
 use crate::cm::CmFile;

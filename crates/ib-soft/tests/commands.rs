@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use ib_provider::uverbs::{Channel, Client};
 use ib_soft::Fabric;
 use ib_verbs::abi::*;
 use ib_verbs::codec::{AbiVersion, Command, Encoder, Extras};
-use ib_verbs::uverbs::{Channel, Client};
 use libc::{EBADF, EBUSY, EFAULT, EINVAL, ENOENT, ENOSPC, EOPNOTSUPP};
 
 struct File(Arc<dyn Channel>);

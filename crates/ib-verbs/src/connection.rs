@@ -10,6 +10,26 @@ use crate::{
     SendQueue, Window,
 };
 
+impl ProtectionDomain {
+    /// Makes a reliable or unreliable connection with completion queues of its own.
+    ///
+    /// Each queue has a [channel](CompletionQueue::channel) to itself. Beyond a context's first
+    /// eight connections, a channel takes a file descriptor only once one is asked of it.
+    pub fn create_connection(&self, options: &QpOptions) -> Result<Connection> {
+        Connection::new(self, options, || self.context().create_light_channel())
+    }
+
+    /// Makes a connection whose completion queues both announce on `channel`, so that an event
+    /// loop can watch many through one descriptor.
+    pub fn create_connection_on(
+        &self,
+        options: &QpOptions,
+        channel: &CompletionChannel,
+    ) -> Result<Connection> {
+        Connection::new(self, options, || Ok(channel.clone()))
+    }
+}
+
 /// The everyday queue pair: each half has a completion queue and a channel to itself.
 ///
 /// The halves share nothing that a post or a poll touches, so they can be moved to two threads.
@@ -24,7 +44,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub(crate) fn new(
+    fn new(
         pd: &ProtectionDomain,
         options: &QpOptions,
         channel: impl Fn() -> Result<CompletionChannel>,
@@ -44,7 +64,7 @@ impl Connection {
     /// A handle by which another thread can change the queue pair's state. It too keeps the queue
     /// pair alive.
     pub fn shared_control(&self) -> Arc<QpControl> {
-        self.recv.queue.shared_control()
+        self.send.queue.raw.control.clone()
     }
 
     /// Parts the two halves. The queue pair lives while either does.

@@ -3,19 +3,18 @@
 use std::fmt::Write;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
+use ib_provider::dispatcher::Dispatcher;
+use ib_provider::system::KernelDevice;
+use ib_provider::{Provider, Quirks};
+use ib_sys::{Deadline, Process};
 use ib_types::{Gid, Lid, LinkSpeed, PKey};
 
-use crate::event::ChannelPool;
-use crate::provider::{Process, Provider, Quirks};
-use crate::sys::{self, Deadline};
-use crate::system::KernelDevice;
 use crate::{
-    CompletionChannel, CompletionQueue, CqOptions, Device, DeviceAttributes, Error, ErrorKind,
-    Event, GidEntry, GidOwner, GlobalRoute, Path, PortAttributes, PortState, ProtectionDomain,
-    Result,
+    Device, DeviceAttributes, Error, ErrorKind, Event, GidEntry, GidOwner, GlobalRoute, Path,
+    PortAttributes, PortState, Result,
 };
 
 /// An open device: the root of all other objects, each of which keeps it open.
@@ -38,6 +37,14 @@ struct Open {
     channels: ChannelPool,
 }
 
+/// The completion channels of a context's connections, which take a bounded number of descriptors.
+#[derive(Debug, Default)]
+pub(crate) struct ChannelPool {
+    /// Each live channel of the device's own holds a clone.
+    pub(crate) own: Arc<()>,
+    pub(crate) dispatcher: Mutex<Weak<Dispatcher>>,
+}
+
 impl Drop for Open {
     fn drop(&mut self) {
         if !self.process.is_current() {
@@ -46,20 +53,25 @@ impl Drop for Open {
     }
 }
 
-impl Context {
-    pub(crate) fn new(device: Device, provider: Box<dyn Provider>) -> Self {
-        Self(Arc::new(Open {
+impl Device {
+    /// Opens the device.
+    #[doc(alias = "ibv_open_device")]
+    pub fn open(&self) -> Result<Context> {
+        let provider = self.opener.clone().and_then(|open| open());
+        Ok(Context(Arc::new(Open {
+            provider: Some(provider.map_err(|error| error.during("open the device"))?),
             // Only the kernel's devices pin pages.
-            copies_on_fork: device.kernel().is_none_or(KernelDevice::copies_on_fork),
+            copies_on_fork: self.kernel().is_none_or(KernelDevice::copies_on_fork),
             channels: ChannelPool::default(),
-            device,
-            provider: Some(provider),
+            device: self.clone(),
             process: Process::current(),
             port_count: OnceLock::new(),
             port: AtomicU8::new(1),
-        }))
+        })))
     }
+}
 
+impl Context {
     /// The device that this is a context of.
     pub fn device(&self) -> &Device {
         &self.0.device
@@ -69,14 +81,14 @@ impl Context {
     #[doc(alias = "ibv_query_device")]
     pub fn attributes(&self) -> Result<DeviceAttributes> {
         let device = self.call("query the device", |provider| provider.query_device())?;
-        Ok(DeviceAttributes::from_abi(&device))
+        Ok(DeviceAttributes::from(&device))
     }
 
     /// The state and addresses of a port. Ports count from 1.
     #[doc(alias = "ibv_query_port")]
     pub fn port(&self, port: u8) -> Result<PortAttributes> {
         let answer = self.call_on_port("query the port", port, |it| it.query_port(port))?;
-        let mut attributes = PortAttributes::from_abi(&answer);
+        let mut attributes = PortAttributes::from(&answer);
         // The kernel's answer has one byte for the speed, in which any faster one reads as NDR.
         if attributes.speed == LinkSpeed::NDR
             && let Some(speed) = self.device().kernel().and_then(|it| it.speed(port))
@@ -136,7 +148,7 @@ impl Context {
     /// The GID likeliest to reach a peer: on RoCE, a routable v2 address of this network namespace
     /// if there is one.
     pub fn default_gid(&self, port: u8) -> Result<GidEntry> {
-        best_gid(port, self.gids(port)?)
+        GidEntry::best(port, self.gids(port)?)
     }
 
     /// A port's P_Key table.
@@ -158,44 +170,20 @@ impl Context {
         Ok(if global { path.via(GlobalRoute::new(gid, from.index)) } else { path })
     }
 
-    /// How many completion vectors [`CqOptions::vector`] can choose from.
+    /// How many completion vectors [`CqOptions::vector`](crate::CqOptions::vector) can choose from.
     pub fn completion_vectors(&self) -> u32 {
         self.provider().completion_vectors()
-    }
-
-    /// Makes a protection domain, in which memory is registered and queue pairs are made.
-    #[doc(alias = "ibv_alloc_pd")]
-    pub fn create_pd(&self) -> Result<ProtectionDomain> {
-        ProtectionDomain::new(self)
-    }
-
-    /// Makes a completion queue for `entries` outstanding requests, without a channel.
-    #[doc(alias = "ibv_create_cq")]
-    pub fn create_cq(&self, entries: u32) -> Result<CompletionQueue> {
-        self.create_cq_with(&CqOptions::new(entries))
-    }
-
-    /// Makes a completion queue as `options` say.
-    pub fn create_cq_with(&self, options: &CqOptions) -> Result<CompletionQueue> {
-        CompletionQueue::new(self, options)
-    }
-
-    /// Makes a channel on which completion queues can announce completions.
-    #[doc(alias = "ibv_create_comp_channel")]
-    pub fn create_channel(&self) -> Result<CompletionChannel> {
-        CompletionChannel::new(self)
     }
 
     /// Waits up to `timeout` for an asynchronous event. Events need no acknowledgement.
     #[doc(alias = "ibv_get_async_event")]
     pub fn next_event(&self, timeout: Duration) -> Result<Option<Event>> {
         let next = || self.call("read an event", |provider| provider.events().next());
-        Ok(sys::readable(self.as_fd(), Deadline::after(timeout), next)?.map(Event::from_abi))
+        Ok(ib_sys::readable(self.as_fd(), Deadline::after(timeout), next)?.map(Event::from))
     }
 
-    /// Makes a channel for one half of a connection.
-    pub(crate) fn create_light_channel(&self) -> Result<CompletionChannel> {
-        self.call("create a completion channel", |_| self.0.channels.take(self))
+    pub(crate) fn channels(&self) -> &ChannelPool {
+        &self.0.channels
     }
 
     /// Whether a fork leaves registered memory with the parent without our help.
@@ -226,7 +214,8 @@ impl Context {
         operation: &'static str,
         call: impl FnOnce(&dyn Provider) -> Result<T>,
     ) -> Result<T> {
-        let result = self.0.process.check().and_then(|()| call(self.provider()));
+        let result =
+            self.0.process.check().map_err(Error::from).and_then(|()| call(self.provider()));
         result.map_err(|error| error.during(operation))
     }
 
@@ -282,16 +271,6 @@ impl Context {
             None => error,
         }
     }
-}
-
-/// The default among the `gids` of `port`.
-pub(crate) fn best_gid(port: u8, gids: Vec<GidEntry>) -> Result<GidEntry> {
-    gids.into_iter().filter(GidEntry::is_reachable).min_by_key(GidEntry::rank).ok_or_else(|| {
-        let text = format!(
-            "port {port} has no GID that a peer can reach; on RoCE, give its interface an IP address"
-        );
-        Error::new(ErrorKind::NotFound, text).with_errno(libc::ENODATA)
-    })
 }
 
 impl AsFd for Context {

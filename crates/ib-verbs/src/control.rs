@@ -2,12 +2,12 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
+use ib_sys::lock;
 use ib_types::{Gid, Lid, Mtu, Psn, Qpn};
 
 use crate::abi::{QpAttrMask, QpState, QpType};
-use crate::context::best_gid;
 use crate::object::Object;
 use crate::{
     Capacity, Error, ErrorKind, GidEntry, ObjectId, ProtectionDomain, QpAddress, QpChange,
@@ -30,9 +30,6 @@ impl KnownState {
 
     pub(crate) fn set(&self, state: QpState) {
         self.0.store(state.0, Relaxed);
-        if state == QpState::ERR {
-            crate::sys::disturb();
-        }
     }
 }
 
@@ -121,20 +118,17 @@ impl QpControl {
     pub fn address(&self) -> Result<QpAddress> {
         self.check_transport()?;
         let context = self.pd.context();
-        let address = QpAddress::new(
+        let mut address = QpAddress::new(
             context.port(self.port())?.lid,
             self.source_gid()?.gid,
             self.number,
             self.first_psn,
             self.mtu()?,
         );
-        Ok(match self.kind() {
-            QpType::RC => {
-                let read_depth = self.read_depth(context.attributes()?.max_responder_resources);
-                QpAddress { read_depth, ..address }
-            }
-            _ => address,
-        })
+        if self.kind() == QpType::RC {
+            address.read_depth = self.read_depth(context.attributes()?.max_responder_resources);
+        }
+        Ok(address)
     }
 
     /// Connects an RC or UC queue pair to `peer`, which must connect to this one's
@@ -189,7 +183,7 @@ impl QpControl {
             // SAFETY: the handle is this live queue pair's.
             unsafe { provider.query_qp(qp) }
         })?;
-        Ok(QpStatus::from_abi(&status))
+        Ok(QpStatus::from(&status))
     }
 
     /// Makes a UD queue pair receive a multicast group's datagrams, until it detaches or is dropped.
@@ -198,7 +192,7 @@ impl QpControl {
     #[doc(alias = "ibv_attach_mcast")]
     pub fn attach_multicast(&self, gid: Gid, lid: Lid) -> Result<()> {
         self.object.call("attach to the multicast group", |provider, qp| {
-            let mut groups = self.groups();
+            let mut groups = lock(&self.groups);
             // SAFETY: the handle is this live queue pair's.
             unsafe { provider.attach_multicast(qp, gid, lid) }?;
             if !groups.contains(&(gid, lid)) {
@@ -212,7 +206,7 @@ impl QpControl {
     #[doc(alias = "ibv_detach_mcast")]
     pub fn detach_multicast(&self, gid: Gid, lid: Lid) -> Result<()> {
         self.object.call("detach from the multicast group", |provider, qp| {
-            let mut groups = self.groups();
+            let mut groups = lock(&self.groups);
             // SAFETY: the handle is this live queue pair's.
             unsafe { provider.detach_multicast(qp, gid, lid) }?;
             groups.retain(|group| *group != (gid, lid));
@@ -260,11 +254,11 @@ impl QpControl {
     fn try_apply(&self, change: &QpChange) -> Result<()> {
         self.object.call("modify the queue pair", |provider, qp| {
             // SAFETY: the handle is this live queue pair's.
-            unsafe { provider.modify_qp(qp, &change.0) }
+            unsafe { provider.modify_qp(qp, change.command()) }
         })?;
         change.state().inspect(|&state| self.state.set(state));
-        if change.0.attr_mask.contains(QpAttrMask::PORT) {
-            self.port.store(change.0.port_num, Relaxed);
+        if change.command().attr_mask.contains(QpAttrMask::PORT) {
+            self.port.store(change.command().port_num, Relaxed);
         }
         Ok(())
     }
@@ -274,7 +268,7 @@ impl QpControl {
         let Ok(QpStatus { state: from, .. }) = self.query() else {
             return error;
         };
-        let (record, context) = (&change.0, self.pd.context());
+        let (record, context) = (change.command(), self.pd.context());
         let (to, mask) = (change.state().unwrap_or(from), record.attr_mask);
         match state::check(self.kind(), from, to, mask) {
             Err(cause @ state::TransitionError::Illegal { .. }) => {
@@ -334,13 +328,9 @@ impl QpControl {
             return context.gid(port, index);
         }
         let gids = context.gids(port)?;
-        let mut last = self.source.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = lock(&self.source);
         let kept = last.take().filter(|entry| gids.contains(entry));
-        Ok(last.insert(kept.map_or_else(|| best_gid(port, gids), Ok)?).clone())
-    }
-
-    fn groups(&self) -> MutexGuard<'_, Vec<(Gid, Lid)>> {
-        self.groups.lock().unwrap_or_else(PoisonError::into_inner)
+        Ok(last.insert(kept.map_or_else(|| GidEntry::best(port, gids), Ok)?).clone())
     }
 }
 
@@ -350,7 +340,7 @@ impl Drop for QpControl {
             let _ = self.try_apply(&QpChange::to(QpState::ERR));
         }
         // The kernel refuses to destroy a queue pair that is still in a group.
-        let groups = self.groups.get_mut().unwrap_or_else(PoisonError::into_inner).clone();
+        let groups = lock(&self.groups).clone();
         for (gid, lid) in groups {
             let _ = self.detach_multicast(gid, lid);
         }

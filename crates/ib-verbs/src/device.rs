@@ -3,9 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::provider::Provider;
-use crate::system::KernelDevice;
-use crate::{Context, Error, Result};
+use ib_provider::system::KernelDevice;
+use ib_provider::{Error, Provider, Result};
 
 type Opener = dyn Fn() -> Result<Box<dyn Provider>> + Send + Sync;
 
@@ -17,7 +16,7 @@ type Opener = dyn Fn() -> Result<Box<dyn Provider>> + Send + Sync;
 pub struct Device {
     name: Arc<str>,
     provider: &'static str,
-    opener: Result<Arc<Opener>>,
+    pub(crate) opener: Result<Arc<Opener>>,
     kernel: Option<Arc<KernelDevice>>,
     port: Option<u8>,
 }
@@ -29,16 +28,19 @@ impl Device {
         provider: &'static str,
         open: impl Fn() -> Result<Box<dyn Provider>> + Send + Sync + 'static,
     ) -> Self {
-        Self::with(name, provider, Ok(Arc::new(open)))
+        Self { name: name.into(), provider, opener: Ok(Arc::new(open)), kernel: None, port: None }
     }
 
-    /// A device that exists but cannot be used, for the reason given.
-    pub fn unusable(name: &str, provider: &'static str, reason: Error) -> Self {
-        Self::with(name, provider, Err(reason))
-    }
-
-    fn with(name: &str, provider: &'static str, opener: Result<Arc<Opener>>) -> Self {
-        Self { name: name.into(), provider, opener, kernel: None, port: None }
+    /// One of the kernel's devices, which `open` opens unless it has a
+    /// [problem](KernelDevice::problem).
+    pub fn of_kernel(
+        kernel: &KernelDevice,
+        provider: &'static str,
+        open: impl Fn(&KernelDevice) -> Result<Box<dyn Provider>> + Send + Sync + 'static,
+    ) -> Self {
+        let own = kernel.clone();
+        let device = Self::new(kernel.name(), provider, move || open(&own)).found_as(kernel);
+        kernel.problem().cloned().into_iter().fold(device, Self::unusable)
     }
 
     /// Says which of the kernel's devices it is, which gives it an [`index`](Self::index) and a
@@ -48,7 +50,13 @@ impl Device {
         Self { kernel: Some(Arc::new(kernel.clone())), ..self }
     }
 
-    /// Makes `port` the [default port](Context::default_port) of its contexts, up or down.
+    /// Marks it as one that cannot be used, for `reason` unless it has a problem already.
+    #[must_use]
+    pub fn unusable(self, reason: Error) -> Self {
+        Self { opener: self.opener.and(Err(reason)), ..self }
+    }
+
+    /// Makes `port` the [default port](crate::Context::default_port) of its contexts, up or down.
     #[must_use]
     pub fn with_port(self, port: u8) -> Self {
         Self { port: Some(port), ..self }
@@ -59,7 +67,7 @@ impl Device {
         self.port
     }
 
-    /// The kernel's description of it, if it was [found as](Self::found_as) one of the kernel's.
+    /// The kernel's description of it, if it is one of the kernel's.
     pub fn kernel(&self) -> Option<&KernelDevice> {
         self.kernel.as_deref()
     }
@@ -88,13 +96,6 @@ impl Device {
     /// Why the device cannot be used, if that is known without opening it.
     pub fn problem(&self) -> Option<&Error> {
         self.opener.as_ref().err()
-    }
-
-    /// Opens the device.
-    #[doc(alias = "ibv_open_device")]
-    pub fn open(&self) -> Result<Context> {
-        let provider = self.opener.clone().and_then(|open| open());
-        Ok(Context::new(self.clone(), provider.map_err(|error| error.during("open the device"))?))
     }
 }
 

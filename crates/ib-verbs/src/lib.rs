@@ -1,4 +1,4 @@
-//! RDMA verbs that are safe to post: owned buffers, queues that keep their own accounts, and the
+//! RDMA verbs that are safe to post: owned buffers, queues that cannot overflow, and the
 //! Linux uverbs ABI underneath.
 //!
 //! ```
@@ -30,7 +30,7 @@
 //!
 //! - **Buffers move.** A post moves a [`Buffer`] in. Its [`Completion`], a flush included, moves it
 //!   back out, and a refused post hands it back in a [`Failure`]. `mem::forget` only leaks.
-//! - **Queues keep the accounts.** A post that could overflow the send queue, the receive queue or
+//! - **No queue overflows.** A post that could overflow the send queue, the receive queue or
 //!   the CQ is refused as [`ErrorKind::Full`] before the device sees it.
 //! - **Posts and polls are cheap.** They allocate nothing, take no lock and touch no reference
 //!   count. That is why they take `&mut`: to share a queue between threads, put it in a mutex.
@@ -48,25 +48,24 @@
 //! | the root | the safe objects, from [`Device`] down |
 //! | [`raw`] | the same by address and key, for GPU memory and foreign allocators |
 //! | [`system`] | the kernel's devices and their files |
-//! | [`provider`], [`uverbs`], [`ring`] | what a driver builds on |
-//! | [`abi`], [`codec`], [`state`] | the kernel's records, its commands and its state table |
+//! | [`abi`], [`codec`], [`state`] | the kernel's records, its commands and its state table, from `ib-uverbs` |
 //!
 //! Without the default `std` feature only the last row remains: no allocation and no `unsafe`.
+//! To write a provider, see `ib-provider`.
 
 #![cfg_attr(not(feature = "std"), no_std)]
 #![cfg_attr(not(feature = "std"), forbid(unsafe_code))]
 #![cfg_attr(not(feature = "std"), allow(rustdoc::broken_intra_doc_links))]
 
-pub mod abi;
-pub mod codec;
-pub mod state;
-
-pub use abi::{
+pub use ib_uverbs::abi::{
     Access, EventType, LinkLayer, MwType, PortState, QpState, QpType, WcOpcode, WcStatus,
 };
+pub use ib_uverbs::{abi, codec, state};
 
 #[cfg(feature = "std")]
-mod attributes;
+mod channel;
+#[cfg(feature = "std")]
+mod completion;
 #[cfg(feature = "std")]
 mod connection;
 #[cfg(feature = "std")]
@@ -76,50 +75,44 @@ mod control;
 #[cfg(feature = "std")]
 mod device;
 #[cfg(feature = "std")]
-mod dispatcher;
-#[cfg(feature = "std")]
-mod error;
-#[cfg(feature = "std")]
-mod event;
-#[cfg(feature = "std")]
-mod failure;
-#[cfg(feature = "std")]
-mod memlock;
-#[cfg(feature = "std")]
 mod memory;
 #[cfg(feature = "std")]
 mod object;
+#[cfg(feature = "std")]
+mod options;
 #[cfg(feature = "std")]
 mod paths;
 #[cfg(feature = "std")]
 mod pd;
 #[cfg(feature = "std")]
-pub mod provider;
-#[cfg(feature = "std")]
 mod queue;
 #[cfg(feature = "std")]
 pub mod raw;
 #[cfg(feature = "std")]
-pub mod ring;
+mod tracker;
 #[cfg(feature = "std")]
-mod sys;
+mod window;
+
 #[cfg(feature = "std")]
-pub mod system;
-#[cfg(feature = "std")]
-pub mod uverbs;
+pub use ib_provider::{
+    Capacity, DeviceAttributes, Error, ErrorKind, Event, EventSource, Failure, GidEntry, GidKind,
+    GidOwner, GlobalRoute, Grh, Notify, ObjectId, Origin, Path, PortAttributes, QpAddress,
+    QpChange, QpStatus, RemoteBuffer, Result, SrqStatus, system,
+};
 
 #[cfg(feature = "std")]
 pub use self::{
-    attributes::*,
+    channel::CompletionChannel,
+    completion::Completion,
     connection::{Connection, Receiver, Sender},
     context::Context,
     control::QpControl,
     device::Device,
-    error::{Error, ErrorKind, Failure, Result},
-    event::{CompletionChannel, Event, EventSource, ObjectId},
-    memory::{Buffer, Grant, RemoteReadable, RemoteWritable, Window, WindowMemory},
+    memory::{Buffer, Grant, RemoteReadable, RemoteWritable, WindowMemory},
+    options::QpOptions,
     pd::{AddressHandle, ProtectionDomain},
-    queue::{Completion, CompletionQueue, Deferred, Origin, Payload, Receive, Request},
+    queue::{CompletionQueue, Deferred, Payload, Receive, Request},
     queue::{QueuePair, RecvQueue, SendQueue, SharedReceiveQueue},
-    raw::cq::{CqOptions, Notify},
+    raw::cq::CqOptions,
+    window::Window,
 };

@@ -2,12 +2,13 @@
 
 use std::any::Any;
 use std::mem::ManuallyDrop;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 use std::{fmt, thread};
 
-use crate::provider::{Handle, ObjectKind, Provider};
-use crate::sys::{Pinned, spawn_service};
+use ib_provider::{Handle, ObjectKind, Provider};
+use ib_sys::{Pinned, lock, spawn_service};
+
 use crate::{Context, Error, ErrorKind, Result};
 
 /// Owns one handle, and whatever must outlive it: its parents, and memory that the device may use.
@@ -53,7 +54,7 @@ impl Object {
     /// Holds `value` until the object has been destroyed.
     pub(crate) fn keep(&self, value: impl Any + Send) {
         if self.context.process().is_current() {
-            self.kept.lock().unwrap_or_else(PoisonError::into_inner).push(Box::new(value));
+            lock(&self.kept).push(Box::new(value));
         } else {
             std::mem::forget(value);
         }

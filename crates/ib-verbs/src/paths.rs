@@ -1,10 +1,6 @@
 //! The paths from a queue pair: to a peer's address, and back to a datagram's sender.
 
-use crate::attributes::{Arrival, is_link_local};
-use crate::{
-    AddressHandle, Error, ErrorKind, GidEntry, GlobalRoute, Grh, Origin, Path, QpAddress,
-    QpControl, Result,
-};
+use crate::{AddressHandle, Error, GlobalRoute, Origin, Path, QpAddress, QpControl, Result};
 
 impl QpControl {
     /// The path to `peer`, with the port, the source GID, the service level and the traffic class
@@ -16,16 +12,13 @@ impl QpControl {
 
     /// The path back to the sender of a datagram that this queue pair received.
     ///
-    /// `datagram` is what was received, from its first byte, so with its [`Grh`]. The answer leaves
+    /// `datagram` is what was received, from its first byte, so with its [`Grh`](crate::Grh). The answer leaves
     /// from the GID that the datagram was sent to, or from the port's best if that was a multicast
     /// group. It has the datagram's service level and traffic class, unless the options set them.
     #[doc(alias = "ibv_init_ah_from_wc")]
     pub fn reply_path(&self, origin: Origin, datagram: &[u8]) -> Result<Path> {
-        let path = Path {
-            sl: origin.sl,
-            source_path_bits: origin.path_bits,
-            ..Path::new(self.port(), origin.lid)
-        };
+        let mut path = Path::new(self.port(), origin.lid);
+        (path.sl, path.source_path_bits) = (origin.sl, origin.path_bits);
         let path = match origin.has_grh {
             true => self.route_back(datagram).map(|route| path.via(route)),
             false => Ok(path),
@@ -61,31 +54,8 @@ impl QpControl {
 
     fn route_back(&self, datagram: &[u8]) -> Result<GlobalRoute> {
         let (context, port) = (self.pd().context(), self.port());
-        let link = context.port(port)?.link_layer;
-        let arrival = Grh::split(datagram).and_then(|(grh, _)| Arrival::of(grh, link));
-        let Arrival { kind, sender, receiver, traffic_class, flow_label } =
-            arrival.ok_or_else(|| {
-                Error::invalid("the bytes begin with no GRH; pass all that was received")
-            })?;
-        let is_group = receiver.to_ip().is_multicast();
-        let fits = |entry: &GidEntry| {
-            let is_of_family = entry.gid.to_ip().is_ipv4() == sender.to_ip().is_ipv4();
-            entry.kind == kind && if is_group { is_of_family } else { entry.gid == receiver }
-        };
-        // Several VLANs may have one link-local address, and a group's sender may have any scope.
-        let order = |entry: &GidEntry| {
-            let is_of_other_scope = is_link_local(entry.gid) != is_link_local(sender);
-            (Some(entry.index) != self.options.gid_index, is_of_other_scope, entry.rank())
-        };
-        let source = context.gids(port)?.into_iter().filter(fits).min_by_key(order);
-        let source = source.ok_or_else(|| {
-            let text =
-                format!("it was sent to {receiver:#}, and port {port} has no such {kind} GID");
-            Error::new(ErrorKind::NotFound, text).with_errno(libc::ENODATA)
-        })?;
-        // The header has only the hops that were left, which may be too few for the way back.
-        let route = GlobalRoute::new(sender, source.index);
-        Ok(GlobalRoute { traffic_class, flow_label, hop_limit: u8::MAX, ..route })
+        let (link, gids) = (context.port(port)?.link_layer, context.gids(port)?);
+        GlobalRoute::back_from(datagram, link, &gids, self.options.gid_index)
     }
 
     /// Gives `path` the service level and the traffic class that the options set.

@@ -179,9 +179,7 @@ fn on_port(device: Device, port: u8) -> Device {
         return device.with_port(port);
     }
     let text = format!("{} has no port {port}; its ports are {ports:?}", device.name());
-    let problem = Error::new(ErrorKind::NotFound, text);
-    let unusable = Device::unusable(device.name(), device.provider(), problem).with_port(port);
-    device.kernel().into_iter().fold(unusable, Device::found_as)
+    device.with_port(port).unusable(Error::new(ErrorKind::NotFound, text))
 }
 
 pub(crate) fn embedded() -> Option<Device> {

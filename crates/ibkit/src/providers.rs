@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use ib_provider::Provider;
+use ib_provider::uverbs::Channel;
 use ib_verbs::abi::DriverId;
-use ib_verbs::provider::Provider;
 use ib_verbs::system::KernelDevice;
-use ib_verbs::uverbs::Channel;
 use ib_verbs::{Device, Error, ErrorKind, Result};
 
 type Open = unsafe fn(Arc<dyn Channel>) -> Result<Box<dyn Provider>>;
@@ -38,21 +38,14 @@ pub(crate) fn pair(device: KernelDevice, wanted: Option<&str>) -> Option<Device>
     let is_wanted = |name| wanted.is_none_or(|wanted| wanted == name);
     let fits = |native: &&Native| is_wanted(native.name) && (native.drives)(device.driver());
     if let Some(&Native { name, open, .. }) = NATIVE.iter().find(fits) {
-        return Some(match device.problem() {
-            Some(problem) => {
-                Device::unusable(device.name(), name, problem.clone()).found_as(&device)
-            }
-            None => {
-                let kernel = device.clone();
-                // SAFETY: the channel is fresh, goes nowhere else, and has the driver just matched.
-                Device::new(device.name(), name, move || unsafe { open(kernel.open()?) })
-                    .found_as(&device)
-            }
-        });
+        // SAFETY: the channel is fresh, goes nowhere else, and has the driver just matched.
+        return Some(Device::of_kernel(&device, name, move |it| unsafe { open(it.open()?) }));
     }
     #[cfg(feature = "rdmacore")]
     if is_wanted(ib_rdmacore::NAME) {
-        return Some(ib_rdmacore::device(&device));
+        let paired = Device::of_kernel(&device, ib_rdmacore::NAME, ib_rdmacore::open);
+        let unknown = paired.problem().is_none().then(|| ib_rdmacore::check(&device).err());
+        return Some(unknown.flatten().into_iter().fold(paired, Device::unusable));
     }
     wanted.is_none().then(|| {
         let text = format!(
@@ -60,8 +53,8 @@ pub(crate) fn pair(device: KernelDevice, wanted: Option<&str>) -> Option<Device>
              `rdmacore` feature",
             device.driver()
         );
-        let problem = device.problem().cloned();
-        let problem = problem.unwrap_or_else(|| Error::new(ErrorKind::Unsupported, text));
-        Device::unusable(device.name(), "none", problem).found_as(&device)
+        let problem = Error::new(ErrorKind::Unsupported, text);
+        let reason = problem.clone();
+        Device::of_kernel(&device, "none", move |_| Err(reason.clone())).unusable(problem)
     })
 }

@@ -1,19 +1,21 @@
 //! The completion ring, which the device writes and the program reads.
 
-use ib_verbs::abi::Wc;
-use ib_verbs::provider::Mapping;
-use ib_verbs::ring::{Consumer, Geometry, Producer, Ring, RingError};
+use ib_provider::ring::{Consumer, Geometry, Producer, Ring, RingError};
+use ib_uverbs::abi::Wc;
+
+use crate::layout;
 
 /// The layout of a ring for `entries` completions.
 #[inline]
 #[doc(alias = "ipath_cq_wc", alias = "rvt_cq_wc")]
 pub const fn geometry(entries: u32) -> Geometry {
-    crate::geometry(entries, size_of::<Wc>())
+    layout::geometry(entries, size_of::<Wc>())
 }
 
 /// Both ends of a new ring for `entries` completions, in private memory.
-pub fn pair(entries: u32) -> ib_verbs::Result<(Writer, Reader)> {
-    let ring = crate::ring_in(geometry(entries), Mapping::anonymous)?;
+#[cfg(feature = "std")]
+pub fn pair(entries: u32) -> ib_provider::Result<(Writer, Reader)> {
+    let ring = layout::private(geometry(entries))?;
     // SAFETY: the ring has this geometry, and these are its only two ends.
     Ok(unsafe { (Writer::new(ring.clone())?, Reader::new(ring)?) })
 }
@@ -34,19 +36,24 @@ impl Reader {
         unsafe { Consumer::new(ring) }.map(Self)
     }
 
-    /// Shows `each` up to `max` completions where they lie, then frees them all with one store.
+    /// Shows `each` up to `max` completions where they lie, and frees them with one store, or
+    /// two across the ring's end.
     #[inline]
     #[doc(alias = "ipath_poll_cq")]
     pub fn poll(&mut self, max: usize, mut each: impl FnMut(&Wc)) -> Result<usize, RingError> {
-        let mut batch = self.0.batch(max)?;
         let mut count = 0;
-        while count < max && batch.peek().is_some() {
-            let stretch = batch.stretch(max - count);
-            count += stretch.len();
-            // SAFETY: each slot holds a `Wc`, which the writer leaves alone until the batch is dropped.
-            stretch.for_each(|slot| each(unsafe { slot.cast().as_ref() }));
+        loop {
+            let mut batch = self.0.batch(max - count)?;
+            while let Some(slot) = batch.advance() {
+                count += 1;
+                // SAFETY: it holds a `Wc`, which the writer leaves alone until the batch is dropped.
+                each(unsafe { slot.cast().as_ref() });
+            }
+            drop(batch);
+            if count == max || self.0.is_drained() {
+                return Ok(count);
+            }
         }
-        Ok(count)
     }
 
     /// Copies completions to the front of `out`, and counts them.
@@ -61,7 +68,14 @@ impl Reader {
 
     /// How many completions are waiting.
     pub fn waiting(&mut self) -> Result<u32, RingError> {
-        Ok(self.0.batch(usize::MAX)?.remaining())
+        self.0.waiting()
+    }
+}
+
+#[cfg(feature = "std")]
+impl From<Reader> for ib_provider::Completions {
+    fn from(reader: Reader) -> Self {
+        Self::ring(reader.0)
     }
 }
 
@@ -85,13 +99,13 @@ impl Writer {
     /// It fails only if it can write none.
     #[inline]
     pub fn push(&mut self, wcs: &[Wc]) -> Result<usize, RingError> {
-        let mut count = 0;
-        for wc in wcs {
-            match self.0.stage_completion(wc) {
-                Ok(()) => count += 1,
-                Err(error) if count == 0 => return Err(error),
-                Err(_) => break,
-            }
+        let (count, outcome) = self.0.fill(wcs.len(), |index, slot| {
+            // SAFETY: the slot is free, aligned to 8 and the size of a completion.
+            unsafe { slot.cast().write(wcs[index]) };
+            true
+        });
+        if count == 0 {
+            return outcome.map(|()| 0);
         }
         self.0.publish();
         Ok(count)

@@ -1,30 +1,44 @@
 //! The receive ring of a queue pair or an SRQ, which the program writes and the device reads.
+//!
+//! A WQE is an [`Rwqe`] and its scatter entries. There is no doorbell.
 
-use std::slice;
+use core::ptr::NonNull;
+use core::slice;
 
-use ib_verbs::abi::Sge;
-use ib_verbs::abi::rvt::Rwqe;
-use ib_verbs::provider::Mapping;
-use ib_verbs::raw::RecvRequest;
-use ib_verbs::ring::{Batch, Consumer, Geometry, Producer, Ring, RingError};
+use ib_provider::ring::{Consumer, Geometry, Producer, Ring, RingError};
+use ib_provider::{RecvRequest, rarely};
+use ib_uverbs::abi::Sge;
+
+use crate::abi::Rwqe;
+use crate::layout;
 
 /// The layout of a ring for `entries` receives of `max_sge` scatter entries each.
 #[inline]
 #[doc(alias = "ipath_rwq", alias = "rvt_rwq")]
 pub const fn geometry(entries: u32, max_sge: u8) -> Geometry {
-    crate::geometry(entries, size_of::<Rwqe>() + max_sge as usize * size_of::<Sge>())
+    layout::geometry(entries, size_of::<Rwqe>() + max_sge as usize * size_of::<Sge>())
+}
+
+/// How many scatter entries a slot of `ring` holds.
+#[inline]
+fn max_sge(ring: &Ring) -> usize {
+    (ring.stride() - size_of::<Rwqe>()) / size_of::<Sge>()
 }
 
 /// Both ends of a new ring in private memory.
-pub fn pair(entries: u32, max_sge: u8) -> ib_verbs::Result<(Writer, Reader)> {
-    let ring = crate::ring_in(geometry(entries, max_sge), Mapping::anonymous)?;
+#[cfg(feature = "std")]
+pub fn pair(entries: u32, max_sge: u8) -> ib_provider::Result<(Writer, Reader)> {
+    let ring = layout::private(geometry(entries, max_sge))?;
     // SAFETY: the ring has this geometry, these are its only two ends, and the reader follows no address.
     Ok(unsafe { (Writer::new(ring.clone())?, Reader::new(ring)?) })
 }
 
 /// The program's end.
 #[derive(Debug)]
-pub struct Writer(Producer);
+pub struct Writer {
+    ring: Producer,
+    max_sge: usize,
+}
 
 impl Writer {
     /// Takes up the writing end of `ring`.
@@ -36,23 +50,87 @@ impl Writer {
     #[inline]
     pub unsafe fn new(ring: Ring) -> Result<Self, RingError> {
         // SAFETY: the contract is the same.
-        unsafe { Producer::new(ring) }.map(Self)
+        Ok(Self { max_sge: max_sge(&ring), ring: unsafe { Producer::new(ring) }? })
     }
 
     /// Posts one receive.
-    #[inline]
+    #[inline(always)]
     #[doc(alias = "ipath_post_recv", alias = "ipath_post_srq_recv")]
     pub fn post(&mut self, id: u64, sges: &[Sge]) -> Result<(), RingError> {
-        self.0.post_receive(id, sges)
+        self.post_until_refused(&[RecvRequest { id, sges }]).1
     }
 
     /// Posts as many of `requests` as it can, publishes them with one store, and counts them.
     /// It fails only if it can post none.
     #[inline]
     pub fn post_batch(&mut self, requests: &[RecvRequest<'_>]) -> Result<usize, RingError> {
-        match self.0.post_receives(requests) {
+        match self.post_until_refused(requests) {
             (0, Err(error)) => Err(error),
             (count, _) => Ok(count),
+        }
+    }
+
+    /// Likewise, and returns why the next one was refused too.
+    #[inline(always)]
+    pub fn post_until_refused(
+        &mut self,
+        requests: &[RecvRequest<'_>],
+    ) -> (usize, Result<(), RingError>) {
+        let max_sge = self.max_sge;
+        let (count, outcome) = self.ring.fill(
+            requests.len(),
+            #[inline(always)]
+            |index, slot| {
+                let RecvRequest { id, sges } = requests[index];
+                if sges.len() > max_sge {
+                    rarely();
+                    return false;
+                }
+                // SAFETY: the slot is free, and the check above shows that it holds the entries.
+                unsafe { write(slot, id, sges) };
+                true
+            },
+        );
+        self.ring.publish();
+        let Some(refused) = requests.get(count) else { return (count, Ok(())) };
+        rarely();
+        (count, outcome.and(Err(RingError::TooManySges(refused.sges.len()))))
+    }
+
+    /// Reads the ring's indices again, after the device has reset them.
+    pub fn reload(&mut self) -> Result<(), RingError> {
+        self.ring.reload()
+    }
+}
+
+/// # Safety
+///
+/// `slot` must be aligned to 8, and writable for a header and these entries, at most 255.
+#[inline(always)]
+unsafe fn write(slot: NonNull<u8>, id: u64, sges: &[Sge]) {
+    let count = sges.len();
+    // SAFETY: a header is 16 bytes, and each copy lies within the `count` entries that follow.
+    unsafe {
+        // Stores are what limits a post, and the compiler would make two of the portable form.
+        #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+        core::arch::x86_64::_mm_storeu_si128(
+            slot.cast().as_ptr(),
+            core::arch::x86_64::_mm_set_epi64x(count as i64, id as i64),
+        );
+        #[cfg(not(all(target_arch = "x86_64", target_feature = "sse2")))]
+        slot.cast().write(Rwqe { wr_id: id, num_sge: count as u8, padding: [0; 7] });
+
+        let list = slot.cast::<Rwqe>().add(1).cast::<Sge>().as_ptr();
+        let copy = |at, len| list.add(at).copy_from_nonoverlapping(sges.as_ptr().add(at), len);
+        // Short lists move in pieces of fixed size, since a call to `memcpy` would cost more.
+        if count == 1 {
+            copy(0, 1);
+        } else if (2..=4).contains(&count) {
+            copy(0, 2);
+            copy(count - 2, 2);
+        } else {
+            rarely();
+            copy(0, count);
         }
     }
 }
@@ -73,52 +151,51 @@ impl Reader {
         unsafe { Consumer::new(ring) }.map(Self)
     }
 
-    /// Shows `each` up to `max` receives where they lie, then frees them all with one store.
+    /// Shows `each` up to `max` receives where they lie, and frees them with one store, or two
+    /// across the ring's end.
     #[inline]
     pub fn take(
         &mut self,
         max: usize,
         mut each: impl FnMut(RecvRequest<'_>),
     ) -> Result<usize, RingError> {
-        let stride = self.0.ring().stride();
-        let mut batch = self.0.batch(max)?;
-        for count in 0..max {
-            // SAFETY: the request is used up before the batch is dropped.
-            let Some(request) = unsafe { read(&batch, stride) }? else {
+        let (max_sge, mut count) = (max_sge(self.0.ring()), 0);
+        loop {
+            let mut batch = self.0.batch(max - count)?;
+            while let Some(slot) = batch.peek() {
+                // SAFETY: the slot is published, and the request is gone before the batch is.
+                let request = unsafe { read(slot.cast(), max_sge) }?;
+                batch.advance();
+                count += 1;
+                each(request);
+            }
+            drop(batch);
+            if count == max || self.0.is_drained() {
                 return Ok(count);
-            };
-            batch.advance();
-            each(request);
+            }
         }
-        Ok(max)
     }
 
     /// How many receives are waiting.
     #[inline]
     pub fn waiting(&mut self) -> Result<u32, RingError> {
-        Ok(self.0.batch(usize::MAX)?.remaining())
+        self.0.waiting()
     }
 }
 
-/// Reads the receive at the front of `batch`.
-///
 /// # Safety
 ///
-/// `stride` must be the ring's, and the result must be gone before the slot is freed.
+/// The slot must hold `max_sge` entries, and the writer leave it alone while the result lives.
 #[inline]
-unsafe fn read<'a>(batch: &Batch<'_>, stride: usize) -> Result<Option<RecvRequest<'a>>, RingError> {
-    let Some(slot) = batch.peek().map(|slot| slot.cast::<Rwqe>()) else {
-        return Ok(None);
-    };
-    // SAFETY: a slot begins with this record. The read is volatile so that the count which is
-    // checked is the one that is used.
-    let (id, count) = unsafe {
-        ((*slot.as_ptr()).wr_id, usize::from((&raw const (*slot.as_ptr()).num_sge).read_volatile()))
-    };
-    if size_of::<Rwqe>() + count * size_of::<Sge>() > stride {
-        return Err(RingError::TooManySges(count));
+unsafe fn read<'a>(slot: NonNull<Rwqe>, max_sge: usize) -> Result<RecvRequest<'a>, RingError> {
+    // SAFETY: a slot begins with this record, and the check shows that the entries lie within the
+    // slot. The read is volatile so that the count which is checked is the one that is used.
+    unsafe {
+        let count = usize::from((&raw const (*slot.as_ptr()).num_sge).read_volatile());
+        if count > max_sge {
+            return Err(RingError::TooManySges(count));
+        }
+        let sges = slice::from_raw_parts(slot.add(1).cast().as_ptr(), count);
+        Ok(RecvRequest { id: (*slot.as_ptr()).wr_id, sges })
     }
-    // SAFETY: the check shows that the entries lie within the slot, which the writer leaves alone.
-    let sges = unsafe { slice::from_raw_parts(slot.add(1).cast().as_ptr(), count) };
-    Ok(Some(RecvRequest { id, sges }))
 }

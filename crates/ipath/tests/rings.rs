@@ -2,10 +2,10 @@
 
 use std::ptr::NonNull;
 
-use ib_verbs::abi::{Sge, Wc};
-use ib_verbs::provider::Mapping;
-use ib_verbs::raw::RecvRequest;
-use ib_verbs::ring::{Geometry, Ring, RingError};
+use ib_provider::Mapping;
+use ib_provider::RecvRequest;
+use ib_provider::ring::{Geometry, Ring, RingError};
+use ib_uverbs::abi::{Sge, Wc};
 use ipath::{cq, rq};
 
 /// Memory that a test reads and writes as the other end would.
@@ -71,7 +71,7 @@ fn a_reader_takes_what_the_kernel_wrote_across_the_wrap() {
     let mut seen = Vec::new();
     let polled = reader.poll(8, |wc| seen.push((wc.wr_id, wc.byte_len, memory.indices()[1])));
     assert_eq!((polled, memory.indices()), (Ok(2), [1, 1]));
-    assert_eq!(seen, [(30, 31, 3), (40, 41, 3)], "the tail moves once, after the batch");
+    assert_eq!(seen, [(30, 31, 3), (40, 41, 0)], "the tail moves only past what has been read");
 }
 
 #[test]

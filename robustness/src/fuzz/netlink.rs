@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use fastrand::Rng;
 use ib_at::RouteQuery;
 use ib_at::rtnetlink::{self, IpStack};
-use ib_verbs::system::netlink::abi::Header;
-use ib_verbs::system::netlink::{append, attribute, collect};
+use ib_sys::netlink::abi::Header;
+use ib_sys::netlink::{append, attribute, collect};
 use zerocopy::IntoBytes;
 
 use super::input::sparse;

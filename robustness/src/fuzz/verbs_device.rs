@@ -6,10 +6,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use ib_provider::uverbs::Channel;
 use ib_types::{Gid, Lid, Mtu, QKey, Qpn};
 use ib_verbs::abi::*;
 use ib_verbs::codec::{AbiVersion, Array, Command, Encoder, Extras};
-use ib_verbs::uverbs::Channel;
 use zerocopy::IntoBytes;
 
 use super::FABRIC;

@@ -80,7 +80,7 @@ impl World {
                 (Some(ah), choice) => {
                     let qkey = [QKEY, QKEY, QKey::new(1 << 31), QKey::new(7)][usize::from(choice)];
                     fault = if choice == 3 { " with a wrong Q_Key" } else { "" };
-                    ("datagram", Operation::Datagram { ah, qpn: end.peer, qkey })
+                    ("datagram", Operation::Datagram { ah: ah.handle(), qpn: end.peer, qkey })
                 }
                 (_, 0 | 1) => {
                     // `empty-message-needs-key`.

@@ -1,13 +1,13 @@
-//! Whole commands, in every version: `ib_verbs::codec` against C that frames them by hand.
+//! Whole commands, in every version: `ib_uverbs::codec` against C that frames them by hand.
 //!
 //! The facts here are stated apart from the codec's tables, so that each checks the other.
 
 use core::fmt::{self, Display};
 
 use ib_types::layout::Describe;
-use ib_verbs::abi::{legacy::*, *};
-use ib_verbs::codec::AbiVersion::{V1, V2, V3, V4, V5, V6};
-use ib_verbs::codec::{
+use ib_uverbs::abi::{legacy::*, *};
+use ib_uverbs::codec::AbiVersion::{V1, V2, V3, V4, V5, V6};
+use ib_uverbs::codec::{
     AbiVersion, Command, Decoder, Destination, Encoder, Extras, Opcode, Request,
 };
 use zerocopy::{FromBytes, IntoBytes};

@@ -1,7 +1,8 @@
 //! The ABIs that no installed header declares, against our own C declarations of them.
 
-use ib_verbs::abi::{Sge, Wc, legacy::*, rvt};
-use ib_verbs::codec::AbiVersion;
+use ib_uverbs::abi::{Sge, Wc, legacy::*};
+use ib_uverbs::codec::AbiVersion;
+use ipath::abi as rvt;
 
 use super::{commands, records};
 use crate::Abi;

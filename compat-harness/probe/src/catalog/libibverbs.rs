@@ -6,7 +6,7 @@ mod records;
 
 use ib_types::layout::Named;
 use ib_types::{Mtu, Rate};
-use ib_verbs::abi::*;
+use ib_uverbs::abi::*;
 
 use crate::Abi;
 

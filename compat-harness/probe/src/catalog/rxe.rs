@@ -4,7 +4,7 @@
 #[allow(dead_code, unreachable_pub)]
 mod records;
 
-use ib_verbs::abi::Sge;
+use ib_uverbs::abi::Sge;
 
 use self::records::*;
 use super::{LINUX, records};

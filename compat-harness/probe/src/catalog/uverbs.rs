@@ -1,7 +1,8 @@
 //! The kernel's uverbs headers.
 
-use ib_verbs::abi::{ioctl::*, rvt::*, *};
-use ib_verbs::codec::AbiVersion;
+use ib_uverbs::abi::{ioctl::*, *};
+use ib_uverbs::codec::AbiVersion;
+use ipath::abi::*;
 use zerocopy::FromBytes;
 
 use super::{LINUX, commands, put, records};

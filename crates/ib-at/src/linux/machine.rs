@@ -8,9 +8,9 @@ use std::time::Duration;
 use std::{fs, io};
 
 use ib_sa::Client;
+use ib_sys::netlink::Netlink;
 use ib_types::Gid;
 use ib_verbs::system::System;
-use ib_verbs::system::netlink::Netlink;
 use ib_verbs::{GidEntry, GidKind};
 use nix::sys::socket::{ControlMessage, MsgFlags, SockaddrStorage, sendmsg};
 

@@ -3,8 +3,8 @@
 use std::io;
 use std::net::IpAddr;
 
+use ib_sys::netlink::{append, attribute};
 use ib_types::{Gid, PKey};
-use ib_verbs::system::netlink::{append, attribute};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::abi::rtnetlink::*;

@@ -5,8 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use ib_verbs::provider::Process;
-use ib_verbs::provider::spawn_service;
+use ib_sys::Process;
+use ib_sys::spawn_service;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::cache::Cache;

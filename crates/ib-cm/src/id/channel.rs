@@ -37,7 +37,7 @@ impl Drop for Open {
 
 impl EventChannel {
     pub(crate) fn new(host: &Arc<Host>) -> Result<Self> {
-        let raw = host.process.check().and_then(|()| (host.open)());
+        let raw = host.process.check().map_err(ib_verbs::Error::from).and_then(|()| (host.open)());
         let raw = raw.map_err(|error| error.during("open the connection manager"))?;
         Ok(Self(Arc::new(Open { raw: Some(raw), host: host.clone() })))
     }

@@ -5,8 +5,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ib_sys::spawn_service;
 use ib_verbs::abi::PortState;
-use ib_verbs::provider::spawn_service;
 use ib_verbs::{Error, ErrorKind, QpControl, Result};
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::net::if_::InterfaceFlags;

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use ib_verbs::provider::Process;
+use ib_sys::Process;
 use ib_verbs::{CompletionChannel, CompletionQueue, Context, Notify, ObjectId, Result};
 
 use super::mailbox::Mailbox;

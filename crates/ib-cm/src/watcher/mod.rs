@@ -11,8 +11,8 @@ mod watched;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+use ib_sys::spawn_service;
 use ib_verbs::Result;
-use ib_verbs::provider::spawn_service;
 
 pub(crate) use self::completions::{Channel, Channels, CqWaker};
 pub use self::device_events::DeviceEvents;

@@ -10,8 +10,8 @@ use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
+use ib_sys::Process;
 use ib_verbs::Result;
-use ib_verbs::provider::Process;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use crate::wait::{lock, os_error};

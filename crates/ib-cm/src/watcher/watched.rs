@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use ib_verbs::provider::spawn_service;
+use ib_sys::spawn_service;
 use ib_verbs::{Error, QpControl, Result};
 
 use super::mailbox::Mailbox;
@@ -121,7 +121,7 @@ impl Watched {
 
     /// Fails in a forked child, which has no watcher and must not touch the locks.
     pub(crate) fn check_process(&self) -> Result<()> {
-        self.events.channel.host().process.check()
+        Ok(self.events.channel.host().process.check()?)
     }
 
     /// The next event that is no failure, and after the last of those the reason for the end.

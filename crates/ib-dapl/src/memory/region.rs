@@ -48,7 +48,7 @@ impl Region {
         if let Err(error) = zone.check_owns(&buffer) {
             return Err(error.returning(buffer));
         }
-        let bytes = buffer.expose_by_grant()?;
+        let bytes = buffer.expose_by_grant().map_err(|it| it.map(|buffer| buffer))?;
         match grant(&bytes, zone, privileges) {
             Ok(grant) => {
                 Ok(Self::of(grant, privileges, Memory { bytes, home: zone.clone() }, zone))
@@ -159,13 +159,13 @@ impl Region {
         let Registration { grant, privileges, memory, zone } =
             Arc::try_unwrap(self.check_unshared()?.0).map_err(|it| in_use().returning(Self(it)))?;
         if let Some(Err(failure)) = grant.map(Grant::revoke) {
-            return Err(Failure::lift(failure, |it| Self::of(Some(it), privileges, memory, &zone)));
+            return Err(failure.map(|it| Self::of(Some(it), privileges, memory, &zone)));
         }
         let closed = |memory| Self::of(None, Privileges::empty(), memory, &zone);
         let Memory { bytes, home } =
             Arc::try_unwrap(memory).map_err(|it| in_use().returning(closed(it)))?;
         let restore = |bytes| closed(Arc::new(Memory { bytes, home }));
-        bytes.revoke().map_err(|failure| Failure::lift(failure, restore))
+        bytes.revoke().map_err(|failure| failure.map(restore))
     }
 
     /// Refuses before anything has been undone.

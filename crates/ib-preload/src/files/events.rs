@@ -4,8 +4,8 @@ use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use ib_provider::uverbs::EventFile;
 use ib_verbs::abi::{AsyncEventDesc, CompEventDesc, EventType};
-use ib_verbs::uverbs::EventFile;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use zerocopy::IntoBytes;

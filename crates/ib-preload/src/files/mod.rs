@@ -15,7 +15,7 @@ use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 
 pub(crate) use directory::{Directory, STAND_INS};
-use ib_verbs::provider::Process;
+use ib_sys::Process;
 use ib_verbs::{Error, Result};
 use nix::errno::Errno;
 

@@ -5,11 +5,11 @@ use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::Arc;
 
+use ib_provider::uverbs::Channel;
 use ib_soft::Fabric;
 use ib_verbs::Result;
 use ib_verbs::abi::{CmdHdr, CreateCq, ExCmdHdr, ExCreateCq, ModifySrq, SrqAttrMask};
 use ib_verbs::codec::{Decoder, Destination, Opcode, Request};
-use ib_verbs::uverbs::Channel;
 use nix::errno::Errno;
 
 use super::events::Events;

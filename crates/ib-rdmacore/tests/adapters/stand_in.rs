@@ -31,7 +31,9 @@ pub(crate) fn open(name: &str) -> Result<ProtectionDomain> {
     static DEVICES: OnceLock<Vec<KernelDevice>> = OnceLock::new();
     let devices = DEVICES.get_or_init(|| install().unwrap());
     let device = devices.iter().find(|it| it.name() == name).context("no such adapter")?;
-    Ok(ib_rdmacore::device(device).open()?.create_pd()?)
+    Ok(ib_verbs::Device::of_kernel(device, ib_rdmacore::NAME, ib_rdmacore::open)
+        .open()?
+        .create_pd()?)
 }
 
 /// A queue pair that is connected to itself, and its CQ.

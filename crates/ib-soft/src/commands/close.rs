@@ -5,8 +5,8 @@ use std::mem::{self, ManuallyDrop};
 use std::sync::RwLock;
 use std::time::Duration;
 
+use ib_sys::spawn_service;
 use ib_verbs::Result;
-use ib_verbs::provider::spawn_service;
 
 use super::{DeviceFile, patiently};
 use crate::member::lock;

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use ib_provider::ring::{Geometry, Ring};
 use ib_verbs::abi::*;
 use ib_verbs::codec::Request;
-use ib_verbs::ring::{Geometry, Ring};
 use ib_verbs::{Error, ErrorKind, Result};
 use zerocopy::IntoBytes;
 

@@ -16,11 +16,11 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, RwLock, Weak};
 
+use ib_provider::uverbs::{Channel, EventFile};
+use ib_sys::Mapping;
 use ib_types::PKey;
 use ib_verbs::abi::*;
 use ib_verbs::codec::{AbiVersion, Decoder, Opcode, Request};
-use ib_verbs::provider::Mapping;
-use ib_verbs::uverbs::{Channel, EventFile};
 use ib_verbs::{Error, ErrorKind, GidEntry, GidKind, Result};
 use zerocopy::FromBytes;
 
@@ -185,7 +185,7 @@ impl DeviceFile {
     #[inline(always)]
     fn check_present(&self) -> Result<()> {
         if self.node().is_removed() {
-            ib_verbs::ring::rarely();
+            ib_provider::rarely();
             return Err(Error::new(ErrorKind::DeviceRemoved, "the device has been removed"));
         }
         Ok(())

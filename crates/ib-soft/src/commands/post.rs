@@ -3,9 +3,9 @@
 use std::slice;
 use std::sync::PoisonError;
 
+use ib_provider::rarely;
 use ib_verbs::abi::*;
 use ib_verbs::codec::{Destination, Opcode, Request};
-use ib_verbs::ring::rarely;
 use ib_verbs::{Error, ErrorKind, Result};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -84,7 +84,7 @@ impl DeviceFile {
     ///
     /// # Safety
     ///
-    /// As for [`Channel::command`](ib_verbs::uverbs::Channel::command).
+    /// As for [`Channel::command`](ib_provider::uverbs::Channel::command).
     #[inline(never)]
     pub(super) unsafe fn post_lone<const OPCODE: u32>(&self, command: &Lone) -> Result<()> {
         let Lone { post, wr, sge, .. } = command;

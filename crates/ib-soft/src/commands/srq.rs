@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use ib_provider::ring::Ring;
 use ib_verbs::Result;
 use ib_verbs::abi::*;
 use ib_verbs::codec::{Destination, Request};
-use ib_verbs::ring::Ring;
 
 use super::cq::{check_room, check_size};
 use super::reply::memory;

@@ -9,8 +9,8 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
+use ib_provider::uverbs::EventFile;
 use ib_verbs::abi::{AsyncEventDesc, EventType};
-use ib_verbs::uverbs::EventFile;
 use ib_verbs::{Error, Result};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use zerocopy::IntoBytes;

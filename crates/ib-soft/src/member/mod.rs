@@ -13,8 +13,8 @@ use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::JoinHandle;
 
-use ib_verbs::provider::spawn_service;
-use ib_verbs::provider::{Mapping, Process};
+use ib_sys::spawn_service;
+use ib_sys::{Mapping, Process};
 use ib_verbs::{Error, ErrorKind, Result};
 use nix::unistd::{SysconfVar, sysconf};
 pub(crate) use node::{Held, Node};

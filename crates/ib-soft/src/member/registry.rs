@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::{Arc, Mutex, MutexGuard, Once, Weak};
 
+use ib_sys::Process;
 use ib_verbs::Result;
-use ib_verbs::provider::Process;
 
 use super::{Member, Node, lock};
 

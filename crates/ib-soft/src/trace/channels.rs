@@ -5,10 +5,11 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 
+use ib_provider::Quirks;
+use ib_provider::uverbs::{Channel, EventFile};
+use ib_sys::Mapping;
 use ib_types::PKey;
 use ib_verbs::codec::{AbiVersion, Decoder};
-use ib_verbs::provider::{Mapping, Quirks};
-use ib_verbs::uverbs::{Channel, EventFile};
 use ib_verbs::{GidEntry, Result};
 
 use super::{Memory, emit};

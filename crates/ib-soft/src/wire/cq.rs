@@ -7,8 +7,8 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::Duration;
 
+use ib_provider::ring::Ring;
 use ib_verbs::abi::{EventType, Wc};
-use ib_verbs::ring::Ring;
 
 use super::BRIEFLY;
 use super::Host;

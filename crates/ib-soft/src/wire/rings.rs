@@ -10,10 +10,10 @@ use std::slice;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use ib_verbs::abi::rvt::Rwqe;
+use ib_provider::ring::{Geometry, Ring};
 use ib_verbs::abi::{Sge, Wc, WcStatus};
 use ib_verbs::raw::RecvRequest;
-use ib_verbs::ring::{Geometry, Ring};
+use ipath::abi::Rwqe;
 
 use super::{Host, prefetch};
 use crate::shared::records::{Bookmark, CqRecord, RqRecord};

@@ -61,6 +61,18 @@ impl Drop for Exposed {
     }
 }
 
+impl Buffer {
+    /// Lets peers read the buffer's bytes, which can then no longer be changed.
+    pub fn expose_readable(self) -> Result<RemoteReadable, Failure<Self>> {
+        RemoteReadable::new(self)
+    }
+
+    /// Lets peers read and write the buffer's bytes, and use atomics on them if the device has any.
+    pub fn expose_writable(self) -> Result<RemoteWritable, Failure<Self>> {
+        RemoteWritable::new(self)
+    }
+}
+
 /// Memory that peers may read. It dereferences to its bytes, but lends no `&mut`.
 ///
 /// Made by [`Buffer::expose_readable`]. Dropping it ends the access. For memory that goes on
@@ -69,7 +81,7 @@ impl Drop for Exposed {
 pub struct RemoteReadable(Exposed);
 
 impl RemoteReadable {
-    pub(super) fn new(buffer: Buffer) -> Result<Self, Failure<Buffer>> {
+    fn new(buffer: Buffer) -> Result<Self, Failure<Buffer>> {
         Exposed::new(buffer, Access::REMOTE_READ).map(Self)
     }
 
@@ -117,7 +129,7 @@ enum Cell<'a> {
 }
 
 impl RemoteWritable {
-    pub(super) fn new(buffer: Buffer) -> Result<Self, Failure<Buffer>> {
+    fn new(buffer: Buffer) -> Result<Self, Failure<Buffer>> {
         let plain = Access::REMOTE_READ | Access::REMOTE_WRITE;
         match Self::with_access(buffer, plain | Access::REMOTE_ATOMIC) {
             // Some devices without atomics refuse the right to them, and the others ignore it.
@@ -128,18 +140,18 @@ impl RemoteWritable {
         }
     }
 
-    pub(super) fn with_access(buffer: Buffer, remote: Access) -> Result<Self, Failure<Buffer>> {
+    pub(crate) fn with_access(buffer: Buffer, remote: Access) -> Result<Self, Failure<Buffer>> {
         let start = buffer.place().ok().flatten().map_or(NonNull::dangling(), |(_, start)| start);
         let (start, len) = (start.cast(), buffer.len());
         let exposed = Exposed::new(buffer, Access::LOCAL_WRITE | remote)?;
         Ok(Self { exposed, start, len })
     }
 
-    pub(super) fn registration(&self) -> Result<&raw::MemoryRegion> {
+    pub(crate) fn registration(&self) -> Result<&raw::MemoryRegion> {
         self.exposed.opening.0.as_ref().ok_or_else(nothing_to_open)
     }
 
-    pub(super) fn pd(&self) -> Result<&ProtectionDomain> {
+    pub(crate) fn pd(&self) -> Result<&ProtectionDomain> {
         self.exposed.buffer.place()?.map(|(pd, _)| pd).ok_or_else(nothing_to_open)
     }
 
@@ -207,7 +219,7 @@ impl RemoteWritable {
     }
 
     /// Checks what a window or a grant is to open.
-    pub(super) fn check_opening(&self, range: &Range<usize>, access: Access) -> Result<()> {
+    pub(crate) fn check_opening(&self, range: &Range<usize>, access: Access) -> Result<()> {
         let rights = Access::REMOTE_READ | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
         self.check_range(range.end, 0)?;
         if range.start > range.end {
@@ -246,13 +258,13 @@ impl RemoteWritable {
         unsafe { slice::from_raw_parts(self.start.as_ptr(), self.len) }
     }
 
-    /// Calls `visit` with each cell of the range and its distance from the range's start.
+    /// Calls `each` with each cell of the range and its distance from the range's start.
     #[inline]
     fn each_cell(
         &self,
         offset: usize,
         len: usize,
-        mut visit: impl FnMut(usize, Cell<'_>),
+        mut each: impl FnMut(usize, Cell<'_>),
     ) -> Result<()> {
         self.check_range(offset, len)?;
         let mut done = 0;
@@ -267,14 +279,14 @@ impl RemoteWritable {
                 }
                 None => (Cell::Byte(&self.bytes()[at]), 1),
             };
-            visit(done, cell);
+            each(done, cell);
             done += size;
         }
         Ok(())
     }
 }
 
-pub(super) fn nothing_to_open() -> Error {
+pub(crate) fn nothing_to_open() -> Error {
     Error::invalid(
         "the range is empty, and a window opens at least one byte; a grant may open none",
     )

@@ -1,14 +1,61 @@
-//! Further registrations of memory that is shared already.
+//! Memory that peers reach only through grants and windows.
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use super::exposed::Opening;
-use super::window::WindowMemory;
 use crate::abi::Access;
-use crate::{Buffer, Failure, ProtectionDomain, RemoteBuffer, RemoteWritable, Result, raw};
+use crate::{
+    Buffer, Error, ErrorKind, Failure, ProtectionDomain, RemoteBuffer, RemoteWritable, Result, raw,
+};
+
+/// Memory that peers reach only through a [`Window`](crate::Window), which a send queue opens and closes far
+/// more cheaply than memory is registered.
+///
+/// It is a [`RemoteWritable`] whose own key opens nothing. Closing a window does not stop a write
+/// that is under way, so it lends no `&[u8]` until its windows are dropped and it is [revoked](Self::revoke).
+///
+/// ```no_run
+/// use ib_verbs::{Access, MwType};
+/// use std::time::Duration;
+///
+/// # use ib_verbs::{Connection, ProtectionDomain, Result};
+/// # fn serve(pd: ProtectionDomain, mut link: Connection) -> Result<()> {
+/// let memory = pd.buffer(4096)?.expose_by_window()?;
+/// let mut window = memory.window(MwType::TYPE_2)?;
+///
+/// let remote = link.send.bind(&mut window, 0..512, Access::REMOTE_WRITE, 0)?;
+/// link.send.wait(Duration::from_secs(5))?.finish()?;
+/// println!("the peer may now write to {remote}");
+///
+/// link.send.unbind(&mut window, 0)?;
+/// link.send.wait(Duration::from_secs(5))?.finish()?;
+/// let mut request = [0; 512];
+/// memory.read_at(0, &mut request)?;
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+pub struct WindowMemory(pub(crate) Arc<RemoteWritable>);
+
+impl Deref for WindowMemory {
+    type Target = RemoteWritable;
+
+    fn deref(&self) -> &RemoteWritable {
+        &self.0
+    }
+}
 
 impl Buffer {
+    /// Lets windows be opened onto the buffer's bytes. It fails on a device whose
+    /// [`max_mw`](crate::DeviceAttributes::max_mw) is 0.
+    pub fn expose_by_window(self) -> Result<WindowMemory, Failure<Self>> {
+        if self.has_windows() == Some(false) {
+            let text = "the device has no memory windows";
+            return Err(Error::new(ErrorKind::Unsupported, text).returning(self));
+        }
+        RemoteWritable::with_access(self, Access::MW_BIND).map(|it| WindowMemory(Arc::new(it)))
+    }
+
     /// Lets [grants](WindowMemory::grant) be made of the buffer's bytes, on any device, and windows
     /// too on one that has them.
     pub fn expose_by_grant(self) -> Result<WindowMemory, Failure<Self>> {
@@ -45,10 +92,23 @@ impl WindowMemory {
         let registration = (!range.is_empty()).then(|| register_part(&self.0, pd, range, access));
         Ok(Grant(Opening(registration.transpose()?)))
     }
+
+    /// Ends all access and returns the buffer, as [`RemoteWritable::revoke`] does. Its windows and
+    /// grants must have been dropped.
+    pub fn revoke(self) -> Result<Buffer, Failure<Self>> {
+        let memory = Arc::try_unwrap(self.0).map_err(|memory| {
+            let text = "there are still windows onto this memory; drop them first";
+            Error::new(ErrorKind::Busy, text).returning(Self(memory))
+        })?;
+        memory.revoke().map_err(|failure| {
+            let (error, memory) = failure.into_parts();
+            error.returning(Self(Arc::new(memory)))
+        })
+    }
 }
 
 /// Registers `range`, which must lie within `memory`, once more.
-pub(super) fn register_part(
+pub(crate) fn register_part(
     memory: &Arc<RemoteWritable>,
     pd: &ProtectionDomain,
     range: Range<usize>,

@@ -3,13 +3,11 @@
 mod buffer;
 mod exposed;
 mod grant;
-mod latch;
 mod region;
-mod segment;
-mod window;
 
 pub use buffer::Buffer;
-pub(crate) use buffer::MAX_MESSAGE;
+pub(crate) use buffer::{MAX_MESSAGE, PostedBuffer};
+pub(crate) use exposed::nothing_to_open;
 pub use exposed::{RemoteReadable, RemoteWritable};
-pub use grant::Grant;
-pub use window::{Window, WindowMemory};
+pub(crate) use grant::register_part;
+pub use grant::{Grant, WindowMemory};

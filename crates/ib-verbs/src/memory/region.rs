@@ -3,8 +3,9 @@
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
+use ib_provider::Mapping;
+
 use crate::abi::Access;
-use crate::provider::Mapping;
 use crate::{Error, Failure, ProtectionDomain, Result, raw};
 
 /// The longest vector that is copied, where a forked child is given registered pages only late.

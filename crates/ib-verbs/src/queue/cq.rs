@@ -4,26 +4,21 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, hint, thread};
 
-use super::Completion;
-use super::account::Role;
-use super::backlog::Backlog;
-use super::lane::Lane;
-use super::ledger::Ledger;
-use super::patrol::Patrol;
-use super::ready::{Ready, front};
+use ib_provider::rarely;
+use ib_sys::Deadline;
+
+use super::destroyed::{Destroyed, Notice};
 use super::scratch::Scratch;
+use super::sweep_timer::SweepTimer;
 use crate::object::Object;
-use crate::provider::Completions;
-use crate::ring::rarely;
-use crate::sys::Deadline;
-use crate::{
-    CompletionChannel, Context, CqOptions, Error, ErrorKind, Notify, ObjectId, Result, raw,
-};
+use crate::tracker::{Polling, QueueId, Role, Tracker};
+use crate::{Completion, CompletionChannel, Context, CqOptions, Error, ErrorKind, Notify};
+use crate::{ObjectId, Result, raw};
 
 /// How long [`CompletionQueue::wait`] polls before it sleeps: about what a wake-up costs.
 const SPIN: Duration = Duration::from_micros(20);
 /// The longest pause between polls, for a queue that cannot sleep on a channel.
-const LONGEST_NAP: Duration = Duration::from_millis(1);
+const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 /// How long a wait lasts before it looks for requests that were posted to a failed queue pair.
 const SWEEP: Duration = Duration::from_millis(10);
 
@@ -37,33 +32,30 @@ const SWEEP: Duration = Duration::from_millis(10);
 #[doc(alias = "ibv_cq")]
 pub struct CompletionQueue {
     pub(super) raw: raw::CompletionQueue,
-    pub(super) ledger: Ledger,
+    pub(crate) tracker: Tracker,
     pub(super) scratch: Scratch,
-    pub(super) backlog: Backlog,
-    pub(super) ready: Ready,
-    patrol: Patrol,
+    destroyed: Arc<Destroyed>,
+    timer: SweepTimer,
     channel: Option<CompletionChannel>,
 }
 
-/// A work queue's place in its CQ's ledger.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Seat {
-    cq: ObjectId,
-    account: u32,
-    /// `cq` again if the account is 0, and otherwise no CQ's id, so that one comparison tests both.
-    first_of: ObjectId,
+impl Context {
+    /// Makes a completion queue for `entries` outstanding requests, without a channel.
+    #[doc(alias = "ibv_create_cq")]
+    pub fn create_cq(&self, entries: u32) -> Result<CompletionQueue> {
+        self.create_cq_with(&CqOptions::new(entries))
+    }
+
+    /// Makes a completion queue as `options` say.
+    pub fn create_cq_with(&self, options: &CqOptions) -> Result<CompletionQueue> {
+        let raw = raw::CompletionQueue::new(self, options)?;
+        let (tracker, channel) = (Tracker::new(raw.id(), raw.capacity()), options.channel.clone());
+        let (scratch, destroyed, timer) = Default::default();
+        Ok(CompletionQueue { raw, tracker, scratch, destroyed, timer, channel })
+    }
 }
 
 impl CompletionQueue {
-    pub(crate) fn new(context: &Context, options: &CqOptions) -> Result<Self> {
-        let raw = raw::CompletionQueue::new(context, options)?;
-        let ((ledger, scratch, backlog, ready, patrol), channel) =
-            (Default::default(), options.channel.clone());
-        let mut cq = Self { raw, ledger, scratch, backlog, ready, patrol, channel };
-        cq.take_capacity();
-        Ok(cq)
-    }
-
     /// The id by which events name it.
     pub fn id(&self) -> ObjectId {
         self.raw.id()
@@ -71,12 +63,12 @@ impl CompletionQueue {
 
     /// How many requests may be outstanding, which may be more than was asked for.
     pub fn capacity(&self) -> u32 {
-        self.ledger.capacity()
+        self.tracker.capacity()
     }
 
     /// How many requests have been posted and not yet polled.
     pub fn outstanding(&self) -> u32 {
-        self.ledger.visible() + self.ready.len() as u32
+        self.tracker.outstanding()
     }
 
     /// The channel on which it announces completions, if it has one.
@@ -94,28 +86,27 @@ impl CompletionQueue {
     #[inline(always)]
     #[doc(alias = "ibv_poll_cq")]
     pub fn poll(&mut self) -> Result<Option<Completion>> {
-        if self.backlog.is_clear()
-            && let Completions::Ring(ring) = &mut self.raw.end
-            && let Ok(batch) = ring.batch(1)
-        {
-            if let Some(wc) = front(&batch) {
-                if let Some(completion) = self.ledger.settle_usual(wc) {
-                    batch.finish_one();
+        loop {
+            let mut is_drained = false;
+            if let Some(mut polling) = self.polling(1) {
+                if let Some(completion) = polling.next() {
                     return Ok(Some(completion));
                 }
-            } else if self.patrol.lets_pass() {
+                is_drained = polling.finish().1;
+            }
+            if is_drained && self.timer.lets_pass() {
+                return Ok(None);
+            }
+            rarely();
+            if !self.refill(1)? {
                 return Ok(None);
             }
         }
-        rarely();
-        self.make_ready(1, &mut true)?;
-        Ok(self.ready.pop())
     }
 
     /// Hands up to `max` completions to `each`, and counts them. The queue was empty if that is 0.
     ///
-    /// It is quickest with messages for the first receive queue that was made on this CQ. If `each`
-    /// panics, the completions that it has not been given wait for the next poll.
+    /// If `each` panics, the completions that it has not been given wait for the next poll.
     ///
     /// The queue is borrowed meanwhile, so `each` can neither post nor stop the batch. Gather what
     /// is to be posted again, and keep the first failure:
@@ -136,49 +127,114 @@ impl CompletionQueue {
     /// ```
     #[inline(always)]
     pub fn poll_batch(&mut self, max: usize, mut each: impl FnMut(Completion)) -> Result<usize> {
-        let (mut left, mut ask) = (max, true);
+        let mut left = max;
         loop {
-            let mut lane = Lane::open(self, left);
-            // This is the one call of `each`, so it gets inlined, in a loop with no other call.
-            while let Some(completion) = lane.next() {
-                each(completion);
-            }
-            let (taken, more) = lane.close();
+            let (taken, is_drained) = match self.polling(left) {
+                Some(mut polling) => {
+                    // This is the one call of `each`, so it gets inlined, in a loop with no other.
+                    while let Some(completion) = polling.next() {
+                        each(completion);
+                    }
+                    polling.finish()
+                }
+                None => (0, false),
+            };
             left -= taken;
             if left == 0
-                || (!more && (taken > 0 || self.patrol.lets_pass()))
-                || (taken == 0 && !self.make_ready(left, &mut ask)?)
+                || (is_drained && (left < max || self.timer.lets_pass()))
+                || (taken == 0 && !self.refill(left)?)
             {
                 return Ok(max - left);
             }
         }
     }
 
-    /// Settles up to `max` completions of any sort to be handed out. Says whether there are any.
-    #[inline(never)]
-    fn make_ready(&mut self, max: usize, ask: &mut bool) -> Result<bool> {
-        let Self { raw, ledger, backlog, ready, .. } = self;
-        ready.fill(raw, backlog, ledger, max, ask).inspect_err(|_| backlog.divert())?;
-        if ready.len() > 0 {
-            return Ok(true);
+    /// Starts on up to `max` CQEs, unless it takes a [`refill`](Self::refill) first.
+    #[inline(always)]
+    fn polling(&mut self, max: usize) -> Option<Polling<'_>> {
+        if !self.raw.process.is_current() || !self.destroyed.is_empty() {
+            rarely();
+            return None;
         }
-        if self.patrol.lets_pass() { Ok(false) } else { self.go_on_patrol(max) }
+        self.tracker.polling(&mut self.raw.end, max)
     }
 
-    /// Sweeps if it is time to, and makes ready what that brings back.
-    #[cold]
+    /// Deals with whatever has stopped a poll, and says whether that should go on.
     #[inline(never)]
-    fn go_on_patrol(&mut self, max: usize) -> Result<bool> {
-        if !self.patrol.is_due() {
-            return Ok(false);
+    fn refill(&mut self, max: usize) -> Result<bool> {
+        self.raw.process.check()?;
+        if !self.destroyed.is_empty() {
+            self.close_destroyed();
+            return Ok(true);
         }
-        if self.raw.object.context.quirks().flushes_late_requests {
-            self.patrol.stand_down();
-        } else if self.ledger.is_unswept() {
-            self.sweep(true);
-            return self.make_ready(max, &mut true);
+        Ok(self.stage_next()? || self.raw.end.fetch(max)? || self.sweep_if_due())
+    }
+
+    /// Stages the next CQE that is at hand, and says whether there was one.
+    #[inline]
+    fn stage_next(&mut self) -> Result<bool> {
+        let Some(mut cqes) = self.raw.end.peek(1) else { return Ok(false) };
+        let Some(wc) = cqes.front() else { return Ok(false) };
+        cqes.advance();
+        self.tracker.stage(&wc).map(|()| true)
+    }
+
+    #[cold]
+    fn close_destroyed(&mut self) {
+        while let Some(queue) = self.destroyed.pop() {
+            self.tracker.index(queue).into_iter().for_each(|index| self.flush(index));
+            self.tracker.close(queue);
         }
-        Ok(false)
+    }
+
+    /// Brings back the requests of a queue that the device will never complete. Its last real CQEs
+    /// are in the CQ by now, and come first. A device that can no longer be polled has none to give.
+    fn flush(&mut self, queue: usize) {
+        if self.tracker.has_pending(queue) {
+            for _ in 0..self.tracker.capacity() {
+                if !self.raw.end.fetch(usize::MAX).unwrap_or(false) {
+                    break;
+                }
+                let _ = self.stage_next();
+            }
+            self.tracker.flush(queue);
+        }
+    }
+
+    /// Counts an empty poll, sweeps if it is time to, and says whether that found anything.
+    #[inline]
+    fn sweep_if_due(&mut self) -> bool {
+        if self.timer.lets_pass() || !self.timer.is_due() {
+            return false;
+        } else if self.raw.object.context.quirks().flushes_late_requests {
+            self.timer.stand_down();
+            return false;
+        }
+        self.sweep(true)
+    }
+
+    /// Asks about the queue pairs that have gone quiet with requests pending, which makes a device
+    /// flush those of one that has failed. Says whether there were any.
+    #[cold]
+    fn sweep(&mut self, patient: bool) -> bool {
+        let (sends_too, mut found) = (self.abandons_late_sends(), false);
+        for queue in 0..self.tracker.queue_count() {
+            if let Some(qp) = self.tracker.sweep(queue, patient, sends_too) {
+                found = true;
+                if qp.flush_if_failed() {
+                    self.flush(queue);
+                }
+            }
+        }
+        found
+    }
+
+    fn abandons_late_sends(&self) -> bool {
+        self.raw.object.context.quirks().abandons_late_sends
+    }
+
+    fn is_unswept(&self) -> bool {
+        self.tracker.is_unswept(self.abandons_late_sends())
     }
 
     /// Waits for the next completion, or fails with [`TimedOut`](ErrorKind::TimedOut).
@@ -208,34 +264,26 @@ impl CompletionQueue {
             match own {
                 _ if last_try => return Err(timed_out(timeout)),
                 _ if waited < SPIN => hint::spin_loop(),
-                _ if waited >= SWEEP && self.ledger.is_unswept() => self.sweep(false),
+                _ if waited >= SWEEP && self.is_unswept() => _ = self.sweep(false),
                 Some(channel) if armed => {
-                    let unswept = self.ledger.is_unswept();
+                    let unswept = self.is_unswept();
                     let limit = if unswept { SWEEP } else { Duration::MAX };
                     armed = channel.next_event(deadline.left().min(limit))?.is_none();
                 }
                 Some(_) => armed = self.arm(Notify::Next).map(|()| true)?,
-                None => thread::sleep((waited / 4).min(LONGEST_NAP).min(deadline.left())),
+                None => thread::sleep((waited / 4).min(LONGEST_SLEEP).min(deadline.left())),
             }
         }
     }
 
     /// As [`poll`](Self::poll), but on an empty queue it looks for overlooked requests at once.
     /// That costs a command for each queue pair posted to.
-    #[doc(hidden)]
     pub fn poll_thoroughly(&mut self) -> Result<Option<Completion>> {
         if let Some(completion) = self.poll()? {
             return Ok(Some(completion));
         }
         self.sweep(false);
         self.poll()
-    }
-
-    /// The last poll must have found nothing.
-    fn sweep(&mut self, patient: bool) {
-        let sends_too = self.raw.object.context.quirks().abandons_late_sends;
-        self.ledger.sweep(patient, sends_too, |qp| qp.flush_if_failed());
-        self.backlog.start_flushing(&mut self.raw, &mut self.ledger);
     }
 
     /// Asks for one announcement on the queue's channel. Completions already there raise none, so
@@ -249,49 +297,35 @@ impl CompletionQueue {
     /// [`outstanding`](Self::outstanding).
     #[doc(alias = "ibv_resize_cq")]
     pub fn resize(&mut self, entries: u32) -> Result<()> {
-        Ledger::check_shrink(self.ledger.needed(), entries)
-            .map_err(|error| error.during("resize the CQ"))?;
+        check_shrink(self.tracker.needed(), entries).map_err(|it| it.during("resize the CQ"))?;
         self.raw.resize(entries)?;
-        self.take_capacity();
+        self.tracker.set_capacity(self.raw.capacity());
         Ok(())
     }
 
-    fn take_capacity(&mut self) {
-        self.ledger.set_capacity(self.raw.capacity());
-        self.backlog.reserve(self.ledger.capacity());
-    }
-
-    /// Opens an account for a queue of `object`, to be closed when that is destroyed.
-    pub(super) fn seat(&mut self, object: &Object, depth: u32, max_sge: u32, role: Role) -> Seat {
-        self.backlog.reap(&mut self.raw, &mut self.ledger);
+    /// Tracks a work queue of `object`, until that is destroyed.
+    pub(super) fn track(
+        &mut self,
+        object: &Object,
+        depth: u32,
+        max_sge: u32,
+        role: Role,
+    ) -> QueueId {
+        self.close_destroyed();
         self.scratch.reserve(depth, max_sge);
-        let account = self.ledger.open(depth, role);
-        object.keep(self.backlog.closer(account));
-        Seat {
-            cq: self.id(),
-            account,
-            first_of: if account == 0 { self.id() } else { ObjectId(0) },
-        }
+        let queue = self.tracker.open(depth, role);
+        object.keep(Notice(self.destroyed.clone(), queue));
+        queue
     }
+}
 
-    /// The account at `seat`, if that is in this CQ.
-    #[inline]
-    pub(super) fn find(&self, seat: Seat) -> Option<u32> {
-        (seat.cq == self.raw.id()).then_some(seat.account)
+/// Fails unless a queue may be cut to `capacity`.
+pub(super) fn check_shrink(outstanding: u32, capacity: u32) -> Result<()> {
+    if capacity < outstanding {
+        let text = "{} entries cannot hold the {} requests outstanding";
+        return Err(Error::out_of_bounds(text, capacity as usize, outstanding as usize));
     }
-
-    /// Whether `seat` is this CQ's account 0.
-    #[inline(always)]
-    pub(super) fn is_first(&self, seat: Seat) -> bool {
-        seat.first_of == self.raw.id()
-    }
-
-    /// As [`find`](Self::find), with an error for the wrong CQ.
-    #[inline]
-    pub(super) fn account(&self, seat: Seat) -> Result<u32> {
-        self.find(seat)
-            .ok_or_else(|| Error::invalid("this is not the CQ that the queue completes on"))
-    }
+    Ok(())
 }
 
 fn timed_out(timeout: Duration) -> Error {
@@ -302,8 +336,8 @@ fn timed_out(timeout: Duration) -> Error {
 impl Drop for CompletionQueue {
     /// Every queue that completes here keeps the CQ's object, so the buffers outlive them all.
     fn drop(&mut self) {
-        if self.ledger.outstanding() > 0 {
-            self.raw.object.keep(std::mem::take(&mut self.ledger));
+        if self.tracker.occupied() > 0 {
+            self.raw.object.keep(std::mem::take(&mut self.tracker));
         }
     }
 }

@@ -1,10 +1,9 @@
 //! Sends that are accepted now and posted later, as flow control needs.
 
-use super::account::Entry;
-use super::{Completion, CompletionQueue, Request, SendQueue};
-use crate::abi::{SendFlags, Wc, WcStatus};
+use super::{CompletionQueue, Request, SendQueue};
+use crate::abi::{SendFlags, Sge, Wc, WcStatus};
 use crate::raw::Operation;
-use crate::{Error, Failure, Result};
+use crate::{Completion, Error, Failure, Result};
 
 /// A request that has been checked and borrows nothing, from [`SendQueue::defer`].
 #[derive(Debug)]
@@ -42,9 +41,9 @@ impl SendQueue {
     /// Checks a request for a connected queue pair as a post would, and copies any inline data.
     pub fn defer<'a>(&self, request: Request<'a>) -> Result<Deferred, Failure<Request<'a>>> {
         let check = || {
-            let mut sges = Vec::new();
-            self.lay_out(&request, &mut sges)?;
-            self.raw.check(&request.lowered(0, &sges, false))?;
+            let mut sges = vec![Sge::default(); self.raw.limits.max_sge.max(1) as usize];
+            let count = self.lay_out(&request, &mut sges)?;
+            self.raw.end.check(&request.work_request(&sges[..count]))?;
             Ok(match request.operation {
                 Operation::Send => Operation::Send,
                 Operation::Write(target) => Operation::Write(target),
@@ -61,7 +60,8 @@ impl SendQueue {
             Err(error) => return Err(error.returning(request)),
         };
         let Request { buffer, inline, tag, immediate, flags, .. } = request;
-        let request = Request { buffer, inline: None, operation, tag, immediate, flags };
+        let request =
+            Request { buffer, inline: None, operation, ah_pd: None, tag, immediate, flags };
         Ok(Deferred { request, inline: inline.map(Into::into) })
     }
 
@@ -86,7 +86,13 @@ impl SendQueue {
     /// Ends a deferred request that will never be posted, as the device would have: flushed.
     pub fn flush_deferred(&self, Deferred { request, .. }: Deferred) -> Completion {
         let (opcode, qp_num) = (request.operation.completes_as(), self.control().number());
-        let wc = Wc { status: WcStatus::WR_FLUSH_ERR, opcode, qp_num, ..Wc::default() };
-        Completion::new(wc, Entry { buffer: request.buffer, tag: request.tag })
+        let wc = Wc {
+            wr_id: request.tag,
+            status: WcStatus::WR_FLUSH_ERR,
+            opcode,
+            qp_num,
+            ..Wc::default()
+        };
+        Completion { wc, buffer: request.buffer }
     }
 }

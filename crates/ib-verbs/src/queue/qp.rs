@@ -2,11 +2,11 @@
 
 use std::ops::Deref;
 
-use super::account::{Owner, Role};
-use super::recv::Inbox;
+use super::recv::Tracked;
 use super::{CompletionQueue, RecvQueue, SendQueue, SharedReceiveQueue};
 use crate::abi::QpType;
 use crate::memory::MAX_MESSAGE;
+use crate::tracker::{Owner, QueueId, Role};
 use crate::{ProtectionDomain, QpControl, QpOptions, Result, raw};
 
 /// A queue pair on completion queues that the caller manages. For one with its own, see
@@ -45,8 +45,47 @@ pub struct QueuePair {
     pub recv: RecvQueue,
 }
 
+impl ProtectionDomain {
+    /// Makes a queue pair whose sends and receives both complete on `cq`.
+    ///
+    /// It takes receives at once. A UD queue pair can send at once too; the others must
+    /// [`connect`](crate::QpControl::connect) first.
+    #[doc(alias = "ibv_create_qp")]
+    pub fn create_qp(&self, options: &QpOptions, cq: &mut CompletionQueue) -> Result<QueuePair> {
+        QueuePair::new(self, options, Cqs::One(cq), None)
+    }
+
+    /// Makes a queue pair whose sends and receives complete on different CQs.
+    pub fn create_qp_on(
+        &self,
+        options: &QpOptions,
+        send_cq: &mut CompletionQueue,
+        recv_cq: &mut CompletionQueue,
+    ) -> Result<QueuePair> {
+        QueuePair::new(self, options, Cqs::Two(send_cq, recv_cq), None)
+    }
+}
+
+impl SharedReceiveQueue {
+    /// Makes a queue pair that draws on this queue, and whose sends complete on its CQ too.
+    pub fn create_qp(&self, options: &QpOptions, cq: &mut CompletionQueue) -> Result<QueuePair> {
+        QueuePair::new(&self.pd, options, Cqs::One(cq), Some(self))
+    }
+
+    /// Makes a queue pair that draws on this queue, whose CQ is `recv_cq`, and completes its sends
+    /// on `send_cq`.
+    pub fn create_qp_on(
+        &self,
+        options: &QpOptions,
+        send_cq: &mut CompletionQueue,
+        recv_cq: &mut CompletionQueue,
+    ) -> Result<QueuePair> {
+        QueuePair::new(&self.pd, options, Cqs::Two(send_cq, recv_cq), Some(self))
+    }
+}
+
 /// The CQs of a new queue pair.
-pub(crate) enum Cqs<'a> {
+enum Cqs<'a> {
     One(&'a mut CompletionQueue),
     Two(&'a mut CompletionQueue, &'a mut CompletionQueue),
 }
@@ -71,7 +110,7 @@ impl Cqs<'_> {
 }
 
 impl QueuePair {
-    pub(crate) fn new(
+    fn new(
         pd: &ProtectionDomain,
         options: &QpOptions,
         mut cqs: Cqs<'_>,
@@ -79,7 +118,8 @@ impl QueuePair {
     ) -> Result<Self> {
         if let Some(srq) = srq {
             cqs.recv()
-                .account(srq.inbox.seat)
+                .tracker
+                .index(srq.tracked.id)
                 .map_err(|error| error.during("create a queue pair"))?;
         }
         let raw_cqs = cqs.both().map(|cq| &cq.raw);
@@ -100,28 +140,22 @@ impl QueuePair {
             reliable,
             control: std::sync::Arc::downgrade(&control),
         };
-        let seat = cqs.send().seat(
-            object,
-            capacity.send_depth,
-            capacity.send_sges,
-            Role::Sends(owner.clone()),
-        );
-        let inbox = match srq {
-            Some(srq) => srq.inbox.deferring(),
-            None => {
-                let (depth, sges) = (capacity.recv_depth, capacity.recv_sges);
-                Inbox::new(cqs.recv().seat(object, depth, sges, Role::Receives(owner)), pd.id())
-            }
+        let (depth, sges) = (capacity.send_depth, capacity.send_sges);
+        let sends = cqs.send().track(object, depth, sges, Role::Sends(owner.clone()));
+        let (depth, sges) = (capacity.recv_depth, capacity.recv_sges);
+        let id = match srq {
+            Some(_) => QueueId::NONE,
+            None => cqs.recv().track(object, depth, sges, Role::Receives(owner)),
         };
         Ok(Self {
-            send: SendQueue::new(raw.send, seat, max_message),
-            recv: RecvQueue { raw: raw.recv, inbox, control },
+            send: SendQueue::new(raw.send, sends, max_message),
+            recv: RecvQueue { raw: raw.recv, tracked: Tracked { id, pd: pd.id() }, control },
         })
     }
 
     /// Its identity and state, for another thread. The queue pair lives while this does.
     pub fn shared_control(&self) -> std::sync::Arc<QpControl> {
-        self.recv.shared_control()
+        self.recv.control.clone()
     }
 
     /// Parts the two queues.

@@ -1,26 +1,23 @@
 //! Posting receives.
 
-use std::mem::{self, take};
-use std::slice;
+use std::mem;
 use std::sync::Arc;
 
-use super::account::{Entry, Intake, id_after};
-use super::cq::Seat;
-use super::scratch::{lists, recycle};
-use super::{CompletionQueue, Receive, settle_batch};
-use crate::abi::QpState;
+use ib_provider::rarely;
+
+use super::scratch::{recycle, take_front};
+use super::{CompletionQueue, Receive};
+use crate::abi::{QpState, Sge};
 use crate::pd::PdId;
-use crate::provider::Receives;
-use crate::raw::{self, RecvRequest, Refusal};
-use crate::ring::{Producer, rarely};
-use crate::sys::Calm;
-use crate::{Buffer, Error, ErrorKind, Failure, QpControl, Result};
+use crate::raw::{self, RecvRequest};
+use crate::tracker::{Posting, QueueId};
+use crate::{Error, ErrorKind, Failure, QpControl, Result};
 
 /// The receiving half of a [`QueuePair`](crate::QueuePair).
 #[derive(Debug)]
 pub struct RecvQueue {
     pub(super) raw: raw::RecvQueue,
-    pub(super) inbox: Inbox,
+    pub(super) tracked: Tracked,
     pub(super) control: Arc<QpControl>,
 }
 
@@ -31,14 +28,9 @@ impl RecvQueue {
     }
 
     /// How many of its receives have yet to complete on `cq`: none, if that is not its CQ. Those of
-    /// an SRQ do not count.
+    /// an SRQ do not count. It takes time in proportion to the answer.
     pub fn outstanding(&self, cq: &CompletionQueue) -> u32 {
-        let own = cq.find(self.inbox.seat).filter(|_| !self.inbox.defers);
-        own.map_or(0, |account| cq.ledger.outstanding_on(account))
-    }
-
-    pub(crate) fn shared_control(&self) -> Arc<QpControl> {
-        self.control.clone()
+        cq.tracker.outstanding_on(self.tracked.id)
     }
 
     /// Posts a receive, whose buffer `cq` holds until it completes. A refusal hands it back.
@@ -52,7 +44,7 @@ impl RecvQueue {
         cq: &mut CompletionQueue,
         receive: impl Into<Receive>,
     ) -> Result<(), Failure<Receive>> {
-        self.inbox.post(&mut self.raw, cq, receive.into())
+        self.tracked.post(&mut self.raw, cq, receive.into())
     }
 
     /// Posts as many as it can from the front of `receives`, and publishes them together. Those
@@ -63,276 +55,142 @@ impl RecvQueue {
         cq: &mut CompletionQueue,
         receives: &mut Vec<Receive>,
     ) -> Result<usize> {
-        self.inbox.post_batch(&mut self.raw, cq, receives)
+        self.tracked.post_batch(&mut self.raw, cq, receives)
     }
 }
 
-#[cold]
-fn uses_srq() -> Error {
-    Error::invalid("this queue pair takes its receives from an SRQ; post them there")
+/// What the safe layer adds to a receive queue, a queue pair's own or a shared one.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Tracked {
+    /// [`QueueId::NONE`] for a queue pair that has an SRQ.
+    pub(super) id: QueueId,
+    pub(super) pd: PdId,
 }
 
-/// The accounting for a receive queue, a queue pair's own or a shared one.
-#[derive(Debug)]
-pub(super) struct Inbox {
-    pub(super) seat: Seat,
-    pd: PdId,
-    /// Whether this is a queue pair that takes its receives from the SRQ at `seat`.
-    defers: bool,
-    /// Holds only while the queue takes scatter entries and [`admit`](Self::admit) lets posts in.
-    calm: Calm,
-}
-
-/// A post first tries the usual case, which is small enough to inline: a ring with room, and a
-/// sound request. Any other is left to `submit`, which serves every provider and explains a refusal.
-impl Inbox {
-    pub(super) fn new(seat: Seat, pd: PdId) -> Self {
-        Self { seat, pd, defers: false, calm: Calm::default() }
-    }
-
-    /// The inbox of a queue pair that uses this SRQ. It refuses every post.
-    pub(super) fn deferring(&self) -> Self {
-        Self { defers: true, ..Self::new(self.seat, self.pd) }
-    }
-
+impl Tracked {
+    /// Posts one buffer in a few instructions. Any other receive, and a refusal, is a batch of one.
     #[inline(always)]
     pub(super) fn post(
-        &mut self,
+        &self,
         queue: &mut raw::RecvQueue,
         cq: &mut CompletionQueue,
-        receive: Receive,
+        mut receive: Receive,
     ) -> Result<(), Failure<Receive>> {
-        let pd = self.pd;
-        if let Some(ring) = self.usual(&mut queue.end, cq)
-            && let Some(first) = cq.ledger.first_with_room(1)
+        if is_ready(queue)
+            && queue.max_sge > 0
+            && let Some(sge) = receive.buffer.sole_sge(self.pd)
+            && let sges = [sge]
+            && let Some(id) =
+                cq.tracker.posting(self.id).and_then(|mut it| enter(&mut it, &mut receive, &sges))
         {
-            let (id, buffer) = (first.next_id(), &receive.buffer);
-            if let Some(sge) = buffer.sole_sge(pd) {
-                let (mut intake, capacity) = (first.intake(), buffer.capacity());
-                if ring.post_receive(id, slice::from_ref(sge)).is_ok() {
-                    intake.push(Entry {
-                        buffer: receive.buffer.awaiting(capacity),
-                        tag: receive.tag,
-                    });
-                    return Ok(());
+            // SAFETY: the list fits, and the tracker holds the buffer until the receive completes.
+            match unsafe { queue.end.post_one(id, &sges) } {
+                // Its buffer has been taken.
+                Ok(()) => mem::forget(receive),
+                Err(error) => {
+                    rarely();
+                    let mut refused = [receive];
+                    cq.tracker.withdraw(id, &mut refused[0].buffer);
+                    let [receive] = refused;
+                    return Err(error.returning(receive));
                 }
-            } else if ring.post_listed(id, queue.max_sge, buffer.receive_sges(pd)) {
-                first.intake().push(Entry { buffer: receive.buffer.awaiting(0), tag: receive.tag });
-                return Ok(());
             }
+            return Ok(());
         }
         rarely();
-        // Taking the request and the result apart keeps the usual ones out of memory.
-        self.submit_one(queue, cq, receive.buffer, receive.tag)?;
-        Ok(())
+        // A copy of its own keeps the usual receive out of memory.
+        let mut receives = [receive];
+        let outcome = self.submit(queue, cq, &mut receives);
+        let [receive] = receives;
+        outcome.map(drop).map_err(|error| error.returning(receive))
     }
 
     #[inline(always)]
     pub(super) fn post_batch(
-        &mut self,
+        &self,
         queue: &mut raw::RecvQueue,
         cq: &mut CompletionQueue,
         receives: &mut Vec<Receive>,
     ) -> Result<usize> {
-        let mut staged = 0;
-        if let Some(ring) = self.usual(&mut queue.end, cq)
-            && let Some(first) = cq.ledger.first_with_room(receives.len())
-        {
-            staged = self.stage_singles(ring, &mut first.intake(), receives);
-            if staged == receives.len() {
-                ring.publish();
-                forget_front(receives, staged);
-                return Ok(staged);
-            }
-        }
-        rarely();
-        self.submit_batch(queue, cq, receives, staged)
+        let accepted = self.submit(queue, cq, receives)?;
+        // Their buffers have been taken, so there is nothing to drop.
+        receives.drain(..accepted).for_each(mem::forget);
+        Ok(accepted)
     }
 
-    /// The ring, if this is the first receive queue of `cq` and nothing has happened to it.
-    #[inline(always)]
-    fn usual<'r>(&self, end: &'r mut Receives, cq: &CompletionQueue) -> Option<&'r mut Producer> {
-        match end {
-            Receives::Ring(ring) if self.calm.holds() && cq.is_first(self.seat) => Some(ring),
-            _ => {
-                rarely();
-                None
-            }
-        }
-    }
-
-    /// Posts what follows the first `staged` of a batch, which are in the ring but not published.
-    #[inline(never)]
-    fn submit_batch(
-        &mut self,
-        queue: &mut raw::RecvQueue,
-        cq: &mut CompletionQueue,
-        receives: &mut Vec<Receive>,
-        staged: usize,
-    ) -> Result<usize> {
-        let accepted = staged + self.post_to_ring(queue, cq, &mut receives[staged..], staged > 0);
-        if accepted > 0 {
-            forget_front(receives, accepted);
-            return Ok(accepted);
-        }
-        let outcome = self.submit(queue, cq, receives);
-        settle_batch(receives, outcome)
-    }
-
-    #[inline(never)]
-    fn submit_one(
-        &mut self,
-        queue: &mut raw::RecvQueue,
-        cq: &mut CompletionQueue,
-        mut buffer: Buffer,
-        tag: u64,
-    ) -> Result<(), Failure<Receive>> {
-        if self.calm.holds()
-            && let Receives::Ring(ring) = &mut queue.end
-            && let Some(account) = cq.find(self.seat)
-            && cq.ledger.recv_room(account) > 0
-            && ring.post_listed(
-                cq.ledger.next_id(account),
-                queue.max_sge,
-                buffer.receive_sges(self.pd),
-            )
-        {
-            buffer.await_message();
-            cq.ledger.enter_receives(account, |intake| {
-                intake.push(Entry { buffer, tag });
-                1
-            });
-            return Ok(());
-        }
-        let mut receive = Receive { buffer, tag };
-        let outcome = self.submit(queue, cq, slice::from_mut(&mut receive));
-        outcome.map_err(|refusal| refusal.error.returning(receive))
-    }
-
-    /// Posts receives to a ring until one is unsound or does not fit, takes their buffers, and
-    /// counts them. A batch that has `begun` goes on whatever has happened since.
-    #[inline(always)]
-    fn post_to_ring(
-        &self,
-        queue: &mut raw::RecvQueue,
-        cq: &mut CompletionQueue,
-        receives: &mut [Receive],
-        begun: bool,
-    ) -> usize {
-        let (Receives::Ring(ring), Some(account), true) =
-            (&mut queue.end, cq.find(self.seat), begun || self.calm.holds())
-        else {
-            return 0;
-        };
-        let fitting = receives.len().min(cq.ledger.recv_room(account));
-        let (receives, mut count) = (&mut receives[..fitting], 0);
-        cq.ledger.enter_receives(account, |intake| {
-            while let Some(Receive { buffer, tag }) = receives.get_mut(count)
-                && ring.stage_listed(intake.id(), queue.max_sge, buffer.receive_sges(self.pd))
-            {
-                buffer.await_message();
-                intake.push(Entry { buffer: buffer.take(), tag: *tag });
-                count += 1 + self.stage_singles(ring, intake, &mut receives[count + 1..]);
-            }
-            ring.publish();
-            count
-        })
-    }
-
-    /// The quick way with the leading receives that have one buffer each. It takes those buffers,
-    /// and counts them.
-    #[inline(always)]
-    fn stage_singles(
-        &self,
-        ring: &mut Producer,
-        intake: &mut Intake<'_>,
-        receives: &mut [Receive],
-    ) -> usize {
-        let pd = self.pd;
-        ring.stage_singles(receives.len(), |index, slot| {
-            let Receive { buffer, tag } = &mut receives[index];
-            let (sge, capacity, tag) = (buffer.sole_sge(pd)?, buffer.capacity(), *tag);
-            let written = slot.write(intake.id(), sge);
-            intake.push(Entry { buffer: buffer.take().awaiting(capacity), tag });
-            Some(written)
-        })
-    }
-
-    /// The queue's account, if it may be posted to now.
-    fn admit(&self, queue: &raw::RecvQueue, cq: &CompletionQueue) -> Result<u32> {
-        if self.defers {
-            return Err(uses_srq());
-        }
-        queue.process.check()?;
-        if queue.state.get() == QpState::ERR {
-            return Err(failed());
-        }
-        cq.account(self.seat)
-    }
-
-    /// Posts `receives` to any provider, and moves the buffers of those accepted into the ledger.
+    /// Posts receives until one is refused, takes their buffers and counts them. As with `write`,
+    /// an error is reported only when nothing was accepted.
     #[inline(never)]
     fn submit(
-        &mut self,
-        queue: &mut raw::RecvQueue,
-        cq: &mut CompletionQueue,
-        receives: &mut [Receive],
-    ) -> Result<(), Refusal> {
-        self.calm = Calm::renew(|| queue.max_sge > 0 && self.admit(queue, cq).is_ok());
-        let account = self.admit(queue, cq).map_err(|error| Refusal { accepted: 0, error })?;
-        let (room, wanted) = (cq.ledger.recv_room(account), receives.len());
-        self.post_by_call(queue, cq, account, &mut receives[..room.min(wanted)])?;
-        if room < wanted {
-            return Err(Refusal { accepted: room, error: cq.ledger.full(account, 0) });
-        }
-        Ok(())
-    }
-
-    fn post_by_call(
         &self,
         queue: &mut raw::RecvQueue,
-        CompletionQueue { ledger, scratch, .. }: &mut CompletionQueue,
-        account: u32,
+        CompletionQueue { tracker, scratch, .. }: &mut CompletionQueue,
         receives: &mut [Receive],
-    ) -> Result<(), Refusal> {
-        scratch.clear();
-        let staged = receives.iter().enumerate().try_for_each(|(accepted, receive)| {
-            let listed = receive.buffer.scatter(self.pd, queue.max_sge, &mut scratch.sges);
-            listed.map_err(|error| Refusal { accepted, error })?;
-            scratch.extents.push((scratch.sges.len(), 0));
-            Ok(())
-        });
+    ) -> Result<usize> {
+        let Some(mut posting) = tracker.posting(self.id).filter(|_| is_ready(queue)) else {
+            return Err(self.explain(queue).unwrap_or_else(|| tracker.refusal(self.id)));
+        };
+        let mut batch: Vec<RecvRequest<'_>> = mem::take(&mut scratch.receives);
+        let (mut spare, mut fault) = (&mut scratch.sges[..], None);
+        let (pd, max_sge) = (self.pd, queue.max_sge as usize);
+        for receive in &mut *receives {
+            let count = match (receive.buffer.sole_sge(pd), &mut spare[..max_sge]) {
+                (Some(sge), [first, ..]) => {
+                    *first = sge;
+                    1
+                }
+                (_, list) => match receive.buffer.scatter(pd, list) {
+                    Ok(count) => count,
+                    Err(error) => {
+                        fault = Some(error);
+                        break;
+                    }
+                },
+            };
+            let sges = take_front(&mut spare, count);
+            let Some(id) = enter(&mut posting, receive, sges) else { break };
+            batch.push(RecvRequest { id, sges });
+        }
+        drop(posting);
 
-        let mut batch: Vec<RecvRequest<'_>> = take(&mut scratch.receives);
-        let (first, parts) =
-            (ledger.next_id(account), lists(&scratch.sges, &scratch.extents).enumerate());
-        batch.extend(
-            parts.map(|(index, (sges, _))| RecvRequest { id: id_after(first, index), sges }),
-        );
-        // SAFETY: the buffers of accepted receives go into the ledger just below, which lends them
-        // out again only when they have completed.
-        let posted = unsafe { queue.post(&batch) };
-        let accepted = posted.as_ref().map_or_else(|refusal| refusal.accepted, |()| batch.len());
-        scratch.receives = recycle(batch);
-
-        ledger.enter_receives(account, |intake| {
-            for Receive { buffer, tag } in &mut receives[..accepted] {
-                buffer.await_message();
-                intake.push(Entry { buffer: take(buffer), tag: *tag });
+        let mut accepted = batch.len();
+        // SAFETY: the lists fit, and the tracker holds each buffer until its receive completes.
+        if accepted > 0
+            && let Err(refusal) = unsafe { queue.end.post(&batch) }
+        {
+            (accepted, fault) = (refusal.accepted, Some(refusal.error));
+            for (request, receive) in batch.iter().zip(&mut *receives).skip(accepted).rev() {
+                tracker.withdraw(request.id, &mut receive.buffer);
             }
-            accepted
-        });
-        posted.and(staged)
+        }
+        scratch.receives = recycle(batch);
+        if accepted == 0 && !receives.is_empty() {
+            return Err(fault.unwrap_or_else(|| tracker.refusal(self.id)));
+        }
+        Ok(accepted)
+    }
+
+    /// Why the queue takes no receive on any CQ, if that is so.
+    #[cold]
+    fn explain(&self, queue: &raw::RecvQueue) -> Option<Error> {
+        if self.id == QueueId::NONE {
+            return Some(raw::RecvQueue::uses_srq());
+        }
+        let text = "the queue pair has failed, and takes no more receives";
+        let failed = (!is_ready(queue)).then(|| Error::new(ErrorKind::InvalidState, text));
+        queue.process.check().err().map(Error::from).or(failed)
     }
 }
 
-/// Removes receives whose buffers have been taken, without looking for anything to drop.
 #[inline(always)]
-fn forget_front(receives: &mut Vec<Receive>, count: usize) {
-    receives.drain(..count).for_each(mem::forget);
+fn is_ready(queue: &raw::RecvQueue) -> bool {
+    queue.process.is_current() && queue.state.get() != QpState::ERR
 }
 
-#[cold]
-fn failed() -> Error {
-    Error::new(ErrorKind::InvalidState, "the queue pair has failed, and takes no more receives")
+/// Moves the buffer of a receive into the tracker, if there is room. `sges` must be its own.
+#[inline(always)]
+fn enter(posting: &mut Posting<'_>, receive: &mut Receive, sges: &[Sge]) -> Option<u64> {
+    let len = if let [sge] = sges { sge.length } else { 0 };
+    // SAFETY: the entry of a single buffer is no longer than its capacity.
+    posting.receive(receive.tag, || unsafe { receive.buffer.post(len) })
 }

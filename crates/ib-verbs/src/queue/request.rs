@@ -2,8 +2,9 @@
 
 use ib_types::{QKey, Qpn};
 
-use crate::abi::SendFlags;
-use crate::raw::Operation;
+use crate::abi::{SendFlags, Sge};
+use crate::pd::PdId;
+use crate::raw::{Operation, SendRequest};
 use crate::{AddressHandle, Buffer, RemoteBuffer};
 
 /// The bytes that a send, a write or a datagram carries. A [`Buffer`] converts to this.
@@ -38,7 +39,9 @@ impl From<Buffer> for Payload<'_> {
 pub struct Request<'a> {
     pub(super) buffer: Buffer,
     pub(super) inline: Option<&'a [u8]>,
-    pub(super) operation: Operation<'a>,
+    pub(crate) operation: Operation<'a>,
+    /// The domain of a datagram's address handle, which `'a` keeps alive.
+    pub(super) ah_pd: Option<PdId>,
     pub(super) tag: u64,
     pub(super) immediate: Option<u32>,
     pub(super) flags: SendFlags,
@@ -52,7 +55,17 @@ impl<'a> Request<'a> {
             Payload::Inline(bytes) => (Buffer::default(), Some(bytes), SendFlags::INLINE),
         };
         let flags = flags | SendFlags::SIGNALED;
-        Self { buffer, inline, operation, tag: 0, immediate: None, flags }
+        Self { buffer, inline, operation, ah_pd: None, tag: 0, immediate: None, flags }
+    }
+
+    /// What a provider is given, but for the id.
+    #[inline(always)]
+    pub(super) fn work_request<'s>(&self, sges: &'s [Sge]) -> SendRequest<'s>
+    where
+        'a: 's,
+    {
+        let Self { operation, immediate, flags, .. } = *self;
+        SendRequest { id: 0, operation, sges, immediate, flags }
     }
 
     /// Sends a message to the peer's next receive.
@@ -100,7 +113,8 @@ impl<'a> Request<'a> {
         qpn: Qpn,
         qkey: QKey,
     ) -> Self {
-        Self::new(payload, Operation::Datagram { ah, qpn, qkey })
+        let operation = Operation::Datagram { ah: ah.handle(), qpn, qkey };
+        Self { ah_pd: Some(ah.pd), ..Self::new(payload, operation) }
     }
 
     /// Sets the number that [`Completion::tag`](crate::Completion::tag) gives back. The default is 0.

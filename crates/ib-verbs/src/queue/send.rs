@@ -1,41 +1,17 @@
 //! Posting sends.
 
-use std::mem::take;
-use std::slice;
+use std::{mem, slice};
 
-use super::account::{Entry, Intake, id_after};
-use super::cq::Seat;
-use super::ledger::Ledger;
-use super::note::SendNote;
-use super::scratch::{Scratch, lists, recycle};
-use super::{CompletionQueue, Request, settle_batch};
+use ib_provider::rarely;
+
+use super::scratch::{recycle, take_front};
+use super::{CompletionQueue, Request};
 use crate::abi::{QpType, SendFlags, Sge};
 use crate::memory::MAX_MESSAGE;
-use crate::raw::{self, Operation, Refusal, SendRequest};
-use crate::ring::rarely;
-use crate::{Buffer, Error, ErrorKind, Failure, QpControl, RemoteBuffer, Result};
-
-impl<'a> Request<'a> {
-    /// What the raw layer is given. A request that takes the `last` place is signalled, since no
-    /// later one could release it.
-    #[inline(always)]
-    pub(super) fn lowered<'s>(&self, id: u64, sges: &'s [Sge], last: bool) -> SendRequest<'s>
-    where
-        'a: 's,
-    {
-        let Self { operation, immediate, flags, .. } = *self;
-        let flags = if last { flags | SendFlags::SIGNALED } else { flags };
-        SendRequest { id, operation, sges, immediate, flags }
-    }
-
-    /// Moves the buffer of an accepted request of `len` bytes to the ledger. It went to the device
-    /// with `flags`.
-    #[inline(always)]
-    fn enter(&mut self, intake: &mut Intake<'_>, len: u32, flags: SendFlags) {
-        let note = SendNote::new(self.operation.completes_as(), len, flags);
-        intake.push_send(Entry { buffer: self.buffer.take(), tag: self.tag }, note);
-    }
-}
+use crate::pd::PdId;
+use crate::raw::{self, Operation, SendRequest};
+use crate::tracker::{Attachment, Posting, QueueId};
+use crate::{Error, ErrorKind, Failure, QpControl, RemoteBuffer, Result};
 
 /// The sending half of a [`QueuePair`](crate::QueuePair).
 ///
@@ -43,8 +19,9 @@ impl<'a> Request<'a> {
 /// read, as iWARP may, that completion waits for the read's.
 #[derive(Debug)]
 pub struct SendQueue {
-    pub(super) raw: raw::SendQueue,
-    pub(super) seat: Seat,
+    pub(crate) raw: raw::SendQueue,
+    pub(crate) id: QueueId,
+    pd: PdId,
     /// The MTU on UD, where the device would drop a longer message in silence.
     max_message: u32,
     /// The longest message that may take the usual path. No message does if each must be signalled.
@@ -56,12 +33,13 @@ pub struct SendQueue {
 }
 
 impl SendQueue {
-    pub(super) fn new(raw: raw::SendQueue, seat: Seat, max_message: u32) -> Self {
+    pub(super) fn new(raw: raw::SendQueue, id: QueueId, max_message: u32) -> Self {
         let quirks = raw.control().pd().context().quirks();
         let max_usual = if quirks.unsignalled_sends_linger { 0 } else { max_message };
         Self {
+            pd: raw.control().pd().id(),
             raw,
-            seat,
+            id,
             max_message,
             max_usual,
             registers_reads: quirks.reads_need_remote_write,
@@ -74,9 +52,10 @@ impl SendQueue {
         self.raw.control()
     }
 
-    /// How many of its requests have yet to complete on `cq`: none, if that is not its CQ.
+    /// How many of its requests have yet to complete on `cq`: none, if that is not its CQ. It takes
+    /// time in proportion to the answer.
     pub fn outstanding(&self, cq: &CompletionQueue) -> u32 {
-        cq.find(self.seat).map_or(0, |account| cq.ledger.outstanding_on(account))
+        cq.tracker.outstanding_on(self.id)
     }
 
     /// Posts a request, whose buffer `cq` holds until it completes. A refusal hands it back.
@@ -89,198 +68,180 @@ impl SendQueue {
     ) -> Result<(), Failure<Request<'a>>> {
         let mut request = request.into();
         // The usual case is one buffer, which needs no list. Inlined, most of its checks fold away.
-        if let Some(account) = cq.find(self.seat)
-            && let room @ 1.. = cq.ledger.send_room(account)
+        if self.raw.is_ready()
             && let Some(sge) = self.sole_entry(&request)
+            && let Some(wr) = (cq.tracker.posting(self.id))
+                .and_then(|mut it| enter(&mut it, &mut request, slice::from_ref(&sge), false))
         {
-            let id = cq.ledger.next_id(account);
-            let lowered = request.lowered(id, slice::from_ref(&sge), room == 1);
-            let signalled = lowered.flags.contains(SendFlags::SIGNALED);
-            // SAFETY: the buffer goes into the ledger just below, which lends it out again only
-            // when the request has completed. Nothing in between can unwind: the account exists.
-            if let Err(refusal) = unsafe { self.raw.post(slice::from_ref(&lowered)) } {
-                return Err(refusal.error.returning(request));
+            // SAFETY: the request has been checked and borrows any address handle, and the tracker
+            // holds its buffer until it has ended.
+            match unsafe { self.raw.end.post_one(&wr) } {
+                // Its buffer has been taken.
+                Ok(()) => mem::forget(request),
+                Err(error) => {
+                    rarely();
+                    let mut buffer = request.buffer;
+                    cq.tracker.withdraw(wr.id, &mut buffer);
+                    return Err(error.returning(Request { buffer, ..request }));
+                }
             }
-            cq.ledger.enter_sends(account, signalled, |intake| {
-                request.enter(intake, sge.length, lowered.flags);
-                1
-            });
             return Ok(());
         }
         rarely();
-        // A copy of its own keeps the usual request out of memory.
+        // Any other is a batch of one. A copy of its own keeps the usual request out of memory.
         let mut requests = [request];
         let outcome = self.submit(cq, &mut requests);
         let [request] = requests;
-        outcome.map_err(|refusal| refusal.error.returning(request))
-    }
-
-    /// The scatter entry of a sound request that has one buffer, with something in it.
-    #[inline(always)]
-    fn sole_entry(&self, request: &Request<'_>) -> Option<Sge> {
-        let sge = request.buffer.sole_contents(self.raw.pd)?;
-        self.check::<true>(&request.operation, sge.length.into()).is_ok().then_some(sge)
+        outcome.map(drop).map_err(|error| error.returning(request))
     }
 
     /// Posts as many as it can from the front of `requests`, in one call to the device. Those are
     /// removed and counted, and the rest stay. It fails only if it can post none.
+    #[inline]
     pub fn post_batch(
         &mut self,
         cq: &mut CompletionQueue,
         requests: &mut Vec<Request<'_>>,
     ) -> Result<usize> {
-        let outcome = self.submit(cq, requests);
-        settle_batch(requests, outcome)
+        let accepted = self.submit(cq, requests)?;
+        // Their buffers have been taken, so there is nothing to drop.
+        requests.drain(..accepted).for_each(mem::forget);
+        Ok(accepted)
     }
 
-    /// Posts `requests` and moves the buffers of those accepted into the ledger.
+    /// Posts requests until one is refused, takes their buffers and counts them. As with `write`,
+    /// an error is reported only when nothing was accepted.
+    #[inline(never)]
     fn submit(
         &mut self,
-        cq: &mut CompletionQueue,
+        CompletionQueue { tracker, scratch, .. }: &mut CompletionQueue,
         requests: &mut [Request<'_>],
-    ) -> Result<(), Refusal> {
-        let account = cq.account(self.seat).map_err(|error| Refusal { accepted: 0, error })?;
-        let CompletionQueue { ledger, scratch, .. } = cq;
-        let room = ledger.send_room(account);
-
-        scratch.clear();
-        let sole = |request| self.sole_entry(request).unwrap_or_default();
-        // The usual case has one sound entry for each request. An empty one stands for any other.
-        if requests.len() <= room {
-            scratch.sges.extend(requests.iter().map(sole));
-            if scratch.sges.iter().all(|sge| sge.length > 0) {
-                let lists = scratch.sges.iter().map(|sge| (slice::from_ref(sge), sge.length));
-                return self.hand_over(
-                    ledger,
-                    (account, room),
-                    requests,
-                    lists,
-                    &mut scratch.sends,
-                );
-            }
-            scratch.clear();
-        }
-
-        let staged = requests.iter_mut().enumerate().try_for_each(|(accepted, request)| {
-            let staged = if accepted < room {
-                self.stage(request, scratch)
-            } else {
-                Err(ledger.full(account, room))
+    ) -> Result<usize> {
+        self.raw.check_ready()?;
+        let Some(mut posting) = tracker.posting(self.id) else {
+            return Err(tracker.refusal(self.id));
+        };
+        let mut batch: Vec<SendRequest<'_>> = mem::take(&mut scratch.sends);
+        let (mut spare, mut fault) = (&mut scratch.sges[..], None);
+        for request in &mut *requests {
+            let entered = match self.sole_entry(request) {
+                Some(sge) => {
+                    spare[0] = sge;
+                    enter(&mut posting, request, take_front(&mut spare, 1), false)
+                }
+                None => self.enter_any(&mut posting, request, &mut spare, &mut fault),
             };
-            staged.map_err(|error| Refusal { accepted, error })
-        });
-        let lists = lists(&scratch.sges, &scratch.extents);
-        let first = ledger.next_id(account);
-        let posted = self.hand_over(ledger, (account, room), requests, lists, &mut scratch.sends);
-        for (index, attachment) in scratch.attachments.drain(..) {
-            if posted.as_ref().err().is_none_or(|refusal| index < refusal.accepted) {
-                ledger.attach(id_after(first, index), attachment);
-            } else if attachment.release().is_err() {
-                // Peers may still reach the bytes, which the attachment has leaked.
-                requests[index].buffer = Buffer::default();
+            let Some(wr) = entered else { break };
+            batch.push(wr);
+        }
+        drop(posting);
+
+        let mut accepted = batch.len();
+        // SAFETY: as in `post`. Inline data is borrowed for this call.
+        if accepted > 0
+            && let Err(refusal) = unsafe { self.raw.end.post(&batch) }
+        {
+            (accepted, fault) = (refusal.accepted, Some(refusal.error));
+            for (wr, request) in batch.iter().zip(&mut *requests).skip(accepted).rev() {
+                tracker.withdraw(wr.id, &mut request.buffer);
             }
         }
-        posted.and(staged)
-    }
-
-    /// Posts the requests for which there are `lists`, each with its length in bytes.
-    #[inline(always)]
-    fn hand_over<'s>(
-        &mut self,
-        ledger: &mut Ledger,
-        (account, room): (u32, usize),
-        requests: &mut [Request<'_>],
-        lists: impl Iterator<Item = (&'s [Sge], u32)> + Clone,
-        spare: &mut Vec<SendRequest<'static>>,
-    ) -> Result<(), Refusal> {
-        let (mut batch, first): (Vec<SendRequest<'_>>, _) = (take(spare), ledger.next_id(account));
-        batch.extend(requests.iter().zip(lists.clone()).enumerate().map(
-            |(index, (request, (sges, _)))| {
-                let mut lowered = request.lowered(id_after(first, index), sges, index + 1 == room);
-                // Empty memory has no key. A write of nothing needs none, and has the same effect.
-                if sges.is_empty()
-                    && self.checks_empty_reads
-                    && let Operation::Read(remote @ RemoteBuffer { len: 0, .. }) = lowered.operation
-                {
-                    lowered.operation = Operation::Write(remote);
-                }
-                lowered
-            },
-        ));
-        // SAFETY: inline data is borrowed for this call. The buffers of accepted requests go into
-        // the ledger just below, which lends them out again only when they have completed.
-        let posted = unsafe { self.raw.post(&batch) };
-        let accepted = posted.as_ref().map_or_else(|refusal| refusal.accepted, |()| batch.len());
-        let last = batch[..accepted].last().map(|last| last.flags);
-        *spare = recycle(batch);
-
-        if let Some(flags) = last {
-            requests[accepted - 1].flags = flags;
-            ledger.enter_sends(account, flags.contains(SendFlags::SIGNALED), |intake| {
-                for (request, (_, len)) in requests[..accepted].iter_mut().zip(lists) {
-                    request.enter(intake, len, request.flags);
-                }
-                accepted
-            });
+        scratch.sends = recycle(batch);
+        if accepted == 0 && !requests.is_empty() {
+            return Err(fault.unwrap_or_else(|| tracker.refusal(self.id)));
         }
-        posted
+        Ok(accepted)
     }
 
-    /// Prepares a request in `scratch`.
+    /// The scatter entry of a sound request that has one buffer, with something in it, and that no
+    /// quirk concerns.
+    #[inline(always)]
+    fn sole_entry(&self, request: &Request<'_>) -> Option<Sge> {
+        let sge = request.buffer.sole_contents(self.pd)?;
+        let has_quirk = sge.length > self.max_usual
+            || (matches!(request.operation, Operation::Read(_)) && self.registers_reads);
+        let is_sound = || self.check(request, slice::from_ref(&sge), sge.length.into()).is_ok();
+        (!has_quirk && is_sound()).then_some(sge)
+    }
+
+    /// Lays any request out at the front of `spare`, and enters it. A refusal for another reason
+    /// than room sets `fault`.
     #[inline]
-    fn stage(&self, request: &mut Request<'_>, scratch: &mut Scratch) -> Result<()> {
-        let start = scratch.sges.len();
-        let len = self.lay_out(request, &mut scratch.sges)?;
+    fn enter_any<'s, 'a: 's>(
+        &self,
+        posting: &mut Posting<'_>,
+        request: &mut Request<'a>,
+        spare: &mut &'s mut [Sge],
+        fault: &mut Option<Error>,
+    ) -> Option<SendRequest<'s>> {
+        let count = self.lay_out(request, spare).map_err(|error| *fault = Some(error)).ok()?;
+        let (sges, is_chain) = (take_front(spare, count), request.buffer.is_chain());
         if self.max_usual == 0 {
             request.flags |= SendFlags::SIGNALED;
         }
-        if self.registers_reads && matches!(request.operation, Operation::Read(_)) {
-            // SAFETY: `submit` gives the attachment to the ledger with the buffer, or releases it.
-            let attachment = unsafe { request.buffer.open_to_read(&mut scratch.sges[start..]) }?;
-            scratch.attachments.push((scratch.extents.len(), attachment));
+        if !(self.registers_reads && matches!(request.operation, Operation::Read(_))) {
+            let mut wr = enter(posting, request, sges, is_chain)?;
+            // Empty memory has no key. A write of nothing needs none, and has the same effect.
+            if self.checks_empty_reads
+                && let Operation::Read(remote @ RemoteBuffer { len: 0, .. }) = wr.operation
+            {
+                wr.operation = Operation::Write(remote);
+            }
+            return Some(wr);
         }
-        scratch.extents.push((scratch.sges.len(), len as u32));
-        Ok(())
+        // SAFETY: the registrations go to the tracker with the buffer, or are ended just below.
+        let opened = unsafe { request.buffer.open_to_read(sges) };
+        let close = opened.map_err(|error| *fault = Some(error)).ok()?;
+        let entered = enter(posting, request, sges, is_chain);
+        match &entered {
+            Some(wr) => posting.attach(wr.id, Attachment::new(close)),
+            // Peers may still reach the bytes, which the registrations have leaked.
+            None => close().unwrap_or_else(|_| drop(request.buffer.take())),
+        }
+        entered
     }
 
-    /// Checks a request, appends its scatter list to `sges` and gives its length.
+    /// Checks a request, writes its scatter list to the front of `out` and counts the entries.
     #[inline]
-    pub(super) fn lay_out(&self, request: &Request<'_>, sges: &mut Vec<Sge>) -> Result<u64> {
-        let len = match request.inline {
+    pub(super) fn lay_out(&self, request: &Request<'_>, out: &mut [Sge]) -> Result<usize> {
+        let (count, len) = match request.inline {
             Some([]) | None => {
-                let limit = self.control().capacity().send_sges;
-                request.buffer.gather(self.raw.pd, limit, sges)?
+                let list = &mut out[..self.raw.limits.max_sge as usize];
+                (request.buffer.gather(self.pd, list)?, request.buffer.total_len())
             }
             Some(bytes) => {
                 let addr = bytes.as_ptr().expose_provenance() as u64;
-                sges.push(Sge { addr, length: bytes.len().min(MAX_MESSAGE) as u32, lkey: 0 });
-                bytes.len() as u64
+                out[0] = Sge { addr, length: bytes.len().min(MAX_MESSAGE) as u32, lkey: 0 };
+                (1, bytes.len() as u64)
             }
         };
-        self.check::<false>(&request.operation, len)?;
-        Ok(len)
+        self.check(request, &out[..count], len).map(|()| count)
     }
 
-    /// Catches what the device would answer by failing the whole queue pair. On the `USUAL` path,
-    /// whose errors nobody sees, it also turns away the requests that a quirk concerns.
+    /// Catches what the device would answer by failing the whole queue pair.
     #[inline(always)]
-    fn check<const USUAL: bool>(&self, operation: &Operation<'_>, len: u64) -> Result<()> {
+    fn check(&self, request: &Request<'_>, sges: &[Sge], len: u64) -> Result<()> {
         let fault =
             |text, numbers| Err(Error::with_numbers(ErrorKind::InvalidInput, text, numbers));
-        if len > u64::from(if USUAL { self.max_usual } else { self.max_message }) {
+        if len > self.max_message.into() {
             let text = "the message has {} bytes, but this queue pair sends at most {}";
             return fault(text, [len, self.max_message.into()]);
         }
-        let remote = match *operation {
+        self.raw.limits.check(&request.work_request(sges))?;
+        let remote = match request.operation {
+            Operation::Datagram { .. } if request.ah_pd != Some(self.pd) => {
+                return Err(Error::invalid(
+                    "the address handle belongs to another protection domain",
+                ));
+            }
             Operation::Send | Operation::Datagram { .. } => return Ok(()),
             Operation::Bind(_)
             | Operation::Invalidate { .. }
             | Operation::SendAndInvalidate { .. } => return Ok(()),
             Operation::Write(remote) => remote,
-            _ if self.control().kind() != QpType::RC => {
+            _ if self.raw.limits.kind != QpType::RC => {
                 return Err(Error::invalid("reads and atomics need an RC queue pair"));
             }
-            Operation::Read(_) if USUAL && self.registers_reads => return fault("", [0, 0]),
             Operation::Read(remote) => remote,
             Operation::FetchAdd { target, .. } | Operation::CompareSwap { target, .. } => {
                 if len != 8 {
@@ -301,4 +262,29 @@ impl SendQueue {
         }
         Ok(())
     }
+}
+
+/// Moves the buffer of a checked request into the tracker, if there is room, and returns the work
+/// request for the provider.
+#[inline(always)]
+fn enter<'s, 'a: 's>(
+    posting: &mut Posting<'_>,
+    request: &mut Request<'a>,
+    sges: &'s [Sge],
+    is_chain: bool,
+) -> Option<SendRequest<'s>> {
+    let mut wr = request.work_request(sges);
+    let len = match sges {
+        [sge] if !is_chain => sge.length,
+        _ => request.buffer.len() as u32,
+    };
+    // SAFETY: that is the first buffer's length, or else the inline data's and there is no memory.
+    let buffer = || unsafe { request.buffer.post(len) };
+    wr.id = posting.send(
+        (wr.operation.completes_as(), is_chain),
+        &mut wr.flags,
+        request.tag,
+        buffer,
+    )?;
+    Some(wr)
 }

@@ -1,10 +1,10 @@
 //! Shared receive queues.
 
-use super::account::Role;
-use super::ledger::Ledger;
-use super::recv::Inbox;
-use super::{CompletionQueue, Cqs, QueuePair, Receive};
-use crate::{Error, Failure, ObjectId, ProtectionDomain, QpOptions, Result, SrqStatus, raw};
+use super::cq::check_shrink;
+use super::recv::Tracked;
+use super::{CompletionQueue, Receive};
+use crate::tracker::Role;
+use crate::{Error, Failure, ObjectId, ProtectionDomain, Result, SrqStatus, raw};
 
 /// A receive queue that several queue pairs draw on. All its receives complete on one CQ.
 ///
@@ -18,27 +18,32 @@ use crate::{Error, Failure, ObjectId, ProtectionDomain, QpOptions, Result, SrqSt
 #[doc(alias = "ibv_srq")]
 pub struct SharedReceiveQueue {
     pub(super) raw: raw::SharedReceiveQueue,
-    pub(super) inbox: Inbox,
-    pd: ProtectionDomain,
+    pub(super) tracked: Tracked,
+    pub(super) pd: ProtectionDomain,
 }
 
-impl SharedReceiveQueue {
-    pub(crate) fn new(
-        pd: &ProtectionDomain,
+impl ProtectionDomain {
+    /// Makes a shared receive queue for `depth` receives of `max_sge` segments, all of which
+    /// complete on `cq`.
+    #[doc(alias = "ibv_create_srq")]
+    pub fn create_srq(
+        &self,
         depth: u32,
         max_sge: u32,
         cq: &mut CompletionQueue,
-    ) -> Result<Self> {
-        if !cq.raw.object.context.is(pd.context()) {
+    ) -> Result<SharedReceiveQueue> {
+        if !cq.raw.object.context.is(self.context()) {
             return Err(Error::invalid("the CQ belongs to another context").during("create an SRQ"));
         }
-        let raw = raw::SharedReceiveQueue::new(pd, depth, max_sge)?;
-        // The CQ's object holds the ledger once the CQ is dropped.
+        let raw = raw::SharedReceiveQueue::new(self, depth, max_sge)?;
+        // The CQ's object holds the tracker once the CQ is dropped.
         raw.object.keep(cq.raw.object.clone());
-        let seat = cq.seat(&raw.object, raw.depth(), raw.queue.max_sge, Role::SharedReceives);
-        Ok(Self { raw, inbox: Inbox::new(seat, pd.id()), pd: pd.clone() })
+        let id = cq.track(&raw.object, raw.depth(), raw.queue.max_sge, Role::SharedReceives);
+        Ok(SharedReceiveQueue { raw, tracked: Tracked { id, pd: self.id() }, pd: self.clone() })
     }
+}
 
+impl SharedReceiveQueue {
     /// The id by which events name it.
     pub fn id(&self) -> ObjectId {
         self.raw.id()
@@ -49,31 +54,15 @@ impl SharedReceiveQueue {
         self.raw.depth()
     }
 
-    /// Makes a queue pair that draws on this queue, and whose sends complete on its CQ too.
-    pub fn create_qp(&self, options: &QpOptions, cq: &mut CompletionQueue) -> Result<QueuePair> {
-        QueuePair::new(&self.pd, options, Cqs::One(cq), Some(self))
-    }
-
-    /// Makes a queue pair that draws on this queue, whose CQ is `recv_cq`, and completes its sends
-    /// on `send_cq`.
-    pub fn create_qp_on(
-        &self,
-        options: &QpOptions,
-        send_cq: &mut CompletionQueue,
-        recv_cq: &mut CompletionQueue,
-    ) -> Result<QueuePair> {
-        QueuePair::new(&self.pd, options, Cqs::Two(send_cq, recv_cq), Some(self))
-    }
-
     /// Posts a receive, whose buffer `cq` holds until it completes. A refusal hands it back.
-    #[inline]
+    #[inline(always)]
     #[doc(alias = "ibv_post_srq_recv")]
     pub fn post(
         &mut self,
         cq: &mut CompletionQueue,
         receive: impl Into<Receive>,
     ) -> Result<(), Failure<Receive>> {
-        self.inbox.post(&mut self.raw.queue, cq, receive.into())
+        self.tracked.post(&mut self.raw.queue, cq, receive.into())
     }
 
     /// As [`RecvQueue::post_batch`](crate::RecvQueue::post_batch).
@@ -83,18 +72,18 @@ impl SharedReceiveQueue {
         cq: &mut CompletionQueue,
         receives: &mut Vec<Receive>,
     ) -> Result<usize> {
-        self.inbox.post_batch(&mut self.raw.queue, cq, receives)
+        self.tracked.post_batch(&mut self.raw.queue, cq, receives)
     }
 
     /// Changes the depth, keeping the posted receives and their order. It cannot go below the
     /// number outstanding.
     #[doc(alias = "ibv_modify_srq")]
     pub fn resize(&mut self, cq: &mut CompletionQueue, depth: u32) -> Result<()> {
-        let account = cq.account(self.inbox.seat)?;
-        Ledger::check_shrink(cq.ledger.outstanding_on(account), depth)
+        let queue = cq.tracker.index(self.tracked.id)?;
+        check_shrink(cq.tracker.outstanding_on(self.tracked.id), depth)
             .map_err(|error| error.during("resize the SRQ"))?;
         self.raw.resize(depth)?;
-        cq.ledger.set_depth(account, self.raw.depth());
+        cq.tracker.set_ring(queue, self.raw.depth());
         cq.scratch.reserve(self.raw.depth(), self.raw.queue.max_sge);
         Ok(())
     }

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use ib_provider::{ArmCq, Completions, CqSpec, NewCq, ObjectKind, memlock};
+use ib_sys::Process;
+
 use crate::abi::Wc;
 use crate::object::Object;
-use crate::provider::{Completions, CqSpec, NewCq, ObjectKind, Process};
-use crate::{CompletionChannel, Context, Error, ObjectId, Result, memlock};
+use crate::{CompletionChannel, Context, Error, Notify, ObjectId, Result};
 
 /// How to make a completion queue.
 #[derive(Clone, Debug)]
@@ -33,23 +35,13 @@ impl CqOptions {
     }
 }
 
-/// Which completion an armed queue announces.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Notify {
-    /// The next one.
-    Next,
-    /// The next receive of a solicited message, or the next failure. siw announces any
-    /// completion.
-    Solicited,
-}
-
 /// A completion queue. It fails for good if more completions arrive than it holds.
 #[derive(Debug)]
 #[doc(alias = "ibv_cq")]
 pub struct CompletionQueue {
-    /// Declared before `object`, so that it is dropped first.
+    /// The ends are declared before `object`, so that they are dropped first.
     pub(crate) end: Completions,
+    arm: Box<dyn ArmCq>,
     pub(crate) process: Process,
     pub(crate) object: Arc<Object>,
     id: ObjectId,
@@ -70,11 +62,11 @@ impl CompletionQueue {
             // SAFETY: the channel, if any, is live and this provider's.
             unsafe { provider.create_cq(&CqSpec { id, entries, channel, vector }) }
         });
-        let NewCq { handle, entries, end } =
+        let NewCq { handle, entries, end, arm } =
             created.map_err(|error| explain(context, error, entries, vector))?;
         let object = Object::new(context, ObjectKind::Cq, handle);
         object.keep(channel.as_ref().map(|channel| channel.attach(id)));
-        Ok(Self { end, process: context.process(), object: Arc::new(object), id, entries })
+        Ok(Self { end, arm, process: context.process(), object: Arc::new(object), id, entries })
     }
 
     /// The id by which events name it.
@@ -93,29 +85,14 @@ impl CompletionQueue {
     #[doc(alias = "ibv_poll_cq")]
     pub fn poll(&mut self, out: &mut [Wc]) -> Result<usize> {
         self.process.check()?;
-        let ring = match &mut self.end {
-            Completions::Ring(ring) => ring,
-            Completions::Calls(calls) => return calls.poll(out),
-        };
-        let mut batch = ring.batch(out.len())?;
-        for (count, wc) in out.iter_mut().enumerate() {
-            let Some(slot) = batch.peek() else {
-                return Ok(count);
-            };
-            // SAFETY: the provider promises that each slot begins with a `Wc`, and this one is ours.
-            *wc = unsafe { slot.cast().read() };
-            batch.advance();
-        }
-        Ok(out.len())
+        self.end.poll(out)
     }
 
     /// Asks for one announcement on the queue's channel. Completions already there raise none.
     #[doc(alias = "ibv_req_notify_cq")]
     pub fn arm(&self, notify: Notify) -> Result<()> {
-        // SAFETY: the handle is this live CQ's.
-        self.object.call("arm the CQ", |provider, cq| unsafe {
-            provider.arm_cq(cq, notify == Notify::Solicited)
-        })
+        // SAFETY: the CQ is live.
+        self.object.call("arm the CQ", |_, _| unsafe { self.arm.arm(notify) })
     }
 
     /// Changes the capacity, keeping the completions and their order.
@@ -138,5 +115,5 @@ fn explain(context: &Context, error: Error, entries: u32, vector: u32) -> Error 
     let error = context.explain_sizes(error, |device| {
         [("the number of entries", entries, device.max_cqe), ("the vector", vector, last_vector)]
     });
-    memlock::explain_queue(context, error, entries.into())
+    memlock::explain_queue(context.quirks(), error, entries.into())
 }

@@ -1,7 +1,7 @@
 //! The layer underneath: addresses and keys, for GPU memory and foreign allocators.
 //!
 //! These objects destroy themselves in a safe order, and give errors in a forked child, as the safe
-//! ones do. But they keep no accounts: the caller keeps posted memory valid, leaves room in the
+//! ones do. But they track no requests: the caller keeps posted memory valid, leaves room in the
 //! completion queue, and matches completions to requests by id.
 //!
 //! ```
@@ -32,19 +32,21 @@
 //! # Ok::<(), ib_verbs::Error>(())
 //! ```
 
+mod check;
 pub(crate) mod cq;
 mod qp;
 mod recv;
 mod region;
-mod request;
+mod send;
 mod srq;
 mod window;
 
+pub(crate) use check::check_sge_count;
 pub use cq::CompletionQueue;
-pub use qp::{QueuePair, SendQueue};
+pub use ib_provider::{Binding, Handle, Operation, RecvRequest, Refusal, SendRequest};
+pub use qp::QueuePair;
 pub use recv::RecvQueue;
 pub use region::MemoryRegion;
-pub(crate) use request::check_sge_count;
-pub use request::{Operation, RecvRequest, Refusal, SendRequest};
+pub use send::SendQueue;
 pub use srq::SharedReceiveQueue;
-pub use window::{Binding, MemoryWindow};
+pub use window::MemoryWindow;

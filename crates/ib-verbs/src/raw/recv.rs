@@ -3,18 +3,19 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::request::{check_sge_count, post_checked};
-use super::{RecvRequest, Refusal};
+use ib_provider::{PostRecv, RecvRequest, Refusal};
+use ib_sys::Process;
+
+use super::check::{check_sge_count, post_checked};
 use crate::abi::QpState;
 use crate::control::KnownState;
-use crate::provider::{Process, Receives};
 use crate::{Error, ErrorKind};
 
 /// Where receives are posted.
 #[derive(Debug)]
 pub struct RecvQueue {
     /// Declared before `_owner`, so that it is dropped first.
-    pub(crate) end: Receives,
+    pub(crate) end: Box<dyn PostRecv>,
     pub(crate) max_sge: u32,
     pub(crate) process: Process,
     /// An SRQ counts as always ready.
@@ -34,14 +35,13 @@ impl RecvQueue {
     pub unsafe fn post(&mut self, requests: &[RecvRequest<'_>]) -> Result<(), Refusal> {
         self.check_ready().map_err(|error| Refusal { accepted: 0, error })?;
         let check = |request: &RecvRequest<'_>| check_sge_count(request.sges.len(), self.max_sge);
-        post_checked(requests, check, |requests| match &mut self.end {
-            Receives::Ring(ring) => {
-                let (accepted, outcome) = ring.post_receives(requests);
-                outcome.map_err(|error| Refusal { accepted, error: error.into() })
-            }
-            // SAFETY: the lists fit, and the caller answers for the memory.
-            Receives::Calls(calls) => unsafe { calls.post(requests) },
-        })
+        // SAFETY: the lists fit, and the caller answers for the memory.
+        post_checked(requests, check, |requests| unsafe { self.end.post(requests) })
+    }
+
+    /// The error for posting to a queue pair that has an SRQ.
+    pub(crate) fn uses_srq() -> Error {
+        Error::invalid("this queue pair takes its receives from an SRQ; post them there")
     }
 
     #[inline]

@@ -2,18 +2,17 @@
 
 use std::os::fd::BorrowedFd;
 
+use ib_provider::{Handle, MrSpec, NewMr, ObjectKind, memlock};
+
 use crate::abi::{Access, AtomicCap, Sge};
 use crate::object::Object;
-use crate::pd::PdId;
-use crate::provider::{Handle, MrSpec, NewMr, ObjectKind};
-use crate::{Error, ErrorKind, Failure, ProtectionDomain, RemoteBuffer, Result, memlock, sys};
+use crate::{Error, ErrorKind, Failure, ProtectionDomain, RemoteBuffer, Result};
 
 /// A registration of memory that the caller owns.
 #[derive(Debug)]
 #[doc(alias = "ibv_mr")]
 pub struct MemoryRegion {
     pub(crate) object: Object,
-    pub(super) pd: PdId,
     iova: u64,
     len: usize,
     lkey: u32,
@@ -55,7 +54,7 @@ impl MemoryRegion {
         access: Access,
     ) -> Result<Self> {
         let address = address.expose_provenance();
-        let pinned = (!pd.context().copies_on_fork()).then(|| sys::Pinned::new(address, len));
+        let pinned = (!pd.context().copies_on_fork()).then(|| ib_sys::Pinned::new(address, len));
         // SAFETY: the protection domain is live, and the caller keeps the memory valid.
         let created = pd.0.call("register memory", |provider, pd| unsafe {
             provider.register(&MrSpec { pd, address, len, iova, access })
@@ -105,7 +104,6 @@ impl MemoryRegion {
     fn adopt(pd: &ProtectionDomain, created: NewMr, iova: u64, len: usize) -> Self {
         Self {
             object: pd.child(ObjectKind::Mr, created.handle),
-            pd: pd.id(),
             iova,
             len,
             lkey: created.lkey,

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{RecvQueue, RecvRequest, Refusal};
+use ib_provider::{NewSrq, ObjectKind, RecvRequest, Refusal, SrqSpec, memlock};
+
+use super::RecvQueue;
 use crate::abi::QpState;
 use crate::control::KnownState;
 use crate::object::Object;
-use crate::provider::{NewSrq, ObjectKind, SrqSpec};
-use crate::{Error, ErrorKind, ObjectId, ProtectionDomain, Result, SrqStatus, memlock};
+use crate::{Error, ErrorKind, ObjectId, ProtectionDomain, Result, SrqStatus};
 
 /// A receive queue that several queue pairs draw on.
 #[derive(Debug)]
@@ -32,7 +33,7 @@ impl SharedReceiveQueue {
             let error = context.explain_sizes(error, |device| {
                 [("the depth", depth, device.max_srq_wr), ("max_sge", max_sge, device.max_srq_sge)]
             });
-            memlock::explain_queue(context, error, depth.into())
+            memlock::explain_queue(context.quirks(), error, depth.into())
         })?;
         let object = Arc::new(pd.child(ObjectKind::Srq, handle));
         let (process, state) = (context.process(), KnownState::new(QpState::RTS));

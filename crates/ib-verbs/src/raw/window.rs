@@ -2,11 +2,11 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use ib_provider::{Binding, ObjectKind};
+
 use super::MemoryRegion;
 use crate::abi::{Access, MwType};
 use crate::object::Object;
-use crate::pd::PdId;
-use crate::provider::{Handle, ObjectKind};
 use crate::{Error, ErrorKind, ProtectionDomain, RemoteBuffer, Result};
 
 /// A remote key that a send queue can point at part of a region, with no system call of its own.
@@ -21,7 +21,6 @@ use crate::{Error, ErrorKind, ProtectionDomain, RemoteBuffer, Result};
 #[doc(alias = "ibv_mw")]
 pub struct MemoryWindow {
     pub(crate) object: Object,
-    pub(super) pd: PdId,
     kind: MwType,
     rkey: AtomicU32,
 }
@@ -43,7 +42,7 @@ impl MemoryWindow {
             }
             _ => error,
         })?;
-        Ok(Self { object: pd.child(ObjectKind::Mw, handle), pd: pd.id(), kind, rkey: rkey.into() })
+        Ok(Self { object: pd.child(ObjectKind::Mw, handle), kind, rkey: rkey.into() })
     }
 
     /// Its type.
@@ -51,50 +50,32 @@ impl MemoryWindow {
         self.kind
     }
 
-    /// Its key, as of the last [committed](Binding::commit) binding.
+    /// Its key, as of the last [committed](Self::commit) binding.
     pub fn rkey(&self) -> u32 {
         self.rkey.load(Relaxed)
     }
 
-    /// The provider's own name for it.
-    pub fn handle(&self) -> Handle {
-        self.object.handle()
-    }
-
     /// Describes opening `len` bytes from `offset` of a region that has [`Access::MW_BIND`], under
     /// the window's next key. The device checks the range and the rights.
-    pub fn binding<'a>(
-        &'a self,
-        region: &'a MemoryRegion,
-        offset: u64,
-        len: u64,
-        access: Access,
-    ) -> Binding<'a> {
-        // The low byte of a key is its owner's to choose.
-        let rkey = self.rkey() & !0xff | self.rkey().wrapping_add(1) & 0xff;
-        let address = region.remote().address.wrapping_add(offset);
-        Binding { window: self, region, remote: RemoteBuffer { address, len, rkey }, access }
+    pub fn binding(&self, region: &MemoryRegion, offset: u64, len: u64, access: Access) -> Binding {
+        let (window, kind, old_rkey) = (self.object.handle(), self.kind, self.rkey());
+        // The low byte of a key is its owner's to choose, as in the kernel's `ib_inc_rkey`.
+        let rkey = old_rkey & !0xff | old_rkey.wrapping_add(1) & 0xff;
+        let remote =
+            RemoteBuffer { address: region.remote().address.wrapping_add(offset), len, rkey };
+        Binding {
+            window,
+            kind,
+            old_rkey,
+            region: region.handle(),
+            lkey: region.lkey(),
+            remote,
+            access,
+        }
     }
-}
 
-/// What an [`Operation::Bind`](super::Operation::Bind) does.
-#[derive(Clone, Copy, Debug)]
-#[doc(alias = "ibv_mw_bind_info")]
-#[non_exhaustive]
-pub struct Binding<'a> {
-    /// The window.
-    pub window: &'a MemoryWindow,
-    /// The region that it will look into.
-    pub region: &'a MemoryRegion,
-    /// The range, with the key that will open it.
-    pub remote: RemoteBuffer,
-    /// What peers may do.
-    pub access: Access,
-}
-
-impl Binding<'_> {
-    /// Gives the window its new key. Call it once the request has been accepted.
-    pub fn commit(&self) {
-        self.window.rkey.store(self.remote.rkey, Relaxed);
+    /// Takes the new key of a `binding`. Call it once the request has been accepted.
+    pub fn commit(&self, binding: &Binding) {
+        self.rkey.store(binding.remote.rkey, Relaxed);
     }
 }

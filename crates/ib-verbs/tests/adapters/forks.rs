@@ -7,7 +7,7 @@ use std::io::{PipeReader, Read};
 use std::os::fd::AsRawFd;
 use std::ptr;
 
-use ib_verbs::provider::Mapping;
+use ib_sys::Mapping;
 use ib_verbs::{Access, ProtectionDomain, Result, raw};
 
 use crate::stand_in::*;

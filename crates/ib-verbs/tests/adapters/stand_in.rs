@@ -7,12 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use ib_provider::uverbs::{Channel, EventFile};
 use ib_soft::Fabric;
+use ib_sys::Mapping;
 use ib_types::PKey;
 use ib_verbs::abi::{ModifyQp, QueryDeviceResp, QueryPort, QueryPortResp};
 use ib_verbs::codec::{AbiVersion, Decoder, Opcode};
-use ib_verbs::provider::Mapping;
-use ib_verbs::uverbs::{Channel, EventFile};
 use ib_verbs::{
     Connection, Device, Error, GidEntry, LinkLayer, PortState, ProtectionDomain, QpOptions, Result,
 };

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
 use std::time::Duration;
 
+use ib_provider::uverbs::{Channel, EventFile};
 use ib_soft::Fabric;
+use ib_sys::Mapping;
 use ib_types::PKey;
 use ib_verbs::codec::{AbiVersion, Decoder, Opcode};
-use ib_verbs::provider::Mapping;
-use ib_verbs::uverbs::{Channel, EventFile};
 use ib_verbs::{
     Context, CqOptions, Device, Error, ErrorKind, GidEntry, QpOptions, Receive, Request, Result,
 };

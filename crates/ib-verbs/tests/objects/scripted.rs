@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use ib_provider::{ArmCq, Completions, CqSpec, Events, Handle, MrSpec, NewCq, NewMr, NewQp};
+use ib_provider::{
+    NewSrq, ObjectKind, PollCq, PostRecv, PostSend, Provider, QpSpec, Quirks, SrqSpec,
+};
 use ib_types::{Gid, Lid, PKey, Qpn};
 use ib_verbs::abi::{
     AsyncEventDesc, ModifyQp, QueryDeviceResp, QueryPortResp, QueryQpResp, SendFlags, Sge, Wc,
 };
-use ib_verbs::provider::*;
 use ib_verbs::raw::{RecvRequest, Refusal, SendRequest};
-use ib_verbs::ring::{Consumer, Geometry, Producer, Ring};
 use ib_verbs::*;
 
 /// The number of every queue pair.
@@ -37,7 +39,7 @@ pub(crate) struct State {
     /// How often a queue pair has been queried.
     pub(crate) queries: u32,
     keys: u32,
-    ring: Option<Producer>,
+    ring: Option<ipath::cq::Writer>,
     wcs: VecDeque<Wc>,
 }
 
@@ -61,7 +63,7 @@ impl Script {
         let wr_id = state.sends[index].id;
         let wc = Wc { wr_id, status, vendor_err, qp_num: NUMBER, ..Wc::default() };
         match &mut state.ring {
-            Some(ring) => ring.stage_completion(&wc).map(|()| ring.publish()).expect("CQ overrun"),
+            Some(ring) => assert_eq!(ring.push(&[wc]), Ok(1), "CQ overrun"),
             None => state.wcs.push_back(wc),
         }
     }
@@ -111,6 +113,12 @@ macro_rules! unscripted {
     )*};
 }
 
+impl ArmCq for Script {
+    unscripted! {
+        (unsafe) fn arm(Notify) -> Result<()>;
+    }
+}
+
 // SAFETY: as for sends.
 unsafe impl Provider for Script {
     fn query_device(&self) -> Result<QueryDeviceResp> {
@@ -139,18 +147,12 @@ unsafe impl Provider for Script {
 
     unsafe fn create_cq(&self, spec: &CqSpec) -> Result<NewCq> {
         let (mut state, entries) = (self.state(), spec.entries);
-        let mut end = Completions::Calls(Box::new(self.clone()));
+        let mut end = Completions::calls(self.clone());
         if state.has_ring {
-            let (stride, slots) = (size_of::<Wc>(), entries + 1);
-            let geometry = Geometry { head: 0, tail: 4, first_slot: 8, stride, slots };
-            let ring = Ring::new(Mapping::anonymous(geometry.size().unwrap())?, geometry)?;
-            // SAFETY: these are the new ring's only ends.
-            unsafe {
-                state.ring = Some(Producer::new(ring.clone())?);
-                end = Completions::Ring(Consumer::new(ring)?);
-            }
+            let (writer, reader) = ipath::cq::pair(entries)?;
+            (state.ring, end) = (Some(writer), reader.into());
         }
-        Ok(NewCq { handle: Handle(0), entries, end })
+        Ok(NewCq { handle: Handle(0), entries, end, arm: Box::new(self.clone()) })
     }
 
     unsafe fn create_qp(&self, spec: &QpSpec) -> Result<NewQp> {
@@ -159,7 +161,7 @@ unsafe impl Provider for Script {
             number: NUMBER,
             capacity: spec.capacity,
             sends: Box::new(self.clone()),
-            receives: Receives::Calls(Box::new(self.clone())),
+            receives: Some(Box::new(self.clone())),
         })
     }
 
@@ -191,11 +193,10 @@ unsafe impl Provider for Script {
         fn create_channel() -> Result<(Handle, Box<dyn Events<ObjectId>>)>;
         (unsafe) fn create_ah(Handle, &Path) -> Result<Handle>;
         (unsafe) fn resize_cq(Handle, u32, &mut Completions) -> Result<u32>;
-        (unsafe) fn arm_cq(Handle, bool) -> Result<()>;
         (unsafe) fn attach_multicast(Handle, Gid, Lid) -> Result<()>;
         (unsafe) fn detach_multicast(Handle, Gid, Lid) -> Result<()>;
         (unsafe) fn create_srq(&SrqSpec) -> Result<NewSrq>;
-        (unsafe) fn resize_srq(Handle, u32, u32, &mut Receives) -> Result<u32>;
+        (unsafe) fn resize_srq(Handle, u32, u32, &mut Box<dyn PostRecv>) -> Result<u32>;
         (unsafe) fn arm_srq(Handle, u32) -> Result<()>;
         (unsafe) fn query_srq(Handle) -> Result<SrqStatus>;
     }

@@ -207,7 +207,8 @@ fn the_default_gid_passes_over_roce_v1() -> Result<()> {
         )?;
         let device = System::at("/tmp/sys", "/dev").devices()?.remove(0);
         assert_eq!(device.driver(), DriverId::UNKNOWN);
-        let context = ibkit::rdmacore::device(&device).open()?;
+        let context =
+            ibkit::Device::of_kernel(&device, "rdmacore", ibkit::rdmacore::open).open()?;
         let table: Vec<_> = context.gids(1)?.iter().map(|it| (it.index, it.kind)).collect();
         let (v1, v2) = (GidKind::RoceV1, GidKind::RoceV2);
         assert_eq!(table, [(0, v1), (1, v2), (3, v1), (4, v2)]);
@@ -318,7 +319,13 @@ fn a_default_gid_that_the_interface_does_not_answer_to_is_passed_over() -> Resul
             made.gid
         ))?;
         let device = System::at("/tmp/v1", "/dev").devices()?.remove(0);
-        assert_eq!(ibkit::rdmacore::device(&device).open()?.default_gid(1)?.kind, GidKind::RoceV1);
+        assert_eq!(
+            ibkit::Device::of_kernel(&device, "rdmacore", ibkit::rdmacore::open)
+                .open()?
+                .default_gid(1)?
+                .kind,
+            GidKind::RoceV1
+        );
         Ok(())
     })
 }

@@ -140,7 +140,7 @@ fn a_send_closes_the_peers_window() -> Result<()> {
                         .with_flags(SendFlags::empty()),
                     SendRequest::new(3, Operation::SendAndInvalidate { rkey: remote.rkey }, &[]),
                 ])?;
-                binding.commit();
+                window.commit(&binding);
                 let wcs = completions(&mut cq)?;
                 assert_eq!(
                     wcs.map(|wc| (wc.wr_id, wc.status)),

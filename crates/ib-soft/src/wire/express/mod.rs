@@ -12,8 +12,8 @@ mod one_sided;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use ib_provider::rarely;
 use ib_verbs::abi::{Access, QpState, QpType, Sge, WcStatus};
-use ib_verbs::ring::rarely;
 
 use super::copy::{CHUNK, Span};
 use super::cq::LockedCq;

@@ -1,6 +1,7 @@
 //! Owned pieces of registered memory.
 
 mod posting;
+mod segment;
 
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
@@ -8,9 +9,10 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::{fmt, iter, slice};
 
+pub(crate) use self::posting::PostedBuffer;
+use self::segment::Segment;
 use super::region::Region;
-use super::segment::Segment;
-use crate::{Error, Failure, ProtectionDomain, RemoteReadable, RemoteWritable, Result};
+use crate::{Error, ErrorKind, Failure, ProtectionDomain, Result};
 
 /// The longest message that InfiniBand carries.
 pub(crate) const MAX_MESSAGE: usize = 1 << 31;
@@ -68,34 +70,61 @@ extern "C" fn free_chain(first: Box<Segment>) {
     }
 }
 
+impl ProtectionDomain {
+    /// Allocates and registers `len` zeroed bytes, of the memory that the device moves best.
+    ///
+    /// Registering is slow, so do it once and [split](Buffer::split_off) the buffer, or use
+    /// [`buffers`](Self::buffers).
+    #[doc(alias = "ibv_reg_mr")]
+    pub fn buffer(&self, len: usize) -> Result<Buffer> {
+        if len == 0 {
+            return Ok(Buffer::default());
+        }
+        Region::allocate(self, len).map(|(region, start)| Buffer::whole(region, start, len))
+    }
+
+    /// Allocates `count` buffers of `len` bytes each, side by side in one registration.
+    pub fn buffers(&self, count: usize, len: usize) -> Result<Vec<Buffer>> {
+        let total = count.checked_mul(len).ok_or_else(|| {
+            Error::out_of_bounds("{} buffers of {} bytes overflow the address space", count, len)
+        })?;
+        let mut buffers = Vec::new();
+        let too_many = |_| {
+            Error::with_numbers(
+                ErrorKind::Exhausted,
+                "there is no memory for {} buffers",
+                [count as u64, 0],
+            )
+        };
+        buffers.try_reserve_exact(count).map_err(too_many)?;
+        let mut rest = self.buffer(total)?;
+        for n in (0..count).rev() {
+            buffers.push(rest.split_off(n * len)?);
+        }
+        buffers.reverse();
+        Ok(buffers)
+    }
+
+    /// Registers the bytes of `memory` where they lie. [`Buffer::into_vec`] gives them back.
+    pub fn register(&self, memory: Vec<u8>) -> Result<Buffer, Failure<Vec<u8>>> {
+        let len = memory.len();
+        if len == 0 {
+            return Ok(Buffer::default());
+        }
+        Region::register(self, memory).map(|(region, start)| Buffer::whole(region, start, len))
+    }
+}
+
 impl Buffer {
     /// Whether it has any memory.
     #[inline]
-    pub(super) fn has_segment(&self) -> bool {
+    fn has_segment(&self) -> bool {
         self.first.is_some()
     }
 
     #[inline]
     fn of(segment: Segment, len: usize) -> Self {
         Self { first: ManuallyDrop::new(Some(Box::new(segment))), len }
-    }
-
-    pub(crate) fn allocate(pd: &ProtectionDomain, len: usize) -> Result<Self> {
-        if len == 0 {
-            return Ok(Self::default());
-        }
-        Region::allocate(pd, len).map(|(region, start)| Self::whole(region, start, len))
-    }
-
-    pub(crate) fn register(
-        pd: &ProtectionDomain,
-        memory: Vec<u8>,
-    ) -> Result<Self, Failure<Vec<u8>>> {
-        let len = memory.len();
-        if len == 0 {
-            return Ok(Self::default());
-        }
-        Region::register(pd, memory).map(|(region, start)| Self::whole(region, start, len))
     }
 
     fn whole(region: Region, start: NonNull<u8>, len: usize) -> Self {
@@ -174,16 +203,6 @@ impl Buffer {
         self.links().all(|(segment, _)| segment.region.pd.id() == pd.id())
     }
 
-    /// Lets peers read the buffer's bytes, which can then no longer be changed.
-    pub fn expose_readable(self) -> Result<RemoteReadable, Failure<Self>> {
-        RemoteReadable::new(self)
-    }
-
-    /// Lets peers read and write the buffer's bytes, and use atomics on them if the device has any.
-    pub fn expose_writable(self) -> Result<RemoteWritable, Failure<Self>> {
-        RemoteWritable::new(self)
-    }
-
     /// Undoes [`ProtectionDomain::register`], and returns the whole vector. Any buffers split off
     /// from this one must have been dropped.
     pub fn into_vec(mut self) -> Result<Vec<u8>, Failure<Self>> {
@@ -194,7 +213,7 @@ impl Buffer {
             _ if segment.next.first.is_some() => Err(chained()),
             Some(region) => region.take_vec(),
             None => Err(Error::new(
-                crate::ErrorKind::Busy,
+                ErrorKind::Busy,
                 "other buffers were split from the same vector; drop them first",
             )),
         };
@@ -254,7 +273,7 @@ impl Deref for Buffer {
             return &[];
         };
         // SAFETY: `len` is within the capacity. While the device has these bytes, the buffer is in
-        // a queue's ledger or in a `RemoteWritable`, and neither calls this.
+        // a CQ's tracker or in a `RemoteWritable`, and neither calls this.
         unsafe { slice::from_raw_parts(segment.start().as_ptr(), self.len) }
     }
 }

@@ -159,7 +159,7 @@ fn over_mtu(t: &Test) -> Outcome {
 fn ud_bad_lkey(t: &Test) -> Outcome {
     let (mut a, b, ah) = datagrams(t)?;
     let (qpn, qkey) = (b.number(), QKEY);
-    let datagram = Operation::Datagram { ah: &ah, qpn, qkey };
+    let datagram = Operation::Datagram { ah: ah.handle(), qpn, qkey };
     let sge = bad_lkey(a.memory.sge(0..8));
     stops_the_send_queue(t, &mut a, datagram, sge, datagram)
 }

@@ -1,0 +1,13 @@
+//! The plain values that describe devices, paths and queue pairs.
+
+mod address;
+mod arrival;
+mod device;
+mod path;
+mod qp;
+
+pub use address::{QpAddress, RemoteBuffer};
+pub use arrival::Origin;
+pub use device::{DeviceAttributes, GidEntry, GidKind, GidOwner, PortAttributes};
+pub use path::{GlobalRoute, Grh, Path};
+pub use qp::{Capacity, QpChange, QpStatus, SrqStatus};

@@ -1,0 +1,86 @@
+//! What it takes to put an adapter under `ib-verbs`.
+//!
+//! A [`Provider`] carries out verbs on [`Handle`]s, and gives each queue an end of its own:
+//! [`PostSend`], [`PostRecv`], [`Completions`] and [`ArmCq`]. One that speaks the kernel's commands
+//! need only be a [`uverbs::Driver`]. The traits are `unsafe` because the safe objects lend memory
+//! out again on their word.
+//!
+//! | An adapter that has | Uses |
+//! |---|---|
+//! | queues that the kernel allocates | [`uverbs::Client::map`] and [`ring`] |
+//! | queues in the process's own memory | [`Mapping::for_queue`] and [`uverbs::Client::keep`] |
+//! | doorbells | [`Doorbell`] and [`barrier`] |
+//! | CQEs in a format of its own | [`PollCq`] |
+//! | no queue in user space | [`uverbs::Client::send_commands`] and the like |
+//!
+//! ```
+//! for device in ib_provider::system::System::host().devices()? {
+//!     println!("{} needs a provider for {:?}", device.name(), device.driver());
+//! }
+//! # Ok::<(), ib_provider::Error>(())
+//! ```
+//!
+//! Without the default `std` feature, [`ring`], [`barrier`] and [`RecvRequest`] remain.
+
+#![cfg_attr(not(feature = "std"), no_std, allow(rustdoc::broken_intra_doc_links))]
+
+pub mod barrier;
+mod receive;
+pub mod ring;
+
+pub use receive::RecvRequest;
+
+#[cfg(feature = "std")]
+mod attributes;
+#[cfg(feature = "std")]
+mod cq;
+#[cfg(feature = "std")]
+pub mod dispatcher;
+#[cfg(feature = "std")]
+mod doorbell;
+#[cfg(feature = "std")]
+mod ends;
+#[cfg(feature = "std")]
+mod error;
+#[cfg(feature = "std")]
+mod event;
+#[cfg(feature = "std")]
+mod failure;
+#[cfg(feature = "std")]
+mod handle;
+#[cfg(feature = "std")]
+pub mod memlock;
+#[cfg(feature = "std")]
+mod quirks;
+#[cfg(feature = "std")]
+mod request;
+#[cfg(feature = "std")]
+mod specs;
+#[cfg(feature = "std")]
+pub mod system;
+#[cfg(feature = "std")]
+pub mod uverbs;
+#[cfg(feature = "std")]
+mod verbs;
+
+#[cfg(feature = "std")]
+pub use {
+    attributes::*,
+    cq::{Completions, CqeBuffer, Cqes, PollCq},
+    doorbell::Doorbell,
+    ends::{ArmCq, Notify, PostRecv, PostSend, replace_end},
+    error::{Error, ErrorKind, Result},
+    event::{Event, EventSource, Events},
+    failure::Failure,
+    handle::{Handle, ObjectId, ObjectKind},
+    ib_sys::Mapping,
+    quirks::Quirks,
+    request::{Binding, Operation, Refusal, SendRequest},
+    specs::{CqSpec, MrSpec, NewCq, NewMr, NewQp, NewSrq, QpSpec, SrqSpec},
+    verbs::Provider,
+};
+
+/// Tells the compiler that the branch which calls it is seldom taken.
+#[cold]
+#[inline]
+pub fn rarely() {}

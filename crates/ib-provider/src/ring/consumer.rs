@@ -1,0 +1,165 @@
+//! The end that empties slots.
+
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::memory::{Ring, RingError};
+
+/// The end that empties slots.
+#[derive(Debug)]
+pub struct Consumer {
+    ring: Ring,
+    head: u32,
+    tail: u32,
+}
+
+impl Consumer {
+    /// Takes up the consuming end where the ring's indices stand.
+    ///
+    /// # Safety
+    ///
+    /// While this end is in use nothing else may consume from the ring, and the producer may write
+    /// only to the slots from its head up to the tail.
+    #[inline]
+    pub unsafe fn new(ring: Ring) -> Result<Self, RingError> {
+        let tail = ring.checked(ring.tail().load(Relaxed))?;
+        Ok(Self { ring, head: tail, tail })
+    }
+
+    /// The ring itself.
+    #[inline]
+    pub fn ring(&self) -> &Ring {
+        &self.ring
+    }
+
+    /// Up to `max` of the oldest published slots, as far as they lie one after another. They are
+    /// the caller's to read until they are [consumed](Self::consume).
+    ///
+    /// With `max` at 1, it does not look at the shared index while it knows of a slot.
+    #[inline(always)]
+    pub fn peek(&mut self, max: usize) -> Result<Slots, RingError> {
+        let (array, tail) = (self.ring.slots, self.tail);
+        if max > 1 || self.head == tail {
+            // Pairs with the producer's release of the head: the slots before it are written.
+            let head = self.ring.head().load(Acquire);
+            // A single poll of an empty ring is spared the check and the store.
+            if max > 1 || head != tail {
+                self.head = self.ring.checked(head)?;
+            }
+        }
+        let left = match max {
+            1 => (self.head != tail).into(),
+            _ => max.min((if self.head < tail { array.count } else { self.head } - tail) as usize),
+        };
+        Ok(Slots { next: array.at(tail), stride: array.stride, left })
+    }
+
+    /// Gives the oldest `count` slots back to the producer, with one store.
+    ///
+    /// # Safety
+    ///
+    /// They must be among those that [`peek`](Self::peek) has shown since the last call.
+    #[inline(always)]
+    pub unsafe fn consume(&mut self, count: usize) {
+        if count > 0 {
+            let tail = self.ring.slots.wrapped(self.tail + count as u32);
+            let shared = self.ring.tail();
+            self.tail = tail;
+            // Pairs with the producer's acquire of the tail: it may then overwrite the slots.
+            shared.store(tail, Release);
+        }
+    }
+
+    /// Whether every slot that it has seen has been consumed.
+    #[inline(always)]
+    pub fn is_drained(&self) -> bool {
+        self.head == self.tail
+    }
+
+    /// As [`peek`](Self::peek), and the drop consumes the slots that were passed.
+    #[inline(always)]
+    pub fn batch(&mut self, max: usize) -> Result<Batch<'_>, RingError> {
+        let slots = self.peek(max)?;
+        Ok(Batch { len: slots.left, slots, consumer: self })
+    }
+
+    /// How many slots are published and not consumed.
+    #[inline]
+    pub fn waiting(&mut self) -> Result<u32, RingError> {
+        self.peek(usize::MAX)?;
+        let wrap = if self.head < self.tail { self.ring.slots.count } else { 0 };
+        Ok(self.head.wrapping_sub(self.tail).wrapping_add(wrap))
+    }
+}
+
+/// The addresses of some slots that lie one after another.
+#[derive(Debug)]
+pub struct Slots {
+    next: NonNull<u8>,
+    stride: usize,
+    left: usize,
+}
+
+impl Slots {
+    /// The addresses of a slice's items.
+    #[inline(always)]
+    pub fn of<T>(items: &[T]) -> Self {
+        Self { next: NonNull::from(items).cast(), stride: size_of::<T>(), left: items.len() }
+    }
+
+    /// The next one, without passing it.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<NonNull<u8>> {
+        (self.left > 0).then_some(self.next)
+    }
+}
+
+impl Iterator for Slots {
+    type Item = NonNull<u8>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<NonNull<u8>> {
+        self.left = self.left.checked_sub(1)?;
+        let slot = self.next;
+        // SAFETY: the slot lay within one allocation, so its end is not null.
+        self.next = unsafe { NonNull::new_unchecked(slot.as_ptr().wrapping_add(self.stride)) };
+        Some(slot)
+    }
+
+    #[inline(always)]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.left, Some(self.left))
+    }
+}
+
+impl ExactSizeIterator for Slots {}
+
+/// Published slots, which are the caller's to read until this is dropped.
+#[derive(Debug)]
+pub struct Batch<'a> {
+    consumer: &'a mut Consumer,
+    slots: Slots,
+    len: usize,
+}
+
+impl Batch<'_> {
+    /// The oldest slot not yet passed.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<NonNull<u8>> {
+        self.slots.peek()
+    }
+
+    /// Passes that slot, and returns it.
+    #[inline(always)]
+    pub fn advance(&mut self) -> Option<NonNull<u8>> {
+        self.slots.next()
+    }
+}
+
+impl Drop for Batch<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // SAFETY: the batch has borrowed the consumer since that showed these slots.
+        unsafe { self.consumer.consume(self.len - self.slots.left) };
+    }
+}

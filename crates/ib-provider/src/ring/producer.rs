@@ -1,0 +1,139 @@
+//! The end that fills slots.
+
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::memory::{Ring, RingError};
+use crate::rarely;
+
+/// The end that fills slots.
+#[derive(Debug)]
+pub struct Producer {
+    ring: Ring,
+    /// The slots from `head` up to `stop` are free and lie one after another, from `slot` on. So a
+    /// claim needs one test, for a full ring and for its end. Both indices may equal the slot count.
+    head: u32,
+    stop: u32,
+    slot: NonNull<u8>,
+    /// The consumer's index as it was last seen.
+    tail: u32,
+}
+
+// SAFETY: `slot` points into the ring, which is `Send`.
+unsafe impl Send for Producer {}
+// SAFETY: only a unique borrow follows `slot`, and the ring is `Sync`.
+unsafe impl Sync for Producer {}
+
+impl Producer {
+    /// Takes up the producing end where the ring's indices stand.
+    ///
+    /// # Safety
+    ///
+    /// While this end is in use nothing else may produce into the ring, and the consumer may read
+    /// only the slots from its tail up to the head. Whatever the consumer does with an entry, such
+    /// as writing to an address in it, is the caller's to justify.
+    #[inline]
+    pub unsafe fn new(ring: Ring) -> Result<Self, RingError> {
+        let mut producer = Self { slot: ring.slots.first, ring, head: 0, stop: 0, tail: 0 };
+        producer.reload()?;
+        Ok(producer)
+    }
+
+    /// Reads both indices again, after the device has reset the ring.
+    #[inline]
+    pub fn reload(&mut self) -> Result<(), RingError> {
+        let head = self.ring.checked(self.ring.head().load(Relaxed))?;
+        self.see_tail()?;
+        self.stand_at(head);
+        Ok(())
+    }
+
+    #[inline]
+    fn see_tail(&mut self) -> Result<(), RingError> {
+        // Pairs with the consumer's release of the tail: it has finished with the slots before it.
+        self.tail = self.ring.checked(self.ring.tail().load(Acquire))?;
+        Ok(())
+    }
+
+    /// `head` must be below the slot count.
+    #[inline]
+    fn stand_at(&mut self, head: u32) {
+        let (slots, tail) = (self.ring.slots, self.tail);
+        // The slot before the tail stays unused.
+        let stop = if head < tail { tail - 1 } else { slots.count - u32::from(tail == 0) };
+        (self.head, self.stop, self.slot) = (head, stop, slots.at(head));
+    }
+
+    /// Gets past `stop`, by going round to the first slot or by a fresh look at the tail.
+    #[inline(always)]
+    fn find_room(&mut self) -> Result<(), RingError> {
+        self.stand_at(self.position());
+        if self.head == self.stop {
+            self.see_tail()?;
+            self.stand_at(self.head);
+        }
+        if self.head == self.stop { Err(RingError::Full) } else { Ok(()) }
+    }
+
+    /// The ring itself.
+    #[inline]
+    pub fn ring(&self) -> &Ring {
+        &self.ring
+    }
+
+    /// The head as the next [`publish`](Self::publish) will store it.
+    #[inline]
+    pub fn position(&self) -> u32 {
+        self.ring.slots.wrapped(self.head)
+    }
+
+    /// Offers `write` up to `max` free slots, each with its number, and claims them until it
+    /// declines one. Returns how many it claimed, and why the ring offered no more if it did not.
+    #[inline(always)]
+    pub fn fill(
+        &mut self,
+        max: usize,
+        mut write: impl FnMut(usize, NonNull<u8>) -> bool,
+    ) -> (usize, Result<(), RingError>) {
+        let mut count = 0;
+        while count < max {
+            if self.head == self.stop {
+                rarely();
+                if let Err(error) = self.find_room() {
+                    return (count, Err(error));
+                }
+            }
+            let (head, mut slot, stride) = (self.head, self.slot, self.ring.slots.stride);
+            let (first, free) = (count, (self.stop - head) as usize);
+            // With a `max` of 1 the compiler can see that this is 1.
+            let end = if max == 1 { 1 } else { max.min(count + free) };
+            while count < end && write(count, slot) {
+                // SAFETY: this is one of the ring's slots, so its end is within the memory.
+                (slot, count) = (unsafe { slot.add(stride) }, count + 1);
+            }
+            (self.head, self.slot) = (head + (count - first) as u32, slot);
+            if count < end {
+                break;
+            }
+        }
+        (count, Ok(()))
+    }
+
+    /// Takes the next free slot, which is the caller's to write until it is published.
+    #[inline(always)]
+    pub fn claim(&mut self) -> Result<NonNull<u8>, RingError> {
+        let mut claimed = self.slot;
+        let (_, outcome) = self.fill(1, |_, slot| {
+            claimed = slot;
+            true
+        });
+        outcome.map(|()| claimed)
+    }
+
+    /// Shows the consumer every slot claimed so far.
+    #[inline(always)]
+    pub fn publish(&self) {
+        // Pairs with the consumer's acquire of the head: it then sees the slots' contents.
+        self.ring.head().store(self.position(), Release);
+    }
+}

@@ -1,0 +1,26 @@
+//! The kernel's RDMA devices: finding them, and opening their device files.
+//!
+//! Sysfs lists the devices, and RDMA netlink adds each one's index and driver id. A device that
+//! cannot be opened is listed all the same, with the reason.
+//!
+//! ```
+//! for device in ib_provider::system::System::host().devices()? {
+//!     match device.problem() {
+//!         None => println!("{} is driven by {:?}", device.name(), device.driver()),
+//!         Some(problem) => println!("{}: {problem}", device.name()),
+//!     }
+//! }
+//! # Ok::<(), ib_provider::Error>(())
+//! ```
+
+mod channel;
+mod device;
+mod gids;
+mod interfaces;
+mod invoke;
+mod roots;
+
+pub use device::KernelDevice;
+pub use ib_sys::DeviceFile;
+pub use invoke::invoke;
+pub use roots::System;

@@ -1,0 +1,59 @@
+//! Telling a forked child from its parent without a system call.
+
+use std::fmt;
+use std::sync::Once;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+/// How many forks lie between the first process and this one. It changes only in a new child,
+/// while that has one thread, so relaxed access is enough.
+static FORKS: AtomicU32 = AtomicU32::new(0);
+
+extern "C" fn count_fork() {
+    FORKS.fetch_add(1, Relaxed);
+}
+
+/// Remembers which process made an object, so that a forked child leaves it alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Process(u32);
+
+impl Process {
+    /// The calling process.
+    pub fn current() -> Self {
+        static WATCH: Once = Once::new();
+        WATCH.call_once(|| {
+            // SAFETY: the handler only increments an atomic, which is async-signal-safe.
+            unsafe { libc::pthread_atfork(None, None, Some(count_fork)) };
+        });
+        Self(FORKS.load(Relaxed))
+    }
+
+    /// Whether the caller is still that process.
+    #[inline]
+    pub fn is_current(self) -> bool {
+        self.0 == FORKS.load(Relaxed)
+    }
+
+    /// Fails in a child of that process.
+    #[inline]
+    pub fn check(self) -> Result<(), Forked> {
+        if self.is_current() { Ok(()) } else { Err(Forked) }
+    }
+}
+
+/// The caller is a forked child of the [`Process`] that made the object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Forked;
+
+impl Forked {
+    /// The cause and the fix.
+    pub const TEXT: &str =
+        "this object belongs to the parent process; open the device afresh after fork";
+}
+
+impl fmt::Display for Forked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(Self::TEXT)
+    }
+}
+
+impl std::error::Error for Forked {}

@@ -1,0 +1,31 @@
+//! What Linux offers an RDMA program: device files, sysfs, netlink, mappings, and telling a forked
+//! child from its parent. It knows no verbs.
+//!
+//! ```
+//! use std::path::Path;
+//!
+//! let class = Path::new("/sys/class/infiniband");
+//! for name in ib_sys::sysfs::names(class)? {
+//!     println!("{name} is {}", ib_sys::sysfs::text(&class.join(&name).join("node_guid"))?);
+//! }
+//! # Ok::<(), ib_sys::Error>(())
+//! ```
+
+mod error;
+mod file;
+mod fork;
+mod mapping;
+pub mod memlock;
+pub mod netlink;
+mod pinned;
+pub mod sysfs;
+mod thread;
+mod wait;
+
+pub use error::{Error, Result};
+pub use file::{DeviceFile, command_error};
+pub use fork::{Forked, Process};
+pub use mapping::Mapping;
+pub use pinned::Pinned;
+pub use thread::{lock, spawn_service};
+pub use wait::{Deadline, readable};

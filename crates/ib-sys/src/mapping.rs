@@ -1,0 +1,111 @@
+//! Owned ranges of address space.
+
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::os::fd::BorrowedFd;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use nix::sys::mman::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
+
+use crate::error::{Error, Result};
+
+const READ_WRITE: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
+
+/// Readable, writable, page-aligned memory that stays in place while a clone of this lives.
+///
+/// It lends no references, since a device may be writing to it.
+#[derive(Clone)]
+pub struct Mapping {
+    start: NonNull<u8>,
+    len: usize,
+    _owner: Arc<dyn Send + Sync>,
+}
+
+// SAFETY: a mapping only hands out a raw pointer, and its owner is `Send + Sync`.
+unsafe impl Send for Mapping {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// Maps `len` bytes of private, zeroed memory.
+    pub fn anonymous(len: usize) -> Result<Self> {
+        Self::zeroed(len, MapFlags::MAP_PRIVATE)
+    }
+
+    /// Maps `len` zeroed bytes for a queue whose address goes to an adapter. A `fork` shares the
+    /// pages and copies none, so the process keeps those that the kernel has pinned.
+    pub fn for_queue(len: usize) -> Result<Self> {
+        Self::zeroed(len, MapFlags::MAP_SHARED)
+    }
+
+    fn zeroed(len: usize, flags: MapFlags) -> Result<Self> {
+        // SAFETY: the kernel chooses the address, so no existing memory is replaced.
+        Self::mapped(len, |len| unsafe { mmap_anonymous(None, len, READ_WRITE, flags) })
+    }
+
+    /// Maps `len` bytes of `file` from `offset`, shared.
+    pub fn shared(file: BorrowedFd<'_>, offset: u64, len: usize) -> Result<Self> {
+        let offset = offset.try_into().map_err(|_| nix::Error::EOVERFLOW)?;
+        // SAFETY: the kernel chooses the address, so no existing memory is replaced.
+        Self::mapped(len, |len| unsafe {
+            mmap(None, len, READ_WRITE, MapFlags::MAP_SHARED, file, offset)
+        })
+    }
+
+    /// Wraps memory that `owner` keeps mapped.
+    ///
+    /// # Safety
+    ///
+    /// `start` must be page-aligned, and the `len` bytes from it must stay readable and writable
+    /// until `owner` is dropped.
+    pub unsafe fn from_owner(start: NonNull<u8>, len: usize, owner: Arc<dyn Send + Sync>) -> Self {
+        Self { start, len, _owner: owner }
+    }
+
+    fn mapped(
+        len: usize,
+        map: impl FnOnce(NonZeroUsize) -> nix::Result<NonNull<libc::c_void>>,
+    ) -> Result<Self> {
+        let size =
+            NonZeroUsize::new(len).ok_or_else(|| Error::new(libc::EINVAL, "the size is 0"))?;
+        let start = map(size)?;
+        Ok(Self { start: start.cast(), len, _owner: Arc::new(Pages { start, len }) })
+    }
+
+    /// The first byte.
+    #[inline]
+    pub fn start(&self) -> NonNull<u8> {
+        self.start
+    }
+
+    /// The size in bytes.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.len
+    }
+}
+
+impl fmt::Debug for Mapping {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Mapping({} bytes at {:p})", self.len, self.start)
+    }
+}
+
+/// What `mmap` returned, unmapped on drop.
+struct Pages {
+    start: NonNull<libc::c_void>,
+    len: usize,
+}
+
+// SAFETY: any thread may unmap, and nothing else is done with the pointer.
+unsafe impl Send for Pages {}
+// SAFETY: a shared reference gives access to nothing.
+unsafe impl Sync for Pages {}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: this is exactly the range that was mapped, and its last `Mapping` is gone.
+        let _ = unsafe { munmap(self.start, self.len) };
+    }
+}

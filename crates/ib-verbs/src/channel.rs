@@ -1,0 +1,153 @@
+//! Completion channels.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ib_provider::dispatcher::{Dispatcher, Inbox};
+use ib_provider::{Events, Handle};
+use ib_sys::{Deadline, lock};
+
+use crate::{Context, Error, ObjectId, Result};
+
+/// How many of a context's connections' channels are the device's own. Those wake a sleeper
+/// soonest, and need no thread.
+const OWN_CHANNELS: usize = 16;
+const CREATE: &str = "create a completion channel";
+
+/// Where armed completion queues announce that they have a completion.
+///
+/// Its file descriptor is readable while an announcement is waiting, so any event loop can watch it.
+#[derive(Clone, Debug)]
+#[doc(alias = "ibv_comp_channel")]
+pub struct CompletionChannel(pub(crate) Arc<OpenChannel>);
+
+#[derive(Debug)]
+pub(crate) struct OpenChannel {
+    /// Always there until the drop.
+    source: Option<Source>,
+    /// Each CQ on the channel holds a clone, so its count tells whether one has it alone.
+    pub(crate) users: Arc<()>,
+    context: Context,
+}
+
+#[derive(Debug)]
+enum Source {
+    /// One of the device's channels.
+    Device {
+        handle: Handle,
+        events: Box<dyn Events<ObjectId>>,
+        /// Counts it among the context's own.
+        _pooled: Option<Arc<()>>,
+    },
+    /// A share of one.
+    Inbox(Arc<Dispatcher>, Arc<Inbox>),
+}
+
+impl Drop for OpenChannel {
+    fn drop(&mut self) {
+        if !self.context.process().is_current() {
+            std::mem::forget(self.source.take());
+        }
+    }
+}
+
+impl Context {
+    /// Makes a channel on which completion queues can announce completions.
+    #[doc(alias = "ibv_create_comp_channel")]
+    pub fn create_channel(&self) -> Result<CompletionChannel> {
+        CompletionChannel::of_device(self, None)
+    }
+
+    /// Makes a channel for one half of a connection.
+    pub(crate) fn create_light_channel(&self) -> Result<CompletionChannel> {
+        self.call(CREATE, |provider| {
+            let pool = self.channels();
+            let mut known = lock(&pool.dispatcher);
+            if Arc::strong_count(&pool.own) <= OWN_CHANNELS {
+                return CompletionChannel::of_device(self, Some(pool.own.clone()));
+            }
+            let start = || Dispatcher::start(provider.create_channel()?).map(Arc::new);
+            let dispatcher = known.upgrade().map_or_else(start, Ok)?;
+            *known = Arc::downgrade(&dispatcher);
+            Ok(CompletionChannel::with(self, Source::Inbox(dispatcher, Arc::default())))
+        })
+    }
+}
+
+impl CompletionChannel {
+    fn of_device(context: &Context, _pooled: Option<Arc<()>>) -> Result<Self> {
+        let (handle, events) = context.call(CREATE, |provider| provider.create_channel())?;
+        Ok(Self::with(context, Source::Device { handle, events, _pooled }))
+    }
+
+    fn with(context: &Context, source: Source) -> Self {
+        let (source, users, context) = (Some(source), Arc::default(), context.clone());
+        Self(Arc::new(OpenChannel { source, users, context }))
+    }
+
+    /// Waits up to `timeout` for an announcement, and returns the id of its CQ. Arm that CQ again
+    /// and then poll it until it is empty. Announcements need no acknowledgement.
+    #[doc(alias = "ibv_get_cq_event")]
+    pub fn next_event(&self, timeout: Duration) -> Result<Option<ObjectId>> {
+        const READ: &str = "read a completion event";
+        match self.source() {
+            Source::Device { events, .. } => {
+                let next = || self.context().call(READ, |_| events.next());
+                ib_sys::readable(events.as_fd(), Deadline::after(timeout), next)
+            }
+            Source::Inbox(dispatcher, inbox) => {
+                self.context().process().check().map_err(|it| Error::from(it).during(READ))?;
+                dispatcher.next(inbox, timeout)
+            }
+        }
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    /// The device's channel that a CQ on this one must announce on.
+    pub(crate) fn handle(&self) -> Handle {
+        match self.source() {
+            Source::Device { handle, .. } => *handle,
+            Source::Inbox(dispatcher, _) => dispatcher.handle(),
+        }
+    }
+
+    /// Takes the announcements of a new CQ, which must keep the result until it is destroyed.
+    pub(crate) fn attach(&self, cq: ObjectId) -> Subscription {
+        if let Source::Inbox(dispatcher, inbox) = self.source() {
+            dispatcher.route(cq, inbox);
+        }
+        Subscription { channel: self.clone(), cq, _user: self.0.users.clone() }
+    }
+
+    fn source(&self) -> &Source {
+        self.0.source.as_ref().expect("the source is taken only by the drop")
+    }
+}
+
+impl AsFd for CompletionChannel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match self.source() {
+            Source::Device { events, .. } => events.as_fd(),
+            Source::Inbox(dispatcher, inbox) => dispatcher.fd(inbox),
+        }
+    }
+}
+
+/// A CQ's hold on its channel. A forked child never drops one, since it destroys no CQ.
+pub(crate) struct Subscription {
+    channel: CompletionChannel,
+    cq: ObjectId,
+    _user: Arc<()>,
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        if let Source::Inbox(dispatcher, _) = self.channel.source() {
+            dispatcher.forget(self.cq);
+        }
+    }
+}

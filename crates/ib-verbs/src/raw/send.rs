@@ -1,0 +1,131 @@
+//! The posting end of a send queue.
+
+use std::sync::Arc;
+
+use ib_provider::{Operation, PostSend, Refusal, SendRequest};
+use ib_sys::Process;
+
+use super::check::{check_sge_count, post_checked};
+use crate::abi::{QpState, QpType, SendFlags};
+use crate::control::KnownState;
+use crate::{Error, ErrorKind, QpControl, Result};
+
+/// Where sends are posted.
+#[derive(Debug)]
+pub struct SendQueue {
+    /// Declared before `control`, so that it is dropped first.
+    pub(crate) end: Box<dyn PostSend>,
+    pub(crate) limits: Limits,
+    process: Process,
+    state: KnownState,
+    pub(crate) control: Arc<QpControl>,
+}
+
+impl SendQueue {
+    pub(super) fn new(end: Box<dyn PostSend>, control: Arc<QpControl>) -> Self {
+        let (kind, capacity) = (control.kind(), control.capacity());
+        let limits = Limits { kind, max_sge: capacity.send_sges, max_inline: capacity.max_inline };
+        let (process, state) = (control.pd().context().process(), control.state.clone());
+        Self { end, limits, process, state, control }
+    }
+
+    /// The queue pair that this belongs to.
+    pub fn control(&self) -> &QpControl {
+        &self.control
+    }
+
+    /// Posts `requests` in order.
+    ///
+    /// # Safety
+    ///
+    /// The memory that a request names must stay valid until the request has ended, or the queue
+    /// pair is reset or destroyed. Until then it must not be written, nor read if the request fills
+    /// it. Inline data need only be readable during this call. An address handle, a window or a
+    /// region that it names must be live, and of this queue pair's protection domain.
+    ///
+    /// A request ends by its own completion. An unsignalled send or write also ends by that of a
+    /// later request. A read or an atomic does not, so signal it: on iWARP a later request can
+    /// complete while a read's data is still to come. On siw, signal every request: TCP may still
+    /// hold the pages of an unsignalled one. On other iWARP devices, the memory that a read fills
+    /// needs `REMOTE_WRITE`.
+    #[inline(always)]
+    #[doc(alias = "ibv_post_send")]
+    pub unsafe fn post(&mut self, requests: &[SendRequest<'_>]) -> Result<(), Refusal> {
+        self.check_ready().map_err(|error| Refusal { accepted: 0, error })?;
+        // SAFETY: the requests have passed the checks that the trait promises, and the caller
+        // answers for the memory.
+        post_checked(
+            requests,
+            |request| self.limits.check(request),
+            |requests| unsafe { self.end.post(requests) },
+        )
+    }
+
+    /// Whether it surely takes requests.
+    #[inline(always)]
+    pub(crate) fn is_ready(&self) -> bool {
+        self.process.is_current() && self.state.get() == QpState::RTS
+    }
+
+    #[inline]
+    pub(crate) fn check_ready(&self) -> Result<()> {
+        if self.is_ready() { Ok(()) } else { self.check_state() }
+    }
+
+    #[cold]
+    fn check_state(&self) -> Result<()> {
+        self.process.check()?;
+        let control = &self.control;
+        let text = if matches!(control.state.get(), QpState::RESET | QpState::INIT | QpState::RTR)
+            && !control.was_connected_by_kernel()
+        {
+            "the queue pair is not ready to send; connect it first"
+        } else if control.state.get() == QpState::ERR
+            && control.pd().context().quirks().abandons_late_sends
+        {
+            "the queue pair has failed, and takes no more sends"
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::InvalidState, text))
+    }
+}
+
+/// What a queue pair takes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub(crate) kind: QpType,
+    pub(crate) max_sge: u32,
+    max_inline: u32,
+}
+
+impl Limits {
+    /// Fails unless `request` is one that a provider may be given.
+    #[inline(always)]
+    pub(crate) fn check(&self, request: &SendRequest<'_>) -> Result<()> {
+        check_sge_count(request.sges.len(), self.max_sge)?;
+        let inline = request.flags.contains(SendFlags::INLINE);
+        if inline && request.length() > self.max_inline.into() {
+            let text = "the inline data has {} bytes, but the queue pair takes {}";
+            let numbers = [request.length(), self.max_inline.into()];
+            return Err(Error::with_numbers(ErrorKind::InvalidInput, text, numbers));
+        }
+        let fault = match (request.operation, self.kind == QpType::UD) {
+            (Operation::Send | Operation::Write(_), false) => return Ok(()),
+            (Operation::Datagram { .. }, true) => return Ok(()),
+            (Operation::Datagram { .. }, false) => "only a UD queue pair sends datagrams",
+            (_, true) => "a UD queue pair sends only datagrams",
+            (Operation::SendAndInvalidate { .. }, _) if request.immediate.is_none() => {
+                return Ok(());
+            }
+            (Operation::Bind(_) | Operation::Invalidate { .. }, _) if !request.sges.is_empty() => {
+                "an operation on a window takes no local memory"
+            }
+            _ if inline || request.immediate.is_some() => {
+                "reads, atomics and operations on windows take no inline or immediate data"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::invalid(fault))
+    }
+}

@@ -1,0 +1,26 @@
+//! The outstanding requests of one CQ, and their buffers.
+//!
+//! Each work queue has a ring of slots, in the order of posting, and all those slots lie in one
+//! table. A `wr_id` is a slot's index under the slot's key. So a CQE finds its request with one
+//! load, whichever queue it is of, and a stale or forged id matches nothing.
+//!
+//! | File | Does |
+//! |---|---|
+//! | `slot.rs`, `table.rs` | the slots, and each queue's ring of them |
+//! | `post.rs` | puts a request in its slot, if its queue and the CQ have room |
+//! | `poll.rs` | takes a request out, given its CQE. Every request leaves this way |
+//! | `stage.rs` | turns any other CQE into CQEs that `poll.rs` takes, in the order of posting |
+//! | `sweep.rs` | finds the queues whose requests a device may have overlooked |
+
+mod attachment;
+mod poll;
+mod post;
+mod slot;
+mod stage;
+mod sweep;
+mod table;
+
+pub(crate) use attachment::Attachment;
+pub(crate) use poll::Polling;
+pub(crate) use post::Posting;
+pub(crate) use table::{Owner, QueueId, Role, Tracker};

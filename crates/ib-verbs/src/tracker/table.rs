@@ -1,0 +1,245 @@
+//! The table of slots, and the ring of them that each work queue has.
+
+use std::collections::VecDeque;
+use std::iter;
+use std::sync::Weak;
+
+use ib_provider::CqeBuffer;
+use ib_types::Qpn;
+
+use super::attachment::Attachment;
+use super::slot::{Key, NOTHING, Slot};
+use crate::abi::WcStatus;
+use crate::control::KnownState;
+use crate::{Error, ObjectId, QpControl, Result};
+
+/// Names a work queue on its CQ.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct QueueId {
+    cq: ObjectId,
+    index: u32,
+}
+
+impl QueueId {
+    /// One that no CQ knows.
+    pub(crate) const NONE: Self = Self { cq: ObjectId(0), index: u32::MAX };
+}
+
+/// The queue pair of a work queue.
+#[derive(Clone)]
+pub(crate) struct Owner {
+    pub(crate) number: Qpn,
+    pub(crate) state: KnownState,
+    pub(crate) reliable: bool,
+    pub(crate) control: Weak<QpControl>,
+}
+
+/// Which sort of work queue it is.
+pub(crate) enum Role {
+    Sends(Owner),
+    Receives(Owner),
+    SharedReceives,
+}
+
+#[derive(Default)]
+pub(super) struct WorkQueue {
+    /// The slot of the next request. A queue of depth 0 has none, and an index past the table.
+    pub(super) next: u32,
+    pub(super) depth: u32,
+    pub(super) for_sends: bool,
+    /// Whether the newest send is unsignalled and under way, so that it takes another to end it.
+    pub(super) open_ended: bool,
+    /// An SRQ has none.
+    pub(super) owner: Option<Owner>,
+    /// By slot, oldest first.
+    pub(super) attached: VecDeque<(u32, Attachment)>,
+    /// Its activity at the last sweep that took it in, and at the last of any.
+    pub(super) swept: (Key, bool),
+    pub(super) seen: (Key, bool),
+}
+
+impl WorkQueue {
+    /// A send queue has a slot to spare, so that the one before its oldest request is vacant.
+    fn slot_count(&self) -> usize {
+        self.depth as usize + usize::from(self.for_sends && self.depth > 0)
+    }
+}
+
+/// What a post or a poll does not need of a slot.
+#[derive(Clone, Copy, Default)]
+pub(super) struct SlotInfo {
+    pub(super) queue: u32,
+    pub(super) previous: u32,
+    /// How a [held](Key::HELD) send has ended, with the vendor's code.
+    pub(super) end: (WcStatus, u32),
+}
+
+/// The CQ's entries. Every request takes one, because even an unsignalled one completes if it fails.
+#[derive(Default)]
+pub(super) struct Credits {
+    /// How many requests have been posted, which must not pass `limit`.
+    pub(super) posted: u64,
+    /// The capacity, plus how many requests have been handed out.
+    pub(super) limit: u64,
+    /// How many queues are open-ended. While any is, receives leave it the last entry.
+    pub(super) open_ended: u32,
+}
+
+impl Credits {
+    #[inline(always)]
+    pub(super) fn set_open_ended(&mut self, queue: &mut WorkQueue, open_ended: bool) {
+        if queue.open_ended != open_ended {
+            self.open_ended = if open_ended { self.open_ended + 1 } else { self.open_ended - 1 };
+            queue.open_ended = open_ended;
+        }
+    }
+}
+
+/// The outstanding requests of one CQ.
+#[derive(Default)]
+pub(crate) struct Tracker {
+    cq: u64,
+    pub(super) slots: Vec<Slot>,
+    pub(super) credits: Credits,
+    /// Declared after `slots`, since an attachment keeps a buffer's memory for itself.
+    pub(super) queues: Vec<WorkQueue>,
+    /// CQEs of the tracker's own, which go before the device's next.
+    pub(super) staged: CqeBuffer,
+    pub(super) info: Vec<SlotInfo>,
+    capacity: u32,
+    /// How many requests are the library's own.
+    pub(super) hidden: u32,
+    /// Destroyed queues, whose slots are used again once they are vacant.
+    pub(super) closed: Vec<u32>,
+    free_queues: Vec<u32>,
+    free_slots: Vec<u32>,
+}
+
+impl Tracker {
+    pub(crate) fn new(cq: ObjectId, capacity: u32) -> Self {
+        let (slots, info) = (vec![Slot::default()], vec![SlotInfo::default()]);
+        let mut tracker = Self { cq: cq.0, slots, info, ..Self::default() };
+        tracker.set_capacity(capacity);
+        tracker
+    }
+
+    pub(crate) fn capacity(&self) -> u32 {
+        self.capacity
+    }
+
+    /// `capacity` must not be below what is outstanding.
+    pub(crate) fn set_capacity(&mut self, capacity: u32) {
+        self.credits.limit = self.credits.limit + u64::from(capacity) - u64::from(self.capacity);
+        self.capacity = capacity;
+        self.staged.reserve(capacity as usize);
+    }
+
+    /// How many requests are outstanding, the library's own included.
+    #[inline]
+    pub(crate) fn occupied(&self) -> u32 {
+        self.capacity - (self.credits.limit - self.credits.posted) as u32
+    }
+
+    /// How many of those the program has posted.
+    #[inline]
+    pub(crate) fn outstanding(&self) -> u32 {
+        self.occupied() - self.hidden
+    }
+
+    /// The least capacity that holds what is outstanding, and the send that must end the rest.
+    pub(crate) fn needed(&self) -> u32 {
+        self.capacity.min(self.occupied() + u32::from(self.credits.open_ended > 0))
+    }
+
+    /// The index of a queue of this CQ.
+    #[inline(always)]
+    pub(super) fn find(&self, queue: QueueId) -> Option<usize> {
+        (queue.cq.0 == self.cq).then_some(queue.index as usize)
+    }
+
+    /// As [`find`](Self::find), with an error for a queue of another CQ.
+    pub(crate) fn index(&self, queue: QueueId) -> Result<usize> {
+        self.find(queue)
+            .ok_or_else(|| Error::invalid("this is not the CQ that the queue completes on"))
+    }
+
+    /// The slots of a queue, from that of its newest request backwards.
+    pub(super) fn newest_first(&self, queue: usize) -> impl Iterator<Item = u32> {
+        let (queue, previous) = (&self.queues[queue], |slot: u32| self.info.get(slot as usize));
+        let slots = iter::successors(Some(queue.next), move |&it| Some(previous(it)?.previous));
+        slots.skip(1).take(queue.slot_count())
+    }
+
+    pub(super) fn key(&self, slot: u32) -> Key {
+        self.slots[slot as usize].key
+    }
+
+    /// How many slots of a queue are occupied. They follow one another, unless it is an SRQ or a
+    /// request of the library's own has left from among staged ones.
+    pub(super) fn occupied_on(&self, queue: usize) -> u32 {
+        let has_gaps = self.queues[queue].owner.is_none() || !self.staged.is_empty();
+        let occupied = self.newest_first(queue).map(|slot| !self.key(slot).is_vacant());
+        occupied.take_while(|&it| it || has_gaps).filter(|&it| it).count() as u32
+    }
+
+    /// How many requests of the program's are outstanding on `queue`: none, if it is another CQ's.
+    pub(crate) fn outstanding_on(&self, queue: QueueId) -> u32 {
+        self.find(queue).map_or(0, |queue| {
+            let hidden = self.queues[queue].attached.iter().filter(|(_, it)| it.hidden).count();
+            self.occupied_on(queue) - hidden as u32
+        })
+    }
+
+    /// Gives a new work queue its ring.
+    pub(crate) fn open(&mut self, depth: u32, role: Role) -> QueueId {
+        for queue in std::mem::take(&mut self.closed) {
+            if self.newest_first(queue as usize).all(|slot| self.key(slot).is_vacant()) {
+                self.set_ring(queue as usize, 0);
+                self.queues[queue as usize] = WorkQueue::default();
+                self.free_queues.push(queue);
+            } else {
+                self.closed.push(queue);
+            }
+        }
+        let index = self.free_queues.pop().unwrap_or_else(|| {
+            self.queues.push(WorkQueue::default());
+            self.queues.len() as u32 - 1
+        });
+        // So that no poll allocates.
+        self.closed.reserve(self.queues.len());
+        let queue = &mut self.queues[index as usize];
+        (queue.for_sends, queue.owner) = match role {
+            Role::Sends(owner) => (true, Some(owner)),
+            Role::Receives(owner) => (false, Some(owner)),
+            Role::SharedReceives => (false, None),
+        };
+        self.set_ring(index as usize, depth);
+        QueueId { cq: ObjectId(self.cq), index }
+    }
+
+    /// Links a ring for `depth` requests, which must not be below what is outstanding. Those keep
+    /// their slots, since the device knows them by index.
+    pub(crate) fn set_ring(&mut self, queue: usize, depth: u32) {
+        let (vacant, occupied): (Vec<u32>, _) =
+            self.newest_first(queue).partition(|&slot| self.key(slot).is_vacant());
+        self.free_slots.extend(vacant);
+        self.queues[queue].depth = depth;
+        let wanted = self.queues[queue].slot_count() - occupied.len();
+        let mut ring = self.free_slots.split_off(self.free_slots.len().saturating_sub(wanted));
+        ring.sort_unstable();
+        let len = self.slots.len() + wanted - ring.len();
+        ring.extend(self.slots.len() as u32..len.try_into().expect("no CQ has so many requests"));
+        self.slots.resize_with(len, Slot::default);
+        self.info.resize(len, SlotInfo::default());
+        ring.extend(occupied.iter().rev());
+
+        for (&previous, &slot) in ring.iter().zip(ring.iter().cycle().skip(1)) {
+            self.slots[previous as usize].next = slot;
+            self.slots[slot as usize].after =
+                if self.queues[queue].for_sends { previous } else { NOTHING };
+            self.info[slot as usize] =
+                SlotInfo { queue: queue as u32, previous, ..SlotInfo::default() };
+        }
+        self.queues[queue].next = ring.first().copied().unwrap_or(u32::MAX);
+    }
+}
