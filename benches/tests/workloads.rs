@@ -3,9 +3,9 @@
 use std::process::Command;
 
 use benches::{Case, Layer, STOCK};
+use ibkit_testing::needs::Missing;
+use ibkit_testing::require;
 use serde_json::Value;
-use xtask::needs::Missing;
-use xtask::require;
 
 fn stock() -> Result<(), Missing> {
     cfg!(stock).then_some(()).ok_or_else(|| Missing::new(STOCK))

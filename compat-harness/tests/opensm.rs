@@ -11,7 +11,7 @@ const INCLUDE: &str = "/usr/include/infiniband";
 #[test]
 fn the_records_are_opensm_s() {
     for header in ["iba/ib_types.h", "umad_sa_mcm.h", "sa.h"] {
-        xtask::require!(xtask::needs::file(format!("{INCLUDE}/{header}")));
+        ibkit_testing::require!(ibkit_testing::needs::file(format!("{INCLUDE}/{header}")));
     }
     let report = Check::new().headers(INCLUDE).run(|abi| {
         libibumad(abi);

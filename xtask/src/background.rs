@@ -6,7 +6,7 @@ use std::io::{self, Seek};
 use std::process::{Child, Command};
 
 use anyhow::{Context, Result, ensure};
-use xtask::process::workspace;
+use ibkit_testing::process::workspace;
 
 /// These only download, compile and count, so they neither mind a busy machine nor, at the lowest priority,
 /// make one.

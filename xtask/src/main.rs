@@ -1,6 +1,5 @@
 //! `cargo xtask`: set-up and test automation.
 
-mod api;
 mod background;
 mod memcheck;
 mod package;
@@ -15,8 +14,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use xtask::apt;
-use xtask::process::{Run, cargo};
+use ibkit_testing::apt;
+use ibkit_testing::process::{Run, cargo};
 
 /// Set-up and test automation for ibkit
 #[derive(Parser)]
@@ -24,8 +23,6 @@ use xtask::process::{Run, cargo};
 enum Task {
     /// Install what the tests need, then run every check
     Test(suite::Args),
-    /// Compare the public API with its listings in api/
-    Api(api::Args),
     /// Build the packages, then install the command from them and from git, and try it
     Package,
     /// Run the tests of the embedded device under valgrind's memcheck
@@ -62,7 +59,6 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Test(args) => suite::run(&args),
-        Task::Api(args) => api::run(&args).map(|()| ExitCode::SUCCESS),
         Task::Package => package::run().map(|()| ExitCode::SUCCESS),
         Task::Memcheck(args) => memcheck::run(&args).map(|()| ExitCode::SUCCESS),
         Task::Guest(args) => Ok(run_in_guest::run(&args)),

@@ -10,8 +10,8 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
-use xtask::process::{Run, cargo};
-use xtask::{apt, needs, subnet};
+use ibkit_testing::process::{Run, cargo};
+use ibkit_testing::{apt, needs, subnet};
 
 use crate::steps::{C_DAPL, C_VERBS, STOCK_PROGRAMS};
 

@@ -1,31 +1,25 @@
 //! `cargo xtask package`: builds the packages, installs `ibkit` as a user would, and tries it.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use xtask::apt;
-use xtask::process::{Run, cargo, workspace};
+use ibkit_testing::apt;
+use ibkit_testing::process::{Run, cargo, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// A crate of the workspace.
-pub(crate) struct Member {
-    pub(crate) name: String,
-    pub(crate) directory: PathBuf,
-}
-
-/// The crates that do not say `publish = false`.
-pub(crate) fn published() -> Result<Vec<Member>> {
+/// The names of the crates that do not say `publish = false`.
+fn published() -> Result<Vec<String>> {
     let tree = cargo(["tree", "--workspace", "--depth", "0", "--prefix", "none"]).read()?;
     let mut members = Vec::new();
     // Each line is `NAME vVERSION (DIRECTORY)`.
     for (head, directory) in tree.lines().filter_map(|line| line.split_once(" (")) {
         let name = head.split(' ').next().unwrap_or_default().to_owned();
-        let directory = PathBuf::from(directory.strip_suffix(')').unwrap_or(directory));
+        let directory = Path::new(directory.strip_suffix(')').unwrap_or(directory));
         if !fs::read_to_string(directory.join("Cargo.toml"))?.contains("\npublish = false") {
-            members.push(Member { name, directory });
+            members.push(name);
         }
     }
     ensure!(!members.is_empty(), "`cargo tree` named no crate:\n{tree}");
@@ -41,7 +35,7 @@ pub(crate) fn run() -> Result<()> {
 
     let outside = tempfile::tempdir()?;
     let mut sources = Vec::new();
-    for Member { name, .. } in published()? {
+    for name in published()? {
         let package = target.join(format!("package/{name}-{VERSION}.crate"));
         Command::new("tar").arg("-xf").arg(package).current_dir(&outside).run()?;
         let unpacked = outside.path().join(format!("{name}-{VERSION}"));

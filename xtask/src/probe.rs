@@ -1,8 +1,8 @@
 //! `cargo xtask probe`: builds the Rust side of compat-harness for a foreign target.
 
 use anyhow::Result;
-use xtask::process::Run;
-use xtask::{cache, foreign};
+use ibkit_testing::process::Run;
+use ibkit_testing::{cache, foreign};
 
 /// What `compat-harness check --target` needs for the four foreign targets that are tested.
 pub(crate) const PACKAGES: &[&str] = &[

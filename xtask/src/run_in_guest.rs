@@ -11,9 +11,9 @@ use std::{env, io, thread};
 
 use anyhow::{Context, Result, bail};
 use clap::value_parser;
-use xtask::apt;
-use xtask::guest::{self, Builder, Child, Guest, Loopback, TimedOut};
-use xtask::kernel::Kernel;
+use ibkit_testing::apt;
+use ibkit_testing::guest::{self, Builder, Child, Guest, Loopback, TimedOut};
+use ibkit_testing::kernel::Kernel;
 
 /// Separates the two commands of `--pair`.
 const SEPARATOR: &str = ":::";

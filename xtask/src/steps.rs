@@ -4,11 +4,10 @@ use std::process::Command;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use xtask::kernel::Kernel;
-use xtask::process::{Run, cargo, workspace};
-use xtask::{cache, conda, foreign, guest, subnet};
+use ibkit_testing::kernel::Kernel;
+use ibkit_testing::process::{Run, cargo, workspace};
+use ibkit_testing::{cache, conda, foreign, guest, subnet};
 
-use crate::api;
 use crate::suite::{Step, Tally};
 
 /// Every step, in the order in which they run.
@@ -26,15 +25,6 @@ pub(crate) const STEPS: &[Step] = &[
         run: clippy,
     },
     Step { name: "doc", about: "rustdoc, with warnings denied", packages: &[C_VERBS], run: doc },
-    Step {
-        name: "api",
-        about: "the public API, against its listings in api/",
-        packages: &[C_VERBS],
-        run: |tally| match api::check_toolchain() {
-            Ok(()) => api::run(&api::Args::default()),
-            Err(reason) => tally.skip(reason),
-        },
-    },
     Step {
         name: "kernels",
         about: "the guests' kernels and modules, and the newest rdma-core",

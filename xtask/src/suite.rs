@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser};
-use xtask::apt;
+use ibkit_testing::apt;
 
 use crate::background::{self, Background};
 use crate::steps::STEPS;
@@ -106,15 +106,9 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    /// Ends a step that cannot run here.
-    pub(crate) fn skip(&mut self, reason: impl fmt::Display) -> Result<()> {
-        self.skipped += 1;
-        Ok(writeln!(io::stdout(), "skipped: {reason}")?)
-    }
-
     /// Runs a `cargo test` with skips forbidden, shows its output and adds up its results.
     pub(crate) fn run_tests(&mut self, cargo: &mut Command) -> Result<()> {
-        cargo.env(xtask::needs::STRICT, "1").stdout(Stdio::piped());
+        cargo.env(ibkit_testing::needs::STRICT, "1").stdout(Stdio::piped());
         let mut child = cargo.spawn().context("cannot start cargo")?;
         let stdout = child.stdout.take().expect("stdout is piped");
         let before = self.passed;

@@ -9,11 +9,11 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use ibkit_testing::kernel::Kernel;
+use ibkit_testing::needs::Missing;
+use ibkit_testing::require;
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use xtask::kernel::Kernel;
-use xtask::needs::Missing;
-use xtask::require;
 
 const USER_VERBS: &str = "rdma/ib_user_verbs.h";
 
@@ -66,14 +66,14 @@ fn edited(old: &str, new: &str) -> TempDir {
 }
 
 fn libibverbs() -> Result<(), Missing> {
-    xtask::needs::file("/usr/include/infiniband/verbs.h").map(drop)
+    ibkit_testing::needs::file("/usr/include/infiniband/verbs.h").map(drop)
 }
 
 /// The newest headers have every record that ibkit declares, and may add more.
 fn check_newest(args: &[&str]) {
-    require!(Kernel::newest_headers_available().and(xtask::conda::rdma_core_available()));
+    require!(Kernel::newest_headers_available().and(ibkit_testing::conda::rdma_core_available()));
     let kernel = Kernel::Newest.uapi_headers().unwrap();
-    let library = xtask::conda::rdma_core().unwrap().join("include");
+    let library = ibkit_testing::conda::rdma_core().unwrap().join("include");
     let mut check = harness(&["check", "--headers"]);
     let (status, report) = json(check.arg(kernel).arg("--headers").arg(library).args(args));
     assert_eq!((status, &report["mismatches"]), (0, &json!([])));
@@ -105,7 +105,7 @@ fn check_target(args: &[&str]) {
 /// `in_words` is how the target stores the 3 words of a `DeallocPd`.
 fn check_foreign(arch: &str, in_words: &str) {
     require!(
-        xtask::needs::is_strict()
+        ibkit_testing::needs::is_strict()
             .then_some(())
             .ok_or(Missing::new(format_args!("Rust and C for {arch}")))
     );
@@ -144,8 +144,8 @@ fn no_mismatch_on_powerpc() {
 /// The kernel exports no names for them.
 #[test]
 fn the_connection_manager_s_events_are_librdmacm_s() {
-    require!(xtask::conda::rdma_core_available());
-    let include = xtask::conda::rdma_core().unwrap().join("include");
+    require!(ibkit_testing::conda::rdma_core_available());
+    let include = ibkit_testing::conda::rdma_core().unwrap().join("include");
     let report = compat_harness::Check::new().headers(include).run(|abi| {
         abi.header("rdma/rdma_cma.h")
             .partial()

@@ -11,10 +11,10 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
-use xtask::guest::{self, Guest, Loopback};
-use xtask::kernel::Kernel;
-use xtask::process::Run;
-use xtask::require;
+use ibkit_testing::guest::{self, Guest, Loopback};
+use ibkit_testing::kernel::Kernel;
+use ibkit_testing::process::Run;
+use ibkit_testing::require;
 
 /// Holds the device and the GID index, when this program is to run the scenario.
 const SCENARIO: &str = "STOCK_SCENARIO";
@@ -31,7 +31,7 @@ fn ibkit_sends_what_libibverbs_sends() -> Result<()> {
         return Ok(scenario::run(&context, gid_index.parse()?)?);
     }
     require!(guest::available(Kernel::V6_12), Ok(()));
-    require!(xtask::needs::file("/usr/include/infiniband/verbs.h"), Ok(()));
+    require!(ibkit_testing::needs::file("/usr/include/infiniband/verbs.h"), Ok(()));
 
     let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
     let (recorder, stock) = (dir.path().join("recorder.so"), dir.path().join("scenario"));

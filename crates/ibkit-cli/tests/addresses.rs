@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use anyhow::Result;
+use ibkit_testing::guest::{self, Guest};
+use ibkit_testing::kernel::Kernel;
+use ibkit_testing::process::Run;
+use ibkit_testing::require;
+use ibkit_testing::subnet::{self, Subnet};
 use serde_json::{Value, json};
-use xtask::guest::{self, Guest};
-use xtask::kernel::Kernel;
-use xtask::process::Run;
-use xtask::require;
-use xtask::subnet::{self, Subnet};
 
 const IBKIT: &str = env!("CARGO_BIN_EXE_ibkit");
 
@@ -114,7 +114,7 @@ fn same_route(guest: &Guest, oracle: &Path, ends: &[&str]) -> Result<Value> {
 #[test]
 fn on_siw_the_route_is_that_of_rdma_cm_and_has_no_path() -> Result<()> {
     require!(guest::siw_available(), Ok(()));
-    require!(xtask::needs::file("/usr/include/rdma/rdma_cma.h"), Ok(()));
+    require!(ibkit_testing::needs::file("/usr/include/rdma/rdma_cma.h"), Ok(()));
     let oracle = oracle("iwarp_route")?;
     let [near, far] = Guest::builder(Kernel::V6_12).siw().share(&oracle).boot_pair()?;
     near.command("ip").args(["route", "add", "198.51.100.0/24", "via", "192.0.2.2"]).read()?;
@@ -137,7 +137,7 @@ fn on_siw_the_route_is_that_of_rdma_cm_and_has_no_path() -> Result<()> {
 #[test]
 fn on_rxe_the_route_is_that_of_rdma_cm() -> Result<()> {
     require!(guest::available(Kernel::V6_12), Ok(()));
-    require!(xtask::needs::file("/usr/include/rdma/rdma_cma.h"), Ok(()));
+    require!(ibkit_testing::needs::file("/usr/include/rdma/rdma_cma.h"), Ok(()));
     let oracle = oracle("rdma_route")?;
     let [near, far] = Guest::builder(Kernel::V6_12).share(&oracle).boot_pair()?;
     let shell = |guest: &Guest, script| guest.command("sh").args(["-ec", script]).read();

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use ibkit_testing::cache;
+use ibkit_testing::guest::{self, Command, Guest};
+use ibkit_testing::kernel::Kernel;
+use ibkit_testing::needs::Missing;
+use ibkit_testing::process::{Run, cargo};
+use ibkit_testing::require;
 use serde_json::Value;
-use xtask::cache;
-use xtask::guest::{self, Command, Guest};
-use xtask::kernel::Kernel;
-use xtask::needs::Missing;
-use xtask::process::{Run, cargo};
-use xtask::require;
 
 const IBKIT: &str = env!("CARGO_BIN_EXE_ibkit");
 const KERNEL: Kernel = Kernel::V6_12;
@@ -59,7 +59,7 @@ fn perf_between_two_guests_is_verified() -> Result<()> {
 /// It compiles everything a second time, so plain `cargo test` leaves it out.
 fn wants_static_build() -> Result<(), Missing> {
     guest::available(KERNEL)?;
-    let wanted = xtask::needs::is_strict().then_some(());
+    let wanted = ibkit_testing::needs::is_strict().then_some(());
     wanted.ok_or_else(|| Missing::new("a static build of ibkit"))
 }
 

@@ -11,9 +11,9 @@ use anyhow::{Context, Result, ensure};
 use ibkit::cm::abi::SockaddrIb;
 use ibkit::cm::{Address, Connection, Id, Options, Params, PortSpace};
 use ibkit::{AddressHandle, Devices, ErrorKind, Gid, Grh, Lid, QKey, Qpn, Request};
+use ibkit_testing::guest::{self, Command, Guest};
+use ibkit_testing::kernel::Kernel;
 use serde_json::Value;
-use xtask::guest::{self, Command, Guest};
-use xtask::kernel::Kernel;
 
 const IBKIT: &str = env!("CARGO_BIN_EXE_ibkit");
 /// In a guest, the part that this test plays there, and the address.
@@ -59,7 +59,7 @@ fn stock_programs_are_peers_in_one_guest_and_between_two() -> Result<()> {
     if let Ok(part) = env::var(PART) {
         return play(&part);
     }
-    xtask::require!(guest::available(Kernel::V6_12), Ok(()));
+    ibkit_testing::require!(guest::available(Kernel::V6_12), Ok(()));
     let [near, far] = &Guest::builder(Kernel::V6_12).boot_pair()?;
     for (guest, address) in [(near, "2001:db8::1/64"), (far, "2001:db8::2/64")] {
         let add = ["address", "add", address, "dev", guest::NETDEV, "nodad"];
@@ -110,7 +110,7 @@ fn stock_programs_are_peers_in_one_guest_and_between_two() -> Result<()> {
 
 #[test]
 fn stock_rping_is_a_peer_on_siw() -> Result<()> {
-    xtask::require!(guest::siw_available(), Ok(()));
+    ibkit_testing::require!(guest::siw_available(), Ok(()));
     let [near, far] = &Guest::builder(Kernel::V6_12).siw().boot_pair()?;
     for (client, port) in [(near, 7100), (far, 7110)] {
         // siw overlooks a first message that arrives while it still accepts, as it can on a busy

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use ibkit::cm::{Manager, Options, Receiver, Sender};
+use ibkit_testing::require;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
-use xtask::require;
 
 const IBKIT: &str = env!("CARGO_BIN_EXE_ibkit");
 /// Enough to keep a run going until the test ends it.
@@ -263,7 +263,7 @@ fn a_closed_pipe_ends_a_command_quietly() {
 
 #[test]
 fn the_command_needs_no_rdma_library() {
-    let readelf = require!(xtask::needs::program("readelf"));
+    let readelf = require!(ibkit_testing::needs::program("readelf"));
     let output = Command::new(readelf).args(["--dynamic", IBKIT]).output();
     let table = String::from_utf8(output.unwrap().stdout).unwrap();
     let needed: Vec<_> = table.lines().filter(|it| it.contains("(NEEDED)")).collect();

@@ -1,10 +1,10 @@
 //! `ibkit perf` on Soft-iWARP.
 
 use anyhow::Result;
+use ibkit_testing::guest::{self, Command, Guest};
+use ibkit_testing::kernel::Kernel;
+use ibkit_testing::require;
 use serde_json::Value;
-use xtask::guest::{self, Command, Guest};
-use xtask::kernel::Kernel;
-use xtask::require;
 
 const IBKIT: &str = env!("CARGO_BIN_EXE_ibkit");
 

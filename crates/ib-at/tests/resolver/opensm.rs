@@ -8,8 +8,8 @@ use anyhow::{Result, ensure};
 use ib_at::*;
 use ib_sa::{Client, NodeRecord, Port, Record};
 use ib_types::{Gid, PKey};
-use xtask::process::Run;
-use xtask::subnet::on_host;
+use ibkit_testing::process::Run;
+use ibkit_testing::subnet::on_host;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 

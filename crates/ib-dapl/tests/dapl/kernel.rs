@@ -6,9 +6,9 @@ use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
-use xtask::guest::{self, Command, Guest, NETDEV};
-use xtask::kernel::Kernel;
-use xtask::needs::Missing;
+use ibkit_testing::guest::{self, Command, Guest, NETDEV};
+use ibkit_testing::kernel::Kernel;
+use ibkit_testing::needs::Missing;
 
 use crate::ON_ANY_DEVICE;
 use crate::rig::*;
@@ -40,11 +40,11 @@ fn the_tests_pass_on_rxe_and_stock_dtest_is_a_peer() -> Result<()> {
     if env::var_os(IN_GUEST).is_some() {
         return be_rejected_by_the_stock_server();
     }
-    xtask::require!(guest::available(Kernel::V6_12), Ok(()));
-    xtask::require!(xtask::needs::program("dtest"), Ok(()));
+    ibkit_testing::require!(guest::available(Kernel::V6_12), Ok(()));
+    ibkit_testing::require!(ibkit_testing::needs::program("dtest"), Ok(()));
     let this = env::current_exe()?;
-    let example = xtask::require!(built("examples/dtest"), Ok(()));
-    let ibkit = xtask::require!(built("ibkit"), Ok(()));
+    let example = ibkit_testing::require!(built("examples/dtest"), Ok(()));
+    let ibkit = ibkit_testing::require!(built("ibkit"), Ok(()));
     let guest = Guest::builder(Kernel::V6_12).boot()?;
 
     let tests = guest.command(&this).env(IN_GUEST, "1");
@@ -75,9 +75,9 @@ fn the_tests_pass_on_rxe_and_stock_dtest_is_a_peer() -> Result<()> {
 
 #[test]
 fn the_tests_pass_on_siw() -> Result<()> {
-    xtask::require!(guest::siw_available(), Ok(()));
-    xtask::require!(xtask::needs::program("dtest"), Ok(()));
-    let example = xtask::require!(built("examples/dtest"), Ok(()));
+    ibkit_testing::require!(guest::siw_available(), Ok(()));
+    ibkit_testing::require!(ibkit_testing::needs::program("dtest"), Ok(()));
+    let example = ibkit_testing::require!(built("examples/dtest"), Ok(()));
     // With a second processor, a first message can arrive while siw still accepts, and it is then overlooked.
     let guest = Guest::builder(Kernel::V6_12).siw().cpus(1).boot()?;
     let tests = guest.command(env::current_exe()?).env(IN_GUEST, "1").args(ON_ANY_DEVICE);
@@ -93,7 +93,9 @@ fn the_tests_pass_on_siw() -> Result<()> {
 /// A program that cargo has built beside this one.
 fn built(name: &str) -> Result<PathBuf, Missing> {
     let this = env::current_exe().map_err(Missing::new)?;
-    xtask::needs::file(this.with_file_name("..").join(name))?.canonicalize().map_err(Missing::new)
+    ibkit_testing::needs::file(this.with_file_name("..").join(name))?
+        .canonicalize()
+        .map_err(Missing::new)
 }
 
 /// Writes [`CONFIG`], with the adapter `ours`.

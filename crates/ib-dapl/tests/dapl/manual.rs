@@ -7,13 +7,13 @@ use std::process::Command;
 use std::{env, fs};
 
 use ib_types::layout::Named;
-use xtask::process::Run;
+use ibkit_testing::process::Run;
 
 use crate::rig::*;
 
 #[test]
 fn every_number_is_that_of_the_c_headers() -> Result<()> {
-    xtask::require!(xtask::needs::file("/usr/include/dat2/udat.h"), Ok(()));
+    ibkit_testing::require!(ibkit_testing::needs::file("/usr/include/dat2/udat.h"), Ok(()));
     let mut claims = Vec::new();
     for (names, before, after) in [
         (ReturnType::NAMES, "DAT_", ""),

@@ -8,7 +8,7 @@ const LINE: &str = r#"ib u2.0 nonthreadsafe default libdaplofa.so.2 dapl.2.0 "ib
 
 #[test]
 fn debians_file_is_read_whole() -> Result<()> {
-    let path = xtask::require!(xtask::needs::file("/etc/dat.conf"), Ok(()));
+    let path = ibkit_testing::require!(ibkit_testing::needs::file("/etc/dat.conf"), Ok(()));
     let (registry, text) = (Registry::read(&path)?, fs::read_to_string(&path)?);
     let lines = text.lines().filter(|line| line.starts_with(char::is_alphabetic));
     assert_eq!((registry.entries().len(), registry.problems().len()), (lines.count(), 0));

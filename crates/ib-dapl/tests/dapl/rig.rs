@@ -49,7 +49,7 @@ impl Rig {
         let fabric = env::var_os(IN_GUEST).is_none().then(fabric).transpose()?;
         let (manager, name) = match &fabric {
             Some(fabric) => (fabric.manager(), "127.0.0.1"),
-            None => (Devices::system().manager()?, xtask::guest::NETDEV),
+            None => (Devices::system().manager()?, ibkit_testing::guest::NETDEV),
         };
         Ok(Self { adapter: Adapter::open(&manager, name)?, manager, fabric })
     }

@@ -11,8 +11,8 @@ use ib_verbs::{
     Access, Buffer, CqOptions, ErrorKind, QpChange, QpOptions, QpState, RemoteBuffer, Request,
     WcStatus,
 };
+use ibkit_testing::require;
 use stand_in::{available, looped, open};
-use xtask::require;
 
 /// A stand-in completes a request as it is posted.
 const NOW: Duration = Duration::ZERO;

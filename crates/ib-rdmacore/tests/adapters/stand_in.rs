@@ -10,8 +10,8 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result, ensure};
 use ib_verbs::system::{KernelDevice, System};
 use ib_verbs::{CompletionQueue, ProtectionDomain, QpChange, QpOptions, QpState, QueuePair};
-use xtask::needs::{self, Missing};
-use xtask::process::Run;
+use ibkit_testing::needs::{self, Missing};
+use ibkit_testing::process::Run;
 
 /// The name, the PCI driver and the node type of each, in the order of their uverbs files.
 const ADAPTERS: [(&str, &str, &str); 5] = [

@@ -16,9 +16,9 @@ use anyhow::{Result, ensure};
 use ib_sa::abi::{self, SaPacket, UserMadHdr, UserMadRegReq};
 use ib_sa::*;
 use ib_types::{Gid, Lid};
-use xtask::guest::{self, Guest};
-use xtask::kernel::Kernel;
-use xtask::process::Run;
+use ibkit_testing::guest::{self, Guest};
+use ibkit_testing::kernel::Kernel;
+use ibkit_testing::process::Run;
 use zerocopy::{FromBytes, IntoBytes};
 
 const INSIDE: &str = "IBKIT_TEST_IN_GUEST";
@@ -97,7 +97,7 @@ fn shell(script: &str) -> Result<String> {
 #[test]
 fn the_client_works_through_the_newest_kernel() -> Result<()> {
     if env::var_os(INSIDE).is_none() {
-        xtask::require!(guest::available(Kernel::Newest), Ok(()));
+        ibkit_testing::require!(guest::available(Kernel::Newest), Ok(()));
         let (guest, test) = (Guest::builder(Kernel::Newest).boot()?, thread::current());
         let again = guest.command(env::current_exe()?).env(INSIDE, "1");
         let report = again.args(["--exact", test.name().unwrap(), "--nocapture"]).read()?;

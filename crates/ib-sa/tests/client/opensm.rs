@@ -7,8 +7,8 @@ use std::thread;
 use anyhow::Result;
 use ib_sa::*;
 use ib_types::{Gid, Mtu, PKey, QKey};
-use xtask::process::Run;
-use xtask::subnet::{Subnet, on_host};
+use ibkit_testing::process::Run;
+use ibkit_testing::subnet::{Subnet, on_host};
 
 type Fields = BTreeMap<String, String>;
 

@@ -25,8 +25,8 @@ fn is_let_in(path: &str) -> Outcome<bool> {
 #[test]
 fn another_user_is_refused_and_cannot_pose_as_the_fabric() {
     let root = nix::unistd::geteuid().is_root();
-    xtask::require!(
-        root.then_some(()).ok_or(xtask::needs::Missing::new("root, to act as two users"))
+    ibkit_testing::require!(
+        root.then_some(()).ok_or(ibkit_testing::needs::Missing::new("root, to act as two users"))
     );
     isolated_as_is(|| {
         let mut owner =

@@ -10,12 +10,12 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use ib_verbs::{Access, QpOptions, Request, WcStatus, raw};
+use ibkit_testing::needs::Missing;
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
 use nix::sys::ptrace;
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{Pid, getpid};
-use xtask::needs::Missing;
 
 use crate::rig::*;
 
@@ -132,7 +132,7 @@ fn pid_namespaces() -> Result<(), Missing> {
 
 #[test]
 fn a_copy_never_reaches_a_process_that_has_taken_over_its_targets_ids() {
-    xtask::require!(pid_namespaces());
+    ibkit_testing::require!(pid_namespaces());
     let take_over = |reads| {
         fs::write(LAST_ID, "99")?;
         let (target, requester) = held_up(reads, || Ok(()))?;
@@ -162,7 +162,7 @@ fn a_copy_never_reaches_a_process_that_has_taken_over_its_targets_ids() {
 /// The ids that a member gives for its threads mean other processes outside its namespace.
 #[test]
 fn a_member_in_another_pid_namespace_is_reached_all_the_same() {
-    xtask::require!(pid_namespaces());
+    ibkit_testing::require!(pid_namespaces());
     isolated(|| {
         let mut bystander = Peer::fork(|link| {
             let word = fixed_word()?;

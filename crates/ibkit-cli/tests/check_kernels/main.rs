@@ -8,11 +8,11 @@ use std::process::Command;
 use std::thread;
 
 use anyhow::{Result, ensure};
+use ibkit_testing::guest::{self, Guest, Loopback, RXE, SIW};
+use ibkit_testing::kernel::Kernel;
+use ibkit_testing::needs::{self, Missing};
+use ibkit_testing::{conda, require};
 use serde_json::Value;
-use xtask::guest::{self, Guest, Loopback, RXE, SIW};
-use xtask::kernel::Kernel;
-use xtask::needs::{self, Missing};
-use xtask::{conda, require};
 
 use self::report::{IBKIT, Report, check, check_with};
 

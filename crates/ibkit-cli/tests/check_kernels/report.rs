@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use ibkit_testing::guest::{Command, Guest};
 use serde_json::Value;
-use xtask::guest::{Command, Guest};
 
 pub(crate) const IBKIT: &str = env!("CARGO_BIN_EXE_ibkit");
 

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
-use xtask::guest::{Guest, RXE};
-use xtask::process::Run;
+use ibkit_testing::guest::{Guest, RXE};
+use ibkit_testing::process::Run;
 
 use crate::RXE_LACKS;
 use crate::report::{Report, check};

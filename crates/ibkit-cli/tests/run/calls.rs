@@ -3,10 +3,10 @@
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use xtask::guest::{self, Guest};
-use xtask::kernel::Kernel;
-use xtask::process::Run;
-use xtask::require;
+use ibkit_testing::guest::{self, Guest};
+use ibkit_testing::kernel::Kernel;
+use ibkit_testing::process::Run;
+use ibkit_testing::require;
 
 use crate::rig::{self, Rig};
 
@@ -64,7 +64,7 @@ fn the_address_translation_device_answers() -> Result<()> {
 /// Any other name could take the place of one of the program's own.
 #[test]
 fn the_object_exports_only_what_the_c_library_has() -> Result<()> {
-    let nm = require!(xtask::needs::program("nm"), Ok(()));
+    let nm = require!(ibkit_testing::needs::program("nm"), Ok(()));
     let object = env!("CARGO_BIN_EXE_ibkit-preload");
     let names = Command::new(nm).args(["-D", "--defined-only", object]).read()?;
     ensure!(names.contains(" T write\n"), "{names}");

@@ -7,10 +7,10 @@ use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use ibkit_testing::require;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
-use xtask::require;
 
 use crate::rig::{Job, Rig};
 
@@ -31,7 +31,7 @@ fn traced(rig: &Rig, script: &str) -> Result<(Job, File)> {
 
 #[test]
 fn a_slow_reader_gets_every_line_and_then_the_end() -> Result<()> {
-    require!(xtask::needs::program("bash"), Ok(()));
+    require!(ibkit_testing::needs::program("bash"), Ok(()));
     let rig = Rig::new()?;
     // The second half comes after the job has closed what it inherited.
     let half = commands(1000);
@@ -45,7 +45,7 @@ fn a_slow_reader_gets_every_line_and_then_the_end() -> Result<()> {
 
 #[test]
 fn a_program_outlives_the_reader() -> Result<()> {
-    require!(xtask::needs::program("bash"), Ok(()));
+    require!(ibkit_testing::needs::program("bash"), Ok(()));
     let rig = Rig::new()?;
     let (job, mut fifo) = traced(&rig, &format!("{} && echo done", commands(3000)))?;
     fifo.read_exact(&mut [0])?;
@@ -57,7 +57,7 @@ fn a_program_outlives_the_reader() -> Result<()> {
 
 #[test]
 fn a_program_that_waits_for_the_reader_takes_its_signals() -> Result<()> {
-    require!(xtask::needs::program("bash"), Ok(()));
+    require!(ibkit_testing::needs::program("bash"), Ok(()));
     let rig = Rig::new()?;
     let (job, fifo) = traced(&rig, &format!("exec {}", commands(3000)))?;
     let writer = File::options().write(true).open(rig.path("fifo"))?;

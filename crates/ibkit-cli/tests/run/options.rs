@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use xtask::require;
+use ibkit_testing::require;
 
 use crate::rig::{self, Rig, cm_server, over_tcp};
 

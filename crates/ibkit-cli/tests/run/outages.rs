@@ -1,8 +1,8 @@
 //! `port-down` and `remove`, which are one process's own.
 
 use anyhow::{Result, ensure};
+use ibkit_testing::require;
 use nix::sys::signal::Signal;
-use xtask::require;
 
 use crate::rig::{self, Job, Rig, cm_server, over_tcp};
 

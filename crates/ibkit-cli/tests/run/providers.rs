@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use xtask::needs::Missing;
-use xtask::{conda, require};
+use ibkit_testing::needs::Missing;
+use ibkit_testing::{conda, require};
 
 use crate::rig::{self, Rig};
 use crate::stock;
@@ -44,7 +44,7 @@ fn provider_directory() -> PathBuf {
 
 fn can_hide_providers() -> Result<(), Missing> {
     rig::stock(&PROGRAMS)?;
-    xtask::needs::file(provider_directory())?;
+    ibkit_testing::needs::file(provider_directory())?;
     let works = Command::new("unshare").args(["-rm", "true"]).status().is_ok_and(|it| it.success());
     works.then_some(()).ok_or(Missing::new("mount namespaces"))
 }

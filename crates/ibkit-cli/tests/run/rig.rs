@@ -12,12 +12,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use ibkit_testing::needs::Missing;
+use ibkit_testing::process::Run;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrIn, sockopt};
 use nix::unistd::{Pid, geteuid};
 use tempfile::TempDir;
-use xtask::needs::Missing;
-use xtask::process::Run;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const NOBODY: u32 = 65534;
@@ -25,13 +25,14 @@ const BINARIES: [&str; 2] = [env!("CARGO_BIN_EXE_ibkit"), env!("CARGO_BIN_EXE_ib
 
 /// Finds these programs, and the provider by which libibverbs drives the device.
 pub(crate) fn stock(programs: &[&str]) -> Result<(), Missing> {
-    xtask::needs::file("/etc/libibverbs.d/ipathverbs.driver")?;
-    programs.iter().try_for_each(|name| xtask::needs::program(name).map(drop))
+    ibkit_testing::needs::file("/etc/libibverbs.d/ipathverbs.driver")?;
+    programs.iter().try_for_each(|name| ibkit_testing::needs::program(name).map(drop))
 }
 
 /// Finds what the C tests are built with.
 pub(crate) fn headers() -> Result<(), Missing> {
-    xtask::needs::file("/usr/include/rdma/rdma_cma.h").and_then(|_| stock(&["cc", "ibv_devinfo"]))
+    ibkit_testing::needs::file("/usr/include/rdma/rdma_cma.h")
+        .and_then(|_| stock(&["cc", "ibv_devinfo"]))
 }
 
 pub(crate) struct Rig {

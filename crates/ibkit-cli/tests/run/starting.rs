@@ -5,9 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 
 use anyhow::Result;
+use ibkit_testing::require;
 use nix::sys::signal::Signal;
 use nix::unistd::geteuid;
-use xtask::require;
 
 use crate::rig::{self, Rig};
 
@@ -61,7 +61,7 @@ fn the_conformance_suite_passes_through_the_hooks() -> Result<()> {
 
 #[test]
 fn a_static_or_setuid_program_is_told_why_it_cannot_work() -> Result<()> {
-    require!(xtask::needs::program("cc"), Ok(()));
+    require!(ibkit_testing::needs::program("cc"), Ok(()));
     let rig = Rig::new()?;
     for flag in ["-static", "-static-pie"] {
         rig.compile("confine", flag)?;
@@ -78,7 +78,7 @@ fn a_static_or_setuid_program_is_told_why_it_cannot_work() -> Result<()> {
         fs::copy("/bin/true", &setuid)?;
         fs::set_permissions(&setuid, Permissions::from_mode(0o4755))?;
     } else {
-        setuid = require!(xtask::needs::program("su"), Ok(()));
+        setuid = require!(ibkit_testing::needs::program("su"), Ok(()));
     }
     rig.ibkit(&format!("run {} --version", setuid.display()))?.exits(1, "it is setuid").map(drop)
 }

@@ -1,8 +1,8 @@
 //! Debian's own programs, with and without the system calls that reach into another process.
 
 use anyhow::{Result, ensure};
+use ibkit_testing::require;
 use nix::sys::signal::Signal;
-use xtask::require;
 
 use crate::rig::{self, Rig, cm_server, over_tcp};
 

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use ibkit::Devices;
-use xtask::process::Run;
+use ibkit_testing::process::Run;
 
 use super::*;
 

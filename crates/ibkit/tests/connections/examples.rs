@@ -7,12 +7,12 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use ibkit::soft::Fabric;
-use xtask::needs::Missing;
-use xtask::require;
+use ibkit_testing::needs::Missing;
+use ibkit_testing::require;
 
 fn example(name: &str) -> Result<PathBuf, Missing> {
     let tests = env::current_exe().map_err(Missing::new)?;
-    xtask::needs::file(tests.with_file_name("../examples").join(name))
+    ibkit_testing::needs::file(tests.with_file_name("../examples").join(name))
 }
 
 #[test]

@@ -5,8 +5,8 @@ use std::env;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use xtask::guest::{self, Builder, Guest};
-use xtask::kernel::Kernel;
+use ibkit_testing::guest::{self, Builder, Guest};
+use ibkit_testing::kernel::Kernel;
 
 use super::{Duration, ErrorKind, IN_GUEST, Options, PATIENCE, fails, thread};
 
@@ -26,7 +26,7 @@ fn on_soft_roce() -> Result<()> {
     if let Ok(part) = env::var(IN_GUEST) {
         return play(&part);
     }
-    xtask::require!(guest::available(Kernel::V6_12), Ok(()));
+    ibkit_testing::require!(guest::available(Kernel::V6_12), Ok(()));
     run(&Guest::builder(Kernel::V6_12), &[])
 }
 
@@ -35,7 +35,7 @@ fn on_soft_iwarp() -> Result<()> {
     if let Ok(part) = env::var(IN_GUEST) {
         return play(&part);
     }
-    xtask::require!(guest::siw_available(), Ok(()));
+    ibkit_testing::require!(guest::siw_available(), Ok(()));
     run(&Guest::builder(Kernel::V6_12).siw(), &NOT_ON_SIW)
 }
 

@@ -9,7 +9,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use ibkit::{Access, ErrorKind, ProtectionDomain, QpOptions, Request, raw};
-use xtask::process::Run;
+use ibkit_testing::process::Run;
 
 use crate::rig::*;
 
@@ -64,7 +64,10 @@ fn build_stand_in(directory: &Path) -> Result<()> {
 fn the_call_reaches_libibverbs_as_its_header_declares() -> Result<()> {
     let directory = env::current_exe()?.with_file_name("dmabuf-stand-in");
     if !is_inside() {
-        xtask::require!(xtask::needs::file("/usr/include/infiniband/verbs.h"), Ok(()));
+        ibkit_testing::require!(
+            ibkit_testing::needs::file("/usr/include/infiniband/verbs.h"),
+            Ok(())
+        );
         build_stand_in(&directory)?;
     }
     in_guests_with(&[("LD_LIBRARY_PATH", &directory)], || {

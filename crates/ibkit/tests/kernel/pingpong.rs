@@ -3,7 +3,7 @@
 use std::env;
 
 use anyhow::{Result, ensure};
-use xtask::guest::Command;
+use ibkit_testing::guest::Command;
 
 use crate::rig::with_guests;
 
@@ -20,7 +20,8 @@ fn meet(server: Command<'_>, client: Command<'_>) -> Result<()> {
 #[test]
 fn the_example_meets_the_stock_program_as_either_end() -> Result<()> {
     let example = env::current_exe()?.with_file_name("../examples/rc_pingpong");
-    let example = xtask::require!(xtask::needs::file(example), Ok(())).canonicalize()?;
+    let example =
+        ibkit_testing::require!(ibkit_testing::needs::file(example), Ok(())).canonicalize()?;
     with_guests(|guest| {
         // Stock programs need to be told a GID on RoCE, and by default use none on InfiniBand.
         for (device, provider, gid) in [

@@ -10,9 +10,9 @@ use anyhow::{Result, ensure};
 use ibkit::abi::Wc;
 use ibkit::verbs::Connection;
 use ibkit::{Context, CqOptions, Devices, Error, ErrorKind, ProtectionDomain, QpOptions, raw};
-use xtask::guest::{self, Guest, Loopback};
-use xtask::kernel::Kernel;
-use xtask::process::Run;
+use ibkit_testing::guest::{self, Guest, Loopback};
+use ibkit_testing::kernel::Kernel;
+use ibkit_testing::process::Run;
 
 /// Set in a guest.
 const INSIDE: &str = "IBKIT_TEST_IN_GUEST";
@@ -40,7 +40,7 @@ pub(crate) fn with_guests(test: impl Fn(&Guest) -> Result<()> + Sync) -> Result<
     static GUESTS: [Mutex<Option<Guest>>; 2] = [const { Mutex::new(None) }; 2];
 
     for kernel in Kernel::ALL {
-        xtask::require!(guest::available(kernel), Ok(()));
+        ibkit_testing::require!(guest::available(kernel), Ok(()));
     }
     let run = |mut slot: MutexGuard<'_, Option<Guest>>, kernel| {
         let guest = match slot.take() {
@@ -83,7 +83,7 @@ pub(crate) fn in_bare_guest(body: impl FnOnce() -> Result<()>) -> Result<()> {
         return body();
     }
     let kernel = Kernel::V6_12;
-    xtask::require!(guest::available(kernel), Ok(()));
+    ibkit_testing::require!(guest::available(kernel), Ok(()));
     rerun(&Guest::builder(kernel).without_rdma().boot()?, &test_name(), &[])
 }
 
@@ -92,7 +92,7 @@ pub(crate) fn in_siw_guest(body: impl FnOnce() -> Result<()>) -> Result<()> {
     if is_inside() {
         return body();
     }
-    xtask::require!(guest::siw_available(), Ok(()));
+    ibkit_testing::require!(guest::siw_available(), Ok(()));
     rerun(&Guest::builder(Kernel::V6_12).siw().boot()?, &test_name(), &[])
 }
 

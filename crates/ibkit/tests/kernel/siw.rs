@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use ibkit::cm::{Options, Params, PortSpace};
 use ibkit::verbs::Connection;
 use ibkit::{Buffer, Devices, ErrorKind, Notify, QpChange, QpState, Request, WcStatus};
-use xtask::guest::SIW;
+use ibkit_testing::guest::SIW;
 
 use crate::rig::*;
 
