@@ -33,11 +33,10 @@
 #![cfg_attr(not(feature = "std"), forbid(unsafe_code))]
 #![cfg_attr(not(feature = "std"), allow(rustdoc::broken_intra_doc_links))]
 
-pub mod abi;
-pub mod codec;
 pub mod wire;
 
-pub use abi::{Address, EventKind, JoinFlag, PortSpace, RejectReason};
+pub use ib_ucma::abi::{Address, EventKind, JoinFlag, PortSpace, RejectReason};
+pub use ib_ucma::{abi, codec};
 
 #[cfg(feature = "std")]
 mod channel;

@@ -1,7 +1,7 @@
 //! Commands, their responses, and events.
 
 use ib_types::{Guid, QKey, Qpn, record};
-use ib_verbs::abi::{AhAttr, QpType};
+use ib_uverbs::abi::{AhAttr, QpType};
 use zerocopy::{FromBytes, IntoBytes, big_endian::U16};
 
 use super::{Cmd, EventKind, JoinFlag, MAX_PRIVATE_DATA, OptionLevel, PortSpace, QueryOption};
@@ -231,7 +231,7 @@ record! {
         pub id: u32,
     }
 
-    /// Asks for the [`QpAttr`](ib_verbs::abi::QpAttr) that take the id's queue pair to a state.
+    /// Asks for the [`QpAttr`](ib_uverbs::abi::QpAttr) that take the id's queue pair to a state.
     #[c("rdma_ucm_init_qp_attr", size = 16, align = 8)]
     pub struct InitQpAttr {
         pub response: u64,
@@ -243,7 +243,7 @@ record! {
     #[c("rdma_ucm_notify", size = 8)]
     pub struct Notify {
         pub id: u32,
-        /// An [`EventType`](ib_verbs::abi::EventType).
+        /// An [`EventType`](ib_uverbs::abi::EventType).
         pub event: u32,
     }
 

@@ -1,29 +1,11 @@
 //! The bytes of commands to the rdma_cm device, from both sides.
 //!
 //! Neither side allocates, panics or follows an address.
-//!
-//! ```
-//! use ib_cm::abi::{CreateId, CreateIdResp, PortSpace};
-//! use ib_cm::codec::{Command, MAX_COMMAND_LEN, Request};
-//!
-//! // The client.
-//! let create = CreateId { uid: 1, response: 0x1000, ps: PortSpace::TCP, ..CreateId::default() };
-//! let mut buf = [0; MAX_COMMAND_LEN];
-//! let bytes = Command::CreateId(create).encode(&mut buf);
-//!
-//! // The device.
-//! let request = Request::decode(bytes)?;
-//! assert_eq!(request.command, Command::CreateId(create));
-//! assert_eq!(request.response(&CreateIdResp { id: 7 }), (0x1000, &7_u32.to_ne_bytes()[..]));
-//! # Ok::<(), ib_cm::codec::Error>(())
-//! ```
-
-#![forbid(unsafe_code)]
 
 use core::fmt;
 use core::mem::offset_of;
 
-use ib_verbs::abi::{QpAttr, QpState};
+use ib_uverbs::abi::{QpAttr, QpState};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::abi::*;
@@ -133,8 +115,7 @@ impl Command {
     }
 
     /// Whether its response, if it has one, goes to `address` and takes at most `len` bytes.
-    #[cfg(feature = "std")]
-    pub(crate) fn responds_within(&self, address: u64, len: usize) -> bool {
+    pub fn responds_within(&self, address: u64, len: usize) -> bool {
         let room = self.room();
         room.most == 0 || (room.address == address && room.most <= len)
     }

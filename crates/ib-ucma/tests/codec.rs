@@ -1,7 +1,7 @@
 //! The decoder against the rules of the kernel's `ucma.c`. The harness compares the bytes with C's.
 
-use ib_cm::abi::*;
-use ib_cm::codec::{Command, MAX_COMMAND_LEN, Request};
+use ib_ucma::abi::*;
+use ib_ucma::codec::{Command, MAX_COMMAND_LEN, Request};
 
 const EFAULT: i32 = 14;
 const EINVAL: i32 = 22;

@@ -4,8 +4,6 @@
 //! A record has its C name without `rdma_ucm_`, and fields keep their C names. Padding is spelled
 //! out and must be sent as zero, which [`Default`] does.
 
-#![forbid(unsafe_code)]
-
 mod address;
 mod enums;
 mod records;

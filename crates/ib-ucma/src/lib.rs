@@ -1,0 +1,26 @@
+//! The ABI of Linux's `rdma_cm` device (the kernel's `ucma.c`), from either side.
+//!
+//! It makes no system call: write the bytes to the device file yourself, or use `ib-cm`, which
+//! re-exports these modules.
+//!
+//! ```
+//! use ib_ucma::abi::{CreateId, CreateIdResp, PortSpace};
+//! use ib_ucma::codec::{Command, MAX_COMMAND_LEN, Request};
+//!
+//! // The client.
+//! let create = CreateId { uid: 1, response: 0x1000, ps: PortSpace::TCP, ..CreateId::default() };
+//! let mut buf = [0; MAX_COMMAND_LEN];
+//! let bytes = Command::CreateId(create).encode(&mut buf);
+//!
+//! // The device.
+//! let request = Request::decode(bytes)?;
+//! assert_eq!(request.command, Command::CreateId(create));
+//! assert_eq!(request.response(&CreateIdResp { id: 7 }), (0x1000, &7_u32.to_ne_bytes()[..]));
+//! # Ok::<(), ib_ucma::codec::Error>(())
+//! ```
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+pub mod abi;
+pub mod codec;
