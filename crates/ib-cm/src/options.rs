@@ -73,7 +73,7 @@ impl Options {
         Self { receives: Some((count, len)), ..self }
     }
 
-    ib_types::__setters! {
+    ib_types::setters! {
         /// The bytes that go with the request (up to 56) or with each acceptance (up to 196).
         private_data(&[u8]) => private_data;
         /// How long connecting to one address, or one [`Incoming::accept`](super::Incoming::accept),

@@ -1,4 +1,5 @@
-//! The macros that declare ABI types. The crate that uses them must depend on `zerocopy`.
+//! The macros that declare ABI types, and builders' setters. A crate that declares ABI types must
+//! depend on `zerocopy`.
 
 /// Declares structs that mirror C structs.
 ///
@@ -60,12 +61,13 @@ macro_rules! record {
 }
 
 /// Implements [`Describe`](crate::layout::Describe) for a `repr(C)` struct that is declared
-/// elsewhere, or for a `repr(transparent)` newtype.
+/// elsewhere, or for a `repr(transparent)` newtype, which may have a
+/// [`Notation`](crate::layout::Notation) of its own.
 ///
 /// ```
 /// #[repr(transparent)]
 /// struct Handle(u32);
-/// ib_types::describe!(Handle(u32));
+/// ib_types::describe!(Handle(u32) as ib_types::layout::Notation::Hex(8));
 ///
 /// #[repr(C)]
 /// struct Close { handle: Handle, force: u8 }
@@ -74,8 +76,12 @@ macro_rules! record {
 #[macro_export]
 macro_rules! describe {
     ($name:ident($inner:ty)) => {
+        $crate::describe!($name($inner) as <$inner as $crate::layout::Describe>::NOTATION);
+    };
+    ($name:ident($inner:ty) as $notation:expr) => {
         impl $crate::layout::Describe for $name {
             const SHAPE: $crate::layout::Shape = <$inner as $crate::layout::Describe>::SHAPE;
+            const NOTATION: $crate::layout::Notation = $notation;
 
             fn update_ints(&mut self, update: &mut dyn FnMut(u64) -> u64) {
                 <$inner as $crate::layout::Describe>::update_ints(&mut self.0, update);
@@ -92,6 +98,7 @@ macro_rules! describe {
                     name: stringify!($field),
                     offset: ::core::mem::offset_of!(Self, $field),
                     shape: &<$ty as $crate::layout::Describe>::SHAPE,
+                    notation: <$ty as $crate::layout::Describe>::NOTATION,
                 }),*],
             };
 
@@ -160,7 +167,9 @@ macro_rules! open_enum {
                 &[$((stringify!($value), Self::$value.0 as u64)),*];
         }
 
-        $crate::describe!($name($int));
+        $crate::describe!(
+            $name($int) as $crate::layout::Notation::Enum(<Self as $crate::layout::Named>::NAMES)
+        );
     )*};
 }
 
@@ -193,7 +202,7 @@ macro_rules! flags {
         #[repr(transparent)]
         $vis struct $name($int);
 
-        $crate::__bitflags::bitflags! {
+        $crate::bitflags::bitflags! {
             impl $name: $int {$(
                 $(#[doc = $doc])*
                 #[doc = concat!("\n\n", "Bits `", stringify!($bits), "`.")]
@@ -204,7 +213,7 @@ macro_rules! flags {
         impl ::core::fmt::Debug for $name {
             fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
                 f.write_str(concat!(stringify!($name), "("))?;
-                $crate::__bitflags::parser::to_writer(self, &mut *f)?;
+                $crate::bitflags::parser::to_writer(self, &mut *f)?;
                 f.write_str(")")
             }
         }
@@ -214,14 +223,28 @@ macro_rules! flags {
                 &[$((stringify!($flag), Self::$flag.0 as u64)),*];
         }
 
-        $crate::describe!($name($int));
+        $crate::describe!(
+            $name($int) as $crate::layout::Notation::Flags(<Self as $crate::layout::Named>::NAMES)
+        );
     )*};
 }
 
-/// Writes the methods of a builder that each set one field. For ibkit's own crates.
-#[doc(hidden)]
+/// Writes the methods of a builder that each set one field, through [`Into`].
+///
+/// ```
+/// struct Options { depth: Option<u32> }
+///
+/// impl Options {
+///     ib_types::setters! {
+///         /// Sets the number of entries.
+///         depth(u32) => depth;
+///     }
+/// }
+///
+/// assert_eq!(Options { depth: None }.depth(8).depth, Some(8));
+/// ```
 #[macro_export]
-macro_rules! __setters {
+macro_rules! setters {
     ($($(#[$doc:meta])* $name:ident($ty:ty) => $($field:ident).+;)*) => {$(
         $(#[$doc])*
         pub fn $name(mut self, value: $ty) -> Self {

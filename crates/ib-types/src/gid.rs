@@ -7,6 +7,7 @@ use core::str::FromStr;
 use zerocopy::big_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+use crate::layout::Notation;
 use crate::text::{self, Pairs, ParseError};
 
 /// A global identifier: the 128-bit address of a port or a multicast group. On RoCE it is an IP
@@ -167,7 +168,7 @@ impl FromStr for Gid {
 }
 
 macro_rules! big_endian_id {
-    ($($(#[$attr:meta])* $name:ident, $what:literal;)*) => {$(
+    ($($(#[$attr:meta])* $name:ident, $what:literal, $notation:expr;)*) => {$(
         $(#[$attr])*
         #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -215,7 +216,7 @@ macro_rules! big_endian_id {
             }
         }
 
-        crate::describe!($name(U64));
+        crate::describe!($name(U64) as $notation);
     )*};
 }
 
@@ -224,10 +225,10 @@ big_endian_id! {
     ///
     /// It prints as in sysfs and `ibv_devinfo` (`0002:c903:00a1:b2c3`), and with `{:#018x}` as in
     /// `ibstat`.
-    Guid, "GUID";
+    Guid, "GUID", Notation::Groups;
     /// What a listener waits on in the connection manager, as a port number is in TCP. It prints
     /// and parses as hex.
-    ServiceId, "service ID";
+    ServiceId, "service ID", Notation::Hex(16);
 }
 
 impl ServiceId {
@@ -261,4 +262,4 @@ impl fmt::Display for ServiceId {
 }
 
 text::debug_as_display!(Gid, Guid, ServiceId);
-crate::describe!(Gid([u8; 16]));
+crate::describe!(Gid([u8; 16]) as Notation::Groups);

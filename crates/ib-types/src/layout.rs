@@ -1,8 +1,8 @@
-//! What a record's declaration says of itself, for comparison with C.
+//! What a record's declaration says of itself, for comparison with C and for printing.
 //!
 //! [`record!`](crate::record), [`open_enum!`](crate::open_enum) and [`flags!`](crate::flags)
-//! implement these traits and `compat-harness` reads them. A program that does not use them carries
-//! none of it.
+//! implement these traits. `compat-harness` and the embedded device's trace read them, and a program
+//! that does not use them carries none of it.
 
 use zerocopy::byteorder::{BigEndian, LittleEndian, U16, U32, U64};
 
@@ -64,6 +64,21 @@ impl Shape {
     }
 }
 
+/// How the values of a type are written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notation {
+    /// As its [`Shape`] suggests: the type adds no meaning.
+    Plain,
+    /// In hex, with at least this many digits.
+    Hex(usize),
+    /// In groups of four hex digits between colons, as a GID or a GUID is.
+    Groups,
+    /// As the one of these [names](Named::NAMES) that has the value.
+    Enum(&'static [(&'static str, u64)]),
+    /// As those of these [names](Named::NAMES) whose bits are set.
+    Flags(&'static [(&'static str, u64)]),
+}
+
 /// A field of a [`Shape::Record`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Field {
@@ -73,12 +88,16 @@ pub struct Field {
     pub offset: usize,
     /// The shape of the field's type.
     pub shape: &'static Shape,
+    /// The notation of the field's type.
+    pub notation: Notation,
 }
 
 /// A type that can be a field of a record.
 pub trait Describe {
     /// How it lies in memory.
     const SHAPE: Shape;
+    /// How it is written, or for an array how each element is.
+    const NOTATION: Notation = Notation::Plain;
 
     /// Replaces each integer in `self` by what `update` makes of it, in the order of
     /// [`SHAPE`](Self::SHAPE).
@@ -159,6 +178,7 @@ impl Describe for () {
 
 impl<T: Describe, const N: usize> Describe for [T; N] {
     const SHAPE: Shape = Shape::Array { element: &T::SHAPE, len: N };
+    const NOTATION: Notation = T::NOTATION;
 
     fn update_ints(&mut self, update: &mut dyn FnMut(u64) -> u64) {
         self.iter_mut().for_each(|element| element.update_ints(update));

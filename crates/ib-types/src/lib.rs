@@ -38,5 +38,5 @@ pub use link::{LinkSpeed, LinkWidth, Mtu, Rate};
 pub use number::{Lid, PKey, Psn, QKey, Qpn};
 pub use text::ParseError;
 
-#[doc(hidden)]
-pub use bitflags as __bitflags;
+/// The crate whose [`Flags`](bitflags::Flags) trait the types of [`flags!`] implement.
+pub use bitflags;

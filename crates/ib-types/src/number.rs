@@ -5,6 +5,7 @@ use core::str::FromStr;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::layout::Notation::{Hex, Plain};
 use crate::text::{self, ParseError};
 
 const MAX_24_BITS: u32 = 0xff_ffff;
@@ -13,7 +14,7 @@ macro_rules! numbers {
     ($(
         $(#[$attr:meta])*
         $name:ident($int:ty) {
-            max: $max:expr, print: $format:literal, bare_radix: $radix:literal, error: $error:expr
+            max: $max:expr, print: $notation:expr, bare_radix: $radix:literal, error: $error:expr
         }
     )*) => {$(
         $(#[$attr])*
@@ -52,7 +53,10 @@ macro_rules! numbers {
 
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                text::pad(f, format_args!($format, self.0))
+                match $notation {
+                    Hex(digits) => text::pad(f, format_args!("0x{:0digits$x}", self.0)),
+                    _ => text::pad(f, self.0),
+                }
             }
         }
 
@@ -72,7 +76,7 @@ macro_rules! numbers {
         }
 
         text::debug_as_display!($name);
-        crate::describe!($name($int));
+        crate::describe!($name($int) as $notation);
     )*};
 }
 
@@ -81,21 +85,21 @@ numbers! {
     ///
     /// It prints in decimal, as in `ibstat`, and parses from that or from sysfs's `0x1a`.
     Lid(u16) {
-        max: u16::MAX, print: "{}", bare_radix: 10,
+        max: u16::MAX, print: Plain, bare_radix: 10,
         error: ParseError::new("LID", "a number up to 65535, or hex after 0x")
     }
     /// A partition key: 15 bits name the partition, and the top bit marks a full member.
     ///
     /// It prints as in sysfs (`0xffff`), and parses as hex with or without `0x`.
     PKey(u16) {
-        max: u16::MAX, print: "{:#06x}", bare_radix: 16,
+        max: u16::MAX, print: Hex(4), bare_radix: 16,
         error: ParseError::new("P_Key", "up to 4 hex digits")
     }
     /// The key that a datagram must carry for a UD queue pair to accept it.
     ///
     /// It prints as `0x11111111`, and parses as hex with or without `0x`.
     QKey(u32) {
-        max: u32::MAX, print: "{:#010x}", bare_radix: 16,
+        max: u32::MAX, print: Hex(8), bare_radix: 16,
         error: ParseError::new("Q_Key", "up to 8 hex digits")
     }
     /// The 24-bit number of a queue pair.
@@ -103,12 +107,12 @@ numbers! {
     /// It prints as the pingpong programs do (`0x000011`), and parses from that or from the decimal
     /// of `rdma resource`.
     Qpn(u32) {
-        max: MAX_24_BITS, print: "{:#08x}", bare_radix: 10,
+        max: MAX_24_BITS, print: Hex(6), bare_radix: 10,
         error: ParseError::new("QP number", "a 24-bit number, in decimal or in hex after 0x")
     }
     /// A 24-bit packet sequence number. It prints and parses as a [`Qpn`] does.
     Psn(u32) {
-        max: MAX_24_BITS, print: "{:#08x}", bare_radix: 10,
+        max: MAX_24_BITS, print: Hex(6), bare_radix: 10,
         error: ParseError::new("PSN", "a 24-bit number, in decimal or in hex after 0x")
     }
 }

@@ -55,7 +55,7 @@ pub(crate) fn pad(f: &mut fmt::Formatter<'_>, text: impl fmt::Display) -> fmt::R
     f.pad(str::from_utf8(&line.bytes[..line.len]).map_err(|_| fmt::Error)?)
 }
 
-/// Room for the longest text of any type here, a GID's 39 bytes.
+/// A buffer for the longest text of any type here, a GID's 39 bytes.
 struct Line {
     bytes: [u8; 48],
     len: usize,
@@ -63,8 +63,8 @@ struct Line {
 
 impl Write for Line {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        let room = self.bytes.get_mut(self.len..self.len + text.len()).ok_or(fmt::Error)?;
-        room.copy_from_slice(text.as_bytes());
+        let free = self.bytes.get_mut(self.len..self.len + text.len()).ok_or(fmt::Error)?;
+        free.copy_from_slice(text.as_bytes());
         self.len += text.len();
         Ok(())
     }

@@ -71,7 +71,7 @@ impl QpOptions {
         Self { kind: QpType::UD, qkey, access: Access::empty(), ..Self::rc() }
     }
 
-    ib_types::__setters! {
+    ib_types::setters! {
         /// The most sends outstanding. The default is 64.
         send_depth(u32) => capacity.send_depth;
         /// The most receives outstanding. The default is 64.

@@ -47,7 +47,7 @@ impl EndpointAttributes {
         Self { requests, receives, request_segments, receive_segments, inline, reads_in, reads_out }
     }
 
-    ib_types::__setters! {
+    ib_types::setters! {
         /// Sets [`requests`](#structfield.requests).
         requests(u32) => requests;
         /// Sets [`receives`](#structfield.receives).

@@ -18,8 +18,8 @@ pub fn cm(fd: RawFd, bytes: &[u8], outcome: Result<Memory<'_>, &Error>) -> Strin
 }
 
 fn show(request: &Request, memory: Memory<'_>) -> (String, String) {
-    let room = vec![0_u8; request.command.response_len()];
-    let (address, written) = request.response(&room[..]);
+    let buffer = vec![0_u8; request.command.response_len()];
+    let (address, written) = request.response(&buffer[..]);
     let len = written.len();
     macro_rules! show {
         ($($variant:ident $(if $option:ident)? -> $response:ty),* $(,)?) => {

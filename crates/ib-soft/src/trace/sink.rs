@@ -16,10 +16,8 @@ use nix::sys::time::TimeSpec;
 pub fn emit(line: &str) {
     match super::destination() {
         None => {}
-        Some(path) if path.as_os_str() == "-" => {
-            // SAFETY: the standard streams count as always open. `io::stderr` has a lock.
-            write(unsafe { BorrowedFd::borrow_raw(libc::STDERR_FILENO) }, line.as_bytes());
-        }
+        // Writing through `Stderr` itself would take its lock.
+        Some(path) if path.as_os_str() == "-" => write(std::io::stderr().as_fd(), line.as_bytes()),
         Some(path) => {
             let flags = OFlag::O_WRONLY | OFlag::O_APPEND | OFlag::O_CREAT | OFlag::O_CLOEXEC;
             // Opening a FIFO would wait for a reader, which may never come.

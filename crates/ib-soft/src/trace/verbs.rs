@@ -3,7 +3,7 @@
 use ib_verbs::abi::*;
 use ib_verbs::codec::{AbiVersion, Array, Command, Opcode, Request};
 
-use super::fields::{Record, fields};
+use super::fields::{Record, fields, join};
 use super::{Memory, reply};
 
 /// The call and its reply, unless the record cannot be decoded.
@@ -44,12 +44,12 @@ fn response<C: Command<Response: Record>>(request: &Request<'_>, memory: Memory<
 }
 
 fn post(record: &impl Record, requests: impl Iterator<Item = String>) -> String {
-    format!("{}, wr=[{}]", fields(record), requests.collect::<Vec<_>>().join(", "))
+    format!("{}, wr=[{}]", fields(record), join(requests, ", "))
 }
 
 fn work_request(head: String, sges: Array<'_, Sge>) -> String {
-    let sges: Vec<_> = sges.map(|sge| format!("{{{}}}", fields(&sge))).collect();
-    format!("{{{head}, sg_list=[{}]}}", sges.join(", "))
+    let sges = sges.map(|sge| format!("{{{}}}", fields(&sge)));
+    format!("{{{head}, sg_list=[{}]}}", join(sges, ", "))
 }
 
 fn receive((request, sges): (RecvWr, Array<'_, Sge>)) -> String {
