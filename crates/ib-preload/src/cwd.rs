@@ -5,8 +5,8 @@ use std::ffi::c_int;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::files::STAND_INS;
-use crate::hooks::at_load;
+use crate::files::directory::STAND_INS;
+use crate::interpose::at_load;
 use crate::tree::Node;
 
 /// Its inode number, or 0.
@@ -19,7 +19,7 @@ fn inherit() {
     let named = env::var_os("PWD").and_then(|path| Node::by_path(path.as_bytes()));
     let is_in_stand_in = |_: &Node| {
         let real = env::current_dir().unwrap_or_default();
-        STAND_INS.iter().any(|it| it.to_bytes() == real.as_os_str().as_bytes())
+        STAND_INS.iter().any(|it| real.as_os_str() == *it)
     };
     changed(0, named.filter(is_in_stand_in));
 }

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use ib_soft::Fabric;
 use ib_verbs::Result;
 
-use crate::hooks::at_load;
+use crate::interpose::at_load;
 
 static NAME: LazyLock<Option<String>> =
     LazyLock::new(|| env::var(Fabric::VARIABLE).ok().filter(|name| !name.is_empty()));

@@ -25,9 +25,12 @@
 
 mod cwd;
 mod fabric;
+mod fd_set;
 mod files;
 mod hooks;
+mod interpose;
 mod memory;
+mod outcome;
 mod own;
 mod provider;
 mod signals;

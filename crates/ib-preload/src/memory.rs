@@ -110,14 +110,14 @@ pub(crate) unsafe fn string<'a>(start: *const c_char) -> Option<&'a CStr> {
     }
     let mut next = start;
     while allows(next.addr(), Access::Read) {
-        let room = PAGE - next.addr() % PAGE;
+        let left = PAGE - next.addr() % PAGE;
         // SAFETY: every page from `start` to the end of this one is readable.
         unsafe {
-            if libc::strnlen(next, room) < room {
+            if libc::strnlen(next, left) < left {
                 return Some(CStr::from_ptr(start));
             }
         }
-        next = next.wrapping_add(room);
+        next = next.wrapping_add(left);
     }
     None
 }

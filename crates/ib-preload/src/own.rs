@@ -10,7 +10,7 @@ use std::os::fd::RawFd;
 use libc::{SYS_accept4, SYS_epoll_create1, SYS_eventfd2, SYS_memfd_create, SYS_socket, syscall};
 use nix::sys::resource::{Resource, getrlimit};
 
-use crate::table::FdSet;
+use crate::fd_set::FdSet;
 
 pub(crate) static OWN: FdSet = FdSet::new();
 

@@ -19,7 +19,8 @@ const FAULTS: [Signal; 6] = {
 };
 
 unsafe extern "C-unwind" {
-    fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
+    // It writes only to `old`.
+    safe fn pthread_setcancelstate(state: c_int, old: &mut c_int) -> c_int;
     // Unlike the libc crate's, this declaration lets a cancelled thread unwind.
     fn ppoll(
         fds: *mut libc::pollfd,
@@ -61,14 +62,13 @@ pub(crate) fn is_inside() -> bool {
 pub(crate) fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
     const DISABLE: c_int = 1;
     let (blocked, mut state) = (Blocked::new(), 0);
-    // SAFETY: `state` is an integer.
-    unsafe { pthread_setcancelstate(DISABLE, &mut state) };
+    pthread_setcancelstate(DISABLE, &mut state);
     let was_inside = INSIDE.get();
     INSIDE.set(was_inside.or(blocked.0.ok()));
     let result = work();
     INSIDE.set(was_inside);
-    // SAFETY: as above. A deferred cancellation waits for the next cancellation point.
-    unsafe { pthread_setcancelstate(state, &mut state) };
+    // A deferred cancellation waits for the next cancellation point.
+    pthread_setcancelstate(state, &mut state);
     result
 }
 
@@ -82,9 +82,14 @@ pub(crate) fn interruptible(work: impl FnOnce()) {
     INSIDE.set(Some(mask));
 }
 
-pub(crate) fn is_blocking(fd: RawFd) -> bool {
+/// The status flags of `fd`, if it is open.
+pub(crate) fn status_flags(fd: RawFd) -> Option<c_int> {
     // SAFETY: this command takes no address.
-    unsafe { libc::fcntl(fd, libc::F_GETFL) & libc::O_NONBLOCK == 0 }
+    Errno::result(unsafe { libc::fcntl(fd, libc::F_GETFL) }).ok()
+}
+
+pub(crate) fn is_blocking(fd: RawFd) -> bool {
+    status_flags(fd).is_some_and(|flags| flags & libc::O_NONBLOCK == 0)
 }
 
 /// Sleeps until `fd`, if any, is readable or a handler has run, and fails if that handler lacks

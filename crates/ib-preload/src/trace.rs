@@ -2,13 +2,15 @@
 
 use std::os::fd::RawFd;
 
+use ib_at::abi::{CmdHdr, EventResp};
+use ib_at::codec::Command;
 use ib_soft::trace::{self, Memory, fields};
 use ib_verbs::codec::Decoder;
 use ib_verbs::{Error, Result};
 use zerocopy::FromBytes;
 
-use crate::files::Outcome;
-use crate::hooks::at_load;
+use crate::interpose::at_load;
+use crate::outcome::Outcome;
 use crate::{memory, own, signals};
 
 // A program may clear its environment before it opens the device.
@@ -41,28 +43,18 @@ fn read(address: u64, out: &mut [u8]) {
     }
 }
 
+/// Makes the line for a command, which has returned a count and written its response, or failed.
+pub(crate) type Show = fn(RawFd, &[u8], Result<usize, &Error>) -> String;
+
 /// Shows a command that has returned.
-fn command<T>(
-    fd: RawFd,
-    outcome: &Result<Option<T>>,
-    show: impl FnOnce(Result<Memory<'_>, &Error>) -> String,
-) {
+pub(crate) fn command(fd: RawFd, bytes: &[u8], outcome: &Outcome, show: Show) {
     match outcome {
-        _ if !is_on() => {}
-        Ok(Some(_)) => emit(&show(Ok(&read))),
+        Ok(Some(count)) => emit(&show(fd, bytes, Ok(*count))),
         // A command that has to wait is tried again, and shown when it ends.
         Ok(None) if signals::is_blocking(fd) => {}
-        Ok(None) => emit(&show(Err(&Error::from_errno(libc::EAGAIN)))),
-        Err(error) => emit(&show(Err(error))),
+        Ok(None) => emit(&show(fd, bytes, Err(&Error::from_errno(libc::EAGAIN)))),
+        Err(error) => emit(&show(fd, bytes, Err(error))),
     }
-}
-
-pub(crate) fn verbs(fd: RawFd, bytes: &[u8], outcome: &Outcome) {
-    command(fd, outcome, |outcome| trace::verbs(Decoder::default(), fd, bytes, outcome));
-}
-
-pub(crate) fn cm(fd: RawFd, bytes: &[u8], outcome: &Result<Option<()>>) {
-    command(fd, outcome, |outcome| trace::cm(fd, bytes, outcome));
 }
 
 pub(crate) fn event(fd: RawFd, bytes: &[u8]) {
@@ -71,32 +63,32 @@ pub(crate) fn event(fd: RawFd, bytes: &[u8]) {
     }
 }
 
-pub(crate) fn at(fd: RawFd, bytes: &[u8], outcome: &Outcome) {
-    use ib_at::abi::{CmdHdr, EventResp};
-    use ib_at::codec::Command;
+pub(crate) fn verbs(fd: RawFd, bytes: &[u8], outcome: Result<usize, &Error>) -> String {
+    trace::verbs(Decoder::default(), fd, bytes, outcome.map(|_| &read as Memory<'_>))
+}
 
-    let count = outcome.as_ref().map_or(0, |count| count.unwrap_or(0));
-    command(fd, outcome, |outcome| {
-        let mut result = outcome.map(|_| count.to_string());
-        let (Ok(command), Ok((header, _))) =
-            (Command::decode(bytes), CmdHdr::read_from_prefix(bytes))
-        else {
-            return trace::command("uat", fd, &trace::unknown(bytes), result);
-        };
-        let arguments = match command {
-            Command::RouteByIp(it) => fields(&it),
-            Command::PathsByRoute(it) => fields(&it),
-            Command::IpsByGid(it) => fields(&it),
-            Command::IpsBySubnet(it) => fields(&it),
-            Command::InvalidatePaths(it) => fields(&it),
-            Command::Cancel(it) => fields(&it),
-            Command::Status(it) => fields(&it),
-            Command::Event(it) => {
-                let event = |memory| trace::reply::<EventResp>(memory, it.response, usize::MAX);
-                result = outcome.map(event);
-                String::new()
-            }
-        };
-        trace::command("uat", fd, &format!("{:?}({arguments})", header.cmd), result)
-    });
+pub(crate) fn cm(fd: RawFd, bytes: &[u8], outcome: Result<usize, &Error>) -> String {
+    trace::cm(fd, bytes, outcome.map(|_| &read as Memory<'_>))
+}
+
+pub(crate) fn at(fd: RawFd, bytes: &[u8], outcome: Result<usize, &Error>) -> String {
+    let mut result = outcome.map(|count| count.to_string());
+    let (Ok(command), Ok((header, _))) = (Command::decode(bytes), CmdHdr::read_from_prefix(bytes))
+    else {
+        return trace::command("uat", fd, &trace::unknown(bytes), result);
+    };
+    let arguments = match command {
+        Command::RouteByIp(it) => fields(&it),
+        Command::PathsByRoute(it) => fields(&it),
+        Command::IpsByGid(it) => fields(&it),
+        Command::IpsBySubnet(it) => fields(&it),
+        Command::InvalidatePaths(it) => fields(&it),
+        Command::Cancel(it) => fields(&it),
+        Command::Status(it) => fields(&it),
+        Command::Event(it) => {
+            result = outcome.map(|_| trace::reply::<EventResp>(&read, it.response, usize::MAX));
+            String::new()
+        }
+    };
+    trace::command("uat", fd, &format!("{:?}({arguments})", header.cmd), result)
 }

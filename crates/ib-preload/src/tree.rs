@@ -1,14 +1,11 @@
 //! Finding our files by their paths.
 
-use std::ffi::{CStr, CString, c_char, c_int};
-use std::os::fd::RawFd;
-use std::os::unix::ffi::OsStringExt;
+use std::ffi::CString;
 
 use nix::Result;
 use nix::errno::Errno;
 
 use crate::sysfs::{FILES, Kind, ROOTS};
-use crate::{cwd, memory, table};
 
 /// One of our files or directories.
 #[derive(Clone, Copy)]
@@ -42,50 +39,8 @@ pub(crate) fn names_a_root(path: &[u8]) -> bool {
     path.split(|byte| *byte == b'/').map(Some).any(is_root)
 }
 
-/// Where `path` leads from the directory `from`. `flags` are those of `fstatat`.
-///
-/// # Safety
-///
-/// The path must not change meanwhile. It may be wild, and is then for the kernel to refuse.
-pub(crate) unsafe fn locate(from: RawFd, path: *const c_char, flags: c_int) -> Place {
-    // SAFETY: the caller says so.
-    let text = unsafe { memory::string(path) }.map(CStr::to_bytes);
-    let Some(path) = text.or(path.is_null().then_some(&[])) else { return Place::Elsewhere };
-    let absolute = path.starts_with(b"/");
-    let origin = || match from {
-        libc::AT_FDCWD => cwd::get().map(Some),
-        _ => table::with(from, |opening| opening.node),
-    };
-    let start = match (!absolute).then(origin).flatten() {
-        Some(node) if path.is_empty() => {
-            let node = node.filter(|_| flags & libc::AT_EMPTY_PATH != 0);
-            return node.map_or(Place::Elsewhere, |node| Place::Ours(Ok(node)));
-        }
-        Some(node) => node.map(|node| node.path.into()),
-        None if !names_a_root(path) => None,
-        None if absolute => Some(Vec::new()),
-        None if from == libc::AT_FDCWD => std::env::current_dir().ok().map(bytes),
-        None => std::fs::read_link(format!("/proc/self/fd/{from}")).ok().map(bytes),
-    };
-    let Some(start) = start else { return Place::Elsewhere };
-    match walk(start, path) {
-        // A link's target is not there.
-        Ok(Place::Ours(Ok(Node { kind: Kind::Link(_), .. })))
-            if flags & libc::AT_SYMLINK_NOFOLLOW == 0 =>
-        {
-            Place::Ours(Err(Errno::ENOENT))
-        }
-        place => place.unwrap_or_else(|errno| Place::Ours(Err(errno))),
-    }
-}
-
-fn bytes(path: std::path::PathBuf) -> Vec<u8> {
-    let path = path.into_os_string().into_vec();
-    if path == b"/" { Vec::new() } else { path }
-}
-
-/// `here` has no slash at its end, so the root directory is empty.
-fn walk(mut here: Vec<u8>, path: &[u8]) -> Result<Place> {
+/// Follows `path` from `here`, which has no slash at its end: the root directory is empty.
+pub(crate) fn walk(mut here: Vec<u8>, path: &[u8]) -> Result<Place> {
     let mut entered = false;
     for name in path.split(|byte| *byte == b'/') {
         if is_ours(&here) {

@@ -1,7 +1,6 @@
 //! `/dev/infiniband/uat`, the address translation device of libibat.
 
 use std::io;
-use std::os::fd::RawFd;
 use std::time::Duration;
 
 use ib_at::codec::Command;
@@ -9,8 +8,8 @@ use ib_at::{Caller, Embedded, Options, Resolver, Service};
 use ib_soft::Fabric;
 use ib_verbs::Result;
 
-use super::Outcome;
-use crate::{memory, trace};
+use crate::memory;
+use crate::outcome::Outcome;
 
 /// The program, for as long as it is writing a command.
 struct Program(());
@@ -35,14 +34,12 @@ pub(super) fn open(fabric: &Fabric) -> Result<Service> {
 
 /// # Safety
 ///
-/// As for [`Opening::write`](super::Opening::write).
-pub(super) unsafe fn write(service: &Service, fd: RawFd, command: &[u8]) -> Outcome {
+/// As for [`super::write`].
+pub(super) unsafe fn write(service: &Service, command: &[u8]) -> Outcome {
     // To any other command, this errno means that the answer is not cached.
     let wants_event = matches!(Command::decode(command), Ok(Command::Event(_)));
-    let outcome = match service.execute(command, &Program(()), Duration::ZERO) {
+    match service.execute(command, &Program(()), Duration::ZERO) {
         Err(error) if wants_event && error.kind() == io::ErrorKind::WouldBlock => Ok(None),
         done => done.map(Some).map_err(Into::into),
-    };
-    trace::at(fd, command, &outcome);
-    outcome
+    }
 }

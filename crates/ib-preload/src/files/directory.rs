@@ -1,11 +1,12 @@
 //! Our directories, as `readdir` lists them.
 
-use std::ffi::{CStr, c_int};
-use std::os::fd::RawFd;
+use std::ffi::c_int;
+use std::os::fd::{IntoRawFd, RawFd};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use nix::Result;
-use nix::errno::Errno;
+use nix::fcntl::{OFlag, open};
+use nix::sys::stat::Mode;
 
 use crate::tree::Node;
 
@@ -16,16 +17,12 @@ pub(crate) struct Directory {
 
 /// The real directories that stand in for ours, the second if the first is missing. Nothing can be
 /// made or removed in them, should a call that has no hook reach one.
-pub(crate) const STAND_INS: [&CStr; 2] = [c"/sys", c"/proc"];
+pub(crate) const STAND_INS: [&str; 2] = ["/sys", "/proc"];
 
 pub(super) fn stand_in(flags: c_int) -> Result<RawFd> {
     let flags = flags & (libc::O_CLOEXEC | libc::O_PATH) | libc::O_DIRECTORY;
-    let open = |path: &CStr| {
-        // SAFETY: the path is a C string.
-        let fd = unsafe { libc::syscall(libc::SYS_openat, libc::AT_FDCWD, path.as_ptr(), flags) };
-        Errno::result(fd as RawFd)
-    };
-    open(STAND_INS[0]).or_else(|_| open(STAND_INS[1]))
+    let open = |path| open(path, OFlag::from_bits_retain(flags), Mode::empty());
+    open(STAND_INS[0]).or_else(|_| open(STAND_INS[1])).map(IntoRawFd::into_raw_fd)
 }
 
 impl Directory {

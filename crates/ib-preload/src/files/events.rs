@@ -1,6 +1,6 @@
 //! A context's asynchronous events, and completion channels.
 
-use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -10,36 +10,32 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use zerocopy::IntoBytes;
 
-use super::{File, Opening, Outcome, error, watcher};
 use crate::memory::{self, Access};
+use crate::outcome::{Outcome, error};
 use crate::trace;
 
 pub(super) struct Events {
-    queue: Arc<dyn EventFile>,
+    pub(super) queue: Arc<dyn EventFile>,
     pub(super) is_channel: bool,
     /// Whether the device's removal has been read, after which nothing more will come.
     ended: AtomicBool,
 }
 
 impl Events {
-    /// Gives the program a descriptor for `queue`.
-    pub(super) fn install(queue: Arc<dyn EventFile>, is_channel: bool) -> nix::Result<RawFd> {
-        let flags = libc::O_RDONLY | libc::O_CLOEXEC;
-        let fd = watcher(Some(queue.as_fd()), flags)?;
-        let events = Self { queue, is_channel, ended: AtomicBool::new(false) };
-        Opening::install(fd, None, flags, File::Events(events))
+    pub(super) fn new(queue: Arc<dyn EventFile>, is_channel: bool) -> Self {
+        Self { queue, is_channel, ended: AtomicBool::new(false) }
     }
 
     /// # Safety
     ///
-    /// As for [`Opening::read`].
+    /// As for [`super::read`].
     pub(super) unsafe fn read(&self, fd: RawFd, address: usize, len: usize) -> Outcome {
         // A completion event is the start of the other kind.
         let mut event = AsyncEventDesc::default();
         let size = if self.is_channel { size_of::<CompEventDesc>() } else { size_of_val(&event) };
-        let room = (len >= size).then_some(()).ok_or(Errno::EINVAL);
+        let fits = (len >= size).then_some(()).ok_or(Errno::EINVAL);
         // The kernel looks at the buffer only once it has an event.
-        let taken = match room.and_then(|()| memory::check(address, size, Access::Write)) {
+        let taken = match fits.and_then(|()| memory::check(address, size, Access::Write)) {
             Ok(()) => self.queue.read_event(&mut event.as_mut_bytes()[..size])?,
             Err(errno) if self.has_event() => return Err(error(errno)),
             Err(_) => false,
@@ -55,12 +51,6 @@ impl Events {
     }
 
     fn has_event(&self) -> bool {
-        poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
-    }
-}
-
-impl AsFd for Events {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.queue.as_fd()
+        poll(&mut [PollFd::new(self.queue.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
     }
 }

@@ -6,52 +6,26 @@
 
 mod at;
 mod cm;
-mod directory;
+pub(crate) mod directory;
 mod events;
+pub(crate) mod opening;
 mod verbs;
 
 use std::ffi::c_int;
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 
-pub(crate) use directory::{Directory, STAND_INS};
 use ib_sys::Process;
-use ib_verbs::{Error, Result};
+use ib_verbs::Result;
 use nix::errno::Errno;
 
+use self::directory::Directory;
+use self::events::Events;
+use self::opening::{File, Opening};
+use crate::outcome::{Outcome, errno, error};
 use crate::sysfs::{Device, Kind};
 use crate::tree::Node;
-use crate::{fabric, memory, own, table};
-
-/// What a read or a write returns, or `None` while there is no event for it.
-pub(crate) type Outcome = Result<Option<usize>>;
-
-/// What the kernel calls an open file description. Duplicates of a descriptor share one.
-pub(crate) struct Opening {
-    /// An event file has no name.
-    pub(crate) node: Option<Node>,
-    flags: c_int,
-    process: Process,
-    file: ManuallyDrop<File>,
-}
-
-enum File {
-    Verbs(verbs::Verbs),
-    Events(events::Events),
-    Cm(cm::Cm),
-    At(ib_at::Service),
-    Directory(Directory),
-    /// The real file does all but describe itself.
-    Plain,
-}
-
-pub(crate) fn errno(error: Error) -> Errno {
-    error.errno().map_or(Errno::EIO, Errno::from_raw)
-}
-
-fn error(errno: Errno) -> Error {
-    Error::from_errno(errno as i32)
-}
+use crate::{fabric, memory, own, table, trace};
 
 /// Opens `node`, as `open` would with these flags.
 pub(crate) fn open(node: Node, flags: c_int) -> nix::Result<RawFd> {
@@ -67,11 +41,11 @@ pub(crate) fn open(node: Node, flags: c_int) -> nix::Result<RawFd> {
         Kind::Attribute(_) if writes => return Err(Errno::EACCES),
         Kind::Attribute(it) => (sealed(&it.text().map_err(errno)?, flags)?, File::Plain),
         Kind::Device(device) => {
-            let file = File::device(device).map_err(errno)?;
+            let file = open_device(device).map_err(errno)?;
             (watcher(file.readiness(), flags)?, file)
         }
     };
-    Opening::install(fd, Some(node), flags, file)
+    install(fd, Some(node), flags, file)
 }
 
 /// A real file that holds `text` and cannot be changed.
@@ -106,104 +80,82 @@ fn watcher(watched: Option<BorrowedFd<'_>>, flags: c_int) -> nix::Result<RawFd> 
     }
 }
 
-impl File {
-    fn device(device: Device) -> Result<Self> {
-        let fabric = fabric::join()?;
-        Ok(match device {
-            Device::Verbs => Self::Verbs(verbs::Verbs::open(fabric)?),
-            Device::Cm => Self::Cm(cm::Cm::open(&fabric)?),
-            Device::At => Self::At(at::open(&fabric)?),
-        })
-    }
-
-    fn readiness(&self) -> Option<BorrowedFd<'_>> {
-        match self {
-            Self::Events(events) => Some(events.as_fd()),
-            Self::Cm(cm) => Some(cm.as_fd()),
-            Self::At(service) => Some(service.as_fd()),
-            _ => None,
-        }
-    }
+fn open_device(device: Device) -> Result<File> {
+    let fabric = fabric::join()?;
+    Ok(match device {
+        Device::Verbs => File::Verbs(verbs::Verbs::open(fabric)?),
+        Device::Cm => File::Cm(fabric.cm_channel()?),
+        Device::At => File::At(at::open(&fabric)?),
+    })
 }
 
-impl Opening {
-    fn install(fd: RawFd, node: Option<Node>, flags: c_int, file: File) -> nix::Result<RawFd> {
-        let (process, file) = (Process::current(), ManuallyDrop::new(file));
-        table::install(fd, Self { node, flags, process, file })
-    }
+fn install(fd: RawFd, node: Option<Node>, flags: c_int, file: File) -> nix::Result<RawFd> {
+    let (process, file) = (Process::current(), ManuallyDrop::new(file));
+    table::install(fd, Opening { node, flags, process, file })
+}
 
-    /// Whether its real file is an epoll instance.
-    pub(crate) fn is_device(&self) -> bool {
-        !matches!(*self.file, File::Directory(_) | File::Plain)
-    }
+/// Gives the program a descriptor for an event file.
+fn install_events(events: Events) -> nix::Result<RawFd> {
+    let (file, flags) = (File::Events(events), libc::O_RDONLY | libc::O_CLOEXEC);
+    install(watcher(file.readiness(), flags)?, None, flags, file)
+}
 
-    /// The device's own descriptor that is readable while it has an event.
-    pub(crate) fn readiness(&self) -> Option<RawFd> {
-        self.file.readiness().map(|fd| fd.as_raw_fd())
-    }
+/// The device's descriptor for the file that the program knows as `fd`, if that is of this kind.
+fn own_descriptor(fd: RawFd, is_of_kind: fn(&File) -> bool) -> Option<RawFd> {
+    table::with(fd, |it| {
+        it.readiness().filter(|_| it.process.is_current() && is_of_kind(&it.file))
+    })?
+}
 
-    pub(crate) fn directory(&self) -> Option<&Directory> {
-        if let File::Directory(directory) = &*self.file { Some(directory) } else { None }
+/// Carries out the command at `address`.
+///
+/// # Safety
+///
+/// The program must have asked for this write on `fd`, and answers for what the command does to
+/// its memory.
+pub(crate) unsafe fn write(opening: &Opening, fd: RawFd, address: usize, len: usize) -> Outcome {
+    /// More than any header can count, so a command that is cut to this is still refused.
+    const LONGEST: usize = 2 << 20;
+    if opening.flags & libc::O_ACCMODE == libc::O_RDONLY {
+        return Err(error(Errno::EBADF));
     }
-
-    /// Carries out the command at `address`.
-    ///
-    /// # Safety
-    ///
-    /// The program must have asked for this write on `fd`, and answers for what the command does
-    /// to its memory.
-    pub(crate) unsafe fn write(&self, fd: RawFd, address: usize, len: usize) -> Outcome {
-        /// More than any header can count, so a command that is cut to this is still refused.
-        const LONGEST: usize = 2 << 20;
-        if self.flags & libc::O_ACCMODE == libc::O_RDONLY {
-            return Err(error(Errno::EBADF));
-        }
-        self.process.check()?;
-        // As in the kernel, the command is copied, so its response may lie on top of it.
-        // SAFETY: the program is not changing what it writes.
-        let given = unsafe { memory::bytes(address, len.min(LONGEST)) }.map_err(error)?;
-        let (mut small, mut large) = ([0; 320], Vec::new());
-        let command = small.get_mut(..given.len()).unwrap_or_else(|| {
-            large.resize(given.len(), 0);
-            &mut large
-        });
-        command.copy_from_slice(given);
-        // SAFETY: the contracts are the same.
-        unsafe {
-            match &*self.file {
-                File::Verbs(verbs) => verbs.write(fd, command),
-                File::Cm(cm) => cm.write(fd, command).map(|done| done.map(|()| len)),
-                File::At(service) => at::write(service, fd, command),
-                _ => Err(error(Errno::EINVAL)),
+    opening.process.check()?;
+    // As in the kernel, the command is copied, so its response may lie on top of it.
+    // SAFETY: the program is not changing what it writes.
+    let given = unsafe { memory::bytes(address, len.min(LONGEST)) }.map_err(error)?;
+    let (mut small, mut large) = ([0; 320], Vec::new());
+    let command = small.get_mut(..given.len()).unwrap_or_else(|| {
+        large.resize(given.len(), 0);
+        &mut large
+    });
+    command.copy_from_slice(given);
+    let traced = trace::is_on().then(|| command.to_vec());
+    let channel = |fd| own_descriptor(fd, |it| matches!(it, File::Events(it) if it.is_channel));
+    let cm_channel = |fd| own_descriptor(fd, |it| matches!(it, File::Cm(_)));
+    // SAFETY: the contracts are the same.
+    let (outcome, show): (_, trace::Show) = unsafe {
+        match &*opening.file {
+            File::Verbs(verbs) => {
+                let done = verbs.write(command, channel, install_events);
+                (done.map(|()| Some(command.len())), trace::verbs)
             }
+            File::Cm(cm) => (cm::write(&**cm, command, cm_channel), trace::cm),
+            File::At(service) => (at::write(service, command), trace::at),
+            _ => return Err(error(Errno::EINVAL)),
         }
-    }
-
-    /// Takes an event.
-    ///
-    /// # Safety
-    ///
-    /// The program must have asked for this read on `fd`.
-    pub(crate) unsafe fn read(&self, fd: RawFd, address: usize, len: usize) -> Outcome {
-        let File::Events(events) = &*self.file else { return Err(error(Errno::EINVAL)) };
-        self.process.check()?;
-        // SAFETY: the contract is the same.
-        unsafe { events.read(fd, address, len) }
-    }
-
-    /// The real file and offset of the ring that `mmap` asks for at `offset`.
-    pub(crate) fn ring(&self, offset: u64, len: usize) -> Result<(RawFd, libc::off_t)> {
-        let File::Verbs(verbs) = &*self.file else { return Err(error(Errno::ENODEV)) };
-        verbs.ring(offset, len)
-    }
+    };
+    traced.inspect(|command| trace::command(fd, command, &outcome, show));
+    outcome
 }
 
-impl Drop for Opening {
-    fn drop(&mut self) {
-        // A forked child may have closed the device's descriptors, and reused their numbers.
-        if self.process.is_current() || !self.is_device() {
-            // SAFETY: it is not used again.
-            unsafe { ManuallyDrop::drop(&mut self.file) };
-        }
-    }
+/// Takes an event.
+///
+/// # Safety
+///
+/// The program must have asked for this read on `fd`.
+pub(crate) unsafe fn read(opening: &Opening, fd: RawFd, address: usize, len: usize) -> Outcome {
+    let File::Events(events) = &*opening.file else { return Err(error(Errno::EINVAL)) };
+    opening.process.check()?;
+    // SAFETY: the contract is the same.
+    unsafe { events.read(fd, address, len) }
 }

@@ -2,7 +2,7 @@
 //! the first are checked here and the second translated.
 
 use std::mem::offset_of;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 
 use ib_provider::uverbs::Channel;
@@ -13,9 +13,8 @@ use ib_verbs::codec::{Decoder, Destination, Opcode, Request};
 use nix::errno::Errno;
 
 use super::events::Events;
-use super::{File, Outcome, error};
 use crate::memory::{self, Access};
-use crate::{table, trace};
+use crate::outcome::error;
 
 pub(super) struct Verbs {
     channel: Arc<dyn Channel>,
@@ -27,27 +26,24 @@ impl Verbs {
         Ok(Self { channel: fabric.channel()?, fabric })
     }
 
+    /// `own` gives the device's descriptor for a completion channel that the program knows by
+    /// another, and `install` gives the program one for a new event file.
+    ///
     /// # Safety
     ///
-    /// As for [`Opening::write`](super::Opening::write).
-    pub(super) unsafe fn write(&self, fd: RawFd, command: &mut [u8]) -> Outcome {
-        let traced = trace::is_on().then(|| command.to_vec());
-        // SAFETY: the contract is the same.
-        let outcome = unsafe { self.execute(command) }.map(|()| Some(command.len()));
-        traced.inspect(|command| trace::verbs(fd, command, &outcome));
-        outcome
-    }
-
-    /// # Safety
-    ///
-    /// As for [`write`](Self::write).
-    unsafe fn execute(&self, command: &mut [u8]) -> Result<()> {
+    /// As for [`super::write`].
+    pub(super) unsafe fn write(
+        &self,
+        command: &mut [u8],
+        own: fn(RawFd) -> Option<RawFd>,
+        install: fn(Events) -> nix::Result<RawFd>,
+    ) -> Result<()> {
         let request = Decoder::new(self.channel.version()).decode(command)?;
         let (opcode, response) = (request.opcode(), request.response().addr as usize);
         for to in [request.response(), request.driver_response(), ring_offset(&request)] {
             memory::check(to.addr as usize, to.len, Access::Write).map_err(error)?;
         }
-        translate_channel(opcode, command);
+        translate_channel(opcode, command, own);
         // SAFETY: the responses can be written. The device checks memory when it is registered, and
         // the program answers for keeping it mapped.
         unsafe { self.channel.command(command) }?;
@@ -55,7 +51,8 @@ impl Verbs {
             // SAFETY: each of these responses starts with a descriptor that is not yet adopted.
             unsafe {
                 let fd = std::ptr::with_exposed_provenance::<RawFd>(response).read_unaligned();
-                let fd = Events::install(self.channel.adopt(fd)?, opcode != Opcode::GetContext);
+                let fd =
+                    install(Events::new(self.channel.adopt(fd)?, opcode != Opcode::GetContext));
                 fd.and_then(|fd| memory::store(response, &fd)).map_err(error)?;
             }
         }
@@ -81,7 +78,7 @@ fn ring_offset(request: &Request<'_>) -> Destination {
 }
 
 /// Replaces a new CQ's completion channel by the device's descriptor for it.
-fn translate_channel(opcode: Opcode, command: &mut [u8]) {
+fn translate_channel(opcode: Opcode, command: &mut [u8], own: fn(RawFd) -> Option<RawFd>) {
     let offset = match opcode {
         Opcode::CreateCq => offset_of!(CreateCq, comp_channel),
         Opcode::ExCreateCq => size_of::<ExCmdHdr>() + offset_of!(ExCreateCq, comp_channel),
@@ -89,12 +86,6 @@ fn translate_channel(opcode: Opcode, command: &mut [u8]) {
     };
     let field = command.get_mut(size_of::<CmdHdr>() + offset..).and_then(<[_]>::first_chunk_mut);
     let Some(field) = field.filter(|field| RawFd::from_ne_bytes(**field) >= 0) else { return };
-    let own = table::with(RawFd::from_ne_bytes(*field), |opening| match &*opening.file {
-        File::Events(events) if events.is_channel && opening.process.is_current() => {
-            Some(events.as_fd().as_raw_fd())
-        }
-        _ => None,
-    });
     // The device refuses this number as it does any that is not a channel's.
-    *field = own.flatten().unwrap_or(RawFd::MAX).to_ne_bytes();
+    *field = own(RawFd::from_ne_bytes(*field)).unwrap_or(RawFd::MAX).to_ne_bytes();
 }

@@ -10,31 +10,32 @@ use libc::{FILE, iovec, off_t};
 use nix::Result;
 use nix::errno::Errno;
 
-use super::{finish, hooks};
-use crate::files::{self, Opening, Outcome};
+use crate::files::{self, opening::Opening};
+use crate::interpose::{finish, hooks};
 use crate::memory;
+use crate::outcome::{Outcome, errno};
 use crate::own::{self, OWN};
 use crate::signals::{self, uninterrupted};
 use crate::table::{self, OURS};
 
-/// [`Opening::read`] or [`Opening::write`].
+/// [`files::read`] or [`files::write`].
 type Transfer = unsafe fn(&Opening, RawFd, usize, usize) -> Outcome;
 
 hooks! {
     [read, __read](fd: RawFd, buffer: usize, len: usize) -> isize = |next| {
-        or_ours(fd, || next(fd, buffer, len), || transfer(fd, Opening::read, buffer, len))
+        or_ours(fd, || next(fd, buffer, len), || transfer(fd, files::read, buffer, len))
     };
-    [__read_chk](fd: RawFd, buffer: usize, len: usize, room: usize) -> isize = |next| {
-        or_ours(fd, || next(fd, buffer, len, room), || transfer(fd, Opening::read, buffer, len))
+    [__read_chk](fd: RawFd, buffer: usize, len: usize, capacity: usize) -> isize = |next| {
+        or_ours(fd, || next(fd, buffer, len, capacity), || transfer(fd, files::read, buffer, len))
     };
     [readv](fd: RawFd, parts: usize, count: c_int) -> isize = |next| {
-        or_ours(fd, || next(fd, parts, count), || transfer_each(fd, Opening::read, parts, count))
+        or_ours(fd, || next(fd, parts, count), || transfer_each(fd, files::read, parts, count))
     };
     [write, __write](fd: RawFd, buffer: usize, len: usize) -> isize = |next| {
-        or_ours(fd, || next(fd, buffer, len), || transfer(fd, Opening::write, buffer, len))
+        or_ours(fd, || next(fd, buffer, len), || transfer(fd, files::write, buffer, len))
     };
     [writev](fd: RawFd, parts: usize, count: c_int) -> isize = |next| {
-        or_ours(fd, || next(fd, parts, count), || transfer_each(fd, Opening::write, parts, count))
+        or_ours(fd, || next(fd, parts, count), || transfer_each(fd, files::write, parts, count))
     };
 
     [mmap, mmap64](at: usize, len: usize, rights: c_int, flags: c_int, fd: RawFd, offset: off_t)
@@ -146,7 +147,7 @@ unsafe fn transfer(fd: RawFd, how: Transfer, address: usize, len: usize) -> Resu
                 },
             };
             // SAFETY: the contract is the same.
-            match unsafe { how(&opening, fd, address, len) }.map_err(files::errno)? {
+            match unsafe { how(&opening, fd, address, len) }.map_err(errno)? {
                 Some(len) => return Ok(Break(len)),
                 None if awaited.is_none() && !signals::is_blocking(fd) => {
                     return Err(Errno::EAGAIN);
@@ -202,7 +203,7 @@ unsafe fn transfer_each(fd: RawFd, how: Transfer, parts: usize, count: c_int) ->
 /// The real file and offset for a mapping.
 fn mapped(len: usize, flags: c_int, fd: RawFd, offset: off_t) -> Result<(RawFd, off_t)> {
     let ring = |opening: &Opening| {
-        opening.is_device().then(|| opening.ring(offset as u64, len).map_err(files::errno))
+        opening.is_device().then(|| opening.ring(offset as u64, len).map_err(errno))
     };
     let has_file = flags & libc::MAP_ANONYMOUS == 0;
     has_file.then(|| table::with(fd, ring)?).flatten().unwrap_or(Ok((fd, offset)))

@@ -9,9 +9,9 @@ use libc::{AT_FDCWD as HERE, DIR, dirent};
 use nix::Result;
 use nix::errno::Errno;
 
-use super::hooks;
 use super::paths::{Path, open_node, route, wrap};
-use crate::files::Directory;
+use crate::files::directory::Directory;
+use crate::interpose::hooks;
 use crate::tree::{self, Node};
 use crate::{memory, table};
 
@@ -40,17 +40,17 @@ hooks! {
         let entry = |it: &Directory| it.next().map_or(ptr::null(), ptr::from_ref).cast_mut();
         listing(stream, entry).unwrap_or_else(|| next(stream))
     };
-    [readdir_r, readdir64_r](stream: *mut DIR, room: *mut dirent, found: *mut *mut dirent)
+    [readdir_r, readdir64_r](stream: *mut DIR, to: *mut dirent, found: *mut *mut dirent)
         -> c_int = |next| {
         let copy = |it: &Directory| {
-            // The room may end with the longest name, before the struct's padding.
+            // The buffer may end with the longest name, before the struct's padding.
             let len = std::mem::offset_of!(dirent, d_name) + 256;
             found.write(it.next().map_or(ptr::null_mut(), |entry| {
-                libc::memcpy(room.cast(), ptr::from_ref(entry).cast(), len).cast()
+                libc::memcpy(to.cast(), ptr::from_ref(entry).cast(), len).cast()
             }));
             0
         };
-        listing(stream, copy).unwrap_or_else(|| next(stream, room, found))
+        listing(stream, copy).unwrap_or_else(|| next(stream, to, found))
     };
     [rewinddir](stream: *mut DIR) -> () = |next| {
         listing(stream, |it| it.position.store(0, Relaxed)).unwrap_or_else(|| next(stream));
@@ -107,7 +107,7 @@ unsafe fn listing<T>(stream: *mut DIR, work: impl FnOnce(&Directory) -> T) -> Op
 /// As for `scandir`.
 unsafe fn scan(node: Node, list: List, filter: Filter, order: Order) -> Result<c_int> {
     let stream = open_stream(node)?;
-    // SAFETY: the stream is open until its last use, each copy is made in room of its own size,
+    // SAFETY: the stream is open until its last use, each copy is made in a block of its own size,
     // and the caller answers for its functions and for `list`.
     unsafe {
         let all = std::iter::from_fn(|| libc::readdir(stream).as_ref());
@@ -125,7 +125,7 @@ unsafe fn scan(node: Node, list: List, filter: Filter, order: Order) -> Result<c
 
 /// A copy that the program will `free`.
 fn allocated<T: Copy>(items: &[T]) -> Result<*mut T> {
-    // SAFETY: `malloc` aligns for any C type, and the room has the size of the items.
+    // SAFETY: `malloc` aligns for any C type, and the block has the size of the items.
     unsafe {
         let copy = libc::malloc(size_of_val(items).max(1)).cast::<T>();
         if copy.is_null() {

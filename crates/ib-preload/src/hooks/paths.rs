@@ -2,15 +2,16 @@
 
 use std::ffi::{CStr, CString, c_char, c_int, c_uint};
 use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStringExt;
 
 use libc::{AT_EMPTY_PATH, AT_FDCWD as HERE, AT_SYMLINK_NOFOLLOW as NOFOLLOW, FILE};
 use nix::Result;
 use nix::errno::Errno;
 
-use super::{Returned, finish, hooks};
+use crate::interpose::{Returned, finish, hooks};
 use crate::signals::{self, uninterrupted};
 use crate::sysfs::Kind;
-use crate::tree::{self, Node, Place};
+use crate::tree::{Node, Place, names_a_root, walk};
 use crate::{cwd, files, memory, own, table};
 
 pub(super) type Path = *const c_char;
@@ -78,9 +79,9 @@ hooks! {
     [readlink](path: Path, to: usize, len: usize) -> isize = |next| {
         route(HERE, path, NOFOLLOW, |path| next(path, to, len), |node| target(node, to, len))
     };
-    [__readlink_chk](path: Path, to: usize, len: usize, room: usize) -> isize = |next| {
-        let ours = |node| target(node, to, len.min(room));
-        route(HERE, path, NOFOLLOW, |path| next(path, to, len, room), ours)
+    [__readlink_chk](path: Path, to: usize, len: usize, capacity: usize) -> isize = |next| {
+        let ours = |node| target(node, to, len.min(capacity));
+        route(HERE, path, NOFOLLOW, |path| next(path, to, len, capacity), ours)
     };
     [readlinkat](from: RawFd, path: Path, to: usize, len: usize) -> isize = |next| {
         route(from, path, NOFOLLOW, |path| next(from, path, to, len), |node| target(node, to, len))
@@ -88,11 +89,11 @@ hooks! {
     [realpath](path: Path, to: *mut c_char) -> *mut c_char = |next| {
         route(HERE, path, 0, |path| next(path, to), |node| canonical(node, to))
     };
-    [__realpath_chk](path: Path, to: *mut c_char, room: usize) -> *mut c_char = |next| {
-        if room < libc::PATH_MAX as usize {
-            return next(path, to, room);
+    [__realpath_chk](path: Path, to: *mut c_char, capacity: usize) -> *mut c_char = |next| {
+        if capacity < libc::PATH_MAX as usize {
+            return next(path, to, capacity);
         }
-        route(HERE, path, 0, |path| next(path, to, room), |node| canonical(node, to))
+        route(HERE, path, 0, |path| next(path, to, capacity), |node| canonical(node, to))
     };
     [canonicalize_file_name](path: Path) -> *mut c_char = |next| {
         route(HERE, path, 0, |path| next(path), |node| canonical(node, std::ptr::null_mut()))
@@ -113,10 +114,10 @@ hooks! {
         None => next(to, len),
         Some(node) if to.is_null() && len == 0 => finish(canonical(node, to)),
         Some(node) if len <= node.path.len() => finish(Err(Errno::ERANGE)),
-        // The program may go on to use all the room that it has asked for.
+        // The program may go on to use all the bytes that it has asked for.
         Some(node) if to.is_null() => match libc::malloc(len) {
-            room if room.is_null() => finish(Err(Errno::ENOMEM)),
-            room => finish(canonical(node, room.cast())),
+            block if block.is_null() => finish(Err(Errno::ENOMEM)),
+            block => finish(canonical(node, block.cast())),
         },
         Some(node) => finish(canonical(node, to)),
     };
@@ -134,7 +135,7 @@ hooks! {
 ///
 /// # Safety
 ///
-/// As for [`tree::locate`].
+/// As for [`locate`].
 pub(super) unsafe fn route<T: Returned>(
     from: RawFd,
     path: Path,
@@ -143,11 +144,51 @@ pub(super) unsafe fn route<T: Returned>(
     ours: impl FnOnce(Node) -> Result<T>,
 ) -> T {
     // SAFETY: the contract is the same.
-    match unsafe { tree::locate(from, path, flags) } {
+    match unsafe { locate(from, path, flags) } {
         Place::Elsewhere => real(path),
         Place::Beyond(path) => real(path.as_ptr()),
         Place::Ours(node) => finish(node.and_then(ours)),
     }
+}
+
+/// Where `path` leads from the directory `from`. `flags` are those of `fstatat`.
+///
+/// # Safety
+///
+/// The path must not change meanwhile. It may be wild, and is then for the kernel to refuse.
+unsafe fn locate(from: RawFd, path: Path, flags: c_int) -> Place {
+    // SAFETY: the caller says so.
+    let text = unsafe { memory::string(path) }.map(CStr::to_bytes);
+    let Some(path) = text.or(path.is_null().then_some(&[])) else { return Place::Elsewhere };
+    let absolute = path.starts_with(b"/");
+    let origin = || match from {
+        HERE => cwd::get().map(Some),
+        _ => table::with(from, |opening| opening.node),
+    };
+    let start = match (!absolute).then(origin).flatten() {
+        Some(node) if path.is_empty() => {
+            let node = node.filter(|_| flags & AT_EMPTY_PATH != 0);
+            return node.map_or(Place::Elsewhere, |node| Place::Ours(Ok(node)));
+        }
+        Some(node) => node.map(|node| node.path.into()),
+        None if !names_a_root(path) => None,
+        None if absolute => Some(Vec::new()),
+        None if from == HERE => std::env::current_dir().ok().map(bytes),
+        None => std::fs::read_link(format!("/proc/self/fd/{from}")).ok().map(bytes),
+    };
+    let Some(start) = start else { return Place::Elsewhere };
+    match walk(start, path) {
+        // A link's target is not there.
+        Ok(Place::Ours(Ok(Node { kind: Kind::Link(_), .. }))) if flags & NOFOLLOW == 0 => {
+            Place::Ours(Err(Errno::ENOENT))
+        }
+        place => place.unwrap_or_else(|errno| Place::Ours(Err(errno))),
+    }
+}
+
+fn bytes(path: std::path::PathBuf) -> Vec<u8> {
+    let path = path.into_os_string().into_vec();
+    if path == b"/" { Vec::new() } else { path }
 }
 
 pub(super) fn open_node(node: Node, flags: c_int) -> Result<RawFd> {
@@ -245,7 +286,7 @@ unsafe fn target(node: Node, to: usize, len: usize) -> Result<isize> {
 
 /// # Safety
 ///
-/// `to` must be null, or have room for the path.
+/// `to` must be null, or be large enough for the path.
 unsafe fn canonical(node: Node, to: *mut c_char) -> Result<*mut c_char> {
     let path = CString::new(node.path).map_err(|_| Errno::EINVAL)?;
     // SAFETY: the caller says so.
