@@ -1,68 +1,114 @@
-//! Running a closure in a forked child, so that its crash, hang or credentials stay there.
+//! Running a job apart from its caller: in a forked child, in a rerun of the calling test, or on a
+//! thread. A child answers through a socket, in JSON.
 
-use std::fs::File;
-use std::io::{Read, Write};
+use std::cell::Cell;
+use std::io::{self, Read, Write};
 use std::marker::PhantomData;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::panic::{self, AssertUnwindSafe};
-use std::time::{Duration, Instant};
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+use std::{env, fs, thread};
 
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitStatus, waitpid};
-use nix::unistd::{ForkResult, Pid, fork, pipe};
+use nix::unistd::{ForkResult, Pid, fork};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::verdict::{Outcome, Stop};
+use crate::preflight::explain_limit;
+use crate::verdict::{Outcome, Stop};
+
+/// Names the job for which a test is being rerun.
+const JOB: &str = "IBKIT_CONFORMANCE_JOB";
+
+/// Proof that no thread of the caller's is running, so that the process may fork. A case that is
+/// given one also has the process to itself.
+#[derive(Clone, Copy)]
+pub(crate) struct Alone(());
 
 /// A child process that is working out a `T`. It is killed if its parent ends.
-pub(super) struct Child<T> {
-    pid: Pid,
-    answer: File,
-    value: PhantomData<T>,
-}
+pub(crate) struct Child<T>(Pid, UnixStream, PhantomData<T>);
 
-/// Runs `work` in a child process and waits for it, as [`Child::join`] does.
-pub(super) fn in_child<T: Serialize + DeserializeOwned>(
-    limit: Duration,
-    work: impl FnOnce() -> T,
-) -> Outcome<T> {
-    spawn(work)?.join(limit)
-}
+impl Alone {
+    /// Looks whether the process has one thread. Only that one could start another.
+    pub(crate) fn check() -> Option<Self> {
+        (fs::read_dir("/proc/self/task").ok()?.count() == 1).then_some(Self(()))
+    }
 
-pub(super) fn spawn<T: Serialize>(work: impl FnOnce() -> T) -> Outcome<Child<T>> {
-    let (reader, writer) = pipe().map_err(|errno| {
-        Stop::Failed(format!("cannot make a pipe: {:#}", crate::limits::explain(errno.into())))
-    })?;
-    // SAFETY: the runner has one thread. A case may have the embedded device's thread too, whose
-    // objects the library keeps a child from touching, and libc keeps its allocator usable.
-    let forked = unsafe { fork() }.map_err(|errno| {
-        Stop::Failed(format!("cannot start a process: {:#}", crate::limits::explain(errno.into())))
-    });
-    match forked? {
-        ForkResult::Child => serve(writer.into(), work),
-        ForkResult::Parent { child } => {
-            Ok(Child { pid: child, answer: reader.into(), value: PhantomData })
+    pub(crate) fn fork<T: Serialize>(self, work: impl FnOnce() -> T) -> Outcome<Child<T>> {
+        let (near, far) = UnixStream::pair().map_err(cannot_start)?;
+        // SAFETY: `self` shows that any other thread is the provider's, whose objects the library
+        // keeps a child from touching, or is a test runner that waits. libc keeps its allocator
+        // usable.
+        match unsafe { fork() }.map_err(cannot_start)? {
+            ForkResult::Child => serve(far, work),
+            ForkResult::Parent { child } => Ok(Child(child, near, PhantomData)),
         }
     }
 }
 
+/// Executes the calling test again, to [serve](serve_rerun) `job`. libtest names a test's thread
+/// after it.
+pub(crate) fn rerun<T>(job: &str) -> Outcome<Child<T>> {
+    let (near, far) = UnixStream::pair().map_err(cannot_start)?;
+    let mut test = Command::new(env::current_exe()?);
+    test.args(thread::current().name()).args(["--exact", "--include-ignored"]).env(JOB, job);
+    let child = test.stdin(OwnedFd::from(far)).stdout(Stdio::null()).spawn();
+    Ok(Child(Pid::from_raw(child.map_err(cannot_start)?.id() as i32), near, PhantomData))
+}
+
+/// If this process is a [`rerun`], does its job and exits. Else it fails unless a rerun of the
+/// calling thread's test would come to this very call.
+pub(crate) fn serve_rerun<T: Serialize>(
+    work: impl FnOnce(&str, Alone) -> serde_json::Result<T>,
+) -> io::Result<()> {
+    thread_local!(static HAS_RUN: Cell<bool> = const { Cell::new(false) });
+    if HAS_RUN.replace(true) || matches!(thread::current().name(), None | Some("main")) {
+        return Err(io::Error::other("`rerun_test` needs a #[test]'s own thread, and works once"));
+    }
+    let Ok(job) = env::var(JOB) else { return Ok(()) };
+    serve(io::stdin().as_fd().try_clone_to_owned()?.into(), || work(&job, Alone(())).ok())
+}
+
+/// Runs `work` on a thread, which is left behind if it passes `limit`.
+pub(crate) fn on_thread<T: Send + 'static>(
+    name: &str,
+    limit: Duration,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Outcome<T> {
+    let (sender, receiver) = mpsc::channel();
+    let run = move || _ = sender.send(work());
+    let thread = thread::Builder::new().name(name.into()).spawn(run).map_err(cannot_start)?;
+    receiver.recv_timeout(limit).map_err(|error| {
+        if error == RecvTimeoutError::Timeout {
+            return still_running(limit);
+        }
+        let panic = thread.join().expect_err("it has not answered");
+        let text = panic.downcast_ref().map(String::as_str).or(panic.downcast_ref().copied());
+        Stop::Failed(format!("it panicked: {}", text.unwrap_or_default()))
+    })
+}
+
 impl<T: DeserializeOwned> Child<T> {
     /// What the work returned. A panic, a signal or passing `limit` is a failure.
-    pub(super) fn join(self, limit: Duration) -> Outcome<T> {
-        let answer = read_until(self.answer, Instant::now() + limit);
-        if !matches!(answer, Ok(Some(_))) {
-            kill(self.pid, Signal::SIGKILL)?;
+    pub(crate) fn join(self, limit: Duration) -> Outcome<T> {
+        let (Self(pid, mut socket, _), mut answer) = (self, Vec::new());
+        // The child writes only as it ends, so the limit on one read is that on the work.
+        if socket
+            .set_read_timeout(Some(limit))
+            .and_then(|()| socket.read_to_end(&mut answer))
+            .is_err()
+        {
             // A process that is stuck in the kernel may never end, so it is not waited for.
-            answer?;
-            let seconds = limit.as_secs_f32();
-            return Err(Stop::Failed(format!("it was still running after {seconds} s")));
+            kill(pid, Signal::SIGKILL)?;
+            return Err(still_running(limit));
         }
-        let answer = serde_json::from_slice::<Result<T, String>>(&answer?.unwrap_or_default());
-        Err(Stop::Failed(match (waitpid(self.pid, None)?, answer) {
+        let answer = serde_json::from_slice::<Result<T, String>>(&answer);
+        Err(Stop::Failed(match (waitpid(pid, None)?, answer) {
             (WaitStatus::Signaled(_, signal, _), _) => format!("it was ended by {signal}"),
             (_, Ok(Ok(value))) => return Ok(value),
             (_, Ok(Err(panic))) => format!("it {panic}"),
@@ -72,8 +118,8 @@ impl<T: DeserializeOwned> Child<T> {
 }
 
 /// The child's side: it answers with the value or with the text of a panic.
-fn serve<T: Serialize>(answer: File, work: impl FnOnce() -> T) -> ! {
-    fn leave(mut answer: &File, result: Result<impl Serialize, String>) -> ! {
+fn serve<T: Serialize>(answer: UnixStream, work: impl FnOnce() -> T) -> ! {
+    fn leave(mut answer: &UnixStream, result: Result<impl Serialize, String>) -> ! {
         let _ = answer.write_all(&serde_json::to_vec(&result).unwrap_or_default());
         // SAFETY: it takes no pointer. Unlike `exit`, it runs none of the parent's handlers.
         unsafe { nix::libc::_exit(0) }
@@ -82,48 +128,15 @@ fn serve<T: Serialize>(answer: File, work: impl FnOnce() -> T) -> ! {
     if let Ok(answer) = answer.try_clone() {
         panic::set_hook(Box::new(move |info| leave(&answer, Err::<(), _>(info.to_string()))));
     }
-    // Nothing may unwind into the copy of the parent's stack.
+    // Nothing may unwind into the caller's frames.
     let result = panic::catch_unwind(AssertUnwindSafe(work));
     leave(&answer, result.map_err(|_| "panicked".into()))
 }
 
-/// Everything up to the end of the pipe, unless the deadline comes first.
-fn read_until(mut pipe: File, deadline: Instant) -> Outcome<Option<Vec<u8>>> {
-    let (mut all, mut chunk) = (Vec::new(), [0; 4096]);
-    loop {
-        let left = PollTimeout::try_from(deadline.saturating_duration_since(Instant::now()))?;
-        match poll(&mut [PollFd::new(pipe.as_fd(), PollFlags::POLLIN)], left) {
-            Ok(0) => return Ok(None),
-            Err(Errno::EINTR) => continue,
-            ready => ready?,
-        };
-        match pipe.read(&mut chunk)? {
-            0 => return Ok(Some(all)),
-            count => all.extend(&chunk[..count]),
-        }
-    }
+fn cannot_start(error: impl Into<io::Error>) -> Stop {
+    Stop::Failed(format!("it cannot be started: {}", explain_limit(error.into())))
 }
 
-#[cfg(test)]
-mod tests {
-    use super::super::verdict::PATIENCE;
-    use super::*;
-
-    /// One test, because a child would hold open the pipe of a test on another thread.
-    #[test]
-    fn a_child_gives_its_value_or_says_how_it_ended() {
-        let failure = |limit, work: fn()| match in_child(limit, work) {
-            Err(Stop::Failed(text)) => text,
-            other => panic!("not a failure: {other:?}"),
-        };
-        let long = "x".repeat(200_000);
-        assert_eq!(in_child(PATIENCE, || long.clone()), Ok(long));
-
-        let panicked = failure(PATIENCE, || panic!("no luck"));
-        assert!(panicked.starts_with("it panicked at ") && panicked.ends_with("no luck"));
-        let signalled = failure(PATIENCE, || nix::sys::signal::raise(Signal::SIGTERM).unwrap());
-        assert_eq!(signalled, "it was ended by SIGTERM");
-        let hung = failure(Duration::from_millis(50), || std::thread::sleep(PATIENCE));
-        assert_eq!(hung, "it was still running after 0.05 s");
-    }
+fn still_running(limit: Duration) -> Stop {
+    Stop::Failed(format!("it was still running after {} s", limit.as_secs_f32()))
 }

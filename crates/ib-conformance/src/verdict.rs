@@ -5,15 +5,15 @@ use std::panic::Location;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ibkit::Error;
+use ib_verbs::Error;
 use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
 /// The longest wait for something that must happen. It allows for a loaded or emulated machine.
-pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
 
 /// What a case, or a step of one, returns.
-pub(super) type Outcome<T = ()> = Result<T, Stop>;
+pub(crate) type Outcome<T = ()> = Result<T, Stop>;
 
 /// Why a case did not pass.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -23,9 +23,14 @@ pub(crate) enum Stop {
 }
 
 impl Stop {
+    pub(crate) fn into_reason(self) -> String {
+        let (Self::Failed(reason) | Self::Skipped(reason)) = self;
+        reason
+    }
+
     /// A failure at the caller's line.
     #[track_caller]
-    pub(super) fn mismatch(what: impl Display, expected: impl Display, seen: impl Display) -> Self {
+    pub(crate) fn mismatch(what: impl Display, expected: impl Display, seen: impl Display) -> Self {
         let at = Location::caller();
         Self::Failed(format!("{what}, at {at}\nexpected: {expected}\n    seen: {seen}"))
     }
@@ -40,7 +45,7 @@ impl<E: std::error::Error> From<E> for Stop {
 
 /// Fails unless the two values are equal.
 #[track_caller]
-pub(super) fn same<T: PartialEq + Debug>(what: impl Display, seen: T, expected: T) -> Outcome {
+pub(crate) fn same<T: PartialEq + Debug>(what: impl Display, seen: T, expected: T) -> Outcome {
     if seen == expected {
         return Ok(());
     }
@@ -50,20 +55,18 @@ pub(super) fn same<T: PartialEq + Debug>(what: impl Display, seen: T, expected: 
 
 /// Fails at the first byte that differs.
 #[track_caller]
-pub(super) fn same_bytes(what: impl Display, seen: &[u8], expected: &[u8]) -> Outcome {
+pub(crate) fn same_bytes(what: impl Display, seen: &[u8], expected: &[u8]) -> Outcome {
     if seen == expected {
         return Ok(());
     }
     same(format!("the length of {what}"), seen.len(), expected.len())?;
-    match seen.iter().zip(expected).position(|(a, b)| a != b) {
-        Some(at) => same(format!("byte {at} of {what}"), seen[at], expected[at]),
-        None => Ok(()),
-    }
+    let at = seen.iter().zip(expected).take_while(|(a, b)| a == b).count();
+    same(format!("byte {at} of {what}"), seen[at], expected[at])
 }
 
 /// Fails unless the call ended with this errno, or succeeded where that is `None`.
 #[track_caller]
-pub(super) fn gives<T>(
+pub(crate) fn gives<T>(
     what: impl Display,
     result: Result<T, impl Into<Error>>,
     expected: Option<Errno>,
@@ -82,7 +85,7 @@ pub(super) fn gives<T>(
 
 /// Fails unless the call was refused with this errno.
 #[track_caller]
-pub(super) fn refused<T>(
+pub(crate) fn refused<T>(
     what: impl Display,
     result: Result<T, impl Into<Error>>,
     errno: Errno,
@@ -91,12 +94,12 @@ pub(super) fn refused<T>(
 }
 
 /// Skips the case unless `met`.
-pub(super) fn needs(met: bool, otherwise: &str) -> Outcome {
+pub(crate) fn needs(met: bool, otherwise: &str) -> Outcome {
     met.then_some(()).ok_or_else(|| Stop::Skipped(otherwise.into()))
 }
 
 /// Looks until `look` says that it is done or patience runs out, and returns what it saw last.
-pub(super) fn wait_for<T>(mut look: impl FnMut() -> Outcome<(bool, T)>) -> Outcome<T> {
+pub(crate) fn wait_for<T>(mut look: impl FnMut() -> Outcome<(bool, T)>) -> Outcome<T> {
     let start = Instant::now();
     loop {
         // Read before looking, so that a process that was held up still looks once more.
@@ -111,7 +114,7 @@ pub(super) fn wait_for<T>(mut look: impl FnMut() -> Outcome<(bool, T)>) -> Outco
 
 /// Fails unless `look` comes to see `expected`.
 #[track_caller]
-pub(super) fn eventually<T: PartialEq + Debug>(
+pub(crate) fn eventually<T: PartialEq + Debug>(
     what: impl Display,
     expected: T,
     mut look: impl FnMut() -> Outcome<T>,
@@ -125,10 +128,7 @@ mod tests {
     use super::*;
 
     fn text(outcome: Outcome) -> String {
-        match outcome {
-            Err(Stop::Failed(text)) => text,
-            other => panic!("not a failure: {other:?}"),
-        }
+        outcome.unwrap_err().into_reason()
     }
 
     #[test]

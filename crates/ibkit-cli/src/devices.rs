@@ -46,7 +46,7 @@ pub(crate) fn run(devices: &Devices, json: bool) -> Result<ExitCode> {
         devices.first()?;
     }
     if json {
-        crate::print_json(&listings)?;
+        crate::output::print_json(&listings)?;
     } else {
         let paragraphs: Vec<_> = listings.iter().map(Listing::to_string).collect();
         write!(io::stdout(), "{}", paragraphs.join("\n"))?;

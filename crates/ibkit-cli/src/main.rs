@@ -1,11 +1,11 @@
 //! The `ibkit` command.
 
+mod arguments;
 mod check;
 mod devices;
-mod limits;
+mod output;
 mod perf;
 mod ping;
-mod port;
 mod resolve;
 mod run;
 mod sa;
@@ -16,7 +16,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use ibkit::Devices;
-use serde::Serialize;
+
+use crate::arguments::wrong_usage;
+use crate::output::print_json;
 
 /// Lists, measures and checks RDMA devices. Without hardware it uses the embedded device, soft0.
 #[derive(Debug, Parser)]
@@ -91,8 +93,8 @@ impl Cli {
                 if self.json || self.provider.is_some() || self.names_another_device() =>
             {
                 let text = "run has only the device soft0, and leaves the provider and the output \
-                            to the program\n";
-                clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, text).exit()
+                            to the program";
+                wrong_usage(clap::error::ErrorKind::ArgumentConflict, text)
             }
             Command::Run(args) => run::run(args),
             Command::Completions { shell } => completions(*shell, self.json),
@@ -121,17 +123,4 @@ fn completions(shell: clap_complete::Shell, json: bool) -> Result<ExitCode> {
         io::stdout().write_all(&script)?;
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// Checks the form of an argument that names a host and a port.
-fn address(text: &str) -> Result<String, &'static str> {
-    match text.rsplit_once(':') {
-        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(text.into()),
-        _ => Err("expected HOST:PORT, such as 192.0.2.1:18515"),
-    }
-}
-
-fn print_json(value: &impl Serialize) -> Result<()> {
-    let text = serde_json::to_string_pretty(value)?;
-    Ok(writeln!(io::stdout(), "{text}")?)
 }

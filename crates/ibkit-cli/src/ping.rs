@@ -1,6 +1,6 @@
 //! `ibkit ping`: either end of the protocol of stock `rping`.
 //!
-//! The client offers a string, which the server fetches with an RDMA read. It then offers room,
+//! The client offers a string, which the server fetches with an RDMA read. It then offers a buffer,
 //! to which the server returns the string with an RDMA write. The server answers each offer with
 //! a message when it has done.
 
@@ -15,7 +15,7 @@ use ibkit::cm::{Connection, Options};
 use ibkit::{Buffer, Completion, Devices, ErrorKind, RemoteBuffer, Request, WcStatus};
 use serde::Serialize;
 
-use crate::address;
+use crate::arguments::{address, seconds};
 use crate::perf::Size;
 
 /// An offer is an address, a key and a length, each big-endian.
@@ -41,7 +41,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "SIZE", default_value = "64", value_parser = size)]
     size: u32,
     /// How many seconds to wait for the peer at each step
-    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = crate::sa::seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]
     timeout: Duration,
 }
 
@@ -101,7 +101,7 @@ pub(crate) fn run(args: &Args, devices: &Devices, json: bool) -> Result<ExitCode
         writeln!(out, "{} pings verified, mean {:.1} us", args.count, mean as f64 / 1e3)?;
     }
     if json {
-        crate::print_json(&report)?;
+        crate::output::print_json(&report)?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -10,7 +10,8 @@ use ibkit::Devices;
 use ibkit::at::{Lookup, Multipath, Options, PathQuery, RouteQuery};
 use serde_json::json;
 
-use crate::sa::{print_records, seconds};
+use crate::arguments::seconds;
+use crate::output::{print_json, print_records};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -83,7 +84,7 @@ pub(crate) fn run(args: &Args, devices: &Devices, json: bool) -> Result<ExitCode
         count => resolver.resolve(PathQuery::along(&route).up_to(count.into(), multipath))?,
     };
     if json {
-        crate::print_json(&json!({
+        print_json(&json!({
             "sgid": route.sgid, "dgid": route.dgid, "device": *route.device, "port": route.port,
             "gid_index": route.gid_index, "pkey": route.pkey, "source": route.source,
             "paths": *paths,

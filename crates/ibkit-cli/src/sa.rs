@@ -15,6 +15,9 @@ use ibkit::sa::{
 use ibkit::{Gid, Guid, Lid, PKey};
 use serde::Serialize;
 
+use crate::arguments::seconds;
+use crate::output::{print_json, print_records};
+
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     #[command(subcommand)]
@@ -119,11 +122,6 @@ fn number(text: &str) -> Result<u64, std::num::ParseIntError> {
     text.strip_prefix("0x").map_or(text.parse(), |hex| u64::from_str_radix(hex, 16))
 }
 
-pub(crate) fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let time = text.parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
-    time.filter(|it| !it.is_zero()).ok_or("expected a positive number of seconds")
-}
-
 /// A query with each option that was given set in the field of its name.
 macro_rules! given {
     ($query:expr; $($field:ident),*) => {{
@@ -193,7 +191,7 @@ struct Report<'a> {
 impl Report<'_> {
     fn show(&self, kind: &str, records: &[impl Serialize + Debug]) -> Result<()> {
         if self.json {
-            return crate::print_json(&records);
+            return print_json(&records);
         }
         writeln!(io::stdout(), "{}: {} found", self.port, records.len())?;
         print_records(kind, records)
@@ -201,32 +199,8 @@ impl Report<'_> {
 
     fn done(&self, what: &str) -> Result<()> {
         if self.json {
-            return crate::print_json(&[(); 0]);
+            return print_json(&[(); 0]);
         }
         Ok(writeln!(io::stdout(), "{}: {what}", self.port)?)
     }
-}
-
-/// Prints each record under a heading, a field a line.
-pub(crate) fn print_records(kind: &str, records: &[impl Debug]) -> Result<()> {
-    let mut out = io::stdout().lock();
-    for (number, record) in (1..).zip(records) {
-        write!(out, "\n{kind} {number}")?;
-        // The debug form has the fields in order, and the constants by name.
-        for line in format!("{record:#?}").lines().skip(1).filter(|line| *line != "}") {
-            let line = line.trim_end_matches(',');
-            match line.trim_start().split_once(": ") {
-                Some((field, value)) => write!(out, "\n  {field:<26}{}", bare(value))?,
-                None => write!(out, " {}", line.trim_start())?,
-            }
-        }
-        writeln!(out)?;
-    }
-    Ok(())
-}
-
-/// `Lid(4)` without the name of its type. Quoted text is left alone.
-fn bare(value: &str) -> &str {
-    let inner = value.strip_suffix(')').and_then(|it| it.split_once('('));
-    inner.map_or(value, |(_, inner)| inner)
 }

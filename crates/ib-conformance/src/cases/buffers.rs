@@ -2,9 +2,6 @@
 
 use std::mem;
 
-use ibkit::verbs::Connection;
-use ibkit::{Buffer, CompletionQueue, QueuePair};
-
 use super::prelude::*;
 
 pub(super) const CASES: &[Case] = &[
@@ -86,11 +83,8 @@ fn small_shared_cq(t: &Test) -> Outcome {
         let mut request = Request::write(buffer, target.remote().slice(tag..)?).tag(tag);
         if tag >= fit {
             let refusal = queue.post(&mut cq, request).err();
-            same(
-                "a post to the full CQ",
-                refusal.as_ref().map(|it| it.kind()),
-                Some(ErrorKind::Full),
-            )?;
+            let kind = refusal.as_ref().map(|it| it.kind());
+            same("a post to the full CQ", kind, Some(ErrorKind::Full))?;
             request = refusal.expect("just compared").into_inner();
             done.push(cq.wait(PATIENCE)?.finish()?[0]);
         }

@@ -1,10 +1,5 @@
 //! Completion queues and their channels.
 
-use std::thread;
-use std::time::Duration;
-
-use ibkit::{CompletionChannel, Notify};
-
 use super::prelude::*;
 
 pub(super) const CASES: &[Case] = &[
@@ -126,8 +121,7 @@ fn solicited_only(t: &Test) -> Outcome {
     }
     b.recv(64)?;
     a.post_with(Operation::Send, 8, SIGNALLED | SendFlags::SOLICITED)?;
-    a.sent_one()?;
-    b.got(WcOpcode::RECV, 8, None)?;
+    a.delivered(&mut b, 8)?;
     announces(&channel, &b)
 }
 
@@ -166,7 +160,7 @@ fn wakes_a_sleeper(t: &Test) -> Outcome {
     t.pause();
     a.send.post(t.pd.register(b"wake up".into())?)?;
     eventually("whether the sleeper has woken", true, || Ok(sleeper.is_finished()))?;
-    let completion = sleeper.join().expect("a panic ends the process")?;
+    let completion = sleeper.join().expect("waiting does not panic")?;
     same_bytes("the message", &completion.finish()?, b"wake up")
 }
 

@@ -40,9 +40,9 @@ pub(super) const CASES: &[Case] = &[
 
 type OneSided = fn(RemoteBuffer) -> Operation<'static>;
 
-fn too_small(t: &Test, message: u32, room: u32) -> Outcome {
+fn too_small(t: &Test, message: u32, capacity: u32) -> Outcome {
     let (mut a, mut b) = t.pair(&rc())?;
-    b.recv_many(2, room)?;
+    b.recv_many(2, capacity)?;
     a.send(message)?;
     // On iWARP a later send may leave before the connection ends, or after.
     let later = if t.is_iwarp() { 0 } else { 1 };
@@ -51,7 +51,7 @@ fn too_small(t: &Test, message: u32, room: u32) -> Outcome {
     a.sent(&vec![FLUSH; later as usize])?;
     b.receive_fails(LOC_LEN, &[(ShortReceiveIsQpOpError, LOC_QP_OP)])?;
     b.received(&[FLUSH])?;
-    b.memory.is_untouched_outside(0..room as usize)?;
+    b.memory.is_untouched_outside(0..capacity as usize)?;
     both_fail(&a, &b)
 }
 
@@ -73,8 +73,7 @@ fn no_receive_for_write(t: &Test) -> Outcome {
 }
 
 fn unknown_lkey(t: &Test, flags: SendFlags) -> Outcome {
-    let sge = |a: &End| bad_lkey(a.memory.sge(0..64));
-    bad_send(t, sge, flags)
+    bad_send(t, |a| bad_lkey(a.memory.sge(0..64)), flags)
 }
 
 fn lkey_of_another_pd(t: &Test) -> Outcome {
@@ -83,30 +82,27 @@ fn lkey_of_another_pd(t: &Test) -> Outcome {
 }
 
 fn local_range(t: &Test) -> Outcome {
-    let past_the_end = |a: &End| a.memory.sge(Memory::LEN - 32..Memory::LEN + 32);
-    bad_send(t, past_the_end, SIGNALLED)
+    bad_send(t, |a| a.memory.sge(Memory::LEN - 32..Memory::LEN + 32), SIGNALLED)
 }
 
 fn bad_send(t: &Test, sge: impl Fn(&End) -> Sge, flags: SendFlags) -> Outcome {
     let (mut a, mut b) = t.pair(&rc())?;
     b.recv(64)?;
     let posted = a.submit(SendRequest::new(0, Operation::Send, &[sge(&a)]).with_flags(flags));
-    if posted.is_err() && t.departs(LocalFaultIsRefused) {
-        return is_refused(posted, a, b);
+    if t.refuses_post(LocalFaultIsRefused, posted)? {
+        return a.reaches(&mut b);
     }
-    posted?;
     a.send_fails(LOC_PROT, &[(BadLkeyIsQpOpError, LOC_QP_OP), (LocalFaultIsFlush, FLUSH)])?;
     a.finish_failing()?;
     only_a_fails(t, &a, &b)
 }
 
 fn bad_read_target(t: &Test) -> Outcome {
-    let (mut a, b) = t.pair(&rc())?;
+    let (mut a, mut b) = t.pair(&rc())?;
     let posted = a.post_list(Read(b.memory.at(0)), &[bad_lkey(a.memory.sge(0..64))]);
-    if posted.is_err() && t.departs(LocalFaultIsRefused) {
-        return is_refused(posted, a, b);
+    if t.refuses_post(LocalFaultIsRefused, posted)? {
+        return a.reaches(&mut b);
     }
-    posted?;
     a.sent(&[LOC_PROT])?;
     only_a_fails(t, &a, &b)?;
     a.memory.is_untouched()
@@ -140,8 +136,7 @@ fn bad_receive_is_unused(t: &Test) -> Outcome {
     if b.next_receive_fails()? && t.departs(EmptyMessageNeedsKey) {
         return receive_has_failed(a, b);
     }
-    a.sent_one()?;
-    b.got(WcOpcode::RECV, 0, None)
+    a.delivered(&mut b, 0)
 }
 
 fn receive_fails(mut a: End, b: End) -> Outcome {
@@ -242,8 +237,7 @@ fn safe_misaligned_atomic(t: &Test) -> Outcome {
     let add =
         |at| Outcome::Ok(Request::fetch_add(t.pd.buffer(8)?, target.remote().slice(at..)?, 1));
     refused("a misaligned atomic", a.send.post(add(4)?), EINVAL)?;
-    a.send.post(add(8)?)?;
-    a.send.wait(PATIENCE)?.finish()?;
+    carry_out(&mut a, add(8)?)?;
     same_bytes("the target", &target.revoke()?, &[0, 1].map(u64::to_ne_bytes).concat())
 }
 
@@ -252,11 +246,9 @@ fn misaligned_atomic(t: &Test) -> Outcome {
     let (mut a, mut b) = t.pair(&rc())?;
     let operation = fetch_add(b.memory.at(4));
     b.recv(64)?;
-    let posted = a.post(operation, 8);
-    if posted.is_err() && t.departs(MisalignedAtomicIsRefused) {
-        return is_refused(posted, a, b);
+    if t.refuses_post(MisalignedAtomicIsRefused, a.post(operation, 8))? {
+        return a.reaches(&mut b);
     }
-    posted?;
     has_been_denied(&mut a, &mut b, operation, REM_INV_REQ)?;
     neither_is_touched(&a, &b)
 }
@@ -347,13 +339,6 @@ fn has_been_denied(a: &mut End, b: &mut End, op: Operation<'_>, status: WcStatus
 fn neither_is_touched(a: &End, b: &End) -> Outcome {
     a.memory.is_untouched()?;
     b.memory.is_untouched()
-}
-
-/// The post was refused, and the next message is the first to arrive.
-#[track_caller]
-fn is_refused(posted: ibkit::Result<()>, mut a: End, mut b: End) -> Outcome {
-    refused("the post", posted, EINVAL)?;
-    a.reaches(&mut b)
 }
 
 /// On iWARP any failure ends the connection, so there B fails too.

@@ -3,10 +3,8 @@
 use std::any::Any;
 use std::fs;
 
-use ibkit::Context;
-
 use super::prelude::*;
-use crate::check::departures::Driver;
+use crate::subject::Driver;
 
 pub(super) const CASES: &[Case] = &[
     ("lifetime/destroy-in-use", destroy_in_use),
@@ -16,7 +14,7 @@ pub(super) const CASES: &[Case] = &[
 
 /// The context, PD, channel, send CQ and SRQ are all dropped, and the queue pair still receives.
 fn destroy_in_use(t: &Test) -> Outcome {
-    needs(t.device.max_srq > 0, "the device has no SRQs")?;
+    t.needs_srq()?;
     leaves_nothing(t, |context| {
         let (pd, channel) = (context.create_pd()?, context.create_channel()?);
         let mut sends = context.create_cq_with(&CqOptions::new(1).channel(&channel))?;
@@ -35,9 +33,9 @@ fn destroy_in_use(t: &Test) -> Outcome {
 
 /// The context, PD, MR, CQ, SRQ and QP go in each of their 720 orders, with work pending.
 fn any_drop_order(t: &Test) -> Outcome {
-    needs(t.device.max_srq > 0, "the device has no SRQs")?;
+    t.needs_srq()?;
     // A kernel can take tens of milliseconds to close a context, so it gets a sample.
-    let embedded = t.subject.platform.driver == Driver::Embedded;
+    let embedded = t.subject.driver == Driver::Embedded;
     for mut order in (0..720).step_by(if embedded { 1 } else { 65 }) {
         leaves_nothing(t, |context| {
             let mut objects = with_work_pending(t, context)?;
@@ -80,12 +78,13 @@ fn drop_while_in_a_group(t: &Test) -> Outcome {
     needs(t.device.max_multicast_groups > 0, "the device has no multicast")?;
     leaves_nothing(t, |context| {
         let member = context.create_pd()?.create_connection(&t.ud()?)?;
-        Ok(member.attach_multicast("ff12:401b:ffff::1".parse()?, ibkit::Lid::MULTICAST_BASE)?)
+        Ok(member.attach_multicast("ff12:401b:ffff::1".parse()?, Lid::MULTICAST_BASE)?)
     })
 }
 
 /// Runs `work` on a second context. An object that could not be destroyed would keep that open.
 fn leaves_nothing(t: &Test, work: impl FnOnce(Context) -> Outcome) -> Outcome {
+    t.own_process()?;
     let open_files = || Outcome::Ok(fs::read_dir("/proc/self/fd")?.count());
     let before = open_files()?;
     work(t.context.device().open()?)?;

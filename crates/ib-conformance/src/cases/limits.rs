@@ -1,8 +1,6 @@
 //! Sizes: what is granted, what is refused, and what a full queue does.
 
-use std::num::NonZero;
-
-use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
+use nix::sys::mman::{ProtFlags, mprotect};
 
 use super::prelude::*;
 
@@ -83,8 +81,8 @@ fn send_queue_full(t: &Test) -> Outcome {
 }
 
 fn receive_queue_full(t: &Test) -> Outcome {
-    let room = CqOptions::new(End::DEEPEST.min(t.device.max_cqe));
-    let (_a, mut b) = t.pair_with(&rc(), &rc(), &room)?;
+    let capacity = CqOptions::new(End::DEEPEST.min(t.device.max_cqe));
+    let (_a, mut b) = t.pair_with(&rc(), &rc(), &capacity)?;
     let taken = b.fill(b.capacity().recv_depth, |b| b.recv(64))?;
     b.move_to(ERR)?;
     b.received(&vec![FLUSH; taken as usize]).map(drop)
@@ -142,19 +140,12 @@ fn unmapped(t: &Test) -> Outcome {
 const WRITABLE: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
 
 /// Registers the start of a page with this protection, or of one that is not mapped.
-fn register(
-    t: &Test,
-    page: Option<ProtFlags>,
-    len: usize,
-    access: Access,
-) -> Outcome<ibkit::Result<()>> {
+fn register(t: &Test, page: Option<ProtFlags>, len: usize, access: Access) -> Outcome<Result<()>> {
+    let mapping = ib_sys::Mapping::anonymous(1)?;
     // Linux maps nothing at the lowest addresses, and a hole anywhere else might be filled.
-    let mut start = std::ptr::without_provenance_mut(4096);
-    if let Some(protection) = page {
-        let size = NonZero::<usize>::MIN;
-        // SAFETY: the kernel picks the place. The page stays until the case's process ends.
-        start = unsafe { mmap_anonymous(None, size, protection, MapFlags::MAP_PRIVATE) }?.as_ptr();
-    }
+    let start = page.map_or(std::ptr::without_provenance_mut(4096), |_| mapping.start().as_ptr());
+    // SAFETY: nothing refers to the page.
+    unsafe { mprotect(mapping.start().cast(), 1, page.unwrap_or(WRITABLE)) }?;
     // SAFETY: nothing refers to the page, and no request or peer is given the region's keys.
-    Ok(unsafe { raw::MemoryRegion::new(&t.pd, start.cast(), len, access) }.map(drop))
+    Ok(unsafe { raw::MemoryRegion::new(&t.pd, start, len, access) }.map(drop))
 }

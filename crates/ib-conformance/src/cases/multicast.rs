@@ -1,9 +1,8 @@
 //! Multicast groups, within one port.
 
 use std::net::{IpAddr, Ipv4Addr, UdpSocket};
-use std::process;
 
-use ibkit::{AddressHandle, Gid, GidKind, GlobalRoute, Grh, Lid, Path, Qpn};
+use nix::unistd::gettid;
 
 use super::prelude::*;
 
@@ -56,7 +55,7 @@ fn only_ud_and_groups(t: &Test) -> Outcome {
     refused("a port's GID", ud.attach_multicast(ud.address()?.gid, LID), EINVAL)
 }
 
-/// A group that no other process uses.
+/// A group that no other run of the suite uses.
 struct Group {
     gid: Gid,
     ah: AddressHandle,
@@ -68,17 +67,18 @@ impl Group {
     fn new(t: &Test) -> Outcome<Self> {
         t.needs_datagrams()?;
         needs(t.device.max_multicast_groups > 0, "the device has no multicast")?;
+        let unique = gettid().as_raw() as u32;
         let own = t.context.default_gid(t.port_number)?;
         let (gid, _membership) = match own.gid.to_ip() {
             IpAddr::V4(interface) => {
-                let group = Ipv4Addr::from(0xefff_0000 | process::id() & 0x7fff);
+                let group = Ipv4Addr::from(0xefff_0000 | unique & 0x7fff);
                 let socket = UdpSocket::bind((interface, 0))?;
                 socket.join_multicast_v4(&group, &interface)?;
                 (group.to_ipv6_mapped().to_bits(), Some(socket))
             }
             IpAddr::V6(_) => {
                 needs(own.kind == GidKind::InfiniBand, "on RoCE this takes an IPv4 address")?;
-                (0xff12_401b_ffff << 80 | u128::from(process::id()), None)
+                (0xff12_401b_ffff << 80 | u128::from(unique), None)
             }
         };
         let gid = Gid::new(gid.to_be_bytes());

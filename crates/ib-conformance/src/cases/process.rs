@@ -1,18 +1,16 @@
-//! Forks, resource limits and credentials. Each case has a process to itself, so it may change them.
+//! Forks, resource limits and credentials. Each case needs a process to itself.
 
 use std::io::{BufRead, BufReader, Read as _, Write as _};
 use std::os::unix::net::UnixStream;
 
-use ibkit::cm::{EventKind, PortSpace};
-use ibkit::soft::Faults;
-use ibkit::{Context, Error};
+use ib_soft::Faults;
 use nix::libc;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{SysconfVar, Uid, geteuid, seteuid, sysconf};
 
 use super::prelude::*;
-use crate::check::fixture::rig::{self, Gate, Rig, Side, next};
-use crate::check::isolate::{self, in_child};
+use crate::isolate::Alone;
+use crate::subject::Driver;
 
 pub(super) const CASES: &[Case] = &[
     ("fork/child-is-kept-out", child_is_kept_out),
@@ -25,8 +23,8 @@ pub(super) const CASES: &[Case] = &[
 
 /// Nothing that the child tries or drops shows in the parent, whose regions still track its memory.
 fn child_is_kept_out(t: &Test) -> Outcome {
-    let mut ends = Some(t.pair(&rc())?);
-    in_child(PATIENCE, || {
+    let (alone, mut ends) = (t.own_process()?, Some(t.pair(&rc())?));
+    let child = alone.fork(|| {
         let (mut a, mut b) = ends.take().expect("the child has a copy");
         for (what, result) in [
             ("making a PD", t.context.create_pd().map(drop)),
@@ -38,7 +36,8 @@ fn child_is_kept_out(t: &Test) -> Outcome {
             same(what, result.map_err(|it| it.kind()), Err(ErrorKind::Forked))?;
         }
         Outcome::Ok(())
-    })??;
+    })?;
+    child.join(PATIENCE)??;
     let (mut a, mut b) = ends.expect("only the child took them");
     a.memory.write(0, &[9; 24]);
     b.memory.write(0, &[1; 24]);
@@ -48,8 +47,9 @@ fn child_is_kept_out(t: &Test) -> Outcome {
 
 /// The child's own queue pair sends to the parent's.
 fn child_opens_afresh(t: &Test) -> Outcome {
+    let alone = t.own_process()?;
     if t.is_iwarp() {
-        return child_connects_afresh(t);
+        return child_connects_afresh(t, alone);
     }
     let mut parent = t.pd.create_connection(&rc())?;
     parent.recv.post(t.pd.buffer(64)?)?;
@@ -57,14 +57,13 @@ fn child_opens_afresh(t: &Test) -> Outcome {
     let (mut near, mut far) = UnixStream::pair()?;
     near.set_read_timeout(Some(PATIENCE))?;
     let device = t.context.device();
-    let child = isolate::spawn(|| {
+    let child = alone.fork(|| {
         let pd = device.open()?.create_pd()?;
         let mut child = pd.create_connection(&rc())?;
         child.connect(&address)?;
         writeln!(far, "{}", child.address()?)?;
         far.read_exact(&mut [0])?;
-        child.send.post(pd.register(b"from the child".into())?)?;
-        child.send.wait(PATIENCE)?.finish()?;
+        carry_out(&mut child, pd.register(b"from the child".into())?)?;
         Outcome::Ok(())
     })?;
     drop(far);
@@ -78,23 +77,24 @@ fn child_opens_afresh(t: &Test) -> Outcome {
 }
 
 /// The same through the connection manager.
-fn child_connects_afresh(t: &Test) -> Outcome {
+fn child_connects_afresh(t: &Test, alone: Alone) -> Outcome {
     let rig = Rig::new(t)?;
     let (listener, address) = rig.listener(PortSpace::TCP)?;
-    let gate = Gate::new()?;
-    let child = isolate::spawn(|| {
+    // siw leaves a message unread if it arrives before the accepting call has returned.
+    let (mut accepted, mut tell) = std::io::pipe()?;
+    let child = alone.fork(|| {
         let mut child = rig.afresh(t)?.client(PortSpace::TCP, address)?;
         child.connect(&[])?;
         child.confirm()?;
-        gate.pass()?;
+        accepted.read_exact(&mut [0])?;
         child.qp.send.post(child.qp.pd().register(b"from the child".into())?)?;
         // The connection must outlive the message.
-        next(&child.id, EventKind::DISCONNECTED, 0).map(drop)
+        next(&child.id, Cm::DISCONNECTED, 0).map(drop)
     })?;
     let mut parent = Side::new(rig.request(&listener)?.0)?;
     parent.qp.recv.post(parent.qp.pd().buffer(64)?)?;
     rig::accept(&parent.id, &parent.qp, &[])?;
-    gate.open()?;
+    tell.write_all(&[0])?;
     same_bytes("the message", &parent.qp.recv.wait(PATIENCE)?.finish()?, b"from the child")?;
     parent.id.disconnect()?;
     child.join(PATIENCE * 2)?
@@ -102,7 +102,7 @@ fn child_connects_afresh(t: &Test) -> Outcome {
 
 const LIMIT: usize = 64 << 10;
 
-/// The error names the size, the limit and the mend.
+/// The error names the size, the limit and the fix.
 fn large_region(t: &Test) -> Outcome {
     let registered = limited(t)?.create_pd()?.buffer(1 << 20).map(drop);
     let text = registered.as_ref().err().map(Error::to_string).unwrap_or_default();
@@ -138,6 +138,9 @@ fn cq_is_not_counted(t: &Test) -> Outcome {
 
 /// A context that is held to [`LIMIT`] bytes of locked memory.
 fn limited(t: &Test) -> Outcome<Context> {
+    t.own_process()?;
+    let charges = t.subject.driver == Driver::Embedded || t.context.device().kernel().is_some();
+    needs(charges, "the device is not the kernel's, which counts locked memory")?;
     let (_, hard) = getrlimit(Resource::RLIMIT_MEMLOCK)?;
     needs(hard >= LIMIT as _, "the hard limit on locked memory is below 64 KiB")?;
     setrlimit(Resource::RLIMIT_MEMLOCK, LIMIT as _, hard)?;
@@ -151,13 +154,14 @@ fn limited(t: &Test) -> Outcome<Context> {
 
 /// An open device goes on working, as another user and as root again.
 fn seteuid_after_open(t: &Test) -> Outcome {
+    let alone = t.own_process()?;
     needs(geteuid().is_root(), "changing the user takes root")?;
     for users in [&[65534][..], &[65534, 0]] {
-        let seen = in_child(PATIENCE * 3, || {
-            let t = Test::new(t.subject)?;
+        let child = alone.fork(|| {
+            let t = Test::new(t.subject, Some(alone))?;
             works_as(&t, users).map(|()| t.departures())
-        })??;
-        seen.into_iter().for_each(|departure| _ = t.departs(departure));
+        })?;
+        child.join(PATIENCE * 3)??.into_iter().for_each(|departure| _ = t.departs(departure));
     }
     Ok(())
 }

@@ -1,8 +1,5 @@
 //! Shared receive queues.
 
-use ibkit::abi::DeviceCaps;
-use ibkit::raw::RecvRequest;
-
 use super::prelude::*;
 
 pub(super) const CASES: &[Case] = &[
@@ -17,7 +14,7 @@ pub(super) const CASES: &[Case] = &[
 ];
 
 fn shared_by_two(t: &Test) -> Outcome {
-    needs_srq(t)?;
+    t.needs_srq()?;
     let mut cq = t.context.create_cq(8)?;
     let mut srq = t.pd.create_srq(4, 1, &mut cq)?;
     let mut links = Vec::new();
@@ -45,8 +42,7 @@ fn limit(t: &Test) -> Outcome {
     srq(&mut b).arm(3)?;
     for left in [3, 2, 1] {
         a.send(8)?;
-        a.sent_one()?;
-        b.received_one()?;
+        a.delivered(&mut b, 8)?;
         match left {
             2 => t.event(EventType::SRQ_LIMIT_REACHED, srq(&mut b).id())?,
             _ => t.no_event()?,
@@ -74,7 +70,7 @@ fn resize(t: &Test) -> Outcome {
     (0..5).try_for_each(|_| a.reaches(&mut b))?;
     b.recv_many(6, 64)?;
     let shrunk = srq(&mut b).resize(2);
-    let is_unsupported = |it: &ibkit::Error| it.errno() == Some(Errno::EOPNOTSUPP as i32);
+    let is_unsupported = |it: &Error| it.errno() == Some(Errno::EOPNOTSUPP as i32);
     let held = if shrunk.as_ref().is_err_and(is_unsupported) && t.departs(SrqResizeIsRefused) {
         refused("a resize", srq(&mut b).resize(15), Errno::EOPNOTSUPP)?;
         6
@@ -87,8 +83,7 @@ fn resize(t: &Test) -> Outcome {
     };
     for _ in 0..held {
         a.send(8)?;
-        a.sent_one()?;
-        b.received_one()?;
+        a.delivered(&mut b, 8)?;
     }
     Ok(())
 }
@@ -136,21 +131,16 @@ fn leaves_the_srq(t: &Test, mut b: End) -> Outcome {
     b.qp = raw::QueuePair::new(&t.pd, &rc(), &b.cq, &b.cq, b.srq.as_ref())?;
     let (mut a, mut b) = End::join(t.fresh(&rc())?, b)?;
     a.send(8)?;
-    a.sent_one()?;
-    b.got(WcOpcode::RECV, 8, None)
+    a.delivered(&mut b, 8)
 }
 
 /// A pair whose B receives from an SRQ.
 fn on_srq<'t>(t: &'t Test) -> Outcome<(End<'t>, End<'t>)> {
-    needs_srq(t)?;
+    t.needs_srq()?;
     let (cq, srq) = (CqOptions::new(64), raw::SharedReceiveQueue::new(&t.pd, 7, 1)?);
     End::join(t.fresh(&rc())?, End::new(t, "B", &rc(), &cq, Some(srq))?)
 }
 
 fn srq<'a>(end: &'a mut End) -> &'a mut raw::SharedReceiveQueue {
     end.srq.as_mut().expect("the end is from `on_srq`")
-}
-
-fn needs_srq(t: &Test) -> Outcome {
-    needs(t.device.max_srq > 0, "the device has no SRQs")
 }

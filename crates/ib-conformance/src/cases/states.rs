@@ -1,7 +1,5 @@
 //! The queue pair's state table, and what each state does with requests.
 
-use ibkit::{GlobalRoute, Mtu, Path, Psn};
-
 use super::prelude::*;
 
 pub(super) const CASES: &[Case] = &[
@@ -64,13 +62,7 @@ fn send_in_err(t: &Test) -> Outcome {
     let (mut a, mut b) = t.pair(&rc())?;
     b.recv(64)?;
     a.move_to(ERR)?;
-    let posted = a.send(64);
-    if posted.is_err() && t.departs(LateSendIsAbandoned) {
-        refused("the send", posted, EINVAL)?;
-        return b.memory.is_untouched();
-    }
-    posted?;
-    if !a.withholds(LateSendIsAbandoned)? {
+    if !t.refuses_post(LateSendIsAbandoned, a.send(64))? && !a.withholds(LateSendIsAbandoned)? {
         a.sent(&[FLUSH])?;
     }
     b.memory.is_untouched()
@@ -217,8 +209,7 @@ fn sqd(t: &Test) -> Outcome {
     if b.is_quiet()? && t.departs(HeldSendWaits) {
         a.post_with(Write(b.memory.at(0)), 8, UNSIGNALLED)?;
     }
-    a.sent_one()?;
-    b.got(WcOpcode::RECV, 64, None)
+    a.delivered(&mut b, 64)
 }
 
 fn missing_or_extra(t: &Test) -> Outcome {

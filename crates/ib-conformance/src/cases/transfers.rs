@@ -1,10 +1,5 @@
 //! Requests that succeed.
 
-use std::thread;
-use std::time::Duration;
-
-use ibkit::Payload;
-
 use super::prelude::*;
 
 pub(super) const CASES: &[Case] = &[
@@ -138,18 +133,20 @@ fn large_messages(t: &Test) -> Outcome {
     let blank = || t.pd.buffer(payload.len());
     let (mut a, mut b) = t.connections(&rc())?;
     b.recv.post(blank()?)?;
-    a.send.post(t.pd.register(payload.clone())?)?;
-    a.send.wait(PATIENCE)?.finish()?;
+    carry_out(&mut a, t.pd.register(payload.clone())?)?;
     let received = b.recv.wait(PATIENCE)?.finish()?;
 
     let target = blank()?.expose_writable()?;
-    a.send.post(Request::write(received, target.remote()))?;
-    a.send.wait(PATIENCE)?.finish()?;
-    t.await_writes(&mut a, target.remote())?;
+    carry_out(&mut a, Request::write(received, target.remote()))?;
+    // On iWARP only a later read shows that the write has landed.
+    carry_out(&mut a, Request::read(t.pd.buffer(1)?, target.remote()))?;
 
     let source = target.revoke()?.expose_readable()?;
-    a.send.post(Request::read(blank()?, source.remote()))?;
-    same_bytes("the payload", &a.send.wait(PATIENCE)?.finish()?, &payload)
+    same_bytes(
+        "the payload",
+        &carry_out(&mut a, Request::read(blank()?, source.remote()))?,
+        &payload,
+    )
 }
 
 /// The two lists break at different places, and at none where a packet does.
@@ -187,8 +184,7 @@ fn chained_buffers(t: &Test) -> Outcome {
     let (mut a, mut b) = t.connections(&t.with_lists()?)?;
     let text = |text: &str| t.pd.register(text.into());
     b.recv.post(t.pd.buffer(2)?.chain(t.pd.buffer(64)?))?;
-    a.send.post(text("one ")?.chain(text("two")?))?;
-    a.send.wait(PATIENCE)?.finish()?;
+    carry_out(&mut a, text("one ")?.chain(text("two")?))?;
     let message = b.recv.wait(PATIENCE)?.finish()?;
     same("the segments", message.segments().collect(), vec![&b"on"[..], b"e two"])
 }
@@ -236,8 +232,7 @@ fn zero_length_receive(t: &Test) -> Outcome {
     let (mut a, mut b) = t.pair(&rc())?;
     b.recv_list(&[])?;
     a.post_list(Operation::Send, &[])?;
-    a.sent_one()?;
-    b.got(WcOpcode::RECV, 0, None)
+    a.delivered(&mut b, 0)
 }
 
 /// Some devices register no empty region, and the safe API exposes an empty buffer all the same.
@@ -245,8 +240,7 @@ fn zero_length_target(t: &Test) -> Outcome {
     let (mut a, _b) = t.connections(&rc())?;
     let exposed = t.pd.buffer(0)?.expose_writable()?;
     let target = exposed.remote();
-    a.send.post(Request::write(t.pd.buffer(0)?, target))?;
-    a.send.wait(PATIENCE)?.finish()?;
+    carry_out(&mut a, Request::write(t.pd.buffer(0)?, target))?;
     refused("a write of one byte", a.send.post(Request::write(t.pd.buffer(1)?, target)), EINVAL)
 }
 
@@ -273,8 +267,7 @@ fn late_receive(t: &Test) -> Outcome {
     a.send(64)?;
     a.stays_quiet()?;
     b.recv(64)?;
-    a.sent_one()?;
-    b.got(WcOpcode::RECV, 64, None)
+    a.delivered(&mut b, 64)
 }
 
 /// B asks for a pause of 491 ms, which must not use up A's 100 ms of timeouts.
@@ -287,8 +280,7 @@ fn tight_timers(t: &Test) -> Outcome {
     if a.next_send_fails()? && t.departs(RnrWaitUsesRetries) {
         return a.sent(&[RETRY_EXC]).map(drop);
     }
-    a.sent_one()?;
-    b.got(WcOpcode::RECV, 64, None)
+    a.delivered(&mut b, 64)
 }
 
 fn receive_in_rtr(t: &Test) -> Outcome {

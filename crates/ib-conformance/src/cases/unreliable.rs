@@ -2,9 +2,6 @@
 
 use std::net::IpAddr;
 
-use ibkit::abi::DeviceCaps;
-use ibkit::{AddressHandle, GidKind, Grh, QKey};
-
 use super::prelude::*;
 
 pub(super) const CASES: &[Case] = &[
@@ -13,7 +10,7 @@ pub(super) const CASES: &[Case] = &[
     ("ud/wrong-qkey", wrong_qkey),
     ("ud/wrong-qkey-is-counted", wrong_qkey_is_counted),
     ("ud/high-bit-qkey", high_bit_qkey),
-    ("ud/no-room-for-the-grh", no_room_for_the_grh),
+    ("ud/no-room-for-the-grh", grh_does_not_fit),
     ("ud/no-receive", no_receive),
     ("ud/over-mtu/safe", safe_over_mtu),
     ("ud/over-mtu/raw", over_mtu),
@@ -99,17 +96,17 @@ fn high_bit_qkey(t: &Test) -> Outcome {
 }
 
 /// The datagram is dropped, and the receive waits for one that fits.
-fn no_room_for_the_grh(t: &Test) -> Outcome {
-    for (payload, room) in [(64, 64), (8, 16)] {
+fn grh_does_not_fit(t: &Test) -> Outcome {
+    for (payload, capacity) in [(64, 64), (8, 16)] {
         let (mut a, mut b, ah) = datagrams(t)?;
-        b.recv(room)?;
+        b.recv(capacity)?;
         a.send_to(&ah, &b, payload)?;
         a.sent_one()?;
         t.settle();
         if !b.is_quiet()? && t.departs(ShortDatagramReceiveFails) {
             b.received(&[LOC_QP_OP])?;
             receiver_fails(t, &b)?;
-        } else if room > GRH {
+        } else if capacity > GRH {
             is_next(a, b, &ah)?;
         } else {
             b.stays_quiet()?;
@@ -144,11 +141,7 @@ fn over_mtu(t: &Test) -> Outcome {
     for len in [mtu(t) + 1, 5000] {
         let (mut a, mut b, ah) = datagrams(t)?;
         b.recv(Memory::LEN)?;
-        let posted = a.send_to(&ah, &b, len);
-        if posted.is_err() && t.departs(LocalFaultIsRefused) {
-            refused("the post", posted, EINVAL)?;
-        } else {
-            posted?;
+        if !t.refuses_post(LocalFaultIsRefused, a.send_to(&ah, &b, len))? {
             a.sent_one()?;
         }
         is_next(a, b, &ah)?;
@@ -275,7 +268,6 @@ fn was_dropped(mut a: End, b: End, ah: &AddressHandle) -> Outcome {
 #[track_caller]
 fn is_next(mut a: End, mut b: End, ah: &AddressHandle) -> Outcome {
     a.send_to(ah, &b, 3)?;
-    a.sent_one()?;
-    b.got(WcOpcode::RECV, GRH + 3, None)?;
+    a.delivered(&mut b, GRH + 3)?;
     b.is_in(RTS)
 }

@@ -1,9 +1,5 @@
 //! Memory windows and inline data, which a device may lack. B owns the window, and A uses it.
 
-use ibkit::abi::DeviceCaps;
-use ibkit::verbs::Connection;
-use ibkit::{Buffer, Grh, MwType, Payload, Window, WindowMemory};
-
 use super::prelude::*;
 
 const ONE: MwType = MwType::TYPE_1;
@@ -122,8 +118,7 @@ fn transfers(t: &Test, kind: MwType) -> Outcome {
     same_bytes("what was read", &s.a.send.wait(PATIENCE)?.finish()?, b"ping\0\0")?;
 
     let add = u64::from_ne_bytes(*b"ping\0\0\0\0");
-    s.a.send.post(Request::fetch_add(t.pd.buffer(8)?, remote.slice(8..)?, add))?;
-    s.a.send.wait(PATIENCE)?.finish()?;
+    carry_out(&mut s.a, Request::fetch_add(t.pd.buffer(8)?, remote.slice(8..)?, add))?;
     s.ends_with_pings(&[16, 24])
 }
 
@@ -225,7 +220,7 @@ fn refused_bindings(t: &Test) -> Outcome {
     s.ends_with_pings(&[0])
 }
 
-fn needs_inline(qp: &ibkit::QpControl) -> Outcome {
+fn needs_inline(qp: &QpControl) -> Outcome {
     needs(qp.capacity().max_inline >= 32, "the device has no inline data")
 }
 
@@ -238,8 +233,7 @@ fn inline_gathered(t: &Test) -> Outcome {
     a.submit(
         SendRequest::new(0, Operation::Send, &pieces).with_flags(SIGNALLED | SendFlags::INLINE),
     )?;
-    a.sent_one()?;
-    b.got(WcOpcode::RECV, 32, None)?;
+    a.delivered(&mut b, 32)?;
     let message = [100..103, 7..8, 500..528].map(|range| a.memory.pattern(range));
     b.memory.holds(&[(0, &message.concat())])
 }
@@ -284,11 +278,9 @@ fn inline_round_the_ring(t: &Test) -> Outcome {
         b.recv.post(inbox)?;
         if round % 3 == 0 {
             outbox.copy_from(&message)?;
-            a.send.post(outbox)?;
-            outbox = a.send.wait(PATIENCE)?.finish()?;
+            outbox = carry_out(&mut a, outbox)?;
         } else {
-            a.send.post(Request::send(Payload::Inline(&message)))?;
-            a.send.wait(PATIENCE)?.finish()?;
+            carry_out(&mut a, Request::send(Payload::Inline(&message)))?;
         }
         inbox = b.recv.wait(PATIENCE)?.finish()?;
         same_bytes(format!("message {round}"), &inbox, &message)?;

@@ -8,10 +8,9 @@ use std::time::Instant;
 use anyhow::Result;
 use ibkit::{Buffer, Request};
 
-use super::control::PATIENCE;
 use super::link::Link;
 use super::meter::Meter;
-use super::plan::Test;
+use super::plan::{PATIENCE, Test};
 
 /// Keeps the window full, and takes a sample for each window's worth of completions.
 pub(super) fn time(link: &mut Link<'_>, meter: &mut Meter) -> Result<()> {
@@ -20,7 +19,8 @@ pub(super) fn time(link: &mut Link<'_>, meter: &mut Meter) -> Result<()> {
     let mut batch = Vec::with_capacity(most);
     let (mut since, mut counted) = (Instant::now(), link.pool.completed);
     loop {
-        while let count @ 1.. = room(link).min(meter.wanted(link.sent - first)).min(most as u64) {
+        while let count @ 1.. = postable(link).min(meter.wanted(link.sent - first)).min(most as u64)
+        {
             post(link, count, &mut batch)?;
         }
 
@@ -28,7 +28,7 @@ pub(super) fn time(link: &mut Link<'_>, meter: &mut Meter) -> Result<()> {
         link.wait(|link| {
             link.reap()?;
             take_credits(link)?;
-            Ok((link.pool.completed > before || posting && room(link) > 0).then_some(()))
+            Ok((link.pool.completed > before || posting && postable(link) > 0).then_some(()))
         })?;
 
         let (fresh, drained) = (link.pool.completed - counted, link.pool.completed == link.sent);
@@ -44,7 +44,7 @@ pub(super) fn time(link: &mut Link<'_>, meter: &mut Meter) -> Result<()> {
 }
 
 /// How many requests may be posted now.
-fn room(link: &Link<'_>) -> u64 {
+fn postable(link: &Link<'_>) -> u64 {
     let credit = if link.run.test == Test::SendBw { link.credit - link.sent } else { u64::MAX };
     credit.min(link.pool.idle.len() as u64)
 }

@@ -8,17 +8,15 @@ use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, Error, Result, anyhow, bail};
+use ib_conformance::preflight::explain_limit;
 use ibkit::cm;
 use serde::{Deserialize, Serialize};
 
 use super::meter::Figures;
 use super::plan::Run;
 use super::stream;
-use crate::limits;
 
-/// How long to wait for a peer that is there but does nothing.
-pub(super) const PATIENCE: Duration = Duration::from_secs(20);
-/// How long a failure waits for the peer's account of it.
+/// How long a failure waits for the peer's report of it.
 const GRACE: Duration = Duration::from_millis(200);
 const LONGEST_LINE: u64 = 16 << 10;
 const GONE: &str = "the peer has gone away";
@@ -27,8 +25,8 @@ const GONE: &str = "the peer has gone away";
 /// On iWARP the follower's `Ready` is followed by `Accepted`.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Message {
-    Start { run: Run, card: Card },
-    Ready { card: Card },
+    Start { run: Run, offer: Offer },
+    Ready { offer: Offer },
     Accepted,
     Done { messages: u64, figures: Figures, verified: bool },
     Checked { verified: bool },
@@ -44,7 +42,7 @@ impl Message {
 
 /// What one side tells the other of its link, as the library prints and parses them.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Card {
+pub(super) struct Offer {
     /// The queue pair's address, or on iWARP the follower's TCP port.
     pub(super) address: String,
     pub(super) memory: Option<String>,
@@ -72,12 +70,12 @@ impl Control {
             while sender.send(read_message(&mut reader)).is_ok() {}
         };
         let reading = thread::Builder::new().spawn(read);
-        reading.map_err(limits::explain).context("cannot start a thread")?;
+        reading.map_err(explain_limit).context("cannot start a thread")?;
         Ok(Self { writer: Box::new(writer), inbox, noticed: None, broken: false, _peer: None })
     }
 
-    /// Starts a peer on the port that `context` is on. It is killed when this is dropped, and if this process is killed
-    /// first, the peer finds its input closed and exits.
+    /// Starts a peer on the port that `context` is on. It is killed when this is dropped, and if
+    /// this process is killed first, the peer finds its input closed and exits.
     pub(super) fn spawn(context: &ibkit::Context) -> Result<Self> {
         let device = context.device();
         let port = format!("{}:{}", device.name(), context.default_port());
@@ -86,7 +84,7 @@ impl Control {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
-            .map_err(limits::explain)
+            .map_err(explain_limit)
             .context("cannot start the peer")?;
         let (reader, writer) = child.stdout.take().zip(child.stdin.take()).context(GONE)?;
         let peer = Peer(child);

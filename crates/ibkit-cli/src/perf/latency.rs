@@ -55,12 +55,12 @@ pub(super) fn time(link: &mut Link<'_>, meter: &mut Meter) -> Result<()> {
 /// the other's message is there, and does the rest of its work while its own is on the way.
 fn time_round_trips<A: Arrival>(link: &mut Link<'_>, meter: &mut Meter) -> Result<()> {
     link.wait(Link::has_idle_buffer)?;
-    let (first, request) = (link.sent, link.next_in_rally()?);
+    let (first, request) = (link.sent, link.next_ping_pong()?);
     let mut since = Instant::now();
     link.connection.send.post(request)?;
     while meter.wants_more(link.sent - first) {
         link.wait(Link::has_idle_buffer)?;
-        let request = link.next_in_rally()?;
+        let request = link.next_ping_pong()?;
         let reply = link.wait(A::poll)?;
         link.connection.send.post(request)?;
         let now = Instant::now();
@@ -96,7 +96,7 @@ pub(super) fn echo(link: &mut Link<'_>) -> Result<()> {
 
 fn answer<A: Arrival>(link: &mut Link<'_>) -> Result<()> {
     while link.wait_or_stop(Link::has_idle_buffer)?.is_some() {
-        let reply = link.next_in_rally()?;
+        let reply = link.next_ping_pong()?;
         let Some(message) = link.wait_or_stop(A::poll)? else { break };
         link.connection.send.post(reply)?;
         message.accept(link)?;

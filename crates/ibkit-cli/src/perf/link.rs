@@ -8,11 +8,11 @@ use anyhow::{Context, Result, ensure};
 use ibkit::verbs::Connection;
 use ibkit::{Buffer, Completion, ProtectionDomain, RemoteBuffer, RemoteWritable, Request, cm};
 
-use super::control::{Card, Control, Message, PATIENCE};
+use super::connector::Connector;
+use super::control::{Control, Message, Offer};
 use super::payload::Payload;
-use super::plan::{Run, Test};
+use super::plan::{PATIENCE, Run, Test};
 use super::pool::Pool;
-use super::wiring::Wiring;
 
 /// How often a wait polls before it starts to yield, in case the peer needs this core.
 const SPINS: u32 = 200;
@@ -29,7 +29,7 @@ pub(super) enum Role {
 /// What one side keeps from run to run.
 pub(super) struct Side {
     pub(super) pd: ProtectionDomain,
-    pub(super) wiring: Wiring,
+    pub(super) connector: Connector,
 }
 
 pub(super) struct Link<'a> {
@@ -60,13 +60,13 @@ impl<'a> Link<'a> {
     /// Makes the connection and its memory, and posts the receives.
     pub(super) fn new(
         control: &'a mut Control,
-        Side { pd, wiring }: &Side,
+        Side { pd, connector }: &Side,
         run: Run,
         role: Role,
     ) -> Result<Self> {
         let (size, window, payload) = (run.size.bytes(), run.window(), Payload::of(run));
         let depth = window.max(2) as u32;
-        let options = wiring.qp.clone().send_depth(depth).recv_depth(depth);
+        let options = connector.qp.clone().send_depth(depth).recv_depth(depth);
         let mut connection = pd.create_connection(&options)?;
 
         let receives = match (run.test, role) {
@@ -124,15 +124,16 @@ impl<'a> Link<'a> {
     }
 
     /// Starts the run as the leader, and connects.
-    pub(super) fn start(&mut self, wiring: &Wiring) -> Result<()> {
-        let card = Card { address: wiring.offer(&self.connection)?, memory: self.offered_memory() };
-        self.control.send(&Message::Start { run: self.run, card })?;
+    pub(super) fn start(&mut self, connector: &Connector) -> Result<()> {
+        let offer =
+            Offer { address: connector.offer(&self.connection)?, memory: self.offered_memory() };
+        self.control.send(&Message::Start { run: self.run, offer })?;
         let peer = match self.control.receive(PATIENCE)? {
-            Message::Ready { card } => card,
+            Message::Ready { offer } => offer,
             other => return Err(other.out_of_turn()),
         };
         self.remote = peer.memory.as_deref().map(str::parse).transpose()?;
-        self.managed = wiring.join(&self.connection, &peer.address)?;
+        self.managed = connector.join(&self.connection, &peer.address)?;
         // siw leaves a message unread if it arrives before the accepting call has returned.
         match self.managed.as_ref().map(|_| self.control.receive(PATIENCE)).transpose()? {
             None | Some(Message::Accepted) => Ok(()),
@@ -141,11 +142,12 @@ impl<'a> Link<'a> {
     }
 
     /// Connects as the follower.
-    pub(super) fn answer(&mut self, wiring: &Wiring, peer: &Card) -> Result<()> {
+    pub(super) fn answer(&mut self, connector: &Connector, peer: &Offer) -> Result<()> {
         self.remote = peer.memory.as_deref().map(str::parse).transpose()?;
         let memory = self.offered_memory();
-        let ready = |address| self.control.send(&Message::Ready { card: Card { address, memory } });
-        self.managed = wiring.accept(&self.connection, &peer.address, ready)?;
+        let ready =
+            |address| self.control.send(&Message::Ready { offer: Offer { address, memory } });
+        self.managed = connector.accept(&self.connection, &peer.address, ready)?;
         if self.managed.is_some() {
             self.control.send(&Message::Accepted)?;
         }
@@ -177,7 +179,7 @@ impl<'a> Link<'a> {
 
     /// Makes the next request of a ping-pong. One in each [step](Run::step) is signalled.
     #[inline(always)]
-    pub(super) fn next_in_rally(&mut self) -> Result<Request<'static>> {
+    pub(super) fn next_ping_pong(&mut self) -> Result<Request<'static>> {
         let request = self.next_request()?;
         let signalled = self.sent & (self.step - 1) == 0;
         Ok(if signalled { request } else { request.unsignalled() })

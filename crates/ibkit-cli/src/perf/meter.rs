@@ -19,6 +19,7 @@ pub(super) struct Figures {
     pub(super) msg_per_s: f64,
 }
 
+#[derive(Default)]
 pub(super) struct Meter {
     iters: Option<u64>,
     /// Set by the first sample.
@@ -33,14 +34,7 @@ pub(super) struct Meter {
 impl Meter {
     /// A meter for `iters` messages, or for as many as fit the budget.
     pub(super) fn new(iters: Option<u64>) -> Self {
-        Self {
-            iters,
-            deadline: None,
-            out_of_time: false,
-            samples: Vec::new(),
-            messages: 0,
-            total_ns: 0.0,
-        }
+        Self { iters, ..Self::default() }
     }
 
     /// How many more messages to begin at most, after `begun` of them.

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod bandwidth;
+mod connector;
 mod control;
 mod latency;
 mod link;
@@ -16,7 +17,6 @@ mod pool;
 mod report;
 mod session;
 mod stream;
-mod wiring;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -27,13 +27,13 @@ use ibkit::Devices;
 use ibkit::abi::AtomicCap;
 use ibkit::cm::{Connection, Manager};
 
+use self::connector::Connector;
 use self::control::Control;
 use self::link::Side;
 pub(crate) use self::plan::Size;
 use self::plan::{Run, Test};
 use self::report::Report;
-use self::wiring::Wiring;
-use crate::address;
+use crate::arguments::{address, wrong_usage};
 
 /// The arguments of `ibkit perf`.
 #[derive(Debug, clap::Args)]
@@ -65,7 +65,7 @@ const LEADING: [&str; 5] = ["test", "size", "iters", "one_by_one", "connect"];
 
 pub(crate) fn run(args: &Args, devices: &Devices, json: bool) -> Result<ExitCode> {
     if args.test == Some(Test::AtomicLat) && args.size.is_some_and(|size| size != Size::WORD) {
-        clap::Error::raw(ArgumentConflict, "an atomic is always 8 bytes; drop --size\n").exit();
+        wrong_usage(ArgumentConflict, "an atomic is always 8 bytes; drop --size");
     }
     if args.peer {
         // The leader prints the results and the errors.
@@ -96,7 +96,7 @@ pub(crate) fn run(args: &Args, devices: &Devices, json: bool) -> Result<ExitCode
 /// One of two sides on the same port.
 fn local(devices: &Devices) -> Result<Side> {
     let context = devices.open()?;
-    Ok(Side { wiring: Wiring::local(devices, &context)?, pd: context.create_pd()? })
+    Ok(Side { connector: Connector::local(devices, &context)?, pd: context.create_pd()? })
 }
 
 /// One of two sides that meet at an address, which chooses the device and the port.
@@ -106,7 +106,8 @@ fn across(
 ) -> Result<(Side, Control)> {
     let manager = devices.manager()?;
     let connection = meet(&manager)?;
-    let side = Side { pd: connection.pd().clone(), wiring: Wiring::beside(&connection, manager)? };
+    let side =
+        Side { pd: connection.pd().clone(), connector: Connector::beside(&connection, manager)? };
     Ok((side, Control::over(connection)?))
 }
 

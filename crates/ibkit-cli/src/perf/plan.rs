@@ -3,9 +3,13 @@
 use std::fmt::{self, Display};
 use std::hash::{BuildHasher, RandomState};
 use std::str::FromStr;
+use std::time::Duration;
 
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
+
+/// How long to wait for a peer that is there but does nothing.
+pub(super) const PATIENCE: Duration = Duration::from_secs(20);
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -117,13 +121,9 @@ impl Run {
                 (_, Some(size)) => vec![size],
                 (_, None) => vec![Size::WORD, Size::LARGE],
             };
-            let seed = || RandomState::new().hash_one(());
-            runs.extend(sizes.into_iter().map(|size| Self {
-                test,
-                size,
-                seed: seed(),
-                one_by_one,
-            }));
+            for size in sizes {
+                runs.push(Self { test, size, seed: RandomState::new().hash_one(()), one_by_one });
+            }
         }
         runs
     }

@@ -78,7 +78,7 @@ impl Report {
 
     pub(super) fn end(self) -> Result<ExitCode> {
         if self.json {
-            crate::print_json(&self)?;
+            crate::output::print_json(&self)?;
         }
         let wrong = self.results.iter().filter(|row| !row.verified).count();
         ensure!(wrong == 0, "the payload was wrong in {wrong} of {} runs", self.results.len());

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::control::{Control, Message, PATIENCE};
+use super::control::{Control, Message};
 use super::link::{Link, Role, Side};
 use super::meter::Meter;
-use super::plan::{Run, Test};
+use super::plan::{PATIENCE, Run, Test};
 use super::report::Row;
 use super::{bandwidth, latency};
 
@@ -23,7 +23,7 @@ pub(super) fn lead(
 
 fn measure(control: &mut Control, side: &Side, run: Run, iters: Option<u64>) -> Result<Row> {
     let mut link = Link::new(control, side, run, Role::Leader)?;
-    link.start(&side.wiring)?;
+    link.start(&side.connector)?;
 
     let time = if run.test.is_stream() { bandwidth::time } else { latency::time };
     let mut meter = Meter::new(iters);
@@ -47,13 +47,13 @@ pub(super) fn follow(
     mut report: impl FnMut(Row) -> Result<()>,
 ) -> Result<()> {
     loop {
-        let (run, card) = match control.receive(PATIENCE)? {
-            Message::Start { run, card } => (run, card),
+        let (run, offer) = match control.receive(PATIENCE)? {
+            Message::Start { run, offer } => (run, offer),
             Message::End => return Ok(()),
             other => return Err(other.out_of_turn()),
         };
         let mut link = Link::new(control, side, run, Role::Follower)?;
-        link.answer(&side.wiring, &card)?;
+        link.answer(&side.connector, &offer)?;
         report(serve(&mut link)?)?;
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use ibkit::cm::{Connection, Options, Receiver, Sender};
 use ibkit::{Buffer, Request};
 
-use super::control::PATIENCE;
+use super::plan::PATIENCE;
 
 const CHUNK: usize = 4096;
 

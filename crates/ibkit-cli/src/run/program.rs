@@ -5,12 +5,17 @@ use std::ffi::{CString, OsStr};
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use nix::libc;
 use nix::unistd::{AccessFlags, access, getgid, getuid};
+use object::elf::{ELFMAG, FileHeader64};
+use object::read::elf::{FileHeader, ProgramHeader};
+use object::{NativeEndian, ReadCache, ReadRef};
+
+type Header = FileHeader64<NativeEndian>;
 
 /// How many scripts deep the kernel looks for an interpreter.
 const NESTING: usize = 5;
@@ -27,7 +32,7 @@ pub(super) fn check(name: &OsStr) -> Result<()> {
                 let mut words = line.split(u8::is_ascii_whitespace);
                 path = OsStr::from_bytes(words.find(|it| !it.is_empty()).unwrap_or(&[])).into();
             }
-            None => match privilege(&path).or_else(|| linkage(&path, &head)) {
+            None => match privilege(&path).or_else(|| linkage(&path).map(String::from)) {
                 Some(why) => bail!("{} cannot use the embedded device: {why}", path.display()),
                 None => break,
             },
@@ -79,47 +84,26 @@ fn has_capabilities(path: &Path) -> bool {
     })
 }
 
-fn linkage(path: &Path, head: &[u8]) -> Option<String> {
-    // The class, the byte order and the machine.
-    let target = |head: &[u8]| Some([*head.get(4)?, *head.get(5)?, *head.get(18)?, *head.get(19)?]);
-    if !head.starts_with(b"\x7fELF") {
-        return None;
-    } else if target(head)? != target(&self::head("/proc/self/exe".as_ref()))? {
-        return Some("it is built for another architecture or word size than ibkit".into());
+fn linkage(path: &Path) -> Option<&'static str> {
+    // Only the headers are read, and only as they are needed.
+    let open = |path: &Path| path.is_file().then(|| File::open(path).ok())?.map(ReadCache::new);
+    let (file, own) = (open(path)?, open("/proc/self/exe".as_ref())?);
+    let target = |it: &Header| (it.e_ident.class, it.e_ident.data, it.e_machine);
+    // The fields up to the machine lie alike in both classes.
+    let header = file.read_at::<Header>(0).ok().filter(|it| it.e_ident.magic == ELFMAG)?;
+    if target(header) != target(own.read_at(0).ok()?) {
+        return Some("it is built for another architecture or word size than ibkit");
     }
+    let segments = header.program_headers(NativeEndian, &file).ok()?;
+    let loader = segments.iter().find_map(|it| it.interpreter(NativeEndian, &file).transpose());
     let is_loader = |name: &OsStr| name.as_bytes().starts_with(b"ld-linux");
-    match interpreter(&File::open(path).ok()?, head)? {
+    match loader.transpose().ok()? {
         None if path.canonicalize().ok()?.file_name().is_some_and(is_loader) => None,
         None => Some(
-            "it is statically linked, so LD_PRELOAD cannot reach its calls; link it dynamically"
-                .into(),
+            "it is statically linked, so LD_PRELOAD cannot reach its calls; link it dynamically",
         ),
-        Some(loader) if String::from_utf8_lossy(&loader).contains("ld-musl") => {
-            Some("it is linked to musl, and ibkit's hooks are built for glibc".into())
-        }
-        Some(_) => None,
+        Some(loader) => String::from_utf8_lossy(loader)
+            .contains("ld-musl")
+            .then_some("it is linked to musl, and ibkit's hooks are built for glibc"),
     }
-}
-
-/// The path of the loader that a 64-bit ELF file asks for, if it does. `None` if it is malformed.
-fn interpreter(file: &File, head: &[u8]) -> Option<Option<Vec<u8>>> {
-    fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
-        bytes.get(offset..)?.first_chunk().copied()
-    }
-    let read = |offset, len| {
-        let mut bytes = vec![0; len];
-        file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
-    };
-    use libc::{Elf64_Ehdr as Header, Elf64_Phdr as Segment};
-    use std::mem::offset_of;
-    let start = u64::from_ne_bytes(field(head, offset_of!(Header, e_phoff))?);
-    let count = u16::from_ne_bytes(field(head, offset_of!(Header, e_phnum))?);
-    let segments = read(start, usize::from(count) * size_of::<Segment>())?;
-    let mut segments = segments.chunks(size_of::<Segment>());
-    let Some(segment) = segments.find(|it| it.starts_with(&libc::PT_INTERP.to_ne_bytes())) else {
-        return Some(None);
-    };
-    let offset = u64::from_ne_bytes(field(segment, offset_of!(Segment, p_offset))?);
-    let len = u64::from_ne_bytes(field(segment, offset_of!(Segment, p_filesz))?);
-    read(offset, len.min(HEAD) as usize).map(Some)
 }

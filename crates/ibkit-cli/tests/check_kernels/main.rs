@@ -87,7 +87,7 @@ fn rxe_and_an_unknown_adapter_pass_on_the_newest_linux() -> Result<()> {
     for command in [check(&guest, RXE, "rxe"), rdmacore, check_with(&guest, RXE, &newest)?] {
         let report = Report::of(command)?;
         report.passes_without(RXE_LACKS)?;
-        // Linux 6.12's rxe makes no-responder-event here, and this one has mended that.
+        // Linux 6.12's rxe makes no-responder-event here, and this one has fixed that.
         assert_eq!(report.departures("bad-rkey/write"), [""; 0]);
     }
     unknown::is_judged_by_its_health(&guest, &stand_in)?;

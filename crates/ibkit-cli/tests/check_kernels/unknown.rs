@@ -29,7 +29,7 @@ pub(crate) fn is_judged_by_its_health(guest: &Guest, stand_in: &Path) -> Result<
     let healthy = Report::of(adapter.clone())?;
     healthy.passes_without(&[RXE_LACKS, LACKS].concat())?;
     assert_eq!(healthy.0["driver"], "other");
-    for (case, habit) in [
+    for (case, departure) in [
         ("success/send", "send-length-is-undefined"),
         ("receive-too-small/one-packet", "other-error-status"),
         ("qp-lacks-right/read", "qp-rights-are-ignored"),
@@ -39,7 +39,7 @@ pub(crate) fn is_judged_by_its_health(guest: &Guest, stand_in: &Path) -> Result<
         ("limit/granted-sizes", "rounded-sizes"),
         ("limit/send-queue-full", "unreported-slots"),
     ] {
-        assert!(healthy.departures(case).contains(&habit), "{case} has not seen {habit}");
+        assert!(healthy.departures(case).contains(&departure), "{case} has not seen {departure}");
     }
 
     for (fault, case) in [

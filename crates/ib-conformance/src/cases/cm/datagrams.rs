@@ -1,16 +1,10 @@
 //! Looking up a datagram service, and joining a group.
 
-use std::net::SocketAddr;
-
-use ibkit::cm::abi::UDP_QKEY;
-use ibkit::cm::{EventKind as Cm, JoinFlag};
-use ibkit::{Grh, Qpn};
+use ib_cm::abi::UDP_QKEY;
 use nix::errno::Errno::EADDRNOTAVAIL;
 
-use super::super::prelude::*;
 use super::raw_id::RawId;
-use super::{UDP, carries, data};
-use crate::check::fixture::rig::{Rig, Side, next, quiet};
+use crate::cases::prelude::*;
 
 pub(super) fn nobody_listens(t: &Test) -> Outcome {
     t.needs_datagrams()?;
@@ -40,13 +34,12 @@ pub(super) fn accept(t: &Test) -> Outcome {
     next(&client.id, Cm::UNREACHABLE, 2).map(drop)
 }
 
-fn send_datagram(from: &mut Side, way: &ibkit::cm::Event, to: &mut Side) -> Outcome {
+fn send_datagram(from: &mut Side, way: &Event, to: &mut Side) -> Outcome {
     let way = way.destination().ok_or(Stop::Failed("the event has no destination".into()))?;
     let pd = from.qp.pd().clone();
     let handle = pd.create_ah(&way.path)?;
     to.qp.recv.post(to.qp.pd().buffer(Grh::LEN + 8)?)?;
-    from.qp.send.post(Request::datagram(pd.register(data(8))?, &handle, way.qpn, way.qkey))?;
-    from.qp.send.wait(PATIENCE)?.finish()?;
+    carry_out(&mut from.qp, Request::datagram(pd.register(data(8))?, &handle, way.qpn, way.qkey))?;
     same_bytes("the datagram", &to.qp.recv.wait(PATIENCE)?.finish()?[Grh::LEN..], &data(8))
 }
 

@@ -1,11 +1,8 @@
 //! The cases that go otherwise on iWARP, whose connections are TCP's.
 
-use ibkit::cm::{Event, EventKind as Cm, Id};
 use nix::errno::Errno::{ECONNREFUSED, ECONNRESET};
 
-use super::super::prelude::*;
-use super::{TCP, carries, data};
-use crate::check::fixture::rig::{Rig, Side, established, next};
+use crate::cases::prelude::*;
 
 /// The refusal comes from the call or as an event.
 pub(super) fn nobody_listens(t: &Test) -> Outcome {

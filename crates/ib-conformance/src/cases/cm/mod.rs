@@ -4,25 +4,21 @@ mod datagrams;
 mod iwarp;
 mod raw_id;
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::io::{Read as _, Write as _};
+use std::net::Ipv4Addr;
 use std::os::fd::AsFd;
-use std::time::Duration;
 
-use ibkit::Qpn;
-use ibkit::cm::{Event, EventKind as Cm, Options, Params, PortSpace};
 use nix::errno::Errno::{EADDRINUSE, EADDRNOTAVAIL, EAGAIN, ETIMEDOUT};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, raise};
 
 use self::raw_id::RawId;
 use super::prelude::*;
-use crate::check::fixture::rig::{self, Gate, Rig, Side, established, next, port_of, quiet};
-use crate::check::isolate;
 
 pub(super) const CASES: &[Case] = &[
     ("cm/nobody-listens", |t| by_transport(t, nobody_listens, iwarp::nobody_listens)),
     ("cm/reject-data", |t| by_transport(t, reject_data, iwarp::reject_data)),
-    ("cm/connect-data", |t| by_transport(t, connect_data, iwarp::connect_data)),
+    ("cm/connect-data", |t| by_transport(t, |t| request_data(t, TCP, 10, 56), iwarp::connect_data)),
     ("cm/accept-data", |t| by_transport(t, accept_data, iwarp::accept_data)),
     ("cm/parameters", |t| by_transport(t, parameters, iwarp::parameters)),
     ("cm/options", options),
@@ -42,9 +38,6 @@ pub(super) const CASES: &[Case] = &[
     ("cm/multicast", datagrams::multicast),
     ("cm/ready-connection", ready_connection),
 ];
-
-const TCP: PortSpace = PortSpace::TCP;
-const UDP: PortSpace = PortSpace::UDP;
 
 fn by_transport(t: &Test, usual: fn(&Test) -> Outcome, iwarp: fn(&Test) -> Outcome) -> Outcome {
     if t.is_iwarp() { iwarp(t) } else { usual(t) }
@@ -68,10 +61,6 @@ fn reject_data(t: &Test) -> Outcome {
         carries(&next(&client.id, Cm::REJECTED, 28)?, len, 148)?;
     }
     Ok(())
-}
-
-fn connect_data(t: &Test) -> Outcome {
-    request_data(t, TCP, 10, 56)
 }
 
 fn lookup_data(t: &Test) -> Outcome {
@@ -126,12 +115,8 @@ fn parameters(t: &Test) -> Outcome {
 
     let qp = client.qp.query()?;
     same("the client's queue pair", (qp.state, qp.peer), (RTS, server.qp.number()))?;
-    t.same_unless(
-        TimersAreAdjusted,
-        "its RNR timer and retries",
-        (qp.rnr_timer, qp.retries),
-        (12, 5),
-    )?;
+    let timers = (qp.rnr_timer, qp.retries);
+    t.same_unless(TimersAreAdjusted, "its RNR timer and retries", timers, (12, 5))?;
     same("its MTU", qp.mtu, t.port.mtu)?;
     let all = t.all_access() - Access::LOCAL_WRITE;
     same("its access", qp.access & all, all)
@@ -148,7 +133,7 @@ fn options(t: &Test) -> Outcome {
 
     let mut listener = rig.manager.listen((rig.ip, 0), &Options::new().ack_timeout(21))?;
     let (address, options) = (listener.local_addr(), Options::new().ack_timeout(20).tos(32));
-    let (client, server) = std::thread::scope(|scope| {
+    let (client, server) = thread::scope(|scope| {
         let client = scope.spawn(|| rig.manager.connect(address, &options));
         let server = listener.accept_within(PATIENCE);
         (client.join().expect("connecting does not panic"), server)
@@ -184,7 +169,7 @@ fn disconnect(t: &Test) -> Outcome {
 fn disconnect_ignored(t: &Test) -> Outcome {
     let rig = Rig::new(t)?;
     needs(!t.is_iwarp(), "on iWARP a disconnection needs no answer")?;
-    needs(t.subject.slow, "it takes up to 2 minutes; add --slow")?;
+    needs(t.subject.slow, "it takes up to 2 minutes; add --slow, or `Suite::slow`")?;
     let (client, server) = rig.connected()?;
     client.id.disconnect()?;
     next(&server.id, Cm::DISCONNECTED, 0)?;
@@ -199,15 +184,16 @@ fn disconnect_ignored(t: &Test) -> Outcome {
 
 /// The survivor's queue pair flushes nothing until it is shut down, but on iWARP.
 fn peer_killed(t: &Test) -> Outcome {
-    let rig = Rig::new(t)?;
+    let (alone, rig) = (t.own_process()?, Rig::new(t)?);
     let (listener, address) = rig.listener(TCP)?;
-    let gate = Gate::new()?;
-    let child = isolate::spawn(|| -> Outcome {
+    // siw leaves a message unread if it arrives before the accepting call has returned.
+    let (mut accepted, mut tell) = std::io::pipe()?;
+    let child = alone.fork(|| -> Outcome {
         let mut client = rig.afresh(t)?.client(TCP, address)?;
         client.qp.recv.post(client.qp.pd().buffer(8)?)?;
         client.connect(&[])?;
         client.confirm()?;
-        gate.pass()?;
+        accepted.read_exact(&mut [0])?;
         client.qp.send.post(client.qp.pd().buffer(8)?)?;
         client.qp.recv.wait(PATIENCE)?.finish()?;
         Ok(raise(Signal::SIGKILL)?)
@@ -218,14 +204,11 @@ fn peer_killed(t: &Test) -> Outcome {
     }
     rig::accept(&server.id, &server.qp, &[])?;
     established(&server.id)?;
-    gate.open()?;
+    tell.write_all(&[0])?;
     server.qp.recv.wait(PATIENCE)?.finish()?;
     server.qp.send.post(server.qp.pd().buffer(8)?)?;
-    same(
-        "the client's end",
-        child.join(PATIENCE),
-        Err(Stop::Failed("it was ended by SIGKILL".into())),
-    )?;
+    let killed = Stop::Failed("it was ended by SIGKILL".into());
+    same("the client's end", child.join(PATIENCE), Err(killed))?;
 
     next(&server.id, Cm::DISCONNECTED, 0)?;
     // The client may die before its device acknowledges, and then this send fails the queue pair.
@@ -326,13 +309,13 @@ fn ready_connection(t: &Test) -> Outcome {
     let mut listener = rig.manager.listen((rig.ip, 0), &Options::new().receives(3, 16))?;
     let client = rig.client(TCP, listener.local_addr())?;
     client.connect(&[])?;
-    let (mut client, mut server) = std::thread::scope(|scope| {
+    let (mut client, mut server) = thread::scope(|scope| {
         let server = scope.spawn(|| listener.accept_within(PATIENCE));
         client.confirm()?;
         Outcome::Ok((client, server.join().expect("accepting does not panic")?))
     })?;
-    client.qp.send.post(client.qp.pd().register(data(16))?)?;
-    client.qp.send.wait(PATIENCE)?.finish()?;
+    let message = client.qp.pd().register(data(16))?;
+    carry_out(&mut client.qp, message)?;
     client.id.disconnect()?;
     next(&client.id, Cm::DISCONNECTED, 0)?;
 
@@ -342,17 +325,4 @@ fn ready_connection(t: &Test) -> Outcome {
     }
     let end = server.recv.wait(PATIENCE).err().map(|it| it.kind());
     same("the end", end, Some(ErrorKind::Disconnected))
-}
-
-/// `len` bytes, none of which is zero.
-fn data(len: usize) -> Vec<u8> {
-    (1..=255).take(len).collect()
-}
-
-/// Fails unless the event has the [`data`] of `len`, and zeroes up to `padded`.
-#[track_caller]
-fn carries(event: &Event, len: usize, padded: usize) -> Outcome {
-    let mut expected = data(len);
-    expected.resize(padded, 0);
-    same_bytes("the private data", event.private_data(), &expected)
 }

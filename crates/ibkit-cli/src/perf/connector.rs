@@ -4,15 +4,15 @@
 use std::net::SocketAddr;
 
 use anyhow::{Context as _, Result, ensure};
+use ib_conformance::preflight::{active_port, local_address};
 use ibkit::cm::link::{Link, Resolved, Service};
 use ibkit::cm::{self, Manager, Options, Params};
 use ibkit::verbs::Connection;
 use ibkit::{Context, Devices, QpOptions, QpStatus};
 
-use super::control::PATIENCE;
-use crate::port;
+use super::plan::PATIENCE;
 
-pub(super) struct Wiring {
+pub(super) struct Connector {
     /// What each run's queue pair starts from.
     pub(super) qp: QpOptions,
     iwarp: Option<Hosts>,
@@ -25,16 +25,16 @@ struct Hosts {
     peer: SocketAddr,
 }
 
-impl Wiring {
+impl Connector {
     /// For a peer on the same port of the same device.
     pub(super) fn local(devices: &Devices, context: &Context) -> Result<Self> {
-        let qp = QpOptions::rc().port(port::active(context)?);
+        let qp = QpOptions::rc().port(active_port(context)?);
         let name = context.device().name();
         if !context.device().is_iwarp() {
             return Ok(Self { qp, iwarp: None });
         }
         let manager = devices.manager()?;
-        let own = port::address(&manager, context)?.with_context(|| {
+        let own = local_address(&manager, context)?.with_context(|| {
             format!("{name} is iWARP, and needs an IP address on its network interface")
         })?;
         Ok(Self { qp, iwarp: Some(Hosts { manager, own, peer: own }) })

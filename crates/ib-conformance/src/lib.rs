@@ -1,0 +1,16 @@
+#![doc = include_str!("../README.md")]
+
+mod cases;
+mod departures;
+mod fixture;
+mod isolate;
+pub mod preflight;
+mod report;
+mod subject;
+mod suite;
+mod verdict;
+
+pub use departures::Departure;
+pub use report::{CaseResult, Report, Status};
+pub use subject::Driver;
+pub use suite::{Suite, case_names};
