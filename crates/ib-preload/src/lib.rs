@@ -24,6 +24,7 @@
 ))]
 
 mod cwd;
+mod dispatch;
 mod fabric;
 mod fd_set;
 mod files;

@@ -62,7 +62,8 @@ macro_rules! record {
 
 /// Implements [`Describe`](crate::layout::Describe) for a `repr(C)` struct that is declared
 /// elsewhere, or for a `repr(transparent)` newtype, which may have a
-/// [`Notation`](crate::layout::Notation) of its own.
+/// [`Notation`](crate::layout::Notation) of its own. `named Enum[A, B]` or `named Flags[A, B]`
+/// gives it one from those of its constants, and implements [`Named`](crate::layout::Named).
 ///
 /// ```
 /// #[repr(transparent)]
@@ -77,6 +78,15 @@ macro_rules! record {
 macro_rules! describe {
     ($name:ident($inner:ty)) => {
         $crate::describe!($name($inner) as <$inner as $crate::layout::Describe>::NOTATION);
+    };
+    ($name:ident($inner:ty) named $notation:ident[$($constant:ident),*]) => {
+        impl $crate::layout::Named for $name {
+            const NAMES: &'static [(&'static str, u64)] =
+                &[$((stringify!($constant), Self::$constant.0 as u64)),*];
+        }
+
+        $crate::describe!($name($inner) as
+            $crate::layout::Notation::$notation(<Self as $crate::layout::Named>::NAMES));
     };
     ($name:ident($inner:ty) as $notation:expr) => {
         impl $crate::layout::Describe for $name {
@@ -162,14 +172,7 @@ macro_rules! open_enum {
             }
         }
 
-        impl $crate::layout::Named for $name {
-            const NAMES: &'static [(&'static str, u64)] =
-                &[$((stringify!($value), Self::$value.0 as u64)),*];
-        }
-
-        $crate::describe!(
-            $name($int) as $crate::layout::Notation::Enum(<Self as $crate::layout::Named>::NAMES)
-        );
+        $crate::describe!($name($int) named Enum[$($value),*]);
     )*};
 }
 
@@ -218,14 +221,7 @@ macro_rules! flags {
             }
         }
 
-        impl $crate::layout::Named for $name {
-            const NAMES: &'static [(&'static str, u64)] =
-                &[$((stringify!($flag), Self::$flag.0 as u64)),*];
-        }
-
-        $crate::describe!(
-            $name($int) as $crate::layout::Notation::Flags(<Self as $crate::layout::Named>::NAMES)
-        );
+        $crate::describe!($name($int) named Flags[$($flag),*]);
     )*};
 }
 

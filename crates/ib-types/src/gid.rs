@@ -1,13 +1,13 @@
-//! The identifiers that are kept in network order.
+//! The global identifier.
 
 use core::fmt;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use core::str::FromStr;
 
-use zerocopy::big_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::layout::Notation;
+use crate::number::Guid;
 use crate::text::{self, Pairs, ParseError};
 
 /// A global identifier: the 128-bit address of a port or a multicast group. On RoCE it is an IP
@@ -23,22 +23,9 @@ use crate::text::{self, Pairs, ParseError};
 /// assert_eq!(format!("{gid:#}"), "::ffff:10.0.0.7");
 /// # Ok::<(), ib_types::ParseError>(())
 /// ```
-#[derive(
-    Clone,
-    Copy,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    FromBytes,
-    IntoBytes,
-    Immutable,
-    KnownLayout,
-    Unaligned,
-)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[doc(alias = "ibv_gid")]
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(transparent)]
 pub struct Gid([u8; 16]);
 
@@ -167,99 +154,5 @@ impl FromStr for Gid {
     }
 }
 
-macro_rules! big_endian_id {
-    ($($(#[$attr:meta])* $name:ident, $what:literal, $notation:expr;)*) => {$(
-        $(#[$attr])*
-        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-        #[repr(transparent)]
-        pub struct $name(U64);
-
-        impl $name {
-            /// Wraps a number in host order.
-            pub const fn new(value: u64) -> Self {
-                Self(U64::new(value))
-            }
-
-            /// The number in host order.
-            pub const fn get(self) -> u64 {
-                self.0.get()
-            }
-        }
-
-        impl From<u64> for $name {
-            fn from(value: u64) -> Self {
-                Self::new(value)
-            }
-        }
-
-        impl From<$name> for u64 {
-            fn from(id: $name) -> Self {
-                id.get()
-            }
-        }
-
-        impl fmt::LowerHex for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.get().fmt(f)
-            }
-        }
-
-        impl FromStr for $name {
-            type Err = ParseError;
-
-            fn from_str(text: &str) -> Result<Self, ParseError> {
-                let value = text::number(text, 16).or_else(|| text::colon_groups(text.trim(), 8));
-                let expected = "up to 16 hex digits, or four groups of four between colons";
-                let error = ParseError::new($what, expected);
-                value.and_then(|value| value.try_into().ok()).map(Self::new).ok_or(error)
-            }
-        }
-
-        crate::describe!($name(U64) as $notation);
-    )*};
-}
-
-big_endian_id! {
-    /// A globally unique identifier: the 64-bit name of a node, a port or a system.
-    ///
-    /// It prints as in sysfs and `ibv_devinfo` (`0002:c903:00a1:b2c3`), and with `{:#018x}` as in
-    /// `ibstat`.
-    Guid, "GUID", Notation::Groups;
-    /// What a listener waits on in the connection manager, as a port number is in TCP. It prints
-    /// and parses as hex.
-    ServiceId, "service ID", Notation::Hex(16);
-}
-
-impl ServiceId {
-    /// The ID that the RDMA connection manager gives to `port` in a port space, such as `0x0106`
-    /// for TCP.
-    pub const fn from_port(port_space: u16, port: u16) -> Self {
-        Self::new((port_space as u64) << 16 | port as u64)
-    }
-
-    /// The port space, if [`from_port`](Self::from_port) made this ID.
-    pub const fn port_space(self) -> u16 {
-        (self.get() >> 16) as u16
-    }
-
-    /// The port, if [`from_port`](Self::from_port) made this ID.
-    pub const fn port(self) -> u16 {
-        self.get() as u16
-    }
-}
-
-impl fmt::Display for Guid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        text::pad(f, Pairs(self.as_bytes()))
-    }
-}
-
-impl fmt::Display for ServiceId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        text::pad(f, format_args!("{self:#018x}"))
-    }
-}
-
-text::debug_as_display!(Gid, Guid, ServiceId);
+text::debug_as_display!(Gid);
 crate::describe!(Gid([u8; 16]) as Notation::Groups);

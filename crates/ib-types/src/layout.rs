@@ -112,50 +112,35 @@ pub trait Named {
     const NAMES: &'static [(&'static str, u64)];
 }
 
-macro_rules! host_order {
-    ($($int:ty),*) => {$(
-        impl Describe for $int {
-            const SHAPE: Shape = Shape::Int {
-                size: size_of::<Self>(),
-                signed: Self::MIN != 0,
-                order: ByteOrder::Host,
-            };
+/// Each type has its shape, and a way to update a value `it` through `f`.
+macro_rules! scalars {
+    ($($($type:ty),+ => $shape:expr, |$it:ident, $f:ident| $updated:expr;)*) => {$($(
+        #[allow(clippy::unnecessary_cast, reason = "the narrower types need it")]
+        impl Describe for $type {
+            const SHAPE: Shape = $shape;
 
-            fn update_ints(&mut self, update: &mut dyn FnMut(u64) -> u64) {
-                *self = update(*self as u64) as Self;
+            fn update_ints(&mut self, $f: &mut dyn FnMut(u64) -> u64) {
+                let $it = *self;
+                *self = $updated;
             }
         }
-    )*};
+    )+)*};
 }
-host_order!(u8, u16, u32, u64, usize, i8, i16, i32, i64, isize);
 
-macro_rules! fixed_order {
-    ($($int:ty = $order:ident),*) => {$(
-        impl Describe for $int {
-            const SHAPE: Shape =
-                Shape::Int { size: size_of::<Self>(), signed: false, order: ByteOrder::$order };
-
-            fn update_ints(&mut self, update: &mut dyn FnMut(u64) -> u64) {
-                self.set(update(self.get().into()) as _);
-            }
-        }
-    )*};
+const fn int<T>(signed: bool, order: ByteOrder) -> Shape {
+    Shape::Int { size: size_of::<T>(), signed, order }
 }
-fixed_order!(U16<BigEndian> = Big, U32<BigEndian> = Big, U64<BigEndian> = Big);
-fixed_order!(U16<LittleEndian> = Little, U32<LittleEndian> = Little, U64<LittleEndian> = Little);
 
-macro_rules! floats {
-    ($($float:ty),*) => {$(
-        impl Describe for $float {
-            const SHAPE: Shape = Shape::Float { size: size_of::<Self>() };
-
-            fn update_ints(&mut self, update: &mut dyn FnMut(u64) -> u64) {
-                *self = Self::from_bits(update(self.to_bits().into()) as _);
-            }
-        }
-    )*};
+scalars! {
+    u8, u16, u32, u64, usize, i8, i16, i32, i64, isize =>
+        int::<Self>(Self::MIN != 0, ByteOrder::Host), |it, f| f(it as u64) as Self;
+    U16<BigEndian>, U32<BigEndian>, U64<BigEndian> =>
+        int::<Self>(false, ByteOrder::Big), |it, f| Self::new(f(it.get() as u64) as _);
+    U16<LittleEndian>, U32<LittleEndian>, U64<LittleEndian> =>
+        int::<Self>(false, ByteOrder::Little), |it, f| Self::new(f(it.get() as u64) as _);
+    f32, f64 => Shape::Float { size: size_of::<Self>() },
+        |it, f| Self::from_bits(f(it.to_bits() as u64) as _);
 }
-floats!(f32, f64);
 
 macro_rules! pointers {
     ($($pointer:ty),*) => {$(

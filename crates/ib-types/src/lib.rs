@@ -33,9 +33,9 @@ mod number;
 mod serde_impls;
 mod text;
 
-pub use gid::{Gid, Guid, ServiceId};
+pub use gid::Gid;
 pub use link::{LinkSpeed, LinkWidth, Mtu, Rate};
-pub use number::{Lid, PKey, Psn, QKey, Qpn};
+pub use number::{Guid, Lid, PKey, Psn, QKey, Qpn, ServiceId};
 pub use text::ParseError;
 
 /// The crate whose [`Flags`](bitflags::Flags) trait the types of [`flags!`] implement.

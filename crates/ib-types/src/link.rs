@@ -1,4 +1,4 @@
-//! The attributes of a link, in the codes that the kernel and the wire use.
+//! The attributes of a link, in the codes that the kernel and the protocol use.
 
 #![allow(missing_debug_implementations, reason = "zerocopy derives a marker type for each field")]
 
@@ -172,46 +172,29 @@ impl LinkSpeed {
     }
 }
 
-fn unknown(f: &mut fmt::Formatter<'_>, code: u16) -> fmt::Result {
-    text::pad(f, format_args!("unknown ({code})"))
+/// Prints a known code as the `match` arms say, and another by its number.
+macro_rules! display {
+    ($($name:ident: |$it:ident| $meaning:expr, $($known:pat => $text:expr),+;)*) => {$(
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                let $it = *self;
+                match $meaning {
+                    $($known => text::pad(f, $text),)+
+                    None => text::pad(f, format_args!("unknown ({})", self.0)),
+                }
+            }
+        }
+    )*};
 }
 
-impl fmt::Display for Mtu {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.bytes() {
-            Some(bytes) => text::pad(f, bytes),
-            None => unknown(f, self.0.into()),
-        }
-    }
-}
-
-impl fmt::Display for Rate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (*self, self.mbps()) {
-            (Self::MAX, _) => f.pad("max"),
-            (Self::GBPS_2_5, _) => f.pad("2.5 Gb/sec"),
-            (_, Some(mbps)) => text::pad(f, format_args!("{} Gb/sec", mbps / 1000)),
-            (_, None) => unknown(f, self.0.into()),
-        }
-    }
-}
-
-impl fmt::Display for LinkWidth {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.lanes() {
-            Some(lanes) => text::pad(f, format_args!("{lanes}X")),
-            None => unknown(f, self.0.into()),
-        }
-    }
-}
-
-impl fmt::Display for LinkSpeed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.name() {
-            Some(name) => f.pad(name),
-            None => unknown(f, self.0),
-        }
-    }
+display! {
+    Mtu: |mtu| mtu.bytes(), Some(bytes) => bytes;
+    LinkWidth: |width| width.lanes(), Some(lanes) => format_args!("{lanes}X");
+    LinkSpeed: |speed| speed.name(), Some(name) => name;
+    Rate: |rate| rate.mbps().or((rate == Self::MAX).then_some(0)),
+        Some(0) => "max",
+        Some(2500) => "2.5 Gb/sec",
+        Some(mbps) => format_args!("{} Gb/sec", mbps / 1000);
 }
 
 /// Splits `4X (2)` into `4X` and `2`.
@@ -259,10 +242,8 @@ impl FromStr for Mtu {
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let code = coded(text, |bytes| Some(Self::from_bytes(decimal(bytes)?)?.0), |a, b| a == b);
-        code.map(Self).ok_or(ParseError::new(
-            "MTU",
-            "256, 512, 1024, 2048 or 4096, or on Omni-Path 8192 or 10240",
-        ))
+        let expected = "256, 512, 1024, 2048 or 4096, or on Omni-Path 8192 or 10240";
+        code.map(Self).ok_or(ParseError::new("MTU", expected))
     }
 }
 

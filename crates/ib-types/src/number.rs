@@ -1,68 +1,73 @@
-//! The identifiers that are small integers in host order.
+//! The identifiers that are numbers.
 
 use core::fmt;
 use core::str::FromStr;
 
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+use zerocopy::big_endian::U64;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::layout::Notation::{Hex, Plain};
-use crate::text::{self, ParseError};
+use crate::layout::Notation::{Groups, Hex, Plain};
+use crate::text::{self, Pairs, ParseError};
 
 const MAX_24_BITS: u32 = 0xff_ffff;
+const HEX_64: &str = "up to 16 hex digits, or four groups of four between colons";
 
+/// Declares identifiers that keep an `$int` as a `$stored`. One in network order names the type
+/// whose `new` and `get` swap its bytes.
 macro_rules! numbers {
     ($(
         $(#[$attr:meta])*
-        $name:ident($int:ty) {
-            max: $max:expr, print: $notation:expr, bare_radix: $radix:literal, error: $error:expr
+        $name:ident($stored:ty) as $int:ty $(, by $swapped:ident)? {
+            print: $notation:expr, parse: $parse:expr, error: $error:expr
         }
     )*) => {$(
         $(#[$attr])*
         #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
         #[repr(transparent)]
-        pub struct $name($int);
+        pub struct $name($stored);
 
         impl $name {
-            /// Wraps a number as it is.
+            /// Wraps a number, which is in host order, as it is.
             #[inline]
             pub const fn new(value: $int) -> Self {
-                Self(value)
+                Self($($swapped::new)?(value))
             }
 
-            /// The number.
+            /// The number, in host order.
             #[inline]
             pub const fn get(self) -> $int {
-                self.0
+                $($swapped::get)?(self.0)
             }
         }
 
         impl From<$int> for $name {
             #[inline]
             fn from(value: $int) -> Self {
-                Self(value)
+                Self::new(value)
             }
         }
 
         impl From<$name> for $int {
             #[inline]
             fn from(value: $name) -> Self {
-                value.0
+                value.get()
             }
         }
 
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 match $notation {
-                    Hex(digits) => text::pad(f, format_args!("0x{:0digits$x}", self.0)),
-                    _ => text::pad(f, self.0),
+                    Hex(digits) => text::pad(f, format_args!("0x{self:0digits$x}")),
+                    Groups => text::pad(f, Pairs(self.as_bytes())),
+                    _ => text::pad(f, self.get()),
                 }
             }
         }
 
         impl fmt::LowerHex for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(f)
+                self.get().fmt(f)
             }
         }
 
@@ -70,13 +75,12 @@ macro_rules! numbers {
             type Err = ParseError;
 
             fn from_str(text: &str) -> Result<Self, ParseError> {
-                let value = text::number(text, $radix).filter(|value| *value <= $max.into());
-                value.map(|value| Self(value as $int)).ok_or($error)
+                $parse(text).and_then(|value| value.try_into().ok()).map(Self::new).ok_or($error)
             }
         }
 
         text::debug_as_display!($name);
-        crate::describe!($name($int) as $notation);
+        crate::describe!($name($stored) as $notation);
     )*};
 }
 
@@ -84,37 +88,59 @@ numbers! {
     /// A local identifier: a port's address within its InfiniBand subnet. It is 0 on RoCE.
     ///
     /// It prints in decimal, as in `ibstat`, and parses from that or from sysfs's `0x1a`.
-    Lid(u16) {
-        max: u16::MAX, print: Plain, bare_radix: 10,
+    Lid(u16) as u16 {
+        print: Plain, parse: |it| text::number(it, 10),
         error: ParseError::new("LID", "a number up to 65535, or hex after 0x")
     }
     /// A partition key: 15 bits name the partition, and the top bit marks a full member.
     ///
     /// It prints as in sysfs (`0xffff`), and parses as hex with or without `0x`.
-    PKey(u16) {
-        max: u16::MAX, print: Hex(4), bare_radix: 16,
+    PKey(u16) as u16 {
+        print: Hex(4), parse: |it| text::number(it, 16),
         error: ParseError::new("P_Key", "up to 4 hex digits")
     }
     /// The key that a datagram must carry for a UD queue pair to accept it.
     ///
     /// It prints as `0x11111111`, and parses as hex with or without `0x`.
-    QKey(u32) {
-        max: u32::MAX, print: Hex(8), bare_radix: 16,
+    QKey(u32) as u32 {
+        print: Hex(8), parse: |it| text::number(it, 16),
         error: ParseError::new("Q_Key", "up to 8 hex digits")
     }
     /// The 24-bit number of a queue pair.
     ///
     /// It prints as the pingpong programs do (`0x000011`), and parses from that or from the decimal
     /// of `rdma resource`.
-    Qpn(u32) {
-        max: MAX_24_BITS, print: Hex(6), bare_radix: 10,
+    Qpn(u32) as u32 {
+        print: Hex(6), parse: in_24_bits,
         error: ParseError::new("QP number", "a 24-bit number, in decimal or in hex after 0x")
     }
     /// A 24-bit packet sequence number. It prints and parses as a [`Qpn`] does.
-    Psn(u32) {
-        max: MAX_24_BITS, print: Hex(6), bare_radix: 10,
+    Psn(u32) as u32 {
+        print: Hex(6), parse: in_24_bits,
         error: ParseError::new("PSN", "a 24-bit number, in decimal or in hex after 0x")
     }
+    /// A globally unique identifier: the 64-bit name of a node, a port or a system.
+    ///
+    /// It prints as in sysfs and `ibv_devinfo` (`0002:c903:00a1:b2c3`), and with `{:#018x}` as in
+    /// `ibstat`.
+    #[derive(Unaligned)]
+    Guid(U64) as u64, by U64 {
+        print: Groups, parse: in_64_bits, error: ParseError::new("GUID", HEX_64)
+    }
+    /// What a listener waits on in the connection manager, as a port number is in TCP. It prints
+    /// and parses as hex.
+    #[derive(Unaligned)]
+    ServiceId(U64) as u64, by U64 {
+        print: Hex(16), parse: in_64_bits, error: ParseError::new("service ID", HEX_64)
+    }
+}
+
+fn in_24_bits(text: &str) -> Option<u128> {
+    text::number(text, 10).filter(|value| *value <= MAX_24_BITS.into())
+}
+
+fn in_64_bits(text: &str) -> Option<u128> {
+    text::number(text, 16).or_else(|| text::colon_groups(text.trim(), 8))
 }
 
 impl Lid {
@@ -184,5 +210,23 @@ impl Psn {
     /// The number `packets` later, modulo 2²⁴.
     pub const fn wrapping_add(self, packets: u32) -> Self {
         Self(self.0.wrapping_add(packets) & MAX_24_BITS)
+    }
+}
+
+impl ServiceId {
+    /// The ID that the RDMA connection manager gives to `port` in a port space, such as `0x0106`
+    /// for TCP.
+    pub const fn from_port(port_space: u16, port: u16) -> Self {
+        Self::new((port_space as u64) << 16 | port as u64)
+    }
+
+    /// The port space, if [`from_port`](Self::from_port) made this ID.
+    pub const fn port_space(self) -> u16 {
+        (self.get() >> 16) as u16
+    }
+
+    /// The port, if [`from_port`](Self::from_port) made this ID.
+    pub const fn port(self) -> u16 {
+        self.get() as u16
     }
 }

@@ -86,8 +86,7 @@ fn not_for_old_entries(t: &Test) -> Outcome {
     a.sent_one()?;
     t.pause();
     b.cq.arm(Notify::Next)?;
-    t.pause();
-    let early = channel.next_event(Duration::ZERO)?;
+    let early = early(t, &channel)?;
     t.same_unless(OldEntryWakes, "the announcement", early, None)?;
     b.received_one()?;
     if early.is_some() {
@@ -104,7 +103,7 @@ fn once_per_arming(t: &Test) -> Outcome {
         a.reaches(&mut b)?;
         a.reaches(&mut b)?;
         announces(&channel, &b)?;
-        is_silent(t, &channel)?;
+        same("the announcement", early(t, &channel)?, None)?;
     }
     Ok(())
 }
@@ -113,8 +112,7 @@ fn solicited_only(t: &Test) -> Outcome {
     let (mut a, mut b, channel) = watched(t)?;
     b.cq.arm(Notify::Solicited)?;
     a.reaches(&mut b)?;
-    t.pause();
-    let early = channel.next_event(Duration::ZERO)?;
+    let early = early(t, &channel)?;
     t.same_unless(SolicitedIsAny, "the announcement", early, None)?;
     if early.is_some() {
         b.cq.arm(Notify::Solicited)?;
@@ -176,8 +174,8 @@ fn announces(channel: &CompletionChannel, end: &End) -> Outcome {
     same("the announcement", channel.next_event(PATIENCE)?, Some(end.cq.id()))
 }
 
-#[track_caller]
-fn is_silent(t: &Test, channel: &CompletionChannel) -> Outcome {
+/// The announcement that is waiting or comes soon, if any.
+fn early(t: &Test, channel: &CompletionChannel) -> Outcome<Option<ObjectId>> {
     t.pause();
-    same("the announcement", channel.next_event(Duration::ZERO)?, None)
+    Ok(channel.next_event(Duration::ZERO)?)
 }

@@ -38,8 +38,6 @@ pub(super) const CASES: &[Case] = &[
     ("peer-qp/seven-retries", seven_retries),
 ];
 
-type OneSided = fn(RemoteBuffer) -> Operation<'static>;
-
 fn too_small(t: &Test, message: u32, capacity: u32) -> Outcome {
     let (mut a, mut b) = t.pair(&rc())?;
     b.recv_many(2, capacity)?;
@@ -88,7 +86,7 @@ fn local_range(t: &Test) -> Outcome {
 fn bad_send(t: &Test, sge: impl Fn(&End) -> Sge, flags: SendFlags) -> Outcome {
     let (mut a, mut b) = t.pair(&rc())?;
     b.recv(64)?;
-    let posted = a.submit(SendRequest::new(0, Operation::Send, &[sge(&a)]).with_flags(flags));
+    let posted = a.send_list(&[sge(&a)], flags);
     if t.refuses_post(LocalFaultIsRefused, posted)? {
         return a.reaches(&mut b);
     }
@@ -154,7 +152,7 @@ fn receive_has_failed(mut a: End, mut b: End) -> Outcome {
 fn unknown_rkey(t: &Test, operation: OneSided) -> Outcome {
     let (a, b) = t.pair(&rc())?;
     let operation = operation(bad_rkey(b.memory.at(0)));
-    is_denied((a, b), operation, 64, REM_ACCESS)
+    is_denied((a, b), operation, 64)
 }
 
 fn rkey_deregistered(t: &Test) -> Outcome {
@@ -164,13 +162,13 @@ fn rkey_deregistered(t: &Test) -> Outcome {
     let written = a.memory.pattern(0..8).to_vec();
     eventually("what was written", written.clone(), || Ok(gone.read(0..8)))?;
     gone.deregister()?;
-    is_denied((a, b), Write(gone.at(0)), 64, REM_ACCESS)?;
+    is_denied((a, b), Write(gone.at(0)), 64)?;
     gone.holds(&[(0, &written)])
 }
 
 fn rkey_of_another_pd(t: &Test) -> Outcome {
     let foreign = Memory::new(&t.context.create_pd()?, t.all_access())?;
-    is_denied(t.pair(&rc())?, Write(foreign.at(0)), 64, REM_ACCESS)?;
+    is_denied(t.pair(&rc())?, Write(foreign.at(0)), 64)?;
     foreign.is_untouched()
 }
 
@@ -206,18 +204,14 @@ fn remote_range(t: &Test, operation: OneSided) -> Outcome {
 }
 
 fn mr_lacks(t: &Test, right: Access, operation: OneSided) -> Outcome {
-    if right == Access::REMOTE_ATOMIC {
-        t.needs_atomics()?;
-    }
+    needs(t.all_access().contains(right), "the device has no atomics")?;
     let target = Memory::new(&t.pd, t.all_access() - right)?;
-    is_denied(t.pair(&rc())?, operation(target.at(0)), 8, REM_ACCESS)?;
+    is_denied(t.pair(&rc())?, operation(target.at(0)), 8)?;
     target.is_untouched()
 }
 
 fn qp_lacks(t: &Test, right: Access, operation: OneSided) -> Outcome {
-    if right == Access::REMOTE_ATOMIC {
-        t.needs_atomics()?;
-    }
+    needs(t.all_access().contains(right), "the device has no atomics")?;
     needs(!t.is_iwarp(), "on iWARP the connection manager sets a queue pair's rights")?;
     let (mut a, mut b) = t.pair(&rc().access(t.all_access() - Access::LOCAL_WRITE - right))?;
     let operation = operation(b.memory.at(0));
@@ -312,15 +306,10 @@ fn seven_retries(t: &Test) -> Outcome {
 }
 
 /// B turns down a one-sided request. Its receive has no part in that, so an event tells it why.
-fn is_denied(
-    (mut a, mut b): (End, End),
-    operation: Operation<'_>,
-    len: u32,
-    status: WcStatus,
-) -> Outcome {
+fn is_denied((mut a, mut b): (End, End), operation: Operation<'_>, len: u32) -> Outcome {
     b.recv(64)?;
     a.post(operation, len)?;
-    has_been_denied(&mut a, &mut b, operation, status)?;
+    has_been_denied(&mut a, &mut b, operation, REM_ACCESS)?;
     neither_is_touched(&a, &b)
 }
 

@@ -89,7 +89,7 @@ impl Group {
     }
 
     fn send(&self, from: &mut End, len: u32) -> Outcome {
-        from.datagram(&self.ah, Qpn::MULTICAST, QKEY, len)?;
+        from.post(datagram(&self.ah, Qpn::MULTICAST, QKEY), len)?;
         from.sent_one().map(drop)
     }
 }

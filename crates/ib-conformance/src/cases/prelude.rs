@@ -8,7 +8,7 @@ pub(super) use ib_cm::{Event, EventKind as Cm, Id, JoinFlag, Options, Params, Po
 pub(super) use ib_types::*;
 pub(super) use ib_verbs::abi::{DeviceCaps, SendFlags, Sge, WcFlags};
 pub(super) use ib_verbs::raw::Operation::{self, Read, Write};
-pub(super) use ib_verbs::raw::{RecvRequest, SendRequest};
+pub(super) use ib_verbs::raw::RecvRequest;
 pub(super) use ib_verbs::*;
 pub(super) use nix::errno::Errno::{self, EINVAL, ENOMEM};
 
@@ -16,6 +16,8 @@ pub(super) use crate::departures::Departure::*;
 pub(super) use crate::fixture::rig::*;
 pub(super) use crate::fixture::*;
 pub(super) use crate::verdict::*;
+
+pub(super) type OneSided = fn(RemoteBuffer) -> Operation<'static>;
 
 /// A name, and what to run.
 pub(crate) type Case = (&'static str, fn(&Test) -> Outcome);

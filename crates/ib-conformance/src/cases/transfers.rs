@@ -82,20 +82,13 @@ fn add(t: &Test) -> Outcome {
 }
 
 fn compare_swap(t: &Test) -> Outcome {
-    let (expected, new) = (7, 1 << 40);
-    let swap = |target| Operation::CompareSwap { target, expected, new };
-    atomic(t, swap, WcOpcode::COMP_SWAP, expected, new)?;
+    let swap = |target| Operation::CompareSwap { target, expected: 7, new: 1 << 40 };
+    atomic(t, swap, WcOpcode::COMP_SWAP, 7, 1 << 40)?;
     atomic(t, swap, WcOpcode::COMP_SWAP, 8, 8)
 }
 
 /// Checks that the operation takes a word from `old` to `new`, and fetches `old`.
-fn atomic(
-    t: &Test,
-    operation: impl Fn(RemoteBuffer) -> Operation<'static>,
-    opcode: WcOpcode,
-    old: u64,
-    new: u64,
-) -> Outcome {
+fn atomic(t: &Test, operation: OneSided, opcode: WcOpcode, old: u64, new: u64) -> Outcome {
     t.needs_atomics()?;
     let (mut a, b) = t.pair(&rc())?;
     b.memory.write(16, &old.to_ne_bytes());
@@ -157,10 +150,8 @@ fn gather_and_scatter(t: &Test) -> Outcome {
     a.post_list(Operation::Send, &from.map(|it| a.memory.sge(it)))?;
     a.moved(WcOpcode::SEND, 2193)?;
     b.got(WcOpcode::RECV, 2193, None)?;
-    let all = [5000..5001, 0..1100, 2000..2900, 8000..8192].map(|it| a.memory.pattern(it));
-    let all = all.concat();
-    let parts = [(7000, &all[..3]), (10, &all[3..1493]), (4000, &all[1493..])];
-    b.memory.holds(&parts)
+    let all = [5000..5001, 0..1100, 2000..2900, 8000..8192].map(|it| a.memory.pattern(it)).concat();
+    b.memory.holds(&[(7000, &all[..3]), (10, &all[3..1493]), (4000, &all[1493..])])
 }
 
 fn gather_write(t: &Test) -> Outcome {
@@ -245,7 +236,7 @@ fn zero_length_target(t: &Test) -> Outcome {
 }
 
 /// Neither the key nor the address is checked.
-fn zero_length(t: &Test, operation: fn(RemoteBuffer) -> Operation<'static>) -> Outcome {
+fn zero_length(t: &Test, operation: OneSided) -> Outcome {
     let (mut a, mut b) = t.pair(&rc())?;
     let nowhere = RemoteBuffer { address: 0, len: 0, rkey: 0 };
     let operation = operation(nowhere);

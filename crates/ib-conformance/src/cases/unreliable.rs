@@ -68,8 +68,9 @@ fn immediate_and_reply(t: &Test) -> Outcome {
 fn wrong_qkey(t: &Test) -> Outcome {
     let (mut a, mut b, ah) = datagrams(t)?;
     b.recv(GRH + 64)?;
-    a.datagram(&ah, b.number(), QKey::new(7), 64)?;
-    was_dropped(a, b, &ah)
+    a.post(datagram(&ah, b.number(), QKey::new(7)), 64)?;
+    a.sent_one()?;
+    is_next(a, b, &ah)
 }
 
 fn wrong_qkey_is_counted(t: &Test) -> Outcome {
@@ -86,7 +87,7 @@ fn wrong_qkey_is_counted(t: &Test) -> Outcome {
 fn high_bit_qkey(t: &Test) -> Outcome {
     let (mut a, mut b, ah) = datagrams(t)?;
     b.recv(GRH + 64)?;
-    a.datagram(&ah, b.number(), QKey::new(0x8000_0000), 64)?;
+    a.post(datagram(&ah, b.number(), QKey::new(0x8000_0000)), 64)?;
     a.send_to(&ah, &b, 3)?;
     a.sent(&[SUCCESS; 2])?;
     match b.received_one()?.byte_len - GRH {
@@ -151,10 +152,7 @@ fn over_mtu(t: &Test) -> Outcome {
 
 fn ud_bad_lkey(t: &Test) -> Outcome {
     let (mut a, b, ah) = datagrams(t)?;
-    let (qpn, qkey) = (b.number(), QKEY);
-    let datagram = Operation::Datagram { ah: ah.handle(), qpn, qkey };
-    let sge = bad_lkey(a.memory.sge(0..8));
-    stops_the_send_queue(t, &mut a, datagram, sge, datagram)
+    stops_the_send_queue(t, &mut a, datagram(&ah, b.number(), QKEY))
 }
 
 fn write_on_ud(t: &Test) -> Outcome {
@@ -166,24 +164,19 @@ fn write_on_ud(t: &Test) -> Outcome {
 
 fn uc_bad_lkey(t: &Test) -> Outcome {
     let (mut a, _b) = t.pair(&t.uc()?)?;
-    let sge = bad_lkey(a.memory.sge(0..8));
-    stops_the_send_queue(t, &mut a, Operation::Send, sge, Operation::Send)
+    stops_the_send_queue(t, &mut a, Operation::Send)
 }
 
 fn read_on_uc(t: &Test) -> Outcome {
     let (mut a, b) = t.pair(&t.uc()?)?;
-    let sge = a.memory.sge(0..8);
-    stops_the_send_queue(t, &mut a, Read(b.memory.at(0)), sge, Operation::Send)
+    stops_the_send_queue(t, &mut a, Read(b.memory.at(0)))
 }
 
-/// After the `bad` request, sends are flushed and receives stay, until a move back to RTS.
-fn stops_the_send_queue(
-    t: &Test,
-    a: &mut End,
-    bad: Operation<'_>,
-    sge: Sge,
-    good: Operation<'_>,
-) -> Outcome {
+/// The `bad` request is a read, or else has a bad key. After it sends are flushed and receives
+/// stay, until a move back to RTS.
+fn stops_the_send_queue(t: &Test, a: &mut End, bad: Operation<'_>) -> Outcome {
+    let sge = a.memory.sge(0..8);
+    let (sge, good) = if let Read(_) = bad { (sge, Operation::Send) } else { (bad_lkey(sge), bad) };
     a.recv(64)?;
     let posted = a.post_list(bad, &[sge]);
     a.post(good, 8)?;
@@ -255,13 +248,6 @@ fn datagrams<'t>(t: &'t Test) -> Outcome<(End<'t>, End<'t>, AddressHandle)> {
 
 fn mtu(t: &Test) -> u32 {
     t.port.mtu.bytes().expect("the port has a known MTU")
-}
-
-/// A's datagram succeeds and never arrives.
-#[track_caller]
-fn was_dropped(mut a: End, b: End, ah: &AddressHandle) -> Outcome {
-    a.sent_one()?;
-    is_next(a, b, ah)
 }
 
 /// B's posted receive gets the datagram that A sends now, and so none from before.

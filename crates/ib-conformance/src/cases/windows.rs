@@ -16,10 +16,11 @@ pub(super) const CASES: &[Case] = &[
     ("window/type-2-dropped", |t| dropped(t, TWO)),
     ("window/type-1-other-qp", |t| other_qp(t, ONE)),
     ("window/type-2-other-qp", |t| other_qp(t, TWO)),
-    ("window/type-1-lacks-right", lacks_right),
-    ("window/type-1-range", range),
-    ("window/type-1-past-the-memory", past_the_memory),
-    ("window/type-1-key-of-the-memory", key_of_the_memory),
+    ("window/type-1-lacks-right", |t| denies(t, 8, Access::REMOTE_READ, |_, it| it)),
+    ("window/type-1-range", |t| denies(t, 8, WRITE, |_, it| beyond(it, 32))),
+    // Whatever a device makes of a window's range, the buffer next to the memory is out of reach.
+    ("window/type-1-past-the-memory", |t| denies(t, LEN, WRITE, |_, it| beyond(it, LEN as u64))),
+    ("window/type-1-key-of-the-memory", |t| denies(t, LEN, WRITE, |s, _| s.memory.remote())),
     ("window/type-2-refused-bindings", refused_bindings),
     ("inline/gathered", inline_gathered),
     ("inline/empty-with-immediate", inline_empty),
@@ -114,8 +115,8 @@ fn transfers(t: &Test, kind: MwType) -> Outcome {
     let remote = s.bind(16..32, WRITE | Access::REMOTE_READ | Access::REMOTE_ATOMIC)?;
     same("the window", (remote.len, s.window.remote()), (16, Some(remote)))?;
     s.write(remote, SUCCESS)?;
-    s.a.send.post(Request::read(t.pd.buffer(6)?, remote))?;
-    same_bytes("what was read", &s.a.send.wait(PATIENCE)?.finish()?, b"ping\0\0")?;
+    let read = Request::read(t.pd.buffer(6)?, remote);
+    same_bytes("what was read", &carry_out(&mut s.a, read)?, b"ping\0\0")?;
 
     let add = u64::from_ne_bytes(*b"ping\0\0\0\0");
     carry_out(&mut s.a, Request::fetch_add(t.pd.buffer(8)?, remote.slice(8..)?, add))?;
@@ -165,38 +166,19 @@ fn other_qp(t: &Test, kind: MwType) -> Outcome {
     s.ends_with_pings(&[])
 }
 
-fn lacks_right(t: &Test) -> Outcome {
+type Target = fn(&Scene, RemoteBuffer) -> RemoteBuffer;
+
+/// A window onto the first `len` bytes does not let A write to what `target` makes of it.
+fn denies(t: &Test, len: usize, access: Access, target: Target) -> Outcome {
     let mut s = Scene::new(t, ONE)?;
-    let remote = s.bind(0..8, Access::REMOTE_READ)?;
-    s.write(remote, REM_ACCESS)?;
+    let window = s.bind(0..len, access)?;
+    s.write(target(&s, window), REM_ACCESS)?;
     s.ends_with_pings(&[])
 }
 
 /// Names the bytes at `offset` from a window's start, wherever the window ends.
 fn beyond(window: RemoteBuffer, offset: u64) -> RemoteBuffer {
     RemoteBuffer { address: window.address + offset, ..window }
-}
-
-fn range(t: &Test) -> Outcome {
-    let mut s = Scene::new(t, ONE)?;
-    let remote = s.bind(0..8, WRITE)?;
-    s.write(beyond(remote, 32), REM_ACCESS)?;
-    s.ends_with_pings(&[])
-}
-
-/// Whatever a device makes of a window's range, the buffer next to the memory is out of reach.
-fn past_the_memory(t: &Test) -> Outcome {
-    let mut s = Scene::new(t, ONE)?;
-    let remote = s.bind(0..LEN, WRITE)?;
-    s.write(beyond(remote, LEN as u64), REM_ACCESS)?;
-    s.ends_with_pings(&[])
-}
-
-fn key_of_the_memory(t: &Test) -> Outcome {
-    let mut s = Scene::new(t, ONE)?;
-    s.bind(0..LEN, WRITE)?;
-    s.write(s.memory.remote(), REM_ACCESS)?;
-    s.ends_with_pings(&[])
 }
 
 /// None of these reaches the device, which would fail the queue pair.
@@ -230,9 +212,7 @@ fn inline_gathered(t: &Test) -> Outcome {
     needs_inline(&a)?;
     let pieces = [100..103, 7..8, 500..528].map(|range| bad_lkey(a.memory.sge(range)));
     b.recv(64)?;
-    a.submit(
-        SendRequest::new(0, Operation::Send, &pieces).with_flags(SIGNALLED | SendFlags::INLINE),
-    )?;
+    a.send_list(&pieces, SIGNALLED | SendFlags::INLINE)?;
     a.delivered(&mut b, 32)?;
     let message = [100..103, 7..8, 500..528].map(|range| a.memory.pattern(range));
     b.memory.holds(&[(0, &message.concat())])

@@ -27,15 +27,15 @@ impl Caller for Program {
     }
 }
 
-pub(super) fn open(fabric: &Fabric) -> Result<Service> {
+pub(crate) fn open(fabric: &Fabric) -> Result<Service> {
     let source = Embedded::new(fabric.device().open()?);
     Ok(Service::new(Resolver::new(source, Options::default())?).classic())
 }
 
 /// # Safety
 ///
-/// As for [`super::write`].
-pub(super) unsafe fn write(service: &Service, command: &[u8]) -> Outcome {
+/// As for [`crate::dispatch::write`].
+pub(crate) unsafe fn write(service: &Service, command: &[u8]) -> Outcome {
     // To any other command, this errno means that the answer is not cached.
     let wants_event = matches!(Command::decode(command), Ok(Command::Event(_)));
     match service.execute(command, &Program(()), Duration::ZERO) {

@@ -16,8 +16,8 @@ use crate::signals;
 ///
 /// # Safety
 ///
-/// As for [`super::write`].
-pub(super) unsafe fn write(
+/// As for [`crate::dispatch::write`].
+pub(crate) unsafe fn write(
     channel: &dyn Channel,
     command: &[u8],
     own: impl FnOnce(RawFd) -> Option<RawFd>,

@@ -19,14 +19,14 @@ pub(crate) struct Directory {
 /// made or removed in them, should a call that has no hook reach one.
 pub(crate) const STAND_INS: [&str; 2] = ["/sys", "/proc"];
 
-pub(super) fn stand_in(flags: c_int) -> Result<RawFd> {
+pub(crate) fn stand_in(flags: c_int) -> Result<RawFd> {
     let flags = flags & (libc::O_CLOEXEC | libc::O_PATH) | libc::O_DIRECTORY;
     let open = |path| open(path, OFlag::from_bits_retain(flags), Mode::empty());
     open(STAND_INS[0]).or_else(|_| open(STAND_INS[1])).map(IntoRawFd::into_raw_fd)
 }
 
 impl Directory {
-    pub(super) fn new(node: Node) -> Self {
+    pub(crate) fn new(node: Node) -> Self {
         let children = node.children().into_iter().map(|child| (child.name(), child));
         let named = [(".", node), ("..", node)].into_iter().chain(children);
         let entry = |((name, node), d_off): ((&str, Node), _)| {

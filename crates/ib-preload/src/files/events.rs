@@ -14,22 +14,22 @@ use crate::memory::{self, Access};
 use crate::outcome::{Outcome, error};
 use crate::trace;
 
-pub(super) struct Events {
-    pub(super) queue: Arc<dyn EventFile>,
-    pub(super) is_channel: bool,
+pub(crate) struct Events {
+    pub(crate) queue: Arc<dyn EventFile>,
+    pub(crate) is_channel: bool,
     /// Whether the device's removal has been read, after which nothing more will come.
     ended: AtomicBool,
 }
 
 impl Events {
-    pub(super) fn new(queue: Arc<dyn EventFile>, is_channel: bool) -> Self {
+    pub(crate) fn new(queue: Arc<dyn EventFile>, is_channel: bool) -> Self {
         Self { queue, is_channel, ended: AtomicBool::new(false) }
     }
 
     /// # Safety
     ///
-    /// As for [`super::read`].
-    pub(super) unsafe fn read(&self, fd: RawFd, address: usize, len: usize) -> Outcome {
+    /// As for [`crate::dispatch::read`].
+    pub(crate) unsafe fn read(&self, fd: RawFd, address: usize, len: usize) -> Outcome {
         // A completion event is the start of the other kind.
         let mut event = AsyncEventDesc::default();
         let size = if self.is_channel { size_of::<CompEventDesc>() } else { size_of_val(&event) };

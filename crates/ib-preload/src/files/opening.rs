@@ -18,12 +18,12 @@ use crate::tree::Node;
 pub(crate) struct Opening {
     /// An event file has no name.
     pub(crate) node: Option<Node>,
-    pub(super) flags: c_int,
-    pub(super) process: Process,
-    pub(super) file: ManuallyDrop<File>,
+    pub(crate) flags: c_int,
+    pub(crate) process: Process,
+    pub(crate) file: ManuallyDrop<File>,
 }
 
-pub(super) enum File {
+pub(crate) enum File {
     Verbs(Verbs),
     Events(Events),
     Cm(Box<dyn ib_cm::Channel>),
@@ -34,7 +34,7 @@ pub(super) enum File {
 }
 
 impl File {
-    pub(super) fn readiness(&self) -> Option<BorrowedFd<'_>> {
+    pub(crate) fn readiness(&self) -> Option<BorrowedFd<'_>> {
         match self {
             Self::Events(events) => Some(events.queue.as_fd()),
             Self::Cm(cm) => Some(cm.as_fd()),

@@ -16,13 +16,13 @@ use super::events::Events;
 use crate::memory::{self, Access};
 use crate::outcome::error;
 
-pub(super) struct Verbs {
+pub(crate) struct Verbs {
     channel: Arc<dyn Channel>,
     fabric: Fabric,
 }
 
 impl Verbs {
-    pub(super) fn open(fabric: Fabric) -> Result<Self> {
+    pub(crate) fn open(fabric: Fabric) -> Result<Self> {
         Ok(Self { channel: fabric.channel()?, fabric })
     }
 
@@ -31,8 +31,8 @@ impl Verbs {
     ///
     /// # Safety
     ///
-    /// As for [`super::write`].
-    pub(super) unsafe fn write(
+    /// As for [`crate::dispatch::write`].
+    pub(crate) unsafe fn write(
         &self,
         command: &mut [u8],
         own: fn(RawFd) -> Option<RawFd>,
@@ -59,7 +59,7 @@ impl Verbs {
         Ok(())
     }
 
-    pub(super) fn ring(&self, offset: u64, len: usize) -> Result<(RawFd, libc::off_t)> {
+    pub(crate) fn ring(&self, offset: u64, len: usize) -> Result<(RawFd, libc::off_t)> {
         let ring = self.channel.map(offset, len)?;
         // SAFETY: the file goes only to the program's `mmap`, for a length that fits this ring.
         let backing = unsafe { self.fabric.backing(&ring) };

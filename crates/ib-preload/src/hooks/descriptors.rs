@@ -10,32 +10,32 @@ use libc::{FILE, iovec, off_t};
 use nix::Result;
 use nix::errno::Errno;
 
-use crate::files::{self, opening::Opening};
+use crate::files::opening::Opening;
 use crate::interpose::{finish, hooks};
-use crate::memory;
 use crate::outcome::{Outcome, errno};
 use crate::own::{self, OWN};
 use crate::signals::{self, uninterrupted};
 use crate::table::{self, OURS};
+use crate::{dispatch, memory};
 
-/// [`files::read`] or [`files::write`].
+/// [`dispatch::read`] or [`dispatch::write`].
 type Transfer = unsafe fn(&Opening, RawFd, usize, usize) -> Outcome;
 
 hooks! {
     [read, __read](fd: RawFd, buffer: usize, len: usize) -> isize = |next| {
-        or_ours(fd, || next(fd, buffer, len), || transfer(fd, files::read, buffer, len))
+        or_ours(fd, || next(fd, buffer, len), || transfer(fd, dispatch::read, buffer, len))
     };
     [__read_chk](fd: RawFd, buffer: usize, len: usize, capacity: usize) -> isize = |next| {
-        or_ours(fd, || next(fd, buffer, len, capacity), || transfer(fd, files::read, buffer, len))
+        or_ours(fd, || next(fd, buffer, len, capacity), || transfer(fd, dispatch::read, buffer, len))
     };
     [readv](fd: RawFd, parts: usize, count: c_int) -> isize = |next| {
-        or_ours(fd, || next(fd, parts, count), || transfer_each(fd, files::read, parts, count))
+        or_ours(fd, || next(fd, parts, count), || transfer_each(fd, dispatch::read, parts, count))
     };
     [write, __write](fd: RawFd, buffer: usize, len: usize) -> isize = |next| {
-        or_ours(fd, || next(fd, buffer, len), || transfer(fd, files::write, buffer, len))
+        or_ours(fd, || next(fd, buffer, len), || transfer(fd, dispatch::write, buffer, len))
     };
     [writev](fd: RawFd, parts: usize, count: c_int) -> isize = |next| {
-        or_ours(fd, || next(fd, parts, count), || transfer_each(fd, files::write, parts, count))
+        or_ours(fd, || next(fd, parts, count), || transfer_each(fd, dispatch::write, parts, count))
     };
 
     [mmap, mmap64](at: usize, len: usize, rights: c_int, flags: c_int, fd: RawFd, offset: off_t)

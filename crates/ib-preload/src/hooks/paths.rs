@@ -12,7 +12,7 @@ use crate::interpose::{Returned, finish, hooks};
 use crate::signals::{self, uninterrupted};
 use crate::sysfs::Kind;
 use crate::tree::{Node, Place, names_a_root, walk};
-use crate::{cwd, files, memory, own, table};
+use crate::{cwd, dispatch, memory, own, table};
 
 pub(super) type Path = *const c_char;
 
@@ -192,7 +192,7 @@ fn bytes(path: std::path::PathBuf) -> Vec<u8> {
 }
 
 pub(super) fn open_node(node: Node, flags: c_int) -> Result<RawFd> {
-    uninterrupted(|| files::open(node, flags))
+    uninterrupted(|| dispatch::open(node, flags))
 }
 
 /// # Safety

@@ -12,7 +12,9 @@ use ib_types::PKey;
 use ib_verbs::codec::{AbiVersion, Decoder};
 use ib_verbs::{GidEntry, Result};
 
-use super::{Memory, emit};
+use super::line::{Memory, event};
+use super::sink::emit;
+use super::{cm::cm, verbs::verbs};
 use crate::cm::CmFile;
 use crate::commands::DeviceFile;
 
@@ -51,7 +53,7 @@ unsafe impl Channel for TracedVerbs {
         // SAFETY: the contract is the same, and makes the response valid.
         unsafe {
             let outcome = self.0.command(bytes);
-            trace(&outcome, |outcome| super::verbs(decoder, self.0.id as RawFd, bytes, outcome));
+            trace(&outcome, |outcome| verbs(decoder, self.0.id as RawFd, bytes, outcome));
             outcome
         }
     }
@@ -91,10 +93,10 @@ impl AsFd for TracedEvents {
 }
 
 impl EventFile for TracedEvents {
-    fn read_event(&self, event: &mut [u8]) -> Result<bool> {
-        let is_read = self.0.read_event(event)?;
+    fn read_event(&self, bytes: &mut [u8]) -> Result<bool> {
+        let is_read = self.0.read_event(bytes)?;
         if is_read {
-            emit(&super::event(self.as_fd().as_raw_fd(), event));
+            emit(&event(self.as_fd().as_raw_fd(), bytes));
         }
         Ok(is_read)
     }
@@ -116,7 +118,7 @@ unsafe impl ib_cm::Channel for TracedCm {
             let outcome = self.0.command(bytes);
             // A look that finds no event is how a client waits.
             if !outcome.as_ref().is_err_and(|error| error.errno() == Some(libc::EAGAIN)) {
-                trace(&outcome, |outcome| super::cm(self.as_fd().as_raw_fd(), bytes, outcome));
+                trace(&outcome, |outcome| cm(self.as_fd().as_raw_fd(), bytes, outcome));
             }
             outcome
         }

@@ -6,7 +6,8 @@ use ib_cm::abi::*;
 use ib_cm::codec::{Command, Request};
 use ib_verbs::Error;
 
-use super::{Memory, UNREAD, command, fields, load, reply, unknown};
+use super::fields::fields;
+use super::line::{Memory, UNREAD, command, load, reply, unknown};
 
 /// The line for an rdma_cm command.
 pub fn cm(fd: RawFd, bytes: &[u8], outcome: Result<Memory<'_>, &Error>) -> String {

@@ -1,6 +1,7 @@
 //! Writing the trace out.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
@@ -8,13 +9,20 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::stat::Mode;
 use nix::sys::time::TimeSpec;
 
-/// Appends a line to the [`destination`](super::destination), if there is one.
+use crate::environment::ENVIRONMENT;
+
+/// What `IBKIT_TRACE` held when the process first asked, or first joined a fabric.
+pub fn destination() -> Option<&'static Path> {
+    ENVIRONMENT.trace.as_deref()
+}
+
+/// Appends a line to the [`destination`], if there is one.
 ///
 /// The line goes out in one write, so that those of different threads and processes do not mix. A
 /// pipe's slow reader is waited for, and without a reader the line is dropped. It takes no lock
 /// and keeps no descriptor, so it works whatever the program has closed, and after a fork.
 pub fn emit(line: &str) {
-    match super::destination() {
+    match destination() {
         None => {}
         // Writing through `Stderr` itself would take its lock.
         Some(path) if path.as_os_str() == "-" => write(std::io::stderr().as_fd(), line.as_bytes()),

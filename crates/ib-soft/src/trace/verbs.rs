@@ -1,13 +1,29 @@
 //! The uverbs commands as text.
 
+use std::os::fd::RawFd;
+
+use ib_verbs::Error;
 use ib_verbs::abi::*;
-use ib_verbs::codec::{AbiVersion, Array, Command, Opcode, Request};
+use ib_verbs::codec::{AbiVersion, Array, Command, Decoder, Opcode, Request};
 
 use super::fields::{Record, fields, join};
-use super::{Memory, reply};
+use super::line::{Memory, UNREAD, command, reply, unknown};
+
+/// The line for a uverbs command in the ABI version of `decoder`.
+pub fn verbs(
+    decoder: Decoder,
+    fd: RawFd,
+    bytes: &[u8],
+    outcome: Result<Memory<'_>, &Error>,
+) -> String {
+    let request = decoder.decode(bytes).ok();
+    let shown = request.and_then(|request| show(&request, outcome.unwrap_or(UNREAD)));
+    let (call, reply) = shown.unwrap_or_else(|| (unknown(bytes), "0".into()));
+    command("uverbs0", fd, &call, outcome.map(|_| reply))
+}
 
 /// The call and its reply, unless the record cannot be decoded.
-pub(super) fn show(request: &Request<'_>, memory: Memory<'_>) -> Option<(String, String)> {
+fn show(request: &Request<'_>, memory: Memory<'_>) -> Option<(String, String)> {
     macro_rules! show {
         ($($plain:ident)*; $($tailed:ident => $arguments:expr,)*) => {
             match request.opcode() {

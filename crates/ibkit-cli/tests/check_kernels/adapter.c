@@ -1,5 +1,5 @@
 /*
- * Preloaded, this makes Soft-RoCE behave as physical adapters do. Each habit is marked with the
+ * Preloaded, this makes Soft-RoCE behave as physical adapters do. Each departure is marked with the
  * providers that have it in rdma-core 65. With ADAPTER_FAULT set, the adapter is broken too.
  */
 #define _GNU_SOURCE
@@ -69,7 +69,7 @@ static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *out)
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *first, struct ibv_send_wr **bad)
 {
 	for (struct ibv_send_wr *wr = first; wr; wr = wr->next) {
-		/* Mends literal-qkey. */
+		/* Fixes literal-qkey. */
 		if (qp->qp_type == IBV_QPT_UD && wr->wr.ud.remote_qkey >> 31)
 			wr->wr.ud.remote_qkey = QKEY;
 
@@ -108,7 +108,7 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr
 		errno = EOPNOTSUPP;
 		return NULL;
 	}
-	/* mlx5: whatever a WQE has left over is inline room. */
+	/* mlx5: whatever a WQE has left over is inline data. */
 	if (attr->cap.max_inline_data < INLINE)
 		attr->cap.max_inline_data = INLINE;
 	/* irdma: a ring is far larger than a small queue, and takes more than it reports. */
@@ -139,7 +139,7 @@ static int modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *given, int mask)
 			;
 	/* irdma: reads and writes are always on. */
 	attr.qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
-	/* Mends seven-retries-are-endless and rnr-wait-uses-retries. */
+	/* Fixes seven-retries-are-endless and rnr-wait-uses-retries. */
 	if (attr.retry_cnt == 7)
 		attr.retry_cnt = 6;
 	if (attr.rnr_retry == 7 && attr.timeout < 19)

@@ -18,8 +18,16 @@ fn one_line(text: String) -> String {
     text
 }
 
-fn line<R: Record>(bytes: &[u8]) -> String {
-    one_line(fields(&Input(bytes).record::<R>()))
+/// The text comes from the record's description, so `Debug` is a second opinion on its constants.
+fn line<R: Record + std::fmt::Debug>(bytes: &[u8]) -> String {
+    let record = Input(bytes).record::<R>();
+    let (text, debug) = (one_line(fields(&record)), format!("{record:?}"));
+    let unquoted = text.split('"').next().unwrap_or_default();
+    let words = unquoted.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
+    for name in words.filter(|word| word.starts_with(|it: char| it.is_ascii_uppercase())) {
+        assert!(debug.contains(name), "{name} is in {text}, but not in {debug}");
+    }
+    text
 }
 
 /// The bytes as a uverbs command, or else as the record that their first one picks.

@@ -32,7 +32,7 @@ pub(super) const CASES: &[Case] = &[
     ("cm/listen", listen),
     ("cm/call-order", call_order),
     ("cm/lookup-nobody-listens", datagrams::nobody_listens),
-    ("cm/lookup-data", lookup_data),
+    ("cm/lookup-data", |t| t.needs_datagrams().and_then(|()| request_data(t, UDP, 0, 180))),
     ("cm/lookup-accept", datagrams::accept),
     ("cm/lookup-reject", datagrams::reject),
     ("cm/multicast", datagrams::multicast),
@@ -61,11 +61,6 @@ fn reject_data(t: &Test) -> Outcome {
         carries(&next(&client.id, Cm::REJECTED, 28)?, len, 148)?;
     }
     Ok(())
-}
-
-fn lookup_data(t: &Test) -> Outcome {
-    t.needs_datagrams()?;
-    request_data(t, UDP, 0, 180)
 }
 
 /// The listener always sees all of `limit`, and a shorter try after one byte more still works.
