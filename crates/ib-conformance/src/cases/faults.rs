@@ -7,21 +7,88 @@ pub(super) const CASES: &[Case] = &[
     ("receive-too-small/many-packets", |t| too_small(t, 4000, 1500)),
     ("no-receive/no-retries", |t| no_receive(t, 0)),
     ("no-receive/three-retries", |t| no_receive(t, 3)),
-    ("no-receive/write-immediate", no_receive_for_write),
+    ("no-receive/write-immediate", |t| {
+        let (mut a, b) = t.pair(&rc())?;
+        a.post_immediate(Write(b.memory.at(0)), 64, IMMEDIATE)?;
+        a.send_is_denied(RNR_RETRY_EXC, &[])?;
+        // The bytes may be placed before the receive is looked for.
+        b.memory.write(0, b.memory.pattern(0..64));
+        only_a_fails(t, &a, &b)
+    }),
     ("bad-lkey/unknown", |t| unknown_lkey(t, SIGNALLED)),
     ("bad-lkey/unsignalled", |t| unknown_lkey(t, UNSIGNALLED)),
-    ("bad-lkey/other-pd", lkey_of_another_pd),
-    ("bad-lkey/read-target", bad_read_target),
-    ("local-range", local_range),
-    ("bad-receive-buffer/unknown-lkey", receive_with_unknown_lkey),
-    ("bad-receive-buffer/not-writable", receive_not_writable),
-    ("bad-receive-buffer/deregistered", receive_deregistered),
-    ("bad-receive-buffer/empty-message", bad_receive_is_unused),
+    ("bad-lkey/other-pd", |t| {
+        let foreign = Memory::new(&t.context.create_pd()?, t.all_access())?;
+        bad_send(t, |_| foreign.sge(0..64), SIGNALLED)
+    }),
+    ("bad-lkey/read-target", |t| {
+        let (mut a, mut b) = t.pair(&rc())?;
+        let posted = a.post_list(Read(b.memory.at(0)), &[bad_lkey(a.memory.sge(0..64))]);
+        if t.refuses_post(LocalFaultIsRefused, posted)? {
+            return a.reaches(&mut b);
+        }
+        a.sent(&[LOC_PROT])?;
+        only_a_fails(t, &a, &b)?;
+        a.memory.is_untouched()
+    }),
+    ("local-range", |t| {
+        bad_send(t, |a| a.memory.sge(Memory::LEN - 32..Memory::LEN + 32), SIGNALLED)
+    }),
+    ("bad-receive-buffer/unknown-lkey", |t| {
+        let (a, mut b) = t.pair(&rc())?;
+        b.recv_list(&[bad_lkey(b.memory.sge(0..64))])?;
+        receive_fails(a, b)
+    }),
+    ("bad-receive-buffer/not-writable", |t| {
+        let read_only = Memory::new(&t.pd, Access::empty())?;
+        let (a, mut b) = t.pair(&rc())?;
+        b.recv_list(&[read_only.sge(0..64)])?;
+        receive_fails(a, b)?;
+        read_only.is_untouched()
+    }),
+    ("bad-receive-buffer/deregistered", |t| {
+        let (a, mut b) = t.pair(&rc())?;
+        b.recv(64)?;
+        b.memory.deregister()?;
+        receive_fails(a, b)
+    }),
+    ("bad-receive-buffer/empty-message", |t| {
+        let (mut a, mut b) = t.pair(&rc())?;
+        b.recv_list(&[bad_lkey(b.memory.sge(0..64))])?;
+        a.send(0)?;
+        if b.next_receive_fails()? && t.departs(EmptyMessageNeedsKey) {
+            return receive_has_failed(a, b);
+        }
+        a.delivered(&mut b, 0)
+    }),
     ("bad-rkey/write", |t| unknown_rkey(t, Write)),
     ("bad-rkey/read", |t| unknown_rkey(t, Read)),
-    ("bad-rkey/deregistered", rkey_deregistered),
-    ("bad-rkey/other-pd", rkey_of_another_pd),
-    ("bad-rkey/write-immediate", unknown_rkey_with_immediate),
+    ("bad-rkey/deregistered", |t| {
+        let (mut gone, (mut a, b)) = (Memory::new(&t.pd, t.all_access())?, t.pair(&rc())?);
+        a.post(Write(gone.at(0)), 8)?;
+        a.sent_one()?;
+        let written = a.memory.pattern(0..8).to_vec();
+        eventually("what was written", written.clone(), || Ok(gone.read(0..8)))?;
+        gone.deregister()?;
+        is_denied((a, b), Write(gone.at(0)), 64)?;
+        gone.holds(&[(0, &written)])
+    }),
+    ("bad-rkey/other-pd", |t| {
+        let foreign = Memory::new(&t.context.create_pd()?, t.all_access())?;
+        is_denied(t.pair(&rc())?, Write(foreign.at(0)), 64)?;
+        foreign.is_untouched()
+    }),
+    // The receive carries the error, so there is no event.
+    ("bad-rkey/write-immediate", |t| {
+        let (mut a, mut b) = t.pair(&rc())?;
+        b.recv_many(2, 64)?;
+        a.post_immediate(Write(bad_rkey(b.memory.at(0))), 64, IMMEDIATE)?;
+        a.send_is_denied(REM_ACCESS, &[])?;
+        b.receive_fails(REM_ACCESS, &[(DeniedImmediateIsProtError, LOC_PROT)])?;
+        b.received(&[FLUSH])?;
+        b.memory.is_untouched()?;
+        both_fail(&a, &b)
+    }),
     ("remote-range/write", |t| remote_range(t, Write)),
     ("remote-range/read", |t| remote_range(t, Read)),
     ("mr-lacks-right/write", |t| mr_lacks(t, Access::REMOTE_WRITE, Write)),
@@ -30,12 +97,81 @@ pub(super) const CASES: &[Case] = &[
     ("qp-lacks-right/write", |t| qp_lacks(t, Access::REMOTE_WRITE, Write)),
     ("qp-lacks-right/read", |t| qp_lacks(t, Access::REMOTE_READ, Read)),
     ("qp-lacks-right/atomic", |t| qp_lacks(t, Access::REMOTE_ATOMIC, fetch_add)),
-    ("misaligned-atomic/safe", safe_misaligned_atomic),
-    ("misaligned-atomic/raw", misaligned_atomic),
-    ("atomic-length", atomic_length),
-    ("peer-qp/destroyed", peer_destroyed),
-    ("peer-qp/in-err", peer_in_err),
-    ("peer-qp/seven-retries", seven_retries),
+    ("misaligned-atomic/safe", |t| {
+        t.needs_atomics()?;
+        let (mut a, _b) = t.connections(&rc())?;
+        let target = t.pd.buffer(16)?.expose_writable()?;
+        let add =
+            |at| Outcome::Ok(Request::fetch_add(t.pd.buffer(8)?, target.remote().slice(at..)?, 1));
+        refused("a misaligned atomic", a.send.post(add(4)?), EINVAL)?;
+        carry_out(&mut a, add(8)?)?;
+        same_bytes("the target", &target.revoke()?, &[0, 1].map(u64::to_ne_bytes).concat())
+    }),
+    ("misaligned-atomic/raw", |t| {
+        t.needs_atomics()?;
+        let (mut a, mut b) = t.pair(&rc())?;
+        let operation = fetch_add(b.memory.at(4));
+        b.recv(64)?;
+        if t.refuses_post(MisalignedAtomicIsRefused, a.post(operation, 8))? {
+            return a.reaches(&mut b);
+        }
+        has_been_denied(&mut a, &mut b, operation, REM_INV_REQ)?;
+        neither_is_touched(&a, &b)
+    }),
+    // A buffer that cannot hold the old value is refused. A longer one gets it at its start.
+    ("atomic-length", |t| {
+        t.needs_atomics()?;
+        for len in [4, 16] {
+            let (mut a, b) = t.pair(&rc())?;
+            let posted = a.post(fetch_add(b.memory.at(0)), len);
+            if posted.is_ok() && a.next_send_fails()? && t.departs(AtomicLengthIsExact) {
+                a.sent(&[LOC_LEN])?;
+                a.memory.is_untouched_outside(0..len as usize)?;
+            } else if len < 8 {
+                t.refuses("an atomic into 4 bytes", posted, EINVAL)?;
+            } else {
+                posted?;
+                a.moved(WcOpcode::FETCH_ADD, len)?;
+                a.memory.holds(&[(0, b.memory.pattern(0..8))])?;
+            }
+        }
+        Ok(())
+    }),
+    // An idle end learns nothing of it, but on iWARP, whose TCP connection is closed.
+    ("peer-qp/destroyed", |t| {
+        let (mut a, b) = t.pair(&hasty())?;
+        a.recv(64)?;
+        drop(b);
+        if !t.is_iwarp() {
+            a.stays_quiet()?;
+            a.is_in(RTS)?;
+            a.send_many(2, 64)?;
+            a.sent(&[RETRY_EXC, FLUSH])?;
+        }
+        a.received(&[FLUSH])?;
+        a.is_in(ERR)
+    }),
+    ("peer-qp/in-err", |t| {
+        let (mut a, b) = t.pair(&hasty())?;
+        b.move_to(ERR)?;
+        if !t.is_iwarp() {
+            a.post(Write(b.memory.at(0)), 64)?;
+            a.sent(&[RETRY_EXC])?;
+        }
+        b.memory.is_untouched()?;
+        both_fail(&a, &b)
+    }),
+    // Unlike for RNR retries, 7 is a count like any other. Here it lasts 34 ms.
+    ("peer-qp/seven-retries", |t| {
+        needs(!t.is_iwarp(), "iWARP leaves retries to TCP")?;
+        let (mut a, b) = t.pair(&rc().ack_timeout(10).retries(7))?;
+        drop(b);
+        a.send(64)?;
+        if a.withholds(SevenRetriesAreEndless)? {
+            return Ok(());
+        }
+        a.sent(&[RETRY_EXC]).map(drop)
+    }),
 ];
 
 fn too_small(t: &Test, message: u32, capacity: u32) -> Outcome {
@@ -61,26 +197,8 @@ fn no_receive(t: &Test, retries: u8) -> Outcome {
     only_a_fails(t, &a, &b)
 }
 
-fn no_receive_for_write(t: &Test) -> Outcome {
-    let (mut a, b) = t.pair(&rc())?;
-    a.post_immediate(Write(b.memory.at(0)), 64, IMMEDIATE)?;
-    a.send_is_denied(RNR_RETRY_EXC, &[])?;
-    // The bytes may be placed before the receive is looked for.
-    b.memory.write(0, b.memory.pattern(0..64));
-    only_a_fails(t, &a, &b)
-}
-
 fn unknown_lkey(t: &Test, flags: SendFlags) -> Outcome {
     bad_send(t, |a| bad_lkey(a.memory.sge(0..64)), flags)
-}
-
-fn lkey_of_another_pd(t: &Test) -> Outcome {
-    let foreign = Memory::new(&t.context.create_pd()?, t.all_access())?;
-    bad_send(t, |_| foreign.sge(0..64), SIGNALLED)
-}
-
-fn local_range(t: &Test) -> Outcome {
-    bad_send(t, |a| a.memory.sge(Memory::LEN - 32..Memory::LEN + 32), SIGNALLED)
 }
 
 fn bad_send(t: &Test, sge: impl Fn(&End) -> Sge, flags: SendFlags) -> Outcome {
@@ -93,48 +211,6 @@ fn bad_send(t: &Test, sge: impl Fn(&End) -> Sge, flags: SendFlags) -> Outcome {
     a.send_fails(LOC_PROT, &[(BadLkeyIsQpOpError, LOC_QP_OP), (LocalFaultIsFlush, FLUSH)])?;
     a.finish_failing()?;
     only_a_fails(t, &a, &b)
-}
-
-fn bad_read_target(t: &Test) -> Outcome {
-    let (mut a, mut b) = t.pair(&rc())?;
-    let posted = a.post_list(Read(b.memory.at(0)), &[bad_lkey(a.memory.sge(0..64))]);
-    if t.refuses_post(LocalFaultIsRefused, posted)? {
-        return a.reaches(&mut b);
-    }
-    a.sent(&[LOC_PROT])?;
-    only_a_fails(t, &a, &b)?;
-    a.memory.is_untouched()
-}
-
-fn receive_with_unknown_lkey(t: &Test) -> Outcome {
-    let (a, mut b) = t.pair(&rc())?;
-    b.recv_list(&[bad_lkey(b.memory.sge(0..64))])?;
-    receive_fails(a, b)
-}
-
-fn receive_not_writable(t: &Test) -> Outcome {
-    let read_only = Memory::new(&t.pd, Access::empty())?;
-    let (a, mut b) = t.pair(&rc())?;
-    b.recv_list(&[read_only.sge(0..64)])?;
-    receive_fails(a, b)?;
-    read_only.is_untouched()
-}
-
-fn receive_deregistered(t: &Test) -> Outcome {
-    let (a, mut b) = t.pair(&rc())?;
-    b.recv(64)?;
-    b.memory.deregister()?;
-    receive_fails(a, b)
-}
-
-fn bad_receive_is_unused(t: &Test) -> Outcome {
-    let (mut a, mut b) = t.pair(&rc())?;
-    b.recv_list(&[bad_lkey(b.memory.sge(0..64))])?;
-    a.send(0)?;
-    if b.next_receive_fails()? && t.departs(EmptyMessageNeedsKey) {
-        return receive_has_failed(a, b);
-    }
-    a.delivered(&mut b, 0)
 }
 
 fn receive_fails(mut a: End, b: End) -> Outcome {
@@ -153,35 +229,6 @@ fn unknown_rkey(t: &Test, operation: OneSided) -> Outcome {
     let (a, b) = t.pair(&rc())?;
     let operation = operation(bad_rkey(b.memory.at(0)));
     is_denied((a, b), operation, 64)
-}
-
-fn rkey_deregistered(t: &Test) -> Outcome {
-    let (mut gone, (mut a, b)) = (Memory::new(&t.pd, t.all_access())?, t.pair(&rc())?);
-    a.post(Write(gone.at(0)), 8)?;
-    a.sent_one()?;
-    let written = a.memory.pattern(0..8).to_vec();
-    eventually("what was written", written.clone(), || Ok(gone.read(0..8)))?;
-    gone.deregister()?;
-    is_denied((a, b), Write(gone.at(0)), 64)?;
-    gone.holds(&[(0, &written)])
-}
-
-fn rkey_of_another_pd(t: &Test) -> Outcome {
-    let foreign = Memory::new(&t.context.create_pd()?, t.all_access())?;
-    is_denied(t.pair(&rc())?, Write(foreign.at(0)), 64)?;
-    foreign.is_untouched()
-}
-
-/// The receive carries the error, so there is no event.
-fn unknown_rkey_with_immediate(t: &Test) -> Outcome {
-    let (mut a, mut b) = t.pair(&rc())?;
-    b.recv_many(2, 64)?;
-    a.post_immediate(Write(bad_rkey(b.memory.at(0))), 64, IMMEDIATE)?;
-    a.send_is_denied(REM_ACCESS, &[])?;
-    b.receive_fails(REM_ACCESS, &[(DeniedImmediateIsProtError, LOC_PROT)])?;
-    b.received(&[FLUSH])?;
-    b.memory.is_untouched()?;
-    both_fail(&a, &b)
 }
 
 /// Three of the four packets are in range, and none may be carried out.
@@ -222,87 +269,6 @@ fn qp_lacks(t: &Test, right: Access, operation: OneSided) -> Outcome {
     }
     has_been_denied(&mut a, &mut b, operation, REM_INV_REQ)?;
     neither_is_touched(&a, &b)
-}
-
-fn safe_misaligned_atomic(t: &Test) -> Outcome {
-    t.needs_atomics()?;
-    let (mut a, _b) = t.connections(&rc())?;
-    let target = t.pd.buffer(16)?.expose_writable()?;
-    let add =
-        |at| Outcome::Ok(Request::fetch_add(t.pd.buffer(8)?, target.remote().slice(at..)?, 1));
-    refused("a misaligned atomic", a.send.post(add(4)?), EINVAL)?;
-    carry_out(&mut a, add(8)?)?;
-    same_bytes("the target", &target.revoke()?, &[0, 1].map(u64::to_ne_bytes).concat())
-}
-
-fn misaligned_atomic(t: &Test) -> Outcome {
-    t.needs_atomics()?;
-    let (mut a, mut b) = t.pair(&rc())?;
-    let operation = fetch_add(b.memory.at(4));
-    b.recv(64)?;
-    if t.refuses_post(MisalignedAtomicIsRefused, a.post(operation, 8))? {
-        return a.reaches(&mut b);
-    }
-    has_been_denied(&mut a, &mut b, operation, REM_INV_REQ)?;
-    neither_is_touched(&a, &b)
-}
-
-/// A buffer that cannot hold the old value is refused. A longer one gets it at its start.
-fn atomic_length(t: &Test) -> Outcome {
-    t.needs_atomics()?;
-    for len in [4, 16] {
-        let (mut a, b) = t.pair(&rc())?;
-        let posted = a.post(fetch_add(b.memory.at(0)), len);
-        if posted.is_ok() && a.next_send_fails()? && t.departs(AtomicLengthIsExact) {
-            a.sent(&[LOC_LEN])?;
-            a.memory.is_untouched_outside(0..len as usize)?;
-        } else if len < 8 {
-            t.refuses("an atomic into 4 bytes", posted, EINVAL)?;
-        } else {
-            posted?;
-            a.moved(WcOpcode::FETCH_ADD, len)?;
-            a.memory.holds(&[(0, b.memory.pattern(0..8))])?;
-        }
-    }
-    Ok(())
-}
-
-/// An idle end learns nothing of it, but on iWARP, whose TCP connection is closed.
-fn peer_destroyed(t: &Test) -> Outcome {
-    let (mut a, b) = t.pair(&hasty())?;
-    a.recv(64)?;
-    drop(b);
-    if !t.is_iwarp() {
-        a.stays_quiet()?;
-        a.is_in(RTS)?;
-        a.send_many(2, 64)?;
-        a.sent(&[RETRY_EXC, FLUSH])?;
-    }
-    a.received(&[FLUSH])?;
-    a.is_in(ERR)
-}
-
-fn peer_in_err(t: &Test) -> Outcome {
-    let (mut a, b) = t.pair(&hasty())?;
-    b.move_to(ERR)?;
-    if !t.is_iwarp() {
-        a.post(Write(b.memory.at(0)), 64)?;
-        a.sent(&[RETRY_EXC])?;
-    }
-    b.memory.is_untouched()?;
-    both_fail(&a, &b)
-}
-
-/// Unlike for RNR retries, 7 is a count like any other. Here it lasts 34 ms.
-fn seven_retries(t: &Test) -> Outcome {
-    needs(!t.is_iwarp(), "iWARP leaves retries to TCP")?;
-    let (mut a, b) = t.pair(&rc().ack_timeout(10).retries(7))?;
-    drop(b);
-    a.send(64)?;
-    if a.withholds(SevenRetriesAreEndless)? {
-        return Ok(());
-    }
-    a.sent(&[RETRY_EXC]).map(drop)
 }
 
 /// B turns down a one-sided request. Its receive has no part in that, so an event tells it why.

@@ -7,47 +7,50 @@ use super::prelude::*;
 use crate::subject::Driver;
 
 pub(super) const CASES: &[Case] = &[
-    ("lifetime/destroy-in-use", destroy_in_use),
-    ("lifetime/any-drop-order", any_drop_order),
-    ("lifetime/drop-while-in-a-group", drop_while_in_a_group),
-];
-
-/// The context, PD, channel, send CQ and SRQ are all dropped, and the queue pair still receives.
-fn destroy_in_use(t: &Test) -> Outcome {
-    t.needs_srq()?;
-    leaves_nothing(t, |context| {
-        let (pd, channel) = (context.create_pd()?, context.create_channel()?);
-        let mut sends = context.create_cq_with(&CqOptions::new(1).channel(&channel))?;
-        let mut receives = context.create_cq(1)?;
-        let mut srq = pd.create_srq(1, 1, &mut receives)?;
-        let b = srq.create_qp_on(&rc(), &mut sends, &mut receives)?;
-        srq.post(&mut receives, pd.buffer(64)?)?;
-        drop((context, pd, channel, sends, srq));
-
-        let mut a = t.pd.create_connection(&rc())?;
-        t.link(&a, &b)?;
-        a.send.post(t.pd.register(b"still here".into())?)?;
-        same_bytes("the message", &receives.wait(PATIENCE)?.finish()?, b"still here")
-    })
-}
-
-/// The context, PD, MR, CQ, SRQ and QP go in each of their 720 orders, with work pending.
-fn any_drop_order(t: &Test) -> Outcome {
-    t.needs_srq()?;
-    // A kernel can take tens of milliseconds to close a context, so it gets a sample.
-    let embedded = t.subject.driver == Driver::Embedded;
-    for mut order in (0..720).step_by(if embedded { 1 } else { 65 }) {
+    // The context, PD, channel, send CQ and SRQ are all dropped, and the queue pair still receives.
+    ("lifetime/destroy-in-use", |t| {
+        t.needs_srq()?;
         leaves_nothing(t, |context| {
-            let mut objects = with_work_pending(t, context)?;
-            while let count @ 1.. = objects.len() {
-                drop(objects.remove(order % count));
-                order /= count;
-            }
-            Ok(())
-        })?;
-    }
-    Ok(())
-}
+            let (pd, channel) = (context.create_pd()?, context.create_channel()?);
+            let mut sends = context.create_cq_with(&CqOptions::new(1).channel(&channel))?;
+            let mut receives = context.create_cq(1)?;
+            let mut srq = pd.create_srq(1, 1, &mut receives)?;
+            let b = srq.create_qp_on(&rc(), &mut sends, &mut receives)?;
+            srq.post(&mut receives, pd.buffer(64)?)?;
+            drop((context, pd, channel, sends, srq));
+
+            let mut a = t.pd.create_connection(&rc())?;
+            t.link(&a, &b)?;
+            a.send.post(t.pd.register(b"still here".into())?)?;
+            same_bytes("the message", &receives.wait(PATIENCE)?.finish()?, b"still here")
+        })
+    }),
+    // The context, PD, MR, CQ, SRQ and QP go in each of their 720 orders, with work pending.
+    ("lifetime/any-drop-order", |t| {
+        t.needs_srq()?;
+        // A kernel can take tens of milliseconds to close a context, so it gets a sample.
+        let embedded = t.subject.driver == Driver::Embedded;
+        for mut order in (0..720).step_by(if embedded { 1 } else { 65 }) {
+            leaves_nothing(t, |context| {
+                let mut objects = with_work_pending(t, context)?;
+                while let count @ 1.. = objects.len() {
+                    drop(objects.remove(order % count));
+                    order /= count;
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }),
+    // The kernel refuses to destroy a queue pair that is still attached.
+    ("lifetime/drop-while-in-a-group", |t| {
+        needs(t.device.max_multicast_groups > 0, "the device has no multicast")?;
+        leaves_nothing(t, |context| {
+            let member = context.create_pd()?.create_connection(&t.ud()?)?;
+            Ok(member.attach_multicast("ff12:401b:ffff::1".parse()?, Lid::MULTICAST_BASE)?)
+        })
+    }),
+];
 
 /// Where the queue pair is its own peer, one of its two sends finds a receive and the other waits.
 fn with_work_pending(t: &Test, context: Context) -> Outcome<Vec<Box<dyn Any>>> {
@@ -71,15 +74,6 @@ fn with_work_pending(t: &Test, context: Context) -> Outcome<Vec<Box<dyn Any>>> {
         Box::new(srq),
         Box::new((qp, peer)),
     ])
-}
-
-/// The kernel refuses to destroy a queue pair that is still attached.
-fn drop_while_in_a_group(t: &Test) -> Outcome {
-    needs(t.device.max_multicast_groups > 0, "the device has no multicast")?;
-    leaves_nothing(t, |context| {
-        let member = context.create_pd()?.create_connection(&t.ud()?)?;
-        Ok(member.attach_multicast("ff12:401b:ffff::1".parse()?, Lid::MULTICAST_BASE)?)
-    })
 }
 
 /// Runs `work` on a second context. An object that could not be destroyed would keep that open.

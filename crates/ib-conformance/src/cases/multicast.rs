@@ -7,53 +7,47 @@ use nix::unistd::gettid;
 use super::prelude::*;
 
 pub(super) const CASES: &[Case] = &[
-    ("multicast/every-member-gets-a-copy", every_member),
-    ("multicast/detach", detach),
-    ("multicast/only-ud-and-only-groups", only_ud_and_groups),
+    // Attaching twice gives one copy, and a queue pair that is not attached gets none.
+    ("multicast/every-member-gets-a-copy", |t| {
+        let group = Group::new(t)?;
+        let ((mut a, mut b), (mut c, mut outsider)) = (t.pair(&t.ud()?)?, t.pair(&t.ud()?)?);
+        for member in [&b, &b, &c] {
+            member.attach_multicast(group.gid, LID)?;
+        }
+        for end in [&mut b, &mut c, &mut outsider] {
+            end.recv_many(2, 64)?;
+        }
+        group.send(&mut a, 16)?;
+        for member in [&mut b, &mut c] {
+            let wc = member.received_one()?;
+            same("the length and the sender", (wc.byte_len, wc.src_qp), (56, a.number()))?;
+            let payload = member.memory.read(Grh::LEN..56);
+            same_bytes("the payload", &payload, a.memory.pattern(0..16))?;
+        }
+        outsider.stays_quiet()
+    }),
+    ("multicast/detach", |t| {
+        let group = Group::new(t)?;
+        let ((mut a, mut stays), (mut leaves, _)) = (t.pair(&t.ud()?)?, t.pair(&t.ud()?)?);
+        for member in [&mut stays, &mut leaves] {
+            member.attach_multicast(group.gid, LID)?;
+            member.recv(64)?;
+        }
+        leaves.detach_multicast(group.gid, LID)?;
+        t.refuses("a second detach", leaves.detach_multicast(group.gid, LID), EINVAL)?;
+        group.send(&mut a, 16)?;
+        stays.got(WcOpcode::RECV, 56, None)?;
+        leaves.stays_quiet()
+    }),
+    ("multicast/only-ud-and-only-groups", |t| {
+        let group = Group::new(t)?;
+        let ((rc, _), (ud, _)) = (t.pair(&rc())?, t.pair(&t.ud()?)?);
+        refused("an RC member", rc.attach_multicast(group.gid, LID), EINVAL)?;
+        refused("a port's GID", ud.attach_multicast(ud.address()?.gid, LID), EINVAL)
+    }),
 ];
 
 const LID: Lid = Lid::MULTICAST_BASE;
-
-/// Attaching twice gives one copy, and a queue pair that is not attached gets none.
-fn every_member(t: &Test) -> Outcome {
-    let group = Group::new(t)?;
-    let ((mut a, mut b), (mut c, mut outsider)) = (t.pair(&t.ud()?)?, t.pair(&t.ud()?)?);
-    for member in [&b, &b, &c] {
-        member.attach_multicast(group.gid, LID)?;
-    }
-    for end in [&mut b, &mut c, &mut outsider] {
-        end.recv_many(2, 64)?;
-    }
-    group.send(&mut a, 16)?;
-    for member in [&mut b, &mut c] {
-        let wc = member.received_one()?;
-        same("the length and the sender", (wc.byte_len, wc.src_qp), (56, a.number()))?;
-        let payload = member.memory.read(Grh::LEN..56);
-        same_bytes("the payload", &payload, a.memory.pattern(0..16))?;
-    }
-    outsider.stays_quiet()
-}
-
-fn detach(t: &Test) -> Outcome {
-    let group = Group::new(t)?;
-    let ((mut a, mut stays), (mut leaves, _)) = (t.pair(&t.ud()?)?, t.pair(&t.ud()?)?);
-    for member in [&mut stays, &mut leaves] {
-        member.attach_multicast(group.gid, LID)?;
-        member.recv(64)?;
-    }
-    leaves.detach_multicast(group.gid, LID)?;
-    t.refuses("a second detach", leaves.detach_multicast(group.gid, LID), EINVAL)?;
-    group.send(&mut a, 16)?;
-    stays.got(WcOpcode::RECV, 56, None)?;
-    leaves.stays_quiet()
-}
-
-fn only_ud_and_groups(t: &Test) -> Outcome {
-    let group = Group::new(t)?;
-    let ((rc, _), (ud, _)) = (t.pair(&rc())?, t.pair(&t.ud()?)?);
-    refused("an RC member", rc.attach_multicast(group.gid, LID), EINVAL)?;
-    refused("a port's GID", ud.attach_multicast(ud.address()?.gid, LID), EINVAL)
-}
 
 /// A group that no other run of the suite uses.
 struct Group {

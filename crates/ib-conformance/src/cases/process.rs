@@ -13,68 +13,105 @@ use crate::isolate::Alone;
 use crate::subject::Driver;
 
 pub(super) const CASES: &[Case] = &[
-    ("fork/child-is-kept-out", child_is_kept_out),
-    ("fork/child-opens-afresh", child_opens_afresh),
-    ("memlock/large-region", large_region),
-    ("memlock/a-page-for-each-region", a_page_for_each_region),
-    ("memlock/cq-is-not-counted", cq_is_not_counted),
-    ("seteuid-after-open", seteuid_after_open),
-];
-
-/// Nothing that the child tries or drops shows in the parent, whose regions still track its memory.
-fn child_is_kept_out(t: &Test) -> Outcome {
-    let (alone, mut ends) = (t.own_process()?, Some(t.pair(&rc())?));
-    let child = alone.fork(|| {
-        let (mut a, mut b) = ends.take().expect("the child has a copy");
-        for (what, result) in [
-            ("making a PD", t.context.create_pd().map(drop)),
-            ("a write", a.post(Write(b.memory.at(1000)), 64)),
-            ("a receive", b.recv(8)),
-            ("a poll", a.cq.poll(&mut [Default::default()]).map(drop)),
-            ("a move to ERR", a.move_to(ERR)),
-        ] {
-            same(what, result.map_err(|it| it.kind()), Err(ErrorKind::Forked))?;
+    // Nothing that the child tries or drops shows in the parent, whose regions still track its
+    // memory.
+    ("fork/child-is-kept-out", |t| {
+        let (alone, mut ends) = (t.own_process()?, Some(t.pair(&rc())?));
+        let child = alone.fork(|| {
+            let (mut a, mut b) = ends.take().expect("the child has a copy");
+            for (what, result) in [
+                ("making a PD", t.context.create_pd().map(drop)),
+                ("a write", a.post(Write(b.memory.at(1000)), 64)),
+                ("a receive", b.recv(8)),
+                ("a poll", a.cq.poll(&mut [Default::default()]).map(drop)),
+                ("a move to ERR", a.move_to(ERR)),
+            ] {
+                same(what, result.map_err(|it| it.kind()), Err(ErrorKind::Forked))?;
+            }
+            Outcome::Ok(())
+        })?;
+        child.join(PATIENCE)??;
+        let (mut a, mut b) = ends.expect("only the child took them");
+        a.memory.write(0, &[9; 24]);
+        b.memory.write(0, &[1; 24]);
+        a.reaches(&mut b)?;
+        b.memory.holds(&[(0, &[9; 24])])
+    }),
+    // The child's own queue pair sends to the parent's.
+    ("fork/child-opens-afresh", |t| {
+        let alone = t.own_process()?;
+        if t.is_iwarp() {
+            return child_connects_afresh(t, alone);
         }
-        Outcome::Ok(())
-    })?;
-    child.join(PATIENCE)??;
-    let (mut a, mut b) = ends.expect("only the child took them");
-    a.memory.write(0, &[9; 24]);
-    b.memory.write(0, &[1; 24]);
-    a.reaches(&mut b)?;
-    b.memory.holds(&[(0, &[9; 24])])
-}
-
-/// The child's own queue pair sends to the parent's.
-fn child_opens_afresh(t: &Test) -> Outcome {
-    let alone = t.own_process()?;
-    if t.is_iwarp() {
-        return child_connects_afresh(t, alone);
-    }
-    let mut parent = t.pd.create_connection(&rc())?;
-    parent.recv.post(t.pd.buffer(64)?)?;
-    let address = parent.address()?;
-    let (mut near, mut far) = UnixStream::pair()?;
-    near.set_read_timeout(Some(PATIENCE))?;
-    let device = t.context.device();
-    let child = alone.fork(|| {
-        let pd = device.open()?.create_pd()?;
-        let mut child = pd.create_connection(&rc())?;
-        child.connect(&address)?;
-        writeln!(far, "{}", child.address()?)?;
-        far.read_exact(&mut [0])?;
-        carry_out(&mut child, pd.register(b"from the child".into())?)?;
-        Outcome::Ok(())
-    })?;
-    drop(far);
-    let mut line = String::new();
-    if BufReader::new(&near).read_line(&mut line)? > 0 {
-        parent.connect(&line.parse()?)?;
-        near.write_all(&[0])?;
-    }
-    child.join(PATIENCE * 2)??;
-    same_bytes("the message", &parent.recv.wait(PATIENCE)?.finish()?, b"from the child")
-}
+        let mut parent = t.pd.create_connection(&rc())?;
+        parent.recv.post(t.pd.buffer(64)?)?;
+        let address = parent.address()?;
+        let (mut near, mut far) = UnixStream::pair()?;
+        near.set_read_timeout(Some(PATIENCE))?;
+        let device = t.context.device();
+        let child = alone.fork(|| {
+            let pd = device.open()?.create_pd()?;
+            let mut child = pd.create_connection(&rc())?;
+            child.connect(&address)?;
+            writeln!(far, "{}", child.address()?)?;
+            far.read_exact(&mut [0])?;
+            carry_out(&mut child, pd.register(b"from the child".into())?)?;
+            Outcome::Ok(())
+        })?;
+        drop(far);
+        let mut line = String::new();
+        if BufReader::new(&near).read_line(&mut line)? > 0 {
+            parent.connect(&line.parse()?)?;
+            near.write_all(&[0])?;
+        }
+        child.join(PATIENCE * 2)??;
+        same_bytes("the message", &parent.recv.wait(PATIENCE)?.finish()?, b"from the child")
+    }),
+    // The error names the size, the limit and the fix.
+    ("memlock/large-region", |t| {
+        let registered = limited(t)?.create_pd()?.buffer(1 << 20).map(drop);
+        let text = registered.as_ref().err().map(Error::to_string).unwrap_or_default();
+        let seen = registered.map_err(|it| (it.kind(), it.errno()));
+        same("1 MiB", seen, Err((ErrorKind::MemoryLock, Some(ENOMEM as i32))))?;
+        match ["1048576", "65536", "ulimit -l"].iter().find(|it| !text.contains(**it)) {
+            Some(word) => Err(Stop::mismatch("the error", format!("a text with {word:?}"), text)),
+            None => Ok(()),
+        }
+    }),
+    // Deregistering gives the page back.
+    ("memlock/a-page-for-each-region", |t| {
+        let (pd, page) = (limited(t)?.create_pd()?, sysconf(SysconfVar::PAGE_SIZE)?);
+        let fit = LIMIT / page.unwrap_or(4096) as usize;
+        let mut held: Vec<_> = (0..=fit).map_while(|_| pd.register(vec![0]).ok()).collect();
+        match held.len() {
+            count @ 1.. if count < fit && t.departs(QueuesAreLocked) => {}
+            count => same("the number of one-byte regions", count, fit)?,
+        }
+        held.pop();
+        gives("one in the place of another", pd.register(vec![0]), None)
+    }),
+    ("memlock/cq-is-not-counted", |t| {
+        let made = limited(t)?.create_cq(10_000);
+        let is_counted = |error: &Error| error.errno() == Some(ENOMEM as i32);
+        if made.as_ref().is_err_and(is_counted) && t.departs(QueuesAreLocked) {
+            return Ok(());
+        }
+        gives("a CQ of 10000 entries", made, None)
+    }),
+    // An open device goes on working, as another user and as root again.
+    ("seteuid-after-open", |t| {
+        let alone = t.own_process()?;
+        needs(geteuid().is_root(), "changing the user takes root")?;
+        for users in [&[65534][..], &[65534, 0]] {
+            let child = alone.fork(|| {
+                let t = Test::new(t.subject, Some(alone))?;
+                works_as(&t, users).map(|()| t.departures())
+            })?;
+            child.join(PATIENCE * 3)??.into_iter().for_each(|departure| _ = t.departs(departure));
+        }
+        Ok(())
+    }),
+];
 
 /// The same through the connection manager.
 fn child_connects_afresh(t: &Test, alone: Alone) -> Outcome {
@@ -102,40 +139,6 @@ fn child_connects_afresh(t: &Test, alone: Alone) -> Outcome {
 
 const LIMIT: usize = 64 << 10;
 
-/// The error names the size, the limit and the fix.
-fn large_region(t: &Test) -> Outcome {
-    let registered = limited(t)?.create_pd()?.buffer(1 << 20).map(drop);
-    let text = registered.as_ref().err().map(Error::to_string).unwrap_or_default();
-    let seen = registered.map_err(|it| (it.kind(), it.errno()));
-    same("1 MiB", seen, Err((ErrorKind::MemoryLock, Some(ENOMEM as i32))))?;
-    match ["1048576", "65536", "ulimit -l"].iter().find(|it| !text.contains(**it)) {
-        Some(word) => Err(Stop::mismatch("the error", format!("a text with {word:?}"), text)),
-        None => Ok(()),
-    }
-}
-
-/// Deregistering gives the page back.
-fn a_page_for_each_region(t: &Test) -> Outcome {
-    let (pd, page) = (limited(t)?.create_pd()?, sysconf(SysconfVar::PAGE_SIZE)?);
-    let fit = LIMIT / page.unwrap_or(4096) as usize;
-    let mut held: Vec<_> = (0..=fit).map_while(|_| pd.register(vec![0]).ok()).collect();
-    match held.len() {
-        count @ 1.. if count < fit && t.departs(QueuesAreLocked) => {}
-        count => same("the number of one-byte regions", count, fit)?,
-    }
-    held.pop();
-    gives("one in the place of another", pd.register(vec![0]), None)
-}
-
-fn cq_is_not_counted(t: &Test) -> Outcome {
-    let made = limited(t)?.create_cq(10_000);
-    let is_counted = |error: &Error| error.errno() == Some(ENOMEM as i32);
-    if made.as_ref().is_err_and(is_counted) && t.departs(QueuesAreLocked) {
-        return Ok(());
-    }
-    gives("a CQ of 10000 entries", made, None)
-}
-
 /// A context that is held to [`LIMIT`] bytes of locked memory.
 fn limited(t: &Test) -> Outcome<Context> {
     t.own_process()?;
@@ -150,20 +153,6 @@ fn limited(t: &Test) -> Outcome<Context> {
     let dropped = unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), none.as_ptr()) };
     needs(dropped == 0, "the process cannot drop its capabilities")?;
     Ok(t.subject.open(Faults::new().enforce_memlock())?)
-}
-
-/// An open device goes on working, as another user and as root again.
-fn seteuid_after_open(t: &Test) -> Outcome {
-    let alone = t.own_process()?;
-    needs(geteuid().is_root(), "changing the user takes root")?;
-    for users in [&[65534][..], &[65534, 0]] {
-        let child = alone.fork(|| {
-            let t = Test::new(t.subject, Some(alone))?;
-            works_as(&t, users).map(|()| t.departures())
-        })?;
-        child.join(PATIENCE * 3)??.into_iter().for_each(|departure| _ = t.departs(departure));
-    }
-    Ok(())
 }
 
 fn works_as(t: &Test, users: &[u32]) -> Outcome {

@@ -21,11 +21,84 @@ pub(super) const CASES: &[Case] = &[
     // Whatever a device makes of a window's range, the buffer next to the memory is out of reach.
     ("window/type-1-past-the-memory", |t| denies(t, LEN, WRITE, |_, it| beyond(it, LEN as u64))),
     ("window/type-1-key-of-the-memory", |t| denies(t, LEN, WRITE, |s, _| s.memory.remote())),
-    ("window/type-2-refused-bindings", refused_bindings),
-    ("inline/gathered", inline_gathered),
-    ("inline/empty-with-immediate", inline_empty),
-    ("inline/datagram", inline_datagram),
-    ("inline/round-the-ring", inline_round_the_ring),
+    // None of these reaches the device, which would fail the queue pair.
+    ("window/type-2-refused-bindings", |t| {
+        let mut s = Scene::new(t, TWO)?;
+        refused("unbinding first", s.b.send.unbind(&mut s.window, 0), EINVAL)?;
+        for (range, access) in [(0..LEN + 1, WRITE), (8..8, WRITE), (0..8, Access::MW_BIND)] {
+            let what = format!("binding {range:?} for {access:?}");
+            refused(what, s.b.send.bind(&mut s.window, range, access, 0), EINVAL)?;
+        }
+        let remote = s.bind(0..8, WRITE)?;
+        refused("binding twice", s.b.send.bind(&mut s.window, 0..8, WRITE, 0), EINVAL)?;
+        let Err(failure) = s.memory.revoke() else {
+            return Err(Stop::mismatch("revoking under a window", "EBUSY", "success"));
+        };
+        same("revoking under a window", failure.kind(), ErrorKind::Busy)?;
+        s.memory = failure.into_inner();
+        s.write(remote, SUCCESS)?;
+        s.unbind()?;
+        refused("unbinding twice", s.b.send.unbind(&mut s.window, 0), EINVAL)?;
+        s.ends_with_pings(&[0])
+    }),
+    // The pieces are joined, and their keys are ignored.
+    ("inline/gathered", |t| {
+        let (mut a, mut b) = t.pair(&t.with_lists()?.max_inline(32))?;
+        needs_inline(&a)?;
+        let pieces = [100..103, 7..8, 500..528].map(|range| bad_lkey(a.memory.sge(range)));
+        b.recv(64)?;
+        a.send_list(&pieces, SIGNALLED | SendFlags::INLINE)?;
+        a.delivered(&mut b, 32)?;
+        let message = [100..103, 7..8, 500..528].map(|range| a.memory.pattern(range));
+        b.memory.holds(&[(0, &message.concat())])
+    }),
+    ("inline/empty-with-immediate", |t| {
+        let (mut a, mut b) = t.connections(&rc().max_inline(32))?;
+        needs_inline(&a)?;
+        b.recv.post(t.pd.buffer(8)?)?;
+        let posted = a.send.post(Request::send(Payload::Inline(&[])).immediate(IMMEDIATE));
+        let is_lacking = t.is_iwarp() && posted.as_ref().is_err_and(|it| lacks(it.error()));
+        needs(!is_lacking, "the device has no immediate data")?;
+        posted?;
+        a.send.wait(PATIENCE)?.finish()?;
+        let got = b.recv.wait(PATIENCE)?;
+        let seen = (got.status(), got.byte_len(), got.immediate());
+        same("the receive", seen, (SUCCESS, 0, Some(IMMEDIATE)))
+    }),
+    ("inline/datagram", |t| {
+        let mut cq = t.context.create_cq(2)?;
+        let mut qp = t.pd.create_qp(&t.ud()?.max_inline(32), &mut cq)?;
+        needs_inline(&qp)?;
+        let own = qp.address()?;
+        let ah = t.pd.create_ah(&t.context.path_to(t.port_number, own.lid, own.gid)?)?;
+        qp.recv.post(&mut cq, Receive::new(t.pd.buffer(64)?).tag(1))?;
+        qp.send.post(&mut cq, Request::datagram(Payload::Inline(b"ping"), &ah, own.qpn, QKEY))?;
+        let mut both = [cq.wait(PATIENCE)?, cq.wait(PATIENCE)?];
+        both.sort_by_key(|it| it.tag());
+        let [sent, received] = both;
+        sent.finish()?;
+        let datagram = received.finish()?;
+        same_bytes("the payload", datagram.get(Grh::LEN..).unwrap_or(&[]), b"ping")
+    }),
+    // A slot that held inline bytes next holds a scatter list, and the other way round.
+    ("inline/round-the-ring", |t| {
+        let (mut a, mut b) = t.connections(&rc().max_inline(32))?;
+        needs_inline(&a)?;
+        let (mut inbox, mut outbox) = (t.pd.buffer(32)?, t.pd.buffer(32)?);
+        for round in 0..3 * a.capacity().send_depth as usize {
+            let message = vec![round as u8; 32 - round % 32];
+            b.recv.post(inbox)?;
+            if round % 3 == 0 {
+                outbox.copy_from(&message)?;
+                outbox = carry_out(&mut a, outbox)?;
+            } else {
+                carry_out(&mut a, Request::send(Payload::Inline(&message)))?;
+            }
+            inbox = b.recv.wait(PATIENCE)?.finish()?;
+            same_bytes(format!("message {round}"), &inbox, &message)?;
+        }
+        Ok(())
+    }),
 ];
 
 const LEN: usize = 64;
@@ -181,89 +254,6 @@ fn beyond(window: RemoteBuffer, offset: u64) -> RemoteBuffer {
     RemoteBuffer { address: window.address + offset, ..window }
 }
 
-/// None of these reaches the device, which would fail the queue pair.
-fn refused_bindings(t: &Test) -> Outcome {
-    let mut s = Scene::new(t, TWO)?;
-    refused("unbinding first", s.b.send.unbind(&mut s.window, 0), EINVAL)?;
-    for (range, access) in [(0..LEN + 1, WRITE), (8..8, WRITE), (0..8, Access::MW_BIND)] {
-        let what = format!("binding {range:?} for {access:?}");
-        refused(what, s.b.send.bind(&mut s.window, range, access, 0), EINVAL)?;
-    }
-    let remote = s.bind(0..8, WRITE)?;
-    refused("binding twice", s.b.send.bind(&mut s.window, 0..8, WRITE, 0), EINVAL)?;
-    let Err(failure) = s.memory.revoke() else {
-        return Err(Stop::mismatch("revoking under a window", "EBUSY", "success"));
-    };
-    same("revoking under a window", failure.kind(), ErrorKind::Busy)?;
-    s.memory = failure.into_inner();
-    s.write(remote, SUCCESS)?;
-    s.unbind()?;
-    refused("unbinding twice", s.b.send.unbind(&mut s.window, 0), EINVAL)?;
-    s.ends_with_pings(&[0])
-}
-
 fn needs_inline(qp: &QpControl) -> Outcome {
     needs(qp.capacity().max_inline >= 32, "the device has no inline data")
-}
-
-/// The pieces are joined, and their keys are ignored.
-fn inline_gathered(t: &Test) -> Outcome {
-    let (mut a, mut b) = t.pair(&t.with_lists()?.max_inline(32))?;
-    needs_inline(&a)?;
-    let pieces = [100..103, 7..8, 500..528].map(|range| bad_lkey(a.memory.sge(range)));
-    b.recv(64)?;
-    a.send_list(&pieces, SIGNALLED | SendFlags::INLINE)?;
-    a.delivered(&mut b, 32)?;
-    let message = [100..103, 7..8, 500..528].map(|range| a.memory.pattern(range));
-    b.memory.holds(&[(0, &message.concat())])
-}
-
-fn inline_empty(t: &Test) -> Outcome {
-    let (mut a, mut b) = t.connections(&rc().max_inline(32))?;
-    needs_inline(&a)?;
-    b.recv.post(t.pd.buffer(8)?)?;
-    let posted = a.send.post(Request::send(Payload::Inline(&[])).immediate(IMMEDIATE));
-    let is_lacking = t.is_iwarp() && posted.as_ref().is_err_and(|it| lacks(it.error()));
-    needs(!is_lacking, "the device has no immediate data")?;
-    posted?;
-    a.send.wait(PATIENCE)?.finish()?;
-    let got = b.recv.wait(PATIENCE)?;
-    let seen = (got.status(), got.byte_len(), got.immediate());
-    same("the receive", seen, (SUCCESS, 0, Some(IMMEDIATE)))
-}
-
-fn inline_datagram(t: &Test) -> Outcome {
-    let mut cq = t.context.create_cq(2)?;
-    let mut qp = t.pd.create_qp(&t.ud()?.max_inline(32), &mut cq)?;
-    needs_inline(&qp)?;
-    let own = qp.address()?;
-    let ah = t.pd.create_ah(&t.context.path_to(t.port_number, own.lid, own.gid)?)?;
-    qp.recv.post(&mut cq, Receive::new(t.pd.buffer(64)?).tag(1))?;
-    qp.send.post(&mut cq, Request::datagram(Payload::Inline(b"ping"), &ah, own.qpn, QKEY))?;
-    let mut both = [cq.wait(PATIENCE)?, cq.wait(PATIENCE)?];
-    both.sort_by_key(|it| it.tag());
-    let [sent, received] = both;
-    sent.finish()?;
-    let datagram = received.finish()?;
-    same_bytes("the payload", datagram.get(Grh::LEN..).unwrap_or(&[]), b"ping")
-}
-
-/// A slot that held inline bytes next holds a scatter list, and the other way round.
-fn inline_round_the_ring(t: &Test) -> Outcome {
-    let (mut a, mut b) = t.connections(&rc().max_inline(32))?;
-    needs_inline(&a)?;
-    let (mut inbox, mut outbox) = (t.pd.buffer(32)?, t.pd.buffer(32)?);
-    for round in 0..3 * a.capacity().send_depth as usize {
-        let message = vec![round as u8; 32 - round % 32];
-        b.recv.post(inbox)?;
-        if round % 3 == 0 {
-            outbox.copy_from(&message)?;
-            outbox = carry_out(&mut a, outbox)?;
-        } else {
-            carry_out(&mut a, Request::send(Payload::Inline(&message)))?;
-        }
-        inbox = b.recv.wait(PATIENCE)?.finish()?;
-        same_bytes(format!("message {round}"), &inbox, &message)?;
-    }
-    Ok(())
 }
