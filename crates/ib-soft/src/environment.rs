@@ -2,15 +2,13 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex};
 
-use ib_sys::Process;
+use ib_fabric::{Playback, Script};
+use ib_sys::{Process, lock};
 use ib_verbs::{Error, Result};
 
-use crate::faults::Plan;
-use crate::member::lock;
-use crate::outages::Schedule;
-use crate::{Script, trace};
+pub(crate) const TRACE: &str = "IBKIT_TRACE";
 
 pub(crate) struct Environment {
     script: Option<Result<Script>>,
@@ -22,7 +20,7 @@ pub(crate) static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(|| {
     let named = |error: Error| Error::new(error.kind(), format!("{}: {error}", Script::VARIABLE));
     Environment {
         script: variable(Script::VARIABLE).map(|it| it.to_string_lossy().parse().map_err(named)),
-        trace: variable(trace::VARIABLE).map(PathBuf::from),
+        trace: variable(TRACE).map(PathBuf::from),
     }
 });
 
@@ -33,25 +31,15 @@ fn variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| is_trusted && !value.is_empty())
 }
 
-/// How far the process has got through the script. All of its fabrics share that, so that neither
-/// the counts nor the clock start anew when it closes the device and opens it again.
-#[derive(Clone)]
-pub(crate) struct Progress {
-    pub(crate) plan: Arc<Mutex<Plan>>,
-    pub(crate) schedule: Arc<Schedule>,
-}
-
-/// The calling process's progress, if there is a script. A forked child starts its own.
+/// How far the calling process has got through the script, if there is one. All of its fabrics
+/// share that, so that neither the counts nor the clock start anew when it closes the device and
+/// opens it again. A forked child starts its own.
 ///
 /// It is called only while a fabric is being joined, which no fork interrupts.
-pub(crate) fn progress() -> Result<Option<Progress>> {
-    static LATEST: Mutex<Option<(Process, Progress)>> = Mutex::new(None);
+pub(crate) fn playback() -> Result<Option<Playback>> {
+    static LATEST: Mutex<Option<(Process, Playback)>> = Mutex::new(None);
     let Some(script) = ENVIRONMENT.script.clone().transpose()? else { return Ok(None) };
     let mut latest = lock(&LATEST);
     latest.take_if(|(process, _)| !process.is_current());
-    let (_, progress) = latest.get_or_insert_with(|| {
-        let (plan, schedule) = (Plan::new(script.faults()), Arc::new(script.schedule()));
-        (Process::current(), Progress { plan, schedule })
-    });
-    Ok(Some(progress.clone()))
+    Ok(Some(latest.get_or_insert_with(|| (Process::current(), script.playback())).1.clone()))
 }

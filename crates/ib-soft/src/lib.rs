@@ -11,7 +11,7 @@
 //! # Ok::<(), ib_verbs::Error>(())
 //! ```
 //!
-//! It is the kernel's half of uverbs in user space. It takes the command bytes that the kernel
+//! It is the kernel's half of uverbs over [`ib_fabric`]. It takes the command bytes that the kernel
 //! would, and the [`ipath`] provider drives it through the same rings as on hardware. It has RC, UC
 //! and UD, with sends, writes, reads and atomics, shared receive queues, events and multicast. Its
 //! [connection manager](Fabric::manager) answers for the machine's own IP addresses.
@@ -30,29 +30,20 @@ mod cm;
 mod commands;
 mod environment;
 mod fabric;
-mod faults;
 pub mod limits;
-mod member;
-mod outages;
-mod script;
-mod shared;
+mod model;
+mod rings;
 pub mod trace;
-mod wire;
 
 pub use fabric::{Fabric, device};
-pub use faults::Faults;
-use ib_types::{Gid, Guid, Lid, Mtu};
-pub use script::Script;
+pub use ib_fabric::{Faults, PathCounts, Port, Script};
+pub use model::{GUID, Model, Rings};
 
-/// The device's name.
-pub const NAME: &str = "soft0";
-
+/// The default device's name.
+pub const NAME: &str = Model::IPATH.name;
 /// The number of its one port, which is the same port in every process.
-pub const PORT: u8 = 1;
+pub const PORT: u8 = Model::IPATH.port.number;
 /// The port's LID.
-pub const LID: Lid = Lid::new(1);
-/// The GUID of the device and of its port: a locally administered one.
-pub const GUID: Guid = Guid::new(0x0269_626b_6974_0001);
+pub const LID: ib_types::Lid = Model::IPATH.port.lid;
 /// The port's only GID.
-pub const GID: Gid = Gid::link_local(GUID);
-const MTU: Mtu = Mtu::MTU_4096;
+pub const GID: ib_types::Gid = Model::IPATH.port.gid;

@@ -1,6 +1,6 @@
 //! The completion ring, which the device writes and the program reads.
 
-use ib_provider::ring::{Consumer, Geometry, Producer, Ring, RingError};
+use ib_provider::ring::{Consumer, Cursor, Geometry, Producer, Ring, RingError};
 use ib_uverbs::abi::Wc;
 
 use crate::layout;
@@ -95,19 +95,52 @@ impl Writer {
         unsafe { Producer::new(ring) }.map(Self)
     }
 
-    /// Writes as many of `wcs` as fit, publishes them with one store, and counts them.
-    /// It fails only if it can write none.
+    /// Takes it up at an earlier [`cursor`](Self::cursor), as a device of several processes must.
+    ///
+    /// # Safety
+    ///
+    /// As for [`new`](Self::new) and [`Producer::resume`].
+    #[inline(always)]
+    pub unsafe fn resume(ring: Ring, cursor: Cursor) -> Result<Self, RingError> {
+        // SAFETY: the contract is the same.
+        unsafe { Producer::resume(ring, cursor) }.map(Self)
+    }
+
+    /// Where it stands.
+    #[inline(always)]
+    pub fn cursor(&self) -> Cursor {
+        self.0.cursor()
+    }
+
+    /// The ring itself.
+    #[inline(always)]
+    pub fn ring(&self) -> &Ring {
+        self.0.ring()
+    }
+
+    /// Writes a CQE into the next slot, where the program does not see it yet.
+    #[inline(always)]
+    pub fn stage(&mut self, wc: &Wc) -> Result<(), RingError> {
+        let slot = self.0.claim()?;
+        // SAFETY: the slot is free, aligned to 8 and the size of a completion.
+        unsafe { slot.cast().write(*wc) };
+        Ok(())
+    }
+
+    /// Shows the program every CQE staged so far, with one store.
+    #[inline(always)]
+    pub fn publish(&self) {
+        self.0.publish();
+    }
+
+    /// Stages as many of `wcs` as fit, publishes them, and counts them. It fails only if it can
+    /// write none.
     #[inline]
     pub fn push(&mut self, wcs: &[Wc]) -> Result<usize, RingError> {
-        let (count, outcome) = self.0.fill(wcs.len(), |index, slot| {
-            // SAFETY: the slot is free, aligned to 8 and the size of a completion.
-            unsafe { slot.cast().write(wcs[index]) };
-            true
-        });
-        if count == 0 {
-            return outcome.map(|()| 0);
-        }
-        self.0.publish();
+        let Some((first, rest)) = wcs.split_first() else { return Ok(0) };
+        self.stage(first)?;
+        let count = 1 + rest.iter().take_while(|wc| self.stage(wc).is_ok()).count();
+        self.publish();
         Ok(count)
     }
 }

@@ -5,7 +5,7 @@
 use core::ptr::NonNull;
 use core::slice;
 
-use ib_provider::ring::{Consumer, Geometry, Producer, Ring, RingError};
+use ib_provider::ring::{Consumer, Cursor, Geometry, Producer, Ring, RingError};
 use ib_provider::{RecvRequest, rarely};
 use ib_uverbs::abi::Sge;
 
@@ -151,51 +151,84 @@ impl Reader {
         unsafe { Consumer::new(ring) }.map(Self)
     }
 
-    /// Shows `each` up to `max` receives where they lie, and frees them with one store, or two
-    /// across the ring's end.
+    /// Takes it up at an earlier [`cursor`](Self::cursor), as a device of several processes must.
+    ///
+    /// # Safety
+    ///
+    /// As for [`new`](Self::new) and [`Consumer::resume`].
+    #[inline(always)]
+    pub unsafe fn resume(ring: Ring, cursor: Cursor) -> Result<Self, RingError> {
+        // SAFETY: the contract is the same.
+        unsafe { Consumer::resume(ring, cursor) }.map(Self)
+    }
+
+    /// Where it stands.
+    #[inline(always)]
+    pub fn cursor(&self) -> Cursor {
+        self.0.cursor()
+    }
+
+    /// The ring itself.
+    #[inline(always)]
+    pub fn ring(&self) -> &Ring {
+        self.0.ring()
+    }
+
+    /// The oldest receive not yet passed, where it lies.
+    #[inline(always)]
+    pub fn front(&mut self) -> Result<Option<RecvRequest<'_>>, RingError> {
+        let Some(slot) = self.0.peek(1)?.peek() else { return Ok(None) };
+        let wqe = slot.cast::<Rwqe>();
+        // SAFETY: a slot begins with this record, and the writer leaves it alone until it has been
+        // passed, which the borrow holds off. The check shows that the entries lie within the
+        // slot, and the read is volatile so that the count which is checked is the one used.
+        unsafe {
+            let count = usize::from((&raw const (*wqe.as_ptr()).num_sge).read_volatile());
+            if count > max_sge(self.0.ring()) {
+                return Err(RingError::TooManySges(count));
+            }
+            let sges = slice::from_raw_parts(wqe.add(1).cast().as_ptr(), count);
+            Ok(Some(RecvRequest { id: (*wqe.as_ptr()).wr_id, sges }))
+        }
+    }
+
+    /// Passes the receive that [`front`](Self::front) has shown. It stays in its slot for now.
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        self.0.advance();
+    }
+
+    /// Frees the slots of the receives passed so far, with one store.
+    #[inline(always)]
+    pub fn publish(&self) {
+        self.0.publish();
+    }
+
+    /// Shows `each` up to `max` receives where they lie, frees them, and counts them.
     #[inline]
     pub fn take(
         &mut self,
         max: usize,
         mut each: impl FnMut(RecvRequest<'_>),
     ) -> Result<usize, RingError> {
-        let (max_sge, mut count) = (max_sge(self.0.ring()), 0);
-        loop {
-            let mut batch = self.0.batch(max - count)?;
-            while let Some(slot) = batch.peek() {
-                // SAFETY: the slot is published, and the request is gone before the batch is.
-                let request = unsafe { read(slot.cast(), max_sge) }?;
-                batch.advance();
-                count += 1;
-                each(request);
+        let mut count = 0;
+        let outcome = loop {
+            match if count < max { self.front() } else { Ok(None) } {
+                Ok(Some(request)) => each(request),
+                end => break end.map(|_| count),
             }
-            drop(batch);
-            if count == max || self.0.is_drained() {
-                return Ok(count);
-            }
+            self.advance();
+            count += 1;
+        };
+        if count > 0 {
+            self.publish();
         }
+        outcome
     }
 
     /// How many receives are waiting.
     #[inline]
     pub fn waiting(&mut self) -> Result<u32, RingError> {
         self.0.waiting()
-    }
-}
-
-/// # Safety
-///
-/// The slot must hold `max_sge` entries, and the writer leave it alone while the result lives.
-#[inline]
-unsafe fn read<'a>(slot: NonNull<Rwqe>, max_sge: usize) -> Result<RecvRequest<'a>, RingError> {
-    // SAFETY: a slot begins with this record, and the check shows that the entries lie within the
-    // slot. The read is volatile so that the count which is checked is the one that is used.
-    unsafe {
-        let count = usize::from((&raw const (*slot.as_ptr()).num_sge).read_volatile());
-        if count > max_sge {
-            return Err(RingError::TooManySges(count));
-        }
-        let sges = slice::from_raw_parts(slot.add(1).cast().as_ptr(), count);
-        Ok(RecvRequest { id: (*slot.as_ptr()).wr_id, sges })
     }
 }

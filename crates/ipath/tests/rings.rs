@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 
 use ib_provider::Mapping;
 use ib_provider::RecvRequest;
-use ib_provider::ring::{Geometry, Ring, RingError};
+use ib_provider::ring::{Cursor, Geometry, Ring, RingError};
 use ib_uverbs::abi::{Sge, Wc};
 use ipath::{cq, rq};
 
@@ -91,6 +91,59 @@ fn a_receive_has_the_kernels_bytes_and_a_batch_moves_the_head_once() {
     memory.set(4, 1u32);
     assert_eq!(writer.post(1, &[sge(0); 3]), Err(RingError::TooManySges(3)));
     assert_eq!((writer.post(9, &[]), memory.indices()), (Ok(()), [0, 1]));
+}
+
+#[test]
+fn a_device_end_shows_nothing_until_it_publishes_and_resumes_at_its_cursor() {
+    let (_memory, cq_ring) = Memory::new(cq::geometry(2));
+    let (_memory, rq_ring) = Memory::new(rq::geometry(2, 0));
+    // SAFETY: these are the only program ends, and no receive has an address.
+    let (mut polls, mut posts) = unsafe {
+        (cq::Reader::new(cq_ring.clone()).unwrap(), rq::Writer::new(rq_ring.clone()).unwrap())
+    };
+    let mut cursors = [Cursor::default(); 2];
+    for id in 0..20 {
+        posts.post(id, &[]).unwrap();
+        // The first holder gives up half way, and the second does the same work again.
+        for publishes in [false, true] {
+            // SAFETY: each pair of ends is dropped before the next is made, at the latest cursors.
+            let (mut cq, mut rq) = unsafe {
+                let cq = cq::Writer::resume(cq_ring.clone(), cursors[0]);
+                (cq.unwrap(), rq::Reader::resume(rq_ring.clone(), cursors[1]).unwrap())
+            };
+            cq.stage(&completion(rq.front().unwrap().unwrap().id)).unwrap();
+            rq.advance();
+            assert!(rq.front().unwrap().is_none());
+            assert_eq!(polls.waiting(), Ok(0));
+            if publishes {
+                rq.publish();
+                cq.publish();
+                cursors = [cq.cursor(), rq.cursor()];
+            }
+        }
+        assert_eq!(polls.poll(2, |wc| assert_eq!(wc.wr_id, id)), Ok(1));
+        if id % 4 == 0 {
+            cursors = cursors.map(|cursor| Cursor { seen: u32::MAX, ..cursor });
+        }
+    }
+}
+
+#[test]
+fn a_resumed_end_follows_no_wild_index() {
+    let (memory, ring) = Memory::new(rq::geometry(1, 0));
+    // SAFETY: the test is the only other user of the ring.
+    let resume = |own, seen| unsafe { rq::Reader::resume(ring.clone(), Cursor { own, seen }) };
+    assert_eq!(resume(2, 0).unwrap_err(), RingError::BadIndex(2));
+    memory.set(0, 2u32);
+    assert_eq!(resume(0, 0).unwrap().front().unwrap_err(), RingError::BadIndex(2));
+
+    let (memory, ring) = Memory::new(cq::geometry(1));
+    // SAFETY: as above.
+    let resume = |own, seen| unsafe { cq::Writer::resume(ring.clone(), Cursor { own, seen }) };
+    assert_eq!(resume(2, 0).unwrap_err(), RingError::BadIndex(2));
+    memory.set(0, [0u32, 2]);
+    assert_eq!(resume(0, u32::MAX).unwrap_err(), RingError::BadIndex(2));
+    assert_eq!(resume(1, 0).unwrap().stage(&completion(1)), Err(RingError::BadIndex(2)));
 }
 
 #[test]

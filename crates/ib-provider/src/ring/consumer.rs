@@ -3,7 +3,7 @@
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::memory::{Ring, RingError};
+use super::memory::{Cursor, Ring, RingError};
 
 /// The end that empties slots.
 #[derive(Debug)]
@@ -24,6 +24,23 @@ impl Consumer {
     pub unsafe fn new(ring: Ring) -> Result<Self, RingError> {
         let tail = ring.checked(ring.tail().load(Relaxed))?;
         Ok(Self { ring, head: tail, tail })
+    }
+
+    /// Takes it up at an earlier [`cursor`](Self::cursor), without a look at the shared indices.
+    ///
+    /// # Safety
+    ///
+    /// As for [`new`](Self::new), and nothing may have been given back since that cursor.
+    #[inline(always)]
+    pub unsafe fn resume(ring: Ring, Cursor { own, seen }: Cursor) -> Result<Self, RingError> {
+        let tail = ring.checked(own)?;
+        Ok(Self { head: ring.checked(seen).unwrap_or(tail), ring, tail })
+    }
+
+    /// Where it stands.
+    #[inline(always)]
+    pub fn cursor(&self) -> Cursor {
+        Cursor { own: self.tail, seen: self.head }
     }
 
     /// The ring itself.
@@ -68,6 +85,22 @@ impl Consumer {
             // Pairs with the producer's acquire of the tail: it may then overwrite the slots.
             shared.store(tail, Release);
         }
+    }
+
+    /// Passes the oldest slot that it has seen, if any. The producer does not get that back until
+    /// [`publish`](Self::publish).
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        if !self.is_drained() {
+            self.tail = self.ring.slots.wrapped(self.tail + 1);
+        }
+    }
+
+    /// Gives every slot passed so far back to the producer.
+    #[inline(always)]
+    pub fn publish(&self) {
+        // Pairs with the producer's acquire of the tail: it may then overwrite the slots.
+        self.ring.tail().store(self.tail, Release);
     }
 
     /// Whether every slot that it has seen has been consumed.

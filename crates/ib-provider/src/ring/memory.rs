@@ -80,6 +80,15 @@ impl Geometry {
     }
 }
 
+/// Where one end stands, so that it can be put down and taken up again, even by another process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cursor {
+    /// The end's own index.
+    pub own: u32,
+    /// The other end's index as it was last seen. `u32::MAX` if it is not known.
+    pub seen: u32,
+}
+
 /// A ring at a place in memory, from which to make one end.
 #[derive(Clone, Debug)]
 pub struct Ring {
@@ -142,6 +151,12 @@ impl Ring {
     #[inline]
     pub fn stride(&self) -> usize {
         self.slots.stride
+    }
+
+    /// Where slot `index` would be if the ring had no end: an address to prefetch, not to follow.
+    #[inline]
+    pub fn address_of(&self, index: usize) -> usize {
+        self.slots.first.addr().get().wrapping_add(index.wrapping_mul(self.slots.stride))
     }
 
     #[inline]

@@ -13,5 +13,5 @@ mod memory;
 mod producer;
 
 pub use consumer::{Batch, Consumer, Slots};
-pub use memory::{Geometry, Ring, RingError};
+pub use memory::{Cursor, Geometry, Ring, RingError};
 pub use producer::Producer;

@@ -3,7 +3,7 @@
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::memory::{Ring, RingError};
+use super::memory::{Cursor, Ring, RingError};
 use crate::rarely;
 
 /// The end that fills slots.
@@ -37,6 +37,28 @@ impl Producer {
         let mut producer = Self { slot: ring.slots.first, ring, head: 0, stop: 0, tail: 0 };
         producer.reload()?;
         Ok(producer)
+    }
+
+    /// Takes it up at an earlier [`cursor`](Self::cursor), without a look at the shared indices.
+    ///
+    /// # Safety
+    ///
+    /// As for [`new`](Self::new), and nothing may have been published since that cursor.
+    #[inline(always)]
+    pub unsafe fn resume(ring: Ring, Cursor { own, seen }: Cursor) -> Result<Self, RingError> {
+        let head = ring.checked(own)?;
+        let mut producer = Self { slot: ring.slots.first, ring, head, stop: head, tail: seen };
+        if producer.ring.checked(seen).is_err() {
+            producer.see_tail()?;
+        }
+        producer.stand_at(head);
+        Ok(producer)
+    }
+
+    /// Where it stands.
+    #[inline(always)]
+    pub fn cursor(&self) -> Cursor {
+        Cursor { own: self.position(), seen: self.tail }
     }
 
     /// Reads both indices again, after the device has reset the ring.

@@ -3,13 +3,14 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use ib_cm::abi::EventKind;
+use ib_fabric::ports::{Claim, Ports, is_any};
 use ib_verbs::Result;
 use nix::ifaddrs::getifaddrs;
 use nix::unistd::geteuid;
 
+use super::exchange::Exchange;
 use super::ids::{Id, Stage};
-use super::ports::{Port, Ports, is_any};
-use super::{Exchange, refuse};
+use super::message::refuse;
 
 /// The kernel's default limit on unread requests.
 const MAX_BACKLOG: u32 = 1024;
@@ -27,10 +28,10 @@ fn loopback(like: IpAddr) -> IpAddr {
 }
 
 impl Id {
-    fn port(&self, number: u32, address: SocketAddr, listening: bool) -> Port {
+    fn claim(&self, number: u32, address: SocketAddr, listening: bool) -> Claim {
         let one_family = self.one_family.unwrap_or(address.is_ipv4());
         let reusable = self.reuses_address && !listening;
-        Port { space: self.space, address, id: number, listening, reusable, one_family }
+        Claim { space: self.space.0, address, id: number, listening, reusable, one_family }
     }
 }
 
@@ -44,10 +45,10 @@ impl Exchange<'_> {
         } else if (1..1024).contains(&address.port()) && !geteuid().is_root() {
             return refuse(libc::EACCES);
         }
-        let mut port = id.port(number, address, false);
-        id.binding = Some(Ports::lock(self.node)?.bind(&mut port, None)?);
+        let mut claim = id.claim(number, address, false);
+        id.binding = Some(Ports::lock(self.member)?.bind(&mut claim, None)?);
         let mut source = address;
-        source.set_port(port.address.port());
+        source.set_port(claim.address.port());
         (id.stage, id.source, id.has_device) = (Stage::Bound, Some(source), !is_any(ip));
         Ok(())
     }
@@ -58,7 +59,7 @@ impl Exchange<'_> {
         }
         let id = self.ids.at(number);
         let Some(source) = id.source else { return refuse(libc::EINVAL) };
-        Ports::lock(self.node)?.bind(&mut id.port(number, source, true), id.binding)?;
+        Ports::lock(self.member)?.bind(&mut id.claim(number, source, true), id.binding)?;
         id.stage = Stage::Listening;
         id.backlog = if (1..MAX_BACKLOG).contains(&backlog) { backlog } else { MAX_BACKLOG };
         Ok(())
@@ -75,21 +76,15 @@ impl Exchange<'_> {
         }
         let ip = destination.ip();
         if self.ids.at(number).stage == Stage::Idle {
-            let any: IpAddr = if ip.is_ipv4() {
-                Ipv4Addr::UNSPECIFIED.into()
-            } else {
-                Ipv6Addr::UNSPECIFIED.into()
-            };
+            let (v4, v6) = (Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into());
+            let any: IpAddr = if ip.is_ipv4() { v4 } else { v6 };
             self.bind(number, source.unwrap_or((any, 0).into()))?;
         }
         let id = self.ids.at(number);
-        let source = id
-            .source
-            .as_mut()
-            .filter(|it| id.stage == Stage::Bound && it.is_ipv4() == ip.is_ipv4());
-        let Some(source) = source else { return refuse(libc::EINVAL) };
-        if self.node.is_removed() || !(ip.is_multicast() || is_local(ip)) {
-            let errno = if self.node.is_removed() { libc::ENODEV } else { libc::EHOSTUNREACH };
+        let fits = |it: &&mut SocketAddr| id.stage == Stage::Bound && it.is_ipv4() == ip.is_ipv4();
+        let Some(source) = id.source.as_mut().filter(fits) else { return refuse(libc::EINVAL) };
+        if self.member.is_removed() || !(ip.is_multicast() || is_local(ip)) {
+            let errno = if self.member.is_removed() { libc::ENODEV } else { libc::EHOSTUNREACH };
             self.ids.raise(number, EventKind::ADDR_ERROR, -errno);
             return Ok(());
         }
@@ -109,7 +104,7 @@ impl Exchange<'_> {
         if id.stage != Stage::AddressResolved {
             return refuse(libc::EINVAL);
         }
-        if self.node.port_is_active() {
+        if self.member.port_is_active() {
             id.stage = Stage::RouteResolved;
             self.ids.raise(number, EventKind::ROUTE_RESOLVED, 0);
         } else {

@@ -8,30 +8,37 @@ use std::{ptr, slice};
 use ib_cm::Channel;
 use ib_cm::abi::*;
 use ib_cm::codec::{Command, Request};
+use ib_fabric::{Port, ports::Ports};
 use ib_verbs::{Error, EventType, QpState, QpType, Result};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use zerocopy::{Immutable, IntoBytes};
 
+use super::exchange::Exchange;
 use super::ids::{Id, Stage};
-use super::ports::Ports;
-use super::{Exchange, refuse};
-use crate::member::Member;
+use super::links::Links;
+use super::message::refuse;
+use super::service::Cm;
+use crate::rings::Node;
 
 /// One opening of the device, and so one channel of events.
 pub(crate) struct CmFile {
-    member: Arc<Member>,
+    node: Arc<Node>,
+    cm: Arc<Cm>,
+    port: Port,
     signal: Arc<EventFd>,
 }
 
 impl CmFile {
-    pub(crate) fn open(member: Arc<Member>) -> Result<Self> {
-        member.process.check()?;
+    /// The process's connection manager has no socket and no thread until it is first opened.
+    pub(crate) fn open(node: Arc<Node>, port: Port) -> Result<Self> {
+        node.process().check()?;
         let signal = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
-        let (signal, node) = (Arc::new(signal.map_err(std::io::Error::from)?), &member.node);
-        node.cm.with(node, |exchange| exchange.links.start(&member.name, node.id))?;
-        member.start_connection_manager()?;
-        node.cm.with(node, |exchange| exchange.ids.open_channel(signal.clone()));
-        Ok(Self { member, signal })
+        let signal = Arc::new(signal.map_err(ib_sys::Error::from)?);
+        let links = |prefix: &str| Links::new(prefix, node.member().id());
+        let cm =
+            node.service("ibkit-cm", |it| Ok(Cm::new(links(it).map_err(ib_sys::Error::from)?)))?;
+        cm.with(node.member(), |exchange| exchange.ids.open_channel(signal.clone()));
+        Ok(Self { node, cm, port, signal })
     }
 }
 
@@ -44,16 +51,13 @@ impl AsFd for CmFile {
 // SAFETY: it reads an option's value and writes a response, each within the length given.
 unsafe impl Channel for CmFile {
     unsafe fn command(&self, bytes: &[u8]) -> Result<()> {
-        self.member.process.check()?;
+        self.node.process().check()?;
         let request = Request::decode(bytes).map_err(|error| Error::from_errno(error.errno()))?;
         let option = match request.command {
             Command::SetOption(SetOption { optval: 0, .. }) => return refuse(libc::EFAULT),
             // SAFETY: the caller answers for the address.
             Command::SetOption(SetOption { optval, optlen, .. }) => unsafe {
-                slice::from_raw_parts(
-                    ptr::with_exposed_provenance(optval as usize),
-                    optlen as usize,
-                )
+                slice::from_raw_parts(ptr::with_exposed_provenance(optval as usize), optlen as _)
             },
             _ => &[],
         };
@@ -61,9 +65,8 @@ unsafe impl Channel for CmFile {
         if address == 0 && request.command.response_len() > 0 {
             return refuse(libc::EFAULT);
         }
-        let (node, channel) = (&self.member.node, self.signal.as_raw_fd());
         let response =
-            node.cm.with(node, |exchange| exchange.run(channel, &request.command, option))?;
+            self.cm.with(self.node.member(), |it| it.run(self, &request.command, option))?;
         let (_, response) = request.response(&response[..]);
         if !response.is_empty() {
             let to = ptr::with_exposed_provenance_mut::<u8>(address as usize);
@@ -76,15 +79,12 @@ unsafe impl Channel for CmFile {
 
 impl Drop for CmFile {
     fn drop(&mut self) {
-        let (node, channel) = (&self.member.node, self.signal.as_raw_fd());
-        if self.member.process.is_current() {
-            node.cm.with(node, |exchange| {
+        let channel = self.signal.as_raw_fd();
+        if self.node.process().is_current() {
+            self.cm.with(self.node.member(), |exchange| {
                 exchange.ids.close_channel(channel);
-                exchange
-                    .ids
-                    .select(|id| id.channel == channel)
-                    .into_iter()
-                    .for_each(|number| _ = exchange.destroy(number));
+                let left = exchange.ids.select(|id| id.channel == channel);
+                left.into_iter().for_each(|number| _ = exchange.destroy(number));
             });
         }
     }
@@ -101,11 +101,12 @@ fn ip(address: Option<Address>) -> Result<SocketAddr> {
 
 impl Exchange<'_> {
     /// Carries out a command, and returns its response.
-    fn run(&mut self, channel: RawFd, command: &Command, option: &[u8]) -> Result<Vec<u8>> {
+    fn run(&mut self, file: &CmFile, command: &Command, option: &[u8]) -> Result<Vec<u8>> {
+        let channel = file.signal.as_raw_fd();
         // The id that the command names, and whether it must have a device.
         let (number, needs_device) = match *command {
             Command::CreateId(create) => {
-                return reply(CreateIdResp { id: self.create(channel, create) });
+                return reply(CreateIdResp { id: self.create(channel, file.port, create) });
             }
             Command::GetEvent(_) => {
                 return self.ids.next_event(channel).map_or_else(|| refuse(libc::EAGAIN), reply);
@@ -154,7 +155,7 @@ impl Exchange<'_> {
                 return reply(id.addresses(true));
             }
             Command::Query(Query { option: QueryOption::PATH, .. }) => {
-                let path = id.wire_path();
+                let path = id.sa_path();
                 let header = QueryPathResp { num_paths: path.is_some().into(), reserved: 0 };
                 return Ok([header.as_bytes(), path.as_slice().as_bytes()].concat());
             }
@@ -162,9 +163,8 @@ impl Exchange<'_> {
                 return reply(id.qp_attributes(QpState(ask.qp_state as u8))?);
             }
             Command::JoinIpMcast(JoinIpMcast { uid, addr, .. }) => {
-                return reply(CreateIdResp {
-                    id: self.join(number, uid, ip(addr.get().map(Address::Ip))?.ip())?,
-                });
+                let group = ip(addr.get().map(Address::Ip))?.ip();
+                return reply(CreateIdResp { id: self.join(number, uid, group)? });
             }
             Command::JoinMcast(JoinMcast { uid, addr, .. }) => {
                 return reply(CreateIdResp { id: self.join(number, uid, ip(addr.get())?.ip())? });
@@ -180,15 +180,13 @@ impl Exchange<'_> {
             }
             Command::ResolveRoute(_) => self.resolve_route(number),
             Command::Listen(listen) => self.listen(number, listen.backlog),
-            Command::Connect(connect) => self.connect(number, connect.conn_param, connect.ece),
+            Command::Connect(connect) => self.connect(number, connect, file.node.faults()),
             Command::Accept(accept) => {
                 self.accept(number, accept.uid, accept.conn_param, accept.ece)
             }
             Command::Reject(reject) => {
-                let reason = Some(reject.reason)
-                    .filter(|reason| *reason != 0)
-                    .map(|it| RejectReason(it.into()));
-                self.reject(number, reason.unwrap_or(RejectReason::CONSUMER_DEFINED), reject.data())
+                let given = (reject.reason != 0).then_some(RejectReason(reject.reason.into()));
+                self.reject(number, given.unwrap_or(RejectReason::CONSUMER_DEFINED), reject.data())
             }
             Command::Disconnect(_) => self.disconnect(number),
             Command::Notify(notify) if notify.event == EventType::COMM_EST.0 => {
@@ -201,13 +199,14 @@ impl Exchange<'_> {
         done.map(|()| Vec::new())
     }
 
-    fn create(&mut self, channel: RawFd, create: CreateId) -> u32 {
+    fn create(&mut self, channel: RawFd, port: Port, create: CreateId) -> u32 {
         let qp_type = match create.ps {
             PortSpace::TCP => QpType::RC,
             PortSpace::IB => create.qp_type,
             _ => QpType::UD,
         };
-        self.new_id(Id { channel, uid: create.uid, space: create.ps, qp_type, ..Id::default() })
+        let (uid, space) = (create.uid, create.ps);
+        self.new_id(Id { channel, uid, space, qp_type, port, ..Id::default() })
     }
 
     /// Returns how many of the id's events were read. Its unread requests are rejected.
@@ -221,7 +220,7 @@ impl Exchange<'_> {
         }
         self.ids.groups.retain(|_, group| group.id != number);
         let id = self.ids.all.remove(&number).unwrap_or_default();
-        id.binding.into_iter().for_each(|binding| Ports::release(self.node, binding));
+        id.binding.into_iter().for_each(|binding| Ports::release(self.member, binding));
         id.events_reported
     }
 

@@ -6,14 +6,14 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 use std::time::Instant;
 
-use ib_cm::abi::{ConnParam, EventKind, EventResp, PortSpace};
+use ib_cm::abi::{ConnParam, EventKind, EventResp, PortSpace, UDP_QKEY, UdParam};
+use ib_fabric::Port;
 use ib_types::Psn;
-use ib_verbs::{QpType, Result};
+use ib_verbs::{Path, QpType, Result};
 use nix::sys::eventfd::EventFd;
 
-use super::handshake::Unsent;
 use super::links::LinkId;
-use super::refuse;
+use super::message::{Unsent, refuse};
 
 /// Where an id is in its life. From `RequestSent` on, these are the InfiniBand CM's states.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,6 +55,8 @@ pub(super) struct Id {
     pub(super) space: PortSpace,
     pub(super) qp_type: QpType,
     pub(super) stage: Stage,
+    /// The port of the device that it has, or would have.
+    pub(super) port: Port,
     pub(super) has_device: bool,
     pub(super) source: Option<SocketAddr>,
     pub(super) destination: Option<SocketAddr>,
@@ -72,6 +74,28 @@ pub(super) struct Id {
     pub(super) deadline: Option<Instant>,
     pub(super) unsent: Option<Box<Unsent>>,
     pub(super) events_reported: u32,
+}
+
+impl Id {
+    pub(super) fn is_datagram(&self) -> bool {
+        self.qp_type == QpType::UD
+    }
+
+    /// An event with the peer's parameters, in the form for this id's type.
+    pub(super) fn event(&self, event: EventKind, status: i32, param: ConnParam) -> EventResp {
+        let mut record = EventResp { event, status: status as u32, ..EventResp::default() };
+        let ConnParam { qp_num, private_data, private_data_len, .. } = param;
+        let data = UdParam { private_data, private_data_len, ..UdParam::default() };
+        match (self.is_datagram(), event) {
+            (false, _) => record.set_conn(param),
+            (true, EventKind::ESTABLISHED) => {
+                let ah_attr = Path::new(self.port.number, self.port.lid).into();
+                record.param = UdParam { qp_num, qkey: UDP_QKEY, ah_attr, ..data };
+            }
+            (true, _) => record.param = data,
+        }
+        record
+    }
 }
 
 /// A multicast membership.
@@ -171,11 +195,8 @@ impl Ids {
     pub(super) fn raise_with(&mut self, number: u32, record: EventResp) {
         let uid = self.at(number).uid;
         if uid != 0 {
-            self.queue(Event {
-                id: number,
-                group: None,
-                record: EventResp { uid, id: number, ..record },
-            });
+            let record = EventResp { uid, id: number, ..record };
+            self.queue(Event { id: number, group: None, record });
         }
     }
 
@@ -190,14 +211,11 @@ impl Ids {
     pub(super) fn next_event(&mut self, channel: RawFd) -> Option<EventResp> {
         let queue = self.queues.get_mut(&channel)?;
         let Event { id, group, record } = queue.events.pop_front()?;
-        queue.settle();
+        queue.clear_if_empty();
         let id = self.at(id);
         id.events_reported += 1;
         id.backlog += u32::from(record.event == EventKind::CONNECT_REQUEST);
-        group
-            .and_then(|group| self.groups.get_mut(&group))
-            .into_iter()
-            .for_each(|it| it.events_reported += 1);
+        group.map(|group| self.groups.entry(group).and_modify(|it| it.events_reported += 1));
         Some(record)
     }
 
@@ -213,13 +231,13 @@ impl Ids {
         };
         let taken;
         (taken, queue.events) = queue.events.drain(..).partition(wanted);
-        queue.settle();
+        queue.clear_if_empty();
         taken
     }
 }
 
 impl Queue {
-    fn settle(&self) {
+    fn clear_if_empty(&self) {
         if self.events.is_empty() {
             let _ = self.signal.read();
         }

@@ -6,9 +6,9 @@ use ib_cm::abi::{EventKind, EventResp, PortSpace, UDP_QKEY, UdParam};
 use ib_types::{Gid, Lid, Qpn};
 use ib_verbs::{GlobalRoute, Path, QpType, Result};
 
+use super::exchange::Exchange;
 use super::ids::{Event, Group, Stage};
-use super::{Exchange, refuse};
-use crate::PORT;
+use super::message::refuse;
 
 /// The group's GID in the default partition, as RFC 4391 maps it for IP over InfiniBand.
 fn group_gid(ip: IpAddr, space: PortSpace) -> Gid {
@@ -37,16 +37,18 @@ impl Exchange<'_> {
         if id.qp_type != QpType::UD || !matches!(id.stage, Stage::Bound | Stage::AddressResolved) {
             return refuse(libc::EINVAL);
         }
-        let fresh = 0xff12_a01b_ffff << 80 | u128::from(self.node.id.0) << 32 | u128::from(group);
+        let fresh =
+            0xff12_a01b_ffff << 80 | u128::from(self.member.id().0) << 32 | u128::from(group);
         let gid = if ip.is_unspecified() {
             Gid::new(fresh.to_be_bytes())
         } else {
             group_gid(ip, id.space)
         };
-        let ah_attr = Path::new(PORT, group_lid(gid)).via(GlobalRoute::new(gid, 0)).into();
+        let ah_attr =
+            Path::new(id.port.number, group_lid(gid)).via(GlobalRoute::new(gid, 0)).into();
         let param =
             UdParam { qp_num: Qpn::MULTICAST, qkey: UDP_QKEY, ah_attr, ..UdParam::default() };
-        let record = match self.node.port_is_active() {
+        let record = match self.member.port_is_active() {
             true => EventResp { event: EventKind::MULTICAST_JOIN, param, ..EventResp::default() },
             false => {
                 let status = -libc::ETIMEDOUT as u32;
@@ -54,11 +56,8 @@ impl Exchange<'_> {
             }
         };
         self.ids.groups.insert(group, Group { id: number, events_reported: 0 });
-        self.ids.queue(Event {
-            id: number,
-            group: Some(group),
-            record: EventResp { uid, id: group, ..record },
-        });
+        let record = EventResp { uid, id: group, ..record };
+        self.ids.queue(Event { id: number, group: Some(group), record });
         Ok(group)
     }
 

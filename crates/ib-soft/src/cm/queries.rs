@@ -10,8 +10,7 @@ use ib_verbs::abi::{QpAttr, QpAttrMask as Mask};
 use ib_verbs::{Access, Path, QpState, QpType, Result};
 
 use super::ids::{Id, Stage};
-use super::refuse;
-use crate::{GID, GUID, LID, MTU, PORT};
+use super::message::refuse;
 
 /// The kernel's wait for an acknowledgement is one more than the path's packet lifetime.
 const PACKET_LIFETIME: u8 = 16;
@@ -22,24 +21,20 @@ impl Id {
     }
 
     fn path(&self) -> UserPathRec {
-        let dgid = if self.destination.is_some() { GID } else { Default::default() };
-        let ends = UserPathRec {
-            dgid,
-            sgid: GID,
-            pkey: PKey::DEFAULT.get().into(),
-            ..UserPathRec::default()
-        };
+        let dgid = if self.destination.is_some() { self.port.gid } else { Default::default() };
+        let (sgid, pkey) = (self.port.gid, PKey::DEFAULT.get().into());
+        let ends = UserPathRec { dgid, sgid, pkey, ..UserPathRec::default() };
         if !self.has_path() {
             return ends;
         }
         UserPathRec {
-            dlid: LID.get().into(),
-            slid: LID.get().into(),
+            dlid: self.port.lid.get().into(),
+            slid: self.port.lid.get().into(),
             reversible: 1,
             numb_path: 1,
             traffic_class: self.tos,
             mtu_selector: Selector::EXACTLY,
-            mtu: MTU.0.into(),
+            mtu: self.port.mtu.0.into(),
             rate_selector: Selector::EXACTLY,
             rate: Rate::GBPS_100,
             packet_life_time_selector: Selector::EXACTLY,
@@ -49,6 +44,7 @@ impl Id {
     }
 
     pub(super) fn route(&self) -> QueryRouteResp {
+        let (node_guid, port_num) = (self.port.guid, self.port.number);
         let [src_addr, dst_addr] =
             [self.source, self.destination].map(|it| it.map(Into::into).unwrap_or_default());
         let addresses = QueryRouteResp { src_addr, dst_addr, ..QueryRouteResp::default() };
@@ -56,15 +52,19 @@ impl Id {
             return addresses;
         }
         let (ib_route, num_paths) = ([self.path(), UserPathRec::default()], self.has_path().into());
-        QueryRouteResp { node_guid: GUID, ib_route, num_paths, port_num: PORT, ..addresses }
+        QueryRouteResp { node_guid, ib_route, num_paths, port_num, ..addresses }
     }
 
     /// Its addresses, as GIDs and service IDs if `as_gids`.
     pub(super) fn addresses(&self, as_gids: bool) -> QueryAddrResp {
+        let (node_guid, port_num) = (self.port.guid, self.port.number);
         let [(src_size, src_addr), (dst_size, dst_addr)] =
             [self.source, self.destination].map(|address| {
-                let gid =
-                    if self.has_device && address.is_some() { GID } else { Default::default() };
+                let gid = if self.has_device && address.is_some() {
+                    self.port.gid
+                } else {
+                    Default::default()
+                };
                 let as_gid = SockaddrIb::new(gid, self.space, address.map_or(0, |it| it.port()));
                 let address =
                     if as_gids { Some(Address::Ib(as_gid)) } else { address.map(Address::Ip) };
@@ -73,36 +73,31 @@ impl Id {
             });
         let addresses =
             QueryAddrResp { src_size, dst_size, src_addr, dst_addr, ..QueryAddrResp::default() };
-        match self.has_device {
-            true => QueryAddrResp {
-                node_guid: GUID,
-                port_num: PORT,
-                pkey: PKey::DEFAULT.get().into(),
-                ..addresses
-            },
-            false => addresses,
-        }
+        let pkey = PKey::DEFAULT.get().into();
+        let with_device = QueryAddrResp { node_guid, port_num, pkey, ..addresses };
+        if self.has_device { with_device } else { addresses }
     }
 
     /// Its path in the subnet administrator's form, if it has one.
-    pub(super) fn wire_path(&self) -> Option<PathRecData> {
-        let wire = PathRecord::from(self.path()).to_wire().ok().filter(|_| self.has_path())?;
+    pub(super) fn sa_path(&self) -> Option<PathRecData> {
+        let record = PathRecord::from(self.path()).to_wire().ok().filter(|_| self.has_path())?;
         let flags = PathUse::GMP | PathUse::PRIMARY | PathUse::BIDIRECTIONAL;
-        Some(PathRecData::new(flags, wire))
+        Some(PathRecData::new(flags, record))
     }
 
     /// The attributes that take its queue pair to `state`.
     pub(super) fn qp_attributes(&self, state: QpState) -> Result<QpAttr> {
         let (peer, reliable) = (&self.peer.param, self.qp_type == QpType::RC);
         let base = QpAttr { qp_state: state.0.into(), ..QpAttr::default() };
+        let port_num = self.port.number;
         let init = Mask::STATE | Mask::PKEY_INDEX | Mask::PORT;
         let if_reliable = |mask| if reliable { mask } else { Mask::empty() };
         Ok(match (self.stage, state) {
             _ if self.qp_type == QpType::UD => {
-                QpAttr { qp_attr_mask: init | Mask::QKEY, port_num: PORT, qkey: UDP_QKEY, ..base }
+                QpAttr { qp_attr_mask: init | Mask::QKEY, port_num, qkey: UDP_QKEY, ..base }
             }
             (stage, _) if stage < Stage::RequestSent => {
-                QpAttr { qp_attr_mask: init | Mask::ACCESS_FLAGS, port_num: PORT, ..base }
+                QpAttr { qp_attr_mask: init | Mask::ACCESS_FLAGS, port_num, ..base }
             }
             (stage, _) if stage > Stage::Established => return refuse(libc::EINVAL),
             (_, QpState::INIT) => {
@@ -111,7 +106,7 @@ impl Id {
                     | if peer.responder_resources > 0 { fetches } else { Access::empty() };
                 QpAttr {
                     qp_attr_mask: init | Mask::ACCESS_FLAGS,
-                    port_num: PORT,
+                    port_num,
                     qp_access_flags,
                     ..base
                 }
@@ -124,8 +119,8 @@ impl Id {
                     | Mask::DEST_QPN
                     | Mask::RQ_PSN
                     | if_reliable(Mask::MAX_DEST_RD_ATOMIC | Mask::MIN_RNR_TIMER),
-                ah_attr: Path::new(PORT, LID).into(),
-                path_mtu: MTU.0.into(),
+                ah_attr: Path::new(port_num, self.port.lid).into(),
+                path_mtu: self.port.mtu.0.into(),
                 dest_qp_num: peer.qp_num,
                 rq_psn: self.psn,
                 max_dest_rd_atomic: peer.responder_resources,

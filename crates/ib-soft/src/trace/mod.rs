@@ -24,4 +24,4 @@ pub use sink::{destination, emit};
 pub use verbs::verbs;
 
 /// The environment variable that names a file to append the trace to, or `-` for standard error.
-pub const VARIABLE: &str = "IBKIT_TRACE";
+pub const VARIABLE: &str = crate::environment::TRACE;

@@ -15,11 +15,11 @@ fn as_user(id: u32, run: impl FnOnce(&mut Link) -> Outcome) -> Outcome<Peer> {
     Peer::fork(|link| become_user(id).and_then(|()| run(link)))
 }
 
-/// Knocks at a fabric's socket, and says whether the answer was the byte that carries its file.
+/// Connects to a fabric's socket, and says whether the answer was the byte that carries its file.
 fn is_let_in(path: &str) -> Outcome<bool> {
-    let mut door = UnixStream::connect_addr(&SocketAddr::from_abstract_name(path)?)?;
-    door.set_read_timeout(Some(PATIENCE))?;
-    Ok(door.read(&mut [0])? == 1)
+    let mut socket = UnixStream::connect_addr(&SocketAddr::from_abstract_name(path)?)?;
+    socket.set_read_timeout(Some(PATIENCE))?;
+    Ok(socket.read(&mut [0])? == 1)
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn another_user_is_refused_and_cannot_pose_as_the_fabric() {
         owner.kill()?;
 
         let mut squatter = as_user(USER - 1, |link| {
-            let _door = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&path)?)?;
+            let _socket = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&path)?)?;
             link.meet().and_then(|()| link.pause())
         })?;
         squatter.meet()?;

@@ -1,9 +1,17 @@
 //! SIGSTOP in the middle of a transfer.
 
+use std::os::fd::RawFd;
+use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use ib_verbs::{ErrorKind, QpOptions, Request, WcStatus};
+use ib_provider::Mapping;
+use ib_provider::uverbs::{Channel, EventFile};
+use ib_soft::Fabric;
+use ib_types::PKey;
+use ib_verbs::codec::{AbiVersion, Decoder, Opcode};
+use ib_verbs::{Access, Device, ErrorKind, GidEntry, QpOptions, RemoteBuffer, Request, Result};
+use ib_verbs::{WcStatus, raw};
 
 use crate::rig::*;
 
@@ -162,6 +170,68 @@ fn exposed_memory_that_a_stopped_writer_holds_is_freed_later() {
             writer.pause()?;
             sleep(Duration::from_millis(3));
             Ok((writer, (window, connection)))
+        })
+    });
+}
+
+/// The device file of a program that leaves its regions to the file's closing, as one in C may.
+struct NeverDeregisters(Arc<dyn Channel>);
+
+// SAFETY: every other call is the device's, and the test never frees registered memory.
+unsafe impl Channel for NeverDeregisters {
+    fn version(&self) -> AbiVersion {
+        self.0.version()
+    }
+
+    fn driver_version(&self) -> u32 {
+        self.0.driver_version()
+    }
+
+    unsafe fn command(&self, bytes: &[u8]) -> Result<()> {
+        match Decoder::new(self.version()).decode(bytes)?.opcode() {
+            Opcode::DeregMr | Opcode::DeallocPd => Ok(()),
+            // SAFETY: the contract is the same.
+            _ => unsafe { self.0.command(bytes) },
+        }
+    }
+
+    fn map(&self, offset: u64, len: usize) -> Result<Mapping> {
+        self.0.map(offset, len)
+    }
+
+    unsafe fn adopt(&self, fd: RawFd) -> Result<Arc<dyn EventFile>> {
+        // SAFETY: the contract is the same.
+        unsafe { self.0.adopt(fd) }
+    }
+
+    fn gids(&self, port: u8) -> Result<Vec<GidEntry>> {
+        self.0.gids(port)
+    }
+
+    fn pkeys(&self, port: u8) -> Result<Vec<PKey>> {
+        self.0.pkeys(port)
+    }
+}
+
+#[test]
+fn a_closed_file_that_a_stopped_writer_holds_is_freed_later() {
+    isolated(|| {
+        let memory = vec![0u8; LEN].leak().as_mut_ptr();
+        is_freed_later(|| {
+            let mut writer = scribbler(Duration::ZERO)?;
+            let file = || Fabric::current()?.channel().map(NeverDeregisters);
+            // SAFETY: the device speaks the ipath ABI, and the file is the provider's alone.
+            let open = move || unsafe { ipath::open(Arc::new(file()?)) };
+            let pd = Device::new(ib_soft::NAME, ipath::NAME, open).open()?.create_pd()?;
+            let connection = writer.connection(&pd, &QpOptions::rc())?;
+            let access = Access::LOCAL_WRITE | Access::REMOTE_WRITE;
+            // SAFETY: the memory is never read or freed.
+            let region = unsafe { raw::MemoryRegion::new(&pd, memory, LEN, access) }?;
+            let rkey = region.sge(0, 0).lkey;
+            writer.say(RemoteBuffer { address: memory as u64, len: LEN as _, rkey })?;
+            writer.pause()?;
+            sleep(Duration::from_millis(3));
+            Ok((writer, (region, connection)))
         })
     });
 }

@@ -3,9 +3,10 @@
 use ib_cm::abi::{ConnParam, Ece, EventKind, RejectReason};
 use ib_verbs::Result;
 
-use super::message::{Kind, LOOKUP_REPLY_DATA, Message, REJECT_DATA, REPLY_DATA, padded};
+use crate::cm::exchange::Exchange;
 use crate::cm::ids::Stage;
-use crate::cm::{Exchange, refuse};
+use crate::cm::message::refuse;
+use crate::cm::message::{Kind, LOOKUP_REPLY_DATA, Message, REJECT_DATA, REPLY_DATA, padded};
 
 impl Exchange<'_> {
     /// Accepts a request, or without valid parameters confirms a reply. A failure rejects it.
@@ -20,11 +21,7 @@ impl Exchange<'_> {
         let (datagram, valid) = (id.is_datagram(), param.valid != 0);
         let reply = match id.stage {
             Stage::ReplyReceived if !valid => {
-                self.tell(
-                    number,
-                    Message { kind: Kind::READY, ..Message::default() },
-                    Stage::Established,
-                );
+                self.tell(number, Message::of(Kind::READY), Stage::Established);
                 return Ok(());
             }
             Stage::RequestReceived if datagram => padded(param, LOOKUP_REPLY_DATA),
@@ -33,13 +30,13 @@ impl Exchange<'_> {
         };
         let param =
             reply.inspect_err(|_| _ = self.reject(number, RejectReason::CONSUMER_DEFINED, &[]))?;
-        self.manage(&param);
+        self.member.note_managed(param.qp_num);
         let id = self.ids.at(number);
         let ConnParam { responder_resources, initiator_depth, .. } = param;
         id.peer.param = ConnParam { responder_resources, initiator_depth, ..id.peer.param };
         id.uid = if valid { uid } else { id.uid };
         let stage = if datagram { Stage::Over } else { Stage::ReplySent };
-        self.tell(number, Message { kind: Kind::REPLY, param, ece, ..Message::default() }, stage);
+        self.tell(number, Message { param, ece, ..Message::of(Kind::REPLY) }, stage);
         Ok(())
     }
 
@@ -50,20 +47,12 @@ impl Exchange<'_> {
         data: &[u8],
     ) -> Result<()> {
         let id = self.ids.at(number);
-        let param = ConnParam::default().with_data(data);
-        let (
-            Stage::RequestSent | Stage::RequestReceived | Stage::ReplySent | Stage::ReplyReceived,
-            Some(param),
-        ) = (id.stage, param)
-        else {
+        let is_open = (Stage::RequestSent..=Stage::ReplyReceived).contains(&id.stage);
+        let Some(param) = ConnParam::default().with_data(data).filter(|_| is_open) else {
             return refuse(libc::EINVAL);
         };
         let param = padded(param, if id.is_datagram() { LOOKUP_REPLY_DATA } else { REJECT_DATA })?;
-        self.tell(
-            number,
-            Message { kind: Kind::REJECT, reason, param, ..Message::default() },
-            Stage::Over,
-        );
+        self.tell(number, Message { reason, param, ..Message::of(Kind::REJECT) }, Stage::Over);
         Ok(())
     }
 
@@ -77,7 +66,7 @@ impl Exchange<'_> {
             }
             _ => return Ok(()),
         };
-        self.tell(number, Message { kind, ..Message::default() }, stage);
+        self.tell(number, Message::of(kind), stage);
         Ok(())
     }
 
@@ -91,6 +80,19 @@ impl Exchange<'_> {
             _ => return refuse(libc::EINVAL),
         }
         Ok(())
+    }
+
+    pub(super) fn time_out(&mut self, number: u32) {
+        match self.ids.at(number).stage {
+            Stage::TimeWait => self.conclude(number, Stage::Over, EventKind::TIMEWAIT_EXIT, 0),
+            Stage::DisconnectSent => {
+                self.conclude(number, Stage::TimeWait, EventKind::DISCONNECTED, -libc::ETIMEDOUT)
+            }
+            _ => {
+                let _ = self.reject(number, RejectReason::TIMEOUT, &[]);
+                self.conclude(number, Stage::Over, EventKind::UNREACHABLE, -libc::ETIMEDOUT);
+            }
+        }
     }
 
     /// Tells an id's peer, if it has one, that the id is going away.

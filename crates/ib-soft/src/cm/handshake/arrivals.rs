@@ -2,20 +2,19 @@
 
 use ib_cm::abi::{ConnParam, EventKind, EventResp, RejectReason};
 
-use super::message::{Kind, Message, mirrored};
-use crate::cm::Exchange;
+use crate::cm::exchange::Exchange;
 use crate::cm::ids::{Event, Id, Peer, Stage};
 use crate::cm::links::LinkId;
+use crate::cm::message::{Kind, Message, mirrored};
 
 impl Exchange<'_> {
     pub(in crate::cm) fn receive(&mut self, link: LinkId, message: &Message) {
         if message.kind == Kind::REQUEST {
             return self.receive_request(link, message);
-        } else if message.kind == Kind::NO_ROOM {
+        } else if message.kind == Kind::NO_RESOURCES {
             let sent = self.ids.select(|id| id.peer.link == link && id.stage == Stage::RequestSent);
-            return sent
-                .into_iter()
-                .for_each(|it| self.rejected(it, RejectReason::NO_RESOURCES, None));
+            let reason = RejectReason::NO_RESOURCES;
+            return sent.into_iter().for_each(|number| self.rejected(number, reason, None));
         }
         let is_peer = |id: &Id| {
             id.peer.link == link && (id.peer.id == message.from || id.stage == Stage::RequestSent)
@@ -29,23 +28,15 @@ impl Exchange<'_> {
         match (message.kind, id.stage) {
             (Kind::REPLY, Stage::RequestSent) => {
                 let param = mirrored(message.param);
-                let retry_count = id.peer.param.retry_count;
-                id.peer = Peer {
-                    link,
-                    id: message.from,
-                    param: ConnParam { retry_count, ..param },
-                    psn: message.psn,
-                };
+                let agreed = ConnParam { retry_count: id.peer.param.retry_count, ..param };
+                id.peer = Peer { link, id: message.from, param: agreed, psn: message.psn };
                 let (stage, event) = match id.is_datagram() {
                     true => (Stage::Over, EventKind::ESTABLISHED),
                     false => (Stage::ReplyReceived, EventKind::CONNECT_RESPONSE),
                 };
-                let record = EventResp {
-                    ece: message.ece,
-                    ..id.event(event, 0, ConnParam { retry_count: 0, ..param })
-                };
+                let record = id.event(event, 0, ConnParam { retry_count: 0, ..param });
                 self.enter(number, stage);
-                self.ids.raise_with(number, record);
+                self.ids.raise_with(number, EventResp { ece: message.ece, ..record });
             }
             (Kind::READY, Stage::ReplySent) => _ = self.establish(number),
             (Kind::REJECT, stage) if (Stage::RequestSent..=Stage::Established).contains(&stage) => {
@@ -71,10 +62,8 @@ impl Exchange<'_> {
             refusing => {
                 let reason = refusing
                     .map_or(RejectReason::INVALID_SERVICE_ID, |_| RejectReason::CONSUMER_DEFINED);
-                return self.links.send(
-                    link,
-                    Message { kind: Kind::REJECT, reason, to: request.from, ..Message::default() },
-                );
+                let rejection = Message { reason, to: request.from, ..Message::of(Kind::REJECT) };
+                return self.links.send(link, rejection);
             }
         };
         listener.backlog -= 1;
@@ -84,6 +73,7 @@ impl Exchange<'_> {
             space: listener.space,
             qp_type: listener.qp_type,
             tos: listener.tos,
+            port: listener.port,
             stage: Stage::RequestReceived,
             has_device: true,
             source: request.destination.get(),
@@ -107,8 +97,7 @@ impl Exchange<'_> {
                 Stage::RequestReceived => (Kind::REJECT, RejectReason::TIMEOUT),
                 _ => (Kind::REJECT, RejectReason::CONSUMER_DEFINED),
             };
-            let message =
-                Message { kind, reason, to: number, from: id.peer.id, ..Message::default() };
+            let message = Message { reason, to: number, from: id.peer.id, ..Message::of(kind) };
             self.receive(link, &message);
         }
     }

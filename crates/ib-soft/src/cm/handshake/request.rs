@@ -2,17 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use ib_cm::abi::{ConnParam, Ece, RejectReason};
+use ib_cm::abi::{Connect, RejectReason};
+use ib_fabric::ports::Ports;
+use ib_fabric::{ConnectFault, Injector, MemberId};
 use ib_verbs::Result;
 
-use super::ANSWER_TIME;
-use super::message::{Kind, LOOKUP_DATA, Message, REQUEST_DATA, padded};
+use super::stages::ANSWER_TIME;
+use crate::cm::exchange::Exchange;
 use crate::cm::ids::{Peer, Stage};
 use crate::cm::links::LinkId;
-use crate::cm::ports::Ports;
-use crate::cm::{Exchange, refuse};
-use crate::faults::Refusal;
-use crate::shared::records::Slot;
+use crate::cm::message::{Kind, LOOKUP_DATA, Message, REQUEST_DATA, Unsent, padded, refuse};
 
 /// How long an [`Unsent`] request looks for its listener, and how often.
 const GRACE: Duration = Duration::from_secs(5);
@@ -22,55 +21,54 @@ const LOOK_AGAIN: Duration = Duration::from_millis(2);
 #[derive(Clone, Copy)]
 struct Listener {
     link: LinkId,
-    slot: Slot,
+    owner: MemberId,
     number: u32,
 }
 
-/// A request that has found no listener yet, or no port to carry it there.
-pub(in crate::cm) struct Unsent {
-    request: Message,
-    /// When it stops looking for a listener.
-    until: Instant,
-    /// When it stops waiting for a port, as the kernel stops retransmitting.
-    expires: Instant,
-}
-
 impl Exchange<'_> {
-    pub(in crate::cm) fn connect(&mut self, number: u32, param: ConnParam, ece: Ece) -> Result<()> {
-        let (node, id) = (self.node, self.ids.at(number));
+    pub(in crate::cm) fn connect(
+        &mut self,
+        number: u32,
+        connect: Connect,
+        faults: &Injector,
+    ) -> Result<()> {
+        let (member, id) = (self.member, self.ids.at(number));
         let (Stage::RouteResolved, Some(source), Some(destination)) =
             (id.stage, id.source, id.destination)
         else {
             return refuse(libc::EINVAL);
         };
         let is_lookup = id.is_datagram();
-        let param = padded(param, if is_lookup { LOOKUP_DATA } else { REQUEST_DATA })?;
+        let param = padded(connect.conn_param, if is_lookup { LOOKUP_DATA } else { REQUEST_DATA })?;
         let request = Message {
             kind: Kind::REQUEST,
             from: number,
             qp_type: id.qp_type.0.into(),
             psn: id.psn,
-            ece,
+            ece: connect.ece,
             param,
             source: source.into(),
             destination: destination.into(),
             ..Message::default()
         };
         let listener = self.find_listener(number)?;
-        self.manage(&param);
+        member.note_managed(param.qp_num);
         // A lookup that nobody serves is no attempt to connect: hosts are probed with those.
         let is_probe = is_lookup && listener.is_none();
-        let fault = (!is_probe).then(|| node.faults.next_connection()).flatten();
+        let fault = (!is_probe).then(|| faults.next_connection()).flatten();
         // Until the reply, its own numbers stand for what is agreed.
         self.ids.at(number).peer = Peer { param, ..Peer::default() };
         self.enter(number, Stage::RequestSent);
         match fault {
-            Some(Refusal::Timeout) => self.time_out(number),
-            Some(Refusal::Rejection) => self.rejected(number, RejectReason::CONSUMER_DEFINED, None),
+            Some(ConnectFault::Timeout) => self.time_out(number),
+            Some(ConnectFault::Rejection) => {
+                self.rejected(number, RejectReason::CONSUMER_DEFINED, None)
+            }
             None => {
                 let is_connected =
                     || self.ids.all.values().any(|id| id.stage == Stage::Established);
-                let waits = listener.is_none() && !is_probe && node.is_patient() && is_connected();
+                let waits =
+                    listener.is_none() && !is_probe && member.is_patient() && is_connected();
                 let until = Instant::now() + if waits { GRACE } else { Duration::ZERO };
                 let expires = Instant::now() + ANSWER_TIME;
                 self.deliver(number, Unsent { request, until, expires }, listener);
@@ -79,30 +77,39 @@ impl Exchange<'_> {
         Ok(())
     }
 
+    /// Ends the stages whose time is up.
+    pub(in crate::cm) fn expire(&mut self) {
+        while let Some((_, number)) =
+            self.ids.next_deadline().filter(|(at, _)| *at <= Instant::now())
+        {
+            match self.ids.at(number).unsent.take() {
+                Some(unsent) => self.resend(number, *unsent),
+                None => self.time_out(number),
+            }
+        }
+    }
+
     /// Looks for an unsent request's listener once more.
-    pub(super) fn resend(&mut self, number: u32, unsent: Unsent) {
+    fn resend(&mut self, number: u32, unsent: Unsent) {
         self.enter(number, Stage::RequestSent);
         let listener = self.find_listener(number).ok().flatten();
         self.deliver(number, unsent, listener);
     }
 
     fn find_listener(&mut self, number: u32) -> Result<Option<Listener>> {
-        let (node, id) = (self.node, self.ids.at(number));
-        let ports = Ports::lock(node)?;
-        let listener = id.destination.and_then(|destination| ports.listener(id.space, destination));
+        let (member, id) = (self.member, self.ids.at(number));
+        let ports = Ports::lock(member)?;
+        let listener =
+            id.destination.and_then(|destination| ports.listener(id.space.0, destination));
         drop(ports);
-        let Some((member, to)) = listener else { return Ok(None) };
-        Ok(self.links.reach(node.id, member)?.map(|link| Listener {
-            link,
-            slot: member.slot(),
-            number: to,
-        }))
+        let Some((owner, number)) = listener else { return Ok(None) };
+        let link = self.links.reach(member.id(), owner).map_err(ib_sys::Error::from)?;
+        Ok(link.map(|link| Listener { link, owner, number }))
     }
 
     fn deliver(&mut self, number: u32, unsent: Unsent, listener: Option<Listener>) {
-        let (node, now) = (self.node, Instant::now());
-        let has_way =
-            node.port_is_active() && listener.is_none_or(|it| node.is_plugged_in(it.slot));
+        let (member, now) = (self.member, Instant::now());
+        let has_way = member.has_link_to(listener.map_or(member.id(), |it| it.owner));
         match listener {
             _ if !has_way && now >= unsent.expires => self.time_out(number),
             Some(Listener { link, number: to, .. }) if has_way => {

@@ -1,0 +1,52 @@
+//! An RDMA fabric in shared memory, between the processes of one user on one machine: membership,
+//! protection checks, the RC, UC and UD transports, and faults on demand.
+//!
+//! It knows no adapter. A model of one, such as `ib-soft`'s, gives it a [`RingFormat`] and turns
+//! commands or WQEs into calls on a [`Node`]:
+//!
+//! ```
+//! use ib_fabric::{EventQueue, EventRoute, Node, Queue, RingFormat, Shape};
+//!
+//! fn first_cq<F: RingFormat>() -> ib_provider::Result<Queue<F>> {
+//!     let node = Node::<F>::join("example", || Ok(None))?;
+//!     let route = EventRoute { user_handle: 1, events: EventQueue::new()?, channel: None };
+//!     Queue::completions(&node, Shape { entries: 64, max_sge: 0, format: 0 }, route)
+//! }
+//! ```
+//!
+//! Other users cannot join a fabric, but its own processes trust each other: each can reach the
+//! others' buffers.
+
+// Each module uses only those of earlier groups.
+mod format;
+pub mod limits;
+mod port;
+
+mod shared;
+
+mod member;
+
+mod faults;
+pub mod ports;
+
+mod transport;
+
+mod node;
+
+pub use faults::plan::{ConnectFault, Faults, Injector};
+pub use faults::script::{Playback, Script};
+pub use format::{CqWriter, DeviceEnd, RingFormat, RqReader, Shape};
+pub use member::events::{EventQueue, EventRoute};
+pub use member::local::{Member, Service};
+pub use node::handle::{Node, patiently};
+pub use node::memory::{Block, Region};
+pub use node::qp::{QueuePair, Receives};
+pub use node::queue::Queue;
+pub use port::Port;
+pub use shared::records::MemberId;
+pub use shared::space::page_size;
+pub use shared::uninherited::Uninherited;
+pub use transport::prefetch::prefetch_write_target;
+pub use transport::request::Posts;
+pub use transport::requester::PathCounts;
+pub use transport::settings::QpSpec;

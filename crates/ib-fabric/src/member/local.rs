@@ -1,0 +1,300 @@
+//! The calling process's place in the fabric's file, and what it can tell of the others.
+
+use std::any::Any;
+use std::fmt;
+use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use ib_sys::lock;
+use ib_types::Qpn;
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::unistd::Pid;
+
+use super::events::EventRouter;
+use super::timers::Timers;
+use crate::shared::futex;
+use crate::shared::liveness::UNWATCHED;
+use crate::shared::records::{Kind, Lock, MemberId, MemberRecord, REMOVED, SLOTS, Slot, Tables};
+use crate::shared::space::{Space, Window};
+use crate::shared::uninherited::Uninherited;
+
+/// A part of the device, such as its connection manager, that has a thread and lasts as long as the
+/// membership. [`Node::service`](crate::Node::service) starts it.
+pub trait Service: Any + Send + Sync {
+    /// The thread's work, until the member [is stopping](Member::is_stopping).
+    fn run(&self, member: &Member);
+    /// Has the thread look at the member again.
+    fn wake(&self);
+    /// Is called once, when the process loses the device.
+    fn device_removed(&self, member: &Member);
+}
+
+/// The calling process on one fabric.
+pub struct Member {
+    pub(crate) space: Space,
+    pub(crate) id: MemberId,
+    pub(crate) events: EventRouter,
+    pub(crate) timers: Timers,
+    pub(crate) service: OnceLock<Arc<dyn Service>>,
+    patient: AtomicBool,
+    stopping: AtomicBool,
+    /// Held so that other processes can be answered when this one has run out of descriptors.
+    spare: Mutex<Option<Uninherited>>,
+    /// For each slot, the last member into which `process_vm_*` was not let.
+    refusals: Box<[AtomicU32]>,
+    clearing_up: Mutex<()>,
+}
+
+pub(crate) fn event_fd() -> nix::Result<Uninherited> {
+    Uninherited::new(|| EventFd::from_flags(EfdFlags::EFD_CLOEXEC).map(Into::into))
+}
+
+impl Member {
+    /// Its name on the fabric.
+    pub fn id(&self) -> MemberId {
+        self.id
+    }
+
+    /// Whether the process is leaving the fabric.
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(SeqCst)
+    }
+
+    /// Has a post that needs the peer's process to run wait up to 1 s for that, and a request to a
+    /// peer that has died fail only after its retry budget.
+    pub fn be_patient(&self) {
+        self.patient.store(true, SeqCst);
+    }
+
+    /// Whether [`be_patient`](Self::be_patient) has been called.
+    pub fn is_patient(&self) -> bool {
+        self.patient.load(Relaxed)
+    }
+
+    /// Whether the process has lost the device.
+    #[inline]
+    pub fn is_removed(&self) -> bool {
+        self.record().outage.load(Relaxed) & REMOVED != 0
+    }
+
+    /// Whether the process's port is up.
+    #[inline(always)]
+    pub fn port_is_active(&self) -> bool {
+        self.space.header().port_changes.load(Relaxed).is_multiple_of(2)
+            && self.is_plugged_in(self.slot())
+    }
+
+    /// Whether no outage keeps packets from getting to `other`.
+    pub fn has_link_to(&self, other: MemberId) -> bool {
+        self.port_is_active() && self.is_plugged_in(other.slot())
+    }
+
+    /// How many datagrams on the fabric have been dropped for their Q_Key.
+    pub fn bad_qkeys(&self) -> u32 {
+        self.space.header().bad_qkeys.0.load(Relaxed)
+    }
+
+    /// Takes the port down or brings it up, for every member.
+    pub fn set_port_active(&self, active: bool) {
+        let next =
+            |changes: u32| (changes.is_multiple_of(2) != active).then(|| changes.wrapping_add(1));
+        let _ = self.space.header().port_changes.fetch_update(SeqCst, SeqCst, next);
+        self.announce();
+    }
+
+    /// Removes the device from every member, present and to come.
+    pub fn remove_device(&self) {
+        let space = &self.space;
+        // A newcomer takes its slot and then reads this, so it sees the store or is reached below.
+        space.header().removed.store(1, SeqCst);
+        space.slots().for_each(|slot| _ = space.member(slot).outage.fetch_or(REMOVED, SeqCst));
+        self.announce();
+    }
+
+    /// Notes that a connection manager will tell `qp`, if that is this process's, of its peer's
+    /// death. Its requests then use up their retries, so that the manager's word comes first.
+    pub fn note_managed(&self, qp: Qpn) {
+        let (slot, index) = Slot::of_qpn(qp);
+        if slot == self.slot() {
+            self.tables().qp(index).managed.store(1, Relaxed);
+        }
+    }
+
+    /// Runs `work` with room for one more descriptor, which it must close again.
+    pub fn with_spare_descriptor<T>(&self, work: impl FnOnce() -> T) -> T {
+        let mut spare = lock(&self.spare);
+        *spare = None;
+        let result = work();
+        *spare = event_fd().ok();
+        result
+    }
+
+    /// `id` must have been taken in `space`, and its window mapped.
+    pub(crate) fn new(space: Space, id: MemberId, spare: Uninherited) -> Self {
+        Self {
+            events: EventRouter::new(space.header()),
+            space,
+            id,
+            timers: Timers::default(),
+            service: OnceLock::new(),
+            patient: AtomicBool::new(false),
+            stopping: AtomicBool::new(false),
+            spare: Mutex::new(Some(spare)),
+            refusals: (0..SLOTS).map(|_| AtomicU32::new(0)).collect(),
+            clearing_up: Mutex::default(),
+        }
+    }
+
+    /// Shows the member as alive until the calling thread ends.
+    ///
+    /// # Safety
+    ///
+    /// `self` must outlive the thread, which must use no robust mutex.
+    pub(crate) unsafe fn come_alive(&self) {
+        let record = self.record();
+        let namespace = std::fs::metadata("/proc/thread-self/ns/pid").map_or(0, |it| it.ino());
+        record.pid_namespace.store(namespace, Relaxed);
+        // The life comes last, so whoever sees it finds the namespace and the iovecs set.
+        let futexes = record.remote_iovs.iter().map(|iov| &iov.futex).chain([&record.life]);
+        // SAFETY: the list and the futexes are mapped for as long as `self` lives.
+        if !unsafe { record.robust_list.watch(futexes) } {
+            record.life.word.store(UNWATCHED, SeqCst);
+        }
+    }
+
+    pub(crate) fn stop(&self) {
+        self.stopping.store(true, SeqCst);
+        self.wake(self.slot());
+        self.timers.wake();
+        self.service.get().inspect(|service| service.wake());
+    }
+
+    /// Gives up the slot, once the threads have ended.
+    pub(crate) fn leave(&self) {
+        self.record().life.word.store(0, SeqCst);
+        self.clear_up(self.slot());
+        self.space.set_lock(self.slot(), libc::F_UNLCK);
+    }
+
+    #[inline]
+    pub(crate) fn slot(&self) -> Slot {
+        self.id.slot()
+    }
+
+    #[inline(always)]
+    pub(crate) fn record(&self) -> &MemberRecord {
+        self.space.member(self.slot())
+    }
+
+    #[inline]
+    pub(crate) fn window(&self) -> Window<'_> {
+        self.space.window(self.slot()).expect("a member's own tables are mapped when it joins")
+    }
+
+    #[inline]
+    pub(crate) fn tables(&self) -> &Tables {
+        self.window().tables()
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_alive(&self, slot: Slot) -> bool {
+        slot == self.slot() || self.space.is_alive(slot)
+    }
+
+    pub(crate) fn is_gone(&self, id: MemberId) -> bool {
+        id != self.id && self.space.is_gone(id)
+    }
+
+    /// Frees the memory of the dead member in `slot`, if that can be done now.
+    pub(crate) fn clear_up(&self, slot: Slot) {
+        let _alone = lock(&self.clearing_up);
+        self.space.clear_up(slot, Some(self.id));
+    }
+
+    /// Whether the member in `slot` has no outage of its own.
+    #[inline(always)]
+    pub(crate) fn is_plugged_in(&self, slot: Slot) -> bool {
+        self.space.member(slot).outage.load(Relaxed) == 0
+    }
+
+    /// Wakes a member's responder thread.
+    pub(crate) fn wake(&self, slot: Slot) {
+        let waker = &self.space.member(slot).waker.0;
+        // Pairs with the responder's load before it looks for work.
+        waker.fetch_add(1, Release);
+        futex::wake(waker);
+    }
+
+    /// Queues the events that are marked on one of its objects.
+    pub(crate) fn collect(&self, kind: Kind, index: u32) {
+        if self.events.collect(self.tables(), (kind, index)) && kind == Kind::Qp {
+            self.timers.add(index, Instant::now());
+        }
+    }
+
+    /// Acts on each change to the port or the device since the last call.
+    pub(crate) fn collect_port_events(&self) {
+        self.events.collect_port_events(self.space.header(), self.record(), |mut qps| {
+            self.service.get().inspect(|service| service.device_removed(self));
+            qps.sort_unstable();
+            qps.into_iter().for_each(|qp| self.timers.add(qp, Instant::now()));
+        });
+    }
+
+    fn announce(&self) {
+        self.collect_port_events();
+        self.space.slots().filter(|&slot| self.is_alive(slot)).for_each(|slot| self.wake(slot));
+    }
+
+    /// The thread by which `process_vm_*` reaches the living member in `slot`, unless that is known
+    /// to fail. Only a [list](crate::shared::remote_iov) of that member's keeps the call from
+    /// whoever has the thread's id later.
+    pub(crate) fn thread_of(&self, slot: Slot) -> Option<Pid> {
+        let (theirs, ours) = (self.space.member(slot), self.record());
+        let (thread, namespace) = (theirs.thread()?, theirs.pid_namespace.load(Relaxed));
+        let is_meant_here = namespace != 0 && namespace == ours.pid_namespace.load(Relaxed);
+        let is_refused = self.refusals[slot.index()].load(Relaxed) == theirs.id.load(Relaxed);
+        (is_meant_here && !is_refused).then_some(thread)
+    }
+
+    pub(crate) fn note_refusal(&self, slot: Slot) {
+        self.refusals[slot.index()].store(self.space.member(slot).id.load(Relaxed), Relaxed);
+    }
+
+    /// Takes a shared lock, from its holder if that has gone. `None` if patience runs out, which
+    /// it does when the holder is a stopped process.
+    #[inline(always)]
+    pub(crate) fn acquire<'a>(&self, lock: &'a Lock, patience: Duration) -> Option<Held<'a>> {
+        // Pairs with the release in `Held`'s drop.
+        let taken = lock.0.compare_exchange(0, self.id.0, Acquire, Relaxed).is_ok();
+        if taken || self.contend(lock, patience) { Some(Held(lock)) } else { None }
+    }
+
+    #[cold]
+    fn contend(&self, lock: &Lock, patience: Duration) -> bool {
+        futex::poll_until(patience, || {
+            let holder = lock.0.load(Relaxed);
+            (holder == 0 || self.is_gone(MemberId(holder)))
+                && lock.0.compare_exchange(holder, self.id.0, Acquire, Relaxed).is_ok()
+        })
+    }
+}
+
+impl fmt::Debug for Member {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.id.fmt(f)
+    }
+}
+
+/// A shared lock that this process holds.
+pub(crate) struct Held<'a>(pub(crate) &'a Lock);
+
+impl Drop for Held<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.0.store(0, Release);
+    }
+}

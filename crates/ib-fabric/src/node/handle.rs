@@ -1,0 +1,215 @@
+//! Joining a fabric, and leaving it.
+
+use std::any::Any;
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::JoinHandle;
+
+use ib_provider::{Error, ErrorKind, Result};
+use ib_sys::{Process, lock, spawn_service};
+
+use super::runtime::Runtime;
+use super::{registry, rendezvous};
+use crate::faults::plan::Injector;
+use crate::faults::script::Playback;
+use crate::format::RingFormat;
+use crate::limits;
+use crate::member::events::EventQueue;
+use crate::member::local::{Member, Service};
+use crate::shared::futex::{self, PATIENTLY};
+use crate::shared::heap::{Heap, Indices};
+use crate::shared::records::RECEIVE_QUEUES;
+use crate::transport::requester::PathCounts;
+
+/// A membership: while it lives, so do the process's slot and its three sleeping threads.
+///
+/// A forked child must not use one that it has inherited, nor any object made on it, but may drop
+/// them. [`process`](Self::process) tells.
+pub struct Node<F> {
+    pub(super) runtime: Arc<Runtime>,
+    pub(super) heap: Mutex<Heap>,
+    /// The counts of the queue pairs that have been destroyed.
+    pub(super) retired: Mutex<PathCounts>,
+    name: String,
+    path: String,
+    process: Process,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+    indices: Mutex<[Indices; 5]>,
+    format: PhantomData<fn() -> F>,
+}
+
+/// The tables whose entries a process hands out.
+#[derive(Clone, Copy)]
+pub(super) enum Table {
+    Qp,
+    Cq,
+    Mr,
+    Srq,
+    Attachment,
+}
+
+/// The indices of each [`Table`]. A queue pair's own receive queue has the queue pair's index, so
+/// SRQs come after those.
+const TABLES: [(Range<u32>, &str); 5] = [
+    (0..limits::QUEUE_PAIRS, "the embedded device allows a process {} queue pairs"),
+    (0..limits::COMPLETION_QUEUES, "the embedded device allows a process {} CQs"),
+    (0..limits::MEMORY_REGIONS, "the embedded device allows a process {} memory regions"),
+    (limits::QUEUE_PAIRS..RECEIVE_QUEUES, "the embedded device allows a process {} SRQs"),
+    (
+        0..limits::MULTICAST_ATTACHMENTS,
+        "the embedded device allows a process {} multicast attachments",
+    ),
+];
+
+impl<F: RingFormat> Node<F> {
+    /// This process's membership of the user's fabric `name`. If it has none, it joins or starts
+    /// the fabric, with the faults that `script` gives. No fork interrupts that.
+    pub fn join(name: &str, script: fn() -> Result<Option<Playback>>) -> Result<Arc<Self>> {
+        if !(1..=limits::NAME_BYTES).contains(&name.len()) {
+            let text = "a fabric's name has 1 to {} bytes, but this one has {}";
+            return Err(Error::out_of_bounds(text, limits::NAME_BYTES, name.len()));
+        }
+        let path = rendezvous::path(F::NAME, name);
+        registry::find_or_join(&path, || {
+            let script = script()?;
+            let runtime = Arc::new(Runtime::new(rendezvous::enter(&path, name)?, script)?);
+            let node = Self {
+                runtime: runtime.clone(),
+                heap: Mutex::default(),
+                retired: Mutex::default(),
+                name: name.into(),
+                path: path.clone(),
+                process: Process::current(),
+                threads: Mutex::default(),
+                indices: Mutex::new(TABLES.map(|(indices, _)| Indices::new(indices))),
+                format: PhantomData,
+            };
+            runtime.outages.iter().for_each(|outages| _ = outages.catch_up(&runtime.member));
+            node.start_threads(&mut lock(&node.threads))?;
+            Ok((Arc::new(node), runtime))
+        })
+    }
+
+    fn start_threads(&self, threads: &mut Vec<JoinHandle<()>>) -> Result<()> {
+        let (alive, is_alive) = mpsc::channel();
+        threads.push(self.spawn("ibkit-listener", move |runtime| {
+            // SAFETY: the node keeps the member until it has joined this thread, which uses no
+            // robust mutex.
+            unsafe { runtime.member.come_alive() };
+            let _ = alive.send(());
+            runtime.listen();
+        })?);
+        let _ = is_alive.recv();
+        threads.push(self.spawn("ibkit-responder", Runtime::respond)?);
+        threads.push(self.spawn("ibkit-timer", Runtime::run_timers::<F>)?);
+        Ok(())
+    }
+
+    fn spawn(
+        &self,
+        name: &str,
+        run: impl FnOnce(&Runtime) + Send + 'static,
+    ) -> Result<JoinHandle<()>> {
+        let runtime = self.runtime.clone();
+        Ok(spawn_service(name, move || run(&runtime))?)
+    }
+
+    /// The membership's one service. The first call makes it with `new`, which gets a prefix for
+    /// the names of abstract sockets that no other fabric has, and starts its `thread`.
+    pub fn service<S: Service>(
+        &self,
+        thread: &str,
+        new: impl FnOnce(&str) -> Result<S>,
+    ) -> Result<Arc<S>> {
+        let (mut threads, member) = (lock(&self.threads), self.member());
+        if let Some(service) = member.service.get() {
+            let service: Arc<dyn Any + Send + Sync> = service.clone();
+            return service.downcast().map_err(|_| Error::invalid("another service is running"));
+        }
+        let service = Arc::new(new(&self.path.replacen("ibkit", thread, 1))?);
+        let (running, kept) = (service.clone(), service.clone());
+        threads.push(self.spawn(thread, move |runtime| running.run(&runtime.member))?);
+        member.service.get_or_init(|| kept);
+        Ok(service)
+    }
+}
+
+impl<F> Node<F> {
+    /// The fabric's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The process that joined.
+    #[inline(always)]
+    pub fn process(&self) -> Process {
+        self.process
+    }
+
+    /// That process's view of the fabric.
+    #[inline(always)]
+    pub fn member(&self) -> &Member {
+        &self.runtime.member
+    }
+
+    /// Its faults.
+    pub fn faults(&self) -> &Injector {
+        &self.runtime.faults
+    }
+
+    /// Has `events` told of later changes to the device and to the port, which it knows as `port`.
+    /// The first context starts the clock of a script's outages.
+    pub fn add_context(&self, events: &Arc<EventQueue>, port: u8) {
+        self.member().collect_port_events();
+        self.member().events.add_context(events, port);
+        self.runtime.outages.iter().for_each(|outages| outages.start(self.member()));
+    }
+
+    pub(super) fn take_index(&self, table: Table) -> Result<u32> {
+        let (indices, text) = &TABLES[table as usize];
+        let full = || Error::with_numbers(ErrorKind::Exhausted, text, [indices.len() as u64, 0]);
+        lock(&self.indices)[table as usize].take().ok_or_else(full)
+    }
+
+    pub(super) fn give_back(&self, table: Table, index: u32) {
+        lock(&self.indices)[table as usize].give_back(index);
+    }
+}
+
+impl<F> Drop for Node<F> {
+    fn drop(&mut self) {
+        let threads = std::mem::take(&mut self.threads);
+        if !self.process.is_current() {
+            return std::mem::forget((threads, self.runtime.clone()));
+        }
+        self.runtime.stop();
+        lock(&threads).drain(..).for_each(|thread| drop(thread.join()));
+        self.member().leave();
+    }
+}
+
+impl<F> fmt::Debug for Node<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Node({:?})", self.name)
+    }
+}
+
+pub(super) fn stalled() -> Error {
+    let text = "a process that is stopped is in the middle of a transfer with it";
+    Error::new(ErrorKind::TimedOut, text)
+}
+
+/// Repeats `attempt` while it fails with [`TimedOut`](ErrorKind::TimedOut), for a second at most.
+///
+/// A call that must wait for another process's transfer gives up that way after a few
+/// milliseconds, so that its caller can release its own locks between attempts.
+pub fn patiently(mut attempt: impl FnMut() -> Result<()>) -> Result<()> {
+    let mut outcome = Ok(());
+    futex::poll_until(PATIENTLY, || {
+        outcome = attempt();
+        !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::TimedOut)
+    });
+    outcome
+}

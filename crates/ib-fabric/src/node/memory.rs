@@ -1,0 +1,140 @@
+//! Memory that every member can map, and registered regions.
+
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use ib_provider::{Error, ErrorKind, Result};
+use ib_sys::{Mapping, lock};
+use ib_uverbs::abi::RegMr;
+use nix::unistd::{SysconfVar, sysconf};
+
+use super::handle::{Node, Table, stalled};
+use crate::limits;
+use crate::shared::futex::BRIEFLY;
+use crate::shared::space::{file_offset, page_size};
+use crate::transport::view::View;
+
+/// Whole pages of the member's heap, which go back to the system on drop.
+#[derive(Debug)]
+pub struct Block<F> {
+    node: Arc<Node<F>>,
+    places: Range<u64>,
+}
+
+impl<F: 'static> Block<F> {
+    /// At least `len` zeroed bytes that every member can reach with a plain copy.
+    pub fn new(node: &Arc<Node<F>>, len: usize) -> Result<Arc<Self>> {
+        let pages = sysconf(SysconfVar::_PHYS_PAGES).ok().flatten().map_or(u64::MAX, |n| n as u64);
+        let limit = pages.saturating_mul(page_size()).min(limits::REGION_BYTES);
+        let refuse = |text| Error::with_numbers(ErrorKind::Exhausted, text, [len as u64, limit]);
+        if len as u64 > limit {
+            return Err(refuse("{} bytes were asked for, but the machine has {}"));
+        }
+        let size = (len as u64).max(1).next_multiple_of(page_size());
+        let full = || refuse("there is no address space left for {} bytes");
+        let places = lock(&node.heap).take(size).ok_or_else(full)?;
+        let block = Self { node: node.clone(), places };
+        block.start().ok_or_else(full)?;
+        Ok(Arc::new(block))
+    }
+
+    /// Its offset in the heap, which is never 0.
+    pub fn place(&self) -> u64 {
+        self.places.start
+    }
+
+    /// Its memory, which keeps it.
+    pub fn mapping(self: &Arc<Self>) -> Mapping {
+        let start = self.start().expect("a block's segment is mapped when it is allocated");
+        // SAFETY: a block is whole pages of a segment, which it keeps mapped through its node.
+        unsafe { Mapping::from_owner(start, self.size(), self.clone()) }
+    }
+
+    fn size(&self) -> usize {
+        (self.places.end - self.places.start) as usize
+    }
+
+    fn start(&self) -> Option<NonNull<u8>> {
+        View::own(self.node.member()).bytes(self.place(), self.size())
+    }
+}
+
+impl<F> Drop for Block<F> {
+    fn drop(&mut self) {
+        let (member, places) = (self.node.member(), self.places.clone());
+        // Pages that were not zeroed are never handed out again.
+        if self.node.process().is_current()
+            && member.space.discard(member.slot(), places.clone()).is_ok()
+        {
+            lock(&self.node.heap).give_back(places);
+        }
+    }
+}
+
+/// A registration, which lasts until [`Node::deregister`].
+#[derive(Debug)]
+pub struct Region(u32);
+
+impl Region {
+    /// Its key, both local and remote.
+    pub fn key(&self) -> u32 {
+        self.0
+    }
+}
+
+impl<F> Node<F> {
+    /// The fabric's file and the offset in it of `len` bytes at `address`, if they lie in the heap.
+    ///
+    /// # Safety
+    ///
+    /// The file holds every member's buffers, so it may be used only to map those bytes. It must
+    /// not be duplicated: closing a duplicate may release the lock that shows the process alive.
+    pub unsafe fn backing(&self, address: u64, len: u64) -> Option<(BorrowedFd<'_>, libc::off_t)> {
+        let (member, ()) = (self.member(), self.process().check().ok()?);
+        let place = member.space.place_of(member.slot(), address, len)?;
+        Some((member.space.file(), file_offset(member.slot(), place).ok()?))
+    }
+
+    /// Whether `len` bytes at `address` lie in the heap, and so are mapped and writable.
+    pub fn is_in_heap(&self, address: u64, len: u64) -> bool {
+        self.member().space.place_of(self.member().slot(), address, len).is_some()
+    }
+
+    /// Registers memory as the command says. Any number can stand for a protection domain.
+    ///
+    /// # Safety
+    ///
+    /// The memory must allow that access until the region has been deregistered, which must be done
+    /// on this node, and not again after it has succeeded.
+    pub unsafe fn register(&self, region: &RegMr) -> Result<Region> {
+        let (member, index) = (self.member(), self.take_index(Table::Mr)?);
+        let record = member.tables().mr(index << 16);
+        // Each region's key steps on from its own start, so a neighbouring or foreign key is wrong.
+        let last = match record.last_key.load(Relaxed) {
+            0 => (member.id.0 ^ index << 9).wrapping_mul(0x9e37_79b9) >> 16,
+            last => last & 0xffff,
+        };
+        let key = index << 16 | (last % 0xffff + 1);
+        let place = member.space.place_of(member.slot(), region.start, region.length);
+        record.last_key.store(key, Relaxed);
+        record.pd.store(region.pd_handle, Relaxed);
+        record.access.store(region.access_flags.bits(), Relaxed);
+        record.iova.store(region.hca_va, Relaxed);
+        record.len.store(region.length, Relaxed);
+        record.address.store(region.start, Relaxed);
+        record.place.store(place.unwrap_or(0), Relaxed);
+        record.key.store(key, SeqCst);
+        Ok(Region(key))
+    }
+
+    /// Ends a region's key, and waits for the transfers under it. If that
+    /// [times out](crate::patiently) the key stays dead, so only those can still land.
+    pub fn deregister(&self, region: &Region) -> Result<()> {
+        View::own(self.member()).revoke(region.0, BRIEFLY).then_some(()).ok_or_else(stalled)?;
+        self.give_back(Table::Mr, region.0 >> 16);
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! Posting to a send queue.
+
+use ib_provider::{Error, ErrorKind, Refusal, Result};
+use ib_sys::lock;
+use ib_uverbs::abi::{AhAttr, QpState, QpType, WrOpcode};
+
+use super::handle::Node;
+use crate::format::RingFormat;
+use crate::limits;
+use crate::transport::protection::objection;
+use crate::transport::request::Posts;
+use crate::transport::requester::{PathCounts, Requester};
+
+impl<F: RingFormat> Node<F> {
+    /// Posts work requests to the queue pair with this `index`, and carries out what it can at
+    /// once. `None` if there is no such queue pair of this [`owner`](crate::QpSpec::owner).
+    ///
+    /// For a datagram, `destination` looks up an address handle in a protection domain.
+    #[inline(always)]
+    pub fn post(
+        &self,
+        (owner, index): (u64, u32),
+        posts: Posts<'_>,
+        destination: impl Fn(u32, u32) -> Result<AhAttr>,
+    ) -> Option<Result<(), Refusal>> {
+        let mut cell = lock(self.runtime.qp(index)?);
+        let qp = cell.as_mut().filter(|qp| qp.settings.spec.owner == owner)?;
+        // While there are faults every request is queued, where they are drawn.
+        let mut is_plain = !self.faults().is_active();
+        for post in posts.iter() {
+            is_plain &= objection(&qp.settings, QpState::RTS, post).is_none();
+        }
+        match if is_plain { qp.try_fast_path::<F>(posts) } else { Err(0) } {
+            Ok(()) => Some(Ok(())),
+            Err(done) => Some(self.enqueue(qp, posts, done, destination)),
+        }
+    }
+
+    /// Queues requests until one is refused. The first `done` lack only their completions.
+    #[cold]
+    #[inline(never)]
+    fn enqueue(
+        &self,
+        qp: &mut Requester,
+        posts: Posts<'_>,
+        done: usize,
+        destination: impl Fn(u32, u32) -> Result<AhAttr>,
+    ) -> Result<(), Refusal> {
+        let state = self.member().tables().qp(qp.settings.index).status().state();
+        let posted = posts.iter().enumerate().try_for_each(|(accepted, post)| {
+            let opcode = post.wr.opcode;
+            let ah = match (qp.settings.spec.kind, opcode) {
+                (QpType::UD, WrOpcode::SEND | WrOpcode::SEND_WITH_IMM) => {
+                    destination(post.wr.ud().ah, qp.settings.spec.pd)
+                }
+                (QpType::UD, _) => Err(Error::invalid("a UD queue pair only sends")),
+                _ => Ok(AhAttr::default()),
+            };
+            let ah = ah.map_err(|error| Refusal { accepted, error })?;
+            let error = if matches!(state, QpState::RESET | QpState::INIT | QpState::RTR) {
+                Error::new(ErrorKind::InvalidState, "the queue pair is not ready to send")
+            } else if let Some((text, number)) = objection(&qp.settings, state, post) {
+                Error::out_of_bounds(text, number as usize, 0)
+            } else if qp.is_full() {
+                Error::new(ErrorKind::Full, "the send queue is full")
+            } else {
+                qp.push(post, ah, self.faults().next_request(opcode), accepted < done);
+                return Ok(());
+            };
+            Err(Refusal { accepted, error })
+        });
+        qp.kick::<F>(self.member());
+        posted
+    }
+
+    /// How many of the requests that the process has posted on the fabric took each path.
+    pub fn path_counts(&self) -> PathCounts {
+        // The lock keeps a queue pair from being counted both here and as retired, or as neither.
+        let retired = lock(&self.retired);
+        let mut total = *retired;
+        for cell in (0..limits::QUEUE_PAIRS).filter_map(|index| self.runtime.qp(index)) {
+            lock(cell).iter().for_each(|qp| total.add(qp.counts));
+        }
+        total
+    }
+}

@@ -1,0 +1,104 @@
+//! A post that has found its responder, and its writes, reads and atomics.
+
+use std::time::Duration;
+
+use ib_provider::rarely;
+use ib_uverbs::abi::{SendWr, Sge, WrOpcode};
+
+use crate::transport::guard::PeerGuard;
+use crate::transport::operation::{Operation, Span};
+use crate::transport::pin::Location;
+use crate::transport::protection::{self, Rights};
+use crate::transport::request::Post;
+use crate::transport::responder::Responder;
+use crate::transport::settings::Settings;
+use crate::transport::{prefetch, transfer};
+
+/// How long the fast path waits for a lock: enough for a holder that is running.
+pub(super) const A_MOMENT: Duration = Duration::from_micros(20);
+
+/// Declines unless the `condition` holds.
+#[inline(always)]
+pub(super) fn require(condition: bool) -> Option<()> {
+    if !condition {
+        rarely();
+        return None;
+    }
+    Some(())
+}
+
+pub(super) struct Batch<'g, 'a> {
+    pub(super) qp: &'g mut Settings,
+    pub(super) home: &'g PeerGuard<'a>,
+    pub(super) responder: Responder<'g, 'a>,
+}
+
+impl Batch<'_, '_> {
+    /// A request's local memory and what it asks of that, unless it is in pieces or too long for
+    /// one pin.
+    #[inline(always)]
+    pub(super) fn local(&self, post: Post<'_>) -> Option<(Sge, Rights)> {
+        let sge = match *post.sges {
+            [sge] if sge.length <= transfer::CHUNK.min(self.qp.spec.port.max_message) => sge,
+            [] => Sge::default(),
+            _ => return None,
+        };
+        require(protection::check_mtu(self.responder.record, self.qp, sge.length).is_ok())?;
+        Some((sge, protection::local_rights(self.qp, post.wr.opcode).ok()?))
+    }
+
+    /// Carries out a request that takes no receive.
+    #[inline(always)]
+    pub(super) fn one_sided(&mut self, post: Post<'_>) -> Option<()> {
+        let (wr, local) = (post.wr, self.local(post)?);
+        let span = self.pin_target(wr, local)?;
+        self.apply(span, Operation::of(wr))?;
+        if let (WrOpcode::RDMA_WRITE, Some(Span { there: Location::Mapped(at), .. })) =
+            (wr.opcode, span)
+        {
+            prefetch::note_write(wr.rdma().remote_addr, at);
+        }
+        self.count_packets(self.qp.packets(wr.opcode, local.0.length));
+        Some(())
+    }
+
+    /// Checks and pins both sides of a one-sided request.
+    #[inline(always)]
+    pub(super) fn pin_target(&self, wr: &SendWr, local: (Sge, Rights)) -> Option<Option<Span>> {
+        let target = protection::target(self.responder.record, wr, local.0.length).ok()?;
+        self.pin(local, target, target.0.length)
+    }
+
+    /// Checks and pins two entries, which both have `len` bytes or more. If that is 0, there is no
+    /// span and no key is needed.
+    #[inline(always)]
+    pub(super) fn pin(
+        &self,
+        local: (Sge, Rights),
+        remote: (Sge, Rights),
+        len: u32,
+    ) -> Option<Option<Span>> {
+        if len == 0 {
+            return Some(None);
+        }
+        require(len <= local.0.length)?;
+        let here = self.home.pin_own(&local.0, local.1)?;
+        let there = self.responder.guard.pin(&remote.0, remote.1)?;
+        Some(Some(Span { here, there, len: len as usize }))
+    }
+
+    /// The span must be the last that was pinned, and for this operation.
+    #[inline(always)]
+    pub(super) fn apply(&self, span: Option<Span>, operation: Operation) -> Option<()> {
+        let Some(span) = span else { return Some(()) };
+        // SAFETY: `pin` has checked both ranges for this access, and they are still pinned.
+        require(unsafe { span.apply(operation, self.responder.guard) } == Ok(true))
+    }
+
+    #[inline(always)]
+    pub(super) fn count_packets(&mut self, packets: u32) {
+        let psn = self.qp.attributes.sq_psn.wrapping_add(packets);
+        self.qp.attributes.sq_psn = psn;
+        self.responder.expect_next(psn);
+    }
+}

@@ -1,0 +1,101 @@
+//! Reaching a connection's responder, and completing what has been done there.
+
+use ib_uverbs::abi::{QpState, QpType, WcStatus};
+
+use super::batch::{A_MOMENT, Batch, require};
+use crate::format::RingFormat;
+use crate::member::local::Member;
+use crate::shared::records::{MemberRecord, QpRecord};
+use crate::transport::cq::LockedCq;
+use crate::transport::guard::SlotChoice;
+use crate::transport::request::{Posts, takes_receive};
+use crate::transport::responder::Responder;
+use crate::transport::settings::Settings;
+
+/// Where a connection's requests go. These are only addresses, which stay good whatever becomes
+/// of the peer: what is there is checked afresh for each post.
+pub(in crate::transport) struct Route<'a> {
+    home: SlotChoice<'a>,
+    away: SlotChoice<'a>,
+    own: &'a QpRecord,
+    process: &'a MemberRecord,
+    peer: &'a QpRecord,
+}
+
+impl<'a> Route<'a> {
+    /// `None` unless `qp` is a connection in RTS, whose peer is then settled, with a living member.
+    pub(in crate::transport) fn find(member: &'a Member, qp: &Settings) -> Option<Self> {
+        let (own, (slot, index)) = (member.tables().qp(qp.index), qp.peer());
+        if own.status().state() != QpState::RTS || qp.spec.kind == QpType::UD {
+            return None;
+        }
+        let (home, away) =
+            (SlotChoice::home(member, qp.index), SlotChoice::to(member, (slot, index)).ok()?);
+        let (process, peer) = (member.space.member(slot), away.view.tables().qp(index));
+        Some(Self { home, away, own, process, peer })
+    }
+
+    /// Carries out and completes `posts`, which have been checked and are the queue pair's only
+    /// requests. If it cannot, it completes none, and says how many it has carried out.
+    #[inline(always)]
+    pub(in crate::transport) fn post<F: RingFormat>(
+        &self,
+        qp: &mut Settings,
+        unreaped: &mut usize,
+        posts: Posts<'_>,
+    ) -> Result<(), usize> {
+        let mut rest = posts;
+        let _ = self.carry_out::<F>(qp, &mut rest);
+        if rest.len() > 0 {
+            return Err(posts.len() - rest.len());
+        }
+        *unreaped = self.complete::<F>(qp, posts, *unreaped).ok_or(posts.len())?;
+        Ok(())
+    }
+
+    /// Takes each request off `posts` as it is done.
+    #[inline(always)]
+    fn carry_out<F: RingFormat>(&self, qp: &mut Settings, posts: &mut Posts<'_>) -> Option<()> {
+        let mut next = posts.split_first()?.0;
+        require(self.own.status().state() == QpState::RTS && qp.has_link(self.home.view.member))?;
+        let (home, guard) = (self.home.enter()?, self.away.enter()?);
+        require(self.process.shows_life())?;
+        let responder = Responder::admit(&guard, (self.peer, qp.peer().1), qp).ok()?;
+        let mut batch = Batch { qp, home: &home, responder };
+        loop {
+            if takes_receive(next.wr.opcode) {
+                batch.deliver::<F>(posts)?;
+            } else {
+                batch.one_sided(next)?;
+                *posts = posts.split_first()?.1;
+            }
+            next = posts.split_first()?.0;
+            require(batch.responder.is_open())?;
+        }
+    }
+
+    /// Writes the completions of requests that have succeeded, either all or none. Returns how many
+    /// unsignalled ones are then `unreaped`.
+    #[inline(always)]
+    fn complete<F: RingFormat>(
+        &self,
+        qp: &Settings,
+        posts: Posts<'_>,
+        mut unreaped: usize,
+    ) -> Option<usize> {
+        if !posts.requests().iter().any(|wr| qp.signals(wr)) {
+            return Some(unreaped + posts.len());
+        }
+        let mut cq = LockedCq::<F>::new(self.home.view, qp.spec.send_cq, A_MOMENT)?;
+        let mut staged = cq.stage()?;
+        for post in posts.iter() {
+            unreaped += 1;
+            if qp.signals(post.wr) {
+                staged.add(&qp.completion(post.wr, post.len(), WcStatus::SUCCESS), false)?;
+                unreaped = 0;
+            }
+        }
+        cq.commit(&staged);
+        Some(unreaped)
+    }
+}

@@ -1,0 +1,107 @@
+//! The requests that wait in a send queue, and their order.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use ib_uverbs::abi::{AhAttr, SendFlags, SendWr, Sge, WcStatus};
+
+use super::request::{Post, fetches};
+use crate::faults::plan::{Injection, READ_LATENESS};
+
+pub(super) struct Wqe {
+    pub(super) wr: SendWr,
+    pub(super) ah: AhAttr,
+    pub(super) len: u64,
+    pub(super) faults: Injection,
+    /// How it ended, while its completion has yet to be written.
+    pub(super) status: Option<WcStatus>,
+    /// Whether it is a [late read](crate::Faults::late_reads) that a later request has passed.
+    pub(super) overtaken: bool,
+    /// How many such reads it has passed, while it is at the front.
+    pub(super) ahead_by: usize,
+}
+
+pub(super) struct SendQueue {
+    pub(super) wqes: VecDeque<Wqe>,
+    /// Their scatter entries, from `first_sge` on.
+    sges: Vec<Sge>,
+    first_sge: usize,
+}
+
+impl SendQueue {
+    pub(super) fn new(depth: usize, max_sge: usize) -> Self {
+        let (wqes, sges) = (VecDeque::with_capacity(depth), Vec::with_capacity(depth * max_sge));
+        Self { wqes, sges, first_sge: 0 }
+    }
+
+    #[inline]
+    pub(super) fn push(
+        &mut self,
+        post: Post<'_>,
+        ah: AhAttr,
+        faults: Injection,
+        status: Option<WcStatus>,
+    ) {
+        if self.sges.len() + post.sges.len() > self.sges.capacity() {
+            self.sges.drain(..std::mem::take(&mut self.first_sge));
+        }
+        self.sges.extend_from_slice(post.sges);
+        let (wr, len) = (*post.wr, post.len());
+        self.wqes.push_back(Wqe { wr, ah, len, faults, status, overtaken: false, ahead_by: 0 });
+    }
+
+    #[inline]
+    pub(super) fn pop(&mut self) {
+        self.first_sge += self.wqes.pop_front().map_or(0, |wqe| wqe.wr.num_sge as usize);
+        if self.wqes.is_empty() {
+            // Starting over keeps to the first few cache lines of both.
+            self.wqes.clear();
+            self.sges.clear();
+            self.first_sge = 0;
+        }
+    }
+
+    /// The scatter entries of the front request.
+    #[inline]
+    pub(super) fn front_sges(&self) -> &[Sge] {
+        &self.sges[self.first_sge..][..self.wqes[0].wr.num_sge as usize]
+    }
+
+    /// If the queue starts with late reads that give way, moves the request after them to the
+    /// front, which alone is ever attempted. A read always gives way to the first such request.
+    #[cold]
+    pub(super) fn overtake(&mut self) {
+        let now = Instant::now();
+        let gives_way = |wqe: &&Wqe| wqe.faults.lands.is_some_and(|at| !wqe.overtaken || now < at);
+        let reads = self.wqes.iter().take_while(gives_way).count();
+        let passes =
+            |Wqe { wr, .. }: &Wqe| !fetches(wr.opcode) && !wr.send_flags.contains(SendFlags::FENCE);
+        if reads == 0 || !self.wqes.get(reads).is_some_and(passes) {
+            return;
+        }
+        for read in self.wqes.range_mut(..reads).filter(|read| !read.overtaken) {
+            (read.overtaken, read.faults.lands) = (true, Some(now + READ_LATENESS));
+        }
+        let own = self.wqes[reads].wr.num_sge as usize;
+        self.sges_through(reads).rotate_right(own);
+        self.wqes.make_contiguous()[..=reads].rotate_right(1);
+        self.wqes[0].ahead_by = reads;
+    }
+
+    /// Undoes that for a request that is to be tried again `at` some time, since on hardware a read
+    /// never waits for a later request. Returns when the queue next has something to do.
+    #[cold]
+    pub(super) fn fall_back(&mut self, at: Instant) -> Instant {
+        let reads = std::mem::take(&mut self.wqes[0].ahead_by);
+        let own = self.wqes[0].wr.num_sge as usize;
+        self.sges_through(reads).rotate_left(own);
+        self.wqes.make_contiguous()[..=reads].rotate_left(1);
+        self.wqes[0].faults.lands.map_or(at, |lands| lands.min(at))
+    }
+
+    /// The scatter entries of the requests up to and including the one at `last`.
+    fn sges_through(&mut self, last: usize) -> &mut [Sge] {
+        let count: usize = self.wqes.range(..=last).map(|wqe| wqe.wr.num_sge as usize).sum();
+        &mut self.sges[self.first_sge..][..count]
+    }
+}

@@ -1,0 +1,83 @@
+//! The messages that two ids exchange, and the form in which their parameters arrive.
+
+use std::time::Instant;
+
+use ib_cm::abi::{ConnParam, Ece, RejectReason, SockaddrIn6};
+use ib_types::Psn;
+use ib_verbs::{Error, Result};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+// The private data of each message. Its receiver always sees this much.
+pub(super) const REQUEST_DATA: u8 = 56;
+pub(super) const REPLY_DATA: u8 = 196;
+pub(super) const REJECT_DATA: u8 = 148;
+pub(super) const LOOKUP_DATA: u8 = 180;
+pub(super) const LOOKUP_REPLY_DATA: u8 = 136;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(transparent)]
+pub(super) struct Kind(u16);
+
+impl Kind {
+    pub(super) const REQUEST: Self = Self(1);
+    pub(super) const REPLY: Self = Self(2);
+    pub(super) const READY: Self = Self(3);
+    pub(super) const REJECT: Self = Self(4);
+    pub(super) const DISCONNECT: Self = Self(5);
+    pub(super) const DISCONNECTED: Self = Self(6);
+    /// Rejects every request that has been sent on the link, unread.
+    pub(super) const NO_RESOURCES: Self = Self(7);
+}
+
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Message {
+    pub(super) kind: Kind,
+    pub(super) reason: RejectReason,
+    /// The receiver's id: for a request the listener's, and 0 if the sender has yet to learn it.
+    pub(super) to: u32,
+    pub(super) from: u32,
+    pub(super) qp_type: u32,
+    pub(super) psn: Psn,
+    pub(super) ece: Ece,
+    pub(super) param: ConnParam,
+    pub(super) source: SockaddrIn6,
+    pub(super) destination: SockaddrIn6,
+}
+
+impl Message {
+    pub(super) fn of(kind: Kind) -> Self {
+        Self { kind, ..Self::default() }
+    }
+}
+
+/// A request that has found no listener yet, or no port to carry it there.
+pub(super) struct Unsent {
+    pub(super) request: Message,
+    /// When it stops looking for a listener.
+    pub(super) until: Instant,
+    /// When it stops waiting for a port, as the kernel stops retransmitting.
+    pub(super) expires: Instant,
+}
+
+pub(super) fn refuse<T>(errno: i32) -> Result<T> {
+    Err(Error::from_errno(errno))
+}
+
+/// `param` as its receiver sees it, unless its data is longer than `most`.
+pub(super) fn padded(mut param: ConnParam, most: u8) -> Result<ConnParam> {
+    if param.private_data_len > most {
+        return refuse(libc::EINVAL);
+    }
+    param.private_data[param.private_data_len.into()..].fill(0);
+    param.private_data_len = most;
+    (param.retry_count, param.rnr_retry_count) =
+        (param.retry_count.min(7), param.rnr_retry_count.min(7));
+    Ok(param)
+}
+
+/// What one end may ask for, the other must serve.
+pub(super) fn mirrored(param: ConnParam) -> ConnParam {
+    let (responder_resources, initiator_depth) = (param.initiator_depth, param.responder_resources);
+    ConnParam { responder_resources, initiator_depth, valid: 0, ..param }
+}

@@ -1,0 +1,110 @@
+//! What has been made through one opening of the device.
+
+use std::collections::HashMap;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use ib_fabric::{Block, EventQueue, EventRoute, QpSpec, Queue, QueuePair, Region};
+use ib_verbs::{Error, Result};
+
+use super::errors::unknown;
+use crate::rings::Adapters;
+
+/// What the process's registrations would have pinned, in whole pages, where that is enforced.
+pub(super) static LOCKED_BYTES: AtomicU64 = AtomicU64::new(0);
+
+/// Each kind of object by its handle, which is its index or key on the fabric.
+#[derive(Default)]
+pub(super) struct Objects {
+    /// There once `GET_CONTEXT` has been given.
+    pub(super) events: Option<Arc<EventQueue>>,
+    /// The context's only completion channel, before ABI 3.
+    pub(super) sole_channel: Option<Arc<EventQueue>>,
+    /// Event files by descriptor. The file holds one until the client adopts it.
+    pub(super) event_files: HashMap<RawFd, (Weak<EventQueue>, Option<Arc<EventQueue>>)>,
+    /// Rings that a response has announced, by offset.
+    pub(super) unmapped: HashMap<u64, Weak<Block<Adapters>>>,
+    /// How many objects use each protection domain.
+    pub(super) pds: HashMap<u32, u32>,
+    pub(super) mrs: HashMap<u32, Mr>,
+    pub(super) cqs: HashMap<u32, SharedQueue>,
+    pub(super) srqs: HashMap<u32, SharedQueue>,
+    pub(super) qps: HashMap<u32, Qp>,
+    pub(super) next_ah: u32,
+}
+
+pub(super) struct Mr {
+    pub(super) region: Region,
+    pub(super) pd: u32,
+    pub(super) _charge: Charge,
+}
+
+/// A share of [`LOCKED_BYTES`].
+pub(super) struct Charge(pub(super) u64);
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        LOCKED_BYTES.fetch_sub(self.0, Relaxed);
+    }
+}
+
+/// A CQ or an SRQ.
+pub(super) struct SharedQueue {
+    pub(super) queue: Queue<Adapters>,
+    /// An SRQ's protection domain.
+    pub(super) pd: u32,
+    /// How many queue pairs use it.
+    pub(super) users: u32,
+}
+
+pub(super) struct Qp {
+    pub(super) pair: QueuePair<Adapters>,
+    pub(super) spec: QpSpec,
+    pub(super) srq: Option<u32>,
+}
+
+impl Objects {
+    pub(super) fn route(&self, user_handle: u64) -> Result<EventRoute> {
+        let events = self.events.clone().ok_or(Error::invalid("GET_CONTEXT must come first"))?;
+        Ok(EventRoute { user_handle, events, channel: None })
+    }
+
+    pub(super) fn pd(&mut self, handle: u32) -> Result<&mut u32> {
+        let text = "no protection domain has handle {}";
+        self.pds.get_mut(&handle).ok_or_else(|| unknown(text, handle))
+    }
+
+    pub(super) fn release_pd(&mut self, handle: u32) {
+        self.pds.entry(handle).and_modify(|users| *users -= 1);
+    }
+
+    pub(super) fn cq(&mut self, handle: u32) -> Result<&mut Queue<Adapters>> {
+        let cq = self.cqs.get_mut(&handle).map(|it| &mut it.queue);
+        cq.ok_or_else(|| unknown("no CQ has handle {}", handle))
+    }
+
+    pub(super) fn srq(&mut self, handle: u32) -> Result<&mut Queue<Adapters>> {
+        let srq = self.srqs.get_mut(&handle).map(|it| &mut it.queue);
+        srq.ok_or_else(|| unknown("no SRQ has handle {}", handle))
+    }
+
+    pub(super) fn qp(&mut self, handle: u32) -> Result<&mut QueuePair<Adapters>> {
+        let qp = self.qps.get_mut(&handle).map(|it| &mut it.pair);
+        qp.ok_or_else(|| unknown("no queue pair has handle {}", handle))
+    }
+
+    /// The offset at which the client can map `ring`, once.
+    pub(super) fn announce(&mut self, ring: &Arc<Block<Adapters>>) -> u64 {
+        self.unmapped.insert(ring.place(), Arc::downgrade(ring));
+        ring.place()
+    }
+
+    /// A new event file, and its descriptor.
+    pub(super) fn event_file(&mut self) -> Result<(Arc<EventQueue>, RawFd)> {
+        let file = EventQueue::new()?;
+        let fd = file.as_fd().as_raw_fd();
+        self.event_files.insert(fd, (Arc::downgrade(&file), Some(file.clone())));
+        Ok((file, fd))
+    }
+}
