@@ -1,7 +1,5 @@
 //! Commands as bytes.
 
-use core::fmt;
-
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::abi::*;
@@ -105,10 +103,11 @@ fn exactly<T: FromBytes>(opcode: Opcode, body: &[u8]) -> Result<T, Error> {
 }
 
 /// Why a command cannot be encoded or decoded. Sizes are in bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The buffer ends too soon.
+    #[error("the command takes {needed} bytes, but there are {len}")]
     Short {
         /// Its size.
         len: usize,
@@ -116,8 +115,10 @@ pub enum Error {
         needed: usize,
     },
     /// There is no such command.
+    #[error("there is no command {}", .0.0)]
     UnknownOpcode(Opcode),
     /// The header gives a size that the command does not have on this target.
+    #[error("{opcode:?} has {expected} bytes here, not {len}")]
     WrongSize {
         /// The command.
         opcode: Opcode,
@@ -127,6 +128,7 @@ pub enum Error {
         expected: usize,
     },
     /// The header allows too little for the response.
+    #[error("the response takes {needed} bytes, but has room for {len}")]
     NoRoomForResponse {
         /// What the header says.
         len: usize,
@@ -134,22 +136,3 @@ pub enum Error {
         needed: usize,
     },
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Short { len, needed } => {
-                write!(f, "the command takes {needed} bytes, but there are {len}")
-            }
-            Self::UnknownOpcode(opcode) => write!(f, "there is no command {}", opcode.0),
-            Self::WrongSize { opcode, len, expected } => {
-                write!(f, "{opcode:?} has {expected} bytes here, not {len}")
-            }
-            Self::NoRoomForResponse { len, needed } => {
-                write!(f, "the response takes {needed} bytes, but has room for {len}")
-            }
-        }
-    }
-}
-
-impl core::error::Error for Error {}

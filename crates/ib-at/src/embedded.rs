@@ -8,7 +8,7 @@ use ib_verbs::abi::PortState;
 use ib_verbs::{Context, PortAttributes};
 
 use crate::error::error;
-use crate::linux::{Kernel, rtnetlink};
+use crate::linux::{machine::Kernel, rtnetlink};
 use crate::{Job, PathQuery, Result, Route, RouteQuery, Source};
 
 const PORT: u8 = 1;

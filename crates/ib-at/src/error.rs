@@ -27,7 +27,8 @@ pub enum ErrorKind {
 }
 
 /// Why a question has no answer. All who asked it get the same error.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{text}")]
 pub struct Error {
     kind: ErrorKind,
     errno: i32,
@@ -84,14 +85,6 @@ macro_rules! error {
 }
 pub(crate) use error;
 
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
-}
-
-impl std::error::Error for Error {}
-
 impl From<ib_sa::Error> for Error {
     fn from(error: ib_sa::Error) -> Self {
         use ib_sa::Error::*;
@@ -99,6 +92,7 @@ impl From<ib_sa::Error> for Error {
             Field(_) => (ErrorKind::InvalidInput, None),
             NoPort(_) | NoManager(_) => (ErrorKind::Unreachable, None),
             TimedOut { .. } => (ErrorKind::TimedOut, None),
+            Sysfs(cause) => (ErrorKind::Other, Some(cause.errno)),
             Io { cause, .. } => (ErrorKind::Other, cause.raw_os_error()),
             _ if error.status() == Some(ib_sa::Status::NO_RECORDS) => (ErrorKind::NotFound, None),
             _ => (ErrorKind::Other, None),
@@ -107,15 +101,21 @@ impl From<ib_sa::Error> for Error {
     }
 }
 
-impl From<ib_verbs::Error> for Error {
-    fn from(error: ib_verbs::Error) -> Self {
+impl From<ib_sys::Error> for Error {
+    fn from(error: ib_sys::Error) -> Self {
+        ib_provider::Error::from(error).into()
+    }
+}
+
+impl From<ib_provider::Error> for Error {
+    fn from(error: ib_provider::Error) -> Self {
         Self::new(ErrorKind::Other, &error).with_errno(error.errno())
     }
 }
 
-impl From<Error> for ib_verbs::Error {
+impl From<Error> for ib_provider::Error {
     fn from(error: Error) -> Self {
-        use ib_verbs::ErrorKind as Verbs;
+        use ib_provider::ErrorKind as Verbs;
         let kind = match error.kind {
             ErrorKind::InvalidInput => Verbs::InvalidInput,
             ErrorKind::Unreachable | ErrorKind::NotFound => Verbs::NotFound,

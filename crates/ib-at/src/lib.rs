@@ -14,7 +14,7 @@
 //!
 //! A [`Resolver`] caches answers, merges identical questions and keeps deadlines, in blocking,
 //! callback and future forms. It asks a [`Source`]: [`Linux`] for the kernel's devices,
-//! [`Embedded`] for the embedded one, or your own.
+//! `Embedded`, with the feature of that name, for the embedded one, or your own.
 //!
 //! [`abi`] and [`codec`] are the commands of libibat's `/dev/infiniband/uat`, and need neither
 //! `std` nor an allocator. No mainline kernel has that device; a [`Service`] stands in for it.
@@ -30,7 +30,7 @@ pub use abi::{Multipath, Status};
 
 #[cfg(feature = "std")]
 pub mod ats;
-#[cfg(feature = "std")]
+#[cfg(feature = "embedded")]
 mod embedded;
 #[cfg(feature = "std")]
 mod error;
@@ -45,12 +45,10 @@ mod service;
 #[cfg(feature = "std")]
 mod source;
 
-#[cfg(feature = "std")]
-#[doc(hidden)]
-pub use self::linux::rtnetlink;
+#[cfg(feature = "embedded")]
+pub use self::embedded::Embedded;
 #[cfg(feature = "std")]
 pub use self::{
-    embedded::Embedded,
     error::{Error, ErrorKind, Result},
     linux::Linux,
     question::{Lookup, PathQuery, Question, Route, RouteQuery},

@@ -201,10 +201,7 @@ impl PathQuery {
 /// A [`RouteQuery`], a [`PathQuery`], or a [`Gid`], which asks for that port's IP addresses.
 pub trait Question: Copy + erased::Erase + 'static {
     /// What answers it.
-    type Answer: Send + 'static;
-
-    #[doc(hidden)]
-    fn answer(value: &erased::Value) -> Self::Answer;
+    type Answer: erased::Answer + Send + 'static;
 }
 
 macro_rules! questions {
@@ -222,6 +219,10 @@ macro_rules! questions {
             pub trait Erase {
                 fn key(self) -> Key;
             }
+
+            pub trait Answer {
+                fn of(value: &Value) -> Self;
+            }
         }
 
         $(impl erased::Erase for $question {
@@ -233,9 +234,11 @@ macro_rules! questions {
 
         impl Question for $question {
             type Answer = $answer;
+        }
 
+        impl erased::Answer for $answer {
             #[inline]
-            fn answer(value: &erased::Value) -> $answer {
+            fn of(value: &erased::Value) -> $answer {
                 match value {
                     erased::Value::$variant(answer) => answer.clone(),
                     _ => unreachable!("a value has the variant of its key"),

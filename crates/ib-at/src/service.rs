@@ -5,16 +5,16 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use std::{fmt, io, ptr};
+use std::{io, ptr};
 
 use ib_sa::PathRecord;
 use ib_sa::abi::UserPathRec;
+use ib_sys::lock;
 use ib_types::{Gid, PKey};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::abi::*;
 use crate::codec::Command;
-use crate::resolver::lock;
 use crate::{
     Error, ErrorKind, Lookup, PathQuery, Question, RequestId, Resolver, Route, RouteQuery,
     Submitted,
@@ -86,8 +86,10 @@ struct Event {
 ///
 /// Its descriptor is readable while there is an event. The caller's memory is touched only within
 /// [`execute`](Self::execute): a pending request's records are written when its event is taken.
+#[derive(derive_more::Debug)]
 pub struct Service {
     resolver: Resolver,
+    #[debug(skip)]
     events: Arc<Mutex<VecDeque<Event>>>,
     is_classic: bool,
 }
@@ -99,11 +101,11 @@ impl Service {
         Self { resolver, events, is_classic: false }
     }
 
-    /// Keeps to the original device's habits, which libibat's sample program relies on: a route to
+    /// Keeps to the original device's behaviour, which libibat's sample program relies on: a route to
     /// this machine comes at once, and anything else that has a completion comes by an event.
     ///
     /// Every route is then waited for within its command, so this suits only a source that answers
-    /// without a network, as [`Embedded`](crate::Embedded) does.
+    /// without a network, as `Embedded` does.
     #[must_use]
     pub fn classic(self) -> Self {
         Self { is_classic: true, ..self }
@@ -112,19 +114,19 @@ impl Service {
     /// Executes a command, and returns what `write` would: a count, 0 for a request that is left
     /// pending, a [`Status`], or an error with an errno.
     ///
-    /// The event command waits up to `patience`, and then fails with `EAGAIN`.
+    /// The event command waits up to `timeout`, and then fails with `EAGAIN`.
     pub fn execute(
         &self,
         bytes: &[u8],
         caller: &dyn Caller,
-        patience: Duration,
+        timeout: Duration,
     ) -> io::Result<usize> {
         match Command::decode(bytes).map_err(|_| errno(libc::EINVAL))? {
             Command::RouteByIp(command) => self.route_by_ip(&command, caller),
             Command::PathsByRoute(command) => self.paths_by_route(&command, caller),
             Command::IpsByGid(command) => {
-                let (gid, room) = (load::<Gid>(caller, command.gid)?, room(command.nips)?);
-                let output = move |ips: Arc<[IpAddr]>| Output::ipv4(&ips, room);
+                let (gid, capacity) = (load::<Gid>(caller, command.gid)?, capacity(command.nips)?);
+                let output = move |ips: Arc<[IpAddr]>| Output::ipv4(&ips, capacity);
                 let asked = self.ask(gid, output, command.dst_ips, command.async_comp, caller);
                 asked.map(|(count, _)| count)
             }
@@ -143,7 +145,7 @@ impl Service {
                 Status::INVALID => Err(errno(libc::EINVAL)),
                 status => Ok(status.0 as usize),
             },
-            Command::Event(command) => self.event(&command, caller, patience),
+            Command::Event(command) => self.event(&command, caller, timeout),
         }
     }
 
@@ -171,7 +173,7 @@ impl Service {
         let respond = |req_id| caller.write(response, PathsByRouteResp { req_id }.as_bytes());
         // libibat reads the response even after a failure.
         respond(0)?;
-        let count = room(command.npath)?.min(PathQuery::MAX_COUNT);
+        let count = capacity(command.npath)?.min(PathQuery::MAX_COUNT);
         let query = PathQuery::along(&load_route(caller, command.ib_route)?);
         let query = query.up_to(count, command.mpath_type);
         let (count, id) =
@@ -180,13 +182,13 @@ impl Service {
     }
 
     fn ips_by_subnet(&self, command: &IpsBySubnet, caller: &dyn Caller) -> io::Result<usize> {
-        let (address, room) = (pointer(command.dst_ips)?, room(command.nips)?);
+        let (address, capacity) = (pointer(command.dst_ips)?, capacity(command.nips)?);
         let (network, netmask) = match (command.network.get(), command.netmask.get()) {
             (0 | u32::MAX, 0 | u32::MAX) => (0, 0),
             subnet => subnet,
         };
         let ips = self.resolver.ips_by_subnet(ipv4(network), ipv4(netmask));
-        Output::ipv4(&ips.map_err(failure)?, room).store(caller, address)
+        Output::ipv4(&ips.map_err(failure)?, capacity).store(caller, address)
     }
 
     /// Returns the number of records and 0, or 0 and the ID of a pending request.
@@ -229,11 +231,11 @@ impl Service {
         &self,
         command: &EventGet,
         caller: &dyn Caller,
-        patience: Duration,
+        timeout: Duration,
     ) -> io::Result<usize> {
         let response = pointer(command.response)?;
         // Each callback queues one event, and each thread that ran one takes one.
-        let has_event = self.resolver.dispatch(patience).map_err(failure)?;
+        let has_event = self.resolver.dispatch(timeout).map_err(failure)?;
         let event = has_event.then(|| lock(&self.events).pop_front()).flatten();
         let event = event.ok_or(errno(libc::EAGAIN))?;
         let stored = match event.outcome {
@@ -254,12 +256,12 @@ impl Service {
 }
 
 impl Output {
-    fn ipv4(ips: &[IpAddr], room: usize) -> Self {
+    fn ipv4(ips: &[IpAddr], capacity: usize) -> Self {
         let v4 = ips.iter().filter_map(|ip| match ip {
             IpAddr::V4(ip) => Some(*ip),
             IpAddr::V6(_) => None,
         });
-        Self::Ips(v4.take(room).collect())
+        Self::Ips(v4.take(capacity).collect())
     }
 
     fn store(self, caller: &dyn Caller, address: usize) -> io::Result<usize> {
@@ -313,7 +315,7 @@ fn pointer(address: impl TryInto<usize>) -> io::Result<usize> {
     address.ok_or(errno(libc::EFAULT))
 }
 
-fn room(count: i32) -> io::Result<usize> {
+fn capacity(count: i32) -> io::Result<usize> {
     let count = usize::try_from(count).ok().filter(|count| *count > 0);
     count.ok_or(errno(libc::EINVAL))
 }
@@ -333,11 +335,5 @@ fn failure(error: Error) -> io::Error {
 impl AsFd for Service {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.resolver.as_fd()
-    }
-}
-
-impl fmt::Debug for Service {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Service").finish_non_exhaustive()
     }
 }

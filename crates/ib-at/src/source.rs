@@ -6,10 +6,10 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use ib_sa::{PathRecord, Pending, Record, Status};
+use ib_sys::lock;
 use ib_types::Gid;
 
 use crate::error::error;
-use crate::resolver::lock;
 use crate::{Error, PathQuery, Result, Route, RouteQuery};
 
 /// What a [`Resolver`](crate::Resolver) asks when its cache has no answer.

@@ -1,6 +1,5 @@
 //! Telling a forked child from its parent without a system call.
 
-use std::fmt;
 use std::sync::Once;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -41,7 +40,8 @@ impl Process {
 }
 
 /// The caller is a forked child of the [`Process`] that made the object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", Self::TEXT)]
 pub struct Forked;
 
 impl Forked {
@@ -49,11 +49,3 @@ impl Forked {
     pub const TEXT: &str =
         "this object belongs to the parent process; open the device afresh after fork";
 }
-
-impl fmt::Display for Forked {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(Self::TEXT)
-    }
-}
-
-impl std::error::Error for Forked {}

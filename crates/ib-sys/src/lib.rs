@@ -28,4 +28,4 @@ pub use fork::{Forked, Process};
 pub use mapping::Mapping;
 pub use pinned::Pinned;
 pub use thread::{lock, spawn_service};
-pub use wait::{Deadline, readable};
+pub use wait::{Deadline, readable, sleep_on};

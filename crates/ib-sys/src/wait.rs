@@ -35,20 +35,24 @@ pub fn readable<T, E: From<Error>>(
     deadline: Deadline,
     mut read: impl FnMut() -> Result<Option<T>, E>,
 ) -> Result<Option<T>, E> {
-    /// Fits a 32-bit `time_t`.
-    const LONGEST_SLEEP: Duration = Duration::from_secs(1 << 30);
-
     loop {
         if let Some(value) = read()? {
             return Ok(Some(value));
         }
-        let left = deadline.left().min(LONGEST_SLEEP);
-        if left.is_zero() {
+        if deadline.has_passed() {
             return Ok(None);
         }
-        match ppoll(&mut [PollFd::new(fd, PollFlags::POLLIN)], Some(left.into()), None) {
-            Ok(_) | Err(Errno::EINTR) => {}
-            Err(errno) => return Err(Error::from(errno).into()),
-        }
+        sleep_on(&mut [PollFd::new(fd, PollFlags::POLLIN)], deadline.left())?;
+    }
+}
+
+/// Sleeps until one of `fds` is ready, for at most `timeout`. It may return early.
+pub fn sleep_on(fds: &mut [PollFd<'_>], timeout: Duration) -> Result<(), Error> {
+    /// Fits a 32-bit `time_t`.
+    const LONGEST_SLEEP: Duration = Duration::from_secs(1 << 30);
+
+    match ppoll(fds, Some(timeout.min(LONGEST_SLEEP).into()), None) {
+        Ok(_) | Err(Errno::EINTR) => Ok(()),
+        Err(errno) => Err(errno.into()),
     }
 }

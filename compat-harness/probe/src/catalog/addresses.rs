@@ -1,7 +1,7 @@
 //! Subnet administration and address translation. The wire forms of the administrator's records are
 //! the same on every target, and `tests/opensm.rs` checks them against OpenSM's header.
 
-use ib_at::abi::{rtnetlink::*, *};
+use ib_at::abi::*;
 use ib_at::codec::Command;
 use ib_sa::abi::{self as sa, PathRecData, PathUse, UserMadHdr, UserMadRegReq, UserPathRec};
 
@@ -27,9 +27,6 @@ pub(super) fn kernel(abi: &mut Abi<'_>) {
     .constant("IB_USER_MAD_ABI_VERSION", sa::USER_MAD_ABI_VERSION.into())
     .constant("IB_USER_MAD_REGISTER_AGENT", sa::REGISTER_AGENT.into())
     .constant("IB_USER_MAD_ENABLE_PKEY", sa::ENABLE_PKEY.into());
-
-    abi.header("linux/rtnetlink.h").partial();
-    records! { abi; RouteMessage, LinkMessage, AddressMessage, NeighbourMessage }
 
     translation(abi);
 }

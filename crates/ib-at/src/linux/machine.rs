@@ -1,22 +1,23 @@
 //! All that the source asks of the operating system, so that tests can script it.
 
 use std::collections::HashMap;
+use std::io;
 use std::net::{IpAddr, SocketAddr, SocketAddrV6, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use std::{fs, io};
 
+use ib_provider::system::System;
+use ib_provider::{GidEntry, GidKind};
 use ib_sa::Client;
 use ib_sys::netlink::Netlink;
+use ib_sys::{lock, sysfs};
 use ib_types::Gid;
-use ib_verbs::system::System;
-use ib_verbs::{GidEntry, GidKind};
+use netlink_packet_core::Emitable;
 use nix::sys::socket::{ControlMessage, MsgFlags, SockaddrStorage, sendmsg};
 
 use super::rtnetlink::IpStack;
 use crate::Result;
-use crate::resolver::lock;
 
 /// A port of one of the kernel's devices.
 #[derive(Clone, Debug)]
@@ -59,8 +60,8 @@ pub(crate) struct Kernel {
 }
 
 impl IpStack for Kernel {
-    fn rtnetlink(&self, kind: u16, flags: i32, body: &[u8]) -> io::Result<Vec<Vec<u8>>> {
-        Netlink::open(libc::NETLINK_ROUTE)?.request(kind, flags, body)
+    fn rtnetlink(&self, kind: u16, is_dump: bool, body: &dyn Emitable) -> io::Result<Vec<Vec<u8>>> {
+        Netlink::open(libc::NETLINK_ROUTE)?.request(kind, is_dump, body)
     }
 }
 
@@ -128,7 +129,6 @@ impl Machine for Kernel {
     }
 
     fn sysctl(&self, name: &str) -> Option<u8> {
-        let text = fs::read_to_string(format!("/proc/sys/net/{name}")).ok()?;
-        text.trim().parse().ok()
+        sysfs::value(format!("/proc/sys/net/{name}").as_ref()).ok()
     }
 }

@@ -1,31 +1,29 @@
 //! The source for the kernel's devices.
 
-mod machine;
+pub(crate) mod machine;
 mod paths;
 mod routes;
-#[doc(hidden)]
-pub mod rtnetlink;
+pub(crate) mod rtnetlink;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
 use std::net::IpAddr;
 
+use ib_provider::GidKind;
 use ib_sa::PathRecord;
 use ib_types::Gid;
-use ib_verbs::GidKind;
-
-pub(crate) use machine::Kernel;
 
 use crate::error::error;
 use crate::{Job, PathQuery, Result, Route, RouteQuery, Source, ats};
-use machine::{Machine, Port};
+use machine::{Kernel, Machine, Port};
 
 /// The [`Source`] for the kernel's devices.
 ///
 /// Routes come from the IP stack and the GID tables, or from [ATS](crate::ats). On InfiniBand,
 /// paths and ATS come from the subnet administrator, which takes access to the umad device.
+#[derive(derive_more::Debug)]
 pub struct Linux {
+    #[debug(skip)]
     machine: Box<dyn Machine>,
     device: Option<String>,
 }
@@ -127,11 +125,5 @@ impl Source for Linux {
     fn local_ips(&self) -> Result<Vec<IpAddr>> {
         let addresses = self.addresses(&self.ports()?)?;
         Ok(addresses.into_iter().map(|(_, ip)| ip).collect())
-    }
-}
-
-impl fmt::Debug for Linux {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Linux").field(&self.device).finish()
     }
 }

@@ -1,8 +1,8 @@
 //! From two GIDs to paths.
 
+use ib_provider::GidEntry;
 use ib_sa::{Client, NodeRecord, PathRecord, Query, Record, Request, Selector};
 use ib_types::{Gid, Guid, Mtu, PKey};
-use ib_verbs::GidEntry;
 
 use super::machine::{Machine, Port};
 use super::rtnetlink;

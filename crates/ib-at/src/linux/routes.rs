@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use ib_provider::{GidEntry, GidKind};
 use ib_types::{Gid, PKey};
-use ib_verbs::{GidEntry, GidKind};
 
 use super::machine::{Machine, Port};
 use super::rtnetlink::{self, IpRoute, Link};

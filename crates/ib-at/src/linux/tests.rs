@@ -5,10 +5,11 @@ use std::io;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
+use ib_provider::GidEntry;
 use ib_sa::abi::SaPacket;
 use ib_sa::{Attribute, Client, NodeRecord, NodeType, Record, ServiceRecord, Transport};
 use ib_types::{Guid, PKey, ServiceId};
-use ib_verbs::GidEntry;
+use netlink_packet_core::Emitable;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::*;
@@ -46,7 +47,7 @@ struct Scripted {
 }
 
 impl rtnetlink::IpStack for Scripted {
-    fn rtnetlink(&self, kind: u16, _: i32, _: &[u8]) -> io::Result<Vec<Vec<u8>>> {
+    fn rtnetlink(&self, kind: u16, _: bool, _: &dyn Emitable) -> io::Result<Vec<Vec<u8>>> {
         let index = IB0.as_bytes();
         let broadcast = *b"\0\xff\xff\xff\xff\x12\x40\x1b\x80\x05\0\0\0\0\0\0\xff\xff\xff\xff";
         Ok(vec![match kind {
@@ -57,6 +58,9 @@ impl rtnetlink::IpStack for Scripted {
             libc::RTM_GETLINK => message(
                 &[&[0, 0], 32u16.as_bytes(), index, 0x11043u32.as_bytes(), &[0; 4]],
                 &[
+                    // Statistics of a size that no kernel has, and an attribute of a later one.
+                    (23, &[1, 2, 3]),
+                    (999, &[4]),
                     (3, b"ib0.8005\0"),
                     (4, 2044u32.as_bytes()),
                     (1, &hardware(0x112)),

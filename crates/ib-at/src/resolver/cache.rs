@@ -1,9 +1,8 @@
 //! Answers, kept for a while. A lookup reads no clock: the resolver's timer removes what is old.
 
-use std::collections::{HashMap, VecDeque};
 use std::time::Instant;
 
-use foldhash::fast::RandomState;
+use hashlink::LinkedHashMap;
 
 use crate::Route;
 use crate::question::erased::{Key, Value};
@@ -13,9 +12,8 @@ const CAPACITY: usize = 1 << 16;
 
 #[derive(Default)]
 pub(super) struct Cache {
-    answers: HashMap<Key, (Value, Instant), RandomState>,
-    /// Soonest first. An entry whose answer has since been replaced or removed counts for nothing.
-    expiries: VecDeque<(Instant, Key)>,
+    /// With their expiries, soonest first: all live as long, and a replaced one goes to the back.
+    answers: LinkedHashMap<Key, (Value, Instant)>,
 }
 
 impl Cache {
@@ -25,11 +23,10 @@ impl Cache {
     }
 
     pub(super) fn insert(&mut self, key: Key, value: Value, expiry: Instant) {
-        if self.expiries.len() == CAPACITY {
-            self.remove_oldest();
-        }
         self.answers.insert(key, (value, expiry));
-        self.expiries.push_back((expiry, key));
+        if self.answers.len() > CAPACITY {
+            self.answers.pop_front();
+        }
     }
 
     pub(super) fn remove(&mut self, key: &Key) {
@@ -37,20 +34,12 @@ impl Cache {
     }
 
     pub(super) fn next_expiry(&self) -> Option<Instant> {
-        self.expiries.front().map(|(expiry, _)| *expiry)
+        self.answers.front().map(|(_, (_, expiry))| *expiry)
     }
 
     pub(super) fn expire(&mut self, now: Instant) {
         while self.next_expiry().is_some_and(|expiry| expiry <= now) {
-            self.remove_oldest();
-        }
-    }
-
-    fn remove_oldest(&mut self) {
-        if let Some((expiry, key)) = self.expiries.pop_front()
-            && self.answers.get(&key).is_some_and(|it| it.1 == expiry)
-        {
-            self.answers.remove(&key);
+            self.answers.pop_front();
         }
     }
 

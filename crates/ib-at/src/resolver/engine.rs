@@ -5,19 +5,18 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use ib_sys::Process;
-use ib_sys::spawn_service;
+use ib_sys::{Process, lock, spawn_service};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::cache::Cache;
-use super::ledger::{Callback, Ended, Ledger, Sink};
-use super::{Options, RequestId, lock};
+use super::options::Options;
+use super::pending::{Callback, Ended, PendingRequests, RequestId, Sink, Submitted};
 use crate::error::error;
 use crate::question::erased::{Key, Value};
 use crate::{Error, Job, Result, Route, Source};
 
 /// How long a thread without work stays.
-const LINGER: Duration = Duration::from_secs(5);
+const IDLE_LIMIT: Duration = Duration::from_secs(5);
 
 pub(super) struct Engine {
     pub(super) source: Box<dyn Source>,
@@ -27,25 +26,20 @@ pub(super) struct Engine {
     work: Condvar,
     timer: Condvar,
     /// Counts the entries of [`State::due`].
-    pub(super) bell: EventFd,
+    pub(super) due_count: EventFd,
 }
 
 #[derive(Default)]
 pub(super) struct State {
     pub(super) cache: Cache,
-    pub(super) ledger: Ledger,
+    pub(super) pending: PendingRequests,
     due: VecDeque<(RequestId, Callback, Result<Value>)>,
     workers: usize,
     idle_workers: usize,
     has_timer: bool,
     /// When the timer will wake of itself.
-    alarm: Option<Instant>,
+    wake_at: Option<Instant>,
     is_closed: bool,
-}
-
-pub(super) enum Begun {
-    Cached(Value),
-    Pending(RequestId),
 }
 
 impl Engine {
@@ -58,7 +52,7 @@ impl Engine {
             state: Mutex::default(),
             work: Condvar::new(),
             timer: Condvar::new(),
-            bell: EventFd::from_flags(flags).map_err(|e| Error::io("make an eventfd", e))?,
+            due_count: EventFd::from_flags(flags).map_err(|e| Error::io("make an eventfd", e))?,
         }))
     }
 
@@ -76,37 +70,38 @@ impl Engine {
         self.check_process().map(|()| lock(&self.state))
     }
 
-    /// Answers from the cache, or adds a request. If that fails, `sink` is not used.
-    pub(super) fn begin(self: &Arc<Self>, key: Key, sink: Sink) -> Result<Begun> {
-        self.begin_with(key, sink, true)
-    }
-
-    pub(super) fn begin_with(self: &Arc<Self>, key: Key, sink: Sink, cache: bool) -> Result<Begun> {
+    /// Answers from the cache if `cache` allows, or adds a request. On failure `sink` is not used.
+    pub(super) fn begin(
+        self: &Arc<Self>,
+        key: Key,
+        sink: Sink,
+        cache: bool,
+    ) -> Result<Submitted<Value>> {
         key.check()?;
         let mut state = self.state()?;
         if let Some(value) = state.cache.get(&key).filter(|_| cache) {
-            return Ok(Begun::Cached(value.clone()));
+            return Ok(Submitted::Ready(value.clone()));
         }
-        if !state.ledger.is_asking(&key) {
-            self.staff(&mut state)?;
+        if !state.pending.is_asking(&key) {
+            self.ensure_threads(&mut state)?;
             let cached = key.cached_as();
             if cached != key {
                 state.cache.remove(&cached);
-                state.ledger.outdate(|other| *other == cached);
+                state.pending.outdate(|other| *other == cached);
             }
         }
-        let id = state.ledger.add(key, sink, || Job::new(self.options.timeout));
-        self.set_alarm(&state);
-        Ok(Begun::Pending(id))
+        let id = state.pending.add(key, sink, || Job::new(self.options.timeout));
+        self.reschedule_timer(&state);
+        Ok(Submitted::Pending(id))
     }
 
-    /// Sees that there are threads for one more flight.
-    fn staff(self: &Arc<Self>, state: &mut State) -> Result<()> {
+    /// Sees that there are threads for one more query.
+    fn ensure_threads(self: &Arc<Self>, state: &mut State) -> Result<()> {
         if !state.has_timer {
-            self.spawn(Self::keep_time)?;
+            self.spawn(Self::run_timer)?;
             state.has_timer = true;
         }
-        if state.ledger.unstarted() >= state.idle_workers && state.workers < self.options.threads {
+        if state.pending.unstarted() >= state.idle_workers && state.workers < self.options.threads {
             match self.spawn(Self::serve) {
                 Ok(()) => state.workers += 1,
                 Err(error) if state.workers == 0 => return Err(error),
@@ -120,16 +115,14 @@ impl Engine {
     fn spawn(self: &Arc<Self>, body: fn(&Self)) -> Result<()> {
         let engine = self.clone();
         let spawned = spawn_service("ib-at", move || body(&engine));
-        let failed =
-            |e: ib_verbs::Error| Error::io("start a thread", e.clone()).with_errno(e.errno());
-        spawned.map(drop).map_err(|e| failed(e.into()))
+        spawned.map(drop).map_err(|it| ib_provider::Error::from(it).during("start a thread").into())
     }
 
     pub(super) fn cancel(&self, id: RequestId) -> bool {
         let Ok(mut state) = self.state() else {
             return false;
         };
-        let ended = state.ledger.cancel(id);
+        let ended = state.pending.cancel(id);
         let was_pending = ended.is_some();
         self.deliver(state, ended);
         was_pending
@@ -137,8 +130,8 @@ impl Engine {
 
     pub(super) fn invalidate(&self, route: Option<&Route>) -> usize {
         self.state().map_or(0, |mut state| {
-            // Until a flight ends, nobody can tell which GIDs its answer will hold.
-            state.ledger.outdate(|_| true);
+            // Until a query ends, nobody can tell which GIDs its answer will hold.
+            state.pending.outdate(|_| true);
             state.cache.invalidate(route)
         })
     }
@@ -149,7 +142,7 @@ impl Engine {
         let Some((id, callback, outcome)) = state.due.pop_front() else {
             return Ok(false);
         };
-        let _ = self.bell.read();
+        let _ = self.due_count.read();
         drop(state);
         callback(id, outcome);
         Ok(true)
@@ -160,8 +153,8 @@ impl Engine {
         let Ok(mut state) = self.state() else { return };
         state.is_closed = true;
         let mut ended = Vec::new();
-        while let Some((flight, _)) = state.ledger.oldest() {
-            ended.extend(state.ledger.finish(flight, &Err(Error::cancelled())));
+        while let Some((query, _)) = state.pending.oldest() {
+            ended.extend(state.pending.finish(query, &Err(Error::cancelled())));
         }
         self.work.notify_all();
         self.timer.notify_one();
@@ -178,7 +171,7 @@ impl Engine {
                 Sink::Callback(callback) => {
                     state.due.push_back((id, callback, outcome));
                     // It could fail only at a count of 2⁶⁴.
-                    let _ = self.bell.write(1);
+                    let _ = self.due_count.write(1);
                 }
                 Sink::Nowhere => {}
             }
@@ -187,67 +180,68 @@ impl Engine {
         wakers.into_iter().for_each(|waker| waker.wake());
     }
 
-    fn set_alarm(&self, state: &State) {
-        if state.next_event().is_some_and(|next| state.alarm.is_none_or(|alarm| next < alarm)) {
+    fn reschedule_timer(&self, state: &State) {
+        if state.next_event().is_some_and(|next| state.wake_at.is_none_or(|wake_at| next < wake_at))
+        {
             self.timer.notify_one();
         }
     }
 
-    fn keep_time(&self) {
+    fn run_timer(&self) {
         loop {
             let (mut state, now) = (lock(&self.state), Instant::now());
             state.cache.expire(now);
             if state.is_closed {
                 return;
             }
-            if let Some((flight, job)) = state.ledger.oldest()
+            if let Some((query, job)) = state.pending.oldest()
                 && job.deadline() <= now
             {
                 let outcome = Err(job.timed_out());
-                let ended = state.ledger.finish(flight, &outcome);
+                let ended = state.pending.finish(query, &outcome);
                 self.deliver(state, ended);
                 continue;
             }
-            state.alarm = state.next_event();
-            match state.alarm {
-                Some(alarm) => drop(self.timer.wait_timeout(state, alarm - now)),
+            state.wake_at = state.next_event();
+            match state.wake_at {
+                Some(wake_at) => drop(self.timer.wait_timeout(state, wake_at - now)),
                 None => drop(self.timer.wait(state)),
             }
         }
     }
 
     fn serve(&self) {
-        while let Some((flight, key, job)) = self.next_flight() {
+        while let Some((query, key, job)) = self.next_query() {
             let outcome = catch_unwind(AssertUnwindSafe(|| self.ask(&key, &job)))
                 .unwrap_or_else(|_| Err(error!(Other, "the resolver's source panicked")));
             let mut state = lock(&self.state);
             if let Ok(value) = &outcome
-                && state.ledger.is_current(flight, &key)
+                && state.pending.is_current(query, &key)
                 && !self.options.lifetime.is_zero()
             {
                 let expiry = Instant::now() + self.options.lifetime;
                 state.cache.insert(key.cached_as(), value.clone(), expiry);
-                self.set_alarm(&state);
+                self.reschedule_timer(&state);
             }
-            let ended = state.ledger.finish(flight, &outcome);
+            let ended = state.pending.finish(query, &outcome);
             self.deliver(state, ended);
         }
     }
 
-    fn next_flight(&self) -> Option<(RequestId, Key, Arc<Job>)> {
-        let (mut state, mut has_lingered) = (lock(&self.state), false);
+    fn next_query(&self) -> Option<(RequestId, Key, Arc<Job>)> {
+        let (mut state, mut is_idle) = (lock(&self.state), false);
         loop {
-            if let Some(flight) = state.ledger.take_unstarted() {
-                return Some(flight);
+            if let Some(query) = state.pending.take_unstarted() {
+                return Some(query);
             }
-            if has_lingered || state.is_closed {
+            if is_idle || state.is_closed {
                 state.workers -= 1;
                 return None;
             }
             state.idle_workers += 1;
-            let woken = self.work.wait_timeout(state, LINGER);
+            let woken = self.work.wait_timeout(state, IDLE_LIMIT);
             let woken = woken.unwrap_or_else(PoisonError::into_inner);
-            (state, has_lingered) = (woken.0, woken.1.timed_out());
+            (state, is_idle) = (woken.0, woken.1.timed_out());
             state.idle_workers -= 1;
         }
     }
@@ -274,7 +268,7 @@ impl Engine {
 
 impl State {
     fn next_event(&self) -> Option<Instant> {
-        let events = [self.ledger.next_deadline(), self.cache.next_expiry()];
+        let events = [self.pending.next_deadline(), self.cache.next_expiry()];
         events.into_iter().flatten().min()
     }
 }

@@ -2,89 +2,25 @@
 
 mod cache;
 mod engine;
-mod ledger;
+mod options;
+mod pending;
 mod request;
 
-use std::fmt;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
+use ib_sys::{Deadline, readable};
 use ib_types::Gid;
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, ppoll};
 
-pub use request::Request;
-
-use crate::question::erased::Value;
+use self::engine::Engine;
+pub use self::options::Options;
+use self::pending::Sink;
+pub use self::pending::{RequestId, Submitted};
+pub use self::request::Request;
+use crate::question::erased::{Answer, Value};
 use crate::{Error, Linux, Question, Result, Route, Source, Status};
-use engine::{Begun, Engine};
-use ledger::Sink;
-
-/// Longer times are cut to this, so that they can be added to the clock.
-const A_YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
-
-/// No code panics with a change half made, so a poisoned lock still guards sound data.
-#[inline]
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Names a request. A resolver counts them from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct RequestId(pub u64);
-
-/// What became of a [submitted](Resolver::submit) question.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Submitted<A> {
-    /// The cache had the answer. The callback will not run.
-    Ready(A),
-    /// The callback will run, once.
-    Pending(RequestId),
-}
-
-/// How a [`Resolver`] works.
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct Options {
-    timeout: Duration,
-    lifetime: Duration,
-    threads: usize,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self { timeout: Duration::from_secs(10), lifetime: Duration::from_secs(60), threads: 64 }
-    }
-}
-
-impl Options {
-    /// The defaults.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// The time from asking to giving up: 10 s by default. A request that joins an identical one
-    /// shares its deadline.
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = timeout.min(A_YEAR);
-        self
-    }
-
-    /// How long an answer is cached: 60 s by default. Errors never are.
-    pub fn lifetime(mut self, lifetime: Duration) -> Self {
-        self.lifetime = lifetime.min(A_YEAR);
-        self
-    }
-
-    /// How many different questions the source is asked at once, while the others wait: 64 by
-    /// default, and at least 1. Threads start on demand, and end when idle.
-    pub fn threads(mut self, threads: usize) -> Self {
-        self.threads = threads.max(1);
-        self
-    }
-}
 
 /// Answers [`Question`]s: at once from its cache, or else later and exactly once.
 ///
@@ -97,7 +33,9 @@ impl Options {
 ///
 /// Threads may share it. Its descriptor is readable while a callback is due. Dropping it cancels
 /// what is pending, and runs the callbacks that are left.
+#[derive(derive_more::Debug)]
 pub struct Resolver {
+    #[debug(skip)]
     engine: Arc<Engine>,
 }
 
@@ -116,7 +54,7 @@ impl Resolver {
     #[inline]
     pub fn cached<Q: Question>(&self, question: Q) -> Option<Q::Answer> {
         let state = self.engine.state().ok()?;
-        state.cache.get(&question.key()).map(Q::answer)
+        state.cache.get(&question.key()).map(Answer::of)
     }
 
     /// The answer, waiting for it if need be.
@@ -151,22 +89,22 @@ impl Resolver {
         callback: impl FnOnce(RequestId, Result<Q::Answer>) + Send + 'static,
     ) -> Result<Submitted<Q::Answer>> {
         let typed =
-            move |id, outcome: Result<Value>| callback(id, outcome.map(|it| Q::answer(&it)));
+            move |id, outcome: Result<Value>| callback(id, outcome.map(|it| Answer::of(&it)));
         let sink = Sink::Callback(Box::new(typed));
-        Ok(match self.engine.begin_with(question.key(), sink, cache)? {
-            Begun::Cached(value) => Submitted::Ready(Q::answer(&value)),
-            Begun::Pending(id) => Submitted::Pending(id),
+        Ok(match self.engine.begin(question.key(), sink, cache)? {
+            Submitted::Ready(value) => Submitted::Ready(Answer::of(&value)),
+            Submitted::Pending(id) => Submitted::Pending(id),
         })
     }
 
     /// Answers from the cache, or else starts to fill it for the next time.
     pub fn prefetch<Q: Question>(&self, question: Q) -> Result<Option<Q::Answer>> {
-        if self.engine.state()?.ledger.is_asking(&question.key()) {
+        if self.engine.state()?.pending.is_asking(&question.key()) {
             return Ok(None);
         }
-        Ok(match self.engine.begin(question.key(), Sink::Nowhere)? {
-            Begun::Cached(value) => Some(Q::answer(&value)),
-            Begun::Pending(_) => None,
+        Ok(match self.engine.begin(question.key(), Sink::Nowhere, true)? {
+            Submitted::Ready(value) => Some(Answer::of(&value)),
+            Submitted::Pending(_) => None,
         })
     }
 
@@ -174,19 +112,8 @@ impl Resolver {
     /// it did.
     #[doc(alias = "ib_at_callback_get", alias = "ib_at_callback_get_timed")]
     pub fn dispatch(&self, timeout: Duration) -> Result<bool> {
-        let until = Instant::now() + timeout.min(A_YEAR);
-        while !self.engine.dispatch()? {
-            let left = until.saturating_duration_since(Instant::now());
-            if left.is_zero() {
-                return Ok(false);
-            }
-            let mut bell = [PollFd::new(self.as_fd(), PollFlags::POLLIN)];
-            match ppoll(&mut bell, Some(left.into()), None) {
-                Ok(_) | Err(Errno::EINTR) => {}
-                Err(errno) => return Err(Error::io("wait for a callback", errno)),
-            }
-        }
-        Ok(true)
+        let run_one = || self.engine.dispatch().map(|has_run| has_run.then_some(()));
+        Ok(readable(self.as_fd(), Deadline::after(timeout), run_one)?.is_some())
     }
 
     /// Ends a request with [`Cancelled`](crate::ErrorKind::Cancelled), and returns whether it was
@@ -201,7 +128,7 @@ impl Resolver {
     #[doc(alias = "ib_at_status")]
     pub fn status(&self, id: RequestId) -> Status {
         let state = self.engine.state();
-        state.map_or(Status::INVALID, |state| state.ledger.status(id))
+        state.map_or(Status::INVALID, |state| state.pending.status(id))
     }
 
     /// Forgets the routes and paths between the GIDs of `route`, and counts the paths. No answer
@@ -240,7 +167,7 @@ impl Resolver {
 
 impl AsFd for Resolver {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.engine.bell.as_fd()
+        self.engine.due_count.as_fd()
     }
 }
 
@@ -248,11 +175,5 @@ impl Drop for Resolver {
     fn drop(&mut self) {
         self.engine.close();
         while self.engine.dispatch() == Ok(true) {}
-    }
-}
-
-impl fmt::Debug for Resolver {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Resolver").finish_non_exhaustive()
     }
 }

@@ -1,42 +1,24 @@
 //! A request that is waited for, by a thread or a task.
 
-use std::fmt;
 use std::marker::PhantomData;
 use std::pin::Pin;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::task::{Context, Poll, Waker};
+use std::sync::{Arc, PoisonError};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use super::engine::{Begun, Engine};
-use super::ledger::Sink;
-use super::{A_YEAR, RequestId, lock};
-use crate::question::erased::Value;
+use ib_sys::lock;
+
+use super::engine::Engine;
+use super::options::A_YEAR;
+use super::pending::{Content, RequestId, Sink, Slot, Submitted};
+use crate::question::erased::Answer;
 use crate::{Question, Result};
-
-#[derive(Default)]
-pub(super) struct Slot {
-    content: Mutex<Content>,
-    filled: Condvar,
-}
-
-#[derive(Default)]
-struct Content {
-    outcome: Option<Result<Value>>,
-    waker: Option<Waker>,
-}
-
-impl Slot {
-    pub(super) fn fill(&self, outcome: Result<Value>) -> Option<Waker> {
-        let mut content = lock(&self.content);
-        content.outcome = Some(outcome);
-        self.filled.notify_all();
-        content.waker.take()
-    }
-}
 
 /// A question that has been asked. It is a future, for any executor, and can also be waited for.
 ///
 /// Dropping it cancels the request.
+#[derive(derive_more::Debug)]
+#[debug("Request({id:?})")]
 #[must_use]
 pub struct Request<Q> {
     engine: Arc<Engine>,
@@ -49,9 +31,9 @@ impl<Q: Question> Request<Q> {
     pub(super) fn new(engine: &Arc<Engine>, question: Q) -> Self {
         let slot = Arc::<Slot>::default();
         let mut id = None;
-        match engine.begin(question.key(), Sink::Slot(slot.clone())) {
-            Ok(Begun::Pending(pending)) => id = Some(pending),
-            Ok(Begun::Cached(value)) => drop(slot.fill(Ok(value))),
+        match engine.begin(question.key(), Sink::Slot(slot.clone()), true) {
+            Ok(Submitted::Pending(pending)) => id = Some(pending),
+            Ok(Submitted::Ready(value)) => drop(slot.fill(Ok(value))),
             Err(error) => drop(slot.fill(Err(error))),
         }
         Self { engine: engine.clone(), id, slot, question: PhantomData }
@@ -84,7 +66,7 @@ impl<Q: Question> Request<Q> {
 
     fn answer(content: &Content) -> Option<Result<Q::Answer>> {
         let outcome = content.outcome.as_ref()?;
-        Some(outcome.as_ref().map(Q::answer).map_err(Clone::clone))
+        Some(outcome.as_ref().map(Answer::of).map_err(Clone::clone))
     }
 }
 
@@ -106,11 +88,5 @@ impl<Q> Drop for Request<Q> {
         if let Some(id) = self.id {
             self.engine.cancel(id);
         }
-    }
-}
-
-impl<Q> fmt::Debug for Request<Q> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Request").field(&self.id).finish()
     }
 }

@@ -2,7 +2,6 @@
 
 mod cm_device;
 mod input;
-mod netlink;
 mod records;
 mod text;
 mod trace;
@@ -33,8 +32,6 @@ pub const TARGETS: &[Target] = &[
     Target { name: "cm-wire", run: records::cm_wire, sample: records::sample_cm_wire },
     Target { name: "sa", run: records::sa, sample: records::sample_sa },
     Target { name: "at", run: records::at, sample: records::sample_at },
-    Target { name: "netlink", run: netlink::attributes, sample: netlink::sample_attributes },
-    Target { name: "rtnetlink", run: netlink::tables, sample: netlink::sample_tables },
     Target { name: "trace", run: trace::run, sample: trace::sample },
     Target { name: "verbs-device", run: verbs_device::run, sample: input::sample_choices },
     Target { name: "cm-device", run: cm_device::run, sample: input::sample_choices },

@@ -38,8 +38,6 @@ tests! {
     cm_wire: 2000,
     sa: 5000,
     at: 2000,
-    netlink: 2000,
-    rtnetlink: 2000,
     trace: 2000,
     verbs_device: 300,
     cm_device: 200,

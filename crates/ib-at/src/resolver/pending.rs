@@ -1,16 +1,31 @@
 //! Who waits for what. A request ends only by leaving `requests`, and so it ends once.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, Condvar, Mutex};
+use std::task::Waker;
 use std::time::Instant;
 
-use super::RequestId;
-use super::request::Slot;
+use hashlink::LinkedHashMap;
+use ib_sys::lock;
+
 use crate::question::erased::{Key, Value};
 use crate::{ErrorKind, Job, Result, Status};
 
 /// How many ended requests still have a status.
 const REMEMBERED: usize = 1 << 16;
+
+/// Names a request. A resolver counts them from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RequestId(pub u64);
+
+/// What became of a [submitted](crate::Resolver::submit) question.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Submitted<A> {
+    /// The cache had the answer. The callback will not run.
+    Ready(A),
+    /// The callback will run, once.
+    Pending(RequestId),
+}
 
 pub(super) type Callback = Box<dyn FnOnce(RequestId, Result<Value>) + Send>;
 
@@ -22,42 +37,64 @@ pub(super) enum Sink {
     Nowhere,
 }
 
+/// Where a [`Request`](super::Request) finds its outcome.
+#[derive(Default)]
+pub(super) struct Slot {
+    pub(super) content: Mutex<Content>,
+    pub(super) filled: Condvar,
+}
+
+#[derive(Default)]
+pub(super) struct Content {
+    pub(super) outcome: Option<Result<Value>>,
+    pub(super) waker: Option<Waker>,
+}
+
+impl Slot {
+    pub(super) fn fill(&self, outcome: Result<Value>) -> Option<Waker> {
+        let mut content = lock(&self.content);
+        content.outcome = Some(outcome);
+        self.filled.notify_all();
+        content.waker.take()
+    }
+}
+
 /// A request that has just ended.
 pub(super) type Ended = (RequestId, Sink, Result<Value>);
 
 /// One question on its way to the source, for all who have asked it.
-struct Flight {
+struct Query {
     key: Key,
     job: Arc<Job>,
     waiters: Vec<RequestId>,
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct PendingRequests {
     issued: u64,
     /// By the request that began each, which is also the order of their deadlines.
-    flights: BTreeMap<RequestId, Flight>,
-    /// The flights that a new request may join, and whose answers may be cached.
+    queries: BTreeMap<RequestId, Query>,
+    /// The queries that a new request may join, and whose answers may be cached.
     current: HashMap<Key, RequestId>,
-    /// The flights that no thread has taken yet. Some may have ended.
+    /// The queries that no thread has taken yet. Some may have ended.
     unstarted: VecDeque<RequestId>,
     requests: HashMap<RequestId, (RequestId, Sink)>,
-    statuses: HashMap<RequestId, Status>,
-    ended: VecDeque<RequestId>,
+    /// Of the requests that have ended, oldest first.
+    statuses: LinkedHashMap<RequestId, Status>,
 }
 
-impl Ledger {
-    /// Adds a request, and begins a flight with `job` unless there is one to join.
+impl PendingRequests {
+    /// Adds a request, and begins a query with `job` unless there is one to join.
     pub(super) fn add(&mut self, key: Key, sink: Sink, job: impl FnOnce() -> Job) -> RequestId {
         self.issued += 1;
         let id = RequestId(self.issued);
         let first = *self.current.entry(key).or_insert(id);
-        let flight = self.flights.entry(first).or_insert_with(|| {
+        let query = self.queries.entry(first).or_insert_with(|| {
             self.unstarted.push_back(id);
             let (job, waiters) = (Arc::new(job()), Vec::new());
-            Flight { key, job, waiters }
+            Query { key, job, waiters }
         });
-        flight.waiters.push(id);
+        query.waiters.push(id);
         self.requests.insert(id, (first, sink));
         id
     }
@@ -66,7 +103,7 @@ impl Ledger {
         self.current.contains_key(key)
     }
 
-    /// Lets the flights that `is_stale` picks finish for those who wait, and for nobody else.
+    /// Lets the queries that `is_stale` picks finish for those who wait, and for nobody else.
     pub(super) fn outdate(&mut self, is_stale: impl Fn(&Key) -> bool) {
         self.current.retain(|key, _| !is_stale(key));
     }
@@ -77,11 +114,11 @@ impl Ledger {
 
     pub(super) fn take_unstarted(&mut self) -> Option<(RequestId, Key, Arc<Job>)> {
         std::iter::from_fn(|| self.unstarted.pop_front())
-            .find_map(|id| self.flights.get(&id).map(|it| (id, it.key, it.job.clone())))
+            .find_map(|id| self.queries.get(&id).map(|it| (id, it.key, it.job.clone())))
     }
 
-    pub(super) fn is_current(&self, flight: RequestId, key: &Key) -> bool {
-        self.current.get(key) == Some(&flight)
+    pub(super) fn is_current(&self, query: RequestId, key: &Key) -> bool {
+        self.current.get(key) == Some(&query)
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
@@ -89,23 +126,23 @@ impl Ledger {
     }
 
     pub(super) fn oldest(&self) -> Option<(RequestId, &Job)> {
-        let (id, flight) = self.flights.first_key_value()?;
-        Some((*id, &flight.job))
+        let (id, query) = self.queries.first_key_value()?;
+        Some((*id, &query.job))
     }
 
-    /// Ends a flight, and every request that waits for it.
-    pub(super) fn finish(&mut self, flight: RequestId, outcome: &Result<Value>) -> Vec<Ended> {
-        let waiters = self.ground(flight).unwrap_or_default().into_iter();
+    /// Ends a query, and every request that waits for it.
+    pub(super) fn finish(&mut self, query: RequestId, outcome: &Result<Value>) -> Vec<Ended> {
+        let waiters = self.end_query(query).unwrap_or_default().into_iter();
         waiters.filter_map(|id| self.end(id, outcome.clone())).collect()
     }
 
-    /// Ends one request, and its flight if nobody else waits for that.
+    /// Ends one request, and its query if nobody else waits for that.
     pub(super) fn cancel(&mut self, id: RequestId) -> Option<Ended> {
         let first = self.requests.get(&id)?.0;
-        let flight = self.flights.get_mut(&first)?;
-        flight.waiters.retain(|waiter| *waiter != id);
-        if flight.waiters.is_empty() {
-            self.ground(first);
+        let query = self.queries.get_mut(&first)?;
+        query.waiters.retain(|waiter| *waiter != id);
+        if query.waiters.is_empty() {
+            self.end_query(first);
         }
         self.end(id, Err(crate::Error::cancelled()))
     }
@@ -117,13 +154,13 @@ impl Ledger {
         self.statuses.get(&id).copied().unwrap_or(Status::INVALID)
     }
 
-    fn ground(&mut self, id: RequestId) -> Option<Vec<RequestId>> {
-        let flight = self.flights.remove(&id)?;
-        if self.is_current(id, &flight.key) {
-            self.current.remove(&flight.key);
+    fn end_query(&mut self, id: RequestId) -> Option<Vec<RequestId>> {
+        let query = self.queries.remove(&id)?;
+        if self.is_current(id, &query.key) {
+            self.current.remove(&query.key);
         }
-        flight.job.abandon();
-        Some(flight.waiters)
+        query.job.abandon();
+        Some(query.waiters)
     }
 
     fn end(&mut self, id: RequestId, outcome: Result<Value>) -> Option<Ended> {
@@ -133,12 +170,9 @@ impl Ledger {
             Err(ErrorKind::Cancelled) => Status::CANCELED,
             Err(_) => Status::ERROR,
         };
-        if self.ended.len() == REMEMBERED
-            && let Some(oldest) = self.ended.pop_front()
-        {
-            self.statuses.remove(&oldest);
+        if self.statuses.len() == REMEMBERED {
+            self.statuses.pop_front();
         }
-        self.ended.push_back(id);
         self.statuses.insert(id, status);
         Some((id, sink, outcome))
     }
