@@ -1,6 +1,5 @@
 //! Requests and replies as MADs.
 
-use core::fmt;
 use core::marker::PhantomData;
 
 use zerocopy::{FromBytes, IntoBytes};
@@ -160,12 +159,14 @@ impl<'a> Reply<'a> {
 }
 
 /// Why a reply has no records to give.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ReplyError {
     /// The administrator refused the request.
+    #[error("the subnet administrator refused: {0}")]
     Refused(Status),
     /// It ends within a header or a record.
+    #[error("the subnet administrator's reply is truncated: {len} bytes of {needed}")]
     Truncated {
         /// Its size in bytes.
         len: usize,
@@ -173,6 +174,9 @@ pub enum ReplyError {
         needed: usize,
     },
     /// It is of another management class, or is not a response.
+    #[error(
+        "the subnet administrator's replies are not MADs of class {class:#04x} and method {method:?}"
+    )]
     NotAReply {
         /// Its management class.
         class: u8,
@@ -180,8 +184,10 @@ pub enum ReplyError {
         method: Method,
     },
     /// It holds another kind of record than was asked for.
+    #[error("the subnet administrator sent the wrong kind of record, {0:?}")]
     WrongAttribute(Attribute),
     /// Its records are too close together to be of this kind.
+    #[error("the subnet administrator sent records of {stride} bytes, where one takes {size}")]
     ShortRecords {
         /// The bytes from one to the next.
         stride: usize,
@@ -189,24 +195,3 @@ pub enum ReplyError {
         size: usize,
     },
 }
-
-impl fmt::Display for ReplyError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the subnet administrator")?;
-        match self {
-            Self::Refused(status) => write!(f, " refused: {status}"),
-            Self::Truncated { len, needed } => {
-                write!(f, "'s reply is truncated: {len} bytes of {needed}")
-            }
-            Self::NotAReply { class, method } => {
-                write!(f, "'s replies are not MADs of class {class:#04x} and method {method:?}")
-            }
-            Self::WrongAttribute(kind) => write!(f, " sent the wrong kind of record, {kind:?}"),
-            Self::ShortRecords { stride, size } => {
-                write!(f, " sent records of {stride} bytes, where one takes {size}")
-            }
-        }
-    }
-}
-
-impl core::error::Error for ReplyError {}

@@ -1,7 +1,5 @@
 //! Records together with their component masks.
 
-use crate::Record;
-
 /// A record and the set of its fields that count, which is its *component mask*.
 ///
 /// Each field has a setter that also marks it, so the mask cannot disagree with the record.
@@ -20,7 +18,7 @@ pub struct Query<R> {
     mask: u64,
 }
 
-impl<R: Record> Query<R> {
+impl<R> Query<R> {
     /// A query whose mask is given outright, as in a request that has been received.
     pub fn with_mask(record: R, mask: u64) -> Self {
         Self { record, mask }
@@ -43,38 +41,3 @@ impl<R: Record> Query<R> {
         self
     }
 }
-
-/// Declares a record's host form, and a setter on its [`Query`] for each field with `= BITS`. A
-/// field that is `selected by` another is set together with it.
-macro_rules! host_form {
-    (
-        $(#[$attr:meta])*
-        pub struct $name:ident {$(
-            $(#[doc = $doc:expr])*
-            $field:ident: $ty:ty $(= $bits:expr $(, selected by $selector:ident)?)?;
-        )*}
-    ) => {
-        $(#[$attr])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-        #[cfg_attr(feature = "serde", derive(serde::Serialize))]
-        pub struct $name {$(
-            $($(
-                #[doc = concat!("How `", stringify!($field), "` is meant.")]
-                pub $selector: $crate::Selector,
-            )?)?
-            $(#[doc = $doc])*
-            pub $field: $ty,
-        )*}
-
-        impl $crate::Query<$name> {$($(
-            #[doc = concat!("Sets [`", stringify!($name), "::", stringify!($field), "`].")]
-            pub fn $field(self, $($selector: $crate::Selector,)? $field: $ty) -> Self {
-                self.set($bits, |record| {
-                    $(record.$selector = $selector;)?
-                    record.$field = $field;
-                })
-            }
-        )?)*}
-    };
-}
-pub(crate) use host_form;

@@ -3,7 +3,7 @@
 use ib_types::{Gid, ServiceId};
 use zerocopy::big_endian::{U16, U32, U64};
 
-use super::{Selector, WirePath, WireService};
+use super::{Selector, WirePath};
 
 ib_types::record! {
     /// A path with its bit-fields spread out, as the connection manager reports it.
@@ -39,7 +39,8 @@ ib_types::record! {
         pub path_rec: [u32; 16],
     }
 
-    /// A service, as the connection manager reports it. It has the bytes of a [`WireService`].
+    /// A service, as the connection manager reports it. It has the bytes of a
+    /// [`WireService`](super::WireService).
     #[c("ib_user_service_rec", size = 176)]
     pub struct UserServiceRec {
         pub id: ServiceId,
@@ -108,13 +109,6 @@ ib_types::flags! {
         INBOUND = 1 << 4,
         INBOUND_REVERSE = 1 << 5,
         BIDIRECTIONAL = 1 << 3 | 1 << 5,
-    }
-}
-
-impl From<UserServiceRec> for crate::ServiceRecord {
-    fn from(record: UserServiceRec) -> Self {
-        let wire: WireService = zerocopy::transmute!(record);
-        crate::Record::from_wire(&wire)
     }
 }
 

@@ -3,7 +3,8 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use super::{Error, Options, Result, Transport};
+use super::error::{Error, Result};
+use super::transport::{Options, Transport};
 use crate::abi::SaPacket;
 use crate::{Reply, ReplyError, Status};
 

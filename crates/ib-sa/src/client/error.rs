@@ -51,6 +51,9 @@ pub enum Error {
         /// Who else has joined it, or may have.
         user: &'static str,
     },
+    /// Sysfs could not be read.
+    #[error(transparent)]
+    Sysfs(#[from] ib_sys::Error),
     /// A system call failed.
     #[error("cannot {action}: {cause}")]
     #[non_exhaustive]

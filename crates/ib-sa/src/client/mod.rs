@@ -4,102 +4,28 @@ mod calls;
 mod error;
 mod members;
 mod port;
+mod transport;
 mod umad;
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use ib_sys::lock;
 use ib_types::Gid;
 
 pub use error::{Error, Result};
 pub use port::Port;
+pub use transport::{Options, Transport};
 
-use crate::abi::SaPacket;
 use crate::{
     JoinState, McMemberRecord, MultiPathRecord, PathRecord, Query, Record, Reply, ReplyError,
     Request, Status,
 };
 use calls::Calls;
 use members::{Key, Members};
-
-/// Longer times are cut to this, so that they can be added to the clock.
-const A_YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
-
-/// What carries MADs to an administrator and back: the umad device, or a stand-in for it.
-pub trait Transport: Send + Sync {
-    /// Sends a request without waiting. Its reply is wanted for as long as `patience`.
-    ///
-    /// A retry has the same transaction ID, and comes once that time is up. A transport that still
-    /// has the first then fails with `EINVAL`, as the kernel does, and is asked again shortly.
-    fn send(&self, request: &SaPacket, patience: Duration) -> Result<()>;
-
-    /// Waits up to `timeout` for the next reply, in the form that [`Reply`] takes.
-    fn receive(&self, timeout: Duration) -> Result<Option<Vec<u8>>>;
-
-    /// How many requests it keeps on the wire at once. It would queue any more, and their
-    /// `patience` would not run meanwhile.
-    fn capacity(&self) -> usize {
-        usize::MAX
-    }
-}
-
-/// How a [`Client`] asks.
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct Options {
-    timeout: Duration,
-    first_retry: Duration,
-    window: usize,
-    sm_key: u64,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            timeout: Duration::from_secs(10),
-            first_retry: Duration::from_secs(1),
-            window: 16,
-            sm_key: 0,
-        }
-    }
-}
-
-impl Options {
-    /// The defaults.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// The time from submitting a request to giving it up: 10 s by default.
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = timeout.min(A_YEAR);
-        self
-    }
-
-    /// The time until a request is first sent again, which then doubles: 1 s by default, and at
-    /// least 1 ms.
-    pub fn first_retry(mut self, pause: Duration) -> Self {
-        self.first_retry = pause.max(Duration::from_millis(1));
-        self
-    }
-
-    /// How many requests may be on the wire while the others wait: 16 by default, and at least 1.
-    /// The kernel's limit applies too, which is a 32nd of `ib_core`'s `recv_queue_size`.
-    pub fn window(mut self, requests: usize) -> Self {
-        self.window = requests.max(1);
-        self
-    }
-
-    /// The key in each request's `SM_Key` field, which OpenSM compares with its `sa_key` setting,
-    /// not with its `sm_key`. It makes requests trusted, so that they see a group's members and a
-    /// service's key. An administrator ignores requests with a wrong one.
-    pub fn sm_key(mut self, key: u64) -> Self {
-        self.sm_key = key;
-        self
-    }
-}
+use transport::A_YEAR;
 
 /// A client of the subnet administrator, which threads may share.
 ///
@@ -124,7 +50,7 @@ impl Client {
         let umad = umad::Umad::open(port)?;
         let device = umad.for_locks()?;
         let client = Self::over(umad);
-        client.members().device = device;
+        lock(&client.members).device = device;
         Ok(client)
     }
 
@@ -137,7 +63,7 @@ impl Client {
     /// The same client with other options.
     #[must_use]
     pub fn with(self, options: Options) -> Self {
-        self.lock().calls.options = options;
+        lock(&self.state).calls.options = options;
         self
     }
 
@@ -176,7 +102,7 @@ impl Client {
         member: Gid,
         how: JoinState,
     ) -> Result<McMemberRecord> {
-        let (mut members, query) = (self.members(), group.port_gid(member).join_state(how));
+        let (mut members, query) = (lock(&self.members), group.port_gid(member).join_state(how));
         let key = Key { port: member, mgid: group.record().mgid };
         // The reply has the states of the port's other users too.
         let own = |joined| McMemberRecord { join_state: how, ..joined };
@@ -215,7 +141,7 @@ impl Client {
     pub fn leave(&self, membership: &McMemberRecord) -> Result<()> {
         let McMemberRecord { mgid, port_gid: port, join_state: how, .. } = *membership;
         let key = Key { port, mgid };
-        self.members().in_turn(key, self.timeout(), |members| {
+        lock(&self.members).in_turn(key, self.timeout(), |members| {
             let has_ipoib = members.device.is_some() && port::has_ipoib();
             let unneeded = members.unneeded(key, how, has_ipoib)?;
             let query = McMemberRecord::query().mgid(mgid).port_gid(port).join_state(unneeded);
@@ -232,7 +158,7 @@ impl Client {
 
     /// Starts a request without waiting, so that many can be in flight.
     pub fn submit<R: Record>(&self, request: &Request<R>) -> Pending<'_, R> {
-        let (mut state, now) = (self.lock(), Instant::now());
+        let (mut state, now) = (lock(&self.state), Instant::now());
         let number = state.calls.add(*request.packet(), now);
         // Replies may lie unread, so only those who have read may declare other calls expired.
         if state.calls.start(now, &*self.transport) {
@@ -243,7 +169,7 @@ impl Client {
 
     /// Whether reading has failed, as it does for good once the device is removed.
     pub fn has_failed(&self) -> bool {
-        self.lock().has_failed
+        lock(&self.state).has_failed
     }
 
     fn one<R: Record>(&self, request: Request<R>) -> Result<R> {
@@ -252,20 +178,12 @@ impl Client {
     }
 
     fn timeout(&self) -> Duration {
-        self.lock().calls.options.timeout
-    }
-
-    fn members(&self) -> MutexGuard<'_, Members> {
-        self.members.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state).calls.options.timeout
     }
 
     /// Works for all the calls until this one ends, or it is `until`.
     fn drive(&self, number: u64, until: Instant) -> Option<Result<Vec<u8>>> {
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         let mut is_late = false;
         loop {
             let outcome = state.calls.take(number);
@@ -274,15 +192,15 @@ impl Client {
             }
             let now = Instant::now();
             let wake = state.calls.next_timer().unwrap_or(now).min(until);
-            let nap = wake.saturating_duration_since(now);
+            let sleep = wake.saturating_duration_since(now);
             if state.has_reader {
-                let woken = self.progress.wait_timeout(state, nap);
+                let woken = self.progress.wait_timeout(state, sleep);
                 state = woken.unwrap_or_else(PoisonError::into_inner).0;
             } else {
                 state.has_reader = true;
                 drop(state);
-                let (replies, failure) = self.read(nap);
-                state = self.lock();
+                let (replies, failure) = self.read(sleep);
+                state = lock(&self.state);
                 state.has_reader = false;
                 replies.into_iter().for_each(|mad| state.calls.deliver(mad));
                 if let Some(error) = failure {
@@ -359,6 +277,6 @@ impl<R: Record> Pending<'_, R> {
 
 impl<R> Drop for Pending<'_, R> {
     fn drop(&mut self) {
-        self.client.lock().calls.forget(self.number);
+        lock(&self.client.state).calls.forget(self.number);
     }
 }

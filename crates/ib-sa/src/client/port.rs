@@ -1,9 +1,9 @@
 //! Finding the ports that have a umad device.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
-use std::{fmt, fs, io};
 
+use ib_sys::sysfs;
 use ib_types::{Gid, Lid, PKey};
 
 use super::{Error, Result};
@@ -31,19 +31,11 @@ impl Port {
 
     /// The ports, and why each other umad device was left out, unless it is not InfiniBand's.
     fn survey() -> Result<(Vec<Self>, Vec<String>)> {
-        let unreadable = |error| Error::io(format!("read {UMADS}"), error);
-        let entries = match fs::read_dir(UMADS) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Default::default()),
-            entries => entries.map_err(unreadable)?,
-        };
         let (mut ports, mut problems) = (Vec::new(), Vec::new());
-        for entry in entries {
-            let name = entry.map_err(unreadable)?.file_name();
-            if let Some(umad) = name.to_str().filter(|name| name.starts_with("umad")) {
-                match Self::of_umad(umad) {
-                    Ok(port) => ports.extend(port),
-                    Err(error) => problems.push(format!("{umad} is left out: {error}")),
-                }
+        for umad in sysfs::names(UMADS.as_ref())?.iter().filter(|name| name.starts_with("umad")) {
+            match Self::of_umad(umad) {
+                Ok(port) => ports.extend(port),
+                Err(error) => problems.push(format!("{umad} is left out: {error}")),
             }
         }
         ports.sort_by(|a, b| (&a.device, a.number).cmp(&(&b.device, b.number)));
@@ -83,8 +75,8 @@ impl Port {
     fn of_umad(umad: &str) -> Result<Option<Self>> {
         let directory = Path::new(UMADS).join(umad);
         let mut port = Self {
-            device: read(directory.join("ibdev"))?,
-            number: read(directory.join("port"))?,
+            device: sysfs::value(&directory.join("ibdev"))?,
+            number: sysfs::value(&directory.join("port"))?,
             gid: Gid::ZERO,
             active: false,
             umad: umad.into(),
@@ -97,11 +89,11 @@ impl Port {
         if is_smi(&device, name) {
             return Err(Error::NoPort(format!("{name} carries only subnet management packets")));
         }
-        if read::<String>(port.file("link_layer")).is_ok_and(|link| link != "InfiniBand") {
+        if sysfs::text(&port.file("link_layer")).is_ok_and(|link| link != "InfiniBand") {
             return Ok(None);
         }
-        port.gid = read(port.file("gids/0"))?;
-        port.active = read::<String>(port.file("state"))?.starts_with("4:");
+        port.gid = sysfs::value(&port.file("gids/0"))?;
+        port.active = sysfs::text(&port.file("state"))?.starts_with("4:");
         Ok(Some(port))
     }
 
@@ -131,15 +123,16 @@ impl Port {
 
     /// The manager's LID and service level now. They change when a standby takes over.
     pub(super) fn manager(&self) -> Result<(Lid, u8)> {
-        match read::<Lid>(self.file("sm_lid"))? {
-            lid if lid.is_unicast() => Ok((lid, read(self.file("sm_sl"))?)),
+        match sysfs::value::<Lid>(&self.file("sm_lid"))? {
+            lid if lid.is_unicast() => Ok((lid, sysfs::value(&self.file("sm_sl"))?)),
             _ => Err(Error::NoManager(self.to_string())),
         }
     }
 
     /// Where the default partition, which the administrator is in, lies in the P_Key table.
     pub(super) fn default_pkey_index(&self) -> u16 {
-        let mut table = (0..=u16::MAX).map_while(|i| read(self.file(&format!("pkeys/{i}"))).ok());
+        let mut table =
+            (0..=u16::MAX).map_while(|i| sysfs::value(&self.file(&format!("pkeys/{i}"))).ok());
         let index = table.position(|key: PKey| key.partition() == PKey::DEFAULT.partition());
         index.unwrap_or(0) as u16
     }
@@ -158,23 +151,13 @@ impl fmt::Display for Port {
 /// Whether it is one of the devices that an adapter with several planes adds for managing them.
 /// Those have the adapter's parent, and no verbs of their own.
 fn is_smi(device: &Path, name: &str) -> bool {
-    let Ok(siblings) = fs::read_dir(device.join("device/infiniband_verbs")) else { return false };
-    let mut owners = siblings.flatten().map(|it| read::<String>(it.path().join("ibdev")));
-    owners.all(|owner| owner.is_ok_and(|it| it != name))
+    let verbs = device.join("device/infiniband_verbs");
+    let is_another = |node| sysfs::text(&verbs.join(node).join("ibdev")).is_ok_and(|it| it != name);
+    verbs.is_dir() && sysfs::names(&verbs).is_ok_and(|nodes| nodes.into_iter().all(is_another))
 }
 
 /// Whether the kernel has IP over InfiniBand, which then takes every InfiniBand port, though its
 /// interfaces may be in another network namespace.
 pub(super) fn has_ipoib() -> bool {
     Path::new("/sys/module/ib_ipoib").exists()
-}
-
-fn read<T: FromStr>(file: PathBuf) -> Result<T> {
-    let parse = |text: String| {
-        let nonsense = |_| io::Error::new(io::ErrorKind::InvalidData, format!("it holds {text:?}"));
-        text.trim().parse().map_err(nonsense)
-    };
-    fs::read_to_string(&file)
-        .and_then(parse)
-        .map_err(|error| Error::io(format!("read {}", file.display()), error))
 }

@@ -1,12 +1,13 @@
 //! The kernel's umad device.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::OpenOptionsExt;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use ib_sys::{lock, sysfs};
 use ib_types::{Gid, Guid, Lid, QKey, Qpn};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -68,7 +69,7 @@ impl Umad {
     }
 
     fn manager(&self) -> Result<(Lid, u8)> {
-        let mut known = self.manager.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = lock(&self.manager);
         if known.1.elapsed() > MANAGER_LIFE {
             *known = (self.port.manager()?, Instant::now());
         }
@@ -79,8 +80,7 @@ impl Umad {
 /// Newer kernels let an agent of this class have a 32nd of the receive queue, and hold back the rest
 /// of its requests, even until after they have been given up.
 fn capacity() -> usize {
-    let size = fs::read_to_string("/sys/module/ib_core/parameters/recv_queue_size");
-    size.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(512_usize) / 32
+    sysfs::value("/sys/module/ib_core/parameters/recv_queue_size".as_ref()).unwrap_or(512) / 32
 }
 
 #[allow(unsafe_code)]
@@ -101,12 +101,12 @@ fn register(file: &File) -> io::Result<u32> {
 }
 
 impl Transport for Umad {
-    fn send(&self, request: &SaPacket, patience: Duration) -> Result<()> {
+    fn send(&self, request: &SaPacket, timeout: Duration) -> Result<()> {
         let (lid, sl) = self.manager()?;
         let header = UserMadHdr {
             id: self.agent,
             // The kernel drops a reply unless its request is still waiting, and 0 does not wait.
-            timeout_ms: milliseconds(patience).max(1) as u32,
+            timeout_ms: milliseconds(timeout).max(1) as u32,
             qpn: Qpn::GSI.get().into(),
             qkey: QKey::GSI.get().into(),
             lid: lid.get().into(),

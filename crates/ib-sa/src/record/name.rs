@@ -3,13 +3,15 @@
 use core::fmt::{self, Write};
 use core::str::FromStr;
 
-use super::{FieldError, at_most};
+use super::fields::{FieldError, Stored, at_most, stored};
 
 /// Up to 64 bytes of text, padded with zeroes.
 ///
 /// Any node can choose its own, so printing replaces control characters and invalid UTF-8.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Name(pub [u8; 64]);
+
+stored! { Name as [u8; 64]: Name, |it| it.0; }
 
 impl Name {
     /// The bytes before the first zero.
