@@ -6,12 +6,11 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use ib_sa::PathRecord;
-use ib_sys::Process;
+use ib_sys::{Process, lock};
 use ib_types::Guid;
 use ib_verbs::{Context, Device, DeviceAttributes, Error, ErrorKind, ProtectionDomain, Result};
 
 use crate::Channel;
-use crate::wait::lock;
 
 pub(crate) type Opener = dyn Fn() -> Result<Box<dyn Channel>> + Send + Sync;
 pub(crate) type Router = dyn Fn(Option<IpAddr>, IpAddr) -> Option<PathRecord> + Send + Sync;

@@ -27,16 +27,15 @@
 //! | [`Channel`] | what the kernel and the embedded device provide |
 //! | [`abi`], [`codec`], [`wire`] | the kernel's records, its commands, and the messages between hosts |
 //!
-//! Without the default `std` feature only the last row remains: no allocation and no `unsafe`.
+//! Without the default `std` feature only the last row remains, which is `ib-ucma`: no allocation
+//! and no `unsafe`.
 
 #![cfg_attr(not(feature = "std"), no_std)]
 #![cfg_attr(not(feature = "std"), forbid(unsafe_code))]
 #![cfg_attr(not(feature = "std"), allow(rustdoc::broken_intra_doc_links))]
 
-pub mod wire;
-
 pub use ib_ucma::abi::{Address, EventKind, JoinFlag, PortSpace, RejectReason};
-pub use ib_ucma::{abi, codec};
+pub use ib_ucma::{abi, codec, wire};
 
 #[cfg(feature = "std")]
 mod channel;
@@ -48,6 +47,8 @@ mod host;
 mod id;
 #[cfg(feature = "std")]
 pub mod link;
+#[cfg(feature = "std")]
+mod local;
 #[cfg(feature = "std")]
 mod lookup;
 #[cfg(feature = "std")]
@@ -69,6 +70,7 @@ pub use self::{
     connection::{Connection, Incoming, Listener, Outgoing, Receiver, Sender},
     id::{Destination, Event, EventChannel, Id, IdKey, Params, Route},
     link::Link,
+    local::LocalAddress,
     lookup::{AddressInfo, Lookup},
     manager::{Manager, WeakManager},
     options::Options,

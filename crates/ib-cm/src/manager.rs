@@ -1,42 +1,39 @@
 //! A connection manager and its devices.
 
-use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::{Arc, Mutex, Weak};
 
 use ib_sa::PathRecord;
+use ib_sys::lock;
 use ib_types::Gid;
 use ib_verbs::system::System;
-use ib_verbs::{Context, Device, Error, ErrorKind, Failure, Result};
+use ib_verbs::{Context, Device, Result};
 
 use crate::abi::SockaddrIb;
 use crate::channel::KernelChannel;
 use crate::host::Host;
-use crate::link::Hosts;
-use crate::wait::{block_on, lock};
-use crate::watcher::{Channels, DeviceEvents, Events, Watcher};
-use crate::{Channel, Connection, EventChannel, Id, Listener, Options, Outgoing};
-use crate::{PortSpace, ToTarget};
+use crate::watcher::{Channels, DeviceEvents, Events, Hosts, Watcher};
+use crate::{Channel, EventChannel, Id, PortSpace};
 
 /// A connection manager, with the devices that its connections may use.
 ///
 /// Its connections share one sleeping thread and a few file descriptors, and have none of their
-/// own. Each has its own protection domain, unless its [`Options`] say otherwise.
+/// own. Each has its own protection domain, unless its [options](crate::Options) say otherwise.
 ///
-/// A forked child gets [`ErrorKind::Forked`] from its parent's manager, and must make its own.
-#[derive(Clone)]
-pub struct Manager(Arc<Shared>);
+/// A forked child gets `ErrorKind::Forked` from its parent's manager, and must make its own.
+#[derive(Clone, derive_more::Debug)]
+#[debug("Manager({:?})", self.devices())]
+pub struct Manager(pub(crate) Arc<Shared>);
 
-struct Shared {
+pub(crate) struct Shared {
     host: Arc<Host>,
     watcher: Mutex<Option<Watcher>>,
-    channels: Channels,
-    hosts: Hosts,
+    pub(crate) channels: Channels,
+    pub(crate) hosts: Hosts,
 }
 
 /// A [`Manager`] for as long as it, or one of its listeners or connections, is held elsewhere.
 #[derive(Clone, Debug, Default)]
-#[doc(hidden)]
 pub struct WeakManager(Weak<Shared>);
 
 impl WeakManager {
@@ -86,53 +83,9 @@ impl Manager {
         &self.host().devices
     }
 
-    /// A handle that does not keep it alive.
-    #[doc(hidden)]
+    /// A handle that does not keep it alive, for a table in which users look for one to share.
     pub fn downgrade(&self) -> WeakManager {
         WeakManager(Arc::downgrade(&self.0))
-    }
-
-    /// Listens for reliable connections, on the first of the addresses that it can bind.
-    ///
-    /// A wildcard address takes connections on every device, and port 0 picks a free port.
-    #[doc(alias = "rdma_listen")]
-    pub fn listen(&self, address: impl ToTarget, options: &Options) -> Result<Listener> {
-        let listen = |address| std::future::ready(Listener::new(self, address, options));
-        block_on(first_success(address.to_target()?.addresses()?, listen))
-    }
-
-    /// Connects to the first of the addresses that accepts.
-    ///
-    /// The failure holds the private data of the peer's rejection, and is otherwise empty.
-    #[doc(alias = "rdma_connect")]
-    pub fn connect(
-        &self,
-        address: impl ToTarget,
-        options: &Options,
-    ) -> Result<Connection, Failure<Vec<u8>>> {
-        let addresses = address.to_target().and_then(|target| target.addresses());
-        block_on(self.connect_to(addresses, options))
-    }
-
-    /// What threads and futures share of [`connect`](Self::connect).
-    pub(crate) async fn connect_to(
-        &self,
-        addresses: Result<Vec<SocketAddr>>,
-        options: &Options,
-    ) -> Result<Connection, Failure<Vec<u8>>> {
-        let bare = |error: Error| error.returning(Vec::new());
-        first_success(addresses.map_err(bare)?, |address| async move {
-            let outgoing = Outgoing::new(self, address, options).await.map_err(bare)?;
-            outgoing.establish(&options.private_data).await
-        })
-        .await
-    }
-
-    /// Finds the device and the path to the first of the addresses that has them, and stops short
-    /// of connecting: for private data that names memory on that device.
-    pub fn resolve(&self, address: impl ToTarget, options: &Options) -> Result<Outgoing> {
-        let resolve = |address| Outgoing::new(self, address, options);
-        block_on(first_success(address.to_target()?.addresses()?, resolve))
     }
 
     /// Runs `task` on the manager's thread, for as long as the manager lives and something can
@@ -169,22 +122,14 @@ impl Manager {
         Ok(self.create_id(PortSpace::IB)?.bind(any).is_ok())
     }
 
-    /// Opens a channel for commands as bytes.
-    #[doc(hidden)]
+    /// Opens a channel for commands as bytes, which [`codec`](crate::codec) makes. Its ids are
+    /// unknown to the manager.
     pub fn open_raw(&self) -> Result<Box<dyn Channel>> {
         (self.host().open)()
     }
 
     pub(crate) fn host(&self) -> &Arc<Host> {
         &self.0.host
-    }
-
-    pub(crate) fn channels(&self) -> &Channels {
-        &self.0.channels
-    }
-
-    pub(crate) fn hosts(&self) -> &Hosts {
-        &self.0.hosts
     }
 
     /// The watcher's channel. The watcher starts with the first listener or connection.
@@ -195,53 +140,5 @@ impl Manager {
             Some(running) => running.events.clone(),
             None => watcher.insert(Watcher::start(self.create_channel()?)?).events.clone(),
         })
-    }
-}
-
-impl fmt::Debug for Manager {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Manager").field("devices", &self.devices()).finish_non_exhaustive()
-    }
-}
-
-/// The first success, or else the error that says most: see [`keep_telling`].
-async fn first_success<T, E: Kinded, F: Future<Output = Result<T, E>>>(
-    addresses: Vec<SocketAddr>,
-    attempt: impl Fn(SocketAddr) -> F,
-) -> Result<T, E> {
-    let mut outcome = attempt(addresses[0]).await;
-    for &address in &addresses[1..] {
-        outcome = match outcome {
-            Err(earlier) => attempt(address).await.map_err(|later| keep_telling(earlier, later)),
-            success => return success,
-        };
-    }
-    outcome
-}
-
-/// Of two addresses' errors, the one that got further: a name often has addresses that no device
-/// reaches, or on which its server does not listen.
-fn keep_telling<E: Kinded>(earlier: E, later: E) -> E {
-    let progress = |error: &E| match error.kind() {
-        ErrorKind::Unreachable => 0,
-        ErrorKind::NoListener => 1,
-        _ => 2,
-    };
-    if progress(&later) > progress(&earlier) { later } else { earlier }
-}
-
-trait Kinded {
-    fn kind(&self) -> ErrorKind;
-}
-
-impl Kinded for Error {
-    fn kind(&self) -> ErrorKind {
-        self.kind()
-    }
-}
-
-impl<T> Kinded for Failure<T> {
-    fn kind(&self) -> ErrorKind {
-        self.kind()
     }
 }

@@ -3,10 +3,9 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use ib_verbs::{Capacity, ProtectionDomain, QpOptions, Result};
+use ib_verbs::{Capacity, ProtectionDomain, QpAddress, QpOptions, Result};
 
 use crate::Id;
-use crate::id::{READ_DEPTH, RETRIES, RNR_TIMER};
 
 /// How to listen or connect. A listener's options apply to each connection that it accepts.
 ///
@@ -39,13 +38,7 @@ impl Options {
     /// The defaults.
     pub fn new() -> Self {
         Self {
-            capacity: Capacity {
-                send_depth: 64,
-                recv_depth: 64,
-                send_sges: 1,
-                recv_sges: 1,
-                max_inline: 0,
-            },
+            capacity: QpOptions::CAPACITY,
             receives: None,
             private_data: Vec::new(),
             timeout: Duration::from_secs(10),
@@ -55,10 +48,10 @@ impl Options {
             max_message: None,
             source: None,
             backlog: 1024,
-            read_depth: READ_DEPTH,
-            retries: RETRIES,
-            rnr_retries: 7,
-            rnr_timer: RNR_TIMER,
+            read_depth: QpAddress::READ_DEPTH,
+            retries: QpOptions::RETRIES,
+            rnr_retries: QpOptions::RNR_RETRIES,
+            rnr_timer: QpOptions::RNR_TIMER,
             tos: None,
             ack_timeout: None,
             reuse_address: false,

@@ -120,3 +120,25 @@ one_address!(
     (Ipv4Addr, u16),
     (Ipv6Addr, u16)
 );
+
+/// The first success, or else the error that got furthest: a name often has addresses that no
+/// device reaches, or on which its server does not listen. There must be an address.
+pub(crate) async fn first_success<T, E, F: Future<Output = Result<T, E>>>(
+    addresses: Vec<SocketAddr>,
+    kind: fn(&E) -> ErrorKind,
+    attempt: impl Fn(SocketAddr) -> F,
+) -> Result<T, E> {
+    let mut errors = Vec::new();
+    for address in addresses {
+        match attempt(address).await {
+            Ok(success) => return Ok(success),
+            Err(error) => errors.push(error),
+        }
+    }
+    let distance = |error: &E| match kind(error) {
+        ErrorKind::Unreachable => 2,
+        ErrorKind::NoListener => 1,
+        _ => 0,
+    };
+    Err(errors.into_iter().min_by_key(distance).expect("a target has at least one address"))
+}

@@ -1,21 +1,15 @@
-//! Waiting, for a descriptor or for a waker.
+//! Waiting, on this thread for a waker.
 
 use std::future::poll_fn;
-use std::os::fd::BorrowedFd;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use ib_verbs::{Error, ErrorKind, Result};
+use ib_sys::Deadline;
+use ib_verbs::{Error, ErrorKind};
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-
-/// No update under these locks can be left half done, so a panic elsewhere spoils nothing.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub(crate) fn os_error(errno: Errno) -> Error {
     Error::from_errno(errno as i32)
@@ -25,16 +19,6 @@ pub(crate) fn os_error(errno: Errno) -> Error {
 pub(crate) fn timed_out(text: &'static str, timeout: Duration) -> Error {
     let millis = timeout.as_millis().try_into().unwrap_or(u64::MAX);
     Error::with_numbers(ErrorKind::TimedOut, text, [millis, 0])
-}
-
-/// Sleeps until `fd` is readable, for at most `timeout`. It may return early.
-pub(crate) fn readable(fd: BorrowedFd<'_>, timeout: Duration) -> Result<()> {
-    let millis = timeout.as_nanos().div_ceil(1_000_000);
-    let limit = PollTimeout::try_from(millis).unwrap_or(PollTimeout::MAX);
-    match poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], limit) {
-        Ok(_) | Err(Errno::EINTR) => Ok(()),
-        Err(errno) => Err(os_error(errno).during("wait for an event")),
-    }
 }
 
 struct Unpark(Thread);
@@ -55,10 +39,11 @@ pub(crate) fn block<T>(
     }
     thread_local!(static WAKER: Waker = fresh());
 
-    let (start, waker) = (Instant::now(), WAKER.try_with(Waker::clone).unwrap_or_else(|_| fresh()));
+    let deadline = Deadline::after(timeout);
+    let waker = WAKER.try_with(Waker::clone).unwrap_or_else(|_| fresh());
     loop {
         // Read before the poll, so that a thread that was held up still looks once more.
-        let left = timeout.saturating_sub(start.elapsed());
+        let left = deadline.left();
         match poll(&mut Context::from_waker(&waker)) {
             Poll::Ready(value) => return Some(value),
             Poll::Pending if left.is_zero() => return None,

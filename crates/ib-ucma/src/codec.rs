@@ -2,7 +2,6 @@
 //!
 //! Neither side allocates, panics or follows an address.
 
-use core::fmt;
 use core::mem::offset_of;
 
 use ib_uverbs::abi::{QpAttr, QpState};
@@ -88,9 +87,9 @@ fn read_padded<T: FromBytes + IntoBytes>(bytes: &[u8]) -> T {
     record
 }
 
-/// Where a response goes, and the least and the most room that it uses.
+/// Where a response goes, and the fewest and the most bytes that it takes.
 #[derive(Clone, Copy, Default)]
-struct Room {
+struct ResponseBuffer {
     address: u64,
     least: usize,
     most: usize,
@@ -111,18 +110,18 @@ impl Command {
 
     /// The length of its response, which is 0 if it has none.
     pub fn response_len(&self) -> usize {
-        self.room().most
+        self.response_buffer().most
     }
 
     /// Whether its response, if it has one, goes to `address` and takes at most `len` bytes.
     pub fn responds_within(&self, address: u64, len: usize) -> bool {
-        let room = self.room();
-        room.most == 0 || (room.address == address && room.most <= len)
+        let response = self.response_buffer();
+        response.most == 0 || (response.address == address && response.most <= len)
     }
 
-    fn room(&self) -> Room {
-        let room = |address, least, most| Room { address, least, most };
-        let whole = |address, len| room(address, len, len);
+    fn response_buffer(&self) -> ResponseBuffer {
+        let between = |address, least, most| ResponseBuffer { address, least, most };
+        let whole = |address, len| between(address, len, len);
         match *self {
             Self::CreateId(CreateId { response, .. })
             | Self::JoinIpMcast(JoinIpMcast { response, .. })
@@ -133,29 +132,31 @@ impl Command {
                 whole(it.response, size_of::<DestroyIdResp>())
             }
             // The kernel writes this one whatever room the header gives.
-            Self::MigrateId(it) => room(it.response, 0, size_of::<MigrateResp>()),
+            Self::MigrateId(it) => between(it.response, 0, size_of::<MigrateResp>()),
             Self::InitQpAttr(it) => whole(it.response, size_of::<QpAttr>()),
             Self::GetEvent(it) => {
-                room(it.response, offset_of!(EventResp, reserved), size_of::<EventResp>())
+                between(it.response, offset_of!(EventResp, reserved), size_of::<EventResp>())
             }
             Self::QueryRoute(it) => {
                 let least = offset_of!(QueryRouteResp, ibdev_index);
-                room(it.response, least, size_of::<QueryRouteResp>())
+                between(it.response, least, size_of::<QueryRouteResp>())
             }
             Self::Query(Query { response, option: QueryOption::PATH, .. }) => {
                 let least = size_of::<QueryPathResp>();
-                room(response, least, least + MAX_PATHS * size_of::<PathRecData>())
+                between(response, least, least + MAX_PATHS * size_of::<PathRecData>())
             }
             Self::Query(Query { response, option: QueryOption::IB_SERVICE, .. }) => {
                 let least = size_of::<QueryIbServiceResp>();
-                room(response, least, least + MAX_SERVICES * size_of::<UserServiceRec>())
+                between(response, least, least + MAX_SERVICES * size_of::<UserServiceRec>())
             }
             Self::Query(Query {
                 response, option: QueryOption::ADDR | QueryOption::GID, ..
-            }) => {
-                room(response, offset_of!(QueryAddrResp, ibdev_index), size_of::<QueryAddrResp>())
-            }
-            _ => Room::default(),
+            }) => between(
+                response,
+                offset_of!(QueryAddrResp, ibdev_index),
+                size_of::<QueryAddrResp>(),
+            ),
+            _ => ResponseBuffer::default(),
         }
     }
 
@@ -236,7 +237,7 @@ impl Request {
         let record = if grown { &rest[..declared] } else { rest };
         let command = Command::read(cmd, record).ok_or(Error::NotImplemented { cmd })?;
 
-        let (out, needed) = (usize::from(out), command.room().least);
+        let (out, needed) = (usize::from(out), command.response_buffer().least);
         if out < needed {
             return Err(Error::ShortResponse { cmd, len: out, needed });
         }
@@ -262,33 +263,40 @@ impl Request {
     where
         T: IntoBytes + Immutable + ?Sized,
     {
-        let (room, bytes) = (self.command.room(), response.as_bytes());
+        let (buffer, bytes) = (self.command.response_buffer(), response.as_bytes());
         let len = match self.command {
-            Command::MigrateId(_) => room.most,
-            _ => self.out.min(room.most),
+            Command::MigrateId(_) => buffer.most,
+            _ => self.out.min(buffer.most),
         };
-        (room.address, &bytes[..len.min(bytes.len())])
+        (buffer.address, &bytes[..len.min(bytes.len())])
     }
 }
 
 /// Why a command cannot be decoded. Lengths are in bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant explains its fields")]
 pub enum Error {
     /// The command's `len` does not cover its header.
+    #[error("the command has {len} bytes, but its header takes {HEADER_LEN}")]
     ShortHeader { len: usize },
     /// No command has the number `cmd`.
+    #[error("rdma_cm has no command {}", cmd.0)]
     UnknownCommand { cmd: Cmd },
     /// The kernel has a number for `cmd`, and nothing more.
+    #[error("rdma_cm does not implement {cmd:?}")]
     NotImplemented { cmd: Cmd },
     /// The header counts `declared` bytes after it, but there are `len`.
+    #[error("{cmd:?} has {len} bytes, but its header counts {declared}")]
     LengthMismatch { cmd: Cmd, declared: usize, len: usize },
     /// The record takes more than its `len`.
+    #[error("the request of {cmd:?} has {len} bytes, but takes {needed}")]
     ShortRequest { cmd: Cmd, len: usize, needed: usize },
     /// The response takes more than the `len` that there is for it.
+    #[error("the response of {cmd:?} has {len} bytes, but takes {needed}")]
     ShortResponse { cmd: Cmd, len: usize, needed: usize },
     /// The record's `field` has a value that no id would accept.
+    #[error("{cmd:?} has an invalid `{field}`")]
     InvalidField { cmd: Cmd, field: &'static str },
 }
 
@@ -317,27 +325,3 @@ impl Error {
         }
     }
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::ShortHeader { len } => {
-                write!(f, "the command has {len} bytes, but its header takes {HEADER_LEN}")
-            }
-            Self::UnknownCommand { cmd } => write!(f, "rdma_cm has no command {}", cmd.0),
-            Self::NotImplemented { cmd } => write!(f, "rdma_cm does not implement {cmd:?}"),
-            Self::LengthMismatch { cmd, declared, len } => {
-                write!(f, "{cmd:?} has {len} bytes, but its header counts {declared}")
-            }
-            Self::ShortRequest { cmd, len, needed } => {
-                write!(f, "the request of {cmd:?} has {len} bytes, but takes {needed}")
-            }
-            Self::ShortResponse { cmd, len, needed } => {
-                write!(f, "the response of {cmd:?} has {len} bytes, but takes {needed}")
-            }
-            Self::InvalidField { cmd, field } => write!(f, "{cmd:?} has an invalid `{field}`"),
-        }
-    }
-}
-
-impl core::error::Error for Error {}

@@ -1,4 +1,5 @@
-//! The ABI of Linux's `rdma_cm` device (the kernel's `ucma.c`), from either side.
+//! The RDMA connection manager's bytes, from either side: the commands of Linux's `rdma_cm` device
+//! (the kernel's `ucma.c`) in [`abi`] and [`codec`], and the messages between hosts in [`wire`].
 //!
 //! It makes no system call: write the bytes to the device file yourself, or use `ib-cm`, which
 //! re-exports these modules.
@@ -24,3 +25,4 @@
 
 pub mod abi;
 pub mod codec;
+pub mod wire;

@@ -34,17 +34,21 @@ pub struct QpOptions {
 }
 
 impl QpOptions {
+    /// The default size of the queues.
+    pub const CAPACITY: Capacity =
+        Capacity { send_depth: 64, recv_depth: 64, send_sges: 1, recv_sges: 1, max_inline: 0 };
+    /// The default [`retries`](Self::retries). Soft-RoCE takes 7 to mean for ever.
+    pub const RETRIES: u8 = 6;
+    /// The default [`rnr_timer`](Self::rnr_timer): 0.64 ms. The kernel's choice, 0, means 655 ms.
+    pub const RNR_TIMER: u8 = 12;
+    /// The default [`rnr_retries`](Self::rnr_retries), which means for ever.
+    pub const RNR_RETRIES: u8 = 7;
+
     /// A reliable connection, which has every operation.
     pub fn rc() -> Self {
         Self {
             kind: QpType::RC,
-            capacity: Capacity {
-                send_depth: 64,
-                recv_depth: 64,
-                send_sges: 1,
-                recv_sges: 1,
-                max_inline: 0,
-            },
+            capacity: Self::CAPACITY,
             port: None,
             gid_index: None,
             pkey_index: 0,
@@ -55,9 +59,9 @@ impl QpOptions {
             mtu: None,
             read_depth: None,
             ack_timeout: 14,
-            retries: 6,
-            rnr_timer: 12,
-            rnr_retries: 7,
+            retries: Self::RETRIES,
+            rnr_timer: Self::RNR_TIMER,
+            rnr_retries: Self::RNR_RETRIES,
         }
     }
 

@@ -13,12 +13,12 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
+use ib_sys::lock;
 use ib_verbs::{Buffer, Completion, CompletionQueue, Deferred, Error, ErrorKind, Failure};
 use ib_verbs::{ProtectionDomain, RemoteBuffer, RemoteWritable, Request, Result};
 
 use super::half::{depth_of, explain_refusal};
 use crate::Link;
-use crate::wait::lock;
 use crate::watcher::failed;
 use crate::wire::CreditOffer;
 
@@ -28,12 +28,12 @@ const PAUSES: [Duration; 2] = [Duration::from_micros(500), Duration::from_millis
 
 /// The word that the peer writes, and the buffer from which this end writes the peer's.
 #[derive(Debug)]
-pub(super) struct Words {
+pub(super) struct CreditWords {
     incoming: RemoteWritable,
     outgoing: Buffer,
 }
 
-impl Words {
+impl CreditWords {
     pub(super) fn new(pd: &ProtectionDomain) -> Result<Self> {
         let mut outgoing = pd.buffer(16)?;
         let incoming = outgoing.split_off(8)?.expose_writable()?;
@@ -69,7 +69,7 @@ struct State {
     limit: u32,
     used: u32,
     /// Whether a count has arrived at all.
-    has_heard: bool,
+    has_limit: bool,
     is_active: bool,
 
     /// This end's count, and the last that was written.
@@ -92,7 +92,7 @@ impl Credits {
     /// Starts with `granted` receives posted.
     pub(super) fn start(
         queue: ib_verbs::Sender,
-        Words { incoming, outgoing }: Words,
+        CreditWords { incoming, outgoing }: CreditWords,
         CreditOffer { address, rkey }: CreditOffer,
         (granted, is_active): (u32, bool),
         link: &Arc<Link>,
@@ -106,7 +106,7 @@ impl Credits {
             incoming,
             limit: 0,
             used: 0,
-            has_heard: false,
+            has_limit: false,
             is_active,
             granted,
             announced: None,
@@ -136,7 +136,7 @@ impl Credits {
     }
 
     pub(super) fn post<'a>(&self, mut request: Request<'a>) -> Result<(), Failure<Request<'a>>> {
-        let mut state = match self.lock_with_room() {
+        let mut state = match self.lock_unless_full() {
             Ok(state) => state,
             Err(error) => return Err(error.returning(request)),
         };
@@ -173,7 +173,7 @@ impl Credits {
         &self,
         post: impl FnOnce(&mut ib_verbs::Sender) -> Result<T>,
     ) -> Result<T> {
-        let mut state = self.lock_with_room()?;
+        let mut state = self.lock_unless_full()?;
         if !state.held.is_empty() {
             return Err(Error::new(ErrorKind::Full, "earlier sends wait for the peer's receives"));
         }
@@ -198,7 +198,7 @@ impl Credits {
         self.link.watched.check_process().map(|()| lock(&self.state))
     }
 
-    fn lock_with_room(&self) -> Result<MutexGuard<'_, State>> {
+    fn lock_unless_full(&self) -> Result<MutexGuard<'_, State>> {
         let state = self.lock()?;
         if state.outstanding() < self.depth {
             return Ok(state);
@@ -274,7 +274,7 @@ impl Credits {
             let mut state = lock(&credits.state);
             // siw overlooks what arrives while it accepts, until more does (`siw_accept` answers
             // before it takes over the socket). So the first count is repeated, ever more rarely.
-            if !state.has_heard && number >= 4 && number.is_power_of_two() {
+            if !state.has_limit && number >= 4 && number.is_power_of_two() {
                 state.announced = None;
             }
             credits.advance(&mut state);
@@ -298,23 +298,23 @@ impl State {
     }
 
     fn is_waiting(&self) -> bool {
-        !self.held.is_empty() || self.announced != Some(self.granted) || !self.has_heard
+        !self.held.is_empty() || self.announced != Some(self.granted) || !self.has_limit
     }
 
     /// Whether a request may go now, which perhaps `consumes` a receive.
     fn allows(&mut self, consumes: bool) -> bool {
-        if !self.has_heard || consumes && self.used == self.limit {
-            self.listen();
+        if !self.has_limit || consumes && self.used == self.limit {
+            self.read_limit();
         }
-        (self.is_active || self.has_heard) && (!consumes || self.used != self.limit)
+        (self.is_active || self.has_limit) && (!consumes || self.used != self.limit)
     }
 
     /// Reads the peer's count.
-    fn listen(&mut self) {
+    fn read_limit(&mut self) {
         let mut word = [0; 8];
         let read = self.incoming.read_at(0, &mut word);
         if let Some(limit) = read.ok().and_then(|()| CreditOffer::count(word)) {
-            (self.limit, self.has_heard) = (limit, true);
+            (self.limit, self.has_limit) = (limit, true);
         }
     }
 

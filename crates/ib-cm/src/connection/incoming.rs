@@ -2,14 +2,13 @@
 
 use std::net::SocketAddr;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
 
-use ib_verbs::{Error, ErrorKind, ProtectionDomain, Result};
+use ib_verbs::{ProtectionDomain, Result};
 
 use super::Connection;
 use super::queues::{Queues, choose_pd, offer_in};
 use crate::id::check_data;
-use crate::link::{Handshake, Request};
+use crate::link::Request;
 use crate::wait::block_on;
 use crate::wire::limits;
 
@@ -70,23 +69,9 @@ impl Incoming {
         let queues = queues.map_err(|error| request.given_up(error))?;
         let (qp, options) = (queues.queues.shared_control(), request.options.clone());
         let handshake = queues.with_params(&options, private_data, |it| request.accept(qp, it))?;
-        Ok(Accepting { queues: Some(queues), handshake })
+        Ok(Box::pin(async move { Ok(queues.join(handshake.await?)) }))
     }
 }
 
 /// An acceptance that waits for its peer to confirm.
-#[derive(Debug)]
-pub(crate) struct Accepting {
-    queues: Option<Queues>,
-    handshake: Handshake,
-}
-
-impl Future for Accepting {
-    type Output = Result<Connection>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let link = ready!(Pin::new(&mut self.handshake).poll(cx))?;
-        let finished = || Error::new(ErrorKind::InvalidState, "the handshake has finished");
-        Poll::Ready(Ok(self.queues.take().ok_or_else(finished)?.join(link)))
-    }
-}
+pub(crate) type Accepting = Pin<Box<dyn Future<Output = Result<Connection>> + Send + Sync>>;

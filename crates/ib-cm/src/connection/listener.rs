@@ -1,7 +1,6 @@
 //! Taking connections.
 
 use std::net::SocketAddr;
-use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -11,27 +10,38 @@ use super::incoming::Accepting;
 use super::{Connection, Incoming, queues};
 use crate::id::check_data;
 use crate::link::Service;
-use crate::wait::block;
+use crate::target::first_success;
+use crate::wait::{block, block_on};
 use crate::wire::limits;
-use crate::{Manager, Options};
+use crate::{Manager, Options, ToTarget};
 
 /// An address that takes reliable connections, from [`Manager::listen`].
 ///
 /// It outlives a reload of its device's driver, and a failover of its bond. Dropping it frees the
 /// port and rejects the requests that wait. Its connections live on.
-#[derive(Debug)]
+#[derive(derive_more::Debug)]
 pub struct Listener {
     /// Accepted, and waiting for their peers to confirm.
+    #[debug("{}", handshakes.len())]
     handshakes: Vec<Accepting>,
     service: Service,
 }
 
-impl Listener {
-    pub(crate) fn new(manager: &Manager, address: SocketAddr, options: &Options) -> Result<Self> {
+impl Manager {
+    /// Listens for reliable connections, on the first of the addresses that it can bind.
+    ///
+    /// A wildcard address takes connections on every device, and port 0 picks a free port.
+    #[doc(alias = "rdma_listen")]
+    pub fn listen(&self, address: impl ToTarget, options: &Options) -> Result<Listener> {
         check_data(&options.private_data, limits::ACCEPT).map_err(|it| it.during("listen"))?;
-        Ok(Self { handshakes: Vec::new(), service: Service::bind(manager, address, options)? })
+        let bind = |address| std::future::ready(Service::bind(self, address, options));
+        let addresses = address.to_target()?.addresses()?;
+        let service = block_on(first_success(addresses, Error::kind, bind))?;
+        Ok(Listener { handshakes: Vec::new(), service })
     }
+}
 
+impl Listener {
     /// The address, with the port that was picked for port 0.
     pub fn local_addr(&self) -> SocketAddr {
         self.service.local_addr()
@@ -49,16 +59,18 @@ impl Listener {
     /// As [`accept`](Self::accept), or fails with [`TimedOut`](ErrorKind::TimedOut).
     pub fn accept_within(&mut self, timeout: Duration) -> Result<Connection> {
         let accepted = block(timeout, |cx| self.poll_accept(cx));
-        accepted
-            .unwrap_or_else(|| Err(self.service.in_vain("nobody connected within {} ms", timeout)))
+        accepted.unwrap_or_else(|| {
+            Err(self.service.timeout_error("nobody connected within {} ms", timeout))
+        })
     }
 
     /// Waits up to `timeout` for the next request, to look at it before accepting or rejecting.
     #[doc(alias = "rdma_get_request")]
     pub fn incoming(&mut self, timeout: Duration) -> Result<Incoming> {
         let request = block(timeout, |cx| self.poll_incoming(cx));
-        request
-            .unwrap_or_else(|| Err(self.service.in_vain("no request came within {} ms", timeout)))
+        request.unwrap_or_else(|| {
+            Err(self.service.timeout_error("no request came within {} ms", timeout))
+        })
     }
 
     /// [`accept`](Self::accept) for any asynchronous runtime. Only the latest waker is woken.
@@ -66,10 +78,10 @@ impl Listener {
         let mut index = 0;
         loop {
             while let Some(handshake) = self.handshakes.get_mut(index) {
-                match Pin::new(handshake).poll(cx) {
+                match handshake.as_mut().poll(cx) {
                     Poll::Pending => index += 1,
                     Poll::Ready(outcome) => {
-                        self.handshakes.remove(index);
+                        drop(self.handshakes.remove(index));
                         if outcome.is_ok() {
                             return Poll::Ready(outcome);
                         }
@@ -108,7 +120,7 @@ impl Listener {
                 ErrorKind::Disconnected | ErrorKind::DeviceRemoved | ErrorKind::TimedOut
             ) || matches!(error.errno(), Some(libc::EHOSTUNREACH | libc::ENETUNREACH));
         if is_the_peers || self.has_another_than(device) {
-            self.service.turned_away = Some(error);
+            self.service.last_refusal = Some(error);
             return Ok(());
         }
         Err(error)

@@ -10,9 +10,10 @@ use super::queues::{Queues, choose_pd};
 use super::sender::Queue;
 use crate::id::check_data;
 use crate::link::{Resolved, about};
+use crate::target::first_success;
 use crate::wait::{before, block_on};
 use crate::wire::limits;
-use crate::{Manager, Options, Route};
+use crate::{Manager, Options, Route, ToTarget};
 
 /// The way to a listener, from [`Manager::resolve`].
 #[derive(Debug)]
@@ -21,12 +22,44 @@ pub struct Outgoing {
     pd: ProtectionDomain,
 }
 
-impl Outgoing {
-    pub(crate) async fn new(
-        manager: &Manager,
-        address: SocketAddr,
+impl Manager {
+    /// Connects to the first of the addresses that accepts.
+    ///
+    /// The failure holds the private data of the peer's rejection, and is otherwise empty.
+    #[doc(alias = "rdma_connect")]
+    pub fn connect(
+        &self,
+        address: impl ToTarget,
         options: &Options,
-    ) -> Result<Self> {
+    ) -> Result<Connection, Failure<Vec<u8>>> {
+        let addresses = address.to_target().and_then(|target| target.addresses());
+        block_on(self.connect_to(addresses, options))
+    }
+
+    /// What threads and futures share of [`connect`](Self::connect).
+    pub(crate) async fn connect_to(
+        &self,
+        addresses: Result<Vec<SocketAddr>>,
+        options: &Options,
+    ) -> Result<Connection, Failure<Vec<u8>>> {
+        let bare = |error: Error| error.returning(Vec::new());
+        first_success(addresses.map_err(bare)?, Failure::kind, |address| async move {
+            let outgoing = Outgoing::new(self, address, options).await.map_err(bare)?;
+            outgoing.establish(&options.private_data).await
+        })
+        .await
+    }
+
+    /// Finds the device and the path to the first of the addresses that has them, and stops short
+    /// of connecting: for private data that names memory on that device.
+    pub fn resolve(&self, address: impl ToTarget, options: &Options) -> Result<Outgoing> {
+        let resolve = |address| Outgoing::new(self, address, options);
+        block_on(first_success(address.to_target()?.addresses()?, Error::kind, resolve))
+    }
+}
+
+impl Outgoing {
+    async fn new(manager: &Manager, address: SocketAddr, options: &Options) -> Result<Self> {
         let resolved = Resolved::new(manager, address, options).await?;
         let pd = choose_pd(&resolved).map_err(|error| about(error, address, "reach"))?;
         Ok(Self { resolved, pd })
@@ -49,7 +82,7 @@ impl Outgoing {
         block_on(self.establish(private_data))
     }
 
-    pub(crate) async fn establish(self, data: &[u8]) -> Result<Connection, Failure<Vec<u8>>> {
+    async fn establish(self, data: &[u8]) -> Result<Connection, Failure<Vec<u8>>> {
         let bare = |error: Error| error.returning(Vec::new());
         let Self { resolved, pd } = self;
         check_data(data, limits::CONNECT).map_err(|error| bare(error.during("connect")))?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ib_verbs::{ProtectionDomain, QpOptions, Result};
 
-use super::credits::{Credits, Words};
+use super::credits::{CreditWords, Credits};
 use super::sender::{Drain, Queue};
 use super::{Connection, Receiver, Sender};
 use crate::link::{End, padded};
@@ -42,7 +42,7 @@ pub(super) fn create(
 pub(super) struct Queues {
     pub(super) queues: ib_verbs::Connection,
     /// There if this end offers flow control.
-    words: Option<Words>,
+    words: Option<CreditWords>,
     channel: Arc<Registration<Channel>>,
     is_active: bool,
 }
@@ -52,16 +52,16 @@ impl Queues {
     pub(super) fn new(end: &End, pd: &ProtectionDomain, request: Option<&[u8]>) -> Result<Self> {
         end.watched.check_process()?;
         let reactor = &end.watched.events.reactor;
-        let channel = end.manager.channels().of(pd.context(), reactor)?;
+        let channel = end.manager.0.channels.of(pd.context(), reactor)?;
         if pd.context().is(end.context()) {
             end.adapter.channel.get_or_init(|| channel.clone());
         }
         let has_credits = end.is_iwarp()
-            && end.options.rnr_retries >= 7
+            && end.options.rnr_retries >= QpOptions::RNR_RETRIES
             && request.is_none_or(|data| offer_in(data, limits::CONNECT).is_some());
         let on_channel = |qp: &_| pd.create_connection_on(qp, &channel.source.raw);
         let queues = create(&end.options, end.qp_options()?, on_channel, has_credits.into())?;
-        let words = has_credits.then(|| Words::new(pd)).transpose()?;
+        let words = has_credits.then(|| CreditWords::new(pd)).transpose()?;
         Ok(Self { queues, words, channel, is_active: request.is_none() })
     }
 
@@ -72,9 +72,9 @@ impl Queues {
         private_data: &[u8],
         send: impl FnOnce(&Params<'_>) -> T,
     ) -> T {
-        let room = if self.is_active { limits::CONNECT } else { limits::ACCEPT };
+        let limit = if self.is_active { limits::CONNECT } else { limits::ACCEPT };
         let data = match &self.words {
-            Some(words) => [&padded(private_data, room)[..], &words.offer().to_bytes()].concat(),
+            Some(words) => [&padded(private_data, limit)[..], &words.offer().to_bytes()].concat(),
             None => private_data.to_vec(),
         };
         let Options { read_depth, retries, rnr_retries, .. } = *options;
@@ -85,12 +85,12 @@ impl Queues {
 
     pub(super) fn join(self, mut link: Link) -> Connection {
         let Self { queues, words, channel, is_active } = self;
-        let room = if is_active { limits::ACCEPT } else { limits::CONNECT };
-        let offer = take_offer(&mut link.peer_data, room);
+        let limit = if is_active { limits::ACCEPT } else { limits::CONNECT };
+        let offer = take_offer(&mut link.peer_data, limit);
         let (control, (send, recv), link) =
             (queues.shared_control(), queues.split(), Arc::new(link));
         let [sent, received] =
-            [send.cq(), recv.cq()].map(|cq| CqWaker::new(&channel, cq, &link.watched.mailbox));
+            [send.cq(), recv.cq()].map(|cq| CqWaker::new(&channel, cq, &link.watched.state));
 
         let (queue, credits) = match words.zip(offer) {
             Some((words, offer)) => {
@@ -113,11 +113,11 @@ impl Queues {
     }
 }
 
-pub(super) fn offer_in(private_data: &[u8], room: usize) -> Option<CreditOffer> {
-    CreditOffer::from_bytes(private_data.get(room..)?)
+pub(super) fn offer_in(private_data: &[u8], limit: usize) -> Option<CreditOffer> {
+    CreditOffer::from_bytes(private_data.get(limit..)?)
 }
 
 /// Leaves the program's part of the private data.
-fn take_offer(private_data: &mut Vec<u8>, room: usize) -> Option<CreditOffer> {
-    offer_in(private_data, room).inspect(|_| private_data.truncate(room))
+fn take_offer(private_data: &mut Vec<u8>, limit: usize) -> Option<CreditOffer> {
+    offer_in(private_data, limit).inspect(|_| private_data.truncate(limit))
 }

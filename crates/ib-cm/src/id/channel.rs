@@ -1,23 +1,21 @@
 //! Event channels, and the one place where commands get their addresses.
 
-use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use ib_verbs::{QpType, Result};
+use ib_verbs::Result;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::{Event, Id, IdKey};
-use crate::abi::*;
+use crate::Channel;
+use crate::abi::{OptionLevel, SetOption};
 use crate::codec::{Command, MAX_COMMAND_LEN};
 use crate::host::Host;
-use crate::{Channel, wait};
 
 /// Where ids report their events.
 ///
 /// Its file descriptor is readable while an event is waiting, so any event loop can watch it.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("EventChannel({:?})", self.as_fd())]
 #[doc(alias = "rdma_event_channel")]
 pub struct EventChannel(Arc<Open>);
 
@@ -40,44 +38,6 @@ impl EventChannel {
         let raw = host.process.check().map_err(ib_verbs::Error::from).and_then(|()| (host.open)());
         let raw = raw.map_err(|error| error.during("open the connection manager"))?;
         Ok(Self(Arc::new(Open { raw: Some(raw), host: host.clone() })))
-    }
-
-    /// Makes an id: for datagrams in the UDP and IPoIB port spaces, and otherwise for reliable
-    /// connections.
-    #[doc(alias = "rdma_create_id")]
-    pub fn create_id(&self, space: PortSpace) -> Result<Id> {
-        let datagrams = matches!(space, PortSpace::UDP | PortSpace::IPOIB);
-        self.create(space, if datagrams { QpType::UD } else { QpType::RC })
-    }
-
-    /// Makes an id in [`PortSpace::IB`], the only one that has a choice of transport.
-    pub fn create_ib_id(&self, kind: QpType) -> Result<Id> {
-        self.create(PortSpace::IB, kind)
-    }
-
-    fn create(&self, ps: PortSpace, qp_type: QpType) -> Result<Id> {
-        let key = IdKey::fresh(qp_type);
-        let created: Result<CreateIdResp> = self.ask(|response| {
-            Command::CreateId(CreateId { uid: key.0, response, ps, qp_type, reserved: [0; 5] })
-        });
-        Ok(Id::new(self, created.map_err(|error| error.during("create an id"))?.id, key))
-    }
-
-    /// Waits up to `timeout` for an event. Events need no acknowledgement.
-    #[doc(alias = "rdma_get_cm_event")]
-    pub fn next_event(&self, timeout: Duration) -> Result<Option<Event>> {
-        let start = Instant::now();
-        loop {
-            let left = timeout.saturating_sub(start.elapsed());
-            match self.ask(|response| Command::GetEvent(GetEvent { response })) {
-                Ok(event) => return Ok(Some(Event::new(self, event))),
-                Err(error) if error.errno() != Some(libc::EAGAIN) => {
-                    return Err(error.during("read an event"));
-                }
-                Err(_) if left.is_zero() => return Ok(None),
-                Err(_) => wait::readable(self.as_fd(), left)?,
-            }
-        }
     }
 
     pub(crate) fn host(&self) -> &Host {
@@ -143,11 +103,5 @@ impl EventChannel {
 impl AsFd for EventChannel {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.raw().as_fd()
-    }
-}
-
-impl fmt::Debug for EventChannel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("EventChannel").field(&self.as_fd()).finish()
     }
 }

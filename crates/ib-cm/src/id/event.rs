@@ -1,15 +1,26 @@
 //! Events, and the errors that they stand for.
 
-use std::{fmt, io};
+use std::io;
+use std::os::fd::AsFd;
+use std::time::Duration;
 
+use ib_sys::{Deadline, readable};
 use ib_types::{QKey, Qpn};
 use ib_verbs::{Error, ErrorKind, Path, QpType, Result};
 use zerocopy::IntoBytes;
 
-use super::{Depths, EventChannel, Id, IdKey, Params};
-use crate::abi::{ConnParam, EventKind, EventResp, RejectReason, SidrStatus};
+use super::channel::EventChannel;
+use super::handle::{Id, IdKey};
+use super::params::{Depths, Params};
+use crate::abi::{ConnParam, EventKind, EventResp, GetEvent, RejectReason, SidrStatus};
+use crate::codec::Command;
+use crate::wait::timed_out;
+
+pub(super) const NO_LISTENER: &str = "nobody listens on the peer's port";
 
 /// Something that has happened to an [`Id`].
+#[derive(derive_more::Debug)]
+#[debug("Event({:?} of {:?}, status {})", self.kind(), self.id(), self.status())]
 #[doc(alias = "rdma_cm_event")]
 pub struct Event {
     raw: EventResp,
@@ -29,8 +40,32 @@ pub struct Destination {
     pub qkey: QKey,
 }
 
+impl EventChannel {
+    /// Waits up to `timeout` for an event. Events need no acknowledgement.
+    #[doc(alias = "rdma_get_cm_event")]
+    pub fn next_event(&self, timeout: Duration) -> Result<Option<Event>> {
+        readable(self.as_fd(), Deadline::after(timeout), || {
+            match self.ask(|response| Command::GetEvent(GetEvent { response })) {
+                Ok(event) => Ok(Some(Event::new(self, event))),
+                Err(error) if error.errno() == Some(libc::EAGAIN) => Ok(None),
+                Err(error) => Err(error.during("read an event")),
+            }
+        })
+    }
+}
+
+impl Id {
+    /// Waits for the next event, and fails if that reports a failure. The id should have its
+    /// channel to itself, as one from [`Manager::create_id`](crate::Manager::create_id) has.
+    #[doc(alias = "ucma_complete")]
+    pub fn complete(&self, timeout: Duration) -> Result<Event> {
+        let event = self.channel.next_event(timeout)?;
+        event.ok_or_else(|| timed_out("no event came within {} ms", timeout))?.check()
+    }
+}
+
 impl Event {
-    pub(super) fn new(channel: &EventChannel, raw: EventResp) -> Self {
+    fn new(channel: &EventChannel, raw: EventResp) -> Self {
         let mut event = Self { raw, request: None };
         match event.kind() {
             EventKind::CONNECT_REQUEST => {
@@ -103,7 +138,7 @@ impl Event {
     pub fn error(&self) -> Option<Error> {
         let (status, errno) = (self.status(), self.status().saturating_neg());
         let cause = io::Error::from_raw_os_error(errno);
-        let no_listener = || Error::new(ErrorKind::NoListener, super::NO_LISTENER);
+        let no_listener = || Error::new(ErrorKind::NoListener, NO_LISTENER);
         let rejected = || Error::new(ErrorKind::Rejected, "the peer rejected the request");
         let silent = || Error::new(ErrorKind::TimedOut, "the peer did not answer");
         let unreachable = |text: String| Error::new(ErrorKind::Unreachable, text).with_errno(errno);
@@ -154,15 +189,5 @@ impl Event {
     /// Itself, unless it reports a failure.
     pub fn check(self) -> Result<Self> {
         self.error().map_or(Ok(self), Err)
-    }
-}
-
-impl fmt::Debug for Event {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Event")
-            .field("kind", &self.kind())
-            .field("id", &self.id())
-            .field("status", &self.status())
-            .finish_non_exhaustive()
     }
 }

@@ -3,7 +3,7 @@
 use ib_verbs::{Error, ErrorKind, Result};
 use zerocopy::IntoBytes;
 
-use super::{Id, out_of_order};
+use super::handle::{Id, out_of_order};
 use crate::abi::{IdOption, OptionLevel};
 
 impl Id {

@@ -1,49 +1,44 @@
 //! What the two ends of a connection tell each other.
 
 use ib_types::{QKey, Qpn};
-use ib_verbs::{DeviceAttributes, Error, ErrorKind, Result};
+use ib_verbs::{DeviceAttributes, Error, ErrorKind, QpAddress, QpOptions, Result};
 
 use crate::abi::ConnParam;
-
-/// The reads and atomics under way in each direction, by default.
-pub(crate) const READ_DEPTH: u8 = 16;
-/// Soft-RoCE takes 7 to mean for ever.
-pub(crate) const RETRIES: u8 = 6;
-/// A sender that finds no receive pauses for 0.64 ms. The kernel's choice, 0, means 655 ms.
-pub(crate) const RNR_TIMER: u8 = 12;
-
 /// How many reads and atomics this side serves at once, and how many it issues.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Depths {
-    pub(crate) served: u8,
-    pub(crate) issued: u8,
+    pub(crate) responder: u8,
+    pub(crate) initiator: u8,
 }
 
 impl Depths {
-    pub(crate) const ANY: Self = Self { served: u8::MAX, issued: u8::MAX };
+    pub(crate) const ANY: Self = Self { responder: u8::MAX, initiator: u8::MAX };
 
     pub(crate) fn min(self, other: Self) -> Self {
-        Self { served: self.served.min(other.served), issued: self.issued.min(other.issued) }
+        Self {
+            responder: self.responder.min(other.responder),
+            initiator: self.initiator.min(other.initiator),
+        }
     }
 
     pub(crate) fn within(self, device: &DeviceAttributes) -> Self {
-        let [served, issued] = [device.max_responder_resources, device.max_initiator_depth]
+        let [responder, initiator] = [device.max_responder_resources, device.max_initiator_depth]
             .map(|limit| limit.try_into().unwrap_or(u8::MAX));
-        self.min(Self { served, issued })
+        self.min(Self { responder, initiator })
     }
 
     /// iWARP's drivers differ on which of the two is which in an event (compare `siw_cm_upcall`
     /// with cxgb4's `connect_request_upcall`). So the larger stands for both, and MPA's own
     /// negotiation does the rest.
     pub(crate) fn in_event(self, is_iwarp: bool) -> Self {
-        let larger = self.served.max(self.issued);
-        if is_iwarp { Self { served: larger, issued: larger } } else { self }
+        let larger = self.responder.max(self.initiator);
+        if is_iwarp { Self { responder: larger, initiator: larger } } else { self }
     }
 }
 
 impl From<&Params<'_>> for Depths {
     fn from(params: &Params<'_>) -> Self {
-        Self { served: params.responder_resources, issued: params.initiator_depth }
+        Self { responder: params.responder_resources, initiator: params.initiator_depth }
     }
 }
 
@@ -79,10 +74,10 @@ impl<'a> Params<'a> {
         Self {
             qpn,
             private_data: &[],
-            responder_resources: READ_DEPTH,
-            initiator_depth: READ_DEPTH,
-            retries: RETRIES,
-            rnr_retries: 7,
+            responder_resources: QpAddress::READ_DEPTH,
+            initiator_depth: QpAddress::READ_DEPTH,
+            retries: QpOptions::RETRIES,
+            rnr_retries: QpOptions::RNR_RETRIES,
             flow_control: true,
             srq: false,
             qkey: QKey::new(0),
@@ -114,8 +109,8 @@ impl<'a> Params<'a> {
             qp_num: self.qpn,
             qkey: self.qkey,
             srq: self.srq.into(),
-            responder_resources: self.responder_resources.min(most.served),
-            initiator_depth: self.initiator_depth.min(most.issued),
+            responder_resources: self.responder_resources.min(most.responder),
+            initiator_depth: self.initiator_depth.min(most.initiator),
             flow_control: self.flow_control.into(),
             retry_count: self.retries,
             rnr_retry_count: self.rnr_retries,
@@ -127,9 +122,9 @@ impl<'a> Params<'a> {
     }
 }
 
-/// Refuses too much private data here, because the kernel names no limit, and answers too long an
-/// acceptance by rejecting the peer. `limit` is below 256.
-pub(crate) fn check_data(data: &[u8], limit: usize) -> Result<()> {
+/// Refuses too much private data before the kernel does, which names no limit and answers too long
+/// an acceptance by rejecting the peer. `limit` is at most one of [`limits`](crate::wire::limits).
+pub fn check_data(data: &[u8], limit: usize) -> Result<()> {
     if data.len() > limit {
         let text = "the private data has {} bytes, but this message carries at most {}";
         let numbers = [data.len() as u64, limit as u64];

@@ -1,15 +1,17 @@
 //! Where an id is, and what that means for its queue pair.
 
+use std::net::{Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use ib_sa::PathRecord;
 use ib_types::{Guid, Mtu};
 use ib_verbs::abi::{MigState, ModifyQp, QpAttr, QpAttrMask};
-use ib_verbs::{Context, QpState, QpType, Result};
+use ib_verbs::{Context, QpAddress, QpState, QpType, Result};
 use ib_verbs::{Error, ErrorKind, Path, ProtectionDomain, QpChange, QpControl, QpOptions};
 use zerocopy::FromZeros;
 
-use super::{Depths, Id, READ_DEPTH, RNR_TIMER};
+use super::handle::{Id, out_of_order};
+use super::params::Depths;
 use crate::abi::*;
 use crate::codec::Command;
 use crate::host::{Adapter, DeviceKey};
@@ -32,6 +34,12 @@ pub struct Route {
 }
 
 impl Route {
+    /// The source and the destination of an id that was bound or resolved by IP address.
+    pub(crate) fn ips(&self) -> [SocketAddr; 2] {
+        let nowhere = (Ipv6Addr::UNSPECIFIED, 0).into();
+        [self.source, self.destination].map(|it| it.and_then(Address::to_ip).unwrap_or(nowhere))
+    }
+
     pub(crate) fn device_key(&self) -> Option<DeviceKey> {
         self.device.map(|(guid, _)| DeviceKey { guid, index: self.device_index })
     }
@@ -121,9 +129,9 @@ impl Id {
     /// issues no more than [`Params::new`](super::Params::new) announces; to announce fewer, use
     /// [`qp_change`](Self::qp_change). On iWARP the last step is the kernel's, as it connects.
     pub fn ready(&self, qp: &QpControl) -> Result<()> {
-        let issued = if self.request.is_some() { READ_DEPTH } else { u8::MAX };
-        let depths = Depths { issued, ..Depths::ANY }.within(&qp.pd().context().attributes()?);
-        self.ready_for(qp, depths, RNR_TIMER)
+        let initiator = if self.request.is_some() { QpAddress::READ_DEPTH } else { u8::MAX };
+        let depths = Depths { initiator, ..Depths::ANY }.within(&qp.pd().context().attributes()?);
+        self.ready_for(qp, depths, QpOptions::RNR_TIMER)
     }
 
     /// As [`ready`](Self::ready), with no more reads than `most`.
@@ -132,8 +140,8 @@ impl Id {
         let states = [QpState::INIT, QpState::RTR, QpState::RTS];
         states.into_iter().take(if is_iwarp { 2 } else { 3 }).try_for_each(|state| {
             let mut it = self.qp_attributes(state)?;
-            it.max_dest_rd_atomic = it.max_dest_rd_atomic.min(most.served);
-            it.max_rd_atomic = it.max_rd_atomic.min(most.issued);
+            it.max_dest_rd_atomic = it.max_dest_rd_atomic.min(most.responder);
+            it.max_rd_atomic = it.max_rd_atomic.min(most.initiator);
             it.min_rnr_timer = rnr_timer;
             qp.modify(&change(&it, state))
         })
@@ -167,7 +175,7 @@ impl Id {
         let asked =
             self.channel.ask(|response| Command::InitQpAttr(InitQpAttr { response, id, qp_state }));
         let order = "the id needs a device, and beyond INIT a peer that is still waiting";
-        asked.map_err(|error| super::out_of_order(error, "prepare the queue pair", order))
+        asked.map_err(|error| out_of_order(error, "prepare the queue pair", order))
     }
 }
 

@@ -1,13 +1,13 @@
 //! One end of a connection that is still to be made.
 
-use std::net::{Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use ib_verbs::{Context, Error, ErrorKind, QpOptions, Result};
 
 use crate::host::Adapter;
 use crate::watcher::Watched;
-use crate::{Address, Manager, Options, Route};
+use crate::{Manager, Options, Route};
 
 /// An id that has a device and a peer. [`Resolved`](super::Resolved) and
 /// [`Request`](super::Request) dereference to it.
@@ -35,7 +35,7 @@ impl End {
 
     /// The peer's address.
     pub fn peer_addr(&self) -> SocketAddr {
-        ip(self.route.destination)
+        self.route.ips()[1]
     }
 
     /// The manager's context on the device. The queue pair may be on any context of that device.
@@ -66,11 +66,6 @@ impl End {
             Error::new(ErrorKind::InvalidInput, text)
         })
     }
-}
-
-/// An id that was bound or resolved by IP address has no other kind.
-pub(super) fn ip(address: Option<Address>) -> SocketAddr {
-    address.and_then(Address::to_ip).unwrap_or((Ipv6Addr::UNSPECIFIED, 0).into())
 }
 
 /// Names the peer in an error.

@@ -5,7 +5,6 @@ use std::task::{Context, Poll, ready};
 
 use ib_verbs::{Completion, Error, ErrorKind, WcStatus};
 
-use super::end::ip;
 use crate::watcher::{Watched, failed, in_error};
 use crate::{Manager, Route};
 
@@ -27,12 +26,12 @@ pub struct Link {
 impl Link {
     /// This side's address.
     pub fn local_addr(&self) -> SocketAddr {
-        ip(self.route.source)
+        self.route.ips()[0]
     }
 
     /// The peer's address.
     pub fn peer_addr(&self) -> SocketAddr {
-        ip(self.route.destination)
+        self.route.ips()[1]
     }
 
     /// The addresses, the device and the path.
@@ -60,7 +59,7 @@ impl Link {
     /// peer's host no longer answers.
     #[inline]
     pub fn ended(&self) -> Option<&Error> {
-        self.watched.mailbox.ending()
+        self.watched.state.ending()
     }
 
     /// [`ended`](Self::ended) for any asynchronous runtime. Only the latest waker is woken.
@@ -96,13 +95,13 @@ impl Link {
             // These also follow from the peer's leaving, so a reason that is known stands.
             WcStatus::WR_FLUSH_ERR | WcStatus::RETRY_EXC_ERR if self.ended().is_some() => {}
             WcStatus::WR_FLUSH_ERR => self.end(in_error(self.is_iwarp)),
-            _ => self.watched.mailbox.end_by(failed(status)),
+            _ => self.watched.state.end_by(failed(status)),
         }
     }
 
     pub(crate) fn end(&self, reason: Error) {
         if self.watched.check_process().is_ok() {
-            self.watched.mailbox.end(reason);
+            self.watched.state.end(reason);
         }
     }
 }

@@ -44,7 +44,7 @@ impl Handshake {
 
     /// Ready with the peer's private data once the connection stands.
     fn poll_answer(&mut self, end: &End, cx: &mut Context<'_>) -> Poll<Result<Vec<u8>>> {
-        let (id, mailbox) = (end.watched.id(), &end.watched.mailbox);
+        let (id, state) = (end.watched.id(), &end.watched.state);
         let event = loop {
             match end.watched.poll_event(cx)? {
                 Poll::Ready(it) if it.kind() == EventKind::ADDR_CHANGE => {}
@@ -64,7 +64,7 @@ impl Handshake {
         if event.kind() == EventKind::CONNECT_RESPONSE {
             let ready = id.ready_for(&self.qp, self.depths, end.options.rnr_timer);
             // A step also fails if the peer has gone in the meantime, which is then the cause.
-            let cause = |error| mailbox.ending().cloned().unwrap_or(error);
+            let cause = |error| state.ending().cloned().unwrap_or(error);
             ready.and_then(|()| id.establish()).map_err(cause)?;
         }
         Poll::Ready(Ok(padded(event.private_data(), limits::ACCEPT)))
@@ -99,9 +99,9 @@ impl Future for Handshake {
 }
 
 fn establish(end: End, peer_data: Vec<u8>, depths: Depths) -> Link {
-    end.manager.hosts().watch(&end.watched, &end.route, &end.adapter, end.options.keepalive);
+    end.manager.0.hosts.watch(&end.watched, &end.route, &end.adapter, end.options.keepalive);
     let (is_iwarp, End { watched, route, manager, .. }) = (end.is_iwarp(), end);
-    Link { watched, route, peer_data, read_depth: depths.issued, is_iwarp, _manager: manager }
+    Link { watched, route, peer_data, read_depth: depths.initiator, is_iwarp, _manager: manager }
 }
 
 /// Private data as InfiniBand delivers it. On iWARP its length travels.

@@ -29,7 +29,6 @@
 mod end;
 mod established;
 mod handshake;
-mod keepalive;
 mod request;
 mod resolve;
 mod service;
@@ -39,7 +38,7 @@ pub(crate) use self::end::about;
 pub use self::established::Link;
 pub use self::handshake::Handshake;
 pub(crate) use self::handshake::padded;
-pub(crate) use self::keepalive::Hosts;
 pub use self::request::Request;
 pub use self::resolve::Resolved;
 pub use self::service::Service;
+pub use crate::id::check_data;

@@ -1,6 +1,5 @@
 //! The passive side: from a request to its answer.
 
-use std::ops::Deref;
 use std::sync::Arc;
 
 use ib_verbs::{Error, ErrorKind, QpControl, Result};
@@ -13,8 +12,9 @@ use crate::wire::limits;
 use crate::{Event, Manager, Options, Params};
 
 /// A peer's request for a connection. It dereferences to its [`End`], and dropping it rejects it.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Deref)]
 pub struct Request {
+    #[deref]
     end: End,
     private_data: Vec<u8>,
     /// What the peer allows.
@@ -52,14 +52,6 @@ impl Request {
     /// Rejects, with up to 148 bytes of private data. With more it fails, and sends nothing.
     pub fn reject(&self, private_data: &[u8]) -> Result<()> {
         self.end.watched.id().reject(private_data)
-    }
-}
-
-impl Deref for Request {
-    type Target = End;
-
-    fn deref(&self) -> &End {
-        &self.end
     }
 }
 

@@ -1,20 +1,17 @@
 //! The active side: from an address to a request.
 
-use std::net::{IpAddr, SocketAddr};
-use std::ops::Deref;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ib_sys::spawn_service;
 use ib_verbs::abi::PortState;
 use ib_verbs::{Error, ErrorKind, QpControl, Result};
-use nix::ifaddrs::{InterfaceAddress, getifaddrs};
-use nix::net::if_::InterfaceFlags;
-use nix::sys::socket::SockaddrStorage;
 
 use super::end::{End, about, no_loopback, refuses_loopback};
 use super::handshake::Handshake;
 use crate::id::Depths;
+use crate::local::interface_outage;
 use crate::wait::{before, block_on, timed_out};
 use crate::watcher::Watched;
 use crate::{Address, EventKind, Manager, Options, Params, PortSpace};
@@ -25,8 +22,9 @@ const NEIGHBOUR_LIMIT: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 /// The way to a listener: its device and its path. It dereferences to its [`End`].
-#[derive(Debug)]
+#[derive(Debug, derive_more::Deref)]
 pub struct Resolved {
+    #[deref]
     end: End,
     /// What resolving has left of the timeout.
     left: Duration,
@@ -78,22 +76,14 @@ impl Resolved {
         end.watched.attach(qp.clone())?;
         if end.is_iwarp() {
             // siw makes its TCP connection within the command, for however long that takes.
-            let mailbox = end.watched.mailbox.clone();
-            let ask = move || id.ask(request).unwrap_or_else(|error| mailbox.end(error));
+            let state = end.watched.state.clone();
+            let ask = move || id.send_request(request).unwrap_or_else(|error| state.end(error));
             spawn_service("ib-cm-connect", ask).map_err(Error::from)?;
         } else {
-            id.ask(request)?;
+            id.send_request(request)?;
         }
         let timer = end.watched.events.reactor.tasks.sleep(left);
         Ok(Handshake { end: Some(end), qp, depths, peer_data: None, timer })
-    }
-}
-
-impl Deref for Resolved {
-    type Target = End;
-
-    fn deref(&self) -> &End {
-        &self.end
     }
 }
 
@@ -130,23 +120,4 @@ fn port_outage(watched: &Watched) -> Option<String> {
     let (adapter, (_, port)) = (watched.adapter(&route).ok()?, route.device?);
     let (name, state) = (adapter.context.device().name(), adapter.context.port(port).ok()?.state);
     (state != PortState::ACTIVE).then(|| format!("port {port} of {name} is {state:?}"))
-}
-
-/// An interface that is down has no routes, so the id gets no device to ask.
-fn interface_outage(peer: IpAddr) -> Option<String> {
-    let bits = |it: Option<SockaddrStorage>| match (it?, peer) {
-        (it, IpAddr::V4(_)) => Some(it.as_sockaddr_in()?.ip().to_bits().into()),
-        (it, IpAddr::V6(_)) => Some(it.as_sockaddr_in6()?.ip().to_bits()),
-    };
-    let peer: u128 = match peer {
-        IpAddr::V4(ip) => ip.to_bits().into(),
-        IpAddr::V6(ip) => ip.to_bits(),
-    };
-    let is_on_subnet = |it: &InterfaceAddress| {
-        bits(it.address).zip(bits(it.netmask)).is_some_and(|(own, mask)| (own ^ peer) & mask == 0)
-    };
-    let interfaces = Vec::from_iter(getifaddrs().ok()?.filter(is_on_subnet));
-    let are_down = interfaces.iter().all(|it| !it.flags.contains(InterfaceFlags::IFF_RUNNING));
-    let first = interfaces.first().filter(|_| are_down)?;
-    Some(format!("the interface {} is down", first.interface_name))
 }

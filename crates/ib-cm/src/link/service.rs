@@ -4,14 +4,16 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
+use atomic_waker::AtomicWaker;
+use ib_sys::lock;
 use ib_verbs::{Error, ErrorKind, Result};
 
-use super::end::{ip, no_loopback, refuses_loopback};
+use super::end::{no_loopback, refuses_loopback};
 use super::request::Request;
-use crate::wait::{before, block, lock, timed_out};
+use crate::wait::{before, block, timed_out};
 use crate::watcher::{Events, Watched};
 use crate::{Event, EventKind, Manager, Options, PortSpace};
 
@@ -29,13 +31,14 @@ pub struct Service {
     shared: Arc<Shared>,
     pub(crate) options: Options,
     /// Why the latest request was turned away here, for whoever then waits in vain.
-    pub(crate) turned_away: Option<Error>,
+    pub(crate) last_refusal: Option<Error>,
     pub(crate) manager: Manager,
 }
 
 #[derive(Debug)]
 struct Shared {
     state: Mutex<State>,
+    waker: AtomicWaker,
     address: SocketAddr,
     /// Without a protection domain, which would keep a removed device open.
     options: Options,
@@ -47,7 +50,6 @@ struct State {
     /// Absent while the address leads to no device.
     id: Option<Watched>,
     requests: VecDeque<Event>,
-    waker: Option<Waker>,
     /// Why it listens no more.
     ending: Option<Error>,
 }
@@ -62,11 +64,13 @@ impl Service {
         }
         let events = manager.events()?;
         let id = listen(&events, address, options)?;
-        let address = ip(id.id().route()?.source);
+        let address = id.id().route()?.ips()[0];
         let state = Mutex::new(State { id: Some(id), ..State::default() });
-        let shared = Arc::new(Shared { state, address, options: options.without_pd(), events });
+        let waker = AtomicWaker::new();
+        let shared =
+            Arc::new(Shared { state, waker, address, options: options.without_pd(), events });
         shared.events.reactor.tasks.spawn(shared.clone().serve());
-        Ok(Self { shared, options: options.clone(), turned_away: None, manager: manager.clone() })
+        Ok(Self { shared, options: options.clone(), last_refusal: None, manager: manager.clone() })
     }
 
     /// The address, with the port that was picked for port 0.
@@ -77,7 +81,7 @@ impl Service {
     /// Waits up to `timeout` for the next request.
     pub fn wait(&mut self, timeout: Duration) -> Result<Request> {
         let request = block(timeout, |cx| self.poll_request(cx));
-        request.unwrap_or_else(|| Err(self.in_vain("no request came within {} ms", timeout)))
+        request.unwrap_or_else(|| Err(self.timeout_error("no request came within {} ms", timeout)))
     }
 
     /// [`wait`](Self::wait) for any asynchronous runtime. Only the latest waker is woken.
@@ -85,14 +89,11 @@ impl Service {
     /// A request on a device that the manager was not given, or cannot open, is rejected.
     pub fn poll_request(&mut self, cx: &mut Context<'_>) -> Poll<Result<Request>> {
         self.manager.host().process.check()?;
+        self.shared.waker.register(cx.waker());
         loop {
             let mut state = lock(&self.shared.state);
             let Some(event) = state.requests.pop_front() else {
-                state.ending.clone().map_or(Ok(()), Err)?;
-                let earlier = state.waker.replace(cx.waker().clone());
-                drop(state);
-                drop(earlier);
-                return Poll::Pending;
+                return state.ending.clone().map_or(Poll::Pending, |it| Poll::Ready(Err(it)));
             };
             drop(state);
             match Request::new(&self.manager, event, &self.options) {
@@ -101,15 +102,15 @@ impl Service {
                 Err(error) if error.kind() == ErrorKind::Exhausted => {
                     return Poll::Ready(Err(error));
                 }
-                Err(error) => self.turned_away = Some(error),
+                Err(error) => self.last_refusal = Some(error),
             }
         }
     }
 
     /// The error for a wait that has timed out.
-    pub(crate) fn in_vain(&self, text: &'static str, timeout: Duration) -> Error {
+    pub(crate) fn timeout_error(&self, text: &'static str, timeout: Duration) -> Error {
         let late = timed_out(text, timeout);
-        let text = match &self.turned_away {
+        let text = match &self.last_refusal {
             _ if lock(&self.shared.state).id.is_none() => {
                 format!("{late}; {} has lost its device", self.local_addr())
             }
@@ -126,7 +127,7 @@ impl Drop for Service {
             let ending = Some(Error::new(ErrorKind::Disconnected, "the listener has been dropped"));
             let closed = State { ending, ..State::default() };
             let open = std::mem::replace(&mut *lock(&self.shared.state), closed);
-            drop(open);
+            drop((open, self.shared.waker.take()));
         }
     }
 }
@@ -166,11 +167,8 @@ impl Shared {
                 None => queue().await,
             };
         };
-        let mut state = lock(&self.state);
-        state.ending = Some(reason);
-        let waker = state.waker.take();
-        drop(state);
-        waker.into_iter().for_each(Waker::wake);
+        lock(&self.state).ending = Some(reason);
+        self.waker.wake();
     }
 
     /// Queues requests until the id's address has changed or the id has ended.
@@ -187,9 +185,8 @@ impl Shared {
             if state.requests.len() < self.options.backlog.max(1) as usize {
                 state.requests.push_back(event);
             }
-            let waker = state.waker.take();
             drop(state);
-            waker.into_iter().for_each(Waker::wake);
+            self.waker.wake();
         }
     }
 

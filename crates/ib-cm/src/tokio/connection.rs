@@ -1,16 +1,15 @@
 //! A connection that many tasks can use at once.
 
-use std::fmt;
 use std::future::poll_fn;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll};
 
+use ib_sys::lock;
 use ib_verbs::{Buffer, Error, ErrorKind, Failure, ProtectionDomain, RemoteBuffer, Request};
 use ib_verbs::{Result, WcStatus};
 
 use super::sends::{Sends, explain};
-use crate::wait::lock;
 use crate::{Link, Options, Receiver};
 
 /// A reliable connection with a pool of posted receives. It dereferences to its [`Link`].
@@ -19,27 +18,14 @@ use crate::{Link, Options, Receiver};
 /// may be in flight; those beyond the send queue's depth wait their turn. Each takes a buffer and
 /// gives it back, in its failure too. After the connection's end, the error is
 /// [`Disconnected`](ErrorKind::Disconnected).
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Deref)]
 pub struct Connection {
     sends: Arc<Sends>,
     receives: Arc<Receives>,
+    #[deref(forward)]
     link: Arc<Link>,
     pd: ProtectionDomain,
     max_message: usize,
-}
-
-/// What the options say of a connection's messages.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Pool {
-    receives: u32,
-    max_message: usize,
-}
-
-impl Pool {
-    pub(super) fn of(options: &Options) -> Self {
-        let (receives, len) = options.receives.unwrap_or_default();
-        Self { receives, max_message: options.max_message.unwrap_or(len) }
-    }
 }
 
 #[derive(Debug)]
@@ -54,7 +40,9 @@ struct Receives {
 type Outcome = Result<Buffer, Failure<Buffer>>;
 
 impl Connection {
-    pub(super) fn new(connection: crate::Connection, Pool { receives, max_message }: Pool) -> Self {
+    pub(super) fn new(connection: crate::Connection, options: &Options) -> Self {
+        let (receives, len) = options.receives.unwrap_or_default();
+        let max_message = options.max_message.unwrap_or(len);
         let (pd, link) = (connection.pd().clone(), connection.send.link().clone());
         let (sender, receiver) = connection.split();
         let (receiver, reserve) = (Mutex::new(receiver), receives.div_ceil(2));
@@ -150,7 +138,7 @@ impl Connection {
     }
 }
 
-/// Names the mend for the one way in which a peer can fail a receive of the pool.
+/// Names the fix for the one way in which a peer can fail a receive of the pool.
 fn too_long(error: Error) -> Error {
     match error.kind() {
         kind @ ErrorKind::Completion(WcStatus::LOC_LEN_ERR | WcStatus::LOC_QP_OP_ERR) => {
@@ -162,18 +150,12 @@ fn too_long(error: Error) -> Error {
     }
 }
 
-impl Deref for Connection {
-    type Target = Link;
-
-    fn deref(&self) -> &Link {
-        &self.link
-    }
-}
-
 /// A message that has arrived. It dereferences to its bytes.
 ///
 /// It borrows a buffer of the pool until it is dropped. While half of the pool is borrowed, further
 /// messages are copied out, so a program may hold any number.
+#[derive(derive_more::Debug)]
+#[debug("Message({} bytes, immediate {immediate:?})", self.len())]
 pub struct Message {
     bytes: Bytes,
     immediate: Option<u32>,
@@ -210,14 +192,5 @@ impl Drop for Message {
             // It is refused only when the connection has ended.
             let _ = lock(&pool.receiver).post(std::mem::take(buffer));
         }
-    }
-}
-
-impl fmt::Debug for Message {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Message")
-            .field("len", &self.len())
-            .field("immediate", &self.immediate)
-            .finish()
     }
 }

@@ -29,7 +29,6 @@ use ::tokio::net::lookup_host;
 use ::tokio::sync::Mutex;
 use ib_verbs::{Error, ErrorKind, Failure, Result};
 
-use self::connection::Pool;
 pub use self::connection::{Connection, Message};
 use crate::{Incoming, Manager, Options, Target, ToTarget};
 
@@ -55,7 +54,7 @@ async fn addresses(target: Result<Target>) -> Result<Vec<SocketAddr>> {
 pub struct Listener {
     listener: Mutex<crate::Listener>,
     address: SocketAddr,
-    pool: Pool,
+    options: Options,
 }
 
 impl Listener {
@@ -67,8 +66,7 @@ impl Listener {
     ) -> Result<Self> {
         let (addresses, options) = (addresses(address.to_target()).await?, pooled(options)?);
         let listener = manager.listen(&addresses[..], &options)?;
-        let (address, pool) = (listener.local_addr(), Pool::of(&options));
-        Ok(Self { address, pool, listener: Mutex::new(listener) })
+        Ok(Self { address: listener.local_addr(), options, listener: Mutex::new(listener) })
     }
 
     /// The address, with the port that was picked for port 0.
@@ -79,7 +77,7 @@ impl Listener {
     /// As [`crate::Listener::accept`].
     pub async fn accept(&self) -> Result<Connection> {
         let mut listener = self.listener.lock().await;
-        poll_fn(|cx| listener.poll_accept(cx)).await.map(|it| Connection::new(it, self.pool))
+        poll_fn(|cx| listener.poll_accept(cx)).await.map(|it| Connection::new(it, &self.options))
     }
 
     /// The next request, to reject or to pass to [`Connection::accept`].
@@ -98,13 +96,13 @@ impl Connection {
     ) -> Result<Self, Failure<Vec<u8>>> {
         let options = pooled(options).map_err(|error| error.returning(Vec::new()))?;
         let connection = manager.connect_to(addresses(address.to_target()).await, &options).await?;
-        Ok(Self::new(connection, Pool::of(&options)))
+        Ok(Self::new(connection, &options))
     }
 
     /// As [`Incoming::accept`], for a request from [`Listener::incoming`]. Cancelling it rejects
     /// the request.
     pub async fn accept(request: Incoming, private_data: &[u8]) -> Result<Self> {
-        let pool = Pool::of(request.options());
-        Ok(Self::new(request.start(private_data)?.await?, pool))
+        let options = request.options().clone();
+        Ok(Self::new(request.start(private_data)?.await?, &options))
     }
 }

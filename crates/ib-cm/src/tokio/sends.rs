@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll, Wake, Waker};
 
 use ::tokio::sync::{Semaphore, oneshot};
+use ib_sys::lock;
 use ib_verbs::{Buffer, Error, ErrorKind, Failure, Request, WcStatus};
 
 use crate::Sender;
-use crate::wait::lock;
 
 type Outcome = Result<Buffer, Failure<Buffer>>;
 
@@ -20,7 +20,7 @@ type Outcome = Result<Buffer, Failure<Buffer>>;
 pub(super) struct Sends {
     state: Mutex<State>,
     /// One permit for each free place in the queue.
-    room: Semaphore,
+    free: Semaphore,
     waker: Waker,
 }
 
@@ -50,7 +50,7 @@ impl Sends {
         Arc::new_cyclic(|sends| Self {
             state: Mutex::new(State { sender, waiting: VecDeque::new(), broken: None }),
             // With a depth of 0, the post is to fail rather than wait.
-            room: Semaphore::new(depth.max(1) as usize),
+            free: Semaphore::new(depth.max(1) as usize),
             waker: Arc::new(Dispatcher(sends.clone())).into(),
         })
     }
@@ -61,7 +61,7 @@ impl Sends {
         buffer: Buffer,
         build: impl FnOnce(Buffer) -> Request<'static>,
     ) -> Outcome {
-        let permit = self.room.acquire().await.expect("the semaphore is never closed");
+        let permit = self.free.acquire().await.expect("the semaphore is never closed");
         let outcome = {
             let mut state = lock(&self.state);
             if let Err(failure) = state.sender.post_awaited(build(buffer)) {
@@ -69,8 +69,8 @@ impl Sends {
                 return Err(error.returning(request.into_buffer()));
             }
             permit.forget();
-            let (tell, outcome) = oneshot::channel();
-            state.waiting.push_back(tell);
+            let (result, outcome) = oneshot::channel();
+            state.waiting.push_back(result);
             outcome
         };
         self.dispatch();
@@ -79,9 +79,9 @@ impl Sends {
 
     fn dispatch(&self) {
         // Futures are told outside the lock, since a waker may run any code.
-        while let Some((tell, outcome)) = self.next_outcome() {
-            self.room.add_permits(1);
-            let _ = tell.send(outcome);
+        while let Some((result, outcome)) = self.next_outcome() {
+            self.free.add_permits(1);
+            let _ = result.send(outcome);
         }
     }
 

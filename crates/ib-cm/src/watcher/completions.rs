@@ -8,12 +8,12 @@ use std::sync::{Arc, Mutex, Weak};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use ib_sys::Process;
+use atomic_waker::AtomicWaker;
+use ib_sys::{Process, lock};
 use ib_verbs::{CompletionChannel, CompletionQueue, Context, Notify, ObjectId, Result};
 
-use super::mailbox::Mailbox;
+use super::id_state::IdState;
 use super::reactor::{Reactor, Registration, Source};
-use crate::wait::lock;
 
 /// What a CQ is armed for.
 const NOTHING: u8 = 0;
@@ -37,7 +37,7 @@ impl Channels {
             return Ok(channel);
         }
         let (raw, context) = (context.create_channel()?, context.clone());
-        let channel = Channel { raw, context, sleepers: Mutex::default() };
+        let channel = Channel { raw, context, cqs: Mutex::default() };
         let channel = Arc::new(reactor.register(Arc::new(channel))?);
         channels.push(Arc::downgrade(&channel));
         Ok(channel)
@@ -48,7 +48,7 @@ impl Channels {
 pub(crate) struct Channel {
     pub(crate) raw: CompletionChannel,
     context: Context,
-    sleepers: Mutex<HashMap<ObjectId, Arc<Sleeper>>>,
+    cqs: Mutex<HashMap<ObjectId, Arc<CqState>>>,
 }
 
 impl Source for Channel {
@@ -59,38 +59,37 @@ impl Source for Channel {
     /// An error means that the device is gone, which each of its ids hears for itself.
     fn read(&self) -> Result<()> {
         let cq = self.raw.next_event(Duration::ZERO)?;
-        let Some(sleeper) = cq.and_then(|cq| lock(&self.sleepers).get(&cq).cloned()) else {
+        let Some(cq_state) = cq.and_then(|cq| lock(&self.cqs).get(&cq).cloned()) else {
             return Ok(());
         };
         // One who is woken polls, and so sees a failure without a command.
-        if sleeper.armed.swap(NOTHING, SeqCst) == FAILURE {
-            sleeper.mailbox.upgrade().inspect(|mailbox| mailbox.end_if_failed());
+        if cq_state.armed.swap(NOTHING, SeqCst) == FAILURE {
+            cq_state.state.upgrade().inspect(|state| state.end_if_failed());
         }
-        sleeper.wake();
+        cq_state.wake();
         Ok(())
     }
 }
 
 #[derive(Debug)]
-struct Sleeper {
+struct CqState {
     /// It is cleared before the waker is taken, so a user who has left a waker and then finds
     /// [`NEXT`] here will be woken.
     armed: AtomicU8,
-    waker: Mutex<Option<Waker>>,
-    mailbox: Weak<Mailbox>,
+    waker: AtomicWaker,
+    state: Weak<IdState>,
 }
 
-impl Wake for Sleeper {
+impl Wake for CqState {
     fn wake(self: Arc<Self>) {
-        let waker = lock(&self.waker).take();
-        waker.into_iter().for_each(Waker::wake);
+        self.waker.wake();
     }
 }
 
 /// Wakes the user of one CQ, at a completion and at the end of its connection.
 #[derive(Debug)]
 pub(crate) struct CqWaker {
-    sleeper: Arc<Sleeper>,
+    cq_state: Arc<CqState>,
     cq: ObjectId,
     channel: Arc<Registration<Channel>>,
     process: Process,
@@ -100,27 +99,26 @@ impl CqWaker {
     pub(crate) fn new(
         channel: &Arc<Registration<Channel>>,
         cq: &CompletionQueue,
-        mailbox: &Arc<Mailbox>,
+        state: &Arc<IdState>,
     ) -> Self {
-        let (armed, waker) = (NOTHING.into(), Mutex::default());
-        let sleeper = Arc::new(Sleeper { armed, waker, mailbox: Arc::downgrade(mailbox) });
-        lock(&channel.source.sleepers).insert(cq.id(), sleeper.clone());
-        mailbox.wake_at_end(sleeper.clone().into());
-        Self { sleeper, cq: cq.id(), channel: channel.clone(), process: Process::current() }
+        let (armed, waker) = (NOTHING.into(), AtomicWaker::new());
+        let cq_state = Arc::new(CqState { armed, waker, state: Arc::downgrade(state) });
+        lock(&channel.source.cqs).insert(cq.id(), cq_state.clone());
+        state.wake_at_end(cq_state.clone().into());
+        Self { cq_state, cq: cq.id(), channel: channel.clone(), process: Process::current() }
     }
 
     /// Leaves `waker` in place of the last.
     pub(crate) fn register(&self, waker: &Waker) {
-        let earlier = lock(&self.sleeper.waker).replace(waker.clone());
-        drop(earlier);
+        self.cq_state.waker.register(waker);
     }
 
     /// Has the next completion wake the waker.
     pub(crate) fn arm(&self, cq: &CompletionQueue) -> Result<()> {
-        if self.sleeper.armed.swap(NEXT, SeqCst) == NEXT {
+        if self.cq_state.armed.swap(NEXT, SeqCst) == NEXT {
             return Ok(());
         }
-        cq.arm(Notify::Next).inspect_err(|_| self.sleeper.armed.store(NOTHING, SeqCst))
+        cq.arm(Notify::Next).inspect_err(|_| self.cq_state.armed.store(NOTHING, SeqCst))
     }
 
     /// Has the watcher end the connection when a send fails, even if nobody polls. A send's
@@ -133,8 +131,8 @@ impl CqWaker {
             // If the device has gone, the id hears of that.
             let _ = cq.arm(Notify::Solicited);
         }
-        if self.sleeper.armed.load(Relaxed) == NOTHING {
-            arm(&self.sleeper.armed, cq);
+        if self.cq_state.armed.load(Relaxed) == NOTHING {
+            arm(&self.cq_state.armed, cq);
         }
     }
 }
@@ -142,8 +140,8 @@ impl CqWaker {
 impl Drop for CqWaker {
     fn drop(&mut self) {
         if self.process.is_current() {
-            let sleeper = lock(&self.channel.source.sleepers).remove(&self.cq);
-            drop(sleeper);
+            let cq_state = lock(&self.channel.source.cqs).remove(&self.cq);
+            drop(cq_state);
         }
     }
 }

@@ -1,6 +1,5 @@
 //! A context's asynchronous events, read by the watcher for whoever asks.
 
-use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,8 +25,10 @@ impl DeviceEvents {
     }
 }
 
+#[derive(derive_more::Debug)]
 struct Reader {
     context: Context,
+    #[debug(skip)]
     handle: Handler,
 }
 
@@ -42,11 +43,5 @@ impl Source for Reader {
         };
         (self.handle)(event.clone());
         event.map(drop)
-    }
-}
-
-impl fmt::Debug for Reader {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.context.device().fmt(f)
     }
 }

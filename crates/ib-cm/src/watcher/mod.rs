@@ -3,7 +3,8 @@
 
 mod completions;
 mod device_events;
-mod mailbox;
+mod id_state;
+mod keepalive;
 mod reactor;
 mod tasks;
 mod watched;
@@ -16,7 +17,8 @@ use ib_verbs::Result;
 
 pub(crate) use self::completions::{Channel, Channels, CqWaker};
 pub use self::device_events::DeviceEvents;
-pub(crate) use self::mailbox::{Mailbox, failed, in_error};
+pub(crate) use self::id_state::{failed, in_error};
+pub(crate) use self::keepalive::Hosts;
 use self::reactor::Reactor;
 pub(crate) use self::reactor::Registration;
 pub(crate) use self::tasks::Timer;
@@ -37,7 +39,7 @@ impl Watcher {
             let shared = events.clone();
             let thread = spawn_service("ib-cm", move || {
                 let reason = shared.reactor.run();
-                shared.give_up(&reason);
+                shared.end_all(&reason);
                 shared.reactor.tasks.turn();
             })?;
             Ok(Self { events, thread: Some(thread) })

@@ -6,13 +6,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
-use ib_sys::Process;
+use ib_sys::{Process, lock};
 use ib_verbs::{Error, ErrorKind, Result};
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
 use super::tasks::Tasks;
-use crate::wait::{lock, os_error};
+use crate::wait::os_error;
 
 /// The token of the tasks' descriptor. The sources' count from 1.
 const TASKS: u64 = 0;

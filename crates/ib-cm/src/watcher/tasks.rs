@@ -1,7 +1,6 @@
 //! Futures and timers on the watcher's thread.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
@@ -10,11 +9,11 @@ use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
-use ib_sys::Process;
+use ib_sys::{Process, lock};
 use ib_verbs::Result;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use crate::wait::{lock, os_error};
+use crate::wait::os_error;
 
 /// Its descriptor becomes readable when the thread must cut a sleep short.
 #[derive(Debug)]
@@ -43,16 +42,12 @@ enum Thread {
 }
 
 /// Its wakers own it, so one that nothing can wake any more is dropped.
+#[derive(derive_more::Debug)]
 struct Task {
+    #[debug(skip)]
     future: Mutex<Option<Pin<Box<dyn Future<Output = ()> + Send>>>>,
     queued: AtomicBool,
     tasks: Weak<Tasks>,
-}
-
-impl fmt::Debug for Task {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Task").finish_non_exhaustive()
-    }
 }
 
 impl Wake for Task {
@@ -61,7 +56,7 @@ impl Wake for Task {
         let mut state = lock(&tasks.state);
         if state.thread != Thread::Stopped && !self.queued.swap(true, SeqCst) {
             state.ready.push_back(self);
-            tasks.rouse(&mut state);
+            tasks.interrupt_sleep(&mut state);
         }
     }
 }
@@ -126,7 +121,7 @@ impl Tasks {
     /// Makes the thread stop, and drops the tasks that wait for it.
     pub(super) fn stop(&self) {
         let mut state = lock(&self.state);
-        self.rouse(&mut state);
+        self.interrupt_sleep(&mut state);
         state.thread = Thread::Stopped;
         let left = (std::mem::take(&mut state.ready), std::mem::take(&mut state.timers));
         // Dropping a task drops its timers, which take the lock.
@@ -138,7 +133,7 @@ impl Tasks {
         let _ = self.interrupt.read();
     }
 
-    fn rouse(&self, state: &mut State) {
+    fn interrupt_sleep(&self, state: &mut State) {
         if matches!(state.thread, Thread::Asleep { .. }) {
             state.thread = Thread::Awake;
             let _ = self.interrupt.write(1);
@@ -174,7 +169,7 @@ impl Future for Timer {
         match state.thread {
             Thread::Stopped => return Poll::Pending,
             Thread::Asleep { until } if until.is_none_or(|it| *deadline < it) => {
-                tasks.rouse(&mut state);
+                tasks.interrupt_sleep(&mut state);
             }
             _ => {}
         }

@@ -7,21 +7,20 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use ib_sys::spawn_service;
+use ib_sys::{lock, spawn_service};
 use ib_verbs::{Error, QpControl, Result};
 
-use super::mailbox::Mailbox;
+use super::id_state::IdState;
 use super::reactor::{Reactor, Source};
 use crate::host::{Adapter, DeviceKey};
-use crate::wait::lock;
 use crate::{Address, Event, EventChannel, EventKind, Id, IdKey, PortSpace, Route};
 
-/// Hands each event to its id's mailbox.
+/// Hands each event to its id's state.
 #[derive(Debug)]
 pub(crate) struct Events {
     pub(crate) reactor: Arc<Reactor>,
     pub(super) channel: EventChannel,
-    mailboxes: Mutex<HashMap<IdKey, Arc<Mailbox>>>,
+    states: Mutex<HashMap<IdKey, Arc<IdState>>>,
     /// An id on each device that the manager has open, there only to hear of its removal. Drivers
     /// that cannot disassociate a context, such as rxe and siw, wait until it has been closed.
     monitors: Mutex<HashMap<DeviceKey, Id>>,
@@ -29,16 +28,16 @@ pub(crate) struct Events {
 
 impl Events {
     pub(super) fn new(channel: EventChannel, reactor: Arc<Reactor>) -> Result<Arc<Self>> {
-        let (mailboxes, monitors) = Default::default();
-        let events = Arc::new(Self { reactor, channel, mailboxes, monitors });
+        let (states, monitors) = Default::default();
+        let events = Arc::new(Self { reactor, channel, states, monitors });
         events.reactor.add(&events)?;
         Ok(events)
     }
 
     /// Nobody would hear of a disconnection any more, so everything ends now.
-    pub(super) fn give_up(&self, error: &Error) {
-        let mailboxes: Vec<_> = lock(&self.mailboxes).values().cloned().collect();
-        mailboxes.iter().for_each(|mailbox| mailbox.end(error.clone()));
+    pub(super) fn end_all(&self, error: &Error) {
+        let states: Vec<_> = lock(&self.states).values().cloned().collect();
+        states.iter().for_each(|state| state.end(error.clone()));
     }
 
     /// Whether a device that has been removed can come back.
@@ -66,14 +65,14 @@ impl Source for Events {
     }
 
     fn read(&self) -> Result<()> {
-        let event = self.channel.next_event(Duration::ZERO).inspect_err(|it| self.give_up(it))?;
+        let event = self.channel.next_event(Duration::ZERO).inspect_err(|it| self.end_all(it))?;
         let Some(event) = event else { return Ok(()) };
         if event.kind() == EventKind::DEVICE_REMOVAL {
             lock(&self.monitors).retain(|_, id| id.key() != event.id());
         }
-        let mailbox = lock(&self.mailboxes).get(&event.id()).cloned();
-        if let Some(mailbox) = mailbox {
-            mailbox.deliver(event);
+        let state = lock(&self.states).get(&event.id()).cloned();
+        if let Some(state) = state {
+            state.deliver(event);
         }
         Ok(())
     }
@@ -84,7 +83,7 @@ impl Source for Events {
 pub(crate) struct Watched {
     /// Always there until the drop.
     id: Option<Arc<Id>>,
-    pub(crate) mailbox: Arc<Mailbox>,
+    pub(crate) state: Arc<IdState>,
     pub(crate) events: Arc<Events>,
 }
 
@@ -95,9 +94,9 @@ impl Watched {
 
     /// Watches an id of the watcher's channel that has had no event yet.
     pub(crate) fn adopt(events: &Arc<Events>, id: Id) -> Self {
-        let mailbox = Arc::new(Mailbox::new(&events.reactor.tasks));
-        lock(&events.mailboxes).insert(id.key(), mailbox.clone());
-        Self { id: Some(Arc::new(id)), mailbox, events: events.clone() }
+        let state = Arc::new(IdState::new(&events.reactor.tasks));
+        lock(&events.states).insert(id.key(), state.clone());
+        Self { id: Some(Arc::new(id)), state, events: events.clone() }
     }
 
     pub(crate) fn id(&self) -> &Arc<Id> {
@@ -116,7 +115,7 @@ impl Watched {
 
     /// Has the watcher flush `qp` at the end.
     pub(crate) fn attach(&self, qp: Arc<QpControl>) -> Result<()> {
-        self.check_process().map(|()| self.mailbox.attach(self.id().clone(), qp))
+        self.check_process().map(|()| self.state.attach(self.id().clone(), qp))
     }
 
     /// Fails in a forked child, which has no watcher and must not touch the locks.
@@ -127,7 +126,7 @@ impl Watched {
     /// The next event that is no failure, and after the last of those the reason for the end.
     pub(crate) fn poll_event(&self, cx: &mut Context<'_>) -> Poll<Result<Event>> {
         self.check_process()?;
-        self.mailbox.poll_event(cx)
+        self.state.poll_event(cx)
     }
 
     /// Waits for an event of this kind, and passes over any other that is no failure.
@@ -138,7 +137,7 @@ impl Watched {
 
     /// The private data of the peer's rejection, or nothing.
     pub(crate) fn take_rejection(&self) -> Vec<u8> {
-        self.check_process().map(|()| self.mailbox.take_rejection()).unwrap_or_default()
+        self.check_process().map(|()| self.state.take_rejection()).unwrap_or_default()
     }
 }
 
@@ -147,9 +146,9 @@ impl Drop for Watched {
         if self.check_process().is_err() {
             return;
         }
-        lock(&self.events.mailboxes).remove(&self.id().key());
-        // The watcher may hold the mailbox a moment longer, but must not keep the id alive.
-        if self.mailbox.detach() {
+        lock(&self.events.states).remove(&self.id().key());
+        // The watcher may hold the state a moment longer, but must not keep the id alive.
+        if self.state.detach() {
             // Destroying it waits for the peer's answer or the driver's timeout (`destroy_cm_id`).
             let id = self.id.take();
             let _ = spawn_service("ib-cm-withdraw", move || drop(id));

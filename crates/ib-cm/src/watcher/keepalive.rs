@@ -11,16 +11,17 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use ib_sa::PathRecord;
+use ib_sys::lock;
 use ib_types::{Psn, Qpn};
 use ib_verbs::abi::LinkLayer;
 use ib_verbs::{Error, ErrorKind, Result};
 use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrStorage};
 
-use super::end::ip;
+use super::id_state::IdState;
+use super::watched::{Events, Watched};
 use crate::host::Adapter;
-use crate::wait::{before, lock, os_error};
-use crate::watcher::{Events, Mailbox, Watched};
+use crate::wait::{before, os_error};
 use crate::{Address, EventKind, Params, PortSpace, Route};
 
 /// The limit is cut into this many periods. After an answer there is a pause of `PAUSE`, and each
@@ -46,7 +47,7 @@ struct Key {
 #[derive(Debug, Default)]
 struct Connections {
     /// Each with its PSNs at the first miss.
-    mailboxes: Vec<(Weak<Mailbox>, Option<[Psn; 2]>)>,
+    states: Vec<(Weak<IdState>, Option<[Psn; 2]>)>,
     /// The attempts without an answer, since the last answer or handshake.
     misses: u32,
     /// The latest connection's, on InfiniBand. With it a probe needs no subnet administrator.
@@ -56,7 +57,7 @@ struct Connections {
 impl Hosts {
     /// Ends the connection of `watched` once its peer's host has been silent for `limit`.
     pub(crate) fn watch(&self, watched: &Watched, route: &Route, on: &Adapter, limit: Duration) {
-        let [mut source, mut peer] = [route.source, route.destination].map(ip);
+        let [mut source, mut peer] = route.ips();
         if [Duration::ZERO, Duration::MAX].contains(&limit)
             || source.ip() == peer.ip()
             || peer.ip().is_loopback()
@@ -77,7 +78,7 @@ impl Hosts {
             watched.events.reactor.tasks.spawn(probe_host(self.0.clone(), key, events));
         }
         let connections = entry.or_default();
-        connections.mailboxes.push((Arc::downgrade(&watched.mailbox), None));
+        connections.states.push((Arc::downgrade(&watched.state), None));
         (connections.misses, connections.path) = (0, route.path.filter(|_| is_infiniband));
     }
 }
@@ -85,7 +86,7 @@ impl Hosts {
 async fn probe_host(hosts: Arc<Mutex<HashMap<Key, Connections>>>, key: Key, events: Arc<Events>) {
     let (tasks, period) = (&events.reactor.tasks, key.limit / PERIODS);
     // A firewall may drop every TCP probe, so their silence counts only after one was answered.
-    let mut is_heard = !key.is_iwarp;
+    let mut has_answered = !key.is_iwarp;
     loop {
         let (path, attempt) = (lock(&hosts)[&key].path, tasks.sleep(period));
         let mut is_neighbour = false;
@@ -93,12 +94,12 @@ async fn probe_host(hosts: Arc<Mutex<HashMap<Key, Connections>>>, key: Key, even
             before(tasks.sleep(period), probe(&events, key, path, &mut is_neighbour)).await;
         let is_silent = match outcome {
             Some(Ok(())) => {
-                is_heard = true;
+                has_answered = true;
                 false
             }
             // A lack of descriptors or memory here says nothing of the peer.
             Some(Err(error)) if error.kind() == ErrorKind::Exhausted => false,
-            _ => is_heard || !is_neighbour,
+            _ => has_answered || !is_neighbour,
         };
         if !is_silent {
             tasks.sleep(period * PAUSE).await;
@@ -108,7 +109,7 @@ async fn probe_host(hosts: Arc<Mutex<HashMap<Key, Connections>>>, key: Key, even
         let mut all = lock(&hosts);
         let Some(connections) = all.get_mut(&key) else { return };
         connections.record(is_silent, &key);
-        if connections.mailboxes.is_empty() {
+        if connections.states.is_empty() {
             all.remove(&key);
             return;
         }
@@ -121,17 +122,17 @@ impl Connections {
         // Attempts are counted, and not the time, which also passes while this process is stopped.
         let misses = if is_silent { self.misses + 1 } else { 0 };
         self.misses = misses % (PERIODS - PAUSE);
-        self.mailboxes.retain_mut(|(mailbox, psns)| {
-            let Some(mailbox) = mailbox.upgrade() else { return false };
+        self.states.retain_mut(|(state, psns)| {
+            let Some(state) = state.upgrade() else { return false };
             if misses == 1 {
-                *psns = mailbox.psns();
+                *psns = state.psns();
             // A probe needs ARP and a connection does not, so one that carries packets is spared.
-            } else if misses == PERIODS - PAUSE && mailbox.psns() == *psns {
+            } else if misses == PERIODS - PAUSE && state.psns() == *psns {
                 let (host, silence) = (key.peer.ip(), key.limit / PERIODS * misses);
                 let text = format!("the peer's host, {host}, has not answered for {silence:.1?}");
-                mailbox.end(Error::new(ErrorKind::Disconnected, text).with_errno(libc::ETIMEDOUT));
+                state.end(Error::new(ErrorKind::Disconnected, text).with_errno(libc::ETIMEDOUT));
             }
-            mailbox.ending().is_none()
+            state.ending().is_none()
         });
     }
 }

@@ -4,27 +4,29 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll, Waker};
 
+use atomic_waker::AtomicWaker;
+use ib_sys::lock;
 use ib_types::Psn;
 use ib_verbs::{Error, ErrorKind, QpChange, QpControl, QpState, Result};
 
 use super::tasks::Tasks;
-use crate::wait::lock;
 use crate::{Event, EventKind, Id};
 
 #[derive(Debug)]
-pub(crate) struct Mailbox {
-    state: Mutex<State>,
+pub(crate) struct IdState {
+    inner: Mutex<Inner>,
     /// Why the id is of no more use. It is set under the lock, once the queue pair is in ERR.
     ending: OnceLock<Error>,
     /// What failed the queue pair before that, if a completion tells of it only afterwards.
     cause: OnceLock<Error>,
+    /// Of whoever waits for an event.
+    waker: AtomicWaker,
     tasks: Arc<Tasks>,
 }
 
 #[derive(Debug, Default)]
-struct State {
+struct Inner {
     events: VecDeque<Event>,
-    waker: Option<Waker>,
     rejection: Vec<u8>,
     /// There from the queue pair's joining until the id is about to be destroyed.
     connection: Option<Connection>,
@@ -78,75 +80,68 @@ pub(crate) fn in_error(is_iwarp: bool) -> Error {
     )
 }
 
-impl Mailbox {
+impl IdState {
     pub(super) fn new(tasks: &Arc<Tasks>) -> Self {
-        let (state, ending, cause) = Default::default();
-        Self { state, ending, cause, tasks: tasks.clone() }
+        let (inner, ending, cause, waker) = Default::default();
+        Self { inner, ending, cause, waker, tasks: tasks.clone() }
     }
 
     pub(super) fn deliver(&self, event: Event) {
-        let mut state = lock(&self.state);
+        let mut inner = lock(&self.inner);
         let reason = match (event.kind(), event.error()) {
             (EventKind::TIMEWAIT_EXIT, _) => return,
             // A connection keeps its path, or else fails by itself.
-            (EventKind::ADDR_CHANGE, _) if state.connection.is_some() => return,
+            (EventKind::ADDR_CHANGE, _) if inner.connection.is_some() => return,
             (EventKind::DISCONNECTED, _) if self.ending.get().is_some() => return,
-            (EventKind::DISCONNECTED, _) => match &state.connection {
+            (EventKind::DISCONNECTED, _) => match &inner.connection {
                 Some(it) if it.is_iwarp() || it.has_failed() => in_error(it.is_iwarp()),
                 _ => Error::new(ErrorKind::Disconnected, "the peer has disconnected"),
             },
             (_, Some(error)) => {
                 if error.kind() == ErrorKind::Rejected {
-                    state.rejection = event.private_data().to_vec();
+                    inner.rejection = event.private_data().to_vec();
                 }
                 error
             }
             (kind, None) => {
-                if let Some(connection) = &mut state.connection {
+                if let Some(connection) = &mut inner.connection {
                     connection.is_established |= kind == EventKind::ESTABLISHED;
                 }
-                state.events.push_back(event);
-                let waker = state.waker.take();
-                drop(state);
-                return waker.into_iter().for_each(Waker::wake);
+                inner.events.push_back(event);
+                drop(inner);
+                return self.waker.wake();
             }
         };
-        drop(state);
+        drop(inner);
         self.end(reason);
     }
 
     /// Has the end flush `qp` and disconnect `id`.
     pub(super) fn attach(&self, id: Arc<Id>, qp: Arc<QpControl>) {
         let connection = Connection { id, qp, is_established: false, wakers: Vec::new() };
-        lock(&self.state).connection = Some(connection);
+        lock(&self.inner).connection = Some(connection);
     }
 
     /// Has the end wake `waker` too.
     pub(crate) fn wake_at_end(&self, waker: Waker) {
-        if let Some(connection) = &mut lock(&self.state).connection {
+        if let Some(connection) = &mut lock(&self.inner).connection {
             connection.wakers.push(waker);
         }
     }
 
     /// Lets go of the id, the queue pair and the wakers. Says whether an iWARP handshake is open.
     pub(super) fn detach(&self) -> bool {
-        let State { connection, .. } = { std::mem::take(&mut *lock(&self.state)) };
+        self.waker.take();
+        let Inner { connection, .. } = { std::mem::take(&mut *lock(&self.inner)) };
         connection.is_some_and(|it| it.is_iwarp() && !it.is_established)
     }
 
     /// The next event that is no failure, and after the last of those the reason for the end.
     pub(super) fn poll_event(&self, cx: &mut Context<'_>) -> Poll<Result<Event>> {
-        let mut state = lock(&self.state);
-        if let Some(event) = state.events.pop_front() {
-            return Poll::Ready(Ok(event));
-        }
-        if let Some(reason) = self.ending() {
-            return Poll::Ready(Err(reason.clone()));
-        }
-        let earlier = state.waker.replace(cx.waker().clone());
-        drop(state);
-        drop(earlier);
-        Poll::Pending
+        self.waker.register(cx.waker());
+        let next = lock(&self.inner).events.pop_front().map(Ok).or(self.ending().cloned().map(Err));
+        // A waker that stayed might keep its task, and with that the connection, alive.
+        next.inspect(|_| drop(self.waker.take())).map_or(Poll::Pending, Poll::Ready)
     }
 
     #[inline]
@@ -157,22 +152,23 @@ impl Mailbox {
 
     /// The private data of the peer's rejection, or nothing.
     pub(super) fn take_rejection(&self) -> Vec<u8> {
-        std::mem::take(&mut lock(&self.state).rejection)
+        std::mem::take(&mut lock(&self.inner).rejection)
     }
 
     /// Flushes the queue pair, tells or answers the peer, and wakes whoever waits.
     pub(crate) fn end(&self, reason: Error) {
-        let mut state = lock(&self.state);
+        let mut inner = lock(&self.inner);
         if self.ending.get().is_some() {
             return;
         }
-        let mut wakers = Vec::from_iter(state.waker.take());
-        if let Some(connection) = &mut state.connection {
+        let mut wakers = Vec::new();
+        if let Some(connection) = &mut inner.connection {
             connection.close();
             wakers.append(&mut connection.wakers);
         }
         let _ = self.ending.set(reason);
-        drop(state);
+        drop(inner);
+        wakers.extend(self.waker.take());
         // The caller may be polling under a lock that one of them takes.
         self.tasks.spawn(async move { wakers.into_iter().for_each(Waker::wake) });
     }
@@ -186,16 +182,16 @@ impl Mailbox {
 
     /// The queue pair's packet sequence numbers, which most devices keep up to date.
     pub(crate) fn psns(&self) -> Option<[Psn; 2]> {
-        let status = lock(&self.state).connection.as_ref()?.qp.query().ok()?;
+        let status = lock(&self.inner).connection.as_ref()?.qp.query().ok()?;
         Some([status.recv_psn, status.send_psn])
     }
 
     /// Ends it if the device has failed the queue pair.
     pub(super) fn end_if_failed(&self) {
-        let state = lock(&self.state);
+        let inner = lock(&self.inner);
         let has_failed = self.ending.get().is_none()
-            && state.connection.as_ref().is_some_and(Connection::has_failed);
-        drop(state);
+            && inner.connection.as_ref().is_some_and(Connection::has_failed);
+        drop(inner);
         if has_failed {
             self.end(failed("a request has failed, and its completion says why"));
         }

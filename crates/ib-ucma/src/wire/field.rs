@@ -2,42 +2,41 @@
 
 use ib_types::{Gid, Guid, Lid, Mtu, PKey, Psn, QKey, Qpn, Rate, ServiceId};
 
-use super::Error;
+use super::error::Error;
 use crate::abi::{RejectReason, SidrStatus};
 
-/// A value that takes `bits` from bit `at`. Arrays and structs know their own length, and start
-/// on a byte.
+/// The `bits` from bit `at`, which hold the field `name`.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub(super) name: &'static str,
+    pub(super) at: usize,
+    pub(super) bits: usize,
+}
+
+impl Place {
+    pub(super) const START: Self = Self { name: "", at: 0, bits: 0 };
+}
+
+/// A value with a place. Arrays and structs know their own length, and start on a byte.
 pub(super) trait Field: Sized {
-    fn get(bytes: &[u8], at: usize, bits: usize) -> Self;
+    fn get(bytes: &[u8], place: Place) -> Self;
 
     /// The bits must be zero before.
-    fn put(
-        &self,
-        bytes: &mut [u8],
-        at: usize,
-        bits: usize,
-        name: &'static str,
-    ) -> Result<(), Error>;
+    fn put(&self, bytes: &mut [u8], place: Place) -> Result<(), Error>;
 }
 
 impl Field for u64 {
-    fn get(bytes: &[u8], at: usize, bits: usize) -> Self {
+    fn get(bytes: &[u8], Place { at, bits, .. }: Place) -> Self {
         let end = at + bits;
         let covering = &bytes[at / 8..end.div_ceil(8)];
         let word = covering.iter().fold(0, |word, &byte| word << 8 | u128::from(byte));
         (word >> (end.next_multiple_of(8) - end) & ((1 << bits) - 1)) as u64
     }
 
-    fn put(
-        &self,
-        bytes: &mut [u8],
-        at: usize,
-        bits: usize,
-        field: &'static str,
-    ) -> Result<(), Error> {
+    fn put(&self, bytes: &mut [u8], Place { name, at, bits }: Place) -> Result<(), Error> {
         let (value, end) = (u128::from(*self), at + bits);
         if value >> bits != 0 {
-            return Err(Error::TooLarge { field, value: *self, bits });
+            return Err(Error::TooLarge { field: name, value: *self, bits });
         }
         let word = (value << (end.next_multiple_of(8) - end)).to_le_bytes();
         let covering = bytes[at / 8..end.div_ceil(8)].iter_mut().rev();
@@ -47,11 +46,11 @@ impl Field for u64 {
 }
 
 impl<const N: usize> Field for [u8; N] {
-    fn get(bytes: &[u8], at: usize, _: usize) -> Self {
+    fn get(bytes: &[u8], Place { at, .. }: Place) -> Self {
         core::array::from_fn(|index| bytes[at / 8 + index])
     }
 
-    fn put(&self, bytes: &mut [u8], at: usize, _: usize, _: &'static str) -> Result<(), Error> {
+    fn put(&self, bytes: &mut [u8], Place { at, .. }: Place) -> Result<(), Error> {
         bytes[at / 8..][..N].copy_from_slice(self);
         Ok(())
     }
@@ -60,20 +59,14 @@ impl<const N: usize> Field for [u8; N] {
 macro_rules! by_way_of {
     ($($ty:ty: $inner:ty, $from:expr, $to:expr;)*) => {$(
         impl Field for $ty {
-            fn get(bytes: &[u8], at: usize, bits: usize) -> Self {
+            fn get(bytes: &[u8], place: Place) -> Self {
                 let from: fn($inner) -> Self = $from;
-                from(Field::get(bytes, at, bits))
+                from(Field::get(bytes, place))
             }
 
-            fn put(
-                &self,
-                bytes: &mut [u8],
-                at: usize,
-                bits: usize,
-                name: &'static str,
-            ) -> Result<(), Error> {
+            fn put(&self, bytes: &mut [u8], place: Place) -> Result<(), Error> {
                 let to: fn(Self) -> $inner = $to;
-                to(*self).put(bytes, at, bits, name)
+                to(*self).put(bytes, place)
             }
         }
     )*};
@@ -117,27 +110,24 @@ macro_rules! packed {
 
         impl Default for $name {
             fn default() -> Self {
-                Field::get(&[0; super::MAD_LEN], 0, 0)
+                Field::get(&[0; MAD_LEN], Place::START)
             }
         }
 
         impl Field for $name {
-            fn get(bytes: &[u8], at: usize, _: usize) -> Self {
+            fn get(bytes: &[u8], Place { at, .. }: Place) -> Self {
                 Self {$(
-                    $field: Field::get(bytes, at + $byte * 8 $(+ $bit)?, packed!(@bits $ty $(, $bits)?)),
+                    $field: Field::get(bytes, packed!(@ $field, at + $byte * 8 $(+ $bit)?, $ty $(, $bits)?)),
                 )*}
             }
 
-            fn put(&self, bytes: &mut [u8], at: usize, _: usize, _: &'static str) -> Result<(), Error> {
-                $(
-                    let bits = packed!(@bits $ty $(, $bits)?);
-                    self.$field.put(bytes, at + $byte * 8 $(+ $bit)?, bits, stringify!($field))?;
-                )*
+            fn put(&self, bytes: &mut [u8], Place { at, .. }: Place) -> Result<(), Error> {
+                $(self.$field.put(bytes, packed!(@ $field, at + $byte * 8 $(+ $bit)?, $ty $(, $bits)?))?;)*
                 Ok(())
             }
         }
     )*};
-    (@bits $ty:ty) => { 8 * size_of::<$ty>() };
-    (@bits $ty:ty, $bits:literal) => { $bits };
+    (@ $field:ident, $at:expr, $ty:ty) => { packed!(@ $field, $at, $ty, 8 * size_of::<$ty>()) };
+    (@ $field:ident, $at:expr, $ty:ty, $bits:expr) => { Place { name: stringify!($field), at: $at, bits: $bits } };
 }
 pub(super) use packed;

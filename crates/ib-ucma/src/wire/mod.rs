@@ -5,29 +5,27 @@
 //! and encoding sends them as zero.
 //!
 //! ```
-//! use ib_cm::wire::{Dreq, Message};
+//! use ib_ucma::wire::{Dreq, Message};
 //! use ib_types::Qpn;
 //!
 //! let goodbye = Dreq { local_comm_id: 1, remote_qpn: Qpn::new(17), ..Dreq::default() };
 //! let mad = Message::Dreq(goodbye).encode(0x99)?;
 //! assert_eq!(Message::decode(&mad)?, (0x99, Message::Dreq(goodbye)));
-//! # Ok::<(), ib_cm::wire::Error>(())
+//! # Ok::<(), ib_ucma::wire::Error>(())
 //! ```
 
-#![forbid(unsafe_code)]
-
 mod credits;
+mod error;
 mod field;
 mod ip;
 mod messages;
-
-use core::fmt;
 
 use ib_sa::abi::{MadHdr, Method};
 use zerocopy::{FromBytes, IntoBytes};
 
 pub use self::credits::CreditOffer;
-use self::field::Field;
+pub use self::error::{Error, MAD_LEN};
+use self::field::{Field, Place};
 pub use self::ip::IpHeader;
 pub use self::messages::*;
 
@@ -45,9 +43,6 @@ pub mod limits {
     /// Its acceptance or rejection.
     pub const LOOKUP_REPLY: usize = 136;
 }
-
-/// The length of a management datagram.
-pub const MAD_LEN: usize = 256;
 const HEADER_LEN: usize = size_of::<MadHdr>();
 /// The base version, the management class and the class version.
 const CLASS: [u8; 3] = [1, 7, 2];
@@ -66,13 +61,13 @@ macro_rules! message {
         impl Message {
             fn write(&self, body: &mut [u8]) -> Result<u16, Error> {
                 match self {
-                    $(Self::$name(it) => it.put(body, 0, 0, "").map(|()| $attribute),)*
+                    $(Self::$name(it) => it.put(body, Place::START).map(|()| $attribute),)*
                 }
             }
 
             fn read(attribute: u16, body: &[u8]) -> Result<Self, Error> {
                 match attribute {
-                    $($attribute => Ok(Self::$name(Field::get(body, 0, 0))),)*
+                    $($attribute => Ok(Self::$name(Field::get(body, Place::START))),)*
                     _ => Err(Error::UnknownAttribute { attribute }),
                 }
             }
@@ -125,38 +120,3 @@ impl Message {
         Ok((header.tid.get(), Self::read(header.attr_id.get(), body)?))
     }
 }
-
-/// Why a message cannot be encoded or decoded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "each variant explains its fields")]
-pub enum Error {
-    /// There are only `len` bytes.
-    Short { len: usize },
-    /// The datagram, of this management `class` and `version`, is no message of version 2 of
-    /// communication management.
-    OtherClass { class: u8, version: u8 },
-    /// The `attribute` is none of [`Message`]'s.
-    UnknownAttribute { attribute: u16 },
-    /// The `value` of a `field` takes more than its `bits`.
-    TooLarge { field: &'static str, value: u64, bits: usize },
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Short { len } => write!(f, "a datagram has {MAD_LEN} bytes, but there are {len}"),
-            Self::OtherClass { class, version } => {
-                write!(f, "the datagram, of class {class:#x} version {version}, is no CM message")
-            }
-            Self::UnknownAttribute { attribute } => {
-                write!(f, "CM attribute {attribute:#x} is unknown")
-            }
-            Self::TooLarge { field, value, bits } => {
-                write!(f, "`{field}` is {value}, but has {bits} bits")
-            }
-        }
-    }
-}
-
-impl core::error::Error for Error {}

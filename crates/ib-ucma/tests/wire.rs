@@ -3,9 +3,9 @@
 
 use core::net::{IpAddr, SocketAddr};
 
-use ib_cm::abi::{PortSpace, RejectReason, SidrStatus, UDP_QKEY};
-use ib_cm::wire::*;
 use ib_types::{Gid, Guid, Lid, Mtu, PKey, Qpn};
+use ib_ucma::abi::{PortSpace, RejectReason, SidrStatus, UDP_QKEY};
+use ib_ucma::wire::*;
 use zerocopy::IntoBytes;
 
 fn captures() -> impl Iterator<Item = (&'static str, [u8; MAD_LEN])> {

@@ -5,8 +5,8 @@
 
 use ib_types::{Gid, Guid, Lid, Mtu, PKey, Psn, QKey, Qpn, Rate, ServiceId};
 
-use super::Error;
-use super::field::{Field, packed};
+use super::error::{Error, MAD_LEN};
+use super::field::{Field, Place, packed};
 use crate::abi::{RejectReason, SidrStatus};
 
 packed! {
