@@ -14,8 +14,11 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 const CLASS_ERROR: u32 = 1 << 31;
 
 /// Why a call failed: DAT's return code, and a text that names the cause.
-#[derive(Clone)]
-#[doc(alias = "DAT_RETURN")]
+// `unwrap` and a failing `main` show the `Debug` form, so that has the text too.
+#[derive(Clone, derive_more::Debug, thiserror::Error)]
+#[debug("{self}")]
+#[error("{cause} (DAT_{kind:?})")]
+#[doc(alias = "DAT_RETURN", alias = "dat_strerror")]
 pub struct Error {
     kind: ReturnType,
     subtype: ReturnSubtype,
@@ -109,22 +112,6 @@ impl<T> From<ib_verbs::Failure<T>> for Error {
         ib_verbs::Error::from(failure).into()
     }
 }
-
-impl fmt::Display for Error {
-    #[doc(alias = "dat_strerror")]
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} (DAT_{:?})", self.cause, self.kind)
-    }
-}
-
-/// Prints the text, because `unwrap` and a failing `main` show this form.
-impl fmt::Debug for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl std::error::Error for Error {}
 
 /// An [`Error`] together with what the failed call had been given, so that no buffer is lost.
 pub type Failure<T> = ib_verbs::Failure<T, Error>;

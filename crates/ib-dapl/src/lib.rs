@@ -58,24 +58,27 @@
 //! A post borrows its dispatcher as `&mut`, so neither it nor the completion takes a lock. To send
 //! and receive on two threads, share the endpoint and give it [two dispatchers](Dispatchers).
 //!
-//! Each adapter has one sleeping thread, which carries connections forward whatever the program is
-//! doing.
+//! The connection manager's thread carries connections forward whatever the program is doing.
 
 #![forbid(unsafe_code)]
 
 mod adapter;
-mod agent;
+mod cm;
 mod codes;
 mod dispatcher;
 mod endpoint;
 mod error;
 mod event;
-mod memory;
+mod event_queue;
+mod ids;
+mod lock;
+mod region;
 mod registry;
+mod request;
 mod service;
 mod shared_queue;
-mod sys;
 mod transfer;
+mod window;
 mod zone;
 
 #[doc(no_inline)]
@@ -85,14 +88,18 @@ pub use self::{
     adapter::{Adapter, AdapterAttributes, AdapterInfo},
     codes::{CompletionFlags, EndpointState, EventNumber, Operation, Privileges},
     codes::{ReturnSubtype, ReturnType, Status},
-    dispatcher::{Dispatcher, DispatcherId, Notifier, Waker},
-    endpoint::{Dispatchers, Endpoint, EndpointAttributes, EndpointId},
+    dispatcher::{Dispatcher, Notifier},
+    endpoint::{Dispatchers, Endpoint, EndpointAttributes},
     error::{Error, Failure, Result},
     event::{AsyncEvent, ConnectionEvent, Event, Subject},
-    memory::{Region, Window},
+    event_queue::Waker,
+    ids::{DispatcherId, EndpointId, SharedQueueId},
+    region::Region,
     registry::{Entry, Registry},
-    service::{ConnectionRequest, ServicePoint},
-    shared_queue::{SharedQueue, SharedQueueId},
+    request::ConnectionRequest,
+    service::ServicePoint,
+    shared_queue::SharedQueue,
     transfer::{Completion, Transfer},
+    window::Window,
     zone::Zone,
 };

@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use encoding_rs::UTF_8;
+
 use crate::{Error, Result, ReturnSubtype, ReturnType};
 
 /// Where Debian keeps the file, and where Red Hat does.
@@ -64,12 +66,13 @@ impl Registry {
         Self::read(chosen.map_or_else(|| usual().into(), PathBuf::from))
     }
 
-    /// Reads a file of up to 1 MiB: in UTF-8, or in UTF-16 with a byte order mark.
+    /// Reads a file of up to 1 MiB: in UTF-8, or in UTF-16 with a byte order mark. A stray byte,
+    /// as of Latin-1 in a comment, does not spoil the rest.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let (path, mut bytes) = (path.as_ref(), Vec::new());
         let read = File::open(path).and_then(|it| it.take(MAX_BYTES + 1).read_to_end(&mut bytes));
         let (kind, cause) = match read {
-            Ok(len) if len as u64 <= MAX_BYTES => return Ok(Self::parse(&decode(&bytes))),
+            Ok(len) if len as u64 <= MAX_BYTES => return Ok(Self::parse(&UTF_8.decode(&bytes).0)),
             Ok(_) => (ReturnType::INVALID_PARAMETER, "it is longer than 1 MiB".into()),
             Err(error) => (ReturnType::PROVIDER_NOT_FOUND, error.to_string()),
         };
@@ -114,18 +117,6 @@ impl Registry {
             Error::new(ReturnType::PROVIDER_NOT_FOUND, text)
                 .detailed(ReturnSubtype::NAME_NOT_REGISTERED)
         })
-    }
-}
-
-/// A stray byte, as of Latin-1 in a comment, does not spoil the rest.
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&Vec::from_iter(bytes.as_chunks().0.iter().copied().map(unit)))
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
     }
 }
 

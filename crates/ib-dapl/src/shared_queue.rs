@@ -4,13 +4,9 @@ use std::sync::Arc;
 
 use ib_verbs::{CompletionQueue, ObjectId, Receive, SharedReceiveQueue};
 
-use crate::dispatcher::{Inbox, Notice, wrong_dispatcher};
-use crate::{Buffer, Dispatcher, Dispatchers, Endpoint, EndpointAttributes, Failure, Result};
-use crate::{ReturnSubtype, Subject, Zone};
-
-/// Names a [`SharedQueue`] in events. It is never reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct SharedQueueId(ObjectId);
+use crate::dispatcher::wrong_dispatcher;
+use crate::event_queue::{EventQueue, Notice};
+use crate::{Buffer, Dispatcher, Failure, Result, ReturnSubtype, SharedQueueId, Subject, Zone};
 
 /// Receives that several endpoints draw on. A clone is the same queue.
 ///
@@ -25,39 +21,33 @@ pub struct SharedQueue(Arc<Handle>);
 #[derive(Debug)]
 struct Handle {
     id: ObjectId,
-    inbox: Arc<Inbox>,
+    events: Arc<EventQueue>,
     zone: Zone,
 }
 
-impl SharedQueue {
-    pub(crate) fn new(
-        zone: &Zone,
+impl Zone {
+    /// Makes a shared queue for `capacity` receives of up to `segments` chained buffers each, all
+    /// of which complete on `receives`.
+    #[doc(alias = "dat_srq_create")]
+    pub fn create_shared_queue(
+        &self,
         capacity: u32,
         segments: u32,
         receives: &mut Dispatcher,
-    ) -> Result<Self> {
-        zone.adapter.check_owns(receives, ReturnSubtype::INVALID_HANDLE_EVD_RECV)?;
-        let queue = zone.pd.create_srq(capacity, segments, &mut receives.cq)?;
-        let id = queue.id();
-        zone.adapter.board().lock()?.subjects.insert(id, Subject::SharedQueue(SharedQueueId(id)));
+    ) -> Result<SharedQueue> {
+        self.adapter.check_owns(receives, ReturnSubtype::INVALID_HANDLE_EVD_RECV)?;
+        let queue = self.pd.create_srq(capacity, segments, &mut receives.cq)?;
+        let (id, events) = (queue.id(), receives.events.clone());
+        self.adapter.cm().lock()?.subjects.insert(id, Subject::SharedQueue(SharedQueueId(id)));
         receives.shared_queues.push(queue);
-        Ok(Self(Arc::new(Handle { id, inbox: receives.inbox.clone(), zone: zone.clone() })))
+        Ok(SharedQueue(Arc::new(Handle { id, events, zone: self.clone() })))
     }
+}
 
+impl SharedQueue {
     /// What events name it by.
     pub fn id(&self) -> SharedQueueId {
         SharedQueueId(self.0.id)
-    }
-
-    /// Makes an unconnected endpoint that receives from this queue, and so on its dispatcher. The
-    /// attributes for receives do not count.
-    #[doc(alias = "dat_ep_create_with_srq")]
-    pub fn create_endpoint<'a>(
-        &self,
-        attributes: &EndpointAttributes,
-        dispatchers: impl Into<Dispatchers<'a>>,
-    ) -> Result<Endpoint> {
-        Endpoint::new(&self.0.zone, Some(self.clone()), attributes, dispatchers.into())
     }
 
     /// Posts a receive into the buffer's whole capacity. A refusal hands it back.
@@ -98,6 +88,10 @@ impl SharedQueue {
         Ok(receives.shared_queues[self.index(receives)?].arm(watermark)?)
     }
 
+    pub(crate) fn zone(&self) -> &Zone {
+        &self.0.zone
+    }
+
     #[inline]
     pub(crate) fn queue<'a>(
         &self,
@@ -116,9 +110,9 @@ impl SharedQueue {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        if let Ok(mut state) = self.zone.adapter.board().lock() {
+        if let Ok(mut state) = self.zone.adapter.cm().lock() {
             state.subjects.remove(&self.id);
         }
-        self.inbox.post(Notice::QueueDropped(self.id));
+        self.events.post(Notice::QueueDropped(self.id));
     }
 }

@@ -13,15 +13,15 @@ use crate::{RemoteBuffer, Status};
 pub struct Transfer<'a> {
     pub(crate) request: Request<'a>,
     /// The most bytes that the other end takes or has.
-    pub(crate) room: u64,
+    pub(crate) remote_len: u64,
     pub(crate) is_read: bool,
     pub(crate) is_suppressed: bool,
 }
 
 impl<'a> Transfer<'a> {
     #[inline(always)]
-    fn new(request: Request<'a>, room: u64) -> Self {
-        Self { request, room, is_read: false, is_suppressed: false }
+    fn new(request: Request<'a>, remote_len: u64) -> Self {
+        Self { request, remote_len, is_read: false, is_suppressed: false }
     }
 
     /// Sends a message to the peer's next receive.

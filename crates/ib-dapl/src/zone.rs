@@ -1,9 +1,10 @@
 //! Protection zones.
 
+use std::sync::{Arc, Weak};
+
 use ib_verbs::{ProtectionDomain, Receive};
 
-use crate::{Adapter, Buffer, Dispatcher, Dispatchers, Endpoint, EndpointAttributes, Error};
-use crate::{Failure, Privileges, Region, Result, ReturnType, SharedQueue};
+use crate::{Adapter, Buffer, Error, Failure, Privileges, Region, Result, ReturnType};
 
 /// Memory and endpoints that may be used together.
 #[derive(Clone, Debug)]
@@ -11,6 +12,14 @@ use crate::{Failure, Privileges, Region, Result, ReturnType, SharedQueue};
 pub struct Zone {
     pub(crate) pd: ProtectionDomain,
     pub(crate) adapter: Adapter,
+}
+
+impl Adapter {
+    /// Makes a protection zone.
+    #[doc(alias = "dat_pz_create")]
+    pub fn create_zone(&self) -> Result<Zone> {
+        Ok(Zone { pd: self.0.context.create_pd()?, adapter: self.clone() })
+    }
 }
 
 impl Zone {
@@ -30,7 +39,7 @@ impl Zone {
     /// Registers the bytes of `memory` where they lie. [`Buffer::into_vec`] gives them back.
     #[doc(alias = "DAT_MEM_TYPE_VIRTUAL")]
     pub fn register(&self, memory: Vec<u8>) -> Result<Buffer, Failure<Vec<u8>>> {
-        Ok(self.pd.register(memory).map_err(|it| it.map(|memory| memory))?)
+        self.pd.register(memory).map_err(Failure::convert)
     }
 
     /// Opens a buffer of this zone to the peers of its endpoints. With no privileges, they reach it
@@ -40,14 +49,17 @@ impl Zone {
         buffer: Buffer,
         privileges: Privileges,
     ) -> Result<Region, Failure<Buffer>> {
-        Region::new(self, buffer, privileges)
+        match self.check_owns(&buffer) {
+            Ok(()) => Region::new(&self.pd, buffer, privileges),
+            Err(error) => Err(error.returning(buffer)),
+        }
     }
 
     /// Registers the memory of `region`, which may be another zone's, once more with `privileges`.
     /// Each of the two outlives the other.
     #[doc(alias = "DAT_MEM_TYPE_LMR")]
     pub fn register_over(&self, region: &Region, privileges: Privileges) -> Result<Region> {
-        region.again(self, privileges)
+        region.again(&self.pd, privileges)
     }
 
     /// The `len` bytes that this adapter's users know by `cookie`. The first to ask allocates them,
@@ -56,38 +68,29 @@ impl Zone {
     /// Those who ask in the same zone for the same privileges share the registration too.
     #[doc(alias = "DAT_MEM_TYPE_SHARED_VIRTUAL")]
     pub fn share(&self, cookie: &[u8; 40], len: usize, privileges: Privileges) -> Result<Region> {
-        Region::shared(self, cookie, len, privileges)
+        let mut table = self.adapter.0.shared_regions.lock()?;
+        table.retain(|_, users| {
+            users.retain(|it| it.strong_count() > 0);
+            !users.is_empty()
+        });
+        let users = table.entry(*cookie).or_default();
+        let known: Vec<_> = users.iter().filter_map(Weak::upgrade).map(Region).collect();
+        let same = known.iter().find(|it| it.0.pd.is(&self.pd) && it.privileges() == privileges);
+        let region = match (known.first(), same) {
+            (Some(first), _) if first.size() != len => {
+                let text = "the memory of this cookie has {} bytes, not {}";
+                let sizes = [first.size() as u64, len as u64];
+                return Err(Error::with_numbers(ReturnType::INVALID_PARAMETER, text, sizes));
+            }
+            (_, Some(same)) => return Ok(same.clone()),
+            (Some(first), None) => self.register_over(first, privileges)?,
+            (None, None) => self.expose(self.allocate(len)?, privileges)?,
+        };
+        users.push(Arc::downgrade(&region.0));
+        Ok(region)
     }
 
-    /// Makes an unconnected endpoint. Give it one `&mut Dispatcher` for all its events, or several
-    /// as [`Dispatchers`].
-    #[doc(alias = "dat_ep_create")]
-    pub fn create_endpoint<'a>(
-        &self,
-        attributes: &EndpointAttributes,
-        dispatchers: impl Into<Dispatchers<'a>>,
-    ) -> Result<Endpoint> {
-        Endpoint::new(self, None, attributes, dispatchers.into())
-    }
-
-    /// Makes a shared queue for `capacity` receives of up to `segments` chained buffers each, all
-    /// of which complete on `receives`.
-    #[doc(alias = "dat_srq_create")]
-    pub fn create_shared_queue(
-        &self,
-        capacity: u32,
-        segments: u32,
-        receives: &mut Dispatcher,
-    ) -> Result<SharedQueue> {
-        SharedQueue::new(self, capacity, segments, receives)
-    }
-
-    /// Whether `other` is a clone of this.
-    pub(crate) fn is(&self, other: &Self) -> bool {
-        self.pd.is(&other.pd)
-    }
-
-    pub(crate) fn check_owns(&self, buffer: &Buffer) -> Result<()> {
+    fn check_owns(&self, buffer: &Buffer) -> Result<()> {
         if buffer.is_in(&self.pd) { Ok(()) } else { Err(foreign_memory()) }
     }
 

@@ -48,6 +48,15 @@ impl<T, E> Failure<T, E> {
         (self.error, self.value)
     }
 
+    /// The same failure with the error type of a layer above.
+    #[cold]
+    pub fn convert<E2>(failure: Failure<T, E2>) -> Self
+    where
+        E: From<E2>,
+    {
+        failure.map(|value| value)
+    }
+
     /// The same failure for a layer above, with what `wrap` makes of the value.
     #[cold]
     pub fn map<U, F: From<E>>(self, wrap: impl FnOnce(T) -> U) -> Failure<U, F> {

@@ -3,8 +3,8 @@
 use ib_cm::wire::limits;
 use ib_verbs::DeviceAttributes;
 
-use crate::memory::has_windows;
-use crate::service::MAX_REJECT_DATA;
+use crate::region::has_windows;
+use crate::request::MAX_REJECT_DATA;
 
 /// An adapter's limits.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,19 +1,11 @@
-//! Finding the addresses that lead to a device.
+//! Finding an adapter by its name.
 
 use std::fmt;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::time::Duration;
+use std::net::{IpAddr, ToSocketAddrs};
 
-use ib_cm::{Manager, PortSpace};
-use ib_verbs::abi::LinkLayer;
-use ib_verbs::{Device, ErrorKind, QpOptions};
-use nix::ifaddrs::getifaddrs;
+use ib_cm::{LocalAddress, Manager};
 
-use crate::sys::os_error;
 use crate::{Error, Result, ReturnSubtype, ReturnType};
-
-/// A local address resolves at once, so this only bounds the wait.
-const LOOPBACK_LIMIT: Duration = Duration::from_secs(5);
 
 /// An adapter that can be opened by its interface, its address or its device.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +21,13 @@ pub struct AdapterInfo {
     pub port: u8,
 }
 
+impl AdapterInfo {
+    pub(super) fn of(it: &LocalAddress) -> Self {
+        let (interface, device) = (it.interface.clone(), it.device.name().into());
+        Self { interface, address: it.address.ip(), device, port: it.port }
+    }
+}
+
 impl fmt::Display for AdapterInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { interface, address, device, port } = self;
@@ -36,102 +35,32 @@ impl fmt::Display for AdapterInfo {
     }
 }
 
-/// What it takes to open an adapter.
-pub(super) struct Site {
-    pub(super) info: AdapterInfo,
-    /// With port 0, and the scope of a link-local address.
-    pub(super) address: SocketAddr,
-    pub(super) device: Device,
-    pub(super) qp_options: QpOptions,
-}
+pub(super) fn named(manager: &Manager, parameters: &str) -> Result<LocalAddress> {
+    let (name, port) = split(parameters)?;
+    let mut all = manager.local_addresses()?;
+    let is_named = |it: &LocalAddress| {
+        let device = it.device.name();
+        [&it.interface, device, &format!("{device}:{}", it.port)].contains(&name)
+    };
+    let is_known = all.iter().any(is_named)
+        || manager.devices().iter().any(|device| device.name() == name)
+        || nix::net::if_::if_nametoindex(name).is_ok();
+    let ips = if is_known { Vec::new() } else { look_up(name) };
 
-impl Site {
-    pub(super) fn all(manager: &Manager) -> Result<Vec<Self>> {
-        let sites = addresses()?.into_iter().filter_map(|(interface, address)| {
-            match Self::at(manager, interface, address) {
-                Err(error) if leads_nowhere(error.kind()) => None,
-                site => site.transpose(),
-            }
-        });
-        Ok(sites.collect::<Result<_, _>>()?)
-    }
-
-    /// The connection manager knows which device has an address. Nothing is sent to find out.
-    fn at(
-        manager: &Manager,
-        interface: String,
-        address: SocketAddr,
-    ) -> ib_verbs::Result<Option<Self>> {
-        let (id, is_loopback) = (manager.create_id(PortSpace::TCP)?, address.ip().is_loopback());
-        id.bind(address)?;
-        // Loopback gets a device only as a destination, and none of the kernel's has an
-        // interface there.
-        if is_loopback {
-            id.resolve_address(None, address, LOOPBACK_LIMIT)?;
-            id.complete(2 * LOOPBACK_LIMIT)?;
-        }
-        let Some((_, port)) = id.route()?.device else { return Ok(None) };
-        let context = id.context()?;
-        if is_loopback
-            && (context.device().index().is_some()
-                || context.port(port)?.link_layer != LinkLayer::INFINIBAND)
-        {
-            return Ok(None);
-        }
-        let device = context.device().clone();
-        let info =
-            AdapterInfo { interface, address: address.ip(), device: device.name().into(), port };
-        Ok(Some(Self { info, address, device, qp_options: id.qp_options()? }))
-    }
-
-    pub(super) fn named(manager: &Manager, parameters: &str) -> Result<Self> {
-        let (name, port) = split(parameters)?;
-        let mut sites = Self::all(manager)?;
-        let is_named = |info: &AdapterInfo| {
-            let device_and_port = format!("{}:{}", info.device, info.port);
-            [&info.interface, &info.device, &device_and_port].iter().any(|it| *it == name)
-        };
-        let is_known = sites.iter().any(|site| is_named(&site.info))
-            || manager.devices().iter().any(|device| device.name() == name)
-            || nix::net::if_::if_nametoindex(name).is_ok();
-        let ips = if is_known { Vec::new() } else { look_up(name) };
-
-        let found = sites.iter().position(|Self { info, .. }| {
-            (is_named(info) || ips.contains(&info.address)) && [0, info.port].contains(&port)
-        });
-        if let Some(index) = found {
-            return Ok(sites.swap_remove(index));
-        }
-        let others: Vec<_> = sites.iter().map(|site| site.info.to_string()).collect();
-        let advice = match others.is_empty() {
-            true => "no interface with an RDMA device has an IP address".into(),
-            false => format!("the adapters are {}", others.join(", ")),
-        };
-        let text = format!("there is no adapter {parameters:?}; {advice}");
-        Err(Error::new(ReturnType::PROVIDER_NOT_FOUND, text)
-            .detailed(ReturnSubtype::NAME_NOT_REGISTERED))
-    }
-}
-
-/// Whether an address has no device, one that the manager was not given, or cannot be bound yet.
-fn leads_nowhere(kind: ErrorKind) -> bool {
-    use ErrorKind::*;
-    matches!(kind, NotFound | Unreachable | TimedOut | InvalidState | AddressInUse)
-}
-
-/// Each interface's addresses, those likeliest to reach a peer first.
-fn addresses() -> Result<Vec<(String, SocketAddr)>> {
-    let all = getifaddrs().map_err(|errno| os_error(errno, "list the network interfaces"))?;
-    let mut all = Vec::from_iter(all.filter_map(|it| {
-        let address = it.address?;
-        let v4 = address.as_sockaddr_in().map(|&it| SocketAddr::from(it));
-        Some((it.interface_name, v4.or(address.as_sockaddr_in6().map(|&it| it.into()))?))
-    }));
-    all.sort_by_key(|(_, address)| {
-        let is_link_local = matches!(address.ip(), IpAddr::V6(ip) if ip.is_unicast_link_local());
-        (is_link_local, address.ip().is_loopback(), address.is_ipv6())
+    let found = all.iter().position(|it| {
+        (is_named(it) || ips.contains(&it.address.ip())) && [0, it.port].contains(&port)
     });
-    Ok(all)
+    if let Some(index) = found {
+        return Ok(all.swap_remove(index));
+    }
+    let others: Vec<_> = all.iter().map(|it| AdapterInfo::of(it).to_string()).collect();
+    let advice = match others.is_empty() {
+        true => "no interface with an RDMA device has an IP address".into(),
+        false => format!("the adapters are {}", others.join(", ")),
+    };
+    let text = format!("there is no adapter {parameters:?}; {advice}");
+    Err(Error::new(ReturnType::PROVIDER_NOT_FOUND, text)
+        .detailed(ReturnSubtype::NAME_NOT_REGISTERED))
 }
 
 fn split(parameters: &str) -> Result<(&str, u8)> {

@@ -5,24 +5,15 @@ use std::time::{Duration, Instant};
 use std::{hint, slice};
 
 use ib_verbs::Notify;
+use nix::poll::{PollFd, PollFlags};
 
-use super::Dispatcher;
-use crate::sys::sleep;
-use crate::{Error, Result, ReturnType};
+use super::evd::{Arming, Dispatcher};
+use crate::{Error, Event, Result, ReturnType};
 
 /// How long a wait polls before it sleeps: about what a wake-up costs.
 const SPIN: Duration = Duration::from_micros(20);
 /// The longest sleep of a dispatcher that expects something which the device may not announce.
-const NAP: Duration = Duration::from_millis(2);
-
-/// Whether the device will announce a dispatcher's next completion.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Alarm {
-    Off,
-    Set,
-    /// The device is gone, which the connection manager's thread reports.
-    Broken,
-}
+const FLUSH_PAUSE: Duration = Duration::from_millis(2);
 
 /// A wait under way. Its owner looks for what it wants, and pauses while that is not there.
 pub(super) struct Waiting {
@@ -41,7 +32,7 @@ impl Waiting {
     /// Returns when it is worth looking again, which is so once more after the time is up.
     #[inline(never)]
     pub(super) fn pause(&mut self, dispatchers: &mut [Dispatcher]) -> Result<()> {
-        if dispatchers.iter().any(|it| it.inbox.take_wake()) {
+        if dispatchers.iter().any(|it| it.events.take_wake()) {
             return Err(Error::new(ReturnType::INTERRUPTED_CALL, "the wait was woken"));
         } else if self.is_last_look {
             let millis = self.timeout.as_millis().try_into().unwrap_or(u64::MAX);
@@ -53,28 +44,75 @@ impl Waiting {
         self.is_last_look = waited >= self.timeout;
         if waited < SPIN || self.is_last_look {
             hint::spin_loop();
-        } else if dispatchers.iter().any(|it| it.alarm == Alarm::Off) {
+        } else if dispatchers.iter().any(|it| it.arming == Arming::Unarmed) {
             // What completed before this is not announced, so there must be another look.
-            dispatchers.iter_mut().for_each(Dispatcher::set_alarm);
+            dispatchers.iter_mut().for_each(Dispatcher::arm);
         } else {
-            doze(dispatchers, self.timeout - waited)?;
+            sleep(dispatchers, self.timeout - waited)?;
         }
         Ok(())
     }
 }
 
-fn doze(dispatchers: &mut [Dispatcher], mut limit: Duration) -> Result<()> {
-    if dispatchers.iter().any(|it| !it.unsettled.is_empty()) {
-        limit = limit.min(NAP);
+fn sleep(dispatchers: &mut [Dispatcher], mut limit: Duration) -> Result<()> {
+    if dispatchers.iter().any(|it| !it.flushing.is_empty()) {
+        limit = limit.min(FLUSH_PAUSE);
     }
-    let channels = dispatchers.iter().filter(|it| it.alarm == Alarm::Set);
-    let bells = dispatchers.iter().map(|it| it.inbox.bell.as_fd());
-    sleep(channels.map(|it| it.channel.as_fd()).chain(bells), limit)?;
-    dispatchers.iter_mut().for_each(Dispatcher::hear);
+    let channels = dispatchers.iter().filter(|it| it.arming == Arming::Armed);
+    let wakeups = dispatchers.iter().map(|it| it.events.wakeup.as_fd());
+    let fds = channels.map(|it| it.channel.as_fd()).chain(wakeups);
+    let mut fds = Vec::from_iter(fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
+    ib_sys::sleep_on(&mut fds, limit).map_err(ib_verbs::Error::from)?;
+    dispatchers.iter_mut().for_each(Dispatcher::consume_wakeups);
     Ok(())
 }
 
 impl Dispatcher {
+    /// Waits for the next event. `Duration::MAX` waits for ever. It polls for a moment and then
+    /// sleeps.
+    ///
+    /// It fails with `TIMEOUT_EXPIRED`, or with `INTERRUPTED_CALL` if it is [woken](crate::Waker::wake).
+    /// Either way, whatever is posted stays posted.
+    #[inline(always)]
+    #[doc(alias = "dat_evd_wait")]
+    pub fn wait(&mut self, timeout: Duration) -> Result<Event> {
+        let mut waiting = Waiting::new(timeout);
+        loop {
+            match self.dequeue()? {
+                Some(event) => return Ok(event),
+                None => waiting.pause(slice::from_mut(self))?,
+            }
+        }
+    }
+
+    /// Waits likewise until `threshold` events can be dequeued, and counts those that can.
+    ///
+    /// Any event but a successful completion ends the wait at once, since no more may follow it.
+    pub fn wait_for(&mut self, threshold: usize, timeout: Duration) -> Result<usize> {
+        self.check_threshold(threshold)?;
+        self.wait_until(timeout, |this| this.has_reached(threshold))?;
+        Ok(self.ready.len())
+    }
+
+    /// Sets the threshold at which a [`Notifier`](crate::Notifier) returns it, as for
+    /// [`wait_for`](Self::wait_for). It is 1 at first.
+    pub fn notify_after(&mut self, threshold: usize) -> Result<()> {
+        self.check_threshold(threshold).map(|()| self.threshold = threshold)
+    }
+
+    pub(super) fn has_reached(&mut self, threshold: usize) -> Result<bool> {
+        Ok(self.peek()? >= threshold || !self.ready.iter().all(Event::is_routine))
+    }
+
+    fn check_threshold(&self, threshold: usize) -> Result<()> {
+        if (1..=self.capacity() as usize).contains(&threshold) {
+            return Ok(());
+        }
+        let text = "the threshold is {}, but must be from 1 to the capacity, {}";
+        let numbers = [threshold as u64, self.capacity().into()];
+        Err(Error::with_numbers(ReturnType::INVALID_PARAMETER, text, numbers))
+    }
+
     pub(crate) fn wait_until(
         &mut self,
         timeout: Duration,
@@ -87,20 +125,20 @@ impl Dispatcher {
         Ok(())
     }
 
-    fn set_alarm(&mut self) {
-        if self.alarm == Alarm::Off {
-            self.alarm = self.cq.arm(Notify::Next).map_or(Alarm::Broken, |()| Alarm::Set);
+    fn arm(&mut self) {
+        if self.arming == Arming::Unarmed {
+            self.arming = self.cq.arm(Notify::Next).map_or(Arming::Broken, |()| Arming::Armed);
         }
     }
 
     /// Consumes whatever has ended a sleep.
-    fn hear(&mut self) {
-        self.inbox.bell.silence();
-        if self.alarm == Alarm::Set {
-            self.alarm = match self.channel.next_event(Duration::ZERO) {
-                Ok(None) => Alarm::Set,
-                Ok(Some(_)) => Alarm::Off,
-                Err(_) => Alarm::Broken,
+    fn consume_wakeups(&mut self) {
+        let _ = self.events.wakeup.read();
+        if self.arming == Arming::Armed {
+            self.arming = match self.channel.next_event(Duration::ZERO) {
+                Ok(None) => Arming::Armed,
+                Ok(Some(_)) => Arming::Unarmed,
+                Err(_) => Arming::Broken,
             };
         }
     }

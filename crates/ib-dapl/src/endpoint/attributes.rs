@@ -2,7 +2,6 @@
 
 use ib_verbs::{Capacity, QpOptions};
 
-use crate::agent::Depths;
 use crate::{Adapter, Dispatcher, Error, Result, ReturnType};
 
 /// What an endpoint holds. Each field has a setter of its name.
@@ -31,7 +30,7 @@ pub struct EndpointAttributes {
     /// The most bytes in a [`Payload::Inline`](crate::Payload::Inline). The default is 0. A device
     /// makes room for them in its requests, or grants less.
     pub inline: u32,
-    /// The most of the peer's RDMA reads served at once, if it asks for as many. The default is 4.
+    /// The most of the peer's RDMA reads responder at once, if it asks for as many. The default is 4.
     #[doc(alias = "max_rdma_read_in")]
     pub reads_in: u8,
     /// The most RDMA reads under way at once, if the peer serves as many. The default is 4.
@@ -71,7 +70,7 @@ impl EndpointAttributes {
     }
 
     /// The device would refuse these only when the endpoint connects.
-    pub(super) fn depths(&self, adapter: &Adapter) -> Result<Depths> {
+    pub(super) fn check_reads(&self, adapter: &Adapter) -> Result<()> {
         let device = &adapter.0.device;
         for (text, asked, limit) in [
             (
@@ -90,7 +89,11 @@ impl EndpointAttributes {
                 return Err(Error::with_numbers(ReturnType::INVALID_PARAMETER, text, numbers));
             }
         }
-        Ok(Depths { served: self.reads_in, issued: self.reads_out })
+        Ok(())
+    }
+
+    pub(super) fn set_reads(&self, params: &mut ib_cm::Params<'_>) {
+        (params.responder_resources, params.initiator_depth) = (self.reads_in, self.reads_out);
     }
 
     /// The same, with the sizes that the device has granted.

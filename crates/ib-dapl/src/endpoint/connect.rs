@@ -1,13 +1,17 @@
 //! Connecting and disconnecting.
 
 use std::net::{IpAddr, SocketAddr};
+use std::ptr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use ib_cm::link::check_data;
 use ib_cm::wire::limits;
 
 use super::{Endpoint, wrong_state};
-use crate::service::{check_data, port_of};
-use crate::{Dispatcher, EndpointState, Error, EventNumber, Result, ReturnSubtype, ReturnType};
+use crate::request::port_of;
+use crate::{ConnectionRequest, Dispatcher, EndpointState, Error, EventNumber, Failure};
+use crate::{Result, ReturnSubtype, ReturnType};
 
 impl Endpoint {
     /// Starts to connect to the service point `qualifier` at `address`, with up to 56 bytes of
@@ -32,18 +36,18 @@ impl Endpoint {
                 "no service has the qualifier 0",
             ));
         }
-        let (board, service) = (adapter.board(), (address, port_of(qualifier)));
-        self.lock_unconnected()?.connect(board, self.link(), service, private_data, timeout)
+        let (mut state, service) = (self.lock_unconnected()?, (address, port_of(qualifier)));
+        adapter.cm().connect(&mut state, self.connection(), service, private_data, timeout)
     }
 
     /// Its own address and port, once it has been connected.
     pub fn local_addr(&self) -> Option<SocketAddr> {
-        Some(self.lock().ok()?.link(self.link()).addresses?[0])
+        Some(self.lock().ok()?.connection(self.connection()).addresses?[0])
     }
 
     /// The peer's, likewise.
     pub fn peer_addr(&self) -> Option<SocketAddr> {
-        Some(self.lock().ok()?.link(self.link()).addresses?[1])
+        Some(self.lock().ok()?.connection(self.connection()).addresses?[1])
     }
 
     /// Disconnects gracefully: it waits until every request has completed, and then does as
@@ -52,10 +56,10 @@ impl Endpoint {
     /// If that [wait](Dispatcher::wait) fails, the endpoint is still connected.
     #[doc(alias = "dat_ep_disconnect", alias = "DAT_CLOSE_GRACEFUL_FLAG")]
     pub fn disconnect(&self, requests: &mut Dispatcher, timeout: Duration) -> Result<()> {
-        let seat = self.request_seat(requests)?;
+        let wq = self.request_wq(requests)?;
         requests.wait_until(timeout, |requests| {
             requests.peek()?;
-            Ok(requests.close_requests(seat) || self.state() != EndpointState::CONNECTED)
+            Ok(requests.drain_requests(wq) || self.state() != EndpointState::CONNECTED)
         })?;
         self.abort()
     }
@@ -70,8 +74,33 @@ impl Endpoint {
         if self.state() == EndpointState::UNCONNECTED {
             return Err(wrong_state(EndpointState::UNCONNECTED));
         }
-        guard.end(self.link(), EventNumber::CONNECTION_EVENT_DISCONNECTED, &[]);
+        guard.end(self.connection(), EventNumber::CONNECTION_EVENT_DISCONNECTED, &[]);
         Ok(())
+    }
+}
+
+impl ConnectionRequest {
+    /// Starts to connect an unconnected `endpoint` to the peer, with up to 196 bytes of private
+    /// data. That ends in `ESTABLISHED` or `ACCEPT_COMPLETION_ERROR` on its dispatcher.
+    #[doc(alias = "dat_cr_accept")]
+    pub fn accept(self, endpoint: &Endpoint, private_data: &[u8]) -> Result<(), Failure<Self>> {
+        let cm = endpoint.zone().adapter.cm();
+        let checked =
+            check_data(private_data, limits::ACCEPT).map_err(Error::from).and_then(|()| {
+                if !ptr::addr_eq(Arc::as_ptr(cm), Arc::as_ptr(&self.0.cm)) {
+                    let text = "the endpoint belongs to another adapter";
+                    let error = Error::new(ReturnType::INVALID_HANDLE, text);
+                    return Err(error.detailed(ReturnSubtype::INVALID_HANDLE_EP));
+                }
+                endpoint.lock_unconnected()
+            });
+        match checked {
+            Ok(mut state) => {
+                cm.accept(&mut state, endpoint.connection(), self.0.request, private_data);
+                Ok(())
+            }
+            Err(error) => Err(error.returning(self)),
+        }
     }
 }
 

@@ -13,12 +13,10 @@ use ib_verbs::ObjectId;
 
 pub use self::attributes::{Dispatchers, EndpointAttributes};
 use self::queues::Queues;
-use crate::agent::State;
-use crate::{EndpointState, Error, Result, ReturnSubtype, ReturnType, SharedQueue, Zone};
-
-/// Names an [`Endpoint`] in events. It is never reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct EndpointId(NonZeroU64);
+use crate::cm::State;
+use crate::{
+    EndpointId, EndpointState, Error, Result, ReturnSubtype, ReturnType, SharedQueue, Zone,
+};
 
 /// One end of a reliable connection.
 ///
@@ -33,8 +31,34 @@ pub struct Endpoint {
     zone: Zone,
 }
 
+impl Zone {
+    /// Makes an unconnected endpoint. Give it one `&mut Dispatcher` for all its events, or several
+    /// as [`Dispatchers`].
+    #[doc(alias = "dat_ep_create")]
+    pub fn create_endpoint<'a>(
+        &self,
+        attributes: &EndpointAttributes,
+        dispatchers: impl Into<Dispatchers<'a>>,
+    ) -> Result<Endpoint> {
+        Endpoint::new(self, None, attributes, dispatchers.into())
+    }
+}
+
+impl SharedQueue {
+    /// Makes an unconnected endpoint that receives from this queue, and so on its dispatcher. The
+    /// attributes for receives do not count.
+    #[doc(alias = "dat_ep_create_with_srq")]
+    pub fn create_endpoint<'a>(
+        &self,
+        attributes: &EndpointAttributes,
+        dispatchers: impl Into<Dispatchers<'a>>,
+    ) -> Result<Endpoint> {
+        Endpoint::new(self.zone(), Some(self.clone()), attributes, dispatchers.into())
+    }
+}
+
 impl Endpoint {
-    pub(crate) fn new(
+    fn new(
         zone: &Zone,
         shared: Option<SharedQueue>,
         attributes: &EndpointAttributes,
@@ -81,11 +105,12 @@ impl Endpoint {
         dispatchers: impl Into<Dispatchers<'a>>,
     ) -> Result<()> {
         let dispatchers = dispatchers.into();
-        let (depths, inbox) = queues::check(&self.zone, attributes, &dispatchers)?;
+        let events = queues::check(&self.zone, attributes, &dispatchers)?;
         let mut state = self.lock_unconnected()?;
         if self.queues.suit(attributes, &dispatchers) {
-            let link = state.link(self.link());
-            (link.depths, link.inbox) = (depths, inbox);
+            let connection = state.connection(self.connection());
+            attributes.set_reads(&mut connection.params);
+            connection.events = events;
             drop(state);
             self.queues.asked = *attributes;
             return Ok(());
@@ -109,16 +134,16 @@ impl Endpoint {
     fn renew(&mut self, attributes: &EndpointAttributes, to: Dispatchers<'_>) -> Result<()> {
         let queues = Queues::new(self.id, &self.zone, self.shared.as_ref(), attributes, to)?;
         let old = std::mem::replace(&mut self.queues, queues);
-        self.lock()?.remove(old.link);
+        self.lock()?.remove(old.connection);
         Ok(())
     }
 
-    pub(crate) fn link(&self) -> ObjectId {
-        self.queues.link
+    pub(crate) fn connection(&self) -> ObjectId {
+        self.queues.connection
     }
 
     fn lock(&self) -> Result<MutexGuard<'_, State>> {
-        self.zone.adapter.board().lock()
+        self.zone.adapter.cm().lock()
     }
 
     /// The endpoint stays unconnected while this is held.
@@ -134,7 +159,7 @@ impl Endpoint {
 impl Drop for Endpoint {
     fn drop(&mut self) {
         if let Ok(mut state) = self.lock() {
-            state.remove(self.link());
+            state.remove(self.connection());
         }
     }
 }

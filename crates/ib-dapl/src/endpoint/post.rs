@@ -5,7 +5,7 @@ use ib_verbs::{Receive, Request};
 use super::queues::Place;
 use super::{Endpoint, wrong_state};
 use crate::Transfer;
-use crate::dispatcher::{Note, wrong_dispatcher};
+use crate::dispatcher::{Special, wrong_dispatcher};
 use crate::{Buffer, Dispatcher, EndpointState, Error, Failure, Result, ReturnSubtype, ReturnType};
 
 impl Endpoint {
@@ -20,20 +20,20 @@ impl Endpoint {
         transfer: impl Into<Transfer<'a>>,
         cookie: u64,
     ) -> Result<(), Failure<Buffer>> {
-        let Transfer { request, room, is_read, is_suppressed } = transfer.into();
-        let seat = match self.sender(requests) {
+        let Transfer { request, remote_len, is_read, is_suppressed } = transfer.into();
+        let wq = match self.sender(requests) {
             Ok(_) if is_read && !self.queues.progress.may_read() => {
                 return Err(no_reads().returning(request.into_buffer()));
             }
-            Ok(seat) => seat,
+            Ok(wq) => wq,
             Err(error) => return Err(error.returning(request.into_buffer())),
         };
-        let (queue, cq) = requests.send_queue(seat);
+        let (queue, cq) = requests.send_queue(wq);
         if let Err(failure) = queue.post(cq, request.tag(cookie)) {
-            return Err(self.refused_request(failure, room));
+            return Err(self.refused_request(failure, remote_len));
         }
         if is_suppressed {
-            requests.note(seat, Note::Suppressed);
+            requests.mark_last(wq, Special::Suppressed);
         }
         Ok(())
     }
@@ -48,34 +48,34 @@ impl Endpoint {
         buffer: Buffer,
         cookie: u64,
     ) -> Result<(), Failure<Buffer>> {
-        let Place { dispatcher, seat } = self.queues.receives;
+        let Place { dispatcher, wq } = self.queues.receives;
         if receives.id() != dispatcher {
             return Err(wrong_dispatcher(ReturnSubtype::INVALID_HANDLE_EVD_RECV).returning(buffer));
         } else if self.state() == EndpointState::DISCONNECTED {
             return Err(wrong_state(EndpointState::DISCONNECTED).returning(buffer));
         }
-        let queue = receives.seats.at(seat).recv.as_mut();
-        let queue = queue.expect("an endpoint knows its receive queue's seat");
+        let queue = receives.work_queues.at(wq).recv.as_mut();
+        let queue = queue.expect("an endpoint knows its receive queue's index");
         let posted = queue.post(&mut receives.cq, Receive::new(buffer).tag(cookie));
         posted.map_err(|failure| self.zone.refused_receive(failure))
     }
 
-    /// Its seat for requests, if it may post one.
+    /// The index of its queue for requests, if it may post one.
     #[inline(always)]
     pub(crate) fn sender(&self, requests: &Dispatcher) -> Result<usize> {
         match self.state() {
-            EndpointState::CONNECTED => self.request_seat(requests),
+            EndpointState::CONNECTED => self.request_wq(requests),
             state => Err(wrong_state(state)),
         }
     }
 
     #[inline(always)]
-    pub(super) fn request_seat(&self, requests: &Dispatcher) -> Result<usize> {
-        let Place { dispatcher, seat } = self.queues.requests;
+    pub(super) fn request_wq(&self, requests: &Dispatcher) -> Result<usize> {
+        let Place { dispatcher, wq } = self.queues.requests;
         if requests.id() != dispatcher {
             return Err(wrong_dispatcher(ReturnSubtype::INVALID_HANDLE_EVD_REQUEST));
         }
-        Ok(seat)
+        Ok(wq)
     }
 
     /// The verbs have one kind of error for what DAT tells apart.
@@ -83,12 +83,12 @@ impl Endpoint {
     fn refused_request(
         &self,
         failure: ib_verbs::Failure<Request<'_>>,
-        room: u64,
+        remote_len: u64,
     ) -> Failure<Buffer> {
         let (error, request) = failure.into_parts();
         let (mut error, buffer) = (Error::from(error), request.into_buffer());
         let len: u64 = buffer.segments().map(|bytes| bytes.len() as u64).sum();
-        let is_too_long = len > room.min(self.zone.adapter.0.max_message.into());
+        let is_too_long = len > remote_len.min(self.zone.adapter.0.max_message.into());
         if is_too_long && error.kind() == ReturnType::INVALID_PARAMETER {
             error = error.of(ReturnType::LENGTH_ERROR);
         }

@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use ib_verbs::{Capacity, ObjectId, QueuePair};
 
-use crate::agent::{Depths, Link, Progress};
-use crate::dispatcher::{Inbox, Seat};
+use crate::cm::{Connection, Progress};
+use crate::dispatcher::WorkQueues;
+use crate::event_queue::EventQueue;
 use crate::{Dispatcher, DispatcherId, Dispatchers, EndpointAttributes, EndpointId, Result};
 use crate::{ReturnSubtype, SharedQueue, Zone};
 
 #[derive(Debug)]
 pub(super) struct Queues {
-    pub(super) link: ObjectId,
+    pub(super) connection: ObjectId,
     pub(super) progress: Arc<Progress>,
     pub(super) requests: Place,
     pub(super) receives: Place,
@@ -23,20 +24,20 @@ pub(super) struct Queues {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Place {
     pub(super) dispatcher: DispatcherId,
-    pub(super) seat: usize,
+    pub(super) wq: usize,
 }
 
-/// Checks an endpoint's choices, and gives its depths and where its connection events go.
+/// Checks an endpoint's choices, and gives where its connection events go.
 pub(super) fn check(
     zone: &Zone,
     attributes: &EndpointAttributes,
     dispatchers: &Dispatchers<'_>,
-) -> Result<(Depths, Arc<Inbox>)> {
+) -> Result<Arc<EventQueue>> {
     let [requests, receives, connections] = dispatchers.each();
     zone.adapter.check_owns(receives, ReturnSubtype::INVALID_HANDLE_EVD_RECV)?;
     zone.adapter.check_owns(requests, ReturnSubtype::INVALID_HANDLE_EVD_REQUEST)?;
     zone.adapter.check_owns(connections, ReturnSubtype::INVALID_HANDLE_EVD_CONN)?;
-    Ok((attributes.depths(&zone.adapter)?, connections.inbox.clone()))
+    attributes.check_reads(&zone.adapter).map(|()| connections.events.clone())
 }
 
 impl Queues {
@@ -47,32 +48,35 @@ impl Queues {
         attributes: &EndpointAttributes,
         mut dispatchers: Dispatchers<'_>,
     ) -> Result<Self> {
-        let (depths, inbox) = check(zone, attributes, &dispatchers)?;
+        let events = check(zone, attributes, &dispatchers)?;
         let qp = create(zone, shared, attributes, &mut dispatchers)?;
-        let mut state = zone.adapter.board().lock()?;
+        let mut state = zone.adapter.cm().lock()?;
 
         let (control, (send, recv)) = (qp.shared_control(), qp.split());
-        let mut seats = Vec::new();
-        let mut seat = |dispatcher: &mut Dispatcher, send, recv, twin| {
-            let mut seat = Seat::new(endpoint, &control);
-            (seat.send, seat.recv, seat.twin) = (send, recv, twin);
-            let seat = dispatcher.seats.insert(seat);
-            seats.push((dispatcher.inbox.clone(), seat));
-            Place { dispatcher: dispatcher.id(), seat }
+        let mut work_queues = Vec::new();
+        let mut add = |dispatcher: &mut Dispatcher, send, recv, recv_events| {
+            let mut wq = WorkQueues::new(endpoint, &control);
+            (wq.send, wq.recv, wq.recv_events) = (send, recv, recv_events);
+            let wq = dispatcher.work_queues.insert(wq);
+            work_queues.push((dispatcher.events.clone(), wq));
+            Place { dispatcher: dispatcher.id(), wq }
         };
         let [requests, receives] = match (dispatchers.requests, dispatchers.receives) {
-            (None, both) => [seat(both, Some(send), Some(recv), None); 2],
+            (None, both) => [add(both, Some(send), Some(recv), None); 2],
             (Some(requests), receives) => [
-                seat(requests, Some(send), None, shared.map(|_| receives.inbox.clone())),
-                seat(receives, None, Some(recv), None),
+                add(requests, Some(send), None, shared.map(|_| receives.events.clone())),
+                add(receives, None, Some(recv), None),
             ],
         };
 
+        let mut params = ib_cm::Params::new(control.number());
+        params.srq = shared.is_some();
+        attributes.set_reads(&mut params);
         let (key, capacity) = (control.id(), control.capacity());
-        let link = Link::new(endpoint, control, shared.is_some(), depths, inbox, seats);
-        let progress = link.progress();
-        state.links.insert(key, link);
-        Ok(Self { link: key, progress, requests, receives, asked: *attributes, capacity })
+        let connection = Connection::new(endpoint, control, params, events, work_queues);
+        let progress = connection.progress();
+        state.connections.insert(key, connection);
+        Ok(Self { connection: key, progress, requests, receives, asked: *attributes, capacity })
     }
 
     /// Whether they are what these choices would make.

@@ -4,10 +4,11 @@
 mod adapters;
 mod connections;
 mod dispatchers;
+mod entry_points;
 mod faults;
 mod kernel;
-mod manual;
 mod memory;
+mod numbers;
 mod registry;
 mod rig;
 mod shared_queues;

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ib_verbs::ObjectId;
+use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use crate::sys::{Bell, Lock};
+use crate::lock::Lock;
 use crate::{Error, Event, Failure, Result, ReturnType};
 
-/// What a dispatcher is told. A number is that of a seat.
+/// What a dispatcher is told. A number is the index of its `WorkQueues`.
 #[derive(Debug)]
 pub(crate) enum Notice {
     Event(Event),
@@ -20,21 +21,23 @@ pub(crate) enum Notice {
     Dropped(usize),
     QueueDropped(ObjectId),
     /// A queue pair is gone, and so perhaps a shared queue, whose flushes the device does not announce.
-    Look,
+    Poll,
 }
 
+/// The part of a dispatcher that other threads add to.
 #[derive(Debug)]
-pub(crate) struct Inbox {
+pub(crate) struct EventQueue {
     /// A hint that there are notices. The lock does the ordering.
-    has_mail: AtomicBool,
-    /// Set before the bell rings, which is what orders it for a sleeper.
+    has_notices: AtomicBool,
+    /// Set before `wakeup` is written, which is what orders it for a sleeper.
     woken: AtomicBool,
-    pub(super) bell: Bell,
-    mail: Lock<Mail>,
+    /// Readable from a notice or a wake until the sleeper reads it.
+    pub(crate) wakeup: EventFd,
+    pending: Lock<Notices>,
 }
 
 #[derive(Debug)]
-struct Mail {
+struct Notices {
     notices: Vec<Notice>,
     /// How many events have been offered and not yet dequeued, and how many may be.
     offered: u32,
@@ -42,15 +45,18 @@ struct Mail {
     closed: bool,
 }
 
-impl Inbox {
-    pub(super) fn new(capacity: u32) -> Result<Self> {
-        let mail = Lock::new(Mail { notices: Vec::new(), offered: 0, capacity, closed: false });
-        Ok(Self { has_mail: false.into(), woken: false.into(), bell: Bell::new()?, mail })
+impl EventQueue {
+    pub(crate) fn new(capacity: u32) -> Result<Self> {
+        let pending =
+            Lock::new(Notices { notices: Vec::new(), offered: 0, capacity, closed: false });
+        let wakeup = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
+            .map_err(|it| ib_verbs::Error::from_errno(it as i32).during("create an eventfd"))?;
+        Ok(Self { has_notices: false.into(), woken: false.into(), wakeup, pending })
     }
 
     pub(crate) fn post(&self, notice: Notice) {
-        if let Ok(mut mail) = self.mail.lock() {
-            self.push(&mut mail, notice);
+        if let Ok(mut pending) = self.pending.lock() {
+            self.push(&mut pending, notice);
         }
     }
 
@@ -65,17 +71,17 @@ impl Inbox {
         value: T,
         wrap: impl FnOnce(T) -> Event,
     ) -> Result<(), Failure<T>> {
-        let error = match self.mail.lock() {
-            Ok(mail) if mail.closed => {
+        let error = match self.pending.lock() {
+            Ok(pending) if pending.closed => {
                 Error::new(ReturnType::INVALID_HANDLE, "the dispatcher has been dropped")
             }
-            Ok(mail) if mail.offered >= mail.capacity => {
+            Ok(pending) if pending.offered >= pending.capacity => {
                 let text = "the dispatcher is full at {} events; dequeue some first";
-                Error::with_numbers(ReturnType::QUEUE_FULL, text, [mail.capacity.into(), 0])
+                Error::with_numbers(ReturnType::QUEUE_FULL, text, [pending.capacity.into(), 0])
             }
-            Ok(mut mail) => {
-                mail.offered += 1;
-                self.push(&mut mail, Notice::Event(wrap(value)));
+            Ok(mut pending) => {
+                pending.offered += 1;
+                self.push(&mut pending, Notice::Event(wrap(value)));
                 return Ok(());
             }
             Err(error) => error,
@@ -83,68 +89,68 @@ impl Inbox {
         Err(error.returning(value))
     }
 
-    fn push(&self, mail: &mut Mail, notice: Notice) {
-        if !mail.closed {
-            mail.notices.push(notice);
-            self.has_mail.store(true, Relaxed);
-            self.bell.ring();
+    fn push(&self, pending: &mut Notices, notice: Notice) {
+        if !pending.closed {
+            pending.notices.push(notice);
+            self.has_notices.store(true, Relaxed);
+            let _ = self.wakeup.write(1);
         }
     }
 
     #[inline(always)]
-    pub(super) fn has_mail(&self) -> bool {
-        self.has_mail.load(Relaxed)
+    pub(crate) fn has_notices(&self) -> bool {
+        self.has_notices.load(Relaxed)
     }
 
-    pub(super) fn take(&self) -> Result<Vec<Notice>> {
-        if !self.has_mail() {
+    pub(crate) fn take(&self) -> Result<Vec<Notice>> {
+        if !self.has_notices() {
             return Ok(Vec::new());
         }
-        let mut mail = self.mail.lock()?;
-        self.has_mail.store(false, Relaxed);
-        Ok(mem::take(&mut mail.notices))
+        let mut pending = self.pending.lock()?;
+        self.has_notices.store(false, Relaxed);
+        Ok(mem::take(&mut pending.notices))
     }
 
     /// Frees the place that `event` took, if it was offered.
-    pub(super) fn release(&self, event: &Event) {
+    pub(crate) fn release(&self, event: &Event) {
         if !matches!(event, Event::Completion(_) | Event::Connection(_))
-            && let Ok(mut mail) = self.mail.lock()
+            && let Ok(mut pending) = self.pending.lock()
         {
-            mail.offered -= 1;
+            pending.offered -= 1;
         }
     }
 
-    pub(super) fn set_capacity(&self, capacity: u32) -> Result<()> {
-        self.mail.lock().map(|mut mail| mail.capacity = capacity)
+    pub(crate) fn set_capacity(&self, capacity: u32) -> Result<()> {
+        self.pending.lock().map(|mut pending| pending.capacity = capacity)
     }
 
     /// Drops what waits, and all that comes.
-    pub(super) fn close(&self) {
-        let notices = self.mail.lock().map(|mut mail| {
-            mail.closed = true;
-            mem::take(&mut mail.notices)
+    pub(crate) fn close(&self) {
+        let notices = self.pending.lock().map(|mut pending| {
+            pending.closed = true;
+            mem::take(&mut pending.notices)
         });
         drop(notices);
     }
 
     /// Whether it has been woken since the last call.
-    pub(super) fn take_wake(&self) -> bool {
+    pub(crate) fn take_wake(&self) -> bool {
         self.woken.load(Relaxed) && self.woken.swap(false, Relaxed)
     }
 }
 
 /// Reaches a [`Dispatcher`](crate::Dispatcher) from any thread.
 #[derive(Clone, Debug)]
-pub struct Waker(pub(super) Arc<Inbox>);
+pub struct Waker(pub(crate) Arc<EventQueue>);
 
 impl Waker {
     /// Ends the wait on the dispatcher, or on its [`Notifier`](crate::Notifier), with
     /// `INTERRUPTED_CALL`. If none is under way, it ends the next that has to wait.
     #[doc(alias = "dat_evd_set_unwaitable")]
     pub fn wake(&self) {
-        if let Ok(_mail) = self.0.mail.lock() {
+        if let Ok(_pending) = self.0.pending.lock() {
             self.0.woken.store(true, Relaxed);
-            self.0.bell.ring();
+            let _ = self.0.wakeup.write(1);
         }
     }
 

@@ -5,11 +5,10 @@ use std::ops::Range;
 use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::sync::{Arc, Weak};
 
-use ib_verbs::{Grant, WindowMemory};
+use ib_verbs::abi::DeviceCaps;
+use ib_verbs::{Access, DeviceAttributes, Grant, ProtectionDomain, WindowMemory};
 
-use super::access;
 use crate::{Buffer, Error, Failure, Privileges, RemoteBuffer, Result, ReturnSubtype, ReturnType};
-use crate::{Window, Zone};
 
 /// An adapter's registrations of the memory that goes by each cookie.
 pub(crate) type SharedRegions = HashMap<[u8; 40], Vec<Weak<Registration>>>;
@@ -21,88 +20,55 @@ pub(crate) type SharedRegions = HashMap<[u8; 40], Vec<Weak<Registration>>>;
 /// [freed](Self::free), it is a [`Buffer`] again.
 #[derive(Clone, Debug)]
 #[doc(alias = "DAT_LMR_HANDLE")]
-pub struct Region(pub(super) Arc<Registration>);
+pub struct Region(pub(crate) Arc<Registration>);
 
 #[derive(Debug)]
 pub(crate) struct Registration {
     /// There is none without privileges.
     grant: Option<Grant>,
     privileges: Privileges,
-    pub(super) memory: Arc<Memory>,
-    pub(super) zone: Zone,
+    pub(crate) memory: Arc<Memory>,
+    pub(crate) pd: ProtectionDomain,
 }
 
 #[derive(Debug)]
-pub(super) struct Memory {
-    pub(super) bytes: WindowMemory,
+pub(crate) struct Memory {
+    pub(crate) bytes: WindowMemory,
     /// The zone of the buffer that it was.
-    pub(super) home: Zone,
+    pub(crate) home: ProtectionDomain,
 }
 
 impl Region {
     pub(crate) fn new(
-        zone: &Zone,
+        pd: &ProtectionDomain,
         buffer: Buffer,
         privileges: Privileges,
     ) -> Result<Self, Failure<Buffer>> {
-        if let Err(error) = zone.check_owns(&buffer) {
-            return Err(error.returning(buffer));
-        }
-        let bytes = buffer.expose_by_grant().map_err(|it| it.map(|buffer| buffer))?;
-        match grant(&bytes, zone, privileges) {
-            Ok(grant) => {
-                Ok(Self::of(grant, privileges, Memory { bytes, home: zone.clone() }, zone))
-            }
+        let bytes = buffer.expose_by_grant().map_err(Failure::convert)?;
+        match grant(&bytes, pd, privileges) {
+            Ok(grant) => Ok(Self::of(grant, privileges, Memory { bytes, home: pd.clone() }, pd)),
             // A device that will not let go of the buffer keeps it.
             Err(error) => Err(error.returning(bytes.revoke().unwrap_or_default())),
         }
+    }
+
+    /// Another registration of its memory.
+    pub(crate) fn again(&self, pd: &ProtectionDomain, privileges: Privileges) -> Result<Self> {
+        if !pd.context().is(self.0.pd.context()) {
+            let text = "the region belongs to another adapter";
+            return Err(Error::new(ReturnType::INVALID_HANDLE, text));
+        }
+        let memory = self.0.memory.clone();
+        Ok(Self::of(grant(&memory.bytes, pd, privileges)?, privileges, memory, pd))
     }
 
     fn of(
         grant: Option<Grant>,
         privileges: Privileges,
         memory: impl Into<Arc<Memory>>,
-        zone: &Zone,
+        pd: &ProtectionDomain,
     ) -> Self {
-        let (memory, zone) = (memory.into(), zone.clone());
-        Self(Arc::new(Registration { grant, privileges, memory, zone }))
-    }
-
-    pub(crate) fn again(&self, zone: &Zone, privileges: Privileges) -> Result<Self> {
-        if !zone.adapter.is(&self.0.zone.adapter) {
-            let text = "the region belongs to another adapter";
-            return Err(Error::new(ReturnType::INVALID_HANDLE, text));
-        }
-        let memory = self.0.memory.clone();
-        Ok(Self::of(grant(&memory.bytes, zone, privileges)?, privileges, memory, zone))
-    }
-
-    pub(crate) fn shared(
-        zone: &Zone,
-        cookie: &[u8; 40],
-        len: usize,
-        privileges: Privileges,
-    ) -> Result<Self> {
-        let mut table = zone.adapter.0.shared_regions.lock()?;
-        table.retain(|_, users| {
-            users.retain(|it| it.strong_count() > 0);
-            !users.is_empty()
-        });
-        let users = table.entry(*cookie).or_default();
-        let known: Vec<_> = users.iter().filter_map(Weak::upgrade).map(Self).collect();
-        let same = known.iter().find(|it| it.0.zone.is(zone) && it.privileges() == privileges);
-        let region = match (known.first(), same) {
-            (Some(first), _) if first.size() != len => {
-                let text = "the memory of this cookie has {} bytes, not {}";
-                let sizes = [first.size() as u64, len as u64];
-                return Err(Error::with_numbers(ReturnType::INVALID_PARAMETER, text, sizes));
-            }
-            (_, Some(same)) => return Ok(same.clone()),
-            (Some(first), None) => first.again(zone, privileges)?,
-            (None, None) => Self::new(zone, zone.allocate(len)?, privileges)?,
-        };
-        users.push(Arc::downgrade(&region.0));
-        Ok(region)
+        Self(Arc::new(Registration { grant, privileges, memory: memory.into(), pd: pd.clone() }))
     }
 
     /// What a peer needs in order to reach it. Without privileges, the key opens nothing.
@@ -144,24 +110,18 @@ impl Region {
         Ok(())
     }
 
-    /// Makes an unbound window onto it.
-    #[doc(alias = "dat_rmr_create")]
-    pub fn create_window(&self) -> Result<Window> {
-        Window::new(self)
-    }
-
     /// Ends the peers' access and returns the buffer, none of whose bytes change from then on.
     ///
     /// It fails while the memory has another region, a clone, a window or a bind that has not been
     /// dequeued, and if a peer's transfer cannot be shown to have ended.
     #[doc(alias = "dat_lmr_free")]
     pub fn free(self) -> Result<Buffer, Failure<Self>> {
-        let Registration { grant, privileges, memory, zone } =
+        let Registration { grant, privileges, memory, pd } =
             Arc::try_unwrap(self.check_unshared()?.0).map_err(|it| in_use().returning(Self(it)))?;
         if let Some(Err(failure)) = grant.map(Grant::revoke) {
-            return Err(failure.map(|it| Self::of(Some(it), privileges, memory, &zone)));
+            return Err(failure.map(|it| Self::of(Some(it), privileges, memory, &pd)));
         }
-        let closed = |memory| Self::of(None, Privileges::empty(), memory, &zone);
+        let closed = |memory| Self::of(None, Privileges::empty(), memory, &pd);
         let Memory { bytes, home } =
             Arc::try_unwrap(memory).map_err(|it| in_use().returning(closed(it)))?;
         let restore = |bytes| closed(Arc::new(Memory { bytes, home }));
@@ -177,12 +137,43 @@ impl Region {
     }
 }
 
-fn grant(bytes: &WindowMemory, zone: &Zone, privileges: Privileges) -> Result<Option<Grant>> {
-    let grant = || bytes.grant(&zone.pd, 0..bytes.size(), access(privileges));
+fn grant(
+    bytes: &WindowMemory,
+    pd: &ProtectionDomain,
+    privileges: Privileges,
+) -> Result<Option<Grant>> {
+    let grant = || bytes.grant(pd, 0..bytes.size(), access(privileges));
     Ok((!privileges.is_empty()).then(grant).transpose()?)
 }
 
 fn in_use() -> Error {
     let text = "the memory still has other regions or windows; drop them first";
     Error::new(ReturnType::INVALID_STATE, text).detailed(ReturnSubtype::INVALID_STATE_LMR_IN_USE)
+}
+
+/// Whether the device has windows of type 1, which serve a whole zone as DAT's do.
+pub(crate) fn has_windows(device: &DeviceAttributes) -> bool {
+    device.max_mw > 0 && device.capabilities.contains(DeviceCaps::MEM_WINDOW)
+}
+
+pub(crate) fn access(privileges: Privileges) -> Access {
+    let mut access = Access::empty();
+    access.set(Access::REMOTE_READ, privileges.contains(Privileges::REMOTE_READ));
+    access.set(Access::REMOTE_WRITE, privileges.contains(Privileges::REMOTE_WRITE));
+    access
+}
+
+/// A registration that stands in for a bound window.
+#[derive(Debug)]
+pub(crate) struct BoundRange {
+    pub(crate) grant: Grant,
+    /// Shows the memory to be in use.
+    pub(crate) _region: Region,
+}
+
+impl BoundRange {
+    /// Whether the access has ended.
+    pub(crate) fn close(self) -> bool {
+        self.grant.revoke().is_ok()
+    }
 }

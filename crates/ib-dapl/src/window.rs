@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use ib_verbs::{Grant, MwType};
+use ib_verbs::MwType;
 
-use super::{access, has_windows};
-use crate::dispatcher::Note;
+use crate::dispatcher::Special;
+use crate::region::{BoundRange, Registration, access, has_windows};
 use crate::zone::foreign_memory;
 use crate::{Dispatcher, Endpoint, Error, Privileges, Region, RemoteBuffer, Result, ReturnType};
 
@@ -26,39 +26,28 @@ pub struct Window {
 #[derive(Debug)]
 enum Key {
     Native(ib_verbs::Window),
-    Registered(Option<Opening>),
+    Registered(Option<BoundRange>),
 }
 
-/// A registration that stands in for a bound window.
-#[derive(Debug)]
-pub(crate) struct Opening {
-    grant: Grant,
-    /// Shows the memory to be in use.
-    _region: Region,
-}
-
-impl Opening {
-    /// Whether the access has ended.
-    pub(crate) fn close(self) -> bool {
-        self.grant.revoke().is_ok()
+impl Region {
+    /// Makes an unbound window onto it.
+    #[doc(alias = "dat_rmr_create")]
+    pub fn create_window(&self) -> Result<Window> {
+        let Registration { pd, memory, .. } = &*self.0;
+        let key = match has_windows(&pd.context().attributes()?) && pd.is(&memory.home) {
+            true => Key::Native(memory.bytes.window(MwType::TYPE_1)?),
+            false => Key::Registered(None),
+        };
+        Ok(Window { key, region: self.clone() })
     }
 }
 
 impl Window {
-    pub(super) fn new(region: &Region) -> Result<Self> {
-        let (zone, memory) = (&region.0.zone, &region.0.memory);
-        let key = match has_windows(&zone.adapter.0.device) && zone.is(&memory.home) {
-            true => Key::Native(memory.bytes.window(MwType::TYPE_1)?),
-            false => Key::Registered(None),
-        };
-        Ok(Self { key, region: region.clone() })
-    }
-
     /// What it opens once the binds and unbinds posted so far have succeeded.
     pub fn remote(&self) -> Option<RemoteBuffer> {
         match &self.key {
             Key::Native(window) => window.remote(),
-            Key::Registered(opening) => opening.as_ref().map(|it| it.grant.remote()),
+            Key::Registered(bound) => bound.as_ref().map(|it| it.grant.remote()),
         }
     }
 
@@ -73,22 +62,19 @@ impl Window {
         privileges: Privileges,
         cookie: u64,
     ) -> Result<RemoteBuffer> {
-        self.check_zone(endpoint)?;
-        let seat = endpoint.sender(requests)?;
+        let wq = self.sender(endpoint, requests)?;
         match &mut self.key {
             Key::Native(window) => {
-                let (queue, cq) = requests.send_queue(seat);
+                let (queue, cq) = requests.send_queue(wq);
                 Ok(queue.bind(cq, window, range, access(privileges), cookie)?)
             }
-            Key::Registered(opening) => {
-                let (zone, memory) = (&self.region.0.zone, &self.region.0.memory);
-                let grant = memory.bytes.grant(&zone.pd, range, access(privileges))?;
+            Key::Registered(bound) => {
+                let Registration { pd, memory, .. } = &*self.region.0;
+                let grant = memory.bytes.grant(pd, range, access(privileges))?;
                 let remote = grant.remote();
-                requests.post_blank(seat, cookie)?;
-                requests.note(
-                    seat,
-                    Note::Bind(opening.replace(Opening { grant, _region: self.region.clone() })),
-                );
+                requests.post_empty_write(wq, cookie)?;
+                let earlier = bound.replace(BoundRange { grant, _region: self.region.clone() });
+                requests.mark_last(wq, Special::Bind(earlier));
                 Ok(remote)
             }
         }
@@ -101,25 +87,25 @@ impl Window {
         requests: &mut Dispatcher,
         cookie: u64,
     ) -> Result<()> {
-        self.check_zone(endpoint)?;
-        let seat = endpoint.sender(requests)?;
+        let wq = self.sender(endpoint, requests)?;
         match &mut self.key {
             Key::Native(window) => {
-                let (queue, cq) = requests.send_queue(seat);
+                let (queue, cq) = requests.send_queue(wq);
                 Ok(queue.unbind(cq, window, cookie)?)
             }
             Key::Registered(None) => {
                 Err(Error::new(ReturnType::INVALID_STATE, "the window is not bound"))
             }
-            Key::Registered(opening) => {
-                requests.post_blank(seat, cookie)?;
-                requests.note(seat, Note::Bind(opening.take()));
+            Key::Registered(bound) => {
+                requests.post_empty_write(wq, cookie)?;
+                requests.mark_last(wq, Special::Bind(bound.take()));
                 Ok(())
             }
         }
     }
 
-    fn check_zone(&self, endpoint: &Endpoint) -> Result<()> {
-        if endpoint.zone().is(&self.region.0.zone) { Ok(()) } else { Err(foreign_memory()) }
+    fn sender(&self, endpoint: &Endpoint, requests: &Dispatcher) -> Result<usize> {
+        let is_ours = endpoint.zone().pd.is(&self.region.0.pd);
+        if is_ours { endpoint.sender(requests) } else { Err(foreign_memory()) }
     }
 }
