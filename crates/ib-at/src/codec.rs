@@ -71,11 +71,10 @@ impl Command {
     pub fn encode(&self, buffer: &mut [u8]) -> Result<usize, Error> {
         let (cmd, body, response) = self.parts();
         let (len, needed) = (buffer.len(), HEADER + body.len());
-        let room = buffer.get_mut(..needed);
-        let room = room.ok_or(Error::Short { len, needed })?;
+        let bytes = buffer.get_mut(..needed).ok_or(Error::Short { len, needed })?;
         let header = CmdHdr { cmd, r#in: body.len() as u16, out: response as u16 };
-        room[..HEADER].copy_from_slice(header.as_bytes());
-        room[HEADER..].copy_from_slice(body);
+        bytes[..HEADER].copy_from_slice(header.as_bytes());
+        bytes[HEADER..].copy_from_slice(body);
         Ok(needed)
     }
 
@@ -87,7 +86,7 @@ impl Command {
         let command = Self::of(header.cmd, rest.get(..len).ok_or(short(HEADER + len))?)?;
         let (len, needed) = (header.out.into(), command.parts().2);
         if len < needed {
-            return Err(Error::NoRoomForResponse { len, needed });
+            return Err(Error::ShortResponse { len, needed });
         }
         Ok(command)
     }
@@ -129,7 +128,7 @@ pub enum Error {
     },
     /// The header allows too little for the response.
     #[error("the response takes {needed} bytes, but has room for {len}")]
-    NoRoomForResponse {
+    ShortResponse {
         /// What the header says.
         len: usize,
         /// The response's size.

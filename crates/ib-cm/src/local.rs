@@ -56,8 +56,8 @@ impl Manager {
     fn locate(&self, interface: String, address: SocketAddr) -> Result<Option<LocalAddress>> {
         let (id, is_loopback) = (self.create_id(PortSpace::TCP)?, address.ip().is_loopback());
         id.bind(address)?;
-        // Loopback gets a device only as a destination, and none of the kernel's has an
-        // interface there.
+        // Loopback gets a device only as a destination (`cma_bind_loopback`), and none of the
+        // kernel's has an interface there.
         if is_loopback {
             id.resolve_address(None, address, LOOPBACK_LIMIT)?;
             id.complete(2 * LOOPBACK_LIMIT)?;

@@ -12,7 +12,7 @@ use ib_verbs::{Context, Device, Result};
 use crate::abi::SockaddrIb;
 use crate::channel::KernelChannel;
 use crate::host::Host;
-use crate::watcher::{Channels, DeviceEvents, Events, Hosts, Watcher};
+use crate::watcher::{Channels, DeviceEvents, Events, Hosts, Reader, Watcher};
 use crate::{Channel, EventChannel, Id, PortSpace};
 
 /// A connection manager, with the devices that its connections may use.
@@ -101,7 +101,8 @@ impl Manager {
         context: &Context,
         handle: impl Fn(Result<ib_verbs::Event>) + Send + Sync + 'static,
     ) -> Result<DeviceEvents> {
-        DeviceEvents::new(&self.events()?.reactor, context, Box::new(handle))
+        let reader = Reader { context: context.clone(), handle: Box::new(handle) };
+        Ok(DeviceEvents { _registration: self.events()?.reactor.register(reader.into())? })
     }
 
     /// Opens a channel for ids that are driven by hand.

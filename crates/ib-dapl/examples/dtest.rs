@@ -159,8 +159,8 @@ impl End {
         }
 
         // Each side writes to the other's memory.
-        let inbox = zone.expose(zone.allocate(len)?, Privileges::REMOTE_WRITE)?;
-        let target = self.swap_triplets(inbox.remote())?;
+        let written = zone.expose(zone.allocate(len)?, Privileges::REMOTE_WRITE)?;
+        let target = self.swap_triplets(written.remote())?;
         let mut buffer = zone.allocate(len)?;
         buffer.as_mut().write_all(text(own, "write").as_bytes())?;
         buffer = self.transfer(Transfer::write(buffer, target))?;
@@ -169,7 +169,7 @@ impl End {
         let outbox = zone.expose(zone.allocate(len)?, Privileges::REMOTE_READ)?;
         outbox.write_at(0, text(own, "read").as_bytes())?;
         let source = self.swap_triplets(outbox.remote())?;
-        ensure!(says(&inbox.free()?, peer, "write"), "the peer has written something else");
+        ensure!(says(&written.free()?, peer, "write"), "the peer has written something else");
         buffer.fill(0);
         buffer = self.transfer(Transfer::read(buffer, source))?;
         ensure!(buffer.windows(6).any(|it| it == b" RDMA "), "the read has brought something else");

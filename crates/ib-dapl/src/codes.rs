@@ -53,7 +53,7 @@ ib_types::open_enum! {
         NAME_NOT_REGISTERED = 100,
     }
 
-    /// What an [`Event`](crate::Event) async_events. In C, each name begins with `DAT_`.
+    /// What an [`Event`](crate::Event) reports. In C, each name begins with `DAT_`.
     #[doc(alias = "DAT_EVENT_NUMBER")]
     pub struct EventNumber(u32) {
         DTO_COMPLETION_EVENT = 0x0001,

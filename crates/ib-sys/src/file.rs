@@ -92,8 +92,8 @@ impl DeviceFile {
 
 /// The error for a command that the kernel answered with `errno`. It does not allocate.
 ///
-/// The kernel takes commands only from the very credentials that opened the file. Any change
-/// replaces those for good, even one that is undone.
+/// The kernel takes commands only from the very credentials that opened the file
+/// (`ib_safe_file_access`). Any change replaces those for good, even one that is undone.
 #[cold]
 pub fn command_error(errno: i32) -> Error {
     let text = "the kernel takes commands only from the credentials that opened the device, and \

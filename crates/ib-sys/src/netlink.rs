@@ -89,7 +89,7 @@ impl Netlink {
         body.emit(&mut request[header.buffer_len()..]);
 
         let receive = || {
-            // The kernel makes no datagram of a dump larger than 32 KiB.
+            // The kernel makes no datagram of a dump larger than 32 KiB (`netlink_recvmsg`).
             let mut datagram = Vec::with_capacity(32 << 10);
             self.0.recv(&mut datagram, 0).map(|_| datagram)
         };

@@ -9,7 +9,7 @@ use super::rtnetlink;
 use crate::error::error;
 use crate::{Job, Multipath, PathQuery, Result};
 
-/// RoCE has no administrator. This is the path that the kernel's connection manager makes up.
+/// RoCE has no administrator. This is the path that Linux makes up in `cma_resolve_iboe_route`.
 pub(super) fn roce(
     machine: &dyn Machine,
     from: &GidEntry,
@@ -22,8 +22,8 @@ pub(super) fn roce(
     let links = rtnetlink::links(machine)?;
     let link = links.iter().find(|link| from.interface.as_ref() == Some(&link.name));
     let link = link.ok_or_else(|| error!(Unreachable, "{} has no interface", from.gid))?;
-    let room = link.mtu.saturating_sub(OVERHEAD).clamp(1, 4096);
-    let mtu = Mtu::from_bytes(1 << room.ilog2());
+    let payload = link.mtu.saturating_sub(OVERHEAD).clamp(1, 4096);
+    let mtu = Mtu::from_bytes(1 << payload.ilog2());
     let hop_limit = match from.gid.to_ip().is_ipv4() {
         true => machine.sysctl("ipv4/ip_default_ttl"),
         false => machine.sysctl(&format!("ipv6/conf/{}/hop_limit", link.name)),

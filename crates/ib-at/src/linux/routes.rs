@@ -96,7 +96,7 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// As the kernel's connection manager does, this takes the first GID of an active port.
+    /// As Linux's `cma_bind_loopback` does, this takes the first GID of an active port.
     fn loopback(&self) -> Result<Route> {
         let active = self.ports.iter().filter(|port| port.is_active);
         let mut firsts = active.filter_map(|port| Some((port, port.gids.first()?)));

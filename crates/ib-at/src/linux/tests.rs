@@ -95,8 +95,8 @@ impl Machine for Scripted {
     }
 
     fn administrator(&self, _: &Port) -> Result<Arc<Client>> {
-        let (outbox, inbox) = mpsc::channel();
-        Ok(Arc::new(Client::over(Administrator(outbox, Mutex::new(inbox)))))
+        let (sender, receiver) = mpsc::channel();
+        Ok(Arc::new(Client::over(Administrator(sender, Mutex::new(receiver)))))
     }
 
     fn solicit(&self, _: IpAddr, to: IpAddr, _: u32) -> io::Result<()> {

@@ -268,7 +268,8 @@ impl Engine {
 
 impl State {
     fn next_event(&self) -> Option<Instant> {
-        let events = [self.pending.next_deadline(), self.cache.next_expiry()];
+        let events =
+            [self.pending.oldest().map(|(_, job)| job.deadline()), self.cache.next_expiry()];
         events.into_iter().flatten().min()
     }
 }

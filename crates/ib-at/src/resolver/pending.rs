@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, Condvar, Mutex};
 use std::task::Waker;
-use std::time::Instant;
 
 use hashlink::LinkedHashMap;
 use ib_sys::lock;
@@ -119,10 +118,6 @@ impl PendingRequests {
 
     pub(super) fn is_current(&self, query: RequestId, key: &Key) -> bool {
         self.current.get(key) == Some(&query)
-    }
-
-    pub(super) fn next_deadline(&self) -> Option<Instant> {
-        self.oldest().map(|(_, job)| job.deadline())
     }
 
     pub(super) fn oldest(&self) -> Option<(RequestId, &Job)> {

@@ -181,15 +181,15 @@ fn bad_questions_and_a_panicking_source_are_errors() {
 
 #[test]
 fn a_future_is_woken_and_a_callback_rings_the_descriptor() {
-    struct Bell(Sender<()>);
-    impl Wake for Bell {
+    struct Signal(Sender<()>);
+    impl Wake for Signal {
         fn wake(self: Arc<Self>) {
             self.0.send(()).unwrap();
         }
     }
     let (resolver, source) = Gated::resolver(patient());
-    let ((bell, woken), (answer, answers)) = (channel(), channel());
-    let waker = Waker::from(Arc::new(Bell(bell)));
+    let ((signal, woken), (answer, answers)) = (channel(), channel());
+    let waker = Waker::from(Arc::new(Signal(signal)));
     let shut = source.gate.write();
     let mut future = pin!(resolver.request(to(2)));
     assert!(future.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());

@@ -22,8 +22,8 @@ fn write(service: &Service, command: Command) -> isize {
     let len = command.encode(&mut bytes).unwrap();
     // SAFETY: each test's pointers are null or lead to its locals, which outlive its commands.
     let caller = unsafe { ThisProcess::new() };
-    let patience = if is_readable(service) { LONG } else { Duration::ZERO };
-    match service.execute(&bytes[..len], &caller, patience) {
+    let timeout = if is_readable(service) { LONG } else { Duration::ZERO };
+    match service.execute(&bytes[..len], &caller, timeout) {
         Ok(count) => count as isize,
         Err(error) => -error.raw_os_error().unwrap() as isize,
     }

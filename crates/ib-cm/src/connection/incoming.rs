@@ -15,7 +15,7 @@ use crate::wire::limits;
 /// A request for a connection. Dropping it rejects it.
 #[derive(Debug)]
 pub struct Incoming {
-    request: Request,
+    pub(crate) request: Request,
     pd: ProtectionDomain,
 }
 
@@ -55,11 +55,6 @@ impl Incoming {
     /// Rejects, with up to 148 bytes of private data. With more it fails, and rejects with none.
     pub fn reject(self, private_data: &[u8]) -> Result<()> {
         self.request.reject(private_data)
-    }
-
-    #[cfg(feature = "tokio")]
-    pub(crate) fn options(&self) -> &crate::Options {
-        &self.request.options
     }
 
     pub(crate) fn start(self, private_data: &[u8]) -> Result<Accepting> {

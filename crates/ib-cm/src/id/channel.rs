@@ -45,7 +45,7 @@ impl EventChannel {
     }
 
     /// Carries out a command that has no response and names no memory.
-    pub(crate) fn tell(&self, command: Command) -> Result<()> {
+    pub(crate) fn command(&self, command: Command) -> Result<()> {
         self.ask::<()>(|_| command)
     }
 

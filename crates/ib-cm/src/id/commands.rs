@@ -26,7 +26,7 @@ impl Id {
 
     fn try_bind(&self, address: Address) -> Result<()> {
         let id = self.handle;
-        self.channel.tell(match address {
+        self.channel.command(match address {
             Address::Ip(ip) => Command::BindIp(BindIp { response: 0, addr: ip.into(), id }),
             Address::Ib(_) => {
                 let (addr_size, addr) = sized(Some(address));
@@ -39,7 +39,7 @@ impl Id {
     /// allows. An id that is not bound gets a free port.
     #[doc(alias = "rdma_listen")]
     pub fn listen(&self, backlog: u32) -> Result<()> {
-        let listening = self.channel.tell(Command::Listen(Listen { id: self.handle, backlog }));
+        let listening = self.channel.command(Command::Listen(Listen { id: self.handle, backlog }));
         let order = "the id listens already, or is for connecting";
         listening.map_err(|error| match self.route() {
             Ok(Route { source: Some(address), .. }) => {
@@ -63,7 +63,7 @@ impl Id {
             let text = format!("{source} and {destination} are of different families");
             return Err(Error::new(ErrorKind::InvalidInput, text).during(OPERATION));
         }
-        let started = self.channel.tell(match destination {
+        let started = self.channel.command(match destination {
             Address::Ip(ip) => {
                 let src_addr = source.and_then(Address::to_ip).map(Into::into).unwrap_or_default();
                 Command::ResolveIp(ResolveIp { src_addr, dst_addr: ip.into(), id, timeout_ms })
@@ -140,7 +140,8 @@ impl Id {
         set.map_err(|error| out_of_order(error, "set the path", order))
     }
 
-    /// Asks the resolved address for a connection, or on a datagram id for its [`Destination`](crate::Destination).
+    /// Asks the resolved address for a connection, or on a datagram id for its
+    /// [`Destination`](crate::Destination).
     #[doc(alias = "rdma_connect")]
     pub fn connect(&self, params: &Params<'_>) -> Result<()> {
         self.send_request(self.request(params)?)
@@ -228,7 +229,8 @@ impl Id {
 
     /// Starts to join a multicast group. The id must be for datagrams and have a device.
     ///
-    /// To receive, attach a queue pair to the GID and LID of the event's [`Destination`](crate::Destination).
+    /// To receive, attach a queue pair to the GID and LID of the event's
+    /// [`Destination`](crate::Destination).
     #[doc(alias = "rdma_join_multicast")]
     pub fn join(&mut self, group: impl Into<Address>, join_flags: JoinFlag) -> Result<()> {
         let (id, uid, group) = (self.handle, self.key.0, group.into());
@@ -257,7 +259,7 @@ impl Id {
     }
 
     fn step(&self, command: Command, operation: &'static str, order: &'static str) -> Result<()> {
-        self.channel.tell(command).map_err(|error| out_of_order(error, operation, order))
+        self.channel.command(command).map_err(|error| out_of_order(error, operation, order))
     }
 
     fn unbindable(

@@ -29,8 +29,8 @@ impl IdKey {
 
 /// One end of a connection, a listener, or a user of datagrams: to RDMA what a socket is to TCP.
 ///
-/// No call waits. Those that start something end in an [`Event`](crate::Event) on the id's channel, and a call
-/// out of order fails with [`ErrorKind::InvalidState`].
+/// No call waits. Those that start something end in an [`Event`](crate::Event) on the id's channel,
+/// and a call out of order fails with [`ErrorKind::InvalidState`].
 ///
 /// | Side | Calls, and the events between them |
 /// |---|---|

@@ -102,7 +102,7 @@ impl Connection {
     /// As [`Incoming::accept`], for a request from [`Listener::incoming`]. Cancelling it rejects
     /// the request.
     pub async fn accept(request: Incoming, private_data: &[u8]) -> Result<Self> {
-        let options = request.options().clone();
+        let options = request.request.options.clone();
         Ok(Self::new(request.start(private_data)?.await?, &options))
     }
 }

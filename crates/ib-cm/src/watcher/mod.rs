@@ -17,6 +17,7 @@ use ib_verbs::Result;
 
 pub(crate) use self::completions::{Channel, Channels, CqWaker};
 pub use self::device_events::DeviceEvents;
+pub(crate) use self::device_events::Reader;
 pub(crate) use self::id_state::{failed, in_error};
 pub(crate) use self::keepalive::Hosts;
 use self::reactor::Reactor;

@@ -14,15 +14,23 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use super::tasks::Tasks;
 use crate::wait::os_error;
 
-/// The token of the tasks' descriptor. The sources' count from 1.
-const TASKS: u64 = 0;
-
 /// A descriptor that the watcher reads.
 pub(crate) trait Source: Debug + Send + Sync {
     fn fd(&self) -> BorrowedFd<'_>;
 
     /// Takes one event, so that no source can starve another. After an error it is read no more.
     fn read(&self) -> Result<()>;
+}
+
+impl Source for Tasks {
+    fn fd(&self) -> BorrowedFd<'_> {
+        self.interrupt.as_fd()
+    }
+
+    fn read(&self) -> Result<()> {
+        let _ = self.interrupt.read();
+        Ok(())
+    }
 }
 
 #[derive(Debug)]
@@ -38,10 +46,10 @@ pub(crate) struct Reactor {
 impl Reactor {
     pub(super) fn new() -> Result<Arc<Self>> {
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).map_err(os_error)?;
-        let tasks = Tasks::new()?;
-        epoll.add(tasks.as_fd(), EpollEvent::new(EpollFlags::EPOLLIN, TASKS)).map_err(os_error)?;
-        let (sources, last_token) = Default::default();
-        Ok(Arc::new(Self { tasks, sources, last_token, epoll, process: Process::current() }))
+        let (tasks, (sources, last_token)) = (Tasks::new()?, Default::default());
+        let reactor = Self { tasks, sources, last_token, epoll, process: Process::current() };
+        reactor.add(&reactor.tasks)?;
+        Ok(Arc::new(reactor))
     }
 
     /// Reads `source` until the registration is dropped.
@@ -55,7 +63,7 @@ impl Reactor {
 
     /// Reads `source` for as long as both live.
     pub(super) fn add<S: Source + 'static>(&self, source: &Arc<S>) -> Result<u64> {
-        let (token, mut sources) = (self.last_token.fetch_add(1, Relaxed) + 1, lock(&self.sources));
+        let (token, mut sources) = (self.last_token.fetch_add(1, Relaxed), lock(&self.sources));
         let interest = EpollEvent::new(EpollFlags::EPOLLIN, token);
         self.epoll.add(source.fd(), interest).map_err(os_error)?;
         sources.insert(token, Arc::downgrade(source) as Weak<dyn Source>);
@@ -78,9 +86,6 @@ impl Reactor {
     }
 
     fn read(&self, token: u64) {
-        if token == TASKS {
-            return self.tasks.acknowledge();
-        }
         let source = lock(&self.sources).get(&token).and_then(Weak::upgrade);
         if let Some(source) = source.filter(|source| source.read().is_err()) {
             let _ = self.epoll.delete(source.fd());

@@ -1,7 +1,6 @@
 //! Futures and timers on the watcher's thread.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -19,7 +18,7 @@ use crate::wait::os_error;
 #[derive(Debug)]
 pub(crate) struct Tasks {
     state: Mutex<State>,
-    interrupt: EventFd,
+    pub(super) interrupt: EventFd,
     process: Process,
 }
 
@@ -129,21 +128,11 @@ impl Tasks {
         drop(left);
     }
 
-    pub(super) fn acknowledge(&self) {
-        let _ = self.interrupt.read();
-    }
-
     fn interrupt_sleep(&self, state: &mut State) {
         if matches!(state.thread, Thread::Asleep { .. }) {
             state.thread = Thread::Awake;
             let _ = self.interrupt.write(1);
         }
-    }
-}
-
-impl AsFd for Tasks {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.interrupt.as_fd()
     }
 }
 

@@ -40,7 +40,7 @@ impl Progress {
     }
 }
 
-/// What the connection manager has of a connection.
+/// How far the connection manager has come with it.
 #[derive(Debug, Default)]
 pub(super) enum Stage {
     #[default]

@@ -45,7 +45,7 @@ pub struct Dispatcher {
 pub(super) enum Arming {
     Unarmed,
     Armed,
-    /// The device is gone, which the connection manager's thread async_events.
+    /// The device is gone, which the connection manager's thread reports.
     Broken,
 }
 

@@ -71,8 +71,8 @@ impl Dispatcher {
     /// Waits for the next event. `Duration::MAX` waits for ever. It polls for a moment and then
     /// sleeps.
     ///
-    /// It fails with `TIMEOUT_EXPIRED`, or with `INTERRUPTED_CALL` if it is [woken](crate::Waker::wake).
-    /// Either way, whatever is posted stays posted.
+    /// It fails with `TIMEOUT_EXPIRED`, or with `INTERRUPTED_CALL` if it is
+    /// [woken](crate::Waker::wake). Either way, whatever is posted stays posted.
     #[inline(always)]
     #[doc(alias = "dat_evd_wait")]
     pub fn wait(&mut self, timeout: Duration) -> Result<Event> {

@@ -30,7 +30,7 @@ pub struct EndpointAttributes {
     /// The most bytes in a [`Payload::Inline`](crate::Payload::Inline). The default is 0. A device
     /// makes room for them in its requests, or grants less.
     pub inline: u32,
-    /// The most of the peer's RDMA reads responder at once, if it asks for as many. The default is 4.
+    /// The most of the peer's RDMA reads served at once, if it asks for as many. The default is 4.
     #[doc(alias = "max_rdma_read_in")]
     pub reads_in: u8,
     /// The most RDMA reads under way at once, if the peer serves as many. The default is 4.

@@ -3,12 +3,12 @@
 use std::env;
 use std::io::Read;
 use std::net::TcpStream;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::ensure;
+use ibkit_testing::built;
 use ibkit_testing::guest::{self, Command, Guest, NETDEV};
 use ibkit_testing::kernel::Kernel;
-use ibkit_testing::needs::Missing;
 
 use crate::ON_ANY_DEVICE;
 use crate::rig::*;
@@ -43,8 +43,8 @@ fn the_tests_pass_on_rxe_and_stock_dtest_is_a_peer() -> Result<()> {
     ibkit_testing::require!(guest::available(Kernel::V6_12), Ok(()));
     ibkit_testing::require!(ibkit_testing::needs::program("dtest"), Ok(()));
     let this = env::current_exe()?;
-    let example = ibkit_testing::require!(built("examples/dtest"), Ok(()));
-    let ibkit = ibkit_testing::require!(built("ibkit"), Ok(()));
+    let example = built::example("ib-dapl", "dtest")?;
+    let ibkit = built::binary("ibkit-cli", "ibkit")?;
     let guest = Guest::builder(Kernel::V6_12).boot()?;
 
     let tests = guest.command(&this).env(IN_GUEST, "1");
@@ -77,7 +77,7 @@ fn the_tests_pass_on_rxe_and_stock_dtest_is_a_peer() -> Result<()> {
 fn the_tests_pass_on_siw() -> Result<()> {
     ibkit_testing::require!(guest::siw_available(), Ok(()));
     ibkit_testing::require!(ibkit_testing::needs::program("dtest"), Ok(()));
-    let example = ibkit_testing::require!(built("examples/dtest"), Ok(()));
+    let example = built::example("ib-dapl", "dtest")?;
     // With a second processor, a first message can arrive while siw still accepts, and it is then overlooked.
     let guest = Guest::builder(Kernel::V6_12).siw().cpus(1).boot()?;
     let tests = guest.command(env::current_exe()?).env(IN_GUEST, "1").args(ON_ANY_DEVICE);
@@ -88,14 +88,6 @@ fn the_tests_pass_on_siw() -> Result<()> {
     let configured = |program: &Path| guest.command(program).env("DAT_OVERRIDE", CONFIG);
     // The stock server sends first, which iWARP does not allow.
     meet(configured("dtest".as_ref()), configured(&example), "server", &guest.address().to_string())
-}
-
-/// A program that cargo has built beside this one.
-fn built(name: &str) -> Result<PathBuf, Missing> {
-    let this = env::current_exe().map_err(Missing::new)?;
-    ibkit_testing::needs::file(this.with_file_name("..").join(name))?
-        .canonicalize()
-        .map_err(Missing::new)
 }
 
 /// Writes [`CONFIG`], with the adapter `ours`.

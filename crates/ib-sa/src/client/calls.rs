@@ -95,8 +95,8 @@ impl Calls {
         let (ended, window) = (self.ended.len(), self.options.window.min(transport.capacity()));
         loop {
             if at == self.sent.len() {
-                let has_room = at < window.max(1);
-                match has_room.then(|| self.waiting.pop_front()).flatten() {
+                let is_open = at < window.max(1);
+                match is_open.then(|| self.waiting.pop_front()).flatten() {
                     Some(call) => self.sent.push(call),
                     None => return self.ended.len() > ended,
                 }

@@ -16,8 +16,8 @@ type Script = dyn Fn(&[SaPacket]) -> Vec<Vec<u8>> + Send + Sync;
 struct Scripted {
     script: Box<Script>,
     sent: Arc<Mutex<Vec<SaPacket>>>,
-    outbox: Sender<Vec<u8>>,
-    inbox: Mutex<Receiver<Vec<u8>>>,
+    replies_out: Sender<Vec<u8>>,
+    replies_in: Mutex<Receiver<Vec<u8>>>,
 }
 
 impl Transport for Scripted {
@@ -25,12 +25,12 @@ impl Transport for Scripted {
         let (mut sent, mut request) = (self.sent.lock().unwrap(), *request);
         request.mad_hdr.tid = (0xdead_beef << 32 | request.mad_hdr.tid.get() & 0xffff_ffff).into();
         sent.push(request);
-        (self.script)(&sent).into_iter().for_each(|mad| self.outbox.send(mad).unwrap());
+        (self.script)(&sent).into_iter().for_each(|mad| self.replies_out.send(mad).unwrap());
         Ok(())
     }
 
     fn receive(&self, timeout: Duration) -> Result<Option<Vec<u8>>> {
-        Ok(self.inbox.lock().unwrap().recv_timeout(timeout).ok())
+        Ok(self.replies_in.lock().unwrap().recv_timeout(timeout).ok())
     }
 }
 
@@ -38,9 +38,9 @@ fn client(
     options: Options,
     script: impl Fn(&[SaPacket]) -> Vec<Vec<u8>> + Send + Sync + 'static,
 ) -> (Client, Arc<Mutex<Vec<SaPacket>>>) {
-    let ((outbox, inbox), sent) = (channel(), Arc::<Mutex<Vec<_>>>::default());
-    let (script, inbox) = (Box::new(script), Mutex::new(inbox));
-    let transport = Scripted { script, sent: sent.clone(), outbox, inbox };
+    let ((replies_out, replies_in), sent) = (channel(), Arc::<Mutex<Vec<_>>>::default());
+    let (script, replies_in) = (Box::new(script), Mutex::new(replies_in));
+    let transport = Scripted { script, sent: sent.clone(), replies_out, replies_in };
     (Client::over(transport).with(options), sent)
 }
 

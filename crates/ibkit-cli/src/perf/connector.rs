@@ -34,7 +34,7 @@ impl Connector {
             return Ok(Self { qp, iwarp: None });
         }
         let manager = devices.manager()?;
-        let own = local_address(&manager, context)?.with_context(|| {
+        let own = local_address(&manager, context).with_context(|| {
             format!("{name} is iWARP, and needs an IP address on its network interface")
         })?;
         Ok(Self { qp, iwarp: Some(Hosts { manager, own, peer: own }) })
