@@ -66,6 +66,7 @@ impl<'a> Comparison<'a> {
 
     pub(crate) fn types(&mut self, subject: &str, first: &Type, second: &Type) {
         let same = match (&first.kind, &second.kind) {
+            (Kind::Opaque, kind) => first.size == second.size && !matches!(kind, Kind::Bits { .. }),
             (Kind::Struct { .. }, Kind::Struct { .. }) if first.is_union() == second.is_union() => {
                 return self.structs(second.tag().unwrap_or(subject), first, second);
             }

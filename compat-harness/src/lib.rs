@@ -53,7 +53,7 @@ mod tree;
 mod types;
 
 pub use check::Check;
-pub use compat_probe::{Abi, Record};
+pub use compat_probe::{Abi, Record, Spans, spans};
 pub use diff::{Diff, diff, diff_available};
 pub use error::Error;
 pub use ib_types::{describe, flags, open_enum, record};

@@ -4,7 +4,7 @@ use std::io::{Seek, Write};
 use std::path::Path;
 
 use compat_probe::Abi;
-use compat_probe::wire::{Port, Tag};
+use compat_probe::stream::{Port, Tag};
 
 use crate::compiler::{Header, plain};
 use crate::error::{Error, Result};
@@ -230,6 +230,7 @@ impl<'a> Reader<'a> {
                 Type { size, kind: Kind::Int { signed, order } }
             }
             Tag::FLOAT => Type { size: self.size()?, kind: Kind::Float },
+            Tag::OPAQUE => Type { size: self.size()?, kind: Kind::Opaque },
             Tag::ARRAY => {
                 let len = self.size()?;
                 Type::array(self.ty()?, len)

@@ -225,7 +225,7 @@ impl Program {
     }
 
     fn block(&mut self, spelling: &str, leaves: &[Leaf], values: &[u64], rest: &str) {
-        let dirt = compat_probe::wire::DIRT;
+        let dirt = compat_probe::stream::DIRT;
         let _ = writeln!(self.main, "{{ {spelling} in; __builtin_memset(&in, {dirt}, sizeof in);");
         for (store, value) in leaves
             .iter()

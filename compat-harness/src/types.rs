@@ -18,6 +18,8 @@ pub(crate) enum Kind {
         order: ByteOrder,
     },
     Float,
+    /// A field of which Rust has given only the size.
+    Opaque,
     /// A flexible array has length 0.
     Array {
         element: Box<Type>,
@@ -123,6 +125,7 @@ impl fmt::Display for Type {
             Kind::Int { order: ByteOrder::Little, .. } => write!(f, "little-endian u{bits}"),
             Kind::Int { signed: Some(true), .. } => write!(f, "i{bits}"),
             Kind::Int { .. } => write!(f, "u{bits}"),
+            Kind::Opaque => write!(f, "{} bytes", self.size),
             Kind::Float => write!(f, "f{bits}"),
             Kind::Array { element, len: 0 } => write!(f, "[{element}]"),
             Kind::Array { element, len } => write!(f, "[{element}; {len}]"),

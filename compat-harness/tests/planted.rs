@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use compat_harness::{Abi, Check, Error, Finding, Report, describe, open_enum, record};
+use compat_harness::{Abi, Check, Error, Finding, Report, describe, open_enum, record, spans};
 use zerocopy::big_endian::U16;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -82,6 +82,28 @@ fn a_swapped_pair_of_fields() {
             "widget.rkey: both sides store 0x44332203, but Rust reads C's bytes as 0x44332202",
         ]
     );
+}
+
+#[test]
+fn a_struct_that_is_only_measured() {
+    let measured = |abi: &mut Abi<'_>| {
+        start(abi).spans(spans!(Widget = "widget" { addr, lkey, rkey, port, ttl, reserved }));
+    };
+    let found = |old, new| lines(&run(old, new, measured).unwrap().mismatches);
+    assert_eq!(found("__u32 lkey", "union { __u32 a; __u8 b; } lkey"), [""; 0]);
+    assert_eq!(
+        found("__be16 port;", "__u8 port; __u8 pad;")[0],
+        "widget.port: 2 bytes in Rust, u8 in C"
+    );
+    assert_eq!(found("__u8 ttl;", "__u8 ttl: 4;").len(), 1);
+    assert_eq!(
+        found("lkey;\n    __u32 rkey;", "rkey; __u32 lkey;"),
+        ["widget.lkey: at offset 8 in Rust, 12 in C", "widget.rkey: at offset 12 in Rust, 8 in C"]
+    );
+    let short = in_rust(|abi| {
+        start(abi).spans(spans!(Widget = "widget" { addr, lkey, port, ttl, reserved }));
+    });
+    assert!(short.len() == 1 && short[0].starts_with("widget.rkey: only in C"), "{short:?}");
 }
 
 #[test]

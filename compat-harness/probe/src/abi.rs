@@ -5,7 +5,8 @@ use core::fmt::Display;
 use ib_types::layout::{Describe, Named, Shape};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use crate::wire::{DIRT, Port, Tag};
+use crate::spans::Spans;
+use crate::stream::{DIRT, Port, Tag};
 
 /// The room that an [`Abi::encoding`] or an [`Abi::padded`] has.
 const MAX_ENCODING: usize = 4096;
@@ -27,7 +28,7 @@ pub struct Abi<'a> {
 }
 
 impl<'a> Abi<'a> {
-    #[doc(hidden)]
+    /// A list that reports through `port`. The harness makes one for each run of a probe.
     pub fn new(port: Port<'a>) -> Self {
         Self { port }
     }
@@ -111,6 +112,17 @@ impl<'a> Abi<'a> {
     /// Checks the layout of `T` but not its bytes, for a struct with pointers in it.
     pub fn layout<T: Describe>(&mut self) -> &mut Self {
         self.port.tag(Tag::LAYOUT).text(&c_name::<T>()).size(align_of::<T>()).shape(&T::SHAPE);
+        self
+    }
+
+    /// Checks the size and the alignment of any struct, and the offset and the size of each of its
+    /// fields, as [`spans!`](crate::spans!) has measured them.
+    pub fn spans(&mut self, Spans { c_name, layout, fields }: Spans<'_>) -> &mut Self {
+        self.port.tag(Tag::LAYOUT).text(&c_name).size(layout.align());
+        self.port.tag(Tag::STRUCT).text(&c_name).size(layout.size()).size(fields.len());
+        for (name, span) in fields {
+            self.port.field(name, span.start).tag(Tag::OPAQUE).size(span.len());
+        }
         self
     }
 

@@ -7,14 +7,12 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
-// The files of records that the catalogue links from other crates may say `std` for `core`.
-#[cfg(feature = "ibkit")]
-extern crate core as std;
-
 mod abi;
 #[cfg(feature = "ibkit")]
 pub mod catalog;
-#[doc(hidden)]
-pub mod wire;
+mod spans;
+pub mod stream;
 
 pub use abi::{Abi, Record};
+pub use memoffset::span_of;
+pub use spans::Spans;

@@ -9,7 +9,7 @@
 
 use core::ffi::c_int;
 
-use compat_probe::{Abi, catalog, wire::Port};
+use compat_probe::{Abi, catalog, stream::Port};
 
 unsafe extern "C" {
     safe fn getchar() -> c_int;

@@ -11,7 +11,7 @@
 )]
 #![forbid(unsafe_code)]
 
-use std::mem::offset_of;
+use core::mem::offset_of;
 
 use ib_types::{Gid, Guid, Lid, LinkWidth, Psn, QKey, Qpn, Rate};
 use ib_uverbs::abi::{

@@ -16,30 +16,45 @@
 //! # Ok::<(), ib_provider::Error>(())
 //! ```
 
+#![cfg_attr(not(feature = "std"), no_std)]
+
 pub mod abi;
+#[cfg(feature = "std")]
 mod context;
+#[cfg(feature = "std")]
 mod convert;
+#[cfg(feature = "std")]
 mod doorbell;
+#[cfg(feature = "std")]
 mod ends;
+#[cfg(feature = "std")]
 mod library;
+#[cfg(feature = "std")]
 mod mlx5;
+#[cfg(feature = "std")]
 mod provider;
+#[cfg(feature = "std")]
 mod workarounds;
 
+#[cfg(feature = "std")]
 use ib_provider::system::KernelDevice;
+#[cfg(feature = "std")]
 use ib_provider::{Provider, Result};
 
+#[cfg(feature = "std")]
 use context::{DeviceList, Opened};
 
 /// The provider's name.
 pub const NAME: &str = "rdmacore";
 
 /// Fails if the library is missing, or has no driver for `device`.
+#[cfg(feature = "std")]
 pub fn check(device: &KernelDevice) -> Result<()> {
     DeviceList::with(device, |_, _| Ok(()))
 }
 
 /// Opens the kernel's `device` through libibverbs.
+#[cfg(feature = "std")]
 pub fn open(device: &KernelDevice) -> Result<Box<dyn Provider>> {
     if !device.copies_on_fork() {
         // The drivers keep their queues from a child only if asked. It is too late only if C code

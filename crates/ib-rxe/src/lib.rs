@@ -17,10 +17,17 @@
 //! # Ok::<(), ib_provider::Error>(())
 //! ```
 
+#![cfg_attr(not(feature = "std"), no_std)]
+
 pub mod abi;
+#[cfg(feature = "std")]
 mod driver;
+#[cfg(feature = "std")]
 mod recv;
+#[cfg(feature = "std")]
 mod ring;
+#[cfg(feature = "std")]
 mod send;
 
+#[cfg(feature = "std")]
 pub use driver::{NAME, drives, open};

@@ -54,13 +54,3 @@ pub use ib_types::{Gid, Guid, Lid, LinkSpeed, LinkWidth, Mtu, PKey, Psn, QKey, Q
 pub use ib_types::{ParseError, ServiceId};
 pub use ib_verbs as verbs;
 pub use ib_verbs::*;
-
-/// Runs the README's example.
-#[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-struct Readme;
-
-/// Runs the manual's example of a test.
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/testing.md")]
-struct Testing;

@@ -1,9 +1,6 @@
 //! libibverbs's header: what `ib-rdmacore` uses, and the names of many of the kernel's numbers.
 
-// A link to the records of `ib-rdmacore`, which needs `std` as `ib-rxe` does.
-#[allow(dead_code, unreachable_pub)]
-mod records;
-
+use ib_rdmacore::abi as records;
 use ib_types::layout::Named;
 use ib_types::{Mtu, Rate};
 use ib_uverbs::abi::*;

@@ -1,12 +1,8 @@
 //! Soft-RoCE's header.
 
-// A link to the records of `ib-rxe`. That crate needs `std`, which a foreign probe does without.
-#[allow(dead_code, unreachable_pub)]
-mod records;
-
+use ib_rxe::abi::*;
 use ib_uverbs::abi::Sge;
 
-use self::records::*;
 use super::{LINUX, records};
 use crate::Abi;
 

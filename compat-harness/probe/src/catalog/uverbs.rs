@@ -152,6 +152,8 @@ pub(super) fn ioctl(abi: &mut Abi<'_>) {
         .partial()
         .constant("UVERBS_OBJECT_DEVICE", OBJECT_DEVICE.into())
         .constant("UVERBS_METHOD_INVOKE_WRITE", INVOKE_WRITE.into())
+        .constant("UVERBS_METHOD_QUERY_GID_TABLE", QUERY_GID_TABLE.into())
+        .constants::<GidTableAttr>("UVERBS_ATTR_QUERY_GID_TABLE_*")
         .constant("UVERBS_ATTR_CORE_IN", ATTR_CORE_IN.into())
         .constant("UVERBS_ATTR_CORE_OUT", ATTR_CORE_OUT.into())
         .constant("UVERBS_ATTR_WRITE_CMD", ATTR_WRITE_CMD.into())
@@ -160,6 +162,8 @@ pub(super) fn ioctl(abi: &mut Abi<'_>) {
 
     abi.header("rdma/ib_user_ioctl_verbs.h")
         .partial()
+        .record::<GidTableEntry>()
+        .constants::<GidType>("IB_UVERBS_GID_TYPE_*")
         .constants::<Access>("IB_UVERBS_ACCESS_*")
         .constants::<QpType>("IB_UVERBS_QPT_*")
         .constants::<SrqType>("IB_UVERBS_SRQT_*")

@@ -40,6 +40,7 @@ fn on_soft_iwarp() -> Result<()> {
 }
 
 fn run(builder: &Builder, left_out: &[&str]) -> Result<()> {
+    let readme = ibkit_testing::built::binary("ibkit-manual", "readme-on-adapter")?;
     let ([near, far], exe) = (&builder.boot_pair()?, env::current_exe()?);
     let test = thread::current().name().expect("libtest names its threads").to_owned();
     let part =
@@ -60,7 +61,7 @@ fn run(builder: &Builder, left_out: &[&str]) -> Result<()> {
     let skips = left_out.iter().flat_map(|it| ["--skip", it]);
     let report = near.command(&exe).env(IN_GUEST, "").args(ON_ANY_DEVICE).args(skips).read()?;
     ensure!(ON_ANY_DEVICE.iter().all(|it| report.contains(&format!("test {it}"))), "{report}");
-    passed(part(near, "readme").read()?)?;
+    near.command(readme).read()?;
     passed(part(near, "adapters").read()?)?;
     passed(receiver.read()?)?;
 
@@ -71,7 +72,6 @@ fn run(builder: &Builder, left_out: &[&str]) -> Result<()> {
 
 fn play(part: &str) -> Result<()> {
     match part {
-        "readme" => readme::run()?,
         "adapters" => super::adapters::all()?,
         "receiver" => notice_a_vanished_host()?,
         _ => {
@@ -104,19 +104,4 @@ fn notice_a_vanished_host() -> Result<()> {
     fails(by_default.recv.wait(PATIENCE), ErrorKind::Disconnected, "has not answered for 30");
     println!("noticed after {:?}", start.elapsed());
     Ok(())
-}
-
-mod readme {
-    include!("readme.rs");
-
-    pub(super) fn run() -> ibkit::Result<()> {
-        main()
-    }
-
-    #[test]
-    fn the_program_for_the_guests_has_only_the_changes_that_the_readme_names() {
-        let readme = include_str!("../../../../README.md").replace("127.0.0.1", "192.0.2.1");
-        let readme = readme.replace("Devices::embedded()", "Devices::system()");
-        assert!(readme.contains(&format!("```rust\n{}```", include_str!("readme.rs"))));
-    }
 }

@@ -33,6 +33,7 @@ ib_types::open_enum! {
         ARRAY = 17,
         STRUCT = 18,
         PREFIX = 19,
+        OPAQUE = 20,
     }
 }
 
@@ -70,6 +71,11 @@ impl Port<'_> {
         self
     }
 
+    /// Starts a field of a struct. Its type follows.
+    pub(crate) fn field(&mut self, name: &str, offset: usize) -> &mut Self {
+        self.text(&name.trim_start_matches("r#")).size(offset)
+    }
+
     pub(crate) fn shape(&mut self, shape: &Shape) -> &mut Self {
         match *shape {
             Shape::Int { size, signed, order } => {
@@ -80,8 +86,7 @@ impl Port<'_> {
             Shape::Record { c_name, size, fields, .. } => {
                 self.tag(Tag::STRUCT).text(&c_name).size(size).size(fields.len());
                 for field in fields {
-                    let name = field.name.trim_start_matches("r#");
-                    self.text(&name).size(field.offset).shape(field.shape);
+                    self.field(field.name, field.offset).shape(field.shape);
                 }
                 self
             }

@@ -1,1 +1,0 @@
-../../../../../crates/ib-rdmacore/src/abi.rs

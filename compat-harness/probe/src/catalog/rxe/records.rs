@@ -1,1 +1,0 @@
-../../../../../crates/ib-rxe/src/abi.rs

@@ -1,0 +1,1 @@
+use ibkit::WcStatus;
