@@ -9,10 +9,10 @@ use ib_verbs::abi::{ModifyQp, QpAttrMask as Mask, QpDest, Wc, WcFlags};
 use ib_verbs::{Access, CqOptions, ProtectionDomain, QpChange, QpOptions, QpState, QpType};
 use ib_verbs::{WcStatus, raw};
 
-use super::{Memory, errno};
+use super::memory::{Memory, REMOTE};
+use super::outcome::errno;
+use super::step::MAX_STEPS;
 
-pub(super) const REMOTE: Access =
-    Access::REMOTE_WRITE.union(Access::REMOTE_READ).union(Access::REMOTE_ATOMIC);
 pub(super) const QKEY: QKey = QKey::new(0x1234);
 /// That of both devices.
 pub(super) const LID: Lid = Lid::new(1);
@@ -32,7 +32,7 @@ pub(super) struct End {
 
 impl End {
     /// More than a sequence can fill (`overflow-is-not-fatal`).
-    pub(super) const CQ_ENTRIES: u32 = 3 * super::STEPS as u32;
+    pub(super) const CQ_ENTRIES: u32 = 3 * MAX_STEPS as u32;
 
     pub(super) fn new(
         pd: &ProtectionDomain,

@@ -6,8 +6,10 @@ use ib_verbs::abi::{SendFlags, Wc};
 use ib_verbs::raw::{Operation, RecvRequest, SendRequest};
 use ib_verbs::{QpState, QpType, RemoteBuffer, WcStatus};
 
-use super::end::{End, LID, QKEY};
-use super::{Memory, World, errno, wait};
+use super::World;
+use crate::model::end::{End, LID, QKEY};
+use crate::model::memory::Memory;
+use crate::model::outcome::{errno, wait};
 
 /// The length of a receive that holds any message.
 const ROOMY: u32 = 1500;
@@ -151,7 +153,9 @@ fn finish(end: &mut End, last: u64) -> Result<Vec<String>> {
     })?;
     // A completion may come just ahead of the change of state.
     if wcs.iter().any(|wc| wc.status != WcStatus::SUCCESS) {
-        wait("ERR", || Ok(end.qp.query()?.state == QpState::ERR))?;
+        wait("an error state", || {
+            Ok([QpState::ERR, QpState::SQE].contains(&end.qp.query()?.state))
+        })?;
     }
     Ok(wcs.iter().map(|wc| end.show(wc)).collect())
 }
