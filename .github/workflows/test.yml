@@ -17,7 +17,7 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 90
     container:
-      # The suite installs Debian 12's packages, and the API's listings are this Rust's.
+      # The suite installs Debian 12's packages.
       image: rust:1.95-bookworm
       # Some tests make namespaces and mounts.
       options: --privileged --init

@@ -7,6 +7,7 @@ mod probe;
 mod run_in_guest;
 mod steps;
 mod suite;
+mod tally;
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;

@@ -10,10 +10,10 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
-use ibkit_testing::process::{Run, cargo};
+use ibkit_testing::process::Run;
 use ibkit_testing::{apt, needs, subnet};
 
-use crate::steps::{C_DAPL, C_VERBS, STOCK_PROGRAMS};
+use crate::steps::{C_DAPL, C_VERBS, STOCK_PROGRAMS, cargo_test};
 
 /// Some of the tests of one test program.
 struct Suite {
@@ -163,12 +163,11 @@ impl Suite {
             &format!("--log-file={}/%p.%n", logs.display()),
         ];
         let leaking = if leaks_count { LEAKING } else { &[] };
-        let mut command = cargo(["test", "--workspace", "--all-features"]);
+        let mut command = cargo_test(needs::STRICT);
         match self.program {
             UNITS => command.arg("--lib"),
             program => command.args(["--test", program]),
         };
-        command.env(needs::STRICT, "1");
         command.arg("--config").arg(format!("target.'cfg(all())'.runner = {runner:?}"));
         command.arg("--").args(self.only);
         let skipped = [self.skip, leaking, if long { &[] } else { LONG }].concat();

@@ -31,11 +31,13 @@ pub(crate) fn run() -> Result<()> {
         eprintln!("warning: {error:#}");
     }
     let target = workspace().join("target/packaging");
-    cargo(["package", "--workspace", "--locked", "--target-dir"]).arg(&target).run()?;
+    let published = published()?;
+    let chosen = published.iter().flat_map(|name| ["--package", name]);
+    cargo(["package", "--locked", "--target-dir"]).arg(&target).args(chosen).run()?;
 
     let outside = tempfile::tempdir()?;
     let mut sources = Vec::new();
-    for name in published()? {
+    for name in published {
         let package = target.join(format!("package/{name}-{VERSION}.crate"));
         Command::new("tar").arg("-xf").arg(package).current_dir(&outside).run()?;
         let unpacked = outside.path().join(format!("{name}-{VERSION}"));

@@ -6,34 +6,50 @@ use anyhow::Result;
 use clap::ValueEnum;
 use ibkit_testing::kernel::Kernel;
 use ibkit_testing::process::{Run, cargo, workspace};
-use ibkit_testing::{cache, conda, foreign, guest, subnet};
+use ibkit_testing::{built, cache, conda, foreign, guest, needs, subnet};
 
-use crate::suite::{Step, Tally};
+use crate::tally::Tally;
+
+type Action = fn(&mut Tally) -> Result<()>;
+
+/// One part of the suite.
+pub(crate) struct Step {
+    pub(crate) name: &'static str,
+    pub(crate) about: &'static str,
+    /// Lists of the Debian packages that it needs.
+    pub(crate) packages: &'static [&'static [&'static str]],
+    pub(crate) run: Action,
+    /// What `--quick` runs in its place. With none, it is left out.
+    pub(crate) quick: Option<Action>,
+}
 
 /// Every step, in the order in which they run.
 pub(crate) const STEPS: &[Step] = &[
-    Step {
-        name: "fmt",
-        about: "rustfmt",
-        packages: &[],
-        run: |_| cargo(["fmt", "--all", "--check"]).run(),
-    },
+    Step { name: "fmt", about: "rustfmt", packages: &[], run: fmt, quick: Some(fmt) },
     Step {
         name: "clippy",
         about: "clippy on all targets and features, with warnings denied",
         packages: &[C_VERBS],
         run: clippy,
+        quick: Some(clippy),
     },
-    Step { name: "doc", about: "rustdoc, with warnings denied", packages: &[C_VERBS], run: doc },
+    Step {
+        name: "doc",
+        about: "rustdoc, with warnings denied",
+        packages: &[C_VERBS],
+        run: doc,
+        quick: None,
+    },
     Step {
         name: "kernels",
         about: "the guests' kernels and modules, and the newest rdma-core",
         packages: &[guest::PACKAGES],
         run: kernels,
+        quick: None,
     },
     Step {
         name: "tests",
-        about: "the tests and doctests, with skips forbidden",
+        about: "the tests and doctests; only a quick run may skip any",
         packages: &[
             C_VERBS,
             guest::PACKAGES,
@@ -43,7 +59,8 @@ pub(crate) const STEPS: &[Step] = &[
             C_DAPL,
             STOCK_PROGRAMS,
         ],
-        run: tests,
+        run: |tally| tests(tally, needs::STRICT),
+        quick: Some(|tally| tests(tally, needs::QUICK)),
     },
     Step {
         name: "counts",
@@ -53,18 +70,21 @@ pub(crate) const STEPS: &[Step] = &[
             cargo(["run", "--release", "-p", "benches", "--no-default-features", "--bin", "counts"])
                 .run()
         },
+        quick: None,
     },
     Step {
         name: "features",
         about: "clippy on each feature of each published crate, by cargo-hack",
         packages: &[],
         run: features,
+        quick: None,
     },
     Step {
         name: "no-std",
-        about: "the codecs, built for a target without std",
+        about: "the codecs, records and rings, built for a target without std",
         packages: &[],
         run: no_std,
+        quick: None,
     },
 ];
 
@@ -82,7 +102,23 @@ pub(crate) const STOCK_PROGRAMS: &[&str] =
 pub(crate) const C_DAPL: &[&str] = &["dapl2-utils", "libdapl-dev"];
 
 /// The crates that are `no_std` without their default features.
-const CODECS: &[&str] = &["ib-at", "ib-cm", "ib-sa", "ib-types", "ib-verbs"];
+const CODECS: &[&str] = &[
+    "ib-at",
+    "ib-cm",
+    "ib-provider",
+    "ib-rdmacore",
+    "ib-rxe",
+    "ib-sa",
+    "ib-types",
+    "ib-ucma",
+    "ib-uverbs",
+    "ib-verbs",
+    "ipath",
+];
+
+fn fmt(_: &mut Tally) -> Result<()> {
+    cargo(["fmt", "--all", "--check"]).run()
+}
 
 fn clippy(_: &mut Tally) -> Result<()> {
     cargo(["clippy", "--workspace", "--all-targets", "--all-features"])
@@ -101,8 +137,19 @@ fn kernels(_: &mut Tally) -> Result<()> {
     conda::rdma_core().map(drop)
 }
 
-fn tests(tally: &mut Tally) -> Result<()> {
-    tally.run_tests(cargo(["test", "--workspace", "--all-features"]).arg("--no-fail-fast"))
+fn tests(tally: &mut Tally, mode: &str) -> Result<()> {
+    let mut tests = cargo_test(mode);
+    tests.arg("--no-fail-fast");
+    tally.run_tests(tests)
+}
+
+/// `cargo test` on everything. `mode` is [`needs::STRICT`] or [`needs::QUICK`].
+pub(crate) fn cargo_test(mode: &str) -> Command {
+    let selection = ["--workspace", "--all-features"];
+    let mut test = cargo(["test"]);
+    test.args(selection).env(built::SELECTION, selection.join(" "));
+    test.env_remove(needs::STRICT).env_remove(needs::QUICK).env(mode, "1");
+    test
 }
 
 fn features(_: &mut Tally) -> Result<()> {

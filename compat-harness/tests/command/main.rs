@@ -83,7 +83,7 @@ fn check_newest(args: &[&str]) {
 
 /// No mismatch against any kernel's headers, with the bytes made on the target itself.
 fn check_target(args: &[&str]) {
-    require!(libibverbs());
+    require!(ibkit_testing::needs::slow().and(libibverbs()));
     check_newest(args);
     for kernel in Kernel::ALL {
         require!(kernel.available());
@@ -173,6 +173,7 @@ fn a_changed_header_fails_and_the_field_is_named() {
 
 #[test]
 fn an_addition_fails_unless_the_headers_are_newer() {
+    require!(ibkit_testing::needs::slow());
     require!(libibverbs());
     let headers = edited(
         "struct ib_uverbs_sge {",
@@ -260,6 +261,7 @@ fn layout_needs_no_compiler() {
 /// The changes were read from `diff -r` of the two trees. Stable updates may bring others.
 #[test]
 fn diff_of_two_kernels() {
+    require!(ibkit_testing::needs::slow());
     require!(Kernel::V6_1.available().and(Kernel::V6_12.available()));
     let trees = Kernel::ALL.map(|kernel| kernel.uapi_headers().unwrap());
     let headers =
@@ -286,6 +288,7 @@ fn diff_of_two_kernels() {
 
 #[test]
 fn a_source_tree_reads_as_the_headers_that_it_exports() {
+    require!(ibkit_testing::needs::slow());
     require!(libibverbs());
     for kernel in Kernel::ALL {
         require!(kernel.available());

@@ -46,6 +46,7 @@ fn replace(path: PathBuf, old: &str, new: &str) {
 
 #[test]
 fn a_kernel_is_read_by_its_root_its_include_or_its_uapi() {
+    ibkit_testing::require!(ibkit_testing::needs::slow());
     require!(libibverbs().and(Kernel::V6_12.available()));
     let parts = ["Makefile", "include/uapi", "include/linux", "arch/x86/include/uapi"];
     let copy = linked(&Kernel::V6_12.source_tree().unwrap(), &parts);
@@ -73,6 +74,7 @@ fn a_kernel_is_read_by_its_root_its_include_or_its_uapi() {
 
 #[test]
 fn what_a_whole_tree_lacks_is_not_taken_from_the_system() {
+    ibkit_testing::require!(ibkit_testing::needs::slow());
     require!(libibverbs());
     let copy = linked(Path::new("/usr/include"), &["rdma"]);
     let tree = copy.path().join("tree");
@@ -95,6 +97,7 @@ fn what_a_whole_tree_lacks_is_not_taken_from_the_system() {
 
 #[test]
 fn a_tree_that_gives_nothing_is_refused() {
+    ibkit_testing::require!(ibkit_testing::needs::slow());
     require!(libibverbs());
     let (other, new) = (tree("linux/in.h", ""), broken());
     let empty = tempfile::tempdir().unwrap();

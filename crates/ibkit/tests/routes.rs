@@ -1,4 +1,4 @@
-//! The front door gives the connection manager the resolver's paths.
+//! `ibkit` gives the connection manager the resolver's paths.
 
 #![cfg(feature = "soft")]
 

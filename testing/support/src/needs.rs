@@ -2,7 +2,8 @@
 //!
 //! Under plain `cargo test`, a test whose prerequisite is missing prints one numbered `SKIPPED`
 //! line and returns. `cargo xtask test` installs every prerequisite and sets [`STRICT`], which
-//! turns a skip into a failure.
+//! turns a skip into a failure. `cargo xtask test --quick` sets [`QUICK`], which also skips what is
+//! [`slow`], and counts the skips.
 //!
 //! ```
 //! fn the_shell_runs() {
@@ -25,6 +26,9 @@ pub const STRICT: &str = "IBKIT_TEST_STRICT";
 /// The environment variable that makes [`slow`] skip, when set to `1`.
 pub const QUICK: &str = "IBKIT_TEST_QUICK";
 
+/// How the report of a skip starts and ends.
+const REPORT: [&str; 2] = ["SKIPPED #", " (`cargo xtask test` runs it)"];
+
 /// Names something that a test needs and this machine lacks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Missing(String);
@@ -33,6 +37,17 @@ impl Missing {
     /// `what` completes the sentence "this test needs ...".
     pub fn new(what: impl Display) -> Self {
         Self(what.to_string())
+    }
+
+    /// What is needed.
+    pub fn what(&self) -> &str {
+        &self.0
+    }
+
+    /// What a line of a test's standard error reports as missing, if [`skip`] wrote it.
+    pub fn from_report(line: &str) -> Option<Self> {
+        let (_test, what) = line.split_once(REPORT[0])?.1.split_once(" needs ")?;
+        what.strip_suffix(REPORT[1]).map(Self::new)
     }
 }
 
@@ -84,8 +99,13 @@ pub fn file(path: impl AsRef<Path>) -> Result<PathBuf, Missing> {
 ///
 /// A guest or a subnet implies it.
 pub fn slow() -> Result<(), Missing> {
+    unless_quick("more time than a quick run has")
+}
+
+/// Says that `what` is missing, if this is a quick run.
+pub(crate) fn unless_quick(what: &str) -> Result<(), Missing> {
     match env::var_os(QUICK) {
-        Some(value) if value == "1" => Err(Missing::new("more time than a quick run has")),
+        Some(value) if value == "1" => Err(Missing::new(what)),
         _ => Ok(()),
     }
 }
@@ -115,7 +135,7 @@ pub fn skip(missing: &Missing) {
     let number = SKIPS.fetch_add(1, Ordering::Relaxed) + 1;
     let thread = thread::current();
     let test = thread.name().unwrap_or("a test");
-    let line = format!("SKIPPED #{number}: {test} {missing} (`cargo xtask test` runs it)\n");
+    let line = format!("{}{number}: {test} {missing}{}\n", REPORT[0], REPORT[1]);
     // libtest captures `eprintln!`, but not writes to the handle.
     let _ = io::stderr().write_all(line.as_bytes());
 }

@@ -3,6 +3,8 @@
 use std::env;
 use std::process::{Command, Output};
 
+use ibkit_testing::needs::Missing;
+
 const CHILD: &str = "SKIPS_CHILD";
 
 /// Returns `None` in the child, after it has skipped twice.
@@ -27,6 +29,8 @@ fn skips_show() {
     assert!(child.status.success());
     assert!(stderr.contains("SKIPPED #1: skips_show needs the file /no/such/file"));
     assert!(stderr.contains("SKIPPED #2: skips_show needs the program `no-such-program`"));
+    let read = Vec::from_iter(stderr.lines().filter_map(Missing::from_report));
+    assert_eq!(read, ["the file /no/such/file", "the program `no-such-program`"].map(Missing::new));
 }
 
 #[test]

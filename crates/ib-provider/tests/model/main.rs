@@ -67,6 +67,7 @@ fn race(post: Post, take: Take, start: u32, weakened: Option<Weakened>) -> BTree
 
 #[test]
 fn every_way_to_post_meets_every_way_to_take() {
+    ibkit_testing::require!(ibkit_testing::needs::slow());
     // From the last slot, the first batch is split by the ring's end.
     for start in [0, SLOTS - 1] {
         for ((poster, post), (taker, take)) in POSTS.iter().flat_map(|p| TAKES.map(|t| (*p, t))) {

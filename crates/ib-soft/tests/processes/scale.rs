@@ -11,6 +11,7 @@ use crate::rig::*;
 
 #[test]
 fn ten_thousand_qps_and_regions_work_under_1024_descriptors() {
+    ibkit_testing::require!(ibkit_testing::needs::slow());
     const COUNT: u64 = 10_000;
     isolated(|| {
         setrlimit(Resource::RLIMIT_NOFILE, 1024, 1024)?;
@@ -85,6 +86,7 @@ fn exhaust<T>(limit: u32, mut make: impl FnMut() -> ib_verbs::Result<T>) -> Outc
 
 #[test]
 fn past_a_limit_the_refusal_names_it() {
+    ibkit_testing::require!(ibkit_testing::needs::slow());
     isolated(|| {
         let pd = open()?;
         let context = pd.context();

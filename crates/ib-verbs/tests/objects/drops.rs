@@ -90,6 +90,7 @@ impl Watched {
 
 #[test]
 fn every_order_of_drops_with_work_pending_leaves_no_object() -> Result<()> {
+    ibkit_testing::require!(ibkit_testing::needs::slow(), Ok(()));
     let fabric = Fabric::private()?;
     for order in 0..5040 {
         let (context, watched) = Watched::open(&fabric, None)?;

@@ -16,5 +16,6 @@ mod text;
 /// Programs that would race with the device.
 #[test]
 fn unsound_programs_do_not_compile() {
+    ibkit_testing::require!(ibkit_testing::needs::slow());
     trybuild::TestCases::new().compile_fail("tests/rejected/*.rs");
 }

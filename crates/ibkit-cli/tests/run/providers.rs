@@ -27,6 +27,7 @@ fn drives_the_device(rig: &Rig) -> Result<()> {
 
 #[test]
 fn conda_forges_newest_drives_the_device() -> Result<()> {
+    require!(ibkit_testing::needs::slow(), Ok(()));
     require!(rig::stock(&PROGRAMS).and_then(|()| conda::rdma_core_available()), Ok(()));
     let prefix = conda::rdma_core()?.display().to_string();
     let variables =
@@ -68,6 +69,7 @@ fn with_only(provider: &str) -> Result<Rig> {
 
 #[test]
 fn the_hfi1_provider_does_where_there_is_no_ipath_as_on_rhel() -> Result<()> {
+    require!(ibkit_testing::needs::slow(), Ok(()));
     require!(can_hide_providers(), Ok(()));
     drives_the_device(&with_only("hfi1verbs")?)
 }

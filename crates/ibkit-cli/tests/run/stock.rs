@@ -111,6 +111,7 @@ fn has_row(output: &str, start: [&str; 2]) -> Result<()> {
 }
 
 fn perftest_over_tcp(rig: &Rig) -> Result<()> {
+    require!(ibkit_testing::needs::slow(), Ok(()));
     perftests().try_for_each(|(program, row)| {
         let [server, client] = over_tcp(rig, ["", ""], &program)?;
         has_row(&client.prints("rdma_cm QPs\t : OFF")?, row)?;
@@ -119,6 +120,7 @@ fn perftest_over_tcp(rig: &Rig) -> Result<()> {
 }
 
 fn perftest_over_the_connection_manager(rig: &Rig) -> Result<()> {
+    require!(ibkit_testing::needs::slow(), Ok(()));
     perftests().try_for_each(|(program, row)| {
         let server = cm_server(rig, &format!("{program} -R"))?;
         let client = rig.ibkit(&format!("run -- {program} -R 127.0.0.1"))?;

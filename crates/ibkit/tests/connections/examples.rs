@@ -1,23 +1,16 @@
 //! The examples, as a user would run them.
 
+use std::fs;
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use ibkit::soft::Fabric;
-use ibkit_testing::needs::Missing;
-use ibkit_testing::require;
-
-fn example(name: &str) -> Result<PathBuf, Missing> {
-    let tests = env::current_exe().map_err(Missing::new)?;
-    ibkit_testing::needs::file(tests.with_file_name("../examples").join(name))
-}
+use ibkit_testing::{built, needs, require};
 
 #[test]
 fn a_file_is_copied_whole_with_its_checksum() -> Result<()> {
-    let copy = require!(example("copy"), Ok(()));
+    let copy = built::example("ibkit", "copy")?;
     let (fabric, directory) = (Fabric::private()?, tempfile::tempdir()?);
     let long: Vec<_> =
         (0..3_000_001_u32).map(|n| (n.wrapping_mul(0x9e37_79b9) >> 24) as u8).collect();
@@ -55,7 +48,8 @@ fn a_file_is_copied_whole_with_its_checksum() -> Result<()> {
 
 #[test]
 fn the_rpc_server_answers_many_clients() -> Result<()> {
-    let (rpc, fabric) = (require!(example("rpc"), Ok(())), Fabric::private()?);
+    require!(needs::slow(), Ok(()));
+    let (rpc, fabric) = (built::example("ibkit", "rpc")?, Fabric::private()?);
     let output =
         Command::new(rpc).arg("--embedded").env(Fabric::VARIABLE, fabric.name()).output()?;
     ensure!(output.status.success() && output.stderr.is_empty(), "{output:?}");

@@ -137,6 +137,7 @@ fn a_thousand_connections_need_no_more_descriptors_than_one() -> Result<()> {
 
 #[test]
 fn ten_thousand_cycles_leave_descriptors_and_memory_flat() -> Result<()> {
+    ibkit_testing::require!(ibkit_testing::needs::slow(), Ok(()));
     const WARM_UP: usize = 500;
     const CYCLES: usize = 10_000;
     alone(|| {

@@ -1,9 +1,9 @@
 //! The `rc_pingpong` example against the stock program.
 
-use std::env;
-
 use anyhow::{Result, ensure};
-use ibkit_testing::guest::Command;
+use ibkit_testing::guest::{self, Command};
+use ibkit_testing::kernel::Kernel;
+use ibkit_testing::{built, require};
 
 use crate::rig::with_guests;
 
@@ -19,9 +19,8 @@ fn meet(server: Command<'_>, client: Command<'_>) -> Result<()> {
 
 #[test]
 fn the_example_meets_the_stock_program_as_either_end() -> Result<()> {
-    let example = env::current_exe()?.with_file_name("../examples/rc_pingpong");
-    let example =
-        ibkit_testing::require!(ibkit_testing::needs::file(example), Ok(())).canonicalize()?;
+    require!(guest::available(Kernel::V6_12), Ok(()));
+    let example = built::example("ibkit", "rc_pingpong")?;
     with_guests(|guest| {
         // Stock programs need to be told a GID on RoCE, and by default use none on InfiniBand.
         for (device, provider, gid) in [

@@ -66,7 +66,7 @@ pub const PACKAGES: &[&str] = &[
 
 /// For [`crate::require!`]: whether this machine can boot `kernel`.
 pub fn available(kernel: Kernel) -> Result<(), Missing> {
-    crate::needs::slow()?;
+    crate::needs::unless_quick("a guest")?;
     if !cfg!(target_arch = "x86_64") {
         return Err(Missing::new("an x86-64 host, whose programs a guest runs"));
     }

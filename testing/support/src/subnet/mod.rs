@@ -28,7 +28,7 @@ const DIRECTORY: &str = "IBKIT_TEST_SUBNET";
 
 /// Checks that the simulator, the manager and `saquery` are installed.
 pub fn available() -> Result<(), Missing> {
-    crate::needs::slow()?;
+    crate::needs::unless_quick("a simulated subnet")?;
     for program in ["ibsim", "opensm", "saquery", "setpriv"] {
         crate::needs::program(program)?;
     }
