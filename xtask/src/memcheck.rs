@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use clap::builder::PossibleValuesParser;
+use clap::builder::{PossibleValue, PossibleValuesParser};
 use ibkit_testing::process::Run;
 use ibkit_testing::{apt, needs, subnet};
 
@@ -18,7 +18,9 @@ use crate::steps::{C_DAPL, C_VERBS, STOCK_PROGRAMS, cargo_test};
 /// Some of the tests of one test program.
 struct Suite {
     program: &'static str,
-    /// Arguments for the program, which choose the tests.
+    /// What these tests cover, and why any are left out.
+    about: &'static str,
+    /// Parts of the names of the tests that run. With none, all do.
     only: &'static [&'static str],
     /// Parts of the names of tests that are left out.
     skip: &'static [&'static str],
@@ -55,63 +57,96 @@ const LONG: &[&str] = &[
 /// The system's programs, such as the compiler and OpenSM, are not under test.
 const SYSTEM_PROGRAMS: &str = "--trace-children-skip=/usr/bin/*,/usr/sbin/*,/bin/*,/sbin/*";
 
-const fn whole(program: &'static str) -> Suite {
-    Suite { program, only: &[], skip: &[], watch: Watch::Everything }
+const fn whole(program: &'static str, about: &'static str) -> Suite {
+    Suite { program, about, only: &[], skip: &[], watch: Watch::Everything }
 }
 
-const fn forking(program: &'static str) -> Suite {
-    Suite { watch: Watch::AllButLeaks, ..whole(program) }
+const fn forking(program: &'static str, about: &'static str) -> Suite {
+    Suite { watch: Watch::AllButLeaks, ..whole(program, about) }
+}
+
+const fn leaking(program: &'static str) -> Suite {
+    Suite { only: LEAKING, ..forking(program, "those of its tests that leak on purpose") }
 }
 
 const SUITES: &[Suite] = &[
-    whole(UNITS),
-    whole("text"),
-    whole("codec"),
-    whole("wire"),
-    Suite { skip: &["forks::", "sleepers_on_many", "a_limit_of_64"], ..whole("adapters") },
-    whole("rings"),
-    whole("commands"),
-    whole("client"),
-    whole("resolver"),
-    whole("routes"),
-    // It runs the compiler.
-    Suite { skip: &["unsound_programs_do_not_compile"], ..whole("objects") },
-    Suite { only: LEAKING, ..forking("objects") },
-    // The examples give up on a connection after 10 s. The others measure a process's time, memory
-    // or descriptors, which would be valgrind's.
-    Suite { skip: &["examples::", "guests::", "processes::"], ..whole("connections") },
-    Suite { only: LEAKING, ..forking("connections") },
-    // These run a guest and the compiler.
-    Suite { skip: &["kernel::", "manual::"], ..whole("dapl") },
-    Suite { only: LEAKING, ..forking("dapl") },
-    Suite { only: &["seeded::"], ..whole("robustness") },
-    whole("perf"),
-    Suite { only: &["device_passes"], ..forking("check") },
-    // These bound system calls or the resources of a process, or execute `/proc/self/exe`, all of
-    // which would be valgrind's.
+    whole(UNITS, "every library's unit tests"),
+    whole("text", "the parsers"),
+    whole("codec", "the uverbs and rdma_cm codecs"),
+    whole("wire", "CM messages"),
+    whole("trace", "the trace's text"),
+    Suite {
+        skip: &["forks::", "sleepers_on_many", "a_limit_of_64"],
+        ..whole("adapters", "sysfs and stand-in adapters, but for forks and two tests of scale")
+    },
+    whole("rings", "ipath's rings"),
+    whole("format", "the fabric under another ring format"),
+    Suite {
+        only: &["its_model", "the_models"],
+        ..whole("model", "the embedded device with other limits; not loom's model of that name")
+    },
+    whole("commands", "the embedded device's commands"),
+    whole("client", "the SA client"),
+    whole("resolver", "address resolution"),
+    whole("routes", "its paths in the connection manager"),
+    Suite {
+        skip: &["unsound_programs_do_not_compile"],
+        ..whole("objects", "the safe objects, but for the test that runs the compiler")
+    },
+    leaking("objects"),
+    Suite {
+        skip: &["examples::", "guests::", "processes::"],
+        ..whole(
+            "connections",
+            "the connection manager and tokio, but for guests, the examples, which give up after \
+             10 s, and tests that would measure valgrind's time and memory",
+        )
+    },
+    leaking("connections"),
+    Suite {
+        skip: &["kernel::", "numbers::"],
+        ..whole("dapl", "uDAPL, but for the tests that run a guest or the compiler")
+    },
+    leaking("dapl"),
+    Suite { only: &["seeded::"], ..whole("robustness", "the fuzz targets, on seeded inputs") },
+    whole("perf", "`ibkit perf`"),
+    Suite {
+        only: &["device_passes"],
+        ..forking("check", "every case of `ibkit check`, with and without delays")
+    },
     Suite {
         skip: &["costs::", "scale::", "no_descriptor_left", "want_of_descriptors", "has_become"],
-        ..forking("processes")
+        ..forking(
+            "processes",
+            "the device between processes, which are also killed and stopped, but for tests that \
+             bound system calls or resources, or execute themselves",
+        )
     },
-    forking("soak"),
-    // The other tests pass wild addresses on purpose.
-    Suite { only: &["stock::free::"], watch: Watch::Accesses, ..whole("run") },
+    forking("soak", "the soak's short form"),
+    Suite {
+        only: &["stock::free::"],
+        watch: Watch::Accesses,
+        ..whole("run", "stock programs under `ibkit run`; the other tests pass wild addresses")
+    },
 ];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Run only these test programs
-    #[arg(value_name = "PROGRAM", value_parser = PossibleValuesParser::new(programs()))]
+    #[arg(value_name = "PROGRAM", value_parser = program_names())]
     programs: Vec<String>,
     /// Also run the tests that repeat something many thousand times
     #[arg(long)]
     long: bool,
 }
 
-fn programs() -> Vec<&'static str> {
-    let mut programs: Vec<_> = SUITES.iter().map(|suite| suite.program).collect();
-    programs.dedup();
-    programs
+/// The first suite of each program.
+fn programs() -> impl Iterator<Item = &'static Suite> {
+    SUITES.chunk_by(|a, b| a.program == b.program).map(|suites| &suites[0])
+}
+
+fn program_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(programs().map(|it| PossibleValue::new(it.program).help(it.about)))
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
@@ -122,6 +157,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     }
     let is_chosen =
         |suite: &&Suite| args.programs.is_empty() || args.programs.contains(&suite.program.into());
+    SUITES.iter().filter(is_chosen).try_for_each(Suite::check_names)?;
     let (mut processes, mut reports, mut failed) = (0, 0, Vec::new());
     for suite in SUITES.iter().filter(is_chosen) {
         let logs = tempfile::tempdir()?;
@@ -144,6 +180,29 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 }
 
 impl Suite {
+    fn cargo_test(&self) -> Command {
+        let mut command = cargo_test(needs::STRICT);
+        match self.program {
+            UNITS => command.arg("--lib"),
+            program => command.args(["--test", program]),
+        };
+        command
+    }
+
+    /// A test that has been renamed would otherwise drop out of the run unseen.
+    fn check_names(&self) -> Result<()> {
+        let (program, tests) = (self.program, self.cargo_test().args(["--", "--list"]).read()?);
+        let exists = |part: &&str| tests.contains(part);
+        ensure!(
+            self.only.is_empty() || self.only.iter().any(exists),
+            "`{program}` has none of the tests {:?}",
+            self.only
+        );
+        let stale = Vec::from_iter(self.skip.iter().filter(|part| !exists(part)));
+        ensure!(stale.is_empty(), "`{program}` has no tests {stale:?} to leave out");
+        Ok(())
+    }
+
     fn command(&self, logs: &Path, long: bool) -> Command {
         let (leaks_count, is_stock) =
             (self.watch == Watch::Everything, self.watch == Watch::Accesses);
@@ -163,15 +222,23 @@ impl Suite {
             &format!("--log-file={}/%p.%n", logs.display()),
         ];
         let leaking = if leaks_count { LEAKING } else { &[] };
-        let mut command = cargo_test(needs::STRICT);
-        match self.program {
-            UNITS => command.arg("--lib"),
-            program => command.args(["--test", program]),
-        };
+        let mut command = self.cargo_test();
         command.arg("--config").arg(format!("target.'cfg(all())'.runner = {runner:?}"));
         command.arg("--").args(self.only);
         let skipped = [self.skip, leaking, if long { &[] } else { LONG }].concat();
         command.args(skipped.into_iter().flat_map(|name| ["--skip", name]));
         command
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ibkit_testing::generated;
+
+    #[test]
+    fn the_table_of_programs_is_current() -> anyhow::Result<()> {
+        let rows = super::programs().map(|it| [format!("`{}`", it.program), it.about.into()]);
+        let table = generated::table(["Test program", "Covers"], rows);
+        generated::check("docs/safety.md", "memcheck", &table)
     }
 }

@@ -179,3 +179,18 @@ fn cargo_hack() -> Result<Command> {
     hack.arg("hack").current_dir(workspace());
     Ok(hack)
 }
+
+#[cfg(test)]
+mod tests {
+    use ibkit_testing::generated;
+
+    #[test]
+    fn the_table_of_steps_is_current() -> anyhow::Result<()> {
+        let rows = super::STEPS.iter().map(|step| {
+            let quick = if step.quick.is_some() { "yes" } else { "no" };
+            [format!("`{}`", step.name), step.about.into(), quick.into()]
+        });
+        let table = generated::table(["Step", "Covers", "With `--quick`"], rows);
+        generated::check("docs/testing.md", "steps", &table)
+    }
+}

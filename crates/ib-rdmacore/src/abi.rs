@@ -295,6 +295,7 @@ pub mod prefix {
 }
 
 /// A GID as C aligns it.
+#[cfg(feature = "std")]
 pub(crate) fn aligned(gid: Gid) -> [u64; 2] {
     zerocopy::transmute!(gid)
 }
