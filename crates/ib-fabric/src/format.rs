@@ -42,13 +42,13 @@ pub trait DeviceEnd: Sized {
     /// The size of a ring in bytes, or `None` if there is no ring of this shape.
     fn size(shape: Shape) -> Option<usize>;
 
-    /// Takes up the end at `cursor`. `None` if the program has spoilt the ring.
+    /// Takes up the end at `cursor`.
     ///
     /// # Safety
     ///
     /// While the end is in use, `start` must be aligned to 8 and valid for [`size`](Self::size)
     /// bytes, and no other device end of the ring may be used. The cursor must be the latest.
-    unsafe fn resume(start: NonNull<u8>, shape: Shape, cursor: Cursor) -> Option<Self>;
+    unsafe fn resume(start: NonNull<u8>, shape: Shape, cursor: Cursor) -> Self;
 
     /// Where it stands, with all that it has staged or passed.
     fn cursor(&self) -> Cursor;

@@ -8,7 +8,7 @@
 //! use ib_fabric::{EventQueue, EventRoute, Node, Queue, RingFormat, Shape};
 //!
 //! fn first_cq<F: RingFormat>() -> ib_provider::Result<Queue<F>> {
-//!     let node = Node::<F>::join("example", || Ok(None))?;
+//!     let node = Node::<F>::join("example", || Ok(Default::default()))?;
 //!     let route = EventRoute { user_handle: 1, events: EventQueue::new()?, channel: None };
 //!     Queue::completions(&node, Shape { entries: 64, max_sge: 0, format: 0 }, route)
 //! }
@@ -33,19 +33,15 @@ mod transport;
 
 mod node;
 
-pub use faults::plan::{ConnectFault, Faults, Injector};
-pub use faults::script::{Playback, Script};
+pub use faults::{ConnectFault, Faults, Injector, Outage, Playback};
 pub use format::{CqWriter, DeviceEnd, RingFormat, RqReader, Shape};
-pub use member::events::{EventQueue, EventRoute};
-pub use member::local::{Member, Service};
+pub use member::{EventQueue, EventRoute, Member, Service};
 pub use node::handle::{Node, patiently};
 pub use node::memory::{Block, Region};
 pub use node::qp::{QueuePair, Receives};
 pub use node::queue::Queue;
 pub use port::Port;
-pub use shared::records::MemberId;
-pub use shared::space::page_size;
-pub use shared::uninherited::Uninherited;
+pub use shared::{MemberId, Uninherited, page_size};
 pub use transport::prefetch::prefetch_write_target;
 pub use transport::request::Posts;
 pub use transport::requester::PathCounts;

@@ -7,9 +7,8 @@ use ib_provider::{Error, ErrorKind, Result};
 use zerocopy::transmute;
 
 use crate::limits;
-use crate::member::local::{Held, Member};
-use crate::shared::futex::PATIENTLY;
-use crate::shared::records::{Binding, Bindings, MemberId};
+use crate::member::{Held, Member};
+use crate::shared::{Binding, Bindings, MemberId, PATIENTLY};
 
 /// Linux's default range of ephemeral ports.
 const EPHEMERAL: std::ops::Range<u32> = 32768..61000;

@@ -4,9 +4,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex};
 
-use ib_fabric::{Playback, Script};
+use ib_fabric::Playback;
 use ib_sys::{Process, lock};
 use ib_verbs::{Error, Result};
+
+use crate::script::Script;
 
 pub(crate) const TRACE: &str = "IBKIT_TRACE";
 
@@ -36,10 +38,12 @@ fn variable(name: &str) -> Option<OsString> {
 /// opens it again. A forked child starts its own.
 ///
 /// It is called only while a fabric is being joined, which no fork interrupts.
-pub(crate) fn playback() -> Result<Option<Playback>> {
+pub(crate) fn playback() -> Result<Playback> {
     static LATEST: Mutex<Option<(Process, Playback)>> = Mutex::new(None);
-    let Some(script) = ENVIRONMENT.script.clone().transpose()? else { return Ok(None) };
+    let Some(script) = ENVIRONMENT.script.clone().transpose()? else {
+        return Ok(Playback::default());
+    };
     let mut latest = lock(&LATEST);
     latest.take_if(|(process, _)| !process.is_current());
-    Ok(Some(latest.get_or_insert_with(|| (Process::current(), script.playback())).1.clone()))
+    Ok(latest.get_or_insert_with(|| (Process::current(), script.playback())).1.clone())
 }

@@ -68,7 +68,7 @@ impl Fabric {
         self.node.name()
     }
 
-    /// The device on this fabric, by default `soft0`. A forked child that opens it joins the fabric too.
+    /// The device on this fabric, by default `soft0`. A forked child that opens it joins too.
     pub fn device(&self) -> Device {
         let fabric = self.clone();
         Device::new(self.model.name, ipath::NAME, move || fabric.joined()?.open())

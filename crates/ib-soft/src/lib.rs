@@ -33,11 +33,13 @@ mod fabric;
 pub mod limits;
 mod model;
 mod rings;
+mod script;
 pub mod trace;
 
 pub use fabric::{Fabric, device};
-pub use ib_fabric::{Faults, PathCounts, Port, Script};
+pub use ib_fabric::{Faults, PathCounts, Port};
 pub use model::{GUID, Model, Rings};
+pub use script::Script;
 
 /// The default device's name.
 pub const NAME: &str = Model::IPATH.name;

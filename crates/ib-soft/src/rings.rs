@@ -1,5 +1,6 @@
 //! The adapters' rings, plugged into the fabric.
 
+use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
 use ib_fabric::{CqWriter, DeviceEnd, RingFormat, RqReader, Shape};
@@ -31,7 +32,8 @@ pub(crate) fn rq_geometry(shape: Shape) -> Geometry {
 
 macro_rules! device_end {
     ($name:ident($end:ty), $geometry:ident) => {
-        pub(crate) struct $name($end);
+        /// Its ring owns no memory. With no drop to call, the end can live in registers.
+        pub(crate) struct $name(ManuallyDrop<$end>);
 
         impl DeviceEnd for $name {
             #[inline(always)]
@@ -40,10 +42,11 @@ macro_rules! device_end {
             }
 
             #[inline(always)]
-            unsafe fn resume(start: NonNull<u8>, shape: Shape, cursor: Cursor) -> Option<Self> {
+            unsafe fn resume(start: NonNull<u8>, shape: Shape, cursor: Cursor) -> Self {
                 // SAFETY: the geometry is `ipath`'s and has a slot. The caller answers for the
                 // memory, the cursor, and that this is the device's only end.
-                unsafe { <$end>::resume(Ring::at(start, $geometry(shape)), cursor) }.ok().map(Self)
+                let end = unsafe { <$end>::resume(Ring::at(start, $geometry(shape)), cursor) };
+                Self(ManuallyDrop::new(end))
             }
 
             #[inline(always)]

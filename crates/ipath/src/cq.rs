@@ -101,9 +101,9 @@ impl Writer {
     ///
     /// As for [`new`](Self::new) and [`Producer::resume`].
     #[inline(always)]
-    pub unsafe fn resume(ring: Ring, cursor: Cursor) -> Result<Self, RingError> {
+    pub unsafe fn resume(ring: Ring, cursor: Cursor) -> Self {
         // SAFETY: the contract is the same.
-        unsafe { Producer::resume(ring, cursor) }.map(Self)
+        Self(unsafe { Producer::resume(ring, cursor) })
     }
 
     /// Where it stands.

@@ -157,9 +157,9 @@ impl Reader {
     ///
     /// As for [`new`](Self::new) and [`Consumer::resume`].
     #[inline(always)]
-    pub unsafe fn resume(ring: Ring, cursor: Cursor) -> Result<Self, RingError> {
+    pub unsafe fn resume(ring: Ring, cursor: Cursor) -> Self {
         // SAFETY: the contract is the same.
-        unsafe { Consumer::resume(ring, cursor) }.map(Self)
+        Self(unsafe { Consumer::resume(ring, cursor) })
     }
 
     /// Where it stands.

@@ -109,7 +109,7 @@ fn a_device_end_shows_nothing_until_it_publishes_and_resumes_at_its_cursor() {
             // SAFETY: each pair of ends is dropped before the next is made, at the latest cursors.
             let (mut cq, mut rq) = unsafe {
                 let cq = cq::Writer::resume(cq_ring.clone(), cursors[0]);
-                (cq.unwrap(), rq::Reader::resume(rq_ring.clone(), cursors[1]).unwrap())
+                (cq, rq::Reader::resume(rq_ring.clone(), cursors[1]))
             };
             cq.stage(&completion(rq.front().unwrap().unwrap().id)).unwrap();
             rq.advance();
@@ -133,17 +133,17 @@ fn a_resumed_end_follows_no_wild_index() {
     let (memory, ring) = Memory::new(rq::geometry(1, 0));
     // SAFETY: the test is the only other user of the ring.
     let resume = |own, seen| unsafe { rq::Reader::resume(ring.clone(), Cursor { own, seen }) };
-    assert_eq!(resume(2, 0).unwrap_err(), RingError::BadIndex(2));
+    assert_eq!(resume(2, 0).cursor(), Cursor::default());
     memory.set(0, 2u32);
-    assert_eq!(resume(0, 0).unwrap().front().unwrap_err(), RingError::BadIndex(2));
+    assert_eq!(resume(0, 0).front().unwrap_err(), RingError::BadIndex(2));
 
     let (memory, ring) = Memory::new(cq::geometry(1));
     // SAFETY: as above.
     let resume = |own, seen| unsafe { cq::Writer::resume(ring.clone(), Cursor { own, seen }) };
-    assert_eq!(resume(2, 0).unwrap_err(), RingError::BadIndex(2));
+    assert_eq!(resume(2, 0).cursor(), Cursor::default());
     memory.set(0, [0u32, 2]);
-    assert_eq!(resume(0, u32::MAX).unwrap_err(), RingError::BadIndex(2));
-    assert_eq!(resume(1, 0).unwrap().stage(&completion(1)), Err(RingError::BadIndex(2)));
+    assert_eq!(resume(0, u32::MAX).stage(&completion(1)), Err(RingError::BadIndex(2)));
+    assert_eq!(resume(1, 0).stage(&completion(1)), Err(RingError::BadIndex(2)));
 }
 
 #[test]

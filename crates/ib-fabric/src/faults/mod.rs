@@ -1,5 +1,8 @@
 //! Making a fabric fail on demand.
 
-pub(crate) mod outages;
-pub(crate) mod plan;
-pub(crate) mod script;
+mod outages;
+mod plan;
+
+pub use outages::{Outage, Playback};
+pub use plan::{ConnectFault, Faults, Injector};
+pub(crate) use {outages::Outages, plan::Injection, plan::READ_LATENESS};

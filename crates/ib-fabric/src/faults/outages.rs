@@ -9,35 +9,45 @@ use std::time::{Duration, Instant};
 
 use ib_sys::lock;
 
-use crate::member::local::Member;
-use crate::shared::records::{PORT_DOWN, REMOVED};
+use super::plan::{Faults, Plan};
+use crate::member::Member;
+use crate::shared::{PORT_DOWN, REMOVED};
 
+/// A change to one process's port or device.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Change {
+pub enum Outage {
+    /// Its port goes down.
     PortDown,
     /// Ends one earlier [`PortDown`](Self::PortDown).
     PortUp,
+    /// It loses the device.
     Removal,
 }
 
-#[derive(Debug, Default)]
-pub(crate) struct Schedule {
-    /// In the order of their times.
-    pub(super) changes: Vec<(Duration, Change)>,
-    pub(super) start: OnceLock<Instant>,
+/// Faults and outages, and how far a process has got through them. Clones share their counts and
+/// their clock, which starts with the first [context](crate::Node::add_context).
+#[derive(Clone, Debug, Default)]
+pub struct Playback {
+    pub(crate) plan: Arc<Mutex<Plan>>,
+    changes: Vec<(Duration, Outage)>,
+    start: Arc<OnceLock<Instant>>,
 }
 
-/// A schedule, and how many of its changes a member has undergone.
+impl Playback {
+    /// These faults, and each change at its time.
+    pub fn new(faults: &Faults, mut changes: Vec<(Duration, Outage)>) -> Self {
+        changes.sort_by_key(|(time, _)| *time);
+        Self { plan: Plan::new(faults), changes, start: Arc::default() }
+    }
+}
+
+/// A playback, and how many of its changes a member has undergone.
 pub(crate) struct Outages {
-    schedule: Arc<Schedule>,
-    done: Mutex<usize>,
+    pub(crate) schedule: Playback,
+    pub(crate) done: Mutex<usize>,
 }
 
 impl Outages {
-    pub(crate) fn new(schedule: Arc<Schedule>) -> Self {
-        Self { schedule, done: Mutex::new(0) }
-    }
-
     /// Starts the clock, unless it runs, and has the responder thread keep to it.
     pub(crate) fn start(&self, member: &Member) {
         self.schedule.start.get_or_init(Instant::now);
@@ -57,9 +67,9 @@ impl Outages {
             }
             let outage = &member.record().outage;
             match change {
-                Change::PortDown => outage.fetch_add(PORT_DOWN, SeqCst),
-                Change::PortUp => outage.fetch_sub(PORT_DOWN, SeqCst),
-                Change::Removal => outage.fetch_or(REMOVED, SeqCst),
+                Outage::PortDown => outage.fetch_add(PORT_DOWN, SeqCst),
+                Outage::PortUp => outage.fetch_sub(PORT_DOWN, SeqCst),
+                Outage::Removal => outage.fetch_or(REMOVED, SeqCst),
             };
             member.collect_port_events();
             *done += 1;

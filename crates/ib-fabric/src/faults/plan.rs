@@ -104,7 +104,8 @@ impl Faults {
         Self { memlock: true, ..self }
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
+    /// Fails if a number in them makes no sense.
+    pub fn check(&self) -> Result<()> {
         let fault = if !(0.0..=1.0).contains(&self.loss) {
             format!("a probability lies between 0 and 1, and {} does not", self.loss)
         } else if self.failures.contains_key(&0) || self.refusals.contains_key(&0) {
@@ -164,8 +165,7 @@ impl Plan {
 }
 
 impl Injector {
-    pub(crate) fn new(plan: Option<Arc<Mutex<Plan>>>) -> Self {
-        let plan = plan.unwrap_or_default();
+    pub(crate) fn new(plan: Arc<Mutex<Plan>>) -> Self {
         let active = AtomicBool::new(lock(&plan).faults != Faults::new());
         Self { active, plan: Mutex::new(plan) }
     }

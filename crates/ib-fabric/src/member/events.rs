@@ -15,7 +15,7 @@ use ib_uverbs::abi::{AsyncEventDesc, EventType};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use zerocopy::IntoBytes;
 
-use crate::shared::records::{FIRED, Header, Kind, MemberRecord, PORT_DOWN, REMOVED, Tables};
+use crate::shared::{FIRED, Header, Kind, MemberRecord, PORT_DOWN, REMOVED, Tables};
 
 /// An object with events: its kind and its index.
 type Source = (Kind, u32);

@@ -15,11 +15,10 @@ use nix::unistd::Pid;
 
 use super::events::EventRouter;
 use super::timers::Timers;
-use crate::shared::futex;
-use crate::shared::liveness::UNWATCHED;
-use crate::shared::records::{Kind, Lock, MemberId, MemberRecord, REMOVED, SLOTS, Slot, Tables};
-use crate::shared::space::{Space, Window};
-use crate::shared::uninherited::Uninherited;
+use crate::shared::{
+    Kind, Lock, MemberId, MemberRecord, REMOVED, SLOTS, Slot, Space, Tables, UNWATCHED,
+    Uninherited, Window, futex,
+};
 
 /// A part of the device, such as its connection manager, that has a thread and lasts as long as the
 /// membership. [`Node::service`](crate::Node::service) starts it.
@@ -81,15 +80,13 @@ impl Member {
     }
 
     /// Whether the process's port is up.
-    #[inline(always)]
     pub fn port_is_active(&self) -> bool {
-        self.space.header().port_changes.load(Relaxed).is_multiple_of(2)
-            && self.is_plugged_in(self.slot())
+        self.has_link_to(self.id)
     }
 
     /// Whether no outage keeps packets from getting to `other`.
     pub fn has_link_to(&self, other: MemberId) -> bool {
-        self.port_is_active() && self.is_plugged_in(other.slot())
+        self.space.header().links([self.record(), self.space.member(other.slot())])
     }
 
     /// How many datagrams on the fabric have been dropped for their Q_Key.
@@ -212,12 +209,6 @@ impl Member {
     pub(crate) fn clear_up(&self, slot: Slot) {
         let _alone = lock(&self.clearing_up);
         self.space.clear_up(slot, Some(self.id));
-    }
-
-    /// Whether the member in `slot` has no outage of its own.
-    #[inline(always)]
-    pub(crate) fn is_plugged_in(&self, slot: Slot) -> bool {
-        self.space.member(slot).outage.load(Relaxed) == 0
     }
 
     /// Wakes a member's responder thread.

@@ -12,15 +12,11 @@ use ib_sys::{Process, lock, spawn_service};
 
 use super::runtime::Runtime;
 use super::{registry, rendezvous};
-use crate::faults::plan::Injector;
-use crate::faults::script::Playback;
+use crate::faults::{Injector, Playback};
 use crate::format::RingFormat;
 use crate::limits;
-use crate::member::events::EventQueue;
-use crate::member::local::{Member, Service};
-use crate::shared::futex::{self, PATIENTLY};
-use crate::shared::heap::{Heap, Indices};
-use crate::shared::records::RECEIVE_QUEUES;
+use crate::member::{EventQueue, Member, Service};
+use crate::shared::{Heap, Indices, PATIENTLY, RECEIVE_QUEUES, futex};
 use crate::transport::requester::PathCounts;
 
 /// A membership: while it lives, so do the process's slot and its three sleeping threads.
@@ -65,16 +61,16 @@ const TABLES: [(Range<u32>, &str); 5] = [
 
 impl<F: RingFormat> Node<F> {
     /// This process's membership of the user's fabric `name`. If it has none, it joins or starts
-    /// the fabric, with the faults that `script` gives. No fork interrupts that.
-    pub fn join(name: &str, script: fn() -> Result<Option<Playback>>) -> Result<Arc<Self>> {
+    /// the fabric, with what `faults` gives. No fork interrupts that.
+    pub fn join(name: &str, faults: fn() -> Result<Playback>) -> Result<Arc<Self>> {
         if !(1..=limits::NAME_BYTES).contains(&name.len()) {
             let text = "a fabric's name has 1 to {} bytes, but this one has {}";
             return Err(Error::out_of_bounds(text, limits::NAME_BYTES, name.len()));
         }
         let path = rendezvous::path(F::NAME, name);
         registry::find_or_join(&path, || {
-            let script = script()?;
-            let runtime = Arc::new(Runtime::new(rendezvous::enter(&path, name)?, script)?);
+            let faults = faults()?;
+            let runtime = Arc::new(Runtime::new(rendezvous::enter(&path, name)?, faults)?);
             let node = Self {
                 runtime: runtime.clone(),
                 heap: Mutex::default(),
@@ -86,7 +82,7 @@ impl<F: RingFormat> Node<F> {
                 indices: Mutex::new(TABLES.map(|(indices, _)| Indices::new(indices))),
                 format: PhantomData,
             };
-            runtime.outages.iter().for_each(|outages| _ = outages.catch_up(&runtime.member));
+            runtime.outages.catch_up(&runtime.member);
             node.start_threads(&mut lock(&node.threads))?;
             Ok((Arc::new(node), runtime))
         })
@@ -160,11 +156,10 @@ impl<F> Node<F> {
     }
 
     /// Has `events` told of later changes to the device and to the port, which it knows as `port`.
-    /// The first context starts the clock of a script's outages.
     pub fn add_context(&self, events: &Arc<EventQueue>, port: u8) {
         self.member().collect_port_events();
         self.member().events.add_context(events, port);
-        self.runtime.outages.iter().for_each(|outages| outages.start(self.member()));
+        self.runtime.outages.start(self.member());
     }
 
     pub(super) fn take_index(&self, table: Table) -> Result<u32> {

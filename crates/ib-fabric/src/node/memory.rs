@@ -13,8 +13,7 @@ use nix::unistd::{SysconfVar, sysconf};
 
 use super::handle::{Node, Table, stalled};
 use crate::limits;
-use crate::shared::futex::BRIEFLY;
-use crate::shared::space::{file_offset, page_size};
+use crate::shared::{BRIEFLY, file_offset, page_size};
 use crate::transport::view::View;
 
 /// Whole pages of the member's heap, which go back to the system on drop.

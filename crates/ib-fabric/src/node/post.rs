@@ -2,7 +2,7 @@
 
 use ib_provider::{Error, ErrorKind, Refusal, Result};
 use ib_sys::lock;
-use ib_uverbs::abi::{AhAttr, QpState, QpType, WrOpcode};
+use ib_uverbs::abi::{AhAttr, QpState, QpType, SendWr, Sge, WrOpcode};
 
 use super::handle::Node;
 use crate::format::RingFormat;
@@ -32,7 +32,8 @@ impl<F: RingFormat> Node<F> {
         }
         match if is_plain { qp.try_fast_path::<F>(posts) } else { Err(0) } {
             Ok(()) => Some(Ok(())),
-            Err(done) => Some(self.enqueue(qp, posts, done, destination)),
+            // The slices go apart, or `posts` would have to be in memory on the fast path too.
+            Err(done) => Some(self.enqueue(qp, posts.requests, posts.sges, done, destination)),
         }
     }
 
@@ -42,33 +43,35 @@ impl<F: RingFormat> Node<F> {
     fn enqueue(
         &self,
         qp: &mut Requester,
-        posts: Posts<'_>,
+        requests: &[SendWr],
+        sges: &[Sge],
         done: usize,
         destination: impl Fn(u32, u32) -> Result<AhAttr>,
     ) -> Result<(), Refusal> {
         let state = self.member().tables().qp(qp.settings.index).status().state();
-        let posted = posts.iter().enumerate().try_for_each(|(accepted, post)| {
-            let opcode = post.wr.opcode;
-            let ah = match (qp.settings.spec.kind, opcode) {
-                (QpType::UD, WrOpcode::SEND | WrOpcode::SEND_WITH_IMM) => {
-                    destination(post.wr.ud().ah, qp.settings.spec.pd)
-                }
-                (QpType::UD, _) => Err(Error::invalid("a UD queue pair only sends")),
-                _ => Ok(AhAttr::default()),
-            };
-            let ah = ah.map_err(|error| Refusal { accepted, error })?;
-            let error = if matches!(state, QpState::RESET | QpState::INIT | QpState::RTR) {
-                Error::new(ErrorKind::InvalidState, "the queue pair is not ready to send")
-            } else if let Some((text, number)) = objection(&qp.settings, state, post) {
-                Error::out_of_bounds(text, number as usize, 0)
-            } else if qp.is_full() {
-                Error::new(ErrorKind::Full, "the send queue is full")
-            } else {
-                qp.push(post, ah, self.faults().next_request(opcode), accepted < done);
-                return Ok(());
-            };
-            Err(Refusal { accepted, error })
-        });
+        let posted =
+            Posts { requests, sges }.iter().enumerate().try_for_each(|(accepted, post)| {
+                let opcode = post.wr.opcode;
+                let ah = match (qp.settings.spec.kind, opcode) {
+                    (QpType::UD, WrOpcode::SEND | WrOpcode::SEND_WITH_IMM) => {
+                        destination(post.wr.ud().ah, qp.settings.spec.pd)
+                    }
+                    (QpType::UD, _) => Err(Error::invalid("a UD queue pair only sends")),
+                    _ => Ok(AhAttr::default()),
+                };
+                let ah = ah.map_err(|error| Refusal { accepted, error })?;
+                let error = if matches!(state, QpState::RESET | QpState::INIT | QpState::RTR) {
+                    Error::new(ErrorKind::InvalidState, "the queue pair is not ready to send")
+                } else if let Some((text, number)) = objection(&qp.settings, state, post) {
+                    Error::out_of_bounds(text, number as usize, 0)
+                } else if qp.is_full() {
+                    Error::new(ErrorKind::Full, "the send queue is full")
+                } else {
+                    qp.push(post, ah, self.faults().next_request(opcode), accepted < done);
+                    return Ok(());
+                };
+                Err(Refusal { accepted, error })
+            });
         qp.kick::<F>(self.member());
         posted
     }

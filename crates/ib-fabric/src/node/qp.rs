@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
-use ib_provider::{Error, Result};
+use ib_provider::{Error, ErrorKind, Result};
 use ib_sys::lock;
 use ib_types::{Gid, Lid, Psn, Qpn};
 use ib_uverbs::abi::{ModifyQp, QpAttrMask as Mask, QpState, QpType, QueryQpResp};
@@ -13,9 +13,8 @@ use ib_uverbs::state;
 use super::handle::{Node, Table, stalled};
 use super::queue::{Queue, new_ring};
 use crate::format::{RingFormat, Shape};
-use crate::member::events::EventRoute;
-use crate::shared::futex::BRIEFLY;
-use crate::shared::records::{Kind, QpRecord};
+use crate::member::EventRoute;
+use crate::shared::{BRIEFLY, Kind, QpRecord};
 use crate::transport::requester::Requester;
 use crate::transport::rq::LockedRq;
 use crate::transport::settings::{QpSpec, Settings};
@@ -105,6 +104,9 @@ impl<F: RingFormat> QueuePair<F> {
                 sq_draining: (state == QpState::SQD && qp.is_under_way()).into(),
                 max_recv_wr,
                 max_recv_sge,
+                max_send_wr: qp.settings.spec.max_send_wr,
+                max_send_sge: qp.settings.spec.max_send_sge,
+                sq_sig_all: qp.settings.spec.signals_all.into(),
                 ..qp.settings.attributes
             }
         })
@@ -118,9 +120,8 @@ impl<F: RingFormat> QueuePair<F> {
             let status = record.status();
             let from = status.state();
             let to = if mask.contains(Mask::STATE) { change.qp_state } else { from };
-            state::check(qp.settings.spec.kind, from, to, mask).map_err(|cause| {
-                Error::new(ib_provider::ErrorKind::InvalidInput, cause.to_string())
-            })?;
+            state::check(qp.settings.spec.kind, from, to, mask)
+                .map_err(|cause| Error::new(ErrorKind::InvalidInput, cause.to_string()))?;
             if mask.contains(Mask::CUR_STATE) && change.cur_qp_state != from {
                 let text = "the queue pair is not in the state that the command assumes";
                 return Err(Error::invalid(text));

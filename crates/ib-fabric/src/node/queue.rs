@@ -12,9 +12,8 @@ use super::handle::{Node, Table, stalled};
 use super::memory::Block;
 use crate::format::{DeviceEnd, RingFormat, Shape};
 use crate::limits;
-use crate::member::events::EventRoute;
-use crate::shared::futex::BRIEFLY;
-use crate::shared::records::{Kind, RingRecord};
+use crate::member::EventRoute;
+use crate::shared::{BRIEFLY, Kind, RingRecord};
 use crate::transport::cq::{self, LockedCq};
 use crate::transport::rq::LockedRq;
 use crate::transport::view::View;
@@ -147,10 +146,9 @@ impl<F: RingFormat> Queue<F> {
 
     fn record(&self) -> &RingRecord {
         let tables = self.node.member().tables();
-        if self.kind == Kind::Cq {
-            &tables.cq(self.index).ring
-        } else {
-            &tables.rq(self.index).ring
+        match self.kind {
+            Kind::Cq => &tables.cq(self.index).ring,
+            _ => &tables.rq(self.index).ring,
         }
     }
 

@@ -9,7 +9,7 @@ use ib_provider::{Error, Result};
 use ib_sys::{Process, lock};
 
 use super::runtime::Runtime;
-use crate::shared::uninherited::UNINHERITED;
+use crate::shared::UNINHERITED;
 
 struct Entry {
     path: String,

@@ -16,10 +16,8 @@ use nix::sys::socket::{
 };
 use nix::unistd::geteuid;
 
-use crate::member::local::Member;
-use crate::shared::records::LAYOUT_VERSION;
-use crate::shared::space::Space;
-use crate::shared::uninherited::Uninherited;
+use crate::member::Member;
+use crate::shared::{LAYOUT_VERSION, Space, Uninherited};
 
 /// How long to keep trying. No one answers while every member is stopped.
 const PATIENCE: Duration = Duration::from_secs(5);

@@ -9,16 +9,11 @@ use ib_sys::lock;
 use nix::errno::Errno;
 
 use super::rendezvous::{self, failed};
-use crate::faults::outages::Outages;
-use crate::faults::plan::Injector;
-use crate::faults::script::Playback;
+use crate::faults::{Injector, Outages, Playback};
 use crate::format::RingFormat;
 use crate::limits;
-use crate::member::local::{Member, event_fd};
-use crate::shared::futex;
-use crate::shared::records::Kind;
-use crate::shared::space::Space;
-use crate::shared::uninherited::Uninherited;
+use crate::member::{Member, event_fd};
+use crate::shared::{Kind, Space, Uninherited, futex};
 use crate::transport::proxy;
 use crate::transport::requester::Requester;
 
@@ -30,7 +25,7 @@ type QpCell = Mutex<Option<Box<Requester>>>;
 pub(super) struct Runtime {
     pub(super) member: Member,
     pub(super) faults: Injector,
-    pub(super) outages: Option<Outages>,
+    pub(super) outages: Outages,
     /// Allocated in chunks that never move, so that a post finds its queue pair without a lock.
     qps: [OnceLock<Box<[QpCell; CHUNK]>>; limits::QUEUE_PAIRS as usize / CHUNK],
     listener: Uninherited,
@@ -41,7 +36,7 @@ pub(super) struct Runtime {
 
 impl Runtime {
     /// No fork may come between the opening of the file and the socket, and this.
-    pub(super) fn new(fds: [OwnedFd; 2], script: Option<Playback>) -> Result<Self> {
+    pub(super) fn new(fds: [OwnedFd; 2], schedule: Playback) -> Result<Self> {
         let [file, listener] = fds.map(|fd| Uninherited::new(|| Ok(fd)).map_err(failed));
         let (space, listener) = (Space::open(file?).map_err(failed)?, listener?);
         let (stop_signal, spare) = (event_fd().map_err(failed)?, event_fd().map_err(failed)?);
@@ -49,8 +44,8 @@ impl Runtime {
         space.window(id.slot()).ok_or_else(|| failed(Errno::ENOMEM))?;
         Ok(Self {
             member: Member::new(space, id, spare),
-            faults: Injector::new(script.as_ref().map(|it| it.plan.clone())),
-            outages: script.map(|it| Outages::new(it.schedule)),
+            faults: Injector::new(schedule.plan.clone()),
+            outages: Outages { schedule, done: Mutex::new(0) },
             qps: std::array::from_fn(|_| OnceLock::new()),
             listener,
             stop_signal,
@@ -96,7 +91,7 @@ impl Runtime {
                 member.tables().flagged[kind as usize].drain(|index| member.collect(kind, index));
             }
             member.collect_port_events();
-            futex::wait(waker, seen, self.outages.as_ref().and_then(|it| it.catch_up(member)));
+            futex::wait(waker, seen, self.outages.catch_up(member));
         }
     }
 

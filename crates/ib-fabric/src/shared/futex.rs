@@ -28,7 +28,7 @@ pub(crate) fn wake(word: &AtomicU32) {
     unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE, i32::MAX) };
 }
 
-/// Polls until `ready` holds or `patience` runs out, and says which. It spins, then yields, then sleeps.
+/// Polls until `ready` holds or `patience` runs out, and says which. It spins, yields, then sleeps.
 pub(crate) fn poll_until(patience: Duration, mut ready: impl FnMut() -> bool) -> bool {
     if ready() {
         return true;

@@ -1,9 +1,12 @@
 //! The memory that a fabric's processes share, and how they wait on it.
 
 pub(crate) mod futex;
-pub(crate) mod heap;
-pub(crate) mod liveness;
-pub(crate) mod records;
+mod heap;
+mod liveness;
+mod records;
 pub(crate) mod remote_iov;
-pub(crate) mod space;
-pub(crate) mod uninherited;
+mod space;
+mod uninherited;
+
+pub(crate) use {futex::BRIEFLY, futex::PATIENTLY, heap::*, liveness::UNWATCHED};
+pub use {records::*, space::*, uninherited::*};

@@ -82,6 +82,15 @@ pub(crate) struct Header {
     pub(crate) ports: Bindings,
 }
 
+impl Header {
+    /// Whether packets get from one member to another: the port is up, and neither has an outage.
+    #[inline(always)]
+    pub(crate) fn links(&self, [from, to]: [&MemberRecord; 2]) -> bool {
+        (self.port_changes.load(Relaxed) % 2) | from.outage.load(Relaxed) | to.outage.load(Relaxed)
+            == 0
+    }
+}
+
 /// A member has lost the device.
 pub(crate) const REMOVED: u32 = 1;
 /// One reason for a member's own port to be down.

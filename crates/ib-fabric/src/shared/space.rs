@@ -69,14 +69,6 @@ impl<'a> Window<'a> {
         // all atomics, and outlives the borrow.
         unsafe { &*self.0.starts[0].load(Acquire).cast() }
     }
-
-    /// As [`Space::bytes`], if their segment is mapped already.
-    #[inline(always)]
-    pub(crate) fn mapped_bytes(self, place: u64, len: usize) -> Option<NonNull<u8>> {
-        let (segment, offset) = locate(place, len)?;
-        // SAFETY: the offset lies within the segment.
-        Some(unsafe { NonNull::new(self.0.starts[segment].load(Acquire))?.add(offset) })
-    }
 }
 
 /// The segment of the heap that holds all of `len` bytes at `place`, and their offset in it.
@@ -85,7 +77,7 @@ fn locate(place: u64, len: usize) -> Option<(usize, usize)> {
     // Such a segment starts at a power of two, and has as many bytes.
     let log = place.checked_ilog2()?;
     let (before, offset) = (log.wrapping_sub(FIRST.ilog2()) as usize, place ^ 1 << log);
-    let fits = before < SEGMENTS - 1 && offset.checked_add(len as u64)? <= 1 << log;
+    let fits = before < SEGMENTS - 1 && len as u64 <= (1 << log) - offset;
     if fits { Some((1 + before, offset as usize)) } else { None }
 }
 
@@ -145,23 +137,24 @@ impl Space {
     /// `None` if the process has run out of address space. The slot must not be 0.
     #[inline]
     pub(crate) fn window(&self, slot: Slot) -> Option<Window<'_>> {
-        self.segment(slot, 0).map(|_| Window(&self.windows[slot.index()]))
+        let window = &self.windows[slot.index()];
+        self.segment(window, 0).map(|_| Window(window))
     }
 
     /// The address of `len` bytes at `place`, if they lie within one of the heap's segments and it
     /// can be mapped.
-    #[cold]
-    pub(crate) fn bytes(&self, slot: Slot, place: u64, len: usize) -> Option<NonNull<u8>> {
+    #[inline(always)]
+    pub(crate) fn bytes(&self, window: Window<'_>, place: u64, len: usize) -> Option<NonNull<u8>> {
         let (segment, offset) = locate(place, len)?;
         // SAFETY: the offset lies within the segment.
-        self.segment(slot, segment).map(|start| unsafe { start.add(offset) })
+        self.segment(window.0, segment).map(|start| unsafe { start.add(offset) })
     }
 
     /// The bounce buffer of a hazard slot.
-    pub(crate) fn bounce(&self, slot: Slot, hazard: usize) -> Option<NonNull<u8>> {
+    pub(crate) fn bounce(&self, window: Window<'_>, hazard: usize) -> Option<NonNull<u8>> {
         let offset = BOUNCE_START as usize + hazard % HAZARDS * BOUNCE_LEN;
         // SAFETY: the hazard slots' buffers are the end of segment 0.
-        self.segment(slot, 0).map(|start| unsafe { start.add(offset) })
+        self.segment(window.0, 0).map(|start| unsafe { start.add(offset) })
     }
 
     /// The place of a range of addresses, if that lies within one of the slot's heap segments.
@@ -198,10 +191,12 @@ impl Space {
         starts.filter_map(|(segment, start)| Some((segment, NonNull::new(start.load(Acquire))?)))
     }
 
-    #[inline]
-    fn segment(&self, slot: Slot, segment: usize) -> Option<NonNull<u8>> {
-        let start = self.windows[slot.index()].starts[segment].load(Acquire);
-        NonNull::new(start).or_else(|| self.map_segment(slot, segment))
+    #[inline(always)]
+    fn segment(&self, window: &Segments, segment: usize) -> Option<NonNull<u8>> {
+        match NonNull::new(window.starts[segment].load(Acquire)) {
+            None => self.map_segment(window.slot, segment),
+            mapped => mapped,
+        }
     }
 
     #[cold]

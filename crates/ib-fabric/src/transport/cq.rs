@@ -13,9 +13,8 @@ use ib_uverbs::abi::{EventType, Wc, WcStatus};
 
 use super::view::View;
 use crate::format::{CqWriter, DeviceEnd, RingFormat};
-use crate::member::local::{Held, Member};
-use crate::shared::futex::BRIEFLY;
-use crate::shared::records::{ARMED, ARMED_SOLICITED, CqRecord, FIRED, Kind, RingRecord};
+use crate::member::{Held, Member};
+use crate::shared::{ARMED, ARMED_SOLICITED, BRIEFLY, CqRecord, FIRED, Kind, RingRecord};
 
 /// Why a completion was not written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

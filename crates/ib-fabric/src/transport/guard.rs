@@ -5,11 +5,10 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
-use super::outcome::{BUSY, Obstacle, Stop};
+use super::outcome::{BUSY, Stop, UNREACHABLE};
 use super::view::View;
-use crate::member::local::{Held, Member};
-use crate::shared::futex::{self, BRIEFLY};
-use crate::shared::records::{HAZARDS, HazardSlot, MemberId, PEER_HAZARDS, Slot};
+use crate::member::{Held, Member};
+use crate::shared::{BRIEFLY, HAZARDS, HazardSlot, MemberId, PEER_HAZARDS, Slot, futex};
 
 /// Slots are set apart for the member's own threads, so that peers cannot keep those from the
 /// very work that would release the peers' slots elsewhere. The last is the responder thread's.
@@ -88,20 +87,6 @@ pub(super) struct PeerGuard<'a> {
     pub(super) rq: Cell<Option<u32>>,
 }
 
-/// A guard that outlasts one attempt.
-pub(super) struct Parked {
-    slot: Slot,
-    index: usize,
-    rq: Option<u32>,
-}
-
-impl Parked {
-    fn resume(self, member: &Member) -> PeerGuard<'_> {
-        let view = View::in_slot(member, self.slot).expect("it was mapped for the guard");
-        PeerGuard { view, hazard: &view.hazards()[self.index], rq: Cell::new(self.rq) }
-    }
-}
-
 /// How far the request at the front of a send queue has got.
 #[derive(Default)]
 pub(super) struct Progress {
@@ -109,16 +94,47 @@ pub(super) struct Progress {
     pub(super) done: u32,
     /// The length of the proxied operation that is out, if one is.
     pub(super) proxied: Option<u32>,
-    /// The guard that is kept meanwhile.
-    pub(super) parked: Option<Parked>,
+    /// The guard that is kept meanwhile: its member, its hazard slot and its receive queue.
+    pub(super) parked: Option<(Slot, usize, Option<u32>)>,
     /// For a multicast, how many of the fabric's attachments are dealt with.
     pub(super) attachments: u32,
 }
 
 impl Progress {
+    /// The guard that was kept, or else a new one on a queue pair of a living member.
+    pub(super) fn guard<'a>(
+        &mut self,
+        member: &'a Member,
+        to: (Slot, u32),
+    ) -> Result<PeerGuard<'a>, Stop> {
+        if let Some(guard) = self.resume(member) {
+            return Ok(guard);
+        }
+        // What was kept has already crossed the link.
+        if !member.space.header().links([member.record(), member.space.member(to.0)]) {
+            return Err(UNREACHABLE);
+        }
+        let guard = SlotChoice::to(member, to)?.enter().ok_or(BUSY)?;
+        if member.is_alive(to.0) { Ok(guard) } else { Err(Stop::Dead) }
+    }
+
+    pub(super) fn park(&mut self, guard: PeerGuard<'_>) {
+        guard.unpin();
+        self.parked = Some((guard.view.slot(), guard.index(), guard.rq.get()));
+        std::mem::forget(guard);
+    }
+
+    #[inline]
+    fn resume<'a>(&mut self, member: &'a Member) -> Option<PeerGuard<'a>> {
+        let (slot, index, rq) = self.parked.take()?;
+        let view = View::in_slot(member, slot).expect("it was mapped for the guard");
+        Some(PeerGuard { view, hazard: &view.hazards()[index], rq: Cell::new(rq) })
+    }
+
     /// Gives up the attempt in hand. A proxied operation that is out still runs.
+    #[inline]
     pub(super) fn abandon(&mut self, member: &Member) {
-        drop(self.parked.take().map(|parked| parked.resume(member)));
+        drop(self.resume(member));
         (self.done, self.proxied) = (0, None);
     }
 }
@@ -132,49 +148,10 @@ impl<'a> PeerGuard<'a> {
         Self { view, hazard, rq: Cell::new(None) }
     }
 
-    /// Makes one attempt on a queue pair of the member in `slot`. If that leaves a proxied
-    /// operation out, the guard is kept for the next; otherwise that starts from the beginning.
-    #[inline]
-    pub(super) fn attempt(
-        member: &Member,
-        (slot, qp): (Slot, u32),
-        progress: &mut Progress,
-        attempt: impl FnOnce(&PeerGuard<'_>, &mut Progress) -> Result<(), Stop>,
-    ) -> Result<(), Stop> {
-        let guard = match progress.parked.take() {
-            Some(parked) => Ok(parked.resume(member)),
-            None => SlotChoice::to(member, (slot, qp)).and_then(|choice| {
-                let guard = choice.enter().ok_or(BUSY)?;
-                if member.is_alive(slot) { Ok(guard) } else { Err(Stop::Dead) }
-            }),
-        };
-        let outcome = guard.and_then(|guard| {
-            let outcome = attempt(&guard, progress);
-            if outcome == Err(Stop::Wait(Obstacle::Proxy)) {
-                progress.parked = Some(guard.park());
-            }
-            outcome
-        });
-        if progress.parked.is_none() {
-            (progress.done, progress.proxied) = (0, None);
-        }
-        if outcome == Err(Stop::Dead) {
-            member.clear_up(slot);
-        }
-        outcome
-    }
-
     /// Which of the member's hazard slots it has.
     pub(super) fn index(&self) -> usize {
-        (ptr::from_ref(self.hazard).addr() - self.view.hazards().as_ptr().addr())
-            / size_of::<HazardSlot>()
-    }
-
-    fn park(self) -> Parked {
-        self.unpin();
-        let parked = Parked { slot: self.view.slot(), index: self.index(), rq: self.rq.get() };
-        std::mem::forget(self);
-        parked
+        let offset = ptr::from_ref(self.hazard).addr() - self.view.hazards().as_ptr().addr();
+        offset / size_of::<HazardSlot>()
     }
 
     #[inline(always)]

@@ -11,7 +11,7 @@ use ib_uverbs::abi::{Access, QpState, QpType, SendWr, Sge, WrOpcode};
 use super::outcome::{INVALID, LOCAL_FAULT, Stop, UNREACHABLE};
 use super::request::{Post, fetches, is_atomic};
 use super::settings::Settings;
-use crate::shared::records::{MrRecord, QpRecord, RqRecord, Status, Tables};
+use crate::shared::{MrRecord, QpRecord, RqRecord, Status, Tables};
 
 /// What an access asks of a memory region.
 #[derive(Clone, Copy)]
@@ -31,15 +31,8 @@ impl Rights {
             && record.key.load(SeqCst) == key
             && record.pd.load(Relaxed) == self.pd
             && Access::from_bits_retain(record.access.load(Relaxed)).contains(self.need);
-        if !is_granted {
-            return None;
-        }
-        Some(Granted {
-            record,
-            key,
-            iova: record.iova.load(Relaxed),
-            len: record.len.load(Relaxed),
-        })
+        let (iova, len) = (record.iova.load(Relaxed), record.len.load(Relaxed));
+        is_granted.then_some(Granted { record, key, iova, len })
     }
 
     /// Whether every entry lies in such a region. An empty one needs no key.
@@ -85,7 +78,7 @@ pub(crate) fn objection(
     let (Settings { spec, attributes, .. }, Post { wr, sges }) = (qp, post);
     if wr.opcode.0 > WrOpcode::ATOMIC_FETCH_AND_ADD.0 {
         Some(("the embedded device has no opcode {}", wr.opcode.0))
-    } else if wr.num_sge > attributes.max_send_sge {
+    } else if wr.num_sge > spec.max_send_sge {
         Some(("the queue pair does not take {} scatter entries", wr.num_sge))
     } else if !fetches(wr.opcode) {
         None
@@ -101,13 +94,9 @@ pub(crate) fn objection(
 /// What a request asks of the requester's own memory. Only RC has reads and atomics.
 #[inline(always)]
 pub(super) fn local_rights(qp: &Settings, opcode: WrOpcode) -> Result<Rights, Stop> {
-    match fetches(opcode) {
-        false => Ok(Rights { pd: qp.spec.pd, need: Access::empty() }),
-        true if qp.spec.kind == QpType::RC => {
-            Ok(Rights { pd: qp.spec.pd, need: Access::LOCAL_WRITE })
-        }
-        true => Err(LOCAL_FAULT),
-    }
+    let need = if fetches(opcode) { Access::LOCAL_WRITE } else { Access::empty() };
+    let is_served = need.is_empty() || qp.spec.kind == QpType::RC;
+    is_served.then_some(Rights { pd: qp.spec.pd, need }).ok_or(LOCAL_FAULT)
 }
 
 /// What a message asks of the memory of a queue's receives.
@@ -116,7 +105,7 @@ pub(super) fn receive_rights(rq: &RqRecord) -> Rights {
     Rights { pd: rq.pd.load(Relaxed), need: Access::LOCAL_WRITE }
 }
 
-/// Whether a receive has room for a message, as in `rvt_ruc_loopback`.
+/// Whether a receive is long enough for a message, as in `rvt_ruc_loopback`.
 #[inline(always)]
 pub(super) fn holds(receive: &[Sge], len: u32) -> bool {
     u64::from(len) <= receive.iter().map(|sge| u64::from(sge.length)).sum()
@@ -128,11 +117,20 @@ pub(super) fn holds(receive: &[Sge], len: u32) -> bool {
 #[inline(always)]
 pub(super) fn admit(responder: &QpRecord, qp: &Settings) -> Result<Status, Stop> {
     let (status, kind) = (responder.status(), qp.spec.kind);
+    let is_peer = || responder.peer.load(Relaxed) == qp.number.get();
     let is_admitted = status.receives()
         && responder.kind.load(Relaxed) == u32::from(kind.0)
-        && (responder.peer.load(Relaxed) == qp.number.get() || kind == QpType::UD)
-        && (responder.psn.0.load(Relaxed) == qp.attributes.sq_psn.get() || kind != QpType::RC);
+        && match kind {
+            QpType::RC => is_peer() && responder.psn.0.load(Relaxed) == qp.attributes.sq_psn.get(),
+            _ => kind == QpType::UD || is_peer(),
+        };
     if is_admitted { Ok(status) } else { Err(UNREACHABLE) }
+}
+
+/// Whether a datagram has its responder's Q_Key. A controlled one stands for the sender's own.
+pub(super) fn has_qkey(responder: &QpRecord, qp: &Settings, wr: &SendWr) -> bool {
+    let qkey = Some(wr.ud().remote_qkey).filter(|it| !it.is_controlled());
+    responder.qkey.load(Relaxed) == qkey.unwrap_or(qp.attributes.qkey).get()
 }
 
 /// Packets of the wrong size are invalid, which shows once a message needs two of the smaller.
@@ -146,21 +144,17 @@ pub(super) fn check_mtu(responder: &QpRecord, qp: &Settings, len: u32) -> Result
 /// the responder's queue pair allows such a request. `rvt_ruc_loopback` checks the access flags so.
 #[inline(always)]
 pub(super) fn target(responder: &QpRecord, wr: &SendWr, len: u32) -> Result<(Sge, Rights), Stop> {
-    let range = |addr, length, lkey| Sge { addr, length, lkey };
     let (rdma, atomic) = (wr.rdma(), wr.atomic());
+    let range = Sge { addr: rdma.remote_addr, length: len, lkey: rdma.rkey };
     let (target, need) = match wr.opcode {
-        WrOpcode::RDMA_READ => (range(rdma.remote_addr, len, rdma.rkey), Access::REMOTE_READ),
-        opcode if !is_atomic(opcode) => {
-            (range(rdma.remote_addr, len, rdma.rkey), Access::REMOTE_WRITE)
-        }
+        WrOpcode::RDMA_READ => (range, Access::REMOTE_READ),
+        opcode if !is_atomic(opcode) => (range, Access::REMOTE_WRITE),
         _ if !atomic.remote_addr.is_multiple_of(8) => return Err(INVALID),
-        _ => (range(atomic.remote_addr, 8, atomic.rkey), Access::REMOTE_ATOMIC),
+        _ => {
+            (Sge { addr: atomic.remote_addr, length: 8, lkey: atomic.rkey }, Access::REMOTE_ATOMIC)
+        }
     };
     let is_allowed = responder.access.load(Relaxed) & need.bits() != 0
         && (need == Access::REMOTE_WRITE || responder.responder_resources.load(Relaxed) > 0);
-    if is_allowed {
-        Ok((target, Rights { pd: responder.pd.load(Relaxed), need }))
-    } else {
-        Err(INVALID)
-    }
+    is_allowed.then_some((target, Rights { pd: responder.pd.load(Relaxed), need })).ok_or(INVALID)
 }

@@ -16,20 +16,17 @@ use super::operation::{Operation, Span};
 use super::outcome::{BUSY, Obstacle, REMOTE_FAULT, Stop};
 use super::pin::Location;
 use super::protection::Rights;
-use crate::member::local::Member;
-use crate::shared::futex::{self, BRIEFLY};
-use crate::shared::records::HazardSlot;
-use crate::shared::space::BOUNCE_LEN;
+use crate::member::Member;
+use crate::shared::{BOUNCE_LEN, BRIEFLY, HazardSlot, futex};
 
 /// Makes sure that no earlier holder's operation is out, and returns the slot's bounce buffer.
 pub(super) fn prepare(guard: &PeerGuard<'_>) -> Result<NonNull<u8>, Stop> {
-    let (member, slot) = (guard.view.member, guard.view.slot());
     if !guard.hazard.is_idle() {
         // Its requester may have died before it woke the responder.
-        member.wake(slot);
+        guard.view.member.wake(guard.view.slot());
         return Err(BUSY);
     }
-    member.space.bounce(slot, guard.index()).ok_or(BUSY)
+    guard.view.bounce(guard.index()).ok_or(BUSY)
 }
 
 pub(super) fn ask(guard: &PeerGuard<'_>, operation: Operation, target: Sge, rights: Rights) {
@@ -85,13 +82,10 @@ fn serve(guard: &PeerGuard<'_>, index: usize, hazard: &HazardSlot) -> Option<boo
     let [pd, lkey, length] = [&hazard.pd, &hazard.key, &hazard.len].map(|it| it.load(Relaxed));
     let [opcode, need] = [&hazard.opcode, &hazard.need].map(|it| u32::from(it.load(Relaxed)));
     let target = Sge { addr: hazard.address.load(Relaxed), length, lkey };
-    let span = Span {
-        len: Some(length as usize).filter(|len| (1..=BOUNCE_LEN).contains(len))?,
-        here: guard.view.member.space.bounce(guard.view.slot(), index)?,
-        there: Location::Mapped(
-            guard.pin_own(&target, Rights { pd, need: Access::from_bits_retain(need) })?,
-        ),
-    };
+    let rights = Rights { pd, need: Access::from_bits_retain(need) };
+    let len = Some(length as usize).filter(|len| (1..=BOUNCE_LEN).contains(len))?;
+    let here = guard.view.bounce(index)?;
+    let span = Span { here, there: Location::Mapped(guard.pin_own(&target, rights)?), len };
     let operands = hazard.operands.each_ref().map(|it| it.load(Relaxed));
     // SAFETY: the registered memory is pinned, and the requester leaves the bounce buffer, which
     // holds `len` bytes, alone until the operation is served.

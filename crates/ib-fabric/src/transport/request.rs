@@ -20,30 +20,16 @@ impl Post<'_> {
     }
 }
 
-/// Work requests, each of which takes its `num_sge` entries of one list.
+/// The work requests of one post.
 #[derive(Clone, Copy, Debug)]
 pub struct Posts<'a> {
-    requests: &'a [SendWr],
-    sges: &'a [Sge],
+    /// The requests. They end early at one for which too few entries are left.
+    pub requests: &'a [SendWr],
+    /// Their scatter entries, of which each takes its `num_sge` in turn.
+    pub sges: &'a [Sge],
 }
 
 impl<'a> Posts<'a> {
-    /// They end early at one for which `sges` has too few entries left.
-    #[inline(always)]
-    pub fn new(requests: &'a [SendWr], sges: &'a [Sge]) -> Self {
-        Self { requests, sges }
-    }
-
-    #[inline(always)]
-    pub(super) fn len(self) -> usize {
-        self.requests.len()
-    }
-
-    #[inline(always)]
-    pub(super) fn requests(self) -> &'a [SendWr] {
-        self.requests
-    }
-
     /// The next request, and those after it.
     #[inline(always)]
     pub(super) fn split_first(self) -> Option<(Post<'a>, Self)> {

@@ -6,23 +6,21 @@ use std::time::{Duration, Instant};
 use ib_uverbs::abi::{AhAttr, EventType, QpState, QpType, Wc, WcOpcode, WcStatus};
 
 use super::cq::{self, Unwritten};
-use super::datagram::Datagram;
 use super::fast::route::Route;
 use super::guard::{Progress, SlotChoice};
 use super::outcome::{BUSY, LOCAL_FAULT, Obstacle, Stop};
+use super::protection;
 use super::request::{Post, Posts};
 use super::retry::{self, Verdict, Waiting};
 use super::rq::LockedRq;
 use super::send_queue::{SendQueue, Wqe};
 use super::settings::{QpSpec, Settings};
-use super::transfer::Message;
+use super::transfer::Attempt;
 use super::view::View;
-use super::{connected, protection};
-use crate::faults::plan::Injection;
+use crate::faults::Injection;
 use crate::format::RingFormat;
-use crate::member::local::Member;
-use crate::shared::futex::{self, BRIEFLY, PATIENTLY};
-use crate::shared::records::Kind;
+use crate::member::Member;
+use crate::shared::{BRIEFLY, Kind, PATIENTLY, futex};
 
 const SOON: Duration = Duration::from_millis(1);
 /// Receives have no doorbell, so a failed queue pair looks for new ones to flush at least this often.
@@ -83,7 +81,7 @@ impl Requester {
     pub(crate) fn is_full(&self) -> bool {
         let has_no_place = |wqe: &&Wqe| wqe.overtaken && !self.settings.signals(&wqe.wr);
         let taken = self.queue.wqes.len() + self.unreaped;
-        let most = self.settings.attributes.max_send_wr as usize;
+        let most = self.settings.spec.max_send_wr as usize;
         taken >= most && taken - self.queue.wqes.iter().filter(has_no_place).count() >= most
     }
 
@@ -96,12 +94,12 @@ impl Requester {
     /// their way. Otherwise they must all be pushed, and it says how many of them are done.
     #[inline(always)]
     pub(crate) fn try_fast_path<F: RingFormat>(&mut self, posts: Posts<'_>) -> Result<(), usize> {
-        let fits = self.unreaped + posts.len() <= self.settings.attributes.max_send_wr as usize;
+        let fits = self.unreaped + posts.requests.len() <= self.settings.spec.max_send_wr as usize;
         let (true, Some(route)) = (self.queue.wqes.is_empty() && fits, &self.route) else {
             return Err(0);
         };
         route.post::<F>(&mut self.settings, &mut self.unreaped, posts)?;
-        self.counts.fast += posts.len() as u64;
+        self.counts.fast += posts.requests.len() as u64;
         Ok(())
     }
 
@@ -131,7 +129,6 @@ impl Requester {
 
     /// Goes on after a post. What waits for another process is left to the timer thread, so that
     /// a post does not wait too, unless the process is patient.
-    #[inline]
     pub(crate) fn kick<F: RingFormat>(&mut self, member: &Member) {
         if !self.is_stalled() {
             self.run::<F>(member);
@@ -160,7 +157,6 @@ impl Requester {
     }
 
     /// Does all that can be done now, and has the timer thread come back for the rest.
-    #[inline]
     pub(crate) fn run<F: RingFormat>(&mut self, member: &Member) {
         if let Some(at) = self.advance::<F>(member)
             && self.alarm.is_none_or(|alarm| at < alarm)
@@ -170,7 +166,6 @@ impl Requester {
         }
     }
 
-    #[inline]
     fn advance<F: RingFormat>(&mut self, member: &Member) -> Option<Instant> {
         let record = member.tables().qp(self.settings.index);
         let mut next_flush = None;
@@ -195,35 +190,29 @@ impl Requester {
             if self.queue.wqes.is_empty() {
                 return next_flush.flatten();
             }
-            if state == QpState::RTS
-                && self.queue.wqes[0].faults.lands.is_some()
-                && self.waiting.is_none()
-            {
+            let is_late = self.queue.wqes[0].faults.lands.is_some();
+            if is_late && state == QpState::RTS && self.waiting.is_none() {
                 self.queue.overtake();
             }
             self.queue.wqes[0].status = Some(match state {
                 QpState::ERR | QpState::SQE => WcStatus::WR_FLUSH_ERR,
                 _ => match self.attempt::<F>(member) {
+                    Verdict::RetryAt(at) if self.queue.wqes[0].ahead_by == 0 => return Some(at),
                     // One that has overtaken reads goes back, unless a part of it is under way.
-                    Verdict::RetryAt(at)
-                        if self.queue.wqes[0].ahead_by > 0 && self.progress.parked.is_none() =>
-                    {
+                    Verdict::RetryAt(at) if self.progress.parked.is_some() => return Some(at),
+                    Verdict::RetryAt(at) => {
                         self.waiting = None;
                         return Some(self.queue.fall_back(at));
                     }
-                    Verdict::RetryAt(at) => return Some(at),
                     Verdict::Ended(WcStatus::SUCCESS) => WcStatus::SUCCESS,
                     Verdict::Ended(status) => self.fail(member, status),
                 },
             });
-            if self.progress.parked.is_some() {
-                self.progress.abandon(member);
-            }
+            self.progress.abandon(member);
         }
     }
 
     /// Tries the front request once.
-    #[inline]
     fn attempt<F: RingFormat>(&mut self, member: &Member) -> Verdict {
         let (Wqe { wr, ah, len, faults, .. }, qp) = (&self.queue.wqes[0], &self.settings);
         let moves = faults.times.map(|(moves, _)| moves).max(faults.lands);
@@ -242,20 +231,19 @@ impl Requester {
             if !rights.cover(home.view.tables(), sges) {
                 return Err(LOCAL_FAULT);
             }
-            let message = &Message { home: &home, wr, header: &[], sges, rights, len };
+            let mut attempt =
+                Attempt { qp, progress, home: &home, wr, header: None, sges, rights, len };
             psn = qp.psn_after(wr.opcode, len);
             match faults.failure {
                 Some(status) if reliable && blames_peer(status) => {
                     // Whatever the peer's state, the request fails as it was told to.
-                    let _ = connected::attempt::<F>(qp, message, Some(status), progress);
+                    let _ = attempt.connected::<F>(Some(status));
                     Err(Stop::Local(status))
                 }
                 Some(status) => Err(Stop::Local(status)),
                 None if faults.lost && !reliable => Ok(()),
-                None if qp.spec.kind == QpType::UD => {
-                    Datagram { qp, message, ah }.attempt::<F>(progress)
-                }
-                None => connected::attempt::<F>(qp, message, None, progress),
+                None if qp.spec.kind == QpType::UD => attempt.datagram::<F>(ah),
+                None => attempt.connected::<F>(None),
             }
         });
         // Hardware learns of a death only by running out of retries. By then the connection manager
@@ -296,7 +284,6 @@ impl Requester {
     }
 
     /// Writes the front request's completion if it has one, or says when to try again.
-    #[inline]
     fn report<F: RingFormat>(&mut self, member: &Member, status: WcStatus) -> Result<(), Instant> {
         let (Wqe { wr, len, faults, overtaken, .. }, qp) = (&self.queue.wqes[0], &self.settings);
         if let Some((_, completes)) = faults.times

@@ -13,8 +13,7 @@ use super::request::is_solicited;
 use super::rq::LockedRq;
 use super::settings::Settings;
 use crate::format::{RingFormat, RqReader};
-use crate::shared::futex::BRIEFLY;
-use crate::shared::records::{Kind, QpRecord, Status};
+use crate::shared::{BRIEFLY, Kind, QpRecord, Status};
 
 /// A queue pair that was found open to requests.
 pub(super) struct Responder<'g, 'a> {
@@ -39,7 +38,8 @@ impl<'g, 'a> Responder<'g, 'a> {
     #[inline(always)]
     pub(super) fn admit(
         guard: &'g PeerGuard<'a>,
-        (record, index): (&'a QpRecord, u32),
+        record: &'a QpRecord,
+        index: u32,
         qp: &Settings,
     ) -> Result<Self, Stop> {
         let status = protection::admit(record, qp)?;
@@ -91,7 +91,6 @@ impl<'g, 'a> Responder<'g, 'a> {
     }
 
     /// Has `fill` put the message of `wr` into the next receive, which then completes like `wc`.
-    #[inline]
     pub(super) fn receive<F: RingFormat>(
         &self,
         wr: &SendWr,

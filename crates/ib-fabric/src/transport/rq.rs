@@ -10,9 +10,8 @@ use ib_uverbs::abi::{EventType, Wc};
 use super::cq::{LockedCq, Staged, Unwritten, publish};
 use super::view::View;
 use crate::format::{RingFormat, RqReader};
-use crate::member::local::Held;
-use crate::shared::futex::{self, BRIEFLY};
-use crate::shared::records::{HAZARDS, Kind, RqRecord};
+use crate::member::Held;
+use crate::shared::{BRIEFLY, HAZARDS, Kind, RqRecord, futex};
 
 /// The right to fill and consume a queue's receives.
 pub(crate) struct LockedRq<'a, F> {

@@ -6,7 +6,7 @@ use std::time::Instant;
 use ib_uverbs::abi::{AhAttr, SendFlags, SendWr, Sge, WcStatus};
 
 use super::request::{Post, fetches};
-use crate::faults::plan::{Injection, READ_LATENESS};
+use crate::faults::{Injection, READ_LATENESS};
 
 pub(super) struct Wqe {
     pub(super) wr: SendWr,

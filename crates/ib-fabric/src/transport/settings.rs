@@ -7,9 +7,8 @@ use ib_uverbs::abi::{ModifyQp, QpAttrMask as Mask, QpType, QueryQpResp};
 use ib_uverbs::abi::{SendFlags, SendWr, Wc, WcOpcode, WcStatus, WrOpcode};
 
 use super::request::{completes_as, is_atomic};
-use crate::member::local::Member;
 use crate::port::Port;
-use crate::shared::records::{QpRecord, Slot};
+use crate::shared::{QpRecord, Slot};
 
 /// What a queue pair is made with.
 #[derive(Clone, Copy, Debug)]
@@ -39,18 +38,15 @@ pub(crate) struct Settings {
     pub(crate) index: u32,
     pub(crate) number: Qpn,
     pub(crate) rq: u32,
-    /// All but the state and the expected packet number, which peers change too.
+    /// What has been set, but for the state and the expected packet number, which peers change too.
     pub(crate) attributes: QueryQpResp,
     /// Whether its port reaches the address of a connection's peer.
-    is_routable: bool,
+    pub(super) is_routable: bool,
 }
 
 impl Settings {
     pub(crate) fn new(spec: QpSpec, slot: Slot, index: u32, rq: u32) -> Self {
-        let (QpSpec { max_send_wr, max_send_sge, .. }, sq_sig_all) =
-            (spec, spec.signals_all.into());
-        let attributes =
-            QueryQpResp { max_send_wr, max_send_sge, sq_sig_all, ..Default::default() };
+        let attributes = QueryQpResp::default();
         Self { spec, index, number: slot.qpn(index), rq, attributes, is_routable: false }
     }
 
@@ -107,12 +103,6 @@ impl Settings {
         Slot::of_qpn(self.attributes.dest_qp_num)
     }
 
-    /// Whether a connection's packets get anywhere.
-    #[inline(always)]
-    pub(super) fn has_link(&self, member: &Member) -> bool {
-        self.is_routable && member.port_is_active() && member.is_plugged_in(self.peer().0)
-    }
-
     /// How many packets a request takes that moves `len` bytes.
     #[inline(always)]
     pub(super) fn packets(&self, opcode: WrOpcode, len: u32) -> u32 {
@@ -129,7 +119,7 @@ impl Settings {
     /// Whether a request has a completion even if it succeeds.
     #[inline(always)]
     pub(super) fn signals(&self, wr: &SendWr) -> bool {
-        wr.send_flags.contains(SendFlags::SIGNALED) || self.attributes.sq_sig_all != 0
+        wr.send_flags.contains(SendFlags::SIGNALED) || self.spec.signals_all
     }
 
     /// The completion of a request of its send queue.

@@ -1,4 +1,4 @@
-//! Moving a queued request's bytes between two scatter lists, in whichever processes they are.
+//! One attempt at a queued request, which moves bytes between two scatter lists in any processes.
 //!
 //! Memory that the fabric allocated is mapped here too, and takes one `memcpy`. Any other memory of
 //! another process is reached by [a system call](super::foreign), or by [proxy] where that is
@@ -6,35 +6,38 @@
 
 use std::ptr::NonNull;
 
+use ib_provider::Grh;
 use ib_uverbs::abi::{SendWr, Sge, WcStatus};
 
 use super::guard::{PeerGuard, Progress};
 use super::operation::{Operation, Span};
-use super::outcome::{LOCAL_FAULT, REMOTE_FAULT, Stop};
+use super::outcome::{LOCAL_FAULT, Obstacle, REMOTE_FAULT, Stop};
 use super::protection::Rights;
 use super::proxy;
 use super::request::fetches;
-use super::responder::Filled;
-use crate::shared::space::BOUNCE_LEN;
+use super::responder::{Filled, Responder};
+use super::settings::Settings;
+use crate::shared::{BOUNCE_LEN, Slot};
 
 /// The most that moves under one pin, which bounds how long a revoke waits for a running process.
 pub(super) const CHUNK: u32 = 1 << 20;
 
-/// The requester's side of one attempt at a request.
-#[derive(Clone, Copy)]
-pub(super) struct Message<'a> {
+/// One attempt at a queued request.
+pub(super) struct Attempt<'a> {
+    pub(super) qp: &'a Settings,
+    pub(super) progress: &'a mut Progress,
     pub(super) home: &'a PeerGuard<'a>,
     pub(super) wr: &'a SendWr,
     /// Bytes that precede the list's, for a datagram.
-    pub(super) header: &'a [u8],
+    pub(super) header: Option<[u8; Grh::LEN]>,
     pub(super) sges: &'a [Sge],
     pub(super) rights: Rights,
-    /// How many bytes move, the header included.
+    /// The length of the list.
     pub(super) len: u32,
 }
 
-/// The responder's side: a guard on its member, a scatter list, and what is asked of that.
-type Remote<'r, 'a> = (&'r PeerGuard<'a>, &'r [Sge], Rights);
+/// The responder's memory: a guard on its member, a scatter list, and what is asked of that.
+type Remote<'r> = (&'r PeerGuard<'r>, &'r [Sge], Rights);
 
 /// The part of a list from `offset` to the end of its entry, up to `most` bytes.
 #[inline]
@@ -51,16 +54,38 @@ fn piece(sges: &[Sge], mut offset: u32, most: u32) -> Option<Sge> {
     })
 }
 
-impl Message<'_> {
-    /// Copies it into a receive that is long enough.
-    pub(super) fn fill(
-        &self,
-        receive: Remote<'_, '_>,
-        progress: &mut Progress,
-    ) -> Result<Filled, Stop> {
+impl Attempt<'_> {
+    /// Has `work` deal with a queue pair of the member in `slot`, if that admits the request. If
+    /// it leaves a proxied operation out, the guard is kept for the next attempt; otherwise that
+    /// starts from the beginning.
+    pub(super) fn with_responder(
+        &mut self,
+        (slot, index): (Slot, u32),
+        work: impl FnOnce(&mut Self, &Responder<'_, '_>) -> Result<(), Stop>,
+    ) -> Result<(), Stop> {
+        let member = self.home.view.member;
+        let outcome = self.progress.guard(member, (slot, index)).and_then(|guard| {
+            let responder = Responder::admit(&guard, guard.view.tables().qp(index), index, self.qp);
+            let outcome = work(self, &responder?);
+            if outcome == Err(Stop::Wait(Obstacle::Proxy)) {
+                self.progress.park(guard);
+            }
+            outcome
+        });
+        if self.progress.parked.is_none() {
+            self.progress.abandon(member);
+        }
+        if outcome == Err(Stop::Dead) {
+            member.clear_up(slot);
+        }
+        outcome
+    }
+
+    /// Copies `len` bytes into a receive that is long enough.
+    pub(super) fn fill(&mut self, receive: Remote<'_>, len: u32) -> Result<Filled, Stop> {
         let (guard, sges, rights) = receive;
-        let allowed = self.len == 0 || rights.cover(guard.view.tables(), sges);
-        let moved = allowed.then(|| self.transfer(Operation::WRITE, receive, progress));
+        let allowed = len == 0 || rights.cover(guard.view.tables(), sges);
+        let moved = allowed.then(|| self.transfer(receive, len));
         match moved.unwrap_or(Err(REMOTE_FAULT)) {
             Err(REMOTE_FAULT) => {
                 Ok(Filled::Failed { status: WcStatus::LOC_PROT_ERR, answer: WcStatus::REM_OP_ERR })
@@ -69,33 +94,30 @@ impl Message<'_> {
         }
     }
 
-    /// Does the operation piece by piece, from where `progress` stands. A fault means that memory
+    /// Does the operation on `len` bytes, from where it has got to. A fault means that memory
     /// has been revoked or unmapped since the whole lists were checked.
-    pub(super) fn transfer(
-        &self,
-        operation: Operation,
-        (guard, remote, rights): Remote<'_, '_>,
-        progress: &mut Progress,
-    ) -> Result<(), Stop> {
-        while progress.done < self.len {
-            if let Some(len) = progress.proxied {
+    pub(super) fn transfer(&mut self, remote: Remote<'_>, len: u32) -> Result<(), Stop> {
+        let ((guard, remote, rights), operation) = (remote, Operation::of(self.wr));
+        while self.progress.done < len {
+            if let Some(len) = self.progress.proxied {
                 proxy::wait(guard)?;
                 if fetches(operation.opcode) {
-                    let (here, len) = self.pin_local(progress.done, len)?;
+                    let (here, len) = self.pin_local(self.progress.done, len)?;
                     // SAFETY: the local range is pinned, and the bounce buffer, which holds as
                     // much, is the guard's while its slot is idle.
                     unsafe { proxy::prepare(guard)?.copy_to(here, len as usize) };
                 }
-                (progress.done, progress.proxied) = (progress.done + len, None);
+                self.progress.done += len;
+                self.progress.proxied = None;
                 continue;
             }
-            let most = (self.len - progress.done).min(CHUNK);
-            let target = piece(remote, progress.done, most).ok_or(REMOTE_FAULT)?;
-            let (here, length) = self.pin_local(progress.done, target.length)?;
+            let most = (len - self.progress.done).min(CHUNK);
+            let target = piece(remote, self.progress.done, most).ok_or(REMOTE_FAULT)?;
+            let (here, length) = self.pin_local(self.progress.done, target.length)?;
             let there = guard.pin(&Sge { length, ..target }, rights).ok_or(REMOTE_FAULT)?;
             // SAFETY: both ranges are pinned with this operation's rights.
             if unsafe { Span { here, there, len: length as usize }.apply(operation, guard) }? {
-                progress.done += length;
+                self.progress.done += length;
                 continue;
             }
             let (length, bounce) = (length.min(BOUNCE_LEN as u32), proxy::prepare(guard)?);
@@ -105,7 +127,7 @@ impl Message<'_> {
             }
             self.home.unpin();
             proxy::ask(guard, operation, Sge { length, ..target }, rights);
-            progress.proxied = Some(length);
+            self.progress.proxied = Some(length);
         }
         guard.unpin();
         Ok(())
@@ -114,8 +136,9 @@ impl Message<'_> {
     /// The local bytes at `offset`, and how many of the `most` wanted lie together there.
     #[inline]
     fn pin_local(&self, offset: u32, most: u32) -> Result<(NonNull<u8>, u32), Stop> {
-        let Some(offset) = offset.checked_sub(self.header.len() as u32) else {
-            let rest = &self.header[offset as usize..];
+        let header = self.header.as_slice().as_flattened();
+        let Some(offset) = offset.checked_sub(header.len() as u32) else {
+            let rest = &header[offset as usize..];
             return Ok((NonNull::from(rest).cast(), most.min(rest.len() as u32)));
         };
         let here = piece(self.sges, offset, most).ok_or(LOCAL_FAULT)?;

@@ -8,10 +8,8 @@ use ib_provider::ring::Cursor;
 use ib_uverbs::abi::EventType;
 
 use crate::format::DeviceEnd;
-use crate::member::local::Member;
-use crate::shared::futex;
-use crate::shared::records::{HAZARDS, HazardSlot, Kind, MemberId, RingRecord, Slot, Tables};
-use crate::shared::space::Window;
+use crate::member::Member;
+use crate::shared::{HAZARDS, HazardSlot, Kind, MemberId, RingRecord, Slot, Tables, Window, futex};
 
 /// Whichever member is in a slot, living or dead.
 #[derive(Clone, Copy)]
@@ -55,10 +53,12 @@ impl<'a> View<'a> {
     /// Where `len` bytes at `place` in its heap are in this process.
     #[inline(always)]
     pub(crate) fn bytes(self, place: u64, len: usize) -> Option<NonNull<u8>> {
-        match self.window.mapped_bytes(place, len) {
-            None => self.member.space.bytes(self.slot(), place, len),
-            mapped => mapped,
-        }
+        self.member.space.bytes(self.window, place, len)
+    }
+
+    /// The bounce buffer of one of its hazard slots.
+    pub(super) fn bounce(self, hazard: usize) -> Option<NonNull<u8>> {
+        self.member.space.bounce(self.window, hazard)
     }
 
     /// The device's end of one of its rings; `None` once the queue is destroyed. While it uses the
@@ -66,10 +66,10 @@ impl<'a> View<'a> {
     #[inline(always)]
     pub(super) fn open<E: DeviceEnd>(self, ring: &RingRecord, at: Cursor) -> Option<E> {
         let (place, shape) = (ring.place.load(Relaxed), ring.shape());
-        let start = self.bytes(Some(place).filter(|it| it.is_multiple_of(8))?, E::size(shape)?)?;
+        let start = self.bytes(place & !7, E::size(shape)?)?;
         // SAFETY: the bytes are aligned, and stay mapped while the member lives. Each caller holds
         // such a lock, which keeps out every other device end, and passes the latest cursor.
-        unsafe { E::resume(start, shape, at) }
+        Some(unsafe { E::resume(start, shape, at) })
     }
 
     /// Raises an asynchronous event on one of its objects.

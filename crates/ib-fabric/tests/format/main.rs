@@ -39,7 +39,7 @@ fn name(test: &str) -> String {
 
 impl Endpoint {
     fn new(fabric: &str) -> Result<Self> {
-        let node = Node::join(fabric, || Ok(None))?;
+        let node = Node::join(fabric, || Ok(Default::default()))?;
         let cq = Queue::completions(&node, SHAPE, route()?)?;
         let spec = QpSpec {
             owner: 1,
@@ -99,7 +99,10 @@ impl Endpoint {
         wr.set_ud(0, remote_qpn, Default::default());
         let (requests, sges) = ([wr], [self.sge(0, len)]);
         let to = |_, _| Ok(AhAttr { dlid, ..Default::default() });
-        Ok(self.node.post((1, self.qp.index()), Posts::new(&requests, &sges), to).unwrap()?)
+        Ok(self
+            .node
+            .post((1, self.qp.index()), Posts { requests: &requests, sges: &sges }, to)
+            .unwrap()?)
     }
 
     /// The ids and the payloads' lengths of the receives that complete, up to one of `last` bytes.
@@ -141,7 +144,7 @@ fn a_shape_that_the_format_lacks_and_a_strangers_post_are_refused() -> Result<()
     let shape = ib_fabric::Shape { entries: 5, ..SHAPE };
     let error = Queue::completions(&end.node, shape, route()?).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::InvalidInput);
-    let nothing = Posts::new(&[], &[]);
+    let nothing = Posts { requests: &[], sges: &[] };
     assert!(end.node.post((2, end.qp.index()), nothing, |_, _| unreachable!()).is_none());
     Ok(())
 }

@@ -68,8 +68,8 @@ impl<T> DeviceEnd for End<T> {
         (shape == SHAPE).then_some(size_of::<Ring<T>>())
     }
 
-    unsafe fn resume(start: NonNull<u8>, _: Shape, cursor: Cursor) -> Option<Self> {
-        Some(Self { ring: start.cast().as_ptr(), own: cursor.own })
+    unsafe fn resume(start: NonNull<u8>, _: Shape, cursor: Cursor) -> Self {
+        Self { ring: start.cast().as_ptr(), own: cursor.own }
     }
 
     fn cursor(&self) -> Cursor {

@@ -27,14 +27,15 @@ impl Consumer {
     }
 
     /// Takes it up at an earlier [`cursor`](Self::cursor), without a look at the shared indices.
+    /// An `own` that is past the last slot counts as 0.
     ///
     /// # Safety
     ///
     /// As for [`new`](Self::new), and nothing may have been given back since that cursor.
     #[inline(always)]
-    pub unsafe fn resume(ring: Ring, Cursor { own, seen }: Cursor) -> Result<Self, RingError> {
-        let tail = ring.checked(own)?;
-        Ok(Self { head: ring.checked(seen).unwrap_or(tail), ring, tail })
+    pub unsafe fn resume(ring: Ring, Cursor { own, seen }: Cursor) -> Self {
+        let tail = ring.checked(own).unwrap_or(0);
+        Self { head: ring.checked(seen).unwrap_or(tail), ring, tail }
     }
 
     /// Where it stands.

@@ -124,7 +124,7 @@ impl Ring {
     ///
     /// `start` must be aligned to 8 and valid for [`Geometry::size`] initialised bytes for as long
     /// as the ring is used. The geometry must [fit](Geometry::fits) them.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn at(start: NonNull<u8>, geometry: Geometry) -> Self {
         // SAFETY: the caller promises that all three offsets lie within the memory.
         let at = |offset| unsafe { start.add(offset) };
@@ -171,7 +171,7 @@ impl Ring {
         unsafe { self.tail.as_ref() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn checked(&self, index: u32) -> Result<u32, RingError> {
         if index < self.slots.count {
             Ok(index)

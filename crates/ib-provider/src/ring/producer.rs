@@ -40,19 +40,19 @@ impl Producer {
     }
 
     /// Takes it up at an earlier [`cursor`](Self::cursor), without a look at the shared indices.
+    /// An `own` that is past the last slot counts as 0.
     ///
     /// # Safety
     ///
     /// As for [`new`](Self::new), and nothing may have been published since that cursor.
     #[inline(always)]
-    pub unsafe fn resume(ring: Ring, Cursor { own, seen }: Cursor) -> Result<Self, RingError> {
-        let head = ring.checked(own)?;
-        let mut producer = Self { slot: ring.slots.first, ring, head, stop: head, tail: seen };
-        if producer.ring.checked(seen).is_err() {
-            producer.see_tail()?;
-        }
+    pub unsafe fn resume(ring: Ring, Cursor { own, seen }: Cursor) -> Self {
+        let head = ring.checked(own).unwrap_or(0);
+        // Without a sight of the tail the ring counts as full, so the first claim looks.
+        let tail = if seen < ring.slots.count { seen } else { ring.slots.wrapped(head + 1) };
+        let mut producer = Self { slot: ring.slots.first, ring, head, stop: head, tail };
         producer.stand_at(head);
-        Ok(producer)
+        producer
     }
 
     /// Where it stands.
@@ -70,7 +70,7 @@ impl Producer {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn see_tail(&mut self) -> Result<(), RingError> {
         // Pairs with the consumer's release of the tail: it has finished with the slots before it.
         self.tail = self.ring.checked(self.ring.tail().load(Acquire))?;
@@ -78,7 +78,7 @@ impl Producer {
     }
 
     /// `head` must be below the slot count.
-    #[inline]
+    #[inline(always)]
     fn stand_at(&mut self, head: u32) {
         let (slots, tail) = (self.ring.slots, self.tail);
         // The slot before the tail stays unused.
@@ -104,7 +104,7 @@ impl Producer {
     }
 
     /// The head as the next [`publish`](Self::publish) will store it.
-    #[inline]
+    #[inline(always)]
     pub fn position(&self) -> u32 {
         self.ring.slots.wrapped(self.head)
     }

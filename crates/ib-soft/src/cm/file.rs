@@ -70,7 +70,7 @@ unsafe impl Channel for CmFile {
         let (_, response) = request.response(&response[..]);
         if !response.is_empty() {
             let to = ptr::with_exposed_provenance_mut::<u8>(address as usize);
-            // SAFETY: the caller answers for the address, and this is no more than the header has room for.
+            // SAFETY: the caller answers for the address, and the header allows this length.
             unsafe { to.copy_from_nonoverlapping(response.as_ptr(), response.len()) };
         }
         Ok(())
@@ -146,57 +146,45 @@ impl Exchange<'_> {
         } else if needs_device && !id.has_device {
             return refuse(libc::EINVAL);
         }
-        let done = match *command {
-            Command::QueryRoute(_) => return reply(id.route()),
-            Command::Query(Query { option: QueryOption::ADDR, .. }) => {
-                return reply(id.addresses(false));
-            }
-            Command::Query(Query { option: QueryOption::GID, .. }) => {
-                return reply(id.addresses(true));
-            }
+        let done = |outcome: Result<()>| outcome.map(|()| Vec::new());
+        let legacy_ip = |address: SockaddrIn6| ip(address.get().map(Address::Ip));
+        let joined = |group: Result<u32>| reply(CreateIdResp { id: group? });
+        match *command {
+            Command::QueryRoute(_) => reply(id.route()),
+            Command::Query(Query { option: QueryOption::ADDR, .. }) => reply(id.addresses(false)),
+            Command::Query(Query { option: QueryOption::GID, .. }) => reply(id.addresses(true)),
             Command::Query(Query { option: QueryOption::PATH, .. }) => {
                 let path = id.sa_path();
                 let header = QueryPathResp { num_paths: path.is_some().into(), reserved: 0 };
-                return Ok([header.as_bytes(), path.as_slice().as_bytes()].concat());
+                Ok([header.as_bytes(), path.as_slice().as_bytes()].concat())
             }
-            Command::InitQpAttr(ask) => {
-                return reply(id.qp_attributes(QpState(ask.qp_state as u8))?);
-            }
-            Command::JoinIpMcast(JoinIpMcast { uid, addr, .. }) => {
-                let group = ip(addr.get().map(Address::Ip))?.ip();
-                return reply(CreateIdResp { id: self.join(number, uid, group)? });
-            }
-            Command::JoinMcast(JoinMcast { uid, addr, .. }) => {
-                return reply(CreateIdResp { id: self.join(number, uid, ip(addr.get())?.ip())? });
-            }
-            Command::BindIp(bind) => self.bind(number, ip(bind.addr.get().map(Address::Ip))?),
-            Command::Bind(bind) => self.bind(number, ip(bind.addr.get())?),
+            Command::InitQpAttr(ask) => reply(id.qp_attributes(QpState(ask.qp_state as u8))?),
+            Command::JoinIpMcast(it) => joined(self.join(number, it.uid, legacy_ip(it.addr)?.ip())),
+            Command::JoinMcast(it) => joined(self.join(number, it.uid, ip(it.addr.get())?.ip())),
+            Command::BindIp(bind) => done(self.bind(number, legacy_ip(bind.addr)?)),
+            Command::Bind(bind) => done(self.bind(number, ip(bind.addr.get())?)),
             Command::ResolveIp(ResolveIp { src_addr, dst_addr, .. }) => {
-                self.resolve_address(number, src_addr.get(), ip(dst_addr.get().map(Address::Ip))?)
+                done(self.resolve_address(number, src_addr.get(), legacy_ip(dst_addr)?))
             }
             Command::ResolveAddr(ResolveAddr { src_size, src_addr, dst_addr, .. }) => {
                 let source = (src_size != 0).then(|| ip(src_addr.get())).transpose()?;
-                self.resolve_address(number, source, ip(dst_addr.get())?)
+                done(self.resolve_address(number, source, ip(dst_addr.get())?))
             }
-            Command::ResolveRoute(_) => self.resolve_route(number),
-            Command::Listen(listen) => self.listen(number, listen.backlog),
-            Command::Connect(connect) => self.connect(number, connect, file.node.faults()),
-            Command::Accept(accept) => {
-                self.accept(number, accept.uid, accept.conn_param, accept.ece)
-            }
+            Command::ResolveRoute(_) => done(self.resolve_route(number)),
+            Command::Listen(listen) => done(self.listen(number, listen.backlog)),
+            Command::Connect(connect) => done(self.connect(number, connect, file.node.faults())),
+            Command::Accept(accept) => done(self.accept(number, accept)),
             Command::Reject(reject) => {
                 let given = (reject.reason != 0).then_some(RejectReason(reject.reason.into()));
-                self.reject(number, given.unwrap_or(RejectReason::CONSUMER_DEFINED), reject.data())
+                let reason = given.unwrap_or(RejectReason::CONSUMER_DEFINED);
+                done(self.reject(number, reason, reject.data()))
             }
-            Command::Disconnect(_) => self.disconnect(number),
-            Command::Notify(notify) if notify.event == EventType::COMM_EST.0 => {
-                self.establish(number)
-            }
-            Command::Notify(_) => refuse(libc::EINVAL),
-            Command::SetOption(set) => self.set_option(number, set, option),
+            Command::Disconnect(_) => done(self.disconnect(number)),
+            Command::Notify(it) if it.event != EventType::COMM_EST.0 => refuse(libc::EINVAL),
+            Command::Notify(_) => done(self.establish(number)),
+            Command::SetOption(set) => done(self.set_option(number, set, option)),
             _ => refuse(libc::ENOSYS),
-        };
-        done.map(|()| Vec::new())
+        }
     }
 
     fn create(&mut self, channel: RawFd, port: Port, create: CreateId) -> u32 {

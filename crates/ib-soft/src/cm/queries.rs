@@ -1,5 +1,7 @@
 //! What an id reports: its addresses, its path, and the attributes for its queue pair.
 
+use std::net::SocketAddr;
+
 use ib_cm::abi::{
     Address, Family, PathRecData, PathUse, QueryAddrResp, QueryRouteResp, SockaddrIb, UDP_QKEY,
     UserPathRec,
@@ -57,25 +59,23 @@ impl Id {
 
     /// Its addresses, as GIDs and service IDs if `as_gids`.
     pub(super) fn addresses(&self, as_gids: bool) -> QueryAddrResp {
-        let (node_guid, port_num) = (self.port.guid, self.port.number);
-        let [(src_size, src_addr), (dst_size, dst_addr)] =
-            [self.source, self.destination].map(|address| {
-                let gid = if self.has_device && address.is_some() {
-                    self.port.gid
-                } else {
-                    Default::default()
-                };
-                let as_gid = SockaddrIb::new(gid, self.space, address.map_or(0, |it| it.port()));
-                let address =
-                    if as_gids { Some(Address::Ib(as_gid)) } else { address.map(Address::Ip) };
-                let size = address.map_or(Family::UNSPEC, |it| it.family()).address_len();
-                (size as u16, address.map(Into::into).unwrap_or_default())
-            });
-        let addresses =
-            QueryAddrResp { src_size, dst_size, src_addr, dst_addr, ..QueryAddrResp::default() };
-        let pkey = PKey::DEFAULT.get().into();
-        let with_device = QueryAddrResp { node_guid, port_num, pkey, ..addresses };
-        if self.has_device { with_device } else { addresses }
+        let encode = |address: Option<SocketAddr>| {
+            let gid =
+                address.filter(|_| self.has_device).map(|_| self.port.gid).unwrap_or_default();
+            let as_gid = SockaddrIb::new(gid, self.space, address.map_or(0, |it| it.port()));
+            let address =
+                if as_gids { Some(Address::Ib(as_gid)) } else { address.map(Address::Ip) };
+            let size = address.map_or(Family::UNSPEC, |it| it.family()).address_len();
+            (size as u16, address.map(Into::into).unwrap_or_default())
+        };
+        let mut response = QueryAddrResp::default();
+        (response.src_size, response.src_addr) = encode(self.source);
+        (response.dst_size, response.dst_addr) = encode(self.destination);
+        if self.has_device {
+            (response.node_guid, response.port_num) = (self.port.guid, self.port.number);
+            response.pkey = PKey::DEFAULT.get().into();
+        }
+        response
     }
 
     /// Its path in the subnet administrator's form, if it has one.
@@ -91,34 +91,25 @@ impl Id {
         let base = QpAttr { qp_state: state.0.into(), ..QpAttr::default() };
         let port_num = self.port.number;
         let init = Mask::STATE | Mask::PKEY_INDEX | Mask::PORT;
+        let init = |more: Mask| QpAttr { qp_attr_mask: init | more, port_num, ..base };
         let if_reliable = |mask| if reliable { mask } else { Mask::empty() };
+        let path = Mask::AV | Mask::PATH_MTU | Mask::DEST_QPN;
+        let responder = if_reliable(Mask::MAX_DEST_RD_ATOMIC | Mask::MIN_RNR_TIMER);
+        let retries = Mask::TIMEOUT | Mask::RETRY_CNT | Mask::RNR_RETRY;
+        let requester = if_reliable(retries | Mask::MAX_QP_RD_ATOMIC);
         Ok(match (self.stage, state) {
-            _ if self.qp_type == QpType::UD => {
-                QpAttr { qp_attr_mask: init | Mask::QKEY, port_num, qkey: UDP_QKEY, ..base }
-            }
-            (stage, _) if stage < Stage::RequestSent => {
-                QpAttr { qp_attr_mask: init | Mask::ACCESS_FLAGS, port_num, ..base }
-            }
+            _ if self.qp_type == QpType::UD => QpAttr { qkey: UDP_QKEY, ..init(Mask::QKEY) },
+            (stage, _) if stage < Stage::RequestSent => init(Mask::ACCESS_FLAGS),
             (stage, _) if stage > Stage::Established => return refuse(libc::EINVAL),
             (_, QpState::INIT) => {
                 let fetches = Access::REMOTE_READ | Access::REMOTE_ATOMIC;
                 let qp_access_flags = Access::REMOTE_WRITE
                     | if peer.responder_resources > 0 { fetches } else { Access::empty() };
-                QpAttr {
-                    qp_attr_mask: init | Mask::ACCESS_FLAGS,
-                    port_num,
-                    qp_access_flags,
-                    ..base
-                }
+                QpAttr { qp_access_flags, ..init(Mask::ACCESS_FLAGS) }
             }
             (Stage::RequestSent, _) => return refuse(libc::EINVAL),
             (_, QpState::RTR) => QpAttr {
-                qp_attr_mask: Mask::STATE
-                    | Mask::AV
-                    | Mask::PATH_MTU
-                    | Mask::DEST_QPN
-                    | Mask::RQ_PSN
-                    | if_reliable(Mask::MAX_DEST_RD_ATOMIC | Mask::MIN_RNR_TIMER),
+                qp_attr_mask: Mask::STATE | Mask::RQ_PSN | path | responder,
                 ah_attr: Path::new(port_num, self.port.lid).into(),
                 path_mtu: self.port.mtu.0.into(),
                 dest_qp_num: peer.qp_num,
@@ -127,11 +118,7 @@ impl Id {
                 ..base
             },
             (_, QpState::RTS) => QpAttr {
-                qp_attr_mask: Mask::STATE
-                    | Mask::SQ_PSN
-                    | if_reliable(
-                        Mask::TIMEOUT | Mask::RETRY_CNT | Mask::RNR_RETRY | Mask::MAX_QP_RD_ATOMIC,
-                    ),
+                qp_attr_mask: Mask::STATE | Mask::SQ_PSN | requester,
                 sq_psn: self.peer.psn,
                 timeout: self.ack_timeout.unwrap_or(PACKET_LIFETIME + 1),
                 retry_cnt: peer.retry_count,

@@ -8,65 +8,50 @@ use ib_verbs::{Error, ErrorKind, Result};
 use zerocopy::IntoBytes;
 
 use super::device::COMPLETION_VECTORS;
-use super::errors::{check_capacity, check_size, check_unused, gone};
-use super::file::DeviceFile;
+use super::errors::{check_capacity, check_size, check_unused, gone, refuse_if};
 use super::objects::{Objects, SharedQueue};
-use super::reply::memory;
+use super::reply::{WithRing, memory};
 use crate::rings::cq_geometry;
 
-impl DeviceFile {
+impl Objects {
     fn cq_shape(&self, entries: u32) -> Result<Shape> {
         check_size("a CQ has 1 to {} entries, not {}", entries, 1..=self.model.cq_entries)?;
         Ok(self.model.shape(entries, 0))
     }
 
-    pub(super) fn create_cq(
-        &self,
-        objects: &mut Objects,
-        create: CreateCq,
-    ) -> Result<(CreateCqResp, u64)> {
-        if create.comp_vector >= COMPLETION_VECTORS {
-            return Err(Error::invalid("the embedded device has only completion vector 0"));
-        }
+    pub(super) fn create_cq(&mut self, create: CreateCq) -> WithRing<CreateCqResp> {
+        let text = "the embedded device has only completion vector 0";
+        refuse_if(create.comp_vector >= COMPLETION_VECTORS, text)?;
         let channel = match create.comp_channel {
-            ..0 => objects.sole_channel.clone(),
+            ..0 => self.sole_channel.clone(),
             fd => {
-                let channel = objects.event_files.get(&fd).and_then(|(it, _)| it.upgrade());
+                let channel = self.event_files.get(&fd).and_then(|(it, _)| it.upgrade());
                 Some(channel.ok_or_else(|| Error::from_errno(libc::EBADF))?)
             }
         };
-        let route = EventRoute { channel, ..objects.route(create.user_handle)? };
+        let route = EventRoute { channel, ..self.route(create.user_handle)? };
         let queue = Queue::completions(&self.node, self.cq_shape(create.cqe)?, route)?;
-        let (cq_handle, offset) = (queue.index(), objects.announce(queue.ring()));
-        objects.cqs.insert(cq_handle, SharedQueue { queue, pd: 0, users: 0 });
+        let (cq_handle, offset) = (queue.index(), self.announce(queue.ring()));
+        self.cqs.insert(cq_handle, SharedQueue { queue, pd: 0, users: 0 });
         // The size is granted exactly, because stock ipathverbs maps the ring by what it asked for.
         Ok((CreateCqResp { cq_handle, cqe: create.cqe }, offset))
     }
 
-    pub(super) fn create_cq_ex(
-        &self,
-        objects: &mut Objects,
-        create: ExCreateCq,
-    ) -> Result<(ExCreateCqResp, u64)> {
+    pub(super) fn create_cq_ex(&mut self, create: ExCreateCq) -> WithRing<ExCreateCqResp> {
         let ExCreateCq { user_handle, cqe, comp_vector, comp_channel, .. } = create;
-        if create.comp_mask != 0 || create.reserved != 0 {
-            return Err(Error::invalid("comp_mask and the reserved field must be 0"));
-        }
+        let reserved = create.comp_mask | create.reserved;
+        refuse_if(reserved != 0, "comp_mask and the reserved field must be 0")?;
         if !create.flags.is_empty() {
             return Err(Error::new(ErrorKind::Unsupported, "the embedded device has no CQ flags"));
         }
         let create = CreateCq { user_handle, cqe, comp_vector, comp_channel, ..Default::default() };
-        let (base, offset) = self.create_cq(objects, create)?;
+        let (base, offset) = self.create_cq(create)?;
         Ok((ExCreateCqResp { base, ..Default::default() }, offset))
     }
 
-    pub(super) fn resize_cq(
-        &self,
-        objects: &mut Objects,
-        resize: ResizeCq,
-    ) -> Result<(ResizeCqResp, u64)> {
-        let cq = objects.cq(resize.cq_handle)?;
-        let (from, to) = (cq_geometry(cq.shape()), cq_geometry(self.cq_shape(resize.cqe)?));
+    pub(super) fn resize_cq(&mut self, resize: ResizeCq) -> WithRing<ResizeCqResp> {
+        let (shape, cq) = (self.cq_shape(resize.cqe), self.cq(resize.cq_handle)?);
+        let (from, to) = (cq_geometry(cq.shape()), cq_geometry(shape?));
         cq.resize(resize.cqe, |old, new| {
             let (old, new) = (Ring::new(old, from)?, Ring::new(new, to)?);
             // SAFETY: a client does not poll while it resizes, and no one else has the new ring yet.
@@ -77,11 +62,9 @@ impl DeviceFile {
             Ok(new.cursor())
         })?;
         let ring = cq.ring().clone();
-        Ok((ResizeCqResp { cqe: resize.cqe, reserved: 0 }, objects.announce(&ring)))
+        Ok((ResizeCqResp { cqe: resize.cqe, reserved: 0 }, self.announce(&ring)))
     }
-}
 
-impl Objects {
     pub(super) fn create_channel(&mut self) -> Result<CreateCompChannelResp> {
         Ok(CreateCompChannelResp { fd: self.event_file()?.1 as u32 })
     }

@@ -2,17 +2,17 @@
 
 use ib_fabric::{limits, page_size};
 use ib_types::LinkWidth;
+use ib_verbs::Result;
 use ib_verbs::abi::*;
 use ib_verbs::codec::Request;
-use ib_verbs::{Error, Result};
 
-use super::file::DeviceFile;
+use super::errors::{check_port, refuse_if};
 use super::objects::Objects;
 use super::reply::{answer, memory};
 
 pub(super) const COMPLETION_VECTORS: u32 = 1;
 
-impl DeviceFile {
+impl Objects {
     pub(super) fn attributes(&self) -> QueryDeviceResp {
         let (model, guid) = (&self.model, self.model.port.guid);
         let (sges, read_depth) = (model.sges.into(), model.read_depth.into());
@@ -55,9 +55,7 @@ impl DeviceFile {
     }
 
     pub(super) fn extended_attributes(&self, query: ExQueryDevice) -> Result<ExQueryDeviceResp> {
-        if query != ExQueryDevice::default() {
-            return Err(Error::invalid("comp_mask and the reserved field must be 0"));
-        }
+        refuse_if(query != ExQueryDevice::default(), "comp_mask and the reserved field must be 0")?;
         let base = self.attributes();
         let device_cap_flags_ex =
             DeviceCapsEx::from_bits_retain(base.device_cap_flags.bits().into());
@@ -67,25 +65,19 @@ impl DeviceFile {
     /// # Safety
     ///
     /// The request's addresses must be valid.
-    pub(super) unsafe fn get_context(
-        &self,
-        objects: &mut Objects,
-        request: &Request<'_>,
-    ) -> Result<()> {
-        if objects.events.is_some() {
-            return Err(Error::invalid("this file already has a context"));
-        }
+    pub(super) unsafe fn get_context(&mut self, request: &Request<'_>) -> Result<()> {
+        refuse_if(self.events.is_some(), "this file already has a context")?;
         // SAFETY: the caller says so.
         unsafe {
             let completion_fd = request.completion_fd().map(|at| memory(at)).transpose()?;
             answer(request, |_: GetContext| {
                 if let Some(out) = completion_fd {
-                    let (channel, fd) = objects.event_file()?;
-                    objects.sole_channel = Some(channel);
+                    let (channel, fd) = self.event_file()?;
+                    self.sole_channel = Some(channel);
                     out.copy_from_slice(&fd.to_ne_bytes());
                 }
-                let (events, fd) = objects.event_file()?;
-                self.node.add_context(objects.events.insert(events), self.model.port.number);
+                let (events, fd) = self.event_file()?;
+                self.node.add_context(self.events.insert(events), self.model.port.number);
                 Ok(GetContextResp { async_fd: fd as u32, num_comp_vectors: COMPLETION_VECTORS })
             })
         }
@@ -95,7 +87,7 @@ impl DeviceFile {
         const EDR: u8 = 32;
         const POLLING: u8 = 2;
         const LINK_UP: u8 = 5;
-        self.check_port(port)?;
+        check_port(self.model.port, port)?;
         let (active, port) = (self.node.member().port_is_active(), self.model.port);
         Ok(QueryPortResp {
             port_cap_flags: PortCaps::SYS_IMAGE_GUID_SUP,

@@ -13,6 +13,7 @@ use ib_verbs::codec::{AbiVersion, Opcode, Request};
 use ib_verbs::{Error, ErrorKind, GidEntry, GidKind, Result};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use super::errors::check_port;
 use super::file::DeviceFile;
 use super::reply::{answer, answer_with_ring};
 
@@ -45,8 +46,8 @@ impl DeviceFile {
         // SAFETY: the contract is the same.
         unsafe {
             if usual {
-                return self
-                    .post_sends(post, Posts::new(slice::from_ref(wr), slice::from_ref(sge)));
+                let (requests, sges) = (slice::from_ref(wr), slice::from_ref(sge));
+                return self.post_sends(post, Posts { requests, sges });
             }
             ib_provider::rarely();
             self.decode_and_run(command.as_bytes())
@@ -59,7 +60,7 @@ impl DeviceFile {
     #[inline(never)]
     unsafe fn post_list(&self, post: &PostSend, wrs: &[SendWr], sges: &[Sge]) -> Result<()> {
         // SAFETY: the contract is the same.
-        unsafe { self.post_sends(post, Posts::new(wrs, sges)) }
+        unsafe { self.post_sends(post, Posts { requests: wrs, sges }) }
     }
 
     /// # Safety
@@ -108,9 +109,9 @@ impl DeviceFile {
             ($($answer:ident { $($name:ident($command:pat) => $run:expr,)* })*) => {
                 match opcode {
                     $($(Opcode::$name => $answer(request, |$command: $name| $run),)*)*
-                    Opcode::GetContext => self.get_context(objects, request),
+                    Opcode::GetContext => objects.get_context(request),
                     Opcode::PollCq => objects.poll_cq(request),
-                    Opcode::ModifySrq => self.modify_srq(objects, request),
+                    Opcode::ModifySrq => objects.modify_srq(request),
                     Opcode::PostRecv | Opcode::PostSrqRecv => objects.post_receives(request),
                     other => {
                         let text = format!("the embedded device has no {other:?}");
@@ -123,21 +124,21 @@ impl DeviceFile {
         unsafe {
             dispatch! {
                 answer {
-                    QueryDevice(_) => Ok(self.attributes()),
-                    ExQueryDevice(query) => self.extended_attributes(query),
-                    QueryPort(query) => self.query_port(query.port_num),
-                    AllocPd(_) => self.alloc_pd(objects),
+                    QueryDevice(_) => Ok(objects.attributes()),
+                    ExQueryDevice(query) => objects.extended_attributes(query),
+                    QueryPort(query) => objects.query_port(query.port_num),
+                    AllocPd(_) => objects.alloc_pd(),
                     DeallocPd(free) => objects.dealloc_pd(free.pd_handle),
-                    RegMr(register) => self.register(objects, register),
-                    DeregMr(free) => self.deregister(objects, free.mr_handle),
-                    CreateAh(create) => self.create_ah(objects, create),
-                    DestroyAh(free) => self.destroy_ah(objects, free.ah_handle),
+                    RegMr(register) => objects.register(register),
+                    DeregMr(free) => objects.deregister(free.mr_handle),
+                    CreateAh(create) => objects.create_ah(create),
+                    DestroyAh(free) => objects.destroy_ah(free.ah_handle),
                     CreateCompChannel(_) => objects.create_channel(),
                     DestroyCq(free) => objects.destroy_cq(free.cq_handle),
                     ReqNotifyCq(arm) => objects.arm_cq(arm),
                     QueryQp(query) => Ok(objects.qp(query.qp_handle)?.query()),
-                    ModifyQp(change) => self.modify_qp(objects, &change),
-                    ExModifyQp(it) => self.modify_qp(objects, &it.base).map(|()| Default::default()),
+                    ModifyQp(change) => objects.modify_qp(&change),
+                    ExModifyQp(it) => objects.modify_qp(&it.base).map(|()| Default::default()),
                     DestroyQp(free) => objects.destroy_qp(free.qp_handle),
                     AttachMcast(it) => objects.qp(it.qp_handle)?.attach(it.gid, it.mlid),
                     DetachMcast(it) => objects.qp(it.qp_handle)?.detach(it.gid, it.mlid),
@@ -145,12 +146,12 @@ impl DeviceFile {
                     DestroySrq(free) => objects.destroy_srq(free.srq_handle),
                 }
                 answer_with_ring {
-                    CreateCq(create) => self.create_cq(objects, create),
-                    ExCreateCq(create) => self.create_cq_ex(objects, create),
-                    ResizeCq(resize) => self.resize_cq(objects, resize),
-                    CreateQp(create) => self.create_qp(objects, create),
-                    ExCreateQp(create) => self.create_qp_ex(objects, create),
-                    CreateSrq(create) => self.create_srq(objects, create),
+                    CreateCq(create) => objects.create_cq(create),
+                    ExCreateCq(create) => objects.create_cq_ex(create),
+                    ResizeCq(resize) => objects.resize_cq(resize),
+                    CreateQp(create) => objects.create_qp(create),
+                    ExCreateQp(create) => objects.create_qp_ex(create),
+                    CreateSrq(create) => objects.create_srq(create),
                 }
             }
         }
@@ -194,12 +195,12 @@ unsafe impl Channel for DeviceFile {
     }
 
     fn gids(&self, port: u8) -> Result<Vec<GidEntry>> {
-        self.check_port(port)
-            .map(|()| vec![GidEntry::new(0, self.model.port.gid, GidKind::InfiniBand)])
+        check_port(self.port, port)
+            .map(|()| vec![GidEntry::new(0, self.port.gid, GidKind::InfiniBand)])
     }
 
     fn pkeys(&self, port: u8) -> Result<Vec<PKey>> {
-        self.check_port(port).map(|()| vec![PKey::DEFAULT])
+        check_port(self.port, port).map(|()| vec![PKey::DEFAULT])
     }
 
     fn allocate(&self, len: usize) -> Result<Mapping> {

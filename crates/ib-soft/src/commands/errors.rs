@@ -2,7 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use ib_verbs::{Error, ErrorKind, Result};
+use ib_fabric::Port;
+use ib_verbs::{Error, ErrorKind, Path, Result};
 
 /// An error of this kind, with `number` in place of the `{}` in its text.
 pub(super) fn refusal(kind: ErrorKind, text: &'static str, number: u32) -> Error {
@@ -18,6 +19,10 @@ pub(super) fn gone(handle: u32) -> Error {
     refusal(ErrorKind::NotFound, "no such object has handle {}", handle)
 }
 
+pub(super) fn refuse_if(is_wrong: bool, text: &'static str) -> Result<()> {
+    if is_wrong { Err(Error::invalid(text)) } else { Ok(()) }
+}
+
 pub(super) fn check_unused(users: u32) -> Result<()> {
     let text = "{} other objects still use it";
     if users == 0 { Ok(()) } else { Err(refusal(ErrorKind::Busy, text, users)) }
@@ -31,4 +36,19 @@ pub(super) fn check_size(text: &'static str, size: u32, sizes: RangeInclusive<u3
 /// Refuses to resize a ring to less than it holds.
 pub(super) fn check_capacity(held: u32, size: u32) -> Result<()> {
     check_size("{} entries cannot hold the {} that are there", held, 0..=size)
+}
+
+pub(super) fn check_port(own: Port, port: u8) -> Result<()> {
+    if port == own.number { Ok(()) } else { Err(unknown("there is no port {}", port.into())) }
+}
+
+/// Checks an address vector as the kernel's core and rdmavt do.
+pub(super) fn check_path(own: Port, Path { port, dlid, sl, global, .. }: Path) -> Result<()> {
+    check_port(own, port)?;
+    if global.is_some_and(|route| route.sgid_index != 0) {
+        return Err(Error::from_errno(libc::ENODATA));
+    }
+    refuse_if(global.is_none() && dlid.is_multicast(), "a multicast LID needs a global route")?;
+    refuse_if(dlid.get() == 0, "on InfiniBand a path needs the destination's LID")?;
+    refuse_if(sl > 15, "service levels go up to 15")
 }

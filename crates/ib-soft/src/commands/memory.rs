@@ -9,8 +9,7 @@ use ib_verbs::abi::*;
 use ib_verbs::{Error, ErrorKind, Result};
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::errors::{check_unused, gone, refusal};
-use super::file::DeviceFile;
+use super::errors::{check_path, check_unused, gone, refusal, refuse_if};
 use super::objects::{Charge, LOCKED_BYTES, Mr, Objects};
 
 /// Counts a range's pages against the limit on locked memory.
@@ -37,9 +36,7 @@ fn is_accessible(range: &Range<u64>, writable: bool) -> bool {
         return true;
     }
     // Without /proc there is no telling, and the caller has promised that the memory is good.
-    let Ok(maps) = std::fs::read("/proc/self/maps") else {
-        return true;
-    };
+    let Ok(maps) = std::fs::read("/proc/self/maps") else { return true };
     let mut reached = range.start;
     for line in String::from_utf8_lossy(&maps).lines() {
         let mut fields = line.split(['-', ' ']);
@@ -60,18 +57,16 @@ impl Objects {
         self.pds.remove(&handle);
         Ok(())
     }
-}
 
-impl DeviceFile {
-    pub(super) fn alloc_pd(&self, objects: &mut Objects) -> Result<AllocPdResp> {
+    pub(super) fn alloc_pd(&mut self) -> Result<AllocPdResp> {
         // Regions of all of a process's contexts share one table, so their domains must differ.
         static NEXT: AtomicU32 = AtomicU32::new(1);
-        if objects.pds.len() >= self.model.protection_domains as usize {
+        if self.pds.len() >= self.model.protection_domains as usize {
             let text = "the embedded device allows a context {} protection domains";
             return Err(refusal(ErrorKind::Exhausted, text, self.model.protection_domains));
         }
         let pd_handle = NEXT.fetch_add(1, Relaxed);
-        objects.pds.insert(pd_handle, 0);
+        self.pds.insert(pd_handle, 0);
         Ok(AllocPdResp { pd_handle })
     }
 
@@ -80,9 +75,9 @@ impl DeviceFile {
     /// # Safety
     ///
     /// The device may use the memory as the access flags say, until it is deregistered.
-    pub(super) unsafe fn register(&self, objects: &mut Objects, mr: RegMr) -> Result<RegMrResp> {
+    pub(super) unsafe fn register(&mut self, mr: RegMr) -> Result<RegMrResp> {
         let RegMr { start, length, hca_va, pd_handle: pd, access_flags: access, .. } = mr;
-        let users = objects.pd(pd)?;
+        self.pd(pd)?;
         let remote_writes = Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
         let writable = access.contains(Access::LOCAL_WRITE);
         if length == 0 || (access.intersects(remote_writes) && !writable) {
@@ -91,23 +86,17 @@ impl DeviceFile {
         let served = remote_writes | Access::LOCAL_WRITE | Access::REMOTE_READ;
         // Bits 20 to 29 are hints that a device may ignore.
         let ignored = Access::MW_BIND | Access::HUGETLB | Access::from_bits_retain(0x3ff << 20);
-        if !(served | ignored).contains(access) {
-            return Err(Error::invalid(
-                "the embedded device does not have one of these access flags",
-            ));
-        }
+        let text = "the embedded device does not have one of these access flags";
+        refuse_if(!(served | ignored).contains(access), text)?;
         if length > limits::REGION_BYTES {
             let text = "the region has {} bytes, but the embedded device allows {}";
             let numbers = [length, limits::REGION_BYTES];
             return Err(Error::with_numbers(ErrorKind::InvalidInput, text, numbers));
         }
-        if start % page_size() != hca_va % page_size() {
-            let text = "the address and the IOVA must have the same offset within a page";
-            return Err(Error::invalid(text));
-        }
-        if start.max(hca_va).checked_add(length + page_size()).is_none() {
-            return Err(Error::invalid("the region runs past the end of the address space"));
-        }
+        let text = "the address and the IOVA must have the same offset within a page";
+        refuse_if(start % page_size() != hca_va % page_size(), text)?;
+        let text = "the region runs past the end of the address space";
+        refuse_if(start.max(hca_va).checked_add(length + page_size()).is_none(), text)?;
         let range = start..start + length;
         let charge =
             if self.node.faults().enforces_memlock() { charge(&range)? } else { Charge(0) };
@@ -117,43 +106,40 @@ impl DeviceFile {
         // SAFETY: the caller says so, and `deregister` forgets a region once that has succeeded.
         let region = unsafe { self.node.register(&mr) }?;
         let key = region.key();
-        *users += 1;
-        objects.mrs.insert(key, Mr { region, pd, _charge: charge });
+        *self.pd(pd)? += 1;
+        self.mrs.insert(key, Mr { region, pd, _charge: charge });
         Ok(RegMrResp { mr_handle: key, lkey: key, rkey: key })
     }
 
-    pub(super) fn deregister(&self, objects: &mut Objects, key: u32) -> Result<()> {
-        let mr = objects.mrs.get(&key).ok_or_else(|| gone(key))?;
+    pub(super) fn deregister(&mut self, key: u32) -> Result<()> {
+        let mr = self.mrs.get(&key).ok_or_else(|| gone(key))?;
         self.node.deregister(&mr.region)?;
-        objects.release_pd(mr.pd);
-        objects.mrs.remove(&key);
+        self.release_pd(mr.pd);
+        self.mrs.remove(&key);
         Ok(())
     }
 
-    pub(super) fn create_ah(
-        &self,
-        objects: &mut Objects,
-        create: CreateAh,
-    ) -> Result<CreateAhResp> {
-        self.check_path(create.attr.into())?;
-        let mut ahs = self.ahs.write().unwrap_or_else(PoisonError::into_inner);
+    pub(super) fn create_ah(&mut self, create: CreateAh) -> Result<CreateAhResp> {
+        check_path(self.model.port, create.attr.into())?;
+        let ahs = self.ahs.clone();
+        let mut ahs = ahs.write().unwrap_or_else(PoisonError::into_inner);
         if ahs.len() >= self.model.address_handles as usize {
             let text = "the embedded device allows a context {} address handles";
             return Err(refusal(ErrorKind::Exhausted, text, self.model.address_handles));
         }
-        *objects.pd(create.pd_handle)? += 1;
-        while ahs.contains_key(&objects.next_ah) {
-            objects.next_ah = objects.next_ah.wrapping_add(1);
+        *self.pd(create.pd_handle)? += 1;
+        while ahs.contains_key(&self.next_ah) {
+            self.next_ah = self.next_ah.wrapping_add(1);
         }
-        let ah_handle = objects.next_ah;
-        objects.next_ah = ah_handle.wrapping_add(1);
+        let ah_handle = self.next_ah;
+        self.next_ah = ah_handle.wrapping_add(1);
         ahs.insert(ah_handle, (create.pd_handle, create.attr));
         Ok(CreateAhResp { ah_handle })
     }
 
-    pub(super) fn destroy_ah(&self, objects: &mut Objects, handle: u32) -> Result<()> {
+    pub(super) fn destroy_ah(&mut self, handle: u32) -> Result<()> {
         let ah = self.ahs.write().unwrap_or_else(PoisonError::into_inner).remove(&handle);
-        objects.release_pd(ah.ok_or_else(|| gone(handle))?.0);
+        self.release_pd(ah.ok_or_else(|| gone(handle))?.0);
         Ok(())
     }
 }

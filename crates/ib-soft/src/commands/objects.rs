@@ -3,20 +3,28 @@
 use std::collections::HashMap;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, RwLock, Weak};
 
 use ib_fabric::{Block, EventQueue, EventRoute, QpSpec, Queue, QueuePair, Region};
+use ib_verbs::abi::AhAttr;
 use ib_verbs::{Error, Result};
 
 use super::errors::unknown;
-use crate::rings::Adapters;
+use crate::model::Model;
+use crate::rings::{Adapters, Node};
 
 /// What the process's registrations would have pinned, in whole pages, where that is enforced.
 pub(super) static LOCKED_BYTES: AtomicU64 = AtomicU64::new(0);
 
+/// Each with its protection domain. A post reads them without the lock on the other objects.
+pub(super) type AddressHandles = Arc<RwLock<HashMap<u32, (u32, AhAttr)>>>;
+
 /// Each kind of object by its handle, which is its index or key on the fabric.
-#[derive(Default)]
 pub(super) struct Objects {
+    pub(super) node: Arc<Node>,
+    pub(super) model: Model,
+    /// The file's number among the process's.
+    pub(super) id: u64,
     /// There once `GET_CONTEXT` has been given.
     pub(super) events: Option<Arc<EventQueue>>,
     /// The context's only completion channel, before ABI 3.
@@ -31,6 +39,7 @@ pub(super) struct Objects {
     pub(super) cqs: HashMap<u32, SharedQueue>,
     pub(super) srqs: HashMap<u32, SharedQueue>,
     pub(super) qps: HashMap<u32, Qp>,
+    pub(super) ahs: AddressHandles,
     pub(super) next_ah: u32,
 }
 
@@ -65,6 +74,26 @@ pub(super) struct Qp {
 }
 
 impl Objects {
+    pub(super) fn new(node: Arc<Node>, model: Model) -> Self {
+        static OPENED: AtomicU64 = AtomicU64::new(0);
+        Self {
+            node,
+            model,
+            id: OPENED.fetch_add(1, Relaxed),
+            events: None,
+            sole_channel: None,
+            event_files: HashMap::new(),
+            unmapped: HashMap::new(),
+            pds: HashMap::new(),
+            mrs: HashMap::new(),
+            cqs: HashMap::new(),
+            srqs: HashMap::new(),
+            qps: HashMap::new(),
+            ahs: Arc::default(),
+            next_ah: 0,
+        }
+    }
+
     pub(super) fn route(&self, user_handle: u64) -> Result<EventRoute> {
         let events = self.events.clone().ok_or(Error::invalid("GET_CONTEXT must come first"))?;
         Ok(EventRoute { user_handle, events, channel: None })

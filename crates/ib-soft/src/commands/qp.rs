@@ -5,16 +5,13 @@ use ib_verbs::abi::{QpAttrMask as Mask, *};
 use ib_verbs::{Error, ErrorKind, Result};
 use zerocopy::IntoBytes;
 
-use super::errors::{check_size, gone};
-use super::file::DeviceFile;
+use super::errors::{check_path, check_port, check_size, gone, refuse_if};
 use super::objects::{Objects, Qp};
+use super::reply::WithRing;
+use crate::model::Model;
 
-impl DeviceFile {
-    pub(super) fn create_qp(
-        &self,
-        objects: &mut Objects,
-        create: CreateQp,
-    ) -> Result<(CreateQpResp, u64)> {
+impl Objects {
+    pub(super) fn create_qp(&mut self, create: CreateQp) -> WithRing<CreateQpResp> {
         let spec = QpSpec {
             owner: self.id,
             port: self.model.port,
@@ -30,28 +27,23 @@ impl DeviceFile {
             let text = "the embedded device has RC, UC and UD queue pairs";
             return Err(Error::new(ErrorKind::Unsupported, text));
         }
-        let route = objects.route(create.user_handle)?;
+        let route = self.route(create.user_handle)?;
         let srq = (create.is_srq != 0).then_some(create.srq_handle);
-        objects.pd(spec.pd)?;
-        objects.cq(spec.send_cq)?;
-        objects.cq(spec.recv_cq)?;
-        srq.map(|srq| objects.srq(srq)).transpose()?;
+        self.pd(spec.pd)?;
+        self.cq(spec.send_cq)?;
+        self.cq(spec.recv_cq)?;
+        srq.map(|srq| self.srq(srq)).transpose()?;
         let QpSpec { max_send_wr, max_send_sge, .. } = spec;
         let (max_recv_wr, max_recv_sge) =
             srq.map_or((create.max_recv_wr, create.max_recv_sge), |_| (0, 0));
-        for depth in [max_send_wr, max_recv_wr] {
-            check_size(
-                "a queue holds up to {} requests, not {}",
-                depth,
-                0..=self.model.queue_depth,
-            )?;
-        }
+        let text = "a queue holds up to {} requests, not {}";
+        check_size(text, max_send_wr.max(max_recv_wr), 0..=self.model.queue_depth)?;
         let text = "a send has up to {} scatter entries, not {}";
         check_size(text, max_send_sge, 0..=self.model.sges.into())?;
         let own = Receives::Own(self.rq_shape(max_recv_wr, max_recv_sge)?);
         let pair = QueuePair::new(&self.node, spec, srq.map_or(own, Receives::Shared), route)?;
 
-        let offset = pair.receives().map_or(0, |rq| objects.announce(rq.ring()));
+        let offset = pair.receives().map_or(0, |rq| self.announce(rq.ring()));
         let created = CreateQpResp {
             qp_handle: pair.index(),
             qpn: pair.number(),
@@ -61,16 +53,12 @@ impl DeviceFile {
             max_recv_sge,
             ..Default::default()
         };
-        objects.count_users(&spec, srq, 1);
-        objects.qps.insert(pair.index(), Qp { pair, spec, srq });
+        self.count_users(&spec, srq, 1);
+        self.qps.insert(pair.index(), Qp { pair, spec, srq });
         Ok((created, offset))
     }
 
-    pub(super) fn create_qp_ex(
-        &self,
-        objects: &mut Objects,
-        create: ExCreateQp,
-    ) -> Result<(ExCreateQpResp, u64)> {
+    pub(super) fn create_qp_ex(&mut self, create: ExCreateQp) -> WithRing<ExCreateQpResp> {
         if !create.comp_mask.is_empty() || create.create_flags != 0 {
             let text = "the embedded device has no queue pair flags";
             return Err(Error::new(ErrorKind::Unsupported, text));
@@ -79,61 +67,15 @@ impl DeviceFile {
         let mut plain = CreateQp::default();
         let fields = &mut plain.as_mut_bytes()[size_of::<u64>()..];
         fields.copy_from_slice(&create.as_bytes()[..fields.len()]);
-        let (base, offset) = self.create_qp(objects, plain)?;
+        let (base, offset) = self.create_qp(plain)?;
         Ok((ExCreateQpResp { base, ..Default::default() }, offset))
     }
 
-    pub(super) fn modify_qp(&self, objects: &mut Objects, change: &ModifyQp) -> Result<()> {
-        objects.qp(change.qp_handle)?.modify(change, || self.check_values(change))
+    pub(super) fn modify_qp(&mut self, change: &ModifyQp) -> Result<()> {
+        let model = self.model;
+        self.qp(change.qp_handle)?.modify(change, || check_values(&model, change))
     }
 
-    fn check_values(&self, change: &ModifyQp) -> Result<()> {
-        let has = |bit| change.attr_mask.contains(bit);
-        let migrates = has(Mask::PATH_MIG_STATE) && change.path_mig_state != MigState::MIGRATED;
-        if has(Mask::ALT_PATH) || migrates {
-            return Err(Error::invalid(
-                "the embedded device has one port, and so no alternate path",
-            ));
-        }
-        if has(Mask::PORT) {
-            self.check_port(change.port_num)?;
-        }
-        if has(Mask::AV) {
-            self.check_path(change.dest.into())?;
-            if change.dest.dlid.is_multicast() {
-                return Err(Error::invalid("a connection's peer cannot have a multicast LID"));
-            }
-        }
-        if has(Mask::PATH_MTU) {
-            let text = "the MTU's code must be from 1 (256 bytes) to {}, not {}";
-            check_size(text, change.path_mtu.0.into(), 1..=self.model.port.mtu.0.into())?;
-        }
-        if has(Mask::DEST_QPN) {
-            check_size("QP numbers go up to {}, not {}", change.dest_qp_num.get(), 0..=0xff_ffff)?;
-        }
-        if has(Mask::PKEY_INDEX) {
-            check_size("the last P_Key index is {}, not {}", change.pkey_index.into(), 0..=0)?;
-        }
-        let at_most = |bit, text, value: u8, most: u8| {
-            check_size(text, if has(bit) { value.into() } else { 0 }, 0..=most.into())
-        };
-        at_most(Mask::TIMEOUT, "the timeout goes up to {}, not {}", change.timeout, 31)?;
-        at_most(
-            Mask::MIN_RNR_TIMER,
-            "the RNR timer goes up to {}, not {}",
-            change.min_rnr_timer,
-            31,
-        )?;
-        at_most(Mask::RETRY_CNT, "retries go up to {}, not {}", change.retry_cnt, 7)?;
-        at_most(Mask::RNR_RETRY, "RNR retries go up to {}, not {}", change.rnr_retry, 7)?;
-        let text = "the initiator depth goes up to {}, not {}";
-        at_most(Mask::MAX_QP_RD_ATOMIC, text, change.max_rd_atomic, self.model.read_depth)?;
-        let text = "responder resources go up to {}, not {}";
-        at_most(Mask::MAX_DEST_RD_ATOMIC, text, change.max_dest_rd_atomic, self.model.read_depth)
-    }
-}
-
-impl Objects {
     pub(super) fn destroy_qp(&mut self, handle: u32) -> Result<DestroyQpResp> {
         let qp = self.qps.get_mut(&handle).ok_or_else(|| gone(handle))?;
         let (events_reported, spec, srq) = (qp.pair.destroy()?, qp.spec, qp.srq);
@@ -150,4 +92,43 @@ impl Objects {
         self.cqs.entry(qp.recv_cq).and_modify(|cq| count(&mut cq.users));
         srq.map(|srq| self.srqs.entry(srq).and_modify(|srq| count(&mut srq.users)));
     }
+}
+
+fn check_values(model: &Model, change: &ModifyQp) -> Result<()> {
+    let has = |bit| change.attr_mask.contains(bit);
+    let migrates = has(Mask::PATH_MIG_STATE) && change.path_mig_state != MigState::MIGRATED;
+    let text = "the embedded device has one port, and so no alternate path";
+    refuse_if(has(Mask::ALT_PATH) || migrates, text)?;
+    if has(Mask::PORT) {
+        check_port(model.port, change.port_num)?;
+    }
+    if has(Mask::AV) {
+        check_path(model.port, change.dest.into())?;
+        refuse_if(
+            change.dest.dlid.is_multicast(),
+            "a connection's peer cannot have a multicast LID",
+        )?;
+    }
+    if has(Mask::PATH_MTU) {
+        let text = "the MTU's code must be from 1 (256 bytes) to {}, not {}";
+        check_size(text, change.path_mtu.0.into(), 1..=model.port.mtu.0.into())?;
+    }
+    if has(Mask::DEST_QPN) {
+        check_size("QP numbers go up to {}, not {}", change.dest_qp_num.get(), 0..=0xff_ffff)?;
+    }
+    if has(Mask::PKEY_INDEX) {
+        check_size("the last P_Key index is {}, not {}", change.pkey_index.into(), 0..=0)?;
+    }
+    let at_most = |bit, text, value: u8, most: u8| {
+        check_size(text, if has(bit) { value.into() } else { 0 }, 0..=most.into())
+    };
+    at_most(Mask::TIMEOUT, "the timeout goes up to {}, not {}", change.timeout, 31)?;
+    let text = "the RNR timer goes up to {}, not {}";
+    at_most(Mask::MIN_RNR_TIMER, text, change.min_rnr_timer, 31)?;
+    at_most(Mask::RETRY_CNT, "retries go up to {}, not {}", change.retry_cnt, 7)?;
+    at_most(Mask::RNR_RETRY, "RNR retries go up to {}, not {}", change.rnr_retry, 7)?;
+    let text = "the initiator depth goes up to {}, not {}";
+    at_most(Mask::MAX_QP_RD_ATOMIC, text, change.max_rd_atomic, model.read_depth)?;
+    let text = "responder resources go up to {}, not {}";
+    at_most(Mask::MAX_DEST_RD_ATOMIC, text, change.max_dest_rd_atomic, model.read_depth)
 }

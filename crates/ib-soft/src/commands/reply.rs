@@ -38,14 +38,17 @@ pub(super) unsafe fn answer<C: Command>(
     Ok(request.encode_response::<C>(&run(request.command()?)?, out)?)
 }
 
-/// Likewise for a command whose response is followed by a ring's offset, if the client has room.
+/// A command's response, and the offset at which its ring can be mapped.
+pub(super) type WithRing<R> = Result<(R, u64)>;
+
+/// As [`answer`], for a command whose response is followed by a ring's offset.
 ///
 /// # Safety
 ///
 /// The request's response and driver response must be valid.
 pub(super) unsafe fn answer_with_ring<C: Command>(
     request: &Request<'_>,
-    run: impl FnOnce(C) -> Result<(C::Response, u64)>,
+    run: impl FnOnce(C) -> WithRing<C::Response>,
 ) -> Result<()> {
     // SAFETY: the caller says so, and the two do not overlap.
     unsafe {

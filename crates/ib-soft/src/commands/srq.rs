@@ -1,18 +1,19 @@
 //! Shared receive queues.
 
-use ib_fabric::{Queue, Shape};
+use std::sync::Arc;
+
+use ib_fabric::{Block, Queue, Shape};
 use ib_provider::ring::{Cursor, Ring};
+use ib_verbs::Result;
 use ib_verbs::abi::*;
 use ib_verbs::codec::{Destination, Request};
-use ib_verbs::{Error, Result};
 
-use super::errors::{check_capacity, check_size, check_unused, gone};
-use super::file::DeviceFile;
+use super::errors::{check_capacity, check_size, check_unused, gone, refuse_if};
 use super::objects::{Objects, SharedQueue};
-use super::reply::memory;
+use super::reply::{WithRing, memory};
 use crate::rings::{Adapters, rq_geometry};
 
-impl DeviceFile {
+impl Objects {
     /// The shape of a receive ring, shared or not.
     pub(super) fn rq_shape(&self, depth: u32, max_sge: u32) -> Result<Shape> {
         let text = "a receive has up to {} scatter entries, not {}";
@@ -24,69 +25,44 @@ impl DeviceFile {
         check_size("an SRQ holds 1 to {} receives, not {}", depth, 1..=self.model.srq_depth)
     }
 
-    pub(super) fn create_srq(
-        &self,
-        objects: &mut Objects,
-        create: CreateSrq,
-    ) -> Result<(CreateSrqResp, u64)> {
+    pub(super) fn create_srq(&mut self, create: CreateSrq) -> WithRing<CreateSrqResp> {
         let CreateSrq { user_handle, pd_handle: pd, max_wr, max_sge, .. } = create;
-        let (route, users) = (objects.route(user_handle)?, objects.pd(pd)?);
+        let route = self.route(user_handle)?;
+        self.pd(pd)?;
         self.check_srq_depth(max_wr)?;
         let queue = Queue::receives(&self.node, self.rq_shape(max_wr, max_sge)?, pd, route)?;
-        *users += 1;
-        let (srq_handle, offset) = (queue.index(), objects.announce(queue.ring()));
-        objects.srqs.insert(srq_handle, SharedQueue { queue, pd, users: 0 });
+        *self.pd(pd)? += 1;
+        let (srq_handle, offset) = (queue.index(), self.announce(queue.ring()));
+        self.srqs.insert(srq_handle, SharedQueue { queue, pd, users: 0 });
         Ok((CreateSrqResp { srq_handle, max_wr, max_sge, srqn: 0 }, offset))
     }
 
     /// # Safety
     ///
     /// The address in the driver's data, if there is one, must be valid for 8 bytes.
-    pub(super) unsafe fn modify_srq(
-        &self,
-        objects: &mut Objects,
-        request: &Request<'_>,
-    ) -> Result<()> {
+    pub(super) unsafe fn modify_srq(&mut self, request: &Request<'_>) -> Result<()> {
         let ModifySrq { srq_handle, attr_mask, max_wr, srq_limit } = request.command()?;
-        let srq = objects.srq(srq_handle)?;
+        let srq = self.srq(srq_handle)?;
         let chosen = |bit, asked, now| if attr_mask.contains(bit) { asked } else { now };
         let depth = chosen(SrqAttrMask::MAX_WR, max_wr, srq.shape().entries);
-        if chosen(SrqAttrMask::LIMIT, srq_limit, srq.limit()) > depth {
-            return Err(Error::invalid("an SRQ's limit cannot be above its depth"));
-        }
+        let limit = chosen(SrqAttrMask::LIMIT, srq_limit, srq.limit());
+        refuse_if(limit > depth, "an SRQ's limit cannot be above its depth")?;
         if attr_mask.contains(SrqAttrMask::MAX_WR) {
             let addr = request.driver_data().first_chunk().map(|bytes| u64::from_ne_bytes(*bytes));
             // SAFETY: the caller says so.
             let out =
                 addr.map(|addr| unsafe { memory(Destination { addr, len: 8 }) }).transpose()?;
             self.check_srq_depth(depth)?;
-            resize(srq, depth)?;
-            let ring = srq.ring().clone();
-            let offset = objects.announce(&ring);
+            let ring = resize(self.srq(srq_handle)?, depth)?;
+            let offset = self.announce(&ring);
             out.into_iter().for_each(|out| out.copy_from_slice(&offset.to_ne_bytes()));
         }
         if attr_mask.contains(SrqAttrMask::LIMIT) {
-            objects.srq(srq_handle)?.set_limit(srq_limit);
+            self.srq(srq_handle)?.set_limit(srq_limit);
         }
         Ok(())
     }
-}
 
-fn resize(srq: &mut Queue<Adapters>, entries: u32) -> Result<()> {
-    let [from, to] = [srq.shape(), Shape { entries, ..srq.shape() }].map(rq_geometry);
-    srq.resize(entries, |old, new| {
-        let (old, new) = (Ring::new(old, from)?, Ring::new(new, to)?);
-        // SAFETY: the fabric keeps every other reader from the old ring. No one else has the new
-        // one yet, and it gets only receives that were posted.
-        let (mut old, mut new) =
-            unsafe { (ipath::rq::Reader::new(old)?, ipath::rq::Writer::new(new)?) };
-        check_capacity(old.waiting()?, entries)?;
-        old.take(usize::MAX, |request| _ = new.post(request.id, request.sges))?;
-        Ok(Cursor::default())
-    })
-}
-
-impl Objects {
     pub(super) fn query_srq(&mut self, handle: u32) -> Result<QuerySrqResp> {
         let srq = self.srq(handle)?;
         let (max_wr, max_sge) = (srq.shape().entries, srq.shape().max_sge.into());
@@ -101,4 +77,19 @@ impl Objects {
         self.srqs.remove(&handle);
         Ok(DestroySrqResp { events_reported })
     }
+}
+
+fn resize(srq: &mut Queue<Adapters>, entries: u32) -> Result<Arc<Block<Adapters>>> {
+    let [from, to] = [srq.shape(), Shape { entries, ..srq.shape() }].map(rq_geometry);
+    srq.resize(entries, |old, new| {
+        let (old, new) = (Ring::new(old, from)?, Ring::new(new, to)?);
+        // SAFETY: the fabric keeps every other reader from the old ring. No one else has the new
+        // one yet, and it gets only receives that were posted.
+        let (mut old, mut new) =
+            unsafe { (ipath::rq::Reader::new(old)?, ipath::rq::Writer::new(new)?) };
+        check_capacity(old.waiting()?, entries)?;
+        old.take(usize::MAX, |request| _ = new.post(request.id, request.sges))?;
+        Ok(Cursor::default())
+    })?;
+    Ok(srq.ring().clone())
 }

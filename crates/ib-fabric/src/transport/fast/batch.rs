@@ -8,11 +8,11 @@ use ib_uverbs::abi::{SendWr, Sge, WrOpcode};
 use crate::transport::guard::PeerGuard;
 use crate::transport::operation::{Operation, Span};
 use crate::transport::pin::Location;
+use crate::transport::prefetch;
 use crate::transport::protection::{self, Rights};
 use crate::transport::request::Post;
 use crate::transport::responder::Responder;
 use crate::transport::settings::Settings;
-use crate::transport::{prefetch, transfer};
 
 /// How long the fast path waits for a lock: enough for a holder that is running.
 pub(super) const A_MOMENT: Duration = Duration::from_micros(20);
@@ -27,34 +27,46 @@ pub(super) fn require(condition: bool) -> Option<()> {
     Some(())
 }
 
+/// A scatter entry, and what is asked of it.
+type Entry = (Sge, Rights);
+
 pub(super) struct Batch<'g, 'a> {
     pub(super) qp: &'g mut Settings,
     pub(super) home: &'g PeerGuard<'a>,
     pub(super) responder: Responder<'g, 'a>,
+    /// The longest message that it takes, which the two MTUs allow.
+    pub(super) most: u32,
 }
 
 impl Batch<'_, '_> {
-    /// A request's local memory and what it asks of that, unless it is in pieces or too long for
-    /// one pin.
+    /// A request's local memory and what it asks of that, unless it is in pieces or too long.
     #[inline(always)]
-    pub(super) fn local(&self, post: Post<'_>) -> Option<(Sge, Rights)> {
+    pub(super) fn local(&self, post: Post<'_>) -> Option<Entry> {
         let sge = match *post.sges {
-            [sge] if sge.length <= transfer::CHUNK.min(self.qp.spec.port.max_message) => sge,
+            [sge] if sge.length <= self.most => sge,
             [] => Sge::default(),
             _ => return None,
         };
-        require(protection::check_mtu(self.responder.record, self.qp, sge.length).is_ok())?;
         Some((sge, protection::local_rights(self.qp, post.wr.opcode).ok()?))
     }
 
     /// Carries out a request that takes no receive.
     #[inline(always)]
     pub(super) fn one_sided(&mut self, post: Post<'_>) -> Option<()> {
+        if post.wr.opcode != WrOpcode::RDMA_WRITE {
+            return self.carry_out(post);
+        }
+        // With its opcode a constant, a write gets code of its own.
+        self.carry_out(Post { wr: &SendWr { opcode: WrOpcode::RDMA_WRITE, ..*post.wr }, ..post })
+    }
+
+    #[inline(always)]
+    fn carry_out(&mut self, post: Post<'_>) -> Option<()> {
         let (wr, local) = (post.wr, self.local(post)?);
         let span = self.pin_target(wr, local)?;
         self.apply(span, Operation::of(wr))?;
-        if let (WrOpcode::RDMA_WRITE, Some(Span { there: Location::Mapped(at), .. })) =
-            (wr.opcode, span)
+        if let Some(Span { there: Location::Mapped(at), .. }) = span
+            && wr.opcode == WrOpcode::RDMA_WRITE
         {
             prefetch::note_write(wr.rdma().remote_addr, at);
         }
@@ -64,7 +76,7 @@ impl Batch<'_, '_> {
 
     /// Checks and pins both sides of a one-sided request.
     #[inline(always)]
-    pub(super) fn pin_target(&self, wr: &SendWr, local: (Sge, Rights)) -> Option<Option<Span>> {
+    pub(super) fn pin_target(&self, wr: &SendWr, local: Entry) -> Option<Option<Span>> {
         let target = protection::target(self.responder.record, wr, local.0.length).ok()?;
         self.pin(local, target, target.0.length)
     }
@@ -72,12 +84,7 @@ impl Batch<'_, '_> {
     /// Checks and pins two entries, which both have `len` bytes or more. If that is 0, there is no
     /// span and no key is needed.
     #[inline(always)]
-    pub(super) fn pin(
-        &self,
-        local: (Sge, Rights),
-        remote: (Sge, Rights),
-        len: u32,
-    ) -> Option<Option<Span>> {
+    pub(super) fn pin(&self, local: Entry, remote: Entry, len: u32) -> Option<Option<Span>> {
         if len == 0 {
             return Some(None);
         }

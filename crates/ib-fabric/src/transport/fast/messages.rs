@@ -34,7 +34,7 @@ impl<'a> Batch<'_, 'a> {
         let rq = LockedRq::<F>::new(self.responder.guard.view, index, A_MOMENT)?;
         require(self.responder.is_open())?;
         let (first, rest) = posts.split_first()?;
-        if rest.len() > 0
+        if !rest.requests.is_empty()
             && short_send(first, SHORT).is_some()
             && let Some(rest) = self.deliver_run(&rq, *posts)
         {
@@ -81,8 +81,7 @@ impl<'a> Batch<'_, 'a> {
         rq: &LockedRq<'a, F>,
         all: Posts<'p>,
     ) -> Option<Posts<'p>> {
-        let most = SHORT.min(self.qp.spec.port.max_message);
-        require(protection::check_mtu(self.responder.record, self.qp, most).is_ok())?;
+        let most = SHORT.min(self.most);
         let (mut posts, mut receives, mut packets) = (all, rq.reader()?, 0);
         let (cq, mut staged) = self.lock_cq::<F>()?;
         let local = protection::local_rights(self.qp, WrOpcode::SEND).ok()?;
@@ -108,7 +107,7 @@ impl<'a> Batch<'_, 'a> {
             packets += self.qp.packets(WrOpcode::SEND, local.length);
             posts = later_posts;
         }
-        require(posts.len() < all.len())?;
+        require(posts.requests.len() < all.requests.len())?;
         rq.commit(cq, &staged, &receives);
         self.count_packets(packets);
         Some(posts)

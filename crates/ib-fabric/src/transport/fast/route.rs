@@ -4,13 +4,14 @@ use ib_uverbs::abi::{QpState, QpType, WcStatus};
 
 use super::batch::{A_MOMENT, Batch, require};
 use crate::format::RingFormat;
-use crate::member::local::Member;
-use crate::shared::records::{MemberRecord, QpRecord};
+use crate::member::Member;
+use crate::shared::{Header, MemberRecord, QpRecord};
 use crate::transport::cq::LockedCq;
 use crate::transport::guard::SlotChoice;
 use crate::transport::request::{Posts, takes_receive};
 use crate::transport::responder::Responder;
 use crate::transport::settings::Settings;
+use crate::transport::{protection, transfer::CHUNK};
 
 /// Where a connection's requests go. These are only addresses, which stay good whatever becomes
 /// of the peer: what is there is checked afresh for each post.
@@ -18,8 +19,12 @@ pub(in crate::transport) struct Route<'a> {
     home: SlotChoice<'a>,
     away: SlotChoice<'a>,
     own: &'a QpRecord,
-    process: &'a MemberRecord,
+    header: &'a Header,
+    /// This process's record, and the peer's.
+    ends: [&'a MemberRecord; 2],
     peer: &'a QpRecord,
+    /// The longest message that the port allows and one pin covers.
+    most: u32,
 }
 
 impl<'a> Route<'a> {
@@ -31,8 +36,9 @@ impl<'a> Route<'a> {
         }
         let (home, away) =
             (SlotChoice::home(member, qp.index), SlotChoice::to(member, (slot, index)).ok()?);
-        let (process, peer) = (member.space.member(slot), away.view.tables().qp(index));
-        Some(Self { home, away, own, process, peer })
+        let (header, ends) = (member.space.header(), [member.record(), member.space.member(slot)]);
+        let (peer, most) = (away.view.tables().qp(index), CHUNK.min(qp.spec.port.max_message));
+        Some(Self { home, away, own, header, ends, peer, most })
     }
 
     /// Carries out and completes `posts`, which have been checked and are the queue pair's only
@@ -46,10 +52,10 @@ impl<'a> Route<'a> {
     ) -> Result<(), usize> {
         let mut rest = posts;
         let _ = self.carry_out::<F>(qp, &mut rest);
-        if rest.len() > 0 {
-            return Err(posts.len() - rest.len());
+        if !rest.requests.is_empty() {
+            return Err(posts.requests.len() - rest.requests.len());
         }
-        *unreaped = self.complete::<F>(qp, posts, *unreaped).ok_or(posts.len())?;
+        *unreaped = self.complete::<F>(qp, posts, *unreaped).ok_or(posts.requests.len())?;
         Ok(())
     }
 
@@ -57,11 +63,13 @@ impl<'a> Route<'a> {
     #[inline(always)]
     fn carry_out<F: RingFormat>(&self, qp: &mut Settings, posts: &mut Posts<'_>) -> Option<()> {
         let mut next = posts.split_first()?.0;
-        require(self.own.status().state() == QpState::RTS && qp.has_link(self.home.view.member))?;
+        require(self.own.status().state() == QpState::RTS)?;
+        require(qp.is_routable && self.header.links(self.ends))?;
         let (home, guard) = (self.home.enter()?, self.away.enter()?);
-        require(self.process.shows_life())?;
-        let responder = Responder::admit(&guard, (self.peer, qp.peer().1), qp).ok()?;
-        let mut batch = Batch { qp, home: &home, responder };
+        require(self.ends[1].shows_life())?;
+        let responder = Responder::admit(&guard, self.peer, qp.peer().1, qp).ok()?;
+        require(protection::check_mtu(self.peer, qp, self.most).is_ok())?;
+        let mut batch = Batch { qp, home: &home, responder, most: self.most };
         loop {
             if takes_receive(next.wr.opcode) {
                 batch.deliver::<F>(posts)?;
@@ -83,8 +91,8 @@ impl<'a> Route<'a> {
         posts: Posts<'_>,
         mut unreaped: usize,
     ) -> Option<usize> {
-        if !posts.requests().iter().any(|wr| qp.signals(wr)) {
-            return Some(unreaped + posts.len());
+        if !posts.requests.iter().any(|wr| qp.signals(wr)) {
+            return Some(unreaped + posts.requests.len());
         }
         let mut cq = LockedCq::<F>::new(self.home.view, qp.spec.send_cq, A_MOMENT)?;
         let mut staged = cq.stage()?;

@@ -1,6 +1,6 @@
 //! What a program says after the request: it accepts, rejects or disconnects.
 
-use ib_cm::abi::{ConnParam, Ece, EventKind, RejectReason};
+use ib_cm::abi::{Accept, ConnParam, EventKind, RejectReason};
 use ib_verbs::Result;
 
 use crate::cm::exchange::Exchange;
@@ -10,13 +10,8 @@ use crate::cm::message::{Kind, LOOKUP_REPLY_DATA, Message, REJECT_DATA, REPLY_DA
 
 impl Exchange<'_> {
     /// Accepts a request, or without valid parameters confirms a reply. A failure rejects it.
-    pub(in crate::cm) fn accept(
-        &mut self,
-        number: u32,
-        uid: u64,
-        param: ConnParam,
-        ece: Ece,
-    ) -> Result<()> {
+    pub(in crate::cm) fn accept(&mut self, number: u32, accept: Accept) -> Result<()> {
+        let Accept { uid, conn_param: param, ece, .. } = accept;
         let id = self.ids.at(number);
         let (datagram, valid) = (id.is_datagram(), param.valid != 0);
         let reply = match id.stage {

@@ -2,15 +2,11 @@
 
 use std::ops::RangeInclusive;
 use std::str::FromStr;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ib_provider::{Error, ErrorKind, Result};
+use ib_fabric::{Faults, Outage, Playback};
 use ib_types::layout::Named;
-use ib_uverbs::abi::WcStatus;
-
-use super::outages::{Change, Schedule};
-use super::plan::{Faults, Plan};
+use ib_verbs::{Error, ErrorKind, Result, WcStatus};
 
 /// [`Faults`], and outages at set times, read from a list with commas between its items.
 ///
@@ -23,33 +19,25 @@ use super::plan::{Faults, Plan};
 /// | `memlock` | [`Faults::enforce_memlock`] |
 /// | `reject=N`, `timeout=N` | [`Faults::reject_connection`], [`Faults::time_out_connection`] |
 /// | `seed=N` | [`Faults::seed`] |
-/// | `port-down=TIME`, `port-down=TIME..TIME` | taking the port down, for this process alone |
-/// | `remove=TIME` | removing the device, likewise |
+/// | `port-down=TIME`, `port-down=TIME..TIME` | [taking the port down](crate::Fabric::set_port_active), for this process alone |
+/// | `remove=TIME` | [removing the device](crate::Fabric::remove_device), likewise |
 ///
 /// An outage ends with its process. Other processes keep their port, and cannot reach that one.
 ///
 /// ```
-/// # use {ib_fabric::{Faults, Script}, ib_uverbs::abi::WcStatus};
+/// # use {ib_soft::{Faults, Script}, ib_verbs::WcStatus};
 /// let script: Script = "request=3:REM_ACCESS_ERR,port-down=500us..1.5s,seed=7".parse()?;
 /// assert_eq!(*script.faults(), Faults::new().seed(7).fail_request(3, WcStatus::REM_ACCESS_ERR));
-/// # Ok::<(), ib_provider::Error>(())
+/// # Ok::<(), ib_verbs::Error>(())
 /// ```
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Script {
     faults: Faults,
-    /// In the order of their times.
-    changes: Vec<(Duration, Change)>,
-}
-
-/// How far a process has got through a [`Script`]. Clones share their counts and their clock.
-#[derive(Clone, Debug)]
-pub struct Playback {
-    pub(crate) plan: Arc<Mutex<Plan>>,
-    pub(crate) schedule: Arc<Schedule>,
+    changes: Vec<(Duration, Outage)>,
 }
 
 impl Script {
-    /// The environment variable whose script the embedded device applies to every fabric.
+    /// The environment variable whose script applies to every fabric that the process joins.
     ///
     /// The process has one count of requests and one of connections for them all, and its clock
     /// starts when it first opens the device.
@@ -65,10 +53,8 @@ impl Script {
         !self.changes.is_empty()
     }
 
-    /// The script from its beginning, to [join](crate::Node::join) fabrics with.
-    pub fn playback(&self) -> Playback {
-        let schedule = Schedule { changes: self.changes.clone(), ..Schedule::default() };
-        Playback { plan: Plan::new(&self.faults), schedule: Arc::new(schedule) }
+    pub(crate) fn playback(&self) -> Playback {
+        Playback::new(&self.faults, self.changes.clone())
     }
 
     fn add(&mut self, item: &str) -> Result<(), String> {
@@ -88,13 +74,13 @@ impl Script {
             "seed" => faults.seed(number(value)?),
             "port-down" => {
                 let (from, until) = times(value)?.into_inner();
-                self.changes.push((from, Change::PortDown));
+                self.changes.push((from, Outage::PortDown));
                 let ends = value.contains("..");
-                self.changes.extend(ends.then_some((until, Change::PortUp)));
+                self.changes.extend(ends.then_some((until, Outage::PortUp)));
                 faults
             }
             "remove" => {
-                self.changes.push((time(value)?, Change::Removal));
+                self.changes.push((time(value)?, Outage::Removal));
                 faults
             }
             _ => {
@@ -116,7 +102,6 @@ impl FromStr for Script {
         let mut script = Self::default();
         let read = text.split(',').try_for_each(|item| script.add(item.trim()));
         read.map_err(|text| Error::new(ErrorKind::InvalidInput, text))?;
-        script.changes.sort_by_key(|(time, _)| *time);
         script.faults.check().map(|()| script)
     }
 }
