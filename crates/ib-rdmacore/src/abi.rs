@@ -13,7 +13,7 @@
 
 use core::mem::offset_of;
 
-use ib_types::{Gid, Guid, Lid, LinkWidth, Psn, QKey, Qpn, Rate};
+use ib_types::{Guid, Lid, LinkWidth, Psn, QKey, Qpn, Rate};
 use ib_uverbs::abi::{
     Access, AtomicCap, DeviceCaps, EventType, LinkLayer, PortCaps, PortFlags, SendFlags, WrOpcode,
 };
@@ -296,7 +296,7 @@ pub mod prefix {
 
 /// A GID as C aligns it.
 #[cfg(feature = "std")]
-pub(crate) fn aligned(gid: Gid) -> [u64; 2] {
+pub(crate) fn aligned(gid: ib_types::Gid) -> [u64; 2] {
     zerocopy::transmute!(gid)
 }
 

@@ -5,7 +5,7 @@ use ib_at::abi::*;
 use ib_at::codec::Command;
 use ib_sa::abi::{self as sa, PathRecData, PathUse, UserMadHdr, UserMadRegReq, UserPathRec};
 
-use super::{LINUX, records};
+use super::common::{LINUX, records};
 use crate::Abi;
 
 pub(super) fn kernel(abi: &mut Abi<'_>) {

@@ -7,7 +7,7 @@ use ib_cm::codec::{Command, MAX_COMMAND_LEN, Request};
 use ib_cm::wire::IpHeader;
 use zerocopy::FromBytes;
 
-use super::{LINUX, put, records};
+use super::common::{LINUX, put, records};
 use crate::Abi;
 use crate::abi::c_name;
 

@@ -4,7 +4,8 @@ use ib_uverbs::abi::{Sge, Wc, legacy::*};
 use ib_uverbs::codec::AbiVersion;
 use ipath::abi as rvt;
 
-use super::{commands, records};
+use super::commands;
+use super::common::records;
 use crate::Abi;
 
 pub(super) fn uverbs(abi: &mut Abi<'_>) {

@@ -3,17 +3,13 @@
 mod addresses;
 mod cm;
 mod commands;
+mod common;
 mod legacy;
 mod libibverbs;
 mod rxe;
 mod uverbs;
 
-use zerocopy::{Immutable, IntoBytes};
-
 use crate::Abi;
-
-/// The kernel after which a header may add what the catalogue lacks.
-const LINUX: (u8, u8) = (6, 12);
 
 /// The whole catalogue.
 pub fn all(abi: &mut Abi<'_>) {
@@ -31,14 +27,4 @@ pub fn kernel(abi: &mut Abi<'_>) {
     legacy::uverbs(abi);
     legacy::ipath(abi);
     addresses::kernel(abi);
-}
-
-macro_rules! records {
-    ($abi:ident; $($record:ty),*) => { $($abi.record::<$record>();)* };
-}
-use records;
-
-/// Writes `value` at the start of `buf`, and returns its length.
-fn put(buf: &mut [u8], value: &(impl IntoBytes + Immutable)) -> Option<usize> {
-    value.write_to_prefix(buf).ok().map(|()| size_of_val(value))
 }

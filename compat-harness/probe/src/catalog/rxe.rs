@@ -3,7 +3,7 @@
 use ib_rxe::abi::*;
 use ib_uverbs::abi::Sge;
 
-use super::{LINUX, records};
+use super::common::{LINUX, records};
 use crate::Abi;
 
 pub(super) fn rxe(abi: &mut Abi<'_>) {

@@ -5,7 +5,8 @@ use ib_uverbs::codec::AbiVersion;
 use ipath::abi::*;
 use zerocopy::FromBytes;
 
-use super::{LINUX, commands, put, records};
+use super::commands;
+use super::common::{LINUX, put, records};
 use crate::Abi;
 
 pub(super) fn user_verbs(abi: &mut Abi<'_>) {

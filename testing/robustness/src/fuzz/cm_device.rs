@@ -12,7 +12,7 @@ use ib_cm::codec::{Command, MAX_COMMAND_LEN};
 use ib_verbs::QpType;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::FABRIC;
+use super::fabric::FABRIC;
 use super::input::Input;
 
 const PORTS: [u16; 3] = [7000, 7001, 0];

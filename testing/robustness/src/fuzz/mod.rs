@@ -1,6 +1,7 @@
 //! The fuzz targets. libFuzzer and the seeded tests run the same bodies.
 
 mod cm_device;
+mod fabric;
 mod input;
 mod records;
 mod text;
@@ -15,6 +16,10 @@ use fastrand::Rng;
 pub struct Target {
     /// What it is called on the command line.
     pub name: &'static str,
+    /// What the bytes stand for.
+    pub input: &'static str,
+    /// What must hold, besides no panic.
+    pub holds: &'static str,
     /// Panics if the bytes show a bug. Otherwise it tells whether they got past the first checks:
     /// a decoder accepted them, or the device completed a request or raised an event.
     pub run: fn(&[u8]) -> bool,
@@ -24,17 +29,85 @@ pub struct Target {
 
 /// Every target.
 pub const TARGETS: &[Target] = &[
-    Target { name: "text", run: text::values, sample: text::sample_value },
-    Target { name: "dat-conf", run: text::registry, sample: text::sample_registry },
-    Target { name: "faults", run: text::faults, sample: text::sample_faults },
-    Target { name: "uverbs", run: uverbs::run, sample: uverbs::sample },
-    Target { name: "ucma", run: records::ucma, sample: records::sample_ucma },
-    Target { name: "cm-wire", run: records::cm_wire, sample: records::sample_cm_wire },
-    Target { name: "sa", run: records::sa, sample: records::sample_sa },
-    Target { name: "at", run: records::at, sample: records::sample_at },
-    Target { name: "trace", run: trace::run, sample: trace::sample },
-    Target { name: "verbs-device", run: verbs_device::run, sample: input::sample_choices },
-    Target { name: "cm-device", run: cm_device::run, sample: input::sample_choices },
+    Target {
+        name: "text",
+        input: "GIDs, GUIDs, numbers, rates, queue pair and buffer addresses",
+        holds: "What parses prints back to the same value.",
+        run: text::values,
+        sample: text::sample_value,
+    },
+    Target {
+        name: "dat-conf",
+        input: "uDAPL's registry, also in UTF-16",
+        holds: "Each entry, written out, reads back the same.",
+        run: text::registry,
+        sample: text::sample_registry,
+    },
+    Target {
+        name: "faults",
+        input: "the syntax of faults",
+        holds: "A fabric takes what parses, and a post works under it.",
+        run: text::faults,
+        sample: text::sample_faults,
+    },
+    Target {
+        name: "uverbs",
+        input: "every command and tail, in ABI 1 to 6",
+        holds: "It encodes back to the same. The short way for posts agrees with the long one. \
+                A response stays in its room.",
+        run: uverbs::run,
+        sample: uverbs::sample,
+    },
+    Target {
+        name: "ucma",
+        input: "rdma_cm commands, events and addresses",
+        holds: "It encodes back to the same, with no new bits.",
+        run: records::ucma,
+        sample: records::sample_ucma,
+    },
+    Target {
+        name: "cm-wire",
+        input: "CM messages and the IP header",
+        holds: "Likewise.",
+        run: records::cm_wire,
+        sample: records::sample_cm_wire,
+    },
+    Target {
+        name: "sa",
+        input: "replies of one MAD or of several (RMPP), with five kinds of record",
+        holds: "Likewise, and the records fit the reply.",
+        run: records::sa,
+        sample: records::sample_sa,
+    },
+    Target {
+        name: "at",
+        input: "address translation's commands",
+        holds: "It encodes back to the same bytes.",
+        run: records::at,
+        sample: records::sample_at,
+    },
+    Target {
+        name: "trace",
+        input: "commands and responses, for `ibkit run --trace`",
+        holds: "Just the sound commands are shown, each on one line.",
+        run: trace::run,
+        sample: trace::sample,
+    },
+    Target {
+        name: "verbs-device",
+        input: "sequences of commands, good and spoilt, for the embedded device",
+        holds: "No byte changes outside a writable region or past a response. Only accepted \
+                requests complete, each once. Every error has an errno.",
+        run: verbs_device::run,
+        sample: input::sample_choices,
+    },
+    Target {
+        name: "cm-device",
+        input: "the same for its connection manager, on two files",
+        holds: "Each event names a live id. Closing the files frees the ports.",
+        run: cm_device::run,
+        sample: input::sample_choices,
+    },
 ];
 
 impl Target {
@@ -54,9 +127,4 @@ impl Target {
         }
         bytes
     }
-}
-
-thread_local! {
-    /// Starting a fabric for each input would take most of the time.
-    static FABRIC: ib_soft::Fabric = ib_soft::Fabric::private().expect("a private fabric");
 }

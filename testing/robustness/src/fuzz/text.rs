@@ -10,7 +10,7 @@ use ib_soft::Script;
 use ib_types::*;
 use ib_verbs::{QpAddress, QpOptions, RemoteBuffer};
 
-use super::FABRIC;
+use super::fabric::FABRIC;
 
 /// What parses must print as something that parses to the same.
 fn prints_back<T: FromStr<Err: Display> + Display + Debug + PartialEq>(text: &str) -> bool {

@@ -12,7 +12,7 @@ use ib_verbs::abi::*;
 use ib_verbs::codec::{AbiVersion, Array, Command, Encoder, Extras};
 use zerocopy::IntoBytes;
 
-use super::FABRIC;
+use super::fabric::FABRIC;
 use super::input::Input;
 use crate::arena::Arena;
 

@@ -2,6 +2,7 @@
 
 use std::panic::catch_unwind;
 
+use ibkit_testing::generated;
 use robustness::fuzz::TARGETS;
 
 /// It also fails if so few inputs get past the first checks that the rest would prove little.
@@ -41,4 +42,12 @@ tests! {
     trace: 2000,
     verbs_device: 300,
     cm_device: 200,
+}
+
+#[test]
+fn the_table_of_targets_is_current() -> anyhow::Result<()> {
+    let rows =
+        TARGETS.iter().map(|it| [format!("`{}`", it.name), it.input.into(), it.holds.into()]);
+    let table = generated::table(["`TARGET`", "Input", "What must hold, besides no panic"], rows);
+    generated::check("docs/robustness.md", "targets", &table)
 }

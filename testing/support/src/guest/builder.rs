@@ -13,8 +13,9 @@ use anyhow::{Context, Result, ensure};
 use super::image::Image;
 use super::loopback::{self, Loopback};
 use super::machine::{Machine, QEMU};
+use super::running::{Guest, NETDEV, RXE, SIW};
 use super::share::{self, Share};
-use super::{Guest, NETDEV, RXE, SIW, siw};
+use super::siw;
 use crate::kernel::Kernel;
 
 /// An oops or a panic ends QEMU at once, so that it is reported and not waited out.
@@ -33,6 +34,13 @@ pub struct Builder {
     siw: bool,
     loopbacks: BTreeSet<Loopback>,
     shares: Vec<Share>,
+}
+
+impl Guest {
+    /// The settings for a guest with Soft-RoCE.
+    pub fn builder(kernel: Kernel) -> Builder {
+        Builder::new(kernel)
+    }
 }
 
 impl Builder {

@@ -23,31 +23,20 @@ mod frame;
 mod image;
 mod loopback;
 mod machine;
+mod running;
 mod share;
 mod siw;
-
-use std::ffi::OsStr;
-use std::net::Ipv4Addr;
-use std::path::PathBuf;
 
 use anyhow::Result;
 
 pub use builder::Builder;
 pub use command::{Child, Command, PATH, TimedOut};
 pub use loopback::Loopback;
+pub use running::{Guest, NETDEV, RXE, SIW};
 
 use crate::apt;
 use crate::kernel::Kernel;
 use crate::needs::Missing;
-
-/// The name of a guest's Soft-RoCE device.
-pub const RXE: &str = "rxe0";
-
-/// The name of the Soft-iWARP device that [`Builder::siw`] puts in its place.
-pub const SIW: &str = "siw0";
-
-/// The network interface under [`RXE`] or [`SIW`].
-pub const NETDEV: &str = "eth0";
 
 /// The Debian packages that guests need, with the stock programs that tests run in them.
 pub const PACKAGES: &[&str] = &[
@@ -92,39 +81,4 @@ pub fn prepare(kernel: Kernel) -> Result<()> {
         siw::module(kernel)?;
     }
     Ok(())
-}
-
-/// A running guest. It ends on drop, or with this process.
-#[derive(Debug)]
-pub struct Guest {
-    machine: machine::Machine,
-    address: Ipv4Addr,
-    directory: PathBuf,
-}
-
-impl Guest {
-    /// The settings for a guest with Soft-RoCE.
-    pub fn builder(kernel: Kernel) -> Builder {
-        Builder::new(kernel)
-    }
-
-    /// A command that runs as root, in the directory that was the host's current one at boot.
-    pub fn command(&self, program: impl AsRef<OsStr>) -> Command<'_> {
-        Command::new(&self.machine, program.as_ref(), &self.directory)
-    }
-
-    /// The address of [`NETDEV`].
-    pub fn address(&self) -> Ipv4Addr {
-        self.address
-    }
-
-    /// What the guest's kernel has logged.
-    pub fn kernel_log(&self) -> Result<String> {
-        self.busybox(["dmesg"]).read()
-    }
-
-    /// A command that works before anything is mounted.
-    fn busybox<const N: usize>(&self, args: [&str; N]) -> Command<'_> {
-        self.command(image::BUSYBOX).args(args).current_dir("/")
-    }
 }
