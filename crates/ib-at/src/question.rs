@@ -201,7 +201,7 @@ impl PathQuery {
 /// A [`RouteQuery`], a [`PathQuery`], or a [`Gid`], which asks for that port's IP addresses.
 pub trait Question: Copy + erased::Erase + 'static {
     /// What answers it.
-    type Answer: erased::Answer + Send + 'static;
+    type Answer: Send + 'static;
 }
 
 macro_rules! questions {
@@ -218,10 +218,8 @@ macro_rules! questions {
 
             pub trait Erase {
                 fn key(self) -> Key;
-            }
 
-            pub trait Answer {
-                fn of(value: &Value) -> Self;
+                fn answer(value: &Value) -> <Self as Question>::Answer where Self: Question;
             }
         }
 
@@ -230,20 +228,18 @@ macro_rules! questions {
             fn key(self) -> erased::Key {
                 erased::Key::$variant(self)
             }
-        }
 
-        impl Question for $question {
-            type Answer = $answer;
-        }
-
-        impl erased::Answer for $answer {
             #[inline]
-            fn of(value: &erased::Value) -> $answer {
+            fn answer(value: &erased::Value) -> $answer {
                 match value {
                     erased::Value::$variant(answer) => answer.clone(),
                     _ => unreachable!("a value has the variant of its key"),
                 }
             }
+        }
+
+        impl Question for $question {
+            type Answer = $answer;
         })*
     };
 }

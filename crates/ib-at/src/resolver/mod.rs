@@ -19,7 +19,7 @@ pub use self::options::Options;
 use self::pending::Sink;
 pub use self::pending::{RequestId, Submitted};
 pub use self::request::Request;
-use crate::question::erased::{Answer, Value};
+use crate::question::erased::Value;
 use crate::{Error, Linux, Question, Result, Route, Source, Status};
 
 /// Answers [`Question`]s: at once from its cache, or else later and exactly once.
@@ -54,7 +54,7 @@ impl Resolver {
     #[inline]
     pub fn cached<Q: Question>(&self, question: Q) -> Option<Q::Answer> {
         let state = self.engine.state().ok()?;
-        state.cache.get(&question.key()).map(Answer::of)
+        state.cache.get(&question.key()).map(Q::answer)
     }
 
     /// The answer, waiting for it if need be.
@@ -89,10 +89,10 @@ impl Resolver {
         callback: impl FnOnce(RequestId, Result<Q::Answer>) + Send + 'static,
     ) -> Result<Submitted<Q::Answer>> {
         let typed =
-            move |id, outcome: Result<Value>| callback(id, outcome.map(|it| Answer::of(&it)));
+            move |id, outcome: Result<Value>| callback(id, outcome.map(|it| Q::answer(&it)));
         let sink = Sink::Callback(Box::new(typed));
         Ok(match self.engine.begin(question.key(), sink, cache)? {
-            Submitted::Ready(value) => Submitted::Ready(Answer::of(&value)),
+            Submitted::Ready(value) => Submitted::Ready(Q::answer(&value)),
             Submitted::Pending(id) => Submitted::Pending(id),
         })
     }
@@ -103,7 +103,7 @@ impl Resolver {
             return Ok(None);
         }
         Ok(match self.engine.begin(question.key(), Sink::Nowhere, true)? {
-            Submitted::Ready(value) => Some(Answer::of(&value)),
+            Submitted::Ready(value) => Some(Q::answer(&value)),
             Submitted::Pending(_) => None,
         })
     }

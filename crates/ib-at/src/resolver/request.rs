@@ -11,7 +11,6 @@ use ib_sys::lock;
 use super::engine::Engine;
 use super::options::A_YEAR;
 use super::pending::{Content, RequestId, Sink, Slot, Submitted};
-use crate::question::erased::Answer;
 use crate::{Question, Result};
 
 /// A question that has been asked. It is a future, for any executor, and can also be waited for.
@@ -66,7 +65,7 @@ impl<Q: Question> Request<Q> {
 
     fn answer(content: &Content) -> Option<Result<Q::Answer>> {
         let outcome = content.outcome.as_ref()?;
-        Some(outcome.as_ref().map(Answer::of).map_err(Clone::clone))
+        Some(outcome.as_ref().map(Q::answer).map_err(Clone::clone))
     }
 }
 

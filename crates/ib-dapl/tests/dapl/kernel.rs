@@ -45,6 +45,8 @@ fn the_tests_pass_on_rxe_and_stock_dtest_is_a_peer() -> Result<()> {
     let this = env::current_exe()?;
     let example = built::example("ib-dapl", "dtest")?;
     let ibkit = built::binary("ibkit-cli", "ibkit")?;
+    // `ibkit run` loads this from its own directory.
+    built::binary("ibkit-cli", "ibkit-preload")?;
     let guest = Guest::builder(Kernel::V6_12).boot()?;
 
     let tests = guest.command(&this).env(IN_GUEST, "1");
