@@ -157,6 +157,7 @@ fn the_connection_manager_s_events_are_librdmacm_s() {
 
 #[test]
 fn a_changed_header_fails_and_the_field_is_named() {
+    require!(ibkit_testing::needs::slow());
     require!(libibverbs());
     let headers = edited("__u16 slid;", "__be16 slid;");
     let (status, report) = json(harness(&["check", "--headers"]).arg(headers.path()));

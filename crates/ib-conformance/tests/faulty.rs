@@ -142,6 +142,7 @@ fn a_panic_on_a_thread_fails_its_case() {
 
 #[test]
 fn a_hang_on_a_thread_fails_its_case() {
+    ibkit_testing::require!(ibkit_testing::needs::slow());
     assert_eq!(resize_fails(suite(hangs)), "it was still running after 5 s");
 }
 
@@ -153,6 +154,7 @@ fn a_panic_in_a_process_fails_its_case() {
 
 #[test]
 fn a_hang_in_a_process_fails_its_case() {
+    ibkit_testing::require!(ibkit_testing::needs::slow());
     assert_eq!(resize_fails(suite(hangs).rerun_test()), "it was still running after 5 s");
 }
 

@@ -156,6 +156,7 @@ fn counted(fabric: &Fabric, seed: u64) -> Outcome<(Trace, RangeInclusive<u64>, [
 
 #[test]
 fn random_posts_come_to_the_same_on_either_path() -> Outcome {
+    ibkit_testing::require!(ibkit_testing::needs::slow(), Ok(()));
     let (usual, queueing) = (Fabric::private()?, Fabric::private()?);
     // While there are faults every request is queued, although a seed alone injects none.
     queueing.set_faults(&Faults::new().seed(1))?;

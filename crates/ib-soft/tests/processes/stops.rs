@@ -110,6 +110,7 @@ fn sender() -> Outcome<Peer> {
 
 #[test]
 fn a_stopped_sender_hangs_no_drop() {
+    ibkit_testing::require!(ibkit_testing::needs::slow());
     isolated(|| {
         for round in 0..4 {
             let mut sender = sender()?;
@@ -285,6 +286,7 @@ fn an_atomic_on_a_stopped_process_waits_for_it_and_happens_once() {
 
 #[test]
 fn an_atomic_on_a_process_that_stays_stopped_fails_and_hangs_no_drop() {
+    ibkit_testing::require!(ibkit_testing::needs::slow());
     isolated(|| {
         let (_owner, mut waited_for, counter) = stopped_owner_of_heap_memory()?;
         let request = Request::fetch_add(waited_for.pd().buffer(8)?, counter, 1);
@@ -302,6 +304,7 @@ fn an_atomic_on_a_process_that_stays_stopped_fails_and_hangs_no_drop() {
 
 #[test]
 fn joining_a_fabric_whose_processes_are_all_stopped_fails_with_the_reason() {
+    ibkit_testing::require!(ibkit_testing::needs::slow());
     isolated(|| {
         let mut member =
             Peer::fork(|link| open().and_then(|_pd| link.meet().and_then(|()| link.pause())))?;
