@@ -8,7 +8,6 @@ use std::sync::{Arc, Mutex, Weak};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use atomic_waker::AtomicWaker;
 use ib_sys::{Process, lock};
 use ib_verbs::{CompletionChannel, CompletionQueue, Context, Notify, ObjectId, Result};
 
@@ -76,13 +75,15 @@ struct CqState {
     /// It is cleared before the waker is taken, so a user who has left a waker and then finds
     /// [`NEXT`] here will be woken.
     armed: AtomicU8,
-    waker: AtomicWaker,
+    /// No `AtomicWaker`, whose `register` may call the waker: a poller may hold a lock that it takes.
+    waker: Mutex<Option<Waker>>,
     state: Weak<IdState>,
 }
 
 impl Wake for CqState {
     fn wake(self: Arc<Self>) {
-        self.waker.wake();
+        let waker = lock(&self.waker).take();
+        waker.into_iter().for_each(Waker::wake);
     }
 }
 
@@ -101,7 +102,7 @@ impl CqWaker {
         cq: &CompletionQueue,
         state: &Arc<IdState>,
     ) -> Self {
-        let (armed, waker) = (NOTHING.into(), AtomicWaker::new());
+        let (armed, waker) = (NOTHING.into(), Mutex::default());
         let cq_state = Arc::new(CqState { armed, waker, state: Arc::downgrade(state) });
         lock(&channel.source.cqs).insert(cq.id(), cq_state.clone());
         state.wake_at_end(cq_state.clone().into());
@@ -110,7 +111,8 @@ impl CqWaker {
 
     /// Leaves `waker` in place of the last.
     pub(crate) fn register(&self, waker: &Waker) {
-        self.cq_state.waker.register(waker);
+        let earlier = lock(&self.cq_state.waker).replace(waker.clone());
+        drop(earlier);
     }
 
     /// Has the next completion wake the waker.
