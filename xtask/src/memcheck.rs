@@ -80,7 +80,7 @@ const SUITES: &[Suite] = &[
         ..whole("adapters", "sysfs and stand-in adapters, but for forks and two tests of scale")
     },
     whole("rings", "ipath's rings"),
-    whole("format", "the fabric under another ring format"),
+    forking("format", "the fabric under another ring format"),
     Suite {
         only: &["its_model", "the_models"],
         ..whole("model", "the embedded device with other limits; not loom's model of that name")
