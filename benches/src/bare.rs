@@ -4,6 +4,7 @@ use anyhow::Result;
 use ib_verbs::abi::Sge;
 
 use crate::device::{Device, LKEY, SEGMENT};
+use crate::schedule::Pick;
 use crate::stream::Remote;
 use crate::{Case, DEPTH, Outcome, Placement, Queue, Workload};
 
@@ -18,8 +19,8 @@ pub(crate) trait Program {
     /// Makes a round's polls, and sums the fields.
     fn poll(&mut self, case: Case) -> u64;
 
-    /// Posts each request once, `batch` in a call.
-    fn post(&mut self, queue: Queue, batch: usize);
+    /// Builds a request for each pick and posts it, `batch` in a call.
+    fn post(&mut self, queue: Queue, batch: usize, picks: &[Pick]);
 
     /// Polls `total` completions, up to `max` at a time, and sums the fields. After each poll it
     /// posts those receives again, unless enough are outstanding.
@@ -31,22 +32,30 @@ pub(crate) struct Bare<P> {
     program: P,
     device: Remote,
     case: Case,
+    picks: Vec<Pick>,
     sum: u64,
 }
 
 impl<P> Bare<P> {
     pub(crate) fn new(case: Case, program: impl FnOnce(&Device) -> Result<P>) -> Result<Self> {
         let device = Device::new(case)?;
-        Ok(Self { program: program(&device)?, device: Remote::new(device), case, sum: 0 })
+        Ok(Self {
+            program: program(&device)?,
+            device: Remote::new(device),
+            case,
+            picks: Vec::new(),
+            sum: 0,
+        })
     }
 }
 
 impl<P: Program> Workload for Bare<P> {
     fn prepare(&mut self) {
+        self.picks = self.device.here().begin_round();
         match self.case {
             Case::Poll { .. } => self.device.here().complete(0..DEPTH as u64),
             Case::Stream => {
-                self.program.post(Queue::Receive, self.case.batch());
+                self.program.post(Queue::Receive, self.case.batch(), &self.picks);
                 self.device.send_off(self.case);
             }
             _ => {}
@@ -55,7 +64,7 @@ impl<P: Program> Workload for Bare<P> {
 
     fn run(&mut self) {
         match self.case {
-            Case::Post { queue, requests, .. } => self.program.post(queue, requests),
+            Case::Post { queue, requests, .. } => self.program.post(queue, requests, &self.picks),
             Case::Stream => {
                 self.device.start();
                 self.sum = self.program.stream(self.case.calls(), self.case.batch());

@@ -15,8 +15,10 @@ pub enum Case {
     Poll {
         /// How many.
         completions: usize,
-        /// How many receive queues they come from, in turn.
+        /// How many queue pairs they come from, at random.
         queues: usize,
+        /// What they complete.
+        kind: Kind,
     },
     /// Posts requests.
     Post {
@@ -26,10 +28,23 @@ pub enum Case {
         requests: usize,
         /// The scatter entries in each.
         sges: u8,
+        /// How many queue pairs they go to, at random.
+        queues: usize,
     },
     /// Polls up to 16 completions and posts as many receives, while the device runs on another
     /// core. Its figures are for one message.
     Stream,
+}
+
+/// What the completions of a poll are for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Receives.
+    Receives,
+    /// Signalled sends.
+    Sends,
+    /// Receives and sends in turn, as a server that answers requests has.
+    Mixed,
 }
 
 /// What a request is posted to.
@@ -45,28 +60,38 @@ pub enum Queue {
 
 impl Case {
     /// Every case.
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 23] = [
         Self::PollEmpty,
-        Self::poll(1, 1),
-        Self::poll(16, 1),
-        Self::poll(64, 1),
-        Self::poll(16, 4),
-        Self::post(Queue::Receive, 1, 1),
-        Self::post(Queue::Receive, 16, 1),
-        Self::post(Queue::Receive, 1, 4),
-        Self::post(Queue::Shared, 1, 1),
-        Self::post(Queue::Shared, 16, 1),
-        Self::post(Queue::Send, 1, 1),
-        Self::post(Queue::Send, 16, 1),
+        Self::poll(1, 1, Kind::Receives),
+        Self::poll(16, 1, Kind::Receives),
+        Self::poll(64, 1, Kind::Receives),
+        Self::poll(1, 64, Kind::Receives),
+        Self::poll(16, 4, Kind::Receives),
+        Self::poll(16, 64, Kind::Receives),
+        Self::poll(16, 1024, Kind::Receives),
+        Self::poll(1, 1, Kind::Sends),
+        Self::poll(16, 1, Kind::Sends),
+        Self::poll(1, 64, Kind::Mixed),
+        Self::poll(16, 64, Kind::Mixed),
+        Self::post(Queue::Receive, 1, 1, 1),
+        Self::post(Queue::Receive, 16, 1, 1),
+        Self::post(Queue::Receive, 1, 4, 1),
+        Self::post(Queue::Receive, 1, 1, 4),
+        Self::post(Queue::Receive, 1, 1, 64),
+        Self::post(Queue::Receive, 1, 1, 1024),
+        Self::post(Queue::Shared, 1, 1, 1),
+        Self::post(Queue::Shared, 16, 1, 1),
+        Self::post(Queue::Send, 1, 1, 1),
+        Self::post(Queue::Send, 16, 1, 1),
         Self::Stream,
     ];
 
-    const fn poll(completions: usize, queues: usize) -> Self {
-        Self::Poll { completions, queues }
+    const fn poll(completions: usize, queues: usize, kind: Kind) -> Self {
+        Self::Poll { completions, queues, kind }
     }
 
-    const fn post(queue: Queue, requests: usize, sges: u8) -> Self {
-        Self::Post { queue, requests, sges }
+    const fn post(queue: Queue, requests: usize, sges: u8, queues: usize) -> Self {
+        Self::Post { queue, requests, sges, queues }
     }
 
     /// How many calls one round makes, or how many messages it streams.
@@ -94,29 +119,45 @@ impl Case {
         }
     }
 
-    /// Where its requests go, and to how many such queues.
-    pub(crate) fn queues(self) -> (Queue, usize) {
+    /// How many queue pairs share the CQ.
+    pub(crate) fn queues(self) -> usize {
         match self {
-            Self::Post { queue, .. } => (queue, 1),
-            Self::Poll { queues, .. } => (Queue::Receive, queues),
-            _ => (Queue::Receive, 1),
+            Self::Poll { queues, .. } | Self::Post { queues, .. } => queues,
+            _ => 1,
         }
+    }
+
+    /// The depth of each work queue, which holds its share of any round.
+    pub(crate) fn depth(self) -> u32 {
+        if self.queues() < 64 { DEPTH as u32 } else { 32 }
     }
 }
 
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&match self {
+        let name = match self {
             Self::PollEmpty => "poll-empty".into(),
-            Self::Poll { completions, queues: 1 } => format!("poll-{completions}"),
-            Self::Poll { completions, queues } => format!("poll-{completions}-of-{queues}"),
-            Self::Post { queue: Queue::Receive, requests, sges } => {
-                format!("post-{requests}x{sges}")
+            Self::Poll { completions, kind: Kind::Receives, .. } => format!("poll-{completions}"),
+            Self::Poll { completions, kind: Kind::Sends, .. } => {
+                format!("poll-{completions}-sends")
             }
-            Self::Post { queue: Queue::Shared, requests, sges } => format!("srq-{requests}x{sges}"),
-            Self::Post { queue: Queue::Send, requests, sges } => format!("send-{requests}x{sges}"),
+            Self::Poll { completions, kind: Kind::Mixed, .. } => {
+                format!("poll-{completions}-mixed")
+            }
+            Self::Post { queue, requests, sges, .. } => {
+                let verb = match queue {
+                    Queue::Receive => "post",
+                    Queue::Shared => "srq",
+                    Queue::Send => "send",
+                };
+                format!("{verb}-{requests}x{sges}")
+            }
             Self::Stream => "stream".into(),
-        })
+        };
+        match self.queues() {
+            1 => f.pad(&name),
+            queues => f.pad(&format!("{name}-of-{queues}")),
+        }
     }
 }
 

@@ -6,10 +6,11 @@ use anyhow::{Context, Result};
 use ib_provider::ring::{Geometry, Ring};
 use ib_sys::Mapping;
 use ib_verbs::WcOpcode;
-use ib_verbs::abi::Wc;
+use ib_verbs::abi::{Sge, Wc};
 use ib_verbs::codec::Decoder;
 use ipath::{cq, rq};
 
+use crate::schedule::{Pick, Schedule};
 use crate::stream::Patience;
 use crate::{Case, DEPTH, Outcome};
 
@@ -47,6 +48,7 @@ pub(crate) fn write(command: &[u8]) {
 pub(crate) struct Device {
     pub(crate) cq: Shared,
     pub(crate) rqs: Vec<Shared>,
+    schedule: Schedule,
     completions: cq::Writer,
     receives: Vec<rq::Reader>,
 }
@@ -54,8 +56,7 @@ pub(crate) struct Device {
 impl Device {
     pub(crate) fn new(case: Case) -> Result<Self> {
         let cq = Shared::new(cq::geometry(DEPTH as u32))?;
-        let rqs =
-            (0..case.queues().1).map(|_| Shared::new(rq::geometry(DEPTH as u32, case.sges())));
+        let rqs = (0..case.queues()).map(|_| Shared::new(rq::geometry(case.depth(), case.sges())));
         let rqs = rqs.collect::<Result<Vec<_>>>()?;
         // SAFETY: the ring is new and has this module's geometry, and this is its one reader.
         let reader = |rq: &Shared| unsafe { rq::Reader::new(rq.ring.clone()) };
@@ -63,35 +64,50 @@ impl Device {
             // SAFETY: likewise, and this is its one writer.
             completions: unsafe { cq::Writer::new(cq.ring.clone()) }?,
             receives: rqs.iter().map(reader).collect::<Result<_, _>>()?,
+            schedule: Schedule::new(case),
             cq,
             rqs,
         })
     }
 
-    /// Takes every posted request: a receive from each queue in turn, and then the sends.
+    /// Goes on to the next round, and returns where its requests go.
+    pub(crate) fn begin_round(&mut self) -> Vec<Pick> {
+        self.schedule.advance();
+        self.schedule.picks().into()
+    }
+
+    /// Takes the round's requests, in the order of their posting.
     pub(crate) fn drain(&mut self) -> Outcome {
-        let mut seen = Outcome::default();
-        let mut take = |ring: &mut rq::Reader| {
-            let taken = ring.take(1, |request| {
-                seen.ids.push(request.id);
-                seen.sges.extend(request.sges);
-            });
-            taken.expect("the receive ring is sound")
-        };
-        while self.receives.iter_mut().map(&mut take).sum::<usize>() > 0 {}
+        let (mut seen, mut sends) = (Outcome::default(), Outcome::default());
         COMMANDS.with_borrow_mut(|commands| {
-            decode_sends(commands, &mut seen).expect("the commands are sound");
+            decode_sends(commands, &mut sends).expect("the commands are sound");
             commands.clear();
         });
+        seen.manner = sends.manner;
+        let mut sends = sends.ids.into_iter().zip(sends.sges);
+        for pick in self.schedule.picks() {
+            let mut note = |id, sges: &[Sge]| {
+                seen.ids.push(id);
+                seen.sges.extend(sges);
+            };
+            if pick.is_send {
+                sends.next().into_iter().for_each(|(id, sge)| note(id, &[sge]));
+            } else {
+                let taken = self.receives[usize::from(pick.qp)].take(1, |it| note(it.id, it.sges));
+                taken.expect("the receive ring is sound");
+            }
+        }
         let base = seen.sges.first().map_or(0, |sge| sge.addr);
-        seen.sges.iter_mut().for_each(|sge| sge.addr -= base);
+        seen.sges.iter_mut().for_each(|sge| sge.addr = sge.addr.wrapping_sub(base));
         seen
     }
 
-    /// Completes requests, with lengths that vary.
+    /// Completes the round's requests: sends whole, and receives with lengths that vary.
     pub(crate) fn complete(&mut self, ids: impl IntoIterator<Item = u64>) {
-        for (n, id) in ids.into_iter().enumerate() {
-            self.completions.push(&[completion(n, id)]).expect("the CQ has room");
+        for (n, (id, pick)) in ids.into_iter().zip(self.schedule.picks()).enumerate() {
+            let send = Wc { opcode: WcOpcode::SEND, byte_len: SEGMENT as u32, ..completion(n, id) };
+            let wc = if pick.is_send { send } else { completion(n, id) };
+            self.completions.push(&[wc]).expect("the CQ has room");
         }
     }
 

@@ -1,7 +1,7 @@
 //! The hot paths as workloads that the stock C provider and each of our layers can run.
 //!
-//! A round has three steps, and only the middle one is timed: the device fills the ring or the
-//! program builds its requests; the program makes its calls; the device drains the ring.
+//! A round has three steps, and only the middle one is timed: the device fills the CQ; the program
+//! builds its requests and makes its calls; the device drains the work queues.
 //! docs/performance.md has the method in full.
 
 mod bare;
@@ -11,16 +11,17 @@ mod measure;
 mod placement;
 mod ring;
 mod safe;
+mod schedule;
 mod stand_in;
 #[cfg(stock)]
 mod stock;
 mod stream;
 
-pub use case::{Case, Layer, Queue};
+pub use case::{Case, Kind, Layer, Queue};
 pub use measure::{Ratio, compare, median, time};
 pub use placement::Placement;
 
-/// How many entries each ring holds, and so how many one round moves.
+/// How many entries the CQ holds, and so how many one round moves.
 const DEPTH: usize = 256;
 
 /// Makes the next call load `queue` from memory, as one from a real program would.

@@ -1,6 +1,7 @@
 //! Timing on a machine that is doing other things too.
 
 use std::collections::BTreeMap;
+use std::mem::take;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -11,7 +12,10 @@ use crate::{Case, Layer, Outcome, Placement, Workload};
 /// samples see no interrupt.
 const ROUNDS: u32 = 16;
 
-/// One layer's time beside C's, in nanoseconds a call.
+/// A run has this many periods. Each gives a ratio, and their range is the spread.
+const PERIODS: u32 = 5;
+
+/// One layer's time beside C's, in nanoseconds a call, in the period with the median ratio.
 #[derive(Clone, Copy, Debug)]
 pub struct Ratio {
     /// What was timed.
@@ -24,6 +28,8 @@ pub struct Ratio {
     pub c_ns: f64,
     /// Our time.
     pub rust_ns: f64,
+    /// The least and the greatest ratio among the run's periods.
+    pub spread: [f64; 2],
 }
 
 impl Ratio {
@@ -83,45 +89,70 @@ impl Entrant {
     }
 }
 
-/// Samples every case on every layer in turn for about `budget`, and compares the best samples.
-/// It fails if a layer's outcome differs from C's.
+/// Samples every case on every layer in turn for about `budget`, and compares the best samples of
+/// each period. It fails if a layer's outcome differs from C's.
 pub fn compare(cases: &[Case], budget: Duration) -> Result<Vec<Ratio>> {
-    let mut clock = Entrant::new(Box::new(Idle));
     let mut heats = Vec::new();
     for &case in cases {
         let enter = |layer: Layer| layer.workload(case).map(Entrant::new);
-        let ours = Layer::RUST.into_iter().map(|layer| Ok((layer, enter(layer)?)));
-        heats.push((case, enter(Layer::C)?, ours.collect::<Result<Vec<_>>>()?));
+        let ours = Layer::RUST.into_iter().map(enter).collect::<Result<_>>()?;
+        heats.push(Heat { case, c: enter(Layer::C)?, ours, times: BTreeMap::new() });
+    }
+    for _ in 0..PERIODS {
+        let (mut clock, start) = (Entrant::new(Box::new(Idle)), Instant::now());
+        while clock.best.is_empty() || start.elapsed() < budget / PERIODS {
+            clock.sample();
+            heats.iter_mut().try_for_each(Heat::sample)?;
+        }
+        heats.iter_mut().for_each(|heat| heat.end_period(clock.best[&None]));
+    }
+    Ok(heats.into_iter().flat_map(Heat::ratios).collect())
+}
+
+/// One case on every layer.
+struct Heat {
+    case: Case,
+    c: Entrant,
+    /// In the order of [`Layer::RUST`].
+    ours: Vec<Entrant>,
+    /// C's time and ours in each period, by placement and by the layer's index.
+    times: BTreeMap<(Option<Placement>, usize), Vec<(f64, f64)>>,
+}
+
+impl Heat {
+    fn sample(&mut self) -> Result<()> {
+        let (case, expected) = (self.case, self.c.sample());
+        for (layer, entrant) in Layer::RUST.iter().zip(&mut self.ours) {
+            ensure!(
+                entrant.sample() == expected,
+                "in {case}, the {layer} layer's result is not C's"
+            );
+        }
+        Ok(())
     }
 
-    let start = Instant::now();
-    loop {
-        clock.sample();
-        for (case, c, ours) in &mut heats {
-            let expected = c.sample();
-            for (layer, entrant) in ours {
-                let agrees = entrant.sample() == expected;
-                ensure!(agrees, "in {case}, the {layer} layer's result is not C's");
+    /// `clock` is the best sample of no calls.
+    fn end_period(&mut self, clock: Duration) {
+        let calls = f64::from(ROUNDS) * self.case.calls() as f64;
+        let per_call = |best: Duration| best.saturating_sub(clock).as_nanos() as f64 / calls;
+        let c = take(&mut self.c.best);
+        for (layer, entrant) in self.ours.iter_mut().enumerate() {
+            for (cores, best) in take(&mut entrant.best) {
+                let times = c.get(&cores).map(|&c| (per_call(c), per_call(best)));
+                self.times.entry((cores, layer)).or_default().extend(times);
             }
         }
-        if start.elapsed() >= budget {
-            break;
-        }
     }
 
-    let mut ratios = Vec::new();
-    for (case, c, ours) in &heats {
-        let calls = f64::from(ROUNDS) * case.calls() as f64;
-        let per_call =
-            |best: &Duration| best.saturating_sub(clock.best[&None]).as_nanos() as f64 / calls;
-        for (&cores, c_best) in &c.best {
-            ratios.extend(ours.iter().filter_map(|(layer, entrant)| {
-                let (c_ns, rust_ns) = (per_call(c_best), per_call(entrant.best.get(&cores)?));
-                Some(Ratio { case: *case, layer: *layer, cores, c_ns, rust_ns })
-            }));
-        }
+    fn ratios(self) -> impl Iterator<Item = Ratio> {
+        let ratio = |&(c_ns, rust_ns): &(f64, f64)| c_ns / rust_ns;
+        self.times.into_iter().filter_map(move |((cores, layer), mut times)| {
+            times.sort_by(|a, b| ratio(a).total_cmp(&ratio(b)));
+            let spread = [ratio(times.first()?), ratio(times.last()?)];
+            let (c_ns, rust_ns) = times[(times.len() - 1) / 2];
+            Some(Ratio { case: self.case, layer: Layer::RUST[layer], cores, c_ns, rust_ns, spread })
+        })
     }
-    Ok(ratios)
 }
 
 /// The middle value, or the lower of two.

@@ -8,32 +8,34 @@ use ipath::{cq, rq};
 
 use crate::bare::{Bare, Program, scatter_lists};
 use crate::device::Device;
+use crate::schedule::Pick;
 use crate::stream::Patience;
 use crate::{Case, DEPTH, Queue, Workload, forget_registers, stand_in};
 
 struct Rings {
     cq: cq::Reader,
     /// A queue pair's ring and an SRQ's are the same.
-    rq: rq::Writer,
+    rqs: Vec<rq::Writer>,
     sq: raw::SendQueue,
+    /// The memory of each request.
+    lists: Vec<&'static [Sge]>,
     receives: Vec<RecvRequest<'static>>,
     sends: Vec<SendRequest<'static>>,
-    again: Vec<RecvRequest<'static>>,
 }
 
 pub(crate) fn open(case: Case) -> Result<impl Workload> {
     let lists: &[Sge] = scatter_lists(case).leak();
-    let lists = (0..).zip(lists.chunks(case.sges().into()));
     Bare::new(case, |device| {
+        // SAFETY: this is the ring's one writer, and the device follows no address.
+        let rqs = device.rqs.iter().map(|it| unsafe { rq::Writer::new(it.ring.clone()) });
         Ok(Rings {
             // SAFETY: this is the ring's one reader.
             cq: unsafe { cq::Reader::new(device.cq.ring.clone()) }?,
-            // SAFETY: this is the ring's one writer, and the device follows no address.
-            rq: unsafe { rq::Writer::new(device.rqs[0].ring.clone()) }?,
+            rqs: rqs.collect::<Result<_, _>>()?,
             sq: send_queue()?,
-            receives: lists.clone().map(|(id, sges)| RecvRequest { id, sges }).collect(),
-            sends: lists.map(|(id, sges)| SendRequest::new(id, Operation::Send, sges)).collect(),
-            again: Vec::with_capacity(case.batch()),
+            lists: lists.chunks(case.sges().into()).collect(),
+            receives: Vec::with_capacity(case.batch()),
+            sends: Vec::with_capacity(case.batch()),
         })
     })
 }
@@ -42,7 +44,8 @@ fn send_queue() -> Result<raw::SendQueue> {
     // SAFETY: the CQ is made first, on a device whose rings nothing else uses.
     let context = unsafe { stand_in::open(&Device::new(Case::PollEmpty)?) }?;
     let cq = raw::CompletionQueue::new(&context, &CqOptions::new(DEPTH as u32))?;
-    let qp = raw::QueuePair::new(&context.create_pd()?, &QpOptions::rc(), &cq, &cq, None)?;
+    let options = QpOptions::rc().send_depth(DEPTH as u32).recv_depth(DEPTH as u32);
+    let qp = raw::QueuePair::new(&context.create_pd()?, &options, &cq, &cq, None)?;
     qp.modify(&QpChange::to(QpState::RTS))?;
     Ok(qp.send)
 }
@@ -55,28 +58,28 @@ impl Program for Rings {
         }
     }
 
-    fn post(&mut self, queue: Queue, batch: usize) {
-        let Self { rq, sq, receives, sends, .. } = self;
+    fn post(&mut self, queue: Queue, batch: usize, picks: &[Pick]) {
         match (queue, batch) {
-            (Queue::Send, _) => send(sq, sends, batch),
-            (_, 1) => post_singly(rq, receives),
-            _ => post_batches(rq, receives, batch),
+            (Queue::Send, _) => self.send(batch),
+            (_, 1) if self.rqs.len() == 1 => self.post_singly(picks, |_| 0),
+            (_, 1) => self.post_singly(picks, |pick| pick.qp.into()),
+            _ => self.post_batches(batch),
         }
     }
 
     fn stream(&mut self, mut total: usize, max: usize) -> u64 {
-        let Self { cq, rq, receives, again, .. } = self;
+        let Self { cq, rqs, lists, receives: again, .. } = self;
         let (mut unposted, mut sum, mut patience) = (total - DEPTH, 0, Patience::default());
         while total > 0 {
             again.clear();
             let polled = cq.poll(max, |wc| {
                 sum += read(wc);
-                again.push(receives[wc.wr_id as usize]);
+                again.push(RecvRequest { id: wc.wr_id, sges: lists[wc.wr_id as usize] });
             });
             let count = polled.expect("the ring is sound");
             let posts = count.min(unposted);
             if posts > 0 {
-                assert_eq!(rq.post_batch(&again[..posts]), Ok(posts));
+                assert_eq!(rqs[0].post_batch(&again[..posts]), Ok(posts));
             }
             (total, unposted) = (total - count, unposted - posts);
             patience.note(count);
@@ -86,28 +89,42 @@ impl Program for Rings {
 }
 
 // Each loop is a function of its own, as the other layers' are.
-#[inline(never)]
-fn post_singly(rq: &mut rq::Writer, receives: &[RecvRequest<'_>]) {
-    for request in receives {
-        forget_registers(rq);
-        rq.post(request.id, request.sges).expect("the ring has room");
+impl Rings {
+    #[inline(never)]
+    fn post_singly(&mut self, picks: &[Pick], queue: impl Fn(&Pick) -> usize) {
+        for (id, (sges, pick)) in self.lists.iter().zip(picks).enumerate() {
+            forget_registers(&mut self.rqs);
+            self.rqs[queue(pick)].post(id as u64, sges).expect("the ring has room");
+        }
     }
-}
 
-#[inline(never)]
-fn post_batches(rq: &mut rq::Writer, receives: &[RecvRequest<'_>], batch: usize) {
-    for batch in receives.chunks(batch) {
-        forget_registers(rq);
-        rq.post_batch(batch).expect("the ring has room");
+    #[inline(never)]
+    fn post_batches(&mut self, batch: usize) {
+        for (first, lists) in (0..).step_by(batch).zip(self.lists.chunks(batch)) {
+            forget_registers(&mut self.rqs);
+            self.receives.clear();
+            self.receives.extend(
+                lists
+                    .iter()
+                    .enumerate()
+                    .map(|(n, sges)| RecvRequest { id: first + n as u64, sges }),
+            );
+            self.rqs[0].post_batch(&self.receives).expect("the ring has room");
+        }
     }
-}
 
-#[inline(never)]
-fn send(sq: &mut raw::SendQueue, sends: &[SendRequest<'_>], batch: usize) {
-    for batch in sends.chunks(batch) {
-        forget_registers(sq);
-        // SAFETY: the device follows no address.
-        unsafe { sq.post(batch) }.expect("the queue takes any number");
+    #[inline(never)]
+    fn send(&mut self, batch: usize) {
+        for (first, lists) in (0..).step_by(batch).zip(self.lists.chunks(batch)) {
+            forget_registers(&mut self.sq);
+            let request = |(n, sges): (usize, &&'static [Sge])| {
+                SendRequest::new(first + n as u64, Operation::Send, sges)
+            };
+            self.sends.clear();
+            self.sends.extend(lists.iter().enumerate().map(request));
+            // SAFETY: the device follows no address.
+            unsafe { self.sq.post(&self.sends) }.expect("the queue takes any number");
+        }
     }
 }
 

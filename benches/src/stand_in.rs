@@ -79,11 +79,13 @@ impl StandIn {
                     reply(core, &CreateSrqResp { max_wr: depth, max_sge: 1, ..Default::default() });
                 }
                 Opcode::CreateQp => {
+                    let CreateQp { max_send_wr, max_recv_wr, max_recv_sge, .. } =
+                        request.command()?;
                     let qp = CreateQpResp {
-                        max_send_wr: depth,
-                        max_recv_wr: depth,
+                        max_send_wr,
+                        max_recv_wr,
                         max_send_sge: 1,
-                        max_recv_sge: request.command::<CreateQp>()?.max_recv_sge,
+                        max_recv_sge,
                         ..Default::default()
                     };
                     reply(core, &qp);

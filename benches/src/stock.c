@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 #include <pthread.h>
 #include <sched.h>
+#include <stdbool.h>
 #include <stdlib.h>
 
 #define PASTE(a, b) a##b
@@ -14,7 +15,7 @@ int PROVIDER(ipath_post_recv)(struct ibv_qp *, struct ibv_recv_wr *, struct ibv_
 int PROVIDER(ipath_post_srq_recv)(struct ibv_srq *, struct ibv_recv_wr *, struct ibv_recv_wr **);
 int PROVIDER(ibv_cmd_post_send)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
 
-enum { MAX_POLL = 64, MAX_DEPTH = 256, PATIENCE = 4096 };
+enum { MAX_POLL = 64, MAX_BATCH = 16, PATIENCE = 4096 };
 
 /* Laid out as the provider's struct ipath_rq. */
 struct rq {
@@ -22,6 +23,18 @@ struct rq {
 	pthread_spinlock_t lock;
 	uint32_t slots;
 	uint32_t max_sge;
+};
+
+/* Laid out as its struct ipath_qp. */
+struct qp {
+	struct ibv_qp public;
+	struct rq rq;
+};
+
+/* Where one request goes. */
+struct pick {
+	uint16_t qp;
+	bool is_send;
 };
 
 struct stock {
@@ -32,20 +45,15 @@ struct stock {
 		void *ring;
 		pthread_spinlock_t lock;
 	} cq;
-	/* Laid out as its struct ipath_qp. */
-	struct {
-		struct ibv_qp public;
-		struct rq rq;
-	} qp;
+	struct qp *qps;
 	/* Laid out as its struct ipath_srq. */
 	struct {
 		struct ibv_srq public;
 		struct rq rq;
 	} srq;
 	uint32_t depth;
+	uint32_t sges;
 	struct ibv_sge *lists;
-	struct ibv_recv_wr requests[MAX_DEPTH];
-	struct ibv_send_wr sends[MAX_DEPTH];
 };
 
 static void (*write_command)(const void *, size_t);
@@ -62,16 +70,18 @@ int PREFIXED(__wrap_, PROVIDER(_execute_cmd_write))(struct ibv_context *context,
 	return 0;
 }
 
-/* `lists` holds `sges` entries for each of `depth` requests, which are linked `batch` at a time. */
-struct stock *stock_open(void *cq_ring, void *rq_ring, uint32_t depth, uint32_t batch,
-			 uint32_t sges, struct ibv_sge *lists, void (*write)(const void *, size_t))
+/* `lists` holds `sges` entries for each of a round's `depth` requests. */
+struct stock *stock_open(void *cq_ring, uint32_t depth, void **rq_rings, uint32_t queues,
+			 uint32_t queue_depth, uint32_t sges, struct ibv_sge *lists,
+			 void (*write)(const void *, size_t))
 {
 	struct stock *stock = calloc(1, sizeof(*stock));
 
-	if (!stock || depth > MAX_DEPTH || depth % batch)
+	if (!stock || !(stock->qps = calloc(queues, sizeof(*stock->qps))))
 		abort();
 	__atomic_store_n(&write_command, write, __ATOMIC_RELAXED);
 	stock->depth = depth;
+	stock->sges = sges;
 	stock->lists = lists;
 	stock->context.ops.poll_cq = PROVIDER(ipath_poll_cq);
 	stock->context.ops.post_recv = PROVIDER(ipath_post_recv);
@@ -83,34 +93,22 @@ struct stock *stock_open(void *cq_ring, void *rq_ring, uint32_t depth, uint32_t 
 	stock->cq.ring = cq_ring;
 	pthread_spin_init(&stock->cq.lock, PTHREAD_PROCESS_PRIVATE);
 
-	stock->qp.public.context = &stock->context;
-	stock->qp.public.qp_type = IBV_QPT_RC;
-	stock->srq.public.context = &stock->context;
-	stock->srq.rq = stock->qp.rq = (struct rq){ .ring = rq_ring, .slots = depth + 1, .max_sge = sges };
-	pthread_spin_init(&stock->qp.rq.lock, PTHREAD_PROCESS_PRIVATE);
-	pthread_spin_init(&stock->srq.rq.lock, PTHREAD_PROCESS_PRIVATE);
+	for (uint32_t n = 0; n < queues; n++) {
+		struct qp *qp = &stock->qps[n];
 
-	for (uint32_t n = 0; n < depth; n++) {
-		stock->requests[n] = (struct ibv_recv_wr){
-			.wr_id = n,
-			.next = (n + 1) % batch ? &stock->requests[n + 1] : NULL,
-			.sg_list = &lists[n * sges],
-			.num_sge = sges,
-		};
-		stock->sends[n] = (struct ibv_send_wr){
-			.wr_id = n,
-			.next = (n + 1) % batch ? &stock->sends[n + 1] : NULL,
-			.sg_list = &lists[n * sges],
-			.num_sge = sges,
-			.opcode = IBV_WR_SEND,
-			.send_flags = IBV_SEND_SIGNALED,
-		};
+		qp->public.context = &stock->context;
+		qp->public.qp_type = IBV_QPT_RC;
+		qp->rq = (struct rq){ .ring = rq_rings[n], .slots = queue_depth + 1, .max_sge = sges };
+		pthread_spin_init(&qp->rq.lock, PTHREAD_PROCESS_PRIVATE);
 	}
+	stock->srq.public.context = &stock->context;
+	stock->srq.rq = stock->qps->rq;
 	return stock;
 }
 
 void stock_close(struct stock *stock)
 {
+	free(stock->qps);
 	free(stock);
 }
 
@@ -133,31 +131,67 @@ uint64_t stock_poll(struct stock *stock, uint32_t calls, uint32_t max)
 	return sum;
 }
 
-void stock_post(struct stock *stock, uint32_t batch)
+/* Builds the list of `batch` receives from the round's `first`th. */
+static inline struct ibv_recv_wr *receives(struct stock *stock, struct ibv_recv_wr *list,
+					   uint32_t first, uint32_t batch)
 {
-	struct ibv_recv_wr *refused;
+	for (uint32_t n = 0, sges = stock->sges; n < batch; n++)
+		list[n] = (struct ibv_recv_wr){ first + n, &list[n + 1], &stock->lists[(first + n) * sges], sges };
+	list[batch - 1].next = NULL;
+	return list;
+}
 
-	for (uint32_t n = 0, depth = stock->depth; n < depth; n += batch)
-		if (ibv_post_recv(&stock->qp.public, &stock->requests[n], &refused))
+void stock_post(struct stock *stock, uint32_t batch, const struct pick *picks)
+{
+	struct ibv_recv_wr list[MAX_BATCH], *refused;
+	uint32_t depth = stock->depth;
+
+	if (batch > MAX_BATCH)
+		abort();
+	/* A program that posts singly has no loop to build a list. */
+	for (uint32_t n = 0; n < depth && batch == 1; n++)
+		if (ibv_post_recv(&stock->qps[picks[n].qp].public, receives(stock, list, n, 1), &refused))
+			abort();
+	for (uint32_t n = 0; n < depth && batch > 1; n += batch)
+		if (ibv_post_recv(&stock->qps->public, receives(stock, list, n, batch), &refused))
 			abort();
 }
 
 void stock_post_srq(struct stock *stock, uint32_t batch)
 {
-	struct ibv_recv_wr *refused;
+	struct ibv_recv_wr list[MAX_BATCH], *refused;
+	uint32_t depth = stock->depth;
 
-	for (uint32_t n = 0, depth = stock->depth; n < depth; n += batch)
-		if (ibv_post_srq_recv(&stock->srq.public, &stock->requests[n], &refused))
+	if (batch > MAX_BATCH)
+		abort();
+	for (uint32_t n = 0; n < depth && batch == 1; n++)
+		if (ibv_post_srq_recv(&stock->srq.public, receives(stock, list, n, 1), &refused))
+			abort();
+	for (uint32_t n = 0; n < depth && batch > 1; n += batch)
+		if (ibv_post_srq_recv(&stock->srq.public, receives(stock, list, n, batch), &refused))
 			abort();
 }
 
 void stock_post_send(struct stock *stock, uint32_t batch)
 {
-	struct ibv_send_wr *refused;
+	/* It is cleared once, and then only the members that a send uses are set. */
+	struct ibv_send_wr list[MAX_BATCH] = { 0 }, *refused;
 
-	for (uint32_t n = 0, depth = stock->depth; n < depth; n += batch)
-		if (ibv_post_send(&stock->qp.public, &stock->sends[n], &refused))
+	if (batch > MAX_BATCH)
+		abort();
+	for (uint32_t first = 0, depth = stock->depth; first < depth; first += batch) {
+		for (uint32_t n = 0; n < batch; n++) {
+			list[n].wr_id = first + n;
+			list[n].next = &list[n + 1];
+			list[n].sg_list = &stock->lists[first + n];
+			list[n].num_sge = 1;
+			list[n].opcode = IBV_WR_SEND;
+			list[n].send_flags = IBV_SEND_SIGNALED;
+		}
+		list[batch - 1].next = NULL;
+		if (ibv_post_send(&stock->qps->public, list, &refused))
 			abort();
+	}
 }
 
 /* Every request has been posted once. Returns the sum of the fields read. */
@@ -182,7 +216,7 @@ uint64_t stock_stream(struct stock *stock, uint32_t total, uint32_t max)
 		}
 		if (posts) {
 			again[posts - 1].next = NULL;
-			if (ibv_post_recv(&stock->qp.public, again, &refused))
+			if (ibv_post_recv(&stock->qps->public, again, &refused))
 				abort();
 		}
 		total -= count;

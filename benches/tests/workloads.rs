@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use benches::{Case, Layer, STOCK};
+use benches::{Case, Kind, Layer, STOCK};
 use ibkit_testing::needs::Missing;
 use ibkit_testing::require;
 use serde_json::Value;
@@ -24,7 +24,18 @@ fn every_layer_gives_the_result_of_c() {
             match case {
                 Case::PollEmpty => assert_eq!(counts, (0, 0, 0)),
                 // Ids from 0 to 255, and four times the lengths from 1 to 64.
-                Case::Poll { .. } => assert_eq!(counts, (32640 + 4 * 2080, 0, 0)),
+                Case::Poll { kind: Kind::Receives, .. } => {
+                    assert_eq!(counts, (32640 + 4 * 2080, 0, 0))
+                }
+                Case::Poll { kind: Kind::Sends, .. } => {
+                    assert_eq!(counts, (32640 + 256 * 64, 0, 0))
+                }
+                Case::Poll { .. } => {
+                    assert!(
+                        (32640 + 4 * 2080 + 1..32640 + 256 * 64).contains(&counts.0),
+                        "{counts:?}"
+                    );
+                }
                 Case::Stream => assert_eq!(counts, (16 * (32640 + 4 * 2080), 0, 0)),
                 Case::Post { sges, .. } => assert_eq!(counts, (0, 256, 256 * usize::from(sges))),
             }
@@ -50,8 +61,8 @@ fn ratios_prints_a_row_for_each_case_and_layer() {
     // A stream has rows only for a placement of its threads that lasted.
     let on_one_core = rows.iter().filter(|row| row["cores"].is_null());
     assert_eq!(on_one_core.count(), 3 * (Case::ALL.len() - 1));
-    assert_eq!([&rows[22]["case"], &rows[22]["layer"]], ["post-1x4", "safe"]);
-    for key in ["c_ns", "rust_ns", "ratio"] {
-        assert!(rows[22][key].is_number(), "{key}");
-    }
+    let row = rows.iter().find(|row| row["case"] == "poll-16-of-1024" && row["layer"] == "safe");
+    let row = row.unwrap();
+    assert!(row["c_ns"].is_number() && row["rust_ns"].is_number(), "{row}");
+    assert!([&row["spread"][0], &row["ratio"], &row["spread"][1]].map(Value::as_f64).is_sorted());
 }

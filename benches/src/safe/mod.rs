@@ -7,28 +7,19 @@ use std::mem::take;
 use std::sync::Mutex;
 
 use anyhow::Result;
-use ib_verbs::{Buffer, Completion, CompletionQueue, QpChange, QpOptions, QpState};
+use ib_verbs::{Buffer, Completion, QpChange, QpOptions, QpState};
 
-use self::queues::{Holder, Inlet, Queues};
+use self::queues::{Holder, Queues, Receives, Sends, SharedReceives, Target};
 use crate::device::{Device, SEGMENT};
+use crate::schedule::Pick;
 use crate::stream::{Patience, Remote};
 use crate::{Case, DEPTH, Outcome, Placement, Queue, Workload, forget_registers, stand_in};
 
-type Request<H> = <<H as Holder>::Inlet as Inlet>::Request;
-
-struct Safe<H: Holder> {
+struct Safe<H> {
     queues: H,
-    /// Further queues on the same CQ.
-    others: Vec<H::Inlet>,
-    /// The next round's requests, if they are posted in batches.
-    batches: Vec<Vec<Request<H>>>,
-    rig: Rig,
-}
-
-/// What does not depend on the sort of queue.
-struct Rig {
     device: Remote,
     case: Case,
+    picks: Vec<Pick>,
     /// A place for each buffer, which is empty while that is posted.
     pool: Vec<Buffer>,
     sum: u64,
@@ -38,82 +29,77 @@ pub(crate) fn open(case: Case, locked: bool) -> Result<Box<dyn Workload>> {
     let device = Device::new(case)?;
     // SAFETY: the CQ is made first, and only drained ids are ever completed.
     let context = unsafe { stand_in::open(&device) }?;
-    let (pd, mut cq) = (context.create_pd()?, context.create_cq(DEPTH as u32)?);
+    let (pd, cq) = (context.create_pd()?, context.create_cq(DEPTH as u32)?);
 
     let sges = usize::from(case.sges());
     let mut segments = pd.buffers(DEPTH * sges, SEGMENT)?.into_iter();
     let pool = (0..DEPTH).filter_map(|_| segments.by_ref().take(sges).reduce(Buffer::chain));
-    let rig = Rig { pool: pool.collect(), device: Remote::new(device), case, sum: 0 };
 
-    let mut qp = || pd.create_qp(&QpOptions::rc().recv_sges(sges as u32), &mut cq);
-    Ok(match case.queues() {
-        (Queue::Receive, count) => {
-            let queues = (0..count).map(|_| Ok(qp()?.recv)).collect::<Result<_>>()?;
-            rig.with(queues, cq, locked)
-        }
-        (Queue::Shared, _) => rig.with(vec![pd.create_srq(DEPTH as u32, 1, &mut cq)?], cq, locked),
-        (Queue::Send, _) => {
-            let qp = qp()?;
+    let mut queues = Queues { qps: Vec::new(), srqs: Vec::new(), cq };
+    let options = QpOptions::rc().send_depth(case.depth()).recv_depth(case.depth());
+    for _ in 0..case.queues() {
+        if let Case::Post { queue: Queue::Shared, .. } = case {
+            queues.srqs.push(pd.create_srq(case.depth(), 1, &mut queues.cq)?);
+        } else {
+            let qp = pd.create_qp(&options.clone().recv_sges(sges as u32), &mut queues.cq)?;
             qp.modify(&QpChange::to(QpState::RTS))?;
-            rig.with(vec![qp.send], cq, locked)
+            queues.qps.push(qp);
         }
+    }
+    let (device, picks, pool) = (Remote::new(device), Vec::new(), pool.collect());
+    Ok(match locked {
+        true => Box::new(Safe { queues: Mutex::new(queues), device, case, picks, pool, sum: 0 }),
+        false => Box::new(Safe { queues, device, case, picks, pool, sum: 0 }),
     })
 }
 
-impl Rig {
-    fn with<I: Inlet>(
-        self,
-        mut others: Vec<I>,
-        cq: CompletionQueue,
-        locked: bool,
-    ) -> Box<dyn Workload> {
-        let queues = Queues { inlet: others.remove(0), cq };
-        let batches = match self.case {
-            Case::Post { requests: 2.., .. } => self.case.calls(),
-            _ => 0,
-        };
-        let batches = (0..batches).map(|_| Vec::new()).collect();
-        match locked {
-            true => Box::new(Safe { queues: Mutex::new(queues), others, batches, rig: self }),
-            false => Box::new(Safe { queues, others, batches, rig: self }),
+impl<H: Holder> Safe<H> {
+    fn post<T: Target>(&mut self, batch: usize) {
+        match (batch, self.case.queues()) {
+            (1, 1) => self.post_singly::<T>(|_| 0),
+            (1, _) => self.post_singly::<T>(|pick| pick.qp.into()),
+            _ => self.post_batches::<T>(batch),
         }
     }
-}
 
-impl<H: Holder> Safe<H> {
     /// Posts every buffer in a call of its own, with its place in the pool as its tag.
     #[inline(never)]
-    fn post_singly(&mut self) {
-        for (tag, place) in self.rig.pool.iter_mut().enumerate() {
+    fn post_singly<T: Target>(&mut self, queue: impl Fn(&Pick) -> usize) {
+        for (tag, (place, pick)) in self.pool.iter_mut().zip(&self.picks).enumerate() {
             forget_registers(&mut self.queues);
-            let Queues { inlet, cq } = &mut *self.queues.hold();
-            inlet.post(cq, H::Inlet::request(take(place), tag as u64));
-        }
-    }
-
-    /// Likewise, to each queue in turn.
-    fn post_in_turn(&mut self) {
-        let Queues { inlet, cq } = &mut *self.queues.hold();
-        let mut inlets: Vec<_> = [inlet].into_iter().chain(&mut self.others).collect();
-        for (tag, place) in self.rig.pool.iter_mut().enumerate() {
-            let turn = tag % inlets.len();
-            inlets[turn].post(cq, H::Inlet::request(take(place), tag as u64));
+            T::post(&mut self.queues.hold(), queue(pick), T::request(take(place), tag as u64));
         }
     }
 
     #[inline(never)]
-    fn post_batches(&mut self) {
-        for batch in &mut self.batches {
+    fn post_batches<T: Target>(&mut self, batch: usize) {
+        let mut requests = Vec::with_capacity(batch);
+        for (first, places) in (0..).step_by(batch).zip(self.pool.chunks_mut(batch)) {
             forget_registers(&mut self.queues);
-            let Queues { inlet, cq } = &mut *self.queues.hold();
-            inlet.post_batch(cq, batch);
+            let request = |(n, place): (usize, _)| T::request(take(place), first + n as u64);
+            requests.extend(places.iter_mut().enumerate().map(request));
+            T::post_batch(&mut self.queues.hold(), &mut requests);
+        }
+    }
+
+    /// Posts the requests that a round's polls will find, off the clock.
+    fn post_picks(&mut self) {
+        let queues = &mut self.queues.hold();
+        for ((tag, place), pick) in (0..).zip(&mut self.pool).zip(&self.picks) {
+            place.set_len(SEGMENT).expect("that is the capacity");
+            match pick.is_send {
+                true => Sends::post(queues, pick.qp.into(), Sends::request(take(place), tag)),
+                false => {
+                    Receives::post(queues, pick.qp.into(), Receives::request(take(place), tag))
+                }
+            }
         }
     }
 
     #[inline(never)]
     fn poll_singly(&mut self) -> u64 {
         let mut sum = 0;
-        for place in &mut self.rig.pool {
+        for place in &mut self.pool {
             forget_registers(&mut self.queues);
             let polled = self.queues.hold().cq.poll();
             if let Some(completion) = polled.expect("the ring is sound") {
@@ -126,7 +112,7 @@ impl<H: Holder> Safe<H> {
     #[inline(never)]
     fn poll_batches(&mut self, max: usize) -> u64 {
         let mut sum = 0;
-        for places in self.rig.pool.chunks_mut(max) {
+        for places in self.pool.chunks_mut(max) {
             forget_registers(&mut self.queues);
             let mut places = places.iter_mut();
             let polled = self.queues.hold().cq.poll_batch(max, |completion| {
@@ -148,14 +134,13 @@ impl<H: Holder> Safe<H> {
                 let (tag, buffer) = (completion.tag(), consume(completion, &mut sum));
                 if unposted > 0 {
                     unposted -= 1;
-                    again.push(H::Inlet::request(buffer, tag));
+                    again.push(Receives::request(buffer, tag));
                 } else {
-                    self.rig.pool[tag as usize] = buffer;
+                    self.pool[tag as usize] = buffer;
                 }
             });
             if !again.is_empty() {
-                let Queues { inlet, cq } = &mut *self.queues.hold();
-                inlet.post_batch(cq, &mut again);
+                Receives::post_batch(&mut self.queues.hold(), &mut again);
             }
             let count = polled.expect("the ring is sound");
             total -= count;
@@ -175,49 +160,44 @@ fn consume(completion: Completion, sum: &mut u64) -> Buffer {
 
 impl<H: Holder> Workload for Safe<H> {
     fn prepare(&mut self) {
-        let case = self.rig.case;
-        match case {
+        self.picks = self.device.here().begin_round();
+        match self.case {
             Case::Poll { .. } => {
-                self.post_in_turn();
-                let device = self.rig.device.here();
+                self.post_picks();
+                let device = self.device.here();
                 let ids = device.drain().ids;
                 device.complete(ids);
             }
             Case::Stream => {
-                self.post_in_turn();
-                self.rig.device.send_off(case);
+                self.post_picks();
+                self.device.send_off(self.case);
             }
-            _ => {
-                let pool = (0..).zip(&mut self.rig.pool);
-                let mut requests = pool.map(|(tag, place)| H::Inlet::request(take(place), tag));
-                self.batches
-                    .iter_mut()
-                    .for_each(|it| it.extend(requests.by_ref().take(case.batch())));
-            }
+            _ => {}
         }
     }
 
     fn run(&mut self) {
-        match self.rig.case {
-            Case::PollEmpty | Case::Poll { completions: 1, .. } => {
-                self.rig.sum = self.poll_singly()
+        match self.case {
+            Case::PollEmpty | Case::Poll { completions: 1, .. } => self.sum = self.poll_singly(),
+            Case::Poll { completions, .. } => self.sum = self.poll_batches(completions),
+            Case::Post { queue: Queue::Receive, requests, .. } => self.post::<Receives>(requests),
+            Case::Post { queue: Queue::Shared, requests, .. } => {
+                self.post::<SharedReceives>(requests)
             }
-            Case::Poll { completions, .. } => self.rig.sum = self.poll_batches(completions),
-            Case::Post { requests: 1, .. } => self.post_singly(),
-            Case::Post { .. } => self.post_batches(),
+            Case::Post { queue: Queue::Send, requests, .. } => self.post::<Sends>(requests),
             case @ Case::Stream => {
-                self.rig.device.start();
-                self.rig.sum = self.stream(case.calls(), case.batch());
+                self.device.start();
+                self.sum = self.stream(case.calls(), case.batch());
             }
         }
     }
 
     fn finish(&mut self) -> Outcome {
         // The device sees the queue's own ids, and completing them brings back the program's.
-        let Rig { device, pool, sum, .. } = &mut self.rig;
+        let Self { queues, device, pool, sum, .. } = self;
         let mut outcome = device.here().drain();
         device.here().complete(outcome.ids.drain(..));
-        let polled = self.queues.hold().cq.poll_batch(DEPTH, |completion| {
+        let polled = queues.hold().cq.poll_batch(DEPTH, |completion| {
             let tag = completion.tag();
             outcome.ids.push(tag);
             pool[tag as usize] = consume(completion, &mut 0);
@@ -227,6 +207,6 @@ impl<H: Holder> Workload for Safe<H> {
     }
 
     fn placement(&self) -> Option<Placement> {
-        self.rig.device.placement
+        self.device.placement
     }
 }

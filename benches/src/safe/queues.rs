@@ -1,24 +1,32 @@
-//! The sorts of safe queue, and the two ways to hold one, so that one workload serves them all.
+//! The sorts of safe queue, and the two ways to hold them, so that one workload serves them all.
 
 use std::ops::DerefMut;
 use std::sync::Mutex;
 
-use ib_verbs::{
-    Buffer, CompletionQueue, Receive, RecvQueue, Request, SendQueue, SharedReceiveQueue,
-};
+use ib_verbs::{Buffer, CompletionQueue, QueuePair, Receive, Request, SharedReceiveQueue};
 
-/// A queue that takes buffers. Its methods panic if it refuses them.
-pub(super) trait Inlet: 'static {
+/// A CQ and the work queues that complete on it.
+pub(super) struct Queues {
+    pub(super) qps: Vec<QueuePair>,
+    pub(super) srqs: Vec<SharedReceiveQueue>,
+    pub(super) cq: CompletionQueue,
+}
+
+/// A sort of work queue. Its methods panic if the queue refuses a request.
+pub(super) trait Target {
     type Request;
 
     fn request(buffer: Buffer, tag: u64) -> Self::Request;
-    fn post(&mut self, cq: &mut CompletionQueue, request: Self::Request);
-    fn post_batch(&mut self, cq: &mut CompletionQueue, requests: &mut Vec<Self::Request>);
+    fn post(queues: &mut Queues, index: usize, request: Self::Request);
+    /// Posts to the first queue.
+    fn post_batch(queues: &mut Queues, requests: &mut Vec<Self::Request>);
 }
 
-macro_rules! inlets {
-    ($($queue:ident takes $request:ty;)*) => {$(
-        impl Inlet for $queue {
+macro_rules! targets {
+    ($($name:ident: $list:ident $(.$half:ident)? takes $request:ty;)*) => {$(
+        pub(super) struct $name;
+
+        impl Target for $name {
             type Request = $request;
 
             #[inline(always)]
@@ -27,52 +35,40 @@ macro_rules! inlets {
             }
 
             #[inline(always)]
-            fn post(&mut self, cq: &mut CompletionQueue, request: $request) {
-                $queue::post(self, cq, request).expect("the queue has room");
+            fn post(Queues { $list, cq, .. }: &mut Queues, index: usize, request: $request) {
+                $list[index]$(.$half)?.post(cq, request).expect("the queue has room");
             }
 
             #[inline(always)]
-            fn post_batch(&mut self, cq: &mut CompletionQueue, requests: &mut Vec<$request>) {
-                $queue::post_batch(self, cq, requests).expect("the queue has room");
+            fn post_batch(Queues { $list, cq, .. }: &mut Queues, requests: &mut Vec<$request>) {
+                $list[0]$(.$half)?.post_batch(cq, requests).expect("the queue has room");
             }
         }
     )*};
 }
 
-inlets! {
-    RecvQueue takes Receive;
-    SharedReceiveQueue takes Receive;
-    SendQueue takes Request<'static>;
-}
-
-/// A queue and its CQ.
-pub(super) struct Queues<I> {
-    pub(super) inlet: I,
-    pub(super) cq: CompletionQueue,
+targets! {
+    Receives: qps.recv takes Receive;
+    SharedReceives: srqs takes Receive;
+    Sends: qps.send takes Request<'static>;
 }
 
 /// What a call goes through to reach the queues.
 pub(super) trait Holder: 'static {
-    type Inlet: Inlet;
-
-    fn hold(&mut self) -> impl DerefMut<Target = Queues<Self::Inlet>>;
+    fn hold(&mut self) -> impl DerefMut<Target = Queues>;
 }
 
-impl<I: Inlet> Holder for Queues<I> {
-    type Inlet = I;
-
+impl Holder for Queues {
     #[inline(always)]
     fn hold(&mut self) -> impl DerefMut<Target = Self> {
         self
     }
 }
 
-impl<I: Inlet> Holder for Mutex<Queues<I>> {
-    type Inlet = I;
-
+impl Holder for Mutex<Queues> {
     #[inline(always)]
     #[expect(clippy::mut_mutex_lock, reason = "the lock is what is measured")]
-    fn hold(&mut self) -> impl DerefMut<Target = Queues<I>> {
+    fn hold(&mut self) -> impl DerefMut<Target = Queues> {
         self.lock().expect("nothing has panicked")
     }
 }

@@ -1,8 +1,9 @@
 //! The polling end of a CQ, which shows CQEs where they lie.
 
-use std::fmt;
+use std::ptr::NonNull;
+use std::{fmt, mem};
 
-use crate::ring::{Consumer, Slots};
+use crate::ring::Consumer;
 use crate::{Error, Result, rarely};
 use ib_uverbs::abi::Wc;
 
@@ -32,14 +33,16 @@ enum Source {
 }
 
 impl Completions {
-    /// The end of a ring whose slots each begin with a [`Wc`].
+    /// The end of a ring whose slots each begin with a [`Wc`]. If they hold more than that, the
+    /// CQEs are copied out.
     ///
     /// # Panics
     ///
-    /// If the slots are smaller than that.
+    /// If the slots are smaller.
     pub fn ring(ring: Consumer) -> Self {
-        assert!(ring.ring().stride() >= size_of::<Wc>(), "a slot must hold a completion");
-        Self(Source::Ring(ring))
+        let stride = ring.ring().stride();
+        assert!(stride >= size_of::<Wc>(), "a slot must hold a completion");
+        if stride == size_of::<Wc>() { Self(Source::Ring(ring)) } else { Self::calls(Padded(ring)) }
     }
 
     /// An end that calls the provider.
@@ -48,19 +51,30 @@ impl Completions {
         Self(Source::Calls(Box::new(calls), CqeBuffer { wcs, ..CqeBuffer::default() }))
     }
 
-    /// Up to `max` of the oldest CQEs, unless it takes a [`fetch`](Self::fetch) to find out.
+    /// Up to `max` of the oldest CQEs that are at hand. If there are none and the CQ is not known
+    /// to be empty, it takes a [`fetch`](Self::fetch) to find out.
     #[inline(always)]
-    pub fn peek(&mut self, max: usize) -> Option<Cqes<'_>> {
+    pub fn peek(&mut self, max: usize) -> Cqes<'_> {
         match &mut self.0 {
-            Source::Ring(ring) => Some(Cqes::new(ring.peek(max).ok()?, Owner::Ring(ring))),
-            Source::Calls(_, buffer) => buffer.peek(max),
+            Source::Ring(ring) => Cqes::of_ring(ring, max).unwrap_or_default(),
+            Source::Calls(_, buffer) => {
+                rarely();
+                buffer.peek(max)
+            }
         }
+    }
+
+    /// As [`peek`](Self::peek), but there are none unless they lie in the adapter's own ring.
+    #[inline(always)]
+    pub fn peek_ring(&mut self, max: usize) -> Option<Cqes<'_>> {
+        let Source::Ring(ring) = &mut self.0 else { return None };
+        Cqes::of_ring(ring, max)
     }
 
     /// Asks the device for up to `max` CQEs if none are at hand, and says whether there are any.
     pub fn fetch(&mut self, max: usize) -> Result<bool> {
         match &mut self.0 {
-            Source::Ring(ring) => Ok(ring.peek(1)?.len() > 0),
+            Source::Ring(ring) => Ok(ring.peek(1)?.1 > 0),
             Source::Calls(calls, buffer) => {
                 if buffer.is_empty() {
                     let asked = max.min(BATCH);
@@ -83,19 +97,38 @@ impl Completions {
             {
                 return calls.poll(out);
             }
-            let Some(mut cqes) = self.peek(out.len() - count) else {
-                return if count > 0 { Ok(count) } else { self.fetch(1).map(|_| 0) };
-            };
+            let mut cqes = self.peek(out.len() - count);
             while let Some(wc) = cqes.front() {
                 out[count] = wc;
                 count += 1;
                 cqes.advance();
             }
-            if cqes.finish() {
-                break;
+            match cqes.consume() {
+                (0, false) if count == 0 => _ = self.fetch(1)?,
+                (0, _) | (_, true) => break,
+                _ => {}
             }
         }
         Ok(count)
+    }
+}
+
+/// A ring whose slots begin with a [`Wc`].
+struct Padded(Consumer);
+
+// SAFETY: it passes on the ring's completions, each once.
+unsafe impl PollCq for Padded {
+    fn poll(&mut self, out: &mut [Wc]) -> Result<usize> {
+        for (count, wc) in out.iter_mut().enumerate() {
+            let mut batch = match self.0.batch(1) {
+                Err(_) if count > 0 => return Ok(count),
+                batch => batch?,
+            };
+            let Some(slot) = batch.advance() else { return Ok(count) };
+            // SAFETY: the slot is published and aligned to 8, and any bytes make a `Wc`.
+            *wc = unsafe { slot.cast().read() };
+        }
+        Ok(out.len())
     }
 }
 
@@ -148,26 +181,28 @@ impl CqeBuffer {
     #[inline]
     pub fn push(&mut self, wc: Wc) {
         if self.start > 0 {
-            self.wcs.drain(..std::mem::take(&mut self.start));
+            self.wcs.drain(..mem::take(&mut self.start));
         }
         self.wcs.push(wc);
         self.end = self.wcs.len();
     }
 
-    /// Up to `max` of the oldest CQEs, unless it is empty.
+    /// Up to `max` of the oldest CQEs.
     #[inline(always)]
-    pub fn peek(&mut self, max: usize) -> Option<Cqes<'_>> {
-        let wcs = self.wcs.get(self.start..self.end).filter(|wcs| !wcs.is_empty())?;
-        Some(Cqes::new(Slots::of(&wcs[..max.min(wcs.len())]), Owner::Buffer(self)))
+    pub fn peek(&mut self, max: usize) -> Cqes<'_> {
+        let wcs = self.wcs.get(self.start..self.end).unwrap_or_default();
+        Cqes::new(NonNull::from(wcs).cast(), max.min(wcs.len()), Owner::Buffer(self))
     }
 }
 
-/// Some CQEs that lie one after another. Those that have been passed are consumed at the drop.
+/// Some CQEs that lie one after another. They stay in the CQ until they are
+/// [consumed](Self::consume). The default is none, of a CQ that may have more.
 #[derive(Debug)]
 pub struct Cqes<'a> {
-    /// Each begins with a `Wc`, and the owner keeps them until they are consumed.
-    slots: Slots,
-    len: usize,
+    /// The owner keeps those from `first` up to `end`, and `next` moves through them.
+    first: NonNull<Wc>,
+    next: NonNull<Wc>,
+    end: *const Wc,
     owner: Owner<'a>,
 }
 
@@ -175,61 +210,71 @@ pub struct Cqes<'a> {
 enum Owner<'a> {
     Ring(&'a mut Consumer),
     Buffer(&'a mut CqeBuffer),
+    None,
+}
+
+impl Default for Cqes<'_> {
+    #[inline(always)]
+    fn default() -> Self {
+        Self::new(NonNull::dangling(), 0, Owner::None)
+    }
 }
 
 impl<'a> Cqes<'a> {
     #[inline(always)]
-    fn new(slots: Slots, owner: Owner<'a>) -> Self {
-        Self { len: slots.len(), slots, owner }
+    fn new(first: NonNull<Wc>, len: usize, owner: Owner<'a>) -> Self {
+        Self { first, next: first, end: first.as_ptr().wrapping_add(len), owner }
+    }
+
+    /// The slots of `ring` must each be a `Wc`.
+    #[inline(always)]
+    fn of_ring(ring: &'a mut Consumer, max: usize) -> Option<Self> {
+        let (first, len) = ring.peek(max).ok()?;
+        Some(Self::new(first.cast(), len, Owner::Ring(ring)))
+    }
+
+    #[inline(always)]
+    fn is_empty(&self) -> bool {
+        self.next.as_ptr().cast_const() == self.end
     }
 
     /// The oldest that has not been passed. It is a copy, so what is checked is what is used.
     #[inline(always)]
     pub fn front(&self) -> Option<Wc> {
-        // SAFETY: see the field. A slot is aligned to 8, and any bytes make a `Wc`.
-        self.slots.peek().map(|slot| unsafe { slot.cast().read() })
+        // SAFETY: it lies before `end`. A slot is aligned to 8, and any bytes make a `Wc`.
+        (!self.is_empty()).then(|| unsafe { self.next.read() })
     }
 
     /// Passes the [`front`](Self::front) one.
     #[inline(always)]
     pub fn advance(&mut self) {
-        self.slots.next();
-    }
-
-    /// How many have been passed.
-    #[inline(always)]
-    pub fn passed(&self) -> usize {
-        self.len - self.slots.len()
-    }
-
-    /// Consumes those passed, and says whether they were all that the CQ was seen to hold.
-    #[inline(always)]
-    pub fn finish(self) -> bool {
-        let mut this = std::mem::ManuallyDrop::new(self);
-        this.consume()
-    }
-
-    #[inline(always)]
-    fn consume(&mut self) -> bool {
-        let count = self.passed();
-        match &mut self.owner {
-            Owner::Ring(ring) => {
-                // SAFETY: the slots are those of the ring's last `peek`, and this runs once.
-                unsafe { ring.consume(count) };
-                ring.is_drained()
-            }
-            Owner::Buffer(buffer) => {
-                rarely();
-                buffer.start += count;
-                buffer.is_last && buffer.is_empty()
-            }
+        if !self.is_empty() {
+            // SAFETY: the result is at most `end`.
+            self.next = unsafe { self.next.add(1) };
         }
     }
-}
 
-impl Drop for Cqes<'_> {
+    /// Gives those passed back to the device and counts them, and says whether they were all that
+    /// the CQ was seen to hold.
     #[inline(always)]
-    fn drop(&mut self) {
-        self.consume();
+    pub fn consume(self) -> (usize, bool) {
+        // SAFETY: `next` has come from `first` in whole steps, over CQEs that the owner's last
+        // `peek` showed.
+        unsafe {
+            let count = self.next.offset_from_unsigned(self.first);
+            let is_drained = match self.owner {
+                Owner::Ring(ring) => {
+                    ring.consume(count);
+                    ring.is_drained()
+                }
+                Owner::Buffer(buffer) => {
+                    rarely();
+                    buffer.start += count;
+                    count > 0 && buffer.is_last && buffer.is_empty()
+                }
+                Owner::None => false,
+            };
+            (count, is_drained)
+        }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! The objects make one indirect call for each post, of one request or of a batch.
 
+use std::any::Any;
 use std::{fmt, slice};
 
 use crate::{Error, RecvRequest, Refusal, Result, SendRequest};
@@ -49,7 +50,7 @@ pub unsafe trait PostSend: Send + Sync {
 /// # Safety
 ///
 /// As for [`PostSend`].
-pub unsafe trait PostRecv: Send + Sync {
+pub unsafe trait PostRecv: Any + Send + Sync {
     /// Posts `requests` in order. There is at least one, and their lists fit the queue's capacity.
     ///
     /// # Safety
@@ -57,14 +58,15 @@ pub unsafe trait PostRecv: Send + Sync {
     /// The memory that a request names must stay valid until the request has completed.
     unsafe fn post(&mut self, requests: &[RecvRequest<'_>]) -> Result<(), Refusal>;
 
-    /// As [`PostSend::post_one`].
+    /// Posts one request of one scatter entry. If [`post`](Self::post) is inlined, this is that
+    /// without its loops.
     ///
     /// # Safety
     ///
     /// As for [`post`](Self::post).
-    unsafe fn post_one(&mut self, id: u64, sges: &[Sge]) -> Result<()> {
+    unsafe fn post_one(&mut self, id: u64, sge: &Sge) -> Result<()> {
         // SAFETY: the contract is the same.
-        Ok(unsafe { self.post(&[RecvRequest { id, sges }]) }?)
+        Ok(unsafe { self.post(&[RecvRequest { id, sges: slice::from_ref(sge) }]) }?)
     }
 
     /// As [`PostSend::reset`].

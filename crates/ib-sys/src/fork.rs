@@ -9,6 +9,7 @@ static FORKS: AtomicU32 = AtomicU32::new(0);
 
 extern "C" fn count_fork() {
     FORKS.fetch_add(1, Relaxed);
+    crate::epoch::Epoch::end();
 }
 
 /// Remembers which process made an object, so that a forked child leaves it alone.
@@ -20,7 +21,7 @@ impl Process {
     pub fn current() -> Self {
         static WATCH: Once = Once::new();
         WATCH.call_once(|| {
-            // SAFETY: the handler only increments an atomic, which is async-signal-safe.
+            // SAFETY: the handler only increments atomics, which is async-signal-safe.
             unsafe { libc::pthread_atfork(None, None, Some(count_fork)) };
         });
         Self(FORKS.load(Relaxed))

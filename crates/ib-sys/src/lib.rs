@@ -11,6 +11,7 @@
 //! # Ok::<(), ib_sys::Error>(())
 //! ```
 
+mod epoch;
 mod error;
 mod file;
 mod fork;
@@ -22,6 +23,7 @@ pub mod sysfs;
 mod thread;
 mod wait;
 
+pub use epoch::Epoch;
 pub use error::{Error, Result};
 pub use file::{DeviceFile, command_error};
 pub use fork::{Forked, Process};

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use ib_sys::lock;
+use ib_sys::{Epoch, lock};
 use ib_types::{Gid, Lid, Mtu, Psn, Qpn};
 
 use crate::abi::{QpAttrMask, QpState, QpType};
@@ -29,7 +29,9 @@ impl KnownState {
     }
 
     pub(crate) fn set(&self, state: QpState) {
-        self.0.store(state.0, Relaxed);
+        if self.0.swap(state.0, Relaxed) != state.0 && state == QpState::ERR {
+            Epoch::end();
+        }
     }
 }
 

@@ -88,7 +88,6 @@ fn map_receives(
 
 // SAFETY: only the requests before a refused one are published.
 unsafe impl PostRecv for rq::Writer {
-    #[inline(always)]
     unsafe fn post(&mut self, requests: &[RecvRequest<'_>]) -> Result<(), Refusal> {
         let (accepted, outcome) = self.post_until_refused(requests);
         outcome.map_err(|error| Refusal { accepted, error: error.into() })

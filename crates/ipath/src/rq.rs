@@ -2,6 +2,7 @@
 //!
 //! A WQE is an [`Rwqe`] and its scatter entries. There is no doorbell.
 
+use core::marker::PhantomData;
 use core::ptr::NonNull;
 use core::slice;
 
@@ -57,7 +58,65 @@ impl Writer {
     #[inline(always)]
     #[doc(alias = "ipath_post_recv", alias = "ipath_post_srq_recv")]
     pub fn post(&mut self, id: u64, sges: &[Sge]) -> Result<(), RingError> {
+        if self.try_post(id, sges) {
+            return Ok(());
+        }
+        rarely();
         self.post_until_refused(&[RecvRequest { id, sges }]).1
+    }
+
+    /// Posts one receive if that is sure to fit, without a fresh look at the ring.
+    #[inline(always)]
+    pub fn try_post(&mut self, id: u64, sges: &[Sge]) -> bool {
+        sges.len() <= self.max_sge
+            && self.ring.try_push(
+                #[inline(always)]
+                |slot| {
+                    // SAFETY: the slot is free, and holds the entries.
+                    unsafe { write(slot, id, sges) };
+                    true
+                },
+            )
+    }
+
+    /// Likewise for a list that is made as it is written. It posts nothing if an entry is `None`.
+    #[inline(always)]
+    pub fn try_post_list(&mut self, id: u64, sges: impl Iterator<Item = Option<Sge>>) -> bool {
+        let max_sge = self.max_sge;
+        self.ring.try_push(
+            #[inline(always)]
+            // SAFETY: the slot is free, and holds `max_sge` entries after its header.
+            |slot| unsafe {
+                let (list, mut count) = (slot.cast::<Rwqe>().add(1).cast::<Sge>(), 0);
+                for sge in sges {
+                    let Some(sge) = sge.filter(|_| count < max_sge) else { return false };
+                    list.add(count).write(sge);
+                    count += 1;
+                }
+                write_header(slot, id, count);
+                true
+            },
+        )
+    }
+
+    /// Posts a receive of one scatter entry for each of `items`, publishes them with one store, and
+    /// counts them. `write` is given each with a free slot, until it declines one.
+    #[inline(always)]
+    pub fn post_each<T>(
+        &mut self,
+        items: &mut [T],
+        mut write: impl for<'a> FnMut(&mut T, FreeWqe<'a>) -> Option<WrittenWqe<'a>>,
+    ) -> usize {
+        if self.max_sge == 0 {
+            return 0;
+        }
+        let (count, _) = self.ring.fill(
+            items.iter_mut(),
+            #[inline(always)]
+            |item, slot| write(item, FreeWqe(slot, PhantomData)).is_some(),
+        );
+        self.ring.publish();
+        count
     }
 
     /// Posts as many of `requests` as it can, publishes them with one store, and counts them.
@@ -71,19 +130,23 @@ impl Writer {
     }
 
     /// Likewise, and returns why the next one was refused too.
-    #[inline(always)]
+    #[inline(never)]
     pub fn post_until_refused(
         &mut self,
         requests: &[RecvRequest<'_>],
     ) -> (usize, Result<(), RingError>) {
         let max_sge = self.max_sge;
         let (count, outcome) = self.ring.fill(
-            requests.len(),
+            requests.iter(),
             #[inline(always)]
-            |index, slot| {
-                let RecvRequest { id, sges } = requests[index];
+            |&RecvRequest { id, sges }, slot| {
+                if let ([sge], 1..) = (sges, max_sge) {
+                    // SAFETY: the slot is free, and holds an entry.
+                    unsafe { write(slot, id, slice::from_ref(sge)) };
+                    return true;
+                }
+                rarely();
                 if sges.len() > max_sge {
-                    rarely();
                     return false;
                 }
                 // SAFETY: the slot is free, and the check above shows that it holds the entries.
@@ -103,13 +166,30 @@ impl Writer {
     }
 }
 
+/// A free slot that holds a receive of one scatter entry.
+#[derive(Debug)]
+pub struct FreeWqe<'a>(NonNull<u8>, PhantomData<&'a mut &'a ()>);
+
+/// Shows that a [`FreeWqe`] has been written.
+#[derive(Debug)]
+pub struct WrittenWqe<'a>(PhantomData<&'a mut &'a ()>);
+
+impl<'a> FreeWqe<'a> {
+    /// Writes the receive.
+    #[inline(always)]
+    pub fn write(self, id: u64, sge: &Sge) -> WrittenWqe<'a> {
+        // SAFETY: `post_each` makes these only of free slots that hold an entry.
+        unsafe { write(self.0, id, slice::from_ref(sge)) };
+        WrittenWqe(self.1)
+    }
+}
+
 /// # Safety
 ///
-/// `slot` must be aligned to 8, and writable for a header and these entries, at most 255.
+/// `slot` must be aligned to 8 and writable for a header. `count` must be at most 255.
 #[inline(always)]
-unsafe fn write(slot: NonNull<u8>, id: u64, sges: &[Sge]) {
-    let count = sges.len();
-    // SAFETY: a header is 16 bytes, and each copy lies within the `count` entries that follow.
+unsafe fn write_header(slot: NonNull<u8>, id: u64, count: usize) {
+    // SAFETY: a header is 16 bytes.
     unsafe {
         // Stores are what limits a post, and the compiler would make two of the portable form.
         #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
@@ -119,7 +199,18 @@ unsafe fn write(slot: NonNull<u8>, id: u64, sges: &[Sge]) {
         );
         #[cfg(not(all(target_arch = "x86_64", target_feature = "sse2")))]
         slot.cast().write(Rwqe { wr_id: id, num_sge: count as u8, padding: [0; 7] });
+    }
+}
 
+/// # Safety
+///
+/// As for [`write_header`], and the slot must hold these entries too.
+#[inline(always)]
+unsafe fn write(slot: NonNull<u8>, id: u64, sges: &[Sge]) {
+    let count = sges.len();
+    // SAFETY: each copy lies within the `count` entries that follow the header.
+    unsafe {
+        write_header(slot, id, count);
         let list = slot.cast::<Rwqe>().add(1).cast::<Sge>().as_ptr();
         let copy = |at, len| list.add(at).copy_from_nonoverlapping(sges.as_ptr().add(at), len);
         // Short lists move in pieces of fixed size, since a call to `memcpy` would cost more.

@@ -13,7 +13,7 @@ const LAYERS: [(&str, &str, &str, &str); 3] = [
 ];
 /// The axis runs from 2^-3 to 2^4.
 const POWERS: (i32, i32) = (-3, 4);
-const LEFT: f64 = 130.0;
+const LEFT: f64 = 160.0;
 const OCTAVE: f64 = 80.0;
 const TOP: usize = 70;
 const ROW: usize = 22;

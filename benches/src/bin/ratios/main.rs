@@ -59,12 +59,15 @@ fn run(args: &Args) -> Result<()> {
     if args.json {
         return Ok(writeln!(out, "{:#}", Value::from_iter(ratios.iter().map(to_json)))?);
     }
-    writeln!(out, "case          layer     C ns  Rust ns   ratio")?;
+    writeln!(out, "case                 layer     C ns  Rust ns   ratio  spread")?;
     for row in ratios {
-        let Ratio { case, layer, cores, c_ns, rust_ns } = row;
+        let Ratio { case, layer, cores, c_ns, rust_ns, spread: [least, most] } = row;
         let case = cores.map_or(case.to_string(), |cores| format!("{case}, {}", cores.name()));
         let ratio = row.ratio();
-        writeln!(out, "{case:<14}{layer:<5}{c_ns:>9.1}{rust_ns:>9.1}{ratio:>8.2}")?;
+        writeln!(
+            out,
+            "{case:<21}{layer:<5}{c_ns:>9.1}{rust_ns:>9.1}{ratio:>8.2}  {least:.2} to {most:.2}"
+        )?;
     }
     Ok(())
 }
@@ -77,5 +80,6 @@ fn to_json(row: &Ratio) -> Value {
         "c_ns": row.c_ns,
         "rust_ns": row.rust_ns,
         "ratio": row.ratio(),
+        "spread": row.spread,
     })
 }

@@ -50,26 +50,27 @@ impl Consumer {
         &self.ring
     }
 
-    /// Up to `max` of the oldest published slots, as far as they lie one after another. They are
-    /// the caller's to read until they are [consumed](Self::consume).
+    /// The oldest slot, and how many published ones lie one after another from it, up to `max`.
+    /// They are the caller's to read until they are [consumed](Self::consume).
     ///
     /// With `max` at 1, it does not look at the shared index while it knows of a slot.
     #[inline(always)]
-    pub fn peek(&mut self, max: usize) -> Result<Slots, RingError> {
+    pub fn peek(&mut self, max: usize) -> Result<(NonNull<u8>, usize), RingError> {
         let (array, tail) = (self.ring.slots, self.tail);
-        if max > 1 || self.head == tail {
-            // Pairs with the producer's release of the head: the slots before it are written.
-            let head = self.ring.head().load(Acquire);
-            // A single poll of an empty ring is spared the check and the store.
-            if max > 1 || head != tail {
-                self.head = self.ring.checked(head)?;
+        // Pairs with the producer's release of the head: the slots before it are written.
+        let see_head = |ring: &Ring| ring.head().load(Acquire);
+        if max != 1 {
+            self.head = self.ring.checked(see_head(&self.ring))?;
+            let end = if self.head < tail { array.count } else { self.head };
+            return Ok((array.at(tail), max.min((end - tail) as usize)));
+        } else if self.head == tail {
+            match see_head(&self.ring) {
+                // A single poll of an empty ring is spared the check and the store.
+                head if head == tail => return Ok((array.first, 0)),
+                head => self.head = self.ring.checked(head)?,
             }
         }
-        let left = match max {
-            1 => (self.head != tail).into(),
-            _ => max.min((if self.head < tail { array.count } else { self.head } - tail) as usize),
-        };
-        Ok(Slots { next: array.at(tail), stride: array.stride, left })
+        Ok((array.at(tail), 1))
     }
 
     /// Gives the oldest `count` slots back to the producer, with one store.
@@ -113,8 +114,8 @@ impl Consumer {
     /// As [`peek`](Self::peek), and the drop consumes the slots that were passed.
     #[inline(always)]
     pub fn batch(&mut self, max: usize) -> Result<Batch<'_>, RingError> {
-        let slots = self.peek(max)?;
-        Ok(Batch { len: slots.left, slots, consumer: self })
+        let (next, len) = self.peek(max)?;
+        Ok(Batch { next, stride: self.ring.stride(), left: len, len, consumer: self })
     }
 
     /// How many slots are published and not consumed.
@@ -126,53 +127,13 @@ impl Consumer {
     }
 }
 
-/// The addresses of some slots that lie one after another.
-#[derive(Debug)]
-pub struct Slots {
-    next: NonNull<u8>,
-    stride: usize,
-    left: usize,
-}
-
-impl Slots {
-    /// The addresses of a slice's items.
-    #[inline(always)]
-    pub fn of<T>(items: &[T]) -> Self {
-        Self { next: NonNull::from(items).cast(), stride: size_of::<T>(), left: items.len() }
-    }
-
-    /// The next one, without passing it.
-    #[inline(always)]
-    pub fn peek(&self) -> Option<NonNull<u8>> {
-        (self.left > 0).then_some(self.next)
-    }
-}
-
-impl Iterator for Slots {
-    type Item = NonNull<u8>;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<NonNull<u8>> {
-        self.left = self.left.checked_sub(1)?;
-        let slot = self.next;
-        // SAFETY: the slot lay within one allocation, so its end is not null.
-        self.next = unsafe { NonNull::new_unchecked(slot.as_ptr().wrapping_add(self.stride)) };
-        Some(slot)
-    }
-
-    #[inline(always)]
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        (self.left, Some(self.left))
-    }
-}
-
-impl ExactSizeIterator for Slots {}
-
 /// Published slots, which are the caller's to read until this is dropped.
 #[derive(Debug)]
 pub struct Batch<'a> {
     consumer: &'a mut Consumer,
-    slots: Slots,
+    next: NonNull<u8>,
+    stride: usize,
+    left: usize,
     len: usize,
 }
 
@@ -180,13 +141,16 @@ impl Batch<'_> {
     /// The oldest slot not yet passed.
     #[inline(always)]
     pub fn peek(&self) -> Option<NonNull<u8>> {
-        self.slots.peek()
+        (self.left > 0).then_some(self.next)
     }
 
     /// Passes that slot, and returns it.
     #[inline(always)]
     pub fn advance(&mut self) -> Option<NonNull<u8>> {
-        self.slots.next()
+        let slot = self.peek()?;
+        // SAFETY: this is one of the ring's slots, so its end is within the memory.
+        (self.next, self.left) = (unsafe { slot.add(self.stride) }, self.left - 1);
+        Some(slot)
     }
 }
 
@@ -194,6 +158,6 @@ impl Drop for Batch<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         // SAFETY: the batch has borrowed the consumer since that showed these slots.
-        unsafe { self.consumer.consume(self.len - self.slots.left) };
+        unsafe { self.consumer.consume(self.len - self.left) };
     }
 }

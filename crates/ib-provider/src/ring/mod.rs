@@ -12,6 +12,6 @@ mod index;
 mod memory;
 mod producer;
 
-pub use consumer::{Batch, Consumer, Slots};
+pub use consumer::{Batch, Consumer};
 pub use memory::{Cursor, Geometry, Ring, RingError};
 pub use producer::Producer;

@@ -109,16 +109,16 @@ impl Producer {
         self.ring.slots.wrapped(self.head)
     }
 
-    /// Offers `write` up to `max` free slots, each with its number, and claims them until it
-    /// declines one. Returns how many it claimed, and why the ring offered no more if it did not.
+    /// Offers `write` a free slot for each of `items`, and claims those until it declines one.
+    /// Returns how many it claimed, and why the ring offered no more if it did not.
     #[inline(always)]
-    pub fn fill(
+    pub fn fill<I: ExactSizeIterator>(
         &mut self,
-        max: usize,
-        mut write: impl FnMut(usize, NonNull<u8>) -> bool,
+        mut items: I,
+        mut write: impl FnMut(I::Item, NonNull<u8>) -> bool,
     ) -> (usize, Result<(), RingError>) {
-        let mut count = 0;
-        while count < max {
+        let (mut count, len) = (0, items.len());
+        while count < len {
             if self.head == self.stop {
                 rarely();
                 if let Err(error) = self.find_room() {
@@ -126,15 +126,15 @@ impl Producer {
                 }
             }
             let (head, mut slot, stride) = (self.head, self.slot, self.ring.slots.stride);
-            let (first, free) = (count, (self.stop - head) as usize);
-            // With a `max` of 1 the compiler can see that this is 1.
-            let end = if max == 1 { 1 } else { max.min(count + free) };
-            while count < end && write(count, slot) {
+            let offered = (len - count).min((self.stop - head) as usize);
+            let mut left = offered;
+            while left > 0 && items.next().is_some_and(|item| write(item, slot)) {
                 // SAFETY: this is one of the ring's slots, so its end is within the memory.
-                (slot, count) = (unsafe { slot.add(stride) }, count + 1);
+                (slot, left) = (unsafe { slot.add(stride) }, left - 1);
             }
-            (self.head, self.slot) = (head + (count - first) as u32, slot);
-            if count < end {
+            (self.head, self.slot) = (head + (offered - left) as u32, slot);
+            count += offered - left;
+            if left > 0 {
                 break;
             }
         }
@@ -144,12 +144,37 @@ impl Producer {
     /// Takes the next free slot, which is the caller's to write until it is published.
     #[inline(always)]
     pub fn claim(&mut self) -> Result<NonNull<u8>, RingError> {
-        let mut claimed = self.slot;
-        let (_, outcome) = self.fill(1, |_, slot| {
-            claimed = slot;
-            true
-        });
-        outcome.map(|()| claimed)
+        if self.head == self.stop {
+            rarely();
+            self.find_room()?;
+        }
+        let slot = self.slot;
+        self.pass(slot, self.head);
+        Ok(slot)
+    }
+
+    /// Lets `write` fill the next slot, and publishes that unless it declines. It does nothing at
+    /// the ring's end or at the last sight of the tail, so it needs just one test.
+    #[inline(always)]
+    pub fn try_push(&mut self, write: impl FnOnce(NonNull<u8>) -> bool) -> bool {
+        // Read before the slot is written, which for all the compiler knows could change them.
+        let (head, slot, array) = (self.head, self.slot, self.ring.slots);
+        let shared = NonNull::from(self.ring.head());
+        if head == self.stop || !write(slot) {
+            rarely();
+            return false;
+        }
+        self.pass(slot, head);
+        // SAFETY: this is the head of the ring that this end keeps. The ordering is as in `publish`.
+        unsafe { shared.as_ref() }.store(array.wrapped(head + 1), Release);
+        true
+    }
+
+    /// Claims `slot`, which must be the one at `head`.
+    #[inline(always)]
+    fn pass(&mut self, slot: NonNull<u8>, head: u32) {
+        // SAFETY: this is one of the ring's slots, so its end is within the memory.
+        (self.head, self.slot) = (head + 1, unsafe { slot.add(self.ring.slots.stride) });
     }
 
     /// Shows the consumer every slot claimed so far.

@@ -19,9 +19,9 @@ pub(crate) fn single(producer: &mut Producer, ids: &[u64]) -> usize {
 }
 
 pub(crate) fn batch(producer: &mut Producer, ids: &[u64]) -> usize {
-    let (count, outcome) = producer.fill(ids.len(), |index, slot| {
+    let (count, outcome) = producer.fill(ids.iter(), |&id, slot| {
         // SAFETY: the slot is free, aligned and larger than an id.
-        unsafe { slot.cast().write(ids[index]) };
+        unsafe { slot.cast().write(id) };
         true
     });
     assert_eq!(outcome.is_ok(), count == ids.len());
@@ -57,9 +57,10 @@ fn batches(consumer: &mut Consumer, read: &mut dyn FnMut(NonNull<u8>)) {
 
 /// As the loop of a batch poll does.
 fn peeked(consumer: &mut Consumer, read: &mut dyn FnMut(NonNull<u8>)) {
-    let slots = consumer.peek(usize::MAX).unwrap();
-    let count = slots.len();
-    slots.for_each(read);
-    // SAFETY: `peek` has just shown these.
-    unsafe { consumer.consume(count) };
+    let ((first, count), stride) = (consumer.peek(usize::MAX).unwrap(), consumer.ring().stride());
+    // SAFETY: `peek` has counted this many slots from the first, one after another.
+    unsafe {
+        (0..count).for_each(|index| read(first.add(index * stride)));
+        consumer.consume(count);
+    }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, hint, thread};
 
 use ib_provider::rarely;
-use ib_sys::Deadline;
+use ib_sys::{Deadline, Epoch, lock};
 
 use super::destroyed::{Destroyed, Notice};
 use super::scratch::Scratch;
@@ -34,7 +34,10 @@ pub struct CompletionQueue {
     pub(super) raw: raw::CompletionQueue,
     pub(crate) tracker: Tracker,
     pub(super) scratch: Scratch,
-    destroyed: Arc<Destroyed>,
+    /// Lasts only while this is the process that made it, nothing is staged, and `destroyed`
+    /// is empty.
+    epoch: Epoch,
+    destroyed: Destroyed,
     timer: SweepTimer,
     channel: Option<CompletionChannel>,
 }
@@ -50,8 +53,8 @@ impl Context {
     pub fn create_cq_with(&self, options: &CqOptions) -> Result<CompletionQueue> {
         let raw = raw::CompletionQueue::new(self, options)?;
         let (tracker, channel) = (Tracker::new(raw.id(), raw.capacity()), options.channel.clone());
-        let (scratch, destroyed, timer) = Default::default();
-        Ok(CompletionQueue { raw, tracker, scratch, destroyed, timer, channel })
+        let (scratch, epoch, destroyed, timer) = Default::default();
+        Ok(CompletionQueue { raw, tracker, scratch, epoch, destroyed, timer, channel })
     }
 }
 
@@ -86,22 +89,27 @@ impl CompletionQueue {
     #[inline(always)]
     #[doc(alias = "ibv_poll_cq")]
     pub fn poll(&mut self) -> Result<Option<Completion>> {
-        loop {
-            let mut is_drained = false;
-            if let Some(mut polling) = self.polling(1) {
-                if let Some(completion) = polling.next() {
-                    return Ok(Some(completion));
-                }
-                is_drained = polling.finish().1;
-            }
-            if is_drained && self.timer.lets_pass() {
-                return Ok(None);
-            }
-            rarely();
-            if !self.refill(1)? {
+        if self.epoch.is_current()
+            && let Some(cqes) = self.raw.end.peek_ring(1)
+        {
+            let mut polling = self.tracker.polling(cqes);
+            if let Some(completion) = polling.next() {
+                polling.finish();
+                return Ok(Some(completion));
+            } else if polling.finish().1 && self.timer.lets_pass() {
                 return Ok(None);
             }
         }
+        rarely();
+        // A completion that a call returned would keep the usual one in memory too.
+        let mut polled = None;
+        self.poll_slowly(&mut polled)?;
+        Ok(polled.map(|Completion { wc, buffer }| Completion { wc, buffer }))
+    }
+
+    #[inline(never)]
+    fn poll_slowly(&mut self, polled: &mut Option<Completion>) -> Result<usize> {
+        self.poll_batch(1, |completion| *polled = Some(completion))
     }
 
     /// Hands up to `max` completions to `each`, and counts them. The queue was empty if that is 0.
@@ -129,16 +137,12 @@ impl CompletionQueue {
     pub fn poll_batch(&mut self, max: usize, mut each: impl FnMut(Completion)) -> Result<usize> {
         let mut left = max;
         loop {
-            let (taken, is_drained) = match self.polling(left) {
-                Some(mut polling) => {
-                    // This is the one call of `each`, so it gets inlined, in a loop with no other.
-                    while let Some(completion) = polling.next() {
-                        each(completion);
-                    }
-                    polling.finish()
-                }
-                None => (0, false),
-            };
+            let mut polling = self.polling(left);
+            // This is the one call of `each`, so it gets inlined, in a loop with no other call.
+            while let Some(completion) = polling.next() {
+                each(completion);
+            }
+            let (taken, is_drained) = polling.finish();
             left -= taken;
             if left == 0
                 || (is_drained && (left < max || self.timer.lets_pass()))
@@ -149,39 +153,49 @@ impl CompletionQueue {
         }
     }
 
-    /// Starts on up to `max` CQEs, unless it takes a [`refill`](Self::refill) first.
+    /// Starts on up to `max` of the CQEs that are at hand.
     #[inline(always)]
-    fn polling(&mut self, max: usize) -> Option<Polling<'_>> {
-        if !self.raw.process.is_current() || !self.destroyed.is_empty() {
-            rarely();
-            return None;
+    fn polling(&mut self, max: usize) -> Polling<'_> {
+        if self.epoch.is_current() {
+            return self.tracker.polling(self.raw.end.peek(max));
         }
-        self.tracker.polling(&mut self.raw.end, max)
+        rarely();
+        // A forked child gets none, and then the error.
+        self.tracker.polling_staged(if self.raw.process.is_current() { max } else { 0 })
     }
 
     /// Deals with whatever has stopped a poll, and says whether that should go on.
     #[inline(never)]
     fn refill(&mut self, max: usize) -> Result<bool> {
-        self.raw.process.check()?;
-        if !self.destroyed.is_empty() {
+        let is_usual = self.epoch.is_current();
+        if !is_usual {
+            self.raw.process.check()?;
             self.close_destroyed();
-            return Ok(true);
         }
-        Ok(self.stage_next()? || self.raw.end.fetch(max)? || self.sweep_if_due())
+        let found =
+            !is_usual || self.stage_next()? || self.raw.end.fetch(max)? || self.sweep_if_due();
+        if self.tracker.has_staged() {
+            self.epoch = Epoch::default();
+            self.tracker.take_unusual();
+        }
+        Ok(found)
     }
 
     /// Stages the next CQE that is at hand, and says whether there was one.
     #[inline]
     fn stage_next(&mut self) -> Result<bool> {
-        let Some(mut cqes) = self.raw.end.peek(1) else { return Ok(false) };
+        let mut cqes = self.raw.end.peek(1);
         let Some(wc) = cqes.front() else { return Ok(false) };
         cqes.advance();
+        cqes.consume();
         self.tracker.stage(&wc).map(|()| true)
     }
 
     #[cold]
     fn close_destroyed(&mut self) {
-        while let Some(queue) = self.destroyed.pop() {
+        // A queue that is destroyed from here on ends this epoch.
+        self.epoch = Epoch::checked(|| !self.tracker.has_staged());
+        while let Some(queue) = { lock(&self.destroyed).pop() } {
             self.tracker.index(queue).into_iter().for_each(|index| self.flush(index));
             self.tracker.close(queue);
         }
@@ -198,6 +212,7 @@ impl CompletionQueue {
                 let _ = self.stage_next();
             }
             self.tracker.flush(queue);
+            self.epoch = Epoch::default();
         }
     }
 

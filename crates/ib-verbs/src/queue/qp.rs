@@ -149,7 +149,7 @@ impl QueuePair {
         };
         Ok(Self {
             send: SendQueue::new(raw.send, sends, max_message),
-            recv: RecvQueue { raw: raw.recv, tracked: Tracked { id, pd: pd.id() }, control },
+            recv: RecvQueue { raw: raw.recv, tracked: Tracked::new(id, depth, pd.id()), control },
         })
     }
 

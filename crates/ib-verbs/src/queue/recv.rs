@@ -1,17 +1,18 @@
 //! Posting receives.
 
-use std::mem;
 use std::sync::Arc;
+use std::{mem, slice};
 
-use ib_provider::rarely;
+use ib_provider::{PostRecv, rarely};
+use ib_sys::Epoch;
 
-use super::scratch::{recycle, take_front};
+use super::scratch::{collect, forget_front, recycle};
 use super::{CompletionQueue, Receive};
-use crate::abi::{QpState, Sge};
+use crate::abi::QpState;
 use crate::pd::PdId;
-use crate::raw::{self, RecvRequest};
-use crate::tracker::{Posting, QueueId};
-use crate::{Error, ErrorKind, Failure, QpControl, Result};
+use crate::raw::{self, RecvRequest, Refusal};
+use crate::tracker::{Accepted, Posting, QueueId, Tracker};
+use crate::{Buffer, Error, ErrorKind, Failure, QpControl, Result};
 
 /// The receiving half of a [`QueuePair`](crate::QueuePair).
 #[derive(Debug)]
@@ -60,137 +61,249 @@ impl RecvQueue {
 }
 
 /// What the safe layer adds to a receive queue, a queue pair's own or a shared one.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub(super) struct Tracked {
     /// [`QueueId::NONE`] for a queue pair that has an SRQ.
     pub(super) id: QueueId,
-    pub(super) pd: PdId,
+    pub(super) depth: u32,
+    pd: PdId,
+    /// Lasts only while the queue [takes receives](Self::check), and scatter entries in those.
+    epoch: Epoch,
 }
 
 impl Tracked {
-    /// Posts one buffer in a few instructions. Any other receive, and a refusal, is a batch of one.
+    pub(super) fn new(id: QueueId, depth: u32, pd: PdId) -> Self {
+        Self { id, depth, pd, epoch: Epoch::default() }
+    }
+
+    /// Starts to post one receive and gives its id, if the queue is known to take it.
+    #[inline(always)]
+    fn reserve<'a>(&self, tracker: &'a mut Tracker) -> Option<(Posting<'a>, u64)> {
+        let posting = tracker.posting(self.id).filter(|it| it.receive_credits() > 0)?;
+        posting.next_receive().map(|id| (posting, id))
+    }
+
     #[inline(always)]
     pub(super) fn post(
-        &self,
+        &mut self,
         queue: &mut raw::RecvQueue,
         cq: &mut CompletionQueue,
-        mut receive: Receive,
+        #[allow(unused_mut, reason = "only a ring that a feature names is posted to here")]
+        Receive { mut buffer, tag }: Receive,
     ) -> Result<(), Failure<Receive>> {
-        if is_ready(queue)
-            && queue.max_sge > 0
-            && let Some(sge) = receive.buffer.sole_sge(self.pd)
-            && let sges = [sge]
-            && let Some(id) =
-                cq.tracker.posting(self.id).and_then(|mut it| enter(&mut it, &mut receive, &sges))
+        #[cfg(feature = "ipath")]
+        if let raw::RecvEnd::Ipath(ring) = &mut queue.end
+            && self.epoch.is_current()
         {
-            // SAFETY: the list fits, and the tracker holds the buffer until the receive completes.
-            match unsafe { queue.end.post_one(id, &sges) } {
-                // Its buffer has been taken.
-                Ok(()) => mem::forget(receive),
-                Err(error) => {
-                    rarely();
-                    let mut refused = [receive];
-                    cq.tracker.withdraw(id, &mut refused[0].buffer);
-                    let [receive] = refused;
-                    return Err(error.returning(receive));
+            if let Some(sge) = buffer.sole_sge(self.pd) {
+                if let Some((mut posting, id)) = self.reserve(&mut cq.tracker)
+                    && ring.try_post(id, slice::from_ref(sge))
+                {
+                    posting.push_receive(Accepted::receive(tag, buffer.post_whole()));
+                    posting.finish(1);
+                    return Ok(());
+                }
+            } else {
+                rarely();
+                let is_chain = buffer.has_segment();
+                if let Some((mut posting, id)) = self.reserve(&mut cq.tracker)
+                    && ring.try_post_list(id, buffer.scatter(self.pd))
+                {
+                    posting.push_receive(
+                        Accepted::receive(tag, buffer.post_whole()).chained(is_chain),
+                    );
+                    posting.finish(1);
+                    return Ok(());
                 }
             }
-            return Ok(());
+            rarely();
         }
-        rarely();
-        // A copy of its own keeps the usual receive out of memory.
-        let mut receives = [receive];
-        let outcome = self.submit(queue, cq, &mut receives);
-        let [receive] = receives;
-        outcome.map(drop).map_err(|error| error.returning(receive))
+        // Taking the result apart keeps the usual one out of memory.
+        self.post_by_call(queue, cq, buffer, tag)?;
+        Ok(())
+    }
+
+    /// Posts any receive to any provider, or explains its refusal.
+    #[inline(never)]
+    fn post_by_call(
+        &mut self,
+        queue: &mut raw::RecvQueue,
+        cq: &mut CompletionQueue,
+        mut buffer: Buffer,
+        tag: u64,
+    ) -> Result<(), Failure<Receive>> {
+        match self.submit(queue, cq, &mut buffer, tag) {
+            Ok(()) => Ok(()),
+            Err(error) => Err(error.returning(Receive { buffer, tag })),
+        }
+    }
+
+    /// Takes the buffer if the receive is accepted.
+    #[inline(always)]
+    fn submit(
+        &mut self,
+        queue: &mut raw::RecvQueue,
+        CompletionQueue { tracker, scratch, .. }: &mut CompletionQueue,
+        buffer: &mut Buffer,
+        tag: u64,
+    ) -> Result<()> {
+        let is_usual = self.epoch.is_current();
+        if !is_usual {
+            self.check(queue, tracker)?;
+        }
+        let (mut posting, id) = loop {
+            if let Some(reserved) = self.reserve(tracker) {
+                break reserved;
+            } else if !tracker.skip_occupied(self.id) {
+                return Err(tracker.refusal(self.id));
+            }
+        };
+        let (end, max_sge) = (queue.end.as_dyn(), queue.max_sge);
+        // SAFETY: the list fits the queue. The tracker holds the buffer until the receive completes,
+        // and nothing can unwind before it has that.
+        unsafe {
+            if let Some(sge) = buffer.sole_sge(self.pd).filter(|_| is_usual) {
+                end.post_one(id, sge)?;
+            } else {
+                let list = &mut scratch.sges[..max_sge as usize];
+                let count = collect(buffer.scatter(self.pd), list);
+                let count = count.ok_or_else(|| buffer.explain_list(max_sge, true))?;
+                end.post(&[RecvRequest { id, sges: &list[..count] }])?;
+            }
+        }
+        let is_chain = buffer.has_segment() && buffer.sole_sge(self.pd).is_none();
+        posting.push_receive(Accepted::receive(tag, buffer.post_whole()).chained(is_chain));
+        posting.finish(1);
+        Ok(())
+    }
+
+    /// Fails unless the queue takes receives.
+    #[cold]
+    fn check(&mut self, queue: &raw::RecvQueue, tracker: &Tracker) -> Result<()> {
+        let check = || {
+            queue.process.check()?;
+            if self.id == QueueId::NONE {
+                return Err(raw::RecvQueue::uses_srq());
+            } else if queue.state.get() == QpState::ERR {
+                let text = "the queue pair has failed, and takes no more receives";
+                return Err(Error::new(ErrorKind::InvalidState, text));
+            }
+            tracker.index(self.id).map(drop)
+        };
+        let (epoch, checked) = (Epoch::checked(|| queue.max_sge > 0 && check().is_ok()), check());
+        self.epoch = epoch;
+        checked
     }
 
     #[inline(always)]
     pub(super) fn post_batch(
-        &self,
+        &mut self,
         queue: &mut raw::RecvQueue,
         cq: &mut CompletionQueue,
         receives: &mut Vec<Receive>,
     ) -> Result<usize> {
-        let accepted = self.submit(queue, cq, receives)?;
-        // Their buffers have been taken, so there is nothing to drop.
-        receives.drain(..accepted).for_each(mem::forget);
-        Ok(accepted)
+        let count = match self.post_singles(queue, cq, receives) {
+            Ok(count) if count == receives.len() => count,
+            first => {
+                rarely();
+                self.post_rest(queue, cq, receives, first)?
+            }
+        };
+        forget_front(receives, count);
+        Ok(count)
     }
 
-    /// Posts receives until one is refused, takes their buffers and counts them. As with `write`,
-    /// an error is reported only when nothing was accepted.
+    /// Goes on with a batch whose `first` part has gone so. As with `write`, an error is reported only
+    /// when nothing was accepted.
     #[inline(never)]
-    fn submit(
+    fn post_rest(
+        &mut self,
+        queue: &mut raw::RecvQueue,
+        cq: &mut CompletionQueue,
+        receives: &mut [Receive],
+        first: Result<usize, Refusal>,
+    ) -> Result<usize> {
+        let (mut count, mut part) = (0, first);
+        loop {
+            match part {
+                Ok(accepted) => count += accepted,
+                Err(Refusal { accepted: 0, error }) if count == 0 => return Err(error),
+                Err(refusal) => return Ok(count + refusal.accepted),
+            }
+            let Some(Receive { buffer, tag }) = receives.get_mut(count) else { return Ok(count) };
+            part = self
+                .submit(queue, cq, buffer, *tag)
+                .map_err(|error| Refusal { accepted: 0, error })
+                .and_then(|()| {
+                    count += 1;
+                    self.post_singles(queue, cq, &mut receives[count..])
+                });
+        }
+    }
+
+    /// Posts the leading receives that have one buffer each, takes those buffers and counts them.
+    #[inline(always)]
+    fn post_singles(
         &self,
         queue: &mut raw::RecvQueue,
+        cq: &mut CompletionQueue,
+        receives: &mut [Receive],
+    ) -> Result<usize, Refusal> {
+        match &mut queue.end {
+            #[cfg(feature = "ipath")]
+            raw::RecvEnd::Ipath(ring) => Ok(self.post_singles_to(ring, &mut cq.tracker, receives)),
+            raw::RecvEnd::Any(end) => self.post_singles_by_call(&mut **end, cq, receives),
+        }
+    }
+
+    /// Starts to post a batch, and says how much of it there may be room for.
+    #[inline(always)]
+    fn posting<'a>(&self, tracker: &'a mut Tracker, len: usize) -> Option<(Posting<'a>, usize)> {
+        let posting = tracker.posting(self.id).filter(|_| self.epoch.is_current())?;
+        let room = len.min(posting.receive_credits()).min(self.depth as usize);
+        Some((posting, room))
+    }
+
+    /// The ring takes whatever it asks for, so one pass does it all.
+    #[cfg(feature = "ipath")]
+    #[inline(never)]
+    fn post_singles_to(
+        &self,
+        ring: &mut ipath::rq::Writer,
+        tracker: &mut Tracker,
+        receives: &mut [Receive],
+    ) -> usize {
+        let Some((mut posting, room)) = self.posting(tracker, receives.len()) else { return 0 };
+        let pd = self.pd;
+        let count = ring.post_each(&mut receives[..room], |Receive { buffer, tag }, wqe| {
+            let written = wqe.write(posting.next_receive()?, buffer.sole_sge(pd)?);
+            posting.push_receive(Accepted::receive(*tag, buffer.post_whole()));
+            Some(written)
+        });
+        posting.finish(count);
+        count
+    }
+
+    #[inline(never)]
+    fn post_singles_by_call(
+        &self,
+        end: &mut dyn PostRecv,
         CompletionQueue { tracker, scratch, .. }: &mut CompletionQueue,
         receives: &mut [Receive],
-    ) -> Result<usize> {
-        let Some(mut posting) = tracker.posting(self.id).filter(|_| is_ready(queue)) else {
-            return Err(self.explain(queue).unwrap_or_else(|| tracker.refusal(self.id)));
-        };
-        let mut batch: Vec<RecvRequest<'_>> = mem::take(&mut scratch.receives);
-        let (mut spare, mut fault) = (&mut scratch.sges[..], None);
-        let (pd, max_sge) = (self.pd, queue.max_sge as usize);
-        for receive in &mut *receives {
-            let count = match (receive.buffer.sole_sge(pd), &mut spare[..max_sge]) {
-                (Some(sge), [first, ..]) => {
-                    *first = sge;
-                    1
-                }
-                (_, list) => match receive.buffer.scatter(pd, list) {
-                    Ok(count) => count,
-                    Err(error) => {
-                        fault = Some(error);
-                        break;
-                    }
-                },
-            };
-            let sges = take_front(&mut spare, count);
-            let Some(id) = enter(&mut posting, receive, sges) else { break };
-            batch.push(RecvRequest { id, sges });
-        }
-        drop(posting);
-
-        let mut accepted = batch.len();
-        // SAFETY: the lists fit, and the tracker holds each buffer until its receive completes.
-        if accepted > 0
-            && let Err(refusal) = unsafe { queue.end.post(&batch) }
-        {
-            (accepted, fault) = (refusal.accepted, Some(refusal.error));
-            for (request, receive) in batch.iter().zip(&mut *receives).skip(accepted).rev() {
-                tracker.withdraw(request.id, &mut receive.buffer);
-            }
-        }
+    ) -> Result<usize, Refusal> {
+        let Some((mut posting, room)) = self.posting(tracker, receives.len()) else { return Ok(0) };
+        let (mut batch, pd): (Vec<RecvRequest<'_>>, _) =
+            (mem::take(&mut scratch.receives), self.pd);
+        batch.extend(receives[..room].iter().map_while(|receive| {
+            let sges = slice::from_ref(receive.buffer.sole_sge(pd)?);
+            Some(RecvRequest { id: posting.reserve_receive()?, sges })
+        }));
+        // SAFETY: as in `submit`.
+        let posted = if batch.is_empty() { Ok(()) } else { unsafe { end.post(&batch) } };
+        let count = posted.as_ref().map_or_else(|refusal| refusal.accepted, |()| batch.len());
         scratch.receives = recycle(batch);
-        if accepted == 0 && !receives.is_empty() {
-            return Err(fault.unwrap_or_else(|| tracker.refusal(self.id)));
-        }
-        Ok(accepted)
+        let accepted = receives[..count].iter_mut();
+        posting.fill_receives(accepted.map(|it| Accepted::receive(it.tag, it.buffer.post_whole())));
+        posted.map(|()| count)
     }
-
-    /// Why the queue takes no receive on any CQ, if that is so.
-    #[cold]
-    fn explain(&self, queue: &raw::RecvQueue) -> Option<Error> {
-        if self.id == QueueId::NONE {
-            return Some(raw::RecvQueue::uses_srq());
-        }
-        let text = "the queue pair has failed, and takes no more receives";
-        let failed = (!is_ready(queue)).then(|| Error::new(ErrorKind::InvalidState, text));
-        queue.process.check().err().map(Error::from).or(failed)
-    }
-}
-
-#[inline(always)]
-fn is_ready(queue: &raw::RecvQueue) -> bool {
-    queue.process.is_current() && queue.state.get() != QpState::ERR
-}
-
-/// Moves the buffer of a receive into the tracker, if there is room. `sges` must be its own.
-#[inline(always)]
-fn enter(posting: &mut Posting<'_>, receive: &mut Receive, sges: &[Sge]) -> Option<u64> {
-    let len = if let [sge] = sges { sge.length } else { 0 };
-    // SAFETY: the entry of a single buffer is no longer than its capacity.
-    posting.receive(receive.tag, || unsafe { receive.buffer.post(len) })
 }

@@ -16,8 +16,7 @@ pub(super) struct Scratch {
 impl Scratch {
     /// No page is touched until a batch needs it.
     pub(super) fn reserve(&mut self, depth: u32, max_sge: u32) {
-        // The request that finds its queue full has been laid out by then.
-        let count = (depth as usize + 1) * max_sge.max(1) as usize;
+        let count = depth.max(1) as usize * max_sge.max(1) as usize;
         if count > self.sges.len() {
             self.sges = Sge::new_vec_zeroed(count).expect("there is memory for a batch");
         }
@@ -38,4 +37,24 @@ pub(super) fn take_front<'a>(spare: &mut &'a mut [Sge], count: usize) -> &'a mut
 pub(super) fn recycle<T, U>(mut used: Vec<T>) -> Vec<U> {
     used.clear();
     used.into_iter().map(|_| unreachable!("the vector is empty")).collect()
+}
+
+/// Writes `sges` to the front of `out` and counts them, if all are there and they fit.
+#[inline(always)]
+pub(super) fn collect(sges: impl Iterator<Item = Option<Sge>>, out: &mut [Sge]) -> Option<usize> {
+    sges.enumerate().try_fold(0, |_, (index, sge)| {
+        *out.get_mut(index)? = sge?;
+        Some(index + 1)
+    })
+}
+
+/// Removes requests whose buffers have been taken, without looking for anything to drop.
+#[inline(always)]
+pub(super) fn forget_front<T>(requests: &mut Vec<T>, count: usize) {
+    if count == requests.len() {
+        // SAFETY: a vector may always be made shorter.
+        unsafe { requests.set_len(0) }
+    } else {
+        requests.drain(..count);
+    }
 }

@@ -4,13 +4,13 @@ use std::{mem, slice};
 
 use ib_provider::rarely;
 
-use super::scratch::{recycle, take_front};
+use super::scratch::{collect, forget_front, recycle, take_front};
 use super::{CompletionQueue, Request};
 use crate::abi::{QpType, SendFlags, Sge};
 use crate::memory::MAX_MESSAGE;
 use crate::pd::PdId;
 use crate::raw::{self, Operation, SendRequest};
-use crate::tracker::{Attachment, Posting, QueueId};
+use crate::tracker::{Accepted, Attachment, Posting, QueueId};
 use crate::{Error, ErrorKind, Failure, QpControl, RemoteBuffer, Result};
 
 /// The sending half of a [`QueuePair`](crate::QueuePair).
@@ -70,21 +70,23 @@ impl SendQueue {
         // The usual case is one buffer, which needs no list. Inlined, most of its checks fold away.
         if self.raw.is_ready()
             && let Some(sge) = self.sole_entry(&request)
-            && let Some(wr) = (cq.tracker.posting(self.id))
-                .and_then(|mut it| enter(&mut it, &mut request, slice::from_ref(&sge), false))
+            && let Some(mut posting) = cq.tracker.posting(self.id)
+            && let mut wr = request.work_request(slice::from_ref(&sge))
+            && let opcode = wr.operation.completes_as()
+            && let Some(id) = posting.reserve_send(opcode, &mut wr.flags)
         {
-            // SAFETY: the request has been checked and borrows any address handle, and the tracker
-            // holds its buffer until it has ended.
-            match unsafe { self.raw.end.post_one(&wr) } {
-                // Its buffer has been taken.
-                Ok(()) => mem::forget(request),
-                Err(error) => {
-                    rarely();
-                    let mut buffer = request.buffer;
-                    cq.tracker.withdraw(wr.id, &mut buffer);
-                    return Err(error.returning(Request { buffer, ..request }));
+            let (wr, flags) = (SendRequest { id, ..wr }, wr.flags);
+            // SAFETY: the request has been checked and borrows any address handle. The tracker holds
+            // its buffer, whose length that is, until it has ended. Nothing can unwind before then.
+            unsafe {
+                if let Err(error) = self.raw.end.post_one(&wr) {
+                    return Err(error.returning(request));
                 }
+                let buffer = request.buffer.post(sge.length);
+                posting.fill_send(id, Accepted::send(request.tag, buffer, flags));
             }
+            posting.finish_sends(1, None);
+            cq.tracker.note_last_send(self.id, flags);
             return Ok(());
         }
         rarely();
@@ -104,8 +106,7 @@ impl SendQueue {
         requests: &mut Vec<Request<'_>>,
     ) -> Result<usize> {
         let accepted = self.submit(cq, requests)?;
-        // Their buffers have been taken, so there is nothing to drop.
-        requests.drain(..accepted).for_each(mem::forget);
+        forget_front(requests, accepted);
         Ok(accepted)
     }
 
@@ -122,35 +123,87 @@ impl SendQueue {
             return Err(tracker.refusal(self.id));
         };
         let mut batch: Vec<SendRequest<'_>> = mem::take(&mut scratch.sends);
-        let (mut spare, mut fault) = (&mut scratch.sges[..], None);
-        for request in &mut *requests {
-            let entered = match self.sole_entry(request) {
-                Some(sge) => {
-                    spare[0] = sge;
-                    enter(&mut posting, request, take_front(&mut spare, 1), false)
-                }
-                None => self.enter_any(&mut posting, request, &mut spare, &mut fault),
+        let (mut spare, mut fault, mut attachments) = (&mut scratch.sges[..], None, Vec::new());
+        let depth = self.control().capacity().send_depth as usize;
+        let len = depth.min(requests.len());
+        loop {
+            self.reserve_plain(&mut posting, &requests[batch.len()..len], &mut spare, &mut batch);
+            let Some(request) = requests[..len].get_mut(batch.len()) else { break };
+            let mut flags = request.flags;
+            let Some(id) = posting.reserve_send(request.operation.completes_as(), &mut flags)
+            else {
+                break;
             };
-            let Some(wr) = entered else { break };
-            batch.push(wr);
+            match self.prepare(request, &mut spare) {
+                Ok((wr, attachment)) => {
+                    attachments.extend(attachment.map(|it| (batch.len(), it)));
+                    batch.push(SendRequest { id, flags: flags | wr.flags, ..wr });
+                }
+                Err(error) => {
+                    fault = Some((id, error));
+                    break;
+                }
+            }
         }
-        drop(posting);
-
-        let mut accepted = batch.len();
-        // SAFETY: as in `post`. Inline data is borrowed for this call.
-        if accepted > 0
+        let mut count = batch.len();
+        // SAFETY: as in `post`. Inline data is borrowed for this call, and has no buffer.
+        if count > 0
             && let Err(refusal) = unsafe { self.raw.end.post(&batch) }
         {
-            (accepted, fault) = (refusal.accepted, Some(refusal.error));
-            for (wr, request) in batch.iter().zip(&mut *requests).skip(accepted).rev() {
-                tracker.withdraw(wr.id, &mut request.buffer);
+            count = refusal.accepted;
+            fault = Some((batch[count].id, refusal.error));
+        }
+        for (wr, request) in batch[..count].iter().zip(&mut *requests) {
+            let len = request.inline.map_or(request.buffer.len(), <[u8]>::len) as u32;
+            let is_chain = !matches!(wr.sges, [sge] if sge.length == len) && !wr.sges.is_empty();
+            // SAFETY: that is the first buffer's length, or else there is no buffer.
+            let buffer = unsafe { request.buffer.post(len) };
+            posting
+                .fill_send(wr.id, Accepted::send(request.tag, buffer, wr.flags).chained(is_chain));
+        }
+        posting.finish_sends(count, fault.as_ref().map(|(id, _)| *id));
+        batch[..count].last().inspect(|last| tracker.note_last_send(self.id, last.flags));
+        for (index, attachment) in attachments {
+            if index < count {
+                tracker.attach(batch[index].id, attachment);
+            } else if attachment.release().is_err() {
+                // Peers may still reach the bytes, which the attachment has leaked.
+                drop(requests[index].buffer.take());
             }
         }
         scratch.sends = recycle(batch);
-        if accepted == 0 && !requests.is_empty() {
-            return Err(fault.unwrap_or_else(|| tracker.refusal(self.id)));
+        if count == 0 && !requests.is_empty() {
+            return Err(fault.map_or_else(|| tracker.refusal(self.id), |(_, error)| error));
         }
-        Ok(accepted)
+        Ok(count)
+    }
+
+    /// Adds the leading sends and writes of one buffer to `batch`. For those two the compiler folds
+    /// most checks away.
+    #[inline(always)]
+    fn reserve_plain<'s>(
+        &self,
+        posting: &mut Posting<'_>,
+        requests: &[Request<'s>],
+        spare: &mut &'s mut [Sge],
+        batch: &mut Vec<SendRequest<'s>>,
+    ) {
+        for request in requests {
+            let (sge, operation) = match request.operation {
+                Operation::Send => (self.sole_entry(request), Operation::Send),
+                Operation::Write(target) => (self.sole_entry(request), Operation::Write(target)),
+                _ => return,
+            };
+            // A vector that is known not to grow is written in place.
+            let Some(sge) = sge.filter(|_| batch.len() < batch.capacity()) else { return };
+            let Request { immediate, mut flags, .. } = *request;
+            let Some(id) = posting.reserve_send(operation.completes_as(), &mut flags) else {
+                return;
+            };
+            let sges = take_front(spare, 1);
+            sges[0] = sge;
+            batch.push(SendRequest { id, operation, sges, immediate, flags });
+        }
     }
 
     /// The scatter entry of a sound request that has one buffer, with something in it, and that no
@@ -164,41 +217,30 @@ impl SendQueue {
         (!has_quirk && is_sound()).then_some(sge)
     }
 
-    /// Lays any request out at the front of `spare`, and enters it. A refusal for another reason
-    /// than room sets `fault`.
-    #[inline]
-    fn enter_any<'s, 'a: 's>(
+    /// Lays any request out at the front of `spare`, and makes up for the driver's quirks.
+    #[inline(never)]
+    fn prepare<'s, 'a: 's>(
         &self,
-        posting: &mut Posting<'_>,
         request: &mut Request<'a>,
         spare: &mut &'s mut [Sge],
-        fault: &mut Option<Error>,
-    ) -> Option<SendRequest<'s>> {
-        let count = self.lay_out(request, spare).map_err(|error| *fault = Some(error)).ok()?;
-        let (sges, is_chain) = (take_front(spare, count), request.buffer.is_chain());
+    ) -> Result<(SendRequest<'s>, Option<Attachment>)> {
+        let count = self.lay_out(request, spare)?;
+        let (sges, mut attachment) = (take_front(spare, count), None);
+        if self.registers_reads && matches!(request.operation, Operation::Read(_)) {
+            // SAFETY: `submit` gives the attachment to the tracker with the buffer, or releases it.
+            attachment = Some(Attachment::new(unsafe { request.buffer.open_to_read(sges) }?));
+        }
+        let mut wr = request.work_request(sges);
         if self.max_usual == 0 {
-            request.flags |= SendFlags::SIGNALED;
+            wr.flags |= SendFlags::SIGNALED;
         }
-        if !(self.registers_reads && matches!(request.operation, Operation::Read(_))) {
-            let mut wr = enter(posting, request, sges, is_chain)?;
-            // Empty memory has no key. A write of nothing needs none, and has the same effect.
-            if self.checks_empty_reads
-                && let Operation::Read(remote @ RemoteBuffer { len: 0, .. }) = wr.operation
-            {
-                wr.operation = Operation::Write(remote);
-            }
-            return Some(wr);
+        // Empty memory has no key. A write of nothing needs none, and has the same effect.
+        if self.checks_empty_reads
+            && let Operation::Read(remote @ RemoteBuffer { len: 0, .. }) = wr.operation
+        {
+            wr.operation = Operation::Write(remote);
         }
-        // SAFETY: the registrations go to the tracker with the buffer, or are ended just below.
-        let opened = unsafe { request.buffer.open_to_read(sges) };
-        let close = opened.map_err(|error| *fault = Some(error)).ok()?;
-        let entered = enter(posting, request, sges, is_chain);
-        match &entered {
-            Some(wr) => posting.attach(wr.id, Attachment::new(close)),
-            // Peers may still reach the bytes, which the registrations have leaked.
-            None => close().unwrap_or_else(|_| drop(request.buffer.take())),
-        }
-        entered
+        Ok((wr, attachment))
     }
 
     /// Checks a request, writes its scatter list to the front of `out` and counts the entries.
@@ -206,8 +248,9 @@ impl SendQueue {
     pub(super) fn lay_out(&self, request: &Request<'_>, out: &mut [Sge]) -> Result<usize> {
         let (count, len) = match request.inline {
             Some([]) | None => {
-                let list = &mut out[..self.raw.limits.max_sge as usize];
-                (request.buffer.gather(self.pd, list)?, request.buffer.total_len())
+                let (buffer, limit) = (&request.buffer, self.raw.limits.max_sge);
+                let count = collect(buffer.gather(self.pd), &mut out[..limit as usize]);
+                (count.ok_or_else(|| buffer.explain_list(limit, false))?, buffer.total_len())
             }
             Some(bytes) => {
                 let addr = bytes.as_ptr().expose_provenance() as u64;
@@ -262,29 +305,4 @@ impl SendQueue {
         }
         Ok(())
     }
-}
-
-/// Moves the buffer of a checked request into the tracker, if there is room, and returns the work
-/// request for the provider.
-#[inline(always)]
-fn enter<'s, 'a: 's>(
-    posting: &mut Posting<'_>,
-    request: &mut Request<'a>,
-    sges: &'s [Sge],
-    is_chain: bool,
-) -> Option<SendRequest<'s>> {
-    let mut wr = request.work_request(sges);
-    let len = match sges {
-        [sge] if !is_chain => sge.length,
-        _ => request.buffer.len() as u32,
-    };
-    // SAFETY: that is the first buffer's length, or else the inline data's and there is no memory.
-    let buffer = || unsafe { request.buffer.post(len) };
-    wr.id = posting.send(
-        (wr.operation.completes_as(), is_chain),
-        &mut wr.flags,
-        request.tag,
-        buffer,
-    )?;
-    Some(wr)
 }

@@ -39,7 +39,8 @@ impl ProtectionDomain {
         // The CQ's object holds the tracker once the CQ is dropped.
         raw.object.keep(cq.raw.object.clone());
         let id = cq.track(&raw.object, raw.depth(), raw.queue.max_sge, Role::SharedReceives);
-        Ok(SharedReceiveQueue { raw, tracked: Tracked { id, pd: self.id() }, pd: self.clone() })
+        let tracked = Tracked::new(id, raw.depth(), self.id());
+        Ok(SharedReceiveQueue { raw, tracked, pd: self.clone() })
     }
 }
 
@@ -83,6 +84,7 @@ impl SharedReceiveQueue {
         check_shrink(cq.tracker.outstanding_on(self.tracked.id), depth)
             .map_err(|error| error.during("resize the SRQ"))?;
         self.raw.resize(depth)?;
+        self.tracked.depth = self.raw.depth();
         cq.tracker.set_ring(queue, self.raw.depth());
         cq.scratch.reserve(self.raw.depth(), self.raw.queue.max_sge);
         Ok(())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ib_provider::{NewQp, ObjectKind, QpSpec, memlock};
 
-use super::{CompletionQueue, RecvQueue, SendQueue, SharedReceiveQueue};
+use super::{CompletionQueue, RecvEnd, RecvQueue, SendQueue, SharedReceiveQueue};
 use crate::abi::QpState;
 use crate::{Error, ObjectId, ProtectionDomain, QpChange, QpControl, QpOptions, Result};
 
@@ -77,7 +77,7 @@ impl QueuePair {
         let control = Arc::new(QpControl::new(object, pd, options, id, number, capacity, safe));
         let process = context.process();
         let recv = RecvQueue {
-            end: receives.unwrap_or_else(|| RecvQueue::uses_srq().into()),
+            end: RecvEnd::new(receives.unwrap_or_else(|| RecvQueue::uses_srq().into())),
             // Without a bound here, the end itself says that there is an SRQ.
             max_sge: if srq.is_some() { u32::MAX } else { capacity.recv_sges },
             process,
@@ -101,7 +101,7 @@ impl QueuePair {
     /// still be the ones that this queue pair was made with.
     pub unsafe fn reset(&mut self) -> Result<()> {
         self.apply(&QpChange::to(QpState::RESET))?;
-        self.send.end.reset().and(self.recv.end.reset())
+        self.send.end.reset().and(self.recv.end.as_dyn().reset())
     }
 }
 

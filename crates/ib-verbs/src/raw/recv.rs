@@ -3,9 +3,10 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use ib_provider::{PostRecv, RecvRequest, Refusal};
+use ib_provider::{RecvRequest, Refusal};
 use ib_sys::Process;
 
+use super::RecvEnd;
 use super::check::{check_sge_count, post_checked};
 use crate::abi::QpState;
 use crate::control::KnownState;
@@ -15,7 +16,7 @@ use crate::{Error, ErrorKind};
 #[derive(Debug)]
 pub struct RecvQueue {
     /// Declared before `_owner`, so that it is dropped first.
-    pub(crate) end: Box<dyn PostRecv>,
+    pub(crate) end: RecvEnd,
     pub(crate) max_sge: u32,
     pub(crate) process: Process,
     /// An SRQ counts as always ready.
@@ -36,7 +37,7 @@ impl RecvQueue {
         self.check_ready().map_err(|error| Refusal { accepted: 0, error })?;
         let check = |request: &RecvRequest<'_>| check_sge_count(request.sges.len(), self.max_sge);
         // SAFETY: the lists fit, and the caller answers for the memory.
-        post_checked(requests, check, |requests| unsafe { self.end.post(requests) })
+        post_checked(requests, check, |requests| unsafe { self.end.as_dyn().post(requests) })
     }
 
     /// The error for posting to a queue pair that has an SRQ.

@@ -1,10 +1,11 @@
 //! Shared receive queues by address and key.
 
+use std::mem;
 use std::sync::Arc;
 
 use ib_provider::{NewSrq, ObjectKind, RecvRequest, Refusal, SrqSpec, memlock};
 
-use super::RecvQueue;
+use super::{RecvEnd, RecvQueue};
 use crate::abi::QpState;
 use crate::control::KnownState;
 use crate::object::Object;
@@ -37,7 +38,8 @@ impl SharedReceiveQueue {
         })?;
         let object = Arc::new(pd.child(ObjectKind::Srq, handle));
         let (process, state) = (context.process(), KnownState::new(QpState::RTS));
-        let queue = RecvQueue { end, max_sge, process, state, _owner: object.clone() };
+        let queue =
+            RecvQueue { end: RecvEnd::new(end), max_sge, process, state, _owner: object.clone() };
         Ok(Self { queue, object, id, depth })
     }
 
@@ -69,11 +71,13 @@ impl SharedReceiveQueue {
             let text = "this driver would discard the posted receives";
             return Err(Error::new(ErrorKind::Unsupported, text).during("resize the SRQ"));
         }
-        let RecvQueue { end, max_sge, .. } = &mut self.queue;
+        let broken = RecvEnd::Any(Error::invalid("the SRQ's resize has not finished").into());
+        let mut end = mem::replace(&mut self.queue.end, broken).into_box();
         // SAFETY: the handle is this live SRQ's, and so are the end and its size.
         let resized = self.object.call("resize the SRQ", |provider, srq| unsafe {
-            provider.resize_srq(srq, depth, *max_sge, end)
+            provider.resize_srq(srq, depth, self.queue.max_sge, &mut end)
         });
+        self.queue.end = RecvEnd::new(end);
         self.depth = resized.map_err(|error| {
             let context = &self.object.context;
             context.explain_sizes(error, |device| [("the depth", depth, device.max_srq_wr)])

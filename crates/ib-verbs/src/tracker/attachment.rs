@@ -27,7 +27,7 @@ impl Attachment {
         Self { hidden: true, ..Self::new(release) }
     }
 
-    pub(super) fn release(self) -> Result<()> {
+    pub(crate) fn release(self) -> Result<()> {
         (self.release)()
     }
 }

@@ -1,13 +1,13 @@
 //! The outstanding requests of one CQ, and their buffers.
 //!
 //! Each work queue has a ring of slots, in the order of posting, and all those slots lie in one
-//! table. A `wr_id` is a slot's index under the slot's key. So a CQE finds its request with one
+//! table. A `wr_id` is a slot's offset under the slot's key. So a CQE finds its request with one
 //! load, whichever queue it is of, and a stale or forged id matches nothing.
 //!
 //! | File | Does |
 //! |---|---|
 //! | `slot.rs`, `table.rs` | the slots, and each queue's ring of them |
-//! | `post.rs` | puts a request in its slot, if its queue and the CQ have room |
+//! | `post.rs` | reserves a request's slot if its queue and the CQ have room, and fills it |
 //! | `poll.rs` | takes a request out, given its CQE. Every request leaves this way |
 //! | `stage.rs` | turns any other CQE into CQEs that `poll.rs` takes, in the order of posting |
 //! | `sweep.rs` | finds the queues whose requests a device may have overlooked |
@@ -22,5 +22,5 @@ mod table;
 
 pub(crate) use attachment::Attachment;
 pub(crate) use poll::Polling;
-pub(crate) use post::Posting;
+pub(crate) use post::{Accepted, Posting};
 pub(crate) use table::{Owner, QueueId, Role, Tracker};

@@ -1,11 +1,10 @@
 //! Taking requests out of their slots, given their CQEs.
 
-use std::hint::select_unpredictable;
-use std::mem;
+use std::mem::{self, ManuallyDrop};
 
-use ib_provider::{Completions, Cqes, rarely};
+use ib_provider::{Cqes, rarely};
 
-use super::slot::{Key, Slot};
+use super::slot::{Slot, SlotsMut, WrId};
 use super::table::Tracker;
 use crate::Completion;
 use crate::abi::{Wc, WcFlags, WcOpcode, WcStatus};
@@ -14,83 +13,140 @@ use crate::abi::{Wc, WcFlags, WcOpcode, WcStatus};
 /// registers, and the drop frees the CQ's entries.
 pub(crate) struct Polling<'a> {
     cqes: Cqes<'a>,
-    slots: &'a mut [Slot],
-    freed: Freed<'a>,
-}
-
-/// Adds a count to the limit on posts when it is dropped.
-struct Freed<'a>(usize, &'a mut u64);
-
-impl Drop for Freed<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        *self.1 += self.0 as u64;
-    }
+    slots: SlotsMut<'a>,
+    limit: &'a mut u64,
+    /// In place of CQEs, a completion that has been [taken](Tracker::take_unusual) beforehand.
+    unusual: &'a mut Option<Completion>,
+    has_unusual: bool,
 }
 
 impl Tracker {
-    /// Starts on up to `max` CQEs, if any are at hand or the device is known to have none.
+    /// Starts on CQEs of the device's. Nothing may be [staged](Self::has_staged).
     #[inline(always)]
-    pub(crate) fn polling<'a>(
-        &'a mut self,
-        device: &'a mut Completions,
-        max: usize,
-    ) -> Option<Polling<'a>> {
-        let cqes = if self.staged.is_empty() {
-            device.peek(max)
-        } else {
-            rarely();
-            self.staged.peek(max)
-        }?;
-        Some(Polling { cqes, slots: &mut self.slots, freed: Freed(0, &mut self.credits.limit) })
+    pub(crate) fn polling<'a>(&'a mut self, cqes: Cqes<'a>) -> Polling<'a> {
+        let Self { slots, credits, unusual, .. } = self;
+        Polling {
+            cqes,
+            slots: slots.as_mut(),
+            limit: &mut credits.limit,
+            unusual,
+            has_unusual: false,
+        }
+    }
+
+    /// Starts on up to `max` of the staged ones.
+    #[inline(always)]
+    pub(crate) fn polling_staged(&mut self, max: usize) -> Polling<'_> {
+        let Self { slots, credits, unusual, staged, .. } = self;
+        let cqes = staged.peek(if unusual.is_some() { 0 } else { max });
+        let has_unusual = unusual.is_some() && max > 0;
+        Polling { cqes, slots: slots.as_mut(), limit: &mut credits.limit, unusual, has_unusual }
+    }
+
+    pub(crate) fn has_staged(&self) -> bool {
+        !self.staged.is_empty() || self.unusual.is_some()
+    }
+
+    /// Takes the request of the next staged CQE, if it has failed or has a chain of buffers. So a
+    /// poll's loop needs no code for those.
+    pub(crate) fn take_unusual(&mut self) {
+        let mut cqes = self.staged.peek(self.unusual.is_none().into());
+        let Some(wc) = cqes.front() else { return };
+        let slot = self.slots.find(wc.wr_id);
+        let slot = &mut self.slots[slot];
+        if slot.id.0 != wc.wr_id {
+            cqes.advance();
+            cqes.consume();
+            // SAFETY: that is the posted length itself.
+            self.unusual = Some(unsafe { take(slot, wc, slot.buffer.len() as usize) });
+        }
     }
 }
 
 impl Polling<'_> {
-    /// The completion of the next CQE, if that names an outstanding request whose turn it is, and
-    /// reports success or has been staged. Any other is left for [`Tracker::stage`].
-    ///
-    /// Nothing here branches on the queue, or on whether it is a send or a receive.
+    /// The completion of the next CQE, if that reports the success of an outstanding request whose
+    /// turn it is. Any other is left for [`Tracker::stage`]. It costs the same for every queue.
     #[inline(always)]
     pub(crate) fn next(&mut self) -> Option<Completion> {
-        let wc = self.cqes.front()?;
-        let (index, key) = Key::split(wc.wr_id);
-        let is_due =
-            |slot: &Slot| self.slots.get(slot.after as usize).is_some_and(|it| it.key.is_vacant());
-        if !self.slots.get(index).is_some_and(|slot| slot.key == key && is_due(slot)) {
-            rarely();
-            return None;
-        }
-        if wc.status != WcStatus::SUCCESS {
-            rarely();
-            if !key.has(Key::STAGED) {
+        let Some(mut wc) = self.cqes.front() else {
+            if !self.has_unusual {
                 return None;
             }
-        }
-        let slot = &mut self.slots[index];
-        let (posted, tag) = (mem::take(&mut slot.buffer), slot.tag);
-        slot.key = Key::default();
-        self.cqes.advance();
-        self.freed.0 += 1;
-
-        // A device need not report a send's length, opcode or flags (IBA 11.4.2.1).
-        let is_receive = key.has(Key::RECEIVE);
-        let has_length = key.has(Key::RECEIVE | Key::STAGED);
-        let wc = Wc {
-            wr_id: tag,
-            opcode: select_unpredictable(is_receive, wc.opcode, key.opcode()),
-            byte_len: select_unpredictable(has_length, wc.byte_len, posted.len()),
-            wc_flags: select_unpredictable(is_receive, wc.wc_flags, WcFlags::empty()),
-            ..wc
+            rarely();
+            return self.unusual.take();
         };
-        // A peer's write with immediate data takes a receive, and leaves its memory alone.
-        let received = if wc.opcode == WcOpcode::RECV { wc.byte_len } else { 0 };
-        Some(Completion { wc, buffer: posted.complete(is_receive, received) })
+        let (id, index) = (WrId(wc.wr_id), self.slots.find(wc.wr_id));
+        let (slot, posted) = (&self.slots[index], self.slots[index].buffer.len());
+        usually(slot.id == id)?;
+        let mut len = wc.byte_len as usize;
+        if is_message(&wc) {
+            usually(len <= posted as usize)?;
+            (wc.status, wc.opcode) = (WcStatus::SUCCESS, WcOpcode::RECV);
+        } else {
+            rarely();
+            usually(wc.status == WcStatus::SUCCESS)?;
+            if !id.has(WrId::SEND) {
+                // A peer's write with immediate data takes a receive, and leaves its memory alone.
+                rarely();
+                len = 0;
+            } else {
+                usually(self.slots[slot.link].id.is_vacant())?;
+                // A device need not report a send's length or its flags.
+                (wc.opcode, wc.wc_flags) = (id.opcode(), WcFlags::empty());
+                (wc.byte_len, len) = (posted, posted as usize);
+            }
+        }
+        self.cqes.advance();
+        // SAFETY: each length above is at most the posted one.
+        Some(unsafe { take(&mut self.slots[index], wc, len) })
     }
 
     /// Counts the completions that it has given, and says whether they were all that the CQ had.
     #[inline(always)]
     pub(crate) fn finish(self) -> (usize, bool) {
-        (self.freed.0, self.cqes.finish())
+        ManuallyDrop::new(self).free_entries()
     }
+
+    #[inline(always)]
+    fn free_entries(&mut self) -> (usize, bool) {
+        let (count, is_drained) = mem::take(&mut self.cqes).consume();
+        let count = count + usize::from(self.has_unusual);
+        *self.limit += count as u64;
+        (count, is_drained)
+    }
+}
+
+impl Drop for Polling<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.free_entries();
+    }
+}
+
+/// Whether a receive has succeeded and holds a message, in one comparison.
+#[inline(always)]
+fn is_message(wc: &Wc) -> bool {
+    let pair = |status: WcStatus, opcode: WcOpcode| u64::from(status.0) | u64::from(opcode.0) << 32;
+    pair(wc.status, wc.opcode) == pair(WcStatus::SUCCESS, WcOpcode::RECV)
+}
+
+#[inline(always)]
+fn usually(holds: bool) -> Option<()> {
+    if !holds {
+        rarely();
+    }
+    holds.then_some(())
+}
+
+/// Vacates a slot, and gives its buffer the length `len`. Every request leaves this way.
+///
+/// # Safety
+///
+/// `len` must be at most the posted length.
+#[inline(always)]
+unsafe fn take(slot: &mut Slot, wc: Wc, len: usize) -> Completion {
+    let wc = Wc { wr_id: slot.tag, ..wc };
+    slot.id = WrId::default();
+    // SAFETY: the contract is the same.
+    Completion { wc, buffer: unsafe { slot.buffer.complete(len) } }
 }

@@ -1,141 +1,193 @@
 //! Putting requests in their slots.
 //!
-//! A request enters before the device sees it, and is withdrawn if the device refuses it.
+//! A post reserves a slot for each request, which gives its `wr_id`, and fills those that the
+//! device has then accepted.
 
-use std::mem;
-
-use ib_provider::rarely;
+use std::{iter, mem};
 
 use super::attachment::Attachment;
-use super::slot::{Key, Slot};
-use super::table::{Credits, QueueId, Tracker, WorkQueue};
+use super::slot::{Slot, SlotId, SlotsMut, WrId};
+use super::table::{Credits, QueueId, SlotInfo, Tracker, WorkQueue};
 use crate::abi::{SendFlags, WcOpcode};
 use crate::memory::PostedBuffer;
-use crate::{Buffer, Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
-/// The end at which one queue's requests enter. A loop keeps it in registers, and the drop writes
-/// it back.
+/// One post to one queue. It must take no more slots than the queue's depth, or it would come
+/// round to its own.
 pub(crate) struct Posting<'a> {
-    slots: &'a mut [Slot],
-    queue: &'a mut WorkQueue,
+    slots: SlotsMut<'a>,
+    info: &'a Vec<SlotInfo>,
     credits: &'a mut Credits,
-    next: u32,
+    cursor: &'a mut SlotId,
+    /// The CQ's count of posts before this one, which is in each of its ids.
     posted: u64,
+    /// Its first slot, the next to take, and how many have been reserved for sends.
+    first: SlotId,
+    next: SlotId,
+    sends: u64,
+}
+
+/// What to keep of a request that the device has accepted.
+pub(crate) struct Accepted {
+    tag: u64,
+    buffer: PostedBuffer,
+    bits: u64,
+}
+
+impl Accepted {
+    #[inline(always)]
+    pub(crate) fn receive(tag: u64, buffer: PostedBuffer) -> Self {
+        Self { tag, buffer, bits: 0 }
+    }
+
+    /// A send that went to the device with `flags`.
+    #[inline(always)]
+    pub(crate) fn send(tag: u64, buffer: PostedBuffer, flags: SendFlags) -> Self {
+        let unsignalled = if flags.contains(SendFlags::SIGNALED) { 0 } else { WrId::UNSIGNALLED };
+        Self { tag, buffer, bits: unsignalled }
+    }
+
+    /// Says whether it has several buffers.
+    #[inline(always)]
+    pub(crate) fn chained(mut self, is_chain: bool) -> Self {
+        self.bits |= if is_chain { WrId::CHAINED } else { 0 };
+        self
+    }
+
+    #[inline(always)]
+    fn fill(self, slot: &mut Slot, id: WrId) {
+        // A vacant slot has nothing to drop, and this spares the test.
+        mem::forget(mem::replace(&mut slot.buffer, self.buffer));
+        (slot.id, slot.tag) = (id.with(self.bits), self.tag);
+    }
 }
 
 impl Posting<'_> {
-    /// Enters the receive whose memory `buffer` gives, and returns its `wr_id`, if there is room.
+    /// How many receives the CQ has entries for.
     #[inline(always)]
-    pub(crate) fn receive(
-        &mut self,
-        tag: u64,
-        buffer: impl FnOnce() -> PostedBuffer,
-    ) -> Option<u64> {
-        if self.posted + u64::from(self.credits.open_ended > 0) >= self.credits.limit {
+    pub(crate) fn receive_credits(&self) -> usize {
+        let taken = self.posted + u64::from(self.credits.open_ended > 0);
+        self.credits.limit.saturating_sub(taken) as usize
+    }
+
+    /// The id of the next receive, if its slot is vacant.
+    #[inline(always)]
+    pub(crate) fn next_receive(&self) -> Option<u64> {
+        self.slots[self.next].id.is_vacant().then_some(WrId::new(self.next, 0, self.posted).0)
+    }
+
+    /// Likewise, and goes on to the one after.
+    #[inline(always)]
+    pub(crate) fn reserve_receive(&mut self) -> Option<u64> {
+        self.next_receive().inspect(|_| self.next = self.slots.next_receive(self.next))
+    }
+
+    /// Fills the slot of the [next receive](Self::next_receive), and goes on to the one after.
+    #[inline(always)]
+    pub(crate) fn push_receive(&mut self, accepted: Accepted) {
+        let slot = self.next;
+        self.next = self.slots.next_receive(slot);
+        accepted.fill(&mut self.slots[slot], WrId::new(slot, 0, self.posted));
+    }
+
+    /// Ends a post that has pushed `count` receives.
+    #[inline(always)]
+    pub(crate) fn finish(self, count: usize) {
+        (*self.cursor, self.credits.posted) = (self.next, self.posted + count as u64);
+    }
+
+    /// Fills the first of the reserved slots with receives, and gives up the rest.
+    #[inline(always)]
+    pub(crate) fn fill_receives(mut self, accepted: impl ExactSizeIterator<Item = Accepted>) {
+        let count = accepted.len();
+        self.next = self.first;
+        accepted.for_each(|accepted| self.push_receive(accepted));
+        self.finish(count);
+    }
+
+    /// Reserves a slot for a send, if there is room. One that takes the last room in its queue or
+    /// the CQ gets `SIGNALED` among its `flags`, since no later request could end it.
+    #[inline(always)]
+    pub(crate) fn reserve_send(&mut self, opcode: WcOpcode, flags: &mut SendFlags) -> Option<u64> {
+        let (spare, posted) = (self.info.get(self.next.index())?.next, self.posted + self.sends);
+        if posted >= self.credits.limit || !self.slots[spare].id.is_vacant() {
             return None;
         }
-        if !self.slots.get(self.next as usize)?.key.is_vacant() {
-            rarely();
-            // An SRQ's oldest receive may outlast later ones, which other queue pairs have taken.
-            let tries = if self.queue.owner.is_none() { self.queue.depth } else { 0 };
-            let mut slot = self.next;
-            self.next = (0..tries).find_map(|_| {
-                slot = self.slots[slot as usize].next;
-                self.slots[slot as usize].key.is_vacant().then_some(slot)
-            })?;
+        if !flags.contains(SendFlags::SIGNALED) {
+            let beyond = self.info.get(spare.index())?.next;
+            let is_last = beyond == self.first || !self.slots[beyond].id.is_vacant();
+            flags.set(SendFlags::SIGNALED, is_last || posted + 1 == self.credits.limit);
         }
-        Some(self.fill(Key::RECEIVE, 0, tag, buffer()))
+        self.sends += 1;
+        Some(WrId::new(mem::replace(&mut self.next, spare), WrId::send(opcode), self.posted).0)
     }
 
-    /// Likewise for a send. One that takes the last room in its queue or the CQ gets `SIGNALED`
-    /// among its `flags`, since no later request could end it.
+    /// Fills the slot of the send that was reserved as `wr_id`. Those before it must be filled.
     #[inline(always)]
-    pub(crate) fn send(
-        &mut self,
-        (opcode, is_chain): (WcOpcode, bool),
-        flags: &mut SendFlags,
-        tag: u64,
-        buffer: impl FnOnce() -> PostedBuffer,
-    ) -> Option<u64> {
-        let spare = self.slots.get(self.slots.get(self.next as usize)?.next as usize)?;
-        if self.posted >= self.credits.limit || !spare.key.is_vacant() {
-            return None;
-        }
-        let unsignalled = !flags.contains(SendFlags::SIGNALED)
-            && self.posted + 1 < self.credits.limit
-            && spare.next != self.next
-            && self.slots[spare.next as usize].key.is_vacant();
-        flags.set(SendFlags::SIGNALED, !unsignalled);
-        self.credits.set_open_ended(self.queue, unsignalled);
-        let bit = |is_set: bool, bit: u32| if is_set { bit } else { 0 };
-        let unusual = bit(unsignalled, Key::UNSIGNALLED) | bit(is_chain, Key::CHAINED);
-        Some(self.fill(Key::send(opcode) | unusual, bit(unusual != 0, Key::WATCHED), tag, buffer()))
+    pub(crate) fn fill_send(&mut self, wr_id: u64, accepted: Accepted) {
+        let slot = self.slots.find(wr_id);
+        accepted.fill(&mut self.slots[slot], WrId(wr_id));
     }
 
+    /// Ends a post of `count` sends. `refused` is the id of the first reserved one after those.
     #[inline(always)]
-    fn fill(&mut self, bits: u32, watched: u32, tag: u64, buffer: PostedBuffer) -> u64 {
-        let (index, key) = (self.next, Key::new(self.posted, bits));
-        let slot = &mut self.slots[index as usize];
-        // A vacant slot has nothing to drop, and this spares the test.
-        mem::forget(mem::replace(&mut slot.buffer, buffer));
-        (slot.key, slot.tag) = (key.with(watched), tag);
-        (self.next, self.posted) = (slot.next, self.posted + 1);
-        key.wr_id(index)
-    }
-
-    /// Gives the send that has just entered as `wr_id` what it must keep until it has ended.
-    pub(crate) fn attach(&mut self, wr_id: u64, attachment: Attachment) {
-        let (index, _) = Key::split(wr_id);
-        self.slots[index].key = self.slots[index].key.with(Key::WATCHED);
-        self.queue.attached.push_back((index as u32, attachment));
-    }
-}
-
-impl Drop for Posting<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        (self.queue.next, self.credits.posted) = (self.next, self.posted);
+    pub(crate) fn finish_sends(mut self, count: usize, refused: Option<u64>) {
+        self.next = refused.map_or(self.next, |wr_id| self.slots.find(wr_id));
+        self.finish(count);
     }
 }
 
 impl Tracker {
-    /// Starts to enter requests of `queue`, if that is of this CQ.
+    /// Starts a post to `queue`, if that is of this CQ.
     #[inline(always)]
     pub(crate) fn posting(&mut self, queue: QueueId) -> Option<Posting<'_>> {
         let index = self.find(queue)?;
-        let (queue, credits) = (self.queues.get_mut(index)?, &mut self.credits);
-        let (next, posted) = (queue.next, credits.posted);
-        Some(Posting { slots: &mut self.slots, queue, credits, next, posted })
+        let Self { slots, info, credits, cursors, .. } = self;
+        let (cursor, posted) = (cursors.get_mut(index)?, credits.posted);
+        let (slots, first) = (slots.as_mut(), *cursor);
+        Some(Posting { slots, info, credits, cursor, posted, first, next: first, sends: 0 })
     }
 
-    /// As [`Posting::attach`], for the newest send of `queue`.
-    pub(crate) fn attach(&mut self, queue: QueueId, attachment: Attachment) {
-        let newest = self.find(queue).and_then(|queue| self.newest_first(queue).next());
-        self.hidden += u32::from(attachment.hidden);
-        let mut posting = self.posting(queue).expect("a send has just been posted");
-        posting.attach(newest.expect("a send has just been posted").into(), attachment);
-    }
-
-    /// Moves the memory of a request that the device has refused back to `buffer`. Any that entered
-    /// after it must have been withdrawn.
-    #[cold]
-    pub(crate) fn withdraw(&mut self, wr_id: u64, buffer: &mut Buffer) {
-        let (index, _) = Key::split(wr_id);
-        let (slot, info) = (&mut self.slots[index], self.info[index]);
-        slot.key = Key::default();
-        buffer.restore(mem::take(&mut slot.buffer));
-        let (newest, queue) = (self.key(info.previous), &mut self.queues[info.queue as usize]);
-        (queue.next, self.credits.posted) = (index as u32, self.credits.posted - 1);
-        self.credits.set_open_ended(queue, newest.is_pending() && newest.has(Key::UNSIGNALLED));
-        if queue.attached.back().is_some_and(|(slot, _)| *slot as usize == index)
-            && queue.attached.pop_back().is_some_and(|(_, it)| it.release().is_err())
+    /// Notes the flags of the last send that has been posted to `queue`.
+    #[inline(always)]
+    pub(crate) fn note_last_send(&mut self, queue: QueueId, flags: SendFlags) {
+        let is_open_ended = !flags.contains(SendFlags::SIGNALED);
+        if (is_open_ended || self.credits.open_ended > 0)
+            && let Some(queue) = self.find(queue)
         {
-            // Peers may still reach the bytes, which the attachment has leaked.
-            *buffer = Buffer::default();
+            self.credits.set_open_ended(&mut self.queues[queue], is_open_ended);
         }
     }
 
-    /// Says why a request of `queue` could not enter.
+    /// Moves an SRQ on to a vacant slot, and says whether it had to and could. Its oldest receive
+    /// may outlast later ones, which other queue pairs have taken.
+    #[cold]
+    pub(crate) fn skip_occupied(&mut self, queue: QueueId) -> bool {
+        let Some(queue) = self.find(queue).filter(|&it| self.queues[it].owner.is_none()) else {
+            return false;
+        };
+        let ring =
+            iter::successors(Some(self.cursors[queue]), |&it| Some(self.info[it.index()].next));
+        let vacant =
+            ring.take(self.queues[queue].slot_count()).find(|&it| self.slots[it].id.is_vacant());
+        vacant.is_some_and(|slot| mem::replace(&mut self.cursors[queue], slot) != slot)
+    }
+
+    /// Gives a send what it must keep until it has ended. No later one may have an attachment.
+    pub(crate) fn attach(&mut self, wr_id: u64, attachment: Attachment) {
+        let slot = self.slots.find(wr_id);
+        self.slots[slot].id = self.slots[slot].id.with(WrId::WATCHED);
+        self.hidden += u32::from(attachment.hidden);
+        self.queues[self.info[slot.index()].queue as usize].attached.push_back((slot, attachment));
+    }
+
+    /// The `wr_id` of the newest request of `queue`.
+    pub(crate) fn newest(&self, queue: QueueId) -> Option<u64> {
+        let slot = self.newest_first(self.find(queue)?).next()?;
+        Some(self.slots[slot].id.0)
+    }
+
+    /// Says why a request of `queue` found no slot.
     #[cold]
     pub(crate) fn refusal(&self, queue: QueueId) -> Error {
         self.index(queue).map_or_else(|error| error, |queue| self.full(queue, 1))

@@ -1,12 +1,12 @@
 //! The CQEs that do more than hand out their own request.
 //!
 //! Those are the CQEs of failures, of sends that follow unsignalled ones or overtake signalled
-//! ones, and of sends that are [watched](Key::WATCHED). Each becomes one staged CQE for every
+//! ones, and of [unusual](WrId::UNUSUAL) requests. Each becomes one staged CQE for every
 //! request that may now be handed out.
 
 use std::mem;
 
-use super::slot::Key;
+use super::slot::{SlotId, WrId};
 use super::table::{QueueId, Tracker};
 use crate::abi::{QpState, Wc, WcFlags, WcOpcode, WcStatus};
 use crate::{Error, ErrorKind, Result};
@@ -14,12 +14,10 @@ use crate::{Error, ErrorKind, Result};
 impl Tracker {
     /// Deals with any CQE of the device's.
     pub(crate) fn stage(&mut self, wc: &Wc) -> Result<()> {
-        let (index, key) = Key::split(wc.wr_id);
-        let found = self.slots.get(index).map(|slot| slot.key);
-        if found
-            .is_some_and(|it| it.is_pending() && it.with(Key::WATCHED) == key.with(Key::WATCHED))
-        {
-            self.end(index as u32, wc);
+        let slot = self.slots.find(wc.wr_id);
+        let found = self.slots[slot].id;
+        if found.is_pending() && found.without(WrId::UNUSUAL).0 == wc.wr_id {
+            self.end(slot, wc);
         } else if wc.status == WcStatus::SUCCESS {
             // A failure is let pass, since a driver may flush what has been flushed for it.
             let text = "the device completed a request that is not outstanding";
@@ -29,11 +27,11 @@ impl Tracker {
     }
 
     /// Ends the pending request in `slot` as `wc` says.
-    fn end(&mut self, slot: u32, wc: &Wc) {
-        let queue = &self.queues[self.info[slot as usize].queue as usize];
+    fn end(&mut self, slot: SlotId, wc: &Wc) {
+        let queue = &self.queues[self.info[slot.index()].queue as usize];
         let mut wc = *wc;
         if wc.status != WcStatus::SUCCESS {
-            // Few fields of a failure's CQE are defined (IBA 11.4.2.1).
+            // Few fields of a failure's CQE are defined (`ibv_poll_cq(3)`).
             (wc.opcode, wc.byte_len, wc.wc_flags) = (WcOpcode::RECV, 0, WcFlags::empty());
             if let Some(owner) = &queue.owner {
                 wc.qp_num = owner.number;
@@ -44,52 +42,53 @@ impl Tracker {
             }
         }
         if queue.for_sends {
-            self.end_send(slot, (wc.status, wc.vendor_err))
-        } else {
-            self.push(slot, wc)
+            return self.end_send(slot, (wc.status, wc.vendor_err));
         }
+        let received = if wc.opcode == WcOpcode::RECV { wc.byte_len } else { 0 };
+        self.slots[slot].buffer.set_received(received);
+        self.push(slot, wc);
     }
 
     /// Ends a send, and the unsignalled ones before it, which would have reported a failure. A read
     /// or an atomic is never unsignalled: on iWARP a later request can complete before its data has
-    /// come (RFC 5040, 5.5).
-    fn end_send(&mut self, slot: u32, end: (WcStatus, u32)) {
+    /// come.
+    fn end_send(&mut self, slot: SlotId, end: (WcStatus, u32)) {
         self.hold(slot, end);
         let mut oldest = slot;
         loop {
-            let before = self.slots[oldest as usize].after;
-            match self.key(before) {
-                key if key.is_vacant() || key.has(Key::STAGED) => break,
+            let before = self.slots[oldest].link;
+            match self.slots[before].id {
+                id if id.is_vacant() || id.has(WrId::STAGED) => break,
                 // That one has dealt with those before it, and is still waiting.
-                key if key.has(Key::HELD) => return,
-                key if key.has(Key::UNSIGNALLED) => self.hold(before, (WcStatus::SUCCESS, 0)),
-                key => self.slots[before as usize].key = key.with(Key::WATCHED),
+                id if id.has(WrId::HELD) => return,
+                id if id.has(WrId::UNSIGNALLED) => self.hold(before, (WcStatus::SUCCESS, 0)),
+                id => self.slots[before].id = id.with(WrId::WATCHED),
             }
             oldest = before;
         }
-        while self.key(oldest).has(Key::HELD) && !self.key(oldest).has(Key::STAGED) {
+        while self.slots[oldest].id.has(WrId::HELD) {
             self.release(oldest);
-            oldest = self.slots[oldest as usize].next;
+            oldest = self.info[oldest.index()].next;
         }
     }
 
-    fn hold(&mut self, slot: u32, end: (WcStatus, u32)) {
-        self.slots[slot as usize].key = self.key(slot).with(Key::HELD);
-        self.info[slot as usize].end = end;
+    fn hold(&mut self, slot: SlotId, end: (WcStatus, u32)) {
+        self.slots[slot].id = self.slots[slot].id.with(WrId::HELD);
+        self.info[slot.index()].end = end;
     }
 
     /// Stages the CQE of a held send whose turn has come.
-    fn release(&mut self, index: u32) {
-        let (slot, info) = (&mut self.slots[index as usize], self.info[index as usize]);
+    fn release(&mut self, index: SlotId) {
+        let (slot, info) = (&mut self.slots[index], self.info[index.index()]);
         let (queue, (mut status, vendor_err)) = (&mut self.queues[info.queue as usize], info.end);
-        if slot.next == queue.next {
+        if info.next == self.cursors[info.queue as usize] {
             self.credits.set_open_ended(queue, false);
         }
         if queue.attached.front().is_some_and(|(slot, _)| *slot == index)
             && let Some((_, attachment)) = queue.attached.pop_front()
         {
             if attachment.hidden {
-                (slot.key, self.hidden) = (Key::default(), self.hidden - 1);
+                (slot.id, self.hidden) = (WrId::default(), self.hidden - 1);
                 self.credits.limit += 1;
                 return;
             } else if attachment.release().is_err() {
@@ -99,35 +98,40 @@ impl Tracker {
             }
         }
         let byte_len = match status {
-            WcStatus::SUCCESS if slot.key.has(Key::CHAINED) => slot.buffer.total_len(),
+            WcStatus::SUCCESS if slot.id.has(WrId::CHAINED) => slot.buffer.total_len(),
             WcStatus::SUCCESS => slot.buffer.len(),
             _ => 0,
         };
+        let opcode = slot.id.opcode();
         let qp_num = queue.owner.as_ref().map(|owner| owner.number).unwrap_or_default();
-        self.push(index, Wc { status, vendor_err, byte_len, qp_num, ..Wc::default() });
+        self.push(index, Wc { status, vendor_err, opcode, byte_len, qp_num, ..Wc::default() });
     }
 
+    /// Stages the CQE of a request whose buffer has its final length. If a poll's loop cannot take
+    /// it, the CQE's id is made to differ from the slot's.
     #[inline]
-    fn push(&mut self, slot: u32, wc: Wc) {
-        let key = self.key(slot).with(Key::STAGED);
-        self.slots[slot as usize].key = key;
-        self.staged.push(Wc { wr_id: key.wr_id(slot), ..wc });
+    fn push(&mut self, slot: SlotId, wc: Wc) {
+        let slot = &mut self.slots[slot];
+        slot.id = slot.id.without(WrId::HELD).with(WrId::STAGED);
+        let is_usual = wc.status == WcStatus::SUCCESS && wc.byte_len == slot.buffer.len();
+        self.staged
+            .push(Wc { wr_id: slot.id.without(if is_usual { 0 } else { WrId::STAGED }).0, ..wc });
     }
 
     /// Whether the device has yet to end a request of `queue`.
     pub(crate) fn has_pending(&self, queue: usize) -> bool {
-        self.newest_first(queue).any(|slot| self.key(slot).is_pending())
+        self.newest_first(queue).any(|slot| self.slots[slot].id.is_pending())
     }
 
     /// Ends the pending requests of `queue` as flushed, for a device that never will. Their real
     /// CQEs must have been staged.
     pub(crate) fn flush(&mut self, queue: usize) {
-        let mut slot = self.queues[queue].next;
-        for _ in 0..self.newest_first(queue).count() {
-            if self.key(slot).is_pending() {
+        let mut slot = self.cursors[queue];
+        for _ in 0..self.queues[queue].slot_count() {
+            if self.slots[slot].id.is_pending() {
                 self.end(slot, &Wc { status: WcStatus::WR_FLUSH_ERR, ..Wc::default() });
             }
-            slot = self.slots[slot as usize].next;
+            slot = self.info[slot.index()].next;
         }
     }
 

@@ -6,7 +6,7 @@
 use std::mem;
 use std::sync::Arc;
 
-use super::slot::Key;
+use super::slot::WrId;
 use super::table::Tracker;
 use crate::QpControl;
 use crate::abi::QpState;
@@ -18,11 +18,11 @@ impl Tracker {
 
     /// Changes with a post, and when the queue pair becomes known to have failed. There is none
     /// unless a receive is pending, or a send if `sends_too`.
-    fn activity(&self, index: usize, sends_too: bool) -> Option<(Key, bool)> {
+    fn activity(&self, index: usize, sends_too: bool) -> Option<(WrId, bool)> {
         let queue = &self.queues[index];
         let owner = queue.owner.as_ref().filter(|_| sends_too || !queue.for_sends)?;
-        let newest = self.key(self.newest_first(index).next()?);
-        let is_pending = !newest.is_vacant() && !newest.has(Key::STAGED);
+        let newest = self.slots[self.newest_first(index).next()?].id;
+        let is_pending = !newest.is_vacant() && !newest.has(WrId::STAGED);
         is_pending.then(|| (newest, owner.state.get() == QpState::ERR))
     }
 

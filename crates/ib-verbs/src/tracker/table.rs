@@ -8,10 +8,10 @@ use ib_provider::CqeBuffer;
 use ib_types::Qpn;
 
 use super::attachment::Attachment;
-use super::slot::{Key, NOTHING, Slot};
+use super::slot::{SlotId, Slots, WrId};
 use crate::abi::WcStatus;
 use crate::control::KnownState;
-use crate::{Error, ObjectId, QpControl, Result};
+use crate::{Completion, Error, ObjectId, QpControl, Result};
 
 /// Names a work queue on its CQ.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,8 +43,6 @@ pub(crate) enum Role {
 
 #[derive(Default)]
 pub(super) struct WorkQueue {
-    /// The slot of the next request. A queue of depth 0 has none, and an index past the table.
-    pub(super) next: u32,
     pub(super) depth: u32,
     pub(super) for_sends: bool,
     /// Whether the newest send is unsignalled and under way, so that it takes another to end it.
@@ -52,25 +50,26 @@ pub(super) struct WorkQueue {
     /// An SRQ has none.
     pub(super) owner: Option<Owner>,
     /// By slot, oldest first.
-    pub(super) attached: VecDeque<(u32, Attachment)>,
+    pub(super) attached: VecDeque<(SlotId, Attachment)>,
     /// Its activity at the last sweep that took it in, and at the last of any.
-    pub(super) swept: (Key, bool),
-    pub(super) seen: (Key, bool),
+    pub(super) swept: (WrId, bool),
+    pub(super) seen: (WrId, bool),
 }
 
 impl WorkQueue {
     /// A send queue has a slot to spare, so that the one before its oldest request is vacant.
-    fn slot_count(&self) -> usize {
+    pub(super) fn slot_count(&self) -> usize {
         self.depth as usize + usize::from(self.for_sends && self.depth > 0)
     }
 }
 
-/// What a post or a poll does not need of a slot.
+/// What a poll does not need of a slot.
 #[derive(Clone, Copy, Default)]
 pub(super) struct SlotInfo {
     pub(super) queue: u32,
-    pub(super) previous: u32,
-    /// How a [held](Key::HELD) send has ended, with the vendor's code.
+    pub(super) previous: SlotId,
+    pub(super) next: SlotId,
+    /// How a [held](WrId::HELD) send has ended, with the vendor's code.
     pub(super) end: (WcStatus, u32),
 }
 
@@ -99,12 +98,17 @@ impl Credits {
 #[derive(Default)]
 pub(crate) struct Tracker {
     cq: u64,
-    pub(super) slots: Vec<Slot>,
+    pub(super) slots: Slots,
     pub(super) credits: Credits,
+    /// The slot of each queue's next request.
+    pub(super) cursors: Vec<SlotId>,
     /// Declared after `slots`, since an attachment keeps a buffer's memory for itself.
     pub(super) queues: Vec<WorkQueue>,
     /// CQEs of the tracker's own, which go before the device's next.
     pub(super) staged: CqeBuffer,
+    /// The completion that goes before those.
+    pub(super) unusual: Option<Completion>,
+    /// By the index of each slot that has been used.
     pub(super) info: Vec<SlotInfo>,
     capacity: u32,
     /// How many requests are the library's own.
@@ -112,13 +116,12 @@ pub(crate) struct Tracker {
     /// Destroyed queues, whose slots are used again once they are vacant.
     pub(super) closed: Vec<u32>,
     free_queues: Vec<u32>,
-    free_slots: Vec<u32>,
+    free_slots: Vec<SlotId>,
 }
 
 impl Tracker {
     pub(crate) fn new(cq: ObjectId, capacity: u32) -> Self {
-        let (slots, info) = (vec![Slot::default()], vec![SlotInfo::default()]);
-        let mut tracker = Self { cq: cq.0, slots, info, ..Self::default() };
+        let mut tracker = Self { cq: cq.0, info: vec![SlotInfo::default()], ..Self::default() };
         tracker.set_capacity(capacity);
         tracker
     }
@@ -164,21 +167,17 @@ impl Tracker {
     }
 
     /// The slots of a queue, from that of its newest request backwards.
-    pub(super) fn newest_first(&self, queue: usize) -> impl Iterator<Item = u32> {
-        let (queue, previous) = (&self.queues[queue], |slot: u32| self.info.get(slot as usize));
-        let slots = iter::successors(Some(queue.next), move |&it| Some(previous(it)?.previous));
-        slots.skip(1).take(queue.slot_count())
-    }
-
-    pub(super) fn key(&self, slot: u32) -> Key {
-        self.slots[slot as usize].key
+    pub(super) fn newest_first(&self, queue: usize) -> impl Iterator<Item = SlotId> {
+        let slots =
+            iter::successors(Some(self.cursors[queue]), |it| Some(self.info[it.index()].previous));
+        slots.skip(1).take(self.queues[queue].slot_count())
     }
 
     /// How many slots of a queue are occupied. They follow one another, unless it is an SRQ or a
     /// request of the library's own has left from among staged ones.
     pub(super) fn occupied_on(&self, queue: usize) -> u32 {
         let has_gaps = self.queues[queue].owner.is_none() || !self.staged.is_empty();
-        let occupied = self.newest_first(queue).map(|slot| !self.key(slot).is_vacant());
+        let occupied = self.newest_first(queue).map(|slot| !self.slots[slot].id.is_vacant());
         occupied.take_while(|&it| it || has_gaps).filter(|&it| it).count() as u32
     }
 
@@ -193,7 +192,7 @@ impl Tracker {
     /// Gives a new work queue its ring.
     pub(crate) fn open(&mut self, depth: u32, role: Role) -> QueueId {
         for queue in std::mem::take(&mut self.closed) {
-            if self.newest_first(queue as usize).all(|slot| self.key(slot).is_vacant()) {
+            if self.newest_first(queue as usize).all(|slot| self.slots[slot].id.is_vacant()) {
                 self.set_ring(queue as usize, 0);
                 self.queues[queue as usize] = WorkQueue::default();
                 self.free_queues.push(queue);
@@ -203,6 +202,7 @@ impl Tracker {
         }
         let index = self.free_queues.pop().unwrap_or_else(|| {
             self.queues.push(WorkQueue::default());
+            self.cursors.push(SlotId::default());
             self.queues.len() as u32 - 1
         });
         // So that no poll allocates.
@@ -220,26 +220,30 @@ impl Tracker {
     /// Links a ring for `depth` requests, which must not be below what is outstanding. Those keep
     /// their slots, since the device knows them by index.
     pub(crate) fn set_ring(&mut self, queue: usize, depth: u32) {
-        let (vacant, occupied): (Vec<u32>, _) =
-            self.newest_first(queue).partition(|&slot| self.key(slot).is_vacant());
+        let (vacant, occupied): (Vec<_>, _) =
+            self.newest_first(queue).partition(|&slot| self.slots[slot].id.is_vacant());
         self.free_slots.extend(vacant);
         self.queues[queue].depth = depth;
         let wanted = self.queues[queue].slot_count() - occupied.len();
         let mut ring = self.free_slots.split_off(self.free_slots.len().saturating_sub(wanted));
         ring.sort_unstable();
-        let len = self.slots.len() + wanted - ring.len();
-        ring.extend(self.slots.len() as u32..len.try_into().expect("no CQ has so many requests"));
-        self.slots.resize_with(len, Slot::default);
-        self.info.resize(len, SlotInfo::default());
+        let len = self.info.len() + wanted - ring.len();
+        ring.extend(self.slots.grow(self.info.len()..len));
         ring.extend(occupied.iter().rev());
+        self.info.resize(len, SlotInfo::default());
 
-        for (&previous, &slot) in ring.iter().zip(ring.iter().cycle().skip(1)) {
-            self.slots[previous as usize].next = slot;
-            self.slots[slot as usize].after =
-                if self.queues[queue].for_sends { previous } else { NOTHING };
-            self.info[slot as usize] =
-                SlotInfo { queue: queue as u32, previous, ..SlotInfo::default() };
+        let for_sends = self.queues[queue].for_sends;
+        for (place, &slot) in ring.iter().enumerate() {
+            let [previous, next] =
+                [ring.len() - 1, 1].map(|step| ring[(place + step) % ring.len()]);
+            self.slots[slot].link = match for_sends {
+                true => previous,
+                false if next.index() == slot.index() + 1 => SlotId::default(),
+                false => next,
+            };
+            self.info[slot.index()] =
+                SlotInfo { queue: queue as u32, previous, next, ..SlotInfo::default() };
         }
-        self.queues[queue].next = ring.first().copied().unwrap_or(u32::MAX);
+        self.cursors[queue] = ring.first().copied().unwrap_or_default();
     }
 }

@@ -228,6 +228,7 @@ impl Binder<'_> {
 
     /// Gives the last request what it must keep until it has ended.
     fn attach(&mut self, attachment: Attachment) {
-        self.cq.tracker.attach(self.queue.id, attachment);
+        let newest = self.cq.tracker.newest(self.queue.id).expect("a request has just been posted");
+        self.cq.tracker.attach(newest, attachment);
     }
 }

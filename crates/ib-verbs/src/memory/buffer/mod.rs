@@ -118,7 +118,7 @@ impl ProtectionDomain {
 impl Buffer {
     /// Whether it has any memory.
     #[inline]
-    fn has_segment(&self) -> bool {
+    pub(crate) fn has_segment(&self) -> bool {
         self.first.is_some()
     }
 

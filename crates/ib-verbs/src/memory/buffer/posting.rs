@@ -1,9 +1,7 @@
 //! A buffer as the queues see it: its scatter entries, and what is kept of it while it is posted.
 
-use std::hint::select_unpredictable;
-use std::mem::ManuallyDrop;
-
-use ib_provider::rarely;
+use std::iter;
+use std::mem::{self, ManuallyDrop};
 
 use super::{Buffer, MAX_MESSAGE, Segment};
 use crate::abi::{Access, Sge};
@@ -13,60 +11,46 @@ use crate::{Error, Result, raw};
 impl Buffer {
     /// The entry for receiving into a single buffer of `pd`.
     #[inline(always)]
-    pub(crate) fn sole_sge(&self, pd: PdId) -> Option<Sge> {
-        self.first.as_deref().filter(|it| it.is_sole_in(pd)).map(|it| *it.whole())
+    pub(crate) fn sole_sge(&self, pd: PdId) -> Option<&Sge> {
+        self.first.as_deref().filter(|it| it.is_sole_in(pd)).map(Segment::whole)
     }
 
     /// The entry for the contents of a single buffer of `pd`, unless there are none.
     #[inline(always)]
     pub(crate) fn sole_contents(&self, pd: PdId) -> Option<Sge> {
         let whole = self.sole_sge(pd).filter(|_| (1..=MAX_MESSAGE).contains(&self.len))?;
-        Some(Sge { length: self.len as u32, ..whole })
+        Some(Sge { length: self.len as u32, ..*whole })
     }
 
-    /// Writes the entries for receiving into the chain to the front of `out`, and counts them.
-    #[inline]
-    pub(crate) fn scatter(&self, pd: PdId, out: &mut [Sge]) -> Result<usize> {
-        self.list(pd, out, |segment, _| Some(*segment.whole()))
+    /// The entries for receiving into the chain, with `None` for a buffer that is not of `pd`.
+    #[inline(always)]
+    pub(crate) fn scatter(&self, pd: PdId) -> impl Iterator<Item = Option<Sge>> {
+        let mut next = self.first.as_deref();
+        iter::from_fn(move || {
+            let segment = next?;
+            next = segment.next.first.as_deref();
+            Some(segment.is_in(pd).then(|| *segment.whole()))
+        })
     }
 
     /// Likewise for the chain's contents. Some devices read a length of 0 as 2 GiB, so empty
     /// buffers are left out.
     #[inline]
-    pub(crate) fn gather(&self, pd: PdId, out: &mut [Sge]) -> Result<usize> {
-        self.list(pd, out, |segment, len| (len > 0).then(|| segment.sge(len)))
+    pub(crate) fn gather(&self, pd: PdId) -> impl Iterator<Item = Option<Sge>> {
+        let used = self.links().filter(|(_, len)| *len > 0);
+        used.map(move |(segment, len)| segment.is_in(pd).then(|| segment.sge(len)))
     }
 
-    #[inline(always)]
-    fn list(
-        &self,
-        pd: PdId,
-        out: &mut [Sge],
-        entry: impl Fn(&Segment, usize) -> Option<Sge>,
-    ) -> Result<usize> {
-        let (mut buffer, mut count) = (self, 0);
-        while let Some(segment) = buffer.first.as_deref() {
-            if let Some(sge) = entry(segment, buffer.len) {
-                if !segment.is_in(pd) {
-                    return Err(foreign());
-                }
-                out.get_mut(count).into_iter().for_each(|place| *place = sge);
-                count += 1;
-            }
-            buffer = &segment.next;
-        }
-        raw::check_sge_count(count, out.len() as u32).map(|()| count)
+    /// Says why the chain makes no list of up to `limit` entries. Empty buffers count if `whole`.
+    #[cold]
+    pub(crate) fn explain_list(&self, limit: u32, whole: bool) -> Error {
+        let count = self.links().filter(|(_, len)| whole || *len > 0).count();
+        raw::check_sge_count(count, limit).err().unwrap_or_else(foreign)
     }
 
     /// The length of the whole chain.
     pub(crate) fn total_len(&self) -> u64 {
         self.links().map(|(_, len)| len as u64).sum()
-    }
-
-    /// Whether another buffer is chained to it.
-    #[inline]
-    pub(crate) fn is_chain(&self) -> bool {
-        self.first.as_deref().is_some_and(|segment| segment.next.has_segment())
     }
 
     /// Registers the chain's contents once more, for a read on a device that places the response
@@ -122,26 +106,11 @@ impl Buffer {
         PostedBuffer { first: self.first.take(), len }
     }
 
-    /// Undoes [`post`](Self::post) after a refusal.
-    pub(crate) fn restore(&mut self, posted: PostedBuffer) {
-        *self.first = posted.first;
-        self.len = self.len.min(self.capacity());
-    }
-
-    /// Shares a message's length out among the chain.
+    /// Takes the memory for a receive.
     #[inline(always)]
-    fn spread(&mut self, mut len: usize) {
-        let Some(first) = self.first.as_deref_mut() else {
-            return;
-        };
-        self.len = len.min(first.capacity());
-        len -= self.len;
-        let mut next = &mut first.next;
-        while let Some(segment) = next.first.as_deref_mut() {
-            next.len = len.min(segment.capacity());
-            len -= next.len;
-            next = &mut segment.next;
-        }
+    pub(crate) fn post_whole(&mut self) -> PostedBuffer {
+        let first = self.first.take();
+        PostedBuffer { len: first.as_ref().map_or(0, |it| it.whole().length), first }
     }
 }
 
@@ -151,7 +120,7 @@ impl Buffer {
 pub(crate) struct PostedBuffer {
     first: Option<Box<Segment>>,
     /// Within the capacity of `first`. A send's is its first buffer's length, or that of its inline
-    /// data. A receive's is the most that needs no look at the segments, which for a chain is 0.
+    /// data. A receive's is its first buffer's capacity.
     len: u32,
 }
 
@@ -161,28 +130,42 @@ impl PostedBuffer {
         self.len
     }
 
-    /// The length of a send's whole chain.
-    pub(crate) fn total_len(&mut self) -> u32 {
-        let mut buffer = std::mem::take(self).complete(false, 0);
-        let total = buffer.total_len() as u32;
-        *self = Self { first: buffer.first.take(), len: buffer.len as u32 };
-        total
+    /// Gives the buffer back.
+    ///
+    /// # Safety
+    ///
+    /// `len` must be at most [`len`](Self::len).
+    #[inline(always)]
+    pub(crate) unsafe fn complete(&mut self, len: usize) -> Buffer {
+        let Self { first, .. } = mem::replace(self, Self { first: None, len: self.len });
+        Buffer { first: ManuallyDrop::new(first), len }
     }
 
-    /// Gives the buffer back. A receive's gets the length of its message, bounded by the
-    /// capacities, since that number is the device's.
-    #[inline(always)]
-    pub(crate) fn complete(self, is_receive: bool, received: u32) -> Buffer {
-        let Self { first, len: posted } = self;
-        let len = select_unpredictable(is_receive, received, posted);
+    /// Calls `then` with the buffer, whose first length it may change.
+    fn with<T>(&mut self, then: impl FnOnce(&mut Buffer) -> T) -> T {
+        let Self { first, len } = mem::take(self);
         let mut buffer = Buffer { first: ManuallyDrop::new(first), len: len as usize };
-        if len > posted || posted == 0 {
-            rarely();
-            if is_receive {
-                buffer.spread(len as usize);
+        let outcome = then(&mut buffer);
+        *self = Self { first: buffer.first.take(), len: buffer.len as u32 };
+        outcome
+    }
+
+    /// The length of a send's whole chain.
+    pub(crate) fn total_len(&mut self) -> u32 {
+        self.with(|buffer| buffer.total_len() as u32)
+    }
+
+    /// Shares a message's length out among the chain. That number is the device's, so the
+    /// capacities bound it.
+    pub(crate) fn set_received(&mut self, len: u32) {
+        self.with(|mut buffer| {
+            let mut left = len as usize;
+            while let Some(segment) = buffer.first.as_deref_mut() {
+                buffer.len = left.min(segment.capacity());
+                left -= buffer.len;
+                buffer = &mut segment.next;
             }
-        }
-        buffer
+        })
     }
 }
 
