@@ -109,14 +109,17 @@ pub fn compare(cases: &[Case], budget: Duration) -> Result<Vec<Ratio>> {
     Ok(heats.into_iter().flat_map(Heat::ratios).collect())
 }
 
+/// C's time and ours in each period.
+type Periods = Vec<(f64, f64)>;
+
 /// One case on every layer.
 struct Heat {
     case: Case,
     c: Entrant,
     /// In the order of [`Layer::RUST`].
     ours: Vec<Entrant>,
-    /// C's time and ours in each period, by placement and by the layer's index.
-    times: BTreeMap<(Option<Placement>, usize), Vec<(f64, f64)>>,
+    /// By placement and by the layer's index.
+    times: BTreeMap<(Option<Placement>, usize), Periods>,
 }
 
 impl Heat {

@@ -268,7 +268,7 @@ impl Reader {
     /// The oldest receive not yet passed, where it lies.
     #[inline(always)]
     pub fn front(&mut self) -> Result<Option<RecvRequest<'_>>, RingError> {
-        let Some(slot) = self.0.peek(1)?.peek() else { return Ok(None) };
+        let (slot, 1) = self.0.peek(1)? else { return Ok(None) };
         let wqe = slot.cast::<Rwqe>();
         // SAFETY: a slot begins with this record, and the writer leaves it alone until it has been
         // passed, which the borrow holds off. The check shows that the entries lie within the

@@ -38,7 +38,8 @@ impl From<CreateQpResp> for Capacity {
 /// The attribute mask follows from the setters called.
 ///
 /// ```
-/// use ib_verbs::{QpChange, QpState};
+/// use ib_provider::QpChange;
+/// use ib_uverbs::abi::QpState;
 ///
 /// let drain = QpChange::to(QpState::SQD).notify_when_drained();
 /// ```

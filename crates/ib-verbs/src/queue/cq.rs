@@ -104,6 +104,7 @@ impl CompletionQueue {
         // A completion that a call returned would keep the usual one in memory too.
         let mut polled = None;
         self.poll_slowly(&mut polled)?;
+        #[allow(clippy::map_identity, reason = "it moves the fields one by one")]
         Ok(polled.map(|Completion { wc, buffer }| Completion { wc, buffer }))
     }
 

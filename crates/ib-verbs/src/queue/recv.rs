@@ -48,8 +48,9 @@ impl RecvQueue {
         self.tracked.post(&mut self.raw, cq, receive.into())
     }
 
-    /// Posts as many as it can from the front of `receives`, and publishes them together. Those
-    /// are removed and counted, and the rest stay. It fails only if it can post none.
+    /// Posts as many as it can from the front of `receives`, with one call to the device for each
+    /// run of single buffers. Those are removed and counted, and the rest stay. It fails only if it
+    /// can post none.
     #[inline]
     pub fn post_batch(
         &mut self,

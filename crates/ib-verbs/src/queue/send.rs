@@ -146,8 +146,8 @@ impl SendQueue {
             }
         }
         let mut count = batch.len();
-        // SAFETY: as in `post`. Inline data is borrowed for this call, and has no buffer.
         if count > 0
+            // SAFETY: as in `post`. Inline data is borrowed for this call, and has no buffer.
             && let Err(refusal) = unsafe { self.raw.end.post(&batch) }
         {
             count = refusal.accepted;

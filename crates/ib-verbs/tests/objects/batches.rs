@@ -1,4 +1,4 @@
-//! Batches, which take a quick path for a CQ's first receive queue and another for the rest.
+//! Batches on two receive queues that share a CQ.
 
 use std::collections::VecDeque;
 use std::panic::{self, AssertUnwindSafe};
@@ -9,13 +9,13 @@ use ib_verbs::{QpOptions, QueuePair, Receive, Request, Result};
 
 use crate::rig::{PATIENCE, connect, each_way};
 
-/// Neither is a power of two, so the rings and the ledger wrap at different places. The CQ is too
+/// Neither is a power of two, so the rings and the slots wrap at different places. The CQ is too
 /// small for both queues at once.
 const DEPTH: u32 = 21;
 const ENTRIES: u32 = 37;
 
 /// A receive queue, its peer, and what they have been given.
-struct Lane {
+struct Link {
     qp: QueuePair,
     peer: Connection,
     /// The tags of the receives without a message, and of those with one, with its bytes.
@@ -26,25 +26,25 @@ struct Lane {
 struct Rig {
     pd: ProtectionDomain,
     cq: CompletionQueue,
-    lanes: [Lane; 2],
+    links: [Link; 2],
     tags: u64,
 }
 
 impl Rig {
     fn new(pd: &ProtectionDomain) -> Result<Self> {
         let mut cq = pd.context().create_cq(ENTRIES)?;
-        let mut lane = || -> Result<Lane> {
+        let mut link = || -> Result<Link> {
             let qp = pd.create_qp(&QpOptions::rc().recv_depth(DEPTH).recv_sges(2), &mut cq)?;
             let peer = pd.create_connection(&QpOptions::rc())?;
             connect(&qp, &peer)?;
-            Ok(Lane { qp, peer, posted: VecDeque::new(), sent: VecDeque::new() })
+            Ok(Link { qp, peer, posted: VecDeque::new(), sent: VecDeque::new() })
         };
-        Ok(Self { lanes: [lane()?, lane()?], pd: pd.clone(), cq, tags: 0 })
+        Ok(Self { links: [link()?, link()?], pd: pd.clone(), cq, tags: 0 })
     }
 
     /// Offers `count` receives of 16 bytes, of which some are chains, and checks how many fit.
-    fn post(&mut self, lane: usize, count: usize) -> Result<()> {
-        let Lane { qp, posted, sent, .. } = &mut self.lanes[lane];
+    fn post(&mut self, link: usize, count: usize) -> Result<()> {
+        let Link { qp, posted, sent, .. } = &mut self.links[link];
         let room = (DEPTH as usize - posted.len() - sent.len())
             .min((ENTRIES - self.cq.outstanding()) as usize);
         let receive = |(tag, mut buffer): (u64, Buffer)| {
@@ -67,8 +67,8 @@ impl Rig {
     }
 
     /// Fills up to `count` receives, with messages of 0 to 16 bytes.
-    fn send(&mut self, lane: usize, count: usize) -> Result<()> {
-        let Lane { peer, posted, sent, .. } = &mut self.lanes[lane];
+    fn send(&mut self, link: usize, count: usize) -> Result<()> {
+        let Link { peer, posted, sent, .. } = &mut self.links[link];
         for tag in posted.drain(..count.min(posted.len())) {
             let bytes: Vec<_> = (tag..).map(|it| it as u8).take(tag as usize % 17).collect();
             peer.send.post(Request::send(self.pd.register(bytes.clone())?))?;
@@ -97,14 +97,14 @@ impl Rig {
     }
 
     fn check(&mut self, completion: Completion) {
-        let lane = self.lanes.iter_mut().find(|it| it.qp.number() == completion.qp_number());
+        let link = self.links.iter_mut().find(|it| it.qp.number() == completion.qp_number());
         let (tag, buffer) = (completion.tag(), completion.finish().unwrap());
         let bytes = buffer.segments().collect::<Vec<_>>().concat();
-        assert_eq!(Some((tag, bytes)), lane.unwrap().sent.pop_front());
+        assert_eq!(Some((tag, bytes)), link.unwrap().sent.pop_front());
     }
 
     fn waiting(&self) -> usize {
-        self.lanes.iter().map(|lane| lane.sent.len()).sum()
+        self.links.iter().map(|link| link.sent.len()).sum()
     }
 }
 
@@ -118,11 +118,11 @@ fn any_mix_of_posts_and_polls_gives_each_message_once_and_in_order() {
         };
         for _ in 0..1500 {
             // Mostly the first queue, so that it has long runs.
-            let lane = usize::from(below(5) == 0);
+            let link = usize::from(below(5) == 0);
             match below(6) {
-                0 => rig.post(lane, 1)?,
-                1 => rig.post(lane, 2 + below(24))?,
-                2 | 3 => rig.send(lane, below(16))?,
+                0 => rig.post(link, 1)?,
+                1 => rig.post(link, 2 + below(24))?,
+                2 | 3 => rig.send(link, below(16))?,
                 4 => rig.cq.poll()?.into_iter().for_each(|completion| rig.check(completion)),
                 _ => {
                     let (max, waiting) = (below(40), rig.waiting());
@@ -139,9 +139,9 @@ fn a_panic_in_the_callback_loses_only_its_own_completion() {
     each_way(|pd| {
         let (mut rig, start) = (Rig::new(pd)?, Instant::now());
         for round in 0..60 {
-            let lane = round % 2;
-            rig.post(lane, 20)?;
-            rig.send(lane, 20)?;
+            let link = round % 2;
+            rig.post(link, 20)?;
+            rig.send(link, 20)?;
             while rig.waiting() > 0 {
                 rig.poll(1 + round % 19, round % 7)?;
                 assert_eq!(rig.cq.outstanding() as usize, rig.waiting());

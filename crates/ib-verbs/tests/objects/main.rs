@@ -1,12 +1,13 @@
 //! The safe objects on the embedded device, through rings and through commands alone.
 
-mod accounts;
 mod allocations;
 mod attacks;
 mod batches;
 mod buffers;
+mod completions;
 mod drops;
 mod mistakes;
+mod model;
 mod order;
 mod quirks;
 mod rig;

@@ -32,6 +32,10 @@ pub(crate) struct State {
     pub(crate) has_ring: bool,
     pub(crate) quirks: Quirks,
     pub(crate) sends: Vec<Posted>,
+    /// The ids of the receives.
+    pub(crate) receives: Vec<u64>,
+    /// How many more requests it takes, if there is a limit.
+    pub(crate) accepts: Option<usize>,
     /// The live regions by key: address, length and access.
     pub(crate) regions: BTreeMap<u32, (u64, usize, Access)>,
     pub(crate) keeps_regions: bool,
@@ -41,6 +45,16 @@ pub(crate) struct State {
     keys: u32,
     ring: Option<ipath::cq::Writer>,
     wcs: VecDeque<Wc>,
+}
+
+impl State {
+    /// The part of `requests` that it takes, and its answer.
+    fn admit<'a, T>(&mut self, requests: &'a [T]) -> (&'a [T], Result<(), Refusal>) {
+        let accepted = requests.len().min(self.accepts.unwrap_or(usize::MAX));
+        self.accepts = self.accepts.map(|limit| limit - accepted);
+        let refusal = Refusal { accepted, error: Error::from_errno(libc::ENOMEM) };
+        (&requests[..accepted], if accepted < requests.len() { Err(refusal) } else { Ok(()) })
+    }
 }
 
 #[derive(Clone, Default)]
@@ -58,10 +72,13 @@ impl Script {
 
     /// Completes the send that was posted `index`th. A failure's vendor code is 100 more than that.
     pub(crate) fn complete(&self, index: usize, status: WcStatus) {
-        let mut state = self.state();
         let vendor_err = if status == WcStatus::SUCCESS { 0 } else { 100 + index as u32 };
-        let wr_id = state.sends[index].id;
-        let wc = Wc { wr_id, status, vendor_err, qp_num: NUMBER, ..Wc::default() };
+        let wr_id = self.state().sends[index].id;
+        self.push(Wc { wr_id, status, vendor_err, qp_num: NUMBER, ..Wc::default() });
+    }
+
+    pub(crate) fn push(&self, wc: Wc) {
+        let mut state = self.state();
         match &mut state.ring {
             Some(ring) => assert_eq!(ring.push(&[wc]), Ok(1), "CQ overrun"),
             None => state.wcs.push_back(wc),
@@ -79,19 +96,22 @@ pub(crate) fn ready_qp(pd: &ProtectionDomain, depth: u32) -> Result<(QueuePair, 
 // SAFETY: it touches no memory.
 unsafe impl PostSend for Script {
     unsafe fn post(&mut self, requests: &[SendRequest<'_>]) -> Result<(), Refusal> {
+        let (requests, outcome) = self.state().admit(requests);
         self.state().sends.extend(requests.iter().map(|request| Posted {
             id: request.id,
             signalled: request.flags.contains(SendFlags::SIGNALED),
             sges: request.sges.to_vec(),
         }));
-        Ok(())
+        outcome
     }
 }
 
 // SAFETY: as for sends.
 unsafe impl PostRecv for Script {
-    unsafe fn post(&mut self, _: &[RecvRequest<'_>]) -> Result<(), Refusal> {
-        Ok(())
+    unsafe fn post(&mut self, requests: &[RecvRequest<'_>]) -> Result<(), Refusal> {
+        let (requests, outcome) = self.state().admit(requests);
+        self.state().receives.extend(requests.iter().map(|request| request.id));
+        outcome
     }
 }
 
@@ -165,6 +185,20 @@ unsafe impl Provider for Script {
         })
     }
 
+    unsafe fn create_srq(&self, &SrqSpec { depth, max_sge, .. }: &SrqSpec) -> Result<NewSrq> {
+        Ok(NewSrq { handle: Handle(0), depth, max_sge, end: Box::new(self.clone()) })
+    }
+
+    unsafe fn resize_srq(
+        &self,
+        _: Handle,
+        depth: u32,
+        _: u32,
+        _: &mut Box<dyn PostRecv>,
+    ) -> Result<u32> {
+        Ok(depth)
+    }
+
     unsafe fn modify_qp(&self, _: Handle, change: &ModifyQp) -> Result<()> {
         self.state().state = change.qp_state;
         Ok(())
@@ -195,8 +229,6 @@ unsafe impl Provider for Script {
         (unsafe) fn resize_cq(Handle, u32, &mut Completions) -> Result<u32>;
         (unsafe) fn attach_multicast(Handle, Gid, Lid) -> Result<()>;
         (unsafe) fn detach_multicast(Handle, Gid, Lid) -> Result<()>;
-        (unsafe) fn create_srq(&SrqSpec) -> Result<NewSrq>;
-        (unsafe) fn resize_srq(Handle, u32, u32, &mut Box<dyn PostRecv>) -> Result<u32>;
         (unsafe) fn arm_srq(Handle, u32) -> Result<()>;
         (unsafe) fn query_srq(Handle) -> Result<SrqStatus>;
     }
