@@ -256,7 +256,8 @@ impl Model {
             Name::Receives(_) => (0, len),
             Name::Shared => (*index.get(&signalled), len),
         };
-        self.script.push(cqe(pending[at].wr_id, OK, len));
+        let opcode = if let Name::Sends(_) = name { WcOpcode::RDMA_WRITE } else { WcOpcode::RECV };
+        self.script.push(Wc { opcode, ..cqe(pending[at].wr_id, OK, len) });
         pending[at].end = Some((OK, len));
         for earlier in pending[..at].iter_mut().filter(|it| !it.is_signalled) {
             earlier.end = Some((OK, LEN));
