@@ -62,7 +62,7 @@ impl Source for Channel {
             return Ok(());
         };
         // One who is woken polls, and so sees a failure without a command.
-        if cq_state.armed.swap(NOTHING, SeqCst) == FAILURE {
+        if cq_state.armed.swap(NOTHING, SeqCst) != NEXT {
             cq_state.state.upgrade().inspect(|state| state.end_if_failed());
         }
         cq_state.wake();
@@ -133,7 +133,7 @@ impl CqWaker {
             // If the device has gone, the id hears of that.
             let _ = cq.arm(Notify::Solicited);
         }
-        if self.cq_state.armed.load(Relaxed) == NOTHING {
+        if self.cq_state.armed.load(Relaxed) != FAILURE {
             arm(&self.cq_state.armed, cq);
         }
     }
