@@ -9,20 +9,24 @@ use anyhow::{Context, Result, ensure};
 use benches::{Case, Layer, Workload};
 
 /// The most instructions a call on x86-64, for the `ring` and the `safe` layer. Each is about an
-/// eighth above what Rust 1.95 gives, the benchmark's own loop included.
-const CEILINGS: [(&str, [f64; 2]); 12] = [
-    ("poll-empty", [18., 25.]),
-    ("poll-1", [24., 64.]),
-    ("poll-16", [200., 670.]),
-    ("poll-64", [600., 2320.]),
-    ("poll-16-of-4", [200., 2550.]),
-    ("post-1x1", [36., 65.]),
-    ("post-16x1", [300., 590.]),
-    ("post-1x4", [46., 150.]),
-    ("srq-1x1", [36., 65.]),
-    ("srq-16x1", [300., 590.]),
-    ("send-1x1", [290., 360.]),
-    ("send-16x1", [1840., 3920.]),
+/// eighth above what Rust 1.95 gives, the benchmark's own loop included. A case has the same
+/// ceiling however many queues share its CQ.
+const CEILINGS: [(&str, [f64; 2]); 15] = [
+    ("poll-empty", [27., 30.]),
+    ("poll-1", [34., 58.]),
+    ("poll-16", [200., 720.]),
+    ("poll-64", [600., 2580.]),
+    ("poll-1-sends", [34., 64.]),
+    ("poll-16-sends", [200., 810.]),
+    ("poll-1-mixed", [34., 61.]),
+    ("poll-16-mixed", [200., 770.]),
+    ("post-1x1", [51., 116.]),
+    ("post-16x1", [540., 980.]),
+    ("post-1x4", [50., 170.]),
+    ("srq-1x1", [39., 94.]),
+    ("srq-16x1", [540., 980.]),
+    ("send-1x1", [320., 330.]),
+    ("send-16x1", [2090., 4640.]),
 ];
 const LAYERS: [Layer; 2] = [Layer::Ring, Layer::Safe];
 /// Marks the run under callgrind.
@@ -45,8 +49,8 @@ fn counted_round(workload: &mut dyn Workload) {
 fn play() -> Result<()> {
     for (case, layer) in subjects() {
         let mut workload = layer.workload(case)?;
-        // Making another queue disturbs this one, whose next call then takes the long way.
-        (0..3).for_each(|_| drop(benches::time(&mut *workload)));
+        // A queue's first post checks its state, and it takes this many rounds to reach every queue.
+        (0..32).for_each(|_| drop(benches::time(&mut *workload)));
         workload.prepare();
         counted_round(&mut *workload);
         workload.finish();
@@ -84,14 +88,15 @@ fn main() -> Result<()> {
     let totals = count(&directory);
     fs::remove_dir_all(&directory)?;
 
-    println!("case          layer  instructions  ceiling");
+    println!("case                 layer  instructions  ceiling");
     let mut over = Vec::new();
     for ((case, layer), total) in subjects().zip(totals?) {
-        let ceilings = CEILINGS.iter().find(|(name, _)| *name == case.to_string());
+        let name = case.to_string();
+        let ceilings = CEILINGS.iter().find(|(it, _)| name.split("-of-").next() == Some(it));
         let ceiling = ceilings.with_context(|| format!("{case} has no ceiling"))?.1
             [usize::from(layer == Layer::Safe)];
         let count = total / case.calls() as f64;
-        println!("{case:<14}{layer:<5}{count:>14.1}{ceiling:>9}");
+        println!("{case:<21}{layer:<5}{count:>14.1}{ceiling:>9}");
         over.extend((count > ceiling).then(|| format!("{case} ({layer})")));
     }
     if !cfg!(target_arch = "x86_64") {

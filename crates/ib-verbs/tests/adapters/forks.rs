@@ -52,10 +52,11 @@ fn in_child(check: impl FnOnce() -> bool) -> bool {
 #[test]
 fn the_parent_keeps_its_buffers_and_the_child_has_their_bytes() -> Result<()> {
     let pd = on_old_kernel("fork-buffers")?;
-    let mut allocated = pd.buffer(10_000)?;
-    allocated.fill(7);
     let (short, long) = (pd.register(vec![7; 100])?, pd.register(vec![7; 2 << 20])?);
-    let mut buffers = [allocated, short, long];
+    let mut buffers = [pd.buffer(10_000)?, short, long];
+    // Another test may have forked before they were registered. A device's pin would unshare the
+    // pages, as this write does, but the pipe's does not.
+    buffers.iter_mut().for_each(|it| it.fill(7));
     for value in [7, 8] {
         let devices = buffers.each_ref().map(|it| [pin(&it[0]), pin(&it[it.len() - 1])]);
         assert!(in_child(|| buffers.iter().all(|it| it.iter().all(|&byte| byte == value))));
