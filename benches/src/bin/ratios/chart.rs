@@ -71,9 +71,3 @@ fn label(svg: &mut String, text: &str, (x, y): (f64, usize), anchor: &str) -> Re
     let text = text.replace('&', "&amp;").replace('<', "&lt;");
     Ok(writeln!(svg, r#"<text x="{x}" y="{}" text-anchor="{anchor}">{text}</text>"#, y + 4)?)
 }
-
-#[test]
-fn the_manuals_chart_is_that_of_its_figures() {
-    let drawn = draw(include_str!("../../../../docs/figures/ratios.json")).unwrap();
-    assert!(drawn == include_str!("../../../../docs/figures/ratios.svg"), "draw it again");
-}

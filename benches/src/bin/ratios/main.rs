@@ -1,6 +1,8 @@
 //! `cargo xtask ratios`: the hot paths against stock C, interleaved in one run.
 
 mod chart;
+#[cfg(test)]
+mod manual;
 
 use std::fs;
 use std::io::{self, Write};
