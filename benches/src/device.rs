@@ -10,8 +10,8 @@ use ib_verbs::abi::{Sge, Wc};
 use ib_verbs::codec::Decoder;
 use ipath::{cq, rq};
 
+use crate::patience::Patience;
 use crate::schedule::{Pick, Schedule};
-use crate::stream::Patience;
 use crate::{Case, DEPTH, Outcome};
 
 /// The size of the memory that one scatter entry names.

@@ -8,6 +8,7 @@ mod bare;
 mod case;
 mod device;
 mod measure;
+mod patience;
 mod placement;
 mod ring;
 mod safe;

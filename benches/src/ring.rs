@@ -8,8 +8,8 @@ use ipath::{cq, rq};
 
 use crate::bare::{Bare, Program, scatter_lists};
 use crate::device::Device;
+use crate::patience::Patience;
 use crate::schedule::Pick;
-use crate::stream::Patience;
 use crate::{Case, DEPTH, Queue, Workload, forget_registers, stand_in};
 
 struct Rings {

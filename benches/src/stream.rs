@@ -10,21 +10,8 @@ use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use nix::unistd::Pid;
 
 use crate::device::Device;
+use crate::patience::Patience;
 use crate::{Case, Placement};
-
-/// Counts polls that found nothing, and yields after many, in case both sides share a core.
-#[derive(Default)]
-pub(crate) struct Patience(u32);
-
-impl Patience {
-    #[inline]
-    pub(crate) fn note(&mut self, found: usize) {
-        self.0 = if found > 0 { 0 } else { self.0 + 1 };
-        if self.0 >= 4096 {
-            thread::yield_now();
-        }
-    }
-}
 
 /// The round trips by which the two threads find their [`Placement`].
 const TRIPS: u32 = 32;

@@ -11,8 +11,9 @@ use ib_verbs::{Buffer, Completion, QpChange, QpOptions, QpState};
 
 use self::queues::{Holder, Queues, Receives, Sends, SharedReceives, Target};
 use crate::device::{Device, SEGMENT};
+use crate::patience::Patience;
 use crate::schedule::Pick;
-use crate::stream::{Patience, Remote};
+use crate::stream::Remote;
 use crate::{Case, DEPTH, Outcome, Placement, Queue, Workload, forget_registers, stand_in};
 
 struct Safe<H> {

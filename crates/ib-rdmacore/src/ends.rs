@@ -311,7 +311,7 @@ pub(crate) fn receives<Q: 'static>(
 }
 
 // SAFETY: as for sends.
-unsafe impl<Q> PostRecv for Poster<Q, RecvWr> {
+unsafe impl<Q: 'static> PostRecv for Poster<Q, RecvWr> {
     unsafe fn post(&mut self, requests: &[RecvRequest<'_>]) -> Result<(), Refusal> {
         let convert = |request: &RecvRequest<'_>, workarounds: Workarounds| {
             let (sg_list, num_sge) = workarounds.list(request.sges);
