@@ -23,8 +23,8 @@ pub unsafe trait PollCq: Send + Sync {
 /// The polling end of a CQ.
 ///
 /// Every provider's CQEs are read in the same way: in place, through [`Cqes`]. They lie in the
-/// adapter's own ring if they have the kernel's format, and otherwise in a buffer that a
-/// [`PollCq`] fills.
+/// adapter's own ring if each slot of that is exactly the kernel's record, and otherwise in a buffer
+/// that a [`PollCq`] fills. Take those that it has fetched before the CQ is resized.
 pub struct Completions(Source);
 
 enum Source {

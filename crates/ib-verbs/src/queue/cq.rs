@@ -314,6 +314,10 @@ impl CompletionQueue {
     #[doc(alias = "ibv_resize_cq")]
     pub fn resize(&mut self, entries: u32) -> Result<()> {
         check_shrink(self.tracker.needed(), entries).map_err(|it| it.during("resize the CQ"))?;
+        // The provider may replace the end, and with it any CQEs that the end has fetched.
+        self.raw.process.check()?;
+        self.epoch = Epoch::default();
+        while self.stage_next()? {}
         self.raw.resize(entries)?;
         self.tracker.set_capacity(self.raw.capacity());
         Ok(())
@@ -326,12 +330,12 @@ impl CompletionQueue {
         depth: u32,
         max_sge: u32,
         role: Role,
-    ) -> QueueId {
+    ) -> Result<QueueId> {
         self.close_destroyed();
+        let queue = self.tracker.open(depth, role)?;
         self.scratch.reserve(depth, max_sge);
-        let queue = self.tracker.open(depth, role);
         object.keep(Notice(self.destroyed.clone(), queue));
-        queue
+        Ok(queue)
     }
 }
 

@@ -141,11 +141,11 @@ impl QueuePair {
             control: std::sync::Arc::downgrade(&control),
         };
         let (depth, sges) = (capacity.send_depth, capacity.send_sges);
-        let sends = cqs.send().track(object, depth, sges, Role::Sends(owner.clone()));
+        let sends = cqs.send().track(object, depth, sges, Role::Sends(owner.clone()))?;
         let (depth, sges) = (capacity.recv_depth, capacity.recv_sges);
         let id = match srq {
             Some(_) => QueueId::NONE,
-            None => cqs.recv().track(object, depth, sges, Role::Receives(owner)),
+            None => cqs.recv().track(object, depth, sges, Role::Receives(owner))?,
         };
         Ok(Self {
             send: SendQueue::new(raw.send, sends, max_message),

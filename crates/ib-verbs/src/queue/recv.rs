@@ -29,7 +29,7 @@ impl RecvQueue {
     }
 
     /// How many of its receives have yet to complete on `cq`: none, if that is not its CQ. Those of
-    /// an SRQ do not count. It takes time in proportion to the answer.
+    /// an SRQ do not count. It takes time in proportion to the queue's depth at worst.
     pub fn outstanding(&self, cq: &CompletionQueue) -> u32 {
         cq.tracker.outstanding_on(self.tracked.id)
     }

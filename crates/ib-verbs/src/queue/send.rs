@@ -52,8 +52,8 @@ impl SendQueue {
         self.raw.control()
     }
 
-    /// How many of its requests have yet to complete on `cq`: none, if that is not its CQ. It takes
-    /// time in proportion to the answer.
+    /// How many of its requests have yet to complete on `cq`: none, if that is not its CQ. It counts
+    /// them, so it takes time in proportion to the queue's depth at worst.
     pub fn outstanding(&self, cq: &CompletionQueue) -> u32 {
         cq.tracker.outstanding_on(self.id)
     }

@@ -38,7 +38,7 @@ impl ProtectionDomain {
         let raw = raw::SharedReceiveQueue::new(self, depth, max_sge)?;
         // The CQ's object holds the tracker once the CQ is dropped.
         raw.object.keep(cq.raw.object.clone());
-        let id = cq.track(&raw.object, raw.depth(), raw.queue.max_sge, Role::SharedReceives);
+        let id = cq.track(&raw.object, raw.depth(), raw.queue.max_sge, Role::SharedReceives)?;
         let tracked = Tracked::new(id, raw.depth(), self.id());
         Ok(SharedReceiveQueue { raw, tracked, pd: self.clone() })
     }
@@ -84,8 +84,8 @@ impl SharedReceiveQueue {
         check_shrink(cq.tracker.outstanding_on(self.tracked.id), depth)
             .map_err(|error| error.during("resize the SRQ"))?;
         self.raw.resize(depth)?;
+        cq.tracker.resize(queue, self.raw.depth())?;
         self.tracked.depth = self.raw.depth();
-        cq.tracker.set_ring(queue, self.raw.depth());
         cq.scratch.reserve(self.raw.depth(), self.raw.queue.max_sge);
         Ok(())
     }

@@ -12,7 +12,7 @@ pub(crate) struct Attachment {
 }
 
 impl Attachment {
-    /// `release` runs just before the completion is handed out. If it fails, so does the request,
+    /// `release` runs when the request's CQE is staged. If it fails, so does the request,
     /// and its buffer is withheld.
     pub(crate) fn new(release: impl FnOnce() -> Result<()> + Send + Sync + 'static) -> Self {
         Self { release: Box::new(release), hidden: false }

@@ -8,7 +8,7 @@
 //! |---|---|
 //! | `slot.rs`, `table.rs` | the slots, and each queue's ring of them |
 //! | `post.rs` | reserves a request's slot unless its queue or the CQ is full, and fills it |
-//! | `poll.rs` | takes a request out, given its CQE. Every request leaves this way |
+//! | `poll.rs` | takes a request out, given its CQE. Every request of the program's leaves this way |
 //! | `stage.rs` | turns any other CQE into CQEs that `poll.rs` takes, in the order of posting |
 //! | `sweep.rs` | finds the queues whose requests a device may have overlooked |
 

@@ -138,7 +138,7 @@ fn usually(holds: bool) -> Option<()> {
     holds.then_some(())
 }
 
-/// Vacates a slot, and gives its buffer the length `len`. Every request leaves this way.
+/// Vacates a slot, and gives its buffer the length `len`.
 ///
 /// # Safety
 ///

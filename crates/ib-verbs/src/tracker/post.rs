@@ -3,11 +3,11 @@
 //! A post reserves a slot for each request, which gives its `wr_id`, and fills those that the
 //! device has then accepted.
 
-use std::{iter, mem};
+use std::mem;
 
 use super::attachment::Attachment;
 use super::slot::{Slot, SlotId, SlotsMut, WrId};
-use super::table::{Credits, QueueId, SlotInfo, Tracker, WorkQueue};
+use super::table::{Credits, QueueId, SlotInfo, Tracker};
 use crate::abi::{SendFlags, WcOpcode};
 use crate::memory::PostedBuffer;
 use crate::{Error, ErrorKind, Result};
@@ -166,10 +166,7 @@ impl Tracker {
         let Some(queue) = self.find(queue).filter(|&it| self.queues[it].owner.is_none()) else {
             return false;
         };
-        let ring =
-            iter::successors(Some(self.cursors[queue]), |&it| Some(self.info[it.index()].next));
-        let vacant =
-            ring.take(self.queues[queue].slot_count()).find(|&it| self.slots[it].id.is_vacant());
+        let vacant = self.next_first(queue).find(|&it| self.slots[it].id.is_vacant());
         vacant.is_some_and(|slot| mem::replace(&mut self.cursors[queue], slot) != slot)
     }
 
@@ -199,7 +196,7 @@ impl Tracker {
         let is_cq_full = self.occupied() + count + u32::from(reserved) > self.capacity();
         let depth = self.queues[queue].depth;
         // A connection's queue and its CQ fill together.
-        let (text, limit) = if is_cq_full && depth != self.occupied() + count - 1 {
+        let (text, limit) = if is_cq_full && self.occupied_on(queue) + count <= depth {
             ("the CQ is full at {} requests; poll for completions first", self.capacity())
         } else {
             ("the queue is full at {} requests; poll for completions first", depth)
@@ -211,9 +208,10 @@ impl Tracker {
     /// as only another request can release their room.
     pub(crate) fn check_room_for_two(&self, queue: QueueId) -> Result<()> {
         let queue = self.index(queue)?;
-        let WorkQueue { depth, open_ended, .. } = self.queues[queue];
-        match (depth - self.occupied_on(queue)).min(self.capacity() - self.occupied()) {
-            1 if open_ended => Ok(()),
+        // One vacant slot is the spare.
+        let ahead = self.next_first(queue).take(3).take_while(|&it| self.slots[it].id.is_vacant());
+        match (ahead.count().saturating_sub(1) as u32).min(self.capacity() - self.occupied()) {
+            1 if self.queues[queue].open_ended => Ok(()),
             room @ ..2 => Err(self.full(queue, room + 1)),
             _ => Ok(()),
         }

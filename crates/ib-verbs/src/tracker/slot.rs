@@ -121,10 +121,13 @@ impl Default for Slots {
 }
 
 impl Slots {
-    /// The slots at `indices`, which it grows to hold.
+    /// The most slots that a [`SlotId`] can tell apart.
+    pub(super) const MAX: usize = u32::MAX as usize / size_of::<Slot>() + 1;
+
+    /// The slots at `indices`, which it grows to hold. They must be below [`MAX`](Self::MAX).
     pub(super) fn grow(&mut self, indices: Range<usize>) -> impl Iterator<Item = SlotId> + use<> {
         let len = indices.end.next_power_of_two().max(self.slots.len());
-        let mask = ((len - 1) * size_of::<Slot>()).try_into().expect("no CQ has so many requests");
+        let mask = ((len - 1) * size_of::<Slot>()).try_into().expect("the caller has checked");
         self.slots.resize_with(len, Slot::default);
         self.mask = mask;
         indices.map(|index| SlotId((index * size_of::<Slot>()) as u32))

@@ -166,6 +166,13 @@ impl Tracker {
             .ok_or_else(|| Error::invalid("this is not the CQ that the queue completes on"))
     }
 
+    /// The slots of a queue, from that of its next request onwards.
+    pub(super) fn next_first(&self, queue: usize) -> impl Iterator<Item = SlotId> {
+        let slots =
+            iter::successors(Some(self.cursors[queue]), |it| Some(self.info[it.index()].next));
+        slots.take(self.queues[queue].slot_count())
+    }
+
     /// The slots of a queue, from that of its newest request backwards.
     pub(super) fn newest_first(&self, queue: usize) -> impl Iterator<Item = SlotId> {
         let slots =
@@ -189,8 +196,22 @@ impl Tracker {
         })
     }
 
+    /// Fails unless the table can grow by a ring for `depth` requests.
+    fn check_growth(&self, depth: u32) -> Result<()> {
+        let used = self.info.len() - self.free_slots.len();
+        if depth as usize >= Slots::MAX - used {
+            let text = "the queues of this CQ would hold {} requests, but the limit is {}";
+            return Err(Error::out_of_bounds(
+                text,
+                used.saturating_add(depth as usize),
+                Slots::MAX - 1,
+            ));
+        }
+        Ok(())
+    }
+
     /// Gives a new work queue its ring.
-    pub(crate) fn open(&mut self, depth: u32, role: Role) -> QueueId {
+    pub(crate) fn open(&mut self, depth: u32, role: Role) -> Result<QueueId> {
         for queue in std::mem::take(&mut self.closed) {
             if self.newest_first(queue as usize).all(|slot| self.slots[slot].id.is_vacant()) {
                 self.set_ring(queue as usize, 0);
@@ -200,6 +221,7 @@ impl Tracker {
                 self.closed.push(queue);
             }
         }
+        self.check_growth(depth)?;
         let index = self.free_queues.pop().unwrap_or_else(|| {
             self.queues.push(WorkQueue::default());
             self.cursors.push(SlotId::default());
@@ -214,12 +236,17 @@ impl Tracker {
             Role::SharedReceives => (false, None),
         };
         self.set_ring(index as usize, depth);
-        QueueId { cq: ObjectId(self.cq), index }
+        Ok(QueueId { cq: ObjectId(self.cq), index })
     }
 
-    /// Links a ring for `depth` requests, which must not be below what is outstanding. Those keep
-    /// their slots, since the device knows them by index.
-    pub(crate) fn set_ring(&mut self, queue: usize, depth: u32) {
+    /// Gives an SRQ another depth, which must not be below what is outstanding.
+    pub(crate) fn resize(&mut self, queue: usize, depth: u32) -> Result<()> {
+        self.check_growth(depth).map(|()| self.set_ring(queue, depth))
+    }
+
+    /// Links a ring for `depth` requests. Outstanding ones keep their slots, since the device knows
+    /// them by index.
+    fn set_ring(&mut self, queue: usize, depth: u32) {
         let (vacant, occupied): (Vec<_>, _) =
             self.newest_first(queue).partition(|&slot| self.slots[slot].id.is_vacant());
         self.free_slots.extend(vacant);

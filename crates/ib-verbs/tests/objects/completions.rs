@@ -231,3 +231,17 @@ fn the_halves_of_a_connection_work_on_two_threads() {
         sending.join().unwrap()
     });
 }
+
+#[test]
+fn a_refusal_names_the_cq_when_another_queue_has_filled_it() {
+    each_way(|pd| {
+        let options = QpOptions::rc().send_depth(4).recv_depth(4);
+        let Pair { mut cq, mut a, b: _b } = Pair::new(pd, &options, 4)?;
+        (0..4).try_for_each(|_| a.recv.post(&mut cq, pd.buffer(1).unwrap()))?;
+        let (send, receive) =
+            (a.send.post(&mut cq, pd.buffer(1)?), a.recv.post(&mut cq, pd.buffer(1)?));
+        assert!(send.unwrap_err().to_string().contains("the CQ is full at 4"));
+        assert!(receive.unwrap_err().to_string().contains("the queue is full at 4"));
+        Ok(())
+    });
+}

@@ -37,6 +37,7 @@ enum Step {
     /// The device flushes a request that has been handed out.
     Repeat(Index),
     ResizeSrq(u32),
+    ResizeCq,
     Poll(usize),
 }
 
@@ -60,6 +61,7 @@ fn step() -> impl Strategy<Value = Step> {
         1 => index().prop_map(Step::Fail),
         1 => index().prop_map(Step::Repeat),
         1 => (1..8u32).prop_map(Step::ResizeSrq),
+        2 => Just(Step::ResizeCq),
         8 => (1..6usize).prop_map(Step::Poll),
     ]
 }
@@ -168,6 +170,7 @@ impl Model {
                 assert_eq!(self.srq.resize(&mut self.cq, depth).is_ok(), fits);
                 queue.depth = if fits { depth } else { queue.depth };
             }
+            Step::ResizeCq => self.cq.resize(ENTRIES)?,
             Step::Poll(max) => drop(self.poll(max)?),
         }
         assert_eq!(self.cq.outstanding() as usize, self.outstanding());
@@ -340,4 +343,14 @@ fn the_success_of_a_request_that_is_not_outstanding_is_an_error_and_takes_no_buf
         assert_eq!((model.cq.poll()?.is_none(), model.cq.outstanding()), (true, 1));
     }
     Ok(())
+}
+
+#[test]
+fn queues_that_are_too_deep_for_one_cq_are_refused() -> Result<()> {
+    let Model { pd, mut cq, mut srq, .. } = Model::new(false)?;
+    let made = pd.create_qp(&QpOptions::rc().send_depth(1 << 27), &mut cq).map(drop);
+    for outcome in [made, srq.resize(&mut cq, u32::MAX)] {
+        assert!(outcome.unwrap_err().to_string().contains("the limit is 134217727"));
+    }
+    Ok(srq.post(&mut cq, pd.register(vec![0; 8])?)?)
 }

@@ -175,6 +175,14 @@ unsafe impl Provider for Script {
         Ok(NewCq { handle: Handle(0), entries, end, arm: Box::new(self.clone()) })
     }
 
+    /// A ring stays as it is. Any other end is replaced, as rxe's is.
+    unsafe fn resize_cq(&self, _: Handle, entries: u32, end: &mut Completions) -> Result<u32> {
+        if !self.state().has_ring {
+            *end = Completions::calls(self.clone());
+        }
+        Ok(entries)
+    }
+
     unsafe fn create_qp(&self, spec: &QpSpec) -> Result<NewQp> {
         Ok(NewQp {
             handle: Handle(0),
@@ -226,7 +234,6 @@ unsafe impl Provider for Script {
         fn events() -> &dyn Events<AsyncEventDesc>;
         fn create_channel() -> Result<(Handle, Box<dyn Events<ObjectId>>)>;
         (unsafe) fn create_ah(Handle, &Path) -> Result<Handle>;
-        (unsafe) fn resize_cq(Handle, u32, &mut Completions) -> Result<u32>;
         (unsafe) fn attach_multicast(Handle, Gid, Lid) -> Result<()>;
         (unsafe) fn detach_multicast(Handle, Gid, Lid) -> Result<()>;
         (unsafe) fn arm_srq(Handle, u32) -> Result<()>;

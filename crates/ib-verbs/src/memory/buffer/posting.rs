@@ -120,7 +120,7 @@ impl Buffer {
 pub(crate) struct PostedBuffer {
     first: Option<Box<Segment>>,
     /// Within the capacity of `first`. A send's is its first buffer's length, or that of its inline
-    /// data. A receive's is its first buffer's capacity.
+    /// data. A receive's is its first buffer's capacity, until it is told what has arrived.
     len: u32,
 }
 
