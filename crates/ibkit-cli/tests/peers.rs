@@ -277,7 +277,7 @@ fn receive_datagrams(qp: &mut ibkit::verbs::Connection) -> Result<Qpn> {
     Ok(sender)
 }
 
-/// The front door on a real kernel: its errors, and addresses by GID.
+/// `ibkit` on a real kernel: its errors, and addresses by GID.
 fn alone(at: SocketAddr) -> Result<()> {
     let kind = |error: ibkit::Error| error.kind();
     assert_eq!(ibkit::connect(at).map(drop).map_err(kind), Err(ErrorKind::NoListener));

@@ -1,4 +1,4 @@
-//! The front door to ibkit: it finds devices, picks their providers and re-exports the layers.
+//! The crate to start with: it finds devices, picks their providers and re-exports the layers.
 //!
 //! ```
 //! use ibkit::{Devices, RemoteBuffer, Request};

@@ -183,12 +183,12 @@ fn saquery_sees_joins_and_services_come_and_go() -> Result<()> {
         let query = query.data16([0x0102, 2, 3, 4, 5, 6, 7, 0xfffe]).data32([0x0102_0304, 2, 3, 4]);
         let query = query.data64([0x0102_0304_0506_0708, 0]);
         // The simulator garbles the record's last 8 bytes.
-        let mended = |mut record: ServiceRecord| {
+        let corrected = |mut record: ServiceRecord| {
             record.data64[1] = 0;
             record
         };
-        assert_eq!(mended(client.set(&query)?), *query.record());
-        assert_eq!(mended(client.get(&place)?), *query.record());
+        assert_eq!(corrected(client.set(&query)?), *query.record());
+        assert_eq!(corrected(client.get(&place)?), *query.record());
         let mut seen = saquery(subnet, "--show_keys SR")?;
         seen[0].insert("ServiceData64.2".into(), "0".into());
         assert_eq!(seen, [service_fields(query.record())]);

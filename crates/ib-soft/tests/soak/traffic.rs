@@ -12,7 +12,7 @@ use crate::rig::{Link, Memory, Outcome, PATIENCE, pattern};
 
 /// How far a side may send ahead of what it has received.
 const WINDOW: u64 = 128;
-/// The tag of a lane's read.
+/// The tag of a flow's read.
 const READ: u64 = u64::MAX;
 const HEADER: usize = 8;
 const LONGEST: usize = 8 << 10;
@@ -23,9 +23,9 @@ pub(crate) fn scramble(number: u64) -> usize {
 }
 
 /// One queue pair's share.
-struct Lane {
+struct Flow {
     connection: Connection,
-    /// The number of its first message, which differs from lane to lane.
+    /// The number of its first message, which differs from flow to flow.
     first: u64,
     spare: Vec<Buffer>,
     posted: u64,
@@ -40,7 +40,7 @@ struct Lane {
 
 /// One process's side of the exchange.
 pub(crate) struct Traffic {
-    lanes: Vec<Lane>,
+    flows: Vec<Flow>,
     /// One message in so many is long.
     long_one_in: usize,
     /// What the peer reads, and what this side does.
@@ -56,11 +56,11 @@ fn body(number: u64, long_one_in: usize) -> &'static [u8] {
 }
 
 impl Traffic {
-    /// Connects `lanes` queue pairs to those that the other side makes likewise.
+    /// Connects `flows` queue pairs to those that the other side makes likewise.
     pub(crate) fn new(
         link: &mut Link,
         pd: &ProtectionDomain,
-        lanes: u64,
+        flows: u64,
         long_one_in: usize,
     ) -> Outcome<Self> {
         let depth = 2 * WINDOW as u32;
@@ -68,16 +68,16 @@ impl Traffic {
         let options =
             QpOptions::rc().send_depth(depth).recv_depth(depth).ack_timeout(20).rnr_timer(1);
         let connections: Vec<_> =
-            (0..lanes).map(|_| pd.create_connection(&options)).collect::<Result<_, _>>()?;
+            (0..flows).map(|_| pd.create_connection(&options)).collect::<Result<_, _>>()?;
         let mut shown = pd.buffer(LONGEST)?;
         shown.copy_from(&PATTERN[..LONGEST])?;
         let shown = shown.expose_readable()?;
         connections.iter().try_for_each(|it| link.say(it.address()?))?;
         link.say(shown.remote())?;
 
-        let lane = |(index, mut connection): (u64, Connection)| -> Outcome<Lane> {
+        let flow = |(index, mut connection): (u64, Connection)| -> Outcome<Flow> {
             connection.connect(&link.hear()?)?;
-            // Some lanes use the heap, and some run out of receives.
+            // Some flows use the heap, and some run out of receives.
             let memory = if index % 16 == 1 { Memory::Heap } else { Memory::Device };
             let receives = if index % 16 == 2 { 3 * WINDOW / 2 } else { 2 * WINDOW };
             let buffers = (receives + WINDOW) as usize;
@@ -89,30 +89,30 @@ impl Traffic {
             spare.drain(WINDOW as usize..).try_for_each(|it| connection.recv.post(it))?;
             let (first, causes) = (index << 40, Vec::new());
             let (posted, sent, received, retired) = Default::default();
-            Ok(Lane { connection, first, spare, posted, sent, received, buffers, retired, causes })
+            Ok(Flow { connection, first, spare, posted, sent, received, buffers, retired, causes })
         };
-        let lanes = (0..).zip(connections).map(lane).collect::<Outcome<_>>()?;
+        let flows = (0..).zip(connections).map(flow).collect::<Outcome<_>>()?;
         let source = link.hear()?;
         link.meet()?;
-        Ok(Self { lanes, long_one_in, _shown: shown, source })
+        Ok(Self { flows, long_one_in, _shown: shown, source })
     }
 
-    /// Keeps a read under way on each lane from now on, so that this side is never idle.
+    /// Keeps a read under way on each flow from now on, so that this side is never idle.
     pub(crate) fn keep_reading(&mut self) -> Outcome {
-        self.lanes.iter_mut().try_for_each(|lane| {
-            let mut buffer = lane.spare.pop().expect("nothing has been sent");
+        self.flows.iter_mut().try_for_each(|flow| {
+            let mut buffer = flow.spare.pop().expect("nothing has been sent");
             buffer.set_len(LONGEST)?;
-            Ok(lane.connection.send.post(Request::read(buffer, self.source).tag(READ))?)
+            Ok(flow.connection.send.post(Request::read(buffer, self.source).tag(READ))?)
         })
     }
 
-    /// Exchanges up to `each` messages each way on each lane, until `is_done`.
+    /// Exchanges up to `each` messages each way on each flow, until `is_done`.
     pub(crate) fn run(&mut self, each: u64, mut is_done: impl FnMut(&Self) -> bool) -> Outcome {
         let mut last_progress = Instant::now();
         while !is_done(self) {
             let mut has_moved = false;
-            for lane in &mut self.lanes {
-                has_moved |= lane.turn(each, self.long_one_in, self.source)?;
+            for flow in &mut self.flows {
+                has_moved |= flow.turn(each, self.long_one_in, self.source)?;
             }
             if has_moved {
                 last_progress = Instant::now();
@@ -126,21 +126,21 @@ impl Traffic {
 
     /// How many messages are known to have been sent, and how many have been received and checked.
     pub(crate) fn counts(&self) -> (u64, u64) {
-        self.lanes.iter().fold((0, 0), |sum, lane| (sum.0 + lane.sent, sum.1 + lane.received))
+        self.flows.iter().fold((0, 0), |sum, flow| (sum.0 + flow.sent, sum.1 + flow.received))
     }
 
     pub(crate) fn has_failed(&self) -> bool {
-        self.lanes.iter().any(|lane| lane.retired > 0)
+        self.flows.iter().any(|flow| flow.retired > 0)
     }
 
-    /// Whether every lane has failed, and has had each of its buffers back.
+    /// Whether every flow has failed, and has had each of its buffers back.
     pub(crate) fn has_drained(&self) -> bool {
-        self.lanes.iter().all(|lane| lane.retired + lane.spare.len() == lane.buffers)
+        self.flows.iter().all(|flow| flow.retired + flow.spare.len() == flow.buffers)
     }
 
-    /// Fails if a completion is left over, or a lane has failed otherwise than for these causes.
+    /// Fails if a completion is left over, or a flow has failed otherwise than for these causes.
     pub(crate) fn end(mut self, causes: &[WcStatus]) -> Outcome {
-        self.lanes.iter_mut().try_for_each(|Lane { connection, causes: seen, .. }| {
+        self.flows.iter_mut().try_for_each(|Flow { connection, causes: seen, .. }| {
             assert!(connection.send.poll()?.is_none() && connection.recv.poll()?.is_none());
             assert_eq!(seen, causes);
             Ok(())
@@ -148,7 +148,7 @@ impl Traffic {
     }
 }
 
-impl Lane {
+impl Flow {
     /// Whether anything completed.
     fn turn(&mut self, each: u64, long_one_in: usize, source: RemoteBuffer) -> Outcome<bool> {
         let mut has_moved = false;

@@ -78,19 +78,19 @@ impl Rig {
         Ok(())
     }
 
-    /// Polls a batch whose callback panics after `calm` completions, and counts those that it saw.
-    fn poll(&mut self, max: usize, calm: usize) -> Result<usize> {
+    /// Polls a batch whose callback panics after so many completions, and counts those that it saw.
+    fn poll(&mut self, max: usize, panic_after: usize) -> Result<usize> {
         let mut seen = Vec::new();
         let polled = panic::catch_unwind(AssertUnwindSafe(|| {
             self.cq.poll_batch(max, |completion| {
                 seen.push(completion);
-                if seen.len() > calm {
+                if seen.len() > panic_after {
                     panic::resume_unwind(Box::new(()));
                 }
             })
         }));
         let count = seen.len();
-        assert_eq!(polled.unwrap_or(Ok(calm + 1))?, count);
+        assert_eq!(polled.unwrap_or(Ok(panic_after + 1))?, count);
         assert!(count <= max);
         seen.into_iter().for_each(|completion| self.check(completion));
         Ok(count)
