@@ -98,13 +98,19 @@ pub fn compare(cases: &[Case], budget: Duration) -> Result<Vec<Ratio>> {
         let ours = Layer::RUST.into_iter().map(enter).collect::<Result<_>>()?;
         heats.push(Heat { case, c: enter(Layer::C)?, ours, times: BTreeMap::new() });
     }
-    for _ in 0..PERIODS {
-        let (mut clock, start) = (Entrant::new(Box::new(Idle)), Instant::now());
-        while clock.best.is_empty() || start.elapsed() < budget / PERIODS {
-            clock.sample();
-            heats.iter_mut().try_for_each(Heat::sample)?;
+    // The other core's activity would slow the cases that follow a stream, so that goes apart.
+    let mut groups: Vec<_> =
+        heats.chunk_by_mut(|a, b| a.case != Case::Stream && b.case != Case::Stream).collect();
+    let budget = budget / groups.len().max(1) as u32;
+    for heats in &mut groups {
+        for _ in 0..PERIODS {
+            let (mut clock, start) = (Entrant::new(Box::new(Idle)), Instant::now());
+            while clock.best.is_empty() || start.elapsed() < budget / PERIODS {
+                clock.sample();
+                heats.iter_mut().try_for_each(Heat::sample)?;
+            }
+            heats.iter_mut().for_each(|heat| heat.end_period(clock.best[&None]));
         }
-        heats.iter_mut().for_each(|heat| heat.end_period(clock.best[&None]));
     }
     Ok(heats.into_iter().flat_map(Heat::ratios).collect())
 }
