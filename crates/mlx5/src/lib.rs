@@ -1,0 +1,21 @@
+//! The kernel ABI and the rings of NVIDIA's ConnectX adapters, which Linux drives as `mlx5`.
+//!
+//! A program keeps its queues in its own memory, and gives the kernel their addresses ([`abi`]). It
+//! writes WQEs ([`wqe`]), rings a [`doorbell`], and reads the CQEs that the adapter writes ([`cqe`]).
+//!
+//! ```
+//! use mlx5::wqe::{Ctrl, CtrlFlags, Opcode};
+//! use zerocopy::IntoBytes;
+//!
+//! let ctrl = Ctrl::new(Opcode::SEND, 7, 0x11.into(), 2, CtrlFlags::CQ_UPDATE);
+//! assert_eq!(ctrl.as_bytes()[..12], [0, 0, 7, 0x0a, 0, 0, 0x11, 2, 0, 0, 0, 8]);
+//! ```
+//!
+//! Without the default `std` feature the layouts and the rings remain, which allocate nothing.
+
+#![cfg_attr(not(feature = "std"), no_std)]
+
+pub mod abi;
+pub mod cqe;
+pub mod doorbell;
+pub mod wqe;
