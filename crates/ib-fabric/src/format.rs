@@ -64,7 +64,26 @@ pub trait DeviceEnd: Sized {
 /// The device's end of a completion ring.
 pub trait CqWriter: DeviceEnd {
     /// Writes the next CQE, unless the ring is full or spoilt.
-    fn stage(&mut self, wc: &Wc) -> Option<()>;
+    fn stage(&mut self, cqe: Cqe<'_>) -> Option<()>;
+}
+
+/// What a CQE has to say.
+#[derive(Clone, Copy, Debug)]
+pub struct Cqe<'a> {
+    /// The completion.
+    pub wc: &'a Wc,
+    /// Whether it is the receive of a solicited message.
+    pub solicited: bool,
+    /// Up to [`SCATTER_BYTES`](crate::limits::SCATTER_BYTES) of data that go into the CQE in place
+    /// of the request's memory. Only a queue pair that [asks](crate::QpSpec::scatter_to_cqe) has any.
+    pub data: &'a [u8],
+}
+
+impl<'a> Cqe<'a> {
+    #[inline(always)]
+    pub(crate) fn new(wc: &'a Wc, solicited: bool) -> Self {
+        Self { wc, solicited, data: &[] }
+    }
 }
 
 /// The device's end of a receive ring.

@@ -9,7 +9,7 @@
 //!
 //! fn first_cq<F: RingFormat>() -> ib_provider::Result<Queue<F>> {
 //!     let node = Node::<F>::join("example", || Ok(Default::default()))?;
-//!     let route = EventRoute { user_handle: 1, events: EventQueue::new()?, channel: None };
+//!     let route = EventRoute::new(1, EventQueue::new()?);
 //!     Queue::completions(&node, Shape { entries: 64, max_sge: 0, format: 0 }, route)
 //! }
 //! ```
@@ -34,15 +34,15 @@ mod transport;
 mod node;
 
 pub use faults::{ConnectFault, Faults, Injector, Outage, Playback};
-pub use format::{CqWriter, DeviceEnd, RingFormat, RqReader, Shape};
-pub use member::{EventQueue, EventRoute, Member, Service};
+pub use format::{CqWriter, Cqe, DeviceEnd, RingFormat, RqReader, Shape};
+pub use member::{EventQueue, EventRoute, Member, Mirror, Service, Signals, Turns};
 pub use node::handle::{Node, patiently};
 pub use node::memory::{Block, Region};
 pub use node::qp::{QueuePair, Receives};
 pub use node::queue::Queue;
-pub use port::Port;
-pub use shared::{MemberId, Uninherited, page_size};
+pub use port::{AddressVector, Port};
+pub use shared::{MemberId, Uninherited, is_accessible, page_size};
 pub use transport::prefetch::prefetch_write_target;
-pub use transport::request::Posts;
+pub use transport::request::{Bind, Posts, decided};
 pub use transport::requester::PathCounts;
 pub use transport::settings::QpSpec;

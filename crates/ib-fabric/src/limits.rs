@@ -8,7 +8,7 @@ pub const QUEUE_PAIRS: u32 = 1 << 15;
 pub const COMPLETION_QUEUES: u32 = 1 << 15;
 /// Shared receive queues in one process.
 pub const SHARED_RECEIVE_QUEUES: u32 = 1 << 15;
-/// Memory regions in one process.
+/// Memory regions and windows in one process, together.
 pub const MEMORY_REGIONS: u32 = 1 << 16;
 /// Attachments of queue pairs to multicast groups in one process.
 pub const MULTICAST_ATTACHMENTS: u32 = 1 << 10;
@@ -20,5 +20,7 @@ pub const SRQ_DEPTH: u32 = 1 << 17;
 pub const CQ_ENTRIES: u32 = 1 << 22;
 /// Bytes in one memory region.
 pub const REGION_BYTES: u64 = 1 << 39;
+/// Bytes of a message that one CQE carries.
+pub const SCATTER_BYTES: usize = 64;
 /// Bytes in a fabric's name.
 pub const NAME_BYTES: usize = 64;

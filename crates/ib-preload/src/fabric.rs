@@ -18,7 +18,7 @@ at_load!(LazyLock::force(&NAME));
 /// The program will see only an errno, so the reason for one is printed.
 pub(crate) fn join() -> Result<Fabric> {
     let joined = NAME.as_deref().map_or_else(Fabric::current, Fabric::named);
-    joined.and_then(|fabric| fabric.be_patient().map(|()| fabric.untraced())).inspect_err(|error| {
+    joined.map(|fabric| fabric.untraced()).inspect_err(|error| {
         let _ = writeln!(io::stderr(), "ibkit run: {error}");
     })
 }

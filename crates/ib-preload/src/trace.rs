@@ -64,7 +64,7 @@ pub(crate) fn event(fd: RawFd, bytes: &[u8]) {
 }
 
 pub(crate) fn verbs(fd: RawFd, bytes: &[u8], outcome: Result<usize, &Error>) -> String {
-    trace::verbs(Decoder::default(), fd, bytes, outcome.map(|_| &read as Memory<'_>))
+    trace::verbs(Decoder::default(), (0, fd), bytes, outcome.map(|_| &read as Memory<'_>))
 }
 
 pub(crate) fn cm(fd: RawFd, bytes: &[u8], outcome: Result<usize, &Error>) -> String {

@@ -1,4 +1,4 @@
-//! The faults and the trace that the environment asks for, as `ibkit run` does.
+//! The devices, the faults and the trace that the environment asks for, as `ibkit run` does.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -11,10 +11,12 @@ use ib_verbs::{Error, Result};
 use crate::script::Script;
 
 pub(crate) const TRACE: &str = "IBKIT_TRACE";
+pub(crate) const SETUP: [&str; 3] = ["IBKIT_MODEL", "IBKIT_LINK", "IBKIT_DEVICES"];
 
 pub(crate) struct Environment {
     script: Option<Result<Script>>,
     pub(crate) trace: Option<PathBuf>,
+    pub(crate) setup: [Option<String>; 3],
 }
 
 /// It is read once, so a program may clear its environment afterwards.
@@ -23,6 +25,7 @@ pub(crate) static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(|| {
     Environment {
         script: variable(Script::VARIABLE).map(|it| it.to_string_lossy().parse().map_err(named)),
         trace: variable(TRACE).map(PathBuf::from),
+        setup: SETUP.map(|name| variable(name).map(|it| it.to_string_lossy().into())),
     }
 });
 

@@ -18,11 +18,25 @@ use crate::commands::DeviceFile;
 use crate::environment;
 use crate::model::{Model, Rings};
 use crate::rings::Node;
+use crate::setup::Setup;
 use crate::trace::{self, TracedCm, TracedVerbs};
 
-/// The embedded device on the [current](Fabric::current) fabric, which is joined when it is opened.
+/// The first of the [`devices`].
 pub fn device() -> Device {
-    Device::new(Model::IPATH.name, ipath::NAME, || Fabric::current()?.open())
+    devices().swap_remove(0)
+}
+
+/// The embedded devices on the [current](Fabric::current) fabric, which is joined when one is
+/// opened. There is one, unless [the environment](Setup::from_environment) asks for more.
+pub fn devices() -> Vec<Device> {
+    // Opening the device reports what is wrong with the environment.
+    let models = Setup::from_environment().unwrap_or_default().models();
+    let device = |(index, model): (u8, Model)| {
+        Device::new(model.name, model.provider(), move || {
+            Fabric { index, ..Fabric::current()? }.open()
+        })
+    };
+    (0..).zip(models).map(device).collect()
 }
 
 /// A set of processes that can reach each other through the embedded device.
@@ -31,8 +45,10 @@ pub fn device() -> Device {
 #[derive(Clone)]
 pub struct Fabric {
     node: Arc<Node>,
-    model: Model,
-    /// Those of the commands and of the provider's own data.
+    setup: Setup,
+    /// Which of the devices it stands for.
+    index: u8,
+    /// Those of the commands and of the ipath provider's own data.
     versions: (AbiVersion, u32),
     is_traced: bool,
 }
@@ -50,9 +66,10 @@ impl Fabric {
 
     /// Joins this user's fabric of that name, and starts it if it has no members.
     pub fn named(name: &str) -> Result<Self> {
+        let setup = Setup::from_environment()?;
         let node = Node::join(name, environment::playback)?;
         let is_traced = trace::destination().is_some();
-        Ok(Self { node, model: Model::IPATH, versions: (AbiVersion::V6, 2), is_traced })
+        Ok(Self { node, setup, index: 0, versions: (AbiVersion::V6, 2), is_traced })
     }
 
     /// Starts a fabric under a fresh name, so that parallel tests never meet. To let a child
@@ -70,8 +87,23 @@ impl Fabric {
 
     /// The device on this fabric, by default `soft0`. A forked child that opens it joins too.
     pub fn device(&self) -> Device {
-        let fabric = self.clone();
-        Device::new(self.model.name, ipath::NAME, move || fabric.joined()?.open())
+        let (fabric, model) = (self.clone(), self.model());
+        Device::new(model.name, model.provider(), move || fabric.joined()?.open())
+    }
+
+    /// That device's identity and limits.
+    pub fn model(&self) -> Model {
+        self.setup.model.nth(self.index)
+    }
+
+    /// The same fabric through each of its devices in turn: `soft0`, `soft1` and so on.
+    pub fn adapters(&self) -> impl Iterator<Item = Self> {
+        (0..self.setup.devices).map(|index| Self { index, ..self.clone() })
+    }
+
+    /// All of those devices.
+    pub fn devices(&self) -> Vec<Device> {
+        self.adapters().map(|it| it.device()).collect()
     }
 
     /// The connection manager of this fabric's device. It reaches the fabric's listeners at
@@ -83,14 +115,14 @@ impl Fabric {
 
     /// A fresh opening of the device file, for a client that speaks uverbs commands itself.
     pub fn channel(&self) -> Result<Arc<dyn Channel>> {
-        let file = DeviceFile::open(self.node.clone(), self.model, self.versions)?;
-        Ok(if self.is_traced { Arc::new(TracedVerbs(file)) } else { Arc::new(file) })
+        let file = DeviceFile::open(self.node.clone(), self.model(), self.versions)?;
+        Ok(if self.is_traced { Arc::new(TracedVerbs(file, self.index)) } else { Arc::new(file) })
     }
 
     /// A fresh opening of the connection manager's file, for a client that speaks rdma_cm's
     /// commands itself.
     pub fn cm_channel(&self) -> Result<Box<dyn ib_cm::Channel>> {
-        let file = CmFile::open(self.node.clone(), self.model.port)?;
+        let file = CmFile::open(self.node.clone(), self.model().port)?;
         Ok(if self.is_traced { Box::new(TracedCm(file)) } else { Box::new(file) })
     }
 
@@ -105,8 +137,8 @@ impl Fabric {
         unsafe { self.node.backing(ring.start().addr().get() as u64, 1) }
     }
 
-    /// The same fabric through a device with another identity or other limits. Its port reaches
-    /// only its own address, so every process that it talks to must use the same port.
+    /// The same fabric through devices with another identity, link or limits. Processes reach each
+    /// other whatever their models, if their ports have the same link layer.
     ///
     /// ```
     /// let mut model = ib_soft::Model::IPATH;
@@ -117,7 +149,19 @@ impl Fabric {
     /// ```
     #[must_use]
     pub fn with_model(&self, model: Model) -> Self {
-        Self { model, ..self.clone() }
+        Self { setup: Setup { model, ..self.setup }, ..self.clone() }
+    }
+
+    /// The same fabric with this many [devices](Self::devices), through the first.
+    ///
+    /// ```
+    /// let devices = ib_soft::Fabric::private()?.with_devices(2)?.devices();
+    /// assert_eq!(devices[1].open()?.port(1)?.lid.get(), 2);
+    /// # Ok::<(), ib_verbs::Error>(())
+    /// ```
+    pub fn with_devices(&self, count: u8) -> Result<Self> {
+        let devices = Setup::parse_devices(&count.to_string())?;
+        Ok(Self { setup: Setup { devices, ..self.setup }, index: 0, ..self.clone() })
     }
 
     /// The same fabric through a device that poses as an older kernel's: `version` for the commands
@@ -127,7 +171,8 @@ impl Fabric {
         Self { versions: (version, driver_version), ..self.clone() }
     }
 
-    /// The same fabric with files that write no [`trace`], for a layer that writes its own.
+    /// The same fabric with files that [`trace`] only WQEs, for a layer that traces the commands
+    /// and the events itself.
     #[must_use]
     pub fn untraced(&self) -> Self {
         Self { is_traced: false, ..self.clone() }
@@ -148,17 +193,13 @@ impl Fabric {
         self.member().map(|_| self.node.path_counts())
     }
 
-    /// Has this process wait in three cases where programs that were written for hardware count on
-    /// its timing:
+    /// Carries out the work that this process has posted, so far as that waits only for threads
+    /// and processes that are runnable.
     ///
-    /// - A post whose transfer needs the peer's process to run waits up to 1 s for that. Programs
-    ///   post their last sends and then leave, without looking for the completions.
-    /// - A request to a peer that has died fails only after its retry budget. Programs send more
-    ///   than their peer waits for, and are done before they would hear of that.
-    /// - While the process has a connection, a request for another waits up to 5 s for a listener.
-    ///   Programs agree to connect, and then one end listens just as the other calls.
-    pub fn be_patient(&self) -> Result<()> {
-        self.member().map(Member::be_patient)
+    /// The device does this itself before any command that could end such work, and when the
+    /// process calls `exit`. Call it before `_exit` or `exec`.
+    pub fn settle(&self) {
+        self.node.settle();
     }
 
     /// Takes the port down or brings it up, for every process on the fabric.
@@ -192,9 +233,13 @@ impl Fabric {
     }
 
     fn open(&self) -> Result<Box<dyn Provider>> {
-        let Rings::Ipath = self.model.rings;
-        // SAFETY: the device speaks the ipath ABI, and the channel is the provider's alone.
-        unsafe { ipath::open(self.channel()?) }
+        // SAFETY: the device speaks its rings' ABI, and the channel is the provider's alone.
+        unsafe {
+            match self.model().rings {
+                Rings::Ipath => ipath::open(self.channel()?),
+                Rings::Mlx5 => Err(Error::invalid("the mlx5 provider is missing")),
+            }
+        }
     }
 }
 

@@ -30,22 +30,25 @@ mod cm;
 mod commands;
 mod environment;
 mod fabric;
+mod gids;
 pub mod limits;
 mod model;
 mod rings;
 mod script;
+mod setup;
 pub mod trace;
 
-pub use fabric::{Fabric, device};
+pub use fabric::{Fabric, device, devices};
 pub use ib_fabric::{Faults, PathCounts, Port};
-pub use model::{GUID, Model, Rings};
+pub use model::{GUID, Link, Model, Rings};
 pub use script::Script;
+pub use setup::Setup;
 
 /// The default device's name.
 pub const NAME: &str = Model::IPATH.name;
 /// The number of its one port, which is the same port in every process.
 pub const PORT: u8 = Model::IPATH.port.number;
-/// The port's LID.
+/// The port's LID, on InfiniBand.
 pub const LID: ib_types::Lid = Model::IPATH.port.lid;
-/// The port's only GID.
+/// The port's first GID, and on InfiniBand its only one.
 pub const GID: ib_types::Gid = Model::IPATH.port.gid;

@@ -1,10 +1,21 @@
 //! What sort of adapter the embedded device is.
 
+use std::fmt;
+use std::str::FromStr;
+
 use ib_fabric::{Port, Shape, limits};
 use ib_types::{Gid, Guid, Lid, Mtu};
+use ib_verbs::abi::LinkLayer;
+use ib_verbs::{Error, ErrorKind, Result};
 
 /// The GUID of the default device and of its port: a locally administered one.
 pub const GUID: Guid = Guid::new(0x0269_626b_6974_0001);
+
+/// The devices' names, but that a model gives the first its own.
+pub(crate) const NAMES: [&str; 16] = [
+    "soft0", "soft1", "soft2", "soft3", "soft4", "soft5", "soft6", "soft7", "soft8", "soft9",
+    "soft10", "soft11", "soft12", "soft13", "soft14", "soft15",
+];
 
 /// An adapter's identity, limits and ring format. Give one to
 /// [`Fabric::with_model`](crate::Fabric::with_model).
@@ -31,24 +42,77 @@ pub struct Model {
     pub cq_entries: u32,
     /// Scatter entries in one request.
     pub sges: u8,
+    /// Bytes of inline data in a send command. In an mlx5 WQE, as many fit as its size allows.
+    pub inline_bytes: u32,
     /// Reads and atomics under way on one queue pair: a power of two.
     pub read_depth: u8,
 }
 
-/// A layout of CQEs and WQEs.
+/// A layout of CQEs and WQEs. As text it is the name of its model, `ipath` or `connectx`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Rings {
     /// rdmavt's, which the [`ipath`] provider drives. Sends are commands.
     Ipath,
+    /// A ConnectX's, which the [`mlx5`] provider drives. A thread watches the doorbells.
+    Mlx5,
+}
+
+/// A port's link layer. As text it is `ib` or `roce`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Link {
+    /// InfiniBand, with a LID and one GID.
+    InfiniBand,
+    /// RoCE v2, with no LID and a GID for each of the machine's addresses.
+    Roce,
+}
+
+macro_rules! words {
+    ($name:ident, $what:literal: $first:ident = $one:literal, $second:ident = $other:literal) => {
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(if *self == Self::$first { $one } else { $other })
+            }
+        }
+
+        /// Case and surrounding space do not matter.
+        impl FromStr for $name {
+            type Err = Error;
+
+            fn from_str(text: &str) -> Result<Self> {
+                match &*text.trim().to_ascii_lowercase() {
+                    $one => Ok(Self::$first),
+                    $other => Ok(Self::$second),
+                    _ => {
+                        let text = format!("the {} is {} or {}, not {text:?}", $what, $one, $other);
+                        Err(Error::new(ErrorKind::InvalidInput, text))
+                    }
+                }
+            }
+        }
+    };
+}
+
+words!(Rings, "model": Ipath = "ipath", Mlx5 = "connectx");
+words!(Link, "link": InfiniBand = "ib", Roce = "roce");
+
+impl From<Rings> for Model {
+    fn from(rings: Rings) -> Self {
+        match rings {
+            Rings::Ipath => Self::IPATH,
+            Rings::Mlx5 => Self::CONNECTX,
+        }
+    }
 }
 
 impl Model {
     /// The default: `soft0`, with rdmavt's rings.
     pub const IPATH: Self = Self {
-        name: "soft0",
+        name: NAMES[0],
         port: Port {
             number: 1,
+            link: LinkLayer::INFINIBAND,
             guid: GUID,
             lid: Lid::new(1),
             gid: Gid::link_local(GUID),
@@ -62,8 +126,60 @@ impl Model {
         srq_depth: limits::SRQ_DEPTH,
         cq_entries: limits::CQ_ENTRIES,
         sges: 32,
+        inline_bytes: 1024,
         read_depth: 128,
     };
+
+    /// `soft0` with the rings and the queue sizes of a ConnectX-6.
+    pub const CONNECTX: Self = Self {
+        port: Port { max_message: 1 << 30, ..Self::IPATH.port },
+        rings: Rings::Mlx5,
+        srq_depth: (1 << 15) - 1,
+        cq_entries: limits::CQ_ENTRIES - 1,
+        sges: 30,
+        read_depth: 16,
+        ..Self::IPATH
+    };
+
+    /// The same adapter with its port on `link`. On InfiniBand its LID is 1.
+    #[must_use]
+    pub const fn on(self, link: Link) -> Self {
+        let (link, lid) = match link {
+            Link::InfiniBand => (LinkLayer::INFINIBAND, Lid::new(1)),
+            Link::Roce => (LinkLayer::ETHERNET, Lid::new(0)),
+        };
+        Self { port: Port { link, lid, ..self.port }, ..self }
+    }
+
+    /// Its port's link layer.
+    pub fn link(&self) -> Link {
+        if self.port.is_roce() { Link::Roce } else { Link::InfiniBand }
+    }
+
+    /// The length of its port's GID table, unused entries included.
+    pub fn gid_table_len(&self) -> u8 {
+        if self.port.is_roce() { crate::gids::ROCE_ENTRIES } else { 1 }
+    }
+
+    /// The device that comes `index` after this one, with the next name, GUID and LID.
+    pub(crate) fn nth(self, index: u8) -> Self {
+        if index == 0 {
+            return self;
+        }
+        let Port { guid, lid, gid, .. } = self.port;
+        let guid = Guid::new(guid.get().wrapping_add(index.into()));
+        let lid =
+            if self.port.is_roce() { lid } else { Lid::new(lid.get().wrapping_add(index.into())) };
+        let port = Port { guid, lid, gid: Gid::from_parts(gid.subnet_prefix(), guid), ..self.port };
+        Self { name: NAMES[usize::from(index)], port, ..self }
+    }
+
+    pub(crate) fn provider(&self) -> &'static str {
+        match self.rings {
+            Rings::Ipath => ipath::NAME,
+            Rings::Mlx5 => "mlx5",
+        }
+    }
 
     pub(crate) fn shape(&self, entries: u32, max_sge: u32) -> Shape {
         Shape { entries, max_sge: max_sge as u16, format: self.rings as u16 }

@@ -3,10 +3,9 @@
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
-use ib_fabric::{CqWriter, DeviceEnd, RingFormat, RqReader, Shape};
+use ib_fabric::{CqWriter, Cqe, DeviceEnd, RingFormat, RqReader, Shape};
 use ib_provider::RecvRequest;
 use ib_provider::ring::{Cursor, Geometry, Ring};
-use ib_verbs::abi::Wc;
 
 pub(crate) type Node = ib_fabric::Node<Adapters>;
 
@@ -72,8 +71,8 @@ device_end!(Rq(ipath::rq::Reader), rq_geometry);
 
 impl CqWriter for Cq {
     #[inline(always)]
-    fn stage(&mut self, wc: &Wc) -> Option<()> {
-        self.0.stage(wc).ok()
+    fn stage(&mut self, cqe: Cqe<'_>) -> Option<()> {
+        self.0.stage(cqe.wc).ok()
     }
 }
 

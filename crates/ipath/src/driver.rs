@@ -137,11 +137,12 @@ unsafe impl Driver for Ipath {
                     Some(offset) => map_receives(client, offset, depth, max_sge).map(Some),
                     None => Ok(Some(client.recv_commands(handle, depth, max_sge))),
                 })?;
+            // The kernel's send command has no inline data, whatever size it echoes.
+            let max_inline = if client.channel().takes_inline() { qp.max_inline_data } else { 0 };
             Ok(NewQp {
                 handle: Handle(handle.into()),
                 number: qp.qpn,
-                // Sends are commands, with no room for inline bytes, whatever the kernel echoes.
-                capacity: Capacity { max_inline: 0, ..qp.into() },
+                capacity: Capacity { max_inline, ..qp.into() },
                 sends: client.send_commands(handle, qp.max_send_wr, qp.max_send_sge),
                 receives,
             })

@@ -4,8 +4,9 @@
 //! then collects it: at once if it caused the event itself, and otherwise on its responder thread.
 
 use std::collections::{HashMap, VecDeque};
+use std::fmt::Debug;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, Weak};
 
 use ib_provider::uverbs::EventFile;
@@ -15,7 +16,7 @@ use ib_uverbs::abi::{AsyncEventDesc, EventType};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use zerocopy::IntoBytes;
 
-use crate::shared::{FIRED, Header, Kind, MemberRecord, PORT_DOWN, REMOVED, Tables};
+use crate::shared::{FIRED, Header, Kind, MemberRecord, PORT_DOWN, REMOVED, Tables, futex};
 
 /// An object with events: its kind and its index.
 type Source = (Kind, u32);
@@ -99,6 +100,35 @@ pub struct EventRoute {
     pub events: Arc<EventQueue>,
     /// The queue for a CQ's completion events.
     pub channel: Option<Arc<EventQueue>>,
+    /// What copies a queue's entries, unless the program uses the fabric's ring itself.
+    pub mirror: Option<Arc<dyn Mirror>>,
+}
+
+impl EventRoute {
+    /// A route with no channel and no mirror.
+    pub fn new(user_handle: u64, events: Arc<EventQueue>) -> Self {
+        Self { user_handle, events, channel: None, mirror: None }
+    }
+}
+
+/// Copies between a ring of the fabric's and one in the program's own memory, which no other
+/// process can reach.
+///
+/// A CQ's is called after each CQE. A receive queue's is called before a message is turned away for
+/// lack of a receive, before an SRQ's limit is judged, and before a flush.
+pub trait Mirror: Debug + Send + Sync {
+    /// Catches up. It must neither call the fabric nor wait for another process. It is not called
+    /// once its queue has been destroyed.
+    fn sync(&self) -> Signals;
+}
+
+/// The events that a CQ's [`Mirror`] asks for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Signals {
+    /// A completion event.
+    pub completion: bool,
+    /// `CQ_ERR`, after which the CQ takes no more CQEs.
+    pub overflow: bool,
 }
 
 /// The routes of all of a process's objects and contexts.
@@ -145,10 +175,23 @@ impl EventRouter {
     /// Queues what is marked on one of this process's objects, and says whether that exists.
     pub(super) fn collect(&self, tables: &Tables, (kind, index): Source) -> bool {
         let (routes, source) = (lock(&self.0), Some((kind, index)));
+        let route = routes.objects.get(&(kind, index));
+        let mirror = route.and_then(|route| route.mirror.as_deref());
+        let fired = match kind {
+            Kind::Cq => collect_cq(tables, index, mirror),
+            Kind::Rq => {
+                // Pairs with a requester's `asked`, and with its look at `served`.
+                let (rq, asked) = (tables.rq(index), tables.rq(index).asked.load(Acquire));
+                mirror.map(Mirror::sync);
+                if rq.served.swap(asked, Release) != asked {
+                    futex::wake(&rq.served);
+                }
+                false
+            }
+            Kind::Qp => false,
+        };
         let events = tables.events(kind, index).take();
-        let fired =
-            kind == Kind::Cq && tables.cq(index).notify.fetch_and(!FIRED, AcqRel) & FIRED != 0;
-        let Some(route) = routes.objects.get(&(kind, index)) else { return false };
+        let Some(route) = route else { return false };
         events.for_each(|event| route.events.push(source, route.user_handle, event));
         if let Some(channel) = route.channel.as_ref().filter(|_| fired) {
             channel.push(source, route.user_handle, EventType::default());
@@ -184,4 +227,13 @@ impl EventRouter {
             removed(routes.objects.keys().filter(|it| it.0 == Kind::Qp).map(|it| it.1).collect());
         }
     }
+}
+
+/// Whether a CQ has a completion event to give.
+fn collect_cq(tables: &Tables, index: u32, mirror: Option<&dyn Mirror>) -> bool {
+    let (cq, signals) = (tables.cq(index), mirror.map(Mirror::sync).unwrap_or_default());
+    if signals.overflow && cq.overflowed.swap(1, Relaxed) == 0 {
+        tables.events(Kind::Cq, index).insert(EventType::CQ_ERR);
+    }
+    cq.notify.fetch_and(!FIRED, AcqRel) & FIRED != 0 || signals.completion
 }

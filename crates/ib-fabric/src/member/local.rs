@@ -1,20 +1,22 @@
 //! The calling process's place in the fabric's file, and what it can tell of the others.
 
 use std::any::Any;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use ib_sys::lock;
-use ib_types::Qpn;
+use ib_uverbs::abi::MwType;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::unistd::Pid;
 
 use super::events::EventRouter;
 use super::timers::Timers;
+use super::turns::Turns;
 use crate::shared::{
     Kind, Lock, MemberId, MemberRecord, REMOVED, SLOTS, Slot, Space, Tables, UNWATCHED,
     Uninherited, Window, futex,
@@ -28,7 +30,16 @@ pub trait Service: Any + Send + Sync {
     /// Has the thread look at the member again.
     fn wake(&self);
     /// Is called once, when the process loses the device.
-    fn device_removed(&self, member: &Member);
+    fn device_removed(&self, _member: &Member) {}
+    /// Hands the fabric any work that the program has posted and the thread has yet to see.
+    fn catch_up(&self) {}
+}
+
+/// What only its owner knows of a memory window.
+pub(crate) struct WindowState {
+    pub(crate) kind: MwType,
+    /// The key of the region that it was last bound to.
+    pub(crate) region: u32,
 }
 
 /// The calling process on one fabric.
@@ -37,8 +48,11 @@ pub struct Member {
     pub(crate) id: MemberId,
     pub(crate) events: EventRouter,
     pub(crate) timers: Timers,
-    pub(crate) service: OnceLock<Arc<dyn Service>>,
-    patient: AtomicBool,
+    pub(crate) services: Mutex<Vec<Arc<dyn Service>>>,
+    /// By the index in their keys. Whoever opens a window holds this lock.
+    pub(crate) windows: Mutex<HashMap<u32, WindowState>>,
+    /// The queue pairs whose front request waits only for another process to run.
+    pub(crate) stalled: Mutex<BTreeSet<u32>>,
     stopping: AtomicBool,
     /// Held so that other processes can be answered when this one has run out of descriptors.
     spare: Mutex<Option<Uninherited>>,
@@ -62,15 +76,14 @@ impl Member {
         self.stopping.load(SeqCst)
     }
 
-    /// Has a post that needs the peer's process to run wait up to 1 s for that, and a request to a
-    /// peer that has died fail only after its retry budget.
-    pub fn be_patient(&self) {
-        self.patient.store(true, SeqCst);
+    /// The turns of the fabric's processes, this one included, that share its PID namespace.
+    pub fn turns(&self) -> Turns {
+        Turns::of(self.space.slots().filter_map(|slot| self.visible_thread(slot)))
     }
 
-    /// Whether [`be_patient`](Self::be_patient) has been called.
-    pub fn is_patient(&self) -> bool {
-        self.patient.load(Relaxed)
+    /// Has the [`Mirror`](crate::Mirror) of one of its CQs catch up, and queues the events.
+    pub fn sync_cq(&self, index: u32) {
+        self.collect(Kind::Cq, index);
     }
 
     /// Whether the process has lost the device.
@@ -111,15 +124,6 @@ impl Member {
         self.announce();
     }
 
-    /// Notes that a connection manager will tell `qp`, if that is this process's, of its peer's
-    /// death. Its requests then use up their retries, so that the manager's word comes first.
-    pub fn note_managed(&self, qp: Qpn) {
-        let (slot, index) = Slot::of_qpn(qp);
-        if slot == self.slot() {
-            self.tables().qp(index).managed.store(1, Relaxed);
-        }
-    }
-
     /// Runs `work` with room for one more descriptor, which it must close again.
     pub fn with_spare_descriptor<T>(&self, work: impl FnOnce() -> T) -> T {
         let mut spare = lock(&self.spare);
@@ -136,8 +140,9 @@ impl Member {
             space,
             id,
             timers: Timers::default(),
-            service: OnceLock::new(),
-            patient: AtomicBool::new(false),
+            services: Mutex::default(),
+            windows: Mutex::default(),
+            stalled: Mutex::default(),
             stopping: AtomicBool::new(false),
             spare: Mutex::new(Some(spare)),
             refusals: (0..SLOTS).map(|_| AtomicU32::new(0)).collect(),
@@ -166,7 +171,11 @@ impl Member {
         self.stopping.store(true, SeqCst);
         self.wake(self.slot());
         self.timers.wake();
-        self.service.get().inspect(|service| service.wake());
+        self.services().for_each(|service| service.wake());
+    }
+
+    pub(crate) fn services(&self) -> impl Iterator<Item = Arc<dyn Service>> + use<> {
+        lock(&self.services).clone().into_iter()
     }
 
     /// Gives up the slot, once the threads have ended.
@@ -229,7 +238,7 @@ impl Member {
     /// Acts on each change to the port or the device since the last call.
     pub(crate) fn collect_port_events(&self) {
         self.events.collect_port_events(self.space.header(), self.record(), |mut qps| {
-            self.service.get().inspect(|service| service.device_removed(self));
+            self.services().for_each(|service| service.device_removed(self));
             qps.sort_unstable();
             qps.into_iter().for_each(|qp| self.timers.add(qp, Instant::now()));
         });
@@ -244,11 +253,15 @@ impl Member {
     /// to fail. Only a [list](crate::shared::remote_iov) of that member's keeps the call from
     /// whoever has the thread's id later.
     pub(crate) fn thread_of(&self, slot: Slot) -> Option<Pid> {
+        let (thread, id) = (self.visible_thread(slot)?, self.space.member(slot).id.load(Relaxed));
+        (self.refusals[slot.index()].load(Relaxed) != id).then_some(thread)
+    }
+
+    /// A thread of the living member in `slot`, if its id means the same in this process.
+    fn visible_thread(&self, slot: Slot) -> Option<Pid> {
         let (theirs, ours) = (self.space.member(slot), self.record());
         let (thread, namespace) = (theirs.thread()?, theirs.pid_namespace.load(Relaxed));
-        let is_meant_here = namespace != 0 && namespace == ours.pid_namespace.load(Relaxed);
-        let is_refused = self.refusals[slot.index()].load(Relaxed) == theirs.id.load(Relaxed);
-        (is_meant_here && !is_refused).then_some(thread)
+        (namespace != 0 && namespace == ours.pid_namespace.load(Relaxed)).then_some(thread)
     }
 
     pub(crate) fn note_refusal(&self, slot: Slot) {

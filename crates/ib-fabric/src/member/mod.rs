@@ -3,7 +3,9 @@
 mod events;
 mod local;
 mod timers;
+mod turns;
 
-pub use events::{EventQueue, EventRoute};
-pub(crate) use local::{Held, event_fd};
+pub use events::{EventQueue, EventRoute, Mirror, Signals};
+pub(crate) use local::{Held, WindowState, event_fd};
 pub use local::{Member, Service};
+pub use turns::Turns;

@@ -68,7 +68,7 @@ impl<F: RingFormat> Node<F> {
             return Err(Error::out_of_bounds(text, limits::NAME_BYTES, name.len()));
         }
         let path = rendezvous::path(F::NAME, name);
-        registry::find_or_join(&path, || {
+        registry::find_or_join(&path, Self::settle, || {
             let faults = faults()?;
             let runtime = Arc::new(Runtime::new(rendezvous::enter(&path, name)?, faults)?);
             let node = Self {
@@ -112,7 +112,7 @@ impl<F: RingFormat> Node<F> {
         Ok(spawn_service(name, move || run(&runtime))?)
     }
 
-    /// The membership's one service. The first call makes it with `new`, which gets a prefix for
+    /// The membership's service of this type. The first call makes it with `new`, which gets a prefix for
     /// the names of abstract sockets that no other fabric has, and starts its `thread`.
     pub fn service<S: Service>(
         &self,
@@ -120,14 +120,15 @@ impl<F: RingFormat> Node<F> {
         new: impl FnOnce(&str) -> Result<S>,
     ) -> Result<Arc<S>> {
         let (mut threads, member) = (lock(&self.threads), self.member());
-        if let Some(service) = member.service.get() {
-            let service: Arc<dyn Any + Send + Sync> = service.clone();
-            return service.downcast().map_err(|_| Error::invalid("another service is running"));
+        let as_wanted =
+            |service: Arc<dyn Service>| (service as Arc<dyn Any + Send + Sync>).downcast();
+        if let Some(service) = member.services().find_map(|service| as_wanted(service).ok()) {
+            return Ok(service);
         }
         let service = Arc::new(new(&self.path.replacen("ibkit", thread, 1))?);
         let (running, kept) = (service.clone(), service.clone());
         threads.push(self.spawn(thread, move |runtime| running.run(&runtime.member))?);
-        member.service.get_or_init(|| kept);
+        lock(&member.services).push(kept);
         Ok(service)
     }
 }

@@ -8,12 +8,13 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use ib_provider::{Error, ErrorKind, Result};
 use ib_sys::{Mapping, lock};
-use ib_uverbs::abi::RegMr;
+use ib_uverbs::abi::{Access, MwType, RegMr};
 use nix::unistd::{SysconfVar, sysconf};
 
 use super::handle::{Node, Table, stalled};
 use crate::limits;
-use crate::shared::{BRIEFLY, file_offset, page_size};
+use crate::member::WindowState;
+use crate::shared::{BRIEFLY, MrRecord, file_offset, page_size};
 use crate::transport::view::View;
 
 /// Whole pages of the member's heap, which go back to the system on drop.
@@ -73,12 +74,12 @@ impl<F> Drop for Block<F> {
     }
 }
 
-/// A registration, which lasts until [`Node::deregister`].
+/// A registration or a window, which lasts until [`Node::deregister`].
 #[derive(Debug)]
 pub struct Region(u32);
 
 impl Region {
-    /// Its key, both local and remote.
+    /// Its key, both local and remote. A bind changes the lowest byte of a window's.
     pub fn key(&self) -> u32 {
         self.0
     }
@@ -107,19 +108,12 @@ impl<F> Node<F> {
     /// # Safety
     ///
     /// The memory must allow that access until the region has been deregistered, which must be done
-    /// on this node, and not again after it has succeeded.
+    /// on this node, and not again after it has succeeded. With `ON_DEMAND` it need do so only
+    /// while a request that found it so is using it.
     pub unsafe fn register(&self, region: &RegMr) -> Result<Region> {
-        let (member, index) = (self.member(), self.take_index(Table::Mr)?);
-        let record = member.tables().mr(index << 16);
-        // Each region's key steps on from its own start, so a neighbouring or foreign key is wrong.
-        let last = match record.last_key.load(Relaxed) {
-            0 => (member.id.0 ^ index << 9).wrapping_mul(0x9e37_79b9) >> 16,
-            last => last & 0xffff,
-        };
-        let key = index << 16 | (last % 0xffff + 1);
+        let (member, (key, record)) = (self.member(), self.new_key(region.pd_handle)?);
         let place = member.space.place_of(member.slot(), region.start, region.length);
-        record.last_key.store(key, Relaxed);
-        record.pd.store(region.pd_handle, Relaxed);
+        let place = place.filter(|_| !region.access_flags.contains(Access::ON_DEMAND));
         record.access.store(region.access_flags.bits(), Relaxed);
         record.iova.store(region.hca_va, Relaxed);
         record.len.store(region.length, Relaxed);
@@ -129,11 +123,46 @@ impl<F> Node<F> {
         Ok(Region(key))
     }
 
-    /// Ends a region's key, and waits for the transfers under it. If that
-    /// [times out](crate::patiently) the key stays dead, so only those can still land.
+    /// A memory window in the protection domain `pd`, which is not yet [bound](crate::Bind).
+    pub fn create_window(&self, pd: u32, kind: MwType) -> Result<Region> {
+        let (key, _) = self.new_key(pd)?;
+        lock(&self.member().windows).insert(key >> 16, WindowState { kind, region: 0 });
+        Ok(Region(key))
+    }
+
+    /// A key that opens nothing yet. It is never below 0x200: to a ConnectX, 0x100 ends a list.
+    fn new_key(&self, pd: u32) -> Result<(u32, &MrRecord)> {
+        const LEAST: u32 = 0x200;
+        let (member, index) = (self.member(), self.take_index(Table::Mr)?);
+        let record = member.tables().mr(index << 16);
+        // Each index's key steps on from its own start, so a neighbouring or foreign key is wrong.
+        // The step passes every key that a window may have had.
+        let last = match record.last_key.load(Relaxed) {
+            0 => (member.id.0 ^ index << 9).wrapping_mul(0x9e37_79b9) >> 16,
+            last => last & 0xffff,
+        };
+        let key = index << 16 | (LEAST + (last.saturating_sub(LEAST) + 0x101) % (0x1_0000 - LEAST));
+        record.last_key.store(key, Relaxed);
+        record.pd.store(pd, Relaxed);
+        record.qp.store(0, Relaxed);
+        Ok((key, record))
+    }
+
+    /// Ends the key of a window, or that of a region and of the windows into it, and waits for the
+    /// transfers under those. If that [times out](crate::patiently) the keys stay dead, so only
+    /// those transfers can still land.
     pub fn deregister(&self, region: &Region) -> Result<()> {
-        View::own(self.member()).revoke(region.0, BRIEFLY).then_some(()).ok_or_else(stalled)?;
-        self.give_back(Table::Mr, region.0 >> 16);
+        let (view, index) = (View::own(self.member()), region.0 >> 16);
+        let mut windows = lock(&self.member().windows);
+        let into_it =
+            windows.iter().filter(|(_, it)| it.region == region.0).map(|(index, _)| *index);
+        let key_of = |index: u32| self.member().tables().mr(index << 16).last_key.load(Relaxed);
+        let keys = [index].into_iter().chain(into_it).map(key_of);
+        if keys.filter(|&key| !view.revoke(key, BRIEFLY)).count() > 0 {
+            return Err(stalled());
+        }
+        windows.remove(&index);
+        self.give_back(Table::Mr, index);
         Ok(())
     }
 }

@@ -2,13 +2,14 @@
 
 use ib_provider::{Error, ErrorKind, Refusal, Result};
 use ib_sys::lock;
-use ib_uverbs::abi::{AhAttr, QpState, QpType, SendWr, Sge, WrOpcode};
+use ib_uverbs::abi::{QpState, QpType, SendWr, Sge, WrOpcode};
 
 use super::handle::Node;
 use crate::format::RingFormat;
 use crate::limits;
+use crate::port::AddressVector;
 use crate::transport::protection::objection;
-use crate::transport::request::Posts;
+use crate::transport::request::{Posts, is_basic, is_local};
 use crate::transport::requester::{PathCounts, Requester};
 
 impl<F: RingFormat> Node<F> {
@@ -16,39 +17,51 @@ impl<F: RingFormat> Node<F> {
     /// once. `None` if there is no such queue pair of this [`owner`](crate::QpSpec::owner).
     ///
     /// For a datagram, `destination` looks up an address handle in a protection domain.
+    ///
+    /// # Safety
+    ///
+    /// The scatter entries of an inline send or write must hold addresses that can be read.
     #[inline(always)]
-    pub fn post(
+    pub unsafe fn post(
         &self,
         (owner, index): (u64, u32),
         posts: Posts<'_>,
-        destination: impl Fn(u32, u32) -> Result<AhAttr>,
+        destination: impl Fn(u32, u32) -> Result<AddressVector>,
     ) -> Option<Result<(), Refusal>> {
         let mut cell = lock(self.runtime.qp(index)?);
         let qp = cell.as_mut().filter(|qp| qp.settings.spec.owner == owner)?;
         // While there are faults every request is queued, where they are drawn.
         let mut is_plain = !self.faults().is_active();
         for post in posts.iter() {
-            is_plain &= objection(&qp.settings, QpState::RTS, post).is_none();
+            is_plain &=
+                is_basic(post.wr.opcode) && objection(&qp.settings, QpState::RTS, post).is_none();
         }
-        match if is_plain { qp.try_fast_path::<F>(posts) } else { Err(0) } {
-            Ok(()) => Some(Ok(())),
-            // The slices go apart, or `posts` would have to be in memory on the fast path too.
-            Err(done) => Some(self.enqueue(qp, posts.requests, posts.sges, done, destination)),
+        // SAFETY: the contract is the same.
+        unsafe {
+            match if is_plain { qp.try_fast_path::<F>(posts) } else { Err(0) } {
+                Ok(()) => Some(Ok(())),
+                // The slices go apart, or `posts` would have to be in memory on the fast path too.
+                Err(done) => Some(self.enqueue(qp, posts.requests, posts.sges, done, destination)),
+            }
         }
     }
 
     /// Queues requests until one is refused. The first `done` lack only their completions.
+    ///
+    /// # Safety
+    ///
+    /// As for [`post`](Self::post).
     #[cold]
     #[inline(never)]
-    fn enqueue(
+    unsafe fn enqueue(
         &self,
         qp: &mut Requester,
         requests: &[SendWr],
         sges: &[Sge],
         done: usize,
-        destination: impl Fn(u32, u32) -> Result<AhAttr>,
+        destination: impl Fn(u32, u32) -> Result<AddressVector>,
     ) -> Result<(), Refusal> {
-        let state = self.member().tables().qp(qp.settings.index).status().state();
+        let state = self.state_of(qp.settings.index);
         let posted =
             Posts { requests, sges }.iter().enumerate().try_for_each(|(accepted, post)| {
                 let opcode = post.wr.opcode;
@@ -56,8 +69,10 @@ impl<F: RingFormat> Node<F> {
                     (QpType::UD, WrOpcode::SEND | WrOpcode::SEND_WITH_IMM) => {
                         destination(post.wr.ud().ah, qp.settings.spec.pd)
                     }
-                    (QpType::UD, _) => Err(Error::invalid("a UD queue pair only sends")),
-                    _ => Ok(AhAttr::default()),
+                    (QpType::UD, _) if !is_local(opcode) => {
+                        Err(Error::invalid("a UD queue pair only sends"))
+                    }
+                    _ => Ok(AddressVector::default()),
                 };
                 let ah = ah.map_err(|error| Refusal { accepted, error })?;
                 let error = if matches!(state, QpState::RESET | QpState::INIT | QpState::RTR) {
@@ -67,13 +82,34 @@ impl<F: RingFormat> Node<F> {
                 } else if qp.is_full() {
                     Error::new(ErrorKind::Full, "the send queue is full")
                 } else {
-                    qp.push(post, ah, self.faults().next_request(opcode), accepted < done);
+                    // SAFETY: the contract is the same.
+                    unsafe {
+                        qp.push(post, ah, self.faults().next_request(opcode), accepted < done)
+                    };
                     return Ok(());
                 };
                 Err(Refusal { accepted, error })
             });
         qp.kick::<F>(self.member());
         posted
+    }
+
+    /// Carries out the work that the process has posted, so far as that waits only for threads and
+    /// processes that are runnable. Hardware would have done so long before any command, and before
+    /// the process's exit, which calls this.
+    pub fn settle(&self) {
+        if self.process().is_current() {
+            self.member().services().for_each(|service| service.catch_up());
+            let stalled = lock(&self.member().stalled).clone();
+            for cell in stalled.into_iter().filter_map(|index| self.runtime.qp(index)) {
+                lock(cell).iter_mut().for_each(|qp| qp.settle::<F>(self.member()));
+            }
+        }
+    }
+
+    /// The state of the queue pair with this `index`.
+    pub fn state_of(&self, index: u32) -> QpState {
+        self.member().tables().qp(index).status().state()
     }
 
     /// How many of the requests that the process has posted on the fabric took each path.

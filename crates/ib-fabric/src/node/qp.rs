@@ -13,6 +13,7 @@ use ib_uverbs::state;
 use super::handle::{Node, Table, stalled};
 use super::queue::{Queue, new_ring};
 use crate::format::{RingFormat, Shape};
+use crate::limits::SCATTER_BYTES;
 use crate::member::EventRoute;
 use crate::shared::{BRIEFLY, Kind, QpRecord};
 use crate::transport::requester::Requester;
@@ -45,7 +46,7 @@ pub struct QueuePair<F> {
 }
 
 impl<F: RingFormat> QueuePair<F> {
-    /// A queue pair in RESET.
+    /// A queue pair in RESET. A mirror in the `route` is that of its own receive queue.
     pub fn new(
         node: &Arc<Node<F>>,
         spec: QpSpec,
@@ -57,16 +58,18 @@ impl<F: RingFormat> QueuePair<F> {
             Receives::Shared(srq) => (None, Some(srq)),
         };
         let (member, index) = (node.member(), node.take_index(Table::Qp)?);
-        let open = |(ring, shape)| Queue::open(node, (Kind::Rq, index), ring, shape).in_pd(spec.pd);
+        let own_route = EventRoute::new(route.user_handle, route.events.clone());
+        let open = |ring| Queue::open(node, (Kind::Rq, index), ring, route).in_pd(spec.pd);
         let (rq, record) = (ring.map(open), member.tables().qp(index));
         let settings = Settings::new(spec, member.slot(), index, srq.unwrap_or(index));
         record.kind.store(spec.kind.0.into(), Relaxed);
         record.pd.store(spec.pd, Relaxed);
         record.recv_cq.store(spec.recv_cq, Relaxed);
         record.rq.store(settings.rq, Relaxed);
-        record.managed.store(0, Relaxed);
-        record.psn.0.store(0, Relaxed);
-        member.events.connect(member.tables(), (Kind::Qp, index), route);
+        record.scatter.store(spec.scatter_to_cqe.min(SCATTER_BYTES as u32), Relaxed);
+        record.set_port(&spec.port);
+        record.psn.store(0, Relaxed);
+        member.events.connect(member.tables(), (Kind::Qp, index), own_route);
         node.runtime.install_qp(index, Requester::new(settings));
         Ok(Self { node: node.clone(), index, rq, attachments: Vec::new() })
     }
@@ -100,12 +103,13 @@ impl<F: RingFormat> QueuePair<F> {
             QueryQpResp {
                 qp_state: state,
                 cur_qp_state: state,
-                rq_psn: Psn::new(self.record().psn.0.load(Relaxed)),
+                rq_psn: Psn::new(self.record().psn.load(Relaxed)),
                 sq_draining: (state == QpState::SQD && qp.is_under_way()).into(),
                 max_recv_wr,
                 max_recv_sge,
                 max_send_wr: qp.settings.spec.max_send_wr,
                 max_send_sge: qp.settings.spec.max_send_sge,
+                max_inline_data: qp.settings.spec.max_inline,
                 sq_sig_all: qp.settings.spec.signals_all.into(),
                 ..qp.settings.attributes
             }
@@ -151,10 +155,11 @@ impl<F: RingFormat> QueuePair<F> {
 
     /// Joins a multicast group, unless it has.
     pub fn attach(&mut self, gid: Gid, lid: Lid) -> Result<()> {
+        let port = self.with_requester(|qp| qp.settings.spec.port);
         let fault = if self.record().kind.load(Relaxed) != QpType::UD.0.into() {
             "only a UD queue pair joins multicast groups"
-        } else if gid.get()[0] != 0xff || !lid.is_multicast() {
-            "a group's GID starts with ff, and its LID is from 0xc000 to 0xfffe"
+        } else if !port.is_group(gid, lid) {
+            "a group's GID starts with ff, and on InfiniBand its LID is from 0xc000 to 0xfffe"
         } else if self.state() == QpState::RESET {
             "a queue pair joins no group in the RESET state"
         } else if self.position(gid, lid).is_some() {
@@ -162,7 +167,7 @@ impl<F: RingFormat> QueuePair<F> {
         } else {
             let (tables, at) =
                 (self.node.member().tables(), self.node.take_index(Table::Attachment)?);
-            tables.attachments[at as usize].set(self.index, gid, lid);
+            tables.attachments[at as usize].set(self.index, gid, port.group_lid(lid));
             tables.attachments_used.fetch_max(at + 1, Release);
             self.attachments.push(at);
             return Ok(());
@@ -223,6 +228,7 @@ impl<F: RingFormat> QueuePair<F> {
 
     /// Where among its attachments the one for this group is.
     fn position(&self, gid: Gid, lid: Lid) -> Option<usize> {
+        let lid = self.with_requester(|qp| qp.settings.spec.port.group_lid(lid));
         let all = &self.node.member().tables().attachments;
         self.attachments.iter().position(|&at| all[at as usize].is_for(gid, lid))
     }

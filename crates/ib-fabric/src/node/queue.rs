@@ -13,7 +13,7 @@ use super::memory::Block;
 use crate::format::{DeviceEnd, RingFormat, Shape};
 use crate::limits;
 use crate::member::EventRoute;
-use crate::shared::{BRIEFLY, Kind, RingRecord};
+use crate::shared::{BRIEFLY, Kind, MIRRORED, RingRecord};
 use crate::transport::cq::{self, LockedCq};
 use crate::transport::rq::LockedRq;
 use crate::transport::view::View;
@@ -47,28 +47,28 @@ impl<F: RingFormat> Queue<F> {
     pub fn completions(node: &Arc<Node<F>>, shape: Shape, route: EventRoute) -> Result<Self> {
         let (ring, index) = (new_ring(node, Kind::Cq, shape)?, node.take_index(Table::Cq)?);
         let tables = node.member().tables();
-        tables.cq(index).notify.store(0, Relaxed);
+        tables.cq(index).notify.store(if route.mirror.is_some() { MIRRORED } else { 0 }, Relaxed);
         tables.cq(index).overflowed.store(0, Relaxed);
-        node.member().events.connect(tables, (Kind::Cq, index), route);
-        Ok(Self::open(node, (Kind::Cq, index), ring, shape))
+        Ok(Self::open(node, (Kind::Cq, index), (ring, shape), route))
     }
 
     /// An SRQ in the protection domain `pd`.
     pub fn receives(node: &Arc<Node<F>>, shape: Shape, pd: u32, route: EventRoute) -> Result<Self> {
         let (ring, index) = (new_ring(node, Kind::Rq, shape)?, node.take_index(Table::Srq)?);
-        node.member().events.connect(node.member().tables(), (Kind::Rq, index), route);
-        Ok(Self::open(node, (Kind::Rq, index), ring, shape).in_pd(pd))
+        Ok(Self::open(node, (Kind::Rq, index), (ring, shape), route).in_pd(pd))
     }
 
     pub(super) fn open(
         node: &Arc<Node<F>>,
         (kind, index): (Kind, u32),
-        ring: Arc<Block<F>>,
-        shape: Shape,
+        (ring, shape): (Arc<Block<F>>, Shape),
+        route: EventRoute,
     ) -> Self {
         let place = ring.place();
         let queue = Self { node: node.clone(), kind, index, ring: ManuallyDrop::new(Some(ring)) };
+        queue.record().mirrored.store(route.mirror.is_some().into(), Relaxed);
         queue.record().set(place, shape, Cursor::default());
+        node.member().events.connect(node.member().tables(), (kind, index), route);
         queue
     }
 
@@ -93,7 +93,7 @@ impl<F: RingFormat> Queue<F> {
         self.record().shape()
     }
 
-    /// Has a CQ raise one completion event, for its next completion or its next solicited one.
+    /// Has a CQ without a mirror raise one completion event, for its next completion or its next solicited one.
     pub fn arm(&self, solicited_only: bool) {
         cq::arm::<F>(self.node.member(), self.index, solicited_only);
     }

@@ -1,4 +1,4 @@
-//! The fabrics that this process belongs to, and what a fork does to them.
+//! The fabrics that this process belongs to, and what a fork or an exit does to them.
 
 use std::any::Any;
 use std::cell::Cell;
@@ -14,6 +14,8 @@ use crate::shared::UNINHERITED;
 struct Entry {
     path: String,
     node: Weak<dyn Any + Send + Sync>,
+    /// Carries out the node's posted work.
+    settle: Arc<dyn Fn() + Send + Sync>,
     runtime: Weak<Runtime>,
     /// Lives until the runtime's file has been closed, which is after its count has reached 0.
     open: Weak<()>,
@@ -31,6 +33,7 @@ thread_local! {
 /// No fork interrupts `join`.
 pub(super) fn find_or_join<N: Any + Send + Sync>(
     path: &str,
+    settle: fn(&N),
     join: impl FnOnce() -> Result<(Arc<N>, Arc<Runtime>)>,
 ) -> Result<Arc<N>> {
     // Its first call installs a fork handler, which must not wait for a fork that waits for our lock.
@@ -38,7 +41,10 @@ pub(super) fn find_or_join<N: Any + Send + Sync>(
     static HANDLERS: Once = Once::new();
     HANDLERS.call_once(|| {
         // SAFETY: the child's handler makes only async-signal-safe calls, and frees nothing.
-        unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
+        unsafe {
+            libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
+            libc::atexit(at_exit);
+        }
     });
     loop {
         let mut registry = lock(&REGISTRY);
@@ -47,7 +53,9 @@ pub(super) fn find_or_join<N: Any + Send + Sync>(
             let (joined, runtime) = join()?;
             let (node, open) = (Arc::downgrade(&joined), Arc::downgrade(&runtime.open));
             let (path, runtime) = (path.into(), Arc::downgrade(&runtime));
-            registry.push(Entry { path, node, runtime, open });
+            let settled = node.clone();
+            let settle = Arc::new(move || settled.upgrade().iter().for_each(|node| settle(node)));
+            registry.push(Entry { path, node, settle, runtime, open });
             return Ok(joined);
         };
         if let Some(node) = entry.node.upgrade() {
@@ -57,6 +65,14 @@ pub(super) fn find_or_join<N: Any + Send + Sync>(
         drop(registry);
         std::thread::yield_now();
     }
+}
+
+/// Programs post their last requests and leave, without looking for the completions.
+extern "C" fn at_exit() {
+    // The child of a raw `clone` may have inherited the lock from a thread that it does not have.
+    let entries =
+        REGISTRY.try_lock().map(|all| Vec::from_iter(all.iter().map(|it| it.settle.clone())));
+    entries.into_iter().flatten().for_each(|settle| settle());
 }
 
 extern "C" fn before_fork() {

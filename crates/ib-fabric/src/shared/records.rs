@@ -13,9 +13,10 @@ use super::futex::{RobustFutex, RobustList};
 use super::remote_iov::RemoteIov;
 use crate::format::Shape;
 use crate::limits;
+use crate::port::{Address, Port};
 
 /// Changes with any record here, so that two builds that differ never share a fabric.
-pub(crate) const LAYOUT_VERSION: u32 = 5;
+pub(crate) const LAYOUT_VERSION: u32 = 6;
 
 const SLOT_BITS: u32 = 9;
 const QP_BITS: u32 = limits::QUEUE_PAIRS.ilog2();
@@ -278,14 +279,32 @@ pub(crate) struct QpRecord {
     pub(crate) responder_resources: AtomicU32,
     /// Whether a request has reached it in RTR.
     pub(crate) established: AtomicU32,
-    /// Whether the connection manager has been given its number.
-    pub(crate) managed: AtomicU32,
+    /// The longest message that goes into its CQE.
+    pub(crate) scatter: AtomicU32,
+    /// Its port's LID.
+    lid: AtomicU32,
     events: PendingEvents,
-    /// The number of the next packet that it expects.
-    pub(crate) psn: Line<AtomicU32>,
+    /// The number of the next packet that it expects. It is often written, and starts a cache line.
+    pub(crate) psn: AtomicU32,
+    /// Its port's GID.
+    gid: [AtomicU64; 2],
 }
 
+const _: () = assert!(std::mem::offset_of!(QpRecord, psn) == 64);
+
 impl QpRecord {
+    pub(crate) fn set_port(&self, port: &Port) {
+        store_gid(&self.gid, port.gid);
+        self.lid.store(port.lid.get().into(), Relaxed);
+    }
+
+    /// Whether a packet for `address` arrives at its port.
+    #[inline(always)]
+    pub(crate) fn is_at(&self, address: &Address) -> bool {
+        self.lid.load(Relaxed) == address.lid
+            && address.gid.is_none_or(|gid| gid == self.gid.each_ref().map(|it| it.load(Relaxed)))
+    }
+
     /// Pairs with the exchange in `change`, so the attributes set before a move are seen.
     #[inline(always)]
     pub(crate) fn status(&self) -> Status {
@@ -314,6 +333,8 @@ pub(crate) struct RingRecord {
     shape: AtomicU64,
     cursor: [AtomicU32; 2],
     pub(crate) lock: Lock,
+    /// Whether its owner has a [`Mirror`](crate::Mirror) for it.
+    pub(crate) mirrored: AtomicU32,
 }
 
 impl RingRecord {
@@ -345,6 +366,8 @@ impl RingRecord {
 pub(crate) const ARMED_SOLICITED: u32 = 1;
 pub(crate) const ARMED: u32 = 2;
 pub(crate) const FIRED: u32 = 4;
+/// The owner is woken for every CQE, which its mirror must copy.
+pub(crate) const MIRRORED: u32 = 8;
 
 #[repr(C, align(64))]
 pub(crate) struct CqRecord {
@@ -367,13 +390,16 @@ pub(crate) struct RqRecord {
     /// One more than the index of a hazard slot whose proxied write may be filling the front
     /// receive, or 0.
     pub(crate) proxied_by: AtomicU32,
+    /// How often its mirror has been asked to catch up, and what that was when it last began to.
+    pub(crate) asked: AtomicU32,
+    pub(crate) served: AtomicU32,
     events: PendingEvents,
 }
 
-/// A memory region. The other fields do not change while the key is set or pinned.
+/// A memory region or a window. The other fields do not change while the key is set or pinned.
 #[repr(C, align(64))]
 pub(crate) struct MrRecord {
-    /// 0 once it is deregistered.
+    /// 0 once it is deregistered, and while a window is not bound.
     pub(crate) key: AtomicU32,
     pub(crate) last_key: AtomicU32,
     pub(crate) pd: AtomicU32,
@@ -384,6 +410,13 @@ pub(crate) struct MrRecord {
     pub(crate) address: AtomicU64,
     /// Where it is in the member's heap; 0 for any other memory.
     pub(crate) place: AtomicU64,
+    /// The number of the one queue pair that a type 2 window serves; 0 for anything else.
+    pub(crate) qp: AtomicU32,
+}
+
+fn store_gid(field: &[AtomicU64; 2], gid: Gid) {
+    let words: [u64; 2] = transmute!(gid);
+    field.iter().zip(words).for_each(|(field, word)| field.store(word, Relaxed));
 }
 
 /// A queue pair's membership of a multicast group.
@@ -403,8 +436,7 @@ impl Attachment {
 
     /// Fills the entry in, for the queue pair with this index.
     pub(crate) fn set(&self, qp: u32, gid: Gid, lid: Lid) {
-        let words: [u64; 2] = transmute!(gid);
-        self.gid.iter().zip(words).for_each(|(field, word)| field.store(word, Relaxed));
+        store_gid(&self.gid, gid);
         self.lid.store(lid.get().into(), Relaxed);
         // Pairs with a sender's acquire of this field.
         self.qp.store(qp + 1, Release);

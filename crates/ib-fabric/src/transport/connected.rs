@@ -1,21 +1,21 @@
 //! Queued requests on RC and UC queue pairs.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use ib_uverbs::abi::{EventType, QpType, WcStatus, WrOpcode};
 
 use super::outcome::{REMOTE_FAULT, Stop, UNREACHABLE};
 use super::protection;
-use super::request::takes_receive;
+use super::request::{fetches, takes_receive};
 use super::responder::{Filled, Responder};
 use super::transfer::Attempt;
+use super::window;
 use crate::format::RingFormat;
 
 impl Attempt<'_> {
     /// Carries the request out, or has the responder refuse it with an injected `fault`.
     pub(super) fn connected<F: RingFormat>(&mut self, fault: Option<WcStatus>) -> Result<(), Stop> {
         let qp = self.qp;
-        if !qp.is_routable && self.progress.parked.is_none() {
-            return Err(UNREACHABLE);
-        }
         self.with_responder(qp.peer(), |this, responder| {
             let refusal = fault.map(|status| Err(Stop::Remote(status)));
             let outcome = refusal.unwrap_or_else(|| this.carry_out::<F>(responder));
@@ -39,26 +39,37 @@ impl Attempt<'_> {
     fn carry_out<F: RingFormat>(&mut self, responder: &Responder<'_, '_>) -> Result<(), Stop> {
         let Self { qp, wr, len, .. } = *self;
         protection::check_mtu(responder.record, qp, len)?;
-        if !takes_receive(wr.opcode) {
+        if fetches(wr.opcode) {
+            protection::check_depth(responder.record, qp, self.fetches_waiting)?;
+        }
+        let invalidates = wr.opcode == WrOpcode::SEND_WITH_INV;
+        if !takes_receive(wr.opcode) && !invalidates {
             return self.one_sided(responder);
         }
-        responder.receive::<F>(wr, qp.arrival(wr.opcode, len), |sges, rights| match wr.opcode {
-            WrOpcode::RDMA_WRITE_WITH_IMM => match self.one_sided(responder) {
-                Err(Stop::Remote(status)) if qp.spec.kind == QpType::RC => {
-                    Ok(Filled::Failed { status, answer: status })
+        let refused = |status| Ok(Filled::Failed { status, answer: WcStatus::REM_INV_REQ_ERR });
+        let scatter = responder.record.scatter.load(Relaxed);
+        responder.receive::<F>((wr, self.question), qp.arrival(wr.opcode, len), |sges, rights| {
+            match wr.opcode {
+                WrOpcode::RDMA_WRITE_WITH_IMM => match self.one_sided(responder) {
+                    Err(Stop::Remote(status)) if qp.spec.kind == QpType::RC => {
+                        Ok(Filled::Failed { status, answer: status })
+                    }
+                    written => written.map(|()| Filled::Whole),
+                },
+                _ if invalidates && !window::invalidate(responder, wr.invalidate_rkey()) => {
+                    refused(WcStatus::REM_INV_REQ_ERR)
                 }
-                written => written.map(|()| Filled::Whole),
-            },
-            _ if protection::holds(sges, len) => self.fill((responder.guard, sges, rights), len),
-            _ => Ok(Filled::Failed {
-                status: WcStatus::LOC_LEN_ERR,
-                answer: WcStatus::REM_INV_REQ_ERR,
-            }),
+                _ if (1..=scatter).contains(&len) => self.gather().map(Filled::Scattered),
+                _ if protection::holds(sges, len) => {
+                    self.fill((responder.guard, sges, rights), len)
+                }
+                _ => refused(WcStatus::LOC_LEN_ERR),
+            }
         })
     }
 
     fn one_sided(&mut self, responder: &Responder<'_, '_>) -> Result<(), Stop> {
-        let (target, rights) = protection::target(responder.record, self.wr, self.len)?;
+        let (target, rights) = protection::target(responder.identity(), self.wr, self.len)?;
         // No byte moves unless all may. What is out has passed this check, and may have been done.
         let tables = responder.guard.view.tables();
         if self.progress.proxied.is_none() && !rights.cover(tables, &[target]) {

@@ -9,12 +9,12 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use ib_provider::ring::Cursor;
-use ib_uverbs::abi::{EventType, Wc, WcStatus};
+use ib_uverbs::abi::{EventType, WcStatus};
 
 use super::view::View;
-use crate::format::{CqWriter, DeviceEnd, RingFormat};
+use crate::format::{CqWriter, Cqe, DeviceEnd, RingFormat};
 use crate::member::{Held, Member};
-use crate::shared::{ARMED, ARMED_SOLICITED, BRIEFLY, CqRecord, FIRED, Kind, RingRecord};
+use crate::shared::{ARMED, ARMED_SOLICITED, BRIEFLY, CqRecord, FIRED, Kind, MIRRORED, RingRecord};
 
 /// Why a completion was not written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,9 +56,9 @@ pub(super) struct Staged<F: RingFormat> {
 impl<F: RingFormat> Staged<F> {
     /// `None` if the ring is full.
     #[inline(always)]
-    pub(super) fn add(&mut self, wc: &Wc, solicited: bool) -> Option<()> {
-        self.writer.stage(wc)?;
-        self.solicited |= solicited || wc.status != WcStatus::SUCCESS;
+    pub(super) fn add(&mut self, cqe: Cqe<'_>) -> Option<()> {
+        self.writer.stage(cqe)?;
+        self.solicited |= cqe.solicited || cqe.wc.status != WcStatus::SUCCESS;
         Some(())
     }
 }
@@ -93,9 +93,9 @@ impl<'a, F: RingFormat> LockedCq<'a, F> {
 
     /// Stages one CQE. If that does not fit, the CQ has overflowed.
     #[inline]
-    pub(super) fn stage_one(&mut self, wc: &Wc, solicited: bool) -> Result<Staged<F>, Unwritten> {
+    pub(super) fn stage_one(&mut self, cqe: Cqe<'_>) -> Result<Staged<F>, Unwritten> {
         if let Some(mut staged) = self.stage()
-            && staged.add(wc, solicited).is_some()
+            && staged.add(cqe).is_some()
         {
             return Ok(staged);
         }
@@ -162,7 +162,7 @@ fn notify(record: &CqRecord, solicited: bool) -> bool {
         let wanted = ARMED | if solicited { ARMED_SOLICITED } else { 0 };
         let fired = |notify: u32| (notify & wanted != 0).then_some(FIRED);
         let (Ok(notify) | Err(notify)) = record.notify.fetch_update(AcqRel, Relaxed, fired);
-        notify & (wanted | FIRED) != 0
+        notify & (wanted | FIRED | MIRRORED) != 0
     }
     record.notify.load(Relaxed) != 0 && fire(record, solicited)
 }
@@ -179,9 +179,13 @@ impl<F> Drop for LockedCq<'_, F> {
 
 /// Adds the completion of a send to one of this process's CQs.
 #[inline]
-pub(super) fn complete<F: RingFormat>(member: &Member, cq: u32, wc: &Wc) -> Result<(), Unwritten> {
+pub(super) fn complete<F: RingFormat>(
+    member: &Member,
+    cq: u32,
+    cqe: Cqe<'_>,
+) -> Result<(), Unwritten> {
     let mut cq = LockedCq::<F>::new(View::own(member), cq, BRIEFLY).ok_or(Unwritten::Busy)?;
-    cq.stage_one(wc, false).map(|staged| cq.commit(&staged))
+    cq.stage_one(cqe).map(|staged| cq.commit(&staged))
 }
 
 /// Arms one of this process's CQs.

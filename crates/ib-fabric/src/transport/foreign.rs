@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use nix::errno::Errno;
 
 use super::guard::PeerGuard;
-use super::outcome::{REMOTE_FAULT, Stop};
+use super::outcome::{DEAD, REMOTE_FAULT, Stop};
 
 impl PeerGuard<'_> {
     /// Copies `len` bytes to the peer's address `there`, or from it if it `reads`. False if that
@@ -49,7 +49,7 @@ impl PeerGuard<'_> {
         match call(here.as_ptr(), there, len, reads) {
             Ok(()) => Ok(true),
             Err(Errno::EFAULT) if is_open() => Err(REMOTE_FAULT),
-            Err(_) if !member.is_alive(slot) => Err(Stop::Dead),
+            Err(_) if !member.is_alive(slot) => Err(DEAD),
             Err(_) => {
                 member.note_refusal(slot);
                 Ok(false)

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
-use super::outcome::{BUSY, Stop, UNREACHABLE};
+use super::outcome::{BUSY, DEAD, Stop, UNREACHABLE};
 use super::view::View;
 use crate::member::{Held, Member};
 use crate::shared::{BRIEFLY, HAZARDS, HazardSlot, MemberId, PEER_HAZARDS, Slot, futex};
@@ -34,7 +34,7 @@ impl<'a> SlotChoice<'a> {
     #[inline]
     pub(super) fn to(member: &'a Member, (slot, qp): (Slot, u32)) -> Result<Self, Stop> {
         if !member.is_alive(slot) {
-            return Err(Stop::Dead);
+            return Err(DEAD);
         }
         Ok(Self::new(View::in_slot(member, slot).ok_or(BUSY)?, qp, member.id.0.wrapping_add(qp)))
     }
@@ -115,7 +115,7 @@ impl Progress {
             return Err(UNREACHABLE);
         }
         let guard = SlotChoice::to(member, to)?.enter().ok_or(BUSY)?;
-        if member.is_alive(to.0) { Ok(guard) } else { Err(Stop::Dead) }
+        if member.is_alive(to.0) { Ok(guard) } else { Err(DEAD) }
     }
 
     pub(super) fn park(&mut self, guard: PeerGuard<'_>) {

@@ -36,5 +36,6 @@ mod datagram;
 mod fast;
 mod retry;
 mod send_queue;
+mod window;
 
 pub(crate) mod requester;

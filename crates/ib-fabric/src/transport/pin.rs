@@ -3,10 +3,12 @@
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use ib_uverbs::abi::Sge;
+use ib_provider::rarely;
+use ib_uverbs::abi::{Access, Sge};
 
 use super::guard::PeerGuard;
 use super::protection::{Granted, Rights};
+use crate::shared::is_accessible;
 
 /// Where pinned bytes are.
 #[derive(Clone, Copy)]
@@ -33,7 +35,12 @@ impl<'a> PeerGuard<'a> {
     #[inline(always)]
     pub(super) fn pin(&self, sge: &Sge, rights: Rights) -> Option<Location> {
         let region = self.pin_region(sge.lkey, rights)?;
-        Some(self.locate(region, region.offset_of(sge)?, sge.length as usize))
+        let offset = region.offset_of(sge)?;
+        if region.access.contains(Access::ON_DEMAND) && self.view.is_own() {
+            rarely();
+            return self.pin_own(sge, rights).map(Location::Mapped);
+        }
+        Some(self.locate(region, offset, sge.length as usize))
     }
 
     /// Likewise, under a guard on this process itself.
@@ -41,7 +48,11 @@ impl<'a> PeerGuard<'a> {
     pub(super) fn pin_own(&self, sge: &Sge, rights: Rights) -> Option<NonNull<u8>> {
         debug_assert!(self.view.is_own());
         let region = self.pin_region(sge.lkey, rights)?;
-        own_address(region.offset_of(sge)? + region.record.address.load(Relaxed))
+        let address = region.offset_of(sge)? + region.record.address.load(Relaxed);
+        if region.access.contains(Access::ON_DEMAND) && !faults_in(address, sge.length, rights) {
+            return None;
+        }
+        own_address(address)
     }
 
     #[inline(always)]
@@ -58,8 +69,16 @@ impl<'a> PeerGuard<'a> {
     }
 }
 
+/// Whether the pages of an on-demand region are there for this access. In another process, the
+/// system call that copies finds that out.
+#[cold]
+fn faults_in(address: u64, len: u32, rights: Rights) -> bool {
+    let writes = !(rights.need - Access::REMOTE_READ).is_empty();
+    is_accessible(&(address..address + u64::from(len)), writes)
+}
+
 #[inline(always)]
-fn own_address(address: u64) -> Option<NonNull<u8>> {
+pub(super) fn own_address(address: u64) -> Option<NonNull<u8>> {
     NonNull::new(ptr::with_exposed_provenance_mut(address as usize))
 }
 
@@ -95,6 +114,7 @@ impl<'g, 'a> RegionCache<'g, 'a> {
             Location::Mapped(start) => Some((region, start)),
             Location::Foreign(_) => None,
         };
-        self.pinned = self.guard.pin_region(key, self.rights).and_then(mapped);
+        let is_pinned = |region: &Granted<'_>| !region.access.contains(Access::ON_DEMAND);
+        self.pinned = self.guard.pin_region(key, self.rights).filter(is_pinned).and_then(mapped);
     }
 }

@@ -5,12 +5,13 @@
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use ib_types::Mtu;
+use ib_types::{Mtu, Qpn};
 use ib_uverbs::abi::{Access, QpState, QpType, SendWr, Sge, WrOpcode};
 
-use super::outcome::{INVALID, LOCAL_FAULT, Stop, UNREACHABLE};
-use super::request::{Post, fetches, is_atomic};
+use super::outcome::{INVALID, LOCAL_FAULT, REMOTE_FAULT, Stop, UNREACHABLE};
+use super::request::{Post, fetches, is_atomic, is_basic, is_local};
 use super::settings::Settings;
+use crate::limits::SCATTER_BYTES;
 use crate::shared::{MrRecord, QpRecord, RqRecord, Status, Tables};
 
 /// What an access asks of a memory region.
@@ -27,12 +28,12 @@ impl Rights {
     pub(super) fn region(self, tables: &Tables, key: u32) -> Option<Granted<'_>> {
         let record = tables.mr(key);
         // Pairs with the store that registers the region, and with the one that revokes it.
-        let is_granted = key != 0
-            && record.key.load(SeqCst) == key
-            && record.pd.load(Relaxed) == self.pd
-            && Access::from_bits_retain(record.access.load(Relaxed)).contains(self.need);
+        let is_live = key != 0 && record.key.load(SeqCst) == key;
+        let access = Access::from_bits_retain(record.access.load(Relaxed));
+        let is_granted =
+            is_live && record.pd.load(Relaxed) == self.pd && access.contains(self.need);
         let (iova, len) = (record.iova.load(Relaxed), record.len.load(Relaxed));
-        is_granted.then_some(Granted { record, key, iova, len })
+        is_granted.then_some(Granted { record, key, access, iova, len })
     }
 
     /// Whether every entry lies in such a region. An empty one needs no key.
@@ -48,6 +49,7 @@ impl Rights {
 pub(super) struct Granted<'a> {
     pub(super) record: &'a MrRecord,
     pub(super) key: u32,
+    pub(super) access: Access,
     iova: u64,
     pub(super) len: u64,
 }
@@ -76,12 +78,16 @@ pub(crate) fn objection(
     post: Post<'_>,
 ) -> Option<(&'static str, u32)> {
     let (Settings { spec, attributes, .. }, Post { wr, sges }) = (qp, post);
-    if wr.opcode.0 > WrOpcode::ATOMIC_FETCH_AND_ADD.0 {
+    let is_extra = || is_local(wr.opcode) || wr.opcode == WrOpcode::SEND_WITH_INV;
+    if !(is_basic(wr.opcode) || (spec.fetches_wqes && is_extra())) {
         Some(("the embedded device has no opcode {}", wr.opcode.0))
     } else if wr.num_sge > spec.max_send_sge {
         Some(("the queue pair does not take {} scatter entries", wr.num_sge))
     } else if !fetches(wr.opcode) {
-        None
+        let is_long = post.is_inline() && post.len() > spec.max_inline.into();
+        is_long.then_some(("the queue pair takes up to {} bytes of inline data", spec.max_inline))
+    } else if post.is_inline() && !(spec.fetches_wqes && post.len() <= SCATTER_BYTES as u64) {
+        Some(("opcode {} takes no inline data", wr.opcode.0))
     } else if is_atomic(wr.opcode) && sges.first().is_none_or(|first| first.length < 8) {
         Some(("an atomic's first scatter entry must have {} bytes", 8))
     } else if spec.kind == QpType::RC && state != QpState::ERR && attributes.max_rd_atomic == 0 {
@@ -117,11 +123,12 @@ pub(super) fn holds(receive: &[Sge], len: u32) -> bool {
 #[inline(always)]
 pub(super) fn admit(responder: &QpRecord, qp: &Settings) -> Result<Status, Stop> {
     let (status, kind) = (responder.status(), qp.spec.kind);
-    let is_peer = || responder.peer.load(Relaxed) == qp.number.get();
+    let is_peer =
+        || responder.peer.load(Relaxed) == qp.number.get() && responder.is_at(&qp.destination);
     let is_admitted = status.receives()
         && responder.kind.load(Relaxed) == u32::from(kind.0)
         && match kind {
-            QpType::RC => is_peer() && responder.psn.0.load(Relaxed) == qp.attributes.sq_psn.get(),
+            QpType::RC => is_peer() && responder.psn.load(Relaxed) == qp.attributes.sq_psn.get(),
             _ => kind == QpType::UD || is_peer(),
         };
     if is_admitted { Ok(status) } else { Err(UNREACHABLE) }
@@ -142,8 +149,13 @@ pub(super) fn check_mtu(responder: &QpRecord, qp: &Settings, len: u32) -> Result
 
 /// The remote memory of a write, a read or an atomic of `len` bytes, and what it asks of that, if
 /// the responder's queue pair allows such a request. `rvt_ruc_loopback` checks the access flags so.
+/// A type 2 window serves only the queue pair that bound it.
 #[inline(always)]
-pub(super) fn target(responder: &QpRecord, wr: &SendWr, len: u32) -> Result<(Sge, Rights), Stop> {
+pub(super) fn target(
+    (tables, responder, number): (&Tables, &QpRecord, Qpn),
+    wr: &SendWr,
+    len: u32,
+) -> Result<(Sge, Rights), Stop> {
     let (rdma, atomic) = (wr.rdma(), wr.atomic());
     let range = Sge { addr: rdma.remote_addr, length: len, lkey: rdma.rkey };
     let (target, need) = match wr.opcode {
@@ -156,5 +168,21 @@ pub(super) fn target(responder: &QpRecord, wr: &SendWr, len: u32) -> Result<(Sge
     };
     let is_allowed = responder.access.load(Relaxed) & need.bits() != 0
         && (need == Access::REMOTE_WRITE || responder.responder_resources.load(Relaxed) > 0);
-    is_allowed.then_some((target, Rights { pd: responder.pd.load(Relaxed), need })).ok_or(INVALID)
+    let served = tables.mr(target.lkey).qp.load(Relaxed);
+    if !is_allowed {
+        Err(INVALID)
+    } else if served != 0 && served != number.get() && target.length > 0 {
+        Err(REMOTE_FAULT)
+    } else {
+        Ok((target, Rights { pd: responder.pd.load(Relaxed), need }))
+    }
+}
+
+/// A responder refuses a read or an atomic for which it has no resources left. `waiting` counts
+/// the request and those that were in the send queue before it, which an adapter issues together.
+#[inline(always)]
+pub(super) fn check_depth(responder: &QpRecord, qp: &Settings, waiting: u8) -> Result<(), Stop> {
+    let at_once = u32::from(waiting.min(qp.attributes.max_rd_atomic));
+    let is_too_many = qp.spec.fetches_wqes && at_once > responder.responder_resources.load(Relaxed);
+    if is_too_many { Err(INVALID) } else { Ok(()) }
 }

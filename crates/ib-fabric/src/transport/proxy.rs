@@ -13,7 +13,7 @@ use ib_uverbs::abi::{Access, Sge, WrOpcode};
 
 use super::guard::PeerGuard;
 use super::operation::{Operation, Span};
-use super::outcome::{BUSY, Obstacle, REMOTE_FAULT, Stop};
+use super::outcome::{BUSY, DEAD, Obstacle, REMOTE_FAULT, Stop};
 use super::pin::Location;
 use super::protection::Rights;
 use crate::member::Member;
@@ -53,7 +53,7 @@ pub(super) fn wait(guard: &PeerGuard<'_>) -> Result<(), Stop> {
     }
     if !hazard.is_idle() {
         let alive = guard.view.member.is_alive(guard.view.slot());
-        return Err(if alive { Stop::Wait(Obstacle::Proxy) } else { Stop::Dead });
+        return Err(if alive { Stop::Wait(Obstacle::Proxy) } else { DEAD });
     }
     mark(guard, 0);
     if hazard.succeeded.load(Relaxed) == 0 { Err(REMOTE_FAULT) } else { Ok(()) }

@@ -1,26 +1,29 @@
 //! The requester's side of a queue pair, which lives in its own process only.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use ib_uverbs::abi::{AhAttr, EventType, QpState, QpType, Wc, WcOpcode, WcStatus};
+use ib_sys::lock;
+use ib_uverbs::abi::{EventType, QpState, QpType, Wc, WcOpcode, WcStatus};
+use zerocopy::transmute;
 
 use super::cq::{self, Unwritten};
 use super::fast::route::Route;
 use super::guard::{Progress, SlotChoice};
-use super::outcome::{BUSY, LOCAL_FAULT, Obstacle, Stop};
+use super::outcome::{BUSY, LOCAL_FAULT, Stop};
 use super::protection;
-use super::request::{Post, Posts};
+use super::request::{DECIDED, Post, Posts, fetches, is_local};
 use super::retry::{self, Verdict, Waiting};
-use super::rq::LockedRq;
+use super::rq::{LockedRq, Question};
 use super::send_queue::{SendQueue, Wqe};
 use super::settings::{QpSpec, Settings};
 use super::transfer::Attempt;
 use super::view::View;
 use crate::faults::Injection;
-use crate::format::RingFormat;
+use crate::format::{Cqe, RingFormat};
 use crate::member::Member;
-use crate::shared::{BRIEFLY, Kind, PATIENTLY, futex};
+use crate::port::AddressVector;
+use crate::shared::{BRIEFLY, Kind};
 
 const SOON: Duration = Duration::from_millis(1);
 /// Receives have no doorbell, so a failed queue pair looks for new ones to flush at least this often.
@@ -53,7 +56,10 @@ pub(crate) struct Requester {
     /// Unsignalled requests that have ended. They keep their places until a later one completes.
     unreaped: usize,
     progress: Progress,
+    question: Cell<Option<Question>>,
     waiting: Option<Waiting>,
+    /// Whether the front request waits only for another process to run.
+    is_stalled: bool,
     /// When the timer thread will next call, if it is going to.
     alarm: Option<Instant>,
     /// When the queue pair was first flushed, if it is in ERR.
@@ -62,16 +68,20 @@ pub(crate) struct Requester {
 
 impl Requester {
     pub(crate) fn new(settings: Settings) -> Self {
-        let QpSpec { max_send_wr, max_send_sge, .. } = settings.spec;
+        let QpSpec { max_send_wr, max_send_sge, fetches_wqes, .. } = settings.spec;
+        // A post allocates nothing, but an adapter's own thread may.
+        let reserved = if fetches_wqes { 0 } else { max_send_wr as usize };
         Self {
             settings,
             owes_drain_event: false,
             route: None,
             counts: PathCounts::default(),
-            queue: SendQueue::new(max_send_wr as usize, max_send_sge as usize),
+            queue: SendQueue::new(reserved, max_send_sge as usize),
             unreaped: 0,
             progress: Progress::default(),
+            question: Cell::new(None),
             waiting: None,
+            is_stalled: false,
             alarm: None,
             flushed_at: None,
         }
@@ -80,7 +90,8 @@ impl Requester {
     /// Whether it takes no more. An unsignalled read gives up its place when it is overtaken.
     pub(crate) fn is_full(&self) -> bool {
         let has_no_place = |wqe: &&Wqe| wqe.overtaken && !self.settings.signals(&wqe.wr);
-        let taken = self.queue.wqes.len() + self.unreaped;
+        let unreaped = if self.settings.spec.fetches_wqes { 0 } else { self.unreaped };
+        let taken = self.queue.wqes.len() + unreaped;
         let most = self.settings.spec.max_send_wr as usize;
         taken >= most && taken - self.queue.wqes.iter().filter(has_no_place).count() >= most
     }
@@ -92,8 +103,15 @@ impl Requester {
 
     /// Sees `posts`, which are sound, through on the [fast](super::fast) path if nothing is in
     /// their way. Otherwise they must all be pushed, and it says how many of them are done.
+    ///
+    /// # Safety
+    ///
+    /// As for [`push`](Self::push).
     #[inline(always)]
-    pub(crate) fn try_fast_path<F: RingFormat>(&mut self, posts: Posts<'_>) -> Result<(), usize> {
+    pub(crate) unsafe fn try_fast_path<F: RingFormat>(
+        &mut self,
+        posts: Posts<'_>,
+    ) -> Result<(), usize> {
         let fits = self.unreaped + posts.requests.len() <= self.settings.spec.max_send_wr as usize;
         let (true, Some(route)) = (self.queue.wqes.is_empty() && fits, &self.route) else {
             return Err(0);
@@ -112,10 +130,21 @@ impl Requester {
     }
 
     /// Queues a request that has been checked. One that `is_done` lacks only its completion.
+    ///
+    /// # Safety
+    ///
+    /// The entries of an inline send or write must be readable.
     #[inline]
-    pub(crate) fn push(&mut self, post: Post<'_>, ah: AhAttr, faults: Injection, is_done: bool) {
+    pub(crate) unsafe fn push(
+        &mut self,
+        post: Post<'_>,
+        av: AddressVector,
+        faults: Injection,
+        is_done: bool,
+    ) {
         *if is_done { &mut self.counts.fast } else { &mut self.counts.queued } += 1;
-        self.queue.push(post, ah, faults, is_done.then_some(WcStatus::SUCCESS));
+        // SAFETY: the contract is the same.
+        unsafe { self.queue.push(post, av, faults, is_done.then_some(WcStatus::SUCCESS)) };
     }
 
     /// Forgets every request, for a reset or a destroy.
@@ -124,26 +153,45 @@ impl Requester {
             self.pop(member);
         }
         self.route = None;
+        self.note_stall(member);
         (self.unreaped, self.flushed_at, self.owes_drain_event) = (0, None, false);
     }
 
     /// Goes on after a post. What waits for another process is left to the timer thread, so that
-    /// a post does not wait too, unless the process is patient.
+    /// a post does not wait too.
     pub(crate) fn kick<F: RingFormat>(&mut self, member: &Member) {
-        if !self.is_stalled() {
+        if !self.is_stalled {
             self.run::<F>(member);
-            if self.is_stalled() && member.is_patient() {
-                futex::poll_until(PATIENTLY, || {
-                    self.run::<F>(member);
-                    !self.is_stalled()
-                });
+        }
+    }
+
+    /// Sees the requests through for as long as they wait only for processes that are runnable.
+    pub(crate) fn settle<F: RingFormat>(&mut self, member: &Member) {
+        let mark =
+            |it: &Self| (it.queue.wqes.len(), it.progress.done, it.waiting.map(|it| it.obstacle));
+        let mut turns = member.turns();
+        while self.is_stalled {
+            // A peer that sleeps after this look has done what it was asked, or is stopped.
+            let (is_owed, before) = (turns.are_owed(), mark(self));
+            self.run::<F>(member);
+            if mark(self) != before {
+                turns = member.turns();
+            } else if !is_owed {
+                break;
             }
         }
     }
 
-    /// Whether the front request waits only for another process to run.
-    fn is_stalled(&self) -> bool {
-        self.waiting.is_some_and(|it| matches!(it.obstacle, Obstacle::Busy | Obstacle::Proxy))
+    fn note_stall(&mut self, member: &Member) {
+        let is_stalled = self.waiting.is_some_and(|it| it.obstacle.is_stall());
+        if std::mem::replace(&mut self.is_stalled, is_stalled) != is_stalled {
+            let (mut stalled, index) = (lock(&member.stalled), self.settings.index);
+            if is_stalled {
+                stalled.insert(index)
+            } else {
+                stalled.remove(&index)
+            };
+        }
     }
 
     /// The timer thread's call.
@@ -164,6 +212,7 @@ impl Requester {
             self.alarm = Some(at);
             member.timers.add(self.settings.index, at);
         }
+        self.note_stall(member);
     }
 
     fn advance<F: RingFormat>(&mut self, member: &Member) -> Option<Instant> {
@@ -214,25 +263,42 @@ impl Requester {
 
     /// Tries the front request once.
     fn attempt<F: RingFormat>(&mut self, member: &Member) -> Verdict {
-        let (Wqe { wr, ah, len, faults, .. }, qp) = (&self.queue.wqes[0], &self.settings);
+        let Wqe { wr, av, len, inline, fetches_waiting, faults, .. } = &self.queue.wqes[0];
+        let (qp, inline, question) = (&self.settings, inline.as_deref(), &self.question);
         let moves = faults.times.map(|(moves, _)| moves).max(faults.lands);
         let started = (self.waiting.is_some() || moves.is_some()).then(Instant::now);
         if let Some(moves) = moves.filter(|moves| Some(*moves) > started) {
             return Verdict::RetryAt(moves);
         }
-        let Some(len) = u32::try_from(*len).ok().filter(|len| *len <= qp.spec.port.max_message)
-        else {
+        let fits = |len: &u32| *len <= qp.spec.port.max_message || is_local(wr.opcode);
+        let Some(len) = u32::try_from(*len).ok().filter(fits) else {
             return Verdict::Ended(WcStatus::LOC_LEN_ERR);
         };
         let (sges, reliable) = (self.queue.front_sges(), qp.spec.kind == QpType::RC);
         let (mut psn, progress) = (qp.attributes.sq_psn, &mut self.progress);
         let outcome = SlotChoice::home(member, qp.index).enter().ok_or(BUSY).and_then(|home| {
             let rights = protection::local_rights(qp, wr.opcode)?;
-            if !rights.cover(home.view.tables(), sges) {
+            let (home, header, fetches_waiting) = (&home, None, *fetches_waiting);
+            let mut attempt = Attempt {
+                qp,
+                progress,
+                home,
+                wr,
+                header,
+                sges,
+                inline,
+                rights,
+                len,
+                fetches_waiting,
+                question,
+            };
+            if is_local(wr.opcode) {
+                let decided = (wr.opcode == DECIDED).then(|| transmute!(wr.ex));
+                let status = faults.failure.or(decided).map(Stop::Local);
+                return status.map_or_else(|| attempt.change_window(), Err);
+            } else if inline.is_none() && !rights.cover(home.view.tables(), sges) {
                 return Err(LOCAL_FAULT);
             }
-            let mut attempt =
-                Attempt { qp, progress, home: &home, wr, header: None, sges, rights, len };
             psn = qp.psn_after(wr.opcode, len);
             match faults.failure {
                 Some(status) if reliable && blames_peer(status) => {
@@ -242,26 +308,18 @@ impl Requester {
                 }
                 Some(status) => Err(Stop::Local(status)),
                 None if faults.lost && !reliable => Ok(()),
-                None if qp.spec.kind == QpType::UD => attempt.datagram::<F>(ah),
+                None if qp.spec.kind == QpType::UD => attempt.datagram::<F>(av),
                 None => attempt.connected::<F>(None),
             }
         });
-        // Hardware learns of a death only by running out of retries. By then the connection manager
-        // has long reported it, so that must come first here too.
-        let is_managed = || member.tables().qp(qp.index).managed.load(Relaxed) != 0;
-        let seen = |stop| match stop {
-            Stop::Dead if member.is_patient() || is_managed() => Stop::Wait(Obstacle::Unreachable),
-            stop => stop,
-        };
-        let verdict = match outcome.map_err(seen) {
+        let verdict = match outcome {
             Err(Stop::Wait(obstacle)) => {
                 let mark = (self.progress.done, self.progress.attachments);
                 retry::judge(&mut self.waiting, qp, obstacle, mark, started)
             }
             Err(Stop::Local(status)) => Verdict::Ended(status),
             Err(Stop::Remote(status)) if reliable => Verdict::Ended(status),
-            Err(Stop::Dead) if reliable => Verdict::Ended(WcStatus::RETRY_EXC_ERR),
-            Ok(()) | Err(Stop::Remote(_) | Stop::Dead) => Verdict::Ended(WcStatus::SUCCESS),
+            Ok(()) | Err(Stop::Remote(_)) => Verdict::Ended(WcStatus::SUCCESS),
         };
         if matches!(verdict, Verdict::Ended(WcStatus::SUCCESS)) {
             self.settings.attributes.sq_psn = psn;
@@ -285,7 +343,8 @@ impl Requester {
 
     /// Writes the front request's completion if it has one, or says when to try again.
     fn report<F: RingFormat>(&mut self, member: &Member, status: WcStatus) -> Result<(), Instant> {
-        let (Wqe { wr, len, faults, overtaken, .. }, qp) = (&self.queue.wqes[0], &self.settings);
+        let (Wqe { wr, len, inline, faults, overtaken, .. }, qp) =
+            (&self.queue.wqes[0], &self.settings);
         if let Some((_, completes)) = faults.times
             && status != WcStatus::WR_FLUSH_ERR
             && Instant::now() < completes
@@ -296,7 +355,10 @@ impl Requester {
             self.unreaped += usize::from(!overtaken);
             return Ok(());
         }
-        match cq::complete::<F>(member, qp.spec.send_cq, &qp.completion(wr, *len, status)) {
+        let fetched = inline.iter().filter(|_| fetches(wr.opcode) && status == WcStatus::SUCCESS);
+        let data: Vec<u8> = fetched.flatten().map(Cell::get).collect();
+        let cqe = Cqe { wc: &qp.completion(wr, *len, status), solicited: false, data: &data };
+        match cq::complete::<F>(member, qp.spec.send_cq, cqe) {
             Ok(()) => {}
             Err(Unwritten::Busy) => return Err(Instant::now() + SOON),
             Err(Unwritten::Broken) => {
@@ -314,6 +376,7 @@ impl Requester {
         self.queue.pop();
         self.progress.abandon(member);
         (self.progress.attachments, self.waiting) = (0, None);
+        self.question.set(None);
     }
 
     /// Flushes the receives of a queue pair in ERR, and says when to do so again.
@@ -323,6 +386,7 @@ impl Requester {
         if qp.has_srq() && self.flushed_at.is_some() {
             return None;
         }
+        member.collect(Kind::Rq, qp.rq);
         let Some(rq) = LockedRq::<F>::new(View::own(member), qp.rq, BRIEFLY) else {
             return Some(now + 10 * SOON);
         };

@@ -1,5 +1,6 @@
 //! The responder's part, as the requester plays it: taking a receive, and failing.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ib_types::{Psn, Qpn};
@@ -10,10 +11,11 @@ use super::guard::PeerGuard;
 use super::outcome::{BUSY, Obstacle, Stop, UNREACHABLE};
 use super::protection::{self, Rights};
 use super::request::is_solicited;
-use super::rq::LockedRq;
+use super::rq::{LockedRq, Question};
 use super::settings::Settings;
-use crate::format::{RingFormat, RqReader};
-use crate::shared::{BRIEFLY, Kind, QpRecord, Status};
+use crate::format::{Cqe, RingFormat, RqReader};
+use crate::limits::SCATTER_BYTES;
+use crate::shared::{BRIEFLY, Kind, QpRecord, Status, Tables};
 
 /// A queue pair that was found open to requests.
 pub(super) struct Responder<'g, 'a> {
@@ -28,6 +30,8 @@ pub(super) struct Responder<'g, 'a> {
 pub(super) enum Filled {
     /// It holds the message.
     Whole,
+    /// It is untouched, and its CQE carries the message.
+    Scattered([u8; SCATTER_BYTES]),
     /// It completes with `status`, its queue pair fails, and a reliable requester sees `answer`.
     Failed { status: WcStatus, answer: WcStatus },
 }
@@ -52,7 +56,13 @@ impl<'g, 'a> Responder<'g, 'a> {
 
     #[inline(always)]
     pub(super) fn expect_next(&self, psn: Psn) {
-        self.record.psn.0.store(psn.get(), Relaxed);
+        self.record.psn.store(psn.get(), Relaxed);
+    }
+
+    /// Its member's tables, its record and its number.
+    #[inline(always)]
+    pub(super) fn identity(&self) -> (&'a Tables, &'a QpRecord, Qpn) {
+        (self.guard.view.tables(), self.record, self.number)
     }
 
     /// Whether it has been neither closed nor reset since it was found. Whoever closes it locks its
@@ -73,7 +83,9 @@ impl<'g, 'a> Responder<'g, 'a> {
     pub(super) fn completion(&self, id: u64, wr: &SendWr, wc: Wc) -> Wc {
         let mut wc = Wc { wr_id: id, qp_num: self.number, ..wc };
         if wr.opcode != WrOpcode::SEND {
-            (wc.ex, wc.wc_flags) = (wr.ex, wc.wc_flags | WcFlags::WITH_IMM);
+            let invalidates = wr.opcode == WrOpcode::SEND_WITH_INV;
+            wc.wc_flags |= if invalidates { WcFlags::WITH_INV } else { WcFlags::WITH_IMM };
+            wc.ex = wr.ex;
         }
         wc
     }
@@ -93,7 +105,7 @@ impl<'g, 'a> Responder<'g, 'a> {
     /// Has `fill` put the message of `wr` into the next receive, which then completes like `wc`.
     pub(super) fn receive<F: RingFormat>(
         &self,
-        wr: &SendWr,
+        (wr, question): (&SendWr, &Cell<Option<Question>>),
         wc: Wc,
         fill: impl FnOnce(&[Sge], Rights) -> Result<Filled, Stop>,
     ) -> Result<(), Stop> {
@@ -101,13 +113,19 @@ impl<'g, 'a> Responder<'g, 'a> {
         let held = || guard.rq.take().map(|index| LockedRq::<F>::resume(guard.view, index));
         let lock = || LockedRq::new(guard.view, record.rq.load(Relaxed), BRIEFLY);
         let rq = held().or_else(lock).ok_or(BUSY)?;
+        let is_behind = rq.may_be_behind() && !rq.catch_up(question);
         let (reader, rights) = (rq.reader(), protection::receive_rights(rq.record));
         // The guard holds the lock from here on, so that it is kept if a proxied write is left out.
         guard.rq.set(Some(rq.park()));
         if !self.is_open() {
             return Err(UNREACHABLE);
+        } else if is_behind {
+            return Err(Stop::Wait(Obstacle::Mirror));
         }
-        let no_receive = || Stop::Wait(Obstacle::NoReceive(record.rnr_timer.load(Relaxed) as u8));
+        let no_receive = || {
+            question.set(None);
+            Stop::Wait(Obstacle::NoReceive(record.rnr_timer.load(Relaxed) as u8))
+        };
         let mut reader = reader.ok_or_else(no_receive)?;
         let front = reader.front().ok_or_else(no_receive)?;
 
@@ -119,9 +137,12 @@ impl<'g, 'a> Responder<'g, 'a> {
             self.fail(None);
         }
         let (rq, cq) = (held().ok_or(BUSY)?, record.recv_cq.load(Relaxed));
-        match (rq.complete(cq, (&wc, is_solicited(wr)), &mut reader, || !self.is_gone()), filled) {
+        let data =
+            if let Filled::Scattered(data) = &filled { &data[..wc.byte_len as usize] } else { &[] };
+        let cqe = Cqe { data, ..Cqe::new(&wc, is_solicited(wr)) };
+        match (rq.complete(cq, cqe, &mut reader, || !self.is_gone()), filled) {
             (_, Filled::Failed { answer, .. }) => Err(Stop::Remote(answer)),
-            (Ok(true), Filled::Whole) => Ok(()),
+            (Ok(true), _) => Ok(()),
             (Ok(false), _) => Err(UNREACHABLE),
             (Err(Unwritten::Busy), _) => Err(BUSY),
             (Err(Unwritten::Broken), _) => {

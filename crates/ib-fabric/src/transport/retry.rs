@@ -11,6 +11,9 @@ use super::settings::Settings;
 /// notice such a thing at all, so a short retry budget must not fail a test on a busy machine.
 const STALL: Duration = Duration::from_secs(5);
 
+/// The longest that a request waits for a process that has died, whatever its retry budget.
+const SILENCE: Duration = Duration::from_secs(1);
+
 /// What the request at the front of a send queue has been waiting for.
 #[derive(Clone, Copy)]
 pub(super) struct Waiting {
@@ -35,6 +38,12 @@ pub(super) fn judge(
     started: Option<Instant>,
 ) -> Verdict {
     let (now, attributes) = (Instant::now(), &qp.attributes);
+    // Each try that follows an RNR NAK asks the responder's mirror again, within the same budget.
+    let refused = waiting.map(|it| it.obstacle).filter(|it| matches!(it, Obstacle::NoReceive(_)));
+    let (obstacle, grace) = match (obstacle, refused) {
+        (Obstacle::Mirror, Some(refused)) => (refused, STALL),
+        _ => (obstacle, Duration::ZERO),
+    };
     let same = waiting.filter(|it| it.obstacle == obstacle && it.mark == mark);
     let since = waiting.insert(same.unwrap_or(Waiting { obstacle, since: now, mark })).since;
 
@@ -44,16 +53,21 @@ pub(super) fn judge(
         exponent => Duration::from_nanos(4096 << exponent) * tries,
     };
     let (budget, status) = match (obstacle, qp.spec.kind == QpType::RC) {
-        (Obstacle::Busy | Obstacle::Proxy, true) => (transport.max(STALL), WcStatus::RETRY_EXC_ERR),
+        (Obstacle::Busy | Obstacle::Proxy | Obstacle::Mirror, true) => {
+            (transport.max(STALL), WcStatus::RETRY_EXC_ERR)
+        }
         (Obstacle::Unreachable, true) => (transport, WcStatus::RETRY_EXC_ERR),
+        // Hardware learns of a death only by running out of retries. By then a connection manager
+        // has reported it, and a program that has sent more than its peer waited for has left.
+        (Obstacle::Dead, true) => (transport.min(SILENCE), WcStatus::RETRY_EXC_ERR),
         (Obstacle::NoReceive(_), true) if attributes.rnr_retry == 7 => {
             (Duration::MAX, WcStatus::RNR_RETRY_EXC_ERR)
         }
         (Obstacle::NoReceive(code), true) => {
-            (rnr_pause(code) * attributes.rnr_retry.into(), WcStatus::RNR_RETRY_EXC_ERR)
+            (rnr_pause(code) * attributes.rnr_retry.into() + grace, WcStatus::RNR_RETRY_EXC_ERR)
         }
         // An unreliable message is lost, and its sender does not learn of that.
-        (Obstacle::Busy | Obstacle::Proxy, false) => (STALL, WcStatus::SUCCESS),
+        (Obstacle::Busy | Obstacle::Proxy | Obstacle::Mirror, false) => (STALL, WcStatus::SUCCESS),
         (_, false) => (Duration::ZERO, WcStatus::SUCCESS),
     };
     if started.map_or(Duration::ZERO, |started| started.saturating_duration_since(since)) >= budget

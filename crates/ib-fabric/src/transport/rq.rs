@@ -1,7 +1,9 @@
 //! The device's end of a receive queue.
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
+use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
@@ -9,9 +11,17 @@ use ib_uverbs::abi::{EventType, Wc};
 
 use super::cq::{LockedCq, Staged, Unwritten, publish};
 use super::view::View;
-use crate::format::{RingFormat, RqReader};
+use crate::format::{Cqe, DeviceEnd, RingFormat, RqReader};
 use crate::member::Held;
 use crate::shared::{BRIEFLY, HAZARDS, Kind, RqRecord, futex};
+
+/// A request's question to a queue's mirror, which outlasts an attempt.
+#[derive(Clone, Copy)]
+pub(super) struct Question {
+    /// The queue's record, and its cursor then.
+    about: (usize, u32),
+    number: u32,
+}
 
 /// The right to fill and consume a queue's receives.
 pub(crate) struct LockedRq<'a, F> {
@@ -73,12 +83,41 @@ impl<'a, F: RingFormat> LockedRq<'a, F> {
         self.view.open(&self.record.ring, self.record.ring.cursor())
     }
 
+    /// Whether its program may have posted receives that bear on the next message.
+    #[inline(always)]
+    pub(super) fn may_be_behind(&self) -> bool {
+        self.record.ring.mirrored.load(Relaxed) != 0
+            && self.reader().is_some_and(|mut it| it.waiting() <= self.record.limit.load(Relaxed))
+    }
+
+    /// Has the owner's mirror copy what was posted before the request came, and says whether it has.
+    #[cold]
+    pub(super) fn catch_up(&self, question: &Cell<Option<Question>>) -> bool {
+        let RqRecord { asked, served, .. } = self.record;
+        let passed = self.reader().map_or(0, |reader| reader.cursor().own);
+        let about = (ptr::from_ref(self.record).addr(), passed);
+        let number = question.get().filter(|it| it.about == about).map_or_else(
+            || {
+                let number = asked.fetch_add(1, Release).wrapping_add(1);
+                self.view.flag(Kind::Rq, self.index);
+                number
+            },
+            |it| it.number,
+        );
+        question.set(Some(Question { about, number }));
+        // Pairs with the owner's release, after which the ring shows those receives.
+        let behind =
+            || Some(served.load(Acquire)).filter(|it| (it.wrapping_sub(number) as i32) < 0);
+        behind().inspect(|&seen| futex::wait(served, seen, Some(BRIEFLY)));
+        behind().is_none()
+    }
+
     /// Completes the front receive on `cq`, unless `wanted` is false once that is locked.
     #[inline]
     pub(super) fn complete(
         &self,
         cq: u32,
-        (wc, solicited): (&Wc, bool),
+        cqe: Cqe<'_>,
         reader: &mut F::Rq,
         wanted: impl FnOnce() -> bool,
     ) -> Result<bool, Unwritten> {
@@ -86,7 +125,7 @@ impl<'a, F: RingFormat> LockedRq<'a, F> {
         if !wanted() {
             return Ok(false);
         }
-        let staged = cq.stage_one(wc, solicited)?;
+        let staged = cq.stage_one(cqe)?;
         reader.advance();
         self.commit(cq, &staged, reader);
         Ok(true)
@@ -127,7 +166,7 @@ impl<'a, F: RingFormat> LockedRq<'a, F> {
         while let Some(mut reader) = self.reader()
             && let Some(wr_id) = reader.front().map(|receive| receive.id)
         {
-            match self.complete(cq, (&Wc { wr_id, ..wc }, false), &mut reader, || true) {
+            match self.complete(cq, Cqe::new(&Wc { wr_id, ..wc }, false), &mut reader, || true) {
                 Ok(_) => {}
                 Err(Unwritten::Busy) => return false,
                 Err(Unwritten::Broken) => {

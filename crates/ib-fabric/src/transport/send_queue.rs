@@ -1,17 +1,24 @@
 //! The requests that wait in a send queue, and their order.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
+use std::ptr;
 use std::time::Instant;
 
-use ib_uverbs::abi::{AhAttr, SendFlags, SendWr, Sge, WcStatus};
+use ib_uverbs::abi::{SendFlags, SendWr, Sge, WcStatus};
 
-use super::request::{Post, fetches};
+use super::request::{Post, fetches, is_basic};
 use crate::faults::{Injection, READ_LATENESS};
+use crate::port::AddressVector;
 
 pub(super) struct Wqe {
     pub(super) wr: SendWr,
-    pub(super) ah: AhAttr,
+    pub(super) av: AddressVector,
     pub(super) len: u64,
+    /// The bytes of an inline request, or those that it has fetched.
+    pub(super) inline: Option<Box<[Cell<u8>]>>,
+    /// For a read or an atomic, how many were in the queue with it and could be issued at once.
+    pub(super) fetches_waiting: u8,
     pub(super) faults: Injection,
     /// How it ended, while its completion has yet to be written.
     pub(super) status: Option<WcStatus>,
@@ -34,11 +41,14 @@ impl SendQueue {
         Self { wqes, sges, first_sge: 0 }
     }
 
+    /// # Safety
+    ///
+    /// The entries of an inline send or write must be readable.
     #[inline]
-    pub(super) fn push(
+    pub(super) unsafe fn push(
         &mut self,
         post: Post<'_>,
-        ah: AhAttr,
+        av: AddressVector,
         faults: Injection,
         status: Option<WcStatus>,
     ) {
@@ -47,7 +57,46 @@ impl SendQueue {
         }
         self.sges.extend_from_slice(post.sges);
         let (wr, len) = (*post.wr, post.len());
-        self.wqes.push_back(Wqe { wr, ah, len, faults, status, overtaken: false, ahead_by: 0 });
+        let inline = post.is_inline().then(|| {
+            let mut bytes = vec![Cell::new(0); len as usize].into_boxed_slice();
+            let mut to = bytes.as_mut_ptr().cast::<u8>();
+            for sge in post.sges.iter().filter(|_| !fetches(wr.opcode)) {
+                let from = ptr::with_exposed_provenance::<u8>(sge.addr as usize);
+                // SAFETY: the caller says so, and the entries' lengths add up to that of `bytes`.
+                unsafe {
+                    from.copy_to(to, sge.length as usize);
+                    to = to.add(sge.length as usize);
+                }
+            }
+            bytes
+        });
+        let fetches_waiting = if fetches(wr.opcode) { self.fetches_with(&wr) } else { 0 };
+        let (overtaken, ahead_by) = (false, 0);
+        self.wqes.push_back(Wqe {
+            wr,
+            av,
+            len,
+            inline,
+            fetches_waiting,
+            faults,
+            status,
+            overtaken,
+            ahead_by,
+        });
+    }
+
+    /// Counts a new fetch and those before it, back to a fence. No adapter looks further ahead than
+    /// this does.
+    fn fetches_with(&self, wr: &SendWr) -> u8 {
+        let earlier = self.wqes.iter().rev().take_while(|wqe| wqe.status.is_none()).take(128);
+        let mut count = 0;
+        for wr in [wr].into_iter().chain(earlier.map(|wqe| &wqe.wr)) {
+            count += u8::from(fetches(wr.opcode));
+            if wr.send_flags.contains(SendFlags::FENCE) {
+                break;
+            }
+        }
+        count
     }
 
     #[inline]
@@ -74,8 +123,9 @@ impl SendQueue {
         let now = Instant::now();
         let gives_way = |wqe: &&Wqe| wqe.faults.lands.is_some_and(|at| !wqe.overtaken || now < at);
         let reads = self.wqes.iter().take_while(gives_way).count();
-        let passes =
-            |Wqe { wr, .. }: &Wqe| !fetches(wr.opcode) && !wr.send_flags.contains(SendFlags::FENCE);
+        let passes = |Wqe { wr, .. }: &Wqe| {
+            is_basic(wr.opcode) && !fetches(wr.opcode) && !wr.send_flags.contains(SendFlags::FENCE)
+        };
         if reads == 0 || !self.wqes.get(reads).is_some_and(passes) {
             return;
         }

@@ -7,7 +7,7 @@ use ib_uverbs::abi::{ModifyQp, QpAttrMask as Mask, QpType, QueryQpResp};
 use ib_uverbs::abi::{SendFlags, SendWr, Wc, WcOpcode, WcStatus, WrOpcode};
 
 use super::request::{completes_as, is_atomic};
-use crate::port::Port;
+use crate::port::{Address, Port};
 use crate::shared::{QpRecord, Slot};
 
 /// What a queue pair is made with.
@@ -31,6 +31,18 @@ pub struct QpSpec {
     pub max_send_sge: u32,
     /// Whether every request is signalled.
     pub signals_all: bool,
+    /// How many bytes of inline data a request may have.
+    pub max_inline: u32,
+    /// The longest send that is received into its [CQE](crate::Cqe::data), or 0. As on a ConnectX,
+    /// the receive's own keys and lengths then go unchecked.
+    pub scatter_to_cqe: u32,
+    /// Whether its adapter fetches WQEs from a ring of the program's, as opposed to taking commands:
+    ///
+    /// - It takes [`Bind`](crate::Bind)s, invalidations and [`decided`](crate::decided) requests.
+    /// - The data of a read or an atomic that is marked as inline goes into its CQE.
+    /// - It issues reads as its own depth allows, so a responder with fewer resources refuses some.
+    /// - The program, not the fabric, keeps the places of unsignalled requests.
+    pub fetches_wqes: bool,
 }
 
 pub(crate) struct Settings {
@@ -40,14 +52,14 @@ pub(crate) struct Settings {
     pub(crate) rq: u32,
     /// What has been set, but for the state and the expected packet number, which peers change too.
     pub(crate) attributes: QueryQpResp,
-    /// Whether its port reaches the address of a connection's peer.
-    pub(super) is_routable: bool,
+    /// Where a connection's packets go.
+    pub(super) destination: Address,
 }
 
 impl Settings {
     pub(crate) fn new(spec: QpSpec, slot: Slot, index: u32, rq: u32) -> Self {
         let attributes = QueryQpResp::default();
-        Self { spec, index, number: slot.qpn(index), rq, attributes, is_routable: false }
+        Self { spec, index, number: slot.qpn(index), rq, attributes, destination: Address::NOWHERE }
     }
 
     /// Takes over the attributes in the mask, and shows peers the ones that they check.
@@ -81,7 +93,7 @@ impl Settings {
             DEST_QPN => dest_qp_num;
         }
         let global = (qp.dest.is_global != 0).then_some(qp.dest.dgid);
-        self.is_routable = self.spec.port.reaches(qp.dest.dlid, global);
+        self.destination = self.spec.port.address_of(qp.dest.dlid, global);
         record.access.store(qp.qp_access_flags.bits(), Relaxed);
         record.qkey.store(qp.qkey.get(), Relaxed);
         record.peer.store(qp.dest_qp_num.get(), Relaxed);
@@ -89,7 +101,7 @@ impl Settings {
         record.rnr_timer.store(qp.min_rnr_timer.into(), Relaxed);
         record.responder_resources.store(qp.max_dest_rd_atomic.into(), Relaxed);
         if change.attr_mask.contains(Mask::RQ_PSN) {
-            record.psn.0.store(qp.rq_psn.get(), Relaxed);
+            record.psn.store(qp.rq_psn.get(), Relaxed);
         }
     }
 

@@ -4,6 +4,7 @@
 //! another process is reached by [a system call](super::foreign), or by [proxy] where that is
 //! refused.
 
+use std::cell::Cell;
 use std::ptr::NonNull;
 
 use ib_provider::Grh;
@@ -11,12 +12,14 @@ use ib_uverbs::abi::{SendWr, Sge, WcStatus};
 
 use super::guard::{PeerGuard, Progress};
 use super::operation::{Operation, Span};
-use super::outcome::{LOCAL_FAULT, Obstacle, REMOTE_FAULT, Stop};
+use super::outcome::{DEAD, LOCAL_FAULT, Obstacle, REMOTE_FAULT, Stop};
 use super::protection::Rights;
 use super::proxy;
 use super::request::fetches;
 use super::responder::{Filled, Responder};
+use super::rq::Question;
 use super::settings::Settings;
+use crate::limits::SCATTER_BYTES;
 use crate::shared::{BOUNCE_LEN, Slot};
 
 /// The most that moves under one pin, which bounds how long a revoke waits for a running process.
@@ -31,9 +34,14 @@ pub(super) struct Attempt<'a> {
     /// Bytes that precede the list's, for a datagram.
     pub(super) header: Option<[u8; Grh::LEN]>,
     pub(super) sges: &'a [Sge],
+    /// The bytes that stand for the list's, for an inline request.
+    pub(super) inline: Option<&'a [Cell<u8>]>,
     pub(super) rights: Rights,
     /// The length of the list.
     pub(super) len: u32,
+    /// For a read or an atomic, how many were in the send queue once it was.
+    pub(super) fetches_waiting: u8,
+    pub(super) question: &'a Cell<Option<Question>>,
 }
 
 /// The responder's memory: a guard on its member, a scatter list, and what is asked of that.
@@ -75,7 +83,7 @@ impl Attempt<'_> {
         if self.progress.parked.is_none() {
             self.progress.abandon(member);
         }
-        if outcome == Err(Stop::Dead) {
+        if outcome == Err(DEAD) {
             member.clear_up(slot);
         }
         outcome
@@ -92,6 +100,19 @@ impl Attempt<'_> {
             }
             moved => moved.map(|()| Filled::Whole),
         }
+    }
+
+    /// The local bytes of a message that is short enough for a CQE.
+    pub(super) fn gather(&self) -> Result<[u8; SCATTER_BYTES], Stop> {
+        let (mut bytes, mut done) = ([0; SCATTER_BYTES], 0);
+        while done < self.len {
+            let (here, len) = self.pin_local(done, self.len - done)?;
+            let part = &mut bytes[done as usize..][..len as usize];
+            // SAFETY: the local range is pinned, and as long as `part`.
+            unsafe { here.as_ptr().copy_to(part.as_mut_ptr(), part.len()) };
+            done += len;
+        }
+        Ok(bytes)
     }
 
     /// Does the operation on `len` bytes, from where it has got to. A fault means that memory
@@ -141,6 +162,9 @@ impl Attempt<'_> {
             let rest = &header[offset as usize..];
             return Ok((NonNull::from(rest).cast(), most.min(rest.len() as u32)));
         };
+        if let Some(rest) = self.inline.map(|bytes| &bytes[offset as usize..]) {
+            return Ok((NonNull::from(rest).cast(), most.min(rest.len() as u32)));
+        }
         let here = piece(self.sges, offset, most).ok_or(LOCAL_FAULT)?;
         Ok((self.home.pin_own(&here, self.rights).ok_or(LOCAL_FAULT)?, here.length))
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use ib_fabric::{Block, EventQueue, EventRoute, Node, Port, Posts};
+use ib_fabric::{AddressVector, Block, EventQueue, EventRoute, Node, Port, Posts};
 use ib_fabric::{QpSpec, Queue, QueuePair, Receives};
 use ib_provider::{ErrorKind, Grh, Mapping, Result};
 use ib_sys::Deadline;
@@ -30,7 +30,7 @@ struct Endpoint {
 }
 
 fn route() -> Result<EventRoute> {
-    Ok(EventRoute { user_handle: 0, events: EventQueue::new()?, channel: None })
+    Ok(EventRoute::new(0, EventQueue::new()?))
 }
 
 fn name(test: &str) -> String {
@@ -57,6 +57,9 @@ impl Endpoint {
             max_send_wr: 64,
             max_send_sge: 1,
             signals_all: false,
+            max_inline: 0,
+            scatter_to_cqe: 0,
+            fetches_wqes: false,
         };
         let qp = QueuePair::new(&node, spec, Receives::Own(SHAPE), route()?)?;
         for (qp_state, mask) in [
@@ -98,11 +101,12 @@ impl Endpoint {
         let mut wr = SendWr { opcode: WrOpcode::SEND, num_sge: 1, ..Default::default() };
         wr.set_ud(0, remote_qpn, Default::default());
         let (requests, sges) = ([wr], [self.sge(0, len)]);
-        let to = |_, _| Ok(AhAttr { dlid, ..Default::default() });
-        Ok(self
-            .node
-            .post((1, self.qp.index()), Posts { requests: &requests, sges: &sges }, to)
-            .unwrap()?)
+        let to = |_, _| {
+            Ok(AddressVector { attr: AhAttr { dlid, ..Default::default() }, ..Default::default() })
+        };
+        let posts = Posts { requests: &requests, sges: &sges };
+        // SAFETY: it has no inline data.
+        Ok(unsafe { self.node.post((1, self.qp.index()), posts, to) }.unwrap()?)
     }
 
     /// The ids and the payloads' lengths of the receives that complete, up to one of `last` bytes.
@@ -145,7 +149,10 @@ fn a_shape_that_the_format_lacks_and_a_strangers_post_are_refused() -> Result<()
     let error = Queue::completions(&end.node, shape, route()?).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::InvalidInput);
     let nothing = Posts { requests: &[], sges: &[] };
-    assert!(end.node.post((2, end.qp.index()), nothing, |_, _| unreachable!()).is_none());
+    // SAFETY: there are no requests.
+    assert!(
+        unsafe { end.node.post((2, end.qp.index()), nothing, |_, _| unreachable!()) }.is_none()
+    );
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU8, AtomicU32};
 
-use ib_fabric::{CqWriter, DeviceEnd, RingFormat, RqReader, Shape};
+use ib_fabric::{CqWriter, Cqe, DeviceEnd, RingFormat, RqReader, Shape};
 use ib_provider::ring::Cursor;
 use ib_provider::{Mapping, RecvRequest};
 use ib_uverbs::abi::{Sge, Wc};
@@ -93,7 +93,7 @@ impl<T> DeviceEnd for End<T> {
 }
 
 impl CqWriter for End<Wc> {
-    fn stage(&mut self, wc: &Wc) -> Option<()> {
+    fn stage(&mut self, Cqe { wc, .. }: Cqe<'_>) -> Option<()> {
         (self.own - self.indices()[1].load(SeqCst) < SHAPE.entries).then_some(())?;
         // SAFETY: the program has finished with this entry.
         unsafe { self.next().write(*wc) };

@@ -33,6 +33,11 @@ pub unsafe trait Channel: Send + Sync + 'static {
     /// be valid for what the command does with it.
     unsafe fn command(&self, bytes: &[u8]) -> Result<()>;
 
+    /// Whether `POST_SEND` copies the data of an inline request. The kernel's does not.
+    fn takes_inline(&self) -> bool {
+        false
+    }
+
     /// Maps the ring or the doorbell page that a response announced at `offset`. A ring maps once.
     fn map(&self, offset: u64, len: usize) -> Result<Mapping>;
 

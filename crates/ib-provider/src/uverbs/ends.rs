@@ -15,7 +15,7 @@ const BATCH: usize = 64;
 
 impl Client {
     /// An end that posts to a queue pair of this depth and scatter limit with `POST_SEND`.
-    /// That command cannot carry inline data.
+    /// That command carries inline data only where the channel [says so](super::Channel::takes_inline).
     pub fn send_commands(&self, qp: u32, depth: u32, max_sge: u32) -> Box<dyn PostSend> {
         Box::new(Poster::new::<SendWr>(self, qp, depth, max_sge))
     }

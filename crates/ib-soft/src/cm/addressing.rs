@@ -5,22 +5,18 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use ib_cm::abi::EventKind;
 use ib_fabric::ports::{Claim, Ports, is_any};
 use ib_verbs::Result;
-use nix::ifaddrs::getifaddrs;
 use nix::unistd::geteuid;
 
 use super::exchange::Exchange;
 use super::ids::{Id, Stage};
 use super::message::refuse;
+use crate::gids;
 
 /// The kernel's default limit on unread requests.
 const MAX_BACKLOG: u32 = 1024;
 
 fn is_local(ip: IpAddr) -> bool {
-    let has_it = |address: nix::sys::socket::SockaddrStorage| {
-        let v4 = address.as_sockaddr_in().map(|it| IpAddr::from(it.ip()));
-        v4.or(address.as_sockaddr_in6().map(|it| it.ip().into())) == Some(ip)
-    };
-    is_any(ip) || getifaddrs().is_ok_and(|all| all.filter_map(|it| it.address).any(has_it))
+    is_any(ip) || gids::is_local(ip)
 }
 
 fn loopback(like: IpAddr) -> IpAddr {

@@ -3,12 +3,13 @@
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
-use std::{ptr, slice};
+use std::time::Duration;
+use std::{ptr, slice, thread};
 
 use ib_cm::Channel;
 use ib_cm::abi::*;
 use ib_cm::codec::{Command, Request};
-use ib_fabric::{Port, ports::Ports};
+use ib_fabric::{Port, Turns, ports::Ports};
 use ib_verbs::{Error, EventType, QpState, QpType, Result};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use zerocopy::{Immutable, IntoBytes};
@@ -65,8 +66,18 @@ unsafe impl Channel for CmFile {
         if address == 0 && request.command.response_len() > 0 {
             return refuse(libc::EFAULT);
         }
-        let response =
-            self.cm.with(self.node.member(), |it| it.run(self, &request.command, option))?;
+        let mut turns = None;
+        let response = loop {
+            let run = |exchange: &mut Exchange<'_>| {
+                let waits = exchange.would_drop_events(self, &request.command)
+                    && turns.get_or_insert_with(Turns::of_own_process).are_owed();
+                (!waits).then(|| exchange.run(self, &request.command, option))
+            };
+            match self.cm.with(self.node.member(), run) {
+                Some(response) => break response?,
+                None => thread::sleep(Duration::from_micros(200)),
+            }
+        };
         let (_, response) = request.response(&response[..]);
         if !response.is_empty() {
             let to = ptr::with_exposed_provenance_mut::<u8>(address as usize);
@@ -100,6 +111,13 @@ fn ip(address: Option<Address>) -> Result<SocketAddr> {
 }
 
 impl Exchange<'_> {
+    /// Whether the command destroys an id with unread events. A thread that `poll` has woken for
+    /// one of those would then block in its read for good, so it gets its turn first.
+    fn would_drop_events(&self, file: &CmFile, command: &Command) -> bool {
+        let Command::DestroyId(destroy) = command else { return false };
+        self.ids.has_events(file.signal.as_raw_fd(), destroy.id)
+    }
+
     /// Carries out a command, and returns its response.
     fn run(&mut self, file: &CmFile, command: &Command, option: &[u8]) -> Result<Vec<u8>> {
         let channel = file.signal.as_raw_fd();

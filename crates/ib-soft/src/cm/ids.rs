@@ -8,12 +8,13 @@ use std::time::Instant;
 
 use ib_cm::abi::{ConnParam, EventKind, EventResp, PortSpace, UDP_QKEY, UdParam};
 use ib_fabric::Port;
-use ib_types::Psn;
-use ib_verbs::{Path, QpType, Result};
+use ib_types::{Gid, Psn};
+use ib_verbs::{GlobalRoute, Path, QpType, Result};
 use nix::sys::eventfd::EventFd;
 
 use super::links::LinkId;
 use super::message::{Unsent, refuse};
+use crate::gids;
 
 /// Where an id is in its life. From `RequestSent` on, these are the InfiniBand CM's states.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -81,6 +82,24 @@ impl Id {
         self.qp_type == QpType::UD
     }
 
+    /// The GID of its source or its destination, or zeroes if it has none.
+    pub(super) fn gid(&self, address: Option<SocketAddr>) -> Gid {
+        address.map(|it| gids::of_address(&self.port, it.ip())).unwrap_or_default()
+    }
+
+    /// The route from its source to `dgid`.
+    pub(super) fn route_to(&self, dgid: Gid) -> GlobalRoute {
+        let mut route =
+            GlobalRoute::new(dgid, gids::source_index(&self.port, self.gid(self.source), dgid));
+        route.traffic_class = if self.port.is_roce() { self.tos } else { 0 };
+        route
+    }
+
+    pub(super) fn path_to_peer(&self) -> Path {
+        let path = Path::new(self.port.number, self.port.lid);
+        if self.port.is_roce() { path.via(self.route_to(self.gid(self.destination))) } else { path }
+    }
+
     /// An event with the peer's parameters, in the form for this id's type.
     pub(super) fn event(&self, event: EventKind, status: i32, param: ConnParam) -> EventResp {
         let mut record = EventResp { event, status: status as u32, ..EventResp::default() };
@@ -89,7 +108,7 @@ impl Id {
         match (self.is_datagram(), event) {
             (false, _) => record.set_conn(param),
             (true, EventKind::ESTABLISHED) => {
-                let ah_attr = Path::new(self.port.number, self.port.lid).into();
+                let ah_attr = self.path_to_peer().into();
                 record.param = UdParam { qp_num, qkey: UDP_QKEY, ah_attr, ..data };
             }
             (true, _) => record.param = data,
@@ -133,6 +152,12 @@ impl Ids {
 
     pub(super) fn has_channel(&self, channel: RawFd) -> bool {
         self.queues.contains_key(&channel)
+    }
+
+    /// Whether an id's events are all that make its channel readable.
+    pub(super) fn has_events(&self, channel: RawFd, number: u32) -> bool {
+        let events = self.queues.get(&channel).map(|queue| &queue.events);
+        events.is_some_and(|it| !it.is_empty() && it.iter().all(|event| event.id == number))
     }
 
     pub(super) fn close_channel(&mut self, channel: RawFd) {

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use ib_cm::abi::{ConnParam, Ece, RejectReason, SockaddrIn6};
+use ib_fabric::Turns;
 use ib_types::Psn;
 use ib_verbs::{Error, Result};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -54,8 +55,8 @@ impl Message {
 /// A request that has found no listener yet, or no port to carry it there.
 pub(super) struct Unsent {
     pub(super) request: Message,
-    /// When it stops looking for a listener.
-    pub(super) until: Instant,
+    /// It looks for a listener until the fabric's processes have had these. A lookup does not.
+    pub(super) turns: Option<Turns>,
     /// When it stops waiting for a port, as the kernel stops retransmitting.
     pub(super) expires: Instant,
 }

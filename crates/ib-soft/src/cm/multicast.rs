@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ib_cm::abi::{EventKind, EventResp, PortSpace, UDP_QKEY, UdParam};
 use ib_types::{Gid, Lid, Qpn};
-use ib_verbs::{GlobalRoute, Path, QpType, Result};
+use ib_verbs::{Path, QpType, Result};
 
 use super::exchange::Exchange;
 use super::ids::{Event, Group, Stage};
@@ -41,11 +41,14 @@ impl Exchange<'_> {
             0xff12_a01b_ffff << 80 | u128::from(self.member.id().0) << 32 | u128::from(group);
         let gid = if ip.is_unspecified() {
             Gid::new(fresh.to_be_bytes())
+        } else if id.port.is_roce() {
+            // As in `cma_iboe_set_mgid`, for RoCE v2.
+            ip.into()
         } else {
             group_gid(ip, id.space)
         };
-        let ah_attr =
-            Path::new(id.port.number, group_lid(gid)).via(GlobalRoute::new(gid, 0)).into();
+        let lid = if id.port.is_roce() { Lid::default() } else { group_lid(gid) };
+        let ah_attr = Path::new(id.port.number, lid).via(id.route_to(gid)).into();
         let param =
             UdParam { qp_num: Qpn::MULTICAST, qkey: UDP_QKEY, ah_attr, ..UdParam::default() };
         let record = match self.member.port_is_active() {

@@ -9,7 +9,7 @@ use ib_cm::abi::{
 use ib_sa::{PathRecord, Record, Selector};
 use ib_types::{PKey, Rate};
 use ib_verbs::abi::{QpAttr, QpAttrMask as Mask};
-use ib_verbs::{Access, Path, QpState, QpType, Result};
+use ib_verbs::{Access, QpState, QpType, Result};
 
 use super::ids::{Id, Stage};
 use super::message::refuse;
@@ -23,8 +23,8 @@ impl Id {
     }
 
     fn path(&self) -> UserPathRec {
-        let dgid = if self.destination.is_some() { self.port.gid } else { Default::default() };
-        let (sgid, pkey) = (self.port.gid, PKey::DEFAULT.get().into());
+        let (sgid, dgid) = (self.gid(self.source), self.gid(self.destination));
+        let pkey = PKey::DEFAULT.get().into();
         let ends = UserPathRec { dgid, sgid, pkey, ..UserPathRec::default() };
         if !self.has_path() {
             return ends;
@@ -32,6 +32,7 @@ impl Id {
         UserPathRec {
             dlid: self.port.lid.get().into(),
             slid: self.port.lid.get().into(),
+            hop_limit: if self.port.is_roce() { self.route_to(dgid).hop_limit } else { 0 },
             reversible: 1,
             numb_path: 1,
             traffic_class: self.tos,
@@ -60,8 +61,7 @@ impl Id {
     /// Its addresses, as GIDs and service IDs if `as_gids`.
     pub(super) fn addresses(&self, as_gids: bool) -> QueryAddrResp {
         let encode = |address: Option<SocketAddr>| {
-            let gid =
-                address.filter(|_| self.has_device).map(|_| self.port.gid).unwrap_or_default();
+            let gid = self.gid(address.filter(|_| self.has_device));
             let as_gid = SockaddrIb::new(gid, self.space, address.map_or(0, |it| it.port()));
             let address =
                 if as_gids { Some(Address::Ib(as_gid)) } else { address.map(Address::Ip) };
@@ -110,7 +110,7 @@ impl Id {
             (Stage::RequestSent, _) => return refuse(libc::EINVAL),
             (_, QpState::RTR) => QpAttr {
                 qp_attr_mask: Mask::STATE | Mask::RQ_PSN | path | responder,
-                ah_attr: Path::new(port_num, self.port.lid).into(),
+                ah_attr: self.path_to_peer().into(),
                 path_mtu: self.port.mtu.0.into(),
                 dest_qp_num: peer.qp_num,
                 rq_psn: self.psn,

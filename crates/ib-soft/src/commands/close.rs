@@ -43,6 +43,7 @@ impl Drop for DeviceFile {
         if !self.node.process().is_current() {
             return std::mem::forget(objects);
         }
+        self.node.settle();
         if patiently(|| lock(&objects).destroy_all()).is_err() {
             // Without a thread they leak.
             let _ = spawn_service("ibkit-close", move || {

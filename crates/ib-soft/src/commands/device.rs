@@ -90,13 +90,17 @@ impl Objects {
         check_port(self.model.port, port)?;
         let (active, port) = (self.node.member().port_is_active(), self.model.port);
         Ok(QueryPortResp {
-            port_cap_flags: PortCaps::SYS_IMAGE_GUID_SUP,
+            port_cap_flags: if port.is_roce() {
+                PortCaps::CM_SUP | PortCaps::IP_BASED_GIDS
+            } else {
+                PortCaps::SYS_IMAGE_GUID_SUP
+            },
             max_msg_sz: port.max_message,
             qkey_viol_cntr: self.node.member().bad_qkeys(),
-            gid_tbl_len: 1,
+            gid_tbl_len: self.model.gid_table_len().into(),
             pkey_tbl_len: 1,
             lid: port.lid,
-            sm_lid: port.lid,
+            sm_lid: if port.is_roce() { port.lid } else { crate::LID },
             state: if active { PortState::ACTIVE } else { PortState::DOWN },
             phys_state: if active { LINK_UP } else { POLLING },
             max_mtu: port.mtu,
@@ -104,7 +108,8 @@ impl Objects {
             max_vl_num: 1,
             active_width: LinkWidth::X4,
             active_speed: EDR,
-            link_layer: LinkLayer::INFINIBAND,
+            link_layer: port.link,
+            flags: if port.is_roce() { PortFlags::GRH_REQUIRED } else { PortFlags::empty() },
             ..Default::default()
         })
     }

@@ -10,7 +10,7 @@ use ib_sys::{Mapping, lock};
 use ib_types::PKey;
 use ib_verbs::abi::*;
 use ib_verbs::codec::{AbiVersion, Opcode, Request};
-use ib_verbs::{Error, ErrorKind, GidEntry, GidKind, Result};
+use ib_verbs::{Error, ErrorKind, GidEntry, Result};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::errors::check_port;
@@ -25,6 +25,15 @@ struct SinglePost {
     post: PostSend,
     wr: SendWr,
     sge: Sge,
+}
+
+/// Whether the command can make work fail that was posted before it.
+fn can_end_work(opcode: Opcode) -> bool {
+    use Opcode::*;
+    matches!(
+        opcode,
+        ModifyQp | ExModifyQp | DestroyQp | DeregMr | ReregMr | DeallocMw | DetachMcast
+    )
 }
 
 impl DeviceFile {
@@ -76,6 +85,9 @@ impl DeviceFile {
             }
             let request = self.decoder.decode(bytes)?;
             if request.opcode() != Opcode::PostSend {
+                if can_end_work(request.opcode()) {
+                    self.node.settle();
+                }
                 // Each attempt frees the objects again, so that other threads' commands get through.
                 return patiently(|| self.control(&request));
             }
@@ -181,6 +193,10 @@ unsafe impl Channel for DeviceFile {
         }
     }
 
+    fn takes_inline(&self) -> bool {
+        true
+    }
+
     fn map(&self, offset: u64, len: usize) -> Result<Mapping> {
         self.node.process().check()?;
         let ring = lock(&self.objects).unmapped.remove(&offset).and_then(|ring| ring.upgrade());
@@ -195,8 +211,7 @@ unsafe impl Channel for DeviceFile {
     }
 
     fn gids(&self, port: u8) -> Result<Vec<GidEntry>> {
-        check_port(self.port, port)
-            .map(|()| vec![GidEntry::new(0, self.port.gid, GidKind::InfiniBand)])
+        check_port(self.port, port).map(|()| lock(&self.objects).gids.clone())
     }
 
     fn pkeys(&self, port: u8) -> Result<Vec<PKey>> {

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use ib_fabric::Port;
-use ib_verbs::{Error, ErrorKind, Path, Result};
+use ib_verbs::{Error, ErrorKind, Result};
 
 /// An error of this kind, with `number` in place of the `{}` in its text.
 pub(super) fn refusal(kind: ErrorKind, text: &'static str, number: u32) -> Error {
@@ -40,15 +40,4 @@ pub(super) fn check_capacity(held: u32, size: u32) -> Result<()> {
 
 pub(super) fn check_port(own: Port, port: u8) -> Result<()> {
     if port == own.number { Ok(()) } else { Err(unknown("there is no port {}", port.into())) }
-}
-
-/// Checks an address vector as the kernel's core and rdmavt do.
-pub(super) fn check_path(own: Port, Path { port, dlid, sl, global, .. }: Path) -> Result<()> {
-    check_port(own, port)?;
-    if global.is_some_and(|route| route.sgid_index != 0) {
-        return Err(Error::from_errno(libc::ENODATA));
-    }
-    refuse_if(global.is_none() && dlid.is_multicast(), "a multicast LID needs a global route")?;
-    refuse_if(dlid.get() == 0, "on InfiniBand a path needs the destination's LID")?;
-    refuse_if(sl > 15, "service levels go up to 15")
 }

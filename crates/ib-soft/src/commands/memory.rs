@@ -1,15 +1,14 @@
-//! Protection domains, memory regions and address handles.
+//! Protection domains, memory regions and memory windows.
 
 use std::ops::Range;
-use std::sync::PoisonError;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use ib_fabric::{limits, page_size};
+use ib_fabric::{is_accessible, limits, page_size};
 use ib_verbs::abi::*;
 use ib_verbs::{Error, ErrorKind, Result};
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::errors::{check_path, check_unused, gone, refusal, refuse_if};
+use super::errors::{check_unused, gone, refusal, refuse_if};
 use super::objects::{Charge, LOCKED_BYTES, Mr, Objects};
 
 /// Counts a range's pages against the limit on locked memory.
@@ -22,33 +21,6 @@ fn charge(range: &Range<u64>) -> Result<Charge> {
         Ok((limit, _)) if u128::from(total) > limit.into() => Err(Error::from_errno(libc::ENOMEM)),
         _ => Ok(charge),
     }
-}
-
-/// Whether all of `range` is mapped, and writable if that is asked.
-fn is_accessible(range: &Range<u64>, writable: bool) -> bool {
-    // Faulting pages in is quick for a small range, and succeeds only where the access would.
-    const SMALL: u64 = 1 << 20;
-    let start = range.start / page_size() * page_size();
-    let advice = if writable { libc::MADV_POPULATE_WRITE } else { libc::MADV_POPULATE_READ };
-    let len = range.end - start;
-    // SAFETY: this advice changes no contents.
-    if len <= SMALL && unsafe { libc::madvise(start as *mut _, len as usize, advice) } == 0 {
-        return true;
-    }
-    // Without /proc there is no telling, and the caller has promised that the memory is good.
-    let Ok(maps) = std::fs::read("/proc/self/maps") else { return true };
-    let mut reached = range.start;
-    for line in String::from_utf8_lossy(&maps).lines() {
-        let mut fields = line.split(['-', ' ']);
-        let mut number = || u64::from_str_radix(fields.next()?, 16).ok();
-        if let (Some(start), Some(end)) = (number(), number())
-            && fields.next().is_some_and(|it| it.starts_with(if writable { "rw" } else { "r" }))
-            && (start..end).contains(&reached)
-        {
-            reached = end;
-        }
-    }
-    reached >= range.end
 }
 
 impl Objects {
@@ -116,30 +88,6 @@ impl Objects {
         self.node.deregister(&mr.region)?;
         self.release_pd(mr.pd);
         self.mrs.remove(&key);
-        Ok(())
-    }
-
-    pub(super) fn create_ah(&mut self, create: CreateAh) -> Result<CreateAhResp> {
-        check_path(self.model.port, create.attr.into())?;
-        let ahs = self.ahs.clone();
-        let mut ahs = ahs.write().unwrap_or_else(PoisonError::into_inner);
-        if ahs.len() >= self.model.address_handles as usize {
-            let text = "the embedded device allows a context {} address handles";
-            return Err(refusal(ErrorKind::Exhausted, text, self.model.address_handles));
-        }
-        *self.pd(create.pd_handle)? += 1;
-        while ahs.contains_key(&self.next_ah) {
-            self.next_ah = self.next_ah.wrapping_add(1);
-        }
-        let ah_handle = self.next_ah;
-        self.next_ah = ah_handle.wrapping_add(1);
-        ahs.insert(ah_handle, (create.pd_handle, create.attr));
-        Ok(CreateAhResp { ah_handle })
-    }
-
-    pub(super) fn destroy_ah(&mut self, handle: u32) -> Result<()> {
-        let ah = self.ahs.write().unwrap_or_else(PoisonError::into_inner).remove(&handle);
-        self.release_pd(ah.ok_or_else(|| gone(handle))?.0);
         Ok(())
     }
 }

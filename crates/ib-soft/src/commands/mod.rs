@@ -1,5 +1,6 @@
 //! The device file: uverbs commands in, responses out, with the kernel's errnos.
 
+mod address;
 mod close;
 mod cq;
 mod device;

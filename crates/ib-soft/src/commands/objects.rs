@@ -5,11 +5,11 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, RwLock, Weak};
 
-use ib_fabric::{Block, EventQueue, EventRoute, QpSpec, Queue, QueuePair, Region};
-use ib_verbs::abi::AhAttr;
-use ib_verbs::{Error, Result};
+use ib_fabric::{AddressVector, Block, EventQueue, EventRoute, QpSpec, Queue, QueuePair, Region};
+use ib_verbs::{Error, GidEntry, Result};
 
 use super::errors::unknown;
+use crate::gids;
 use crate::model::Model;
 use crate::rings::{Adapters, Node};
 
@@ -17,12 +17,14 @@ use crate::rings::{Adapters, Node};
 pub(super) static LOCKED_BYTES: AtomicU64 = AtomicU64::new(0);
 
 /// Each with its protection domain. A post reads them without the lock on the other objects.
-pub(super) type AddressHandles = Arc<RwLock<HashMap<u32, (u32, AhAttr)>>>;
+pub(super) type AddressHandles = Arc<RwLock<HashMap<u32, (u32, AddressVector)>>>;
 
 /// Each kind of object by its handle, which is its index or key on the fabric.
 pub(super) struct Objects {
     pub(super) node: Arc<Node>,
     pub(super) model: Model,
+    /// The port's GID table, as it was when the file was opened.
+    pub(super) gids: Vec<GidEntry>,
     /// The file's number among the process's.
     pub(super) id: u64,
     /// There once `GET_CONTEXT` has been given.
@@ -79,6 +81,7 @@ impl Objects {
         Self {
             node,
             model,
+            gids: gids::table(&model.port),
             id: OPENED.fetch_add(1, Relaxed),
             events: None,
             sole_channel: None,
@@ -96,7 +99,7 @@ impl Objects {
 
     pub(super) fn route(&self, user_handle: u64) -> Result<EventRoute> {
         let events = self.events.clone().ok_or(Error::invalid("GET_CONTEXT must come first"))?;
-        Ok(EventRoute { user_handle, events, channel: None })
+        Ok(EventRoute::new(user_handle, events))
     }
 
     pub(super) fn pd(&mut self, handle: u32) -> Result<&mut u32> {

@@ -2,7 +2,7 @@
 
 use std::sync::PoisonError;
 
-use ib_fabric::Posts;
+use ib_fabric::{AddressVector, Posts};
 use ib_provider::Refusal;
 use ib_provider::ring::Ring;
 use ib_verbs::abi::*;
@@ -29,20 +29,22 @@ fn respond(out: &mut [u8], outcome: Result<(), Refusal>) -> Result<()> {
 impl DeviceFile {
     /// # Safety
     ///
-    /// The response must be valid for a word.
+    /// The response must be valid for a word, and inline data must be readable.
     #[inline(always)]
     pub(super) unsafe fn post_sends(&self, post: &PostSend, posts: Posts<'_>) -> Result<()> {
         let response = Destination { addr: post.response, len: size_of::<PostSendResp>() };
         self.check_present()?;
         // SAFETY: the caller says so.
         let out = unsafe { memory(response) }?;
-        match self.node.post((self.id, post.qp_handle), posts, |ah, pd| self.destination(ah, pd)) {
+        let destination = |ah, pd| self.destination(ah, pd);
+        // SAFETY: likewise.
+        match unsafe { self.node.post((self.id, post.qp_handle), posts, destination) } {
             Some(outcome) => respond(out, outcome),
             None => Err(unknown("no queue pair has handle {}", post.qp_handle)),
         }
     }
 
-    fn destination(&self, handle: u32, pd: u32) -> Result<AhAttr> {
+    fn destination(&self, handle: u32, pd: u32) -> Result<AddressVector> {
         let ahs = self.ahs.read().unwrap_or_else(PoisonError::into_inner);
         let ah = ahs.get(&handle).filter(|ah| ah.0 == pd).map(|ah| ah.1);
         ah.ok_or_else(|| unknown("the queue pair's domain has no address handle {}", handle))

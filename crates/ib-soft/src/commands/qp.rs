@@ -2,13 +2,12 @@
 
 use ib_fabric::{QpSpec, QueuePair, Receives};
 use ib_verbs::abi::{QpAttrMask as Mask, *};
-use ib_verbs::{Error, ErrorKind, Result};
+use ib_verbs::{Error, ErrorKind, Path, Result};
 use zerocopy::IntoBytes;
 
-use super::errors::{check_path, check_port, check_size, gone, refuse_if};
+use super::errors::{check_port, check_size, gone, refuse_if};
 use super::objects::{Objects, Qp};
 use super::reply::WithRing;
-use crate::model::Model;
 
 impl Objects {
     pub(super) fn create_qp(&mut self, create: CreateQp) -> WithRing<CreateQpResp> {
@@ -22,6 +21,9 @@ impl Objects {
             max_send_wr: create.max_send_wr,
             max_send_sge: create.max_send_sge,
             signals_all: create.sq_sig_all != 0,
+            max_inline: create.max_inline_data,
+            scatter_to_cqe: 0,
+            fetches_wqes: false,
         };
         if !matches!(spec.kind, QpType::RC | QpType::UC | QpType::UD) {
             let text = "the embedded device has RC, UC and UD queue pairs";
@@ -40,6 +42,8 @@ impl Objects {
         check_size(text, max_send_wr.max(max_recv_wr), 0..=self.model.queue_depth)?;
         let text = "a send has up to {} scatter entries, not {}";
         check_size(text, max_send_sge, 0..=self.model.sges.into())?;
+        let text = "a send has up to {} bytes of inline data, not {}";
+        check_size(text, spec.max_inline, 0..=self.model.inline_bytes)?;
         let own = Receives::Own(self.rq_shape(max_recv_wr, max_recv_sge)?);
         let pair = QueuePair::new(&self.node, spec, srq.map_or(own, Receives::Shared), route)?;
 
@@ -51,6 +55,7 @@ impl Objects {
             max_recv_wr,
             max_send_sge,
             max_recv_sge,
+            max_inline_data: spec.max_inline,
             ..Default::default()
         };
         self.count_users(&spec, srq, 1);
@@ -72,8 +77,8 @@ impl Objects {
     }
 
     pub(super) fn modify_qp(&mut self, change: &ModifyQp) -> Result<()> {
-        let model = self.model;
-        self.qp(change.qp_handle)?.modify(change, || check_values(&model, change))
+        let checked = check_values(self, change);
+        self.qp(change.qp_handle)?.modify(change, || checked)
     }
 
     pub(super) fn destroy_qp(&mut self, handle: u32) -> Result<DestroyQpResp> {
@@ -94,7 +99,8 @@ impl Objects {
     }
 }
 
-fn check_values(model: &Model, change: &ModifyQp) -> Result<()> {
+fn check_values(objects: &Objects, change: &ModifyQp) -> Result<()> {
+    let model = &objects.model;
     let has = |bit| change.attr_mask.contains(bit);
     let migrates = has(Mask::PATH_MIG_STATE) && change.path_mig_state != MigState::MIGRATED;
     let text = "the embedded device has one port, and so no alternate path";
@@ -103,9 +109,9 @@ fn check_values(model: &Model, change: &ModifyQp) -> Result<()> {
         check_port(model.port, change.port_num)?;
     }
     if has(Mask::AV) {
-        check_path(model.port, change.dest.into())?;
+        objects.resolve(Path::from(change.dest).into())?;
         refuse_if(
-            change.dest.dlid.is_multicast(),
+            change.dest.dlid.is_multicast() && !model.port.is_roce(),
             "a connection's peer cannot have a multicast LID",
         )?;
     }

@@ -35,8 +35,9 @@ unsafe fn trace(
     emit(&show(outcome.as_ref().map(|()| &read as Memory<'_>)));
 }
 
-/// It has no descriptor, so the trace gives its number among the process's openings.
-pub(crate) struct TracedVerbs(pub(crate) DeviceFile);
+/// It has no descriptor, so the trace gives its number among the process's openings. The second
+/// field is its device's index.
+pub(crate) struct TracedVerbs(pub(crate) DeviceFile, pub(crate) u8);
 
 // SAFETY: every call is the device file's.
 unsafe impl Channel for TracedVerbs {
@@ -53,9 +54,13 @@ unsafe impl Channel for TracedVerbs {
         // SAFETY: the contract is the same, and makes the response valid.
         unsafe {
             let outcome = self.0.command(bytes);
-            trace(&outcome, |outcome| verbs(decoder, self.0.id as RawFd, bytes, outcome));
+            trace(&outcome, |outcome| verbs(decoder, (self.1, self.0.id as RawFd), bytes, outcome));
             outcome
         }
+    }
+
+    fn takes_inline(&self) -> bool {
+        self.0.takes_inline()
     }
 
     fn map(&self, offset: u64, len: usize) -> Result<Mapping> {

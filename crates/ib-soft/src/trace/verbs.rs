@@ -9,17 +9,18 @@ use ib_verbs::codec::{AbiVersion, Array, Command, Decoder, Opcode, Request};
 use super::fields::{Record, fields, join};
 use super::line::{Memory, UNREAD, command, reply, unknown};
 
-/// The line for a uverbs command in the ABI version of `decoder`.
+/// The line for a uverbs command in the ABI version of `decoder`, on an opening `fd` of the device
+/// with this `index`.
 pub fn verbs(
     decoder: Decoder,
-    fd: RawFd,
+    (index, fd): (u8, RawFd),
     bytes: &[u8],
     outcome: Result<Memory<'_>, &Error>,
 ) -> String {
     let request = decoder.decode(bytes).ok();
     let shown = request.and_then(|request| show(&request, outcome.unwrap_or(UNREAD)));
     let (call, reply) = shown.unwrap_or_else(|| (unknown(bytes), "0".into()));
-    command("uverbs0", fd, &call, outcome.map(|_| reply))
+    command(&format!("uverbs{index}"), fd, &call, outcome.map(|_| reply))
 }
 
 /// The call and its reply, unless the record cannot be decoded.

@@ -16,9 +16,10 @@ const DEPTH: u64 = 8;
 
 /// A budget of 4.096 µs × 2¹⁷ × 8, or 4.3 s.
 fn options() -> QpOptions {
-    QpOptions::rc().ack_timeout(17).retries(7)
+    QpOptions::rc().ack_timeout(10).retries(7)
 }
-const BUDGET: Duration = Duration::from_nanos((4096 << 17) * 8);
+/// Those retries take 34 ms. The rest is for a busy machine.
+const BUDGET: Duration = Duration::from_secs(4);
 
 /// Posts each buffer again as it comes back, as a send, a write or a read in turn, until `done`.
 /// It stops at the first completion that it cannot post again, and returns that one's tag and status.

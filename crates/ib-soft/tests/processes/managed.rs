@@ -80,7 +80,6 @@ fn a_lookup_that_nobody_serves_is_answered_at_once_and_is_not_counted() {
     isolated(|| {
         let mut peer = Peer::fork(|link| connected(link, true).and_then(|_it| link.pause()))?;
         let (_connection, fabric) = (connected(&mut peer, false)?, Fabric::current()?);
-        fabric.be_patient()?;
         fabric.set_faults(&Faults::new().reject_connection(1))?;
         let answer = |space| -> Outcome<_> {
             let id = routed(&fabric, space)?;

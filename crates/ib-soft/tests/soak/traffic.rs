@@ -66,7 +66,7 @@ impl Traffic {
         let depth = 2 * WINDOW as u32;
         // The timeout lets a busy machine keep the peer waiting for half a minute.
         let options =
-            QpOptions::rc().send_depth(depth).recv_depth(depth).ack_timeout(20).rnr_timer(1);
+            QpOptions::rc().send_depth(depth).recv_depth(depth).ack_timeout(10).rnr_timer(1);
         let connections: Vec<_> =
             (0..flows).map(|_| pd.create_connection(&options)).collect::<Result<_, _>>()?;
         let mut shown = pd.buffer(LONGEST)?;

@@ -36,7 +36,7 @@ pub(super) fn run(bytes: &[u8]) -> bool {
     use ib_cm::abi::*;
 
     if Decoder::default().decode(bytes).is_ok() {
-        let mut shown = trace::verbs(Decoder::default(), 3, bytes, Ok(&read));
+        let mut shown = trace::verbs(Decoder::default(), (0, 3), bytes, Ok(&read));
         assert_eq!(shown.pop(), Some('\n'));
         let is_shown = !one_line(shown).contains(&trace::unknown(bytes));
         let is_sound = uverbs::run(&[&[AbiVersion::ALL.len() as u8 - 1], bytes].concat());

@@ -7,10 +7,10 @@ use ib_uverbs::abi::{SendWr, Sge, WrOpcode};
 
 use crate::transport::guard::PeerGuard;
 use crate::transport::operation::{Operation, Span};
-use crate::transport::pin::Location;
+use crate::transport::pin::{Location, own_address};
 use crate::transport::prefetch;
 use crate::transport::protection::{self, Rights};
-use crate::transport::request::Post;
+use crate::transport::request::{Post, fetches};
 use crate::transport::responder::Responder;
 use crate::transport::settings::Settings;
 
@@ -29,6 +29,8 @@ pub(super) fn require(condition: bool) -> Option<()> {
 
 /// A scatter entry, and what is asked of it.
 type Entry = (Sge, Rights);
+/// Likewise for local memory. Nothing is asked of inline data, which its poster vouches for.
+type Local = (Sge, Option<Rights>);
 
 pub(super) struct Batch<'g, 'a> {
     pub(super) qp: &'g mut Settings,
@@ -41,13 +43,18 @@ pub(super) struct Batch<'g, 'a> {
 impl Batch<'_, '_> {
     /// A request's local memory and what it asks of that, unless it is in pieces or too long.
     #[inline(always)]
-    pub(super) fn local(&self, post: Post<'_>) -> Option<Entry> {
+    pub(super) fn local(&self, post: Post<'_>) -> Option<Local> {
         let sge = match *post.sges {
             [sge] if sge.length <= self.most => sge,
             [] => Sge::default(),
             _ => return None,
         };
-        Some((sge, protection::local_rights(self.qp, post.wr.opcode).ok()?))
+        if fetches(post.wr.opcode) {
+            require(!post.is_inline())?;
+            protection::check_depth(self.responder.record, self.qp, u8::MAX).ok()?;
+        }
+        let rights = protection::local_rights(self.qp, post.wr.opcode).ok()?;
+        Some((sge, (!post.is_inline()).then_some(rights)))
     }
 
     /// Carries out a request that takes no receive.
@@ -76,20 +83,23 @@ impl Batch<'_, '_> {
 
     /// Checks and pins both sides of a one-sided request.
     #[inline(always)]
-    pub(super) fn pin_target(&self, wr: &SendWr, local: Entry) -> Option<Option<Span>> {
-        let target = protection::target(self.responder.record, wr, local.0.length).ok()?;
+    pub(super) fn pin_target(&self, wr: &SendWr, local: Local) -> Option<Option<Span>> {
+        let target = protection::target(self.responder.identity(), wr, local.0.length).ok()?;
         self.pin(local, target, target.0.length)
     }
 
     /// Checks and pins two entries, which both have `len` bytes or more. If that is 0, there is no
     /// span and no key is needed.
     #[inline(always)]
-    pub(super) fn pin(&self, local: Entry, remote: Entry, len: u32) -> Option<Option<Span>> {
+    pub(super) fn pin(&self, local: Local, remote: Entry, len: u32) -> Option<Option<Span>> {
         if len == 0 {
             return Some(None);
         }
         require(len <= local.0.length)?;
-        let here = self.home.pin_own(&local.0, local.1)?;
+        let here = match local {
+            (sge, Some(rights)) => self.home.pin_own(&sge, rights)?,
+            (sge, None) => own_address(sge.addr)?,
+        };
         let there = self.responder.guard.pin(&remote.0, remote.1)?;
         Some(Some(Span { here, there, len: len as usize }))
     }
@@ -98,7 +108,8 @@ impl Batch<'_, '_> {
     #[inline(always)]
     pub(super) fn apply(&self, span: Option<Span>, operation: Operation) -> Option<()> {
         let Some(span) = span else { return Some(()) };
-        // SAFETY: `pin` has checked both ranges for this access, and they are still pinned.
+        // SAFETY: `pin` has checked both ranges for this access, and they are still pinned. Inline
+        // data is only read, and is readable during the post.
         require(unsafe { span.apply(operation, self.responder.guard) } == Ok(true))
     }
 

@@ -6,10 +6,10 @@ use ib_provider::RecvRequest;
 use ib_uverbs::abi::{Sge, WrOpcode};
 
 use super::batch::{A_MOMENT, Batch, require};
-use crate::format::{DeviceEnd, RingFormat, RqReader};
+use crate::format::{Cqe, DeviceEnd, RingFormat, RqReader};
 use crate::transport::cq::{LockedCq, Staged};
 use crate::transport::operation::{Operation, Span, write_in_order};
-use crate::transport::pin::{Location, RegionCache};
+use crate::transport::pin::{Location, RegionCache, own_address};
 use crate::transport::request::{Post, Posts, is_solicited};
 use crate::transport::rq::LockedRq;
 use crate::transport::{prefetch, protection};
@@ -30,9 +30,12 @@ impl<'a> Batch<'_, 'a> {
     /// Delivers the first of `posts`, or a run of short sends, and takes those off.
     #[inline(always)]
     pub(super) fn deliver<F: RingFormat>(&mut self, posts: &mut Posts<'_>) -> Option<()> {
+        require(self.responder.record.scatter.load(Relaxed) == 0)?;
         let index = self.responder.record.rq.load(Relaxed);
         let rq = LockedRq::<F>::new(self.responder.guard.view, index, A_MOMENT)?;
         require(self.responder.is_open())?;
+        // Only the queued path has a mirror catch up before it judges a limit.
+        require(rq.record.limit.load(Relaxed) == 0 || rq.record.ring.mirrored.load(Relaxed) == 0)?;
         let (first, rest) = posts.split_first()?;
         if !rest.requests.is_empty()
             && short_send(first, SHORT).is_some()
@@ -66,7 +69,7 @@ impl<'a> Batch<'_, 'a> {
         let (cq, mut staged) = self.lock_cq()?;
         self.apply(span, Operation::WRITE)?;
         let wc = self.responder.completion(id, wr, self.qp.arrival(wr.opcode, len));
-        staged.add(&wc, is_solicited(wr))?;
+        staged.add(Cqe::new(&wc, is_solicited(wr)))?;
         receives.advance();
         rq.commit(cq, &staged, &receives);
         self.count_packets(self.qp.packets(wr.opcode, len));
@@ -92,15 +95,18 @@ impl<'a> Batch<'_, 'a> {
             && let Some(local) = short_send(post, most)
             && let Some(RecvRequest { id, sges: &[sge] }) = receives.front()
             && protection::holds(&[sge], local.length)
-            && let (Some(from), Some(to)) = (sources.pin(local), sinks.pin(&sge))
+            && let Some(from) =
+                if post.is_inline() { own_address(local.addr) } else { sources.pin(local) }
+            && let Some(to) = sinks.pin(&sge)
         {
             prefetch::to_read(receives.address_ahead(AHEAD));
             prefetch::to_write(staged.writer.address_ahead(AHEAD));
-            // SAFETY: both ranges hold the message, are registered for this, and are pinned.
+            // SAFETY: both ranges hold the message, and each is inline data, or else is registered
+            // for this and pinned.
             unsafe { write_in_order(from, to, local.length as usize) };
             let arrival = self.qp.arrival(WrOpcode::SEND, local.length);
             let wc = self.responder.completion(id, post.wr, arrival);
-            if staged.add(&wc, is_solicited(post.wr)).is_none() {
+            if staged.add(Cqe::new(&wc, is_solicited(post.wr))).is_none() {
                 break;
             }
             receives.advance();

@@ -3,7 +3,7 @@
 use ib_uverbs::abi::{QpState, QpType, WcStatus};
 
 use super::batch::{A_MOMENT, Batch, require};
-use crate::format::RingFormat;
+use crate::format::{Cqe, RingFormat};
 use crate::member::Member;
 use crate::shared::{Header, MemberRecord, QpRecord};
 use crate::transport::cq::LockedCq;
@@ -64,7 +64,7 @@ impl<'a> Route<'a> {
     fn carry_out<F: RingFormat>(&self, qp: &mut Settings, posts: &mut Posts<'_>) -> Option<()> {
         let mut next = posts.split_first()?.0;
         require(self.own.status().state() == QpState::RTS)?;
-        require(qp.is_routable && self.header.links(self.ends))?;
+        require(self.header.links(self.ends))?;
         let (home, guard) = (self.home.enter()?, self.away.enter()?);
         require(self.ends[1].shows_life())?;
         let responder = Responder::admit(&guard, self.peer, qp.peer().1, qp).ok()?;
@@ -99,7 +99,8 @@ impl<'a> Route<'a> {
         for post in posts.iter() {
             unreaped += 1;
             if qp.signals(post.wr) {
-                staged.add(&qp.completion(post.wr, post.len(), WcStatus::SUCCESS), false)?;
+                let wc = qp.completion(post.wr, post.len(), WcStatus::SUCCESS);
+                staged.add(Cqe::new(&wc, false))?;
                 unreaped = 0;
             }
         }

@@ -25,7 +25,6 @@ impl Exchange<'_> {
         };
         let param =
             reply.inspect_err(|_| _ = self.reject(number, RejectReason::CONSUMER_DEFINED, &[]))?;
-        self.member.note_managed(param.qp_num);
         let id = self.ids.at(number);
         let ConnParam { responder_resources, initiator_depth, .. } = param;
         id.peer.param = ConnParam { responder_resources, initiator_depth, ..id.peer.param };

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use ib_cm::abi::{Connect, RejectReason};
 use ib_fabric::ports::Ports;
-use ib_fabric::{ConnectFault, Injector, MemberId};
+use ib_fabric::{ConnectFault, Injector, MemberId, Turns};
 use ib_verbs::Result;
 
 use super::stages::ANSWER_TIME;
@@ -13,8 +13,7 @@ use crate::cm::ids::{Peer, Stage};
 use crate::cm::links::LinkId;
 use crate::cm::message::{Kind, LOOKUP_DATA, Message, REQUEST_DATA, Unsent, padded, refuse};
 
-/// How long an [`Unsent`] request looks for its listener, and how often.
-const GRACE: Duration = Duration::from_secs(5);
+/// How often an [`Unsent`] request looks for its listener.
 const LOOK_AGAIN: Duration = Duration::from_millis(2);
 
 /// Whoever listens at an id's destination.
@@ -52,7 +51,6 @@ impl Exchange<'_> {
             ..Message::default()
         };
         let listener = self.find_listener(number)?;
-        member.note_managed(param.qp_num);
         // A lookup that nobody serves is no attempt to connect: hosts are probed with those.
         let is_probe = is_lookup && listener.is_none();
         let fault = (!is_probe).then(|| faults.next_connection()).flatten();
@@ -65,13 +63,10 @@ impl Exchange<'_> {
                 self.rejected(number, RejectReason::CONSUMER_DEFINED, None)
             }
             None => {
-                let is_connected =
-                    || self.ids.all.values().any(|id| id.stage == Stage::Established);
-                let waits =
-                    listener.is_none() && !is_probe && member.is_patient() && is_connected();
-                let until = Instant::now() + if waits { GRACE } else { Duration::ZERO };
+                // Programs agree to connect, and then one end listens just as the other calls.
+                let turns = (!is_lookup).then(|| member.turns());
                 let expires = Instant::now() + ANSWER_TIME;
-                self.deliver(number, Unsent { request, until, expires }, listener);
+                self.deliver(number, Unsent { request, turns, expires }, listener);
             }
         }
         Ok(())
@@ -107,7 +102,7 @@ impl Exchange<'_> {
         Ok(link.map(|link| Listener { link, owner, number }))
     }
 
-    fn deliver(&mut self, number: u32, unsent: Unsent, listener: Option<Listener>) {
+    fn deliver(&mut self, number: u32, mut unsent: Unsent, listener: Option<Listener>) {
         let (member, now) = (self.member, Instant::now());
         let has_way = member.has_link_to(listener.map_or(member.id(), |it| it.owner));
         match listener {
@@ -116,8 +111,12 @@ impl Exchange<'_> {
                 self.ids.at(number).peer.link = link;
                 self.links.send(link, Message { to, ..unsent.request });
             }
-            None if has_way && now >= unsent.until => {
+            None if has_way && unsent.turns.is_none() => {
                 self.rejected(number, RejectReason::INVALID_SERVICE_ID, None);
+            }
+            // A process may have listened and gone to sleep since the last look.
+            None if has_way && !unsent.turns.as_mut().is_some_and(Turns::are_owed) => {
+                self.resend(number, Unsent { turns: None, ..unsent });
             }
             _ => {
                 self.ids.at(number).unsent = Some(Box::new(unsent));

@@ -1,0 +1,57 @@
+//! Which embedded devices a process has.
+
+use ib_verbs::{Error, ErrorKind, Result};
+
+use crate::environment::ENVIRONMENT;
+use crate::limits::DEVICES;
+use crate::model::{Model, Rings};
+
+/// A model, and how many devices of it there are. They all reach each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Setup {
+    /// The first device. The others have the names, GUIDs and LIDs that follow.
+    pub model: Model,
+    /// From 1 to [`DEVICES`].
+    pub devices: u8,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self { model: Model::IPATH, devices: 1 }
+    }
+}
+
+impl Setup {
+    /// The environment variables for the [model](Rings), the [link](crate::Link) and the count.
+    pub const VARIABLES: [&str; 3] = crate::environment::SETUP;
+
+    /// What [`VARIABLES`](Self::VARIABLES) held when the process first asked, or first joined a
+    /// fabric. Every [`Fabric`](crate::Fabric) starts with it.
+    pub fn from_environment() -> Result<Self> {
+        let read =
+            |at: usize, default: &str| ENVIRONMENT.setup[at].clone().unwrap_or(default.into());
+        let named = |at: usize| {
+            move |error: Error| {
+                Error::new(error.kind(), format!("{}: {error}", Self::VARIABLES[at]))
+            }
+        };
+        let model = Model::from(read(0, "ipath").parse::<Rings>().map_err(named(0))?);
+        let model = model.on(read(1, "ib").parse().map_err(named(1))?);
+        Ok(Self { model, devices: Self::parse_devices(&read(2, "1")).map_err(named(2))? })
+    }
+
+    /// Reads a count of devices.
+    pub fn parse_devices(text: &str) -> Result<u8> {
+        text.trim().parse().ok().filter(|count| (1..=DEVICES).contains(count)).ok_or_else(|| {
+            let text =
+                format!("the number of devices is from 1 to {DEVICES}, not {:?}", text.trim());
+            Error::new(ErrorKind::InvalidInput, text)
+        })
+    }
+
+    /// Each device's identity.
+    pub fn models(&self) -> impl Iterator<Item = Model> + use<> {
+        let model = self.model;
+        (0..self.devices.min(DEVICES)).map(move |index| model.nth(index))
+    }
+}
