@@ -15,6 +15,7 @@ use ib_verbs::{Device, Error, Result};
 
 use crate::cm::CmFile;
 use crate::commands::DeviceFile;
+use crate::connectx::Observer;
 use crate::environment;
 use crate::model::{Model, Rings};
 use crate::rings::Node;
@@ -115,7 +116,8 @@ impl Fabric {
 
     /// A fresh opening of the device file, for a client that speaks uverbs commands itself.
     pub fn channel(&self) -> Result<Arc<dyn Channel>> {
-        let file = DeviceFile::open(self.node.clone(), self.model(), self.versions)?;
+        let observer: Observer = trace::destination().map(|_| trace::observe as _);
+        let file = DeviceFile::open(self.node.clone(), (self.model(), observer), self.versions)?;
         Ok(if self.is_traced { Arc::new(TracedVerbs(file, self.index)) } else { Arc::new(file) })
     }
 

@@ -28,6 +28,7 @@
 
 mod cm;
 mod commands;
+mod connectx;
 mod environment;
 mod fabric;
 mod gids;

@@ -17,5 +17,6 @@
 
 pub mod abi;
 pub mod cqe;
+pub mod device;
 pub mod doorbell;
 pub mod wqe;

@@ -14,7 +14,7 @@ use nix::unistd::{SysconfVar, sysconf};
 use super::handle::{Node, Table, stalled};
 use crate::limits;
 use crate::member::WindowState;
-use crate::shared::{BRIEFLY, MrRecord, file_offset, page_size};
+use crate::shared::{BRIEFLY, file_offset, page_size};
 use crate::transport::view::View;
 
 /// Whole pages of the member's heap, which go back to the system on drop.
@@ -111,7 +111,24 @@ impl<F> Node<F> {
     /// on this node, and not again after it has succeeded. With `ON_DEMAND` it need do so only
     /// while a request that found it so is using it.
     pub unsafe fn register(&self, region: &RegMr) -> Result<Region> {
-        let (member, (key, record)) = (self.member(), self.new_key(region.pd_handle)?);
+        let key = self.new_key(region.pd_handle)?;
+        self.open(key, region);
+        Ok(Region(key))
+    }
+
+    /// Changes a region as the command says, under the same key. It first closes it, as
+    /// [`deregister`](Self::deregister) does.
+    ///
+    /// # Safety
+    ///
+    /// As for [`register`](Self::register).
+    pub unsafe fn reregister(&self, region: &Region, new: &RegMr) -> Result<()> {
+        self.close(region).map(|()| self.open(region.0, new))
+    }
+
+    fn open(&self, key: u32, region: &RegMr) {
+        let (member, record) = (self.member(), self.member().tables().mr(key));
+        record.pd.store(region.pd_handle, Relaxed);
         let place = member.space.place_of(member.slot(), region.start, region.length);
         let place = place.filter(|_| !region.access_flags.contains(Access::ON_DEMAND));
         record.access.store(region.access_flags.bits(), Relaxed);
@@ -120,18 +137,17 @@ impl<F> Node<F> {
         record.address.store(region.start, Relaxed);
         record.place.store(place.unwrap_or(0), Relaxed);
         record.key.store(key, SeqCst);
-        Ok(Region(key))
     }
 
     /// A memory window in the protection domain `pd`, which is not yet [bound](crate::Bind).
     pub fn create_window(&self, pd: u32, kind: MwType) -> Result<Region> {
-        let (key, _) = self.new_key(pd)?;
+        let key = self.new_key(pd)?;
         lock(&self.member().windows).insert(key >> 16, WindowState { kind, region: 0 });
         Ok(Region(key))
     }
 
     /// A key that opens nothing yet. It is never below 0x200: to a ConnectX, 0x100 ends a list.
-    fn new_key(&self, pd: u32) -> Result<(u32, &MrRecord)> {
+    fn new_key(&self, pd: u32) -> Result<u32> {
         const LEAST: u32 = 0x200;
         let (member, index) = (self.member(), self.take_index(Table::Mr)?);
         let record = member.tables().mr(index << 16);
@@ -145,13 +161,17 @@ impl<F> Node<F> {
         record.last_key.store(key, Relaxed);
         record.pd.store(pd, Relaxed);
         record.qp.store(0, Relaxed);
-        Ok((key, record))
+        Ok(key)
     }
 
     /// Ends the key of a window, or that of a region and of the windows into it, and waits for the
     /// transfers under those. If that [times out](crate::patiently) the keys stay dead, so only
     /// those transfers can still land.
     pub fn deregister(&self, region: &Region) -> Result<()> {
+        self.close(region).map(|()| self.give_back(Table::Mr, region.0 >> 16))
+    }
+
+    fn close(&self, region: &Region) -> Result<()> {
         let (view, index) = (View::own(self.member()), region.0 >> 16);
         let mut windows = lock(&self.member().windows);
         let into_it =
@@ -162,7 +182,6 @@ impl<F> Node<F> {
             return Err(stalled());
         }
         windows.remove(&index);
-        self.give_back(Table::Mr, index);
         Ok(())
     }
 }

@@ -9,6 +9,7 @@ use ib_verbs::{Error, ErrorKind, Path, Result};
 use super::errors::{check_port, gone, refusal, refuse_if};
 use super::objects::Objects;
 use crate::gids;
+use crate::model::Rings;
 
 impl Objects {
     /// Checks an address vector as the kernel's `rdma_check_ah_attr` and rdmavt do. On RoCE it must
@@ -25,7 +26,11 @@ impl Objects {
                 global.is_none() && dlid.is_multicast(),
                 "a multicast LID needs a global route",
             )?;
-            refuse_if(dlid.get() == 0, "on InfiniBand a path needs the destination's LID")?;
+            // The mlx5 driver lets this through, and the packets are lost.
+            refuse_if(
+                dlid.get() == 0 && self.model.rings == Rings::Ipath,
+                "on InfiniBand a path needs the destination's LID",
+            )?;
             return Ok(av);
         }
         refuse_if(global.is_none(), "on RoCE a path needs a global route, with both ends' GIDs")?;

@@ -18,19 +18,28 @@ impl Objects {
         fn handles<T>(objects: &HashMap<u32, T>) -> Vec<u32> {
             objects.keys().copied().collect()
         }
-        let mut outcome = Ok(());
+        let (mut outcome, is_mlx5) = (Ok(()), self.connectx.is_some());
         for qp in handles(&self.qps) {
             self.qp(qp)?.detach_all();
-            outcome = outcome.and(self.destroy_qp(qp).map(drop));
+            let destroy = if is_mlx5 { Self::mlx5_destroy_qp } else { Self::destroy_qp };
+            outcome = outcome.and(destroy(self, qp).map(drop));
         }
         for srq in handles(&self.srqs) {
-            outcome = outcome.and(self.destroy_srq(srq).map(drop));
+            let destroy = if is_mlx5 { Self::mlx5_destroy_srq } else { Self::destroy_srq };
+            outcome = outcome.and(destroy(self, srq).map(drop));
         }
         for cq in handles(&self.cqs) {
-            outcome = outcome.and(self.destroy_cq(cq).map(drop));
+            let destroy = if is_mlx5 { Self::mlx5_destroy_cq } else { Self::destroy_cq };
+            outcome = outcome.and(destroy(self, cq).map(drop));
+        }
+        for mw in handles(&self.mws) {
+            outcome = outcome.and(self.dealloc_mw(mw));
         }
         for mr in handles(&self.mrs) {
             outcome = outcome.and(self.deregister(mr));
+        }
+        if let Some(connectx) = self.connectx.take_if(|_| outcome.is_ok()) {
+            connectx.watcher.pause().remove(&self.id);
         }
         outcome
     }

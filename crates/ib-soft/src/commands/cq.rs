@@ -1,6 +1,8 @@
 //! Completion queues.
 
-use ib_fabric::{EventRoute, Queue, Shape};
+use std::sync::Arc;
+
+use ib_fabric::{EventRoute, Mirror, Queue, Shape};
 use ib_provider::ring::Ring;
 use ib_verbs::abi::*;
 use ib_verbs::codec::Request;
@@ -11,7 +13,20 @@ use super::device::COMPLETION_VECTORS;
 use super::errors::{check_capacity, check_size, check_unused, gone, refuse_if};
 use super::objects::{Objects, SharedQueue};
 use super::reply::{WithRing, memory};
-use crate::rings::cq_geometry;
+use crate::rings::{Adapters, cq_geometry};
+
+/// The plain command for an extended one, if that has only `known` flags.
+pub(super) fn plain_cq(create: &ExCreateCq, known: CqFlags) -> Result<CreateCq> {
+    let ExCreateCq { user_handle, cqe, comp_vector, comp_channel, .. } = *create;
+    refuse_if(
+        create.comp_mask | create.reserved != 0,
+        "comp_mask and the reserved field must be 0",
+    )?;
+    if !known.contains(create.flags) {
+        return Err(Error::new(ErrorKind::Unsupported, "this model lacks one of the CQ's flags"));
+    }
+    Ok(CreateCq { user_handle, cqe, comp_vector, comp_channel, ..Default::default() })
+}
 
 impl Objects {
     fn cq_shape(&self, entries: u32) -> Result<Shape> {
@@ -19,7 +34,13 @@ impl Objects {
         Ok(self.model.shape(entries, 0))
     }
 
-    pub(super) fn create_cq(&mut self, create: CreateCq) -> WithRing<CreateCqResp> {
+    /// Makes a CQ, and returns its handle.
+    pub(super) fn add_cq(
+        &mut self,
+        create: &CreateCq,
+        shape: Shape,
+        mirror: Option<Arc<dyn Mirror>>,
+    ) -> Result<u32> {
         let text = "the embedded device has only completion vector 0";
         refuse_if(create.comp_vector >= COMPLETION_VECTORS, text)?;
         let channel = match create.comp_channel {
@@ -29,23 +50,23 @@ impl Objects {
                 Some(channel.ok_or_else(|| Error::from_errno(libc::EBADF))?)
             }
         };
-        let route = EventRoute { channel, ..self.route(create.user_handle)? };
-        let queue = Queue::completions(&self.node, self.cq_shape(create.cqe)?, route)?;
-        let (cq_handle, offset) = (queue.index(), self.announce(queue.ring()));
-        self.cqs.insert(cq_handle, SharedQueue { queue, pd: 0, users: 0 });
+        let route = EventRoute { channel, mirror, ..self.route(create.user_handle)? };
+        let queue = Queue::<Adapters>::completions(&self.node, shape, route)?;
+        let handle = queue.index();
+        self.cqs.insert(handle, SharedQueue { queue, pd: 0, users: 0 });
+        Ok(handle)
+    }
+
+    pub(super) fn create_cq(&mut self, create: CreateCq) -> WithRing<CreateCqResp> {
+        let cq_handle = self.add_cq(&create, self.cq_shape(create.cqe)?, None)?;
+        let ring = self.cq(cq_handle)?.ring().clone();
+        let offset = self.announce(&ring);
         // The size is granted exactly, because stock ipathverbs maps the ring by what it asked for.
         Ok((CreateCqResp { cq_handle, cqe: create.cqe }, offset))
     }
 
     pub(super) fn create_cq_ex(&mut self, create: ExCreateCq) -> WithRing<ExCreateCqResp> {
-        let ExCreateCq { user_handle, cqe, comp_vector, comp_channel, .. } = create;
-        let reserved = create.comp_mask | create.reserved;
-        refuse_if(reserved != 0, "comp_mask and the reserved field must be 0")?;
-        if !create.flags.is_empty() {
-            return Err(Error::new(ErrorKind::Unsupported, "the embedded device has no CQ flags"));
-        }
-        let create = CreateCq { user_handle, cqe, comp_vector, comp_channel, ..Default::default() };
-        let (base, offset) = self.create_cq(create)?;
+        let (base, offset) = self.create_cq(plain_cq(&create, CqFlags::empty())?)?;
         Ok((ExCreateCqResp { base, ..Default::default() }, offset))
     }
 

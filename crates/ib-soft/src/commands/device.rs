@@ -54,9 +54,12 @@ impl Objects {
         }
     }
 
-    pub(super) fn extended_attributes(&self, query: ExQueryDevice) -> Result<ExQueryDeviceResp> {
+    pub(super) fn extended_attributes(
+        &self,
+        query: ExQueryDevice,
+        base: QueryDeviceResp,
+    ) -> Result<ExQueryDeviceResp> {
         refuse_if(query != ExQueryDevice::default(), "comp_mask and the reserved field must be 0")?;
-        let base = self.attributes();
         let device_cap_flags_ex =
             DeviceCapsEx::from_bits_retain(base.device_cap_flags.bits().into());
         Ok(ExQueryDeviceResp { base, device_cap_flags_ex, ..Default::default() })
@@ -66,7 +69,6 @@ impl Objects {
     ///
     /// The request's addresses must be valid.
     pub(super) unsafe fn get_context(&mut self, request: &Request<'_>) -> Result<()> {
-        refuse_if(self.events.is_some(), "this file already has a context")?;
         // SAFETY: the caller says so.
         unsafe {
             let completion_fd = request.completion_fd().map(|at| memory(at)).transpose()?;
@@ -76,11 +78,15 @@ impl Objects {
                     self.sole_channel = Some(channel);
                     out.copy_from_slice(&fd.to_ne_bytes());
                 }
-                let (events, fd) = self.event_file()?;
-                self.node.add_context(self.events.insert(events), self.model.port.number);
-                Ok(GetContextResp { async_fd: fd as u32, num_comp_vectors: COMPLETION_VECTORS })
+                self.add_context()
             })
         }
+    }
+
+    pub(super) fn add_context(&mut self) -> Result<GetContextResp> {
+        let (events, fd) = self.event_file()?;
+        self.node.add_context(self.events.insert(events), self.model.port.number);
+        Ok(GetContextResp { async_fd: fd as u32, num_comp_vectors: COMPLETION_VECTORS })
     }
 
     pub(super) fn query_port(&self, port: u8) -> Result<QueryPortResp> {

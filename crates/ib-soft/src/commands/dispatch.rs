@@ -1,21 +1,22 @@
-//! Decoding a command, and finding what carries it out.
+//! The device file as a channel: decoding a command, with a short way for posts.
 
 use std::os::fd::RawFd;
 use std::slice;
 use std::sync::Arc;
 
 use ib_fabric::{Block, Posts, patiently};
+use ib_provider::Quirks;
 use ib_provider::uverbs::{Channel, EventFile};
 use ib_sys::{Mapping, lock};
 use ib_types::PKey;
 use ib_verbs::abi::*;
 use ib_verbs::codec::{AbiVersion, Opcode, Request};
-use ib_verbs::{Error, ErrorKind, GidEntry, Result};
+use ib_verbs::{Error, GidEntry, Result};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use super::errors::check_port;
+use super::errors::{check_port, refuse_if};
 use super::file::DeviceFile;
-use super::reply::{answer, answer_with_ring};
+use crate::model::Rings;
 
 /// The layout of the usual command, which posts one send request with one scatter entry.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -85,11 +86,7 @@ impl DeviceFile {
             }
             let request = self.decoder.decode(bytes)?;
             if request.opcode() != Opcode::PostSend {
-                if can_end_work(request.opcode()) {
-                    self.node.settle();
-                }
-                // Each attempt frees the objects again, so that other threads' commands get through.
-                return patiently(|| self.control(&request));
+                return self.settle_and_run(&request);
             }
             // These cannot be read where they lie, since they are misaligned or padded.
             self.check_present()?;
@@ -97,6 +94,31 @@ impl DeviceFile {
             let sges: Vec<_> = requests.clone().flat_map(|(_, sges)| sges).collect();
             self.post_list(&post, &Vec::from_iter(requests.map(|(wr, _)| wr)), &sges)
         }
+    }
+
+    /// Runs a command of a ConnectX's, which has none to post with.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Channel::command`].
+    #[inline(never)]
+    unsafe fn run_without_posts(&self, bytes: &[u8]) -> Result<()> {
+        self.node.process().check()?;
+        let request = self.decoder.decode(bytes)?;
+        // SAFETY: the contract is the same.
+        unsafe { self.settle_and_run(&request) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Channel::command`].
+    unsafe fn settle_and_run(&self, request: &Request<'_>) -> Result<()> {
+        if can_end_work(request.opcode()) {
+            self.node.settle();
+        }
+        // SAFETY: the contract is the same. Each attempt frees the objects again, so that other
+        // threads' commands get through.
+        patiently(|| unsafe { self.control(request) })
     }
 
     /// Every command but `POST_SEND`.
@@ -109,68 +131,26 @@ impl DeviceFile {
         // A removed device still lets its objects go, and gives up its last completions.
         match opcode {
             Opcode::DeallocPd | Opcode::DeregMr | Opcode::DestroyAh | Opcode::DetachMcast => {}
-            Opcode::DestroyCq | Opcode::DestroyQp | Opcode::DestroySrq => {}
+            Opcode::DestroyCq | Opcode::DestroyQp | Opcode::DestroySrq | Opcode::DeallocMw => {}
             Opcode::PollCq | Opcode::ReqNotifyCq => {}
             _ => self.check_present()?,
         }
-        if opcode != Opcode::GetContext {
+        if opcode == Opcode::GetContext {
+            refuse_if(objects.events.is_some(), "this file already has a context")?;
+        } else {
             objects.route(0)?;
-        }
-        /// A command's record has its opcode's name.
-        macro_rules! dispatch {
-            ($($answer:ident { $($name:ident($command:pat) => $run:expr,)* })*) => {
-                match opcode {
-                    $($(Opcode::$name => $answer(request, |$command: $name| $run),)*)*
-                    Opcode::GetContext => objects.get_context(request),
-                    Opcode::PollCq => objects.poll_cq(request),
-                    Opcode::ModifySrq => objects.modify_srq(request),
-                    Opcode::PostRecv | Opcode::PostSrqRecv => objects.post_receives(request),
-                    other => {
-                        let text = format!("the embedded device has no {other:?}");
-                        Err(Error::new(ErrorKind::Unsupported, text))
-                    }
-                }
-            };
         }
         // SAFETY: the caller answers for every address in the command.
         unsafe {
-            dispatch! {
-                answer {
-                    QueryDevice(_) => Ok(objects.attributes()),
-                    ExQueryDevice(query) => objects.extended_attributes(query),
-                    QueryPort(query) => objects.query_port(query.port_num),
-                    AllocPd(_) => objects.alloc_pd(),
-                    DeallocPd(free) => objects.dealloc_pd(free.pd_handle),
-                    RegMr(register) => objects.register(register),
-                    DeregMr(free) => objects.deregister(free.mr_handle),
-                    CreateAh(create) => objects.create_ah(create),
-                    DestroyAh(free) => objects.destroy_ah(free.ah_handle),
-                    CreateCompChannel(_) => objects.create_channel(),
-                    DestroyCq(free) => objects.destroy_cq(free.cq_handle),
-                    ReqNotifyCq(arm) => objects.arm_cq(arm),
-                    QueryQp(query) => Ok(objects.qp(query.qp_handle)?.query()),
-                    ModifyQp(change) => objects.modify_qp(&change),
-                    ExModifyQp(it) => objects.modify_qp(&it.base).map(|()| Default::default()),
-                    DestroyQp(free) => objects.destroy_qp(free.qp_handle),
-                    AttachMcast(it) => objects.qp(it.qp_handle)?.attach(it.gid, it.mlid),
-                    DetachMcast(it) => objects.qp(it.qp_handle)?.detach(it.gid, it.mlid),
-                    QuerySrq(query) => objects.query_srq(query.srq_handle),
-                    DestroySrq(free) => objects.destroy_srq(free.srq_handle),
-                }
-                answer_with_ring {
-                    CreateCq(create) => objects.create_cq(create),
-                    ExCreateCq(create) => objects.create_cq_ex(create),
-                    ResizeCq(resize) => objects.resize_cq(resize),
-                    CreateQp(create) => objects.create_qp(create),
-                    ExCreateQp(create) => objects.create_qp_ex(create),
-                    CreateSrq(create) => objects.create_srq(create),
-                }
+            match self.rings {
+                Rings::Ipath => objects.run_ipath(request),
+                Rings::Mlx5 => objects.run_mlx5(request),
             }
         }
     }
 }
 
-// SAFETY: the commands behave as rdmavt's do, and `ib_fabric` keeps the promises about memory.
+// SAFETY: the commands behave as rdmavt's or mlx5's do, and `ib_fabric` keeps the promises about memory.
 unsafe impl Channel for DeviceFile {
     fn version(&self) -> AbiVersion {
         self.decoder.version()
@@ -185,6 +165,9 @@ unsafe impl Channel for DeviceFile {
         const WRITE: u32 = WrOpcode::RDMA_WRITE.0;
         // SAFETY: the contract is the same.
         unsafe {
+            if self.rings == Rings::Mlx5 {
+                return self.run_without_posts(bytes);
+            }
             match SinglePost::ref_from_bytes(bytes).map(|command| (command.wr.opcode.0, command)) {
                 Ok((SEND, command)) => self.post_single::<SEND>(command),
                 Ok((WRITE, command)) => self.post_single::<WRITE>(command),
@@ -194,11 +177,20 @@ unsafe impl Channel for DeviceFile {
     }
 
     fn takes_inline(&self) -> bool {
-        true
+        self.rings == Rings::Ipath
+    }
+
+    fn quirks(&self) -> Quirks {
+        let (mut quirks, is_mlx5) = (Quirks::default(), self.rings == Rings::Mlx5);
+        (quirks.flushes_late_requests, quirks.locks_queues) = (is_mlx5, is_mlx5);
+        quirks
     }
 
     fn map(&self, offset: u64, len: usize) -> Result<Mapping> {
         self.node.process().check()?;
+        if self.rings == Rings::Mlx5 {
+            return lock(&self.objects).mlx5_map(offset, len);
+        }
         let ring = lock(&self.objects).unmapped.remove(&offset).and_then(|ring| ring.upgrade());
         let ring = ring.map(|ring| ring.mapping()).filter(|ring| len <= ring.size());
         ring.ok_or(Error::invalid("no ring of that size waits to be mapped at that offset"))

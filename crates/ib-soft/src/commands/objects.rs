@@ -6,15 +6,15 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, RwLock, Weak};
 
 use ib_fabric::{AddressVector, Block, EventQueue, EventRoute, QpSpec, Queue, QueuePair, Region};
+use ib_verbs::abi::RegMr;
 use ib_verbs::{Error, GidEntry, Result};
 
 use super::errors::unknown;
+use super::memlock::Charge;
+use crate::connectx::{CqMirror, Observer, Watcher};
 use crate::gids;
 use crate::model::Model;
 use crate::rings::{Adapters, Node};
-
-/// What the process's registrations would have pinned, in whole pages, where that is enforced.
-pub(super) static LOCKED_BYTES: AtomicU64 = AtomicU64::new(0);
 
 /// Each with its protection domain. A post reads them without the lock on the other objects.
 pub(super) type AddressHandles = Arc<RwLock<HashMap<u32, (u32, AddressVector)>>>;
@@ -43,21 +43,44 @@ pub(super) struct Objects {
     pub(super) qps: HashMap<u32, Qp>,
     pub(super) ahs: AddressHandles,
     pub(super) next_ah: u32,
+    /// Windows, each with its protection domain.
+    pub(super) mws: HashMap<u32, (Region, u32)>,
+    pub(super) observer: Observer,
+    /// There once a ConnectX has had `GET_CONTEXT`.
+    pub(super) connectx: Option<Connectx>,
+}
+
+/// What the mlx5 driver keeps of a context.
+pub(super) struct Connectx {
+    pub(super) watcher: Arc<Watcher>,
+    /// Its static BlueFlame registers, and the last that a queue pair was given.
+    pub(super) bfregs: u32,
+    pub(super) last_bfreg: u32,
+    /// Whether CQEs name a queue pair by its `uidx`.
+    pub(super) has_uidx: bool,
+    /// The pages of doorbell records that are charged, by address.
+    pub(super) record_pages: HashMap<u64, Weak<Charge>>,
+    pub(super) cqs: HashMap<u32, (Arc<CqMirror>, Pinned)>,
+    pub(super) srqs: HashMap<u32, Pinned>,
+    pub(super) qps: HashMap<u32, ConnectxQp>,
+}
+
+/// A queue's doorbell record, and the charges for its ring and for that record's page.
+pub(super) struct Pinned {
+    pub(super) record: u64,
+    pub(super) _charges: (Charge, Arc<Charge>),
+}
+
+pub(super) struct ConnectxQp {
+    /// Its send queue's ring, registered for the sake of inline data.
+    pub(super) ring: Region,
+    pub(super) _pinned: Pinned,
 }
 
 pub(super) struct Mr {
     pub(super) region: Region,
-    pub(super) pd: u32,
+    pub(super) registered: RegMr,
     pub(super) _charge: Charge,
-}
-
-/// A share of [`LOCKED_BYTES`].
-pub(super) struct Charge(pub(super) u64);
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        LOCKED_BYTES.fetch_sub(self.0, Relaxed);
-    }
 }
 
 /// A CQ or an SRQ.
@@ -76,7 +99,7 @@ pub(super) struct Qp {
 }
 
 impl Objects {
-    pub(super) fn new(node: Arc<Node>, model: Model) -> Self {
+    pub(super) fn new(node: Arc<Node>, model: Model, observer: Observer) -> Self {
         static OPENED: AtomicU64 = AtomicU64::new(0);
         Self {
             node,
@@ -94,6 +117,9 @@ impl Objects {
             qps: HashMap::new(),
             ahs: Arc::default(),
             next_ah: 0,
+            mws: HashMap::new(),
+            observer,
+            connectx: None,
         }
     }
 

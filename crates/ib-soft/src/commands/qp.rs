@@ -1,6 +1,8 @@
 //! Queue pairs.
 
-use ib_fabric::{QpSpec, QueuePair, Receives};
+use std::sync::Arc;
+
+use ib_fabric::{EventRoute, Mirror, QpSpec, QueuePair, Receives, Shape};
 use ib_verbs::abi::{QpAttrMask as Mask, *};
 use ib_verbs::{Error, ErrorKind, Path, Result};
 use zerocopy::IntoBytes;
@@ -8,10 +10,50 @@ use zerocopy::IntoBytes;
 use super::errors::{check_port, check_size, gone, refuse_if};
 use super::objects::{Objects, Qp};
 use super::reply::WithRing;
+use crate::rings::Adapters;
+
+/// The plain command for an extended one.
+pub(super) fn plain_qp(create: &ExCreateQp) -> Result<CreateQp> {
+    if !create.comp_mask.is_empty() || create.create_flags != 0 {
+        let text = "the embedded device has no queue pair flags";
+        return Err(Error::new(ErrorKind::Unsupported, text));
+    }
+    // The extended record starts as the plain one goes on after its response's address.
+    let mut plain = CreateQp::default();
+    let fields = &mut plain.as_mut_bytes()[size_of::<u64>()..];
+    fields.copy_from_slice(&create.as_bytes()[..fields.len()]);
+    Ok(plain)
+}
+
+/// The response that grants what was asked for.
+fn granted(create: &CreateQp, pair: &QueuePair<Adapters>) -> CreateQpResp {
+    let own = |size| if create.is_srq == 0 { size } else { 0 };
+    CreateQpResp {
+        qp_handle: pair.index(),
+        qpn: pair.number(),
+        max_send_wr: create.max_send_wr,
+        max_recv_wr: own(create.max_recv_wr),
+        max_send_sge: create.max_send_sge,
+        max_recv_sge: own(create.max_recv_sge),
+        max_inline_data: create.max_inline_data,
+        reserved: 0,
+    }
+}
 
 impl Objects {
-    pub(super) fn create_qp(&mut self, create: CreateQp) -> WithRing<CreateQpResp> {
-        let spec = QpSpec {
+    /// The queue pair that a command asks for, if its type is known and its parents exist.
+    pub(super) fn qp_spec(&mut self, create: &CreateQp) -> Result<QpSpec> {
+        if !matches!(create.qp_type, QpType::RC | QpType::UC | QpType::UD) {
+            let text = "the embedded device has RC, UC and UD queue pairs";
+            return Err(Error::new(ErrorKind::Unsupported, text));
+        }
+        self.pd(create.pd_handle)?;
+        self.cq(create.send_cq_handle)?;
+        self.cq(create.recv_cq_handle)?;
+        if create.is_srq != 0 {
+            self.srq(create.srq_handle)?;
+        }
+        Ok(QpSpec {
             owner: self.id,
             port: self.model.port,
             kind: create.qp_type,
@@ -24,55 +66,44 @@ impl Objects {
             max_inline: create.max_inline_data,
             scatter_to_cqe: 0,
             fetches_wqes: false,
-        };
-        if !matches!(spec.kind, QpType::RC | QpType::UC | QpType::UD) {
-            let text = "the embedded device has RC, UC and UD queue pairs";
-            return Err(Error::new(ErrorKind::Unsupported, text));
-        }
-        let route = self.route(create.user_handle)?;
-        let srq = (create.is_srq != 0).then_some(create.srq_handle);
-        self.pd(spec.pd)?;
-        self.cq(spec.send_cq)?;
-        self.cq(spec.recv_cq)?;
-        srq.map(|srq| self.srq(srq)).transpose()?;
-        let QpSpec { max_send_wr, max_send_sge, .. } = spec;
-        let (max_recv_wr, max_recv_sge) =
-            srq.map_or((create.max_recv_wr, create.max_recv_sge), |_| (0, 0));
-        let text = "a queue holds up to {} requests, not {}";
-        check_size(text, max_send_wr.max(max_recv_wr), 0..=self.model.queue_depth)?;
-        let text = "a send has up to {} scatter entries, not {}";
-        check_size(text, max_send_sge, 0..=self.model.sges.into())?;
-        let text = "a send has up to {} bytes of inline data, not {}";
-        check_size(text, spec.max_inline, 0..=self.model.inline_bytes)?;
-        let own = Receives::Own(self.rq_shape(max_recv_wr, max_recv_sge)?);
-        let pair = QueuePair::new(&self.node, spec, srq.map_or(own, Receives::Shared), route)?;
+        })
+    }
 
-        let offset = pair.receives().map_or(0, |rq| self.announce(rq.ring()));
-        let created = CreateQpResp {
-            qp_handle: pair.index(),
-            qpn: pair.number(),
-            max_send_wr,
-            max_recv_wr,
-            max_send_sge,
-            max_recv_sge,
-            max_inline_data: spec.max_inline,
-            ..Default::default()
-        };
+    /// Makes that queue pair. Unless it has an SRQ, its receive queue is as given.
+    pub(super) fn add_qp(
+        &mut self,
+        create: &CreateQp,
+        spec: QpSpec,
+        (receives, mirror): (Shape, Option<Arc<dyn Mirror>>),
+    ) -> Result<CreateQpResp> {
+        let srq = (create.is_srq != 0).then_some(create.srq_handle);
+        let route = EventRoute { mirror, ..self.route(create.user_handle)? };
+        let from = srq.map_or(Receives::Own(receives), Receives::Shared);
+        let pair = QueuePair::new(&self.node, spec, from, route)?;
+        let created = granted(create, &pair);
         self.count_users(&spec, srq, 1);
         self.qps.insert(pair.index(), Qp { pair, spec, srq });
-        Ok((created, offset))
+        Ok(created)
+    }
+
+    pub(super) fn create_qp(&mut self, create: CreateQp) -> WithRing<CreateQpResp> {
+        let spec = self.qp_spec(&create)?;
+        let (max_recv_wr, max_recv_sge) =
+            if create.is_srq == 0 { (create.max_recv_wr, create.max_recv_sge) } else { (0, 0) };
+        let text = "a queue holds up to {} requests, not {}";
+        check_size(text, spec.max_send_wr.max(max_recv_wr), 0..=self.model.queue_depth)?;
+        let text = "a send has up to {} scatter entries, not {}";
+        check_size(text, spec.max_send_sge, 0..=self.model.sges.into())?;
+        let text = "a send has up to {} bytes of inline data, not {}";
+        check_size(text, spec.max_inline, 0..=self.model.inline_bytes)?;
+        let created =
+            self.add_qp(&create, spec, (self.rq_shape(max_recv_wr, max_recv_sge)?, None))?;
+        let ring = self.qp(created.qp_handle)?.receives().map(|rq| rq.ring().clone());
+        Ok((created, ring.map_or(0, |ring| self.announce(&ring))))
     }
 
     pub(super) fn create_qp_ex(&mut self, create: ExCreateQp) -> WithRing<ExCreateQpResp> {
-        if !create.comp_mask.is_empty() || create.create_flags != 0 {
-            let text = "the embedded device has no queue pair flags";
-            return Err(Error::new(ErrorKind::Unsupported, text));
-        }
-        // The extended record starts as the plain one goes on after its response's address.
-        let mut plain = CreateQp::default();
-        let fields = &mut plain.as_mut_bytes()[size_of::<u64>()..];
-        fields.copy_from_slice(&create.as_bytes()[..fields.len()]);
-        let (base, offset) = self.create_qp(plain)?;
+        let (base, offset) = self.create_qp(plain_qp(&create)?)?;
         Ok((ExCreateQpResp { base, ..Default::default() }, offset))
     }
 

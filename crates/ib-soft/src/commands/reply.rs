@@ -4,6 +4,7 @@ use std::{ptr, slice};
 
 use ib_verbs::codec::{Command, Destination, Request};
 use ib_verbs::{Error, Result};
+use zerocopy::{Immutable, IntoBytes};
 
 /// The memory at `destination`.
 ///
@@ -41,23 +42,22 @@ pub(super) unsafe fn answer<C: Command>(
 /// A command's response, and the offset at which its ring can be mapped.
 pub(super) type WithRing<R> = Result<(R, u64)>;
 
-/// As [`answer`], for a command whose response is followed by a ring's offset.
+/// As [`answer`], for a command whose response is followed by the driver's. That is cut to the
+/// client's room.
 ///
 /// # Safety
 ///
 /// The request's response and driver response must be valid.
-pub(super) unsafe fn answer_with_ring<C: Command>(
+pub(super) unsafe fn answer_with_driver<C: Command, D: IntoBytes + Immutable>(
     request: &Request<'_>,
-    run: impl FnOnce(C) -> WithRing<C::Response>,
+    run: impl FnOnce(C) -> Result<(C::Response, D)>,
 ) -> Result<()> {
     // SAFETY: the caller says so, and the two do not overlap.
     unsafe {
-        let driver = memory(request.driver_response())?;
+        let out = memory(request.driver_response())?;
         answer(request, |command| {
-            let (response, offset) = run(command)?;
-            if let Some(out) = driver.first_chunk_mut() {
-                *out = offset.to_ne_bytes();
-            }
+            let (response, driver) = run(command)?;
+            out.iter_mut().zip(driver.as_bytes()).for_each(|(to, from)| *to = *from);
             Ok(response)
         })
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ib_fabric::{Block, Queue, Shape};
+use ib_fabric::{Block, EventRoute, Mirror, Queue, Shape};
 use ib_provider::ring::{Cursor, Ring};
 use ib_verbs::Result;
 use ib_verbs::abi::*;
@@ -26,15 +26,28 @@ impl Objects {
     }
 
     pub(super) fn create_srq(&mut self, create: CreateSrq) -> WithRing<CreateSrqResp> {
-        let CreateSrq { user_handle, pd_handle: pd, max_wr, max_sge, .. } = create;
-        let route = self.route(user_handle)?;
-        self.pd(pd)?;
+        let CreateSrq { max_wr, max_sge, .. } = create;
         self.check_srq_depth(max_wr)?;
-        let queue = Queue::receives(&self.node, self.rq_shape(max_wr, max_sge)?, pd, route)?;
+        let srq_handle = self.add_srq(&create, self.rq_shape(max_wr, max_sge)?, None)?;
+        let ring = self.srq(srq_handle)?.ring().clone();
+        Ok((CreateSrqResp { srq_handle, max_wr, max_sge, srqn: 0 }, self.announce(&ring)))
+    }
+
+    /// Makes an SRQ, and returns its handle.
+    pub(super) fn add_srq(
+        &mut self,
+        create: &CreateSrq,
+        shape: Shape,
+        mirror: Option<Arc<dyn Mirror>>,
+    ) -> Result<u32> {
+        let (route, pd) =
+            (EventRoute { mirror, ..self.route(create.user_handle)? }, create.pd_handle);
+        self.pd(pd)?;
+        let queue = Queue::receives(&self.node, shape, pd, route)?;
         *self.pd(pd)? += 1;
-        let (srq_handle, offset) = (queue.index(), self.announce(queue.ring()));
-        self.srqs.insert(srq_handle, SharedQueue { queue, pd, users: 0 });
-        Ok((CreateSrqResp { srq_handle, max_wr, max_sge, srqn: 0 }, offset))
+        let handle = queue.index();
+        self.srqs.insert(handle, SharedQueue { queue, pd, users: 0 });
+        Ok(handle)
     }
 
     /// # Safety

@@ -1,5 +1,6 @@
 //! What the lines of every file have in common.
 
+use std::fmt::Display;
 use std::os::fd::RawFd;
 
 use ib_verbs::Error;
@@ -12,7 +13,7 @@ use super::fields::{Record, fields};
 /// Fills its second argument from the address that is its first, or leaves it as it is.
 pub type Memory<'a> = &'a dyn Fn(u64, &mut [u8]);
 
-fn line(file: &str, fd: RawFd, text: impl std::fmt::Display) -> String {
+pub(super) fn line(file: &str, fd: impl Display, text: impl Display) -> String {
     format!("[pid {}] {file}({fd}) {text}\n", std::process::id())
 }
 
