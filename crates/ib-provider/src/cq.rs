@@ -1,6 +1,8 @@
 //! The polling end of a CQ, which shows CQEs where they lie.
 
+use std::any::Any;
 use std::ptr::NonNull;
+use std::time::Duration;
 use std::{fmt, mem};
 
 use crate::ring::Consumer;
@@ -15,9 +17,14 @@ const BATCH: usize = 64;
 /// # Safety
 ///
 /// See [`Provider`](crate::Provider).
-pub unsafe trait PollCq: Send + Sync {
+pub unsafe trait PollCq: Any + Send + Sync {
     /// Moves completions to the front of `out`, until that is full or none is left, and counts them.
     fn poll(&mut self, out: &mut [Wc]) -> Result<usize>;
+
+    /// The adapter's clock when it wrote the CQE that was polled last, if that has it.
+    fn timestamp(&self) -> Option<Duration> {
+        None
+    }
 }
 
 /// The polling end of a CQ.
@@ -49,6 +56,30 @@ impl Completions {
     pub fn calls(calls: impl PollCq + 'static) -> Self {
         let wcs = vec![Wc::default(); BATCH];
         Self(Source::Calls(Box::new(calls), CqeBuffer { wcs, ..CqeBuffer::default() }))
+    }
+
+    /// The provider's own end, if it is a `T`.
+    pub fn downcast_mut<T: PollCq>(&mut self) -> Option<&mut T> {
+        let Source::Calls(calls, _) = &mut self.0 else { return None };
+        (&mut **calls as &mut dyn Any).downcast_mut()
+    }
+
+    /// Likewise, to be called directly from now on. The CQEs that it has fetched must have been taken.
+    pub fn downcast<T: PollCq>(self) -> Result<T, Self> {
+        match self.0 {
+            Source::Calls(calls, _) if (&*calls as &dyn Any).is::<T>() => {
+                Ok(*(calls as Box<dyn Any>).downcast().expect("the type has just been checked"))
+            }
+            source => Err(Self(source)),
+        }
+    }
+
+    /// As [`PollCq::timestamp`], for the CQE that was consumed last.
+    pub fn timestamp(&self) -> Option<Duration> {
+        match &self.0 {
+            Source::Calls(calls, buffer) if buffer.is_empty() => calls.timestamp(),
+            _ => None,
+        }
     }
 
     /// Up to `max` of the oldest CQEs that are at hand. If there are none and the CQ is not known

@@ -14,7 +14,7 @@ use ib_uverbs::abi::Sge;
 ///
 /// See [`Provider`](crate::Provider). A refused request, and those after it, must never reach the
 /// device. One that the device can already see counts as accepted.
-pub unsafe trait PostSend: Send + Sync {
+pub unsafe trait PostSend: Any + Send + Sync {
     /// Posts `requests` in order. There is at least one. They are datagrams exactly if the queue
     /// pair is UD, their lists and inline data fit its capacity, and it has reached RTS.
     ///

@@ -76,6 +76,8 @@ pub struct QpSpec {
     pub capacity: Capacity,
     /// Whether every scatter entry's address is also where the process has that memory mapped.
     /// Otherwise it may be an iova or lie in a GPU, and the driver must never follow it itself.
+    /// If it is, a poll may copy a short message from its CQE to the receive's memory, even after
+    /// the queue pair has been destroyed.
     pub addresses_are_pointers: bool,
 }
 

@@ -11,7 +11,9 @@ use std::sync::{Arc, Mutex};
 
 use ib_provider::uverbs::{self, Channel, Client, Driver};
 use ib_provider::{ArmCq, Completions, CqSpec, Doorbell, Error, GidEntry, Handle, NewCq, NewQp};
-use ib_provider::{NewSrq, Notify, ObjectId, ObjectKind, PollCq, PostRecv, Result, barrier};
+use ib_provider::{
+    NewSrq, Notify, ObjectId, ObjectKind, PollCq, PostRecv, QpSpec, Result, barrier,
+};
 use ib_sys::Mapping;
 use ib_types::PKey;
 use ib_uverbs::abi::{AllocPd, CreateCq, CreateQp, CreateSrq, ModifySrq, ResizeCq, Wc};
@@ -150,7 +152,7 @@ unsafe impl Driver for Adapter {
         let address = memory.start().as_ptr().expose_provenance() as u64;
         // SAFETY: the memory is kept below.
         let (cq, ()) = unsafe { client.call_with(create, address.as_bytes()) }?;
-        client.keep(ObjectKind::Cq, cq.cq_handle, memory.clone());
+        client.keep(ObjectKind::Cq, cq.cq_handle, Arc::new(memory.clone()));
         let (end, arm) = (Completions::calls(Cq(memory)), Box::new(Arm(doorbell, cq.cq_handle)));
         Ok(NewCq { handle: Handle(cq.cq_handle.into()), entries: cq.cqe, end, arm })
     }
@@ -159,7 +161,7 @@ unsafe impl Driver for Adapter {
         unreachable!("no test resizes")
     }
 
-    unsafe fn create_qp(&self, _: &Client, _: Handle, _: &CreateQp) -> Result<NewQp> {
+    unsafe fn create_qp(&self, _: &Client, _: &QpSpec, _: &CreateQp) -> Result<NewQp> {
         unreachable!("no test makes a queue pair")
     }
 

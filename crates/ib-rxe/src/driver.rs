@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ib_provider::ring::Consumer;
 use ib_provider::uverbs::{self, Channel, Client, Driver};
 use ib_provider::{
-    Completions, Handle, NewCq, NewQp, NewSrq, ObjectKind, PostRecv, Provider, replace_end,
+    Completions, Handle, NewCq, NewQp, NewSrq, ObjectKind, PostRecv, Provider, QpSpec, replace_end,
 };
 use ib_provider::{Error, ErrorKind, Result};
 use ib_uverbs::abi::{CreateAh, CreateCq, CreateQp, CreateSrq, DriverId, ModifySrq, ResizeCq, Wc};
@@ -75,7 +75,7 @@ unsafe impl Driver for Rxe {
         replace_end(end, map_completions(client, mi))
     }
 
-    unsafe fn create_qp(&self, client: &Client, _: Handle, create: &CreateQp) -> Result<NewQp> {
+    unsafe fn create_qp(&self, client: &Client, _: &QpSpec, create: &CreateQp) -> Result<NewQp> {
         // SAFETY: the command holds no address.
         let (qp, abi::CreateQpResp { rq_mi, sq_mi }) = unsafe { client.call_with(create, &[]) }?;
         let map = |client: &Client| {

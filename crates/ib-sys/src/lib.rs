@@ -27,7 +27,7 @@ pub use epoch::Epoch;
 pub use error::{Error, Result};
 pub use file::{DeviceFile, command_error};
 pub use fork::{Forked, Process};
-pub use mapping::Mapping;
+pub use mapping::{Mapping, page_size};
 pub use pinned::Pinned;
 pub use thread::{lock, spawn_service};
 pub use wait::{Deadline, readable, sleep_on};

@@ -10,8 +10,6 @@ use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, Once};
 use std::{fs, ptr, slice};
 
-use nix::unistd::{SysconfVar, sysconf};
-
 use crate::fork::Process;
 use crate::mapping::Mapping;
 use crate::thread::lock;
@@ -157,7 +155,7 @@ struct Part {
 
 /// The pages under `ranges`, in order and each once.
 fn private_parts(ranges: &[Range<usize>]) -> Vec<Part> {
-    let page = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, |size| size as usize);
+    let page = crate::mapping::page_size();
     let whole =
         |it: &Range<usize>| Some(it.start / page * page..it.end.checked_next_multiple_of(page)?);
     let mut spans: Vec<_> = ranges.iter().filter_map(whole).collect();

@@ -45,10 +45,11 @@ impl Devices {
         Self { name: Some(name.into()), ..self }
     }
 
-    /// Only through the provider with this name: `rxe`, `ipath` or `rdmacore`.
+    /// Only through the provider with this name: `rxe`, `ipath`, `mlx5` or `rdmacore`.
     ///
-    /// By default a device has its native provider, and `rdmacore` only if there is none. Naming
-    /// `rdmacore` puts all of the kernel's devices under libibverbs.
+    /// By default a device has its native provider, and `rdmacore` only if there is none. A ConnectX
+    /// has `rdmacore` where that is installed, and otherwise `mlx5`. Naming `rdmacore` puts
+    /// all of the kernel's devices under libibverbs.
     pub fn through(self, provider: &str) -> Self {
         Self { provider: Some(provider.into()), ..self }
     }

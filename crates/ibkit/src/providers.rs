@@ -15,13 +15,17 @@ struct Native {
     name: &'static str,
     drives: fn(DriverId) -> bool,
     open: Open,
+    /// Whether it has been run only on a model, so that libibverbs comes first where that works.
+    defers: bool,
 }
 
 const NATIVE: &[Native] = &[
     #[cfg(feature = "rxe")]
-    Native { name: ib_rxe::NAME, drives: ib_rxe::drives, open: ib_rxe::open },
+    Native { name: ib_rxe::NAME, drives: ib_rxe::drives, open: ib_rxe::open, defers: false },
     #[cfg(feature = "ipath")]
-    Native { name: ipath::NAME, drives: ipath::drives, open: ipath::open },
+    Native { name: ipath::NAME, drives: ipath::drives, open: ipath::open, defers: false },
+    #[cfg(feature = "mlx5")]
+    Native { name: mlx5::NAME, drives: mlx5::drives, open: mlx5::open, defers: true },
 ];
 
 /// The names of the providers for the kernel's devices in this build.
@@ -37,15 +41,22 @@ pub(crate) fn names() -> impl Iterator<Item = &'static str> {
 pub(crate) fn pair(device: KernelDevice, wanted: Option<&str>) -> Option<Device> {
     let is_wanted = |name| wanted.is_none_or(|wanted| wanted == name);
     let fits = |native: &&Native| is_wanted(native.name) && (native.drives)(device.driver());
-    if let Some(&Native { name, open, .. }) = NATIVE.iter().find(fits) {
+    let library = || {
+        #[cfg(feature = "rdmacore")]
+        if is_wanted(ib_rdmacore::NAME) {
+            let paired = Device::of_kernel(&device, ib_rdmacore::NAME, ib_rdmacore::open);
+            let unknown = paired.problem().is_none().then(|| ib_rdmacore::check(&device).err());
+            return Some(unknown.flatten().into_iter().fold(paired, Device::unusable));
+        }
+        None::<Device>
+    };
+    if let Some(&Native { name, open, defers, .. }) = NATIVE.iter().find(fits) {
+        let usable = defers.then(library).flatten().filter(|it| it.problem().is_none());
         // SAFETY: the channel is fresh, goes nowhere else, and has the driver just matched.
-        return Some(Device::of_kernel(&device, name, move |it| unsafe { open(it.open()?) }));
-    }
-    #[cfg(feature = "rdmacore")]
-    if is_wanted(ib_rdmacore::NAME) {
-        let paired = Device::of_kernel(&device, ib_rdmacore::NAME, ib_rdmacore::open);
-        let unknown = paired.problem().is_none().then(|| ib_rdmacore::check(&device).err());
-        return Some(unknown.flatten().into_iter().fold(paired, Device::unusable));
+        let native = || Device::of_kernel(&device, name, move |it| unsafe { open(it.open()?) });
+        return Some(usable.unwrap_or_else(native));
+    } else if let Some(paired) = library() {
+        return Some(paired);
     }
     wanted.is_none().then(|| {
         let text = format!(

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use ib_provider::uverbs::{self, Channel, Client, Driver};
 use ib_provider::{Capacity, Completions, Error, ErrorKind, Handle, NewCq, NewQp, NewSrq};
-use ib_provider::{ObjectKind, PostRecv, Provider, RecvRequest, Refusal, Result, replace_end};
+use ib_provider::{
+    ObjectKind, PostRecv, Provider, QpSpec, RecvRequest, Refusal, Result, replace_end,
+};
 use ib_uverbs::abi::{CreateCq, CreateQp, CreateSrq, DriverId, ModifySrq, ResizeCq};
 use ib_uverbs::codec::Command;
 
@@ -126,7 +128,7 @@ unsafe impl Driver for Ipath {
         replace_end(end, map_completions(client, offset, cq.cqe).map(|end| (end, cq.cqe)))
     }
 
-    unsafe fn create_qp(&self, client: &Client, _: Handle, create: &CreateQp) -> Result<NewQp> {
+    unsafe fn create_qp(&self, client: &Client, _: &QpSpec, create: &CreateQp) -> Result<NewQp> {
         // SAFETY: the command holds no address, and the new handle is ours to destroy.
         unsafe {
             let (qp, offset) = self.call(client, create)?;

@@ -1,5 +1,6 @@
 //! Typed commands on a channel.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -15,12 +16,15 @@ use ib_uverbs::codec::{Command, Encoder, Extras};
 /// Room for any command without a tail, or any response, with a driver's data.
 const ROOM: usize = 512;
 
+/// Whatever owns the memory of an object's queues.
+type Kept = Arc<dyn Any + Send + Sync>;
+
 /// Encodes commands in a channel's version, sends them and decodes the responses.
 #[derive(Clone)]
 pub struct Client {
     pub(super) channel: Arc<dyn Channel>,
     pub(super) encoder: Encoder,
-    queues: Arc<Mutex<HashMap<(ObjectKind, u32), Mapping>>>,
+    queues: Arc<Mutex<HashMap<(ObjectKind, u32), Kept>>>,
 }
 
 impl Client {
@@ -98,11 +102,18 @@ impl Client {
         self.channel.map(offset, len)
     }
 
-    /// Holds the memory of an object's queues until [`destroy`](Self::destroy) has succeeded, in
+    /// Holds whatever owns the memory of an object's queues until [`destroy`](Self::destroy) has succeeded, in
     /// place of any that it held for the object before. It is for an adapter whose queues lie in
     /// the process's [own memory](Mapping::for_queue), since their ends are dropped first.
-    pub fn keep(&self, kind: ObjectKind, handle: u32, memory: Mapping) {
+    pub fn keep(&self, kind: ObjectKind, handle: u32, memory: Arc<dyn Any + Send + Sync>) {
         lock(&self.queues).insert((kind, handle), memory);
+    }
+
+    /// What it [keeps](Self::keep) for an object, which must be a `T`.
+    pub fn kept<T: Any + Send + Sync>(&self, kind: ObjectKind, handle: u32) -> Result<Arc<T>> {
+        let memory = lock(&self.queues).get(&(kind, handle)).cloned();
+        let unknown = || Error::invalid("the handle names no such object");
+        memory.and_then(|it| it.downcast().ok()).ok_or_else(unknown)
     }
 
     /// Destroys an object. On a removed device this fails, and must: the kernel refuses commands

@@ -1,7 +1,8 @@
 //! What differs from one kernel driver to the next.
 
 use super::client::Client;
-use crate::{Completions, Handle, NewCq, NewQp, NewSrq, ObjectId, ObjectKind, PostRecv, Result};
+use crate::{Completions, Handle, NewCq, NewQp, NewSrq, ObjectId, ObjectKind, PostRecv};
+use crate::{QpSpec, Result};
 use ib_uverbs::abi::{
     AllocPd, CreateAh, CreateCq, CreateQp, CreateSrq, ModifyQp, ModifySrq, ResizeCq,
 };
@@ -44,8 +45,8 @@ pub unsafe trait Driver: Send + Sync + 'static {
     /// request for an event from an old one.
     fn completion_event(&self, _cq: ObjectId) {}
 
-    /// Makes a queue pair in `pd`.
-    unsafe fn create_qp(&self, client: &Client, pd: Handle, create: &CreateQp) -> Result<NewQp>;
+    /// Makes the queue pair that `spec` describes.
+    unsafe fn create_qp(&self, client: &Client, spec: &QpSpec, create: &CreateQp) -> Result<NewQp>;
 
     /// Changes a queue pair.
     unsafe fn modify_qp(&self, client: &Client, modify: &ModifyQp) -> Result<()> {

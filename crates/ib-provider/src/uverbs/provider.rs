@@ -225,7 +225,7 @@ unsafe impl<D: Driver> Provider for Uverbs<D> {
             ..Default::default()
         };
         // SAFETY: the contract is the same.
-        unsafe { self.driver.create_qp(&self.client, spec.pd, &create) }
+        unsafe { self.driver.create_qp(&self.client, spec, &create) }
     }
 
     unsafe fn modify_qp(&self, qp: Handle, change: &ModifyQp) -> Result<()> {

@@ -11,7 +11,8 @@ use super::destroyed::{Destroyed, Notice};
 use super::scratch::Scratch;
 use super::sweep_timer::SweepTimer;
 use crate::object::Object;
-use crate::tracker::{Polling, QueueId, Role, Tracker};
+use crate::raw::CqEnd;
+use crate::tracker::{QueueId, Role, Tracker};
 use crate::{Completion, CompletionChannel, Context, CqOptions, Error, ErrorKind, Notify};
 use crate::{ObjectId, Result, raw};
 
@@ -89,15 +90,26 @@ impl CompletionQueue {
     #[inline(always)]
     #[doc(alias = "ibv_poll_cq")]
     pub fn poll(&mut self) -> Result<Option<Completion>> {
-        if self.epoch.is_current()
-            && let Some(cqes) = self.raw.end.peek_ring(1)
-        {
-            let mut polling = self.tracker.polling(cqes);
-            if let Some(completion) = polling.next() {
-                polling.finish();
-                return Ok(Some(completion));
-            } else if polling.finish().1 && self.timer.lets_pass() {
-                return Ok(None);
+        macro_rules! poll_from {
+            ($cqes:expr) => {{
+                let mut polling = self.tracker.polling($cqes);
+                if let Some(completion) = polling.next() {
+                    polling.finish();
+                    return Ok(Some(completion));
+                } else if polling.finish().1 && self.timer.lets_pass() {
+                    return Ok(None);
+                }
+            }};
+        }
+        if self.epoch.is_current() {
+            match &mut self.raw.end {
+                CqEnd::Any(end) => {
+                    if let Some(cqes) = end.peek_ring(1) {
+                        poll_from!(cqes);
+                    }
+                }
+                #[cfg(feature = "mlx5")]
+                CqEnd::Mlx5(poller) => poll_from!(poller.cursor(1)),
             }
         }
         rarely();
@@ -138,12 +150,7 @@ impl CompletionQueue {
     pub fn poll_batch(&mut self, max: usize, mut each: impl FnMut(Completion)) -> Result<usize> {
         let mut left = max;
         loop {
-            let mut polling = self.polling(left);
-            // This is the one call of `each`, so it gets inlined, in a loop with no other call.
-            while let Some(completion) = polling.next() {
-                each(completion);
-            }
-            let (taken, is_drained) = polling.finish();
+            let (taken, is_drained) = self.poll_at_hand(left, &mut each);
             left -= taken;
             if left == 0
                 || (is_drained && (left < max || self.timer.lets_pass()))
@@ -154,15 +161,22 @@ impl CompletionQueue {
         }
     }
 
-    /// Starts on up to `max` of the CQEs that are at hand.
+    /// Hands `each` up to `max` of the CQEs that are at hand. It is inlined, in a loop with no other
+    /// call, once for each format of CQE.
     #[inline(always)]
-    fn polling(&mut self, max: usize) -> Polling<'_> {
-        if self.epoch.is_current() {
-            return self.tracker.polling(self.raw.end.peek(max));
-        }
-        rarely();
-        // A forked child gets none, and then the error.
-        self.tracker.polling_staged(if self.raw.process.is_current() { max } else { 0 })
+    fn poll_at_hand(&mut self, max: usize, each: &mut impl FnMut(Completion)) -> (usize, bool) {
+        let polling = if self.epoch.is_current() {
+            match &mut self.raw.end {
+                CqEnd::Any(end) => self.tracker.polling(end.peek(max)),
+                #[cfg(feature = "mlx5")]
+                CqEnd::Mlx5(poller) => return self.tracker.polling(poller.cursor(max)).drain(each),
+            }
+        } else {
+            rarely();
+            // A forked child gets none, and then the error.
+            self.tracker.polling_staged(if self.raw.process.is_current() { max } else { 0 })
+        };
+        polling.drain(each)
     }
 
     /// Deals with whatever has stopped a poll, and says whether that should go on.
@@ -185,10 +199,7 @@ impl CompletionQueue {
     /// Stages the next CQE that is at hand, and says whether there was one.
     #[inline]
     fn stage_next(&mut self) -> Result<bool> {
-        let mut cqes = self.raw.end.peek(1);
-        let Some(wc) = cqes.front() else { return Ok(false) };
-        cqes.advance();
-        cqes.consume();
+        let Some(wc) = self.raw.end.take()? else { return Ok(false) };
         self.tracker.stage(&wc).map(|()| true)
     }
 
@@ -300,6 +311,16 @@ impl CompletionQueue {
         }
         self.sweep(false);
         self.poll()
+    }
+
+    /// When the adapter ended the request that [`poll`](Self::poll) or [`wait`](Self::wait) has just
+    /// returned, by its own clock. Only differences mean anything. An unsignalled send has the time
+    /// of the request that ended it.
+    ///
+    /// The mlx5 provider has one for every success. Otherwise, and after a resize, there is none.
+    #[doc(alias = "ibv_wc_read_completion_ts")]
+    pub fn timestamp(&self) -> Option<Duration> {
+        self.raw.timestamp()
     }
 
     /// Asks for one announcement on the queue's channel. Completions already there raise none, so

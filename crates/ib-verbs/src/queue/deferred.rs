@@ -42,7 +42,7 @@ impl SendQueue {
     pub fn defer<'a>(&self, request: Request<'a>) -> Result<Deferred, Failure<Request<'a>>> {
         let check = || {
             let mut sges = vec![Sge::default(); self.raw.limits.max_sge.max(1) as usize];
-            let count = self.lay_out(&request, &mut sges)?;
+            let count = self.rules.lay_out(&request, &mut sges)?;
             self.raw.end.check(&request.work_request(&sges[..count]))?;
             Ok(match request.operation {
                 Operation::Send => Operation::Send,

@@ -6,6 +6,7 @@ mod destroyed;
 mod qp;
 mod recv;
 mod request;
+mod rules;
 mod scratch;
 mod send;
 mod srq;

@@ -119,6 +119,26 @@ impl Tracked {
             }
             rarely();
         }
+        #[cfg(feature = "mlx5")]
+        if let raw::RecvEnd::Mlx5(ring) = &mut queue.end
+            && self.epoch.is_current()
+            && let Some((mut posting, id)) = self.reserve(&mut cq.tracker)
+        {
+            let (is_written, is_chain) = match buffer.sole_sge(self.pd) {
+                Some(&sge) => (ring.push(id, [Some(sge)].into_iter()), false),
+                None => {
+                    rarely();
+                    (ring.push(id, buffer.scatter(self.pd)), buffer.has_segment())
+                }
+            };
+            if is_written {
+                posting.push_receive(Accepted::receive(tag, buffer.post_whole()).chained(is_chain));
+                posting.finish(1);
+                // SAFETY: the tracker holds the buffer until the receive completes.
+                unsafe { ring.publish() };
+                return Ok(());
+            }
+        }
         // Taking the result apart keeps the usual one out of memory.
         self.post_by_call(queue, cq, buffer, tag)?;
         Ok(())
@@ -253,6 +273,8 @@ impl Tracked {
         match &mut queue.end {
             #[cfg(feature = "ipath")]
             raw::RecvEnd::Ipath(ring) => Ok(self.post_singles_to(ring, &mut cq.tracker, receives)),
+            #[cfg(feature = "mlx5")]
+            raw::RecvEnd::Mlx5(ring) => Ok(self.push_singles(ring, &mut cq.tracker, receives)),
             raw::RecvEnd::Any(end) => self.post_singles_by_call(&mut **end, cq, receives),
         }
     }
@@ -282,6 +304,28 @@ impl Tracked {
             Some(written)
         });
         posting.finish(count);
+        count
+    }
+
+    /// Likewise.
+    #[cfg(feature = "mlx5")]
+    #[inline(never)]
+    fn push_singles(
+        &self,
+        ring: &mut mlx5::provider::Receiver,
+        tracker: &mut Tracker,
+        receives: &mut [Receive],
+    ) -> usize {
+        let Some((mut posting, room)) = self.posting(tracker, receives.len()) else { return 0 };
+        let pd = self.pd;
+        let count = ring.push_each(&mut receives[..room], |Receive { buffer, tag }| {
+            let request = (posting.next_receive()?, *buffer.sole_sge(pd)?);
+            posting.push_receive(Accepted::receive(*tag, buffer.post_whole()));
+            Some(request)
+        });
+        posting.finish(count);
+        // SAFETY: the tracker holds each buffer until its receive completes.
+        unsafe { ring.publish() };
         count
     }
 

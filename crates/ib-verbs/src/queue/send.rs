@@ -4,14 +4,13 @@ use std::{mem, slice};
 
 use ib_provider::rarely;
 
-use super::scratch::{collect, forget_front, recycle, take_front};
+use super::rules::Rules;
+use super::scratch::{forget_front, recycle, take_front};
 use super::{CompletionQueue, Request};
-use crate::abi::{QpType, SendFlags, Sge};
-use crate::memory::MAX_MESSAGE;
-use crate::pd::PdId;
+use crate::abi::{SendFlags, Sge};
 use crate::raw::{self, Operation, SendRequest};
 use crate::tracker::{Accepted, Attachment, Posting, QueueId};
-use crate::{Error, ErrorKind, Failure, QpControl, RemoteBuffer, Result};
+use crate::{Failure, QpControl, RemoteBuffer, Result};
 
 /// The sending half of a [`QueuePair`](crate::QueuePair).
 ///
@@ -21,13 +20,7 @@ use crate::{Error, ErrorKind, Failure, QpControl, RemoteBuffer, Result};
 pub struct SendQueue {
     pub(crate) raw: raw::SendQueue,
     pub(crate) id: QueueId,
-    pd: PdId,
-    /// The MTU on UD, where the device would drop a longer message in silence.
-    max_message: u32,
-    /// The longest message that may take the usual path. No message does if each must be signalled.
-    max_usual: u32,
-    /// Whether each read needs a registration of its own, which lets the response in.
-    registers_reads: bool,
+    pub(super) rules: Rules,
     /// Whether a read of nothing needs a valid key.
     checks_empty_reads: bool,
 }
@@ -36,15 +29,10 @@ impl SendQueue {
     pub(super) fn new(raw: raw::SendQueue, id: QueueId, max_message: u32) -> Self {
         let quirks = raw.control().pd().context().quirks();
         let max_usual = if quirks.unsignalled_sends_linger { 0 } else { max_message };
-        Self {
-            pd: raw.control().pd().id(),
-            raw,
-            id,
-            max_message,
-            max_usual,
-            registers_reads: quirks.reads_need_remote_write,
-            checks_empty_reads: quirks.empty_reads_need_key,
-        }
+        let (pd, limits) = (raw.control().pd().id(), raw.limits);
+        let registers_reads = quirks.reads_need_remote_write;
+        let rules = Rules { pd, limits, max_message, max_usual, registers_reads };
+        Self { raw, id, rules, checks_empty_reads: quirks.empty_reads_need_key }
     }
 
     /// The queue pair that this belongs to.
@@ -69,7 +57,7 @@ impl SendQueue {
         let mut request = request.into();
         // The usual case is one buffer, which needs no list. Inlined, most of its checks fold away.
         if self.raw.is_ready()
-            && let Some(sge) = self.sole_entry(&request)
+            && let Some(sge) = self.rules.sole_entry(&request)
             && let Some(mut posting) = cq.tracker.posting(self.id)
             && let mut wr = request.work_request(slice::from_ref(&sge))
             && let opcode = wr.operation.completes_as()
@@ -78,16 +66,18 @@ impl SendQueue {
             let (wr, flags) = (SendRequest { id, ..wr }, wr.flags);
             // SAFETY: the request has been checked and borrows any address handle. The tracker holds
             // its buffer, whose length that is, until it has ended. Nothing can unwind before then.
-            unsafe {
-                if let Err(error) = self.raw.end.post_one(&wr) {
-                    return Err(error.returning(request));
+            match unsafe { self.raw.end.try_post(wr) } {
+                Ok(true) => {
+                    // SAFETY: as above.
+                    let buffer = unsafe { request.buffer.post(sge.length) };
+                    posting.fill_send(id, Accepted::send(request.tag, buffer, flags));
+                    posting.finish_sends(1, None);
+                    cq.tracker.note_last_send(self.id, flags);
+                    return Ok(());
                 }
-                let buffer = request.buffer.post(sge.length);
-                posting.fill_send(id, Accepted::send(request.tag, buffer, flags));
+                Ok(false) => {}
+                Err(error) => return Err(error.returning(request)),
             }
-            posting.finish_sends(1, None);
-            cq.tracker.note_last_send(self.id, flags);
-            return Ok(());
         }
         rarely();
         // Any other is a batch of one. A copy of its own keeps the usual request out of memory.
@@ -97,17 +87,84 @@ impl SendQueue {
         outcome.map(drop).map_err(|error| error.returning(request))
     }
 
-    /// Posts as many as it can from the front of `requests`, in one call to the device. Those are
-    /// removed and counted, and the rest stay. It fails only if it can post none.
+    /// Posts as many as it can from the front of `requests`, with one doorbell or call to the
+    /// device, or at most two. Those are removed and counted, and the rest stay.
+    /// It fails only if it can post none.
     #[inline]
     pub fn post_batch(
         &mut self,
         cq: &mut CompletionQueue,
         requests: &mut Vec<Request<'_>>,
     ) -> Result<usize> {
+        #[cfg(feature = "mlx5")]
+        if let raw::SendEnd::Mlx5(_) = self.raw.end {
+            let mut accepted = self.write_plain(&mut cq.tracker, requests);
+            if accepted < requests.len() {
+                rarely();
+                let rest = self.submit(cq, &mut requests[accepted..]);
+                accepted += if accepted == 0 { rest? } else { rest.unwrap_or(0) };
+            }
+            forget_front(requests, accepted);
+            return Ok(accepted);
+        }
         let accepted = self.submit(cq, requests)?;
         forget_front(requests, accepted);
         Ok(accepted)
+    }
+
+    /// Writes the leading sends, writes and reads of one buffer straight to a ConnectX's ring, takes
+    /// their buffers and counts them.
+    #[cfg(feature = "mlx5")]
+    #[inline(never)]
+    fn write_plain(
+        &mut self,
+        tracker: &mut crate::tracker::Tracker,
+        requests: &mut [Request<'_>],
+    ) -> usize {
+        let (is_ready, rules) = (self.raw.is_ready(), self.rules);
+        let (raw::SendEnd::Mlx5(sender), Some(mut posting), true) =
+            (&mut self.raw.end, tracker.posting(self.id), is_ready)
+        else {
+            return 0;
+        };
+        let (mut batch, mut count, mut refused) = (sender.batch(), 0, None);
+        let mut last = SendFlags::empty();
+        for request in requests {
+            // With an operation that it knows, the compiler folds most checks away.
+            macro_rules! write_as {
+                ($operation:expr) => {{
+                    let Some(sge) = rules.sole_entry(request) else { break };
+                    let (operation, mut flags) = ($operation, request.flags);
+                    let Some(id) = posting.reserve_send(operation.completes_as(), &mut flags)
+                    else {
+                        break;
+                    };
+                    let (sges, immediate) = (slice::from_ref(&sge), request.immediate);
+                    // SAFETY: as in `post`.
+                    unsafe {
+                        if !batch.push(&SendRequest { id, operation, sges, immediate, flags }) {
+                            refused = Some(id);
+                            break;
+                        }
+                        let buffer = request.buffer.post(sge.length);
+                        posting.fill_send(id, Accepted::send(request.tag, buffer, flags));
+                    }
+                    (count, last) = (count + 1, flags);
+                }};
+            }
+            match request.operation {
+                Operation::Send => write_as!(Operation::Send),
+                Operation::Write(target) => write_as!(Operation::Write(target)),
+                Operation::Read(source) => write_as!(Operation::Read(source)),
+                _ => break,
+            }
+        }
+        batch.ring();
+        posting.finish_sends(count, refused);
+        if count > 0 {
+            tracker.note_last_send(self.id, last);
+        }
+        count
     }
 
     /// Posts requests until one is refused, takes their buffers and counts them. As with `write`,
@@ -148,7 +205,7 @@ impl SendQueue {
         let mut count = batch.len();
         if count > 0
             // SAFETY: as in `post`. Inline data is borrowed for this call, and has no buffer.
-            && let Err(refusal) = unsafe { self.raw.end.post(&batch) }
+            && let Err(refusal) = unsafe { self.raw.end.as_dyn().post(&batch) }
         {
             count = refusal.accepted;
             fault = Some((batch[count].id, refusal.error));
@@ -190,8 +247,10 @@ impl SendQueue {
     ) {
         for request in requests {
             let (sge, operation) = match request.operation {
-                Operation::Send => (self.sole_entry(request), Operation::Send),
-                Operation::Write(target) => (self.sole_entry(request), Operation::Write(target)),
+                Operation::Send => (self.rules.sole_entry(request), Operation::Send),
+                Operation::Write(target) => {
+                    (self.rules.sole_entry(request), Operation::Write(target))
+                }
                 _ => return,
             };
             // A vector that is known not to grow is written in place.
@@ -206,17 +265,6 @@ impl SendQueue {
         }
     }
 
-    /// The scatter entry of a sound request that has one buffer, with something in it, and that no
-    /// quirk concerns.
-    #[inline(always)]
-    fn sole_entry(&self, request: &Request<'_>) -> Option<Sge> {
-        let sge = request.buffer.sole_contents(self.pd)?;
-        let has_quirk = sge.length > self.max_usual
-            || (matches!(request.operation, Operation::Read(_)) && self.registers_reads);
-        let is_sound = || self.check(request, slice::from_ref(&sge), sge.length.into()).is_ok();
-        (!has_quirk && is_sound()).then_some(sge)
-    }
-
     /// Lays any request out at the front of `spare`, and makes up for the driver's quirks.
     #[inline(never)]
     fn prepare<'s, 'a: 's>(
@@ -224,14 +272,14 @@ impl SendQueue {
         request: &mut Request<'a>,
         spare: &mut &'s mut [Sge],
     ) -> Result<(SendRequest<'s>, Option<Attachment>)> {
-        let count = self.lay_out(request, spare)?;
+        let count = self.rules.lay_out(request, spare)?;
         let (sges, mut attachment) = (take_front(spare, count), None);
-        if self.registers_reads && matches!(request.operation, Operation::Read(_)) {
+        if self.rules.registers_reads && matches!(request.operation, Operation::Read(_)) {
             // SAFETY: `submit` gives the attachment to the tracker with the buffer, or releases it.
             attachment = Some(Attachment::new(unsafe { request.buffer.open_to_read(sges) }?));
         }
         let mut wr = request.work_request(sges);
-        if self.max_usual == 0 {
+        if self.rules.max_usual == 0 {
             wr.flags |= SendFlags::SIGNALED;
         }
         // Empty memory has no key. A write of nothing needs none, and has the same effect.
@@ -241,68 +289,5 @@ impl SendQueue {
             wr.operation = Operation::Write(remote);
         }
         Ok((wr, attachment))
-    }
-
-    /// Checks a request, writes its scatter list to the front of `out` and counts the entries.
-    #[inline]
-    pub(super) fn lay_out(&self, request: &Request<'_>, out: &mut [Sge]) -> Result<usize> {
-        let (count, len) = match request.inline {
-            Some([]) | None => {
-                let (buffer, limit) = (&request.buffer, self.raw.limits.max_sge);
-                let count = collect(buffer.gather(self.pd), &mut out[..limit as usize]);
-                (count.ok_or_else(|| buffer.explain_list(limit, false))?, buffer.total_len())
-            }
-            Some(bytes) => {
-                let addr = bytes.as_ptr().expose_provenance() as u64;
-                out[0] = Sge { addr, length: bytes.len().min(MAX_MESSAGE) as u32, lkey: 0 };
-                (1, bytes.len() as u64)
-            }
-        };
-        self.check(request, &out[..count], len).map(|()| count)
-    }
-
-    /// Catches what the device would answer by failing the whole queue pair.
-    #[inline(always)]
-    fn check(&self, request: &Request<'_>, sges: &[Sge], len: u64) -> Result<()> {
-        let fault =
-            |text, numbers| Err(Error::with_numbers(ErrorKind::InvalidInput, text, numbers));
-        if len > self.max_message.into() {
-            let text = "the message has {} bytes, but this queue pair sends at most {}";
-            return fault(text, [len, self.max_message.into()]);
-        }
-        self.raw.limits.check(&request.work_request(sges))?;
-        let remote = match request.operation {
-            Operation::Datagram { .. } if request.ah_pd != Some(self.pd) => {
-                return Err(Error::invalid(
-                    "the address handle belongs to another protection domain",
-                ));
-            }
-            Operation::Send | Operation::Datagram { .. } => return Ok(()),
-            Operation::Bind(_)
-            | Operation::Invalidate { .. }
-            | Operation::SendAndInvalidate { .. } => return Ok(()),
-            Operation::Write(remote) => remote,
-            _ if self.raw.limits.kind != QpType::RC => {
-                return Err(Error::invalid("reads and atomics need an RC queue pair"));
-            }
-            Operation::Read(remote) => remote,
-            Operation::FetchAdd { target, .. } | Operation::CompareSwap { target, .. } => {
-                if len != 8 {
-                    return fault("the buffer's length is {}, but an atomic takes {}", [len, 8]);
-                }
-                if !target.address.is_multiple_of(8) {
-                    let text = "the atomic's target is {} bytes past a multiple of {}";
-                    return fault(text, [target.address % 8, 8]);
-                }
-                target
-            }
-        };
-        if len > remote.len {
-            return fault(
-                "the request moves {} bytes, but the remote buffer has {}",
-                [len, remote.len],
-            );
-        }
-        Ok(())
     }
 }

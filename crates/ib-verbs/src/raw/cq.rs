@@ -1,10 +1,12 @@
 //! Completion queues that report ids.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use ib_provider::{ArmCq, Completions, CqSpec, NewCq, ObjectKind, memlock};
+use ib_provider::{ArmCq, CqSpec, NewCq, ObjectKind, memlock};
 use ib_sys::Process;
 
+use super::CqEnd;
 use crate::abi::Wc;
 use crate::object::Object;
 use crate::{CompletionChannel, Context, Error, Notify, ObjectId, Result};
@@ -40,7 +42,7 @@ impl CqOptions {
 #[doc(alias = "ibv_cq")]
 pub struct CompletionQueue {
     /// The ends are declared before `object`, so that they are dropped first.
-    pub(crate) end: Completions,
+    pub(crate) end: CqEnd,
     arm: Box<dyn ArmCq>,
     pub(crate) process: Process,
     pub(crate) object: Arc<Object>,
@@ -66,6 +68,7 @@ impl CompletionQueue {
             created.map_err(|error| explain(context, error, entries, vector))?;
         let object = Object::new(context, ObjectKind::Cq, handle);
         object.keep(channel.as_ref().map(|channel| channel.attach(id)));
+        let end = CqEnd::new(end);
         Ok(Self { end, arm, process: context.process(), object: Arc::new(object), id, entries })
     }
 
@@ -88,6 +91,12 @@ impl CompletionQueue {
         self.end.poll(out)
     }
 
+    /// As [`CompletionQueue::timestamp`](crate::CompletionQueue::timestamp), for the last completion
+    /// of the last poll.
+    pub fn timestamp(&self) -> Option<Duration> {
+        self.end.timestamp().filter(|_| self.process.is_current())
+    }
+
     /// Asks for one announcement on the queue's channel. Completions already there raise none.
     #[doc(alias = "ibv_req_notify_cq")]
     pub fn arm(&self, notify: Notify) -> Result<()> {
@@ -100,7 +109,7 @@ impl CompletionQueue {
     pub fn resize(&mut self, entries: u32) -> Result<()> {
         // SAFETY: the handle is this live CQ's, and so is the end.
         let resized = self.object.call("resize the CQ", |provider, cq| unsafe {
-            provider.resize_cq(cq, entries, &mut self.end)
+            self.end.with_any(|end| provider.resize_cq(cq, entries, end))
         });
         self.entries = resized.map_err(|error| explain(&self.object.context, error, entries, 0))?;
         Ok(())

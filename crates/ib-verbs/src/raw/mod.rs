@@ -34,9 +34,9 @@
 
 mod check;
 pub(crate) mod cq;
+mod ends;
 mod qp;
 mod recv;
-mod recv_end;
 mod region;
 mod send;
 mod srq;
@@ -44,11 +44,12 @@ mod window;
 
 pub(crate) use check::check_sge_count;
 pub use cq::CompletionQueue;
+pub(crate) use ends::{CqEnd, RecvEnd, SendEnd};
 pub use ib_provider::{Binding, Handle, Operation, RecvRequest, Refusal, SendRequest};
 pub use qp::QueuePair;
 pub use recv::RecvQueue;
-pub(crate) use recv_end::RecvEnd;
 pub use region::MemoryRegion;
+pub(crate) use send::Limits;
 pub use send::SendQueue;
 pub use srq::SharedReceiveQueue;
 pub use window::MemoryWindow;

@@ -101,7 +101,7 @@ impl QueuePair {
     /// still be the ones that this queue pair was made with.
     pub unsafe fn reset(&mut self) -> Result<()> {
         self.apply(&QpChange::to(QpState::RESET))?;
-        self.send.end.reset().and(self.recv.end.as_dyn().reset())
+        self.send.end.as_dyn().reset().and(self.recv.end.as_dyn().reset())
     }
 }
 

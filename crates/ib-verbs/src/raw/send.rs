@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ib_provider::{Operation, PostSend, Refusal, SendRequest};
 use ib_sys::Process;
 
+use super::SendEnd;
 use super::check::{check_sge_count, post_checked};
 use crate::abi::{QpState, QpType, SendFlags};
 use crate::control::KnownState;
@@ -14,7 +15,7 @@ use crate::{Error, ErrorKind, QpControl, Result};
 #[derive(Debug)]
 pub struct SendQueue {
     /// Declared before `control`, so that it is dropped first.
-    pub(crate) end: Box<dyn PostSend>,
+    pub(crate) end: SendEnd,
     pub(crate) limits: Limits,
     process: Process,
     state: KnownState,
@@ -26,7 +27,7 @@ impl SendQueue {
         let (kind, capacity) = (control.kind(), control.capacity());
         let limits = Limits { kind, max_sge: capacity.send_sges, max_inline: capacity.max_inline };
         let (process, state) = (control.pd().context().process(), control.state.clone());
-        Self { end, limits, process, state, control }
+        Self { end: SendEnd::new(end), limits, process, state, control }
     }
 
     /// The queue pair that this belongs to.
@@ -57,7 +58,7 @@ impl SendQueue {
         post_checked(
             requests,
             |request| self.limits.check(request),
-            |requests| unsafe { self.end.post(requests) },
+            |requests| unsafe { self.end.as_dyn().post(requests) },
         )
     }
 

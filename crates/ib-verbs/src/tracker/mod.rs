@@ -21,6 +21,5 @@ mod sweep;
 mod table;
 
 pub(crate) use attachment::Attachment;
-pub(crate) use poll::Polling;
 pub(crate) use post::{Accepted, Posting};
 pub(crate) use table::{Owner, QueueId, Role, Tracker};

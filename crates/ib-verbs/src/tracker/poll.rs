@@ -9,10 +9,43 @@ use super::table::Tracker;
 use crate::Completion;
 use crate::abi::{Wc, WcFlags, WcOpcode, WcStatus};
 
+/// Some CQEs that are read where they lie. The methods are those of [`Cqes`].
+pub(crate) trait Source {
+    fn front(&mut self) -> Option<Wc>;
+    fn advance(&mut self);
+    fn consume(&mut self) -> (usize, bool);
+}
+
+macro_rules! source {
+    ($type:ty, |$it:ident| $consume:expr) => {
+        impl Source for $type {
+            #[inline(always)]
+            fn front(&mut self) -> Option<Wc> {
+                <$type>::front(self)
+            }
+
+            #[inline(always)]
+            fn advance(&mut self) {
+                <$type>::advance(self);
+            }
+
+            #[inline(always)]
+            fn consume(&mut self) -> (usize, bool) {
+                let $it = self;
+                $consume
+            }
+        }
+    };
+}
+
+source!(Cqes<'_>, |cqes| mem::take(cqes).consume());
+#[cfg(feature = "mlx5")]
+source!(mlx5::provider::Cursor<'_>, |cursor| mlx5::provider::Cursor::consume(cursor));
+
 /// Some CQEs that lie one after another, and the slots that they name. A loop keeps it in
 /// registers, and the drop frees the CQ's entries.
-pub(crate) struct Polling<'a> {
-    cqes: Cqes<'a>,
+pub(crate) struct Polling<'a, S: Source = Cqes<'a>> {
+    cqes: S,
     slots: SlotsMut<'a>,
     limit: &'a mut u64,
     /// In place of CQEs, a completion that has been [taken](Tracker::take_unusual) beforehand.
@@ -23,7 +56,7 @@ pub(crate) struct Polling<'a> {
 impl Tracker {
     /// Starts on CQEs of the device's. Nothing may be [staged](Self::has_staged).
     #[inline(always)]
-    pub(crate) fn polling<'a>(&'a mut self, cqes: Cqes<'a>) -> Polling<'a> {
+    pub(crate) fn polling<S: Source>(&mut self, cqes: S) -> Polling<'_, S> {
         let Self { slots, credits, unusual, .. } = self;
         Polling {
             cqes,
@@ -63,7 +96,7 @@ impl Tracker {
     }
 }
 
-impl Polling<'_> {
+impl<S: Source> Polling<'_, S> {
     /// The completion of the next CQE, if that reports the success of an outstanding request whose
     /// turn it is. Any other is left for [`Tracker::stage`]. It costs the same for every queue.
     #[inline(always)]
@@ -101,6 +134,15 @@ impl Polling<'_> {
         Some(unsafe { take(&mut self.slots[index], wc, len) })
     }
 
+    /// Gives `each` every completion that it can, and [finishes](Self::finish).
+    #[inline(always)]
+    pub(crate) fn drain(mut self, each: &mut impl FnMut(Completion)) -> (usize, bool) {
+        while let Some(completion) = self.next() {
+            each(completion);
+        }
+        self.finish()
+    }
+
     /// Counts the completions that it has given, and says whether they were all that the CQ had.
     #[inline(always)]
     pub(crate) fn finish(self) -> (usize, bool) {
@@ -109,14 +151,14 @@ impl Polling<'_> {
 
     #[inline(always)]
     fn free_entries(&mut self) -> (usize, bool) {
-        let (count, is_drained) = mem::take(&mut self.cqes).consume();
+        let (count, is_drained) = self.cqes.consume();
         let count = count + usize::from(self.has_unusual);
         *self.limit += count as u64;
         (count, is_drained)
     }
 }
 
-impl Drop for Polling<'_> {
+impl<S: Source> Drop for Polling<'_, S> {
     #[inline(always)]
     fn drop(&mut self) {
         self.free_entries();
