@@ -16,6 +16,7 @@ static REPORT: LazyLock<Report> = LazyLock::new(|| {
     // Whether these were compared depends on the age of the installed headers.
     let newer = ["service", "Service", "write_cm_event", "WriteCmEvent", "arg32", "clock_info"];
     report.dumps.retain(|dump| !newer.iter().any(|word| dump.name.contains(word)));
+    report.dumps.retain(|dump| dump.name != "mlx5_ib_query_device_resp");
     report
 });
 

@@ -4,6 +4,7 @@ mod addresses;
 mod cm;
 mod commands;
 mod common;
+mod connectx;
 mod legacy;
 mod libibverbs;
 mod rxe;
@@ -15,6 +16,7 @@ use crate::Abi;
 pub fn all(abi: &mut Abi<'_>) {
     kernel(abi);
     libibverbs::verbs(abi);
+    connectx::rings(abi);
 }
 
 /// The part that needs only the kernel's headers.
@@ -23,6 +25,7 @@ pub fn kernel(abi: &mut Abi<'_>) {
     uverbs::ioctl(abi);
     uverbs::rdmavt(abi);
     rxe::rxe(abi);
+    connectx::commands(abi);
     cm::user_cm(abi);
     legacy::uverbs(abi);
     legacy::ipath(abi);
