@@ -239,7 +239,7 @@ impl Fabric {
         unsafe {
             match self.model().rings {
                 Rings::Ipath => ipath::open(self.channel()?),
-                Rings::Mlx5 => Err(Error::invalid("the mlx5 provider is missing")),
+                Rings::Mlx5 => mlx5::open(self.channel()?),
             }
         }
     }

@@ -177,7 +177,7 @@ impl Model {
     pub(crate) fn provider(&self) -> &'static str {
         match self.rings {
             Rings::Ipath => ipath::NAME,
-            Rings::Mlx5 => "mlx5",
+            Rings::Mlx5 => mlx5::NAME,
         }
     }
 

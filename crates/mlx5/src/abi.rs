@@ -4,6 +4,9 @@
 //! know a shorter one: a response's `response_length` says how much of it the kernel filled in.
 
 use ib_types::{flags, open_enum, record};
+/// The page of [`MmapCommand::CLOCK_INFO`].
+#[doc(alias = "mlx5_ib_clock_info")]
+pub use ib_uverbs::abi::ClockInfo;
 
 /// The version of the driver's ABI, as sysfs gives it.
 #[doc(alias = "MLX5_IB_UVERBS_ABI_VERSION")]
@@ -440,22 +443,5 @@ record! {
         /// The Ethernet address of the next hop.
         pub dmac: [u8; 6],
         pub reserved: [u8; 6],
-    }
-
-    /// How the adapter's clock maps to the time of day, as of the moment `cycles`.
-    #[c("mlx5_ib_clock_info", size = 56, align = 8)]
-    pub struct ClockInfo {
-        /// Changes with the rest, and has [`CLOCK_INFO_KERNEL_UPDATING`] meanwhile.
-        pub sign: u32,
-        pub resv: u32,
-        pub nsec: u64,
-        pub cycles: u64,
-        pub frac: u64,
-        /// A cycle lasts `mult >> shift` nanoseconds.
-        pub mult: u32,
-        pub shift: u32,
-        /// The bits that the clock has.
-        pub mask: u64,
-        pub overflow_period: u64,
     }
 }

@@ -18,9 +18,11 @@ pub(super) fn commands(abi: &mut Abi<'_>) {
         AllocUcontextReqV2, AllocUcontextResp, AllocPdResp, TsoCaps, RssCaps, CqeCompCaps,
         PacketPacingCaps, SwParsingCaps, StridingRqCaps, DciStreamsCaps, QueryDeviceResp, CreateCq,
         CreateCqResp, ResizeCq, CreateSrq, CreateSrqResp, CreateQpDciStreams, CreateQp, CreateQpResp,
-        BurstInfo, ModifyQp, ModifyQpResp, AllocMw, CreateAhResp, ClockInfo
+        BurstInfo, ModifyQp, ModifyQpResp, AllocMw, CreateAhResp
     }
-    abi.constant("MLX5_IB_UVERBS_ABI_VERSION", VERSION.into())
+    abi.record_as::<ClockInfo>("mlx5_ib_clock_info")
+        .optional("mlx5_ib_clock_info", "later kernels have only `ib_uverbs_clock_info`")
+        .constant("MLX5_IB_UVERBS_ABI_VERSION", VERSION.into())
         .constant("MLX5_IB_CLOCK_INFO_KERNEL_UPDATING", CLOCK_INFO_KERNEL_UPDATING.into())
         .constant("MLX5_IB_CLOCK_INFO_V1", CLOCK_INFO_V1.into())
         .constants::<LibCaps>("MLX5_LIB_CAP_*")
