@@ -22,6 +22,27 @@ pub fn spawn_service(name: &str, run: impl FnOnce() + Send + 'static) -> Result<
     })
 }
 
+/// Has the calling thread, which does a little work now and then, run soon after it wakes although
+/// the processors are busy. It needs no privilege, and gets no larger share of them.
+///
+/// Since Linux 6.12 a thread that asks for a short time slice preempts those with longer ones.
+pub fn wake_promptly() {
+    const SLICE_NS: u64 = 100_000;
+    // By default the kernel lengthens each sleep by 50 µs.
+    let _ = nix::sys::prctl::set_timerslack(1);
+    // SAFETY: the record is all integers, and both calls are given it with its size.
+    unsafe {
+        let mut attributes: libc::sched_attr = std::mem::zeroed();
+        let (own, size) = (&raw mut attributes, size_of::<libc::sched_attr>());
+        if libc::syscall(libc::SYS_sched_getattr, 0, own, size, 0) == 0
+            && (*own).sched_policy == libc::SCHED_OTHER as u32
+        {
+            (*own).sched_runtime = SLICE_NS;
+            libc::syscall(libc::SYS_sched_setattr, 0, own, 0);
+        }
+    }
+}
+
 /// Locks a mutex whose contents stay valid if a holder panics.
 pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 
 use ib_provider::{Error, ErrorKind, Result};
-use ib_sys::{Process, lock, spawn_service};
+use ib_sys::{Process, lock, spawn_service, wake_promptly};
 
 use super::runtime::Runtime;
 use super::{registry, rendezvous};
@@ -109,7 +109,10 @@ impl<F: RingFormat> Node<F> {
         run: impl FnOnce(&Runtime) + Send + 'static,
     ) -> Result<JoinHandle<()>> {
         let runtime = self.runtime.clone();
-        Ok(spawn_service(name, move || run(&runtime))?)
+        Ok(spawn_service(name, move || {
+            wake_promptly();
+            run(&runtime);
+        })?)
     }
 
     /// The membership's service of this type. The first call makes it with `new`, which gets a prefix for

@@ -53,9 +53,10 @@ pub(super) struct Objects {
 /// What the mlx5 driver keeps of a context.
 pub(super) struct Connectx {
     pub(super) watcher: Arc<Watcher>,
-    /// Its static BlueFlame registers, and the last that a queue pair was given.
-    pub(super) bfregs: u32,
-    pub(super) last_bfreg: u32,
+    /// Its static BlueFlame registers, each with a reference for each queue pair that uses it.
+    pub(super) bfregs: Vec<Arc<()>>,
+    /// How many of those, the last, serve one queue pair each.
+    pub(super) low_latency: usize,
     /// Whether CQEs name a queue pair by its `uidx`.
     pub(super) has_uidx: bool,
     /// The pages of doorbell records that are charged, by address.
@@ -75,6 +76,7 @@ pub(super) struct ConnectxQp {
     /// Its send queue's ring, registered for the sake of inline data.
     pub(super) ring: Region,
     pub(super) _pinned: Pinned,
+    pub(super) _bfreg: Option<Arc<()>>,
 }
 
 pub(super) struct Mr {

@@ -116,8 +116,7 @@ impl CqMirror {
             let Some(&user) = users.get(&completion.wc.qp_num).filter(|_| !owed.overflow) else {
                 return;
             };
-            let mut cqe = encode(completion.wc, completion.solicited, user);
-            cqe.timestamp.set(self.clock.tick());
+            let cqe = encode(completion.wc, completion.solicited, user, self.clock.tick());
             self.observer.inspect(|show| show(Observed::Cqe(*handle, &cqe, completion.data.len())));
             to.push(cqe, completion.data);
             self.pace.expect_work();
@@ -134,7 +133,7 @@ impl Mirror for CqMirror {
     }
 }
 
-fn encode(wc: &Wc, solicited: bool, user: u32) -> Cqe {
+fn encode(wc: &Wc, solicited: bool, user: u32, timestamp: u64) -> Cqe {
     let (WqeId { counter, opcode }, mut cqe) = (wc.wr_id.into(), Cqe::default());
     let kind = match (opcode, wc.status == WcStatus::SUCCESS) {
         (Some(_), true) => CqeOpcode::REQ,
@@ -156,6 +155,7 @@ fn encode(wc: &Wc, solicited: bool, user: u32) -> Cqe {
     }
     let is_key = kind == CqeOpcode::RESP_SEND_INV;
     cqe.imm_inval_pkey.set(if is_key { wc.invalidate_rkey() } else { wc.imm_data() });
+    cqe.timestamp.set(timestamp);
     cqe.byte_cnt.set(wc.byte_len);
     cqe.slid.set(wc.slid.get());
     cqe.set_source(wc.src_qp, wc.sl, wc.wc_flags.contains(WcFlags::GRH));

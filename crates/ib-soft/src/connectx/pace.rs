@@ -28,8 +28,6 @@ impl Pace {
     /// Makes the calling thread the one that sleeps.
     pub(super) fn adopt_thread(&self) {
         self.thread.get_or_init(thread::current);
-        // By default the kernel lengthens each sleep by 50 µs.
-        let _ = nix::sys::prctl::set_timerslack(1);
     }
 
     /// Says that a post is likely soon, as it is after a command or a completion.

@@ -15,3 +15,4 @@ mod scale;
 mod stops;
 mod successors;
 mod transfers;
+mod turns;

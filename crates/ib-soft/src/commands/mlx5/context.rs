@@ -70,8 +70,8 @@ impl Objects {
         let (has_uidx, record_pages) = (asked.max_cqe_version > 0, HashMap::new());
         self.connectx = Some(Connectx {
             watcher,
-            bfregs,
-            last_bfreg: 0,
+            bfregs: (0..bfregs).map(|_| Arc::default()).collect(),
+            low_latency: asked.num_low_latency_bfregs as usize,
             has_uidx,
             record_pages,
             cqs,
@@ -110,7 +110,8 @@ impl Objects {
     /// As `mlx5_ib_mmap` does.
     pub(in crate::commands) fn mlx5_map(&mut self, offset: u64, len: usize) -> Result<Mapping> {
         let (command, index) = MmapCommand::of_offset(offset, page_size() as usize);
-        let (index, pages) = (u32::from(index), self.driver()?.bfregs / NON_FP_BFREGS_PER_UAR);
+        let (index, pages) =
+            (u32::from(index), self.driver()?.bfregs.len() as u32 / NON_FP_BFREGS_PER_UAR);
         refuse_if(len as u64 != page_size(), "a ConnectX's pages are mapped one at a time")?;
         self.with_adapter(|_, adapter| match command {
             MmapCommand::REGULAR_PAGE | MmapCommand::WC_PAGE | MmapCommand::NC_PAGE

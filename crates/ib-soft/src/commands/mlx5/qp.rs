@@ -1,5 +1,7 @@
 //! A ConnectX's queue pairs.
 
+use std::sync::Arc;
+
 use ib_fabric::QpSpec;
 use ib_verbs::Result;
 use ib_verbs::abi::*;
@@ -10,7 +12,7 @@ use mlx5::wqe::{BASIC_BLOCK, OCTOWORD};
 
 use super::context::{RECEIVE_WQE, lacks};
 use crate::commands::errors::{check_size, gone, refuse_if};
-use crate::commands::objects::{ConnectxQp, Objects};
+use crate::commands::objects::{Connectx, ConnectxQp, Objects};
 use crate::commands::qp::plain_qp;
 use crate::connectx::{Context, RqMirror, Sender};
 
@@ -37,16 +39,24 @@ impl Objects {
         refuse_if(self.driver()?.has_uidx && data.uidx >= driver::DEFAULT_UIDX, text)
     }
 
-    /// The register for a new queue pair. The first has no BlueFlame, and the others go in turn.
-    fn bfreg(&mut self, data: &driver::CreateQp, adapter: &Context) -> Result<u32> {
-        let driver = self.driver()?;
+    /// The register for a new queue pair, as in `alloc_bfreg`: a low-latency one of its own, or else
+    /// the least used of the others, or else the first, which has no BlueFlame.
+    fn bfreg(
+        &mut self,
+        data: &driver::CreateQp,
+        adapter: &Context,
+    ) -> Result<(u32, Option<Arc<()>>)> {
+        let Connectx { bfregs, low_latency, .. } = self.driver()?;
         if data.flags.contains(QpFlags::BFREG_INDEX) {
-            let page = driver.bfregs.saturating_add(data.bfreg_index) / NON_FP_BFREGS_PER_UAR;
+            let page = data.bfreg_index.saturating_add(bfregs.len() as u32) / NON_FP_BFREGS_PER_UAR;
             refuse_if(!adapter.has_uar(page), "the register's page has not been mapped")?;
-            return Ok(CHOSEN_BFREG);
+            return Ok((CHOSEN_BFREG, None));
         }
-        driver.last_bfreg = driver.last_bfreg % (driver.bfregs - 1) + 1;
-        Ok(Bfreg::nth(driver.last_bfreg).0)
+        let (shared, users) =
+            (bfregs.len() - *low_latency, |at: &usize| Arc::strong_count(&bfregs[*at]) - 1);
+        let own = (shared..bfregs.len()).find(|at| users(at) == 0);
+        let chosen = own.or_else(|| (1..shared).min_by_key(users)).unwrap_or(0);
+        Ok((Bfreg::nth(chosen as u32).0, Some(bfregs[chosen].clone())))
     }
 
     /// The longest message that the responder scatters to a CQE, and likewise for the requester, as
@@ -105,7 +115,7 @@ impl Objects {
             ..Default::default()
         };
         self.with_adapter(|this, adapter| {
-            let bfreg_index = this.bfreg(&data, adapter)?;
+            let (bfreg_index, bfreg) = this.bfreg(&data, adapter)?;
             // SAFETY: likewise, and the region, which can only be read, goes with the queue pair.
             let region = unsafe { this.node.register(&inline) }?;
             let created = this.add_qp(&create, spec, (shape, receives.clone().map(|it| it as _)));
@@ -120,7 +130,7 @@ impl Objects {
             for cq in [spec.send_cq, spec.recv_cq] {
                 driver.cqs[&cq].0.set_user(qpn, Some(user));
             }
-            driver.qps.insert(handle, ConnectxQp { ring: region, _pinned: pinned });
+            driver.qps.insert(handle, ConnectxQp { ring: region, _pinned: pinned, _bfreg: bfreg });
             Ok((created, driver::CreateQpResp { bfreg_index, ..Default::default() }))
         })
     }
