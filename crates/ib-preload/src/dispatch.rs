@@ -33,9 +33,13 @@ pub(crate) fn open(node: Node, flags: c_int) -> nix::Result<RawFd> {
         _ if has(libc::O_PATH) => (directory::stand_in(flags)?, File::Plain),
         Kind::Link(_) => return Err(Errno::ELOOP),
         Kind::Attribute(_) if writes => return Err(Errno::EACCES),
-        Kind::Attribute(it) => (sealed(&it.text().map_err(errno)?, flags)?, File::Plain),
+        Kind::Attribute(it) => match it.text().map_err(errno)? {
+            Some(text) => (sealed(&text, flags)?, File::Plain),
+            // Reading this gives `EINVAL`, as sysfs does for an empty entry of a GID table.
+            None => (watcher(None, flags)?, File::Plain),
+        },
         Kind::Device(device) => {
-            let file = open_device(device).map_err(errno)?;
+            let file = open_device(*device).map_err(errno)?;
             (watcher(file.readiness(), flags)?, file)
         }
     };
@@ -75,11 +79,10 @@ fn watcher(watched: Option<BorrowedFd<'_>>, flags: c_int) -> nix::Result<RawFd> 
 }
 
 fn open_device(device: Device) -> Result<File> {
-    let fabric = fabric::join()?;
     Ok(match device {
-        Device::Verbs => File::Verbs(verbs::Verbs::open(fabric)?),
-        Device::Cm => File::Cm(fabric.cm_channel()?),
-        Device::At => File::At(at::open(&fabric)?),
+        Device::Verbs(index) => File::Verbs(verbs::Verbs::open(index)?),
+        Device::Cm => File::Cm(fabric::adapter(0)?.cm_channel()?),
+        Device::At => File::At(at::open(&fabric::adapter(0)?)?),
     })
 }
 
@@ -126,15 +129,18 @@ pub(crate) unsafe fn write(opening: &Opening, fd: RawFd, address: usize, len: us
     let traced = trace::is_on().then(|| command.to_vec());
     let channel = |fd| own_descriptor(fd, |it| matches!(it, File::Events(it) if it.is_channel));
     let cm_channel = |fd| own_descriptor(fd, |it| matches!(it, File::Cm(_)));
+    let index = if let File::Verbs(verbs) = &*opening.file { verbs.index } else { 0 };
+    let show_verbs =
+        |fd, bytes: &_, outcome: Result<_, &_>| trace::verbs(index, fd, bytes, outcome);
     // SAFETY: the contracts are the same.
-    let (outcome, show): (_, trace::Show) = unsafe {
+    let (outcome, show): (_, trace::Show<'_>) = unsafe {
         match &*opening.file {
             File::Verbs(verbs) => {
                 let done = verbs.write(command, channel, install_events);
-                (done.map(|()| Some(command.len())), trace::verbs)
+                (done.map(|()| Some(command.len())), &show_verbs)
             }
-            File::Cm(cm) => (cm::write(&**cm, command, cm_channel), trace::cm),
-            File::At(service) => (at::write(service, command), trace::at),
+            File::Cm(cm) => (cm::write(&**cm, command, cm_channel), &trace::cm),
+            File::At(service) => (at::write(service, command), &trace::at),
             _ => return Err(error(Errno::EINVAL)),
         }
     };

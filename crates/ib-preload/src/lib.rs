@@ -2,12 +2,13 @@
 //!
 //! This crate defines `open`, `write`, `mmap` and their kin, so it belongs only in a shared object
 //! for `LD_PRELOAD`, such as the one that `ibkit run` uses. To a program with that object,
-//! `/dev/infiniband` has the files `uverbs0`, `rdma_cm` and `uat`, and sysfs describes `soft0`.
+//! `/dev/infiniband` has `rdma_cm`, `uat` and a `uverbsN` for each device, which sysfs describes.
 //! Nothing of that is on any disk, and every other file is passed on to the C library.
 //!
 //! | Variable | Holds |
 //! |---|---|
 //! | `IBKIT_FABRIC` | the fabric's name |
+//! | `IBKIT_MODEL`, `IBKIT_LINK`, `IBKIT_DEVICES` | the [`ib_soft::Setup`] |
 //! | `IBKIT_FAULTS` | an [`ib_soft::Script`], which the device reads itself |
 //! | `IBKIT_TRACE` | a file to which each command is appended, or `-` for standard error |
 //!

@@ -1,7 +1,7 @@
 //! Which adapter to pose as, so that the program's libibverbs has a provider for it.
 //!
-//! Two of rdma-core's providers drive the device's rings. Most distributions have both, and RHEL
-//! has only the second.
+//! Two of rdma-core's providers drive the ipath rings. Most distributions have both, and RHEL has
+//! only the second.
 
 use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::io::{self, Write};
@@ -9,11 +9,36 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// Each provider's name, and the PCI id of an adapter that it takes.
-const PROVIDERS: [(&str, &str); 2] = [
-    ("ipathverbs", "pci:v00001FC1d00000010sv00001FC1sd00000010bc02sc07i00"),
-    ("hfi1verbs", "pci:v00008086d000024F0sv00008086sd00002628bc02sc08i00"),
-];
+use ib_soft::Rings;
+
+/// An adapter's PCI ids, and the provider that takes it.
+pub(crate) struct Adapter {
+    provider: &'static str,
+    pub(crate) vendor: u16,
+    pub(crate) device: u16,
+    pub(crate) subsystem: u16,
+}
+
+/// A ConnectX-6.
+pub(crate) const MLX5: Adapter =
+    Adapter { provider: "mlx5", vendor: 0x15b3, device: 0x101b, subsystem: 0x0007 };
+const IPATH: Adapter =
+    Adapter { provider: "ipathverbs", vendor: 0x1fc1, device: 0x0010, subsystem: 0x0010 };
+const HFI1: Adapter =
+    Adapter { provider: "hfi1verbs", vendor: 0x8086, device: 0x24f0, subsystem: 0x2628 };
+
+impl Adapter {
+    /// Its `modalias`, as far as the class.
+    pub(crate) fn alias(&self) -> String {
+        let Self { vendor, device, subsystem, .. } = self;
+        format!("pci:v{vendor:08X}d{device:08X}sv{vendor:08X}sd{subsystem:08X}")
+    }
+}
+
+/// Those with these rings, the best first.
+fn candidates(rings: Rings) -> &'static [Adapter] {
+    if rings == Rings::Mlx5 { &[MLX5] } else { &[IPATH, HFI1] }
+}
 
 /// The paths of the process's shared objects.
 fn loaded() -> Vec<PathBuf> {
@@ -44,7 +69,8 @@ fn library() -> Option<PathBuf> {
 /// It reads the PCI id before it loads any provider if the program is linked to one, as perftest
 /// is. No call gives the directory that it will search, so that comes from its format strings.
 fn has(library: &Path, provider: &str) -> Option<bool> {
-    if loaded().iter().any(|path| is_named(path, &format!("lib{provider}-rdmav"))) {
+    let names = [format!("lib{provider}-rdmav"), format!("lib{provider}.so")];
+    if loaded().iter().any(|path| names.iter().any(|name| is_named(path, name))) {
         return Some(true);
     }
     let (bytes, beside) = (std::fs::read(library).ok()?, library.parent()?);
@@ -53,27 +79,29 @@ fn has(library: &Path, provider: &str) -> Option<bool> {
     patterns.map(|it| beside.join(it.replace("%s", provider)).exists()).reduce(|a, b| a || b)
 }
 
-/// The PCI id, as sysfs has it.
-pub(crate) fn modalias() -> String {
-    let found = |library: PathBuf| {
-        PROVIDERS.into_iter().find(|(name, _)| has(&library, name) == Some(true))
-    };
-    library().and_then(found).unwrap_or(PROVIDERS[0]).1.into()
+/// The adapter that a device with these rings poses as.
+pub(crate) fn adapter(rings: Rings) -> &'static Adapter {
+    let all = candidates(rings);
+    let found = |library: PathBuf| all.iter().find(|it| has(&library, it.provider) == Some(true));
+    library().and_then(found).unwrap_or(&all[0])
 }
 
 /// Says why libibverbs is about to list no device, if it is. It would not say so itself.
-pub(crate) fn warn_if_missing() {
+pub(crate) fn warn_if_missing(name: &str, rings: Rings) {
     static HAS_LOOKED: AtomicBool = AtomicBool::new(false);
     if let Some(library) = library()
         && !HAS_LOOKED.swap(true, Relaxed)
-        && PROVIDERS.iter().all(|(name, _)| has(&library, name) == Some(false))
+        && candidates(rings).iter().all(|it| has(&library, it.provider) == Some(false))
     {
+        let lack = match Vec::from_iter(candidates(rings).iter().map(|it| it.provider))[..] {
+            [only] => format!("no {only} provider"),
+            ref several => format!("neither its {} provider", several.join(" nor its ")),
+        };
         let _ = writeln!(
             io::stderr(),
-            "ibkit run: {} has neither its ipathverbs nor its hfi1verbs provider, so it cannot \
-             drive {}; install ibverbs-providers on Debian or Ubuntu, or libibverbs on RHEL",
+            "ibkit run: {} has {lack}, so it cannot drive {name}; install ibverbs-providers on \
+             Debian or Ubuntu, or libibverbs on RHEL",
             library.display(),
-            ib_soft::NAME
         );
     }
 }

@@ -44,10 +44,10 @@ fn read(address: u64, out: &mut [u8]) {
 }
 
 /// Makes the line for a command, which has returned a count and written its response, or failed.
-pub(crate) type Show = fn(RawFd, &[u8], Result<usize, &Error>) -> String;
+pub(crate) type Show<'a> = &'a dyn Fn(RawFd, &[u8], Result<usize, &Error>) -> String;
 
 /// Shows a command that has returned.
-pub(crate) fn command(fd: RawFd, bytes: &[u8], outcome: &Outcome, show: Show) {
+pub(crate) fn command(fd: RawFd, bytes: &[u8], outcome: &Outcome, show: Show<'_>) {
     match outcome {
         Ok(Some(count)) => emit(&show(fd, bytes, Ok(*count))),
         // A command that has to wait is tried again, and shown when it ends.
@@ -63,8 +63,9 @@ pub(crate) fn event(fd: RawFd, bytes: &[u8]) {
     }
 }
 
-pub(crate) fn verbs(fd: RawFd, bytes: &[u8], outcome: Result<usize, &Error>) -> String {
-    trace::verbs(Decoder::default(), (0, fd), bytes, outcome.map(|_| &read as Memory<'_>))
+/// `index` is the device's.
+pub(crate) fn verbs(index: u8, fd: RawFd, bytes: &[u8], outcome: Result<usize, &Error>) -> String {
+    trace::verbs(Decoder::default(), (index, fd), bytes, outcome.map(|_| &read as Memory<'_>))
 }
 
 pub(crate) fn cm(fd: RawFd, bytes: &[u8], outcome: Result<usize, &Error>) -> String {

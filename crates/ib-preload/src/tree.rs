@@ -1,17 +1,24 @@
 //! Finding our files by their paths.
 
 use std::ffi::CString;
+use std::ptr;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use nix::Result;
 use nix::errno::Errno;
 
-use crate::sysfs::{FILES, Kind, ROOTS};
+use crate::fabric;
+use crate::signals::uninterrupted;
+use crate::sysfs::{self, Kind, ROOTS};
 
 /// One of our files or directories.
 #[derive(Clone, Copy)]
 pub(crate) struct Node {
+    /// It has no link in it.
     pub(crate) path: &'static str,
-    pub(crate) kind: Kind,
+    pub(crate) kind: &'static Kind,
+    /// Its place among the files, from 1.
     pub(crate) inode: u64,
 }
 
@@ -24,37 +31,65 @@ pub(crate) enum Place {
     Ours(Result<Node>),
 }
 
-/// What is left of `path` inside `directory`, with its leading slash, if it is or lies there.
-fn below<'a>(path: &'a [u8], directory: &[u8]) -> Option<&'a [u8]> {
-    path.strip_prefix(directory).filter(|rest| matches!(rest, [] | [b'/', ..]))
+/// Every file, in the order of the paths. The list is made when it is first needed, and without a
+/// lock, which a fork could leave held.
+fn files() -> &'static [(String, Kind)] {
+    static FILES: AtomicPtr<Vec<(String, Kind)>> = AtomicPtr::new(ptr::null_mut());
+    if FILES.load(Acquire).is_null() {
+        let made = uninterrupted(|| Box::new(sysfs::layout(&fabric::models()).into_files()));
+        // A thread that comes second leaks its list.
+        let _ = FILES.compare_exchange(ptr::null_mut(), Box::into_raw(made), AcqRel, Acquire);
+    }
+    // SAFETY: it holds a box by now, which is never changed or freed. The load pairs with the
+    // exchange above.
+    unsafe { &*FILES.load(Acquire) }
+}
+
+/// Whether `path` is or lies in what `root` stands for.
+fn is_within(path: &[u8], root: &str) -> bool {
+    let rest = path.strip_prefix(root.as_bytes());
+    rest.is_some_and(|rest| root.ends_with(':') || matches!(rest, [] | [b'/', ..]))
 }
 
 fn is_ours(path: &[u8]) -> bool {
-    ROOTS.iter().any(|root| below(path, root.as_bytes()).is_some())
+    ROOTS.iter().any(|root| is_within(path, root))
+}
+
+fn names(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+    path.split(|byte| *byte == b'/')
 }
 
 /// Whether it could pass through one of the roots. It does not allocate.
 pub(crate) fn names_a_root(path: &[u8]) -> bool {
-    let is_root = |name| ROOTS.iter().any(|it| it.rsplit('/').next().map(str::as_bytes) == name);
-    path.split(|byte| *byte == b'/').map(Some).any(is_root)
+    let roots = ROOTS.map(|root| root.rsplit_once('/').map_or(root, |(_, name)| name));
+    names(path).any(|name| roots.iter().any(|root| is_within(name, root)))
 }
 
-/// Follows `path` from `here`, which has no slash at its end: the root directory is empty.
-pub(crate) fn walk(mut here: Vec<u8>, path: &[u8]) -> Result<Place> {
-    let mut entered = false;
-    for name in path.split(|byte| *byte == b'/') {
-        if is_ours(&here) {
-            entered = true;
-            match Node::at(&here)?.kind {
-                Kind::Directory => {}
-                Kind::Link(_) => return Err(Errno::ENOENT),
-                _ => return Err(Errno::ENOTDIR),
-            }
+/// Follows `path` from `here`, which has no slash at its end: the root directory is empty. A link
+/// at the end of the path is followed only if `follows`.
+pub(crate) fn walk(mut here: Vec<u8>, path: &[u8], follows: bool) -> Result<Place> {
+    let (mut ahead, mut entered) = (Vec::from_iter(names(path).rev()), is_ours(&here));
+    let leave = |here: &mut Vec<u8>| {
+        here.truncate(here.iter().rposition(|byte| *byte == b'/').unwrap_or(0));
+    };
+    while let Some(name) = ahead.pop() {
+        if is_ours(&here) && !matches!(Node::at(&here)?.kind, Kind::Directory) {
+            return Err(Errno::ENOTDIR);
         }
         match name {
             b"" | b"." => {}
-            b".." => here.truncate(here.iter().rposition(|byte| *byte == b'/').unwrap_or(0)),
+            b".." => leave(&mut here),
             _ => here.extend([b"/", name].concat()),
+        }
+        if is_ours(&here) {
+            entered = true;
+            // No link's target passes through another link, so the walk ends.
+            if let Kind::Link(target) = Node::at(&here)?.kind
+                && (follows || !ahead.is_empty())
+            {
+                leave(&mut here);
+                ahead.extend(names(target.as_bytes()).rev());
+            }
         }
     }
     Ok(if is_ours(&here) {
@@ -70,25 +105,21 @@ pub(crate) fn walk(mut here: Vec<u8>, path: &[u8]) -> Result<Place> {
 impl Node {
     /// `wanted` must be canonical, and lie within one of the roots.
     fn at(wanted: &[u8]) -> Result<Self> {
-        let node = |(index, &(path, kind)): (usize, &(&'static str, Kind))| {
-            let is_file = below(path.as_bytes(), wanted)?.is_empty();
-            Some(Self {
-                path: &path[..wanted.len()],
-                kind: if is_file { kind } else { Kind::Directory },
-                inode: (index << 8 | wanted.len()) as u64,
-            })
-        };
-        FILES.iter().enumerate().find_map(node).ok_or(Errno::ENOENT)
+        let index = files().binary_search_by(|(path, _)| path.as_bytes().cmp(wanted));
+        index.ok().and_then(|index| Self::by_inode(index as u64 + 1)).ok_or(Errno::ENOENT)
     }
 
+    /// The one that an absolute path leads to.
     pub(crate) fn by_path(path: &[u8]) -> Option<Self> {
-        is_ours(path).then(|| Self::at(path).ok()).flatten()
+        match names_a_root(path).then(|| walk(Vec::new(), path, true))? {
+            Ok(Place::Ours(node)) => node.ok(),
+            _ => None,
+        }
     }
 
-    /// An inode number is an index into the files, above the length of a start of that one's path.
     pub(crate) fn by_inode(inode: u64) -> Option<Self> {
-        let (path, _) = FILES.get(inode as usize >> 8)?;
-        Self::by_path(path.as_bytes().get(..inode as usize & 0xff)?)
+        let index = inode.checked_sub(1)?;
+        files().get(index as usize).map(|(path, kind)| Self { path, kind, inode })
     }
 
     pub(crate) fn name(&self) -> &'static str {
@@ -97,18 +128,13 @@ impl Node {
 
     /// The entries of a directory, without `.` and `..`.
     pub(crate) fn children(&self) -> Vec<Self> {
-        let child = |&(path, _): &(&str, Kind)| {
-            let rest = below(path.as_bytes(), self.path.as_bytes())?.get(1..)?;
-            let name = rest.split(|byte| *byte == b'/').next()?;
-            Self::at(&path.as_bytes()[..self.path.len() + 1 + name.len()]).ok()
-        };
-        let mut children: Vec<_> = FILES.iter().filter_map(child).collect();
-        children.dedup_by_key(|child| child.inode);
-        children
+        let later = (self.inode + 1..).map_while(Self::by_inode);
+        let near = later.take_while(|node| node.path.starts_with(self.path));
+        near.filter(|node| node.path.rsplit_once('/').is_some_and(|it| it.0 == self.path)).collect()
     }
 
     pub(crate) fn mode(&self) -> libc::mode_t {
-        match self.kind {
+        match *self.kind {
             Kind::Directory => libc::S_IFDIR | 0o555,
             Kind::Device(_) => libc::S_IFCHR | 0o666,
             Kind::Link(_) => libc::S_IFLNK | 0o777,
@@ -123,10 +149,11 @@ impl Node {
         status.st_dev = libc::makedev(0, 0xf_ffff);
         (status.st_ino, status.st_mode) = (self.inode, self.mode());
         (status.st_nlink, status.st_blksize) = (1, 4096);
-        match self.kind {
+        match *self.kind {
             Kind::Device(device) => status.st_rdev = device.number(),
             Kind::Attribute(_) => status.st_size = 4096,
-            Kind::Directory | Kind::Link(_) => {}
+            Kind::Link(ref target) => status.st_size = target.len() as _,
+            Kind::Directory => {}
         }
         status
     }

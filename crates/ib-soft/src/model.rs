@@ -161,6 +161,11 @@ impl Model {
         if self.port.is_roce() { crate::gids::ROCE_ENTRIES } else { 1 }
     }
 
+    /// The entries of that table that are in use, as of now.
+    pub fn gids(&self) -> Vec<ib_verbs::GidEntry> {
+        crate::gids::table(&self.port)
+    }
+
     /// The device that comes `index` after this one, with the next name, GUID and LID.
     pub(crate) fn nth(self, index: u8) -> Self {
         if index == 0 {

@@ -29,6 +29,8 @@ pub(crate) struct Args {
     /// Allow the device only the departures that an unknown driver may make
     #[arg(long, conflicts_with = "delayed")]
     as_unknown: bool,
+    #[command(flatten)]
+    pub(crate) setup: crate::setup::Args,
 }
 
 pub(crate) fn run(args: &Args, devices: &Devices, json: bool) -> Result<ExitCode> {
@@ -45,8 +47,11 @@ pub(crate) fn run(args: &Args, devices: &Devices, json: bool) -> Result<ExitCode
     }
     let device = devices.first()?;
     let (name, port) = (device.name(), device.port());
-    let suite = if name == ibkit::soft::NAME {
-        Suite::on_fabric(move |fabric| port.into_iter().fold(fabric.device(), Device::with_port))
+    let suite = if let Some(index) = ibkit::soft::devices().iter().position(|it| it.name() == name)
+    {
+        Suite::on_fabric(move |fabric| {
+            port.into_iter().fold(fabric.devices().swap_remove(index), Device::with_port)
+        })
     } else if args.delayed {
         let text = format!("--delayed needs the embedded device, not {name}; add --device soft0");
         wrong_usage(ArgumentConflict, &text)

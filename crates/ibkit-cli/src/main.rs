@@ -9,6 +9,7 @@ mod ping;
 mod resolve;
 mod run;
 mod sa;
+mod setup;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -44,7 +45,7 @@ const EXIT_STATUS: &str =
 #[derive(Debug, clap::Subcommand)]
 enum Command {
     /// List the devices with their ports and GIDs, and say why any is unusable
-    Devices,
+    Devices(setup::Args),
     /// Measure latency and bandwidth between two processes, and verify the payloads
     Perf(perf::Args),
     /// Be either end of a connection test that stock rping can be the other end of
@@ -65,8 +66,21 @@ enum Command {
 }
 
 impl Cli {
+    fn setup(&self) -> Option<&setup::Args> {
+        match &self.command {
+            Command::Devices(setup)
+            | Command::Perf(perf::Args { setup, .. })
+            | Command::Check(check::Args { setup, .. })
+            | Command::Run(run::Args { setup, .. }) => Some(setup),
+            _ => None,
+        }
+    }
+
     fn devices(&self) -> Devices {
-        let mut devices = Devices::system_or_embedded();
+        let mut devices = match self.setup().is_some_and(setup::Args::is_given) {
+            true => Devices::embedded(),
+            false => Devices::system_or_embedded(),
+        };
         if let Some(name) = &self.device {
             devices = devices.named(name);
         }
@@ -77,13 +91,19 @@ impl Cli {
     }
 
     fn names_another_device(&self) -> bool {
-        self.device.as_ref().is_some_and(|name| Devices::embedded().named(name).first().is_err())
+        let is_first = |name| {
+            Devices::embedded().named(name).first().is_ok_and(|it| it.name() == ibkit::soft::NAME)
+        };
+        self.device.as_deref().is_some_and(|name| !is_first(name))
     }
 
     fn run(&self) -> Result<ExitCode> {
+        if let Err(error) = ibkit::soft::Setup::from_environment() {
+            wrong_usage(clap::error::ErrorKind::InvalidValue, &error.to_string());
+        }
         let devices = self.devices();
         match &self.command {
-            Command::Devices => devices::run(&devices, self.json),
+            Command::Devices(_) => devices::run(&devices, self.json),
             Command::Perf(args) => perf::run(args, &devices, self.json),
             Command::Resolve(args) => resolve::run(args, &devices, self.json),
             Command::Sa(args) => sa::run(args, self.device.as_deref(), self.json),
@@ -92,8 +112,8 @@ impl Cli {
             Command::Run(_)
                 if self.json || self.provider.is_some() || self.names_another_device() =>
             {
-                let text = "run has only the device soft0, and leaves the provider and the output \
-                            to the program";
+                let text = "run gives the program only the embedded devices, and leaves the device, \
+                            the provider and the output to it";
                 wrong_usage(clap::error::ErrorKind::ArgumentConflict, text)
             }
             Command::Run(args) => run::run(args),
@@ -103,7 +123,12 @@ impl Cli {
 }
 
 fn main() -> ExitCode {
-    Cli::parse().run().unwrap_or_else(|error| {
+    let cli = Cli::parse();
+    if let Some(setup) = cli.setup() {
+        // SAFETY: nothing has started a thread yet.
+        unsafe { setup.export() };
+    }
+    cli.run().unwrap_or_else(|error| {
         // A reader that has stopped listening, as `head` does, needs no explanation.
         let kind = error.downcast_ref().map(io::Error::kind);
         if kind != Some(io::ErrorKind::BrokenPipe) {

@@ -1,4 +1,4 @@
-//! `/dev/infiniband/uverbs0`. The device trusts addresses and knows only its own descriptors, so
+//! `/dev/infiniband/uverbsN`. The device trusts addresses and knows only its own descriptors, so
 //! the first are checked here and the second translated.
 
 use std::mem::offset_of;
@@ -8,22 +8,26 @@ use std::sync::Arc;
 use ib_provider::uverbs::Channel;
 use ib_soft::Fabric;
 use ib_verbs::Result;
-use ib_verbs::abi::{CmdHdr, CreateCq, ExCmdHdr, ExCreateCq, ModifySrq, SrqAttrMask};
+use ib_verbs::abi::{CmdHdr, CreateCq, ExCmdHdr, ExCreateCq, ModifySrq, SendFlags, SrqAttrMask};
 use ib_verbs::codec::{Decoder, Destination, Opcode, Request};
 use nix::errno::Errno;
 
 use super::events::Events;
+use crate::fabric;
 use crate::memory::{self, Access};
 use crate::outcome::error;
 
 pub(crate) struct Verbs {
     channel: Arc<dyn Channel>,
     fabric: Fabric,
+    /// That of its device.
+    pub(crate) index: u8,
 }
 
 impl Verbs {
-    pub(crate) fn open(fabric: Fabric) -> Result<Self> {
-        Ok(Self { channel: fabric.channel()?, fabric })
+    pub(crate) fn open(index: u8) -> Result<Self> {
+        let fabric = fabric::adapter(index)?;
+        Ok(Self { channel: fabric.channel()?, fabric, index })
     }
 
     /// `own` gives the device's descriptor for a completion channel that the program knows by
@@ -43,9 +47,10 @@ impl Verbs {
         for to in [request.response(), request.driver_response(), ring_offset(&request)] {
             memory::check(to.addr as usize, to.len, Access::Write).map_err(error)?;
         }
+        check_inline_data(&request).map_err(error)?;
         translate_channel(opcode, command, own);
-        // SAFETY: the responses can be written. The device checks memory when it is registered, and
-        // the program answers for keeping it mapped.
+        // SAFETY: the responses can be written, and inline data can be read. The device checks
+        // queues and registered memory itself, and the program answers for keeping them mapped.
         unsafe { self.channel.command(command) }?;
         if matches!(opcode, Opcode::GetContext | Opcode::CreateCompChannel) {
             // SAFETY: each of these responses starts with a descriptor that is not yet adopted.
@@ -65,6 +70,15 @@ impl Verbs {
         let backing = unsafe { self.fabric.backing(&ring) };
         backing.map(|(file, offset)| (file.as_raw_fd(), offset)).ok_or_else(|| error(Errno::EINVAL))
     }
+}
+
+/// The bytes of an inline send are read during the command, and through no key.
+fn check_inline_data(request: &Request<'_>) -> nix::Result<()> {
+    let posted = (request.opcode() == Opcode::PostSend).then(|| request.post_send().ok()).flatten();
+    let sends = posted.into_iter().flat_map(|(_, sends)| sends);
+    let inline = sends.filter(|(send, _)| send.send_flags.contains(SendFlags::INLINE));
+    let mut parts = inline.flat_map(|(_, parts)| parts);
+    parts.try_for_each(|part| memory::check(part.addr as usize, part.length as usize, Access::Read))
 }
 
 /// Where the offset of a resized SRQ's ring goes.

@@ -86,6 +86,11 @@ hooks! {
     [readlinkat](from: RawFd, path: Path, to: usize, len: usize) -> isize = |next| {
         route(from, path, NOFOLLOW, |path| next(from, path, to, len), |node| target(node, to, len))
     };
+    [__readlinkat_chk](from: RawFd, path: Path, to: usize, len: usize, capacity: usize)
+        -> isize = |next| {
+        let ours = |node| target(node, to, len.min(capacity));
+        route(from, path, NOFOLLOW, |path| next(from, path, to, len, capacity), ours)
+    };
     [realpath](path: Path, to: *mut c_char) -> *mut c_char = |next| {
         route(HERE, path, 0, |path| next(path, to), |node| canonical(node, to))
     };
@@ -177,13 +182,7 @@ unsafe fn locate(from: RawFd, path: Path, flags: c_int) -> Place {
         None => std::fs::read_link(format!("/proc/self/fd/{from}")).ok().map(bytes),
     };
     let Some(start) = start else { return Place::Elsewhere };
-    match walk(start, path) {
-        // A link's target is not there.
-        Ok(Place::Ours(Ok(Node { kind: Kind::Link(_), .. }))) if flags & NOFOLLOW == 0 => {
-            Place::Ours(Err(Errno::ENOENT))
-        }
-        place => place.unwrap_or_else(|errno| Place::Ours(Err(errno))),
-    }
+    walk(start, path, flags & NOFOLLOW == 0).unwrap_or_else(|errno| Place::Ours(Err(errno)))
 }
 
 fn bytes(path: std::path::PathBuf) -> Vec<u8> {

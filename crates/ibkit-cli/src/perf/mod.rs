@@ -58,6 +58,8 @@ pub(crate) struct Args {
     /// Be the peer of the process at the other end of standard input and output
     #[arg(long, hide = true, conflicts_with = "listen", conflicts_with_all = LEADING)]
     peer: bool,
+    #[command(flatten)]
+    pub(crate) setup: crate::setup::Args,
 }
 
 /// The arguments that only a leader has a use for.

@@ -26,7 +26,7 @@ Faults, which each process counts for itself:
   drop=PROBABILITY        lose UD and UC messages, as in drop=0.05
   delay=TIME[..TIME]      move data late and complete later still, as in delay=1ms..5ms
   late-reads              complete sends and writes before the reads that precede them
-  memlock                 charge registrations against `ulimit -l`
+  memlock                 charge registrations, and connectx's queues, against `ulimit -l`
   reject=N, timeout=N     fail the Nth attempt to connect
   port-down=TIME[..TIME]  take the process's port down, so long after it opens the device
   remove=TIME             remove the device from the process
@@ -52,6 +52,8 @@ pub(crate) struct Args {
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
+    #[command(flatten)]
+    pub(crate) setup: crate::setup::Args,
 }
 
 /// Rust ignores `SIGPIPE` before `main` and resets it before `exec`, whatever it was at first.

@@ -39,7 +39,7 @@ fn a_script_and_its_children_have_the_device() -> Result<()> {
         cd /sys/class/infiniband
         for port in */ports/*; do read state <$port/state; echo $port $state $(cat $port/rate); done
         ls /dev/infiniband | xargs
-        find /sys/class/infiniband_verbs -name ibdev -exec cat {} +
+        find ../infiniband_verbs/*/ -name ibdev -exec cat {} +
         cd \"$OLDPWD\"
         IBKIT_TRACE=$PWD/trace rping -s -a 127.0.0.1 &
         until grep -qs LISTEN trace; do sleep 0.01; done

@@ -10,6 +10,7 @@
 #include <sys/sysmacros.h>
 
 #define DEVICE "/sys/class/infiniband/soft0"
+#define HOME "/sys/devices/pci1b00:01/1b00:01:00.0/infiniband/soft0"
 #define NODE_TYPE DEVICE "/node_type"
 
 /* By name, so that the headers cannot choose another spelling. */
@@ -94,7 +95,12 @@ static void describing(void)
 
 	CHECK(!access(CM, R_OK | W_OK) && !faccessat(directory, "uat", W_OK, AT_EACCESS));
 	FAILS(eaccess(NODE_TYPE, W_OK), EACCES);
-	CHECK(!strcmp(realpath(DEVICE "/ports/..", path), DEVICE));
+	CHECK(!strcmp(realpath(DEVICE "/ports/..", path), HOME));
+	CHECK(!lstat(DEVICE, &status) && S_ISLNK(status.st_mode));
+	CHECK(!lstat(DEVICE "/", &status) && S_ISDIR(status.st_mode));
+	CHECK(readlink(DEVICE "/device", path, sizeof(path)) == 21);
+	CHECK(!strncmp(path, "../../../1b00:01:00.0", 21));
+	FAILS(open(DEVICE, O_NOFOLLOW), ELOOP);
 	CHECK(readlink(DEVICE "/device/driver", path, sizeof(path)) > 0);
 	FAILS(readlink(NODE_TYPE, path, sizeof(path)), EINVAL);
 }
@@ -135,9 +141,9 @@ static void listing(void)
 	CHECK(!glob("/sys/class/infiniband/*/ports/*/gids/0", 0, NULL, &found) && found.gl_pathc == 1);
 	CHECK(!strcmp(found.gl_pathv[0], DEVICE "/ports/1/gids/0"));
 
-	CHECK(!chdir(DEVICE) && !strcmp(getcwd(path, sizeof(path)), DEVICE));
+	CHECK(!chdir(DEVICE) && !strcmp(getcwd(path, sizeof(path)), HOME));
 	holds(open("node_type", O_RDONLY), "1: CA\n");
-	allocates_the_directory(DEVICE);
+	allocates_the_directory(HOME);
 	CHECK(!chdir("/dev") && !strcmp(getcwd(path, sizeof(path)), "/dev"));
 	allocates_the_directory("/dev");
 	CHECK(!access("infiniband/uverbs0", F_OK) && !access("null", F_OK));
