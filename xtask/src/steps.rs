@@ -21,17 +21,20 @@ pub(crate) struct Step {
     pub(crate) run: Action,
     /// What `--quick` runs in its place. With none, it is left out.
     pub(crate) quick: Option<Action>,
+    /// What `--long` runs in its place, if that differs.
+    pub(crate) long: Option<Action>,
 }
 
 /// Every step, in the order in which they run.
 pub(crate) const STEPS: &[Step] = &[
-    Step { name: "fmt", about: "rustfmt", packages: &[], run: fmt, quick: Some(fmt) },
+    Step { name: "fmt", about: "rustfmt", packages: &[], run: fmt, quick: Some(fmt), long: None },
     Step {
         name: "clippy",
         about: "clippy on all targets and features, with warnings denied",
         packages: &[C_VERBS],
         run: clippy,
         quick: Some(clippy),
+        long: None,
     },
     Step {
         name: "doc",
@@ -39,13 +42,15 @@ pub(crate) const STEPS: &[Step] = &[
         packages: &[C_VERBS],
         run: doc,
         quick: None,
+        long: None,
     },
     Step {
         name: "kernels",
-        about: "the guests' kernels and modules, and the newest rdma-core",
+        about: "the guests' kernels and modules, and the newest rdma-core, UCX and Open MPI",
         packages: &[guest::PACKAGES],
         run: kernels,
         quick: None,
+        long: None,
     },
     Step {
         name: "tests",
@@ -58,9 +63,15 @@ pub(crate) const STEPS: &[Step] = &[
             C_SUBNET,
             C_DAPL,
             STOCK_PROGRAMS,
+            STOCK_MIDDLEWARE,
         ],
-        run: |tally| tests(tally, needs::STRICT),
-        quick: Some(|tally| tests(tally, needs::QUICK)),
+        run: |tally| tests(tally, cargo_test(needs::STRICT)),
+        quick: Some(|tally| tests(tally, cargo_test(needs::QUICK))),
+        long: Some(|tally| {
+            let mut all = cargo_test(needs::STRICT);
+            all.env(needs::LONG, "1");
+            tests(tally, all)
+        }),
     },
     Step {
         name: "counts",
@@ -71,6 +82,7 @@ pub(crate) const STEPS: &[Step] = &[
                 .run()
         },
         quick: None,
+        long: None,
     },
     Step {
         name: "features",
@@ -78,6 +90,7 @@ pub(crate) const STEPS: &[Step] = &[
         packages: &[],
         run: features,
         quick: None,
+        long: None,
     },
     Step {
         name: "no-std",
@@ -85,6 +98,7 @@ pub(crate) const STEPS: &[Step] = &[
         packages: &[],
         run: no_std,
         quick: None,
+        long: None,
     },
 ];
 
@@ -97,6 +111,18 @@ const C_SUBNET: &[&str] = &["libibumad-dev", "libopensm-dev", "librdmacm-dev"];
 /// What `ibkit run` is tried with.
 pub(crate) const STOCK_PROGRAMS: &[&str] =
     &["ibverbs-providers", "ibverbs-utils", "perftest", "rdmacm-utils"];
+
+/// And what is built on those, with the tools that give it a network namespace.
+const STOCK_MIDDLEWARE: &[&str] = &[
+    "fio",
+    "iproute2",
+    "libfabric-bin",
+    "libopenmpi-dev",
+    "libpython3.11",
+    "openmpi-bin",
+    "python3",
+    "ucx-utils",
+];
 
 /// uDAPL's peer, and the headers with its numbers.
 pub(crate) const C_DAPL: &[&str] = &["dapl2-utils", "libdapl-dev"];
@@ -134,11 +160,10 @@ fn doc(_: &mut Tally) -> Result<()> {
 
 fn kernels(_: &mut Tally) -> Result<()> {
     Kernel::value_variants().iter().copied().try_for_each(guest::prepare)?;
-    conda::rdma_core().map(drop)
+    conda::rdma_core().and_then(|_| conda::middleware()).map(drop)
 }
 
-fn tests(tally: &mut Tally, mode: &str) -> Result<()> {
-    let mut tests = cargo_test(mode);
+fn tests(tally: &mut Tally, mut tests: Command) -> Result<()> {
     tests.arg("--no-fail-fast");
     tally.run_tests(tests)
 }

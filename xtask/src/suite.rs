@@ -20,6 +20,9 @@ pub(crate) struct Args {
     /// What to run before a commit: no root, no download and no guest
     #[arg(long)]
     quick: bool,
+    /// Try stock programs on every model, link and rdma-core, and not on a sample of them
+    #[arg(long, conflicts_with = "quick")]
+    long: bool,
     /// Do not look for Debian packages, as on another distribution
     #[arg(long)]
     no_install: bool,
@@ -59,7 +62,8 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let mut total = Tally::default();
     for step in steps {
         let start = Instant::now();
-        let Some(run) = (if args.quick { step.quick } else { Some(step.run) }) else {
+        let full = step.long.filter(|_| args.long).unwrap_or(step.run);
+        let Some(run) = (if args.quick { step.quick } else { Some(full) }) else {
             record(step.name, "left out", start);
             total.skip("are whole steps");
             continue;

@@ -1,4 +1,4 @@
-"""Installs the conda-forge package argv[1] into argv[2]/env."""
+"""Installs the conda-forge packages argv[1] into argv[2]/env."""
 
 import asyncio
 import sys
@@ -7,10 +7,11 @@ from pathlib import Path
 from rattler import Gateway, VirtualPackage, install, solve
 
 
-async def main(spec, directory):
+async def main(spec: str, directory: Path) -> None:
     gateway = Gateway(cache_dir=directory / "index")
     system = VirtualPackage.detect()
-    records = await solve(["conda-forge"], [spec], gateway=gateway, virtual_packages=system)
+    specs = spec.split()
+    records = await solve(["conda-forge"], specs, gateway=gateway, virtual_packages=system)
     await install(records, directory / "env", cache_dir=directory / "packages", show_progress=False)
 
 

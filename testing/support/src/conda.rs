@@ -10,6 +10,7 @@ use crate::process::Run;
 use crate::{apt, cache};
 
 const RDMA_CORE: &str = "rdma-core";
+const MIDDLEWARE: &str = "rdma-core ucx libfabric openmpi";
 const RATTLER: &str = "py-rattler==0.30.0";
 
 /// For [`crate::require!`]: [`rdma_core`] is cached, or this is `cargo xtask test`, which may
@@ -27,7 +28,18 @@ pub fn rdma_core() -> Result<PathBuf> {
     install(RDMA_CORE)
 }
 
-/// The prefix that holds the package `spec`, such as `rust-src=1.89.0`, and what it depends on.
+/// For [`crate::require!`]: [`middleware`] is cached, or may be downloaded.
+pub fn middleware_available() -> Result<(), Missing> {
+    needs::download(&entry(MIDDLEWARE), "conda-forge's UCX, libfabric and Open MPI")
+}
+
+/// As [`rdma_core`], with the newest UCX, libfabric and Open MPI beside it.
+pub fn middleware() -> Result<PathBuf> {
+    install(MIDDLEWARE)
+}
+
+/// The prefix that holds the packages in `spec`, such as `rust-src=1.89.0`, and what they depend
+/// on. Several have spaces between them.
 pub(crate) fn install(spec: &str) -> Result<PathBuf> {
     let dir = cache::entry(&entry(spec), |dir| {
         eprintln!("downloading {spec} from conda-forge");
@@ -48,7 +60,7 @@ fn with_client(client: &Path, spec: &str, dir: &Path) -> Result<()> {
         .env("MAMBA_ROOT_PREFIX", dir.join("root"))
         .arg("--prefix")
         .arg(dir.join("env"))
-        .arg(spec)
+        .args(spec.split(' '))
         .read()
         .map(drop)
 }
@@ -71,5 +83,5 @@ fn with_rattler(spec: &str, dir: &Path) -> Result<()> {
 }
 
 fn entry(spec: &str) -> String {
-    format!("conda-{}", spec.replace('=', "-"))
+    format!("conda-{}", spec.replace(['=', ' '], "-"))
 }

@@ -5,6 +5,7 @@
 //! | [`needs`], [`require!`] | a counted skip where this machine lacks something |
 //! | [`guest`], [`kernel`] | virtual machines with Soft-RoCE, Soft-iWARP and rdmavt devices |
 //! | [`subnet`] | a simulated subnet under OpenSM |
+//! | [`pyverbs`] | rdma-core's Python tests |
 //! | [`built`] | a binary or an example of the workspace, up to date |
 //! | [`generated`] | a check that a table in the docs is what the code generates |
 //! | [`apt`], [`conda`], [`foreign`], [`cache`] | packages, other targets, and a place to keep them |
@@ -21,4 +22,5 @@ pub mod guest;
 pub mod kernel;
 pub mod needs;
 pub mod process;
+pub mod pyverbs;
 pub mod subnet;

@@ -26,6 +26,9 @@ pub const STRICT: &str = "IBKIT_TEST_STRICT";
 /// The environment variable that makes [`slow`] skip, when set to `1`.
 pub const QUICK: &str = "IBKIT_TEST_QUICK";
 
+/// The environment variable that makes [`is_long`] true, when set to `1`.
+pub const LONG: &str = "IBKIT_TEST_LONG";
+
 /// How the report of a skip starts and ends.
 const REPORT: [&str; 2] = ["SKIPPED #", " (`cargo xtask test` runs it)"];
 
@@ -113,6 +116,11 @@ pub(crate) fn unless_quick(what: &str) -> Result<(), Missing> {
 /// Whether skips are failures. A test that would have to download something may do so only then.
 pub fn is_strict() -> bool {
     env::var_os(STRICT).is_some_and(|value| value == "1")
+}
+
+/// Whether a test should try every combination that it knows, and not a sample of them.
+pub fn is_long() -> bool {
+    env::var_os(LONG).is_some_and(|value| value == "1")
 }
 
 /// Whether the cache has `entry`, or this run may download `what` into it.

@@ -10,7 +10,7 @@ use ibkit_testing::require;
 
 use crate::rig::{self, Rig};
 
-const LIBRARIES: &str = "-pthread -libverbs -lrdmacm";
+const LIBRARIES: &str = "-pthread -Wl,--as-needed -libverbs -lmlx5 -lrdmacm";
 
 /// Builds a program, and returns the names of its cases.
 fn cases(rig: &Rig, name: &str) -> Result<Vec<String>> {
@@ -19,7 +19,8 @@ fn cases(rig: &Rig, name: &str) -> Result<Vec<String>> {
     Ok(names.lines().map(Into::into).collect())
 }
 
-fn passes(rig: &Rig, name: &str, argument: &str) -> Result<()> {
+/// Runs each case of a program in `c/`.
+pub(crate) fn passes(rig: &Rig, name: &str, argument: &str) -> Result<()> {
     let run = |case| rig.ibkit(&format!("run -- ./{name} {case} {argument}"))?.prints("").map(drop);
     cases(rig, name)?.into_iter().try_for_each(run)
 }
@@ -28,7 +29,7 @@ fn passes(rig: &Rig, name: &str, argument: &str) -> Result<()> {
 fn the_devices_behave_as_files() -> Result<()> {
     require!(rig::headers(), Ok(()));
     passes(&Rig::new()?, "devices", "127.0.0.1")?;
-    passes(&Rig::confined()?, "devices", "127.0.0.1")
+    passes(&Rig::new()?.confined()?, "devices", "127.0.0.1")
 }
 
 /// So what those cases expect is the kernel's word, and not ours.

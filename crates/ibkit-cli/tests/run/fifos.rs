@@ -12,7 +12,8 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
 
-use crate::rig::{Job, Rig};
+use crate::job::Job;
+use crate::rig::Rig;
 
 /// A shell command that gives the device so many commands, each of which makes a line of some 100 bytes.
 fn commands(count: u32) -> String {

@@ -3,10 +3,16 @@
 #![cfg(preload)]
 
 mod calls;
+mod connectx;
 mod fifos;
+mod job;
+mod matrix;
+mod middleware;
+mod models;
 mod native;
 mod options;
 mod outages;
+mod processes;
 mod providers;
 mod rig;
 mod starting;

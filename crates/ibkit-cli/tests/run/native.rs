@@ -6,7 +6,8 @@ use anyhow::{Context, Result, ensure};
 use ibkit::soft::Fabric;
 use ibkit::{Devices, QpOptions};
 
-use crate::rig::{Job, Rig};
+use crate::job::Job;
+use crate::rig::Rig;
 
 const WAY: &str = "IBKIT_TEST_WAY";
 

@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Context, Result, ensure};
 use ibkit_testing::require;
 
-use crate::rig::{self, Rig, cm_server, over_tcp};
+use crate::rig::{self, Rig, cm_server, on_both_models, over_tcp};
 
 const RPING: &str = "rping -a 127.0.0.1 -C 2 -S 100 -V -v";
 
@@ -59,14 +59,15 @@ fn a_request_fails_on_demand() -> Result<()> {
 #[test]
 fn connections_fail_on_demand() -> Result<()> {
     require!(rig::stock(&["rping"]), Ok(()));
-    let rig = Rig::new()?;
-    let client = |fault| rig.ibkit(&format!("run {fault} -- {RPING} -c"));
-    client("")?.exits(255, "RDMA_CM_EVENT_REJECTED, error 8")?;
-    let server = cm_server(&rig, &format!("--delayed {RPING} -s"))?;
-    client("--fault reject=1")?.exits(255, "RDMA_CM_EVENT_REJECTED, error 28")?;
-    client("--fault timeout=1")?.exits(255, "RDMA_CM_EVENT_UNREACHABLE, error -110")?;
-    client("--fault reject=2 --delayed")?.prints("rdma-ping-1")?;
-    server.prints("rdma-ping-1").map(drop)
+    on_both_models(|rig| {
+        let client = |fault| rig.ibkit(&format!("run {fault} -- {RPING} -c"));
+        client("")?.exits(255, "RDMA_CM_EVENT_REJECTED, error 8")?;
+        let server = cm_server(&rig, &format!("--delayed {RPING} -s"))?;
+        client("--fault reject=1")?.exits(255, "RDMA_CM_EVENT_REJECTED, error 28")?;
+        client("--fault timeout=1")?.exits(255, "RDMA_CM_EVENT_UNREACHABLE, error -110")?;
+        client("--fault reject=2 --delayed")?.prints("rdma-ping-1")?;
+        server.prints("rdma-ping-1").map(drop)
+    })
 }
 
 #[test]
@@ -83,36 +84,40 @@ fn a_second_connection_waits_for_its_listener() -> Result<()> {
 #[test]
 fn delays_slow_a_program_down() -> Result<()> {
     require!(rig::stock(&["ibv_rc_pingpong"]), Ok(()));
-    let rig = Rig::new()?;
-    let [server, client] = over_tcp(&rig, ["--fault delay=20ms"; 2], "ibv_rc_pingpong -c -e -n 5")?;
-    let output = client.prints("5 iters in")?;
-    let time = output.strip_suffix(" usec/iter\n").and_then(|it| it.rsplit(' ').next());
-    ensure!(time.context("no time")?.parse::<f64>()? >= 40_000.0, "{output}");
-    server.prints("5 iters in").map(drop)
+    on_both_models(|rig| {
+        let [server, client] =
+            over_tcp(&rig, ["--fault delay=20ms"; 2], "ibv_rc_pingpong -c -e -n 5")?;
+        let output = client.prints("5 iters in")?;
+        let time = output.strip_suffix(" usec/iter\n").and_then(|it| it.rsplit(' ').next());
+        ensure!(time.context("no time")?.parse::<f64>()? >= 40_000.0, "{output}");
+        server.prints("5 iters in").map(drop)
+    })
 }
 
 #[test]
 fn the_seed_chooses_which_datagrams_are_lost() -> Result<()> {
     require!(rig::headers(), Ok(()));
-    let rig = Rig::new()?;
-    rig.compile("datagrams", "-libverbs")?;
-    let arrivals = |options| rig.ibkit(&format!("run {options} -- ./datagrams"))?.prints("");
-    assert_eq!(arrivals("")?.lines().count(), 200);
-    assert_eq!(arrivals("--fault drop=1")?, "");
-    let lossy = arrivals("--fault drop=0.5 --seed 7")?;
-    assert!((60..140).contains(&lossy.lines().count()), "{lossy}");
-    assert_eq!(arrivals("--seed 7 --fault drop=0.5")?, lossy);
-    assert_ne!(arrivals("--fault drop=0.5 --seed 8")?, lossy);
-    Ok(())
+    on_both_models(|rig| {
+        rig.compile("datagrams", "-libverbs")?;
+        let arrivals = |options| rig.ibkit(&format!("run {options} -- ./datagrams"))?.prints("");
+        assert_eq!(arrivals("")?.lines().count(), 200);
+        assert_eq!(arrivals("--fault drop=1")?, "");
+        let lossy = arrivals("--fault drop=0.5 --seed 7")?;
+        assert!((60..140).contains(&lossy.lines().count()), "{lossy}");
+        assert_eq!(arrivals("--seed 7 --fault drop=0.5")?, lossy);
+        assert_ne!(arrivals("--fault drop=0.5 --seed 8")?, lossy);
+        Ok(())
+    })
 }
 
 #[test]
 fn the_device_is_removed_and_memory_is_limited_on_demand() -> Result<()> {
     require!(rig::stock(&["ibv_asyncwatch"]), Ok(()));
-    let rig = Rig::new()?;
-    rig.ibkit("run --fault remove=0s -- ibv_asyncwatch")?.exits(1, "DEVICE_FATAL (8)")?;
-    let limited = "ulimit -l 64; exec ./ibkit run --fault memlock ibv_rc_pingpong -s 1000000";
-    rig.script(limited)?.exits(1, "Couldn't register MR").map(drop)
+    on_both_models(|rig| {
+        rig.ibkit("run --fault remove=0s -- ibv_asyncwatch")?.exits(1, "DEVICE_FATAL (8)")?;
+        let limited = "ulimit -l 512; exec ./ibkit run --fault memlock ibv_rc_pingpong -s 1000000";
+        rig.script(limited)?.exits(1, "Couldn't register MR").map(drop)
+    })
 }
 
 #[test]
@@ -128,7 +133,8 @@ fn wrong_options_are_named() -> Result<()> {
         ("run --fault delay=5 true", "expected a time such as 100us"),
         ("run --fault port-down=2s..1s true", "ends before it starts"),
         ("run --seed x true", "--seed"),
-        ("run --device mlx5_0 true", "only the device soft0"),
+        ("run --device mlx5_0 true", "only the embedded devices"),
+        ("run --devices 2 --device soft1 true", "leaves the device"),
     ] {
         rig.ibkit(words)?.exits(2, cause)?;
     }

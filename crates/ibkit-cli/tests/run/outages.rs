@@ -4,7 +4,8 @@ use anyhow::{Result, ensure};
 use ibkit_testing::require;
 use nix::sys::signal::Signal;
 
-use crate::rig::{self, Job, Rig, cm_server, over_tcp};
+use crate::job::Job;
+use crate::rig::{self, Rig, cm_server, on_both_models, over_tcp};
 
 fn watcher(rig: &Rig, options: &str) -> Result<Job> {
     rig.ibkit(&format!("run {options} -- stdbuf -oL ibv_asyncwatch"))?.showing("async event FD")
@@ -13,20 +14,21 @@ fn watcher(rig: &Rig, options: &str) -> Result<Job> {
 #[test]
 fn an_outage_spares_other_jobs_and_ends_with_its_program() -> Result<()> {
     require!(rig::stock(&["ibv_asyncwatch", "stdbuf"]), Ok(()));
-    let rig = Rig::new()?;
-    let bystander = watcher(&rig, "")?;
-    let is_up = || rig.ibkit("run ibv_devinfo")?.prints("PORT_ACTIVE (4)");
+    on_both_models(|rig| {
+        let bystander = watcher(&rig, "")?;
+        let is_up = || rig.ibkit("run ibv_devinfo")?.prints("PORT_ACTIVE (4)");
 
-    let job = watcher(&rig, "--fault port-down=0s..1000s")?.showing("PORT_ERR (10), port 1")?;
-    is_up()?;
-    job.signal(Signal::SIGKILL)?;
-    job.ended()?;
-    is_up()?;
-    rig.ibkit("run --fault port-down=0s ibv_devinfo")?.prints("PORT_DOWN (1)")?;
-    watcher(&rig, "--fault remove=0s")?.exits(1, "DEVICE_FATAL (8)")?;
-    is_up()?;
-    ensure!(!bystander.output().contains("event_type"), "{}", bystander.output());
-    Ok(())
+        let job = watcher(&rig, "--fault port-down=0s..1000s")?.showing("PORT_ERR (10), port 1")?;
+        is_up()?;
+        job.signal(Signal::SIGKILL)?;
+        job.ended()?;
+        is_up()?;
+        rig.ibkit("run --fault port-down=0s ibv_devinfo")?.prints("PORT_DOWN (1)")?;
+        watcher(&rig, "--fault remove=0s")?.exits(1, "DEVICE_FATAL (8)")?;
+        is_up()?;
+        ensure!(!bystander.output().contains("event_type"), "{}", bystander.output());
+        Ok(())
+    })
 }
 
 #[test]
@@ -41,15 +43,16 @@ fn outages_that_overlap_make_one() -> Result<()> {
 #[test]
 fn others_cannot_reach_a_process_until_its_port_is_back() -> Result<()> {
     require!(rig::stock(&["ibv_rc_pingpong", "rping"]), Ok(()));
-    let rig = Rig::new()?;
-    let [_server, client] = over_tcp(&rig, ["--fault port-down=0s", ""], "ibv_rc_pingpong -e")?;
-    client.exits(1, "transport retry counter exceeded")?;
+    on_both_models(|rig| {
+        let [_server, client] = over_tcp(&rig, ["--fault port-down=0s", ""], "ibv_rc_pingpong -e")?;
+        client.exits(1, "transport retry counter exceeded")?;
 
-    // The request to connect is retransmitted meanwhile.
-    let rping = "rping -a 127.0.0.1 -C 1 -v";
-    let start = std::time::Instant::now();
-    let server = cm_server(&rig, &format!("--fault port-down=0s..1s {rping} -s"))?;
-    rig.ibkit(&format!("run {rping} -c"))?.prints("rdma-ping-0")?;
-    ensure!(start.elapsed().as_secs() >= 1);
-    server.prints("rdma-ping-0").map(drop)
+        // The request to connect is retransmitted meanwhile.
+        let rping = "rping -a 127.0.0.1 -C 1 -v";
+        let start = std::time::Instant::now();
+        let server = cm_server(&rig, &format!("--fault port-down=0s..1s {rping} -s"))?;
+        rig.ibkit(&format!("run {rping} -c"))?.prints("rdma-ping-0")?;
+        ensure!(start.elapsed().as_secs() >= 1);
+        server.prints("rdma-ping-0").map(drop)
+    })
 }

@@ -82,6 +82,11 @@ fn with_neither_provider_the_program_is_told_what_to_install() -> Result<()> {
     for part in ["neither its ipathverbs nor its hfi1verbs provider", "install ibverbs-providers"] {
         ensure!(output.matches(part).count() == 1, "{output}");
     }
+    let output = rig.ibkit("run --model connectx ibv_devinfo")?.exits(255, "No IB devices")?;
+    ensure!(
+        output.matches("has no mlx5 provider, so it cannot drive soft0").count() == 1,
+        "{output}"
+    );
     // A program that does without libibverbs needs neither.
     let output = rig.ibkit("run ./ibkit devices")?.prints("soft0")?;
     ensure!(!output.contains("neither"), "{output}");

@@ -6,20 +6,20 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::thread;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use ibkit_testing::needs::Missing;
 use ibkit_testing::process::Run;
-use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrIn, sockopt};
-use nix::unistd::{Pid, geteuid};
+use nix::unistd::geteuid;
 use tempfile::TempDir;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+use crate::job::{Job, Roster};
+
+/// That of an [isolated](Rig::isolated) rig.
+pub(crate) const ADDRESS: &str = "192.0.2.1";
 const NOBODY: u32 = 65534;
 const BINARIES: [&str; 2] = [env!("CARGO_BIN_EXE_ibkit"), env!("CARGO_BIN_EXE_ibkit-preload")];
 
@@ -35,12 +35,25 @@ pub(crate) fn headers() -> Result<(), Missing> {
         .and_then(|_| stock(&["cc", "ibv_devinfo"]))
 }
 
+/// Finds what [`Rig::isolated`] takes.
+pub(crate) fn isolation() -> Result<(), Missing> {
+    let ip = ibkit_testing::needs::program("ip")?;
+    let mut trial = Command::new("unshare");
+    trial.args(["--map-user=1000", "--keep-caps", "--net"]).arg(ip);
+    let works = trial.args(["link", "add", "type", "veth"]).read().is_ok();
+    works.then_some(()).ok_or(Missing::new("network namespaces with veth"))
+}
+
 pub(crate) struct Rig {
     directory: TempDir,
     /// What starts each program.
     launcher: Vec<PathBuf>,
+    variables: Vec<(String, String)>,
     leaves_root: bool,
     jobs: AtomicU32,
+    roster: Roster,
+    /// It holds the namespaces of an [isolated](Self::isolated) one.
+    _holder: Option<Job>,
 }
 
 impl Rig {
@@ -52,8 +65,15 @@ impl Rig {
     pub(crate) fn with_prefix(prefix: &str) -> Result<Self> {
         let directory = TempDir::with_prefix(prefix)?;
         fs::set_permissions(&directory, Permissions::from_mode(0o777))?;
-        let (launcher, leaves_root) = (Vec::new(), geteuid().is_root());
-        let rig = Self { directory, launcher, leaves_root, jobs: AtomicU32::new(0) };
+        let rig = Self {
+            directory,
+            launcher: Vec::new(),
+            variables: Vec::new(),
+            leaves_root: geteuid().is_root(),
+            jobs: AtomicU32::new(0),
+            roster: Roster::default(),
+            _holder: None,
+        };
         BINARIES.into_iter().try_for_each(|binary| rig.adopt(binary.as_ref()).map(drop))?;
         Ok(rig)
     }
@@ -76,10 +96,40 @@ impl Rig {
         Self { leaves_root: false, ..self }
     }
 
-    /// One where seccomp refuses `process_vm_readv` and `process_vm_writev`.
-    pub(crate) fn confined() -> Result<Self> {
-        let rig = Self::new()?;
-        Ok(Self { launcher: vec![rig.compile("confine", "")?], ..rig })
+    /// Sets a variable for each of its programs.
+    pub(crate) fn with(mut self, name: &str, value: impl ToString) -> Self {
+        self.variables.push((name.into(), value.to_string()));
+        self
+    }
+
+    /// Whether its programs have this value in that variable.
+    pub(crate) fn has(&self, name: &str, value: &str) -> bool {
+        self.variables.iter().any(|it| it.0 == name && it.1 == value)
+    }
+
+    /// Has seccomp refuse `process_vm_readv` and `process_vm_writev` to its programs.
+    pub(crate) fn confined(mut self) -> Result<Self> {
+        self.launcher.push(self.compile("confine", "")?);
+        Ok(self)
+    }
+
+    /// Puts its programs in a network namespace, which has loopback and [`ADDRESS`] on `net0`.
+    /// They run there as user 1000, with no capability.
+    pub(crate) fn isolated(self) -> Result<Self> {
+        // An address that the kernel made by itself would join the GID table at some later time.
+        let script = format!(
+            "PATH=$PATH:/usr/sbin:/sbin; ip link add net0 type veth peer name net1
+            for end in net0 net1; do ip link set $end addrgenmode none || :; done
+            ip address add {ADDRESS}/24 dev net0
+            for link in lo net0 net1; do ip link set $link up; done
+            echo ready; exec tail --pid={} -f /dev/null",
+            std::process::id()
+        );
+        let unshare = "unshare --map-user=1000 --map-group=1000 --keep-caps --net sh -ec";
+        let holder = self.spawn(unshare.split(' ').chain([&*script]).map(Into::into))?;
+        let holder = holder.showing("ready")?.in_background();
+        let enter = format!("nsenter --preserve-credentials --user --net -t {}", holder.pid());
+        Ok(Self { _holder: Some(holder), ..self.launched_by(enter.split(' ')) })
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
@@ -110,102 +160,30 @@ impl Rig {
     }
 
     pub(crate) fn start<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Result<Job> {
-        let programs: Vec<_> = self.launcher.iter().cloned().chain([self.path("ibkit")]).collect();
+        let programs = self.launcher.iter().cloned().chain([self.path("ibkit")]);
+        self.spawn(programs.chain(arguments.into_iter().map(Into::into)))
+    }
+
+    fn spawn(&self, mut words: impl Iterator<Item = PathBuf>) -> Result<Job> {
         let log = self.path(&format!("job{}.log", self.jobs.fetch_add(1, Relaxed)));
         let output = File::options().append(true).create(true).open(&log)?;
         let fabric = self.directory.path().file_name().context("no name")?;
-        let mut command = Command::new(&programs[0]);
-        command.args(&programs[1..]).args(arguments).current_dir(&self.directory);
+        let mut command = Command::new(words.next().context("no program")?);
+        command.args(words).current_dir(&self.directory);
         command.env_clear().env("PATH", "/usr/bin:/bin").env("IBKIT_FABRIC", fabric);
+        command.env("HOME", self.directory.path()).envs(self.variables.iter().cloned());
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).process_group(0);
         if self.leaves_root {
             command.uid(NOBODY).gid(NOBODY);
         }
-        let name = format!("{:?}", command.get_args().collect::<Vec<_>>());
-        Ok(Job { child: command.spawn()?, log, name })
+        Job::start(command, log, &self.roster)
     }
 }
 
-/// A running program. Dropping it kills it and its children.
-pub(crate) struct Job {
-    child: Child,
-    log: PathBuf,
-    name: String,
-}
-
-impl Job {
-    /// Both of its streams so far.
-    pub(crate) fn output(&self) -> String {
-        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into()
-    }
-
-    fn pid(&self) -> Pid {
-        Pid::from_raw(self.child.id() as i32)
-    }
-
-    pub(crate) fn signal(&self, signal: Signal) -> Result<()> {
-        Ok(kill(self.pid(), signal)?)
-    }
-
-    /// Waits for `found` to give something, unless the program ends first.
-    fn until<T>(&mut self, mut found: impl FnMut(&mut Self) -> Option<T>) -> Result<T> {
-        let start = Instant::now();
-        loop {
-            let ended = self.child.try_wait()?;
-            if let Some(found) = found(self) {
-                return Ok(found);
-            } else if ended.is_some() || start.elapsed() > PATIENCE {
-                bail!("waited in vain on {} ({ended:?}):\n{}", self.name, self.output());
-            }
-            thread::sleep(Duration::from_millis(5));
-        }
-    }
-
-    pub(crate) fn showing(mut self, text: &str) -> Result<Self> {
-        self.until(|job| job.output().contains(text).then_some(())).map(|()| self)
-    }
-
-    pub(crate) fn waiting_until(mut self, holds: impl Fn() -> bool) -> Result<Self> {
-        self.until(|_| holds().then_some(())).map(|()| self)
-    }
-
-    pub(crate) fn listening(self, port: &TcpPort) -> Result<Self> {
-        let listener = format!(":{:04X} 00000000:0000 0A", port.number);
-        let listener6 = format!(":{:04X} {:032}:0000 0A", port.number, 0);
-        let has = |table, line| fs::read_to_string(table).is_ok_and(|it| it.contains(line));
-        let listens = || has("/proc/net/tcp", &listener) || has("/proc/net/tcp6", &listener6);
-        self.waiting_until(listens)
-    }
-
-    pub(crate) fn ended(mut self) -> Result<(ExitStatus, String)> {
-        let status = self.until(|job| job.child.try_wait().ok()?)?;
-        Ok((status, self.output()))
-    }
-
-    /// Waits for it to end with `code`, and to have printed `text`. Returns all that it printed.
-    pub(crate) fn exits(self, code: i32, text: &str) -> Result<String> {
-        let name = self.name.clone();
-        let (status, output) = self.ended()?;
-        // When it is done, rping closes a channel that its other thread is about to read again.
-        let lost_its_own_race = name.contains("rping") && output.contains("rdma_get_cm_event: ");
-        let is_right = (status.code() == Some(code) || lost_its_own_race) && output.contains(text);
-        ensure!(is_right, "{name} should give {code} and {text:?}, but gave {status}:\n{output}");
-        Ok(output)
-    }
-
-    pub(crate) fn prints(self, text: &str) -> Result<String> {
-        self.exits(0, text)
-    }
-}
-
-impl Drop for Job {
-    fn drop(&mut self) {
-        // Until it is reaped, its number cannot be another's.
-        if let Ok(None) = self.child.try_wait() {
-            let _ = killpg(self.pid(), Signal::SIGKILL);
-            let _ = self.child.wait();
-        }
-    }
+pub(crate) fn on_both_models(test: impl Fn(Rig) -> Result<()>) -> Result<()> {
+    ["ipath", "connectx"].into_iter().try_for_each(|model| {
+        test(Rig::new()?.with("IBKIT_MODEL", model)).with_context(|| format!("on {model}"))
+    })
 }
 
 /// A port that is given to no one else, and that a server with `SO_REUSEADDR` can still listen on.
@@ -231,7 +209,7 @@ impl TcpPort {
 pub(crate) fn over_tcp(rig: &Rig, options: [&str; 2], program: &str) -> Result<[Job; 2]> {
     let port = TcpPort::reserve()?;
     let words = |options| format!("run {options} -- {program} -p {}", port.number);
-    let server = rig.ibkit(&words(options[0]))?.listening(&port)?;
+    let server = rig.ibkit(&words(options[0]))?.listening(port.number)?;
     Ok([server, rig.ibkit(&format!("{} 127.0.0.1", words(options[1])))?])
 }
 

@@ -1,43 +1,81 @@
-//! Debian's own programs, with and without the system calls that reach into another process.
+//! rdma-core's own programs and perftest: with and without the system calls that reach into another
+//! process, and on each model and link.
 
 use anyhow::{Result, ensure};
 use ibkit_testing::require;
 use nix::sys::signal::Signal;
 
+use crate::matrix::{self, BOTH};
 use crate::rig::{self, Rig, cm_server, over_tcp};
 
-/// Makes two tests of each function, which needs the programs named.
-macro_rules! free_and_confined {
-    ($($name:ident: $programs:expr,)*) => {
-        free_and_confined!(free = new, $($name: $programs,)*);
-        free_and_confined!(confined = confined, $($name: $programs,)*);
-    };
-    ($module:ident = $rig:ident, $($name:ident: $programs:expr,)*) => {
-        mod $module {
+/// Makes three tests of each function, which needs the programs named.
+macro_rules! everywhere {
+    ($($name:ident: $programs:expr, $sample:expr;)*) => {$(
+        mod $name {
             use super::*;
-            $(#[test]
-            fn $name() -> Result<()> {
+
+            #[test]
+            fn free() -> Result<()> {
                 require!(rig::stock(&$programs), Ok(()));
-                super::$name(&Rig::$rig()?)
-            })*
+                $name(&Rig::new()?)
+            }
+
+            #[test]
+            fn confined() -> Result<()> {
+                require!(rig::stock(&$programs), Ok(()));
+                $name(&Rig::new()?.confined()?)
+            }
+
+            #[test]
+            fn on_each_model() -> Result<()> {
+                matrix::each(&$sample, &$programs, |setting| $name(&setting.rig))
+            }
         }
-    };
+    )*};
 }
 
-free_and_confined! {
-    devinfo_and_asyncwatch: ["ibv_devinfo", "stdbuf"],
-    pingpongs: ["ibv_rc_pingpong"],
-    connection_manager: ["rping"],
-    multicast: ["mckey"],
-    perftest_over_tcp: ["ib_send_bw"],
-    perftest_over_the_connection_manager: ["ib_send_bw"],
-    stock_meets_rust: ["rping"],
+everywhere! {
+    devinfo_and_asyncwatch: ["ibv_devinfo", "stdbuf"], BOTH;
+    pingpongs: ["ibv_rc_pingpong"], BOTH;
+    connection_manager: ["rping"], BOTH;
+    multicast: ["mckey"], BOTH;
+    perftest_over_tcp: ["ib_send_bw"], ["connectx roce conda", "ipath roce debian"];
+    perftest_over_the_connection_manager: ["ib_send_bw"], ["connectx ib debian", "ipath roce debian"];
+    stock_meets_rust: ["rping"], BOTH;
+}
+
+#[test]
+fn connectx_needs_no_call_that_reaches_into_another_process() -> Result<()> {
+    matrix::each(&["connectx ib debian"], &["rping"], |setting| {
+        let rig = setting.rig.confined()?;
+        pingpongs(&rig).and_then(|()| connection_manager(&rig))
+    })
+}
+
+/// `-F` only keeps it from giving up if a busy machine spoils its measuring of the clock.
+#[test]
+fn perftest_uses_the_builders_and_inline_data_by_default() -> Result<()> {
+    matrix::each(&["connectx ib debian"], &["ib_send_bw"], |setting| {
+        for (program, inline, row) in
+            [("ib_send_lat", 236, ["2", "1000"]), ("ib_write_bw", 0, ["65536", "5000"])]
+        {
+            let [server, client] = over_tcp(&setting.rig, ["", ""], &format!("{program} -F"))?;
+            let output = client.prints("ibv_wr* API     : ON")?;
+            has_row(&output, row)?;
+            server.prints(&format!("Max inline data : {inline}[B]"))?;
+        }
+        Ok(())
+    })
 }
 
 pub(crate) fn devinfo_and_asyncwatch(rig: &Rig) -> Result<()> {
     rig.ibkit("run ibv_devices")?.prints("0269626b69740001")?;
     let output = rig.ibkit("run -- ibv_devinfo -v")?.prints("hca_id:\tsoft0")?;
-    for fact in ["PORT_ACTIVE (4)", "4096 (5)", "fe80:0000:0000:0000:0269:626b:6974:0001"] {
+    let gid = match rig.has("IBKIT_LINK", "roce") {
+        true => "::ffff:192.0.2.1, RoCE v2",
+        false => "fe80:0000:0000:0000:0269:626b:6974:0001",
+    };
+    for fact in ["PORT_ACTIVE (4)", "4096 (5)", gid] {
         ensure!(output.contains(fact), "{output}");
     }
 
@@ -48,12 +86,13 @@ pub(crate) fn devinfo_and_asyncwatch(rig: &Rig) -> Result<()> {
 }
 
 pub(crate) fn pingpongs(rig: &Rig) -> Result<()> {
+    let gid = if rig.has("IBKIT_LINK", "roce") { "-g 0" } else { "" };
     for kind in ["rc", "uc", "ud", "srq"] {
         // So few receives make the rings wrap.
         // With more queue pairs, srq_pingpong sends past its count to a peer that may have left.
         let depth = if kind == "srq" { "-q 1 -r 20" } else { "-r 8" };
         for mode in ["-c", "-e", "-c -e"] {
-            let program = format!("ibv_{kind}_pingpong -n 40 {depth} {mode}");
+            let program = format!("ibv_{kind}_pingpong -n 40 {depth} {mode} {gid}");
             for end in over_tcp(rig, ["", ""], &program)?.into_iter().rev() {
                 let output = end.prints("40 iters in")?;
                 ensure!(!output.contains("invalid data"), "{output}");
