@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, fence};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -86,6 +86,18 @@ impl Member {
         self.collect(Kind::Cq, index);
     }
 
+    /// Runs `pause`, which must be brief, and then sees to the CQs that peers have written to.
+    /// Meanwhile they wake no thread for that, which under a stream costs more than the messages.
+    pub fn poll_after(&self, pause: impl FnOnce()) {
+        let is_polling = &self.record().is_polling.0;
+        is_polling.store(1, Relaxed);
+        pause();
+        is_polling.store(0, Relaxed);
+        // Pairs with the fence in `View::flag`: a peer sees the store, or this sees its flag.
+        fence(SeqCst);
+        self.collect_flagged(Kind::Cq);
+    }
+
     /// Whether the process has lost the device.
     #[inline]
     pub fn is_removed(&self) -> bool {
@@ -159,6 +171,7 @@ impl Member {
         let record = self.record();
         let namespace = std::fs::metadata("/proc/thread-self/ns/pid").map_or(0, |it| it.ino());
         record.pid_namespace.store(namespace, Relaxed);
+        record.is_polling.0.store(0, Relaxed);
         // The life comes last, so whoever sees it finds the namespace and the iovecs set.
         let futexes = record.remote_iovs.iter().map(|iov| &iov.futex).chain([&record.life]);
         // SAFETY: the list and the futexes are mapped for as long as `self` lives.
@@ -233,6 +246,10 @@ impl Member {
         if self.events.collect(self.tables(), (kind, index)) && kind == Kind::Qp {
             self.timers.add(index, Instant::now());
         }
+    }
+
+    pub(crate) fn collect_flagged(&self, kind: Kind) {
+        self.tables().flagged[kind as usize].drain(|index| self.collect(kind, index));
     }
 
     /// Acts on each change to the port or the device since the last call.

@@ -88,7 +88,7 @@ impl Runtime {
             }
             proxy::serve_all(member);
             for kind in [Kind::Qp, Kind::Cq, Kind::Rq] {
-                member.tables().flagged[kind as usize].drain(|index| member.collect(kind, index));
+                member.collect_flagged(kind);
             }
             member.collect_port_events();
             futex::wait(waker, seen, self.outages.catch_up(member));

@@ -111,6 +111,8 @@ pub(crate) struct MemberRecord {
     pub(crate) robust_list: RobustList,
     /// The futex on which the member's responder thread sleeps.
     pub(crate) waker: Line<AtomicU32>,
+    /// Whether a thread of the member's is about to look at its flagged CQs unasked.
+    pub(crate) is_polling: Line<AtomicU32>,
     pub(crate) hazards: [HazardSlot; HAZARDS],
     pub(crate) remote_iovs: [RemoteIov; PEER_HAZARDS],
 }

@@ -2,6 +2,7 @@
 
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
 use std::time::Duration;
 
 use ib_provider::ring::Cursor;
@@ -86,7 +87,12 @@ impl<'a> View<'a> {
             self.member.collect(kind, index);
         } else {
             self.tables().flagged[kind as usize].insert(index);
-            self.member.wake(self.slot());
+            // Pairs with the fence in `Member::poll_after`.
+            fence(SeqCst);
+            let is_polling = &self.member.space.member(self.slot()).is_polling.0;
+            if kind != Kind::Cq || is_polling.load(Relaxed) == 0 {
+                self.member.wake(self.slot());
+            }
         }
     }
 

@@ -11,7 +11,7 @@ use ib_verbs::{Error, GidEntry, Result};
 
 use super::errors::unknown;
 use super::memlock::Charge;
-use crate::connectx::{CqMirror, Observer, Watcher};
+use crate::connectx::{CqMirror, Observer, RqMirror, Watcher};
 use crate::gids;
 use crate::model::Model;
 use crate::rings::{Adapters, Node};
@@ -62,7 +62,7 @@ pub(super) struct Connectx {
     /// The pages of doorbell records that are charged, by address.
     pub(super) record_pages: HashMap<u64, Weak<Charge>>,
     pub(super) cqs: HashMap<u32, (Arc<CqMirror>, Pinned)>,
-    pub(super) srqs: HashMap<u32, Pinned>,
+    pub(super) srqs: HashMap<u32, (Arc<RqMirror>, Pinned)>,
     pub(super) qps: HashMap<u32, ConnectxQp>,
 }
 

@@ -17,6 +17,7 @@ use super::clock::Clock;
 use super::observer::{Observed, Observer};
 use super::pace::Pace;
 use super::request::WqeId;
+use super::rq::RqMirror;
 use crate::rings::{Adapters, WideReader};
 
 /// What a ConnectX's firmware gives beside the commonest syndromes, as its users' logs show.
@@ -27,6 +28,15 @@ const VENDOR_SYNDROMES: [(WcStatus, u8); 5] = [
     (WcStatus::REM_INV_REQ_ERR, 0x8a),
     (WcStatus::WR_FLUSH_ERR, 0xf9),
 ];
+
+/// A queue pair that completes on a CQ.
+#[derive(Clone, Debug)]
+pub(crate) struct User {
+    /// What its CQEs have in `srqn_uidx`.
+    pub(crate) index: u32,
+    /// Where it takes its receives from.
+    pub(crate) receives: Arc<RqMirror>,
+}
 
 #[derive(Debug)]
 pub(crate) struct CqMirror {
@@ -43,8 +53,7 @@ struct State {
     to: CompletionQueue,
     ignores_overrun: bool,
     has_overflowed: bool,
-    /// What the CQEs of each queue pair have in `srqn_uidx`.
-    users: HashMap<Qpn, u32>,
+    users: HashMap<Qpn, User>,
     /// What the next [`sync`](Mirror::sync) returns.
     owed: Signals,
 }
@@ -72,11 +81,11 @@ impl CqMirror {
         lock(&self.state).to.scatter_bytes()
     }
 
-    /// Says what a queue pair's CQEs carry, or that it has no more.
-    pub(crate) fn set_user(&self, qpn: Qpn, index: Option<u32>) {
+    /// Adds a queue pair, or removes one that has no more CQEs.
+    pub(crate) fn set_user(&self, qpn: Qpn, user: Option<User>) {
         let users = &mut lock(&self.state).users;
-        match index {
-            Some(index) => users.insert(qpn, index),
+        match user {
+            Some(user) => users.insert(qpn, user),
             None => users.remove(&qpn),
         };
     }
@@ -113,13 +122,15 @@ impl CqMirror {
         from.drain(|completion| {
             state.has_overflowed |= to.is_full() && !state.ignores_overrun;
             owed.overflow = state.has_overflowed;
-            let Some(&user) = users.get(&completion.wc.qp_num).filter(|_| !owed.overflow) else {
+            let Some(user) = users.get(&completion.wc.qp_num).filter(|_| !owed.overflow) else {
                 return;
             };
-            let cqe = encode(completion.wc, completion.solicited, user, self.clock.tick());
+            let cqe = encode(completion.wc, completion.solicited, user.index, self.clock.tick());
             self.observer.inspect(|show| show(Observed::Cqe(*handle, &cqe, completion.data.len())));
             to.push(cqe, completion.data);
             self.pace.expect_work();
+            // This saves a stream's sender from asking each time that it runs out.
+            user.receives.sync();
         });
     }
 }

@@ -17,7 +17,7 @@ mod watcher;
 
 pub(crate) use clock::KHZ;
 pub(crate) use context::{BF_REG_SIZE, Context};
-pub(crate) use cq::CqMirror;
+pub(crate) use cq::{CqMirror, User};
 pub(crate) use observer::{Observed, Observer};
 pub(crate) use request::DMAC;
 pub(crate) use rq::RqMirror;

@@ -8,14 +8,17 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-/// The shortest sleep, which leaves the program time to run.
-const SHORTEST: Duration = Duration::from_micros(5);
+use ib_fabric::Member;
+
+/// The shortest sleep. A thread that took more than its share of a busy processor would no longer
+/// preempt the program.
+const SHORTEST: Duration = Duration::from_micros(15);
 /// The longest, which bounds both an idle process's cost and the delay of its next post.
 const LONGEST: Duration = Duration::from_millis(8);
 /// Between those, it sleeps for this share of the time that it has been idle.
 const SHARE: u32 = 8;
 /// A sleep up to this is not worth a wake-up.
-const BRIEF: Duration = Duration::from_micros(20);
+const BRIEF: Duration = Duration::from_micros(50);
 
 #[derive(Debug, Default)]
 pub(crate) struct Pace {
@@ -39,11 +42,15 @@ impl Pace {
     }
 
     /// Sleeps, after being idle `since` then. With nothing to watch, that is until work is expected.
-    pub(super) fn sleep(&self, since: &mut Instant, has_doorbells: bool) {
+    pub(super) fn sleep(&self, member: &Member, since: &mut Instant, has_doorbells: bool) {
+        if self.is_expecting.swap(false, SeqCst) {
+            *since = Instant::now();
+        }
         let time = has_doorbells.then(|| (since.elapsed() / SHARE).clamp(SHORTEST, LONGEST));
         self.sleeps_long.store(time.is_none_or(|time| time > BRIEF), SeqCst);
         match time {
-            _ if self.is_expecting.swap(false, SeqCst) => *since = Instant::now(),
+            Some(time) if time <= BRIEF => member.poll_after(|| thread::park_timeout(time)),
+            _ if self.is_expecting.load(SeqCst) => {}
             Some(time) => thread::park_timeout(time),
             None => thread::park(),
         }

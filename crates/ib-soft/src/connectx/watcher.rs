@@ -70,7 +70,7 @@ impl Service for Watcher {
                 idle_since = Instant::now();
             }
             if !has_worked || self.waiters.load(Relaxed) > 0 {
-                self.pace.sleep(&mut idle_since, has_doorbells);
+                self.pace.sleep(member, &mut idle_since, has_doorbells);
             }
         }
     }

@@ -14,7 +14,7 @@ use super::context::{RECEIVE_WQE, lacks};
 use crate::commands::errors::{check_size, gone, refuse_if};
 use crate::commands::objects::{Connectx, ConnectxQp, Objects};
 use crate::commands::qp::plain_qp;
-use crate::connectx::{Context, RqMirror, Sender};
+use crate::connectx::{Context, RqMirror, Sender, User};
 
 /// More segments than a WQE can have, though its inline data cross the ring's end.
 const SEGMENTS: u32 = 64;
@@ -122,13 +122,20 @@ impl Objects {
             let created = created.inspect_err(|_| _ = this.node.deregister(&region))?;
             let CreateQpResp { qp_handle: handle, qpn, .. } = created;
             let (ring, ring_key) = (SendQueue::new(sq, spec.kind, qpn), region.key());
-            let sender = Sender { ring, qp: (handle, qpn), ring_key, scatter_bytes, receives };
+            let sender = Sender {
+                ring,
+                qp: (handle, qpn),
+                ring_key,
+                scatter_bytes,
+                receives: receives.clone(),
+            };
             adapter.senders.insert(handle, sender);
             let driver = this.driver()?;
             let srqn = if create.is_srq == 0 { 0 } else { create.srq_handle };
-            let user = if driver.has_uidx { data.uidx } else { srqn };
+            let index = if driver.has_uidx { data.uidx } else { srqn };
+            let receives = receives.unwrap_or_else(|| driver.srqs[&srqn].0.clone());
             for cq in [spec.send_cq, spec.recv_cq] {
-                driver.cqs[&cq].0.set_user(qpn, Some(user));
+                driver.cqs[&cq].0.set_user(qpn, Some(User { index, receives: receives.clone() }));
             }
             driver.qps.insert(handle, ConnectxQp { ring: region, _pinned: pinned, _bfreg: bfreg });
             Ok((created, driver::CreateQpResp { bfreg_index, ..Default::default() }))

@@ -41,7 +41,7 @@ impl Objects {
         let shape = self.model.shape(entries, segments - 1);
         let srq_handle = self.add_srq(&create, shape, Some(mirror.clone()))?;
         mirror.start(self.srq(srq_handle)?)?;
-        self.driver()?.srqs.insert(srq_handle, pinned);
+        self.driver()?.srqs.insert(srq_handle, (mirror, pinned));
         let created =
             CreateSrqResp { srq_handle, max_wr: entries - 1, max_sge: create.max_sge, srqn: 0 };
         Ok((created, driver::CreateSrqResp { srqn: srq_handle, reserved: 0 }))
