@@ -6,11 +6,12 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 
 use ib_sys::Process;
 use ib_verbs::Result;
+use ib_verbs::abi::ioctl::VERBS_IOCTL;
 use nix::errno::Errno;
 
 use super::directory::Directory;
 use super::events::Events;
-use super::verbs::Verbs;
+use super::verbs::{Verbs, refusal_of_method};
 use crate::outcome::error;
 use crate::tree::Node;
 
@@ -57,6 +58,14 @@ impl Opening {
 
     pub(crate) fn directory(&self) -> Option<&Directory> {
         if let File::Directory(directory) = &*self.file { Some(directory) } else { None }
+    }
+
+    /// How an ioctl fails, unless the real file is to answer.
+    pub(crate) fn refusal_of_ioctl(&self, request: u32, argument: usize) -> Option<Errno> {
+        match &*self.file {
+            File::Verbs(_) if request == VERBS_IOCTL => Some(refusal_of_method(argument)),
+            _ => self.is_device().then_some(Errno::ENOTTY),
+        }
     }
 
     /// The real file and offset of the ring that `mmap` asks for at `offset`.

@@ -8,9 +8,11 @@ use std::sync::Arc;
 use ib_provider::uverbs::Channel;
 use ib_soft::Fabric;
 use ib_verbs::Result;
+use ib_verbs::abi::ioctl::IoctlHdr;
 use ib_verbs::abi::{CmdHdr, CreateCq, ExCmdHdr, ExCreateCq, ModifySrq, SendFlags, SrqAttrMask};
 use ib_verbs::codec::{Decoder, Destination, Opcode, Request};
 use nix::errno::Errno;
+use zerocopy::FromBytes;
 
 use super::events::Events;
 use crate::fabric;
@@ -69,6 +71,21 @@ impl Verbs {
         // SAFETY: the file goes only to the program's `mmap`, for a length that fits this ring.
         let backing = unsafe { self.fabric.backing(&ring) };
         backing.map(|(file, offset)| (file.as_raw_fd(), offset)).ok_or_else(|| error(Errno::EINVAL))
+    }
+}
+
+/// How the ioctl with the header at `address` fails. The device is as a kernel that has none of
+/// the methods, so libibverbs turns to the commands that are written, or says that it cannot.
+pub(crate) fn refusal_of_method(address: usize) -> Errno {
+    /// `UVERBS_METHOD_ADVISE_MR` of `UVERBS_OBJECT_MR`, which a kernel has even if its driver
+    /// takes no advice.
+    const ADVISE_MR: (u16, u16) = (7, 2);
+    // SAFETY: the program is not changing its header.
+    let bytes = unsafe { memory::bytes(address, size_of::<IoctlHdr>()) };
+    match bytes.ok().and_then(|bytes| IoctlHdr::read_from_bytes(bytes).ok()) {
+        None => Errno::EFAULT,
+        Some(header) if (header.object_id, header.method_id) == ADVISE_MR => Errno::EOPNOTSUPP,
+        Some(_) => Errno::EPROTONOSUPPORT,
     }
 }
 

@@ -53,13 +53,11 @@ hooks! {
         finish(file.map(|(fd, offset)| next(number, a, b, c, d, fd as usize, offset as usize)))
     };
 
-    // On this errno, libibverbs turns from its ioctls to the commands that are written.
     [ioctl](fd: RawFd, request: c_ulong, argument: usize) -> c_int = |next| {
         let for_any_file = [libc::FIONBIO, libc::FIOCLEX, libc::FIONCLEX, libc::FIOASYNC];
-        let is_device = table::with(fd, Opening::is_device) == Some(true);
-        match is_device && !for_any_file.contains(&request) {
-            true => finish(Err(Errno::ENOTTY)),
-            false => next(fd, request, argument),
+        match table::with(fd, |it| it.refusal_of_ioctl(request as u32, argument)).flatten() {
+            Some(errno) if !for_any_file.contains(&request) => finish(Err(errno)),
+            _ => next(fd, request, argument),
         }
     };
     // If the kernel listed its own devices, libibverbs would not look in sysfs.

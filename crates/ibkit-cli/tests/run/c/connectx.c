@@ -322,7 +322,7 @@ static void queues_are_locked_memory(void)
 {
 	struct end end = open_end(0);
 	struct ibv_qp_init_attr_ex shape = shape_of(&end);
-	struct ibv_srq_init_attr shared = { .attr = { .max_wr = 8191, .max_sge = 1 } };
+	struct ibv_srq_init_attr shared = { .attr = { .max_wr = 4095, .max_sge = 1 } };
 	struct ibv_cq *cqs[3];
 
 	limit_locked_memory(1 << 20);

@@ -8,6 +8,7 @@
 #include <rdma/ib_user_verbs.h>
 #include <rdma/rdma_cma.h>
 #include <rdma/rdma_cma_abi.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/epoll.h>
@@ -136,6 +137,7 @@ static void missing_commands(void)
 		  sizeof(work_queue.body) / 8, 3 },
 		{ (uintptr_t)response },
 	};
+	struct ib_uverbs_ioctl_hdr unknown = { sizeof(unknown), .object_id = 99, .driver_id = RDMA_DRIVER_RXE };
 
 	FAILS(write(fd, &work_queue, sizeof(work_queue)), EOPNOTSUPP);
 	FAILS(ask(bare), EINVAL);
@@ -151,6 +153,9 @@ static void missing_commands(void)
 	query.header.command = 1 << 16;
 	FAILS(write(fd, &query, sizeof(query)), EINVAL);
 	FAILS(read(fd, response, 16), EINVAL);
+	FAILS(ioctl(fd, RDMA_VERBS_IOCTL, &unknown), EPROTONOSUPPORT);
+	FAILS(ioctl(fd, RDMA_VERBS_IOCTL, read_only_page() + 4096), EFAULT);
+	FAILS(ioctl(fd, TIOCGWINSZ, response), ENOTTY);
 	FAILS(mmap(NULL, 4096, PROT_READ, MAP_SHARED, fd, 1 << 30), EINVAL);
 
 	create.cmd = UCMA_CMD_GET_OPTION;
@@ -338,10 +343,10 @@ static void on_signal(int signal)
 
 static void *read_event(void *unused)
 {
-	uint64_t event;
+	struct ibv_cq *cq;
 
 	reader_id = gettid();
-	outcome = read(shared.channel->fd, &event, 8) == 8 ? -1 : errno;
+	outcome = ibv_get_cq_event(shared.channel, &cq, &unused) ? errno : -1;
 	return NULL;
 }
 
