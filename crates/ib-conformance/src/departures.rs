@@ -9,6 +9,7 @@ pub(crate) const RDMAVT: &str = "rdmavt";
 pub(crate) const RDMAVT_1: &str = "rdmavt ABI 1";
 pub(crate) const RDMAVT_2: &str = "rdmavt ABI 2";
 pub(crate) const SIW: &str = "siw";
+pub(crate) const CONNECTX: &str = "connectx";
 pub(crate) const UNKNOWN: &str = "unknown";
 
 macro_rules! departures {
@@ -42,9 +43,9 @@ macro_rules! departures {
 }
 
 departures! {
-    ExtraCompletionFlags: RXE | UNKNOWN,
+    ExtraCompletionFlags: RXE | CONNECTX | UNKNOWN,
         "An RC receive has the GRH flag, or a send with immediate data has WITH_IMM.";
-    SendLengthIsUndefined: UNKNOWN,
+    SendLengthIsUndefined: CONNECTX | UNKNOWN,
         "The completion of a send, a write or an atomic does not give the length posted.";
     OtherErrorStatus: SIW | UNKNOWN,
         "A request that fails completes with another error than the rule's.";
@@ -72,6 +73,8 @@ departures! {
         "A receive with a bad key completes with LOC_QP_OP_ERR.";
     BadLkeyIsQpOpError: RXE,
         "A send with a bad key or range, or a read on UC, completes with LOC_QP_OP_ERR.";
+    UcReadIsQpOpError: CONNECTX | UNKNOWN,
+        "A read on UC completes with LOC_QP_OP_ERR.";
     LocalFaultIsFlush: RXE,
         "A send with a bad key or range, or a read on UC, completes as flushed.";
     LocalFaultIsRefused: RDMAVT | UNKNOWN,
@@ -124,7 +127,7 @@ departures! {
         "A path MTU above the port's is refused, or cut to the port's.";
     TimersAreAdjusted: UNKNOWN,
         "Timers and retry counts are not read back as they were set.";
-    RoundedSizes: RXE | SIW | UNKNOWN,
+    RoundedSizes: RXE | SIW | CONNECTX | UNKNOWN,
         "A queue is granted more entries or more inline data than was asked for.";
     UnreportedSlots: RXE | SIW | UNKNOWN,
         "A queue takes more requests than the depth that it reports.";
@@ -136,7 +139,7 @@ departures! {
         "A CQ overflow raises CQ_ERR but no QP_FATAL.";
     OverflowIsAcknowledged: RDMAVT,
         "The send whose receive overflows the CQ succeeds.";
-    OldEntryWakes: UNKNOWN,
+    OldEntryWakes: CONNECTX | UNKNOWN,
         "Arming a CQ that holds a completion gives an event at once.";
     SolicitedIsAny: SIW,
         "The driver never wakes a CQ for a solicited message, so the library arms it for any.";
@@ -158,7 +161,7 @@ departures! {
         "A UD or UC queue pair stays in RTS after a receive has failed.";
     UcDenialIsReported: RDMAVT,
         "A UC write with a bad key completes with REM_ACCESS_ERR, and the responder fails.";
-    QueuesAreLocked: UNKNOWN,
+    QueuesAreLocked: CONNECTX | UNKNOWN,
         "Queues count against the limit on locked memory.";
     CommandsNeedCredentials: UNKNOWN,
         "After a change of user, the kernel refuses the provider's commands with EACCES.";

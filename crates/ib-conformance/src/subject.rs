@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ib_cm::Manager;
-use ib_soft::{Fabric, Faults};
+use ib_soft::{Fabric, Faults, Model, Rings, Setup};
 use ib_verbs::abi::DriverId;
-use ib_verbs::{Context, Device, Result};
+use ib_verbs::{Context, Device, Error, Result};
 use serde::Serialize;
 
 use crate::departures::{self, Departure};
@@ -17,7 +17,7 @@ use crate::departures::{self, Departure};
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Driver {
-    /// The embedded device, whose behaviour is the rule.
+    /// The embedded device. The behaviour of its first model is the rule.
     Embedded,
     /// Soft-RoCE.
     Rxe,
@@ -41,10 +41,18 @@ pub(crate) struct Subject {
     pub(crate) driver: Driver,
     /// The departures that it may make.
     pub(crate) allowed: BTreeSet<Departure>,
+    /// The embedded device's.
+    model: Model,
     /// Whether the embedded device holds each request back for a while.
     pub(crate) delayed: bool,
     /// Whether to run the cases that wait out a timeout of minutes.
     pub(crate) slow: bool,
+}
+
+/// The departures that any of these `drivers` may make.
+fn departures_of(drivers: &[&str]) -> impl Iterator<Item = Departure> {
+    let is_theirs = |it: &Departure| it.drivers().iter().any(|name| drivers.contains(name));
+    Departure::ALL.iter().copied().filter(is_theirs)
 }
 
 impl Subject {
@@ -65,9 +73,34 @@ impl Subject {
             },
             _ => (Driver::Other, &[departures::UNKNOWN]),
         };
-        let is_its = |it: &Departure| it.drivers().iter().any(|name| names.contains(name));
-        let allowed = Departure::ALL.iter().copied().filter(is_its).collect();
-        Self { source, driver, allowed, delayed: false, slow: false }
+        let (allowed, model) = (departures_of(names).collect(), Model::IPATH);
+        let mut subject = Self { source, driver, allowed, model, delayed: false, slow: false };
+        // Opening a fabric reports what is wrong with the environment.
+        subject.set_model(Setup::from_environment().unwrap_or_default().model);
+        subject
+    }
+
+    /// Gives the embedded device this model, and the departures of that in place of the last one's.
+    pub(crate) fn set_model(&mut self, model: Model) {
+        let of = |model: Model| match model.rings {
+            Rings::Mlx5 => departures_of(&[departures::CONNECTX]),
+            _ => departures_of(&[]),
+        };
+        if self.driver == Driver::Embedded {
+            of(self.model).for_each(|it| _ = self.allowed.remove(&it));
+            self.allowed.extend(of(model));
+            self.model = model;
+        }
+    }
+
+    /// Whether it is the embedded device's `connectx` model.
+    pub(crate) fn is_connectx(&self) -> bool {
+        self.model.rings == Rings::Mlx5
+    }
+
+    /// A fresh fabric for the embedded device.
+    pub(crate) fn fabric(&self) -> Result<Fabric> {
+        Ok(Fabric::private()?.with_model(self.model))
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -80,7 +113,7 @@ impl Subject {
             Source::Given(device) => return device.open(),
             Source::OnFabric(make) => make,
         };
-        let fabric = Fabric::private()?;
+        let fabric = self.fabric()?;
         let delay = Duration::from_micros(100)..=Duration::from_millis(2);
         fabric.set_faults(&if self.delayed { faults.seed(1).delay(delay) } else { faults })?;
         make(&fabric).open()
@@ -92,6 +125,9 @@ impl Subject {
             return Manager::kernel(vec![device.clone()]);
         };
         // A forked child has yet to join.
-        Ok(Manager::new(vec![make(&fabric)], move || Fabric::named(fabric.name())?.cm_channel()))
+        let devices = vec![make(&fabric)];
+        let joined =
+            move || Ok::<_, Error>(Fabric::named(fabric.name())?.with_model(fabric.model()));
+        Ok(Manager::new(devices, move || joined()?.cm_channel()))
     }
 }

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ib_soft::{Fabric, Faults};
+use ib_soft::{Fabric, Faults, Model};
 use ib_verbs::Device;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -69,8 +69,8 @@ impl Suite {
         Self::of(Subject::new(Source::Given(device), false))
     }
 
-    /// For a provider that drives the embedded device, which may make no departure. Each case gets
-    /// a private fabric, and opens what `device` makes of that.
+    /// For a provider that drives the embedded device, which may make only the departures of its
+    /// [model](Self::model). Each case gets a private fabric, and opens what `device` makes of that.
     ///
     /// A forked child opens the device too, so it must join the fabric, as [`Fabric::device`] does.
     pub fn on_fabric(device: impl Fn(&Fabric) -> Device + Send + Sync + 'static) -> Self {
@@ -79,6 +79,13 @@ impl Suite {
 
     fn of(subject: Subject) -> Self {
         Self { subject, filters: Vec::new(), skips: Vec::new(), limit: None, reruns: false }
+    }
+
+    /// Chooses the embedded device's model and link, in place of those that the environment names.
+    /// The first model makes no departure, and `connectx` those of a ConnectX. Others ignore this.
+    pub fn model(mut self, model: Model) -> Self {
+        self.subject.set_model(model);
+        self
     }
 
     /// Runs only the cases that have `part` in their names, and those of other filters.

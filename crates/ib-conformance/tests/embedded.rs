@@ -5,12 +5,16 @@ use std::io::ErrorKind;
 
 use anyhow::Result;
 use ib_conformance::{Departure, Driver, Report, Status, Suite, case_names};
-use ib_soft::Fabric;
-use ibkit_testing::generated;
+use ib_soft::{Fabric, Link, Model};
+use ibkit_testing::{generated, needs, require};
 
 /// What the device lacks, and what takes root or minutes.
-const OPTIONAL: [&str; 4] = ["inline/", "window/", "seteuid", "cm/disconnect-ignored"];
+const OPTIONAL: [&str; 3] = ["window/", "seteuid", "cm/disconnect-ignored"];
 const OWN_PROCESS: [&str; 5] = ["lifetime/", "fork/", "memlock/", "seteuid", "cm/peer-killed"];
+
+/// The same for `connectx`.
+const OPTIONAL_ON_CONNECTX: [&str; 4] =
+    ["cq/overflow", "srq/resize", "seteuid", "cm/disconnect-ignored"];
 
 /// Every case has passed, but for those that may be skipped.
 fn passes_without(report: &Report, skipped: &[&str]) -> Result<()> {
@@ -19,7 +23,7 @@ fn passes_without(report: &Report, skipped: &[&str]) -> Result<()> {
     for case in report.cases.iter().filter(|case| case.status == Status::Skipped) {
         assert!(skipped.iter().any(|it| case.name.starts_with(it)), "{case}");
     }
-    assert_eq!((report.driver, report.departures.len()), (Driver::Embedded, 0));
+    assert!(report.provider != "ipath" || report.departures.is_empty(), "{report}");
     Ok(())
 }
 
@@ -40,6 +44,40 @@ fn it_passes_in_reruns_of_the_test() -> Result<()> {
     // A rerun would stop at the first call.
     assert!(suite.run().unwrap_err().to_string().contains("works once"));
     Ok(())
+}
+
+#[test]
+fn it_passes_on_roce() -> Result<()> {
+    require!(needs::slow(), Ok(()));
+    let suite = Suite::on_fabric(Fabric::device).model(Model::IPATH.on(Link::Roce));
+    passes_without(&suite.rerun_test().run()?, &OPTIONAL)
+}
+
+fn passes_on_connectx(link: Link, delayed: bool) -> Result<()> {
+    let suite = Suite::on_fabric(Fabric::device).model(Model::CONNECTX.on(link));
+    let report = suite.delayed(delayed).rerun_test().run()?;
+    assert_eq!((report.driver, &*report.provider), (Driver::Embedded, "mlx5"));
+    passes_without(&report, &OPTIONAL_ON_CONNECTX)
+}
+
+#[test]
+fn it_passes_on_connectx() -> Result<()> {
+    require!(needs::slow(), Ok(()));
+    passes_on_connectx(Link::InfiniBand, false)
+}
+
+#[test]
+fn it_passes_on_connectx_with_roce_and_delays() -> Result<()> {
+    require!(needs::slow(), Ok(()));
+    passes_on_connectx(Link::Roce, true)
+}
+
+/// A physical ConnectX is checked as an unknown driver.
+#[test]
+fn an_unknown_driver_may_do_whatever_connectx_does() {
+    for departure in Departure::ALL.iter().filter(|it| it.drivers().contains(&"connectx")) {
+        assert!(departure.drivers().contains(&"unknown"), "{departure}");
+    }
 }
 
 #[test]

@@ -34,7 +34,7 @@ pub struct Quirks {
 
 impl Quirks {
     /// Those of a kernel `driver`, whose own data has the version `abi` if that is known.
-    pub(crate) fn of(driver: DriverId, abi: Option<u32>, iwarp: bool) -> Self {
+    pub fn of(driver: DriverId, abi: Option<u32>, iwarp: bool) -> Self {
         let rdmavt = matches!(driver, DriverId::QIB | DriverId::HFI1);
         let (rxe, siw) = (driver == DriverId::RXE, driver == DriverId::SIW);
         Self {

@@ -46,13 +46,24 @@ impl Workarounds {
     /// Whether the driver can be trusted with `request`.
     #[inline]
     pub(crate) fn takes(self, request: &SendRequest<'_>) -> bool {
-        request.sges.len() <= self.read_sges || !matches!(request.operation, Operation::Read(_))
+        match request.operation {
+            Operation::Read(_) => request.sges.len() <= self.read_sges,
+            // libmlx5's `set_data_ptr_seg_atomic` has 8 bytes written, whatever the entry's length.
+            Operation::FetchAdd { .. } | Operation::CompareSwap { .. } => {
+                self.driver != DriverId::MLX5
+                    || request.sges.first().is_some_and(|it| it.length >= 8)
+            }
+            _ => true,
+        }
     }
 
     /// Fails unless it [can](Self::takes).
     #[inline]
     pub(crate) fn check(self, request: &SendRequest<'_>) -> Result<()> {
         if !self.takes(request) {
+            if !matches!(request.operation, Operation::Read(_)) {
+                return Err(Error::invalid("an atomic's first segment must hold 8 bytes"));
+            }
             let text = "the read has {} segments, but the device takes {}; post a read for each";
             let numbers = [request.sges.len() as u64, self.read_sges as u64];
             return Err(Error::with_numbers(ErrorKind::InvalidInput, text, numbers));

@@ -88,5 +88,5 @@ impl Devices {
 }
 
 fn is_embedded(device: &Device) -> bool {
-    crate::devices::embedded().is_some_and(|embedded| embedded.name() == device.name())
+    crate::devices::embedded().iter().any(|embedded| embedded.name() == device.name())
 }

@@ -59,7 +59,7 @@ impl Devices {
     pub fn list(&self) -> Result<Vec<Device>> {
         let provider = self.provider.as_deref();
         let kernel = if self.system { System::host().devices()? } else { Vec::new() };
-        let embedded = self.embedded.then(embedded).flatten();
+        let embedded = if self.embedded { embedded() } else { Vec::new() };
         let names = kernel.iter().map(KernelDevice::name).chain(embedded.iter().map(Device::name));
         let (name, port) = match self.name.as_deref() {
             // The kernel allows a colon in a device's own name.
@@ -71,7 +71,7 @@ impl Devices {
         };
         let is_named = |it: &str| name.is_none_or(|name| name == it);
         let kernel = kernel.into_iter().filter(|device| is_named(device.name()));
-        let embedded = embedded.filter(|device| {
+        let embedded = embedded.into_iter().filter(|device| {
             is_named(device.name()) && provider.is_none_or(|name| name == device.provider())
         });
         let devices = kernel.filter_map(|device| providers::pair(device, provider)).chain(embedded);
@@ -183,9 +183,9 @@ fn on_port(device: Device, port: u8) -> Device {
     device.with_port(port).unusable(Error::new(ErrorKind::NotFound, text))
 }
 
-pub(crate) fn embedded() -> Option<Device> {
+pub(crate) fn embedded() -> Vec<Device> {
     #[cfg(feature = "soft")]
-    return Some(ib_soft::device());
+    return ib_soft::devices();
     #[cfg(not(feature = "soft"))]
-    None
+    Vec::new()
 }

@@ -6,6 +6,7 @@ pub(super) const CASES: &[Case] = &[
     // What fitted stays pollable. The message that did not fit is never acknowledged.
     ("cq/overflow", |t| {
         t.needs_a_known_driver("an overflow")?;
+        needs(!t.subject.is_connectx(), "a ConnectX's CQ holds more than it reports")?;
         // siw's rings hold a power of two, and the others' one less.
         let fit = if t.is_iwarp() { 4 } else { 3 };
         let options = rc().ack_timeout(14).retries(6);

@@ -187,7 +187,12 @@ fn stops_the_send_queue(t: &Test, a: &mut End, bad: Operation<'_>) -> Outcome {
         return a.sent_one().map(drop);
     }
     posted?;
-    a.send_fails(LOC_PROT, &[(BadLkeyIsQpOpError, LOC_QP_OP), (LocalFaultIsFlush, FLUSH)])?;
+    let others = [
+        (BadLkeyIsQpOpError, LOC_QP_OP),
+        (LocalFaultIsFlush, FLUSH),
+        (UcReadIsQpOpError, LOC_QP_OP),
+    ];
+    a.send_fails(LOC_PROT, &others[..2 + usize::from(matches!(bad, Read(_)))])?;
     a.sent(&[FLUSH])?;
     let state = wait_for(|| Ok(a.query().map(|it| (it.state != RTS, it.state))?))?;
     if state == ERR && t.departs(NoSqe) {

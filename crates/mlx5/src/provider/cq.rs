@@ -120,6 +120,11 @@ impl Cq {
         lock(&self.state).ring
     }
 
+    /// Frees what only CQEs that have been polled since were keeping.
+    pub(super) fn reap(&self) {
+        lock(&self.state).reap(self);
+    }
+
     /// The tags that the oldest CQE leads to, if that is of `key`. The poller must have consumed
     /// those before it.
     pub(super) fn find(&self, key: Key) -> Option<Arc<Tags>> {
@@ -187,7 +192,6 @@ impl Membership {
     pub(super) fn new(cq: Arc<Cq>, uidx: &Arc<Uidx>, receives: bool, tags: Arc<Tags>) -> Arc<Self> {
         let key = Key::new(uidx.0, receives);
         let mut state = lock(&cq.state);
-        state.reap(&cq);
         state.queues.insert(key, ([tags].into(), uidx.clone()));
         state.publish(&cq, key);
         drop(state);

@@ -62,6 +62,7 @@ pub unsafe fn open(channel: Arc<dyn Channel>) -> Result<Box<dyn Provider>> {
 
 struct Mlx5 {
     limits: AllocUcontextResp,
+    max_sge: u32,
     has_atomics: bool,
     clock_khz: Option<NonZeroU64>,
     uars: Uars,
@@ -81,6 +82,7 @@ impl Mlx5 {
         let device = unsafe { client.call(&ExQueryDevice::default()) }?;
         Ok(Self {
             limits,
+            max_sge: device.base.max_sge,
             has_atomics: device.base.atomic_cap != AtomicCap::NONE,
             clock_khz: NonZeroU64::new(device.hca_core_clock),
             uars: Uars::map(client, &limits)?,
@@ -189,6 +191,12 @@ unsafe impl Driver for Mlx5 {
             return Err(Error::new(ErrorKind::Unsupported, "the mlx5 provider has RC, UC and UD"));
         }
         let asked = spec.capacity;
+        let sges = asked.send_sges.max(if spec.srq.is_some() { 0 } else { asked.recv_sges });
+        sizes::check(
+            sges,
+            self.max_sge.into(),
+            "a request has {} segments, but the device allows {}",
+        )?;
         let sq = SendSizes::new(&self.limits, spec.kind, asked)?;
         let srq = spec.srq.map(|_| client.kept::<Tags>(ObjectKind::Srq, create.srq_handle));
         let srq = srq.transpose()?;
@@ -200,15 +208,14 @@ unsafe impl Driver for Mlx5 {
         let memory =
             QueueMemory::new(rq.bytes() + sq.blocks as usize * BASIC_BLOCK, &self.records)?;
 
+        let cq = |handle| client.kept::<Cq>(ObjectKind::Cq, handle).inspect(|it| it.reap());
+        let (send_cq, recv_cq) = (cq(create.send_cq_handle)?, cq(create.recv_cq_handle)?);
         let (uidx, blocks) = (self.directory.take()?, sq.blocks.max(1));
         let send_tags = Tags::new(blocks, false, Kind::Sends(table(blocks)), &memory);
         let (recv_ring, recv_tags) = receives(&memory, rq, false);
-        let join = |cq, receives, tags: &Arc<Tags>| {
-            let cq = client.kept(ObjectKind::Cq, cq)?;
-            Ok::<_, Error>(Membership::new(cq, &uidx, receives, tags.clone()))
-        };
-        let on_send_cq = join(create.send_cq_handle, false, &send_tags)?;
-        let on_recv_cq = join(create.recv_cq_handle, true, srq.as_ref().unwrap_or(&recv_tags))?;
+        let on_send_cq = Membership::new(send_cq, &uidx, false, send_tags.clone());
+        let on_recv_cq =
+            Membership::new(recv_cq, &uidx, true, srq.as_ref().unwrap_or(&recv_tags).clone());
 
         let data = abi::CreateQp {
             buf_addr: address(memory.wqes.start()),

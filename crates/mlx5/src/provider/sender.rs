@@ -6,7 +6,7 @@ use std::{mem, ptr};
 
 use ib_provider::{Error, ErrorKind, Mapping, Operation, PostSend, Refusal, RemoteBuffer};
 use ib_provider::{Result, SendRequest, rarely};
-use ib_uverbs::abi::{MwType, SendFlags};
+use ib_uverbs::abi::{MwType, SendFlags, Sge};
 
 use super::cq::Membership;
 use super::receiver::full;
@@ -123,12 +123,14 @@ impl Sender {
             Operation::FetchAdd { target, add } if has_atomics => {
                 wqe.push(raddr(target));
                 wqe.push(Atomic { swap_add: add.into(), compare: 0.into() });
-                (Opcode::ATOMIC_FA, 0)
+                wqe.gather(&[old_value(request)?]);
+                return Some(wqe.finish(Opcode::ATOMIC_FA, flags, 0));
             }
             Operation::CompareSwap { target, expected, new } if has_atomics => {
                 wqe.push(raddr(target));
                 wqe.push(Atomic { swap_add: new.into(), compare: expected.into() });
-                (Opcode::ATOMIC_CS, 0)
+                wqe.gather(&[old_value(request)?]);
+                return Some(wqe.finish(Opcode::ATOMIC_CS, flags, 0));
             }
             Operation::Datagram { ah, qpn, qkey } => {
                 // SAFETY: the handle is live, and the driver made it from such a pointer.
@@ -173,6 +175,12 @@ impl Sender {
         }
         Some(wqe.finish(Opcode::UMR, flags, key))
     }
+}
+
+/// Where an atomic puts the word that it fetches, if the request has room for that.
+#[inline(always)]
+fn old_value(request: &SendRequest<'_>) -> Option<Sge> {
+    request.sges.first().filter(|it| it.length >= 8).map(|&it| Sge { length: 8, ..it })
 }
 
 /// Requests that have been written to a send queue, and wait for their doorbell.
@@ -251,6 +259,11 @@ unsafe impl PostSend for Sender {
         let text = match request.operation {
             Operation::FetchAdd { .. } | Operation::CompareSwap { .. } if !self.has_atomics => {
                 "the adapter has no atomics"
+            }
+            Operation::FetchAdd { .. } | Operation::CompareSwap { .. }
+                if old_value(request).is_none() =>
+            {
+                return Err(Error::invalid("an atomic's first segment must hold 8 bytes"));
             }
             Operation::Bind(binding) if binding.remote.len > umr::MAX_WINDOW => {
                 "a window on this adapter opens at most 2 GiB"

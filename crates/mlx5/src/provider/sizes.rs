@@ -14,7 +14,7 @@ const MAX_SEND_WQE: u64 = 63 * OCTOWORD as u64;
 const ENTRY: u64 = size_of::<Data>() as u64;
 
 /// Fails with `text` unless `value` is at most `limit`.
-fn check(value: u32, limit: u64, text: &'static str) -> Result<u64> {
+pub(super) fn check(value: u32, limit: u64, text: &'static str) -> Result<u64> {
     if u64::from(value) > limit {
         return Err(Error::out_of_bounds(text, value as usize, limit as usize));
     }

@@ -1,0 +1,115 @@
+//! The stand-in's state, and the two ways to open it.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use ib_provider::uverbs::Channel;
+use ib_provider::{GidEntry, GidKind, Mapping, Provider, Quirks, Result};
+use ib_sys::{lock, page_size};
+use ib_types::{Gid, PKey};
+use ib_uverbs::codec::AbiVersion;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use crate::commands::{Command, Objects};
+
+/// The pages of a context's 16 BlueFlame registers.
+const UARS: usize = 8;
+
+/// Whose code drives the adapter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// The mlx5 provider.
+    Native,
+    /// Stock libibverbs and libmlx5, under `ib-rdmacore`.
+    Stock,
+}
+
+/// A device for one context. Its clones are the same device.
+#[derive(Clone, Debug)]
+pub struct Adapter(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    objects: Mutex<Objects>,
+    /// What mapping the device file maps: the UARs.
+    file: File,
+    uars: Mapping,
+}
+
+impl Adapter {
+    /// One whose port is on InfiniBand, or else on `roce`.
+    pub fn new(roce: bool) -> Result<Self> {
+        let file =
+            File::from(memfd_create(c"uars", MFdFlags::MFD_CLOEXEC).map_err(std::io::Error::from)?);
+        file.set_len((UARS * page_size()) as u64)?;
+        let uars = Mapping::shared(file.as_fd(), 0, UARS * page_size())?;
+        Ok(Self(Arc::new(Shared { objects: Mutex::new(Objects::new(roce)), file, uars })))
+    }
+
+    /// Starts its context with the mlx5 provider.
+    pub(crate) fn open_native(&self) -> Result<Box<dyn Provider>> {
+        // SAFETY: it poses as that driver, and nothing else uses the context.
+        unsafe { mlx5::open(Arc::new(self.clone())) }
+    }
+
+    pub(crate) fn objects(&self) -> MutexGuard<'_, Objects> {
+        lock(&self.0.objects)
+    }
+
+    pub(crate) fn file(&self) -> &File {
+        &self.0.file
+    }
+
+    /// The commands since the last call.
+    pub fn take_commands(&self) -> Vec<Command> {
+        std::mem::take(&mut self.objects().log)
+    }
+
+    /// The words that have been written to the UARs since the last call, each after its offset in them.
+    pub fn take_doorbells(&self) -> Vec<(usize, [u8; 8])> {
+        const BLANK: [u8; 256] = [0; 256];
+        let (uars, mut words) = (&self.0.uars, Vec::new());
+        // SAFETY: the mapping is live, and its owner rings no doorbell during this call.
+        let bytes = unsafe { std::slice::from_raw_parts_mut(uars.start().as_ptr(), uars.size()) };
+        for (part, bytes) in bytes.chunks_mut(BLANK.len()).enumerate().filter(|it| *it.1 != BLANK) {
+            let all = (part * BLANK.len()..).step_by(8).zip(bytes.as_chunks().0.iter().copied());
+            words.extend(all.filter(|(_, word)| *word != [0; 8]));
+            bytes.fill(0);
+        }
+        words
+    }
+}
+
+// SAFETY: it writes only responses, and the rings as its owner says.
+unsafe impl Channel for Adapter {
+    fn version(&self) -> AbiVersion {
+        AbiVersion::V6
+    }
+
+    fn driver_version(&self) -> u32 {
+        mlx5::abi::VERSION
+    }
+
+    unsafe fn command(&self, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe { self.objects().answer(bytes) }
+    }
+
+    fn map(&self, offset: u64, len: usize) -> Result<Mapping> {
+        Ok(Mapping::shared(self.0.file.as_fd(), offset, len)?)
+    }
+
+    fn gids(&self, _: u8) -> Result<Vec<GidEntry>> {
+        let kind = if self.objects().roce { GidKind::RoceV2 } else { GidKind::InfiniBand };
+        Ok(vec![GidEntry::new(0, Gid::link_local(1.into()), kind)])
+    }
+
+    fn pkeys(&self, _: u8) -> Result<Vec<PKey>> {
+        Ok(vec![PKey::DEFAULT])
+    }
+
+    fn quirks(&self) -> Quirks {
+        Quirks::of(ib_uverbs::abi::DriverId::MLX5, None, false)
+    }
+}
