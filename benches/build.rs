@@ -8,7 +8,7 @@ const LIBRARIES: [&str; 4] = [PROVIDER, "libibverbs.a", "libnl-route-3.so", "lib
 
 fn main() {
     println!("cargo::rustc-check-cfg=cfg(stock)");
-    println!("cargo::rerun-if-changed=src/stock.c");
+    println!("cargo::rerun-if-changed=src/stock");
     let mut build = cc::Build::new();
     let paths = LIBRARIES.map(|name| locate(&build, name));
     for path in &paths {
@@ -19,7 +19,8 @@ fn main() {
     let Some(prefix) = prefix.filter(|_| paths.iter().all(|path| path.exists())) else {
         return;
     };
-    build.file("src/stock.c").define("PREFIX", &*prefix).compile("stock");
+    let sources = ["ipath", "loops", "mlx5"].map(|name| format!("src/stock/{name}.c"));
+    build.files(sources).define("PREFIX", &*prefix).compile("stock");
     for path in &paths {
         let (Some(directory), Some(name)) = (path.parent(), path.file_name()) else {
             unreachable!("{} is a file", path.display());

@@ -1,17 +1,21 @@
-//! What is measured, and on whose code.
+//! What is measured.
 
 use std::fmt;
 
-use anyhow::Result;
+use ib_verbs::abi::Wc;
 
-use crate::{DEPTH, Workload, ring, safe};
+use crate::DEPTH;
+use crate::device::SEGMENT;
+
+/// Among [unsignalled](Kind::Unsignalled) sends, each last of so many is signalled.
+pub(crate) const SIGNAL_EVERY: usize = 16;
 
 /// What one call does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Case {
     /// Polls an empty queue.
     PollEmpty,
-    /// Polls completions, and reads the id, status and length of each.
+    /// Polls completions, and reads the id and the status of each, and the length of a receive.
     Poll {
         /// How many.
         completions: usize,
@@ -38,6 +42,7 @@ pub enum Case {
 
 /// What the completions of a poll are for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
 pub enum Kind {
     /// Receives.
     Receives,
@@ -45,22 +50,85 @@ pub enum Kind {
     Sends,
     /// Receives and sends in turn, as a server that answers requests has.
     Mixed,
+    /// Sends of which every 16th is signalled.
+    Unsignalled,
 }
 
-/// What a request is posted to.
+impl Kind {
+    pub(crate) const ALL: [Self; 4] = [Self::Receives, Self::Sends, Self::Mixed, Self::Unsignalled];
+
+    /// Whether the request with this id is a receive. Only those have a length on every adapter.
+    #[inline(always)]
+    pub(crate) fn has_length(self, id: u64) -> bool {
+        self == Self::Receives || (self == Self::Mixed && id.is_multiple_of(2))
+    }
+
+    /// How many CQEs so many `requests` have.
+    #[inline(always)]
+    pub(crate) fn cqes(self, requests: usize) -> usize {
+        if self == Self::Unsignalled { requests / SIGNAL_EVERY } else { requests }
+    }
+
+    /// The sum of the ids of the requests that the CQE with this id ends.
+    #[inline(always)]
+    fn ended_by(self, id: u64) -> u64 {
+        let count = if self == Self::Unsignalled { SIGNAL_EVERY as u64 } else { 1 };
+        (0..count).map(|n| id - n).sum()
+    }
+
+    /// The sum of the fields that a program reads.
+    #[inline(always)]
+    pub(crate) fn read(self, wc: &Wc) -> u64 {
+        let len = if self.has_length(wc.wr_id) { wc.byte_len } else { 0 };
+        self.ended_by(wc.wr_id) + u64::from(wc.status.0) + u64::from(len)
+    }
+}
+
+/// What a request is posted to, and as what.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
 pub enum Queue {
-    /// A queue pair's receive ring.
+    /// A queue pair's receive queue.
     Receive,
-    /// An SRQ's ring.
+    /// An SRQ.
     Shared,
-    /// A send queue. That has no ring, so the work is to encode a command.
+    /// A send queue. ipath's has no ring, so the work there is to encode a command.
     Send,
+    /// The same, with the bytes in the WQE.
+    Inline,
+    /// A send queue, as RDMA writes.
+    Write,
+    /// A send queue, as RDMA reads.
+    Read,
+}
+
+impl Queue {
+    pub(crate) fn takes_sends(self) -> bool {
+        !matches!(self, Self::Receive | Self::Shared)
+    }
 }
 
 impl Case {
-    /// Every case.
-    pub const ALL: [Self; 23] = [
+    /// Every case. Not every [peer](crate::Peer::cases) has each.
+    pub const ALL: [Self; 32] = [
+        Self::post(Queue::Send, 1, 1, 1),
+        Self::post(Queue::Send, 16, 1, 1),
+        Self::post(Queue::Send, 1, 4, 1),
+        Self::post(Queue::Send, 1, 1, 64),
+        Self::post(Queue::Inline, 1, 1, 1),
+        Self::post(Queue::Inline, 16, 1, 1),
+        Self::post(Queue::Write, 1, 1, 1),
+        Self::post(Queue::Write, 16, 1, 1),
+        Self::post(Queue::Read, 1, 1, 1),
+        Self::post(Queue::Read, 16, 1, 1),
+        Self::post(Queue::Receive, 1, 1, 1),
+        Self::post(Queue::Receive, 16, 1, 1),
+        Self::post(Queue::Receive, 1, 4, 1),
+        Self::post(Queue::Receive, 1, 1, 4),
+        Self::post(Queue::Receive, 1, 1, 64),
+        Self::post(Queue::Receive, 1, 1, 1024),
+        Self::post(Queue::Shared, 1, 1, 1),
+        Self::post(Queue::Shared, 16, 1, 1),
         Self::PollEmpty,
         Self::poll(1, 1, Kind::Receives),
         Self::poll(16, 1, Kind::Receives),
@@ -71,18 +139,9 @@ impl Case {
         Self::poll(16, 1024, Kind::Receives),
         Self::poll(1, 1, Kind::Sends),
         Self::poll(16, 1, Kind::Sends),
+        Self::poll(SIGNAL_EVERY, 1, Kind::Unsignalled),
         Self::poll(1, 64, Kind::Mixed),
         Self::poll(16, 64, Kind::Mixed),
-        Self::post(Queue::Receive, 1, 1, 1),
-        Self::post(Queue::Receive, 16, 1, 1),
-        Self::post(Queue::Receive, 1, 4, 1),
-        Self::post(Queue::Receive, 1, 1, 4),
-        Self::post(Queue::Receive, 1, 1, 64),
-        Self::post(Queue::Receive, 1, 1, 1024),
-        Self::post(Queue::Shared, 1, 1, 1),
-        Self::post(Queue::Shared, 16, 1, 1),
-        Self::post(Queue::Send, 1, 1, 1),
-        Self::post(Queue::Send, 16, 1, 1),
         Self::Stream,
     ];
 
@@ -127,6 +186,16 @@ impl Case {
         }
     }
 
+    /// Whether the receives go to an SRQ.
+    pub(crate) fn is_shared(self) -> bool {
+        matches!(self, Self::Post { queue: Queue::Shared, .. })
+    }
+
+    /// The room that a queue pair needs for inline data.
+    pub(crate) fn max_inline(self) -> u32 {
+        if matches!(self, Self::Post { queue: Queue::Inline, .. }) { SEGMENT as u32 } else { 0 }
+    }
+
     /// The depth of each work queue, which holds its share of any round.
     pub(crate) fn depth(self) -> u32 {
         if self.queues() < 64 { DEPTH as u32 } else { 32 }
@@ -137,19 +206,12 @@ impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = match self {
             Self::PollEmpty => "poll-empty".into(),
-            Self::Poll { completions, kind: Kind::Receives, .. } => format!("poll-{completions}"),
-            Self::Poll { completions, kind: Kind::Sends, .. } => {
-                format!("poll-{completions}-sends")
-            }
-            Self::Poll { completions, kind: Kind::Mixed, .. } => {
-                format!("poll-{completions}-mixed")
+            Self::Poll { completions, kind, .. } => {
+                let kind = ["", "-sends", "-mixed", "-unsignalled"][*kind as usize];
+                format!("poll-{completions}{kind}")
             }
             Self::Post { queue, requests, sges, .. } => {
-                let verb = match queue {
-                    Queue::Receive => "post",
-                    Queue::Shared => "srq",
-                    Queue::Send => "send",
-                };
+                let verb = ["post", "srq", "send", "inline", "write", "read"][*queue as usize];
                 format!("{verb}-{requests}x{sges}")
             }
             Self::Stream => "stream".into(),
@@ -158,47 +220,5 @@ impl fmt::Display for Case {
             1 => f.pad(&name),
             queues => f.pad(&format!("{name}-of-{queues}")),
         }
-    }
-}
-
-/// Whose code makes the calls.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Layer {
-    /// rdma-core's ipath provider, and `ibv_cmd_post_send`.
-    C,
-    /// The rings of the `ipath` crate, and the raw layer's send queue.
-    Ring,
-    /// The safe queues of `ib-verbs`, on the ipath provider.
-    Safe,
-    /// The same, behind a mutex that each call takes.
-    Mutex,
-}
-
-impl Layer {
-    /// The layers that are compared with C.
-    pub const RUST: [Self; 3] = [Self::Ring, Self::Safe, Self::Mutex];
-
-    /// Sets up `case` on this layer. For C, that fails if the provider was not there to link.
-    pub fn workload(self, case: Case) -> Result<Box<dyn Workload>> {
-        match self {
-            #[cfg(stock)]
-            Self::C => Ok(Box::new(crate::stock::open(case)?)),
-            #[cfg(not(stock))]
-            Self::C => anyhow::bail!("this build lacks {}", crate::STOCK),
-            Self::Ring => Ok(Box::new(ring::open(case)?)),
-            Self::Safe => safe::open(case, false),
-            Self::Mutex => safe::open(case, true),
-        }
-    }
-}
-
-impl fmt::Display for Layer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::C => "c",
-            Self::Ring => "ring",
-            Self::Safe => "safe",
-            Self::Mutex => "mutex",
-        })
     }
 }

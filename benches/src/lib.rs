@@ -1,26 +1,43 @@
-//! The hot paths as workloads that the stock C provider and each of our layers can run.
+//! The hot paths as workloads that the stock C providers and each of our layers can run.
 //!
 //! A round has three steps, and only the middle one is timed: the device fills the CQ; the program
 //! builds its requests and makes its calls; the device drains the work queues.
 //! docs/performance.md has the method in full.
+//!
+//! A program that runs libmlx5 must have `connectx_stand_in::interpose!()`.
 
-mod bare;
 mod case;
 mod device;
+mod ipath;
+mod layer;
 mod measure;
+mod mlx5;
 mod patience;
 mod placement;
-mod ring;
+mod rounds;
 mod safe;
 mod schedule;
-mod stand_in;
 #[cfg(stock)]
 mod stock;
 mod stream;
 
-pub use case::{Case, Kind, Layer, Queue};
+pub use case::{Case, Kind, Queue};
+pub use layer::{Layer, Peer};
 pub use measure::{Ratio, compare, median, time};
 pub use placement::Placement;
+
+/// Calls a method that takes the index of a [`Kind`] as a constant, as a program knows it.
+macro_rules! by_kind {
+    ($kind:expr, $this:ident.$method:ident $arguments:tt) => {
+        match $kind {
+            Kind::Receives => $this.$method::<0> $arguments,
+            Kind::Sends => $this.$method::<1> $arguments,
+            Kind::Mixed => $this.$method::<2> $arguments,
+            Kind::Unsignalled => $this.$method::<3> $arguments,
+        }
+    };
+}
+use by_kind;
 
 /// How many entries the CQ holds, and so how many one round moves.
 const DEPTH: usize = 256;
@@ -58,7 +75,7 @@ pub trait Workload {
 pub struct Outcome {
     /// The sum of the fields that the polls read.
     pub sum: u64,
-    /// The sum of the opcodes and the flags of the sends that reached the device.
+    /// A sum of the opcodes, flags, remote buffers and inline data of the sends that reached the device.
     pub manner: u64,
     /// The ids of the requests that the posts brought to the device, in order.
     pub ids: Vec<u64>,

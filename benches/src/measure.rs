@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use crate::{Case, Layer, Outcome, Placement, Workload};
+use crate::{Case, Layer, Outcome, Peer, Placement, Workload};
 
 /// The rounds in one sample: enough to even out the clock's steps, and few enough that many
 /// samples see no interrupt.
@@ -18,6 +18,8 @@ const PERIODS: u32 = 5;
 /// One layer's time beside C's, in nanoseconds a call, in the period with the median ratio.
 #[derive(Clone, Copy, Debug)]
 pub struct Ratio {
+    /// Whose C it was.
+    pub peer: Peer,
     /// What was timed.
     pub case: Case,
     /// Our layer.
@@ -26,6 +28,8 @@ pub struct Ratio {
     pub cores: Option<Placement>,
     /// C's time.
     pub c_ns: f64,
+    /// Its time with `MLX5_SINGLE_THREADED=1`, if it has that.
+    pub single_threaded_ns: Option<f64>,
     /// Our time.
     pub rust_ns: f64,
     /// The least and the greatest ratio among the run's periods.
@@ -91,13 +95,9 @@ impl Entrant {
 
 /// Samples every case on every layer in turn for about `budget`, and compares the best samples of
 /// each period. It fails if a layer's outcome differs from C's.
-pub fn compare(cases: &[Case], budget: Duration) -> Result<Vec<Ratio>> {
-    let mut heats = Vec::new();
-    for &case in cases {
-        let enter = |layer: Layer| layer.workload(case).map(Entrant::new);
-        let ours = Layer::RUST.into_iter().map(enter).collect::<Result<_>>()?;
-        heats.push(Heat { case, c: enter(Layer::C)?, ours, times: BTreeMap::new() });
-    }
+pub fn compare(cases: &[(Peer, Case)], budget: Duration) -> Result<Vec<Ratio>> {
+    let mut heats =
+        cases.iter().map(|&(peer, case)| Heat::new(peer, case)).collect::<Result<Vec<_>>>()?;
     // The other core's activity would slow the cases that follow a stream, so that goes apart.
     let mut groups: Vec<_> =
         heats.chunk_by_mut(|a, b| a.case != Case::Stream && b.case != Case::Stream).collect();
@@ -115,51 +115,71 @@ pub fn compare(cases: &[Case], budget: Duration) -> Result<Vec<Ratio>> {
     Ok(heats.into_iter().flat_map(Heat::ratios).collect())
 }
 
-/// C's time and ours in each period.
-type Periods = Vec<(f64, f64)>;
-
-/// One case on every layer.
+/// One case on every layer of one peer.
 struct Heat {
+    peer: Peer,
     case: Case,
-    c: Entrant,
-    /// In the order of [`Layer::RUST`].
-    ours: Vec<Entrant>,
-    /// By placement and by the layer's index.
-    times: BTreeMap<(Option<Placement>, usize), Periods>,
+    /// Those of C come first.
+    entrants: Vec<(Layer, Entrant)>,
+    /// Each period's times, by placement and by our layer's index.
+    periods: BTreeMap<(Option<Placement>, usize), Vec<Ratio>>,
 }
 
 impl Heat {
+    fn new(peer: Peer, case: Case) -> Result<Self> {
+        let layers = [peer.stock(false), peer.stock(true), peer.ours().into()].concat();
+        let enter = |layer| Ok((layer, Entrant::new(peer.workload(case, layer)?)));
+        let entrants = layers.into_iter().map(enter).collect::<Result<_>>()?;
+        Ok(Self { peer, case, entrants, periods: BTreeMap::new() })
+    }
+
     fn sample(&mut self) -> Result<()> {
-        let (case, expected) = (self.case, self.c.sample());
-        for (layer, entrant) in Layer::RUST.iter().zip(&mut self.ours) {
-            ensure!(
-                entrant.sample() == expected,
-                "in {case}, the {layer} layer's result is not C's"
-            );
+        let (Self { peer, case, entrants, .. }, mut expected) = (self, None);
+        for (layer, entrant) in entrants {
+            let outcome = entrant.sample();
+            let is_right = *expected.get_or_insert_with(|| outcome.clone()) == outcome;
+            ensure!(is_right, "in {case} on {peer}, the {layer} layer's result is not C's");
         }
         Ok(())
     }
 
     /// `clock` is the best sample of no calls.
     fn end_period(&mut self, clock: Duration) {
-        let calls = f64::from(ROUNDS) * self.case.calls() as f64;
-        let per_call = |best: Duration| best.saturating_sub(clock).as_nanos() as f64 / calls;
-        let c = take(&mut self.c.best);
-        for (layer, entrant) in self.ours.iter_mut().enumerate() {
-            for (cores, best) in take(&mut entrant.best) {
-                let times = c.get(&cores).map(|&c| (per_call(c), per_call(best)));
-                self.times.entry((cores, layer)).or_default().extend(times);
+        let Self { peer, case, .. } = *self;
+        let calls = f64::from(ROUNDS) * case.calls() as f64;
+        let per_call = |best: &Duration| best.saturating_sub(clock).as_nanos() as f64 / calls;
+        let bests = Vec::from_iter(
+            self.entrants.iter_mut().map(|(layer, it)| (*layer, take(&mut it.best))),
+        );
+        let fastest = |layers: &[Layer], cores| {
+            let theirs = bests.iter().filter(|it| layers.contains(&it.0));
+            theirs.filter_map(|it| it.1.get(&cores)).min().map(per_call)
+        };
+        for &cores in bests[0].1.keys() {
+            let single_threaded_ns = fastest(&peer.stock(true), cores);
+            for (index, layer) in peer.ours().into_iter().enumerate() {
+                let times = fastest(&peer.stock(false), cores).zip(fastest(&[layer], cores));
+                self.periods.entry((cores, index)).or_default().extend(times.map(
+                    |(c_ns, rust_ns)| Ratio {
+                        peer,
+                        case,
+                        layer,
+                        cores,
+                        c_ns,
+                        single_threaded_ns,
+                        rust_ns,
+                        spread: [0.; 2],
+                    },
+                ));
             }
         }
     }
 
     fn ratios(self) -> impl Iterator<Item = Ratio> {
-        let ratio = |&(c_ns, rust_ns): &(f64, f64)| c_ns / rust_ns;
-        self.times.into_iter().filter_map(move |((cores, layer), mut times)| {
-            times.sort_by(|a, b| ratio(a).total_cmp(&ratio(b)));
-            let spread = [ratio(times.first()?), ratio(times.last()?)];
-            let (c_ns, rust_ns) = times[(times.len() - 1) / 2];
-            Some(Ratio { case: self.case, layer: Layer::RUST[layer], cores, c_ns, rust_ns, spread })
+        self.periods.into_values().filter_map(|mut periods| {
+            periods.sort_by(|a, b| a.ratio().total_cmp(&b.ratio()));
+            let spread = [periods.first()?.ratio(), periods.last()?.ratio()];
+            Some(Ratio { spread, ..periods[(periods.len() - 1) / 2] })
         })
     }
 }

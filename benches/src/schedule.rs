@@ -1,6 +1,9 @@
 //! Which queue each request of a round goes to.
 
-use crate::{Case, DEPTH, Kind, Queue};
+use ib_verbs::abi::SendFlags;
+
+use crate::case::SIGNAL_EVERY;
+use crate::{Case, DEPTH, Kind};
 
 /// After this many rounds the choices repeat.
 const ROUNDS: usize = 32;
@@ -11,6 +14,13 @@ const ROUNDS: usize = 32;
 pub(crate) struct Pick {
     pub(crate) qp: u16,
     pub(crate) is_send: bool,
+    pub(crate) is_signalled: bool,
+}
+
+impl Pick {
+    pub(crate) fn flags(self) -> SendFlags {
+        if self.is_signalled { SendFlags::SIGNALED } else { SendFlags::empty() }
+    }
 }
 
 /// Random choices, which are the same for every layer.
@@ -25,12 +35,12 @@ impl Schedule {
         let pick = |n: usize| Pick {
             qp: random.u16(..case.queues() as u16),
             is_send: match case {
-                Case::Poll { kind: Kind::Mixed, .. } => n % 2 == 1,
-                Case::Poll { kind: Kind::Sends, .. } | Case::Post { queue: Queue::Send, .. } => {
-                    true
-                }
+                Case::Poll { kind, .. } => !kind.has_length(n as u64),
+                Case::Post { queue, .. } => queue.takes_sends(),
                 _ => false,
             },
+            is_signalled: !matches!(case, Case::Poll { kind: Kind::Unsignalled, .. })
+                || (n + 1).is_multiple_of(SIGNAL_EVERY),
         };
         Self { picks: (0..ROUNDS * DEPTH).map(pick).collect(), round: 0 }
     }

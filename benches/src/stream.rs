@@ -19,14 +19,14 @@ const THIS_THREAD: Pid = Pid::from_raw(0);
 
 /// A device, which a stream sends to a thread of its own for one round.
 pub(crate) struct Remote {
-    device: Option<Device>,
+    device: Option<Box<dyn Device>>,
     away: Option<Away>,
     /// Where the threads of the last round were.
     pub(crate) placement: Option<Placement>,
 }
 
 struct Away {
-    thread: JoinHandle<Device>,
+    thread: JoinHandle<Box<dyn Device>>,
     /// The program makes it odd, and the device even.
     turn: Arc<AtomicU32>,
     /// The cores that the program had before it was pinned.
@@ -34,17 +34,17 @@ struct Away {
 }
 
 impl Remote {
-    pub(crate) fn new(device: Device) -> Self {
+    pub(crate) fn new(device: Box<dyn Device>) -> Self {
         Self { device: Some(device), away: None, placement: None }
     }
 
     /// The device, once its thread has finished.
-    pub(crate) fn here(&mut self) -> &mut Device {
+    pub(crate) fn here(&mut self) -> &mut dyn Device {
         if let Some(Away { thread, cores, .. }) = self.away.take() {
             let _ = cores.and_then(|cores| sched_setaffinity(THIS_THREAD, &cores));
             self.device = thread.join().ok();
         }
-        self.device.as_mut().expect("the device has not panicked")
+        self.device.as_deref_mut().expect("the device has not panicked")
     }
 
     /// Returns once the device waits on another core, to serve a round of `case`. If there is no

@@ -1,9 +1,13 @@
 //! The sorts of safe queue, and the two ways to hold them, so that one workload serves them all.
 
+use std::mem::take;
 use std::ops::DerefMut;
 use std::sync::Mutex;
 
-use ib_verbs::{Buffer, CompletionQueue, QueuePair, Receive, Request, SharedReceiveQueue};
+use ib_verbs::{Buffer, CompletionQueue, Payload, QueuePair, Receive, Request, SharedReceiveQueue};
+
+use crate::device::SEGMENT;
+use crate::rounds::{MEMORY, remote};
 
 /// A CQ and the work queues that complete on it.
 pub(super) struct Queues {
@@ -12,26 +16,39 @@ pub(super) struct Queues {
     pub(super) cq: CompletionQueue,
 }
 
-/// A sort of work queue. Its methods panic if the queue refuses a request.
+/// Where a program gathers its batches.
+#[derive(Default)]
+pub(super) struct Batches {
+    sends: Vec<Request<'static>>,
+    receives: Vec<Receive>,
+}
+
+/// A sort of request and its work queue. Its methods panic if the queue refuses a request.
 pub(super) trait Target {
     type Request;
 
-    fn request(buffer: Buffer, tag: u64) -> Self::Request;
+    fn request(place: &mut Buffer, tag: u64) -> Self::Request;
+    fn batch(batches: &mut Batches) -> &mut Vec<Self::Request>;
     fn post(queues: &mut Queues, index: usize, request: Self::Request);
     /// Posts to the first queue.
     fn post_batch(queues: &mut Queues, requests: &mut Vec<Self::Request>);
 }
 
 macro_rules! targets {
-    ($($name:ident: $list:ident $(.$half:ident)? takes $request:ty;)*) => {$(
+    ($($name:ident: $list:ident $(.$half:ident)? takes $batch:ident of $request:ty,
+        |$place:pat_param, $tag:ident| $make:expr;)*) => {$(
         pub(super) struct $name;
 
         impl Target for $name {
             type Request = $request;
 
             #[inline(always)]
-            fn request(buffer: Buffer, tag: u64) -> $request {
-                <$request>::from(buffer).tag(tag)
+            fn request($place: &mut Buffer, $tag: u64) -> $request {
+                $make.tag($tag)
+            }
+
+            fn batch(batches: &mut Batches) -> &mut Vec<$request> {
+                &mut batches.$batch
             }
 
             #[inline(always)]
@@ -48,9 +65,24 @@ macro_rules! targets {
 }
 
 targets! {
-    Receives: qps.recv takes Receive;
-    SharedReceives: srqs takes Receive;
-    Sends: qps.send takes Request<'static>;
+    Receives: qps.recv takes receives of Receive, |place, tag| Receive::new(take(place));
+    SharedReceives: srqs takes receives of Receive, |place, tag| Receive::new(take(place));
+    Sends: qps.send takes sends of Request<'static>, |place, tag| Request::send(take(place));
+    InlineSends: qps.send takes sends of Request<'static>,
+        |_, tag| Request::send(Payload::Inline(inline_data(tag)));
+    Writes: qps.send takes sends of Request<'static>, |place, tag| Request::write(take(place), remote(tag));
+    Reads: qps.send takes sends of Request<'static>, |place, tag| Request::read(take(place), remote(tag));
+}
+
+/// The compiler does not know its length, as it does not on the other layers.
+#[inline(always)]
+fn inline_data(tag: u64) -> &'static [u8] {
+    let (bytes, mut len) = (&MEMORY[tag as usize], SEGMENT);
+    // SAFETY: it has no instruction.
+    unsafe {
+        std::arch::asm!("/* {} */", inout(reg) len, options(pure, nomem, nostack, preserves_flags))
+    };
+    &bytes[..len]
 }
 
 /// What a call goes through to reach the queues.

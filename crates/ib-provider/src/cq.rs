@@ -102,17 +102,21 @@ impl Completions {
         Cqes::of_ring(ring, max)
     }
 
+    /// The oldest CQE of an end that [calls](Self::calls) the provider, which is asked if none is at
+    /// hand. So if there is none, the CQ is empty. For a ring, the result is `None`.
+    #[inline(always)]
+    pub fn fetch_one(&mut self) -> Result<Option<Cqes<'_>>> {
+        let Source::Calls(calls, buffer) = &mut self.0 else { return Ok(None) };
+        buffer.fill(&mut **calls, 1)?;
+        Ok(Some(buffer.peek(1)))
+    }
+
     /// Asks the device for up to `max` CQEs if none are at hand, and says whether there are any.
     pub fn fetch(&mut self, max: usize) -> Result<bool> {
         match &mut self.0 {
             Source::Ring(ring) => Ok(ring.peek(1)?.1 > 0),
             Source::Calls(calls, buffer) => {
-                if buffer.is_empty() {
-                    let asked = max.min(BATCH);
-                    let count = calls.poll(&mut buffer.wcs[..asked])?.min(asked);
-                    (buffer.start, buffer.end, buffer.is_last) = (0, count, count < asked);
-                }
-                Ok(!buffer.is_empty())
+                buffer.fill(&mut **calls, max).map(|()| !buffer.is_empty())
             }
         }
     }
@@ -208,13 +212,24 @@ impl CqeBuffer {
         self.start == self.end
     }
 
-    /// Adds a CQE behind the others.
-    #[inline]
-    pub fn push(&mut self, wc: Wc) {
+    /// Polls for up to `max` CQEs, if it is empty. It must have been made with a [`BATCH`].
+    #[inline(always)]
+    fn fill(&mut self, calls: &mut dyn PollCq, max: usize) -> Result<()> {
+        if self.is_empty() {
+            let asked = max.min(BATCH);
+            let count = calls.poll(&mut self.wcs[..asked])?.min(asked);
+            (self.start, self.end, self.is_last) = (0, count, count < asked);
+        }
+        Ok(())
+    }
+
+    /// Adds CQEs behind the others.
+    #[inline(always)]
+    pub fn extend(&mut self, wcs: impl IntoIterator<Item = Wc>) {
         if self.start > 0 {
             self.wcs.drain(..mem::take(&mut self.start));
         }
-        self.wcs.push(wc);
+        self.wcs.extend(wcs);
         self.end = self.wcs.len();
     }
 

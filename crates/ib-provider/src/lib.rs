@@ -33,6 +33,8 @@ pub use receive::RecvRequest;
 #[cfg(feature = "std")]
 mod attributes;
 #[cfg(feature = "std")]
+mod batch;
+#[cfg(feature = "std")]
 mod cq;
 #[cfg(feature = "std")]
 pub mod dispatcher;
@@ -66,6 +68,7 @@ mod verbs;
 #[cfg(feature = "std")]
 pub use {
     attributes::*,
+    batch::{PlainRequest, SendBatch, WriteReceives, WriteSends},
     cq::{Completions, CqeBuffer, Cqes, PollCq},
     doorbell::Doorbell,
     ends::{ArmCq, Notify, PostRecv, PostSend, replace_end},

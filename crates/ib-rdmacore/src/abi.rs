@@ -123,6 +123,21 @@ c_structs! {
         attr: SrqAttr;
     }
 
+    ParentDomainInitAttr = "ibv_parent_domain_init_attr" {
+        pd, td: usize;
+        comp_mask: u32;
+        alloc, free, pd_context: usize;
+    }
+
+    CqInitAttrEx = "ibv_cq_init_attr_ex" {
+        cqe: u32;
+        cq_context, channel: usize;
+        comp_vector: u32;
+        wc_flags: u64;
+        comp_mask, flags: u32;
+        parent_domain: usize;
+    }
+
     QpCap = "ibv_qp_cap" {
         max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data: u32;
     }

@@ -66,7 +66,8 @@ impl Drop for DeviceList {
     }
 }
 
-pub(crate) type Post<Q, W> = unsafe extern "C" fn(*mut Q, *mut W, *mut *mut W) -> c_int;
+/// Its first argument is the queue pair or the SRQ.
+pub(crate) type Post<W> = unsafe extern "C" fn(*mut std::ffi::c_void, *mut W, *mut *mut W) -> c_int;
 pub(crate) type Poll = unsafe extern "C" fn(*mut Cq, c_int, *mut Wc) -> c_int;
 pub(crate) type Bind = unsafe extern "C" fn(*mut Qp, *mut Mw, *mut MwBind) -> c_int;
 
@@ -103,9 +104,9 @@ operations! {
     dealloc_mw: unsafe extern "C" fn(*mut Mw) -> c_int,
     poll_cq: Poll,
     req_notify_cq: unsafe extern "C" fn(*mut Cq, c_int) -> c_int,
-    post_srq_recv: Post<Srq, RecvWr>,
-    post_send: Post<Qp, SendWr>,
-    post_recv: Post<Qp, RecvWr>,
+    post_srq_recv: Post<RecvWr>,
+    post_send: Post<SendWr>,
+    post_recv: Post<RecvWr>,
 }
 
 /// Owns a context.

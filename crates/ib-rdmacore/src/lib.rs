@@ -26,13 +26,25 @@ mod convert;
 #[cfg(feature = "std")]
 mod doorbell;
 #[cfg(feature = "std")]
-mod ends;
+mod extended;
 #[cfg(feature = "std")]
 mod library;
 #[cfg(feature = "std")]
+mod list;
+#[cfg(feature = "std")]
 mod mlx5;
 #[cfg(feature = "std")]
+mod poller;
+#[cfg(feature = "std")]
 mod provider;
+#[cfg(feature = "std")]
+mod receiver;
+#[cfg(feature = "std")]
+mod sender;
+#[cfg(feature = "std")]
+mod thread_domain;
+#[cfg(feature = "std")]
+mod unlocked;
 #[cfg(feature = "std")]
 mod workarounds;
 
@@ -43,6 +55,8 @@ use ib_provider::{Provider, Result};
 
 #[cfg(feature = "std")]
 use context::{DeviceList, Opened};
+#[cfg(feature = "std")]
+pub use {receiver::Receiver, sender::Batch, sender::Sender};
 
 /// The provider's name.
 pub const NAME: &str = "rdmacore";

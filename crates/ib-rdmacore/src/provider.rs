@@ -13,20 +13,23 @@ use ib_provider::{
 use ib_provider::{Error, GidEntry, ObjectId, Path, Result, SrqStatus};
 use ib_types::{Gid, Lid, PKey};
 use ib_uverbs::abi::{
-    AsyncEventDesc, AtomicCap, DriverId, ModifyQp, MwType, QpAttrMask, QueryDeviceResp,
-    QueryPortResp, QueryQpResp, SrqAttrMask,
+    AsyncEventDesc, AtomicCap, DriverId, ModifyQp, MwType, QpAttrMask, QpState, QpType,
+    QueryDeviceResp, QueryPortResp, QueryQpResp, SrqAttrMask,
 };
 
 use crate::abi::prefix::Cq;
 use crate::abi::{
-    self, AhAttr, DeviceAttr, Mr, PortAttr, QpAttr, QpInitAttr, SrqAttr, SrqInitAttr,
+    self, AhAttr, CqInitAttrEx, DeviceAttr, Mr, PortAttr, QpAttr, QpInitAttr, SrqAttr, SrqInitAttr,
 };
 use crate::context::{Channel, Opened, handle, pointer};
 use crate::doorbell::Doorbell;
-use crate::ends::{self, Poller, Sends};
+use crate::extended::VerbsContext;
 use crate::library::{Library, created, status, unavailable};
+use crate::poller::Poller;
+use crate::thread_domain::ThreadDomains;
+use crate::unlocked::{Hold, UnlockedCqs};
 use crate::workarounds::Workarounds;
-use crate::{convert, mlx5};
+use crate::{Receiver, Sender, convert, mlx5};
 
 /// The access flags that a driver may ignore, which only the newer registering call takes.
 const OPTIONAL_ACCESS: u32 = 0x3ff << 20;
@@ -36,19 +39,38 @@ pub(crate) struct RdmaCore {
     library: &'static Library,
     device: KernelDevice,
     workarounds: Workarounds,
+    /// These two are for libmlx5.
+    thread_domains: Option<ThreadDomains>,
+    unlocked: Option<UnlockedCqs>,
 }
 
 impl RdmaCore {
     pub(crate) fn new(opened: Arc<Opened>, device: KernelDevice) -> Result<Self> {
         let (driver, iwarp) = (device.driver(), device.is_iwarp());
         let workarounds = Workarounds { driver, iwarp, atomics: true, read_sges: usize::MAX };
-        let mut provider = Self { library: opened.library, opened, device, workarounds };
+        // SAFETY: the context is open.
+        let verbs = (driver == DriverId::MLX5)
+            .then(|| unsafe { VerbsContext::of(opened.context()) })
+            .flatten();
+        let thread_domains = verbs.map(|verbs| ThreadDomains::new(opened.clone(), verbs));
+        let (library, unlocked) = (opened.library, verbs.map(UnlockedCqs::new));
+        let mut provider = Self { library, opened, device, workarounds, thread_domains, unlocked };
         let limits = provider.query_device()?;
         provider.workarounds.atomics = limits.atomic_cap != AtomicCap::NONE;
         if let limit @ 1.. = limits.max_sge_rd {
             provider.workarounds.read_sges = limit as usize;
         }
         Ok(provider)
+    }
+
+    /// Must be kept while the library may remove a queue pair's CQEs from their rings.
+    ///
+    /// # Safety
+    ///
+    /// The queue pair must be live.
+    unsafe fn hold_cqs_of(&self, qp: Handle) -> Result<Option<[Option<Hold>; 2]>> {
+        // SAFETY: the contract is the same.
+        self.unlocked.as_ref().map(|it| unsafe { it.hold_cqs_of(qp) }).transpose()
     }
 
     unsafe fn modify_srq(&self, srq: Handle, mut attr: SrqAttr, mask: SrqAttrMask) -> Result<()> {
@@ -184,9 +206,24 @@ unsafe impl Provider for RdmaCore {
             (self.opened.context(), spec.channel.map_or(ptr::null_mut(), pointer));
         // SAFETY: the context and the channel are live, and so is the new CQ.
         unsafe {
-            let cq =
-                created(|| (self.library.ibv_create_cq)(context, entries, id, channel, vector))?;
-            let end = Poller(handle(cq), self.opened.operations.poll_cq);
+            let attr = CqInitAttrEx {
+                cqe: spec.entries,
+                cq_context: spec.id.0 as usize,
+                channel: spec.channel.map_or(0, |it| it.0 as usize),
+                comp_vector: spec.vector,
+                ..CqInitAttrEx::default()
+            };
+            let (cq, handshake) =
+                match self.unlocked.as_ref().and_then(|it| it.create(context, attr)) {
+                    Some((cq, handshake)) => (cq, Some(handshake)),
+                    None => (
+                        created(|| {
+                            (self.library.ibv_create_cq)(context, entries, id, channel, vector)
+                        })?,
+                        None,
+                    ),
+                };
+            let end = Poller { cq: handle(cq), poll: self.opened.operations.poll_cq, handshake };
             Ok(NewCq {
                 handle: handle(cq),
                 entries: self.workarounds.cq_entries(spec.entries, cq.read().cqe),
@@ -206,6 +243,9 @@ unsafe impl Provider for RdmaCore {
     }
 
     unsafe fn create_qp(&self, spec: &QpSpec) -> Result<NewQp> {
+        if let (Some(unlocked), QpType::UD) = (&self.unlocked, spec.kind) {
+            unlocked.expect_datagrams(spec.recv_cq)?;
+        }
         let mut attr = QpInitAttr {
             qp_context: spec.id.0 as usize,
             send_cq: spec.send_cq.0 as usize,
@@ -217,10 +257,16 @@ unsafe impl Provider for RdmaCore {
         };
         // SAFETY: every handle is live.
         let qp = unsafe {
-            if self.workarounds.driver == DriverId::MLX5 && !spec.addresses_are_pointers {
-                mlx5::create_qp(self.opened.context(), spec.pd.0 as usize, &mut attr)
-            } else {
-                created(|| (self.library.ibv_create_qp)(pointer(spec.pd), &mut attr))
+            let mut create = |pd: Handle| {
+                if self.workarounds.driver == DriverId::MLX5 && !spec.addresses_are_pointers {
+                    mlx5::create_qp(self.opened.context(), pd.0 as usize, &mut attr)
+                } else {
+                    created(|| (self.library.ibv_create_qp)(pointer(pd), &mut attr))
+                }
+            };
+            match &self.thread_domains {
+                Some(domains) => domains.create_qp(spec.pd, create),
+                None => create(spec.pd),
             }
         }?;
         let (opened, workarounds) = (self.opened.clone(), self.workarounds);
@@ -231,9 +277,11 @@ unsafe impl Provider for RdmaCore {
             // SAFETY: the queue pair has just been made.
             number: unsafe { qp.read() }.qp_num,
             capacity,
-            sends: Box::new(Sends::new(doorbell, workarounds, capacity.send_depth)),
+            sends: Box::new(Sender::new(doorbell, workarounds, capacity.send_depth)),
             receives: spec.srq.is_none().then(|| {
-                ends::receives(handle(qp), operations.post_recv, workarounds, capacity.recv_depth)
+                let queue = (handle(qp), operations.post_recv);
+                Box::new(Receiver::new(queue, workarounds, capacity.recv_depth, capacity.recv_sges))
+                    as _
             }),
         })
     }
@@ -241,7 +289,12 @@ unsafe impl Provider for RdmaCore {
     unsafe fn modify_qp(&self, qp: Handle, change: &ModifyQp) -> Result<()> {
         let (mut attr, mask) = (QpAttr::from(change), change.attr_mask.bits());
         // SAFETY: the handle is live.
-        status(unsafe { (self.library.ibv_modify_qp)(pointer(qp), &mut attr, mask) })
+        unsafe {
+            let resets =
+                change.attr_mask.contains(QpAttrMask::STATE) && change.qp_state == QpState::RESET;
+            let _holds = if resets { self.hold_cqs_of(qp)? } else { None };
+            status((self.library.ibv_modify_qp)(pointer(qp), &mut attr, mask))
+        }
     }
 
     unsafe fn query_qp(&self, qp: Handle) -> Result<QueryQpResp> {
@@ -275,17 +328,9 @@ unsafe impl Provider for RdmaCore {
         let srq =
             created(|| unsafe { (self.library.ibv_create_srq)(pointer(spec.pd), &mut init) })?;
         let SrqAttr { max_wr: depth, max_sge, .. } = init.attr;
-        Ok(NewSrq {
-            handle: handle(srq),
-            depth,
-            max_sge,
-            end: ends::receives(
-                handle(srq),
-                self.opened.operations.post_srq_recv,
-                self.workarounds,
-                depth,
-            ),
-        })
+        let queue = (handle(srq), self.opened.operations.post_srq_recv);
+        let end = Box::new(Receiver::new(queue, self.workarounds, depth, max_sge));
+        Ok(NewSrq { handle: handle(srq), depth, max_sge, end })
     }
 
     unsafe fn resize_srq(
@@ -319,17 +364,30 @@ unsafe impl Provider for RdmaCore {
     unsafe fn destroy(&self, kind: ObjectKind, object: Handle) -> Result<()> {
         let library = self.library;
         // SAFETY: the handle is live, of this kind, and the caller's to destroy.
-        status(unsafe {
-            match kind {
-                ObjectKind::Pd => (library.ibv_dealloc_pd)(pointer(object)),
-                ObjectKind::Mr => (library.ibv_dereg_mr)(pointer(object)),
-                ObjectKind::Mw => (self.opened.operations.dealloc_mw)(pointer(object)),
-                ObjectKind::Ah => (library.ibv_destroy_ah)(pointer(object)),
-                ObjectKind::Cq => (library.ibv_destroy_cq)(pointer(object)),
-                ObjectKind::Qp => (library.ibv_destroy_qp)(pointer(object)),
-                ObjectKind::Srq => (library.ibv_destroy_srq)(pointer(object)),
-                _ => libc::EOPNOTSUPP,
-            }
-        })
+        let destroy = || {
+            status(unsafe {
+                match kind {
+                    ObjectKind::Pd => (library.ibv_dealloc_pd)(pointer(object)),
+                    ObjectKind::Mr => (library.ibv_dereg_mr)(pointer(object)),
+                    ObjectKind::Mw => (self.opened.operations.dealloc_mw)(pointer(object)),
+                    ObjectKind::Ah => (library.ibv_destroy_ah)(pointer(object)),
+                    ObjectKind::Cq => (library.ibv_destroy_cq)(pointer(object)),
+                    ObjectKind::Qp => (library.ibv_destroy_qp)(pointer(object)),
+                    ObjectKind::Srq => (library.ibv_destroy_srq)(pointer(object)),
+                    _ => libc::EOPNOTSUPP,
+                }
+            })
+        };
+        if let (Some(unlocked), ObjectKind::Cq) = (&self.unlocked, kind) {
+            unlocked.remove(object);
+        }
+        let (Some(domains), ObjectKind::Qp) = (&self.thread_domains, kind) else {
+            return destroy();
+        };
+        // SAFETY: the queue pair is live until that has destroyed it.
+        unsafe {
+            let _holds = self.hold_cqs_of(object)?;
+            domains.destroy_qp(object, destroy)
+        }
     }
 }

@@ -57,6 +57,19 @@ impl Workarounds {
         }
     }
 
+    /// Whether it can, needs no call of its own for `request`, and will need no [explanation](Self::explain).
+    #[inline(always)]
+    pub(crate) fn is_plain(self, request: &SendRequest<'_>) -> bool {
+        let is_extension = request.immediate.is_some()
+            || matches!(
+                request.operation,
+                Operation::FetchAdd { .. } | Operation::CompareSwap { .. }
+            );
+        self.takes(request)
+            && !matches!(request.operation, Operation::Bind(_))
+            && !(is_extension && self.iwarp)
+    }
+
     /// Fails unless it [can](Self::takes).
     #[inline]
     pub(crate) fn check(self, request: &SendRequest<'_>) -> Result<()> {

@@ -7,6 +7,7 @@ use ib_provider::{Capacity, Completions, Error, ErrorKind, Handle, NewCq, NewQp,
 use ib_provider::{
     ObjectKind, PostRecv, Provider, QpSpec, RecvRequest, Refusal, Result, replace_end,
 };
+use ib_uverbs::abi::Sge;
 use ib_uverbs::abi::{CreateCq, CreateQp, CreateSrq, DriverId, ModifySrq, ResizeCq};
 use ib_uverbs::codec::Command;
 
@@ -97,6 +98,23 @@ unsafe impl PostRecv for rq::Writer {
 
     fn reset(&mut self) -> Result<()> {
         Ok(self.reload()?)
+    }
+}
+
+// SAFETY: likewise.
+unsafe impl ib_provider::WriteReceives for rq::Writer {
+    #[inline(always)]
+    unsafe fn post_list(&mut self, id: u64, sges: impl Iterator<Item = Option<Sge>>) -> bool {
+        self.try_post_list(id, sges)
+    }
+
+    #[inline(always)]
+    unsafe fn post_each(
+        &mut self,
+        len: usize,
+        describe: impl FnMut(usize) -> Option<(u64, Sge)>,
+    ) -> Result<usize, Refusal> {
+        Ok(Self::post_each(self, len, describe))
     }
 }
 

@@ -2,7 +2,6 @@
 //!
 //! A WQE is an [`Rwqe`] and its scatter entries. There is no doorbell.
 
-use core::marker::PhantomData;
 use core::ptr::NonNull;
 use core::slice;
 
@@ -67,7 +66,7 @@ impl Writer {
 
     /// Posts one receive if that is sure to fit, without a fresh look at the ring.
     #[inline(always)]
-    pub fn try_post(&mut self, id: u64, sges: &[Sge]) -> bool {
+    fn try_post(&mut self, id: u64, sges: &[Sge]) -> bool {
         sges.len() <= self.max_sge
             && self.ring.try_push(
                 #[inline(always)]
@@ -79,7 +78,8 @@ impl Writer {
             )
     }
 
-    /// Likewise for a list that is made as it is written. It posts nothing if an entry is `None`.
+    /// Posts one receive whose list is made as it is written, if that is sure to fit without a fresh
+    /// look at the ring. It posts nothing if an entry is `None`.
     #[inline(always)]
     pub fn try_post_list(&mut self, id: u64, sges: impl Iterator<Item = Option<Sge>>) -> bool {
         let max_sge = self.max_sge;
@@ -99,21 +99,24 @@ impl Writer {
         )
     }
 
-    /// Posts a receive of one scatter entry for each of `items`, publishes them with one store, and
-    /// counts them. `write` is given each with a free slot, until it declines one.
+    /// Posts up to `len` receives of one scatter entry, publishes them with one store, and counts them.
+    /// `describe` is asked for the id and the entry of each that has a slot, until it gives none.
     #[inline(always)]
-    pub fn post_each<T>(
+    pub fn post_each(
         &mut self,
-        items: &mut [T],
-        mut write: impl for<'a> FnMut(&mut T, FreeWqe<'a>) -> Option<WrittenWqe<'a>>,
+        len: usize,
+        mut describe: impl FnMut(usize) -> Option<(u64, Sge)>,
     ) -> usize {
         if self.max_sge == 0 {
             return 0;
         }
         let (count, _) = self.ring.fill(
-            items.iter_mut(),
+            0..len,
             #[inline(always)]
-            |item, slot| write(item, FreeWqe(slot, PhantomData)).is_some(),
+            // SAFETY: the slot is free, and holds an entry.
+            |item, slot| {
+                describe(item).map(|(id, sge)| unsafe { write(slot, id, &[sge]) }).is_some()
+            },
         );
         self.ring.publish();
         count
@@ -163,24 +166,6 @@ impl Writer {
     /// Reads the ring's indices again, after the device has reset them.
     pub fn reload(&mut self) -> Result<(), RingError> {
         self.ring.reload()
-    }
-}
-
-/// A free slot that holds a receive of one scatter entry.
-#[derive(Debug)]
-pub struct FreeWqe<'a>(NonNull<u8>, PhantomData<&'a mut &'a ()>);
-
-/// Shows that a [`FreeWqe`] has been written.
-#[derive(Debug)]
-pub struct WrittenWqe<'a>(PhantomData<&'a mut &'a ()>);
-
-impl<'a> FreeWqe<'a> {
-    /// Writes the receive.
-    #[inline(always)]
-    pub fn write(self, id: u64, sge: &Sge) -> WrittenWqe<'a> {
-        // SAFETY: `post_each` makes these only of free slots that hold an entry.
-        unsafe { write(self.0, id, slice::from_ref(sge)) };
-        WrittenWqe(self.1)
     }
 }
 

@@ -9,12 +9,15 @@ use ib_provider::{GidEntry, GidKind, Mapping, Provider, Quirks, Result};
 use ib_sys::{lock, page_size};
 use ib_types::{Gid, PKey};
 use ib_uverbs::codec::AbiVersion;
+use mlx5::abi::MmapCommand;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use crate::commands::{Command, Objects};
 
 /// The pages of a context's 16 BlueFlame registers.
 const UARS: usize = 8;
+/// How many more it may have for thread domains.
+const DYNAMIC_BFREGS: u32 = 128;
 
 /// Whose code drives the adapter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +48,13 @@ impl Adapter {
         file.set_len((UARS * page_size()) as u64)?;
         let uars = Mapping::shared(file.as_fd(), 0, UARS * page_size())?;
         Ok(Self(Arc::new(Shared { objects: Mutex::new(Objects::new(roce)), file, uars })))
+    }
+
+    /// Gives it doorbell registers for thread domains, which libmlx5 maps as it needs them.
+    pub fn with_thread_domains(self) -> Result<Self> {
+        self.objects().dynamic_bfregs = DYNAMIC_BFREGS;
+        let last = MmapCommand::ALLOC_WC.offset(DYNAMIC_BFREGS as u16, page_size());
+        Ok(self.0.file.set_len(last).map(|()| self.clone())?)
     }
 
     /// Starts its context with the mlx5 provider.

@@ -35,6 +35,7 @@ pub struct Command {
 #[derive(Debug, Default)]
 pub(crate) struct Objects {
     pub(crate) roce: bool,
+    pub(crate) dynamic_bfregs: u32,
     pub(crate) log: Vec<Command>,
     pub(crate) cqs: Vec<Cq>,
     pub(crate) qps: Vec<Qp>,
@@ -161,7 +162,8 @@ impl Objects {
                 self.note(opcode, data);
                 self.low_latency_bfregs = data.num_low_latency_bfregs as usize;
                 let context = GetContextResp { async_fd: self.event_file()?, num_comp_vectors: 1 };
-                respond(context.as_bytes(), limits().as_bytes());
+                let limits = AllocUcontextResp { num_dyn_bfregs: self.dynamic_bfregs, ..limits() };
+                respond(context.as_bytes(), limits.as_bytes());
             }
             Opcode::QueryDevice | Opcode::ExQueryDevice => respond(device().as_bytes(), &[]),
             Opcode::QueryPort => {

@@ -227,6 +227,10 @@ pub mod hooks {
         offset: libc::off_t,
     ) -> Option<*mut c_void> {
         let adapter = behind(fd)?;
+        if adapter.file().metadata().is_ok_and(|it| offset as u64 >= it.len()) {
+            fail(libc::EINVAL);
+            return Some(libc::MAP_FAILED);
+        }
         // SAFETY: the contract is the same.
         Some(unsafe { libc::mmap(at, len, protection, flags, adapter.file().as_raw_fd(), offset) })
     }

@@ -82,6 +82,10 @@ pub(super) fn rings(abi: &mut Abi<'_>) {
         .big_endian("mlx5_err_cqe.srqn")
         .big_endian("mlx5_err_cqe.s_wqe_opcode_qpn")
         .big_endian("mlx5_err_cqe.wqe_counter")
+        .exempt(
+            "alignof(mlx5_wqe_*)|alignof(mlx5_cqe64)",
+            "on i686 C asks for 4, with the same layout",
+        )
         .exempt("mlx5_wqe_av.key.dc_key", "DC is left out")
         .exempt("mlx5_cqe64.tm_cqe|mlx5_cqe64.tmh", "tag matching is left out")
         .exempt("mlx5_wqe_umr_ctrl_seg.bsf_octowords", "signature offload is left out");

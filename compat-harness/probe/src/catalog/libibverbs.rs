@@ -52,7 +52,7 @@ fn structs(abi: &mut Abi<'_>) {
     }
     list! { padded:
         DeviceAttr, PortAttr, AsyncEvent, Mr, Mw, MwBindInfo, MwBind, GlobalRoute, AhAttr, SrqAttr,
-        SrqInitAttr, QpCap, QpInitAttr, QpAttr, RdmaWr, AtomicWr, UdWr, BindMwWr, SendWr, RecvWr,
+        SrqInitAttr, ParentDomainInitAttr, CqInitAttrEx, QpCap, QpInitAttr, QpAttr, RdmaWr, AtomicWr, UdWr, BindMwWr, SendWr, RecvWr,
         Wc, CompChannel, ContextOps, RxHashConf, QpInitAttrEx
     }
     list!(prefix: prefix::Device, prefix::Context, prefix::Cq, prefix::Qp, prefix::Srq);

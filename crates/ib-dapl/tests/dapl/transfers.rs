@@ -50,13 +50,12 @@ fn inline_data_has_the_room_that_the_device_grants() -> Result<()> {
     let rig = Rig::new()?;
     let (mut a, mut b) = rig.pair_with(EndpointAttributes::new().inline(64))?;
     let granted = a.endpoint.attributes().inline as usize;
-    // The embedded device has none.
-    assert!(if rig.fabric.is_some() { granted == 0 } else { granted >= 64 });
+    assert!(granted >= 64);
     let bytes = vec![7; granted + 1];
     let outcome = a.endpoint.post(&mut a.events, Transfer::send(Payload::Inline(&bytes)), 0);
     refused(outcome, ReturnType::INVALID_PARAMETER, "inline");
 
-    let bytes = &bytes[..granted.min(64)];
+    let bytes = &bytes[..64];
     b.expect([1])?;
     a.post(Transfer::send(Payload::Inline(bytes)), 2)?;
     assert_eq!((&b.done(1)?[..], a.done(2)?.capacity()), (bytes, 0));

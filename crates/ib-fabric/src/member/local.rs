@@ -32,7 +32,8 @@ pub trait Service: Any + Send + Sync {
     /// Is called once, when the process loses the device.
     fn device_removed(&self, _member: &Member) {}
     /// Hands the fabric any work that the program has posted and the thread has yet to see.
-    fn catch_up(&self) {}
+    /// It may give up on a lock after `patience`.
+    fn catch_up(&self, _patience: Duration) {}
 }
 
 /// What only its owner knows of a memory window.

@@ -68,7 +68,7 @@ impl<F: RingFormat> Node<F> {
             return Err(Error::out_of_bounds(text, limits::NAME_BYTES, name.len()));
         }
         let path = rendezvous::path(F::NAME, name);
-        registry::find_or_join(&path, Self::settle, || {
+        registry::find_or_join(&path, Self::settle_at_exit, || {
             let faults = faults()?;
             let runtime = Arc::new(Runtime::new(rendezvous::enter(&path, name)?, faults)?);
             let node = Self {

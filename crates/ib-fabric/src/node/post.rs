@@ -1,7 +1,9 @@
 //! Posting to a send queue.
 
+use std::time::Duration;
+
 use ib_provider::{Error, ErrorKind, Refusal, Result};
-use ib_sys::lock;
+use ib_sys::{lock, lock_within};
 use ib_uverbs::abi::{QpState, QpType, SendWr, Sge, WrOpcode};
 
 use super::handle::Node;
@@ -95,14 +97,24 @@ impl<F: RingFormat> Node<F> {
     }
 
     /// Carries out the work that the process has posted, so far as that waits only for threads and
-    /// processes that are runnable. Hardware would have done so long before any command, and before
-    /// the process's exit, which calls this.
+    /// processes that are runnable. Hardware would have done so long before any command.
     pub fn settle(&self) {
+        self.settle_within(Duration::MAX);
+    }
+
+    /// Likewise for an exit, which may come from a signal handler that has interrupted a lock's holder.
+    pub(super) fn settle_at_exit(&self) {
+        self.settle_within(Duration::from_secs(1));
+    }
+
+    /// Passes over what stays locked for `patience`.
+    fn settle_within(&self, patience: Duration) {
         if self.process().is_current() {
-            self.member().services().for_each(|service| service.catch_up());
-            let stalled = lock(&self.member().stalled).clone();
-            for cell in stalled.into_iter().filter_map(|index| self.runtime.qp(index)) {
-                lock(cell).iter_mut().for_each(|qp| qp.settle::<F>(self.member()));
+            self.member().services().for_each(|service| service.catch_up(patience));
+            let stalled = lock_within(&self.member().stalled, patience).map(|it| it.clone());
+            let cells = stalled.into_iter().flatten().filter_map(|index| self.runtime.qp(index));
+            for mut cell in cells.filter_map(|cell| lock_within(cell, patience)) {
+                cell.iter_mut().for_each(|qp| qp.settle::<F>(self.member()));
             }
         }
     }

@@ -1,25 +1,18 @@
 //! Queue ends that post, poll and arm by command.
 
-use std::iter;
+use std::fmt;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::client::Client;
-use crate::{ArmCq, Completions, Error, ErrorKind, Notify, Operation, PostRecv, PostSend};
-use crate::{RecvRequest, Refusal, Result, SendRequest};
-use ib_uverbs::abi::{PollCq, PollCqResp, RecvWr, ReqNotifyCq, SendWr, Sge, Wc, WrOpcode};
-use ib_uverbs::codec::{Encoder, Extras, Opcode};
+use crate::{ArmCq, Completions, Error, ErrorKind, Notify, PostRecv, RecvRequest, Refusal, Result};
+use ib_uverbs::abi::{PollCq, PollCqResp, RecvWr, ReqNotifyCq, Sge, Wc};
+use ib_uverbs::codec::{self, Encoder, Extras, Opcode};
 
 /// The most requests or completions in one command. It bounds the memory that an end sets aside.
 const BATCH: usize = 64;
 
 impl Client {
-    /// An end that posts to a queue pair of this depth and scatter limit with `POST_SEND`.
-    /// That command carries inline data only where the channel [says so](super::Channel::takes_inline).
-    pub fn send_commands(&self, qp: u32, depth: u32, max_sge: u32) -> Box<dyn PostSend> {
-        Box::new(Poster::new::<SendWr>(self, qp, depth, max_sge))
-    }
-
     /// An end that posts to a queue pair with `POST_RECV`.
     pub fn recv_commands(&self, qp: u32, depth: u32, max_sge: u32) -> Box<dyn PostRecv> {
         let poster = Poster::new::<RecvWr>(self, qp, depth, max_sge);
@@ -54,17 +47,17 @@ impl ArmCq for ArmCommand {
     }
 }
 
-struct Poster {
+pub(super) struct Poster {
     client: Client,
     handle: u32,
     /// How many requests go into one command.
-    batch: usize,
+    pub(super) batch: usize,
     /// In words, so that a device in this process can read the requests where they lie.
-    command: Box<[u64]>,
+    pub(super) command: Box<[u64]>,
 }
 
 impl Poster {
-    fn new<W>(client: &Client, handle: u32, depth: u32, max_sge: u32) -> Self {
+    pub(super) fn new<W>(client: &Client, handle: u32, depth: u32, max_sge: u32) -> Self {
         let batch = (depth as usize).clamp(1, BATCH);
         let len = Encoder::post_len::<W>(batch, batch * max_sge as usize);
         Self { client: client.clone(), handle, batch, command: vec![0; len.div_ceil(8)].into() }
@@ -73,30 +66,7 @@ impl Poster {
     /// # Safety
     ///
     /// The memory that the requests name must be valid as their queue requires.
-    #[inline(always)]
-    unsafe fn post<R, W: IntoBytes + Immutable>(
-        &mut self,
-        opcode: Opcode,
-        requests: &[R],
-        convert: impl Fn(&R) -> (W, &[Sge]),
-    ) -> Result<(), Refusal> {
-        // SAFETY: the contract is the same.
-        unsafe {
-            // For counts that it knows, the compiler works the whole layout out beforehand.
-            if let [request] = requests
-                && let (request, sges @ [_]) = convert(request)
-            {
-                return self.post_chunk(opcode, iter::once((request, sges)));
-            }
-            self.post_chunks(opcode, requests, convert)
-        }
-    }
-
-    /// # Safety
-    ///
-    /// As for [`post`](Self::post).
-    #[inline(never)]
-    unsafe fn post_chunks<R, W: IntoBytes + Immutable>(
+    pub(super) unsafe fn post<R, W: IntoBytes + Immutable>(
         &mut self,
         opcode: Opcode,
         requests: &[R],
@@ -105,33 +75,44 @@ impl Poster {
         let mut before = 0;
         for chunk in requests.chunks(self.batch) {
             // SAFETY: the contract is the same.
-            unsafe { self.post_chunk(opcode, chunk.iter().map(&convert)) }
-                .map_err(|refusal| Refusal { accepted: before + refusal.accepted, ..refusal })?;
+            unsafe {
+                self.run(chunk.len(), |encoder, command, handle, response| {
+                    encoder.post_each(opcode, command, handle, chunk.iter().map(&convert), response)
+                })
+            }
+            .map_err(|refusal| Refusal { accepted: before + refusal.accepted, ..refusal })?;
             before += chunk.len();
         }
         Ok(())
     }
 
+    /// Runs the post of `count` requests that `encode` makes of the command's buffer, the queue's
+    /// handle and the response's address.
+    ///
     /// # Safety
     ///
     /// As for [`post`](Self::post).
     #[inline(always)]
-    unsafe fn post_chunk<'s, W: IntoBytes + Immutable>(
+    pub(super) unsafe fn run(
         &mut self,
-        opcode: Opcode,
-        requests: impl ExactSizeIterator<Item = (W, &'s [Sge])>,
+        count: usize,
+        encode: impl FnOnce(Encoder, &mut [u8], u32, u64) -> Result<&[u8], codec::Error>,
     ) -> Result<(), Refusal> {
         let Self { client: Client { channel, encoder, .. }, handle, command, .. } = self;
         // The kernel counts the bad request from 1, and leaves 0 if it took none.
         let mut bad = 0u32;
         let response = (&raw mut bad).expose_provenance() as u64;
-        let last = requests.len() - 1;
-        let bytes = encoder
-            .post_each(opcode, command.as_mut_bytes(), *handle, requests, response)
+        let bytes = encode(*encoder, command.as_mut_bytes(), *handle, response)
             .map_err(|error| refusal(0, error.into()))?;
         // SAFETY: `bad` outlives the call, and the caller answers for the requests.
         unsafe { channel.command(bytes) }
-            .map_err(|error| refusal((bad.saturating_sub(1) as usize).min(last), error))
+            .map_err(|error| refusal((bad.saturating_sub(1) as usize).min(count - 1), error))
+    }
+}
+
+impl fmt::Debug for Poster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Poster").field("handle", &self.handle).finish_non_exhaustive()
     }
 }
 
@@ -145,62 +126,14 @@ fn refusal(accepted: usize, error: Error) -> Refusal {
     Refusal { accepted, error }
 }
 
-#[inline(always)]
-fn send_wr<'a>(request: &'a SendRequest<'_>) -> (SendWr, &'a [Sge]) {
-    let mut wr = SendWr {
-        wr_id: request.id,
-        num_sge: request.sges.len() as u32,
-        opcode: WrOpcode::SEND,
-        send_flags: request.flags,
-        ..SendWr::default()
-    };
-    // Plain sends and writes are spared two jump tables.
-    match (request.operation, request.immediate) {
-        (Operation::Send, None) => return (wr, request.sges),
-        (Operation::Write(remote), None) => {
-            wr.opcode = WrOpcode::RDMA_WRITE;
-            wr.set_rdma(remote.address, remote.rkey);
-            return (wr, request.sges);
-        }
-        _ => {}
-    }
-    wr.opcode = request.opcode();
-    wr.set_imm_data(request.immediate.unwrap_or(0));
-    match request.operation {
-        // The kernel refuses a binding in this command.
-        Operation::Send | Operation::Bind(_) => {}
-        Operation::Invalidate { rkey } | Operation::SendAndInvalidate { rkey } => {
-            wr.set_invalidate_rkey(rkey)
-        }
-        Operation::Write(remote) | Operation::Read(remote) => {
-            wr.set_rdma(remote.address, remote.rkey)
-        }
-        Operation::FetchAdd { target, add } => wr.set_atomic(target.address, target.rkey, add, 0),
-        Operation::CompareSwap { target, expected, new } => {
-            wr.set_atomic(target.address, target.rkey, expected, new);
-        }
-        Operation::Datagram { ah, qpn, qkey } => wr.set_ud(ah.0 as u32, qpn, qkey),
-    }
-    (wr, request.sges)
-}
-
 #[inline]
 fn recv_wr<'a>(request: &'a RecvRequest<'_>) -> (RecvWr, &'a [Sge]) {
     (RecvWr { wr_id: request.id, num_sge: request.sges.len() as u32, reserved: 0 }, request.sges)
 }
 
-// SAFETY: the kernel queues exactly the requests before the one that it reports as bad.
-unsafe impl PostSend for Poster {
-    #[inline(always)]
-    unsafe fn post(&mut self, requests: &[SendRequest<'_>]) -> Result<(), Refusal> {
-        // SAFETY: the contract is the same.
-        unsafe { Poster::post(self, Opcode::PostSend, requests, send_wr) }
-    }
-}
-
 struct RecvPoster(Poster, Opcode);
 
-// SAFETY: as for sends.
+// SAFETY: the kernel queues exactly the requests before the one that it reports as bad.
 unsafe impl PostRecv for RecvPoster {
     unsafe fn post(&mut self, requests: &[RecvRequest<'_>]) -> Result<(), Refusal> {
         // SAFETY: the contract is the same.

@@ -9,8 +9,10 @@ mod client;
 mod driver;
 mod ends;
 mod provider;
+mod sends;
 
 pub use channel::{Channel, EventFile};
 pub use client::Client;
 pub use driver::Driver;
 pub use provider::open;
+pub use sends::{CommandBatch, SendCommands};

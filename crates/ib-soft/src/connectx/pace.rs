@@ -45,6 +45,10 @@ impl Pace {
     pub(super) fn sleep(&self, member: &Member, since: &mut Instant, has_doorbells: bool) {
         if self.is_expecting.swap(false, SeqCst) {
             *since = Instant::now();
+            // The caller may have looked before there was anything to watch, or a reason to stop.
+            if !has_doorbells {
+                return;
+            }
         }
         let time = has_doorbells.then(|| (since.elapsed() / SHARE).clamp(SHORTEST, LONGEST));
         self.sleeps_long.store(time.is_none_or(|time| time > BRIEF), SeqCst);

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ib_fabric::{Member, Port, Service};
-use ib_sys::lock;
+use ib_sys::{lock, lock_within};
 use ib_verbs::{GidEntry, Result};
 
 use super::context::Context;
@@ -45,6 +45,10 @@ impl Watcher {
 
     /// Holds the thread off.
     pub(crate) fn pause(&self) -> MutexGuard<'_, Contexts> {
+        self.paused_by(lock)
+    }
+
+    fn paused_by<'a, G>(&'a self, lock: impl FnOnce(&'a Mutex<Contexts>) -> G) -> G {
         self.waiters.fetch_add(1, Relaxed);
         let contexts = lock(&self.contexts);
         self.waiters.fetch_sub(1, Relaxed);
@@ -79,8 +83,8 @@ impl Service for Watcher {
         self.pace.expect_work();
     }
 
-    fn catch_up(&self) {
-        let mut contexts = self.pause();
+    fn catch_up(&self, patience: Duration) {
+        let Some(mut contexts) = self.paused_by(|it| lock_within(it, patience)) else { return };
         let _ = (0..CATCH_UP).find(|_| !step(&mut contexts));
     }
 }

@@ -277,9 +277,10 @@ impl Encoder {
         Ok(self.frame_post::<W>(opcode, buf, handle, [count, sges], response)?)
     }
 
-    /// Writes what precedes a post's requests, and returns the whole command.
+    /// Writes what precedes the `W`s of any of the three posts, and returns the whole command. So many
+    /// requests and scatter entries belong at the offsets that [`post_len`](Self::post_len) gives.
     #[inline(always)]
-    fn frame_post<W>(
+    pub fn frame_post<W>(
         self,
         opcode: Opcode,
         buf: &mut [u8],

@@ -35,8 +35,9 @@ pub struct CompletionQueue {
     pub(super) raw: raw::CompletionQueue,
     pub(crate) tracker: Tracker,
     pub(super) scratch: Scratch,
-    /// Lasts only while this is the process that made it, nothing is staged, and `destroyed`
-    /// is empty.
+    /// Lasts only while this is the process that made it, and `destroyed` is empty.
+    checked: Epoch,
+    /// The same, but only while nothing is staged.
     epoch: Epoch,
     destroyed: Destroyed,
     timer: SweepTimer,
@@ -54,8 +55,8 @@ impl Context {
     pub fn create_cq_with(&self, options: &CqOptions) -> Result<CompletionQueue> {
         let raw = raw::CompletionQueue::new(self, options)?;
         let (tracker, channel) = (Tracker::new(raw.id(), raw.capacity()), options.channel.clone());
-        let (scratch, epoch, destroyed, timer) = Default::default();
-        Ok(CompletionQueue { raw, tracker, scratch, epoch, destroyed, timer, channel })
+        let (scratch, checked, epoch, destroyed, timer) = Default::default();
+        Ok(CompletionQueue { raw, tracker, scratch, checked, epoch, destroyed, timer, channel })
     }
 }
 
@@ -105,6 +106,11 @@ impl CompletionQueue {
             match &mut self.raw.end {
                 CqEnd::Any(end) => {
                     if let Some(cqes) = end.peek_ring(1) {
+                        poll_from!(cqes);
+                    } else if let Some(cqes) = end.fetch_one()? {
+                        if cqes.front().is_none() && self.timer.lets_pass() {
+                            return Ok(None);
+                        }
                         poll_from!(cqes);
                     }
                 }
@@ -183,12 +189,13 @@ impl CompletionQueue {
     #[inline(never)]
     fn refill(&mut self, max: usize) -> Result<bool> {
         let is_usual = self.epoch.is_current();
-        if !is_usual {
+        if !self.checked.is_current() {
             self.raw.process.check()?;
             self.close_destroyed();
         }
         let found =
             !is_usual || self.stage_next()? || self.raw.end.fetch(max)? || self.sweep_if_due();
+        self.epoch = self.checked;
         if self.tracker.has_staged() {
             self.epoch = Epoch::default();
             self.tracker.take_unusual();
@@ -206,7 +213,7 @@ impl CompletionQueue {
     #[cold]
     fn close_destroyed(&mut self) {
         // A queue that is destroyed from here on ends this epoch.
-        self.epoch = Epoch::checked(|| !self.tracker.has_staged());
+        (self.checked, self.epoch) = (Epoch::checked(|| true), Epoch::default());
         while let Some(queue) = { lock(&self.destroyed).pop() } {
             self.tracker.index(queue).into_iter().for_each(|index| self.flush(index));
             self.tracker.close(queue);
@@ -231,13 +238,13 @@ impl CompletionQueue {
     /// Counts an empty poll, sweeps if it is time to, and says whether that found anything.
     #[inline]
     fn sweep_if_due(&mut self) -> bool {
-        if self.timer.lets_pass() || !self.timer.is_due() {
+        if self.timer.lets_pass() {
             return false;
         } else if self.raw.object.context.quirks().flushes_late_requests {
             self.timer.stand_down();
             return false;
         }
-        self.sweep(true)
+        self.timer.is_due() && self.sweep(true)
     }
 
     /// Asks about the queue pairs that have gone quiet with requests pending, which makes a device

@@ -3,6 +3,7 @@
 mod cq;
 mod deferred;
 mod destroyed;
+mod direct;
 mod qp;
 mod recv;
 mod request;

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::{mem, slice};
 
-use ib_provider::{PostRecv, rarely};
+use ib_provider::{PostRecv, WriteReceives, rarely};
 use ib_sys::Epoch;
 
 use super::scratch::{collect, forget_front, recycle};
 use super::{CompletionQueue, Receive};
 use crate::abi::QpState;
 use crate::pd::PdId;
-use crate::raw::{self, RecvRequest, Refusal};
+use crate::raw::{self, RecvRequest, Refusal, with_recv_end};
 use crate::tracker::{Accepted, Posting, QueueId, Tracker};
 use crate::{Buffer, Error, ErrorKind, Failure, QpControl, Result};
 
@@ -48,9 +48,9 @@ impl RecvQueue {
         self.tracked.post(&mut self.raw, cq, receive.into())
     }
 
-    /// Posts as many as it can from the front of `receives`, with one call to the device for each
-    /// run of single buffers. Those are removed and counted, and the rest stay. It fails only if it
-    /// can post none.
+    /// Posts as many as it can from the front of `receives`, with few calls to the device for each run
+    /// of single buffers. Those are removed and counted, and the rest stay. It fails only if it can
+    /// post none.
     #[inline]
     pub fn post_batch(
         &mut self,
@@ -92,56 +92,48 @@ impl Tracked {
         #[allow(unused_mut, reason = "only a ring that a feature names is posted to here")]
         Receive { mut buffer, tag }: Receive,
     ) -> Result<(), Failure<Receive>> {
-        #[cfg(feature = "ipath")]
-        if let raw::RecvEnd::Ipath(ring) = &mut queue.end
-            && self.epoch.is_current()
+        if with_recv_end!(&mut queue.end, end => self.write(end, &mut cq.tracker, &mut buffer, tag), _ => false)
         {
-            if let Some(sge) = buffer.sole_sge(self.pd) {
-                if let Some((mut posting, id)) = self.reserve(&mut cq.tracker)
-                    && ring.try_post(id, slice::from_ref(sge))
-                {
-                    posting.push_receive(Accepted::receive(tag, buffer.post_whole()));
-                    posting.finish(1);
-                    return Ok(());
-                }
-            } else {
-                rarely();
-                let is_chain = buffer.has_segment();
-                if let Some((mut posting, id)) = self.reserve(&mut cq.tracker)
-                    && ring.try_post_list(id, buffer.scatter(self.pd))
-                {
-                    posting.push_receive(
-                        Accepted::receive(tag, buffer.post_whole()).chained(is_chain),
-                    );
-                    posting.finish(1);
-                    return Ok(());
-                }
-            }
-            rarely();
-        }
-        #[cfg(feature = "mlx5")]
-        if let raw::RecvEnd::Mlx5(ring) = &mut queue.end
-            && self.epoch.is_current()
-            && let Some((mut posting, id)) = self.reserve(&mut cq.tracker)
-        {
-            let (is_written, is_chain) = match buffer.sole_sge(self.pd) {
-                Some(&sge) => (ring.push(id, [Some(sge)].into_iter()), false),
-                None => {
-                    rarely();
-                    (ring.push(id, buffer.scatter(self.pd)), buffer.has_segment())
-                }
-            };
-            if is_written {
-                posting.push_receive(Accepted::receive(tag, buffer.post_whole()).chained(is_chain));
-                posting.finish(1);
-                // SAFETY: the tracker holds the buffer until the receive completes.
-                unsafe { ring.publish() };
-                return Ok(());
-            }
+            return Ok(());
         }
         // Taking the result apart keeps the usual one out of memory.
         self.post_by_call(queue, cq, buffer, tag)?;
         Ok(())
+    }
+
+    /// Posts to an end whose type is known, and takes the buffer unless that declines.
+    #[inline(always)]
+    #[allow(dead_code, reason = "only a feature makes a type known")]
+    fn write(
+        &self,
+        end: &mut impl WriteReceives,
+        tracker: &mut Tracker,
+        buffer: &mut Buffer,
+        tag: u64,
+    ) -> bool {
+        let Some((mut posting, id)) = self.reserve(tracker).filter(|_| self.epoch.is_current())
+        else {
+            rarely();
+            return false;
+        };
+        macro_rules! post {
+            ($sges:expr, $is_chain:expr) => {{
+                // SAFETY: as in `submit`. In this epoch, the queue takes scatter entries.
+                if !unsafe { end.post_list(id, $sges) } {
+                    rarely();
+                    return false;
+                }
+                let is_chain = $is_chain;
+                posting.push_receive(Accepted::receive(tag, buffer.post_whole()).chained(is_chain));
+                posting.finish(1);
+                true
+            }};
+        }
+        if let Some(&sge) = buffer.sole_sge(self.pd) {
+            return post!([Some(sge)].into_iter(), false);
+        }
+        rarely();
+        post!(buffer.scatter(self.pd), buffer.has_segment())
     }
 
     /// Posts any receive to any provider, or explains its refusal.
@@ -247,7 +239,13 @@ impl Tracked {
         let (mut count, mut part) = (0, first);
         loop {
             match part {
-                Ok(accepted) => count += accepted,
+                // It may only have come to the end of a row of slots.
+                Ok(accepted @ 1..) => {
+                    count += accepted;
+                    part = self.post_singles(queue, cq, &mut receives[count..]);
+                    continue;
+                }
+                Ok(_) => {}
                 Err(Refusal { accepted: 0, error }) if count == 0 => return Err(error),
                 Err(refusal) => return Ok(count + refusal.accepted),
             }
@@ -270,13 +268,10 @@ impl Tracked {
         cq: &mut CompletionQueue,
         receives: &mut [Receive],
     ) -> Result<usize, Refusal> {
-        match &mut queue.end {
-            #[cfg(feature = "ipath")]
-            raw::RecvEnd::Ipath(ring) => Ok(self.post_singles_to(ring, &mut cq.tracker, receives)),
-            #[cfg(feature = "mlx5")]
-            raw::RecvEnd::Mlx5(ring) => Ok(self.push_singles(ring, &mut cq.tracker, receives)),
-            raw::RecvEnd::Any(end) => self.post_singles_by_call(&mut **end, cq, receives),
-        }
+        with_recv_end!(&mut queue.end,
+            end => self.write_singles(end, &mut cq.tracker, receives),
+            end => self.post_singles_by_call(&mut **end, cq, receives)
+        )
     }
 
     /// Starts to post a batch, and says how much of it there may be room for.
@@ -287,46 +282,39 @@ impl Tracked {
         Some((posting, room))
     }
 
-    /// The ring takes whatever it asks for, so one pass does it all.
-    #[cfg(feature = "ipath")]
+    /// Checks, writes and records each receive in one pass.
     #[inline(never)]
-    fn post_singles_to(
+    #[allow(dead_code, reason = "only a feature makes a type known")]
+    fn write_singles(
         &self,
-        ring: &mut ipath::rq::Writer,
+        end: &mut impl WriteReceives,
         tracker: &mut Tracker,
         receives: &mut [Receive],
-    ) -> usize {
-        let Some((mut posting, room)) = self.posting(tracker, receives.len()) else { return 0 };
-        let pd = self.pd;
-        let count = ring.post_each(&mut receives[..room], |Receive { buffer, tag }, wqe| {
-            let written = wqe.write(posting.next_receive()?, buffer.sole_sge(pd)?);
-            posting.push_receive(Accepted::receive(*tag, buffer.post_whole()));
-            Some(written)
-        });
-        posting.finish(count);
-        count
-    }
-
-    /// Likewise.
-    #[cfg(feature = "mlx5")]
-    #[inline(never)]
-    fn push_singles(
-        &self,
-        ring: &mut mlx5::provider::Receiver,
-        tracker: &mut Tracker,
-        receives: &mut [Receive],
-    ) -> usize {
-        let Some((mut posting, room)) = self.posting(tracker, receives.len()) else { return 0 };
-        let pd = self.pd;
-        let count = ring.push_each(&mut receives[..room], |Receive { buffer, tag }| {
-            let request = (posting.next_receive()?, *buffer.sole_sge(pd)?);
-            posting.push_receive(Accepted::receive(*tag, buffer.post_whole()));
-            Some(request)
-        });
-        posting.finish(count);
-        // SAFETY: the tracker holds each buffer until its receive completes.
-        unsafe { ring.publish() };
-        count
+    ) -> Result<usize, Refusal> {
+        let Some((mut posting, room)) = self.posting(tracker, receives.len()) else { return Ok(0) };
+        let (mut row, pd, mut described) = (posting.receive_row(room), self.pd, 0);
+        // SAFETY: as in `write`. Each index is below the row's length, and so the receives'.
+        let posted = unsafe {
+            end.post_each(
+                row.len(),
+                #[inline(always)]
+                |index| {
+                    let Receive { buffer, tag } = receives.get_unchecked_mut(index);
+                    let sge = *buffer.sole_sge(pd)?;
+                    let id =
+                        row.fill(index, false, || Accepted::receive(*tag, buffer.post_whole()))?;
+                    described = index + 1;
+                    Some((id, sge))
+                },
+            )
+        };
+        let filled = *posted.as_ref().unwrap_or(&described);
+        posting.pass(filled);
+        posting.finish(filled);
+        posted.inspect_err(|refusal| {
+            let refused = receives[refusal.accepted..described].iter_mut().rev();
+            refused.for_each(|receive| tracker.take_back(self.id, &mut receive.buffer));
+        })
     }
 
     #[inline(never)]

@@ -36,25 +36,28 @@ impl From<Buffer> for Payload<'_> {
 #[derive(Debug)]
 #[doc(alias = "ibv_send_wr")]
 #[must_use]
+// Stores are what limits a batch. In this order, one store makes two of the fields that are usually constant.
+#[repr(C)]
 pub struct Request<'a> {
     pub(super) buffer: Buffer,
-    pub(super) inline: Option<&'a [u8]>,
-    pub(crate) operation: Operation<'a>,
+    pub(super) tag: u64,
+    /// Without `INLINE`.
+    pub(super) flags: SendFlags,
+    pub(super) immediate: Option<u32>,
     /// The domain of a datagram's address handle, which `'a` keeps alive.
     pub(super) ah_pd: Option<PdId>,
-    pub(super) tag: u64,
-    pub(super) immediate: Option<u32>,
-    pub(super) flags: SendFlags,
+    pub(super) inline: Option<&'a [u8]>,
+    pub(crate) operation: Operation<'a>,
 }
 
 impl<'a> Request<'a> {
     #[inline]
     fn new(payload: impl Into<Payload<'a>>, operation: Operation<'a>) -> Self {
-        let (buffer, inline, flags) = match payload.into() {
-            Payload::Buffer(buffer) => (buffer, None, SendFlags::empty()),
-            Payload::Inline(bytes) => (Buffer::default(), Some(bytes), SendFlags::INLINE),
+        let (buffer, inline) = match payload.into() {
+            Payload::Buffer(buffer) => (buffer, None),
+            Payload::Inline(bytes) => (Buffer::default(), Some(bytes)),
         };
-        let flags = flags | SendFlags::SIGNALED;
+        let flags = SendFlags::SIGNALED;
         Self { buffer, inline, operation, ah_pd: None, tag: 0, immediate: None, flags }
     }
 
@@ -64,7 +67,8 @@ impl<'a> Request<'a> {
     where
         'a: 's,
     {
-        let Self { operation, immediate, flags, .. } = *self;
+        let Self { operation, immediate, mut flags, .. } = *self;
+        flags.set(SendFlags::INLINE, self.inline.is_some());
         SendRequest { id: 0, operation, sges, immediate, flags }
     }
 

@@ -1,6 +1,6 @@
 //! Checking a request for a send queue, and making its scatter list.
 
-use std::slice;
+use ib_provider::Quirks;
 
 use super::Request;
 use super::scratch::collect;
@@ -17,10 +17,22 @@ pub(super) struct Rules {
     pub(super) pd: PdId,
     /// The MTU on UD, where the device would drop a longer message in silence.
     pub(super) max_message: u32,
-    /// The longest message that may take the usual path. No message does if each must be signalled.
-    pub(super) max_usual: u32,
+    /// Whether each request must be signalled.
+    pub(super) signals_all: bool,
     /// Whether each read needs a registration of its own, which lets the response in.
     pub(super) registers_reads: bool,
+    /// For each sort of request, the most bytes in one entry that pass the checks with no quirk to make
+    /// up for. It is below 2 GiB, and 0 for a sort that the queue does not take.
+    most: Most,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Most {
+    /// For writes too.
+    send: u32,
+    read: u32,
+    datagram: u32,
+    inline: u32,
 }
 
 #[inline(always)]
@@ -30,19 +42,62 @@ fn inline_entry(bytes: &[u8]) -> Sge {
 }
 
 impl Rules {
-    /// The scatter entry of a sound request that has inline data or one buffer, with something in
-    /// it, and that no quirk concerns.
-    #[inline(always)]
-    pub(super) fn sole_entry(&self, request: &Request<'_>) -> Option<Sge> {
-        let sge = match request.inline {
-            None => request.buffer.sole_contents(self.pd)?,
-            Some([]) => return None,
-            Some(bytes) => inline_entry(bytes),
+    pub(super) fn new(limits: Limits, pd: PdId, max_message: u32, quirks: Quirks) -> Self {
+        let (signals_all, registers_reads) =
+            (quirks.unsignalled_sends_linger, quirks.reads_need_remote_write);
+        let most = |is_taken: bool| {
+            if is_taken && limits.max_sge > 0 && !signals_all {
+                max_message.min(i32::MAX as u32)
+            } else {
+                0
+            }
         };
-        let has_quirk = sge.length > self.max_usual
-            || (matches!(request.operation, Operation::Read(_)) && self.registers_reads);
-        let is_sound = || self.check(request, slice::from_ref(&sge), sge.length.into()).is_ok();
-        (!has_quirk && is_sound()).then_some(sge)
+        let most = Most {
+            send: most(limits.kind != QpType::UD),
+            read: most(limits.kind == QpType::RC && !registers_reads),
+            datagram: most(limits.kind == QpType::UD),
+            inline: limits.max_inline,
+        };
+        Self { limits, pd, max_message, signals_all, registers_reads, most }
+    }
+
+    /// The scatter entry of a sound request that has inline data or one buffer, with something in
+    /// it, and that no quirk concerns. The last two arguments are the request's own, as constants
+    /// where the caller knows them.
+    #[inline(always)]
+    pub(super) fn sole_entry(
+        &self,
+        request: &Request<'_>,
+        operation: Operation<'_>,
+        inline: Option<&[u8]>,
+    ) -> Option<Sge> {
+        let Most { send, read, datagram, .. } = self.most;
+        let (most, room) = match operation {
+            Operation::Send => (send, u64::MAX),
+            Operation::Write(target) => (send, target.len),
+            Operation::Read(source) => {
+                (if request.immediate.is_none() { read } else { 0 }, source.len)
+            }
+            Operation::Datagram { .. } => {
+                (if request.ah_pd == Some(self.pd) { datagram } else { 0 }, u64::MAX)
+            }
+            _ => {
+                let sge = request.buffer.sole_contents(self.pd, send)?;
+                return self.check(request, &[sge], sge.length.into()).is_ok().then_some(sge);
+            }
+        };
+        let sge = match inline {
+            None => request.buffer.sole_contents(self.pd, most)?,
+            Some(bytes) if bytes.len().wrapping_sub(1) < most.min(self.most.inline) as usize => {
+                inline_entry(bytes)
+            }
+            Some(_) => return None,
+        };
+        debug_assert_eq!(
+            self.check(request, &[sge], sge.length.into()).is_ok(),
+            u64::from(sge.length) <= room
+        );
+        (u64::from(sge.length) <= room).then_some(sge)
     }
 
     /// Checks a request, writes its scatter list to the front of `out` and counts the entries.

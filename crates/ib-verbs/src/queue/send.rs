@@ -1,15 +1,16 @@
 //! Posting sends.
 
-use std::{mem, slice};
+use std::mem;
 
-use ib_provider::rarely;
+use ib_provider::{Refusal, rarely};
 
+use super::direct::{post_sound, write_singles};
 use super::rules::Rules;
 use super::scratch::{forget_front, recycle, take_front};
 use super::{CompletionQueue, Request};
 use crate::abi::{SendFlags, Sge};
-use crate::raw::{self, Operation, SendRequest};
-use crate::tracker::{Accepted, Attachment, Posting, QueueId};
+use crate::raw::{self, Operation, SendRequest, with_send_end};
+use crate::tracker::{Accepted, Attachment, QueueId, Tracker};
 use crate::{Failure, QpControl, RemoteBuffer, Result};
 
 /// The sending half of a [`QueuePair`](crate::QueuePair).
@@ -28,10 +29,7 @@ pub struct SendQueue {
 impl SendQueue {
     pub(super) fn new(raw: raw::SendQueue, id: QueueId, max_message: u32) -> Self {
         let quirks = raw.control().pd().context().quirks();
-        let max_usual = if quirks.unsignalled_sends_linger { 0 } else { max_message };
-        let (pd, limits) = (raw.control().pd().id(), raw.limits);
-        let registers_reads = quirks.reads_need_remote_write;
-        let rules = Rules { pd, limits, max_message, max_usual, registers_reads };
+        let rules = Rules::new(raw.limits, raw.control().pd().id(), max_message, quirks);
         Self { raw, id, rules, checks_empty_reads: quirks.empty_reads_need_key }
     }
 
@@ -57,114 +55,96 @@ impl SendQueue {
         let mut request = request.into();
         // The usual case is one buffer, which needs no list. Inlined, most of its checks fold away.
         if self.raw.is_ready()
-            && let Some(sge) = self.rules.sole_entry(&request)
-            && let Some(mut posting) = cq.tracker.posting(self.id)
-            && let mut wr = request.work_request(slice::from_ref(&sge))
-            && let opcode = wr.operation.completes_as()
-            && let Some(id) = posting.reserve_send(opcode, &mut wr.flags)
+            && let Some(sge) = self.rules.sole_entry(&request, request.operation, request.inline)
         {
-            let (wr, flags) = (SendRequest { id, ..wr }, wr.flags);
-            // SAFETY: the request has been checked and borrows any address handle. The tracker holds
-            // its buffer, whose length that is, until it has ended. Nothing can unwind before then.
-            match unsafe { self.raw.end.try_post(wr) } {
-                Ok(true) => {
-                    // SAFETY: as above.
-                    let buffer = unsafe { request.buffer.post(sge.length) };
-                    posting.fill_send(id, Accepted::send(request.tag, buffer, flags));
-                    posting.finish_sends(1, None);
-                    cq.tracker.note_last_send(self.id, flags);
-                    return Ok(());
-                }
+            match post_sound((&mut self.raw.end, self.id), &mut cq.tracker, &mut request, &[sge]) {
+                Ok(true) => return Ok(()),
                 Ok(false) => {}
                 Err(error) => return Err(error.returning(request)),
             }
         }
         rarely();
-        // Any other is a batch of one. A copy of its own keeps the usual request out of memory.
-        let mut requests = [request];
-        let outcome = self.submit(cq, &mut requests);
-        let [request] = requests;
-        outcome.map(drop).map_err(|error| error.returning(request))
+        // A copy of its own keeps the usual request out of memory.
+        let mut unusual = [request];
+        let outcome = self.post_unusual(cq, &mut unusual);
+        let [request] = unusual;
+        outcome.map_err(|error| error.returning(request))
     }
 
-    /// Posts as many as it can from the front of `requests`, with one doorbell or call to the
-    /// device, or at most two. Those are removed and counted, and the rest stay.
-    /// It fails only if it can post none.
+    /// Posts a chain of buffers directly, and any other request as a batch of one.
+    #[inline(never)]
+    fn post_unusual(
+        &mut self,
+        cq: &mut CompletionQueue,
+        requests: &mut [Request<'_>; 1],
+    ) -> Result<()> {
+        let ([request], CompletionQueue { tracker, scratch, .. }) = (&mut *requests, &mut *cq);
+        let has_quirk = self.rules.signals_all || self.rules.registers_reads;
+        if self.raw.is_ready()
+            && !has_quirk
+            && tracker.is_of(self.id)
+            && let count @ 2.. = self.rules.lay_out(request, &mut scratch.sges)?
+            && post_sound((&mut self.raw.end, self.id), tracker, request, &scratch.sges[..count])?
+        {
+            return Ok(());
+        }
+        self.submit(cq, requests).map(drop)
+    }
+
+    /// Posts as many as it can from the front of `requests`, with few doorbells or calls to the
+    /// device: one for up to 64 that have a single buffer or inline data. Those are removed and counted,
+    /// and the rest stay. It fails only if it can post none.
     #[inline]
     pub fn post_batch(
         &mut self,
         cq: &mut CompletionQueue,
         requests: &mut Vec<Request<'_>>,
     ) -> Result<usize> {
-        #[cfg(feature = "mlx5")]
-        if let raw::SendEnd::Mlx5(_) = self.raw.end {
-            let mut accepted = self.write_plain(&mut cq.tracker, requests);
-            if accepted < requests.len() {
+        let count = match self.post_singles(&mut cq.tracker, requests) {
+            Ok(count) if count == requests.len() => count,
+            first => {
                 rarely();
-                let rest = self.submit(cq, &mut requests[accepted..]);
-                accepted += if accepted == 0 { rest? } else { rest.unwrap_or(0) };
+                self.post_rest(cq, requests, first)?
             }
-            forget_front(requests, accepted);
-            return Ok(accepted);
-        }
-        let accepted = self.submit(cq, requests)?;
-        forget_front(requests, accepted);
-        Ok(accepted)
+        };
+        forget_front(requests, count);
+        Ok(count)
     }
 
-    /// Writes the leading sends, writes and reads of one buffer straight to a ConnectX's ring, takes
-    /// their buffers and counts them.
-    #[cfg(feature = "mlx5")]
+    /// Goes on with a batch whose `first` part has gone so.
     #[inline(never)]
-    fn write_plain(
+    fn post_rest(
         &mut self,
-        tracker: &mut crate::tracker::Tracker,
+        cq: &mut CompletionQueue,
         requests: &mut [Request<'_>],
-    ) -> usize {
-        let (is_ready, rules) = (self.raw.is_ready(), self.rules);
-        let (raw::SendEnd::Mlx5(sender), Some(mut posting), true) =
-            (&mut self.raw.end, tracker.posting(self.id), is_ready)
-        else {
-            return 0;
+        first: Result<usize, Refusal>,
+    ) -> Result<usize> {
+        let (mut count, mut part) = (0, first);
+        while let Ok(accepted @ 1..) = part {
+            count += accepted;
+            part = self.post_singles(&mut cq.tracker, &mut requests[count..]);
+        }
+        let rest = match part {
+            Ok(_) => self.submit(cq, &mut requests[count..]),
+            Err(Refusal { accepted: 0, error }) => Err(error),
+            Err(refusal) => Ok(refusal.accepted),
         };
-        let (mut batch, mut count, mut refused) = (sender.batch(), 0, None);
-        let mut last = SendFlags::empty();
-        for request in requests {
-            // With an operation that it knows, the compiler folds most checks away.
-            macro_rules! write_as {
-                ($operation:expr) => {{
-                    let Some(sge) = rules.sole_entry(request) else { break };
-                    let (operation, mut flags) = ($operation, request.flags);
-                    let Some(id) = posting.reserve_send(operation.completes_as(), &mut flags)
-                    else {
-                        break;
-                    };
-                    let (sges, immediate) = (slice::from_ref(&sge), request.immediate);
-                    // SAFETY: as in `post`.
-                    unsafe {
-                        if !batch.push(&SendRequest { id, operation, sges, immediate, flags }) {
-                            refused = Some(id);
-                            break;
-                        }
-                        let buffer = request.buffer.post(sge.length);
-                        posting.fill_send(id, Accepted::send(request.tag, buffer, flags));
-                    }
-                    (count, last) = (count + 1, flags);
-                }};
-            }
-            match request.operation {
-                Operation::Send => write_as!(Operation::Send),
-                Operation::Write(target) => write_as!(Operation::Write(target)),
-                Operation::Read(source) => write_as!(Operation::Read(source)),
-                _ => break,
-            }
+        Ok(count + if count == 0 { rest? } else { rest.unwrap_or(0) })
+    }
+
+    /// Posts leading requests that have one buffer or inline data, if the end's type is known. It takes
+    /// their buffers and counts them.
+    #[inline(always)]
+    #[allow(unused_variables, reason = "only a feature makes a type known")]
+    fn post_singles(
+        &mut self,
+        tracker: &mut Tracker,
+        requests: &mut [Request<'_>],
+    ) -> Result<usize, Refusal> {
+        if !self.raw.is_ready() {
+            return Ok(0);
         }
-        batch.ring();
-        posting.finish_sends(count, refused);
-        if count > 0 {
-            tracker.note_last_send(self.id, last);
-        }
-        count
+        with_send_end!(&mut self.raw.end, end => write_singles(end, (&self.rules, self.id), tracker, requests), _ => Ok(0))
     }
 
     /// Posts requests until one is refused, takes their buffers and counts them. As with `write`,
@@ -183,11 +163,10 @@ impl SendQueue {
         let (mut spare, mut fault, mut attachments) = (&mut scratch.sges[..], None, Vec::new());
         let depth = self.control().capacity().send_depth as usize;
         let len = depth.min(requests.len());
-        loop {
-            self.reserve_plain(&mut posting, &requests[batch.len()..len], &mut spare, &mut batch);
-            let Some(request) = requests[..len].get_mut(batch.len()) else { break };
+        for request in &mut requests[..len] {
             let mut flags = request.flags;
-            let Some(id) = posting.reserve_send(request.operation.completes_as(), &mut flags)
+            let Some(id) =
+                posting.reserve_send(request.operation.completes_as(), &mut flags, batch.len())
             else {
                 break;
             };
@@ -235,36 +214,6 @@ impl SendQueue {
         Ok(count)
     }
 
-    /// Adds the leading sends and writes of one buffer to `batch`. For those two the compiler folds
-    /// most checks away.
-    #[inline(always)]
-    fn reserve_plain<'s>(
-        &self,
-        posting: &mut Posting<'_>,
-        requests: &[Request<'s>],
-        spare: &mut &'s mut [Sge],
-        batch: &mut Vec<SendRequest<'s>>,
-    ) {
-        for request in requests {
-            let (sge, operation) = match request.operation {
-                Operation::Send => (self.rules.sole_entry(request), Operation::Send),
-                Operation::Write(target) => {
-                    (self.rules.sole_entry(request), Operation::Write(target))
-                }
-                _ => return,
-            };
-            // A vector that is known not to grow is written in place.
-            let Some(sge) = sge.filter(|_| batch.len() < batch.capacity()) else { return };
-            let Request { immediate, mut flags, .. } = *request;
-            let Some(id) = posting.reserve_send(operation.completes_as(), &mut flags) else {
-                return;
-            };
-            let sges = take_front(spare, 1);
-            sges[0] = sge;
-            batch.push(SendRequest { id, operation, sges, immediate, flags });
-        }
-    }
-
     /// Lays any request out at the front of `spare`, and makes up for the driver's quirks.
     #[inline(never)]
     fn prepare<'s, 'a: 's>(
@@ -279,7 +228,7 @@ impl SendQueue {
             attachment = Some(Attachment::new(unsafe { request.buffer.open_to_read(sges) }?));
         }
         let mut wr = request.work_request(sges);
-        if self.rules.max_usual == 0 {
+        if self.rules.signals_all {
             wr.flags |= SendFlags::SIGNALED;
         }
         // Empty memory has no key. A write of nothing needs none, and has the same effect.

@@ -11,19 +11,32 @@ use std::time::Duration;
 use ib_provider::PollCq;
 use ib_provider::{Completions, PostRecv, PostSend, SendRequest};
 #[cfg(feature = "mlx5")]
-use mlx5::provider::{Poller, Receiver, Sender};
+use mlx5::provider::Poller;
 
 use crate::abi::Wc;
 use crate::{Error, Result};
 
-/// Declares an end that is one of the listed types, or any other behind a pointer.
+/// Declares an end that is one of the listed types, or any other behind a pointer. The macro `$with`
+/// is a `match` on it, with one arm for all the listed types and one for the box.
 macro_rules! posting_end {
-    ($name:ident: $trait:ident { $($feature:literal $variant:ident($type:ty)),* }) => {
+    ($d:tt $name:ident: $trait:ident, $with:ident { $($feature:literal $variant:ident($type:ty),)* }) => {
         #[derive(Debug)]
+        // A tag of its own is quicker to read than one that hides in a field.
+        #[repr(u8)]
         pub(crate) enum $name {
             $(#[cfg(feature = $feature)] $variant($type),)*
             Any(Box<dyn $trait>),
         }
+
+        macro_rules! $with {
+            ($d end:expr, $d known:ident => $d inlined:expr, $d any:pat => $d called:expr) => {
+                match $d end {
+                    $(#[cfg(feature = $feature)] crate::raw::$name::$variant($d known) => $d inlined,)*
+                    crate::raw::$name::Any($d any) => $d called,
+                }
+            };
+        }
+        pub(crate) use $with;
 
         impl $name {
             pub(super) fn new(end: Box<dyn $trait>) -> Self {
@@ -38,65 +51,57 @@ macro_rules! posting_end {
 
             #[inline]
             pub(crate) fn as_dyn(&mut self) -> &mut dyn $trait {
-                match self {
-                    $(#[cfg(feature = $feature)] Self::$variant(ring) => ring,)*
-                    Self::Any(end) => &mut **end,
-                }
+                $with!(self, end => end, end => &mut **end)
             }
         }
     };
 }
 
-posting_end!(RecvEnd: PostRecv { "ipath" Ipath(ipath::rq::Writer), "mlx5" Mlx5(Receiver) });
-posting_end!(SendEnd: PostSend { "mlx5" Mlx5(Sender) });
+posting_end!($ RecvEnd: PostRecv, with_recv_end {
+    "mlx5" Mlx5(mlx5::provider::Receiver),
+    "ipath" Ipath(ipath::rq::Writer),
+    "rdmacore" RdmaCore(ib_rdmacore::Receiver),
+});
+posting_end!($ SendEnd: PostSend, with_send_end {
+    "mlx5" Mlx5(mlx5::provider::Sender),
+    "ipath" Commands(ib_provider::uverbs::SendCommands),
+    "rdmacore" RdmaCore(ib_rdmacore::Sender),
+});
 
 impl RecvEnd {
     pub(super) fn into_box(self) -> Box<dyn PostRecv> {
-        match self {
-            #[cfg(feature = "ipath")]
-            Self::Ipath(ring) => Box::new(ring),
-            #[cfg(feature = "mlx5")]
-            Self::Mlx5(ring) => Box::new(ring),
-            Self::Any(end) => end,
-        }
+        with_recv_end!(self, end => Box::new(end), end => end)
     }
 }
 
 impl SendEnd {
     /// As [`PostSend::check`].
     pub(crate) fn check(&self, request: &SendRequest<'_>) -> Result<()> {
-        match self {
-            #[cfg(feature = "mlx5")]
-            Self::Mlx5(sender) => sender.check(request),
-            Self::Any(end) => end.check(request),
-        }
+        with_send_end!(self, end => end.check(request), end => end.check(request))
     }
 
-    /// Posts one request. A ring that refuses it gives no error, which a call of
-    /// [`post`](PostSend::post) then finds.
+    /// Posts one request, or declines it with `false`.
     ///
     /// # Safety
     ///
     /// As for [`PostSend::post_one`].
     #[inline(always)]
-    pub(crate) unsafe fn try_post(&mut self, request: SendRequest<'_>) -> Result<bool> {
+    pub(crate) unsafe fn try_post(&mut self, request: &SendRequest<'_>) -> Result<bool> {
         // SAFETY: the contract is the same.
         unsafe {
-            match self {
-                #[cfg(feature = "mlx5")]
-                Self::Mlx5(sender) => {
-                    let mut batch = sender.batch();
-                    let is_posted = batch.push(&request);
-                    batch.ring();
-                    Ok(is_posted)
-                }
+            with_send_end!(self,
+                end => {
+                    use ib_provider::{SendBatch, WriteSends};
+                    let mut batch = end.batch(1);
+                    if batch.push(request) { Ok(batch.submit().map(|()| true)?) } else if request.sges.len() > 1 { end.post_one(request).map(|()| true) } else { Ok(false) }
+                },
                 // Copies keep the request out of memory on the way to a ring.
-                Self::Any(end) => match *request.sges {
-                    [sge] => end.post_one(&SendRequest { sges: &[sge], ..request }),
-                    _ => end.post_one(&{ request }),
+                end => match *request.sges {
+                    [sge] => end.post_one(&SendRequest { sges: &[sge], ..*request }),
+                    _ => end.post_one(&{ *request }),
                 }
-                .map(|()| true),
-            }
+                .map(|()| true)
+            )
         }
     }
 }

@@ -44,7 +44,7 @@ mod window;
 
 pub(crate) use check::check_sge_count;
 pub use cq::CompletionQueue;
-pub(crate) use ends::{CqEnd, RecvEnd, SendEnd};
+pub(crate) use ends::{CqEnd, RecvEnd, SendEnd, with_recv_end, with_send_end};
 pub use ib_provider::{Binding, Handle, Operation, RecvRequest, Refusal, SendRequest};
 pub use qp::QueuePair;
 pub use recv::RecvQueue;

@@ -52,7 +52,15 @@ impl SendQueue {
     #[inline(always)]
     #[doc(alias = "ibv_post_send")]
     pub unsafe fn post(&mut self, requests: &[SendRequest<'_>]) -> Result<(), Refusal> {
-        self.check_ready().map_err(|error| Refusal { accepted: 0, error })?;
+        let refuse = |error| Refusal { accepted: 0, error };
+        self.check_ready().map_err(refuse)?;
+        if let [request @ SendRequest { sges: [_], .. }] = requests {
+            self.limits.check(request).map_err(refuse)?;
+            // SAFETY: as below.
+            if unsafe { self.end.try_post(request) }.map_err(refuse)? {
+                return Ok(());
+            }
+        }
         // SAFETY: the requests have passed the checks that the trait promises, and the caller
         // answers for the memory.
         post_checked(
@@ -97,7 +105,7 @@ impl SendQueue {
 pub(crate) struct Limits {
     pub(crate) kind: QpType,
     pub(crate) max_sge: u32,
-    max_inline: u32,
+    pub(crate) max_inline: u32,
 }
 
 impl Limits {

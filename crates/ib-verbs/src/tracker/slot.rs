@@ -139,7 +139,21 @@ impl Slots {
     }
 }
 
+impl SlotsMut<'_> {
+    /// `len` slots from `first` on.
+    #[inline(always)]
+    pub(super) fn row(&mut self, first: SlotId, len: usize) -> &mut [Slot] {
+        self.slots.get_mut(first.index()..first.index() + len).unwrap_or_default()
+    }
+}
+
 impl<S> Slots<S> {
+    /// The slot so many places after `id` in the table.
+    #[inline(always)]
+    pub(super) fn ahead(&self, id: SlotId, places: usize) -> SlotId {
+        self.find(u64::from(id.0) + (places * size_of::<Slot>()) as u64)
+    }
+
     /// The slot that any number names as a `wr_id`.
     #[inline(always)]
     pub(super) fn find(&self, wr_id: u64) -> SlotId {
@@ -158,7 +172,7 @@ impl<S: AsRef<[Slot]>> Slots<S> {
             rarely();
             return self[id].link;
         }
-        self.find(u64::from(id.0) + size_of::<Slot>() as u64)
+        self.ahead(id, 1)
     }
 }
 

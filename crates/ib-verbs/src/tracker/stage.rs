@@ -16,7 +16,12 @@ impl Tracker {
     pub(crate) fn stage(&mut self, wc: &Wc) -> Result<()> {
         let slot = self.slots.find(wc.wr_id);
         let found = self.slots[slot].id;
-        if found.is_pending() && found.without(WrId::UNUSUAL).0 == wc.wr_id {
+        if found.0 == wc.wr_id
+            && wc.status == WcStatus::SUCCESS
+            && let Some(run) = self.plain_run(slot)
+        {
+            self.release_run(run);
+        } else if found.is_pending() && found.without(WrId::UNUSUAL).0 == wc.wr_id {
             self.end(slot, wc);
         } else if wc.status == WcStatus::SUCCESS {
             // A failure is let pass, since a driver may flush what has been flushed for it.
@@ -24,6 +29,37 @@ impl Tracker {
             return Err(Error::new(ErrorKind::Protocol, text));
         }
         Ok(())
+    }
+
+    /// The oldest request of its queue and the count up to `slot`, if that has a pending send and all
+    /// before it are unsignalled, with nothing else unusual about them. That is how most programs signal.
+    #[inline]
+    fn plain_run(&self, slot: SlotId) -> Option<(SlotId, u32)> {
+        let state = |slot: SlotId| {
+            self.slots[slot].id.0 & (WrId::SEND | WrId::UNUSUAL | WrId::HELD | WrId::STAGED)
+        };
+        let (mut oldest, mut count) = (state(slot) == WrId::SEND).then_some((slot, 1))?;
+        while state(self.slots[oldest].link) == WrId::SEND | WrId::UNSIGNALLED {
+            (oldest, count) = (self.slots[oldest].link, count + 1);
+        }
+        self.slots[self.slots[oldest].link].id.is_vacant().then_some((oldest, count))
+    }
+
+    /// Stages the successes of a [plain run](Self::plain_run), as [`end_send`](Self::end_send) would.
+    #[inline]
+    fn release_run(&mut self, (mut next, count): (SlotId, u32)) {
+        let Self { slots, info, staged, queues, .. } = self;
+        let owner = &queues[info[next.index()].queue as usize].owner;
+        let (qp_num, mut slots) =
+            (owner.as_ref().map(|it| it.number).unwrap_or_default(), slots.as_mut());
+        let info = &info[..];
+        // A poll takes a send's opcode and its length from its slot.
+        staged.extend((0..count).map(move |_| {
+            let slot = &mut slots[next];
+            next = info[next.index()].next;
+            slot.id = slot.id.with(WrId::STAGED);
+            Wc { wr_id: slot.id.0, qp_num, ..Wc::default() }
+        }));
     }
 
     /// Ends the pending request in `slot` as `wc` says.
@@ -114,8 +150,10 @@ impl Tracker {
         let slot = &mut self.slots[slot];
         slot.id = slot.id.without(WrId::HELD).with(WrId::STAGED);
         let is_usual = wc.status == WcStatus::SUCCESS && wc.byte_len == slot.buffer.len();
-        self.staged
-            .push(Wc { wr_id: slot.id.without(if is_usual { 0 } else { WrId::STAGED }).0, ..wc });
+        self.staged.extend([Wc {
+            wr_id: slot.id.without(if is_usual { 0 } else { WrId::STAGED }).0,
+            ..wc
+        }]);
     }
 
     /// Whether the device has yet to end a request of `queue`.

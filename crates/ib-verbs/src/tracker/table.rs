@@ -69,6 +69,8 @@ pub(super) struct SlotInfo {
     pub(super) queue: u32,
     pub(super) previous: SlotId,
     pub(super) next: SlotId,
+    /// How many slots of its ring lie in a row in the table, from this one on. The default one has none.
+    pub(super) row: u32,
     /// How a [held](WrId::HELD) send has ended, with the vendor's code.
     pub(super) end: (WcStatus, u32),
 }
@@ -158,6 +160,12 @@ impl Tracker {
     #[inline(always)]
     pub(super) fn find(&self, queue: QueueId) -> Option<usize> {
         (queue.cq.0 == self.cq).then_some(queue.index as usize)
+    }
+
+    /// Whether `queue` completes here.
+    #[inline(always)]
+    pub(crate) fn is_of(&self, queue: QueueId) -> bool {
+        self.find(queue).is_some()
     }
 
     /// As [`find`](Self::find), with an error for a queue of another CQ.
@@ -260,16 +268,18 @@ impl Tracker {
         self.info.resize(len, SlotInfo::default());
 
         let for_sends = self.queues[queue].for_sends;
-        for (place, &slot) in ring.iter().enumerate() {
+        let mut row = 0;
+        for (place, &slot) in ring.iter().enumerate().rev() {
             let [previous, next] =
                 [ring.len() - 1, 1].map(|step| ring[(place + step) % ring.len()]);
+            row = if next.index() == slot.index() + 1 { row + 1 } else { 1 };
             self.slots[slot].link = match for_sends {
                 true => previous,
                 false if next.index() == slot.index() + 1 => SlotId::default(),
                 false => next,
             };
             self.info[slot.index()] =
-                SlotInfo { queue: queue as u32, previous, next, ..SlotInfo::default() };
+                SlotInfo { queue: queue as u32, previous, next, row, ..SlotInfo::default() };
         }
         self.cursors[queue] = ring.first().copied().unwrap_or_default();
     }

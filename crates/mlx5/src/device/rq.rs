@@ -60,8 +60,12 @@ impl ReceiveQueue {
         let segments = (self.first..self.stride).step_by(OCTOWORD);
         let list = segments.map(|offset| self.memory.read::<Data>(start + offset));
         let list = list.take_while(|data| data.lkey != INVALID_LKEY);
+        // A count of 0 stands for 2 GiB.
+        let list = list
+            .map(Sge::from)
+            .map(|it| if it.length == 0 { Sge { length: 1 << 31, ..it } } else { it });
         let mut sges = [Sge::default(); RECEIVE_SEGMENTS];
-        let count = sges.iter_mut().zip(list).map(|(sge, data)| *sge = data.into()).count();
+        let count = sges.iter_mut().zip(list).map(|(sge, entry)| *sge = entry).count();
         // Once this WQE has completed, the program may link it anew.
         let head = self.head.map(|_| self.memory.read::<SrqNext>(start).next_wqe_index.get());
         let is_taken = take(counter, &sges[..count]);

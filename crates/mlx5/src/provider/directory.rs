@@ -55,10 +55,28 @@ impl Directory {
     }
 
     #[inline(always)]
+    pub(super) fn table(&self) -> Table {
+        Table(self.table.start().cast())
+    }
+
     pub(super) fn entry(&self, key: Key) -> &AtomicPtr<Tags> {
-        let entries: NonNull<AtomicPtr<Tags>> = self.table.start().cast();
+        // SAFETY: the result borrows the directory.
+        unsafe { self.table().entry(key) }
+    }
+}
+
+/// The address of a [`Directory`]'s table, which a loop can keep in a register.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Table(NonNull<AtomicPtr<Tags>>);
+
+impl Table {
+    /// # Safety
+    ///
+    /// The directory must outlive the result.
+    #[inline(always)]
+    pub(super) unsafe fn entry<'a>(self, key: Key) -> &'a AtomicPtr<Tags> {
         // SAFETY: the table has an entry for every key, and zeroes make a null pointer.
-        unsafe { entries.add(key.0 as usize).as_ref() }
+        unsafe { self.0.add(key.0 as usize).as_ref() }
     }
 }
 

@@ -12,7 +12,7 @@ use ib_uverbs::abi::{Wc, WcFlags, WcOpcode, WcStatus};
 use zerocopy::IntoBytes;
 
 use super::cq::Cq;
-use super::directory::{Directory, Key};
+use super::directory::{Directory, Key, Table};
 use super::tags::{Kind, Tags};
 use crate::cqe::{Cqe, CqeOpcode, ErrCqe, OpOwn, Scatter};
 use crate::ring::CqRing;
@@ -58,8 +58,8 @@ impl Poller {
     /// such as a failure, and [`poll`](PollCq::poll) takes that.
     #[inline(always)]
     pub fn cursor(&mut self, max: usize) -> Cursor<'_> {
-        let (ring, index) = (self.ring, self.index);
-        Cursor { poller: self, ring, index, left: max, max, mark: None, is_drained: false }
+        let (ring, index, table) = (self.ring, self.index, self.directory.table());
+        Cursor { poller: self, ring, table, index, left: max, max, mark: None, is_drained: false }
     }
 
     /// Takes the next CQE, whatever it is. One that makes no sense is taken only if `skips`.
@@ -153,6 +153,7 @@ unsafe impl PollCq for Poller {
 pub struct Cursor<'a> {
     poller: &'a mut Poller,
     ring: CqRing,
+    table: Table,
     index: u64,
     left: usize,
     max: usize,
@@ -176,9 +177,9 @@ impl Cursor<'_> {
             unsafe { self.ring.place(self.index as u32).as_ref() }
         };
         let find = |receives| {
-            let entry = self.poller.directory.entry(Key::new(cqe().srqn_uidx.get(), receives));
-            // SAFETY: the CQ keeps the tags until this CQE has been consumed.
-            unsafe { entry.load(Acquire).as_ref() }
+            let key = Key::new(cqe().srqn_uidx.get(), receives);
+            // SAFETY: the poller keeps the table, and the CQ the tags until this CQE has been consumed.
+            unsafe { self.table.entry(key).load(Acquire).as_ref() }
         };
         let (tags, mut wc) = match op_own.0 & !OpOwn::SOLICITED {
             MESSAGE => (find(true)?, received(cqe(), CqeOpcode::RESP_SEND)),

@@ -1,14 +1,15 @@
 //! Posting receives.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use ib_provider::{Error, ErrorKind, PostRecv, RecvRequest, Refusal, Result, rarely};
+use ib_provider::{
+    Error, ErrorKind, PostRecv, RecvRequest, Refusal, Result, WriteReceives, rarely,
+};
 use ib_uverbs::abi::Sge;
 
 use super::cq::Membership;
-use super::tags::Tags;
+use super::tags::{Ids, Tags};
 use crate::ring::RecvRing;
 
 /// The posting end of a queue pair's receive queue, or of an SRQ.
@@ -20,6 +21,8 @@ pub struct Receiver {
     limit: u16,
     /// The next receive's WQE, less `count`.
     skew: u16,
+    /// Those of the `tags`, which have one for each WQE.
+    ids: Ids,
     tags: Arc<Tags>,
     depth: u16,
     order: Order,
@@ -29,12 +32,9 @@ pub struct Receiver {
 #[derive(Debug)]
 enum Order {
     Ring(Arc<Membership>),
-    /// It follows their links, which end at `last`. The `others` are in the order of their linking,
-    /// which is nearly the order in which they complete.
-    List {
-        last: u16,
-        others: VecDeque<u16>,
-    },
+    /// It follows their links. This has every WQE in the order of their linking, which is nearly the
+    /// order in which they complete. It is a ring too, and the last to be linked is at `limit`.
+    List(Box<[u16]>),
 }
 
 impl Receiver {
@@ -45,13 +45,21 @@ impl Receiver {
 
     /// Likewise for an SRQ, which has one WQE more.
     pub(super) fn of_srq(ring: RecvRing, depth: u32, tags: Arc<Tags>) -> Self {
-        let others: VecDeque<_> = (1..=depth as u16).collect();
-        others.iter().for_each(|&it| tags.mark(it).store(1, Relaxed));
-        Self::new(ring, depth, tags, Order::List { last: 0, others })
+        (1..=depth as u16).for_each(|it| tags.mark(it).store(1, Relaxed));
+        Self::new(ring, depth, tags, Order::List((0..=depth as u16).collect()))
     }
 
     fn new(ring: RecvRing, depth: u32, tags: Arc<Tags>, order: Order) -> Self {
-        Self { ring, count: 0, limit: 0, skew: 0, tags, depth: depth as u16, order }
+        Self {
+            ring,
+            count: 0,
+            limit: 0,
+            skew: 0,
+            ids: tags.ids(),
+            tags,
+            depth: depth as u16,
+            order,
+        }
     }
 
     /// Finds WQEs that have completed once those that were known are used up, and says whether
@@ -60,77 +68,57 @@ impl Receiver {
     /// It cannot unwind, so a loop that may call it can keep its state in registers.
     #[inline(never)]
     extern "C" fn find_room(&mut self) -> bool {
-        let Order::List { last, others } = &mut self.order else {
+        let Order::List(order) = &mut self.order else {
             self.limit = (self.tags.progress() as u16).wrapping_add(self.depth);
             return self.limit != self.count;
         };
-        self.skew = last.wrapping_sub(self.count);
-        let is_free = |wqe: &u16| self.tags.mark(*wqe).load(Acquire) != 0;
+        let (ring, mask, end) =
+            (self.ring, usize::from(self.depth), usize::from(self.limit & self.depth));
+        let (order, marks) = (&mut order[..=mask], &self.tags.marks()[..=mask]);
+        let is_free = |wqe: usize| marks[wqe].load(Acquire) != 0;
         // A WQE can be posted once it is known which the adapter will take after it.
-        let mut found = others.iter().position(is_free).and_then(|it| others.remove(it));
-        while let Some(next) = found {
-            self.tags.mark(next).store(0, Relaxed);
-            // SAFETY: the ring is an SRQ's, and its last WQE has not been posted.
-            unsafe { self.ring.link((*last).into(), next) };
-            let follows = next == last.wrapping_add(1) & self.depth;
-            others.push_back(std::mem::replace(last, next));
-            self.limit = self.limit.wrapping_add(1);
-            found = (follows && others.front().is_some_and(is_free))
-                .then(|| others.pop_front())
-                .flatten();
+        let mut places = (end + 1..=end + mask).map(|it| it & mask);
+        let Some(found) = places.find(|&it| is_free(order[it].into())) else { return false };
+        order.swap((end + 1) & mask, found);
+        let (first, mut next) = (usize::from(order[end]), usize::from(order[(end + 1) & mask]));
+        let mut count = 0;
+        loop {
+            marks[next & mask].store(0, Relaxed);
+            // SAFETY: the ring is an SRQ's, and the last WQE to be linked has not been posted.
+            unsafe { ring.link((first + count) as u32, next as u16) };
+            count += 1;
+            let follows = next == (first + count) & mask;
+            next = order[(end + count + 1) & mask].into();
+            if !follows || !is_free(next & mask) {
+                break;
+            }
         }
-        self.limit != self.count
+        self.skew = (first as u16).wrapping_sub(self.limit);
+        self.limit = self.limit.wrapping_add(count as u16);
+        true
     }
 
     /// Writes the WQE of a receive, which the adapter sees after [`publish`](Self::publish). It says
     /// whether the queue had room for it and its entries, and none of those is `None`.
     #[inline(always)]
-    pub fn push(&mut self, id: u64, sges: impl Iterator<Item = Option<Sge>>) -> bool {
+    fn push(&mut self, id: u64, sges: impl Iterator<Item = Option<Sge>>) -> bool {
         if self.count == self.limit {
             rarely();
             if !self.find_room() {
                 return false;
             }
         }
-        let (count, wqe) = (self.count, self.count.wrapping_add(self.skew));
-        let tag = self.tags.id(wqe);
-        // SAFETY: the WQE is new, or its last receive has been polled.
-        let is_written = unsafe { self.ring.write(wqe.into(), sges) };
-        if is_written {
-            tag.store(id, Relaxed);
-            self.count = count.wrapping_add(1);
-        }
-        is_written
-    }
-
-    /// Pushes a receive of one entry for each of the leading `items`, and counts them. It stops when
-    /// the queue is full or `describe` gives nothing. Whatever that gives is taken.
-    #[inline(always)]
-    pub fn push_each<T>(
-        &mut self,
-        items: &mut [T],
-        mut describe: impl FnMut(&mut T) -> Option<(u64, Sge)>,
-    ) -> usize {
-        let mut done = 0;
-        while done < items.len() && (self.count != self.limit || self.find_room()) {
-            let room = usize::from(self.limit.wrapping_sub(self.count)).min(items.len() - done);
-            let (ring, ids, first) =
-                (self.ring, self.tags.ids(), self.count.wrapping_add(self.skew));
-            let mut count = 0;
-            for item in &mut items[done..][..room] {
-                let Some((id, sge)) = describe(item) else { break };
-                let wqe = first.wrapping_add(count as u16);
-                // SAFETY: as in `push`. One entry always fits.
-                unsafe { ring.write(wqe.into(), [Some(sge)].into_iter()) };
-                ids(wqe).store(id, Relaxed);
-                count += 1;
+        let (count, ids, wqe) =
+            (self.count, self.ids, self.ring.wrap(self.count.wrapping_add(self.skew).into()));
+        // SAFETY: the WQE is new, or its last receive has been polled. It has an id.
+        unsafe {
+            if !self.ring.write(wqe, sges) {
+                return false;
             }
-            (self.count, done) = (self.count.wrapping_add(count as u16), done + count);
-            if count < room {
-                break;
-            }
+            ids.set(wqe as usize, id);
         }
-        done
+        self.count = count.wrapping_add(1);
+        true
     }
 
     /// Hands the receives that have been [pushed](Self::push) to the adapter.
@@ -139,7 +127,7 @@ impl Receiver {
     ///
     /// As for [`PostRecv::post`].
     #[inline(always)]
-    pub unsafe fn publish(&mut self) {
+    unsafe fn publish(&mut self) {
         // SAFETY: the contract is the same.
         unsafe { self.ring.publish(self.count.into()) }
     }
@@ -159,11 +147,60 @@ unsafe impl PostRecv for Receiver {
     fn reset(&mut self) -> Result<()> {
         if let Order::Ring(membership) = &self.order {
             (self.tags, self.count, self.limit) = (self.tags.renewed(), 0, 0);
+            self.ids = self.tags.ids();
             membership.retire(Some(self.tags.clone()));
             // SAFETY: it announces no receive.
             unsafe { self.publish() };
         }
         Ok(())
+    }
+}
+
+// SAFETY: likewise.
+unsafe impl WriteReceives for Receiver {
+    #[inline(always)]
+    unsafe fn post_list(&mut self, id: u64, sges: impl Iterator<Item = Option<Sge>>) -> bool {
+        let is_written = self.push(id, sges);
+        if is_written {
+            // SAFETY: the contract is the same.
+            unsafe { self.publish() };
+        }
+        is_written
+    }
+
+    #[inline(always)]
+    unsafe fn post_each(
+        &mut self,
+        len: usize,
+        mut describe: impl FnMut(usize) -> Option<(u64, Sge)>,
+    ) -> Result<usize, Refusal> {
+        let mut done = 0;
+        let mut has_ended = false;
+        while done < len && !has_ended && (self.count != self.limit || self.find_room()) {
+            let room = usize::from(self.limit.wrapping_sub(self.count)).min(len - done);
+            let (ring, ids) = (self.ring, self.ids);
+            let first = ring.wrap(self.count.wrapping_add(self.skew).into());
+            // SAFETY: as in `push`. Those WQEs lie one after another, as their ids do.
+            let count = unsafe {
+                ring.write_each(
+                    first,
+                    room,
+                    #[inline(always)]
+                    |index| {
+                        let Some((id, sge)) = describe(done + index) else {
+                            has_ended = true;
+                            return None;
+                        };
+                        ids.set(first as usize + index, id);
+                        Some(sge)
+                    },
+                )
+            };
+            (self.count, done) = (self.count.wrapping_add(count as u16), done + count);
+        }
+        // SAFETY: the contract is the same.
+        unsafe { self.publish() };
+        Ok(done)
     }
 }
 

@@ -1,19 +1,20 @@
 //! Posting sends, with the WQEs of libmlx5's `_mlx5_post_send`.
 
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{mem, ptr};
 
 use ib_provider::{Error, ErrorKind, Mapping, Operation, PostSend, Refusal, RemoteBuffer};
-use ib_provider::{Result, SendRequest, rarely};
+use ib_provider::{PlainRequest, Result, SendBatch, SendRequest, WriteSends, rarely};
 use ib_uverbs::abi::{MwType, SendFlags, Sge};
 
 use super::cq::Membership;
 use super::receiver::full;
 use super::sizes::SendSizes;
-use super::tags::{Kind, Tags, table};
+use super::tags::{Ids, Kind, Tags, table};
 use super::umr;
-use crate::ring::{SendRing, Written};
+use crate::ring::{SendRing, Wqe, WqeWriter, Written};
 use crate::wqe::{Atomic, Av, CtrlFlags, Opcode, Raddr};
 
 /// What the handle of an address handle points to.
@@ -28,18 +29,22 @@ pub(super) struct AddressHandle {
 #[derive(Debug)]
 pub struct Sender {
     ring: SendRing,
-    /// How many requests have been written, and how many are known to fit.
+    /// How many requests have been written, and up to how many a batch may go without a look at
+    /// the completions or the `fence`.
     count: u16,
     limit: u16,
     /// What the next WQE must wait for.
     fence: CtrlFlags,
-    tags: Arc<Tags>,
+    has_atomics: bool,
+    /// Those of the `tags`, which have one for each basic block.
+    ids: Ids,
     /// The `count` that each WQE brought, by its first basic block.
     counts: Box<[u16]>,
-    /// The mark from which `limit` comes.
+    tags: Arc<Tags>,
+    /// The last mark that has been seen, and how many requests had completed then.
     progress: u32,
+    completed: u16,
     depth: u16,
-    has_atomics: bool,
     membership: Arc<Membership>,
     _uar: Mapping,
 }
@@ -53,100 +58,137 @@ impl Sender {
         membership: Arc<Membership>,
         has_atomics: bool,
     ) -> Self {
-        let (depth, counts) = (sizes.depth as u16, table(sizes.blocks.max(1)));
-        let (count, limit, progress, fence) = (0, depth, 0, CtrlFlags::empty());
         Self {
             ring,
-            count,
-            limit,
-            fence,
-            tags,
-            counts,
-            progress,
-            depth,
+            count: 0,
+            limit: 0,
+            fence: CtrlFlags::empty(),
             has_atomics,
+            ids: tags.ids(),
+            counts: table(sizes.blocks.max(1)),
+            tags,
+            progress: 0,
+            completed: 0,
+            depth: sizes.depth as u16,
             membership,
             _uar: uar,
         }
     }
 
-    /// Whether another request fits.
+    /// The `count` at which the queue is full.
     #[inline(always)]
-    fn has_room(&mut self) -> bool {
-        if self.count != self.limit {
-            return true;
-        }
-        rarely();
+    fn find_limit(&mut self) -> u16 {
         let progress = self.tags.progress();
         // The entry of a mark that has been seen may since have been given to a later WQE.
         if mem::replace(&mut self.progress, progress) != progress {
             let block = self.tags.index((progress as u16).wrapping_sub(1));
-            self.limit =
-                self.counts.get(block).map_or(self.limit, |it| it.wrapping_add(self.depth));
+            self.completed = self.counts.get(block).map_or(self.completed, |it| *it);
         }
-        self.count != self.limit
+        self.completed.wrapping_add(self.depth)
     }
 
-    /// Starts on some requests that share one doorbell.
+    /// A batch that ends at `limit`.
     #[inline(always)]
-    pub fn batch(&mut self) -> Batch<'_> {
-        Batch { sender: self, last: None, alone: false }
+    fn batch_to(&mut self, limit: u16) -> Batch<'_> {
+        let Self { ids, count, has_atomics, .. } = *self;
+        let (wqes, counts) = (self.ring.writer(), NonNull::from(&mut *self.counts).cast());
+        Batch {
+            sender: self,
+            wqes,
+            ids,
+            counts,
+            first: count,
+            count,
+            limit,
+            has_atomics,
+            last: None,
+        }
+    }
+}
+
+/// Requests that have been written to a send queue, and wait for their doorbell. A loop keeps it in
+/// registers, so it has copies of what it needs of its [`Sender`].
+#[derive(Debug)]
+#[must_use = "the adapter sees nothing before `submit`"]
+pub struct Batch<'a> {
+    sender: &'a mut Sender,
+    wqes: WqeWriter,
+    ids: Ids,
+    counts: NonNull<u16>,
+    /// The sender's count at the start.
+    first: u16,
+    count: u16,
+    limit: u16,
+    has_atomics: bool,
+    last: Option<Written>,
+}
+
+/// The flags of a WQE, by a request's.
+#[inline(always)]
+fn ctrl_flags(flags: SendFlags) -> CtrlFlags {
+    const PAIRS: [(SendFlags, CtrlFlags); 3] = [
+        (SendFlags::FENCE, CtrlFlags::FENCE),
+        (SendFlags::SIGNALED, CtrlFlags::CQ_UPDATE),
+        (SendFlags::SOLICITED, CtrlFlags::SOLICITED),
+    ];
+    /// By the three lowest bits, which those are.
+    const TABLE: [CtrlFlags; 8] = {
+        let (mut table, mut step) = ([CtrlFlags::empty(); 8], 0);
+        while step < 8 * PAIRS.len() {
+            let (bits, (from, to)) = (step / PAIRS.len(), PAIRS[step % PAIRS.len()]);
+            if bits as u32 & from.bits() != 0 {
+                table[bits] = table[bits].union(to);
+            }
+            step += 1;
+        }
+        table
+    };
+    TABLE[flags.bits() as usize % 8]
+}
+
+impl Batch<'_> {
+    /// Has `write` write the WQE of request `id` if there is room, and says whether it has.
+    #[inline(always)]
+    fn add(&mut self, id: u64, write: impl FnOnce(&mut Self) -> Option<Written>) -> bool {
+        let block = self.wqes.next_block();
+        let Some(written) = (if self.count == self.limit { None } else { write(self) }) else {
+            rarely();
+            return false;
+        };
+        (self.count, self.last) = (self.count.wrapping_add(1), Some(written));
+        // SAFETY: the sender keeps both, with an entry for each basic block.
+        unsafe {
+            self.counts.add(block).write(self.count);
+            self.ids.set(block, id);
+        }
+        true
     }
 
-    /// Writes any request but one for a window.
+    /// As [`push`](SendBatch::push), for any request and whatever it must wait for.
     ///
     /// # Safety
     ///
-    /// As for [`Batch::push`], and there must be room.
+    /// As for that.
     #[inline(always)]
-    unsafe fn write(&mut self, request: &SendRequest<'_>, flags: CtrlFlags) -> Option<Written> {
-        let raddr = |remote: RemoteBuffer| Raddr {
-            raddr: remote.address.into(),
-            rkey: remote.rkey.into(),
-            reserved: 0.into(),
-        };
-        let choose = |plain, with| request.immediate.map_or((plain, 0), |data| (with, data));
-        let has_atomics = self.has_atomics;
-        // SAFETY: the ring holds `depth` of the largest WQEs that the caller may bring.
-        let mut wqe = unsafe { self.ring.begin() };
-        let (opcode, imm) = match request.operation {
-            Operation::Send => choose(Opcode::SEND, Opcode::SEND_IMM),
-            Operation::SendAndInvalidate { rkey } => (Opcode::SEND_INVAL, rkey),
-            Operation::Write(remote) => {
-                wqe.push(raddr(remote));
-                choose(Opcode::RDMA_WRITE, Opcode::RDMA_WRITE_IMM)
-            }
-            Operation::Read(remote) => {
-                wqe.push(raddr(remote));
-                (Opcode::RDMA_READ, 0)
-            }
-            Operation::FetchAdd { target, add } if has_atomics => {
-                wqe.push(raddr(target));
-                wqe.push(Atomic { swap_add: add.into(), compare: 0.into() });
-                wqe.gather(&[old_value(request)?]);
-                return Some(wqe.finish(Opcode::ATOMIC_FA, flags, 0));
-            }
-            Operation::CompareSwap { target, expected, new } if has_atomics => {
-                wqe.push(raddr(target));
-                wqe.push(Atomic { swap_add: new.into(), compare: expected.into() });
-                wqe.gather(&[old_value(request)?]);
-                return Some(wqe.finish(Opcode::ATOMIC_CS, flags, 0));
-            }
-            Operation::Datagram { ah, qpn, qkey } => {
-                // SAFETY: the handle is live, and the driver made it from such a pointer.
-                let ah = unsafe { &*ptr::with_exposed_provenance::<AddressHandle>(ah.0 as usize) };
-                wqe.push(ah.av.to(qpn, qkey));
-                choose(Opcode::SEND, Opcode::SEND_IMM)
-            }
-            _ => return None,
-        };
-        if request.flags.contains(SendFlags::INLINE) {
-            // SAFETY: the contract is the same.
-            unsafe { wqe.gather_inline(request.sges) };
-        } else {
-            wqe.gather(request.sges);
+    unsafe fn push_any(&mut self, request: &SendRequest<'_>) -> bool {
+        let is_umr = matches!(request.operation, Operation::Bind(_) | Operation::Invalidate { .. });
+        let mut flags = ctrl_flags(request.flags);
+        if !request.flags.contains(SendFlags::FENCE) {
+            flags |= self.sender.fence;
         }
-        Some(wqe.finish(opcode, flags, imm))
+        // SAFETY: there is room for the largest WQE, and the caller answers for the rest.
+        let is_written = self.add(request.id, |it| unsafe {
+            if is_umr {
+                it.write_umr(request.operation, flags)
+            } else {
+                write(it.wqes.begin(), it.has_atomics, request, flags)
+            }
+        });
+        if is_written {
+            self.sender.fence =
+                if is_umr { CtrlFlags::INITIATOR_SMALL_FENCE } else { CtrlFlags::empty() };
+        }
+        is_written
     }
 
     /// Writes a request for a window.
@@ -156,9 +198,9 @@ impl Sender {
     /// There must be room, and the queue pair must be a connected one.
     #[cold]
     unsafe fn write_umr(&mut self, operation: Operation<'_>, flags: CtrlFlags) -> Option<Written> {
-        let (qpn, block) = (self.ring.qpn(), self.ring.next_block());
+        let (qpn, block) = (self.wqes.qpn(), self.wqes.next_block());
         // SAFETY: each request of a connected queue pair has the room of a bind.
-        let mut wqe = unsafe { self.ring.begin() };
+        let mut wqe = unsafe { self.wqes.begin() };
         let key = match operation {
             Operation::Bind(binding) if binding.remote.len <= umr::MAX_WINDOW => {
                 umr::bind(&mut wqe, binding, qpn);
@@ -170,11 +212,69 @@ impl Sender {
             }
             _ => return None,
         };
-        if let Kind::Sends(invalidates) = &self.tags.kind {
+        if let Kind::Sends(invalidates) = &self.sender.tags.kind {
             invalidates[block].store(matches!(operation, Operation::Invalidate { .. }), Relaxed);
         }
         Some(wqe.finish(Opcode::UMR, flags, key))
     }
+}
+
+/// Writes any request but one for a window.
+///
+/// # Safety
+///
+/// As for [`SendBatch::push`].
+#[inline(always)]
+unsafe fn write(
+    mut wqe: Wqe<'_>,
+    has_atomics: bool,
+    request: &SendRequest<'_>,
+    flags: CtrlFlags,
+) -> Option<Written> {
+    let raddr = |remote: RemoteBuffer| Raddr {
+        raddr: remote.address.into(),
+        rkey: remote.rkey.into(),
+        reserved: 0.into(),
+    };
+    let choose = |plain, with| request.immediate.map_or((plain, 0), |data| (with, data));
+    let (opcode, imm) = match request.operation {
+        Operation::Send => choose(Opcode::SEND, Opcode::SEND_IMM),
+        Operation::SendAndInvalidate { rkey } => (Opcode::SEND_INVAL, rkey),
+        Operation::Write(remote) => {
+            wqe.push(raddr(remote));
+            choose(Opcode::RDMA_WRITE, Opcode::RDMA_WRITE_IMM)
+        }
+        Operation::Read(remote) => {
+            wqe.push(raddr(remote));
+            (Opcode::RDMA_READ, 0)
+        }
+        Operation::FetchAdd { target, add } if has_atomics => {
+            wqe.push(raddr(target));
+            wqe.push(Atomic { swap_add: add.into(), compare: 0.into() });
+            wqe.gather(&[old_value(request)?]);
+            return Some(wqe.finish(Opcode::ATOMIC_FA, flags, 0));
+        }
+        Operation::CompareSwap { target, expected, new } if has_atomics => {
+            wqe.push(raddr(target));
+            wqe.push(Atomic { swap_add: new.into(), compare: expected.into() });
+            wqe.gather(&[old_value(request)?]);
+            return Some(wqe.finish(Opcode::ATOMIC_CS, flags, 0));
+        }
+        Operation::Datagram { ah, qpn, qkey } => {
+            // SAFETY: the handle is live, and the driver made it from such a pointer.
+            let ah = unsafe { &*ptr::with_exposed_provenance::<AddressHandle>(ah.0 as usize) };
+            wqe.push(ah.av.to(qpn, qkey));
+            choose(Opcode::SEND, Opcode::SEND_IMM)
+        }
+        _ => return None,
+    };
+    if request.flags.contains(SendFlags::INLINE) {
+        // SAFETY: the contract is the same.
+        unsafe { wqe.gather_inline(request.sges) };
+    } else {
+        wqe.gather(request.sges);
+    }
+    Some(wqe.finish(opcode, flags, imm))
 }
 
 /// Where an atomic puts the word that it fetches, if the request has room for that.
@@ -183,73 +283,94 @@ fn old_value(request: &SendRequest<'_>) -> Option<Sge> {
     request.sges.first().filter(|it| it.length >= 8).map(|&it| Sge { length: 8, ..it })
 }
 
-/// Requests that have been written to a send queue, and wait for their doorbell.
-#[derive(Debug)]
-#[must_use = "the adapter sees nothing before `ring`"]
-pub struct Batch<'a> {
-    sender: &'a mut Sender,
-    last: Option<Written>,
-    alone: bool,
+// SAFETY: a declined request does not move the ring's head, so no doorbell announces it.
+unsafe impl WriteSends for Sender {
+    type Batch<'a> = Batch<'a>;
+
+    #[inline(always)]
+    fn batch(&mut self, len: usize) -> Batch<'_> {
+        if usize::from(self.limit.wrapping_sub(self.count)) < len {
+            rarely();
+            self.limit = if self.fence.is_empty() { self.find_limit() } else { self.count };
+        }
+        self.batch_to(self.limit)
+    }
 }
 
-impl Batch<'_> {
-    /// Writes the WQE of a request, and says whether the queue took it. [`PostSend::post`] says why
-    /// it does not.
-    ///
-    /// # Safety
-    ///
-    /// As for [`PostSend::post`], and the request must be one that may be given to that.
+// SAFETY: any plain request is written while the count is below the limit.
+unsafe impl SendBatch for Batch<'_> {
     #[inline(always)]
-    pub unsafe fn push(&mut self, request: &SendRequest<'_>) -> bool {
-        let sender = &mut *self.sender;
-        if !sender.has_room() {
-            return false;
-        }
-        let has = |flag, then| if request.flags.contains(flag) { then } else { CtrlFlags::empty() };
-        let fence =
-            if request.flags.contains(SendFlags::FENCE) { CtrlFlags::FENCE } else { sender.fence };
-        let flags = fence
-            | has(SendFlags::SIGNALED, CtrlFlags::CQ_UPDATE)
-            | has(SendFlags::SOLICITED, CtrlFlags::SOLICITED);
-        let (block, count) = (sender.ring.next_block(), sender.count.wrapping_add(1));
-        // SAFETY: there is room, and the caller answers for the rest.
-        let (written, fence) = unsafe {
-            match request.operation {
-                operation @ (Operation::Bind(_) | Operation::Invalidate { .. }) => {
-                    (sender.write_umr(operation, flags), CtrlFlags::INITIATOR_SMALL_FENCE)
-                }
-                _ => (sender.write(request, flags), CtrlFlags::empty()),
+    fn room(&self) -> usize {
+        self.limit.wrapping_sub(self.count).into()
+    }
+
+    /// Each of these takes one basic block, so up to the ring's end all that it writes lies in rows.
+    #[inline(always)]
+    unsafe fn push_each(
+        &mut self,
+        len: usize,
+        mut describe: impl FnMut(usize) -> Option<PlainRequest>,
+    ) -> usize {
+        let (first, (head, blocks), count) =
+            (self.wqes.next_block(), self.wqes.position(), self.count);
+        let Self { mut wqes, ids, counts, mut last, .. } = *self;
+        let (len, mut done) = (len.min(self.room()).min(blocks), 0);
+        while done < len
+            && let Some(request) = describe(done)
+        {
+            // SAFETY: as in `push` and `add`, and the caller answers for the length.
+            unsafe {
+                std::hint::assert_unchecked(request.sge.length.cast_signed() > 0);
+                let wqe = wqes.begin_at(first + done, head.wrapping_add(done as u32));
+                last = write(wqe, false, &request.as_request(), ctrl_flags(request.flags));
+                ids.set(first + done, request.id);
             }
-        };
-        if written.is_none() {
-            return false;
+            done += 1;
         }
-        (sender.count, sender.fence) = (count, fence);
-        // SAFETY: there is an entry for each basic block of the ring.
-        unsafe { *sender.counts.get_unchecked_mut(block) = count };
-        sender.tags.id(block as u16).store(request.id, Relaxed);
-        (self.alone, self.last) = (self.last.is_none(), written);
-        true
+        // Apart, this takes a few wide stores.
+        for index in 0..done {
+            // SAFETY: as in `add`.
+            unsafe { counts.add(first + index).write(count.wrapping_add(index as u16 + 1)) };
+        }
+        (self.wqes, self.last, self.count) = (wqes, last, count.wrapping_add(done as u16));
+        done
     }
 
-    /// Hands the requests to the adapter.
     #[inline(always)]
-    pub fn ring(self) {
+    unsafe fn push(&mut self, request: &SendRequest<'_>) -> bool {
+        // SAFETY: there is room for the largest WQE, and the caller answers for the rest.
+        self.add(
+            request.id,
+            #[inline(always)]
+            |it| unsafe {
+                write(it.wqes.begin(), it.has_atomics, request, ctrl_flags(request.flags))
+            },
+        )
+    }
+
+    #[inline(always)]
+    unsafe fn submit(self) -> Result<(), Refusal> {
         if let Some(last) = self.last {
+            self.sender.count = self.count;
             // SAFETY: the caller of each `push` has answered for its request.
-            unsafe { self.sender.ring.ring(last, self.alone) };
+            unsafe {
+                self.sender.ring.ring(self.wqes, last, self.count.wrapping_sub(self.first) == 1)
+            };
         }
+        Ok(())
     }
 }
 
-// SAFETY: a refused request does not move the ring's head, so no doorbell announces it.
+// SAFETY: likewise.
 unsafe impl PostSend for Sender {
-    #[inline]
     unsafe fn post(&mut self, requests: &[SendRequest<'_>]) -> Result<(), Refusal> {
-        let mut batch = self.batch();
+        let limit = self.find_limit();
+        let mut batch = self.batch_to(limit);
         // SAFETY: the contract is the same.
-        let refused = requests.iter().position(|request| !unsafe { batch.push(request) });
-        batch.ring();
+        let refused = requests.iter().position(|request| !unsafe { batch.push_any(request) });
+        // SAFETY: likewise.
+        unsafe { batch.submit() }?;
+        self.limit = if self.fence.is_empty() { limit } else { self.count };
         let Some(accepted) = refused else { return Ok(()) };
         let error = self.check(&requests[accepted]).err();
         Err(Refusal { accepted, error: error.unwrap_or_else(|| full(self.depth.into())) })
@@ -275,8 +396,9 @@ unsafe impl PostSend for Sender {
 
     fn reset(&mut self) -> Result<()> {
         self.ring.reset();
-        (self.count, self.limit, self.progress) = (0, self.depth, 0);
+        (self.count, self.limit, self.progress, self.completed) = (0, 0, 0, 0);
         (self.tags, self.fence) = (self.tags.renewed(), CtrlFlags::empty());
+        self.ids = self.tags.ids();
         self.membership.retire(Some(self.tags.clone()));
         Ok(())
     }

@@ -3,6 +3,7 @@
 //! The poster writes an id before the doorbell, and the poller reads it after the CQE. The poller then
 //! sets a mark with a release, and the poster acquires that before it uses the WQE again.
 
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -10,15 +11,18 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use super::records::QueueMemory;
 use crate::ring::RecvRing;
 
+/// What a poll reads comes first, in one cache line.
 #[derive(Debug)]
+#[repr(C)]
 pub(super) struct Tags {
     /// By a WQE's first basic block, or its index. Their number is `mask + 1`.
     ids: Box<[AtomicU64]>,
     mask: u16,
-    /// One more than the counter of a WQE that has completed, or 0. An SRQ's WQEs complete in any
-    /// order, and have one each. Other queues have one in all. Their number is `mark_mask + 1`.
-    marks: Box<[AtomicU32]>,
-    mark_mask: u16,
+    /// A mark is one more than the counter of a WQE that has completed, or 0. This is that of a queue
+    /// whose WQEs complete in order.
+    progress: AtomicU32,
+    /// An SRQ's complete in any order, and have one each.
+    marks: Option<Box<[AtomicU32]>>,
     pub(super) kind: Kind,
     _memory: Arc<QueueMemory>,
 }
@@ -28,6 +32,26 @@ pub(super) enum Kind {
     /// Whether the UMR at each basic block is an invalidation, which its CQE does not say.
     Sends(Box<[AtomicBool]>),
     Receives(RecvRing),
+}
+
+/// The ids of some [`Tags`], without the way through those.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ids(NonNull<AtomicU64>);
+
+// SAFETY: it stands for a shared reference to atomics.
+unsafe impl Send for Ids {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Ids {}
+
+impl Ids {
+    /// # Safety
+    ///
+    /// The tags must be live, and have that index.
+    #[inline(always)]
+    pub(super) unsafe fn set(self, index: usize, id: u64) {
+        // SAFETY: the contract is the same.
+        unsafe { self.0.add(index).as_ref() }.store(id, Relaxed);
+    }
 }
 
 /// `count` values of the default.
@@ -43,12 +67,11 @@ impl Tags {
         kind: Kind,
         memory: &Arc<QueueMemory>,
     ) -> Arc<Self> {
-        let marks = if shared { count } else { 1 };
         Arc::new(Self {
             ids: table(count),
             mask: (count - 1) as u16,
-            marks: table(marks),
-            mark_mask: (marks - 1) as u16,
+            progress: AtomicU32::new(0),
+            marks: shared.then(|| table(count)),
             kind,
             _memory: memory.clone(),
         })
@@ -61,7 +84,7 @@ impl Tags {
             Kind::Sends(_) => Kind::Sends(table(count)),
             Kind::Receives(ring) => Kind::Receives(ring),
         };
-        Self::new(count, self.mark_mask > 0, kind, &self._memory)
+        Self::new(count, self.marks.is_some(), kind, &self._memory)
     }
 
     #[inline(always)]
@@ -71,27 +94,32 @@ impl Tags {
 
     #[inline(always)]
     pub(super) fn id(&self, counter: u16) -> &AtomicU64 {
-        self.ids()(counter)
+        // SAFETY: the mask keeps it below the length.
+        unsafe { self.ids.get_unchecked(self.index(counter)) }
     }
 
-    /// [`id`](Self::id) for a loop, which can keep what it needs in registers.
-    #[inline(always)]
-    pub(super) fn ids<'a>(&'a self) -> impl Fn(u16) -> &'a AtomicU64 {
-        let (ids, mask) = (&*self.ids, self.mask);
-        // SAFETY: the mask keeps it below the length.
-        move |counter| unsafe { ids.get_unchecked(usize::from(counter & mask)) }
+    /// The ids, for the poster.
+    pub(super) fn ids(&self) -> Ids {
+        Ids(NonNull::from(&*self.ids).cast())
     }
 
     #[inline(always)]
     pub(super) fn mark(&self, counter: u16) -> &AtomicU32 {
         // SAFETY: the mask keeps it below the length.
-        unsafe { self.marks.get_unchecked(usize::from(counter & self.mark_mask)) }
+        self.marks
+            .as_ref()
+            .map_or(&self.progress, |it| unsafe { it.get_unchecked(self.index(counter)) })
+    }
+
+    /// An SRQ's marks, by WQE.
+    pub(super) fn marks(&self) -> &[AtomicU32] {
+        self.marks.as_deref().unwrap_or_default()
     }
 
     /// The mark of a queue whose WQEs complete in order.
     #[inline]
     pub(super) fn progress(&self) -> u32 {
-        self.mark(0).load(Acquire)
+        self.progress.load(Acquire)
     }
 
     /// Whether the UMR at `counter` is an invalidation.

@@ -12,8 +12,9 @@ use crate::wqe::BASIC_BLOCK;
 /// How many BlueFlame registers a context asks for.
 pub(super) const BFREGS: u32 = 16;
 /// The kernel's `alloc_bfreg` gives each of the last so many to one queue pair alone. It shares the
-/// others, and a shared one would need a lock for BlueFlame.
-pub(super) const LOW_LATENCY_BFREGS: u32 = BFREGS - 1;
+/// others, and a shared one would need a lock for BlueFlame. Register 0 is a class of its own, and
+/// older kernels hand out register 1 as a shared one even if it is among these.
+pub(super) const LOW_LATENCY_BFREGS: u32 = BFREGS - 2;
 
 #[derive(Debug)]
 pub(super) struct Uars {
@@ -34,7 +35,7 @@ impl Uars {
             pages: (0..count).map(map).collect::<Result<_>>()?,
             per_page,
             bf_reg_size: context.bf_reg_size,
-            first_unshared: Bfreg::nth(total.saturating_sub(LOW_LATENCY_BFREGS).max(1)),
+            first_unshared: Bfreg::nth(total.saturating_sub(LOW_LATENCY_BFREGS).max(2)),
         })
     }
 

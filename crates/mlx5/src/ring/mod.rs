@@ -10,20 +10,25 @@ mod send;
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicU32, Ordering::Release};
 
-use ib_provider::barrier;
+use ib_provider::{barrier, rarely};
 use ib_uverbs::abi::Sge;
 
 pub use self::{
-    cq::CqRing, recv::RecvRing, send::Register, send::SendRing, send::Wqe, send::Written,
+    cq::CqRing, recv::RecvRing, send::Register, send::SendRing, send::Wqe, send::WqeWriter,
+    send::Written,
 };
 use crate::doorbell::WQ_COUNTER_MASK;
-use crate::wqe::{Data, INLINE_SEG};
+use crate::wqe::Data;
 
-/// The segment for an entry that is not empty. A count has 31 bits, and 0 stands for 2 GiB, which is
+/// The segment for an entry, unless that is empty. A count has 31 bits, and 0 stands for 2 GiB, which is
 /// more than any message has.
 #[inline(always)]
-fn data(sge: Sge) -> Data {
-    Sge { length: if sge.length < INLINE_SEG { sge.length } else { 0 }, ..sge }.into()
+fn data(sge: Sge) -> Option<Data> {
+    if sge.length.cast_signed() > 0 {
+        return Some(sge.into());
+    }
+    rarely();
+    (sge.length > 0).then(|| Sge { length: 0, ..sge }.into())
 }
 
 /// Tells the adapter that a work queue has been filled up to `count`.

@@ -3,7 +3,6 @@
 use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicU32;
 
-use ib_provider::rarely;
 use ib_uverbs::abi::Sge;
 
 use super::{announce, data};
@@ -51,6 +50,12 @@ impl RecvRing {
         self.max_sge
     }
 
+    /// An index, modulo the number of WQEs.
+    #[inline(always)]
+    pub fn wrap(&self, index: u32) -> u32 {
+        index & self.mask
+    }
+
     #[inline(always)]
     fn list(&self, index: u32) -> NonNull<Data> {
         // SAFETY: the mask keeps it within the ring.
@@ -68,14 +73,12 @@ impl RecvRing {
         let (list, max_sge, mut count) = (self.list(index), self.max_sge as usize, 0);
         for sge in sges {
             let Some(sge) = sge else { return false };
-            if sge.length == 0 {
-                rarely();
-                continue;
-            } else if count > 0 && count == max_sge {
+            let Some(data) = data(sge) else { continue };
+            if count > 0 && count == max_sge {
                 return false;
             }
             // SAFETY: the WQE is the caller's, and has room for one entry and for `max_sge`.
-            unsafe { list.add(count).write(data(sge)) };
+            unsafe { list.add(count).write(data) };
             count += 1;
         }
         if count < max_sge {
@@ -83,6 +86,36 @@ impl RecvRing {
             unsafe { list.add(count).write(Data::END) };
         }
         true
+    }
+
+    /// Fills up to `len` WQEs from `index` on, as far as the ring's end, and counts them. `entry` gives
+    /// the one scatter entry of number 0, 1 and so on, until it gives none.
+    ///
+    /// # Safety
+    ///
+    /// As for [`write`](Self::write), for each.
+    #[inline(always)]
+    pub unsafe fn write_each(
+        &self,
+        index: u32,
+        len: usize,
+        mut entry: impl FnMut(usize) -> Option<Sge>,
+    ) -> usize {
+        let (len, mut list) =
+            (len.min((self.mask - self.wrap(index)) as usize + 1), self.list(index).as_ptr());
+        let has_end = self.max_sge > 1;
+        for count in 0..len {
+            let Some(sge) = entry(count) else { return count };
+            // SAFETY: the WQE is the caller's, and has room for `max_sge` entries and for one.
+            unsafe {
+                list.write(data(sge).unwrap_or(Data::END));
+                if has_end {
+                    list.add(1).write(Data::END);
+                }
+            }
+            list = list.wrapping_byte_add(self.stride as usize);
+        }
+        len
     }
 
     /// Has the adapter take an SRQ's WQE `next` after its WQE `index`.

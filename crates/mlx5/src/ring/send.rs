@@ -28,14 +28,20 @@ pub struct Register {
     pub half: u32,
 }
 
-/// A send queue.
-#[derive(Debug)]
-pub struct SendRing {
+/// Where a send queue's next WQE goes. A loop keeps a copy in registers.
+#[derive(Clone, Copy, Debug)]
+pub struct WqeWriter {
     start: NonNull<Block>,
     mask: u32,
     /// How many basic blocks have been written.
     head: u32,
     qpn: Qpn,
+}
+
+/// A send queue.
+#[derive(Debug)]
+pub struct SendRing {
+    wqes: WqeWriter,
     record: NonNull<AtomicU32>,
     register: Register,
     /// Where in the register the next doorbell goes.
@@ -64,9 +70,55 @@ impl SendRing {
     ) -> Self {
         // SAFETY: the field lies within the record.
         let record = unsafe { record.byte_add(offset_of!(QpRecord, send)) }.cast();
-        Self { start: start.cast(), mask: blocks - 1, head: 0, qpn, record, register, offset: 0 }
+        let wqes = WqeWriter { start: start.cast(), mask: blocks - 1, head: 0, qpn };
+        Self { wqes, record, register, offset: 0 }
     }
 
+    /// Starts on WQEs, which the adapter sees only once the result has been given to [`ring`](Self::ring).
+    #[inline(always)]
+    pub fn writer(&self) -> WqeWriter {
+        self.wqes
+    }
+
+    /// Starts afresh, after the queue pair has moved to RESET.
+    pub fn reset(&mut self) {
+        self.wqes.head = 0;
+        // SAFETY: the record is live, and announces nothing.
+        unsafe { announce(self.record, 0) };
+    }
+
+    /// Has the adapter carry out the WQEs of `wqes`, of which `last` is the newest. If that is `alone` since
+    /// the last doorbell and fits the register, all of it goes there (BlueFlame), which spares the
+    /// adapter a read of the ring. That is the choice of libmlx5's `post_send_db`.
+    ///
+    /// # Safety
+    ///
+    /// The writer must be this ring's latest. Whatever those WQEs do is the caller's to justify.
+    #[inline(always)]
+    pub unsafe fn ring(&mut self, wqes: WqeWriter, last: Written, alone: bool) {
+        self.wqes.head = wqes.head;
+        let (Register { start, half }, offset) = (self.register, self.offset);
+        self.offset = offset ^ half;
+        // SAFETY: the record and the register are live, and no more than a half is written there.
+        unsafe {
+            let to = start.add(offset as usize).cast::<Block>();
+            announce(self.record, wqes.head);
+            barrier::flush_writes();
+            if alone && last.octowords > 1 && last.octowords * OCTOWORD <= half as usize {
+                store(to.cast(), &last.first.read());
+                for block in 1..last.octowords.div_ceil(OCTOWORDS_PER_BLOCK) {
+                    let from = wqes.block(last.index.wrapping_add(block as u32));
+                    store(to.add(block).cast(), &from.read());
+                }
+            } else {
+                store(to.cast(), &[last.first.cast().read()]);
+            }
+            barrier::flush_writes();
+        }
+    }
+}
+
+impl WqeWriter {
     /// The queue pair's number.
     #[inline]
     pub fn qpn(&self) -> Qpn {
@@ -79,56 +131,39 @@ impl SendRing {
         (self.head & self.mask) as usize
     }
 
-    /// Starts afresh, after the queue pair has moved to RESET.
-    pub fn reset(&mut self) {
-        self.head = 0;
-        // SAFETY: the record is live, and announces nothing.
-        unsafe { announce(self.record, 0) };
-    }
-
     #[inline(always)]
     fn block(&self, index: u32) -> NonNull<Block> {
         // SAFETY: the mask keeps it within the ring.
         unsafe { self.start.add((index & self.mask) as usize) }
     }
 
-    /// Starts the next WQE. The adapter sees nothing of it before [`ring`](Self::ring).
+    /// Starts the next WQE.
     ///
     /// # Safety
     ///
-    /// The WQEs that last had the blocks which it will take must have completed.
+    /// Its ring must be live, with no other writer in use. The WQEs that last had the blocks which it will take must have completed.
     #[inline(always)]
     pub unsafe fn begin(&mut self) -> Wqe<'_> {
-        Wqe { first: self.block(self.head), index: self.head, octowords: 1, ring: self }
+        // SAFETY: the contract is the same.
+        unsafe { self.begin_at(self.next_block(), self.head) }
     }
 
-    /// Has the adapter carry out the WQEs up to `last`, which is the newest. If that is `alone` since
-    /// the last doorbell and fits the register, all of it goes there (BlueFlame), which spares the
-    /// adapter a read of the ring. That is the choice of libmlx5's `post_send_db`.
+    /// How many basic blocks have been written, and how many more there are before the ring's end.
+    #[inline(always)]
+    pub fn position(&self) -> (u32, usize) {
+        (self.head, self.mask as usize + 1 - self.next_block())
+    }
+
+    /// As [`begin`](Self::begin), for a loop that counts the [next block](Self::next_block) and the
+    /// [position](Self::position) itself.
     ///
     /// # Safety
     ///
-    /// Whatever those WQEs do is the caller's to justify.
+    /// As for that, and both numbers must be right.
     #[inline(always)]
-    pub unsafe fn ring(&mut self, last: Written, alone: bool) {
-        let (Register { start, half }, offset) = (self.register, self.offset);
-        self.offset = offset ^ half;
-        // SAFETY: the record and the register are live, and no more than a half is written there.
-        unsafe {
-            let to = start.add(offset as usize).cast::<Block>();
-            announce(self.record, self.head);
-            barrier::flush_writes();
-            if alone && last.octowords > 1 && last.octowords * OCTOWORD <= half as usize {
-                store(to.cast(), &last.first.read());
-                for block in 1..last.octowords.div_ceil(OCTOWORDS_PER_BLOCK) {
-                    let from = self.block(last.index.wrapping_add(block as u32));
-                    store(to.add(block).cast(), &from.read());
-                }
-            } else {
-                store(to.cast(), &[last.first.cast().read()]);
-            }
-            barrier::flush_writes();
-        }
+    pub unsafe fn begin_at(&mut self, block: usize, index: u32) -> Wqe<'_> {
+        // SAFETY: the block lies within the ring.
+        Wqe { first: unsafe { self.start.add(block) }, index, octowords: 1, ring: self }
     }
 }
 
@@ -145,10 +180,37 @@ unsafe fn store<const N: usize>(register: NonNull<AtomicU64>, words: &[u64; N]) 
     }
 }
 
+/// As `ptr::copy_nonoverlapping`, but without a call for up to 128 bytes.
+///
+/// # Safety
+///
+/// As for that.
+#[inline(always)]
+unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
+    macro_rules! both_ends {
+        ($size:literal) => {{
+            to.copy_from_nonoverlapping(from, $size);
+            to.add(len - $size).copy_from_nonoverlapping(from.add(len - $size), $size);
+        }};
+    }
+    // SAFETY: each pair of copies lies within the `len` bytes, and covers them.
+    unsafe {
+        match len {
+            0 => {}
+            1..4 | 129.. => to.copy_from_nonoverlapping(from, len),
+            4..8 => both_ends!(4),
+            8..=16 => both_ends!(8),
+            17..=32 => both_ends!(16),
+            33..=64 => both_ends!(32),
+            65..=128 => both_ends!(64),
+        }
+    }
+}
+
 /// A WQE that is being written. Its [`Ctrl`] segment is written last.
 #[derive(Debug)]
 pub struct Wqe<'a> {
-    ring: &'a mut SendRing,
+    ring: &'a mut WqeWriter,
     first: NonNull<Block>,
     index: u32,
     octowords: usize,
@@ -199,11 +261,9 @@ impl Wqe<'_> {
     #[inline(always)]
     pub fn gather(&mut self, sges: &[Sge]) {
         for &sge in sges {
-            if sge.length == 0 {
-                rarely();
-                continue;
+            if let Some(data) = data(sge) {
+                self.push(data);
             }
-            self.push(data(sge));
         }
     }
 
@@ -216,7 +276,7 @@ impl Wqe<'_> {
     pub unsafe fn gather_inline(&mut self, sges: &[Sge]) {
         let start = self.octowords * OCTOWORD;
         let mut end = start + size_of::<InlineData>();
-        for sge in sges.iter().filter(|it| it.length > 0) {
+        for sge in sges {
             let (from, len) =
                 (ptr::with_exposed_provenance(sge.addr as usize), sge.length as usize);
             // SAFETY: the caller answers for the source, and `begin`'s for the blocks.
@@ -228,7 +288,7 @@ impl Wqe<'_> {
             let header = InlineData { byte_count: (len as u32 | INLINE_SEG).into() };
             // SAFETY: it is the start of an octoword of the WQE.
             unsafe { self.place(start).cast().write(header) };
-            self.octowords = end.div_ceil(OCTOWORD);
+            self.octowords = (end + OCTOWORD - 1) >> OCTOWORD.ilog2();
         }
     }
 
@@ -242,7 +302,7 @@ impl Wqe<'_> {
         // SAFETY: the contract is the same, and each part ends within the ring.
         unsafe {
             if len <= room {
-                return to.copy_from_nonoverlapping(from, len);
+                return copy_short(from, to, len);
             }
             rarely();
             to.copy_from_nonoverlapping(from, room);
@@ -256,7 +316,7 @@ impl Wqe<'_> {
         let Self { first, index, octowords, .. } = self;
         let ctrl = Ctrl::new(opcode, index as u16, self.ring.qpn, octowords as u8, flags);
         self.write(0, Ctrl { imm: imm.into(), ..ctrl });
-        self.ring.head = index.wrapping_add(octowords.div_ceil(OCTOWORDS_PER_BLOCK) as u32);
+        self.ring.head = index.wrapping_add(((octowords - 1) / OCTOWORDS_PER_BLOCK + 1) as u32);
         Written { first, index, octowords }
     }
 }

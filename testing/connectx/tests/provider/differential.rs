@@ -39,7 +39,7 @@ fn random_work_looks_the_same() -> Result<()> {
     let (mut wqes, mut statuses, mut completions) =
         (HashSet::new(), HashSet::new(), HashSet::new());
     let (mut refusals, mut scattered, mut doorbells) = (0, 0, HashSet::new());
-    // With 18 queue pairs, the last three share a register.
+    // With 18 queue pairs, the last four share a register.
     for (seed, qps) in (0..24).zip([4, 8, 18].into_iter().cycle()) {
         for seen in agreed(seed, qps, 1500, true)? {
             match seen {
@@ -90,7 +90,7 @@ fn the_request_for_a_context_differs_only_in_its_registers() -> Result<()> {
         assert_eq!(commands, [format!("{expected:?}")]);
         Ok(())
     };
-    request(Side::Stock, 4, LibCaps::all()).and(request(Side::Native, 15, LibCaps::UAR_4K))
+    request(Side::Stock, 4, LibCaps::all()).and(request(Side::Native, 14, LibCaps::UAR_4K))
 }
 
 #[test]

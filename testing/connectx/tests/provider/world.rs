@@ -31,8 +31,8 @@ pub(crate) enum Seen {
 
 struct Cq {
     made: NewCq,
-    /// For each CQE that has not been polled, whether it holds a message.
-    waiting: VecDeque<bool>,
+    /// For each CQE that has not been polled, whether it holds a message, and the type of a receiver.
+    waiting: VecDeque<(bool, Option<QpType>)>,
 }
 
 struct Qp {
@@ -76,7 +76,7 @@ impl<'a> World<'a> {
         let (mut random, roce) = (Rng::with_seed(seed), seed % 2 == 1);
         random.fill(memory);
         let adapter = Adapter::new(roce)?;
-        let provider = adapter.open(side, &[(c"MLX5_NUM_LOW_LAT_UUARS", c"15")])?;
+        let provider = adapter.open(side, &[(c"MLX5_NUM_LOW_LAT_UUARS", c"14")])?;
         // The request for the context is compared elsewhere.
         adapter.take_commands();
         let (pd, address) = (provider.alloc_pd()?, memory.as_mut_ptr().expose_provenance());
@@ -181,7 +181,14 @@ impl<'a> World<'a> {
 
     /// Notes whatever has reached the kernel or the adapter, but for WQEs.
     fn look(&mut self) {
-        let (commands, doorbells) = (self.adapter.take_commands(), self.adapter.take_doorbells());
+        /// The register that queue pairs share. libmlx5 locks it and copies WQEs to each half in turn.
+        /// The mlx5 provider writes only their first word.
+        const SHARED: std::ops::Range<usize> = 0xa00..0xc00;
+        let (commands, mut doorbells) =
+            (self.adapter.take_commands(), self.adapter.take_doorbells());
+        if let Some(&(_, word)) = doorbells.first().filter(|it| SHARED.contains(&it.0)) {
+            doorbells = vec![(SHARED.start, word)];
+        }
         self.seen.extend((!commands.is_empty()).then_some(Seen::Commands(commands)));
         self.seen.extend((!doorbells.is_empty()).then_some(Seen::Doorbells(doorbells)));
         self.seen.push(Seen::Records(unsafe { self.adapter.records() }));
@@ -343,7 +350,7 @@ impl<'a> World<'a> {
                 let cqe = self
                     .cqe(if fails { CqeOpcode::REQ_ERR } else { CqeOpcode::REQ }, Scatter::empty());
                 unsafe { self.adapter.complete(qp, counter, Some(opcode), cqe) };
-                self.cqs[cq].waiting.push_back(false);
+                self.cqs[cq].waiting.push_back((false, None));
             }
         }
     }
@@ -376,25 +383,30 @@ impl<'a> World<'a> {
                 cqe.byte_cnt.set(self.random.u32(..=room.min(32)));
             }
             unsafe { self.adapter.complete(index, counter, None, cqe) };
-            self.cqs[cq].waiting.push_back(scatters);
+            self.cqs[cq].waiting.push_back((scatters, Some(self.qps[index].kind)));
         }
     }
 
     fn poll(&mut self, cq: usize) -> Result<()> {
         let (Cq { made, waiting }, mut wcs) = (&mut self.cqs[cq], [Wc::default(); 20]);
-        let max = self.random.usize(1..=wcs.len());
+        let max = if self.random.bool() { 1 } else { self.random.usize(1..=wcs.len()) };
         let count = made.end.poll(&mut wcs[..max])?;
         assert_eq!(count, max.min(waiting.len()));
         let mut has_scattered = false;
-        for (&wc, scattered) in wcs.iter().zip(waiting.drain(..count)) {
-            let Wc { wr_id, status, vendor_err, qp_num, opcode, byte_len, ex, wc_flags, .. } = wc;
+        for (&wc, (scattered, kind)) in wcs.iter().zip(waiting.drain(..count)) {
+            let Wc {
+                wr_id, status, vendor_err, qp_num, opcode, byte_len, ex, mut wc_flags, ..
+            } = wc;
             let common = Wc { wr_id, status, vendor_err, qp_num, ..Wc::default() };
-            self.seen.push(Seen::Completion(match status {
-                // libmlx5 reads the sender's address from the bytes of the message.
-                WcStatus::SUCCESS if scattered => {
-                    Wc { opcode, byte_len, ex, wc_flags: wc_flags - WcFlags::GRH, ..common }
-                }
-                WcStatus::SUCCESS => wc,
+            if scattered {
+                // libmlx5 reads that from the bytes of the message.
+                wc_flags -= WcFlags::GRH;
+            }
+            // Through `ibv_start_poll`, a send has no flags, and only a datagram's sender is read.
+            self.seen.push(Seen::Completion(match (status, kind) {
+                (WcStatus::SUCCESS, Some(QpType::UD)) => wc,
+                (WcStatus::SUCCESS, Some(_)) => Wc { opcode, byte_len, ex, wc_flags, ..common },
+                (WcStatus::SUCCESS, None) => Wc { opcode, byte_len, ..common },
                 _ => common,
             }));
             has_scattered |= scattered;

@@ -177,6 +177,15 @@ impl Objects {
                 sender.ring.rewind(0);
                 receives.inspect(|(mirror, _)| mirror.stop());
                 this.show_completions(&qp.spec);
+                // Until then, the responder's thread may have copied more receives to the emptied ring.
+                let attr_mask = QpAttrMask::STATE;
+                let again = ModifyQp {
+                    qp_handle: handle,
+                    attr_mask,
+                    qp_state: QpState::RESET,
+                    ..ModifyQp::default()
+                };
+                this.modify_qp(&again)?;
             } else {
                 receives.map_or(Ok(()), |(mirror, queue)| mirror.start(queue))?;
                 adapter.has_backlog = true;

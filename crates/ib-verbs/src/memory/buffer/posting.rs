@@ -3,7 +3,7 @@
 use std::iter;
 use std::mem::{self, ManuallyDrop};
 
-use super::{Buffer, MAX_MESSAGE, Segment};
+use super::{Buffer, Segment};
 use crate::abi::{Access, Sge};
 use crate::pd::PdId;
 use crate::{Error, Result, raw};
@@ -15,10 +15,10 @@ impl Buffer {
         self.first.as_deref().filter(|it| it.is_sole_in(pd)).map(Segment::whole)
     }
 
-    /// The entry for the contents of a single buffer of `pd`, unless there are none.
+    /// The entry for the contents of a single buffer of `pd`, if those are from 1 to `most` bytes.
     #[inline(always)]
-    pub(crate) fn sole_contents(&self, pd: PdId) -> Option<Sge> {
-        let whole = self.sole_sge(pd).filter(|_| (1..=MAX_MESSAGE).contains(&self.len))?;
+    pub(crate) fn sole_contents(&self, pd: PdId, most: u32) -> Option<Sge> {
+        let whole = self.sole_sge(pd).filter(|_| self.len.wrapping_sub(1) < most as usize)?;
         Some(Sge { length: self.len as u32, ..*whole })
     }
 
@@ -104,6 +104,12 @@ impl Buffer {
     #[inline(always)]
     pub(crate) unsafe fn post(&mut self, len: u32) -> PostedBuffer {
         PostedBuffer { first: self.first.take(), len }
+    }
+
+    /// Puts back the memory that was taken from it for a request.
+    pub(crate) fn restore(&mut self, PostedBuffer { first, .. }: PostedBuffer) {
+        let capacity = first.as_ref().map_or(0, |it| it.capacity());
+        *self = Self { first: ManuallyDrop::new(first), len: self.len.min(capacity) };
     }
 
     /// Takes the memory for a receive.

@@ -14,8 +14,9 @@ use ib_verbs::codec::{AbiVersion, Decoder, Destination, Opcode};
 use ib_verbs::{Context, Error, ErrorKind, GidEntry, Result};
 use zerocopy::{Immutable, IntoBytes};
 
+use super::device::{self, Device};
 use crate::DEPTH;
-use crate::device::{self, Device, LKEY};
+use crate::device::LKEY;
 
 #[derive(Clone)]
 struct StandIn {

@@ -1,18 +1,18 @@
 //! The `ring` layer.
 
 use anyhow::Result;
-use ib_verbs::abi::{Sge, Wc};
+use ib_verbs::abi::Sge;
 use ib_verbs::raw::{self, Operation, RecvRequest, SendRequest};
 use ib_verbs::{CqOptions, QpChange, QpOptions, QpState};
 use ipath::{cq, rq};
 
-use crate::bare::{Bare, Program, scatter_lists};
-use crate::device::Device;
+use super::{Device, stand_in};
 use crate::patience::Patience;
+use crate::rounds::{Program, scatter_lists};
 use crate::schedule::Pick;
-use crate::{Case, DEPTH, Queue, Workload, forget_registers, stand_in};
+use crate::{Case, DEPTH, Kind, Queue, by_kind, forget_registers};
 
-struct Rings {
+pub(crate) struct Rings {
     cq: cq::Reader,
     /// A queue pair's ring and an SRQ's are the same.
     rqs: Vec<rq::Writer>,
@@ -21,23 +21,6 @@ struct Rings {
     lists: Vec<&'static [Sge]>,
     receives: Vec<RecvRequest<'static>>,
     sends: Vec<SendRequest<'static>>,
-}
-
-pub(crate) fn open(case: Case) -> Result<impl Workload> {
-    let lists: &[Sge] = scatter_lists(case).leak();
-    Bare::new(case, |device| {
-        // SAFETY: this is the ring's one writer, and the device follows no address.
-        let rqs = device.rqs.iter().map(|it| unsafe { rq::Writer::new(it.ring.clone()) });
-        Ok(Rings {
-            // SAFETY: this is the ring's one reader.
-            cq: unsafe { cq::Reader::new(device.cq.ring.clone()) }?,
-            rqs: rqs.collect::<Result<_, _>>()?,
-            sq: send_queue()?,
-            lists: lists.chunks(case.sges().into()).collect(),
-            receives: Vec::with_capacity(case.batch()),
-            sends: Vec::with_capacity(case.batch()),
-        })
-    })
 }
 
 fn send_queue() -> Result<raw::SendQueue> {
@@ -51,10 +34,24 @@ fn send_queue() -> Result<raw::SendQueue> {
 }
 
 impl Program for Rings {
-    fn poll(&mut self, case: Case) -> u64 {
-        match case.batch() {
-            1 => poll(&mut self.cq, case.calls(), 1),
-            max => poll(&mut self.cq, case.calls(), max),
+    fn poll(&mut self, kind: Kind, calls: usize, max: usize) -> u64 {
+        by_kind!(kind, self.poll_round(calls, max))
+    }
+
+    fn next_id(&mut self) -> Option<u64> {
+        let mut id = None;
+        self.cq.poll(1, |wc| id = Some(wc.wr_id)).expect("the ring is sound");
+        id
+    }
+
+    fn post_pick(&mut self, id: usize, pick: Pick) {
+        let (id, sges) = (id as u64, self.lists[id]);
+        if pick.is_send {
+            let request = SendRequest::new(id, Operation::Send, sges).with_flags(pick.flags());
+            // SAFETY: the device follows no address.
+            unsafe { self.sq.post(&[request]) }.expect("the queue takes any number");
+        } else {
+            self.rqs[usize::from(pick.qp)].post(id, sges).expect("the ring has room");
         }
     }
 
@@ -73,7 +70,7 @@ impl Program for Rings {
         while total > 0 {
             again.clear();
             let polled = cq.poll(max, |wc| {
-                sum += read(wc);
+                sum += Kind::Receives.read(wc);
                 again.push(RecvRequest { id: wc.wr_id, sges: lists[wc.wr_id as usize] });
             });
             let count = polled.expect("the ring is sound");
@@ -90,6 +87,32 @@ impl Program for Rings {
 
 // Each loop is a function of its own, as the other layers' are.
 impl Rings {
+    /// # Safety
+    ///
+    /// The `device` must have no other program.
+    pub(crate) unsafe fn new(case: Case, device: &Device) -> Result<Self> {
+        // SAFETY: this is the ring's one writer, and the device follows no address.
+        let rqs = device.rqs.iter().map(|it| unsafe { rq::Writer::new(it.ring.clone()) });
+        Ok(Self {
+            // SAFETY: this is the ring's one reader.
+            cq: unsafe { cq::Reader::new(device.cq.ring.clone()) }?,
+            rqs: rqs.collect::<Result<_, _>>()?,
+            sq: send_queue()?,
+            lists: scatter_lists(case).chunks(case.sges().into()).collect(),
+            receives: Vec::with_capacity(case.batch()),
+            sends: Vec::with_capacity(case.batch()),
+        })
+    }
+
+    #[inline(never)]
+    fn poll_round<const KIND: u8>(&mut self, calls: usize, max: usize) -> u64 {
+        let kind = Kind::ALL[KIND as usize];
+        match kind.cqes(max) {
+            1 => poll(&mut self.cq, kind, calls, 1),
+            max => poll(&mut self.cq, kind, calls, max),
+        }
+    }
+
     #[inline(never)]
     fn post_singly(&mut self, picks: &[Pick], queue: impl Fn(&Pick) -> usize) {
         for (id, (sges, pick)) in self.lists.iter().zip(picks).enumerate() {
@@ -128,18 +151,13 @@ impl Rings {
     }
 }
 
-#[inline(always)]
-fn read(wc: &Wc) -> u64 {
-    wc.wr_id + u64::from(wc.status.0) + u64::from(wc.byte_len)
-}
-
 /// Inlined, so that a `max` of 1 is the constant that a program would write.
 #[inline(always)]
-fn poll(cq: &mut cq::Reader, calls: usize, max: usize) -> u64 {
+fn poll(cq: &mut cq::Reader, kind: Kind, calls: usize, max: usize) -> u64 {
     let mut sum = 0;
     for _ in 0..calls {
         forget_registers(cq);
-        cq.poll(max, |wc| sum += read(wc)).expect("the ring is sound");
+        cq.poll(max, |wc| sum += kind.read(wc)).expect("the ring is sound");
     }
     sum
 }
