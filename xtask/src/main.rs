@@ -48,7 +48,7 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<OsString>,
     },
-    /// Time the embedded device against UCX, libfabric and memcpy
+    /// Time the embedded device against UCX, libfabric, memcpy and C
     #[command(disable_help_flag = true)]
     Peers {
         /// Arguments for the `peers` program
@@ -71,10 +71,18 @@ fn main() -> ExitCode {
                 .run()
                 .map(|()| ExitCode::SUCCESS)
         }
-        Task::Ratios { args } => bench("ratios", steps::C_VERBS, &args),
-        Task::Peers { args } => cargo(["build", "--release", "-p", "ibkit-cli"])
-            .run()
-            .and_then(|()| bench("peers", &["ucx-utils", "libfabric-bin"], &args)),
+        Task::Ratios { args } => {
+            bench("ratios", &[steps::C_VERBS, &["ibverbs-providers"]].concat(), &args)
+        }
+        Task::Peers { args } => {
+            cargo(["build", "--release", "-p", "ibkit-cli"]).run().and_then(|()| {
+                bench(
+                    "peers",
+                    &["ibverbs-providers", "libfabric-bin", "librdmacm-dev", "ucx-utils"],
+                    &args,
+                )
+            })
+        }
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

@@ -75,7 +75,7 @@ pub(crate) const STEPS: &[Step] = &[
     },
     Step {
         name: "counts",
-        about: "the instructions of each hot path, against their ceilings",
+        about: "the instructions of each hot path, and that it has no allocation, lock or system call",
         packages: &[C_VERBS, &["valgrind"]],
         run: |_| {
             cargo(["run", "--release", "-p", "benches", "--no-default-features", "--bin", "counts"])
@@ -140,6 +140,7 @@ const CODECS: &[&str] = &[
     "ib-uverbs",
     "ib-verbs",
     "ipath",
+    "mlx5",
 ];
 
 fn fmt(_: &mut Tally) -> Result<()> {

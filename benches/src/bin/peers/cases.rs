@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use crate::cores::Cores;
+use crate::features::Feature;
 use crate::{floors, programs};
 
 const KIB: usize = 1 << 10;
@@ -13,6 +14,11 @@ const MIB: usize = 1 << 20;
 pub(crate) enum Entrant {
     /// `ibkit perf`, with these arguments.
     Ibkit(&'static [&'static str], usize),
+    /// `ibkit perf` on the ConnectX model.
+    Connectx(&'static str, usize),
+    /// A program that uses this feature of the API, and then one that does the same in C.
+    Rust(Feature, usize),
+    C(Feature, usize),
     /// This test of `ucx_perftest`.
     Ucx(&'static str, usize),
     /// `fi_pingpong -p shm`.
@@ -28,7 +34,18 @@ impl Entrant {
     /// Runs it for about a tenth of a second, and returns its mean time for a message in ns.
     pub(crate) fn time(self, cores: Cores) -> Result<f64> {
         match self {
-            Self::Ibkit(args, size) => programs::ibkit(cores, args, size, count(args[0], size)),
+            Self::Ibkit(args, size) => {
+                programs::ibkit(cores, args, false, size, count(args[0], size))
+            }
+            Self::Connectx(test, size) => {
+                programs::ibkit(cores, &[test], true, size, (count(test, size) / 20).max(500))
+            }
+            Self::Rust(feature, size) => {
+                programs::feature(cores, feature, false, size, repeats(feature, size))
+            }
+            Self::C(feature, size) => {
+                programs::feature(cores, feature, true, size, repeats(feature, size))
+            }
             Self::Ucx(test, size) => programs::ucx(cores, test, size, count(test, size)),
             Self::Libfabric(size) => programs::libfabric(cores, size, count("lat", size)),
             Self::Memcpy(size) => cores.on_first(|| Ok(floors::memcpy(size, count("bw", size)))),
@@ -39,7 +56,9 @@ impl Entrant {
 
     pub(crate) fn name(self) -> String {
         match self {
-            Self::Ibkit(..) => "ibkit".into(),
+            Self::Ibkit(..) | Self::Rust(..) => "ibkit".into(),
+            Self::Connectx(..) => "connectx model".into(),
+            Self::C(..) => "C under run".into(),
             Self::Ucx(test, _) => format!("UCX {test}"),
             Self::Libfabric(_) => "libfabric shm".into(),
             Self::Memcpy(_) => "memcpy".into(),
@@ -52,6 +71,15 @@ impl Entrant {
 /// How many messages or round trips a run has.
 fn count(test: &str, size: usize) -> usize {
     if test.ends_with("lat") { 50_000 } else { (1024 * MIB / size).min(500_000) }
+}
+
+/// Likewise for a feature.
+fn repeats(feature: Feature, size: usize) -> usize {
+    match feature {
+        Feature::Connect => 50,
+        Feature::Sleep => 150,
+        _ => (256 * MIB / size).clamp(50, 5000),
+    }
 }
 
 /// How a time for one message is shown.
@@ -97,30 +125,52 @@ impl Case {
 
 pub(crate) const CASES: &[Case] = {
     use Entrant::*;
+    macro_rules! feature {
+        ($name:literal, $feature:ident, $size:expr) => {
+            feature!($name, $feature, $size, $feature)
+        };
+        ($name:literal, $feature:ident, $size:expr, $in_c:ident) => {
+            Case {
+                name: $name,
+                unit: Unit::Nanoseconds,
+                ours: Rust(Feature::$feature, $size),
+                peers: &[(C(Feature::$in_c, $size), Some(1.0))],
+            }
+        };
+    }
     &[
         Case {
             name: "send-lat-8",
             unit: Unit::Nanoseconds,
             ours: Ibkit(&["send-lat"], 8),
-            peers: &[(Libfabric(8), Some(1.0)), (Ucx("tag_lat", 8), None), (Rings, None)],
+            peers: &[
+                (Libfabric(8), Some(1.0)),
+                (Ucx("tag_lat", 8), Some(1.0)),
+                (Rings, None),
+                (Connectx("send-lat", 8), None),
+            ],
         },
         Case {
             name: "write-lat-8",
             unit: Unit::Nanoseconds,
             ours: Ibkit(&["write-lat"], 8),
-            peers: &[(Ucx("ucp_put_lat", 8), Some(1.0 / 1.25)), (Line, None)],
+            peers: &[
+                (Ucx("ucp_put_lat", 8), Some(1.0)),
+                (Line, None),
+                (Connectx("write-lat", 8), None),
+            ],
         },
         Case {
             name: "send-rate-8",
             unit: Unit::MillionsASecond,
             ours: Ibkit(&["send-bw"], 8),
-            peers: &[(Ucx("tag_bw", 8), Some(1.0))],
+            peers: &[(Ucx("tag_bw", 8), Some(1.0)), (Connectx("send-bw", 8), None)],
         },
         Case {
             name: "send-rate-8-singly",
             unit: Unit::MillionsASecond,
             ours: Ibkit(&["send-bw", "--one-by-one"], 8),
-            peers: &[(Ucx("tag_bw", 8), None)],
+            peers: &[(Ucx("tag_bw", 8), Some(1.0))],
         },
         Case {
             name: "send-bw-64K",
@@ -132,13 +182,35 @@ pub(crate) const CASES: &[Case] = {
             name: "send-bw-1M",
             unit: Unit::Gigabytes(MIB),
             ours: Ibkit(&["send-bw"], MIB),
-            peers: &[(Ucx("tag_bw", MIB), Some(2.0))],
+            peers: &[(Ucx("tag_bw", MIB), Some(2.0)), (Connectx("send-bw", MIB), None)],
         },
         Case {
             name: "write-bw-1M",
             unit: Unit::Gigabytes(MIB),
             ours: Ibkit(&["write-bw"], MIB),
-            peers: &[(Memcpy(MIB), Some(0.85)), (Ucx("ucp_put_bw", MIB), None)],
+            peers: &[
+                (Memcpy(MIB), Some(0.85)),
+                (Ucx("ucp_put_bw", MIB), None),
+                (Connectx("write-bw", MIB), None),
+            ],
         },
+        feature!("plain-8", Plain, 8),
+        feature!("plain-1M", Plain, MIB),
+        feature!("tokio-8", Tokio, 8),
+        feature!("tokio-1M", Tokio, MIB),
+        feature!("udapl-8", Udapl, 8, Plain),
+        feature!("udapl-1M", Udapl, MIB, Plain),
+        feature!("datagram-8", Datagram, 8),
+        feature!("datagram-4K", Datagram, 4 * KIB),
+        feature!("sges-64", Sges, 64),
+        feature!("sges-1M", Sges, MIB),
+        feature!("registered-8", Registered, 8, Plain),
+        feature!("registered-1M", Registered, MIB, Plain),
+        feature!("sleep-8", Sleep, 8),
+        feature!("sleep-1M", Sleep, MIB),
+        feature!("register-4K", Register, 4 * KIB),
+        feature!("register-64M", Register, 64 * MIB),
+        feature!("connect-16", Connect, 16),
+        feature!("connect-4K", Connect, 4 * KIB),
     ]
 };

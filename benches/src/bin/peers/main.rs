@@ -3,6 +3,7 @@
 mod cases;
 mod cores;
 mod crowd;
+mod features;
 mod floors;
 mod programs;
 mod report;
@@ -17,20 +18,28 @@ use self::cases::{CASES, Case, Entrant};
 use self::cores::{Cores, Placement};
 use self::report::Report;
 
-/// Times the embedded device between two pinned processes, beside UCX, libfabric and memcpy.
+/// Times the embedded device between two pinned processes, beside UCX, libfabric, memcpy and C.
 /// A ratio is the peer's time over ours.
 #[derive(Parser)]
-#[command(bin_name = "cargo xtask peers")]
+#[command(bin_name = "cargo xtask peers", disable_help_subcommand = true)]
 struct Args {
     /// The cases to run, such as write-lat-8 or send-bw-1M [default: all]
     #[arg(value_name = "CASE", value_parser = case)]
     cases: Vec<&'static Case>,
     /// How long to take samples for; every case gets at least one
-    #[arg(long, default_value_t = 60)]
+    #[arg(long, default_value_t = 120)]
     seconds: u16,
     /// Print one JSON value instead of a table
     #[arg(long)]
     json: bool,
+    #[command(subcommand)]
+    inner: Option<Inner>,
+}
+
+#[derive(clap::Subcommand)]
+enum Inner {
+    #[command(hide = true)]
+    Play(features::Side),
 }
 
 fn case(name: &str) -> Result<&'static Case, String> {
@@ -54,7 +63,10 @@ fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn run(Args { mut cases, seconds, json }: Args) -> Result<()> {
+fn run(Args { mut cases, seconds, json, inner }: Args) -> Result<()> {
+    if let Some(Inner::Play(side)) = inner {
+        return side.play();
+    }
     let all = cases.is_empty();
     if all {
         cases.extend(CASES);

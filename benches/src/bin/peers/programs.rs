@@ -2,7 +2,9 @@
 
 use std::io::{BufRead, BufReader, Read};
 use std::net::{Ipv4Addr, TcpListener};
+use std::path::{Path, PathBuf};
 use std::process::{self, Child, Command, Stdio};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
@@ -10,6 +12,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::cores::Cores;
+use crate::features::Feature;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -33,6 +36,13 @@ impl Running {
             thread::sleep(Duration::from_millis(10));
         }
         Ok(())
+    }
+
+    fn first_message(&mut self) -> Result<String> {
+        let mut line = String::new();
+        BufReader::new(self.child.stderr.as_mut().context("it has no output")?)
+            .read_line(&mut line)?;
+        Ok(line)
     }
 
     /// Its output, which must fit a pipe.
@@ -85,24 +95,79 @@ fn converse_by_tcp(
 }
 
 /// Runs the `ibkit` that lies beside this program.
-pub(crate) fn ibkit(cores: Cores, args: &[&str], size: usize, count: usize) -> Result<f64> {
+pub(crate) fn ibkit(
+    cores: Cores,
+    args: &[&str],
+    on_connectx: bool,
+    size: usize,
+    count: usize,
+) -> Result<f64> {
     let program = env::current_exe()?.with_file_name("ibkit");
     let perf = |role: &str, address: &str| {
         let mut perf = Command::new(&program);
         perf.env(ib_soft::Fabric::VARIABLE, format!("peers-{}", process::id()));
+        perf.env("IBKIT_MODEL", if on_connectx { "connectx" } else { "ipath" });
         perf.args(["perf", "--json", "--device", ib_soft::NAME, role, address]);
         perf
     };
     let output = converse(cores, &mut perf("--listen", "127.0.0.1:0"), |server| {
-        let mut line = String::new();
-        BufReader::new(server.child.stderr.as_mut().context("it has no output")?)
-            .read_line(&mut line)?;
+        let line = server.first_message()?;
         let address = line.trim().strip_prefix("listening at ");
         let mut client = perf("--connect", address.with_context(|| format!("ibkit: {line}"))?);
         client.args(args).args(["--size", &size.to_string(), "--iters", &count.to_string()]);
         Ok(client)
     })?;
     read_ibkit(&output).with_context(|| format!("ibkit gave no verified rate:\n{output}"))
+}
+
+/// Compiles features.c, once.
+fn c_program() -> Result<&'static Path> {
+    static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
+    if let Some(program) = PROGRAM.get() {
+        return Ok(program);
+    }
+    let program = env::current_exe()?.with_file_name("features-in-c");
+    let source = program.with_extension("c");
+    fs::write(&source, include_str!("features.c"))?;
+    Running::start(
+        Command::new("cc")
+            .arg("-O2")
+            .arg(source)
+            .args(["-lrdmacm", "-libverbs", "-o"])
+            .arg(&program),
+    )?
+    .finish()?;
+    Ok(PROGRAM.get_or_init(|| program))
+}
+
+/// Runs the two sides of a feature, which are this program unless they are `in_c`.
+pub(crate) fn feature(
+    cores: Cores,
+    feature: Feature,
+    in_c: bool,
+    size: usize,
+    count: usize,
+) -> Result<f64> {
+    let (this, c) = (env::current_exe()?, in_c.then(c_program).transpose()?);
+    let side = |role: &str| {
+        let mut side = Command::new(c.map_or(this.clone(), |_| this.with_file_name("ibkit")));
+        side.arg(if in_c { "run" } else { "play" }).args(c);
+        side.args([
+            &format!("{feature:?}").to_lowercase(),
+            role,
+            &size.to_string(),
+            &count.to_string(),
+        ]);
+        side.env(ib_soft::Fabric::VARIABLE, format!("peers-{}", process::id()));
+        side
+    };
+    let output = converse(cores, &mut side("server"), |server| {
+        let line = server.first_message()?;
+        ensure!(line.trim() == "listening", "{feature:?}: {line}");
+        Ok(side("client"))
+    });
+    let output = output.with_context(|| format!("in {feature:?}"))?;
+    output.trim().parse().with_context(|| format!("{feature:?} gave no time:\n{output}"))
 }
 
 pub(crate) fn ucx(cores: Cores, test: &str, size: usize, count: usize) -> Result<f64> {

@@ -36,8 +36,6 @@ impl From<Buffer> for Payload<'_> {
 #[derive(Debug)]
 #[doc(alias = "ibv_send_wr")]
 #[must_use]
-// Stores are what limits a batch. In this order, one store makes two of the fields that are usually constant.
-#[repr(C)]
 pub struct Request<'a> {
     pub(super) buffer: Buffer,
     pub(super) tag: u64,
@@ -51,7 +49,7 @@ pub struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    #[inline]
+    #[inline(always)]
     fn new(payload: impl Into<Payload<'a>>, operation: Operation<'a>) -> Self {
         let (buffer, inline) = match payload.into() {
             Payload::Buffer(buffer) => (buffer, None),
@@ -123,8 +121,9 @@ impl<'a> Request<'a> {
 
     /// Sets the number that [`Completion::tag`](crate::Completion::tag) gives back. The default is 0.
     #[inline]
-    pub fn tag(self, tag: u64) -> Self {
-        Self { tag, ..self }
+    pub fn tag(mut self, tag: u64) -> Self {
+        self.tag = tag;
+        self
     }
 
     /// Adds a number for the peer's completion. With it, a write consumes a receive too.
