@@ -14,7 +14,7 @@ use ib_provider::{Error, GidEntry, ObjectId, Path, Result, SrqStatus};
 use ib_types::{Gid, Lid, PKey};
 use ib_uverbs::abi::{
     AsyncEventDesc, AtomicCap, DriverId, ModifyQp, MwType, QpAttrMask, QpState, QpType,
-    QueryDeviceResp, QueryPortResp, QueryQpResp, SrqAttrMask,
+    QueryDeviceResp, QueryPortResp, QueryQpResp, SrqAttrMask, Wc,
 };
 
 use crate::abi::prefix::Cq;
@@ -238,6 +238,10 @@ unsafe impl Provider for RdmaCore {
         // SAFETY: the handle is live.
         unsafe {
             status((self.library.ibv_resize_cq)(cq, int(entries)?))?;
+            if self.unlocked.is_some() {
+                // libmlx5 tells the adapter its place in the new ring in any poll but an empty extended one.
+                (self.opened.operations.poll_cq)(cq, 0, &mut Wc::default());
+            }
             Ok(self.workarounds.cq_entries(entries, (*cq).cqe))
         }
     }

@@ -12,8 +12,8 @@
 //! ```
 //!
 //! It is the kernel's half of uverbs over [`ib_fabric`]. It takes the command bytes that the kernel
-//! would, and the [`ipath`] provider drives it through the same rings as on hardware. It has RC, UC
-//! and UD, with sends, writes, reads and atomics, shared receive queues, events and multicast. Its
+//! would, and the [`ipath`] or the [`mlx5`] provider drives it through the same rings as on hardware,
+//! as its [`Model`] says. It has RC, UC and UD, with sends, writes, reads and atomics, shared receive queues, events and multicast. Its
 //! [connection manager](Fabric::manager) answers for the machine's own IP addresses.
 //!
 //! It is strict about keys, bounds, rights, states, packet numbers and MTUs, and [`Faults`] make it
@@ -21,7 +21,8 @@
 //! nothing is left once the last process has gone.
 //!
 //! Two environment variables, which `ibkit run` sets, apply to every fabric that the process joins:
-//! [`IBKIT_FAULTS`](Script::VARIABLE) and [`IBKIT_TRACE`](trace::VARIABLE).
+//! [`IBKIT_FAULTS`](Script::VARIABLE) and [`IBKIT_TRACE`](trace::VARIABLE). Three more
+//! choose its [`Setup`].
 //!
 //! Other users cannot join a fabric, but its own processes trust each other: each can reach the
 //! others' buffers.

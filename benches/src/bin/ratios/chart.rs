@@ -1,4 +1,4 @@
-//! The chart in the manual: a row for each case, and a mark for each layer's ratio.
+//! The chart in the manual: a row for each case on a ConnectX, and a mark for each layer's ratio.
 
 use std::fmt::Write;
 
@@ -9,7 +9,7 @@ use serde_json::Value;
 const LAYERS: [(&str, &str, &str, &str); 3] = [
     ("ring", "ring", "#0072b2", "M-5 0a5 5 0 1 0 10 0a5 5 0 1 0-10 0"),
     ("safe", "safe", "#d55e00", "M0-6l6 6-6 6-6-6z"),
-    ("mutex", "safe, behind a mutex", "#8a8a8a", "M-3-3h6v6h-6z"),
+    ("rdmacore", "safe, through libibverbs", "#8a8a8a", "M-3-3h6v6h-6z"),
 ];
 /// The axis runs from 2^-3 to 2^4.
 const POWERS: (i32, i32) = (-3, 4);
@@ -25,12 +25,12 @@ fn x(ratio: f64) -> f64 {
 /// Draws the output of `--json` as SVG.
 pub(crate) fn draw(json: &str) -> Result<String> {
     let (mut cases, mut marks) = (Vec::new(), String::new());
-    for row in serde_json::from_str::<Vec<Value>>(json)? {
+    for row in serde_json::from_str::<Vec<Value>>(json)?.iter().filter(|row| row["peer"] == "mlx5")
+    {
         let text = |key| row[key].as_str().with_context(|| format!("{row} has no {key}"));
         let (case, layer) = (text("case")?, text("layer")?);
-        let case = text("cores").map_or(case.into(), |cores| format!("{case}, {cores}"));
-        if cases.last() != Some(&case) {
-            cases.push(case);
+        if cases.last().is_none_or(|last: &String| last != case) {
+            cases.push(case.into());
         }
         let ratio = row["ratio"].as_f64().filter(|it| *it > 0.0);
         let ratio = ratio.with_context(|| format!("{row} has no ratio"))?;
@@ -42,7 +42,7 @@ pub(crate) fn draw(json: &str) -> Result<String> {
     write!(svg, r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" "#)?;
     writeln!(svg, r#"font-family="sans-serif" font-size="13">"#)?;
     writeln!(svg, r#"<rect width="100%" height="100%" fill="white"/>"#)?;
-    label(&mut svg, "Speed against stock C: its time over ours", (LEFT, 16), "start")?;
+    label(&mut svg, "Speed against stock libmlx5: its time over ours", (LEFT, 16), "start")?;
     for (column, (layer, caption, ..)) in (0..).zip(LAYERS) {
         let left = LEFT + 6.0 + 70.0 * f64::from(column);
         mark(&mut svg, layer, left, 40)?;

@@ -12,20 +12,26 @@ fn the_chart_is_that_of_the_figures() {
 }
 
 #[test]
-fn the_table_is_that_of_the_figures() -> anyhow::Result<()> {
-    let time = |row: &Value, key| format!("{:.1}", row[key].as_f64().unwrap());
-    let ratio = |row: &Value| {
-        let [ratio, least, most] =
-            [&row["ratio"], &row["spread"][0], &row["spread"][1]].map(|it| it.as_f64().unwrap());
-        format!("{ratio:.2} ({least:.2}–{most:.2})")
-    };
+fn the_tables_are_those_of_the_figures() -> anyhow::Result<()> {
+    let number = |value: &Value, places: usize| format!("{:.places$}", value.as_f64().unwrap());
     let figures: Vec<Value> = serde_json::from_str(FIGURES)?;
-    let rows = figures.as_chunks().0.iter().map(|[ring, safe, mutex]| {
-        let cores = safe["cores"].as_str().map_or(String::new(), |cores| format!(", {cores}"));
-        let case = format!("`{}`{cores}", safe["case"].as_str().unwrap());
-        let (c, ours) = (time(safe, "c_ns"), |row| time(row, "rust_ns"));
-        [case, c, ours(ring), ratio(ring), ours(safe), ratio(safe), ours(mutex), ratio(mutex)]
-    });
-    let head = ["Case", "C", "`ring`", "Ratio", "`safe`", "Ratio", "`mutex`", "Ratio"];
-    generated::check("docs/performance.md", "ratios", &generated::table(head, rows))
+    for (peer, third) in [("mlx5", "`rdmacore`"), ("ipath", "`mutex`")] {
+        let cases = figures.as_chunks::<3>().0.iter().filter(|layers| layers[0]["peer"] == peer);
+        let rows = cases.map(|layers @ [_, safe, _]| {
+            let cores = safe["cores"].as_str().map_or(String::new(), |cores| format!(", {cores}"));
+            let mut c = number(&safe["c_ns"], 1);
+            let [ring, mut ours, third] = layers.each_ref().map(|it| {
+                format!("{} (**{}**)", number(&it["rust_ns"], 1), number(&it["ratio"], 2))
+            });
+            if peer == "mlx5" {
+                c += &format!(" / {}", number(&safe["single_threaded_c_ns"], 1));
+                ours = ours
+                    .replace(')', &format!(" / {})", number(&safe["single_threaded_ratio"], 2)));
+            }
+            [format!("`{}`{cores}", safe["case"].as_str().unwrap()), c, ring, ours, third]
+        });
+        let table = generated::table(["Case", "C", "`ring`", "`safe`", third], rows);
+        generated::check("docs/performance.md", peer, &table)?;
+    }
+    Ok(())
 }

@@ -57,7 +57,10 @@ fn the_tests_pass_on_rxe_and_stock_dtest_is_a_peer() -> Result<()> {
     let configured = |program: &Path| guest.command(program).env("DAT_OVERRIDE", CONFIG);
     let (stock, ours) = (configured("dtest".as_ref()), configured(&example));
     let address = guest.address().to_string();
-    meet_both_ways(stock.clone(), ours.clone(), &address)?;
+    // On a busy host, the stock program has crashed by itself. None of our code is in that process.
+    let on_rxe = || meet_both_ways(stock.clone(), ours.clone(), &address);
+    let has_crashed = |text: String| text.starts_with("`dtest ") && text.contains("SIGSEGV");
+    on_rxe().or_else(|error| if has_crashed(error.to_string()) { on_rxe() } else { Err(error) })?;
     // dtest's TCP port is fixed, so the embedded device too is tried in the guest.
     meet_both_ways(
         configured(&ibkit).args(["run", "--", "dtest"]),

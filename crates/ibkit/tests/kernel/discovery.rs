@@ -66,9 +66,9 @@ fn a_native_provider_wins_unless_another_is_named() -> Result<()> {
             &["mlx5_0", "rvt_qib (ipath)"],
         );
         refused(
-            Devices::system().through("mlx5").open(),
+            Devices::system().through("mlx4").open(),
             ErrorKind::NotFound,
-            &["mlx5", "rdmacore"],
+            &["mlx4", "mlx5", "rdmacore"],
         );
         Ok(())
     })

@@ -1,5 +1,5 @@
 //! The same work through stock libmlx5 and through the mlx5 provider must look the same, to the
-//! kernel, to the adapter and to the program. docs/devices.md lists the differences that are meant.
+//! kernel, to the adapter and to the program. docs/connectx.md lists the differences that are meant.
 
 use std::collections::HashSet;
 use std::process::Command;
@@ -11,7 +11,7 @@ use mlx5::abi::{AllocUcontextReqV2, LibCaps};
 
 use crate::world::{MEMORY, Seen, World};
 
-fn stock() -> std::result::Result<(), needs::Missing> {
+pub(crate) fn stock() -> std::result::Result<(), needs::Missing> {
     needs::file("/etc/libibverbs.d/mlx5.driver").map(drop)
 }
 

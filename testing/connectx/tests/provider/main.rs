@@ -2,6 +2,7 @@
 
 mod differential;
 mod own;
+mod unlocked;
 mod world;
 
 connectx_stand_in::interpose!();

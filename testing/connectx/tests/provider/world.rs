@@ -430,8 +430,7 @@ impl<'a> World<'a> {
         let entries = waiting.len() as u32 + self.random.u32(1..70);
         unsafe { self.provider.resize_cq(made.handle, entries, &mut made.end) }?;
         made.entries = entries;
-        // libmlx5 tells the adapter of its new place with the next poll.
-        self.poll(index)
+        Ok(())
     }
 
     fn reset(&mut self, index: usize) -> Result<()> {
