@@ -54,10 +54,10 @@ fn the_delayed_embedded_device_passes() {
 
 #[test]
 fn filters_choose_cases() {
-    let output = check(&["success/read", "inline/send"]);
+    let output = check(&["success/read", "window/type-1-range"]);
     let expected = "soft0 port 1 through ipath (the embedded device)\n\n\
         ok    success/read\n\
-        skip  inline/send-and-write\n        the device has no inline data\n\n\
+        skip  window/type-1-range\n        the device has no memory windows\n\n\
         1 passed, 0 failed, 1 skipped\n";
     assert_eq!(String::from_utf8_lossy(&output.stdout), expected);
     assert_eq!(check(&["--list", "success/re"]).stdout, b"success/read\n");

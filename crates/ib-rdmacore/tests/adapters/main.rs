@@ -168,3 +168,25 @@ fn queues_that_pass_the_limit_on_locked_memory_name_it() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn the_receives_after_a_refused_one_keep_their_buffers() -> Result<()> {
+    require!(available(), Ok(()));
+    let pd = open("erdma")?;
+    let (mut qp, mut cq) = looped(&pd, 8)?;
+    let mut receives = Vec::new();
+    // The stand-in refuses one of 13 bytes.
+    for len in [4, 5, 13, 6] {
+        receives.push(ib_verbs::Receive::new(pd.buffer(len)?).tag(len as u64));
+    }
+    assert_eq!((qp.recv.post_batch(&mut cq, &mut receives)?, cq.outstanding()), (2, 2));
+    assert!(qp.recv.post_batch(&mut cq, &mut receives).is_err());
+    assert_eq!(receives.remove(0).into_buffer().len(), 13);
+    assert_eq!(qp.recv.post_batch(&mut cq, &mut receives)?, 1);
+    for len in [4, 5, 6] {
+        qp.send.post(&mut cq, pd.register(b"ping".to_vec())?)?;
+        let received = [cq.wait(NOW)?, cq.wait(NOW)?].into_iter().find(|it| it.tag() == len);
+        assert_eq!(received.unwrap().finish()?.capacity() as u64, len);
+    }
+    Ok(())
+}

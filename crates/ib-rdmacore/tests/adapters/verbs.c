@@ -140,6 +140,11 @@ static int post_recv(struct ibv_qp *base, struct ibv_recv_wr *wr, struct ibv_rec
 	for (; wr; wr = wr->next) {
 		struct receive receive = { wr->wr_id };
 
+		/* So that a test can have a list refused part of the way through, as any driver may. */
+		if (wr->num_sge && wr->sg_list->length == 13) {
+			*bad = wr;
+			return EINVAL;
+		}
 		/* irdma: irdma_uk_post_receive copies the first entry whatever the count. */
 		if (wr->num_sge || is(base->context, "irdma"))
 			receive.sge = wr->sg_list[0];

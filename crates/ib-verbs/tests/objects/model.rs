@@ -214,7 +214,16 @@ impl Model {
                 let mut requests: Vec<_> = offered.into_iter().map($make).collect();
                 match requests.len() {
                     1 => $queue.post(cq, requests.remove(0)).map_or(0, |()| 1),
-                    _ => $queue.post_batch(cq, &mut requests).unwrap_or(0),
+                    _ => {
+                        let count = $queue.post_batch(cq, &mut requests).unwrap_or(0);
+                        // Each of the rest still has its own buffer.
+                        for (tag, request) in (self.tags + count as u64..).zip(requests) {
+                            let bytes =
+                                request.into_buffer().segments().collect::<Vec<_>>().concat();
+                            assert_eq!(bytes, [tag as u8; LEN]);
+                        }
+                        count
+                    }
                 }
             }};
         }
@@ -232,6 +241,10 @@ impl Model {
         assert!((least..=most.min(free)).contains(&count), "{count} of {most} with {free} free");
 
         let mut state = self.script.state();
+        // One that takes the last room must be signalled, since no later one could end it.
+        let is_last = count == free
+            || count + self.queues[&name].requests.len() == self.queues[&name].depth as usize;
+        assert!(!is_last || state.sends.last().is_none_or(|it| it.signalled));
         let mut posted: Vec<_> = state.sends.drain(..).map(|it| (it.id, it.signalled)).collect();
         posted.extend(state.receives.drain(..).map(|id| (id, true)));
         assert_eq!(posted.len(), count);
@@ -316,9 +329,11 @@ proptest! {
     #[test]
     fn each_request_is_handed_out_once_with_its_buffer_after_it_has_ended(
         has_ring: bool,
+        takes_commands: bool,
         steps in vec(step(), 0..200),
     ) {
         let mut model = Model::new(has_ring)?;
+        model.script.state().takes_commands = takes_commands;
         steps.into_iter().try_for_each(|step| model.take(step))?;
         model.drain()?;
     }

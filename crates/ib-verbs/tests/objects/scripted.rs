@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use ib_provider::uverbs::{Channel, Client};
 use ib_provider::{ArmCq, Completions, CqSpec, Events, Handle, MrSpec, NewCq, NewMr, NewQp};
 use ib_provider::{
     NewSrq, ObjectKind, PollCq, PostRecv, PostSend, Provider, QpSpec, Quirks, SrqSpec,
@@ -11,6 +12,7 @@ use ib_types::{Gid, Lid, PKey, Qpn};
 use ib_verbs::abi::{
     AsyncEventDesc, ModifyQp, QueryDeviceResp, QueryPortResp, QueryQpResp, SendFlags, Sge, Wc,
 };
+use ib_verbs::codec::{AbiVersion, Decoder};
 use ib_verbs::raw::{RecvRequest, Refusal, SendRequest};
 use ib_verbs::*;
 
@@ -30,6 +32,8 @@ pub(crate) struct Posted {
 pub(crate) struct State {
     /// Whether its one CQ is a ring. Otherwise that is polled by calls.
     pub(crate) has_ring: bool,
+    /// Whether sends arrive as commands, at an end whose type `ib-verbs` knows.
+    pub(crate) takes_commands: bool,
     pub(crate) quirks: Quirks,
     pub(crate) sends: Vec<Posted>,
     /// The ids of the receives.
@@ -133,6 +137,39 @@ macro_rules! unscripted {
     )*};
 }
 
+// SAFETY: it writes only the response.
+unsafe impl Channel for Script {
+    fn version(&self) -> AbiVersion {
+        AbiVersion::V6
+    }
+
+    unsafe fn command(&self, bytes: &[u8]) -> Result<()> {
+        let (post, requests) = Decoder::default().decode(bytes)?.post_send()?;
+        let requests = Vec::from_iter(requests.map(|(wr, sges)| (wr, Vec::from_iter(sges))));
+        let (taken, outcome) = self.state().admit(&requests);
+        self.state().sends.extend(taken.iter().map(|(wr, sges)| Posted {
+            id: wr.wr_id,
+            signalled: wr.send_flags.contains(SendFlags::SIGNALED),
+            sges: sges.clone(),
+        }));
+        outcome.map_err(|Refusal { accepted, error }| {
+            // SAFETY: the caller answers for the response, which counts the bad request from 1.
+            unsafe {
+                std::ptr::with_exposed_provenance_mut::<u32>(post.response as usize)
+                    .write(accepted as u32 + 1)
+            };
+            error
+        })
+    }
+
+    unscripted! {
+        fn driver_version() -> u32;
+        fn map(u64, usize) -> Result<ib_provider::Mapping>;
+        fn gids(u8) -> Result<Vec<GidEntry>>;
+        fn pkeys(u8) -> Result<Vec<PKey>>;
+    }
+}
+
 impl ArmCq for Script {
     unscripted! {
         (unsafe) fn arm(Notify) -> Result<()>;
@@ -188,7 +225,12 @@ unsafe impl Provider for Script {
             handle: Handle(0),
             number: NUMBER,
             capacity: spec.capacity,
-            sends: Box::new(self.clone()),
+            sends: if self.state().takes_commands {
+                // So shallow a queue makes a batch take several commands.
+                Client::new(Arc::new(self.clone())).send_commands(0, 3, spec.capacity.send_sges)
+            } else {
+                Box::new(self.clone())
+            },
             receives: Some(Box::new(self.clone())),
         })
     }
