@@ -21,9 +21,10 @@ use super::rq::RqMirror;
 use crate::rings::{Adapters, WideReader};
 
 /// What a ConnectX's firmware gives beside the commonest syndromes, as its users' logs show.
-const VENDOR_SYNDROMES: [(WcStatus, u8); 5] = [
+const VENDOR_SYNDROMES: [(WcStatus, u8); 6] = [
     (WcStatus::LOC_PROT_ERR, 0x52),
     (WcStatus::RETRY_EXC_ERR, 0x81),
+    (WcStatus::RNR_RETRY_EXC_ERR, 0x87),
     (WcStatus::REM_ACCESS_ERR, 0x88),
     (WcStatus::REM_INV_REQ_ERR, 0x8a),
     (WcStatus::WR_FLUSH_ERR, 0xf9),

@@ -10,7 +10,7 @@ use crate::matrix::{self, BOTH, Setting};
 use crate::rig::{ADDRESS, Rig, cm_server};
 
 /// The transports and the tests of UCT, which names the one that it is to use.
-fn ucx_perftests(model: &str) -> Vec<String> {
+fn ucx_perftests(model: &str, is_newest: bool) -> Vec<String> {
     let mut reliable = vec![
         "am_lat",
         "am_bw -D bcopy -s 2000",
@@ -19,8 +19,9 @@ fn ucx_perftests(model: &str) -> Vec<String> {
     ];
     let mut transports = vec!["rc_verbs"];
     if model == "connectx" {
-        // UCX 1.13 leaves atomics alone on an adapter that reports `IBV_ATOMIC_GLOB`.
-        reliable.push("fadd");
+        // UCX 1.13 leaves atomics alone on an adapter that reports `IBV_ATOMIC_GLOB`. The newest
+        // adds an offset to their address which only a key from DEVX takes off again.
+        reliable.extend((!is_newest).then_some("fadd"));
         transports.push("rc_mlx5");
     }
     let of = |transport, tests: &[&str]| {
@@ -33,8 +34,8 @@ fn ucx_perftests(model: &str) -> Vec<String> {
 #[test]
 fn ucx_perftest() -> Result<()> {
     const PORT: u16 = 13337;
-    matrix::each(&BOTH, &["ucx_perftest"], |Setting { rig, model, .. }| {
-        for test in ucx_perftests(model) {
+    matrix::each(&BOTH, &["ucx_perftest"], |Setting { rig, model, conda }| {
+        for test in ucx_perftests(model, conda.is_some()) {
             let program = format!("run ucx_perftest -d soft0:1 -w 5 -n 50 {test}");
             let server = rig.ibkit(&program)?.listening(PORT)?;
             let output = rig.ibkit(&format!("{program} {ADDRESS}"))?.prints("Final:")?

@@ -81,7 +81,7 @@ pub(crate) fn devinfo_and_asyncwatch(rig: &Rig) -> Result<()> {
 
     let job = rig.ibkit("run --fault port-down=0s..10ms -- stdbuf -oL ibv_asyncwatch")?;
     let job = job.showing("PORT_ERR (10), port 1")?.showing("PORT_ACTIVE (9), port 1")?;
-    job.signal(Signal::SIGINT)?;
+    job.signal(Signal::SIGTERM)?;
     job.ended().map(drop)
 }
 

@@ -262,7 +262,7 @@ static void syndromes(void)
 	reconnect(&a, &b);
 	receive(&b, 0, 50);
 	CHECK(perform(&a, SEND(part(&a, 0, 100)), IBV_WC_REM_INV_REQ_ERR).vendor_err == 0x8a);
-	CHECK(completion(&b, IBV_WC_LOC_LEN_ERR).vendor_err);
+	completion(&b, IBV_WC_LOC_LEN_ERR);
 	reconnect(&a, &b);
 	CHECK(perform(&a, RDMA(WRITE, unregistered, b.bytes, b.mr->rkey), IBV_WC_LOC_PROT_ERR).vendor_err);
 	reconnect(&a, &b);

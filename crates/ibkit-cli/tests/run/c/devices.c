@@ -470,14 +470,18 @@ static void resizing(void)
 	struct ibv_srq_init_attr shape = { .attr = { .max_wr = 1, .max_sge = 1 } };
 	struct ibv_srq *srq = ibv_create_srq(end.pd, &shape);
 	struct ibv_recv_wr receive = {}, *bad;
+	struct ibv_device_attr device;
 
 	complete(&end, 1);
 	take_event(&end);
 	CHECK(!ibv_resize_cq(end.cq, 1000));
 	take_completion(&end, 1);
 	round_trip(&end, 2);
-	CHECK(srq && !ibv_modify_srq(srq, &(struct ibv_srq_attr){ .max_wr = 500 }, IBV_SRQ_MAX_WR));
-	for (int i = 0; i < 500; i++)
+	CHECK(srq && !ibv_query_device(end.pd->context, &device));
+	int error = ibv_modify_srq(srq, &(struct ibv_srq_attr){ .max_wr = 500 }, IBV_SRQ_MAX_WR);
+
+	CHECK(error == (device.device_cap_flags & IBV_DEVICE_SRQ_RESIZE ? 0 : EINVAL));
+	for (int i = 0; !error && i < 500; i++)
 		CHECK(!ibv_post_srq_recv(srq, &receive, &bad));
 }
 
