@@ -333,6 +333,8 @@ static void queues_are_locked_memory(void)
 	CHECK(!ibv_create_qp_ex(end.context, &shape) && errno == ENOMEM);
 	CHECK(!ibv_create_srq(end.pd, &shared) && errno == ENOMEM);
 	CHECK(!ibv_destroy_cq(cqs[0]) && ibv_create_qp_ex(end.context, &shape));
+	/* libmlx5 leaves its own, doubled depth there after a failure. */
+	shared.attr.max_wr = 4095;
 	CHECK(!ibv_destroy_cq(cqs[1]) && ibv_create_srq(end.pd, &shared));
 }
 
