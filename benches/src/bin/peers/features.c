@@ -133,18 +133,20 @@ static void use_datagrams(struct end *end, struct ibv_send_wr *send, struct ibv_
 	struct ibv_qp *qp = ibv_create_qp(end->pd, &init);
 	struct ibv_port_attr port;
 	struct ibv_send_wr *bad_send;
-	struct ibv_recv_wr *bad_recv;
+	struct ibv_sge number;
+	struct ibv_recv_wr recv_number = { 0, NULL, &number, 1 }, *bad_recv;
 
+	describe(end->pd, send->sg_list->length, &number, 1);
 	MUST(qp && !ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PORT | IBV_QP_PKEY_INDEX | IBV_QP_QKEY));
 	attr.qp_state = IBV_QPS_RTR;
 	MUST(!ibv_modify_qp(qp, &attr, IBV_QP_STATE));
 	attr.qp_state = IBV_QPS_RTS;
 	MUST(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN) && !ibv_query_port(qp->context, 1, &port));
 	memcpy((void *)send->sg_list->addr, &qp->qp_num, 4);
-	MUST(!ibv_post_recv(qp, recv, &bad_recv) && !ibv_post_recv(end->qp, recv, &bad_recv));
+	MUST(!ibv_post_recv(qp, recv, &bad_recv) && !ibv_post_recv(end->qp, &recv_number, &bad_recv));
 	MUST(!ibv_post_send(end->qp, send, &bad_send));
 	complete(end->send_cq, NULL), complete(end->recv_cq, NULL);
-	memcpy(&send->wr.ud.remote_qpn, (void *)recv->sg_list->addr, 4);
+	memcpy(&send->wr.ud.remote_qpn, (void *)number.addr, 4);
 	MUST(send->wr.ud.ah = ibv_create_ah(end->pd, &(struct ibv_ah_attr){ .dlid = port.lid, .port_num = 1 }));
 	send->wr.ud.remote_qkey = QKEY;
 	end->qp = qp;
