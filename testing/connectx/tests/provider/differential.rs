@@ -64,7 +64,7 @@ fn random_work_looks_the_same() -> Result<()> {
 #[test]
 fn it_looks_the_same_as_the_counters_wrap() -> Result<()> {
     require!(stock().and(needs::slow()), Ok(()));
-    let seen = agreed(2, 1, 170_000, false)?;
+    let seen = agreed(3, 1, 170_000, false)?;
     let blocks =
         seen.iter().map(|it| if let Seen::Send(it) = it { it.bytes.len() / 64 } else { 0 });
     let receives = seen.iter().filter(|it| matches!(it, Seen::Receive(_))).count();
