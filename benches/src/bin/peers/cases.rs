@@ -76,7 +76,7 @@ fn count(test: &str, size: usize) -> usize {
 /// Likewise for a feature.
 fn repeats(feature: Feature, size: usize) -> usize {
     match feature {
-        Feature::Connect => 50,
+        Feature::Connect => 150,
         Feature::Sleep => 150,
         _ => (256 * MIB / size).clamp(50, 5000),
     }

@@ -12,7 +12,7 @@ use crate::wait::{block, timed_out};
 use crate::watcher::CqWaker;
 
 /// How long a wait polls before it sleeps: about what a wake-up by way of the watcher costs.
-const SPIN: Duration = Duration::from_micros(50);
+pub(crate) const SPIN: Duration = Duration::from_micros(50);
 /// How often a wait looks for flushes once the connection has ended. Some devices announce none
 /// for a request that was posted as the queue pair failed, and only polling brings it back.
 const FLUSH_PAUSE: Duration = Duration::from_millis(5);

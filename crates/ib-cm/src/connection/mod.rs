@@ -1,7 +1,7 @@
 //! Reliable connections, ready for use.
 
 mod credits;
-mod half;
+pub(crate) mod half;
 mod incoming;
 mod listener;
 mod outgoing;

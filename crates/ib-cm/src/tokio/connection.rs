@@ -4,12 +4,14 @@ use std::future::poll_fn;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use ib_sys::lock;
 use ib_verbs::{Buffer, Error, ErrorKind, Failure, ProtectionDomain, RemoteBuffer, Request};
 use ib_verbs::{Result, WcStatus};
 
 use super::sends::{Sends, explain};
+use crate::connection::half::SPIN;
 use crate::{Link, Options, Receiver};
 
 /// A reliable connection with a pool of posted receives. It dereferences to its [`Link`].
@@ -31,8 +33,9 @@ pub struct Connection {
 #[derive(Debug)]
 struct Receives {
     receiver: Mutex<Receiver>,
-    /// The queue has room for one waker, so receiving futures line up here.
-    turn: ::tokio::sync::Mutex<()>,
+    /// The queue has room for one waker, so receiving futures line up here. It holds when they
+    /// began to wait for the next message, which a cancelled one passes on.
+    turn: ::tokio::sync::Mutex<Option<Instant>>,
     /// How many buffers always stay with the queue, whatever messages the program holds.
     reserve: u32,
 }
@@ -56,14 +59,31 @@ impl Connection {
     }
 
     /// The next message. Tasks that wait together get messages in the order in which they asked.
+    ///
+    /// For the first 50 µs after a message it polls each time that the runtime comes round to it, and
+    /// then it sleeps. Other tasks run in between.
     pub async fn recv(&self) -> Result<Message> {
-        let _turn = self.receives.turn.lock().await;
-        poll_fn(|cx| self.poll_recv(cx)).await
+        let mut waiting_since = self.receives.turn.lock().await;
+        let message = poll_fn(|cx| {
+            let is_eager = waiting_since.get_or_insert_with(Instant::now).elapsed() < SPIN;
+            let message = self.poll_recv((!is_eager).then_some(&mut *cx));
+            if is_eager && message.is_pending() {
+                cx.waker().wake_by_ref();
+            }
+            message
+        });
+        let message = message.await;
+        *waiting_since = None;
+        message
     }
 
-    fn poll_recv(&self, cx: &mut Context<'_>) -> Poll<Result<Message>> {
+    /// With a `sleeper`, it sees to it that the next message wakes that.
+    fn poll_recv(&self, sleeper: Option<&mut Context<'_>>) -> Poll<Result<Message>> {
         let mut receiver = lock(&self.receives.receiver);
-        let completion = std::task::ready!(receiver.poll_wait(cx))?;
+        let completion = std::task::ready!(match sleeper {
+            Some(cx) => receiver.poll_wait(cx),
+            None => receiver.poll().transpose().map_or(Poll::Pending, Poll::Ready),
+        })?;
         let immediate = completion.immediate();
         let buffer =
             completion.finish().map_err(|it| too_long(explain(it.into(), self.ended())))?;
