@@ -203,6 +203,7 @@ impl Program for Rings {
                 round,
                 batch,
                 #[inline(always)]
+                #[expect(clippy::redundant_closure, reason = "a function's shim is not inlined")]
                 |rq, first, lists| receive(rq, first, lists),
             ),
             Queue::Send if round.0[0].len() > 1 => {

@@ -367,8 +367,8 @@ unsafe impl Provider for RdmaCore {
 
     unsafe fn destroy(&self, kind: ObjectKind, object: Handle) -> Result<()> {
         let library = self.library;
-        // SAFETY: the handle is live, of this kind, and the caller's to destroy.
         let destroy = || {
+            // SAFETY: the handle is live, of this kind, and the caller's to destroy.
             status(unsafe {
                 match kind {
                     ObjectKind::Pd => (library.ibv_dealloc_pd)(pointer(object)),

@@ -113,8 +113,8 @@ impl Writer {
         let (count, _) = self.ring.fill(
             0..len,
             #[inline(always)]
-            // SAFETY: the slot is free, and holds an entry.
             |item, slot| {
+                // SAFETY: the slot is free, and holds an entry.
                 describe(item).map(|(id, sge)| unsafe { write(slot, id, &[sge]) }).is_some()
             },
         );

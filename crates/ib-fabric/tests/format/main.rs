@@ -150,9 +150,8 @@ fn a_shape_that_the_format_lacks_and_a_strangers_post_are_refused() -> Result<()
     assert_eq!(error.kind(), ErrorKind::InvalidInput);
     let nothing = Posts { requests: &[], sges: &[] };
     // SAFETY: there are no requests.
-    assert!(
-        unsafe { end.node.post((2, end.qp.index()), nothing, |_, _| unreachable!()) }.is_none()
-    );
+    let posted = unsafe { end.node.post((2, end.qp.index()), nothing, |_, _| unreachable!()) };
+    assert!(posted.is_none());
     Ok(())
 }
 

@@ -88,7 +88,7 @@ fn open_mpi() -> Result<()> {
         let compiler = conda.as_ref().map_or("mpicc".into(), |prefix| prefix.join("bin/mpicc"));
         rig.compile(
             "mpi",
-            &Command::new(compiler).arg("--showme").read()?.split_once(' ').context("no flags")?.1,
+            Command::new(compiler).arg("--showme").read()?.split_once(' ').context("no flags")?.1,
         )?;
         // UCX connects over datagrams, and then sends over the reliable transport.
         let transport = if model == "connectx" { "rc_mlx5" } else { "rc_verbs" };

@@ -67,7 +67,7 @@ impl CompletionQueue {
         };
         let scatter = match data.len() {
             0 => Scatter::empty(),
-            ..=32 => {
+            1..=32 => {
                 cqe.as_mut_bytes()[..data.len()].copy_from_slice(data);
                 Scatter::SCATTER_32
             }
