@@ -1,6 +1,6 @@
 //! The verbs provider, and the ends that it gives its queues.
 //!
-//! [`open`](crate::open) hands these ends out behind `ib-provider`'s traits. A caller that knows
+//! [`open`] hands these ends out behind `ib-provider`'s traits. A caller that knows
 //! their types can call them directly, as `ib-verbs` does, and then a post or a poll is inlined.
 //!
 //! | File | Does |
