@@ -5,8 +5,9 @@ use std::fmt;
 use ib_verbs::abi::Wc;
 
 use crate::DEPTH;
-use crate::device::SEGMENT;
 
+/// The size of the memory that one scatter entry names.
+pub(crate) const SEGMENT: usize = 64;
 /// Among [unsignalled](Kind::Unsignalled) sends, each last of so many is signalled.
 pub(crate) const SIGNAL_EVERY: usize = 16;
 

@@ -1,10 +1,9 @@
 //! The device's ends of the rings, which are the same code under every layer of a peer.
 
 use crate::Outcome;
+use crate::case::SEGMENT;
 use crate::schedule::Pick;
 
-/// The size of the memory that one scatter entry names.
-pub(crate) const SEGMENT: usize = 64;
 /// The key of all memory.
 pub(crate) const LKEY: u32 = 0x1234;
 

@@ -3,7 +3,8 @@
 use ib_verbs::RemoteBuffer;
 use ib_verbs::abi::Sge;
 
-use crate::device::{Device, LKEY, SEGMENT};
+use crate::case::SEGMENT;
+use crate::device::{Device, LKEY};
 use crate::schedule::{Pick, Schedule};
 use crate::stream::Remote;
 use crate::{Case, DEPTH, Kind, Outcome, Placement, Queue, Workload};

@@ -8,7 +8,7 @@ use anyhow::Result;
 use ib_verbs::{Buffer, Completion, Context, QpChange, QpOptions, QpState};
 
 use self::queues::*;
-use crate::device::SEGMENT;
+use crate::case::SEGMENT;
 use crate::patience::Patience;
 use crate::rounds::Program;
 use crate::schedule::Pick;

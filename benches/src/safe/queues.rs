@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use ib_verbs::{Buffer, CompletionQueue, Payload, QueuePair, Receive, Request, SharedReceiveQueue};
 
-use crate::device::SEGMENT;
+use crate::case::SEGMENT;
 use crate::rounds::{MEMORY, remote};
 
 /// A CQ and the work queues that complete on it.

@@ -13,11 +13,10 @@ use mlx5::abi::{self, AllocUcontextReqV2, AllocUcontextResp, CmdsSuppUhw, Uconte
 use mlx5::doorbell::Bfreg;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::rings::{Cq, Qp, Rq};
+use crate::rings::{Cq, FIRST_QPN, Qp, Rq};
 
 const BFREGS: usize = 16;
 /// The numbers by which the adapter knows objects differ from their handles, and from one another.
-pub(crate) const FIRST_QPN: u32 = 0x12_3400;
 const FIRST_CQN: u32 = 0x5600;
 const KEY: u32 = 0x1234;
 

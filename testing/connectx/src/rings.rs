@@ -11,7 +11,9 @@ use mlx5::wqe::{BASIC_BLOCK, Ctrl, Data, INVALID_LKEY, OCTOWORD, Opcode, SrqNext
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::Adapter;
-use crate::commands::FIRST_QPN;
+
+/// The number of the queue pair whose handle is 0.
+pub(crate) const FIRST_QPN: u32 = 0x12_3400;
 
 /// The address of memory that the program has given the adapter.
 #[derive(Clone, Copy, Debug)]

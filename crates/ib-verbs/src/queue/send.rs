@@ -4,7 +4,7 @@ use std::mem;
 
 use ib_provider::{Refusal, rarely};
 
-use super::direct::{post_sound, write_singles};
+use super::direct::post_sound;
 use super::rules::Rules;
 use super::scratch::{forget_front, recycle, take_front};
 use super::{CompletionQueue, Request};
@@ -144,7 +144,7 @@ impl SendQueue {
         if !self.raw.is_ready() {
             return Ok(0);
         }
-        with_send_end!(&mut self.raw.end, end => write_singles(end, (&self.rules, self.id), tracker, requests), _ => Ok(0))
+        with_send_end!(&mut self.raw.end, end => super::direct::write_singles(end, (&self.rules, self.id), tracker, requests), _ => Ok(0))
     }
 
     /// Posts requests until one is refused, takes their buffers and counts them. As with `write`,
