@@ -14,7 +14,7 @@ use ib_fabric::Member;
 /// preempt the program.
 const SHORTEST: Duration = Duration::from_micros(15);
 /// The longest, which bounds both an idle process's cost and the delay of its next post.
-const LONGEST: Duration = Duration::from_millis(8);
+const LONGEST: Duration = Duration::from_millis(16);
 /// Between those, it sleeps for this share of the time that it has been idle.
 const SHARE: u32 = 8;
 /// A sleep up to this is not worth a wake-up.

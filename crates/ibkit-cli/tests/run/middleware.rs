@@ -50,6 +50,9 @@ fn ucx_perftest() -> Result<()> {
 fn libfabric() -> Result<()> {
     const PORT: u16 = 47592;
     matrix::each(&BOTH, &["fi_pingpong"], |Setting { rig, .. }| {
+        // rxm looks for a hang-up every 10 ms. If it finds one before it has read the last
+        // completions, it posts their receives again, to the endpoint that it has just freed.
+        let rig = rig.with("FI_OFI_RXM_CM_PROGRESS_INTERVAL", 500_000);
         for endpoint in ["msg", "rdm"] {
             // It checks each message, at sizes from 64 bytes to 1 MiB.
             let program = format!("run -- fi_pingpong -p verbs -e {endpoint} -c -I 4");
