@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{ptr, slice, thread};
+use std::{mem, ptr, slice, thread};
 
 use ib_cm::Channel;
 use ib_cm::abi::*;
@@ -66,16 +66,19 @@ unsafe impl Channel for CmFile {
         if address == 0 && request.command.response_len() > 0 {
             return refuse(libc::EFAULT);
         }
-        let mut turns = None;
+        let (mut turns, mut offered) = (None, None);
         let response = loop {
             let run = |exchange: &mut Exchange<'_>| {
-                let waits = exchange.would_drop_events(self, &request.command)
-                    && turns.get_or_insert_with(Turns::of_own_process).are_owed();
+                let newest = exchange.newest_dropped_event(self, &request.command);
+                let waits = newest.is_some() && mem::replace(&mut offered, newest) != newest;
                 (!waits).then(|| exchange.run(self, &request.command, option))
             };
-            match self.cm.with(self.node.member(), run) {
-                Some(response) => break response?,
-                None => thread::sleep(Duration::from_micros(200)),
+            if let Some(response) = self.cm.with(self.node.member(), run) {
+                break response?;
+            }
+            // Outside the lock, since a reader that waited for it would seem to be asleep.
+            while turns.get_or_insert_with(Turns::of_own_process).are_owed() {
+                thread::sleep(Duration::from_micros(200));
             }
         };
         let (_, response) = request.response(&response[..]);
@@ -111,11 +114,13 @@ fn ip(address: Option<Address>) -> Result<SocketAddr> {
 }
 
 impl Exchange<'_> {
-    /// Whether the command destroys an id with unread events. A thread that `poll` has woken for
-    /// one of those would then block in its read for good, so it gets its turn first.
-    fn would_drop_events(&self, file: &CmFile, command: &Command) -> bool {
-        let Command::DestroyId(destroy) = command else { return false };
-        self.ids.has_events(file.signal.as_raw_fd(), destroy.id)
+    /// If the command destroys an id with unread events, the ordinal of the newest. A thread that
+    /// `poll` has woken for one of those would then block in its read for good, so it gets its turn first.
+    fn newest_dropped_event(&self, file: &CmFile, command: &Command) -> Option<usize> {
+        let Command::DestroyId(destroy) = command else { return None };
+        let unread = self.ids.unread_events(file.signal.as_raw_fd(), destroy.id);
+        let id = self.ids.all.get(&destroy.id).filter(|_| unread > 0)?;
+        Some(id.events_reported as usize + unread)
     }
 
     /// Carries out a command, and returns its response.
@@ -217,7 +222,9 @@ impl Exchange<'_> {
 
     /// Returns how many of the id's events were read. Its unread requests are rejected.
     fn destroy(&mut self, number: u32) -> u32 {
-        let Some(channel) = self.ids.all.get(&number).map(|id| id.channel) else { return 0 };
+        let Some(id) = self.ids.all.get_mut(&number) else { return 0 };
+        // So hanging up wakes no reader for an event that is withdrawn at once.
+        let channel = mem::replace(&mut id.channel, -1);
         self.hang_up(number);
         for event in self.ids.withdraw(channel, |event| event.id == number) {
             if event.record.event == EventKind::CONNECT_REQUEST {

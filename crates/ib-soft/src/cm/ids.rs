@@ -154,10 +154,10 @@ impl Ids {
         self.queues.contains_key(&channel)
     }
 
-    /// Whether an id's events are all that make its channel readable.
-    pub(super) fn has_events(&self, channel: RawFd, number: u32) -> bool {
+    /// How many events an id has, if they are all that make its channel readable, or else 0.
+    pub(super) fn unread_events(&self, channel: RawFd, number: u32) -> usize {
         let events = self.queues.get(&channel).map(|queue| &queue.events);
-        events.is_some_and(|it| !it.is_empty() && it.iter().all(|event| event.id == number))
+        events.filter(|it| it.iter().all(|event| event.id == number)).map_or(0, VecDeque::len)
     }
 
     pub(super) fn close_channel(&mut self, channel: RawFd) {
