@@ -225,6 +225,8 @@ impl Half for Sender {
     fn after_sleep(&self) {
         if self.outstanding() > 0 {
             self.watch_for_failure();
+        } else {
+            self.waker.stop_watching();
         }
     }
 

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 use std::sync::{Arc, Mutex, Weak};
 use std::task::{Wake, Waker};
 use std::time::Duration;
@@ -13,11 +13,15 @@ use ib_verbs::{CompletionChannel, CompletionQueue, Context, Notify, ObjectId, Re
 
 use super::id_state::IdState;
 use super::reactor::{Reactor, Registration, Source};
+use super::tasks::Tasks;
 
 /// What a CQ is armed for.
 const NOTHING: u8 = 0;
 const FAILURE: u8 = 1;
 const NEXT: u8 = 2;
+
+/// How long after an event the watcher looks whether the queue pair has failed unannounced.
+const FIRST_LOOK: Duration = Duration::from_millis(10);
 
 /// The channels that are in use. Each keeps its context open, so it goes with its last user.
 #[derive(Debug, Default)]
@@ -36,7 +40,7 @@ impl Channels {
             return Ok(channel);
         }
         let (raw, context) = (context.create_channel()?, context.clone());
-        let channel = Channel { raw, context, cqs: Mutex::default() };
+        let channel = Channel { raw, context, tasks: reactor.tasks.clone(), cqs: Mutex::default() };
         let channel = Arc::new(reactor.register(Arc::new(channel))?);
         channels.push(Arc::downgrade(&channel));
         Ok(channel)
@@ -47,6 +51,7 @@ impl Channels {
 pub(crate) struct Channel {
     pub(crate) raw: CompletionChannel,
     context: Context,
+    tasks: Arc<Tasks>,
     cqs: Mutex<HashMap<ObjectId, Arc<CqState>>>,
 }
 
@@ -65,6 +70,7 @@ impl Source for Channel {
         if cq_state.armed.swap(NOTHING, SeqCst) != NEXT {
             cq_state.state.upgrade().inspect(|state| state.end_if_failed());
         }
+        cq_state.look_while_unarmed(&self.tasks);
         cq_state.wake();
         Ok(())
     }
@@ -78,6 +84,47 @@ struct CqState {
     /// No `AtomicWaker`, whose `register` may call the waker: a poller may hold a lock that it takes.
     waker: Mutex<Option<Waker>>,
     state: Weak<IdState>,
+    /// Whether sends may be outstanding that nobody waits for.
+    is_watched: AtomicBool,
+    /// Counts each start of a task that looks for a failure, and its first look. So it is odd while
+    /// a look is soon due, and a task that finds it changed has been replaced.
+    looks: AtomicU32,
+}
+
+impl CqState {
+    /// An event leaves the CQ unarmed, and only its user can arm it. Until then no failure is
+    /// announced, so this looks for one, at intervals that double.
+    fn look_while_unarmed(self: &Arc<Self>, tasks: &Arc<Tasks>) {
+        if !self.is_watched.load(SeqCst) || self.looks.load(Relaxed) % 2 == 1 {
+            return;
+        }
+        let own = self.looks.fetch_add(1, Relaxed).wrapping_add(2);
+        let (this, timers) = (Arc::downgrade(self), tasks.clone());
+        tasks.spawn(async move {
+            let mut pause = FIRST_LOOK;
+            timers.sleep(pause).await;
+            this.upgrade().inspect(|it| it.looks.store(own, Relaxed));
+            let current = || this.upgrade().filter(|it| it.looks.load(Relaxed) == own);
+            // The user sets `armed` before it arms the CQ, so one look that finds it set is too few.
+            let mut was_armed = false;
+            while let Some(is_armed) = current().and_then(|it| it.look()) {
+                if std::mem::replace(&mut was_armed, is_armed) && is_armed {
+                    break;
+                }
+                pause = pause.saturating_mul(2);
+                timers.sleep(pause).await;
+            }
+        });
+    }
+
+    /// Ends the connection if its queue pair has failed. While it needs watching, says whether the
+    /// CQ is armed.
+    fn look(&self) -> Option<bool> {
+        let is_armed = self.armed.load(SeqCst) != NOTHING;
+        let state = self.state.upgrade().filter(|_| self.is_watched.load(SeqCst))?;
+        state.end_if_failed();
+        state.ending().is_none().then_some(is_armed)
+    }
 }
 
 impl Wake for CqState {
@@ -102,8 +149,9 @@ impl CqWaker {
         cq: &CompletionQueue,
         state: &Arc<IdState>,
     ) -> Self {
-        let (armed, waker) = (NOTHING.into(), Mutex::default());
-        let cq_state = Arc::new(CqState { armed, waker, state: Arc::downgrade(state) });
+        let (armed, (waker, is_watched, looks)) = (NOTHING.into(), Default::default());
+        let cq_state =
+            Arc::new(CqState { armed, waker, state: Arc::downgrade(state), is_watched, looks });
         lock(&channel.source.cqs).insert(cq.id(), cq_state.clone());
         state.wake_at_end(cq_state.clone().into());
         Self { cq_state, cq: cq.id(), channel: channel.clone(), process: Process::current() }
@@ -128,13 +176,22 @@ impl CqWaker {
     #[inline(always)]
     pub(crate) fn watch_for_failure(&self, cq: &CompletionQueue) {
         #[cold]
-        fn arm(armed: &AtomicU8, cq: &CompletionQueue) {
-            armed.store(FAILURE, SeqCst);
+        fn arm(cq_state: &CqState, cq: &CompletionQueue) {
+            cq_state.is_watched.store(true, SeqCst);
+            cq_state.armed.store(FAILURE, SeqCst);
             // If the device has gone, the id hears of that.
             let _ = cq.arm(Notify::Solicited);
         }
         if self.cq_state.armed.load(Relaxed) != FAILURE {
-            arm(&self.cq_state.armed, cq);
+            arm(&self.cq_state, cq);
+        }
+    }
+
+    /// Says that no send is outstanding, until the next [`watch_for_failure`](Self::watch_for_failure).
+    pub(crate) fn stop_watching(&self) {
+        // That does nothing while the CQ is armed for a failure.
+        if self.cq_state.armed.load(SeqCst) != FAILURE {
+            self.cq_state.is_watched.store(false, SeqCst);
         }
     }
 }

@@ -65,6 +65,26 @@ fn it_ends_though_nobody_polls_the_failed_request() -> Result<()> {
 }
 
 #[test]
+fn it_ends_though_a_success_has_used_up_the_arming_of_the_cq() -> Result<()> {
+    let [mut client, mut server] = pair(&manager()?, &Options::new())?;
+    client.send.post(client.pd().buffer(1)?)?;
+    client.send.post(client.pd().buffer(1)?)?;
+    // This arms the CQ for any completion, and the first send's takes that.
+    fails(client.send.wait(Duration::from_millis(5)), ErrorKind::TimedOut, "");
+    client.send.post(bad_read(&client, &server)?)?;
+    if is_iwarp(&client) {
+        // Its sends wait for credits, which only a poll takes in.
+        return Ok(());
+    }
+    for _ in 0..2 {
+        server.recv.post(server.pd().buffer(1)?)?;
+        server.recv.wait(PATIENCE)?.finish()?;
+        thread::sleep(Duration::from_millis(50));
+    }
+    is_over(&mut server)
+}
+
+#[test]
 fn a_receive_that_is_too_small_is_the_cause_at_its_end() -> Result<()> {
     let [mut client, mut server] = pair(&manager()?, &Options::new().receives(1, 4))?;
     client.send.post(client.pd().buffer(5)?)?;
