@@ -9,11 +9,13 @@ use ib_cm::wire::limits;
 use crate::{Error, Failure, Result};
 
 /// What a program's rejection begins with: DAT's version and the provider's, both 2.0.
+#[doc(alias = "dapl_pdata_hdr")]
 pub(crate) const REJECT_HEADER: [u8; 4] = [2, 0, 2, 0];
 pub(crate) const MAX_REJECT_DATA: usize = limits::REJECT - REJECT_HEADER.len();
 
 /// The port that Linux's DAPL has for a qualifier.
 pub(crate) fn port_of(qualifier: u64) -> u16 {
+    #[doc(alias = "IB_PORT_MOD")]
     const PORTS: u16 = 32001;
     let folded = || (qualifier % u64::from(PORTS)) as u16 + (u16::MAX - PORTS);
     qualifier.try_into().unwrap_or_else(|_| folded())

@@ -6,6 +6,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
 use std::ptr;
 
+use ib_sys::abi::PTHREAD_CANCEL_DISABLE;
 use nix::Result;
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
@@ -60,9 +61,8 @@ pub(crate) fn is_inside() -> bool {
 /// Runs `work` with no handler and no cancellation in the middle of it, since either could leave
 /// or meet one of the device's locks held.
 pub(crate) fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
-    const DISABLE: c_int = 1;
     let (blocked, mut state) = (Blocked::new(), 0);
-    pthread_setcancelstate(DISABLE, &mut state);
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut state);
     let was_inside = INSIDE.get();
     INSIDE.set(was_inside.or(blocked.0.ok()));
     let result = work();

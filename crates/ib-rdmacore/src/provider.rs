@@ -13,26 +13,23 @@ use ib_provider::{
 use ib_provider::{Error, GidEntry, ObjectId, Path, Result, SrqStatus};
 use ib_types::{Gid, Lid, PKey};
 use ib_uverbs::abi::{
-    AsyncEventDesc, AtomicCap, DriverId, ModifyQp, MwType, QpAttrMask, QpState, QpType,
-    QueryDeviceResp, QueryPortResp, QueryQpResp, SrqAttrMask, Wc,
+    ACCESS_OPTIONAL_RANGE, AsyncEventDesc, AtomicCap, DriverId, ModifyQp, MwType, QpAttrMask,
+    QpState, QpType, QueryDeviceResp, QueryPortResp, QueryQpResp, SrqAttrMask, Wc,
 };
 
+use crate::abi::extended::VerbsContext;
 use crate::abi::prefix::Cq;
 use crate::abi::{
     self, AhAttr, CqInitAttrEx, DeviceAttr, Mr, PortAttr, QpAttr, QpInitAttr, SrqAttr, SrqInitAttr,
 };
 use crate::context::{Channel, Opened, handle, pointer};
 use crate::doorbell::Doorbell;
-use crate::extended::VerbsContext;
 use crate::library::{Library, created, status, unavailable};
 use crate::poller::Poller;
 use crate::thread_domain::ThreadDomains;
 use crate::unlocked::{Hold, UnlockedCqs};
 use crate::workarounds::Workarounds;
 use crate::{Receiver, Sender, convert, mlx5};
-
-/// The access flags that a driver may ignore, which only the newer registering call takes.
-const OPTIONAL_ACCESS: u32 = 0x3ff << 20;
 
 pub(crate) struct RdmaCore {
     opened: Arc<Opened>,
@@ -159,8 +156,9 @@ unsafe impl Provider for RdmaCore {
         unsafe {
             let region = match self.library.ibv_reg_mr_iova2 {
                 Some(register) => created(|| register(pd, start, spec.len, spec.iova, access)),
+                // Only the newer call takes the flags that a driver may ignore.
                 None if spec.iova == spec.address as u64 => created(|| {
-                    (self.library.ibv_reg_mr)(pd, start, spec.len, access & !OPTIONAL_ACCESS)
+                    (self.library.ibv_reg_mr)(pd, start, spec.len, access & !ACCESS_OPTIONAL_RANGE)
                 }),
                 None => Err(too_old("ibv_reg_mr_iova2")),
             };

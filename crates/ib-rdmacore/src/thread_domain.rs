@@ -13,9 +13,9 @@ use ib_provider::{Handle, Result};
 use ib_sys::lock;
 
 use crate::abi::ParentDomainInitAttr;
+use crate::abi::extended::VerbsContext;
 use crate::abi::prefix::Qp;
 use crate::context::{Opened, handle, pointer};
-use crate::extended::VerbsContext;
 
 /// How many queue pairs of a context get one. Each takes a doorbell register, of which an adapter has
 /// some thousands for all its processes.

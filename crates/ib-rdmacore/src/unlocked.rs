@@ -16,40 +16,10 @@ use ib_provider::{Error, ErrorKind, Handle, Result};
 use ib_sys::lock;
 use ib_uverbs::abi::{Wc, WcFlags, WcOpcode, WcStatus};
 
-use crate::abi::CqInitAttrEx;
+use crate::abi::extended::{CqEx, VerbsContext};
 use crate::abi::prefix::{Context, Cq, Qp};
+use crate::abi::{CQ_INIT_ATTR_MASK_FLAGS, CREATE_CQ_ATTR_SINGLE_THREADED, CqInitAttrEx, WcFields};
 use crate::context::{handle, pointer};
-use crate::extended::VerbsContext;
-
-/// `IBV_WC_EX_WITH_BYTE_LEN`, `_IMM` and `_QP_NUM`.
-const WC_FLAGS: u64 = 0b111;
-/// `IBV_CQ_INIT_ATTR_MASK_FLAGS`, and `IBV_CREATE_CQ_ATTR_SINGLE_THREADED` among those.
-const SINGLE_THREADED: (u32, u32) = (1, 1);
-
-type Reader = unsafe extern "C" fn(*mut CqEx) -> u32;
-
-/// The start of `struct ibv_cq_ex`.
-#[repr(C)]
-struct CqEx {
-    start: Cq,
-    mutex: libc::pthread_mutex_t,
-    cond: libc::pthread_cond_t,
-    events_completed: [u32; 2],
-    comp_mask: u32,
-    status: WcStatus,
-    wr_id: u64,
-    /// Its attributes are a mask of 32 bits.
-    start_poll: unsafe extern "C" fn(*mut CqEx, *mut u32) -> c_int,
-    next_poll: usize,
-    end_poll: unsafe extern "C" fn(*mut CqEx),
-    read_opcode: Reader,
-    read_vendor_err: Reader,
-    read_byte_len: Reader,
-    read_imm_data: Reader,
-    read_qp_num: Reader,
-    read_src_qp: usize,
-    read_wc_flags: Reader,
-}
 
 fn membarrier(command: c_int) -> bool {
     // SAFETY: the call takes no pointer.
@@ -89,8 +59,12 @@ impl UnlockedCqs {
         context: *mut Context,
         attr: CqInitAttrEx,
     ) -> Option<(NonNull<Cq>, Arc<Handshake>)> {
-        let (comp_mask, flags) = SINGLE_THREADED;
-        let mut attr = CqInitAttrEx { wc_flags: WC_FLAGS, comp_mask, flags, ..attr };
+        let mut attr = CqInitAttrEx {
+            wc_flags: WcFields::BYTE_LEN | WcFields::IMM | WcFields::QP_NUM,
+            comp_mask: CQ_INIT_ATTR_MASK_FLAGS,
+            flags: CREATE_CQ_ATTR_SINGLE_THREADED,
+            ..attr
+        };
         let is_possible = membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
         // SAFETY: the contract is the same.
         let cq = NonNull::new(

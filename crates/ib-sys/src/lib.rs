@@ -11,6 +11,7 @@
 //! # Ok::<(), ib_sys::Error>(())
 //! ```
 
+pub mod abi;
 mod epoch;
 mod error;
 mod file;

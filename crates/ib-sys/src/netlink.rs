@@ -4,6 +4,7 @@
 //! Only the attributes that are asked for are parsed, so one that is new, or that another kernel
 //! lays out differently, fails nothing.
 
+use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd};
 use std::time::Duration;
 use std::{io, thread};
 
@@ -12,16 +13,8 @@ use netlink_packet_core::{DoneBuffer, NLMSG_ALIGNTO, NLMSG_DONE, NLMSG_ERROR, pa
 use netlink_packet_core::{NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST};
 use netlink_sys::Socket;
 
-// From `<rdma/rdma_netlink.h>`. A message's type has `RDMA_NL_NLDEV` in its upper six bits.
-const CMD_GET: u16 = 5 << 10 | 1;
-const CMD_SYS_GET: u16 = 5 << 10 | 6;
-const CMD_GET_CHARDEV: u16 = 5 << 10 | 15;
-const ATTR_DEV_INDEX: u16 = 1;
-const ATTR_DEV_NAME: u16 = 2;
-const ATTR_CHARDEV_TYPE: u16 = 69;
-const ATTR_UVERBS_DRIVER_ID: u16 = 73;
-/// Since Linux 5.13.
-const SYS_ATTR_COPY_ON_FORK: u16 = 93;
+use crate::abi::nldev::*;
+
 const NONE: &[DefaultNla] = &[];
 
 /// How often a dump is tried. With pauses that grow by a millisecond, that is about two seconds.
@@ -41,6 +34,14 @@ pub struct Identity {
 /// A netlink socket.
 #[derive(Debug)]
 pub struct Netlink(Socket);
+
+/// Takes a connected socket that keeps the bounds of messages, whose peer answers as a kernel does.
+impl From<OwnedFd> for Netlink {
+    fn from(socket: OwnedFd) -> Self {
+        // SAFETY: the descriptor is open, and its only owner has just given it up.
+        Self(unsafe { Socket::from_raw_fd(socket.into_raw_fd()) })
+    }
+}
 
 impl Netlink {
     /// Opens one for a `NETLINK_*` protocol. A sandbox may refuse that.

@@ -133,6 +133,14 @@ impl Mtu {
             _ => None,
         }
     }
+
+    /// The largest at which RoCE's packets fit an interface whose MTU is `bytes`, if any does.
+    #[doc(alias = "iboe_get_mtu")]
+    pub fn within_ethernet(bytes: u32) -> Option<Self> {
+        // The GRH, the UDP header, the BTH, the XRC and atomic headers, and the CRC.
+        let payload = bytes.saturating_sub(40 + 8 + 12 + 4 + 28 + 4).clamp(1, 4096);
+        Self::from_bytes(1 << payload.ilog2())
+    }
 }
 
 impl Rate {

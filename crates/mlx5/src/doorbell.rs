@@ -19,6 +19,10 @@ pub const BF_OFFSET: usize = 0x800;
 pub const BFREGS_PER_UAR: u32 = 4;
 /// How many of those are for programs, and count in `tot_bfregs`: the first ones.
 pub const NON_FP_BFREGS_PER_UAR: u32 = 2;
+/// The most registers that a context may ask for when it is made.
+pub const MAX_BFREGS: u32 = 512;
+/// The most that it may add later.
+pub const MAX_DYN_BFREGS: u32 = 1024;
 
 /// The bits of a work queue's counter in its record.
 pub const WQ_COUNTER_MASK: u32 = 0xffff;

@@ -2,6 +2,9 @@
 
 use core::mem::offset_of;
 
+use ib_rdmacore::abi::{
+    MLX5_DISABLE_SCATTER_TO_CQE, MLX5_INIT_ATTR_CREATE_FLAGS, Mlx5DcInitAttr, Mlx5QpInitAttr,
+};
 use ib_uverbs::abi::UdWr;
 use mlx5::abi::*;
 use mlx5::cqe::*;
@@ -89,6 +92,11 @@ pub(super) fn rings(abi: &mut Abi<'_>) {
         .exempt("mlx5_wqe_av.key.dc_key", "DC is left out")
         .exempt("mlx5_cqe64.tm_cqe|mlx5_cqe64.tmh", "tag matching is left out")
         .exempt("mlx5_wqe_umr_ctrl_seg.bsf_octowords", "signature offload is left out");
+    abi.padded::<Mlx5DcInitAttr>()
+        .padded::<Mlx5QpInitAttr>()
+        .exempt("mlx5dv_dc_init_attr.dci_streams", "DC is left out")
+        .constant("MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS", MLX5_INIT_ATTR_CREATE_FLAGS)
+        .constant("MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE", MLX5_DISABLE_SCATTER_TO_CQE.into());
     abi.encoding::<UdWr>(
         "mlx5_wqe_av.key.qkey",
         "struct mlx5_wqe_av av;",

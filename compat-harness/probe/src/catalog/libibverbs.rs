@@ -1,6 +1,5 @@
-//! libibverbs's header: what `ib-rdmacore` uses, and the names of many of the kernel's numbers.
+//! libibverbs's header: the names of many of the kernel's numbers.
 
-use ib_rdmacore::abi as records;
 use ib_types::layout::Named;
 use ib_types::{Mtu, Rate};
 use ib_uverbs::abi::*;
@@ -41,28 +40,4 @@ pub(super) fn verbs(abi: &mut Abi<'_>) {
             None => abi.constant(format_args!("IBV_RATE_{name}"), *code),
         };
     }
-    structs(abi);
-}
-
-fn structs(abi: &mut Abi<'_>) {
-    macro_rules! list {
-        ($method:ident: $($record:ident $(::$inner:ident)?),*) => {
-            $(abi.$method::<records::$record $(::$inner)?>();)*
-        };
-    }
-    list! { padded:
-        DeviceAttr, PortAttr, AsyncEvent, Mr, Mw, MwBindInfo, MwBind, GlobalRoute, AhAttr, SrqAttr,
-        SrqInitAttr, ParentDomainInitAttr, CqInitAttrEx, QpCap, QpInitAttr, QpAttr, RdmaWr, AtomicWr, UdWr, BindMwWr, SendWr, RecvWr,
-        Wc, CompChannel, ContextOps, RxHashConf, QpInitAttrEx
-    }
-    list!(prefix: prefix::Device, prefix::Context, prefix::Cq, prefix::Qp, prefix::Srq);
-    abi.record_as::<Sge>("ibv_sge")
-        .exempt("alignof(ibv_sge)", "on i686 libibverbs asks for 4, and the kernel for 8")
-        .exempt("ibv_async_event.element.port_num", "read from the start of the pointer's bytes")
-        .exempt(
-            "ibv_send_wr.imm_data|ibv_wc.imm_data",
-            "kept, in network order, in the key's bytes",
-        )
-        .exempt("ibv_send_wr.tso", "the provider posts no TCP segmentation")
-        .exempt("ibv_device._ops", "two pointers that are never called");
 }

@@ -7,6 +7,7 @@ mod common;
 mod connectx;
 mod legacy;
 mod libibverbs;
+mod rdmacore;
 mod rxe;
 mod uverbs;
 
@@ -16,6 +17,7 @@ use crate::Abi;
 pub fn all(abi: &mut Abi<'_>) {
     kernel(abi);
     libibverbs::verbs(abi);
+    rdmacore::verbs(abi);
     connectx::rings(abi);
 }
 

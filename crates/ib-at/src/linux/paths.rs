@@ -15,15 +15,12 @@ pub(super) fn roce(
     from: &GidEntry,
     query: &PathQuery,
 ) -> Result<PathRecord> {
-    /// GRH, UDP, BTH, XRC and atomic headers, and the CRC.
-    const OVERHEAD: u32 = 40 + 8 + 12 + 4 + 28 + 4;
     const PACKET_LIFE_TIME: u8 = 16;
 
     let links = rtnetlink::links(machine)?;
     let link = links.iter().find(|link| from.interface.as_ref() == Some(&link.name));
     let link = link.ok_or_else(|| error!(Unreachable, "{} has no interface", from.gid))?;
-    let payload = link.mtu.saturating_sub(OVERHEAD).clamp(1, 4096);
-    let mtu = Mtu::from_bytes(1 << payload.ilog2());
+    let mtu = Mtu::within_ethernet(link.mtu);
     let hop_limit = match from.gid.to_ip().is_ipv4() {
         true => machine.sysctl("ipv4/ip_default_ttl"),
         false => machine.sysctl(&format!("ipv6/conf/{}/hop_limit", link.name)),

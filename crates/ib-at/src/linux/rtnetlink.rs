@@ -6,6 +6,7 @@
 use std::io;
 use std::net::IpAddr;
 
+use ib_sys::abi::RTA_VIA;
 use ib_sys::netlink::{attribute, number, text};
 use ib_types::{Gid, PKey};
 use netlink_packet_core::{Emitable, parse_ip};
@@ -18,9 +19,6 @@ use zerocopy::FromBytes;
 
 use crate::error::error;
 use crate::{Error, Result, RouteQuery};
-
-/// `RTA_VIA`: a gateway of the other family, after two bytes that name that.
-const RTA_VIA: u16 = 18;
 
 /// Whoever answers routing requests.
 pub(crate) trait IpStack {

@@ -147,8 +147,8 @@ fn limited(t: &Test) -> Outcome<Context> {
     let (_, hard) = getrlimit(Resource::RLIMIT_MEMLOCK)?;
     needs(hard >= LIMIT as _, "the hard limit on locked memory is below 64 KiB")?;
     setrlimit(Resource::RLIMIT_MEMLOCK, LIMIT as _, hard)?;
-    // With CAP_IPC_LOCK there is no limit. This is version 3 of the call, on this thread.
-    let (mut header, none) = ([0x2008_0522_u32, 0], [0_u32; 6]);
+    // With CAP_IPC_LOCK there is no limit. This drops it on this thread.
+    let (mut header, none) = ([ib_sys::abi::LINUX_CAPABILITY_VERSION_3, 0], [0_u32; 6]);
     // SAFETY: the two arrays have the layouts of the call's header and of its two data records.
     let dropped = unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), none.as_ptr()) };
     needs(dropped == 0, "the process cannot drop its capabilities")?;

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize};
 use std::time::{Duration, Instant};
 use std::{hint, thread};
 
+use ib_sys::abi::RobustListHead;
 use nix::sys::time::TimeSpec;
 
 /// How long an attempt waits for another process before it leaves the rest to a retry.
@@ -51,7 +52,7 @@ pub(crate) fn poll_until(patience: Duration, mut ready: impl FnMut() -> bool) ->
 }
 
 /// The bits of a robust futex that hold its owner's thread id.
-pub(crate) const OWNER_BITS: u32 = 0x3fff_ffff;
+pub(crate) const OWNER_BITS: u32 = libc::FUTEX_TID_MASK;
 
 /// A word that the kernel marks when its owner ends, as an entry of that thread's [`RobustList`].
 #[repr(C)]
@@ -68,13 +69,9 @@ impl RobustFutex {
     pub(super) const WORD_AT: usize = std::mem::offset_of!(Self, word);
 }
 
-/// The kernel's `robust_list_head`.
-#[repr(C)]
-pub(crate) struct RobustList {
-    first: AtomicUsize,
-    futex_offset: AtomicUsize,
-    pending: AtomicUsize,
-}
+/// The futexes of one thread.
+#[repr(transparent)]
+pub(crate) struct RobustList(RobustListHead);
 
 impl RobustList {
     /// Stores the calling thread's id in each of the `futexes` in turn, for the kernel to clear
@@ -88,14 +85,14 @@ impl RobustList {
         &self,
         futexes: impl Iterator<Item = &'a RobustFutex> + Clone,
     ) -> bool {
-        let head = self.first.as_ptr().addr();
+        let head = self.0.list.as_ptr().addr();
         let first = futexes.clone().fold(head, |next, futex| {
             futex.link.store(next, Relaxed);
             futex.link.as_ptr().addr()
         });
-        self.first.store(first, Relaxed);
-        self.futex_offset.store(RobustFutex::WORD_AT, Relaxed);
-        self.pending.store(0, Relaxed);
+        self.0.list.store(first, Relaxed);
+        self.0.futex_offset.store(RobustFutex::WORD_AT, Relaxed);
+        self.0.list_op_pending.store(0, Relaxed);
         // SAFETY: the list is well formed and, as the caller promises, there when the kernel walks it.
         let watched =
             unsafe { libc::syscall(libc::SYS_set_robust_list, self, size_of::<Self>()) == 0 };

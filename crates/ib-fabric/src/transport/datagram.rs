@@ -95,7 +95,6 @@ impl Attempt<'_> {
     /// The first 40 bytes of a receive: a GRH or an IPv6 header, or an IPv4 header after 20 others.
     fn network_header(&self, AddressVector { attr, sgid }: &AddressVector) -> [u8; Grh::LEN] {
         const UDP: u8 = libc::IPPROTO_UDP as u8;
-        const BTH: u8 = 0x1b;
         let (route, is_roce) = (attr.grh, self.qp.spec.port.is_roce());
         // Any UDP header, the two transport headers, any immediate data, the padded payload and
         // the checksum.
@@ -105,12 +104,11 @@ impl Attempt<'_> {
         if let (true, IpAddr::V4(from), IpAddr::V4(to)) =
             (is_roce, sgid.to_ip(), route.dgid.to_ip())
         {
-            const DONT_FRAGMENT: u16 = 0x4000;
             let halves = |ip: u32| [(ip >> 16) as u16, ip as u16];
             let ([a, b], [c, d]) = (halves(from.to_bits()), halves(to.to_bits()));
             let (first, hops) = ([0x45, route.traffic_class], [route.hop_limit, UDP]);
             let [first, hops] = [first, hops].map(u16::from_be_bytes);
-            let mut words = [first, 20 + paylen, 0, DONT_FRAGMENT, hops, 0, a, b, c, d];
+            let mut words = [first, 20 + paylen, 0, ib_sys::abi::IP_DF, hops, 0, a, b, c, d];
             let sum: u32 = words.iter().copied().map(u32::from).sum();
             words[5] = (0xffff - (sum - 1) % 0xffff - 1) as u16;
             return transmute!([[0; 10], words.map(u16::to_be)]);
@@ -119,7 +117,7 @@ impl Attempt<'_> {
         transmute!(Grh {
             version_tclass_flow: (6 << 28 | class << 20 | route.flow_label & 0xf_ffff).into(),
             paylen: paylen.into(),
-            next_hdr: if is_roce { UDP } else { BTH },
+            next_hdr: if is_roce { UDP } else { Grh::NEXT_HDR },
             hop_limit: route.hop_limit,
             sgid: *sgid,
             dgid: route.dgid,

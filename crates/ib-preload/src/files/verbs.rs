@@ -8,7 +8,7 @@ use std::sync::Arc;
 use ib_provider::uverbs::Channel;
 use ib_soft::Fabric;
 use ib_verbs::Result;
-use ib_verbs::abi::ioctl::IoctlHdr;
+use ib_verbs::abi::ioctl::{ADVISE_MR, IoctlHdr, OBJECT_MR};
 use ib_verbs::abi::{CmdHdr, CreateCq, ExCmdHdr, ExCreateCq, ModifySrq, SendFlags, SrqAttrMask};
 use ib_verbs::codec::{Decoder, Destination, Opcode, Request};
 use nix::errno::Errno;
@@ -77,14 +77,12 @@ impl Verbs {
 /// How the ioctl with the header at `address` fails. The device is as a kernel that has none of
 /// the methods, so libibverbs turns to the commands that are written, or says that it cannot.
 pub(crate) fn refusal_of_method(address: usize) -> Errno {
-    /// `UVERBS_METHOD_ADVISE_MR` of `UVERBS_OBJECT_MR`, which a kernel has even if its driver
-    /// takes no advice.
-    const ADVISE_MR: (u16, u16) = (7, 2);
     // SAFETY: the program is not changing its header.
     let bytes = unsafe { memory::bytes(address, size_of::<IoctlHdr>()) };
     match bytes.ok().and_then(|bytes| IoctlHdr::read_from_bytes(bytes).ok()) {
         None => Errno::EFAULT,
-        Some(header) if (header.object_id, header.method_id) == ADVISE_MR => Errno::EOPNOTSUPP,
+        // A kernel has this method even if its driver takes no advice.
+        Some(IoctlHdr { object_id: OBJECT_MR, method_id: ADVISE_MR, .. }) => Errno::EOPNOTSUPP,
         Some(_) => Errno::EPROTONOSUPPORT,
     }
 }

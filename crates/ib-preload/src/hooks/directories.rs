@@ -5,6 +5,7 @@ use std::os::fd::RawFd;
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
+use ib_sys::abi::Glob;
 use libc::{AT_FDCWD as HERE, DIR, dirent};
 use nix::Result;
 use nix::errno::Errno;
@@ -18,15 +19,6 @@ use crate::{memory, table};
 type Filter = Option<unsafe extern "C" fn(*const dirent) -> c_int>;
 type Order = Option<unsafe extern "C" fn(*const c_void, *const c_void) -> c_int>;
 type List = *mut *mut *mut dirent;
-
-/// `glob_t`, with the members that the libc crate keeps private.
-#[repr(C)]
-struct Glob {
-    results: [usize; 3],
-    flags: c_int,
-    /// `closedir`, `readdir`, `opendir`, `lstat` and `stat`.
-    functions: [*const (); 5],
-}
 
 hooks! {
     [opendir](path: Path) -> *mut DIR = |next| route(HERE, path, 0, |path| next(path), open_stream);
@@ -79,9 +71,11 @@ hooks! {
         if !is_ours || glob.is_null() || flags & libc::GLOB_ALTDIRFUNC != 0 {
             return next(pattern, flags, on_error, glob);
         }
-        let functions = [libc::closedir as _, libc::readdir as _, libc::opendir as _];
-        let [close, read, open] = functions;
-        (*glob).functions = [close, read, open, libc::lstat as _, libc::stat as _];
+        (*glob).gl_closedir = libc::closedir as _;
+        (*glob).gl_readdir = libc::readdir as _;
+        (*glob).gl_opendir = libc::opendir as _;
+        (*glob).gl_lstat = libc::lstat as _;
+        (*glob).gl_stat = libc::stat as _;
         next(pattern, flags | libc::GLOB_ALTDIRFUNC, on_error, glob)
     };
 }

@@ -2,6 +2,7 @@
 
 use core::fmt;
 
+use ib_types::Guid;
 use zerocopy::big_endian::{U16, U32, U64};
 
 /// The version of the MAD format.
@@ -16,6 +17,8 @@ pub const RMPP_VERSION: u8 = 1;
 pub const RMPP_TYPE_DATA: u8 = 1;
 /// The bit of [`RmppHdr::rmpp_rtime_flags`] that puts that protocol in force.
 pub const RMPP_FLAG_ACTIVE: u8 = 1;
+/// With the subnet's prefix, the GID at which any administrator answers.
+pub const WELL_KNOWN_GUID: Guid = Guid::new(0x0200_0000_0000_0002);
 /// The room for records in one MAD.
 pub const SA_DATA: usize = 200;
 /// The size of the three headers that precede the records.

@@ -8,7 +8,7 @@ use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use ib_sys::{lock, sysfs};
-use ib_types::{Gid, Guid, Lid, QKey, Qpn};
+use ib_types::{Gid, Lid, QKey, Qpn};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use zerocopy::{FromBytes, IntoBytes};
@@ -19,8 +19,6 @@ use crate::abi::{self, SaPacket, UserMadHdr, UserMadRegReq};
 const HEADER: usize = size_of::<UserMadHdr>();
 /// How long the manager's address is trusted before sysfs is read again.
 const MANAGER_LIFE: Duration = Duration::from_millis(250);
-/// With the subnet's prefix, the GID at which any administrator answers.
-const WELL_KNOWN_GUID: Guid = Guid::new(0x0200_0000_0000_0002);
 
 /// An agent for the administration class, whose multi-packet transfers the kernel carries out.
 pub(super) struct Umad {
@@ -115,7 +113,7 @@ impl Transport for Umad {
             ..UserMadHdr::default()
         };
         let write = |grh: bool| {
-            let gid = Gid::from_parts(self.port.gid().subnet_prefix(), WELL_KNOWN_GUID);
+            let gid = Gid::from_parts(self.port.gid().subnet_prefix(), abi::WELL_KNOWN_GUID);
             let header = if grh { UserMadHdr { grh_present: 1, gid, ..header } } else { header };
             (&self.file).write_all(&[header.as_bytes(), request.as_bytes()].concat())?;
             self.needs_grh.get_or_init(|| grh);

@@ -3,17 +3,18 @@
 use std::time::Instant;
 
 use ib_cm::abi::{ConnParam, Ece, RejectReason, SockaddrIn6};
+use ib_cm::wire::limits;
 use ib_fabric::Turns;
 use ib_types::Psn;
 use ib_verbs::{Error, Result};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 // The private data of each message. Its receiver always sees this much.
-pub(super) const REQUEST_DATA: u8 = 56;
-pub(super) const REPLY_DATA: u8 = 196;
-pub(super) const REJECT_DATA: u8 = 148;
-pub(super) const LOOKUP_DATA: u8 = 180;
-pub(super) const LOOKUP_REPLY_DATA: u8 = 136;
+pub(super) const REQUEST_DATA: u8 = limits::CONNECT as u8;
+pub(super) const REPLY_DATA: u8 = limits::ACCEPT as u8;
+pub(super) const REJECT_DATA: u8 = limits::REJECT as u8;
+pub(super) const LOOKUP_DATA: u8 = limits::LOOKUP as u8;
+pub(super) const LOOKUP_REPLY_DATA: u8 = limits::LOOKUP_REPLY as u8;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(transparent)]

@@ -1,7 +1,7 @@
 //! The context, the device and its port.
 
 use ib_fabric::{limits, page_size};
-use ib_types::LinkWidth;
+use ib_types::{LinkSpeed, LinkWidth};
 use ib_verbs::Result;
 use ib_verbs::abi::*;
 use ib_verbs::codec::Request;
@@ -90,9 +90,6 @@ impl Objects {
     }
 
     pub(super) fn query_port(&self, port: u8) -> Result<QueryPortResp> {
-        const EDR: u8 = 32;
-        const POLLING: u8 = 2;
-        const LINK_UP: u8 = 5;
         check_port(self.model.port, port)?;
         let (active, port) = (self.node.member().port_is_active(), self.model.port);
         Ok(QueryPortResp {
@@ -108,12 +105,12 @@ impl Objects {
             lid: port.lid,
             sm_lid: if port.is_roce() { port.lid } else { crate::LID },
             state: if active { PortState::ACTIVE } else { PortState::DOWN },
-            phys_state: if active { LINK_UP } else { POLLING },
+            phys_state: if active { PhysState::LINK_UP.0 } else { PhysState::POLLING.0 },
             max_mtu: port.mtu,
             active_mtu: port.mtu,
             max_vl_num: 1,
             active_width: LinkWidth::X4,
-            active_speed: EDR,
+            active_speed: LinkSpeed::EDR.0 as u8,
             link_layer: port.link,
             flags: if port.is_roce() { PortFlags::GRH_REQUIRED } else { PortFlags::empty() },
             ..Default::default()

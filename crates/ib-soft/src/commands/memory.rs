@@ -44,7 +44,8 @@ impl Objects {
         // The mlx5 driver takes `ZERO_BASED` and goes by the IOVA.
         served.set(Access::ON_DEMAND | Access::ZERO_BASED, self.model.rings == Rings::Mlx5);
         // Bits 20 to 29 are hints that a device may ignore.
-        let ignored = Access::MW_BIND | Access::HUGETLB | Access::from_bits_retain(0x3ff << 20);
+        let ignored =
+            Access::MW_BIND | Access::HUGETLB | Access::from_bits_retain(ACCESS_OPTIONAL_RANGE);
         let text = "the embedded device does not have one of these access flags";
         refuse_if(!(served | ignored).contains(access), text)?;
         // An implicit region is the whole address space, as in `create_user_odp_mr`.

@@ -17,6 +17,7 @@
 mod credits;
 mod error;
 mod field;
+mod group;
 mod ip;
 mod messages;
 
@@ -26,6 +27,7 @@ use zerocopy::{FromBytes, IntoBytes};
 pub use self::credits::CreditOffer;
 pub use self::error::{Error, MAD_LEN};
 use self::field::{Field, Place};
+pub use self::group::group_gid;
 pub use self::ip::IpHeader;
 pub use self::messages::*;
 

@@ -95,3 +95,7 @@ ib_types::open_enum! {
 
 /// `UVERBS_METHOD_QUERY_GID_TABLE`, a method of the device object.
 pub const QUERY_GID_TABLE: u16 = 5;
+/// `UVERBS_OBJECT_MR`.
+pub const OBJECT_MR: u16 = 7;
+/// `UVERBS_METHOD_ADVISE_MR`, a method of that object.
+pub const ADVISE_MR: u16 = 2;

@@ -31,3 +31,7 @@ pub use self::{memory::*, opcodes::*, qp::*, srq::*, work::*, wq::*};
 pub const DEVICE_NAME_MAX: usize = 64;
 /// The largest `log_ind_tbl_size` of an [`ExCreateRwqIndTable`].
 pub const MAX_LOG_IND_TBL_SIZE: u32 = 13;
+/// The most specs in one flow rule.
+pub const FLOW_SPEC_SUPPORT_LAYERS: u8 = 10;
+/// The bits of [`Access`] that a driver may ignore.
+pub const ACCESS_OPTIONAL_RANGE: u32 = 0x3ff << 20;

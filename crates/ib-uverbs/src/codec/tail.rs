@@ -7,12 +7,9 @@ use zerocopy::FromBytes;
 
 use super::{Decoder, Error, Opcode, Request};
 use crate::abi::{
-    CmdHdr, CreateFlow, ExCreateRwqIndTable, FlowSpecHdr, FlowSpecIpv6, MAX_LOG_IND_TBL_SIZE,
-    PostRecv, PostSend, PostSendResp, PostSrqRecv, RecvWr, SendWr, Sge,
+    CmdHdr, CreateFlow, ExCreateRwqIndTable, FLOW_SPEC_SUPPORT_LAYERS, FlowSpecHdr, FlowSpecIpv6,
+    MAX_LOG_IND_TBL_SIZE, PostRecv, PostSend, PostSendResp, PostSrqRecv, RecvWr, SendWr, Sge,
 };
-
-/// The most specs in one flow rule: the kernel's `IB_FLOW_SPEC_SUPPORT_LAYERS`.
-const MAX_FLOW_SPECS: u8 = 10;
 
 /// An iterator over records that lie side by side, at any alignment.
 #[derive(Clone, Debug)]
@@ -188,7 +185,7 @@ impl<'a> Request<'a> {
     pub fn create_flow(&self) -> Result<(CreateFlow, FlowSpecs<'a>), Error> {
         let (create, tail) = self.split::<CreateFlow>()?;
         let (count, size) = (create.flow_attr.num_of_specs, create.flow_attr.size);
-        if count > MAX_FLOW_SPECS {
+        if count > FLOW_SPEC_SUPPORT_LAYERS {
             return Err(self.invalid("num_of_specs", count.into()));
         }
         if usize::from(size) > usize::from(count) * size_of::<FlowSpecIpv6>() {

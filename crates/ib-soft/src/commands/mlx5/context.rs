@@ -11,7 +11,7 @@ use ib_verbs::codec::Request;
 use ib_verbs::{Error, ErrorKind, Result};
 use mlx5::abi::*;
 use mlx5::device::{Memory, RECEIVE_SEGMENTS};
-use mlx5::doorbell::NON_FP_BFREGS_PER_UAR;
+use mlx5::doorbell::{MAX_BFREGS, MAX_DYN_BFREGS, NON_FP_BFREGS_PER_UAR};
 use mlx5::wqe::OCTOWORD;
 
 use crate::commands::errors::{check_size, refuse_if};
@@ -19,9 +19,6 @@ use crate::commands::memlock::Charge;
 use crate::commands::objects::{Connectx, Objects, Pinned};
 use crate::connectx::{BF_REG_SIZE, Context, Watcher};
 
-/// The kernel's limits on a context's BlueFlame registers.
-const STATIC_BFREGS: u32 = 512;
-const DYNAMIC_BFREGS: u32 = 1024;
 /// The bytes of the largest receive WQE.
 pub(super) const RECEIVE_WQE: u32 = (RECEIVE_SEGMENTS * OCTOWORD) as u32;
 
@@ -60,7 +57,7 @@ impl Objects {
             return Err(lacks("DEVX"));
         }
         let text = "a context has 1 to {} BlueFlame registers, not {}";
-        check_size(text, asked.total_num_bfregs, 1..=STATIC_BFREGS)?;
+        check_size(text, asked.total_num_bfregs, 1..=MAX_BFREGS)?;
         let bfregs = asked.total_num_bfregs.next_multiple_of(NON_FP_BFREGS_PER_UAR);
         let text = "one BlueFlame register must be left that is not a low-latency one";
         refuse_if(asked.num_low_latency_bfregs >= bfregs, text)?;
@@ -101,7 +98,7 @@ impl Objects {
             clock_info_versions: 1 << CLOCK_INFO_V1,
             log_uar_size: page_size().ilog2(),
             num_uars_per_page: 1,
-            num_dyn_bfregs: DYNAMIC_BFREGS,
+            num_dyn_bfregs: MAX_DYN_BFREGS,
             ..Default::default()
         };
         Ok((self.add_context()?, response))
@@ -120,7 +117,7 @@ impl Objects {
                 adapter.uar(index)
             }
             MmapCommand::ALLOC_WC
-                if index < DYNAMIC_BFREGS / NON_FP_BFREGS_PER_UAR
+                if index < MAX_DYN_BFREGS / NON_FP_BFREGS_PER_UAR
                     && !adapter.has_uar(pages + index) =>
             {
                 adapter.uar(pages + index)

@@ -18,7 +18,8 @@ use crate::connectx::{Context, RqMirror, Sender, User};
 
 /// More segments than a WQE can have, though its inline data cross the ring's end.
 const SEGMENTS: u32 = 64;
-/// The kernel's `MLX5_IB_INVALID_BFREG`, for a queue pair that has chosen its own.
+/// The register that the kernel names to a queue pair that has chosen its own.
+#[doc(alias = "MLX5_IB_INVALID_BFREG")]
 const CHOSEN_BFREG: u32 = 1 << 31;
 
 impl Objects {

@@ -11,6 +11,9 @@
 )]
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "std")]
+pub mod extended;
+
 use core::mem::offset_of;
 
 use ib_types::{Guid, Lid, LinkWidth, Psn, QKey, Qpn, Rate};
@@ -133,7 +136,7 @@ c_structs! {
         cqe: u32;
         cq_context, channel: usize;
         comp_vector: u32;
-        wc_flags: u64;
+        wc_flags: WcFields;
         comp_mask, flags: u32;
         parent_domain: usize;
     }
@@ -269,10 +272,24 @@ c_structs! {
 
 /// `IBV_QP_INIT_ATTR_PD`.
 pub const QP_INIT_ATTR_PD: u32 = 1 << 0;
+/// `IBV_CQ_INIT_ATTR_MASK_FLAGS`.
+pub const CQ_INIT_ATTR_MASK_FLAGS: u32 = 1 << 0;
+/// `IBV_CREATE_CQ_ATTR_SINGLE_THREADED`.
+pub const CREATE_CQ_ATTR_SINGLE_THREADED: u32 = 1 << 0;
 /// `MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS`.
 pub const MLX5_INIT_ATTR_CREATE_FLAGS: u64 = 1 << 0;
 /// `MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE`.
 pub const MLX5_DISABLE_SCATTER_TO_CQE: u32 = 1 << 3;
+
+ib_types::flags! {
+    /// The parts of a completion that a CQ's readers are to give: `IBV_WC_EX_WITH_*`.
+    #[doc(alias = "ibv_create_cq_wc_flags")]
+    pub struct WcFields(u64) {
+        BYTE_LEN = 1 << 0,
+        IMM = 1 << 1,
+        QP_NUM = 1 << 2,
+    }
+}
 
 /// Structs that go on in C.
 pub mod prefix {
