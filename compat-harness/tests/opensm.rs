@@ -4,7 +4,7 @@
 use compat_harness::{Abi, Check};
 use ib_sa::abi::*;
 use ib_sa::*;
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 const INCLUDE: &str = "/usr/include/infiniband";
 
@@ -20,6 +20,7 @@ fn the_records_are_opensm_s() {
         layouts(abi);
         masks(abi);
         bit_fields(abi);
+        numbers(abi);
     });
     let report = report.unwrap_or_else(|error| panic!("{error}"));
     assert!(report.is_ok(), "{report}");
@@ -39,6 +40,7 @@ fn libibumad(abi: &mut Abi<'_>) {
         .constant("UMAD_BASE_VERSION", BASE_VERSION.into())
         .constant("UMAD_CLASS_SUBN_ADM", CLASS_SUBN_ADM.into())
         .constant("UMAD_SA_CLASS_VERSION", SA_CLASS_VERSION.into())
+        .constant("UMAD_LEN_SA_DATA", SA_DATA as u64)
         .constant("UMAD_RMPP_VERSION", RMPP_VERSION.into())
         .constant("UMAD_RMPP_FLAG_ACTIVE", RMPP_FLAG_ACTIVE.into());
     for (name, code) in <Method as ib_types::layout::Named>::NAMES {
@@ -75,6 +77,25 @@ fn layouts(abi: &mut Abi<'_>) {
             abi.big_endian(&format!("{record}.{field}"));
         }
     }
+}
+
+fn numbers(abi: &mut Abi<'_>) {
+    abi.constants::<NodeType>("IB_NODE_TYPE_*")
+        .constant("IB_RMPP_TYPE_DATA", RMPP_TYPE_DATA.into())
+        .constant("IB_MULTIPATH_MAX_GIDS", MULTIPATH_MAX_GIDS as u64)
+        .constant("IB_DEFAULT_SUBNET_PREFIX", ib_types::Gid::DEFAULT_PREFIX.to_be());
+
+    let port = [ib_types::Gid::default()];
+    let counts = MultiPathRecord::query().between(&port, &port).unwrap().mask();
+    let first = 1 << counts.trailing_zeros();
+    abi.constant("IB_MPR_COMPMASK_SGIDCOUNT", u64::to_be(first))
+        .constant("IB_MPR_COMPMASK_DGIDCOUNT", u64::to_be(counts - first));
+
+    // Linux keeps this version in a private header.
+    let mad = ib_ucma::wire::Message::Rtu(Default::default()).encode(0).unwrap();
+    let version = MadHdr::read_from_prefix(&mad).unwrap().0.class_version;
+    header(abi, "iba/ib_cm_types.h").after("iba/ib_types.h");
+    abi.constant("IB_MCLASS_CM_VER_2", version.into());
 }
 
 /// Each setter must mark exactly the bits that OpenSM has for its field.
@@ -170,7 +191,7 @@ fn packs<R: Record + PartialEq>(abi: &mut Abi<'_>, c_type: &str, record: R, code
             Some(size_of::<R::Wire>())
         },
         |bytes| {
-            let wire = zerocopy::FromBytes::read_from_bytes(bytes).ok()?;
+            let wire = FromBytes::read_from_bytes(bytes).ok()?;
             (R::from_wire(&wire) == record).then_some(Method::GET)
         },
     );

@@ -1,6 +1,8 @@
 //! The source for the kernel's devices.
 
 pub(crate) mod machine;
+#[cfg(test)]
+mod netlink_tests;
 mod paths;
 mod routes;
 pub(crate) mod rtnetlink;
