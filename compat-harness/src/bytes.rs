@@ -4,10 +4,12 @@ use crate::compiler::Compiler;
 use crate::declarations::Declarations;
 use crate::dump::{self, Row};
 use crate::dwarf;
+use crate::elf::Elf;
 use crate::error::Result;
+use crate::finding::Finding;
 use crate::listing::{Encoding, Filled, Listing};
 use crate::program::{self, Leaf, Program};
-use crate::report::{Dump, Finding, Report};
+use crate::report::{Dump, Report};
 
 /// What C made of the records and encodings under one header.
 #[derive(Default)]
@@ -69,7 +71,7 @@ impl CBytes {
         }
         let (elf, bytes) =
             program.run(compiler)?.map_err(|diagnostics| compiler.bad_program(diagnostics))?;
-        let types = dwarf::read(&elf)?;
+        let types = dwarf::types(&Elf::parse(&elf)?)?;
         let rows =
             |tag: &str| types.structs.get(tag).map(|out| dump::rows(&out.ty, types.big_endian));
         let encoding = |((index, tag), bytes): ((_, String), _)| {

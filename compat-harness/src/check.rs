@@ -7,14 +7,16 @@ use std::{panic, thread};
 use compat_probe::Abi;
 
 use crate::bytes::CBytes;
-use crate::compare::{Change, Comparison};
+use crate::compare::{Change, Comparison, Sides};
 use crate::compiler::Compiler;
 use crate::declarations::Declarations;
 use crate::error::{Error, Result};
+use crate::finding::{Finding, once};
 use crate::listing::{Listing, Probe};
-use crate::report::{Finding, Report};
+use crate::report::{Coverage, Report};
 use crate::target::Target;
 use crate::tree::Tree;
+use crate::value::number;
 
 /// A comparison of Rust with C, and its settings. The [crate's docs](crate) have an example.
 #[derive(Clone, Debug, Default)]
@@ -98,9 +100,11 @@ impl Check {
         let listings = probe.list(&c_bytes)?;
 
         let mut report = Report { target: self.target.name().into(), ..Report::default() };
+        report.coverage = coverage(&listings, &answers);
         let mut broken = None;
         for (rust, answer) in listings.iter().zip(answers) {
-            report.headers.extend(rust.header.source.is_none().then(|| answer.c.path.clone()));
+            let path = answer.c.text.paths.last().filter(|_| rust.header.source.is_none());
+            report.headers.extend(path.cloned());
             let differences = compare(rust, &answer, &mut report);
             self.judge(rust, &answer.c, differences, &mut report);
             answer.bytes.compare(rust, &mut report);
@@ -114,12 +118,10 @@ impl Check {
             }
             None => {}
         }
-        // A struct that others contain is met once in each of them.
         for findings in
             [&mut report.mismatches, &mut report.additions, &mut report.absent, &mut report.exempt]
         {
-            let mut seen = HashSet::new();
-            findings.retain(|finding| seen.insert(finding.clone()));
+            findings.retain(once());
         }
         Ok(report)
     }
@@ -127,13 +129,15 @@ impl Check {
     fn ask_c(&self, rust: &Listing, trees: &[Tree]) -> Result<Answer> {
         let compiler = Compiler::new(&self.target, trees, &rust.header)?;
         let c = Declarations::read(&compiler)?;
-        let mut constants = if rust.partial { BTreeSet::new() } else { c.own_constants() };
+        let mut constants = c.own_constants();
         constants.extend(rust.constants.iter().map(|(name, _)| c_constant(name, rust, &c)));
-        let values = c.evaluate(
-            &compiler,
-            constants,
-            rust.structs.iter().map(|record| record.name.as_str()),
-        )?;
+        constants.retain(|name| c.has_constant(name));
+        let alignments = rust.structs.iter().filter_map(|record| c.alignment(&record.name));
+        let answers =
+            c.evaluate(&compiler, alignments.chain(constants.into_iter().map(Into::into)))?;
+        let integers =
+            answers.into_iter().filter_map(|(it, (_, value))| Some((it, value?.integer()?)));
+        let values = integers.collect();
         let mut bytes = CBytes::of_records(&compiler, rust, &c)?;
         let broken = match bytes.add_encodings(&compiler, rust, &c) {
             Err(error @ Error::BadProgram { .. }) => Some(error),
@@ -151,7 +155,7 @@ impl Check {
         report: &mut Report,
     ) {
         let newer = self.allow_additions
-            || c.newer
+            || c.text.newer
             || rust.newer_if.as_ref().is_some_and(|name| c.has_constant(name));
         let listed = rust.structs.iter().map(|record| &record.name);
         let listed: HashSet<_> =
@@ -179,7 +183,7 @@ fn all_read(trees: &[Tree], headers: Vec<String>, answers: &[Answer]) -> Result<
     if let Some(tree) = trees.first().filter(|_| !has_any && !headers.is_empty()) {
         return Err(Error::NoHeaders { tree: tree.name.clone(), headers });
     }
-    let is_read = |index| answers.iter().any(|it| it.c.trees.contains(&index));
+    let is_read = |index| answers.iter().any(|it| it.c.text.trees.contains(&index));
     match (0..trees.len()).find(|index| !is_read(*index)) {
         Some(index) => Err(Error::Unread(trees[index].name.clone())),
         None => Ok(()),
@@ -197,11 +201,12 @@ fn compare(
     Answer { c, values, .. }: &Answer,
     report: &mut Report,
 ) -> Vec<(Change, Finding)> {
-    let mut comparison = Comparison::of_rust_and_c(&rust.rules);
+    let mut comparison = Comparison::new(Sides::Record, &rust.rules);
     let (mut structs, mut constants) = (c.own_structs(), c.own_constants());
 
     for record in &rust.structs {
         structs.remove(record.name.as_str());
+        comparison.at = c.types.structs.get(&record.name).map(|it| it.at.clone());
         let Some((_, ty)) = c.find(&record.name) else {
             comparison.only(Change::Removed, &record.name, &record.ty);
             continue;
@@ -212,12 +217,13 @@ fn compare(
             continue;
         }
         comparison.types(&record.name, &record.ty, ty);
-        let alignment = format!("alignof({})", record.name);
-        if let Some(align) = values.get(&alignment).filter(|align| **align != record.align as i128)
-        {
-            comparison.differs(Change::Altered, &alignment, record.align, align);
+        let align = c.alignment(&record.name).and_then(|it| values.get(&it));
+        if let Some(align) = align.filter(|align| **align != record.align as i128) {
+            let subject = format!("alignof({})", record.name);
+            comparison.differs(Change::Altered, &subject, record.align, align);
         }
     }
+    comparison.at = None;
     for (name, value) in &rust.constants {
         let c_name = c_constant(name, rust, c);
         constants.remove(c_name);
@@ -249,7 +255,26 @@ fn compare(
     comparison.differences
 }
 
-/// Small numbers in decimal, and the large ones, which are mostly bits, in hex.
-pub(crate) fn number(value: i128) -> String {
-    if value < 256 { value.to_string() } else { format!("{value:#x}") }
+/// What each installed header declares, and how much of that is listed under any header.
+fn coverage(listings: &[Listing], answers: &[Answer]) -> Vec<Coverage> {
+    let all = || listings.iter().zip(answers).filter(|(rust, _)| rust.header.source.is_none());
+    let structs: HashSet<_> = all().flat_map(|it| &it.0.structs).map(|it| &*it.name).collect();
+    let constants: HashSet<_> = all()
+        .flat_map(|(rust, answer)| {
+            rust.constants.iter().map(|it| c_constant(&it.0, rust, &answer.c))
+        })
+        .collect();
+    let share = |own: BTreeSet<&str>, listed: &HashSet<&str>| {
+        (own.iter().filter(|name| listed.contains(*name)).count(), own.len())
+    };
+    let of = |(rust, Answer { c, values, .. }): (&Listing, &Answer)| {
+        let mut integers = c.own_constants();
+        integers.retain(|name| values.contains_key(*name));
+        Coverage {
+            header: rust.header.name.clone(),
+            structs: share(c.own_structs(), &structs),
+            constants: share(integers, &constants),
+        }
+    };
+    all().map(of).collect()
 }

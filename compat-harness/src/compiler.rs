@@ -54,10 +54,14 @@ impl Header {
 
 /// A header's name without any `./` or doubled slash, if it is safe to put in an `#include`.
 pub(crate) fn plain(name: &str) -> Result<String> {
+    normalised(name, "")
+}
+
+/// As [`plain`], for a name that may `also` have these characters.
+pub(crate) fn normalised(name: &str, also: &str) -> Result<String> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-+.".contains(c) || also.contains(c);
     let parts: Vec<_> = name.split('/').filter(|part| !["", "."].contains(part)).collect();
-    let is_plain = |part: &&str| {
-        *part != ".." && part.chars().all(|c| c.is_ascii_alphanumeric() || "_-+.".contains(c))
-    };
+    let is_plain = |part: &&str| *part != ".." && part.chars().all(is_allowed);
     if parts.is_empty() || name.starts_with('/') || !parts.iter().all(is_plain) {
         let what = "header name; give it as `#include` would, like rdma/ib_user_sa.h";
         return Err(Error::InvalidName { what, name: name.into() });
@@ -118,8 +122,18 @@ impl<'a> Compiler<'a> {
         cc.env_remove("CPATH").env("C_INCLUDE_PATH", lists.join(":".as_ref()));
     }
 
+    /// Compiles `source` to an object file with DWARF, and returns its path.
+    pub(crate) fn object(&self, source: &str, flags: &[&str]) -> Compiled<PathBuf> {
+        self.compile(source, &[&["-c", "-gdwarf-5", "-fno-lto"], flags].concat())
+    }
+
+    /// Only looks for errors in `source`.
+    pub(crate) fn check(&self, source: &str) -> Compiled<Vec<u8>> {
+        self.invoke(source, |cc| cc.arg("-fsyntax-only"))
+    }
+
     /// Compiles `source` with `flags`, and returns the path of the output.
-    pub(crate) fn compile(&self, source: &str, flags: &[&str]) -> Compiled<PathBuf> {
+    fn compile(&self, source: &str, flags: &[&str]) -> Compiled<PathBuf> {
         let output = self.dir.path().join("output");
         let printed = self.invoke(source, |cc| cc.args(flags).arg("-o").arg(&output))?;
         // The linker does not notice that its last writes failed.

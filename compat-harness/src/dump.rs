@@ -58,7 +58,9 @@ impl Rows {
                     self.add(element, &format!("{path}[{i}]"), offset + i * element.size)
                 });
             }
-            Kind::Int { order: ByteOrder::Host, .. } => Some(self.big_endian),
+            Kind::Int { order: ByteOrder::Host, .. } | Kind::Pointer { .. } => {
+                Some(self.big_endian)
+            }
             Kind::Int { order, .. } => Some(*order == ByteOrder::Big),
             _ => None,
         };

@@ -48,6 +48,32 @@ pub enum Error {
         instead.display(), path.display()
     )]
     Shadowed { path: PathBuf, instead: PathBuf },
+    #[error("{} is hidden by {}, which is searched before it", path.display(), by.display())]
+    Hidden { path: PathBuf, by: PathBuf },
+    #[error("{} is no library crate: {cause}", dir.display())]
+    NotACrate { dir: PathBuf, cause: String },
+    #[error("the crate `{name}` does not build:\n{diagnostics}")]
+    BadCrate { name: String, diagnostics: String },
+    #[error("Rust has no standard library for {0}; install it with `rustup target add {0}`")]
+    MissingTarget(String),
+    #[error(
+        "Rust was built for {rust} and C for {c}; give the target, and take any other out of \
+         cargo's configuration and the C compiler's flags"
+    )]
+    MixedTargets { rust: String, c: String },
+    #[error(
+        "nothing was compared: {0}; check the headers, and the crate's features, \
+         and that it exports its bindings"
+    )]
+    NoBindings(String),
+    #[error("{} has no header <{header}>; name it as `#include` would", tree.display())]
+    NotInTree { tree: PathBuf, header: String },
+    #[error("nothing was compared: {} declare nothing", .0.join(", "))]
+    NoDeclarations(Vec<String>),
+    #[error("the baseline is of {baseline}, not of {asked}; take a snapshot for each target")]
+    OtherTarget { baseline: String, asked: String },
+    #[error("cannot write {}: {cause}", path.display())]
+    Unwritable { path: PathBuf, cause: String },
     #[error("{name:?} is not a valid {what}")]
     InvalidName { what: &'static str, name: String },
     #[error("the list must start with `Abi::header`")]
@@ -62,6 +88,14 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn unusable(path: impl Into<PathBuf>, cause: impl ToString) -> Self {
+        Self::Unusable { path: path.into(), cause: cause.to_string() }
+    }
+
+    pub(crate) fn unwritable(path: impl Into<PathBuf>, cause: impl ToString) -> Self {
+        Self::Unwritable { path: path.into(), cause: cause.to_string() }
+    }
+
     pub(crate) fn unreadable(what: &'static str, cause: impl ToString) -> Self {
         Self::Unreadable { what, cause: cause.to_string() }
     }

@@ -1,7 +1,15 @@
-//! Checks Rust's idea of a C interface against the C compiler's.
+//! Checks Rust's idea of a C interface against the C compiler's, and one version of that interface
+//! against another.
 //!
-//! For each header it compares layouts, constants and bytes, and it fails on whatever the header
-//! declares and Rust left out.
+//! | | Compares |
+//! |---|---|
+//! | [`Bindings`] | all that any crate exports, such as bindgen's output, with its headers |
+//! | [`diff()`] | two trees of headers |
+//! | [`Baseline`] | headers with a snapshot of them that is kept in a file |
+//! | [`Check`] | a list of your own records, down to their bytes and their encoders |
+//!
+//! For each header, a `Check` compares layouts, constants and bytes, and it fails on whatever the
+//! header declares and Rust left out.
 //!
 //! ```
 //! use compat_harness::{Check, describe};
@@ -35,6 +43,9 @@
 
 #![forbid(unsafe_code)]
 
+mod accepted;
+mod baseline;
+mod bindings;
 mod bytes;
 mod check;
 mod compare;
@@ -43,20 +54,30 @@ mod declarations;
 mod diff;
 mod dump;
 mod dwarf;
+mod elf;
 mod error;
+mod finding;
+mod interface;
 mod listing;
 mod program;
 mod report;
 mod rules;
+mod snapshot;
 mod target;
+mod tokens;
 mod tree;
 mod types;
+mod value;
 
+pub use accepted::{Acceptance, Accepted};
+pub use baseline::Baseline;
+pub use bindings::{Bindings, BindingsReport};
 pub use check::Check;
 pub use compat_probe::{Abi, Record, Spans, spans};
-pub use diff::{Diff, diff, diff_available};
+pub use diff::{Diff, diff};
 pub use error::Error;
+pub use finding::{Finding, Location};
 pub use ib_types::{describe, flags, open_enum, record};
 pub use listing::{Layout, Probe};
-pub use report::{Dump, Finding, Report};
+pub use report::{Coverage, Dump, Report};
 pub use target::Target;

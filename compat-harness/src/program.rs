@@ -159,7 +159,7 @@ fn settle<'a>(rust: &Type, start: usize, place: Place<'a>) -> Place<'a> {
         return place;
     };
     match (&rust.kind, &ty.kind, ty.wrapped()) {
-        (Kind::Int { .. }, Kind::Int { .. }, _)
+        (Kind::Int { .. }, Kind::Int { .. } | Kind::Pointer { .. }, _)
         | (Kind::Array { .. }, Kind::Array { .. }, _)
         | (Kind::Struct { .. }, Kind::Struct { is_union: false, .. }, _) => {
             Place::Named { expression, subject, ty }

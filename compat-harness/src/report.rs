@@ -4,27 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-/// Something to know about one struct, field or constant.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct Finding {
-    /// What it is about, as in `ib_uverbs_wc.slid`, `sizeof(ib_uverbs_wc)` or `IBV_QPT_RC`.
-    pub subject: String,
-    /// What each side has.
-    pub detail: String,
-}
-
-impl Finding {
-    pub(crate) fn new(subject: &str, detail: String) -> Self {
-        Self { subject: subject.into(), detail }
-    }
-}
-
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.subject, self.detail)
-    }
-}
+use crate::finding::{Finding, count, mismatches};
 
 /// Rust's bytes for a record or an encoding, annotated a field a line. It suits a snapshot.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,6 +24,18 @@ impl fmt::Display for Dump {
     }
 }
 
+/// How much of a header Rust has.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Coverage {
+    /// The header, as `#include` names it.
+    pub header: String,
+    /// How many of its structs and unions were compared, and how many it declares.
+    pub structs: (usize, usize),
+    /// The same for its integer constants.
+    pub constants: (usize, usize),
+}
+
 /// The outcome of a check. `Display` gives it as the command prints it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use = "a report may hold mismatches"]
@@ -53,6 +45,8 @@ pub struct Report {
     pub target: String,
     /// Where each installed header was found.
     pub headers: Vec<PathBuf>,
+    /// How much Rust has of each of those headers.
+    pub coverage: Vec<Coverage>,
     /// The number of layouts compared.
     pub structs: usize,
     /// The number of constants compared.
@@ -76,14 +70,26 @@ impl Report {
     pub fn is_ok(&self) -> bool {
         self.mismatches.is_empty()
     }
+
+    fn summary(&self) -> String {
+        let Self { target, structs, constants, encodings, .. } = self;
+        let verdict = mismatches(&self.mismatches);
+        format!(
+            "{target}: {structs} structs, {constants} constants, {encodings} encodings: {verdict}"
+        )
+    }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.headers.iter().try_for_each(|path| writeln!(f, "header    {}", path.display()))?;
+        for (path, Coverage { structs, constants, .. }) in self.headers.iter().zip(&self.coverage) {
+            let structs = format_args!("{} of {}", structs.0, count(structs.1, "struct"));
+            let constants = format_args!("{} of {}", constants.0, count(constants.1, "constant"));
+            writeln!(f, "header    {}: {structs}, {constants}", path.display())?;
+        }
         for (label, findings) in [("exempt", &self.exempt), ("absent", &self.absent)] {
             let mut by_reason = BTreeMap::<_, Vec<_>>::new();
-            for Finding { subject, detail } in findings {
+            for Finding { subject, detail, .. } in findings {
                 by_reason.entry(detail).or_default().push(subject);
             }
             for (reason, subjects) in by_reason {
@@ -97,12 +103,6 @@ impl fmt::Display for Report {
         }
         self.additions.iter().try_for_each(|finding| writeln!(f, "addition  {finding}"))?;
         self.mismatches.iter().try_for_each(|finding| writeln!(f, "MISMATCH  {finding}"))?;
-        let Self { target, structs, constants, encodings, .. } = self;
-        write!(f, "{target}: {structs} structs, {constants} constants, {encodings} encodings: ")?;
-        match self.mismatches.len() {
-            0 => f.write_str("no mismatch"),
-            1 => f.write_str("1 mismatch"),
-            count => write!(f, "{count} mismatches"),
-        }
+        f.write_str(&self.summary())
     }
 }

@@ -43,7 +43,8 @@ impl Rules {
     }
 }
 
-fn matches(pattern: &str, text: &str) -> bool {
+/// Whether `text` is `pattern`, in which `*` stands for any text.
+pub(crate) fn matches(pattern: &str, text: &str) -> bool {
     let Some((prefix, pattern)) = pattern.split_once('*') else {
         return pattern == text;
     };

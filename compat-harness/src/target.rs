@@ -15,6 +15,7 @@ pub struct Target {
     /// The variable that picks another compiler.
     variable: String,
     emulator: Option<String>,
+    defines: Vec<String>,
 }
 
 impl Target {
@@ -53,13 +54,33 @@ impl Target {
         let chosen = env::var(&variable).ok().filter(|words| !words.trim().is_empty());
         let compiler =
             chosen.as_deref().unwrap_or(compiler).split_whitespace().map(Into::into).collect();
-        Self { name: name.into(), compiler, variable, emulator }
+        Self { name: name.into(), compiler, variable, emulator, defines: Vec::new() }
     }
 
     /// Adds an argument for the compiler, such as `-DFEATURE=1`.
     pub fn flag(mut self, flag: impl Into<String>) -> Self {
         self.compiler.push(flag.into());
         self
+    }
+
+    /// Defines a macro, as `-D` does: `NAME` or `NAME=VALUE`. A baseline records it.
+    pub fn define(mut self, definition: impl Into<String>) -> Self {
+        self.defines.push(definition.into());
+        self
+    }
+
+    /// The macros that [`define`](Self::define) has added.
+    pub fn defines(&self) -> &[String] {
+        &self.defines
+    }
+
+    /// The triple, also for [`host`](Self::host).
+    pub fn triple(&self) -> String {
+        match self.name.as_str() {
+            "x86" => "i686-unknown-linux-gnu".into(),
+            arch if !arch.contains('-') => format!("{arch}-unknown-linux-gnu"),
+            triple => triple.into(),
+        }
     }
 
     /// The triple, or for [`host`](Self::host) the architecture.
@@ -88,14 +109,8 @@ impl Target {
 
     /// The kernel's name for the architecture, as under `arch/`.
     pub(crate) fn kernel_arch(&self) -> &str {
-        match self.name.split('-').next().unwrap_or_default() {
-            "x86_64" | "i586" | "i686" => "x86",
-            "aarch64" => "arm64",
-            arch => {
-                let families = ["arm", "loongarch", "mips", "powerpc", "riscv", "s390", "sparc"];
-                families.into_iter().find(|it| arch.starts_with(it)).unwrap_or(arch)
-            }
-        }
+        let arch = self.name.split('-').next().unwrap_or_default();
+        kernel_arch(arch).unwrap_or(arch)
     }
 
     /// The subdirectory in which Debian keeps the target's own headers, such as `asm/`.
@@ -108,7 +123,8 @@ impl Target {
     /// Runs the compiler with the arguments that `add` gives it.
     pub(crate) fn compile(&self, add: impl FnOnce(&mut Command) -> &mut Command) -> Result<Output> {
         let mut compiler = Command::new(self.compiler());
-        add(compiler.args(&self.compiler[1..])).output().map_err(|cause| Error::CannotStart {
+        compiler.args(&self.compiler[1..]).args(self.defines.iter().flat_map(|it| ["-D", it]));
+        add(&mut compiler).output().map_err(|cause| Error::CannotStart {
             role: "C compiler",
             program: self.compiler().into(),
             cause,
@@ -137,6 +153,19 @@ impl Target {
             });
         }
         Ok(output.stdout)
+    }
+}
+
+/// The kernel's name for the architecture that `word` names, as `i686` or `ppc` does.
+pub(crate) fn kernel_arch(word: &str) -> Option<&'static str> {
+    match word {
+        "x86" | "x86_64" | "i386" | "i586" | "i686" => Some("x86"),
+        "aarch64" | "arm64" => Some("arm64"),
+        "arm" | "armv7" => Some("arm"),
+        "ppc" | "ppc64" => Some("powerpc"),
+        _ => ["loongarch", "mips", "powerpc", "riscv", "s390", "sparc"]
+            .into_iter()
+            .find(|family| word.starts_with(family)),
     }
 }
 

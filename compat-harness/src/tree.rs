@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{self, Path, PathBuf};
 use std::{fs, io};
 
+use walkdir::WalkDir;
+
 use crate::error::{Error, Result};
+use crate::rules::matches;
 use crate::target::Target;
 
 /// Where a tree may keep its headers. A kernel's `include` has internal headers under the names of
@@ -28,6 +31,8 @@ pub(crate) struct Tree {
     pub dirs: Vec<PathBuf>,
     /// The version of a kernel's source, which has no `<linux/version.h>`.
     pub linux: Option<(u64, u64)>,
+    /// The `arch` directory of a kernel's source.
+    pub architectures: Option<PathBuf>,
 }
 
 impl Tree {
@@ -38,7 +43,7 @@ impl Tree {
         let mut include = root.clone();
         'search: for layout in LAYOUTS.map(Path::new) {
             for header in headers {
-                if file(&root, &layout.join(header))?.is_some() {
+                if !select(&root, layout, header)?.is_empty() {
                     include.extend(layout);
                     break 'search;
                 }
@@ -53,7 +58,15 @@ impl Tree {
             None => target.multiarch()?.map(|name| include.join(name)),
         };
         let dirs = [include].into_iter().chain(arch.filter(|dir| dir.is_dir())).collect();
-        Ok(Self { name: name.into(), dirs, linux: source.and_then(version) })
+        let (linux, architectures) = (source.and_then(version), source.map(|it| it.join("arch")));
+        Ok(Self { name: name.into(), dirs, linux, architectures })
+    }
+
+    /// The names of its headers that `selector` means: one, those under a directory, or those that
+    /// match a pattern.
+    pub(crate) fn select(&self, selector: &str) -> Result<BTreeSet<String>> {
+        let each = self.dirs.iter().map(|dir| select(dir, "".as_ref(), selector));
+        Ok(each.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     }
 
     /// Its file for `#include <header>`.
@@ -63,7 +76,7 @@ impl Tree {
 
     /// Whether it has any of `headers`.
     pub(crate) fn has_any(&self, headers: &[String]) -> Result<bool> {
-        headers.iter().try_fold(false, |found, it| Ok(found || self.find(it)?.is_some()))
+        headers.iter().try_fold(false, |found, it| Ok(found || !self.select(it)?.is_empty()))
     }
 
     fn must_have(&self, header: &str) -> bool {
@@ -91,6 +104,40 @@ fn file(dir: &Path, name: &Path) -> Result<Option<PathBuf>> {
         };
     }
     if path.is_file() { Ok(Some(path)) } else { Err(unusable(path, &"it is not a file")) }
+}
+
+/// The headers of `root`'s include directory `layout` that `selector` means.
+fn select(root: &Path, layout: &Path, selector: &str) -> Result<Vec<String>> {
+    let (include, is_pattern) = (root.join(layout), selector.contains('*'));
+    if !is_pattern && (selector.ends_with(".h") || !include.join(selector).is_dir()) {
+        return Ok(file(root, &layout.join(selector))?
+            .map(|_| selector.into())
+            .into_iter()
+            .collect());
+    }
+    let dir = match selector.split_once('*') {
+        Some((start, _)) => start.rsplit_once('/').unwrap_or_default().0,
+        None => selector,
+    };
+    let mut names = Vec::new();
+    for path in headers_under(&include.join(dir)) {
+        let name = path.strip_prefix(&include).unwrap_or(&path).to_string_lossy();
+        if !is_pattern || matches(selector, &name) {
+            file(root, &layout.join(&*name))?;
+            names.push(name.into());
+        }
+    }
+    Ok(names)
+}
+
+/// Each `*.h` under `dir`, with links followed. One that dangles is listed too.
+pub(crate) fn headers_under(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = WalkDir::new(dir).follow_links(true).sort_by_file_name().into_iter();
+    let paths = entries.filter_map(|entry| match entry {
+        Ok(entry) => Some(entry.into_path()),
+        Err(error) => error.path().map(Into::into),
+    });
+    paths.filter(|path| path.extension().is_some_and(|it| it == "h"))
 }
 
 /// The version at the top of a kernel's Makefile.

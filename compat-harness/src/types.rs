@@ -1,8 +1,13 @@
 //! One model of a type, whether Rust described it or the C compiler did.
 
 use std::fmt;
+use std::ops::Range;
 
 pub(crate) use ib_types::layout::ByteOrder;
+
+use crate::finding::count;
+
+const PADDING: [&str; 8] = ["reserved", "rsvd", "rsv", "resv", "pad", "padding", "spare", "unused"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Type {
@@ -12,7 +17,7 @@ pub(crate) struct Type {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
-    /// An enum, a pointer and a plain `char` have no sign that an ABI depends on.
+    /// An enum and a plain `char` have no sign that an ABI depends on.
     Int {
         signed: Option<bool>,
         order: ByteOrder,
@@ -35,7 +40,21 @@ pub(crate) enum Kind {
     Bits {
         first: usize,
         len: usize,
+        signed: Option<bool>,
     },
+    Pointer {
+        to: Box<Type>,
+        is_const: bool,
+    },
+    Function {
+        parameters: Vec<Type>,
+        result: Box<Type>,
+        is_variadic: bool,
+    },
+    /// A struct or a union behind a pointer or in a signature, where it may refer to itself. Its
+    /// size is 0 if it is incomplete.
+    Named(String),
+    Void,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,6 +67,10 @@ pub(crate) struct Field {
 impl Type {
     pub(crate) fn array(element: Self, len: usize) -> Self {
         Self { size: element.size * len, kind: Kind::Array { element: element.into(), len } }
+    }
+
+    pub(crate) fn int(size: usize, signed: Option<bool>) -> Self {
+        Self { size, kind: Kind::Int { signed, order: ByteOrder::Host } }
     }
 
     /// Its fields, or none if it is no struct or union.
@@ -102,36 +125,85 @@ impl Type {
 }
 
 impl Field {
+    /// A bit-field of `len` bits that starts `bit` bits into its struct, in the order of memory.
+    pub(crate) fn bits(name: String, bit: usize, len: usize, of: &Type) -> Self {
+        let signed = if let Kind::Int { signed, .. } = of.kind { signed } else { None };
+        let kind = Kind::Bits { first: bit % 8, len, signed };
+        Self { name, offset: bit / 8, ty: Type { size: (bit % 8 + len).div_ceil(8), kind } }
+    }
+
+    /// The fields of this one's type, with their offsets in the outer struct.
+    pub(crate) fn members(&self) -> impl Iterator<Item = Self> {
+        self.ty.fields().iter().map(|it| Self { offset: self.offset + it.offset, ..it.clone() })
+    }
+
     pub(crate) fn end(&self) -> usize {
         self.offset + self.ty.size
     }
 
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        self.offset < other.end() && other.offset < self.end()
+        let (own, other) = (self.bit_range(), other.bit_range());
+        own.start < other.end && other.start < own.end
+    }
+
+    fn bit_range(&self) -> Range<usize> {
+        match self.ty.kind {
+            Kind::Bits { first, len, .. } => 8 * self.offset + first..8 * self.offset + first + len,
+            _ => 8 * self.offset..8 * self.end(),
+        }
     }
 
     /// Whether its name is one that headers give to unused space, such as `reserved2` or `_pad`.
     pub(crate) fn is_padding(&self) -> bool {
-        let stem = self.name.trim_matches(|c: char| c == '_' || c.is_ascii_digit());
-        ["reserved", "rsvd", "resv", "pad", "padding", "unused"].contains(&stem)
+        // A suffix such as `_at_20` or `_a0` gives the offset.
+        let is_offset = |word: &str| {
+            let is_hex = word.bytes().all(|it| it.is_ascii_hexdigit());
+            ["", "at"].contains(&word) || (is_hex && word.bytes().any(|it| it.is_ascii_digit()))
+        };
+        let mut words = self.name.split('_').filter(|word| !is_offset(word));
+        let stem = words.next().unwrap_or_default().trim_matches(|c: char| c.is_ascii_digit());
+        (PADDING.contains(&stem) || self.name.starts_with("__align")) && words.next().is_none()
     }
 }
 
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let bits = 8 * self.size;
+        let (bits, bytes) = (8 * self.size, count(self.size, "byte"));
         match &self.kind {
             Kind::Int { order: ByteOrder::Big, .. } => write!(f, "big-endian u{bits}"),
             Kind::Int { order: ByteOrder::Little, .. } => write!(f, "little-endian u{bits}"),
             Kind::Int { signed: Some(true), .. } => write!(f, "i{bits}"),
+            Kind::Int { signed: None, .. } if self.size == 1 => f.write_str("char"),
             Kind::Int { .. } => write!(f, "u{bits}"),
-            Kind::Opaque => write!(f, "{} bytes", self.size),
+            Kind::Opaque => f.write_str(&bytes),
             Kind::Float => write!(f, "f{bits}"),
             Kind::Array { element, len: 0 } => write!(f, "[{element}]"),
             Kind::Array { element, len } => write!(f, "[{element}; {len}]"),
-            Kind::Struct { is_union: true, .. } => write!(f, "union of {} bytes", self.size),
-            Kind::Struct { .. } => write!(f, "struct of {} bytes", self.size),
-            Kind::Bits { first, len } => write!(f, "{len} bits from bit {first}"),
+            Kind::Struct { is_union: true, .. } => write!(f, "union of {bytes}"),
+            Kind::Struct { .. } => write!(f, "struct of {bytes}"),
+            Kind::Bits { first, len, signed } => {
+                let unit = if *signed == Some(true) { "signed bit" } else { "bit" };
+                write!(f, "{} from bit {first}", count(*len, unit))
+            }
+            Kind::Pointer { to, .. } if matches!(to.kind, Kind::Function { .. }) => to.fmt(f),
+            Kind::Pointer { to, is_const: true } => write!(f, "*const {to}"),
+            Kind::Pointer { to, is_const: false } => write!(f, "*mut {to}"),
+            Kind::Function { parameters, result, is_variadic } => {
+                let parameters = parameters.iter().map(passed);
+                let list: Vec<_> = parameters.chain(is_variadic.then(|| "...".into())).collect();
+                write!(f, "fn({})", list.join(", "))?;
+                if result.kind == Kind::Void { Ok(()) } else { write!(f, " -> {}", passed(result)) }
+            }
+            Kind::Named(name) => f.write_str(name),
+            Kind::Void => f.write_str("void"),
         }
+    }
+}
+
+/// A parameter or a result, with its size if it is a struct.
+fn passed(ty: &Type) -> String {
+    match ty.kind {
+        Kind::Named(_) => format!("{ty} of {}", count(ty.size, "byte")),
+        _ => ty.to_string(),
     }
 }

@@ -62,6 +62,7 @@ pub(crate) const STEPS: &[Step] = &[
             subnet::PACKAGES,
             C_SUBNET,
             C_DAPL,
+            BINDGEN,
             STOCK_PROGRAMS,
             STOCK_MIDDLEWARE,
         ],
@@ -107,6 +108,9 @@ pub(crate) const C_VERBS: &[&str] = &["libibverbs-dev", "libnl-3-dev", "libnl-ro
 
 /// What the administrator's records and the resolver's routes are compared against.
 const C_SUBNET: &[&str] = &["libibumad-dev", "libopensm-dev", "librdmacm-dev"];
+
+/// What builds `rdma-sys`, whose bindings the harness is tried on.
+const BINDGEN: &[&str] = &["libclang-dev", "pkg-config"];
 
 /// What `ibkit run` is tried with.
 pub(crate) const STOCK_PROGRAMS: &[&str] =

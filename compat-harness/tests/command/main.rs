@@ -2,6 +2,11 @@
 
 #![cfg(feature = "cli")]
 
+mod baselines;
+mod bindings;
+mod diff;
+mod kernels;
+mod published;
 mod scratch;
 mod trees;
 
@@ -50,6 +55,26 @@ fn assert_fails(command: &mut Command, status: i32, words: &[&str]) {
     );
 }
 
+/// Each finding of a list in a report, as it is printed.
+fn lines(findings: &Value) -> Vec<String> {
+    let text = |it: &Value, key: &str| it[key].as_str().unwrap().to_owned();
+    let line = |it| format!("{}: {}", text(it, "subject"), text(it, "detail"));
+    findings.as_array().unwrap().iter().map(line).collect()
+}
+
+fn subjects(findings: &Value) -> Vec<&str> {
+    findings.as_array().unwrap().iter().map(|it| it["subject"].as_str().unwrap()).collect()
+}
+
+/// `text` with each of `edits` made, which must each apply in one place.
+#[track_caller]
+fn with_edits(text: &str, edits: &[(&str, &str)]) -> String {
+    edits.iter().fold(text.into(), |text, (old, new)| {
+        assert_eq!(text.matches(old).count(), 1, "{old}");
+        text.replace(old, new)
+    })
+}
+
 fn tree(header: &str, text: &str) -> TempDir {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join(header);
@@ -71,7 +96,7 @@ fn libibverbs() -> Result<(), Missing> {
 
 /// The newest headers have every record that ibkit declares, and may add more.
 fn check_newest(args: &[&str]) {
-    require!(Kernel::newest_headers_available().and(ibkit_testing::conda::rdma_core_available()));
+    require!(Kernel::Newest.headers_available().and(ibkit_testing::conda::rdma_core_available()));
     let kernel = Kernel::Newest.uapi_headers().unwrap();
     let library = ibkit_testing::conda::rdma_core().unwrap().join("include");
     let mut check = harness(&["check", "--headers"]);
@@ -94,6 +119,9 @@ fn check_target(args: &[&str]) {
         for (count, least) in [("structs", 190), ("constants", 400), ("encodings", 430)] {
             assert!(report[count].as_u64() > Some(least), "{count}: {}", report[count]);
         }
+        let coverage = &report["coverage"][0];
+        assert_eq!(coverage["header"], USER_VERBS);
+        assert_eq!(coverage["structs"][0], coverage["structs"][1]);
         let is_missed = |item: &Value| item["detail"] == "added after Linux 6.1";
         assert_eq!(
             report["absent"].as_array().unwrap().iter().any(is_missed),
@@ -257,82 +285,4 @@ fn layout_needs_no_compiler() {
         (status, &layouts["ib_uverbs_sge"]),
         (0, &json!({ "size": 16, "align": 8, "fields": fields }))
     );
-}
-
-/// The changes were read from `diff -r` of the two trees. Stable updates may bring others.
-#[test]
-fn diff_of_two_kernels() {
-    require!(ibkit_testing::needs::slow());
-    require!(Kernel::V6_1.available().and(Kernel::V6_12.available()));
-    let trees = Kernel::ALL.map(|kernel| kernel.uapi_headers().unwrap());
-    let headers =
-        [USER_VERBS, "rdma/rdma_user_rxe.h", "rdma/ib_user_ioctl_verbs.h", "rdma/rvt-abi.h"];
-    let (status, text) =
-        run(harness(&["diff"]).args(&trees).args(headers.map(|name| format!("--header={name}"))));
-    for change in [
-        "IB_FLUSH_PERSISTENT: only in NEW: 2",
-        "IB_UVERBS_DEVICE_ATOMIC_WRITE: only in NEW: 0x10000000000",
-        "IB_UVERBS_WR_FLUSH: only in NEW: 14",
-        "rxe_send_wr.wr.flush: only in NEW: struct of 24 bytes at offset 0",
-        "rxe_dma_info.atomic_wr: only in NEW: [u8] at offset 24",
-        "active_speed_ex: only in NEW: u32 at offset 44, in the space of `reserved`",
-        "rdma/rvt-abi.h: no change",
-    ] {
-        assert!(status == 0 && text.contains(change), "{change} is not in:\n{text}");
-    }
-    assert_fails(
-        harness(&["diff"]).args([&trees[1], &trees[0]]),
-        1,
-        &["BREAKS      IB_UVERBS_WR_FLUSH: only in OLD: 14"],
-    );
-}
-
-#[test]
-fn a_source_tree_reads_as_the_headers_that_it_exports() {
-    require!(ibkit_testing::needs::slow());
-    require!(libibverbs());
-    for kernel in Kernel::ALL {
-        require!(kernel.available());
-        let (source, exported) = (kernel.source_tree().unwrap(), kernel.uapi_headers().unwrap());
-        let headers = [USER_VERBS, "rdma/rdma_user_rxe.h", "rdma/rdma_user_cm.h"];
-        let chosen = headers.map(|name| format!("--header={name}"));
-        assert_eq!(
-            json(harness(&["diff"]).args([&exported, &source]).args(chosen)),
-            (0, json!({ "headers": headers, "breaking": [], "compatible": [] }))
-        );
-        let (status, report) =
-            json(harness(&["check", "--headers"]).arg(source.join("include/uapi")));
-        assert_eq!((status, &report["mismatches"]), (0, &json!([])), "Linux {kernel}");
-    }
-}
-
-#[test]
-fn diff_tells_what_breaks() {
-    let old = tree(
-        "rdma/a.h",
-        "enum { A, B, C }; struct s { int x, y; short z, reserved; };
-         struct t { int v; char data[]; };",
-    );
-    let new = tree(
-        "rdma/a.h",
-        "enum { A, C, D }; struct s { int x2; unsigned y; short z, w; };
-         struct t { int v, w; char data[]; };",
-    );
-    let diff = |header| json(harness(&["diff", "--header", header]).args([old.path(), new.path()]));
-    let (status, changes) = diff("rdma/a.h");
-    let subjects = |list: &str| {
-        changes[list].as_array().unwrap().iter().map(|c| c["subject"].clone()).collect::<Value>()
-    };
-    assert_eq!(
-        (status, subjects("breaking")),
-        (1, json!(["s.y", "t.data", "sizeof(t)", "B", "C"]))
-    );
-    assert_eq!(subjects("compatible"), json!(["s.x", "s.w", "t.w", "D"]));
-
-    assert_fails(
-        harness(&["diff"]).args([old.path(), new.path()]),
-        1,
-        &["neither tree has any of the headers"],
-    );
-    assert_eq!(run(harness(&["diff", "--header=rdma/a.h"]).args([old.path(), old.path()])).0, 0);
 }

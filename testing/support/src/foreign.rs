@@ -1,6 +1,7 @@
 //! Building for another target.
 
 use std::env;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -27,6 +28,15 @@ pub fn cargo(subcommand: &str, triple: &str) -> Result<Command> {
         .env("RUSTC_BOOTSTRAP", "1")
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", source);
     Ok(cargo)
+}
+
+/// The environment in which any cargo builds for `triple`, as [`cargo`] does. Of the standard
+/// library, `crates` are needed: `core` or `std`.
+pub fn environment(triple: &str, crates: &str) -> Result<Vec<(OsString, OsString)>> {
+    let cargo = cargo("build", triple)?;
+    let set = cargo.get_envs().filter_map(|(name, value)| Some((name.into(), value?.into())));
+    let from_source = cargo.get_args().any(|arg| arg == "-Zbuild-std");
+    Ok(set.chain(from_source.then(|| ("CARGO_UNSTABLE_BUILD_STD".into(), crates.into()))).collect())
 }
 
 fn add_target(triple: &str) -> bool {

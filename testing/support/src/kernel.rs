@@ -13,7 +13,8 @@ use crate::process::Run;
 
 /// The suite with the newest kernel.
 const BACKPORTS: &str = "trixie-backports";
-const NEWEST_UAPI: &str = "uapi-newest";
+/// The suite whose own kernel is 6.12.
+const STABLE: &str = "trixie";
 
 /// A series of Linux. The release is whichever Debian ships when the cache is filled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum)]
@@ -49,9 +50,21 @@ impl Kernel {
         needs::download(&self.entry(), format_args!("Linux {self}"))
     }
 
-    /// As [`available`](Self::available), for the [`uapi_headers`](Self::uapi_headers) of the newest.
-    pub fn newest_headers_available() -> Result<(), Missing> {
-        needs::download(NEWEST_UAPI, format_args!("the newest kernel's headers"))
+    /// As [`available`](Self::available), for [`exported_headers`](Self::exported_headers).
+    pub fn headers_available(self) -> Result<(), Missing> {
+        needs::download(&format!("exported-{self}"), format_args!("the headers of Linux {self}"))
+    }
+
+    /// An include directory with all that this series exports: Debian's `linux-libc-dev`. That of
+    /// 6.1 has `asm/` only for this machine.
+    pub fn exported_headers(self) -> Result<PathBuf> {
+        let archive = || match self {
+            Self::V6_1 => Archive::open(),
+            Self::V6_12 => Archive::open_suite(STABLE),
+            Self::Newest => Archive::open_suite(BACKPORTS),
+        };
+        let unpack = |root: &Path| archive()?.unpack("linux-libc-dev", root);
+        Ok(cache::entry(&format!("exported-{self}"), unpack)?.join("usr/include"))
     }
 
     /// The part of this kernel's source tree that holds its headers.
@@ -64,9 +77,7 @@ impl Kernel {
     /// The newest kernel's directory has all that it exports.
     pub fn uapi_headers(self) -> Result<PathBuf> {
         if self == Self::Newest {
-            let unpack =
-                |root: &Path| Archive::open_suite(BACKPORTS)?.unpack("linux-libc-dev", root);
-            return Ok(cache::entry(NEWEST_UAPI, unpack)?.join("usr/include"));
+            return self.exported_headers();
         }
         let source = self.source_tree()?;
         cache::entry(&cache::keyed(&format!("uapi-{self}"), &source), |include| {

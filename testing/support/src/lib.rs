@@ -6,6 +6,7 @@
 //! | [`guest`], [`kernel`] | virtual machines with Soft-RoCE, Soft-iWARP and rdmavt devices |
 //! | [`subnet`] | a simulated subnet under OpenSM |
 //! | [`pyverbs`] | rdma-core's Python tests |
+//! | [`published`] | the source of a crate of the registry |
 //! | [`built`] | a binary or an example of the workspace, up to date |
 //! | [`generated`] | a check that a table in the docs is what the code generates |
 //! | [`apt`], [`conda`], [`foreign`], [`cache`] | packages, other targets, and a place to keep them |
@@ -22,5 +23,6 @@ pub mod guest;
 pub mod kernel;
 pub mod needs;
 pub mod process;
+pub mod published;
 pub mod pyverbs;
 pub mod subnet;
