@@ -1,6 +1,6 @@
 //! A header's interface as a list of items, which outlives the compiler and can be stored.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 
 use crate::compiler::Compiler;
@@ -44,11 +44,15 @@ pub(crate) enum What {
     Symbol {
         ty: Type,
         is_static: bool,
+        /// The name that the linker sees, if that is another.
+        label: Option<String>,
     },
     /// An enumerator, with the name of its enum, or a macro without parameters.
     Constant {
         value: Value,
         group: Option<String>,
+        /// Whether it is the number of an ioctl, which `_IOC` has made.
+        is_ioctl: bool,
     },
     /// A macro with parameters, and the value of each of its [`calls`] that has one.
     Macro {
@@ -62,7 +66,7 @@ pub(crate) enum What {
 pub(crate) struct Interface {
     /// The header's own items, in the order of their declarations.
     pub own: Vec<Item>,
-    /// Those of other headers that were asked for.
+    /// Those of other headers that were asked for, and the structs to which its own items point.
     pub included: Vec<Item>,
 }
 
@@ -98,14 +102,19 @@ impl Interface {
                 || c.types.structs.get(name).is_some_and(|it| it.spelling == name)
         };
         let symbols = c.text.symbols.iter().filter(|(name, _)| !is_type(name));
+        // A `static const` has a value too.
+        let statics =
+            symbols.clone().filter(|it| it.1.is_static).map(|(name, it)| (&**name, &it.at));
         let symbols = symbols.map(|(name, it)| (Class::Symbol, &**name, &it.at));
-        let constants = c.constants().map(|(name, at)| (Class::Constant, name, at));
+        let constants = c.constants().chain(statics).map(|(name, at)| (Class::Constant, name, at));
         let macros = c.text.macros.iter().filter(|(_, it)| it.parameters.is_some());
         let macros = macros.map(|(name, it)| (Class::Macro, &**name, &it.at));
 
         let mut chosen: Vec<_> = (structs.chain(typedefs).chain(symbols).chain(constants))
             .chain(macros)
-            .filter(|(class, name, at)| c.is_own(at) || is_wanted(*class, name))
+            .filter(|(class, name, at)| {
+                c.is_own(at) || *class == Class::Struct || is_wanted(*class, name)
+            })
             .map(|(class, name, at)| (class, name, at, questions(c, class, name)))
             .collect();
         // The headers of a tree lie anywhere, but their last two names are the same in each.
@@ -115,13 +124,42 @@ impl Interface {
         });
         let answers = c.evaluate(compiler, chosen.iter().flat_map(|it| it.3.clone()))?;
 
-        let mut interface = Self::default();
+        let (mut interface, ioctls) = (Self::default(), c.text.users_of(["_IOC"]));
         for (class, name, at, questions) in chosen {
-            let Some(what) = answer(c, class, name, &questions, &answers) else { continue };
+            let Some(mut what) = answer(c, class, name, &questions, &answers) else { continue };
+            if let What::Constant { is_ioctl, .. } = &mut what {
+                *is_ioctl = ioctls.contains(name);
+            }
             let list = if c.is_own(at) { &mut interface.own } else { &mut interface.included };
             list.push(Item { name: name.into(), what, at: Some(at.clone()) });
         }
+        let reached = interface.reached(c);
+        interface
+            .included
+            .retain(|it| is_wanted(it.key().0, &it.name) || reached.contains(&it.name));
         Ok(interface)
+    }
+
+    /// The structs that its own items name, and those that they name in turn.
+    fn reached(&self, c: &Declarations) -> HashSet<String> {
+        let (mut reached, mut pending) =
+            (HashSet::new(), Vec::from_iter(self.own.iter().filter_map(Item::ty)));
+        while let Some(ty) = pending.pop() {
+            match &ty.kind {
+                Kind::Struct { fields, .. } => pending.extend(fields.iter().map(|it| &it.ty)),
+                Kind::Array { element: inner, .. } | Kind::Pointer { to: inner, .. } => {
+                    pending.push(inner)
+                }
+                Kind::Function { parameters, result, .. } => {
+                    pending.extend(parameters.iter().chain([&**result]))
+                }
+                Kind::Named(name) if reached.insert(name.clone()) => {
+                    pending.extend(c.types.structs.get(name).map(|it| &it.ty));
+                }
+                _ => {}
+            }
+        }
+        reached
     }
 
     /// All of its items, by class and name.
@@ -159,11 +197,16 @@ fn answer(
             let Kind::Pointer { to, .. } = &answers.get(questions.first()?)?.0.kind else {
                 return None;
             };
-            What::Symbol { ty: (**to).clone(), is_static: c.text.symbols[name].is_static }
+            let symbol = &c.text.symbols[name];
+            What::Symbol {
+                ty: (**to).clone(),
+                is_static: symbol.is_static,
+                label: symbol.label.clone(),
+            }
         }
         Class::Constant => {
             let group = c.types.enumerators.get(name).map(|it| it.group.clone());
-            What::Constant { value: value(questions.first()?)?, group }
+            What::Constant { value: value(questions.first()?)?, group, is_ioctl: false }
         }
         Class::Macro => What::Macro {
             definition: definition(c, name),
@@ -200,6 +243,13 @@ impl Item {
             What::Macro { .. } => Class::Macro,
         };
         (class, &self.name)
+    }
+
+    pub(crate) fn ty(&self) -> Option<&Type> {
+        match &self.what {
+            What::Struct { ty, .. } | What::Typedef(ty) | What::Symbol { ty, .. } => Some(ty),
+            What::Constant { .. } | What::Macro { .. } => None,
+        }
     }
 
     /// Its value, if it is an integer constant.

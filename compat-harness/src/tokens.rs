@@ -37,5 +37,5 @@ pub(crate) fn is_identifier(token: &str) -> bool {
 }
 
 fn is_word(c: char) -> bool {
-    c.is_ascii_alphanumeric() || c == '_'
+    c.is_alphanumeric() || c == '_' || c == '$'
 }

@@ -7,7 +7,7 @@ pub(crate) use ib_types::layout::ByteOrder;
 
 use crate::finding::count;
 
-const PADDING: [&str; 8] = ["reserved", "rsvd", "rsv", "resv", "pad", "padding", "spare", "unused"];
+const PADDING: &str = "reserved rsvd rsv resv pad padding spare unused mbz rfu";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Type {
@@ -160,9 +160,15 @@ impl Field {
             let is_hex = word.bytes().all(|it| it.is_ascii_hexdigit());
             ["", "at"].contains(&word) || (is_hex && word.bytes().any(|it| it.is_ascii_digit()))
         };
-        let mut words = self.name.split('_').filter(|word| !is_offset(word));
-        let stem = words.next().unwrap_or_default().trim_matches(|c: char| c.is_ascii_digit());
-        (PADDING.contains(&stem) || self.name.starts_with("__align")) && words.next().is_none()
+        let words: Vec<_> = self.name.split('_').filter(|word| !is_offset(word)).collect();
+        let stem = |word: &str| word.trim_matches(|c: char| c.is_ascii_digit()).to_owned();
+        match words[..] {
+            // Without a number or an underscore, these are real fields.
+            [word] if ["res", "align"].contains(&&*stem(word)) => self.name != stem(word),
+            [word] => PADDING.split(' ').any(|it| it == stem(word)),
+            [.., last] => ["rsvd", "resv", "rsv"].contains(&&*stem(last)),
+            [] => false,
+        }
     }
 }
 

@@ -7,7 +7,6 @@ use toml_edit::{Array, DocumentMut, Table, value};
 
 use super::{Baseline, lines};
 use crate::accepted::Accepted;
-use crate::interface::Interface;
 use crate::snapshot::{Snapshot, selectors};
 use crate::target::Target;
 
@@ -57,9 +56,9 @@ pub(super) fn parse(text: &str) -> Result<Baseline> {
     let target = defines.into_iter().fold(Target::from_triple(&target)?, Target::define);
     let (pointer_size, mut snapshot) = (pointer_size.into(), Snapshot::default());
     for (name, text) in headers {
-        let own = lines::parse(&text, pointer_size)
+        let interface = lines::parse(&text, pointer_size)
             .map_err(|line| format!("the item `{line}` of {name} is damaged"))?;
-        snapshot.headers.insert(name, Interface { own, included: Vec::new() });
+        snapshot.headers.insert(name, interface);
     }
     if snapshot.items().next().is_none() {
         return Err("it declares nothing".into());
@@ -82,7 +81,8 @@ pub(super) fn print(baseline: &Baseline, earlier: &str) -> Result<String> {
     let headers = document["headers"].as_table_mut().ok_or("`headers` is no table")?;
     headers.clear();
     for (name, interface) in &baseline.snapshot.headers {
-        headers[name] = value(lines::print(&interface.own));
+        headers[name] = value(lines::print(interface));
     }
-    Ok(format!("{}{document}", if is_fresh { PREFACE } else { "" }))
+    let text = format!("{}{document}", if is_fresh { PREFACE } else { "" });
+    parse(&text).map(|_| text)
 }

@@ -25,10 +25,7 @@ pub(super) fn print(ty: &Type, declare: &mut dyn FnMut(&Type) -> String) -> Stri
         Kind::Array { element, len } => format!("[{}; {len}]", print(element, declare)),
         Kind::Struct { .. } => declare(ty),
         Kind::Pointer { to, is_const } => {
-            // What a pointer leads to may grow without a change here.
-            let size = if matches!(to.kind, Kind::Named(_)) { 0 } else { to.size };
-            let to = print(&Type { size, ..(**to).clone() }, declare);
-            format!("*{}{to}", if *is_const { "const " } else { "" })
+            format!("*{}{}", if *is_const { "const " } else { "" }, print(to, declare))
         }
         Kind::Function { parameters, result, is_variadic } => {
             let mut list: Vec<_> = parameters.iter().map(|it| print(it, declare)).collect();

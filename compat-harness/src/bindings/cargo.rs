@@ -54,6 +54,12 @@ impl<'a> Package<'a> {
         let setting = |table: &str, key: &str| manifest.get(table)?.get(key)?.as_str();
         let name = setting("package", "name")
             .ok_or_else(|| not_a_crate("it is no package; name a member of the workspace"))?;
+        let kinds = manifest.get("lib").and_then(|it| it.get("crate-type")?.as_array());
+        if kinds.is_some_and(|it| {
+            it.iter().all(|kind| !matches!(kind.as_str(), Some("lib" | "rlib" | "dylib")))
+        }) {
+            return Err(not_a_crate("Rust cannot link it; add \"lib\" to its `crate-type`"));
+        }
 
         // This fails for a crate that lies in a workspace and is no member, as a vendored one does.
         let output = run(cargo(&dir).args(["metadata", "--no-deps", "--format-version=1"]))?;

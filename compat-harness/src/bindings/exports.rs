@@ -3,17 +3,21 @@
 
 use std::collections::HashMap;
 
+use syn::parse::Parser;
 use syn::visit::{self, Visit};
 use syn::{Attribute, Expr, ForeignItem, ImplItem, Item, Lit, Member, Signature};
 
 use super::cargo::ALIAS;
 use super::scopes::{Definition, Scopes, is_public};
+use super::source;
 use crate::error::{Error, Result};
 
 #[derive(Debug, Default)]
 pub(super) struct Exports {
     pub items: Vec<Export>,
     pub bit_fields: Vec<BitField>,
+    /// What it exports of other crates.
+    pub foreign: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -34,6 +38,8 @@ pub(super) enum ExportKind {
     Alias,
     /// A constant, and the expression for its value.
     Constant(String),
+    /// The same, for a variant or an associated constant.
+    Member(String),
     /// A function with C's calling convention, or a variable: an expression that points to it, and
     /// the symbol that it needs of a library, unless Rust defines it.
     Symbol { pointer: String, links_to: Option<String> },
@@ -57,9 +63,10 @@ pub(super) struct BitField {
 
 impl Exports {
     pub(super) fn parse(source: &str) -> Result<Self> {
-        let file = syn::parse_file(source);
-        let file = file.map_err(|cause| Error::unreadable("the crate's expanded source", cause))?;
-        let scopes = Scopes::new(&file.items);
+        let items = source::items.parse_str(source);
+        let items =
+            items.map_err(|cause| Error::unreadable("the crate's expanded source", cause))?;
+        let scopes = Scopes::new(&items);
         let mut impls = HashMap::<_, Vec<_>>::new();
         for (module, block) in scopes.impls.iter().filter(|it| it.1.generics.params.is_empty()) {
             let syn::Type::Path(ty) = &*block.self_ty else { continue };
@@ -68,7 +75,7 @@ impl Exports {
                 impls.entry(std::ptr::from_ref(item)).or_default().extend(&block.items);
             }
         }
-        let mut exports = Self::default();
+        let mut exports = Self { foreign: scopes.foreign.clone(), ..Self::default() };
         for (path, definition) in scopes.exports() {
             let [.., outer, name] = &[&[ALIAS.into()], &path[..]].concat()[..] else { continue };
             // bindgen puts an enum's constants in a module, where its type is `Type`.
@@ -112,7 +119,7 @@ impl Exports {
                         &path,
                         &variant,
                         module,
-                        ExportKind::Constant(format!("{path} as i128")),
+                        ExportKind::Member(format!("{path} as i128")),
                     );
                 }
                 ExportKind::Alias
@@ -126,6 +133,7 @@ impl Exports {
                 }
                 return;
             }
+            Item::Static(_) => ExportKind::Constant(path.into()),
             Item::Fn(it) => match &it.sig.abi {
                 Some(abi) => {
                     ExportKind::Symbol { pointer: pointer(path, &it.sig, abi), links_to: None }
@@ -145,7 +153,7 @@ impl Exports {
         match item {
             ImplItem::Const(it) if is_public(&it.vis) => {
                 let path = format!("{path}::{}", it.ident);
-                self.add(&path, &it.ident.to_string(), module, ExportKind::Constant(path.clone()));
+                self.add(&path, &it.ident.to_string(), module, ExportKind::Member(path.clone()));
             }
             ImplItem::Fn(it) if it.sig.receiver().is_some() && it.sig.inputs.len() == 1 => {
                 let mut read = BitRead::default();

@@ -34,11 +34,25 @@ impl<'a> Pairs<'a> {
     ) -> Self {
         let mut index: BTreeMap<_, _> = enums.iter().map(|it| (it.key(), it)).collect();
         index.extend(interface.index());
+        let records = exports
+            .items
+            .iter()
+            .filter(|it| matches!(it.kind, ExportKind::Record { is_fixed: true }));
+        let records: HashSet<_> = records.map(|it| &it.c_names[0]).collect();
         let find = |export: &Export| {
+            let name = &export.c_names[0];
             let classes: &[_] = match export.kind {
+                // A safe wrapper may have the name of the struct that it wraps.
+                ExportKind::Record { is_fixed: false } if records.contains(name) => &[],
+                // And any type may have a `SIZE`.
+                ExportKind::Member(_)
+                    if !name.contains('_') && !c.types.enumerators.contains_key(name) =>
+                {
+                    &[]
+                }
                 ExportKind::Record { .. } => &[Class::Struct, Class::Typedef],
                 ExportKind::Alias => &[Class::Typedef, Class::Struct],
-                ExportKind::Constant(_) => &[Class::Constant],
+                ExportKind::Constant(_) | ExportKind::Member(_) => &[Class::Constant],
                 ExportKind::Symbol { .. } => &[Class::Symbol],
                 ExportKind::Inline => &[],
             };
@@ -132,18 +146,15 @@ impl<'a> Pairs<'a> {
                     comparison,
                 );
             }
-            What::Symbol { ty, is_static } => {
-                let label = self.c.text.symbols.get(name).and_then(|it| it.label.as_ref());
-                let own = label.unwrap_or(name);
-                match &export.kind {
-                    ExportKind::Symbol { links_to: Some(_), .. } if *is_static => {
-                        comparison.differs(Change::Altered, name, "a library's symbol", "`static`");
+            What::Symbol { ty, is_static, label } => {
+                let is_same = match &export.kind {
+                    ExportKind::Symbol { links_to: Some(symbol), .. } => {
+                        comparison.linkage(name, symbol, label.as_deref(), *is_static)
                     }
-                    ExportKind::Symbol { links_to: Some(symbol), .. } if symbol != own => {
-                        let [rust, c] = [symbol, own].map(|it| format!("the symbol `{it}`"));
-                        comparison.differs(Change::Altered, name, rust, c);
-                    }
-                    _ => comparison.symbols(name, pointee(rust), ty),
+                    _ => true,
+                };
+                if is_same {
+                    comparison.symbols(name, pointee(rust), ty);
                 }
             }
             What::Struct { ty: c, .. } | What::Typedef(c) => {
@@ -190,6 +201,10 @@ impl<'a> Pairs<'a> {
                 _ => {}
             }
         }
+        comparison.at = None;
+        for path in &self.exports.foreign {
+            comparison.note(Change::Retired, path, "not compared: it is of another crate".into());
+        }
         for item in self.interface.own.iter().filter(|it| !mirrored.contains(&*it.name)) {
             comparison.at.clone_from(&item.at);
             comparison.only(Change::Added, &item.name, &item.what);
@@ -199,7 +214,9 @@ impl<'a> Pairs<'a> {
 
 fn question(export: &Export) -> Question {
     match &export.kind {
-        ExportKind::Constant(expression) => Question::Value(expression.clone()),
+        ExportKind::Constant(expression) | ExportKind::Member(expression) => {
+            Question::Value(expression.clone())
+        }
         ExportKind::Symbol { pointer, .. } => Question::Type(pointer.clone()),
         _ => Question::layout(&export.path),
     }

@@ -7,6 +7,7 @@ mod probe;
 mod report;
 mod scopes;
 mod shape;
+mod source;
 
 use std::collections::HashSet;
 use std::path::{self, Path, PathBuf};

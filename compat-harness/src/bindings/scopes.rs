@@ -41,6 +41,8 @@ pub(super) struct Scopes<'a> {
     names: Vec<BTreeMap<Name, Binding<'a>>>,
     /// The `impl` blocks of no trait, each with its module.
     pub impls: Vec<(usize, &'a syn::ItemImpl)>,
+    /// The paths of the public imports from other crates.
+    pub foreign: Vec<String>,
 }
 
 impl<'a> Scopes<'a> {
@@ -48,6 +50,13 @@ impl<'a> Scopes<'a> {
         let (mut scopes, mut imports) = (Self::default(), Vec::new());
         scopes.add_module(0, items, &mut imports);
         while imports.iter().fold(false, |changed, it| scopes.import(it) | changed) {}
+        for Import { module, path, name, .. } in imports.iter().filter(|it| it.is_public) {
+            if path.len() + usize::from(name.is_none()) > 1
+                && scopes.resolve(*module, &path[..1]).is_none()
+            {
+                scopes.foreign.push(path.join("::") + if name.is_none() { "::*" } else { "" });
+            }
+        }
         scopes
     }
 
@@ -104,6 +113,7 @@ impl<'a> Scopes<'a> {
                 Item::Enum(it) => self.define(module, &it.ident, false, &it.vis, own),
                 Item::Type(it) => self.define(module, &it.ident, false, &it.vis, own),
                 Item::Const(it) => self.define(module, &it.ident, true, &it.vis, own),
+                Item::Static(it) => self.define(module, &it.ident, true, &it.vis, own),
                 Item::Fn(it) => self.define(module, &it.sig.ident, true, &it.vis, own),
                 Item::ForeignMod(block) => {
                     for item in &block.items {

@@ -32,7 +32,7 @@ impl Shaper<'_> {
                 if name == "_bindgen_opaque_blob"
                     || (matches!(ty.kind, Kind::Array { .. })
                         && !name.starts_with("_bitfield_")
-                        && c.field(c_name(name, c)).is_none()) =>
+                        && c.field(c_name(name, rust, c)).is_none()) =>
             {
                 opaque
             }
@@ -59,7 +59,7 @@ impl Shaper<'_> {
     fn fields(&self, rust: &Type, c: &Type) -> Vec<Field> {
         let mut fields = Vec::new();
         for field in rust.fields() {
-            let (name, bits) = (c_name(&field.name, c), self.bits_of(rust, field, c));
+            let (name, bits) = (c_name(&field.name, rust, c), self.bits_of(rust, field, c));
             if let Some(other) = c.field(name) {
                 let ty = self.shape(&field.ty, &other.ty);
                 fields.push(Field { name: name.into(), offset: field.offset, ty });
@@ -94,14 +94,15 @@ impl Shaper<'_> {
         let near = all.iter().find(|it| it.0.module == self.module).or(all.first());
         let own = all.iter().filter(|it| Some(it.0.module) == near.map(|it| it.0.module));
         let field = |(it, ty): &(&BitField, Type)| {
-            Field::bits(c_name(&it.name, c).into(), 8 * unit.offset + it.first, it.len, ty)
+            Field::bits(c_name(&it.name, owner, c).into(), 8 * unit.offset + it.first, it.len, ty)
         };
         own.filter(|it| it.0.unit == unit.name).map(field).collect()
     }
 }
 
-/// `name` without what makes it differ from a keyword, if that is `c`'s name for a field.
-fn c_name<'a>(name: &'a str, c: &Type) -> &'a str {
-    let names = [name, name.strip_suffix('_').unwrap_or(name), name.trim_start_matches("r#")];
-    names.into_iter().find(|it| c.field(it).is_some()).unwrap_or(name)
+/// C's name for the field `name` of `rust`, which may be in another case or have other underscores.
+fn c_name<'a>(name: &'a str, rust: &Type, c: &'a Type) -> &'a str {
+    let plain = |name: &str| name.replace("r#", "").replace('_', "").to_lowercase();
+    let is_meant = |it: &&Field| plain(&it.name) == plain(name) && rust.field(&it.name).is_none();
+    c.field(name).or_else(|| c.fields().iter().find(is_meant)).map_or(name, |it| &it.name)
 }

@@ -74,16 +74,7 @@ impl Comparison<'_> {
             let is_view = is_binding
                 && field.end() <= second.size
                 && both.iter().any(|(it, other)| it.overlaps(field) && it.offset == other.offset);
-            let is_storage = is_binding
-                && field.end() <= second.size
-                && arrivals.iter().filter(|it| it.offset == field.offset && it.ty.size > 0).any(
-                    |it| {
-                        matches!(
-                            (&field.ty.kind, &it.ty.kind),
-                            (Kind::Array { .. }, _) | (_, Kind::Bits { .. })
-                        )
-                    },
-                );
+            let is_storage = is_binding && is_storage(field, &arrivals);
             let change = if is_free || is_view {
                 Change::Retired
             } else if is_storage || (self.sides != Sides::Record && self.is_in(field, &arrivals)) {
@@ -134,6 +125,16 @@ impl Comparison<'_> {
         let others: Vec<_> = others.collect();
         others.iter().any(|it| self.is_twin(field, it) || self.has_twin(field, it.members()))
     }
+}
+
+/// Whether `field` is bit-fields of `others` as one integer, or several whole ones as one array.
+fn is_storage(field: &Field, others: &[Field]) -> bool {
+    let under: Vec<_> = others.iter().filter(|it| it.overlaps(field)).collect();
+    let are_bits = under.iter().all(|it| matches!(it.ty.kind, Kind::Bits { .. }));
+    let is_array = matches!(field.ty.kind, Kind::Array { .. }) && under.len() > 1;
+    under.first().is_some_and(|it| it.offset == field.offset)
+        && under.iter().all(|it| it.end() <= field.end())
+        && (are_bits || is_array)
 }
 
 /// Whether a struct's growth is reserved space at its end.

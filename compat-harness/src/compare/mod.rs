@@ -4,6 +4,7 @@
 mod fields;
 mod pointers;
 
+use self::pointers::element;
 use crate::finding::{Finding, Location};
 use crate::rules::Rules;
 use crate::types::{ByteOrder, Kind, Type};
@@ -150,6 +151,10 @@ impl<'a> Comparison<'a> {
     fn holds_the_same(&self, first: &Type, second: &Type) -> bool {
         let is_storage = |ty: &Type, other: &Type| match (&ty.kind, &other.kind) {
             (Kind::Array { element, .. }, _) if element.size == 1 => ty.size > 0,
+            (Kind::Array { .. }, Kind::Array { .. }) => self.agree(element(ty), element(other)),
+            (Kind::Array { element, .. }, Kind::Struct { is_union: false, fields, .. }) => {
+                fields.iter().all(|it| self.agree(element, &it.ty))
+            }
             (Kind::Array { .. } | Kind::Int { .. }, Kind::Struct { is_union: true, .. }) => {
                 self.sides == Sides::Binding
             }

@@ -13,6 +13,27 @@ impl Comparison<'_> {
         }
     }
 
+    /// Compares the `symbol` that the first side needs of a library with the second's declaration
+    /// of `name`. Returns whether they are the same.
+    pub(crate) fn linkage(
+        &mut self,
+        name: &str,
+        symbol: &str,
+        label: Option<&str>,
+        is_static: bool,
+    ) -> bool {
+        // A version picks among the definitions of one symbol.
+        let [first, second] =
+            [symbol, label.unwrap_or(name)].map(|it| it.split('@').next().unwrap_or(it));
+        if is_static {
+            self.differs(Change::Altered, name, "a library's symbol", "`static`");
+        } else if first != second {
+            let [first, second] = [first, second].map(|it| format!("the symbol `{it}`"));
+            self.differs(Change::Altered, name, first, second);
+        }
+        !is_static && first == second
+    }
+
     /// A pointer is altered if the other side would read another number of bytes through it.
     pub(super) fn pointers(&self, first: &Type, second: &Type) -> Option<Change> {
         let (Kind::Pointer { to: a, is_const: c }, Kind::Pointer { to: b, is_const: d }) =
@@ -28,12 +49,15 @@ impl Comparison<'_> {
             }
             (Kind::Pointer { .. }, Kind::Pointer { .. }) => self.pointers(a, b),
             (Kind::Named(x), Kind::Named(y)) if self.is_same_name(x, y) => None,
-            // A struct's own item tells of its size.
-            (Kind::Named(_), _) | (_, Kind::Named(_)) if self.is_of_versions() => {
-                Some(Change::Restated)
-            }
             _ if self.agree(a, b) => None,
-            _ => Some(restated_if(a.size == b.size || a.size.min(b.size) <= 1)),
+            _ if a.size == 0 || b.size == 0 => Some(Change::Restated),
+            // A struct may be handed over as bytes.
+            (Kind::Named(_), _) | (_, Kind::Named(_)) => {
+                Some(restated_if(a.size == b.size || a.size.min(b.size) == 1))
+            }
+            (x, y) => {
+                Some(restated_if(a.size == b.size && (*x == Kind::Float) == (*y == Kind::Float)))
+            }
         };
         change.or((c != d).then_some(Change::Restated))
     }
@@ -66,7 +90,7 @@ impl Comparison<'_> {
         match (&first.kind, &second.kind) {
             (Kind::Named(a), Kind::Named(b)) if same_size && self.is_same_name(a, b) => None,
             // A newtype, such as one of flags, is passed as what it wraps.
-            (Kind::Named(_), Kind::Int { .. } | Kind::Pointer { .. } | Kind::Float)
+            (Kind::Named(_), Kind::Int { .. } | Kind::Pointer { .. })
                 if same_size && !self.is_of_versions() =>
             {
                 None
@@ -79,6 +103,6 @@ impl Comparison<'_> {
 }
 
 /// C passes an array as a pointer to its first element.
-fn element(ty: &Type) -> &Type {
+pub(super) fn element(ty: &Type) -> &Type {
     if let Kind::Array { element: inner, .. } = &ty.kind { element(inner) } else { ty }
 }

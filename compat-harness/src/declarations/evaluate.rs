@@ -1,10 +1,10 @@
 //! Asking the compiler for the values and the types of expressions, with no program to run.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::Write;
 use std::fs;
 
-use super::preprocess::Macro;
+use super::preprocess::Preprocessed;
 use crate::compiler::{Compiler, Diagnostics};
 use crate::dwarf;
 use crate::elf::Elf;
@@ -13,16 +13,21 @@ use crate::tokens::tokens;
 use crate::types::Type;
 use crate::value::Value;
 
+/// The compiler's macros that differ from one use to the next.
+const VOLATILE: &str =
+    "__DATE__ __TIME__ __TIMESTAMP__ __FILE__ __BASE_FILE__ __FILE_NAME__ __LINE__ __COUNTER__";
+
 /// The type of each expression that is a constant, and its value if that is a number or a string.
 pub(crate) type Answers = HashMap<String, (Type, Option<Value>)>;
 
 /// Evaluates those of `expressions` that are constant.
 pub(super) fn evaluate(
     compiler: &Compiler<'_>,
-    macros: &BTreeMap<String, Macro>,
+    text: &Preprocessed,
     expressions: BTreeSet<String>,
 ) -> Result<Answers> {
-    let unsafe_macros = no_expressions(macros);
+    let statements = text.macros.iter().filter(|it| is_no_expression(&it.1.body)).map(|it| &**it.0);
+    let unsafe_macros = text.users_of(statements.chain(VOLATILE.split(' ')));
     let is_safe = |text: &String| tokens(text).all(|it| !unsafe_macros.contains(it));
     let mut expressions: BTreeMap<_, _> =
         expressions.into_iter().filter(is_safe).enumerate().collect();
@@ -73,30 +78,14 @@ fn drop_blamed(expressions: &mut BTreeMap<usize, String>, diagnostics: &Diagnost
     expressions.len() < before
 }
 
-/// The macros with a statement or an unbalanced bracket in them, and those that use such. They
-/// would make the compiler stumble over their neighbours.
-fn no_expressions(macros: &BTreeMap<String, Macro>) -> HashSet<&str> {
-    let mut users = HashMap::<_, Vec<_>>::new();
-    let mut pending = Vec::new();
-    for (name, definition) in macros {
-        let (mut depth, mut is_sound) = (0, true);
-        for token in tokens(&definition.body) {
-            match token {
-                "(" | "[" => depth += 1,
-                ")" | "]" => depth -= 1,
-                "{" | "}" | ";" | "_Pragma" => is_sound = false,
-                _ if macros.contains_key(token) => users.entry(token).or_default().push(&**name),
-                _ => {}
-            }
-            is_sound &= depth >= 0;
-        }
-        pending.extend((depth != 0 || !is_sound).then_some(name.as_str()));
-    }
-    let mut found = HashSet::new();
-    while let Some(name) = pending.pop() {
-        if found.insert(name) {
-            pending.extend(users.remove(name).unwrap_or_default());
-        }
-    }
-    found
+/// Whether a macro's body has a statement or an unbalanced bracket in it, and so would make the
+/// compiler stumble over its neighbours.
+fn is_no_expression(body: &str) -> bool {
+    let depth = tokens(body).try_fold(0usize, |depth, token| match token {
+        "(" | "[" => Some(depth + 1),
+        ")" | "]" => depth.checked_sub(1),
+        "{" | "}" | ";" | "_Pragma" => None,
+        _ => Some(depth),
+    });
+    depth != Some(0)
 }

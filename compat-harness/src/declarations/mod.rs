@@ -45,8 +45,8 @@ impl Declarations {
         })
     }
 
-    /// Counts as its own every header that was asked for, what one that declares nothing includes,
-    /// and their namesakes, as `asm/kvm.h` is of `linux/kvm.h`.
+    /// Counts as its own every header that was asked for, their parts, what one that declares
+    /// nothing includes, and their namesakes, as `asm/kvm.h` is of `linux/kvm.h`.
     pub(crate) fn widen(&mut self) {
         let Self { text, types, .. } = &*self;
         let declaring: BTreeSet<&Path> = (text.macros.values().map(|it| &it.at))
@@ -62,7 +62,10 @@ impl Declarations {
             if own.insert(file.clone()) {
                 let is_umbrella = !declaring.contains(file.as_path());
                 let included = text.includers.iter().filter(|(it, from)| {
-                    **from == file && (is_umbrella || it.file_name() == file.file_name())
+                    **from == file
+                        && (is_umbrella
+                            || text.parts.contains(*it)
+                            || it.file_name() == file.file_name())
                 });
                 pending.extend(included.map(|(it, _)| it.clone()));
             }
@@ -123,6 +126,6 @@ impl Declarations {
         compiler: &Compiler<'_>,
         expressions: impl IntoIterator<Item = String>,
     ) -> Result<Answers> {
-        evaluate::evaluate(compiler, &self.text.macros, expressions.into_iter().collect())
+        evaluate::evaluate(compiler, &self.text, expressions.into_iter().collect())
     }
 }

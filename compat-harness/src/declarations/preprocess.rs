@@ -1,7 +1,7 @@
 //! What the preprocessor's output shows: the files that were read, the macros, and the names of
 //! functions and variables.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
@@ -9,6 +9,7 @@ use super::symbols::{Scanner, Symbol};
 use crate::compiler::{Compiler, SOURCE};
 use crate::error::{Error, Result};
 use crate::finding::Location;
+use crate::tokens::{is_identifier, tokens};
 use crate::tree::{self, Reading};
 
 #[derive(Debug, Default)]
@@ -17,6 +18,8 @@ pub(crate) struct Preprocessed {
     pub paths: Vec<PathBuf>,
     /// Each file that was read, with the file that first included it. Links are resolved.
     pub includers: BTreeMap<PathBuf, PathBuf>,
+    /// Those that are a part of their includer: in quotes, or among the C library's `bits/`.
+    pub parts: BTreeSet<PathBuf>,
     /// The indices of the trees from which anything was read.
     pub trees: BTreeSet<usize>,
     /// Whether it is from a later Linux than the list was written for.
@@ -78,6 +81,25 @@ impl Preprocessed {
         }
         Ok(found)
     }
+
+    /// `names`, and the macros whose expansion has one of them.
+    pub(crate) fn users_of<'a>(
+        &'a self,
+        names: impl IntoIterator<Item = &'a str>,
+    ) -> HashSet<&'a str> {
+        let mut users = HashMap::<_, Vec<_>>::new();
+        for (name, definition) in &self.macros {
+            for token in tokens(&definition.body).filter(|it| is_identifier(it)) {
+                users.entry(token).or_default().push(&**name);
+            }
+        }
+        let (mut found, mut pending) = (HashSet::new(), Vec::from_iter(names));
+        while let Some(name) = pending.pop() {
+            found.insert(name);
+            pending.extend(users.remove(name).unwrap_or_default());
+        }
+        found
+    }
 }
 
 #[derive(Default)]
@@ -90,6 +112,8 @@ struct Parser {
     at: Location,
     /// Each change of file, from and to.
     entered: Vec<(PathBuf, PathBuf)>,
+    /// The name in the last `#include`, if that is of a part.
+    part: Option<PathBuf>,
     resolved: HashMap<PathBuf, PathBuf>,
 }
 
@@ -102,7 +126,9 @@ impl Parser {
             }
             ("#include", operand) => {
                 // Clang adds a comment.
-                let operand = operand.split(" /*").next().unwrap_or(operand).into();
+                let operand: String = operand.split(" /*").next().unwrap_or(operand).into();
+                let is_part = operand.starts_with('"') || operand.starts_with("<bits/");
+                self.part = is_part.then(|| operand.trim_matches(['<', '>', '"']).into());
                 let from = (!self.file.ends_with(SOURCE)).then(|| self.file.clone());
                 self.reading.includes.insert((from, operand));
             }
@@ -128,6 +154,9 @@ impl Parser {
         }
         let real = self.resolved.entry(next.clone()).or_insert_with(|| resolve(&next)).clone();
         self.found.includers.entry(real.clone()).or_insert_with(|| self.at.file.clone());
+        if self.part.take().is_some_and(|it| it.file_name() == next.file_name()) {
+            self.found.parts.insert(real.clone());
+        }
         self.reading.files.insert(next.clone());
         self.entered.push((std::mem::replace(&mut self.file, next.clone()), next));
         self.at.file = real;

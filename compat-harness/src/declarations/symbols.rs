@@ -81,6 +81,10 @@ impl Scanner {
                 ["(", "[", ";", ",", "=", "__attribute__", "__asm__"].contains(&next)
                     && !["struct", "union", "enum"].contains(&before)
             }
+            // Parentheses keep a macro of the same name away, unless they are those of parameters.
+            1 if (before, next) == ("(", ")") => {
+                self.current.as_ref().is_none_or(|it| it.0 != earlier)
+            }
             1 => (earlier, before) == ("(", "*") && ["(", "[", ")"].contains(&next),
             _ => false,
         };

@@ -1,9 +1,12 @@
 //! Which constants may change: those that no program sends, but that count or sum up others.
 
+use heck::ToShoutySnakeCase;
+
 use crate::interface::{Interface, Item, What};
+use crate::value::Value;
 
 /// The words that make a name a sentinel's wherever they stand in it.
-const COUNTS: [&str; 4] = ["LAST", "NR", "NUM", "TOTAL"];
+const COUNTS: [&str; 5] = ["LAST", "NBITS", "NR", "NUM", "TOTAL"];
 
 /// And those that a value's name may have too, in its middle, as `ATTR_MAX_WR` has.
 const BOUNDS: [&str; 6] = ["CNT", "COUNT", "END", "LIMIT", "MAX", "SENTINEL"];
@@ -15,23 +18,39 @@ const BOUNDED: [&str; 5] = ["ID", "INDEX", "SHIFT", "TYPE", "VALUE"];
 const MASKS: [&str; 8] =
     ["ALL", "FEATURES", "FLAGS", "KNOWN", "MASK", "SUPP", "SUPPORTED", "VALID"];
 
-/// Why the new value of `old`, an item of `header`, breaks nothing.
-pub(super) fn excuse(old: &Item, new: &Item, header: &Interface) -> Option<&'static str> {
-    let (What::Constant { value: first, .. }, What::Constant { value: second, .. }) =
-        (&old.what, &new.what)
+/// Why the new value of a constant breaks nothing. Each of `headers` has one version of it.
+pub(super) fn excuse(
+    old: &Item,
+    new: &Item,
+    [before, after]: [&Interface; 2],
+) -> Option<&'static str> {
+    let (
+        What::Constant { value: first, is_ioctl, .. },
+        What::Constant { value: second @ Value::Int { size, .. }, .. },
+    ) = (&old.what, &new.what)
     else {
         return None;
     };
     let (a, b) = first.integer().zip(second.integer())?;
-    if first.has_bits_of(second, &[4, 8]) {
+    // What ends a series grows only because the series has.
+    let has_cause = !neighbours(old, before)[0] || neighbours(new, after)[0];
+    if first.has_bits_of(second, &[*size]) {
         Some("the same bits")
-    } else if b > a && is_sentinel(old, header) {
+    } else if *is_ioctl || is_a_request(old) {
+        None
+    } else if b > a && has_cause && is_sentinel(old, before) {
         Some("a sentinel or a limit that grew")
-    } else if a & b == a && is_mask(old, header) {
+    } else if a & b == a && is_mask(old, before) {
         Some("a mask that grew")
     } else {
         None
     }
+}
+
+/// Whether `item` is a system call's number, or names a request such as `OP_GET_COUNT`.
+fn is_a_request(item: &Item) -> bool {
+    item.name.starts_with("__NR_")
+        || (!item.name.starts_with("__") && has_word(item, &["GET", "QUERY"]))
 }
 
 /// Whether `item` says how many others there are, or how many there may be. Its name must say so,
@@ -98,8 +117,9 @@ pub(super) fn is_twin(old: &Item, new: &Item, [before, after]: [&Interface; 2]) 
         || 2 * kept_words > words(old).len().max(words(new).len())
 }
 
+/// The words of its name in capitals, whether it is `OP_COUNT` or `kOpCount`.
 fn words(item: &Item) -> Vec<String> {
-    item.name.split('_').filter(|it| !it.is_empty()).map(str::to_ascii_uppercase).collect()
+    item.name.to_shouty_snake_case().split('_').map(Into::into).collect()
 }
 
 fn has_word(item: &Item, list: &[&str]) -> bool {

@@ -67,7 +67,12 @@ impl Versions<'_> {
         for item in &old.own {
             let (class, name) = item.key();
             let moved = self.moved.get(&(class, name.into()));
-            let other = index.get(&item.key()).or_else(|| self.found.get(&item.key())).copied();
+            // A typedef of a struct without a tag is listed as that struct.
+            let kin = [(Class::Struct, name), (Class::Typedef, name)];
+            let mut keys =
+                [item.key()].into_iter().chain(kin.into_iter().filter(|_| class <= Class::Typedef));
+            let other =
+                keys.find_map(|key| index.get(&key).or_else(|| self.found.get(&key)).copied());
             let other = other.or(match moved {
                 Some(Moved::To(_, item)) => Some(item),
                 _ => None,
@@ -77,7 +82,7 @@ impl Versions<'_> {
                 comparison.note(Change::Restated, name, moved.to_string());
             }
             if let Some(other) = other {
-                compare(item, other, old, comparison);
+                compare(item, other, [old, new], comparison);
             } else if moved.is_none() {
                 let mut fresh = new.own.iter().chain(&new.included);
                 let twin = fresh.find(|it| {
@@ -95,6 +100,11 @@ impl Versions<'_> {
                     None => comparison.only(loss(item, old), name, &item.what),
                 }
             }
+        }
+        for (item, other) in old.included.iter().filter_map(|it| Some((it, index.get(&it.key())?)))
+        {
+            comparison.at.clone_from(&other.at);
+            compare(item, other, [old, new], comparison);
         }
         renamed
     }
@@ -122,7 +132,7 @@ fn loss(item: &Item, header: &Interface) -> Change {
     if matters { Change::Removed } else { Change::Retired }
 }
 
-fn compare(old: &Item, new: &Item, header: &Interface, comparison: &mut Comparison<'_>) {
+fn compare(old: &Item, new: &Item, headers: [&Interface; 2], comparison: &mut Comparison<'_>) {
     let name = &old.name;
     match (&old.what, &new.what) {
         (What::Struct { ty: a, align: m }, What::Struct { ty: b, align: n }) => {
@@ -136,10 +146,23 @@ fn compare(old: &Item, new: &Item, header: &Interface, comparison: &mut Comparis
                 comparison.differs(change, &format!("alignof({name})"), m, n);
             }
         }
-        (What::Typedef(a), What::Typedef(b)) => comparison.types(name, a, b),
-        (What::Symbol { ty: a, .. }, What::Symbol { ty: b, .. }) => comparison.symbols(name, a, b),
+        (
+            What::Typedef(a) | What::Struct { ty: a, .. },
+            What::Typedef(b) | What::Struct { ty: b, .. },
+        ) => {
+            comparison.types(name, a, b);
+        }
+        (
+            What::Symbol { ty: a, is_static: s, label: k },
+            What::Symbol { ty: b, is_static: t, label: l },
+        ) => {
+            comparison.symbols(name, a, b);
+            if !s {
+                comparison.linkage(name, k.as_ref().unwrap_or(name), l.as_deref(), *t);
+            }
+        }
         (What::Constant { value: a, .. }, What::Constant { value: b, .. }) if a != b => {
-            let excuse = constants::excuse(old, new, header);
+            let excuse = constants::excuse(old, new, headers);
             let b = format!("{b} in NEW{}", excuse.map(|it| format!(": {it}")).unwrap_or_default());
             comparison.note(restated_if(excuse.is_some()), name, format!("{a} in OLD, {b}"));
         }
@@ -163,10 +186,5 @@ fn compare(old: &Item, new: &Item, header: &Interface, comparison: &mut Comparis
             }
         }
         _ => {}
-    }
-    if let (What::Symbol { is_static: false, .. }, What::Symbol { is_static: true, .. }) =
-        (&old.what, &new.what)
-    {
-        comparison.differs(Change::Altered, name, "a library's symbol", "`static`");
     }
 }

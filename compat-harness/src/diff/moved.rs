@@ -67,7 +67,9 @@ pub(super) fn search(tree: &Tree, lost: &[&Item], target: &Target) -> Result<Mov
             moves.entry(key.clone()).or_insert(Moved::Valueless(header));
         }
         let lower = item.name.to_ascii_lowercase();
-        let other = lower.split('_').find_map(kernel_arch);
+        // `timer_arm` is not of that architecture.
+        let words = lower.rsplit_once('_').filter(|_| key.0 != Class::Symbol).unwrap_or_default().0;
+        let other = words.split('_').find_map(kernel_arch);
         // The headers of arm64 say `ARM`.
         if let Some(arch) = other.filter(|it| !target.kernel_arch().starts_with(it)) {
             moves.entry(key).or_insert(Moved::Presumed(arch));

@@ -23,6 +23,9 @@ impl Entry<'_> {
             DW_TAG_base_type if size == 0 => VOID,
             DW_TAG_base_type => match self.attribute(DW_AT_encoding)? {
                 Some(AttributeValue::Encoding(DW_ATE_float)) => Type { size, kind: Kind::Float },
+                Some(AttributeValue::Encoding(DW_ATE_complex_float)) => {
+                    Type::array(Type { size: size / 2, kind: Kind::Float }, 2)
+                }
                 _ if is_named("char") => Type::int(size, None),
                 Some(AttributeValue::Encoding(DW_ATE_signed | DW_ATE_signed_char)) => {
                     Type::int(size, Some(true))

@@ -185,6 +185,48 @@ fn what_rustc_cannot_be_asked_is_listed_and_the_rest_is_compared() {
 }
 
 #[test]
+fn bindings_by_hand_in_the_edition_of_2015() {
+    require!(needs::slow());
+    let dir = tree(
+        "a.h",
+        r#"
+        #define SIZE 4
+        #define LIMIT 10
+        struct ports { int srcPort, dstPort; };
+        struct named { long long id; char text[4]; };
+        struct grid { int cells[2][3]; double _Complex at; };
+        void count(unsigned long long *);
+        int speed(void);"#,
+    );
+    let source = r#"
+        pub use std::os::raw::*;
+        pub trait Old { fn f(i32); }
+        pub fn async(_: Box<Fn(i32)>) {}
+        pub struct Helper;
+        impl Helper { pub const SIZE: usize = 8; }
+        pub static LIMIT: u32 = 11;
+        #[repr(C)] pub struct ports { dst_port: i32, src_port: i32 }
+        #[repr(C)] pub struct named { id: i64, name: [u16; 4] }
+        #[repr(C)] pub struct Complex(f64, f64);
+        #[repr(C)] pub struct grid { cells: [i32; 6], at: Complex }
+        pub mod safe { pub struct grid { pub cells: Vec<i32>, pub rows: u8 } }
+        extern "C" { pub fn count(_: *mut u8); #[link_name = "speed@V1"] pub fn speed() -> i32; }"#;
+    fs::write(dir.path().join("lib.rs"), source).unwrap();
+    let manifest = "[package]\nname = 'old'\nedition = '2015'\n[lib]\npath = 'lib.rs'\n";
+    fs::write(dir.path().join("Cargo.toml"), manifest).unwrap();
+    let mut command = harness(&["bindings", "--header", "a.h"]);
+    let (_, report) = json(command.current_dir(&dir));
+    assert_eq!(
+        subjects(&report["mismatches"]),
+        ["LIMIT", "count", "named.name", "ports.dstPort", "ports.srcPort"]
+    );
+    assert!(subjects(&report["unmatched"]).contains(&"std::os::raw::*"));
+
+    fs::write(dir.path().join("Cargo.toml"), format!("{manifest}crate-type = ['cdylib']")).unwrap();
+    assert_fails(&mut command, 1, &["add \"lib\" to its `crate-type`"]);
+}
+
+#[test]
 fn each_cause_of_no_verdict_is_named() {
     require!(needs::slow());
     let dir = widget(&[]);

@@ -211,6 +211,102 @@ fn typedefs_functions_variables_and_macros_are_seen() {
 }
 
 #[test]
+fn no_name_excuses_a_value_that_programs_send() {
+    let old = "#include <linux/ioctl.h>
+        #define IOC_FLAGS _IOR('f', 1, long)
+        #define IOC_NR_PAGES _IO('f', 0x45)
+        enum { OP_READ, OP_GET_COUNT };
+        #define SEEK_CUR 1
+        #define SEEK_END 2
+        #define __NR_read 10
+        #define ALL_ONES (-1LL)
+        int timer_arm(int);";
+    let new = with_edits(
+        old,
+        &[
+            ("_IOR", "_IOWR"),
+            ("0x45", "0x4f"),
+            ("OP_READ,", "OP_READ, OP_WRITE = 1,"),
+            ("END 2", "END 13"),
+            ("read 10", "read 11"),
+            ("(-1LL)", "0xffffffffLL"),
+            ("int timer_arm(int);", ""),
+        ],
+    );
+    let [breaks, _] = changes(old, &new);
+    let broken: Vec<_> = breaks.iter().map(|it| it.split(':').next().unwrap()).collect();
+    assert_eq!(
+        broken,
+        [
+            "IOC_FLAGS",
+            "IOC_NR_PAGES",
+            "OP_GET_COUNT",
+            "SEEK_END",
+            "__NR_read",
+            "ALL_ONES",
+            "timer_arm"
+        ]
+    );
+}
+
+#[test]
+fn rarer_declarations_are_seen() {
+    let old = r#"
+        struct a { int x; }; struct b { int x[9]; };
+        typedef int t;
+        int (guarded)(int);
+        int linked(t) __asm__("linked1");
+        void other(struct a *);
+        void wider(char *);
+        static const int LEVEL = 1;
+        #define BUILT __TIME__
+        #define HERE __FILE__"#;
+    let new = with_edits(
+        old,
+        &[
+            ("typedef int t;", "typedef struct { long long a, b; } t;"),
+            ("(guarded)(int)", "(guarded)(char)"),
+            (r#"(t) __asm__("linked1")"#, r#"(int) __asm__("linked2")"#),
+            ("(struct a *)", "(struct b *)"),
+            ("(char *)", "(int *)"),
+            ("= 1;", "= 2;\n#define ADDED 1"),
+        ],
+    );
+    let [breaks, _] = changes(old, &new);
+    assert_eq!(
+        breaks,
+        [
+            "t: i32 in OLD, struct of 16 bytes in NEW",
+            "guarded: fn(i32) -> i32 in OLD, fn(char) -> i32 in NEW",
+            "linked: the symbol `linked1` in OLD, the symbol `linked2` in NEW",
+            "other: fn(*mut a) in OLD, fn(*mut b) in NEW",
+            "wider: fn(*mut char) in OLD, fn(*mut i32) in NEW",
+            "LEVEL: 1 in OLD, 2 in NEW",
+        ]
+    );
+}
+
+#[test]
+fn a_header_s_parts_count_and_so_do_the_structs_that_it_points_to() {
+    let [old, new] = [("30", "a, b", "1"), ("31", "b, a", "2")].map(|(key, fields, other)| {
+        let dir = tree("a.h", "#include \"codes.h\"\n#include <b.h>\nint set(struct config *);");
+        fs::write(dir.path().join("codes.h"), format!("#define KEY_A {key}")).unwrap();
+        let text = format!("struct config {{ int {fields}; }};\n#define UNRELATED {other}");
+        fs::write(dir.path().join("b.h"), text).unwrap();
+        dir
+    });
+    let [breaks, _] = between(old.path(), new.path(), "a.h");
+    assert_eq!(
+        breaks,
+        [
+            "KEY_A: 30 in OLD, 31 in NEW",
+            "config.a: at offset 0 in OLD, 4 in NEW",
+            "config.b: at offset 4 in OLD, 0 in NEW",
+        ]
+    );
+}
+
+#[test]
 fn what_has_moved_is_followed_and_still_compared() {
     let old = tree(
         "x/a.h",
