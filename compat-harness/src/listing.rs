@@ -47,16 +47,6 @@ impl Probe<'_> {
         Ok(self.list(&[])?.into_iter().flat_map(|listing| listing.structs).map(layout).collect())
     }
 
-    /// The names of the installed headers that are listed.
-    pub fn headers(self) -> Result<Vec<String>> {
-        Ok(self
-            .list(&[])?
-            .into_iter()
-            .filter(|listing| listing.header.source.is_none())
-            .map(|listing| listing.header.name)
-            .collect())
-    }
-
     /// Runs the probe, with C's bytes for its records and encodings if they are known yet.
     pub(crate) fn list(self, c_bytes: &[&[u8]]) -> Result<Vec<Listing>> {
         let counted = |bytes: &&[u8]| [&(bytes.len() as u64).to_le_bytes(), *bytes].concat();

@@ -91,19 +91,19 @@ impl Tree {
 /// and takes the next header of that name, so those are errors.
 fn file(dir: &Path, name: &Path) -> Result<Option<PathBuf>> {
     let mut path = dir.to_path_buf();
-    let unusable = |path, cause: &dyn ToString| Error::Unusable { path, cause: cause.to_string() };
     for part in name {
         path.push(part);
         let Err(error) = path.metadata() else { continue };
         return match (fs::read_link(&path), error.kind()) {
-            (Ok(to), _) => {
-                Err(unusable(path, &format_args!("it is a dangling link to {}", to.display())))
-            }
+            (Ok(to), _) => Err(Error::unusable(
+                path,
+                format_args!("it is a dangling link to {}", to.display()),
+            )),
             (_, io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
-            _ => Err(unusable(path, &error)),
+            _ => Err(Error::unusable(path, error)),
         };
     }
-    if path.is_file() { Ok(Some(path)) } else { Err(unusable(path, &"it is not a file")) }
+    if path.is_file() { Ok(Some(path)) } else { Err(Error::unusable(path, "it is not a file")) }
 }
 
 /// The headers of `root`'s include directory `layout` that `selector` means.

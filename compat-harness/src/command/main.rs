@@ -12,11 +12,11 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use compat_harness::{Accepted, Bindings, Target};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use self::headers::Choice;
 use self::options::{Cli, Output, Task};
-use self::outcome::{Outcome, findings};
+use self::outcome::{Outcome, findings, paths};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -81,7 +81,7 @@ fn bindings(options: options::Bindings, target: Target) -> Result<Outcome> {
     let json = json!({
         "crate": report.package,
         "target": report.target,
-        "headers": report.headers.iter().map(|path| path.to_string_lossy()).collect::<Value>(),
+        "headers": paths(&report.headers),
         "structs": report.structs,
         "constants": report.constants,
         "typedefs": report.typedefs,

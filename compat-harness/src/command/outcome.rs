@@ -2,7 +2,7 @@
 
 use std::fmt::Write as _;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use compat_harness::{Acceptance, Finding};
@@ -35,6 +35,10 @@ pub(crate) fn finding(Finding { subject, detail, .. }: &Finding) -> Value {
 
 pub(crate) fn findings(findings: &[Finding]) -> Value {
     findings.iter().map(finding).collect()
+}
+
+pub(crate) fn paths(paths: &[PathBuf]) -> Value {
+    paths.iter().map(|path| path.to_string_lossy()).collect()
 }
 
 pub(crate) fn accepted(acceptance: &Acceptance) -> Value {

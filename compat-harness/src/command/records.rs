@@ -7,7 +7,7 @@ use compat_harness::{Check, Coverage, Layout, Probe, Target};
 use compat_probe::catalog;
 use serde_json::{Map, Value, json};
 
-use crate::outcome::{Outcome, findings};
+use crate::outcome::{Outcome, findings, paths};
 use crate::{Result, options};
 
 pub(crate) fn check(options: options::Check, target: &Target) -> Result<Outcome> {
@@ -27,10 +27,16 @@ pub(crate) fn check(options: options::Check, target: &Target) -> Result<Outcome>
         text +=
             "\nThe headers only add things. If they are newer than ibkit, pass --allow-additions.";
     }
-    let coverage = |Coverage { header, structs, constants, .. }: &Coverage| json!({ "header": header, "structs": structs, "constants": constants });
+    let coverage = |it: &Coverage| {
+        json!({
+            "header": it.header,
+            "structs": it.structs,
+            "constants": it.constants,
+        })
+    };
     let json = json!({
         "target": report.target,
-        "headers": report.headers.iter().map(|path| path.to_string_lossy()).collect::<Value>(),
+        "headers": paths(&report.headers),
         "coverage": report.coverage.iter().map(coverage).collect::<Value>(),
         "structs": report.structs,
         "constants": report.constants,
