@@ -2,6 +2,8 @@
 
 mod rings;
 
+use std::env;
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -13,8 +15,6 @@ use ib_sys::Deadline;
 use ib_types::{Lid, Mtu, Qpn};
 use ib_uverbs::abi::{Access, AhAttr, ModifyQp, QpAttrMask as Mask, QpState, QpType, RegMr};
 use ib_uverbs::abi::{SendWr, Sge, WcStatus, WrOpcode};
-use nix::sys::wait::{WaitStatus, waitpid};
-use nix::unistd::{ForkResult, fork};
 use rings::{Counting, LAST_STEP, SHAPE, Step};
 
 const LID: Lid = Lid::new(9);
@@ -155,29 +155,37 @@ fn a_shape_that_the_format_lacks_and_a_strangers_post_are_refused() -> Result<()
     Ok(())
 }
 
+/// The test that runs itself again as the writer, with the step, the QPN and the fabric in `WRITER`.
+const DEATH_TEST: &str =
+    "a_dead_writers_completion_counts_once_if_it_was_journalled_and_else_not_at_all";
+const WRITER: &str = "DYING_WRITER";
+
+fn write_and_die(orders: &str) -> ! {
+    let words: Vec<_> = orders.split(' ').collect();
+    LAST_STEP.store(words[0].parse().unwrap(), SeqCst);
+    let _ = Endpoint::new(words[2]).and_then(|end| end.send(LID, words[1].parse().unwrap(), 8));
+    std::process::abort();
+}
+
 /// What completes if a sender of 8 bytes dies with both locks held, and 1 byte is sent afterwards.
 fn completions_after_death(step: Step) -> Result<Vec<(u64, u32)>> {
     let fabric = name(&format!("{step:?}"));
     let end = Endpoint::new(&fabric)?;
     (1..=2).for_each(|id| end.receive(id));
     let target = end.qp.number();
-    // SAFETY: the child uses only the allocator and the fabric, which both allow for a fork.
-    match unsafe { fork() }.unwrap() {
-        ForkResult::Child => {
-            LAST_STEP.store(step as u8, SeqCst);
-            let _ = Endpoint::new(&fabric).and_then(|end| end.send(LID, target, 8));
-            std::process::abort();
-        }
-        ForkResult::Parent { child } => {
-            assert_eq!(waitpid(child, None), Ok(WaitStatus::Exited(child, step as i32)));
-        }
-    }
+    // No fork: if another test's thread is starting at that moment, the child can start none.
+    let mut writer = Command::new(env::current_exe().unwrap());
+    writer.args(["--exact", DEATH_TEST]).env(WRITER, format!("{} {target} {fabric}", step as u8));
+    assert_eq!(writer.output().unwrap().status.code(), Some(step as i32));
     end.send(LID, target, 1)?;
     Ok(end.received_until(1))
 }
 
 #[test]
 fn a_dead_writers_completion_counts_once_if_it_was_journalled_and_else_not_at_all() -> Result<()> {
+    if let Ok(orders) = env::var(WRITER) {
+        write_and_die(&orders);
+    }
     assert_eq!(completions_after_death(Step::Staged)?, [(1, 1)]);
     for step in [Step::Journalled, Step::TailMoved, Step::HeadMoved] {
         assert_eq!(completions_after_death(step)?, [(1, 8), (2, 1)], "{step:?}");
