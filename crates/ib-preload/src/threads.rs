@@ -1,8 +1,8 @@
 //! Destructors for this object's thread-locals that leave the dynamic loader's lock alone.
 //!
-//! Every Rust thread registers one as it starts, and glibc takes that lock to do so. A library that
-//! opens or closes the device in its constructor or destructor holds the lock, and waits for the
-//! device's threads. This object is never unloaded, so it needs none of what the lock protects.
+//! A thread registers one as it first uses such a value, and glibc takes that lock to do so. A
+//! library that opens or closes the device in its constructor or destructor holds the lock, and waits
+//! for the device's threads. This object is never unloaded, so it needs none of what the lock protects.
 
 use std::ffi::{c_int, c_void};
 use std::sync::LazyLock;

@@ -6,10 +6,9 @@
 use std::collections::{HashMap, VecDeque};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
-use std::thread::JoinHandle;
 use std::time::Duration;
 
-use ib_sys::{Process, lock, spawn_service};
+use ib_sys::{Process, ServiceThread, lock, spawn_service};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -23,7 +22,7 @@ pub struct Dispatcher {
     shared: Arc<Shared>,
     handle: Handle,
     process: Process,
-    thread: Option<JoinHandle<()>>,
+    thread: Option<ServiceThread>,
     /// Always readable. An inbox that can get no descriptor lends this one, so that whoever watches
     /// it comes to read the error.
     ready: EventFd,
@@ -127,7 +126,7 @@ impl Dispatcher {
 impl Drop for Dispatcher {
     fn drop(&mut self) {
         if self.shared.stop.write(1).is_ok() {
-            let _ = self.thread.take().map(JoinHandle::join);
+            self.thread.take().into_iter().for_each(ServiceThread::join);
         }
     }
 }

@@ -30,5 +30,5 @@ pub use file::{DeviceFile, command_error};
 pub use fork::{Forked, Process};
 pub use mapping::{Mapping, page_size};
 pub use pinned::Pinned;
-pub use thread::{lock, lock_within, spawn_service, wake_promptly};
+pub use thread::{ServiceThread, lock, lock_within, spawn_service, wake_promptly};
 pub use wait::{Deadline, readable, sleep_on};

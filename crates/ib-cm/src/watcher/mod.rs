@@ -10,9 +10,8 @@ mod tasks;
 mod watched;
 
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
 
-use ib_sys::spawn_service;
+use ib_sys::{ServiceThread, spawn_service};
 use ib_verbs::Result;
 
 pub(crate) use self::completions::{Channel, Channels, CqWaker};
@@ -30,7 +29,7 @@ use crate::EventChannel;
 #[derive(Debug)]
 pub(crate) struct Watcher {
     pub(crate) events: Arc<Events>,
-    thread: Option<JoinHandle<()>>,
+    thread: Option<ServiceThread>,
 }
 
 impl Watcher {
@@ -51,15 +50,13 @@ impl Watcher {
 
 impl Drop for Watcher {
     fn drop(&mut self) {
-        let thread = self.thread.take();
         // A child has no such thread, and must not stop its parent's.
         if !self.events.channel.host().process.is_current() {
-            return std::mem::forget(thread);
+            return;
         }
         self.events.reactor.tasks.stop();
-        // A task or a waker that the thread calls may hold the last connection.
-        if let Some(thread) = thread.filter(|it| it.thread().id() != thread::current().id()) {
-            let _ = thread.join();
-        }
+        // A task or a waker that the thread calls may hold the last connection, and then this
+        // does not wait.
+        self.thread.take().into_iter().for_each(ServiceThread::join);
     }
 }

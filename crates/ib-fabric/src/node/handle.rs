@@ -5,10 +5,9 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, mpsc};
-use std::thread::JoinHandle;
 
 use ib_provider::{Error, ErrorKind, Result};
-use ib_sys::{Process, lock, spawn_service, wake_promptly};
+use ib_sys::{Process, ServiceThread, lock, spawn_service, wake_promptly};
 
 use super::runtime::Runtime;
 use super::{registry, rendezvous};
@@ -31,7 +30,7 @@ pub struct Node<F> {
     name: String,
     path: String,
     process: Process,
-    threads: Mutex<Vec<JoinHandle<()>>>,
+    threads: Mutex<Vec<ServiceThread>>,
     indices: Mutex<[Indices; 5]>,
     format: PhantomData<fn() -> F>,
 }
@@ -88,7 +87,7 @@ impl<F: RingFormat> Node<F> {
         })
     }
 
-    fn start_threads(&self, threads: &mut Vec<JoinHandle<()>>) -> Result<()> {
+    fn start_threads(&self, threads: &mut Vec<ServiceThread>) -> Result<()> {
         let (alive, is_alive) = mpsc::channel();
         threads.push(self.spawn("ibkit-listener", move |runtime| {
             // SAFETY: the node keeps the member until it has joined this thread, which uses no
@@ -107,7 +106,7 @@ impl<F: RingFormat> Node<F> {
         &self,
         name: &str,
         run: impl FnOnce(&Runtime) + Send + 'static,
-    ) -> Result<JoinHandle<()>> {
+    ) -> Result<ServiceThread> {
         let runtime = self.runtime.clone();
         Ok(spawn_service(name, move || {
             wake_promptly();
@@ -184,7 +183,7 @@ impl<F> Drop for Node<F> {
             return std::mem::forget((threads, self.runtime.clone()));
         }
         self.runtime.stop();
-        lock(&threads).drain(..).for_each(|thread| drop(thread.join()));
+        lock(&threads).drain(..).for_each(ServiceThread::join);
         self.member().leave();
     }
 }

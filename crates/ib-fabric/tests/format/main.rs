@@ -173,7 +173,7 @@ fn completions_after_death(step: Step) -> Result<Vec<(u64, u32)>> {
     let end = Endpoint::new(&fabric)?;
     (1..=2).for_each(|id| end.receive(id));
     let target = end.qp.number();
-    // No fork: if another test's thread is starting at that moment, the child can start none.
+    // No fork: the child would inherit whatever locks the other tests' threads hold.
     let mut writer = Command::new(env::current_exe().unwrap());
     writer.args(["--exact", DEATH_TEST]).env(WRITER, format!("{} {target} {fabric}", step as u8));
     assert_eq!(writer.output().unwrap().status.code(), Some(step as i32));
