@@ -35,7 +35,9 @@ mod node;
 
 pub use faults::{ConnectFault, Faults, Injector, Outage, Playback};
 pub use format::{CqWriter, Cqe, DeviceEnd, RingFormat, RqReader, Shape};
-pub use member::{EventQueue, EventRoute, Member, Mirror, Service, Signals, Turns};
+pub use member::{
+    EventQueue, EventRoute, Member, Mirror, Reader, ReadersTurns, Service, Signals, Turns,
+};
 pub use node::handle::{Node, patiently};
 pub use node::memory::{Block, Region};
 pub use node::qp::{QueuePair, Receives};

@@ -8,4 +8,4 @@ mod turns;
 pub use events::{EventQueue, EventRoute, Mirror, Signals};
 pub(crate) use local::{Held, WindowState, event_fd};
 pub use local::{Member, Service};
-pub use turns::Turns;
+pub use turns::{Reader, ReadersTurns, Turns};

@@ -1,6 +1,7 @@
 //! The rdma_cm device file: commands in, responses out, with the kernel's errnos.
 
 use std::net::SocketAddr;
+use std::ops::ControlFlow::{Break, Continue};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use std::{mem, ptr, slice, thread};
 use ib_cm::Channel;
 use ib_cm::abi::*;
 use ib_cm::codec::{Command, Request};
-use ib_fabric::{Port, Turns, ports::Ports};
+use ib_fabric::{Port, ReadersTurns, ports::Ports};
 use ib_verbs::{Error, EventType, QpState, QpType, Result};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use zerocopy::{Immutable, IntoBytes};
@@ -41,6 +42,37 @@ impl CmFile {
         cm.with(node.member(), |exchange| exchange.ids.open_channel(signal.clone()));
         Ok(Self { node, cm, port, signal })
     }
+
+    /// Carries out a command. If that would drop unread events, a thread that `poll` has woken for
+    /// them would then block in its read for good, so the other threads get their turns first.
+    fn run_in_turn(&self, command: &Command, option: &[u8]) -> Result<Vec<u8>> {
+        let channel = self.signal.as_raw_fd();
+        // `passed_over` is the newest event that they have had their turns for.
+        let (mut turns, mut passed_over) = (None, None);
+        loop {
+            let attempt = self.cm.with(self.node.member(), |exchange| {
+                let newest = exchange.newest_dropped_event(channel, command);
+                if newest.is_some() {
+                    if newest != passed_over {
+                        return Continue((newest, exchange.ids.reader(channel)));
+                    }
+                    // One that has lost interest delays only this command.
+                    exchange.ids.forget_reader(channel);
+                }
+                Break(exchange.run(self, command, option))
+            });
+            let (newest, reader) = match attempt {
+                Break(response) => return response,
+                Continue(unread) => unread,
+            };
+            // Outside the lock, which a reader needs.
+            if turns.get_or_insert_with(|| ReadersTurns::new(reader)).are_owed() {
+                thread::sleep(Duration::from_micros(200));
+            } else {
+                passed_over = newest;
+            }
+        }
+    }
 }
 
 impl AsFd for CmFile {
@@ -66,21 +98,7 @@ unsafe impl Channel for CmFile {
         if address == 0 && request.command.response_len() > 0 {
             return refuse(libc::EFAULT);
         }
-        let (mut turns, mut offered) = (None, None);
-        let response = loop {
-            let run = |exchange: &mut Exchange<'_>| {
-                let newest = exchange.newest_dropped_event(self, &request.command);
-                let waits = newest.is_some() && mem::replace(&mut offered, newest) != newest;
-                (!waits).then(|| exchange.run(self, &request.command, option))
-            };
-            if let Some(response) = self.cm.with(self.node.member(), run) {
-                break response?;
-            }
-            // Outside the lock, since a reader that waited for it would seem to be asleep.
-            while turns.get_or_insert_with(Turns::of_own_process).are_owed() {
-                thread::sleep(Duration::from_micros(200));
-            }
-        };
+        let response = self.run_in_turn(&request.command, option)?;
         let (_, response) = request.response(&response[..]);
         if !response.is_empty() {
             let to = ptr::with_exposed_provenance_mut::<u8>(address as usize);
@@ -114,11 +132,10 @@ fn ip(address: Option<Address>) -> Result<SocketAddr> {
 }
 
 impl Exchange<'_> {
-    /// If the command destroys an id with unread events, the ordinal of the newest. A thread that
-    /// `poll` has woken for one of those would then block in its read for good, so it gets its turn first.
-    fn newest_dropped_event(&self, file: &CmFile, command: &Command) -> Option<usize> {
+    /// If the command destroys an id with unread events, the ordinal of the newest.
+    fn newest_dropped_event(&self, channel: RawFd, command: &Command) -> Option<usize> {
         let Command::DestroyId(destroy) = command else { return None };
-        let unread = self.ids.unread_events(file.signal.as_raw_fd(), destroy.id);
+        let unread = self.ids.unread_events(channel, destroy.id);
         let id = self.ids.all.get(&destroy.id).filter(|_| unread > 0)?;
         Some(id.events_reported as usize + unread)
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ib_cm::abi::{ConnParam, EventKind, EventResp, PortSpace, UDP_QKEY, UdParam};
-use ib_fabric::Port;
+use ib_fabric::{Port, Reader};
 use ib_types::{Gid, Psn};
 use ib_verbs::{GlobalRoute, Path, QpType, Result};
 use nix::sys::eventfd::EventFd;
@@ -134,6 +134,7 @@ pub(super) struct Event {
 struct Queue {
     signal: Arc<EventFd>,
     events: VecDeque<Event>,
+    reader: Option<Reader>,
 }
 
 #[derive(Default)]
@@ -147,7 +148,8 @@ pub(super) struct Ids {
 
 impl Ids {
     pub(super) fn open_channel(&mut self, signal: Arc<EventFd>) {
-        self.queues.insert(signal.as_raw_fd(), Queue { signal, events: VecDeque::new() });
+        let channel = signal.as_raw_fd();
+        self.queues.insert(channel, Queue { signal, events: VecDeque::new(), reader: None });
     }
 
     pub(super) fn has_channel(&self, channel: RawFd) -> bool {
@@ -158,6 +160,16 @@ impl Ids {
     pub(super) fn unread_events(&self, channel: RawFd, number: u32) -> usize {
         let events = self.queues.get(&channel).map(|queue| &queue.events);
         events.filter(|it| it.iter().all(|event| event.id == number)).map_or(0, VecDeque::len)
+    }
+
+    /// The thread that last asked the channel for an event.
+    pub(super) fn reader(&self, channel: RawFd) -> Option<Reader> {
+        self.queues.get(&channel)?.reader
+    }
+
+    /// Until it asks again, that thread counts as any other.
+    pub(super) fn forget_reader(&mut self, channel: RawFd) {
+        self.queues.entry(channel).and_modify(|queue| queue.reader = None);
     }
 
     pub(super) fn close_channel(&mut self, channel: RawFd) {
@@ -228,6 +240,9 @@ impl Ids {
     pub(super) fn queue(&mut self, event: Event) {
         let channel = self.at(event.id).channel;
         if let Some(queue) = self.queues.get_mut(&channel) {
+            if queue.events.is_empty() {
+                queue.reader.iter_mut().for_each(Reader::expect_waking);
+            }
             queue.events.push_back(event);
             let _ = queue.signal.write(1);
         }
@@ -235,6 +250,7 @@ impl Ids {
 
     pub(super) fn next_event(&mut self, channel: RawFd) -> Option<EventResp> {
         let queue = self.queues.get_mut(&channel)?;
+        queue.reader = Reader::current();
         let Event { id, group, record } = queue.events.pop_front()?;
         queue.clear_if_empty();
         let id = self.at(id);
