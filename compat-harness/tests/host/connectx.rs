@@ -3,7 +3,7 @@
 
 use anyhow::Result;
 use ib_types::{Psn, Qpn};
-use ibkit_testing::require;
+use ibkit_testing::{needs, require};
 use mlx5::abi::DEFAULT_UIDX;
 use mlx5::cqe::{CqeOpcode, OpOwn, Scatter};
 use mlx5::doorbell::*;
@@ -46,6 +46,7 @@ fn the_doorbells_are_the_kernel_s() -> Result<()> {
 
 #[test]
 fn the_packed_words_are_libmlx5_s() -> Result<()> {
+    require!(needs::file("/usr/include/infiniband/mlx5dv.h"), Ok(()));
     let mut claims = Claims::default();
     let ctrl = Ctrl::new(Opcode::SEND, 0xa1b2, Qpn::new(0xc3_d4e5), 0x26, CtrlFlags::SOLICITED);
     let c = "struct mlx5_wqe_ctrl_seg it = {}; mlx5dv_set_ctrl_seg(&it, 0xa1b2, MLX5_OPCODE_SEND, \

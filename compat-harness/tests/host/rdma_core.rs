@@ -5,7 +5,7 @@ use compat_harness::{Check, spans};
 use ib_provider::Grh;
 use ib_rdmacore::abi::extended::{CqEx, VerbsContext, WholeContext};
 use ib_ucma::abi::{EventKind, Family, SockaddrIb, UDP_QKEY};
-use ibkit_testing::{conda, require};
+use ibkit_testing::{conda, needs, require};
 
 use crate::c::{Claims, Program};
 
@@ -40,6 +40,7 @@ fn extended_verbs() -> Claims {
 
 #[test]
 fn the_extended_verbs_are_the_installed_library_s() -> Result<()> {
+    require!(needs::file("/usr/include/infiniband/verbs.h"), Ok(()));
     extended_verbs().check(&Program::new(&["infiniband/verbs.h"]))
 }
 
