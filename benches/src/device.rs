@@ -4,9 +4,6 @@ use crate::Outcome;
 use crate::case::SEGMENT;
 use crate::schedule::Pick;
 
-/// The key of all memory.
-pub(crate) const LKEY: u32 = 0x1234;
-
 /// Completes requests without touching their memory.
 pub(crate) trait Device: Send + 'static {
     /// Takes the requests that have been posted of these `picks`, and completes them in that order.

@@ -93,7 +93,7 @@ fn on_mlx5(case: Case, layer: Layer) -> Result<Rounds> {
 }
 
 fn on_ipath(case: Case, layer: Layer) -> Result<Rounds> {
-    let device = ipath::Device::new(case)?;
+    let device = ipath::device(case)?;
     // SAFETY: the device is new, and the rounds keep it for as long as its one program. The safe
     // layer makes its CQ first.
     let program: Box<dyn Program> = unsafe {
@@ -101,7 +101,7 @@ fn on_ipath(case: Case, layer: Layer) -> Result<Rounds> {
             #[cfg(stock)]
             Layer::C { .. } => Box::new(Stock::on_ipath(case, &device)),
             Layer::Ring => Box::new(ipath::Rings::new(case, &device)?),
-            _ => safe::open(&ipath::open(&device)?, case, layer == Layer::Mutex)?,
+            _ => safe::open(&device.open(ipath::write)?, case, layer == Layer::Mutex)?,
         }
     };
     Ok(Rounds::new(case, program, device))

@@ -1,10 +1,11 @@
 //! A program and a device, which play rounds.
 
+use ib_bench::stand_in::KEY;
 use ib_verbs::RemoteBuffer;
 use ib_verbs::abi::Sge;
 
 use crate::case::SEGMENT;
-use crate::device::{Device, LKEY};
+use crate::device::Device;
 use crate::schedule::{Pick, Schedule};
 use crate::stream::Remote;
 use crate::{Case, DEPTH, Kind, Outcome, Placement, Queue, Workload};
@@ -26,7 +27,7 @@ pub(crate) fn scatter_lists(case: Case) -> &'static [Sge] {
     let entry = |bytes: &[u8; SEGMENT]| Sge {
         addr: bytes.as_ptr().expose_provenance() as u64,
         length: SEGMENT as u32,
-        lkey: LKEY,
+        lkey: KEY,
     };
     Vec::from_iter(MEMORY[..DEPTH * usize::from(case.sges())].iter().map(entry)).leak()
 }

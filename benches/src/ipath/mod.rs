@@ -2,10 +2,7 @@
 
 mod device;
 mod ring;
-mod stand_in;
 
-pub(crate) use device::Device;
-#[cfg(stock)]
-pub(crate) use device::write;
+pub(crate) use device::{device, write};
+pub(crate) use ib_bench::stand_in::ipath::Adapter as Device;
 pub(crate) use ring::Rings;
-pub(crate) use stand_in::open;

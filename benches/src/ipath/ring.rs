@@ -6,7 +6,7 @@ use ib_verbs::raw::{self, Operation, RecvRequest, SendRequest};
 use ib_verbs::{CqOptions, QpChange, QpOptions, QpState};
 use ipath::{cq, rq};
 
-use super::{Device, stand_in};
+use super::{Device, device, write};
 use crate::patience::Patience;
 use crate::rounds::{Program, scatter_lists};
 use crate::schedule::Pick;
@@ -25,7 +25,7 @@ pub(crate) struct Rings {
 
 fn send_queue() -> Result<raw::SendQueue> {
     // SAFETY: the CQ is made first, on a device whose rings nothing else uses.
-    let context = unsafe { stand_in::open(&Device::new(Case::PollEmpty)?) }?;
+    let context = unsafe { device(Case::PollEmpty)?.open(write) }?;
     let cq = raw::CompletionQueue::new(&context, &CqOptions::new(DEPTH as u32))?;
     let options = QpOptions::rc().send_depth(DEPTH as u32).recv_depth(DEPTH as u32);
     let qp = raw::QueuePair::new(&context.create_pd()?, &options, &cq, &cq, None)?;

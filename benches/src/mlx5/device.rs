@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 use connectx_stand_in::{Adapter, Send, Side};
+use ib_bench::stand_in::connectx::cqe;
 use ib_verbs::Context;
 use ib_verbs::abi::Sge;
-use mlx5::cqe::{Cqe, CqeOpcode, OpOwn, Scatter};
+use mlx5::cqe::CqeOpcode;
 use mlx5::wqe::{CtrlFlags, Data, INLINE_SEG, OCTOWORD, Opcode};
 use zerocopy::FromBytes;
 
@@ -24,14 +25,6 @@ impl Device {
     pub(crate) fn open(&self, side: Side) -> Result<Context> {
         let adapter = self.adapter.clone();
         Ok(ib_verbs::Device::new("stand-in", "mlx5", move || adapter.open(side, &[])).open()?)
-    }
-}
-
-fn cqe(opcode: CqeOpcode, len: u32) -> Cqe {
-    Cqe {
-        op_own: OpOwn::new(opcode, Scatter::empty(), false),
-        byte_cnt: len.into(),
-        ..Cqe::default()
     }
 }
 

@@ -35,6 +35,7 @@ pub(crate) const EXCEPTIONS: &[(&str, &[&str])] = &[
     (
         "values that ibkit is free to choose, and zeroes",
         &[
+            "ib-bench/src/",
             "ib-conformance/src/",
             "ib-fabric/src/node/memory.rs LEAST",
             "ib-sa/src/client/calls.rs CALL_BITS",

@@ -117,7 +117,7 @@ impl Adapter {
         settings: &[(&'static CStr, &CStr)],
     ) -> Result<Box<dyn Provider>> {
         match side {
-            Side::Native => self.open_native(),
+            Side::Native => self.0.open(),
             Side::Stock => self.pose(settings, ib_rdmacore::open),
         }
     }

@@ -185,7 +185,7 @@ impl<'a> World<'a> {
         /// The mlx5 provider writes only their first word.
         const SHARED: std::ops::Range<usize> = 0xa00..0xc00;
         let (commands, mut doorbells) =
-            (self.adapter.take_commands(), self.adapter.take_doorbells());
+            (self.adapter.take_commands(), unsafe { self.adapter.take_doorbells() });
         if let Some(&(_, word)) = doorbells.first().filter(|it| SHARED.contains(&it.0)) {
             doorbells = vec![(SHARED.start, word)];
         }

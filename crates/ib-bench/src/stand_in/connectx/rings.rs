@@ -1,6 +1,4 @@
 //! The adapter's part: it takes WQEs and writes CQEs when it is told to.
-//!
-//! Queue pairs and CQs are named by the order of their making, from 0.
 
 use std::{io, ptr};
 
@@ -10,10 +8,16 @@ use mlx5::cqe::{Cqe, CqeOpcode, OpOwn, Scatter};
 use mlx5::wqe::{BASIC_BLOCK, Ctrl, Data, INVALID_LKEY, OCTOWORD, Opcode, SrqNext};
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::Adapter;
+use super::Adapter;
 
 /// The number of the queue pair whose handle is 0.
 pub(crate) const FIRST_QPN: u32 = 0x12_3400;
+
+/// A CQE for `len` bytes, for [`Adapter::complete`] to address.
+pub fn cqe(opcode: CqeOpcode, len: u32) -> Cqe {
+    let op_own = OpOwn::new(opcode, Scatter::empty(), false);
+    Cqe { op_own, byte_cnt: len.into(), ..Cqe::default() }
+}
 
 /// The address of memory that the program has given the adapter.
 #[derive(Clone, Copy, Debug)]
@@ -65,8 +69,7 @@ impl Cq {
     }
 
     pub(crate) fn resize(&mut self, address: u64, size: u32) {
-        let op_own = OpOwn::new(CqeOpcode::RESIZE_CQ, Scatter::empty(), false);
-        self.push(Cqe { op_own, ..Cqe::default() });
+        self.push(cqe(CqeOpcode::RESIZE_CQ, 0));
         (self.ring, self.size) = (Memory(address), size);
     }
 }
@@ -165,6 +168,8 @@ pub struct Receive {
     pub sges: Vec<Sge>,
 }
 
+/// Queue pairs and CQs are named by the order of their making, from 0.
+///
 /// # Safety
 ///
 /// For each of these, the queues must not have been destroyed, nor be in use on another thread.
@@ -190,7 +195,8 @@ impl Adapter {
     }
 
     /// Writes `cqe` for the WQE of a queue pair that has this `counter`, and this `opcode` if it is a
-    /// send. The memory of that request must be valid if the CQE holds a message.
+    /// send. That WQE must have been taken and not yet completed, and the CQ must have room. The memory
+    /// of the request must be valid if the CQE holds a message.
     pub unsafe fn complete(&self, qp: usize, counter: u16, opcode: Option<Opcode>, mut cqe: Cqe) {
         let objects = &mut *self.objects();
         let Qp { uidx, cqs, .. } = objects.qps[qp];

@@ -1,4 +1,10 @@
-//! The stand-in's state, and the two ways to open it.
+//! A kernel and a ConnectX that do nothing unasked.
+//!
+//! An [`Adapter`] answers commands and remembers where the queues are. It shares only the layouts
+//! with the embedded device's model.
+
+mod commands;
+mod rings;
 
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -12,21 +18,14 @@ use ib_uverbs::codec::AbiVersion;
 use mlx5::abi::MmapCommand;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use crate::commands::{Command, Objects};
+pub use self::commands::Command;
+use self::commands::Objects;
+pub use self::rings::{Receive, Send, cqe};
 
 /// The pages of a context's 16 BlueFlame registers.
 const UARS: usize = 8;
 /// How many more it may have for thread domains.
 const DYNAMIC_BFREGS: u32 = 128;
-
-/// Whose code drives the adapter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
-    /// The mlx5 provider.
-    Native,
-    /// Stock libibverbs and libmlx5, under `ib-rdmacore`.
-    Stock,
-}
 
 /// A device for one context. Its clones are the same device.
 #[derive(Clone, Debug)]
@@ -35,7 +34,6 @@ pub struct Adapter(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     objects: Mutex<Objects>,
-    /// What mapping the device file maps: the UARs.
     file: File,
     uars: Mapping,
 }
@@ -58,16 +56,22 @@ impl Adapter {
     }
 
     /// Starts its context with the mlx5 provider.
-    pub(crate) fn open_native(&self) -> Result<Box<dyn Provider>> {
+    pub fn open(&self) -> Result<Box<dyn Provider>> {
         // SAFETY: it poses as that driver, and nothing else uses the context.
         unsafe { mlx5::open(Arc::new(self.clone())) }
     }
 
-    pub(crate) fn objects(&self) -> MutexGuard<'_, Objects> {
+    /// Refuses from now on to start a context, and to make or resize a queue.
+    pub(crate) fn seal(&self) {
+        self.objects().is_sealed = true;
+    }
+
+    fn objects(&self) -> MutexGuard<'_, Objects> {
         lock(&self.0.objects)
     }
 
-    pub(crate) fn file(&self) -> &File {
+    /// What a mapping of the device file maps: the UARs.
+    pub fn file(&self) -> &File {
         &self.0.file
     }
 
@@ -77,10 +81,14 @@ impl Adapter {
     }
 
     /// The words that have been written to the UARs since the last call, each after its offset in them.
-    pub fn take_doorbells(&self) -> Vec<(usize, [u8; 8])> {
+    ///
+    /// # Safety
+    ///
+    /// No other thread may use the adapter or its queues during the call.
+    pub unsafe fn take_doorbells(&self) -> Vec<(usize, [u8; 8])> {
         const BLANK: [u8; 256] = [0; 256];
         let (uars, mut words) = (&self.0.uars, Vec::new());
-        // SAFETY: the mapping is live, and its owner rings no doorbell during this call.
+        // SAFETY: the mapping is live, and the caller keeps other threads from it.
         let bytes = unsafe { std::slice::from_raw_parts_mut(uars.start().as_ptr(), uars.size()) };
         for (part, bytes) in bytes.chunks_mut(BLANK.len()).enumerate().filter(|it| *it.1 != BLANK) {
             let all = (part * BLANK.len()..).step_by(8).zip(bytes.as_chunks().0.iter().copied());

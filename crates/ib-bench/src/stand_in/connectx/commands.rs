@@ -3,22 +3,21 @@
 use std::fmt::Debug;
 use std::io::{self, PipeWriter, Write};
 use std::os::fd::IntoRawFd;
-use std::ptr;
 
 use ib_provider::{Error, Result};
 use ib_types::Mtu;
 use ib_uverbs::abi::*;
-use ib_uverbs::codec::{Decoder, Destination, Opcode, Request};
+use ib_uverbs::codec::{Decoder, Opcode, Request};
 use mlx5::abi::{self, AllocUcontextReqV2, AllocUcontextResp, CmdsSuppUhw, UcontextFlags};
 use mlx5::doorbell::Bfreg;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::rings::{Cq, FIRST_QPN, Qp, Rq};
+use super::rings::{Cq, FIRST_QPN, Qp, Rq};
+use crate::stand_in::{KEY, no_more_queues, reply};
 
 const BFREGS: usize = 16;
 /// The numbers by which the adapter knows objects differ from their handles, and from one another.
 const FIRST_CQN: u32 = 0x5600;
-const KEY: u32 = 0x1234;
 
 /// A command that has arrived. The extended form of one is given as the plain one. Addresses and user
 /// handles are 0.
@@ -35,6 +34,7 @@ pub struct Command {
 pub(crate) struct Objects {
     pub(crate) roce: bool,
     pub(crate) dynamic_bfregs: u32,
+    pub(crate) is_sealed: bool,
     pub(crate) log: Vec<Command>,
     pub(crate) cqs: Vec<Cq>,
     pub(crate) qps: Vec<Qp>,
@@ -52,22 +52,6 @@ fn driver_data<T: FromBytes + IntoBytes>(request: &Request<'_>) -> T {
     let mut data = T::new_zeroed();
     data.as_mut_bytes().iter_mut().zip(request.driver_data()).for_each(|(to, from)| *to = *from);
     data
-}
-
-/// Fills `to` with `value` and then zeroes.
-///
-/// # Safety
-///
-/// `to` must be writable.
-unsafe fn reply(to: Destination, value: &[u8]) {
-    let (start, len) = (ptr::with_exposed_provenance_mut::<u8>(to.addr as usize), to.len);
-    if len > 0 {
-        // SAFETY: the contract is the same.
-        unsafe {
-            start.write_bytes(0, len);
-            start.copy_from(value.as_ptr(), value.len().min(len));
-        }
-    }
 }
 
 fn limits() -> AllocUcontextResp {
@@ -153,6 +137,17 @@ impl Objects {
         };
         let opcode = request.opcode();
         match opcode {
+            Opcode::GetContext
+            | Opcode::CreateCq
+            | Opcode::ExCreateCq
+            | Opcode::ResizeCq
+            | Opcode::CreateSrq
+            | Opcode::CreateQp
+            | Opcode::ExCreateQp
+                if self.is_sealed =>
+            {
+                return Err(no_more_queues());
+            }
             Opcode::GetContext => {
                 let data: AllocUcontextReqV2 = driver_data(&request);
                 if data.flags.contains(UcontextFlags::DEVX) {
