@@ -13,6 +13,8 @@ use nix::unistd::Pid;
 use crate::processes;
 
 const PATIENCE: Duration = Duration::from_secs(120);
+/// After this, a job that has not ended is examined for a hang that is known to be its own.
+const SUSPICION: Duration = Duration::from_secs(10);
 /// How many of a job's last lines a report shows.
 const TAIL: usize = 40;
 
@@ -129,16 +131,33 @@ impl Job {
         Ok((status, self.output()))
     }
 
+    /// Waits for it to end, or to be [stuck](processes::is_rping_stuck_in_its_own_race).
+    fn kill_if_stuck_rping(&mut self) -> Result<bool> {
+        let start = Instant::now();
+        let is_stuck = self.until(|job| match job.child.try_wait().ok()? {
+            Some(_) => Some(false),
+            None if start.elapsed() < SUSPICION => None,
+            None => processes::is_rping_stuck_in_its_own_race(job.child.id()).then_some(true),
+        })?;
+        if is_stuck {
+            println!("{} has lost its own race, and is killed", self.entry.name);
+            self.signal(Signal::SIGKILL)?;
+        }
+        Ok(is_stuck)
+    }
+
     pub(crate) fn ended(mut self) -> Result<(ExitStatus, String)> {
         self.wait()
     }
 
     /// Waits for it to end with `code`, and to have printed `text`. Returns all that it printed.
     pub(crate) fn exits(mut self, code: i32, text: &str) -> Result<String> {
+        let is_stuck = self.entry.name.contains("rping") && self.kill_if_stuck_rping()?;
         let ((status, output), name) = (self.wait()?, &self.entry.name);
         // When it is done, rping closes a channel that its other thread is about to read again.
         let lost_its_own_race = name.contains("rping") && output.contains("rdma_get_cm_event: ");
-        let is_right = (status.code() == Some(code) || lost_its_own_race) && output.contains(text);
+        let is_excused = lost_its_own_race || (is_stuck && code == 0);
+        let is_right = (status.code() == Some(code) || is_excused) && output.contains(text);
         ensure!(
             is_right,
             "{name} should give {code} and {text:?}, but gave {status}:\n{}",

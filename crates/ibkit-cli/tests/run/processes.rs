@@ -30,6 +30,33 @@ pub(crate) fn family(child: u32) -> Vec<u32> {
     found
 }
 
+/// Whether this is an `rping` that has done all its work, and then lost a race of its own.
+///
+/// The newest has an eventfd to stop its event thread, which polls and then blocks in
+/// `rdma_get_cm_event`. If the main thread destroys the id between the two, the event is gone, and
+/// the main thread joins the other for ever. A kernel allows that too. The device waits for the
+/// reader, but only for a bounded time, which a machine that stalls can outlast.
+///
+/// `rping` writes that eventfd only after it has destroyed everything but its channel. So a hang in
+/// any earlier call, or of its completion thread, does not look like this.
+pub(crate) fn is_rping_stuck_in_its_own_race(pid: u32) -> bool {
+    /// The device's own descriptors start here.
+    const FLOOR: u32 = 256;
+    let read = |file: String| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    let is_set = |fd: u32| {
+        let info = read(format!("fdinfo/{fd}"));
+        info.lines().any(|line| line.split_whitespace().eq(["eventfd-count:", "1"]))
+    };
+    let threads = numbers_in(&format!("/proc/{pid}/task")).into_iter();
+    let own = threads.filter(|thread| read(format!("task/{thread}/comm")) == "rping\n");
+    let state = |thread| status(&format!("/proc/{pid}/task/{thread}")).into_iter().next();
+    own.filter_map(state).eq(["S", "S"])
+        && numbers_in(&format!("/proc/{pid}/fdinfo"))
+            .into_iter()
+            .filter(|&fd| fd < FLOOR)
+            .any(is_set)
+}
+
 /// A line for each thread: its state, its time on a processor, and where in the kernel it waits.
 /// Their stacks follow, if gdb is installed and may attach.
 pub(crate) fn threads(pid: u32) -> String {
