@@ -14,7 +14,6 @@ use ib_verbs::{QpOptions, Request, Result};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sched::{CloneFlags, clone};
 use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::time::ClockId;
 use zerocopy::FromBytes;
 
@@ -171,7 +170,8 @@ fn a_reader_keeps_its_turn_through_a_short_sleep() {
 }
 
 /// For most of a second the thread wants a processor and gets none, as when the machine is busy or
-/// a page is on the disk: the kernel holds it until its child has ended.
+/// a page is on the disk: the kernel holds it until its child has ended. The child is not reaped,
+/// since that could be a sleep, which ends a turn.
 fn be_held_up() {
     let mut stack = vec![0; 1 << 16];
     let sleep = || {
@@ -179,8 +179,7 @@ fn be_held_up() {
         0
     };
     // SAFETY: the child has a copy of the memory, and only sleeps, for which the stack is ample.
-    let child = unsafe { clone(Box::new(sleep), &mut stack, CloneFlags::CLONE_VFORK, None) };
-    waitpid(child.unwrap(), Some(WaitPidFlag::__WALL)).unwrap();
+    unsafe { clone(Box::new(sleep), &mut stack, CloneFlags::CLONE_VFORK, None) }.unwrap();
 }
 
 #[test]
