@@ -54,7 +54,7 @@ pub(crate) const STEPS: &[Step] = &[
     },
     Step {
         name: "tests",
-        about: "the tests and doctests; only a quick run may skip any",
+        about: "the tests and doctests; none may skip, but those that are left to `--long`",
         packages: &[
             C_VERBS,
             guest::PACKAGES,

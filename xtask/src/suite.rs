@@ -20,7 +20,7 @@ pub(crate) struct Args {
     /// What to run before a commit: no root, no download and no guest
     #[arg(long)]
     quick: bool,
-    /// Try every model, link, rdma-core and target, and not a sample of them
+    /// Try every model, link, kernel, provider, rdma-core and target, and not a sample of them
     #[arg(long, conflicts_with = "quick")]
     long: bool,
     /// Do not look for Debian packages, as on another distribution

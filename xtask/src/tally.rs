@@ -119,6 +119,16 @@ mod tests {
     }
 
     #[test]
+    fn a_test_that_is_left_to_a_long_run_counts_as_skipped() {
+        let mut tests = Command::new("printf");
+        tests.args(["%s\n", "SKIPPED #1: it needs a long run (`cargo xtask test --long` runs it)"]);
+        tests.arg("test result: ok. 2 passed; 0 failed; 0 ignored; 0 measured");
+        let tally = Tally::of(|tally| tally.run_tests(tests));
+        assert_eq!(tally.to_string(), "1 passed, 0 failed, 1 skipped");
+        assert!(tally.reasons().contains("1 need a long run\n"));
+    }
+
+    #[test]
     fn a_step_without_tests_counts_once() {
         assert_eq!(Tally::of(|_| Ok(())).to_string(), "1 passed, 0 failed, 0 skipped");
     }

@@ -94,6 +94,12 @@ fn libibverbs() -> Result<(), Missing> {
     ibkit_testing::needs::file("/usr/include/infiniband/verbs.h").map(drop)
 }
 
+fn assert_compares_enough(report: &Value) {
+    for (count, least) in [("structs", 190), ("constants", 400), ("encodings", 430)] {
+        assert!(report[count].as_u64() > Some(least), "{count}: {}", report[count]);
+    }
+}
+
 /// The newest headers have every record that ibkit declares, and may add more.
 fn check_newest(args: &[&str]) {
     require!(Kernel::Newest.headers_available().and(ibkit_testing::conda::rdma_core_available()));
@@ -104,21 +110,20 @@ fn check_newest(args: &[&str]) {
     assert_eq!((status, &report["mismatches"]), (0, &json!([])));
     let is_missed = |item: &&Value| item["detail"].as_str().unwrap().starts_with("added after");
     assert_eq!(report["absent"].as_array().unwrap().iter().find(is_missed), None);
+    assert_compares_enough(&report);
 }
 
-/// No mismatch against any kernel's headers, with the bytes made on the target itself.
-fn check_target(args: &[&str]) {
+/// No mismatch against the newest kernel's headers or the `older` ones', with the bytes made on the target itself.
+fn check_target(args: &[&str], older: &[Kernel]) {
     require!(ibkit_testing::needs::slow().and(libibverbs()));
     check_newest(args);
-    for kernel in Kernel::ALL {
+    for &kernel in older {
         require!(kernel.available());
         let headers = kernel.uapi_headers().unwrap();
         let (status, report) = json(harness(&["check", "--headers"]).arg(&headers).args(args));
         assert_eq!((status, &report["mismatches"]), (0, &json!([])), "Linux {kernel}");
         assert_eq!(report["headers"][0].as_str().map(Path::new), Some(&*headers.join(USER_VERBS)));
-        for (count, least) in [("structs", 190), ("constants", 400), ("encodings", 430)] {
-            assert!(report[count].as_u64() > Some(least), "{count}: {}", report[count]);
-        }
+        assert_compares_enough(&report);
         let coverage = &report["coverage"][0];
         assert_eq!(coverage["header"], USER_VERBS);
         assert_eq!(coverage["structs"][0], coverage["structs"][1]);
@@ -138,7 +143,7 @@ fn check_foreign(arch: &str, in_words: &str) {
             .ok_or(Missing::new(format_args!("Rust and C for {arch}")))
     );
     let target = ["--target", &format!("{arch}-unknown-linux-gnu")];
-    check_target(&target);
+    check_target(&target, if ibkit_testing::needs::is_long() { &Kernel::ALL } else { &[] });
     let (_, dump) = run(harness(&["check", "--dump"]).args(target));
     let line = dump.lines().skip_while(|line| *line != "v6 DeallocPd").nth(2).unwrap();
     assert!(line.contains(in_words) && line.ends_with("hdr.in_words = 0x3"), "{line}");
@@ -146,7 +151,7 @@ fn check_foreign(arch: &str, in_words: &str) {
 
 #[test]
 fn no_mismatch_on_the_host() {
-    check_target(&[]);
+    check_target(&[], &Kernel::ALL);
 }
 
 #[test]
@@ -154,13 +159,17 @@ fn no_mismatch_on_i686() {
     check_foreign("i686", "03 00");
 }
 
+/// Its word size, alignment and byte order are the host's.
 #[test]
 fn no_mismatch_on_aarch64() {
+    require!(ibkit_testing::needs::long());
     check_foreign("aarch64", "03 00");
 }
 
+/// Its word size is the host's, and its byte order is PowerPC's.
 #[test]
 fn no_mismatch_on_s390x() {
+    require!(ibkit_testing::needs::long());
     check_foreign("s390x", "00 03");
 }
 

@@ -161,6 +161,7 @@ fn linux_raw_sys_on_other_targets() {
 /// Its build script runs bindgen, and it declares the structs with unions by hand.
 #[test]
 fn rdma_sys() {
+    require!(needs::long());
     require!(
         needs::file("/usr/include/rdma/rdma_verbs.h")
             .and(needs::is_strict().then_some(()).ok_or(Missing::new("libclang")))

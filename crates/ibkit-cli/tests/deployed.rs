@@ -4,12 +4,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use ibkit_testing::cache;
 use ibkit_testing::guest::{self, Command, Guest};
 use ibkit_testing::kernel::Kernel;
-use ibkit_testing::needs::Missing;
 use ibkit_testing::process::{Run, cargo};
-use ibkit_testing::require;
+use ibkit_testing::{cache, needs, require};
 use serde_json::Value;
 
 const IBKIT: &str = env!("CARGO_BIN_EXE_ibkit");
@@ -56,13 +54,6 @@ fn perf_between_two_guests_is_verified() -> Result<()> {
     Ok(())
 }
 
-/// It compiles everything a second time, so plain `cargo test` leaves it out.
-fn wants_static_build() -> Result<(), Missing> {
-    guest::available(KERNEL)?;
-    let wanted = ibkit_testing::needs::is_strict().then_some(());
-    wanted.ok_or_else(|| Missing::new("a static build of ibkit"))
-}
-
 fn static_build() -> Result<PathBuf> {
     let directory = cache::path("static");
     cargo(["build", "--package", "ibkit-cli", "--bin", "ibkit", "--target", TARGET])
@@ -83,7 +74,8 @@ fn bare<'g>(guest: &'g Guest, program: &Path) -> Command<'g> {
 
 #[test]
 fn a_static_ibkit_passes_check_on_rxe() -> Result<()> {
-    require!(wants_static_build(), Ok(()));
+    // It compiles everything a second time.
+    require!(needs::long().and_then(|()| guest::available(KERNEL)), Ok(()));
     let ibkit = static_build()?;
     let guest = Guest::builder(KERNEL).share(&ibkit).boot()?;
     let dynamic = bare(&guest, Path::new(IBKIT)).arg("--version").output()?;

@@ -3,7 +3,8 @@
 //! Under plain `cargo test`, a test whose prerequisite is missing prints one numbered `SKIPPED`
 //! line and returns. `cargo xtask test` installs every prerequisite and sets [`STRICT`], which
 //! turns a skip into a failure. `cargo xtask test --quick` sets [`QUICK`], which also skips what is
-//! [`slow`], and counts the skips.
+//! [`slow`], and counts the skips. Only `cargo xtask test --long` runs what is [`long`], and any other
+//! run may skip that.
 //!
 //! ```
 //! fn the_shell_runs() {
@@ -29,8 +30,11 @@ pub const QUICK: &str = "IBKIT_TEST_QUICK";
 /// The environment variable that makes [`is_long`] true, when set to `1`.
 pub const LONG: &str = "IBKIT_TEST_LONG";
 
-/// How the report of a skip starts and ends.
-const REPORT: [&str; 2] = ["SKIPPED #", " (`cargo xtask test` runs it)"];
+/// How the report of a skip starts, and how the command at its end does.
+const REPORT: [&str; 2] = ["SKIPPED #", " (`cargo xtask test"];
+
+/// What a [`long`] test needs.
+const LONG_RUN: &str = "a long run";
 
 /// Names something that a test needs and this machine lacks.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,7 +54,7 @@ impl Missing {
     /// What a line of a test's standard error reports as missing, if [`skip`] wrote it.
     pub fn from_report(line: &str) -> Option<Self> {
         let (_test, what) = line.split_once(REPORT[0])?.1.split_once(" needs ")?;
-        what.strip_suffix(REPORT[1]).map(Self::new)
+        what.rsplit_once(REPORT[1]).map(|(what, _command)| Self::new(what))
     }
 }
 
@@ -105,6 +109,11 @@ pub fn slow() -> Result<(), Missing> {
     unless_quick("more time than a quick run has")
 }
 
+/// Marks a test that only `cargo xtask test --long` runs. Even a strict run may skip it.
+pub fn long() -> Result<(), Missing> {
+    is_long().then_some(()).ok_or_else(|| Missing::new(LONG_RUN))
+}
+
 /// Says that `what` is missing, if this is a quick run.
 pub(crate) fn unless_quick(what: &str) -> Result<(), Missing> {
     match env::var_os(QUICK) {
@@ -134,16 +143,21 @@ pub(crate) fn download(entry: &str, what: impl Display) -> Result<(), Missing> {
 ///
 /// # Panics
 ///
-/// If [`STRICT`] is set.
+/// If [`STRICT`] is set, unless the test is [`long`].
 #[track_caller]
 pub fn skip(missing: &Missing) {
     static SKIPS: AtomicUsize = AtomicUsize::new(0);
 
-    assert!(!is_strict(), "this test {missing}, and {STRICT} forbids skipping it");
+    let is_left_to_long = missing.what() == LONG_RUN;
+    assert!(
+        is_left_to_long || !is_strict(),
+        "this test {missing}, and {STRICT} forbids skipping it"
+    );
     let number = SKIPS.fetch_add(1, Ordering::Relaxed) + 1;
     let thread = thread::current();
     let test = thread.name().unwrap_or("a test");
-    let line = format!("{}{number}: {test} {missing}{}\n", REPORT[0], REPORT[1]);
+    let option = if is_left_to_long { " --long" } else { "" };
+    let line = format!("{}{number}: {test} {missing}{}{option}` runs it)\n", REPORT[0], REPORT[1]);
     // libtest captures `eprintln!`, but not writes to the handle.
     let _ = io::stderr().write_all(line.as_bytes());
 }

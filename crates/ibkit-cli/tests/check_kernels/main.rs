@@ -1,4 +1,7 @@
 //! `ibkit check` on the kernels' drivers, through each provider. Each test is one boot.
+//!
+//! Only a long run tries every combination. The sample has each kernel, each driver with each of its
+//! providers, both of rdmavt's driver ids and ABIs, and both builds of rdma-core.
 
 mod report;
 mod unknown;
@@ -16,7 +19,7 @@ use serde_json::Value;
 
 use self::report::{IBKIT, Report, check, check_with};
 
-/// The case that does nothing for a minute or two, and so runs beside the others.
+/// The case that does nothing for a minute or two, and so runs beside the others, in a long run.
 const SLOW: &str = "cm/disconnect-ignored";
 
 // The cases that each driver must skip.
@@ -60,7 +63,8 @@ const SIW_LACKS: &[&str] = &[
 fn rxe_and_rdmavt_pass_on_linux_6_1() -> Result<()> {
     require!(guest::available(Kernel::V6_1), Ok(()));
     let guest = Guest::builder(Kernel::V6_1).loopback(Loopback::ALL).boot()?;
-    rxe_and_rdmavt_pass(&guest, || {
+    let sample = [(RXE, "rxe"), (Loopback::QibV1.device(), "ipath")];
+    rxe_and_rdmavt_pass(&guest, &sample, || {
         let refused = guest.command(IBKIT).args(["check", "--delayed"]).output()?;
         assert_eq!(refused.status.code(), Some(2), "--delayed on hardware");
         Ok(())
@@ -72,7 +76,8 @@ fn rxe_and_rdmavt_pass_on_linux_6_12() -> Result<()> {
     require!(guest::available(Kernel::V6_12), Ok(()));
     let newest = require!(newest_rdma_core(), Ok(()))?;
     let guest = Guest::builder(Kernel::V6_12).loopback(Loopback::ALL).share(&newest).boot()?;
-    rxe_and_rdmavt_pass(&guest, || {
+    let (qib, hfi1) = (Loopback::Qib.device(), Loopback::Hfi1.device());
+    rxe_and_rdmavt_pass(&guest, &[(qib, "rdmacore"), (hfi1, "ipath")], || {
         Report::of(check_with(&guest, RXE, &newest)?)?.passes_without(RXE_LACKS)
     })
 }
@@ -83,8 +88,12 @@ fn rxe_and_an_unknown_adapter_pass_on_the_newest_linux() -> Result<()> {
     require!(needs::file("/usr/include/infiniband/verbs.h"), Ok(()));
     let (newest, stand_in) = (require!(newest_rdma_core(), Ok(()))?, unknown::stand_in()?);
     let guest = Guest::builder(Kernel::Newest).share(&newest).share(&stand_in).boot()?;
-    let rdmacore = check(&guest, RXE, "rdmacore");
-    for command in [check(&guest, RXE, "rxe"), rdmacore, check_with(&guest, RXE, &newest)?] {
+    // The unknown adapter goes through `rdmacore` in any case.
+    let mut commands = vec![check(&guest, RXE, "rxe")];
+    if needs::is_long() {
+        commands.extend([check(&guest, RXE, "rdmacore"), check_with(&guest, RXE, &newest)?]);
+    }
+    for command in commands {
         let report = Report::of(command)?;
         report.passes_without(RXE_LACKS)?;
         // Linux 6.12's rxe makes no-responder-event here, and this one has fixed that.
@@ -99,7 +108,8 @@ fn siw_passes_and_a_port_that_is_down_is_refused() -> Result<()> {
     require!(guest::siw_available(), Ok(()));
     let newest = require!(newest_rdma_core(), Ok(()))?;
     let guest = Guest::builder(Kernel::V6_12).siw().share(&newest).boot()?;
-    for command in [check(&guest, SIW, "rdmacore"), check_with(&guest, SIW, &newest)?] {
+    let with_newest = needs::is_long().then(|| check_with(&guest, SIW, &newest)).transpose()?;
+    for command in [check(&guest, SIW, "rdmacore")].into_iter().chain(with_newest) {
         let report = Report::of(command)?;
         report.passes_without(SIW_LACKS)?;
         assert_eq!(report.0["driver"], "siw");
@@ -118,10 +128,18 @@ fn newest_rdma_core() -> Result<Result<PathBuf>, Missing> {
 }
 
 /// Devices run side by side. One device's providers take turns, since they share its counters, and
-/// on rxe `more` comes last.
-fn rxe_and_rdmavt_pass(guest: &Guest, more: impl FnOnce() -> Result<()>) -> Result<()> {
+/// on rxe `more` comes last. Each of the `sample` is a device with a provider.
+fn rxe_and_rdmavt_pass(
+    guest: &Guest,
+    sample: &[(&str, &str)],
+    more: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let providers = |of: &'static str, native: &'static str| {
+        let is_chosen = move |it: &&str| needs::is_long() || sample.contains(&(of, it));
+        [native, "rdmacore"].into_iter().filter(is_chosen)
+    };
     let passes = |device, native, lacks| {
-        [native, "rdmacore"].into_iter().try_for_each(|provider| {
+        providers(device, native).try_for_each(|provider| {
             let report = Report::of(check(guest, device, provider))?;
             assert_eq!([&report.0["device"], &report.0["provider"]], [device, provider]);
             report.passes_without(lacks)
@@ -133,7 +151,10 @@ fn rxe_and_rdmavt_pass(guest: &Guest, more: impl FnOnce() -> Result<()>) -> Resu
             scope.spawn(|| Report::of(slow)?.passes_without(&[]))
         };
         let rdmavt = |it: Loopback| scope.spawn(move || passes(it.device(), "ipath", RDMAVT_LACKS));
-        let mut runs = vec![slowly("rxe"), slowly("rdmacore"), scope.spawn(embedded_is_as_slow)];
+        let mut runs = Vec::new();
+        if needs::is_long() {
+            runs.extend([slowly("rxe"), slowly("rdmacore"), scope.spawn(embedded_is_as_slow)]);
+        }
         runs.extend(Loopback::ALL.map(rdmavt));
         passes(RXE, "rxe", RXE_LACKS).and_then(|()| more())?;
         runs.into_iter().try_for_each(|run| run.join().unwrap())

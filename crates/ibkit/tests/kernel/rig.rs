@@ -12,6 +12,7 @@ use ibkit::verbs::Connection;
 use ibkit::{Context, CqOptions, Devices, Error, ErrorKind, ProtectionDomain, QpOptions, raw};
 use ibkit_testing::guest::{self, Guest, Loopback};
 use ibkit_testing::kernel::Kernel;
+use ibkit_testing::needs;
 use ibkit_testing::process::Run;
 
 /// Set in a guest.
@@ -35,11 +36,13 @@ pub(crate) const PAIRINGS: [(&str, &str); 6] = [
 /// The providers of `rxe0`.
 pub(crate) const ON_RXE: [&str; 2] = ["rxe", "rdmacore"];
 
-/// Calls `test` on the host with each kernel's guest, which it has to itself meanwhile.
+/// Calls `test` on the host with each kernel's guest, which it has to itself meanwhile. Only a long
+/// run has Linux 6.1 beside 6.12.
 pub(crate) fn with_guests(test: impl Fn(&Guest) -> Result<()> + Sync) -> Result<()> {
     static GUESTS: [Mutex<Option<Guest>>; 2] = [const { Mutex::new(None) }; 2];
 
-    for kernel in Kernel::ALL {
+    let kernels: &[_] = if needs::is_long() { &Kernel::ALL } else { &[Kernel::V6_12] };
+    for &kernel in kernels {
         ibkit_testing::require!(guest::available(kernel), Ok(()));
     }
     let run = |mut slot: MutexGuard<'_, Option<Guest>>, kernel| {
@@ -55,7 +58,8 @@ pub(crate) fn with_guests(test: impl Fn(&Guest) -> Result<()> + Sync) -> Result<
     };
     let lock = |slot: &'static Mutex<_>| slot.lock().unwrap_or_else(PoisonError::into_inner);
     thread::scope(|scope| {
-        let runs = [0, 1].map(|n| scope.spawn(move || run(lock(&GUESTS[n]), Kernel::ALL[n])));
+        let start = |(slot, &kernel)| scope.spawn(move || run(lock(slot), kernel));
+        let runs = Vec::from_iter(GUESTS.iter().zip(kernels).map(start));
         runs.into_iter().try_for_each(|run| run.join().expect("the test panicked"))
     })
 }
