@@ -45,6 +45,20 @@ impl Mapping {
         Self::zeroed(len, MapFlags::MAP_SHARED)
     }
 
+    /// Maps at least `len` bytes of private, zeroed memory in huge pages of 2 MiB, which must have
+    /// been reserved.
+    pub fn huge(len: usize) -> Result<Self> {
+        const LACK: &str = "too few huge pages of 2 MiB are free; reserve more in \
+                            /sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages";
+        let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_HUGETLB | MapFlags::MAP_HUGE_2MB;
+        // Only whole pages can be unmapped.
+        let len = len.checked_next_multiple_of(2 << 20).ok_or(nix::Error::ENOMEM)?;
+        Self::zeroed(len, flags).map_err(|error| match len {
+            0 => error,
+            _ => Error::new(libc::ENOMEM, LACK),
+        })
+    }
+
     fn zeroed(len: usize, flags: MapFlags) -> Result<Self> {
         // SAFETY: the kernel chooses the address, so no existing memory is replaced.
         Self::mapped(len, |len| unsafe { mmap_anonymous(None, len, READ_WRITE, flags) })

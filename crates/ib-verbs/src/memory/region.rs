@@ -29,6 +29,21 @@ impl Region {
     /// New, zeroed memory, and its first byte.
     pub(super) fn allocate(pd: &ProtectionDomain, len: usize) -> Result<(Self, NonNull<u8>)> {
         let memory = pd.context().call("allocate memory", |provider| provider.allocate(len))?;
+        Self::of_mapping(pd, memory, len)
+    }
+
+    /// The same in huge pages.
+    pub(super) fn allocate_huge(pd: &ProtectionDomain, len: usize) -> Result<(Self, NonNull<u8>)> {
+        let memory = pd.context().call("allocate memory", |_| Ok(Mapping::huge(len)?))?;
+        Self::of_mapping(pd, memory, len)
+    }
+
+    /// `memory` must be new, and have at least `len` bytes.
+    fn of_mapping(
+        pd: &ProtectionDomain,
+        memory: Mapping,
+        len: usize,
+    ) -> Result<(Self, NonNull<u8>)> {
         let start = memory.start();
         // SAFETY: the region keeps the mapping until it is deregistered, and gives no peer access.
         let registration =

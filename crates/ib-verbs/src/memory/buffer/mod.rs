@@ -83,6 +83,19 @@ impl ProtectionDomain {
         Region::allocate(self, len).map(|(region, start)| Buffer::whole(region, start, len))
     }
 
+    /// As [`buffer`](Self::buffer), in huge pages of 2 MiB, which spare an adapter misses in its cache
+    /// of address translations. The embedded device moves these as it does [`register`](Self::register)ed bytes.
+    ///
+    /// # Errors
+    ///
+    /// Fails unless enough such pages are reserved and free. The error says how to reserve them.
+    pub fn huge_buffer(&self, len: usize) -> Result<Buffer> {
+        if len == 0 {
+            return Ok(Buffer::default());
+        }
+        Region::allocate_huge(self, len).map(|(region, start)| Buffer::whole(region, start, len))
+    }
+
     /// Allocates `count` buffers of `len` bytes each, side by side in one registration.
     pub fn buffers(&self, count: usize, len: usize) -> Result<Vec<Buffer>> {
         let total = count.checked_mul(len).ok_or_else(|| {
