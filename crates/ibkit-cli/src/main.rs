@@ -29,7 +29,7 @@ struct Cli {
     command: Command,
     /// Use this device, such as mlx5_0 or soft0, or one port, as mlx5_0:1 [default: the first
     /// with an active port]
-    #[arg(long, global = true, value_name = "NAME", display_order = 100)]
+    #[arg(short, long, alias = "ib-dev", global = true, value_name = "NAME", display_order = 100)]
     device: Option<String>,
     /// Use this provider, such as ipath
     #[arg(long, global = true, value_name = "NAME", display_order = 100)]
@@ -47,7 +47,7 @@ enum Command {
     /// List the devices with their ports and GIDs, and say why any is unusable
     Devices(setup::Args),
     /// Measure latency and bandwidth between two processes, and verify the payloads
-    Perf(perf::Args),
+    Perf(Box<perf::Args>),
     /// Be either end of a connection test that stock rping can be the other end of
     Ping(ping::Args),
     /// Run the conformance suite on a device
@@ -69,9 +69,9 @@ impl Cli {
     fn setup(&self) -> Option<&setup::Args> {
         match &self.command {
             Command::Devices(setup)
-            | Command::Perf(perf::Args { setup, .. })
             | Command::Check(check::Args { setup, .. })
             | Command::Run(run::Args { setup, .. }) => Some(setup),
+            Command::Perf(args) => Some(&args.setup),
             _ => None,
         }
     }

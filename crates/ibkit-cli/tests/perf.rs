@@ -11,6 +11,13 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
+mod perf {
+    mod files;
+    mod gate;
+    mod options;
+    mod server;
+}
+
 const IBKIT: &str = env!("CARGO_BIN_EXE_ibkit");
 /// Enough to keep a run going until the test ends it.
 const ENDLESS: &str = "--iters 100000000";
@@ -57,7 +64,11 @@ fn column(report: &Value, key: &str) -> Vec<Value> {
 
 /// Starts a follower on a free port of loopback, and returns its address too.
 fn listener() -> (Child, String) {
-    let mut child = perf("--json --listen 127.0.0.1:0").spawn().unwrap();
+    listener_with("--json")
+}
+
+fn listener_with(args: &str) -> (Child, String) {
+    let mut child = perf(&format!("{args} --listen 127.0.0.1:0")).spawn().unwrap();
     let mut line = String::new();
     let errors = child.stderr.as_mut().unwrap();
     BufReader::new(errors).read_line(&mut line).unwrap();
@@ -131,8 +142,12 @@ fn the_table_names_the_device() {
     let output = perf("read-bw --size 64K --iters 5").output().unwrap();
     let table = String::from_utf8(output.stdout).unwrap();
     let lines: Vec<_> = table.lines().collect();
-    assert_eq!((lines.len(), lines[0]), (4, "soft0 (provider ipath)"));
-    assert!(lines[3].starts_with("read-bw       64 KiB") && lines[3].ends_with("verified"));
+    assert_eq!(lines[0], "soft0 (provider ipath)");
+    let kernel = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    for fact in [kernel.trim(), "firmware", "MTU 4096", "connection=rc"] {
+        assert!(lines[1..4].iter().any(|line| line.contains(fact)), "{table}");
+    }
+    assert!(lines[6].starts_with("read-bw       64 KiB") && lines[6].ends_with("verified"));
 }
 
 #[test]
@@ -159,14 +174,12 @@ fn forward(mut from: Receiver, mut to: Sender, change: impl Fn(&[u8]) -> Vec<u8>
     to.link().disconnect();
 }
 
-/// A relay changes each run's seed, so that the two sides expect different bytes.
-#[test]
-fn wrong_payloads_fail_every_test() {
-    let (follower, address) = listener();
+/// Puts a relay between a leader with `args` and the follower at `address`, which passes the leader's
+/// messages through `change`. Returns the leader once the session has ended.
+fn relayed(args: &str, address: &str, change: impl Fn(&mut Value)) -> Child {
     let (manager, options) = (manager(), Options::new().receives(4, 4096));
     let mut relay = manager.listen("127.0.0.1:0", &options).unwrap();
-    let args = format!("--json --iters 5 --connect {}", relay.local_addr());
-    let leader = perf(&args).spawn().unwrap();
+    let leader = perf(&format!("{args} --connect {}", relay.local_addr())).spawn().unwrap();
     let near = relay.accept().unwrap();
     let far = manager.connect(address, &options).unwrap();
     thread::scope(|scope| {
@@ -175,12 +188,24 @@ fn wrong_payloads_fail_every_test() {
             let Ok(mut message) = serde_json::from_slice::<Value>(line) else {
                 return line.to_vec();
             };
-            if let Some(seed) = message.pointer_mut("/Start/run/seed") {
-                *seed = (!seed.as_u64().unwrap()).into();
-            }
+            change(&mut message);
             format!("{message}\n").into()
         });
     });
+    leader
+}
+
+/// Makes the two sides expect different bytes.
+fn change_seed(message: &mut Value) {
+    if let Some(seed) = message.pointer_mut("/Start/run/seed") {
+        *seed = (!seed.as_u64().unwrap()).into();
+    }
+}
+
+#[test]
+fn wrong_payloads_fail_every_test() {
+    let (follower, address) = listener();
+    let leader = relayed("--json --iters 5", &address, change_seed);
     for side in [leader, follower] {
         let output = side.wait_with_output().unwrap();
         assert_eq!(column(&json(&output, 1), "verified"), [false; 13]);
@@ -228,6 +253,21 @@ fn wrong_usage_has_status_2() {
         ("atomic-lat --size 64", "always 8 bytes"),
         ("--connect 127.0.0.1", "HOST:PORT"),
         ("--listen 127.0.0.1:0 --size 8", "cannot be used with"),
+        ("--listen 127.0.0.1:0 -q 2", "cannot be used with"),
+        ("--listen 127.0.0.1:0 --keep-listening --json", "has no end"),
+        ("read-bw -c uc", "UC has only sends and writes"),
+        ("write-bw -c UD", "UD has only sends"),
+        ("send-lat -b", "--bidirectional is for streams"),
+        ("write-lat -e", "no completion"),
+        ("write-bw --srq", "only sends use --srq"),
+        ("-t 8 -l 9", "--post-list cannot exceed --tx-depth"),
+        ("--threads 3 -q 2", "each of --threads needs one of --qps"),
+        ("-n 5 -D 1", "cannot be used with"),
+        ("-D 0", "a positive number of seconds"),
+        ("-m 1500", "256, 512, 1024, 2048 or 4096"),
+        ("-S 16", "--sl"),
+        ("--cores 3-1", "such as 3 or 0,2-5"),
+        ("--repeat 2", "--repeat"),
     ] {
         assert_fails(perf(args).output().unwrap(), 2, cause);
     }

@@ -22,6 +22,7 @@ pub mod generated;
 pub mod guest;
 pub mod kernel;
 pub mod needs;
+pub mod perftest;
 pub mod process;
 pub mod published;
 pub mod pyverbs;

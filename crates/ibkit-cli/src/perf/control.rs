@@ -4,74 +4,65 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use anyhow::{Context, Error, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use ib_conformance::preflight::explain_limit;
 use ibkit::cm;
-use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::meter::Figures;
-use super::plan::Run;
+use super::message::Message;
+use super::run::PATIENCE;
 use super::stream;
 
 /// How long a failure waits for the peer's report of it.
 const GRACE: Duration = Duration::from_millis(200);
-const LONGEST_LINE: u64 = 16 << 10;
+const KEEP_ALIVE: Duration = Duration::from_secs(4);
+/// Room for the addresses of the most queue pairs.
+const LONGEST_LINE: u64 = 2 << 20;
 const GONE: &str = "the peer has gone away";
-
-/// A run is `Start`, `Ready`, `Done` and `Checked`, from the leader and the follower in turn.
-/// On iWARP the follower's `Ready` is followed by `Accepted`.
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Message {
-    Start { run: Run, offer: Offer },
-    Ready { offer: Offer },
-    Accepted,
-    Done { messages: u64, figures: Figures, verified: bool },
-    Checked { verified: bool },
-    End,
-    Failed(String),
-}
-
-impl Message {
-    pub(super) fn out_of_turn(&self) -> Error {
-        anyhow!("the peer sent a message out of turn: {self:?}")
-    }
-}
-
-/// What one side tells the other of its link, as the library prints and parses them.
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Offer {
-    /// The queue pair's address, or on iWARP the follower's TCP port.
-    pub(super) address: String,
-    pub(super) memory: Option<String>,
-}
 
 pub(super) struct Control {
     _peer: Option<Peer>,
     writer: Box<dyn Write>,
-    /// A thread does the reading, so that a loop which polls the device can look here cheaply.
+    /// A thread does the reading, and unparks the one that made this for each message.
     inbox: mpsc::Receiver<Result<Message>>,
     /// A message that has been noticed but not yet received.
     noticed: Option<Message>,
     /// Whether the stream itself has already explained a failure.
     broken: bool,
+    last_sent: Instant,
+    last_heard: Instant,
 }
 
 /// A peer that this process has started.
 struct Peer(Child);
 
 impl Control {
-    fn new(reader: impl Read + Send + 'static, writer: impl Write + 'static) -> Result<Self> {
+    fn new(reader: impl Read + Send + 'static, mut writer: impl Write + 'static) -> Result<Self> {
         let (sender, inbox) = mpsc::sync_channel(1);
+        let (owner, now) = (thread::current(), Instant::now());
         let read = move || {
             let mut reader = BufReader::new(reader);
-            while sender.send(read_message(&mut reader)).is_ok() {}
+            while sender.send(read_message(&mut reader)).is_ok() {
+                owner.unpark();
+            }
         };
-        let reading = thread::Builder::new().spawn(read);
-        reading.map_err(explain_limit).context("cannot start a thread")?;
-        Ok(Self { writer: Box::new(writer), inbox, noticed: None, broken: false, _peer: None })
+        if let Err(error) = thread::Builder::new().spawn(read).map_err(explain_limit) {
+            let text = format!("cannot start a thread: {error}");
+            let _ = write_message(&mut writer, &Message::Failed(text.clone()));
+            bail!(text);
+        }
+        Ok(Self {
+            writer: Box::new(writer),
+            inbox,
+            noticed: None,
+            broken: false,
+            last_sent: now,
+            last_heard: now,
+            _peer: None,
+        })
     }
 
     /// Starts a peer on the port that `context` is on. It is killed when this is dropped, and if
@@ -104,9 +95,10 @@ impl Control {
 
     /// Runs a whole session. If that fails, it tells the peer why, and adds what the peer knows:
     /// a failed transfer is often only the first sign of trouble at the other end.
-    pub(super) fn conduct(mut self, session: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        let Err(error) = session(&mut self) else {
-            return Ok(());
+    pub(super) fn conduct<T>(mut self, session: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let error = match session(&mut self) {
+            Ok(outcome) => return Ok(outcome),
+            Err(error) => error,
         };
         if self.broken || error.is::<io::Error>() {
             return Err(error);
@@ -120,40 +112,47 @@ impl Control {
     }
 
     pub(super) fn send(&mut self, message: &Message) -> Result<()> {
-        let line = serde_json::to_string(message)? + "\n";
-        let written = self.writer.write_all(line.as_bytes());
-        if written.and_then(|()| self.writer.flush()).is_err() {
+        self.last_sent = Instant::now();
+        if write_message(&mut self.writer, message).is_err() {
             self.notice_within(GRACE)?;
             bail!(GONE);
         }
         Ok(())
     }
 
-    /// The next message. `Duration::MAX` waits for as long as the peer lives.
     pub(super) fn receive(&mut self, timeout: Duration) -> Result<Message> {
         self.notice_within(timeout)?;
-        let silent = || format!("the peer has said nothing for {timeout:?}");
-        self.noticed.take().with_context(silent)
+        self.noticed.take().with_context(|| silence(timeout))
     }
 
-    /// Whether a message is waiting. It fails if the peer has failed or gone.
-    pub(super) fn has_message(&mut self) -> Result<bool> {
+    /// Takes a message if one is waiting. Two sides that call this for long keep each other
+    /// informed, so it fails if the peer has stopped, as well as if it has failed or gone.
+    pub(super) fn try_receive(&mut self) -> Result<Option<Message>> {
         self.notice_within(Duration::ZERO)?;
-        Ok(self.noticed.is_some())
+        if self.last_sent.elapsed() > KEEP_ALIVE {
+            self.send(&Message::Alive)?;
+        }
+        ensure!(self.last_heard.elapsed() < PATIENCE, silence(PATIENCE));
+        Ok(self.noticed.take())
     }
 
     fn notice_within(&mut self, timeout: Duration) -> Result<()> {
-        if self.noticed.is_none() {
-            let message = match self.inbox.recv_timeout(timeout) {
+        let start = Instant::now();
+        while self.noticed.is_none() {
+            let message = match self.inbox.recv_timeout(timeout.saturating_sub(start.elapsed())) {
                 Ok(message) => message,
-                Err(RecvTimeoutError::Timeout) => return Ok(()),
+                Err(RecvTimeoutError::Timeout) => break,
                 Err(RecvTimeoutError::Disconnected) => Err(anyhow!(GONE)),
             };
-            self.broken |= message.is_err();
-            self.noticed = Some(message?);
+            (self.broken, self.last_heard) = (self.broken || message.is_err(), Instant::now());
+            self.noticed = Some(message?).filter(|it| !matches!(it, Message::Alive));
         }
         Ok(())
     }
+}
+
+fn silence(time: Duration) -> String {
+    format!("the peer has said nothing for {time:?}")
 }
 
 impl Drop for Peer {
@@ -163,6 +162,11 @@ impl Drop for Peer {
     }
 }
 
+fn write_message(writer: &mut impl Write, message: &Message) -> io::Result<()> {
+    writer.write_all((serde_json::to_string(message)? + "\n").as_bytes())?;
+    writer.flush()
+}
+
 fn read_message(reader: &mut impl BufRead) -> Result<Message> {
     let mut line = Vec::new();
     match reader.take(LONGEST_LINE).read_until(b'\n', &mut line) {
@@ -170,8 +174,20 @@ fn read_message(reader: &mut impl BufRead) -> Result<Message> {
         Err(error) => bail!("{GONE}: {error}"),
         Ok(_) => {}
     }
-    match serde_json::from_slice(&line).context("the peer is not this version of `ibkit perf`")? {
-        Message::Failed(why) => bail!("the peer failed: {}", why.replace(char::is_control, " ")),
+    let decoded = serde_json::from_slice(&line).map(plain).and_then(serde_json::from_value);
+    match decoded.context("the peer is not this version of `ibkit perf`")? {
+        Message::Failed(why) => bail!("the peer failed: {why}"),
         message => Ok(message),
+    }
+}
+
+/// The peer's texts end up on a terminal, so they lose their control characters.
+fn plain(value: Value) -> Value {
+    let text = |text: String| text.replace(char::is_control, " ");
+    match value {
+        Value::String(it) => text(it).into(),
+        Value::Array(items) => items.into_iter().map(plain).collect(),
+        Value::Object(fields) => fields.into_iter().map(|(k, v)| (text(k), plain(v))).collect(),
+        other => other,
     }
 }

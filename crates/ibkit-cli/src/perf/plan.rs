@@ -1,180 +1,171 @@
-//! What there is to measure.
+//! From the arguments and both sides' limits to a list of runs.
 
-use std::fmt::{self, Display};
-use std::hash::{BuildHasher, RandomState};
-use std::str::FromStr;
 use std::time::Duration;
 
-use clap::ValueEnum;
-use serde::{Deserialize, Serialize};
+use anyhow::{Context, Result, ensure};
+use clap::{ValueEnum, value_parser};
 
-/// How long to wait for a peer that is there but does nothing.
-pub(super) const PATIENCE: Duration = Duration::from_secs(20);
+use super::limits::{Limits, MOST_ITERS, MOST_SECONDS};
+use super::options::{Options, Test, Verb};
+use super::run::{Length, Queues, Role, Run};
+use super::size::{KIB, MIB, Size};
+use crate::arguments::seconds;
 
-const KIB: usize = 1 << 10;
-const MIB: usize = 1 << 20;
+const ROLES: [Role; 2] = [Role::Leader, Role::Follower];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(super) enum Test {
-    /// Half a round trip of sends
-    SendLat,
-    /// A stream of sends
-    SendBw,
-    /// Half a round trip of RDMA writes
-    WriteLat,
-    /// A stream of RDMA writes
-    WriteBw,
-    /// One whole RDMA read
-    ReadLat,
-    /// A stream of RDMA reads
-    ReadBw,
-    /// One whole fetch-and-add, of 8 bytes
-    AtomicLat,
+#[derive(Debug, clap::Args)]
+#[group(id = "plan")]
+pub(super) struct Args {
+    /// The test to run [default: all that the options allow]
+    pub(super) test: Option<Test>,
+    /// The size of a message, such as 100, 64K or 1MiB [default: 8 and 1MiB]
+    #[arg(short, long, value_name = "N")]
+    size: Option<Size>,
+    /// Run every power of two from 2 B to 8 MiB, or on UD to the MTU
+    #[arg(short, long, conflicts_with = "size")]
+    all: bool,
+    /// How many messages to time on each queue pair
+    #[arg(short = 'n', long, value_name = "N")]
+    #[arg(value_parser = value_parser!(u64).range(1..=MOST_ITERS))]
+    iters: Option<u64>,
+    /// How long to time each run [default: 0.3, or 0.03 if runs are repeated]
+    #[arg(short = 'D', long, value_name = "SECONDS", value_parser = duration)]
+    #[arg(conflicts_with = "iters")]
+    duration: Option<Duration>,
 }
 
-impl Test {
-    pub(super) fn is_stream(self) -> bool {
-        matches!(self, Self::SendBw | Self::WriteBw | Self::ReadBw)
-    }
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let time = Some(seconds(text)?).filter(|it| it.as_secs() <= MOST_SECONDS);
+    time.ok_or("a run lasts 30 days at most")
 }
 
-impl Display for Test {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let value = self.to_possible_value().ok_or(fmt::Error)?;
-        f.pad(value.get_name())
-    }
+pub(super) struct Plan {
+    pub(super) runs: Vec<Run>,
+    /// What was left out or cut down.
+    pub(super) warnings: Vec<String>,
 }
 
-/// The length of a message in bytes, from 1 to [`Size::MAX`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "usize")]
-pub(crate) struct Size(usize);
-
-impl Size {
-    pub(super) const WORD: Self = Self(8);
-    const LARGE: Self = Self(MIB);
-    const MAX: Self = Self(256 * MIB);
-
-    pub(crate) fn bytes(self) -> usize {
-        self.0
-    }
-}
-
-impl TryFrom<usize> for Size {
-    type Error = String;
-
-    fn try_from(bytes: usize) -> Result<Self, String> {
-        let fits = (1..=Self::MAX.0).contains(&bytes);
-        fits.then_some(Self(bytes)).ok_or_else(|| format!("a size is from 1 B to {}", Self::MAX))
-    }
-}
-
-impl FromStr for Size {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.trim();
-        let digits = text.trim_end_matches(|c: char| !c.is_ascii_digit());
-        let unit = match &*text[digits.len()..].trim().to_ascii_lowercase() {
-            "" | "b" => Some(1),
-            "k" | "kb" | "kib" => Some(KIB),
-            "m" | "mb" | "mib" => Some(MIB),
-            "g" | "gb" | "gib" => Some(KIB * MIB),
-            _ => None,
-        };
-        match (digits.parse::<usize>(), unit) {
-            (Ok(count), Some(unit)) => count.saturating_mul(unit).try_into(),
-            _ => Err("expected a whole number of bytes, such as 100, 64K or 1MiB".into()),
+impl Args {
+    /// The tests that were asked for, or why there can be none.
+    pub(super) fn tests(&self, options: &Options) -> Result<Vec<Test>, String> {
+        let is_atomic = self.test.is_some_and(|test| test.verb() == Verb::Atomic);
+        if is_atomic && self.size.is_some_and(|size| size != Size::WORD) {
+            return Err("an atomic is always 8 bytes; drop --size".into());
         }
+        let usual = Test::value_variants().iter().copied().filter(|&it| it != Test::AtomicBw);
+        let mut tests = self.test.map_or_else(|| usual.collect(), |test| vec![test]);
+        let conflict = options.conflict(tests[0]);
+        tests.retain(|&test| options.conflict(test).is_none());
+        conflict.filter(|_| tests.is_empty()).map_or(Ok(tests), Err)
     }
-}
 
-impl Display for Size {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&match self.0 {
-            bytes if bytes.is_multiple_of(MIB) => format!("{} MiB", bytes / MIB),
-            bytes if bytes.is_multiple_of(KIB) => format!("{} KiB", bytes / KIB),
-            bytes => format!("{bytes} B"),
-        })
-    }
-}
-
-/// One test at one size.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Run {
-    pub(super) test: Test,
-    pub(super) size: Size,
-    /// Decides the payloads, so that memory left by another run cannot pass for them.
-    pub(super) seed: u64,
-    /// Whether a stream posts each request by a call of its own.
-    pub(super) one_by_one: bool,
-}
-
-impl Run {
-    /// The runs that the arguments ask for.
-    pub(super) fn list(only: Option<Test>, size: Option<Size>, one_by_one: bool) -> Vec<Self> {
-        let mut runs = Vec::new();
-        for test in only.map_or(Test::value_variants().to_vec(), |test| vec![test]) {
-            let sizes = match (test, size) {
-                (Test::AtomicLat, _) => vec![Size::WORD],
+    /// `sides` are the leader's limits and the follower's. Each run lasts `time` by default.
+    pub(super) fn plan(
+        &self,
+        options: &Options,
+        sides: [&Limits; 2],
+        time: Duration,
+    ) -> Result<Plan> {
+        let length = self.iters.map_or(Length::Time(self.duration.unwrap_or(time)), Length::Iters);
+        let longest = sides[0].longest(options).min(sides[1].longest(options));
+        let mut plan = Plan { runs: Vec::new(), warnings: Vec::new() };
+        for test in self.tests(options).map_err(anyhow::Error::msg)? {
+            let sizes = match (test.verb(), self.size) {
+                (Verb::Atomic, _) => vec![Size::WORD],
                 (_, Some(size)) => vec![size],
-                (_, None) => vec![Size::WORD, Size::LARGE],
+                _ if self.all => Size::all().filter(|it| it.bytes() <= longest as usize).collect(),
+                _ => vec![Size::WORD, Size::LARGE.at_most(longest)],
             };
+            if let Some(Limits { name, .. }) = sides.iter().find(|it| !it.has_atomics)
+                && (test.verb(), self.test) == (Verb::Atomic, None)
+            {
+                plan.warnings.push(format!("{test} is left out: {name} has no atomics"));
+                continue;
+            }
             for size in sizes {
-                runs.push(Self { test, size, seed: RandomState::new().hash_one(()), one_by_one });
+                plan.add(test, size, length, options, sides)?;
             }
         }
-        runs
+        ensure!(!plan.runs.is_empty(), "no size fits a message of {longest} bytes");
+        Ok(plan)
     }
+}
 
-    /// How many buffers take turns, which is a power of two. A stream has them all in flight.
-    /// Large ones keep within a default memlock limit.
-    pub(super) fn window(self) -> usize {
-        let (bytes, most) = match self.test {
-            Test::SendBw | Test::WriteBw | Test::ReadBw => (MIB, 128),
-            Test::SendLat | Test::WriteLat => (4 * KIB, 64),
-            Test::ReadLat | Test::AtomicLat => return 1,
+impl Plan {
+    fn add(
+        &mut self,
+        test: Test,
+        size: Size,
+        length: Length,
+        options: &Options,
+        sides: [&Limits; 2],
+    ) -> Result<()> {
+        let most_inline = if test.is_stream() { 0 } else { sides[0].inline.min(sides[1].inline) };
+        let inline = size.bytes() <= options.inline_size.unwrap_or(most_inline) as usize;
+        let with_depth = |depth| {
+            let queues = queues((test, size), options, depth, inline && !test.fetches());
+            Run { test, size, length, options: *options, queues, seed: 0 }
         };
-        1 << (bytes / self.size.0).clamp(2, most).ilog2()
-    }
+        let misfit = |run: &Run| {
+            ROLES.into_iter().zip(sides).find_map(|(role, side)| {
+                let locked = side.locked_memory.filter(|&it| run.memory(role) > it / 4 * 3);
+                let limit = locked.map(|_| format!("`ulimit -l` for {}", side.name));
+                limit.or(side.check(run, role).err().map(|_| format!("a limit of {}", side.name)))
+            })
+        };
 
-    /// The part of the window that completes or changes hands at once, while the rest is in use.
-    pub(super) fn step(self) -> usize {
-        (self.window() / 4).max(1)
-    }
-
-    /// The most requests in one post of a stream.
-    pub(super) fn batch(self) -> usize {
-        if self.one_by_one { 1 } else { self.step() }
-    }
-
-    /// The distance between the places of two messages in exposed memory, in whole words.
-    pub(super) fn stride(self) -> usize {
-        self.size.0.next_multiple_of(8)
-    }
-}
-
-impl Display for Run {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} at {}", self.test, self.size)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn sizes_take_binary_suffixes() {
-        let bytes = |text: &str| text.parse().map(Size::bytes).ok();
-        assert_eq!(bytes("100"), Some(100));
-        assert_eq!(bytes("64K"), Some(65_536));
-        assert_eq!(bytes(" 64 kb "), Some(65_536));
-        assert_eq!(bytes("1MiB"), Some(1_048_576));
-        assert_eq!(bytes("256M"), Some(268_435_456));
-        for wrong in ["", "0", "K", "-1", "1.5M", "257M", "8é", "18446744073709551615G"] {
-            assert_eq!(bytes(wrong), None, "{wrong}");
+        let mut depth = usual_depth(test, size, options);
+        let (usual, cause) = (with_depth(depth), misfit(&with_depth(depth)));
+        while depth > 2 && misfit(&with_depth(depth)).is_some() {
+            depth /= 2;
         }
+        let run = with_depth(depth);
+        for (role, side) in ROLES.into_iter().zip(sides) {
+            side.check(&run, role).with_context(|| format!("cannot run {run}"))?;
+        }
+        let kept = run.queues.tx_depth;
+        if let Some(cause) = cause.filter(|_| test.is_stream() && kept < usual.queues.tx_depth) {
+            let text =
+                format!("{run} keeps only {kept} requests in flight, to stay within {cause}");
+            self.warnings.push(text);
+        }
+        self.runs.push(run);
+        Ok(())
+    }
+}
+
+/// How many messages of each queue pair fit so many bytes.
+fn fit(bytes: usize, size: Size, options: &Options) -> usize {
+    bytes / size.bytes() / options.qps() as usize
+}
+
+/// Each request in flight has a buffer of its own, so large ones are fewer. A power of two.
+fn usual_depth(test: Test, size: Size, options: &Options) -> u32 {
+    let fit = |bytes| fit(bytes, size, options);
+    let depth = match options.rate {
+        _ if test.is_stream() => fit(2 * MIB).max(fit(64 * MIB).min(8)).clamp(2, 128),
+        Some(_) => fit(2 * MIB).clamp(2, 128),
+        None if test.is_ping_pong() => fit(4 * KIB).clamp(2, 64),
+        None => 1,
+    };
+    1 << depth.ilog2()
+}
+
+/// Fills in the defaults around `depth`.
+fn queues((test, size): (Test, Size), options: &Options, depth: u32, inline: bool) -> Queues {
+    let asked = options.post_list.max(options.cq_mod).unwrap_or(1);
+    let tx_depth = options.tx_depth.unwrap_or(depth.max(asked));
+    let quarter = if options.one_by_one { 1 } else { (tx_depth / 4).max(1) };
+    let post_list = options.post_list.unwrap_or(if test.is_stream() { quarter } else { 1 });
+    let cq_mod = options.cq_mod.unwrap_or(quarter.max(post_list));
+    // Spare receives keep a stream going while its credits are on their way.
+    let spare = if test == Test::SendBw { fit(4 * MIB, size, options).min(512) as u32 } else { 0 };
+    Queues {
+        tx_depth,
+        rx_depth: options.rx_depth.unwrap_or(tx_depth.max(2).max(spare.min(4 * depth))),
+        post_list,
+        // The safe API signals every request that brings data back.
+        cq_mod: if test.fetches() { 1 } else { cq_mod },
+        inline,
     }
 }

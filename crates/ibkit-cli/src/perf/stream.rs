@@ -6,7 +6,7 @@ use std::time::Duration;
 use ibkit::cm::{Connection, Options, Receiver, Sender};
 use ibkit::{Buffer, Request};
 
-use super::plan::PATIENCE;
+use super::run::PATIENCE;
 
 const CHUNK: usize = 4096;
 
@@ -42,6 +42,13 @@ impl Read for Reader {
 pub(super) struct Writer {
     sender: Sender,
     spare: Buffer,
+}
+
+/// Hanging up ends the thread that reads.
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.sender.link().disconnect();
+    }
 }
 
 impl Write for Writer {

@@ -12,6 +12,7 @@ mod models;
 mod native;
 mod options;
 mod outages;
+mod perftest;
 mod processes;
 mod providers;
 mod rig;

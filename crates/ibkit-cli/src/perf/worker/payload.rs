@@ -1,11 +1,13 @@
 //! Messages that show whether they arrived intact.
 //!
-//! A message's two ends depend on its number. Its body depends only on which buffer of the window
-//! it uses, so it is written once, and a timed message costs a few bytes to make and to check.
+//! A message's two ends depend on its number. Its body is the same in every message of a run, so it
+//! is written once, and a timed message costs a few bytes to make and to check.
 
-use ibkit::Result;
+use std::sync::atomic::Ordering::Acquire;
 
-use super::plan::Run;
+use ibkit::{RemoteWritable, Result};
+
+use crate::perf::run::Run;
 
 /// The length of each end, if the message has that many bytes.
 const END: usize = 8;
@@ -13,39 +15,18 @@ const END: usize = 8;
 #[derive(Clone, Copy)]
 pub(super) struct Payload {
     size: usize,
-    window: u64,
     seed: u64,
 }
 
 impl Payload {
-    pub(super) fn of(run: Run) -> Self {
-        Self { size: run.size.bytes(), window: run.window() as u64, seed: run.seed }
+    pub(super) fn of(run: &Run) -> Self {
+        Self { size: run.size.bytes(), seed: run.seed }
     }
 
-    /// Whether message `number` is its buffer's first. Those are a warm-up, and are not timed.
-    pub(super) fn is_first(self, number: u64) -> bool {
-        number < self.window
-    }
-
-    /// Which of the window's buffers message `number` uses.
-    #[inline]
-    pub(super) fn turn(self, number: u64) -> u64 {
-        number & (self.window - 1)
-    }
-
-    /// The last byte of a message. It is never 0 or that of its buffer's previous one, so it can
+    /// The last byte of a message. It is never 0 or that of the one before it in the same place, so it can
     /// be awaited.
     pub(super) fn last_byte(number: u64) -> u8 {
         (number % 255) as u8 + 1
-    }
-
-    /// Makes `bytes` message `number`. They must hold their buffer's previous one, if it had one.
-    #[inline(always)]
-    pub(super) fn write(self, number: u64, bytes: &mut [u8]) {
-        if self.is_first(number) {
-            self.write_body(number, bytes);
-        }
-        self.write_ends(number, bytes);
     }
 
     /// Clears the ends, so that a read which moves nothing is found out.
@@ -55,7 +36,7 @@ impl Payload {
     }
 
     /// Whether the bytes that `read` copies out are message `number`, by its ends or as a `whole`.
-    pub(super) fn matches(
+    fn matches(
         self,
         number: u64,
         whole: bool,
@@ -63,7 +44,7 @@ impl Payload {
     ) -> Result<bool> {
         if whole {
             let (mut expected, mut found) = (vec![0; self.size], vec![0; self.size]);
-            self.write_body(number, &mut expected);
+            self.write_body(&mut expected);
             self.write_ends(number, &mut expected);
             read(0, &mut found)?;
             return Ok(found == expected);
@@ -82,8 +63,24 @@ impl Payload {
     /// If a message is whole words, which are quick to check: the offset of the last, and what
     /// that and the first both hold.
     #[inline(always)]
-    pub(super) fn end_words(self, number: u64) -> Option<(usize, [u8; END])> {
+    fn end_words(self, number: u64) -> Option<(usize, [u8; END])> {
         self.size.is_multiple_of(END).then(|| (self.size - END, self.end(number)))
+    }
+
+    /// As [`matches`](Self::matches), for memory that a peer writes.
+    #[inline(always)]
+    pub(super) fn is_at(
+        self,
+        number: u64,
+        whole: bool,
+        memory: &RemoteWritable,
+        start: usize,
+    ) -> Result<bool> {
+        if !whole && let Some((last, end)) = self.end_words(number) {
+            let word = |offset| memory.atomic(offset).map(|word| word.load(Acquire));
+            return Ok([word(start)?, word(start + last)?] == [u64::from_ne_bytes(end); 2]);
+        }
+        self.matches(number, whole, |offset, out| memory.read_at(start + offset, out))
     }
 
     /// As [`matches`](Self::matches), for bytes at hand.
@@ -100,16 +97,15 @@ impl Payload {
         bytes.len() == self.size && self.matches(number, whole, read).unwrap_or(false)
     }
 
-    #[cold]
-    fn write_body(self, number: u64, bytes: &mut [u8]) {
-        let start = (self.turn(number) + 1) << 40;
-        for (index, chunk) in (start..).zip(bytes.chunks_mut(8)) {
+    pub(super) fn write_body(self, bytes: &mut [u8]) {
+        for (index, chunk) in (1 << 63..).zip(bytes.chunks_mut(8)) {
             chunk.copy_from_slice(&self.word(index)[..chunk.len()]);
         }
     }
 
+    /// Makes `bytes`, which hold the body, message `number`.
     #[inline(always)]
-    fn write_ends(self, number: u64, bytes: &mut [u8]) {
+    pub(super) fn write_ends(self, number: u64, bytes: &mut [u8]) {
         let end = self.end(number);
         if let Some(first) = bytes.first_chunk_mut() {
             *first = end;
@@ -140,9 +136,10 @@ mod tests {
     #[test]
     fn a_wrong_byte_length_or_number_is_noticed() {
         for size in 1..40 {
-            let (payload, mut bytes) = (Payload { size, window: 2, seed: 7 }, vec![0; size]);
+            let (payload, mut bytes) = (Payload { size, seed: 7 }, vec![0; size]);
+            payload.write_body(&mut bytes);
             for number in [1, 3] {
-                payload.write(number, &mut bytes);
+                payload.write_ends(number, &mut bytes);
                 let passes = |number, bytes: &[u8]| payload.is_in(number, number == 1, bytes);
                 assert!(passes(number, &bytes));
                 assert!(!passes(number + 2, &bytes));
