@@ -48,7 +48,7 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<OsString>,
     },
-    /// Time the embedded device against UCX, libfabric, memcpy and C
+    /// Time the embedded device against UCX, libfabric, perftest, memcpy and C
     #[command(disable_help_flag = true)]
     Peers {
         /// Arguments for the `peers` program
@@ -78,7 +78,13 @@ fn main() -> ExitCode {
             cargo(["build", "--release", "-p", "ibkit-cli"]).run().and_then(|()| {
                 bench(
                     "peers",
-                    &["ibverbs-providers", "libfabric-bin", "librdmacm-dev", "ucx-utils"],
+                    &[
+                        "ibverbs-providers",
+                        "libfabric-bin",
+                        "librdmacm-dev",
+                        "perftest",
+                        "ucx-utils",
+                    ],
                     &args,
                 )
             })

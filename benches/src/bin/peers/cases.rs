@@ -16,6 +16,8 @@ pub(crate) enum Entrant {
     Ibkit(&'static [&'static str], usize),
     /// `ibkit perf` on the ConnectX model.
     Connectx(&'static str, usize),
+    /// The same test of perftest's, there too.
+    Perftest(&'static str, usize),
     /// A program that uses this feature of the API, and then one that does the same in C.
     Rust(Feature, usize),
     C(Feature, usize),
@@ -38,7 +40,10 @@ impl Entrant {
                 programs::ibkit(cores, args, false, size, count(args[0], size))
             }
             Self::Connectx(test, size) => {
-                programs::ibkit(cores, &[test], true, size, (count(test, size) / 20).max(500))
+                programs::ibkit(cores, &[test], true, size, count_on_model(test, size))
+            }
+            Self::Perftest(test, size) => {
+                programs::perftest(cores, test, size, count_on_model(test, size))
             }
             Self::Rust(feature, size) => {
                 programs::feature(cores, feature, false, size, repeats(feature, size))
@@ -58,6 +63,7 @@ impl Entrant {
         match self {
             Self::Ibkit(..) | Self::Rust(..) => "ibkit".into(),
             Self::Connectx(..) => "connectx model".into(),
+            Self::Perftest(..) => "perftest".into(),
             Self::C(..) => "C under run".into(),
             Self::Ucx(test, _) => format!("UCX {test}"),
             Self::Libfabric(_) => "libfabric shm".into(),
@@ -71,6 +77,10 @@ impl Entrant {
 /// How many messages or round trips a run has.
 fn count(test: &str, size: usize) -> usize {
     if test.ends_with("lat") { 50_000 } else { (1024 * MIB / size).min(500_000) }
+}
+
+fn count_on_model(test: &str, size: usize) -> usize {
+    if test.ends_with("lat") { 500 } else { (count(test, size) / 20).max(500) }
 }
 
 /// Likewise for a feature.
@@ -138,33 +148,34 @@ pub(crate) const CASES: &[Case] = {
             }
         };
     }
+    macro_rules! model {
+        ($name:literal, $test:literal, $size:expr, $unit:expr) => {
+            Case {
+                name: $name,
+                unit: $unit,
+                ours: Connectx($test, $size),
+                peers: &[(Perftest($test, $size), Some(1.0))],
+            }
+        };
+    }
     &[
         Case {
             name: "send-lat-8",
             unit: Unit::Nanoseconds,
             ours: Ibkit(&["send-lat"], 8),
-            peers: &[
-                (Libfabric(8), Some(1.0)),
-                (Ucx("tag_lat", 8), Some(1.0)),
-                (Rings, None),
-                (Connectx("send-lat", 8), None),
-            ],
+            peers: &[(Libfabric(8), Some(1.0)), (Ucx("tag_lat", 8), Some(1.0)), (Rings, None)],
         },
         Case {
             name: "write-lat-8",
             unit: Unit::Nanoseconds,
             ours: Ibkit(&["write-lat"], 8),
-            peers: &[
-                (Ucx("ucp_put_lat", 8), Some(1.0)),
-                (Line, None),
-                (Connectx("write-lat", 8), None),
-            ],
+            peers: &[(Ucx("ucp_put_lat", 8), Some(1.0)), (Line, None)],
         },
         Case {
             name: "send-rate-8",
             unit: Unit::MillionsASecond,
             ours: Ibkit(&["send-bw"], 8),
-            peers: &[(Ucx("tag_bw", 8), Some(1.0)), (Connectx("send-bw", 8), None)],
+            peers: &[(Ucx("tag_bw", 8), Some(1.0))],
         },
         Case {
             name: "send-rate-8-singly",
@@ -175,25 +186,31 @@ pub(crate) const CASES: &[Case] = {
         Case {
             name: "send-bw-64K",
             unit: Unit::Gigabytes(64 * KIB),
-            ours: Ibkit(&["send-bw"], 64 * KIB),
+            ours: Ibkit(&["send-bw", "-t16", "-r16"], 64 * KIB),
             peers: &[(Ucx("tag_bw", 64 * KIB), Some(2.0))],
         },
         Case {
             name: "send-bw-1M",
             unit: Unit::Gigabytes(MIB),
-            ours: Ibkit(&["send-bw"], MIB),
-            peers: &[(Ucx("tag_bw", MIB), Some(2.0)), (Connectx("send-bw", MIB), None)],
+            ours: Ibkit(&["send-bw", "-t2", "-r2"], MIB),
+            peers: &[(Ucx("tag_bw", MIB), Some(2.0))],
         },
         Case {
             name: "write-bw-1M",
             unit: Unit::Gigabytes(MIB),
-            ours: Ibkit(&["write-bw"], MIB),
-            peers: &[
-                (Memcpy(MIB), Some(0.85)),
-                (Ucx("ucp_put_bw", MIB), None),
-                (Connectx("write-bw", MIB), None),
-            ],
+            ours: Ibkit(&["write-bw", "-t2"], MIB),
+            peers: &[(Memcpy(MIB), Some(0.85)), (Ucx("ucp_put_bw", MIB), None)],
         },
+        model!("connectx-send-lat-8", "send-lat", 8, Unit::Nanoseconds),
+        model!("connectx-write-lat-8", "write-lat", 8, Unit::Nanoseconds),
+        model!("connectx-read-lat-8", "read-lat", 8, Unit::Nanoseconds),
+        model!("connectx-atomic-lat-8", "atomic-lat", 8, Unit::Nanoseconds),
+        model!("connectx-send-rate-8", "send-bw", 8, Unit::MillionsASecond),
+        model!("connectx-write-rate-8", "write-bw", 8, Unit::MillionsASecond),
+        model!("connectx-read-rate-8", "read-bw", 8, Unit::MillionsASecond),
+        model!("connectx-send-bw-1M", "send-bw", MIB, Unit::Gigabytes(MIB)),
+        model!("connectx-write-bw-1M", "write-bw", MIB, Unit::Gigabytes(MIB)),
+        model!("connectx-read-bw-1M", "read-bw", MIB, Unit::Gigabytes(MIB)),
         feature!("plain-8", Plain, 8),
         feature!("plain-1M", Plain, MIB),
         feature!("tokio-8", Tokio, 8),

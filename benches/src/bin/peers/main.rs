@@ -18,7 +18,8 @@ use self::cases::{CASES, Case, Entrant};
 use self::cores::{Cores, Placement};
 use self::report::Report;
 
-/// Times the embedded device between two pinned processes, beside UCX, libfabric, memcpy and C.
+/// Times the embedded device between two pinned processes, beside UCX, libfabric, perftest, memcpy
+/// and C.
 /// A ratio is the peer's time over ours.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask peers", disable_help_subcommand = true)]

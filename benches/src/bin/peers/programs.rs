@@ -120,6 +120,25 @@ pub(crate) fn ibkit(
     read_ibkit(&output).with_context(|| format!("ibkit gave no verified rate:\n{output}"))
 }
 
+/// Runs Debian's perftest on the ConnectX model.
+pub(crate) fn perftest(cores: Cores, test: &str, size: usize, count: usize) -> Result<f64> {
+    let ibkit = env::current_exe()?.with_file_name("ibkit");
+    let program = || {
+        let mut run = Command::new(&ibkit);
+        run.env(ib_soft::Fabric::VARIABLE, format!("peers-{}", process::id()));
+        run.args(["run", "--model", "connectx", "--", &format!("ib_{}", test.replace('-', "_"))]);
+        run.args(["-F", "-n", &count.to_string()]);
+        // Its atomic tests take no size, and its search for the peak takes longer than its run.
+        run.args((!test.starts_with("atomic")).then(|| format!("-s{size}")));
+        run.args(test.ends_with("bw").then_some("-N"));
+        run
+    };
+    let output = converse_by_tcp(cores, program, ["-p", "-p"])?;
+    let row = ibkit_testing::perftest::rows(&output).into_iter().next().unwrap_or_default();
+    let ns = row.get("mean_ns").copied().or(row.get("msg_per_s").map(|rate| 1e9 / rate));
+    ns.with_context(|| format!("perftest gave no figure:\n{output}"))
+}
+
 /// Compiles features.c, once.
 fn c_program() -> Result<&'static Path> {
     static PROGRAM: OnceLock<PathBuf> = OnceLock::new();

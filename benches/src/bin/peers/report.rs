@@ -57,10 +57,10 @@ impl Report {
         if json {
             return Ok(writeln!(out, "{:#}", self.to_json())?);
         }
-        let heading = "case                peer             cores    ibkit     peer";
+        let heading = "case                    peer             cores    ibkit     peer";
         writeln!(out, "{heading}           samples  ratio  target")?;
         for Row { case, peer, placement, ours, theirs, ratio, target, samples } in &self.rows {
-            write!(out, "{:<20}{:<17}{:<5}", case.name, peer.name(), placement.name())?;
+            write!(out, "{:<24}{:<17}{:<5}", case.name, peer.name(), placement.name())?;
             write!(
                 out,
                 "{ours:>9.1}{theirs:>9.1} {:<8}{samples:>9}{ratio:>7.2}",
