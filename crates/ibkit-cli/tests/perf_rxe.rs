@@ -1,9 +1,11 @@
 //! `ibkit perf` beside perftest, between two guests on Soft-RoCE.
 
+mod quantities;
+
 use anyhow::{Context, Result, ensure};
 use ibkit_testing::guest::{self, Command, Guest};
 use ibkit_testing::kernel::Kernel;
-use ibkit_testing::{needs, perftest, require};
+use ibkit_testing::{needs, require};
 
 const IBKIT: &str = env!("CARGO_BIN_EXE_ibkit");
 const KERNEL: Kernel = Kernel::V6_12;
@@ -29,7 +31,7 @@ fn the_same_flags_give_the_same_quantities_and_traffic() -> Result<()> {
     require!(needs::program("ib_send_bw").and_then(|_| guest::available(KERNEL)), Ok(()));
     let [near, far] = &Guest::builder(KERNEL).boot_pair()?;
     let count = if needs::is_long() { usize::MAX } else { 3 };
-    for (port, (test, flags)) in (18_000..).step_by(2).zip(perftest::CASES).take(count) {
+    for (port, (test, flags)) in (18_000..).step_by(2).zip(quantities::CASES).take(count) {
         let compare = || {
             let stock = |guest| {
                 let program = Guest::command(guest, format!("ib_{test}")).args(flags.split(' '));
@@ -42,7 +44,7 @@ fn the_same_flags_give_the_same_quantities_and_traffic() -> Result<()> {
             let perf = |guest, role| Guest::command(guest, IBKIT).args(["perf", role, &address]);
             let client = perf(far, "--connect").args(["--json", test]).args(flags.split(' '));
             let (report, ours) = meet(near, port + 1, [perf(near, "--listen"), client])?;
-            perftest::has_the_same_quantities(&report, &output)?;
+            quantities::has_the_same_quantities(&report, &output)?;
 
             // Ours also has a warm-up, credits and longer greetings, and either may send again.
             let is_alike = (theirs * 2 / 3..theirs * 3 / 2 + 20_000).contains(&ours);

@@ -2,9 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
-use serde_json::Value;
-
 const MIB: f64 = (1 << 20) as f64;
 
 /// Each of perftest's headings, our name for it, and one of its units in ours.
@@ -27,22 +24,6 @@ const COLUMNS: [(&str, &str, f64); 15] = [
     ("99.9% percentile[usec]", "p999_ns", 1e3),
 ];
 
-/// Tests, and flags that mean the same to both programs.
-pub const CASES: [(&str, &str); 12] = [
-    ("write_bw", "-s 4096 -n 40 -t 2 -Q 1 -q 2 -b"),
-    ("send_bw", "-s 1024 -n 100 -t 4 -Q 2 -c UD"),
-    ("send_lat", "-s 2048 -n 60"),
-    ("read_bw", "-s 4096 -n 64 -t 4 -l 2 -Q 2 -m 256"),
-    ("send_bw", "-s 2048 -n 100 -t 4 -Q 2 -q 2 --use-srq"),
-    ("send_bw", "-s 2048 -n 100 -t 4 -Q 2 -b -e"),
-    ("write_bw", "-s 2048 -n 100 -t 4 -Q 2 -c UC --tclass 8"),
-    ("write_bw", "-s 32 -n 1000 -t 4 -Q 2 -I 32"),
-    ("atomic_bw", "-n 1000 -t 4 -Q 2 -A CMP_AND_SWAP"),
-    ("write_lat", "-s 2048 -n 60"),
-    ("read_lat", "-s 2048 -n 100"),
-    ("send_lat", "-a -n 5 -c UD"),
-];
-
 /// The rows of a client's output. A column that we lack is named `unknown`.
 pub fn rows(output: &str) -> Vec<BTreeMap<&'static str, f64>> {
     let mut lines = output.lines().skip_while(|line| !line.contains("#bytes"));
@@ -59,28 +40,4 @@ pub fn rows(output: &str) -> Vec<BTreeMap<&'static str, f64>> {
         Some(named.collect())
     };
     lines.filter_map(row).collect()
-}
-
-/// Fails unless our `report` has every quantity in perftest's `output`, for the same sizes and counts,
-/// and its bandwidth stands to its message rate as perftest's does.
-pub fn has_the_same_quantities(report: &str, output: &str) -> Result<()> {
-    let (json, theirs) = (serde_json::from_str::<Value>(report)?, rows(output));
-    let ours = json["results"].as_array().context("no results")?;
-    ensure!(ours.len() == theirs.len() && !ours.is_empty(), "{output}{report}");
-    for (ours, theirs) in ours.iter().zip(&theirs) {
-        let figure = |name: &str| ours[name].as_f64().with_context(|| format!("{name}: {output}"));
-        ensure!(ours["verified"] == true, "{report}");
-        for (&name, &value) in theirs {
-            let is_exact = ["size", "iters"].contains(&name);
-            let ours = figure(name)?;
-            ensure!(if is_exact { ours == value } else { ours > 0.0 }, "{name}: {output}{report}");
-        }
-        if let (Some(bandwidth), Some(rate)) = (theirs.get("gb_per_s"), theirs.get("msg_per_s")) {
-            let expected = rate * figure("gb_per_s")? / figure("msg_per_s")?;
-            // It prints hundredths of a MiB, and whole messages.
-            let rounding = 0.01 * MIB / 1e9 + expected / rate;
-            ensure!((bandwidth - expected).abs() <= rounding, "{output}{report}");
-        }
-    }
-    Ok(())
 }

@@ -129,10 +129,10 @@ impl Control {
     /// informed, so it fails if the peer has stopped, as well as if it has failed or gone.
     pub(super) fn try_receive(&mut self) -> Result<Option<Message>> {
         self.notice_within(Duration::ZERO)?;
+        ensure!(self.last_heard.elapsed() < PATIENCE, silence(PATIENCE));
         if self.last_sent.elapsed() > KEEP_ALIVE {
             self.send(&Message::Alive)?;
         }
-        ensure!(self.last_heard.elapsed() < PATIENCE, silence(PATIENCE));
         Ok(self.noticed.take())
     }
 

@@ -14,7 +14,7 @@ use super::run::Run;
 pub(super) const PROTOCOL: u32 = 1;
 
 /// A session is `Hello`, `Welcome`, any number of runs, and `End`. A run is the leader's `Start` and
-/// the follower's `Ready`. Then each side sends `Connected`, `Warm` if both stream, `Done` and
+/// the follower's `Ready`. Then each side sends `Connected`, `Warm` if the other waits for that, `Done` and
 /// `Checked`.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Message {

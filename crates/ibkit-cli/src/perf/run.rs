@@ -20,6 +20,12 @@ pub(super) enum Role {
     Follower,
 }
 
+impl Role {
+    pub(super) fn other(self) -> Self {
+        if self == Self::Leader { Self::Follower } else { Self::Leader }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Length {
@@ -83,6 +89,16 @@ impl Run {
     #[inline(always)]
     pub(super) fn is_lossy(&self) -> bool {
         self.options.connection != Transport::Rc && self.test.is_stream()
+    }
+
+    /// After so long without a sign of a message, it is taken to be lost.
+    pub(super) fn loss_timeout(&self) -> Duration {
+        Duration::from_millis(200) + Duration::from_nanos(10 * self.size.bytes() as u64)
+    }
+
+    /// Whether the side in this role says when it is warm, and the other's timing waits for that.
+    pub(super) fn tells_when_warm(&self, role: Role) -> bool {
+        self.options.bidirectional || (self.test, role) == (Test::SendBw, Role::Follower)
     }
 
     /// What comes before the payload in a receive's buffer.

@@ -10,8 +10,9 @@ use super::run::PATIENCE;
 
 const CHUNK: usize = 4096;
 
+/// The receives hold all the keep-alive messages that a stopped peer gets before it is dropped.
 pub(super) fn options() -> Options {
-    Options::new().receives(4, CHUNK).timeout(PATIENCE)
+    Options::new().receives(8, CHUNK).timeout(PATIENCE)
 }
 
 /// The connection must have been made with [`options`].

@@ -63,9 +63,9 @@ pub(super) fn drive(
             let (core, timed) = (cores.of_thread(number), is_timed.then_some((number, &count.0)));
             spawn(scope, move || Ok(notes.work(worker, core, timed))).map(|it| threads.push(it))
         });
-        let timed = if is_timed { threads.len() } else { 0 };
         let tick = || show(counts.iter().map(|it| it.0.load(Relaxed)).sum());
-        let done = started.and_then(|()| converse(control, run, shared, (&notes, timed), tick));
+        let done = started
+            .and_then(|()| converse(control, (run, role), shared, (&notes, threads.len()), tick));
         shared.stop.0.store(true, Relaxed);
         shared.go.0.store(true, Relaxed);
         let threads = Vec::from_iter(threads.into_iter().map(join));
@@ -77,15 +77,16 @@ pub(super) fn drive(
     })
 }
 
-/// Passes the news between the `timed` threads and the peer, and returns each side's results.
+/// Passes the news between so many `threads` and the peer, and returns each side's results.
 fn converse(
     control: &mut Control,
-    run: &Run,
+    (run, role): (&Run, Role),
     shared: &Shared,
-    (notes, timed): (&Receiver<Note>, usize),
+    (notes, threads): (&Receiver<Note>, usize),
     tick: impl Fn(),
 ) -> Result<[Done; 2]> {
-    let (mut warm, mut peer_is_warm) = (0, !run.options.bidirectional);
+    let (mut warm, mut peer_is_warm) = (0, !run.tells_when_warm(role.other()));
+    let timed = if run.is_timed_by(role) { threads } else { 0 };
     let (mut tallies, mut requests) = (Vec::new(), vec![Vec::new(); timed]);
     let (mut own, mut peers) = (None, None);
     loop {
@@ -93,7 +94,7 @@ fn converse(
             match note {
                 Note::Warm => {
                     warm += 1;
-                    if warm == timed && run.options.bidirectional {
+                    if warm == threads && run.tells_when_warm(role) {
                         control.send(&Message::Warm)?;
                     }
                 }
@@ -116,11 +117,11 @@ fn converse(
         let is_quiet = message.is_none();
         match message {
             Some(Message::Warm) if !peer_is_warm => peer_is_warm = true,
-            Some(Message::Done(done)) if peer_is_warm && peers.is_none() => peers = Some(done),
+            Some(Message::Done(done)) if peers.is_none() => peers = Some(done),
             Some(other) => return Err(other.out_of_turn()),
             None => {}
         }
-        if warm == timed && peer_is_warm {
+        if warm == threads && peer_is_warm {
             shared.go.0.store(true, Relaxed);
         }
         if is_quiet {
@@ -151,9 +152,9 @@ impl Notes<'_> {
         let (stop, scheduling) = (&self.shared.stop.0, Scheduling::watch());
         let mut work = || {
             pin(core)?;
+            worker.warm_up(stop)?;
+            self.send(Note::Warm);
             if let Some((thread, count)) = timed {
-                worker.warm_up(stop)?;
-                self.send(Note::Warm);
                 worker.serve(&self.shared.go.0)?;
                 let tally = worker.time(stop, count)?;
                 worker.await_writes()?;

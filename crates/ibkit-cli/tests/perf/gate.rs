@@ -93,6 +93,8 @@ fn other_conditions_are_refused_before_any_run() {
     };
     refuses(" -q 2", "the baseline has nothing where this run has qps=2");
     refuses(" --model connectx", "provider=ipath");
+    gate.set("/conditions/3", "cores=separate".into());
+    refuses("", "the baseline has cores=separate where this run has cores=shared");
     gate.set("/runs/0/size", 9.into());
     refuses("", "lacks read-lat at 8 B; it has read-lat at 9 B");
     gate.set_times(0.0);

@@ -28,6 +28,8 @@ fn the_options_combine_on_both_models() {
     for (args, tests, iters) in [
         ("-q 3 --threads 2 -s 24", 7, 3 * 37),
         ("-b -q 2 -t 5 -l 3 -Q 4 -r 7 -s 100", 3, 2 * 37),
+        ("-t 8 -l 5 -Q 7 -s 8", 3, 37),
+        ("-b -t 8 -l 7 -r 11 -s 8", 3, 37),
         ("-b -t 1 -r 1 -s 9", 3, 37),
         ("--one-by-one -I 64 -s 33", 7, 37),
         ("-b -l 8 -I 64 -s 64 -q 2 --threads 2", 3, 2 * 37),
@@ -148,8 +150,8 @@ fn an_offered_load_counts_the_wait_of_messages_that_are_held_up() {
 
 #[test]
 fn an_offered_load_is_never_exceeded() {
-    let report = verified("-s 8 -n 50 --rate 1000");
-    assert!(column(&report, "seconds").iter().all(|it| it.as_f64() > Some(0.048)), "{report}");
+    let report = verified("-s 8 -n 3 -q 10 --rate 1000");
+    assert!(column(&report, "msg_per_s").iter().all(|it| it.as_f64() < Some(1000.1)), "{report}");
 }
 
 #[test]

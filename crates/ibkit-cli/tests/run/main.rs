@@ -15,6 +15,8 @@ mod outages;
 mod perftest;
 mod processes;
 mod providers;
+#[path = "../quantities/mod.rs"]
+mod quantities;
 mod rig;
 mod starting;
 mod stock;

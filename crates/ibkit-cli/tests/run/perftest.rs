@@ -5,23 +5,23 @@ use std::fs;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use ibkit_testing::{needs, perftest, require};
+use ibkit_testing::{needs, require};
 
-use crate::matrix;
 use crate::rig::over_tcp;
+use crate::{matrix, quantities};
 
 #[test]
 fn the_same_flags_give_the_same_quantities() -> Result<()> {
     matrix::each(&["connectx ib debian"], &["ib_send_bw"], |setting| {
         let count = if needs::is_long() { usize::MAX } else { 4 };
-        perftest::CASES.iter().take(count).try_for_each(|(test, flags)| {
+        quantities::CASES.iter().take(count).try_for_each(|(test, flags)| {
             let compare = || {
                 let program = format!("ib_{test} -F {flags}");
                 let [server, client] = over_tcp(&setting.rig, ["", ""], &program)?;
                 let output = client.prints("#bytes")?;
                 server.prints("soft0")?;
                 let ours = setting.rig.ibkit(&format!("perf -d soft0 --json {test} {flags}"))?;
-                perftest::has_the_same_quantities(&ours.prints("results")?, &output)
+                quantities::has_the_same_quantities(&ours.prints("results")?, &output)
             };
             compare().with_context(|| format!("{test} {flags}"))
         })

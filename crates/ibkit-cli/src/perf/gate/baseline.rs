@@ -41,6 +41,12 @@ impl Baseline {
         let mut conditions = runs.first().map_or(Vec::new(), |run| run.options.words());
         let mut circumstances = Vec::new();
         conditions.push(format!("peer={}", if is_local { "local" } else { "remote" }));
+        let [own, peers] = hosts.map(|it| &it.pinned.0);
+        conditions.push(String::from(match is_local && own.iter().any(|it| peers.contains(it)) {
+            _ if own.is_empty() || peers.is_empty() => "cores=unpinned",
+            true => "cores=shared",
+            false => "cores=separate",
+        }));
         for (side, Host { machine, adapter, optimised, .. }) in ["", "peer-"].iter().zip(hosts) {
             conditions.extend([
                 format!("{side}adapter={}", adapter.part),

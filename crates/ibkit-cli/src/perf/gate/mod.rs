@@ -18,7 +18,7 @@ use super::run::Run;
 use super::statistics::{Comparison, Estimate, FEWEST, Sample, Verdict, are_alike};
 
 const USUAL_REPEATS: u16 = 30;
-/// A regression must last through so many times the repeats.
+/// A seeming regression gets so many times the repeats.
 const CONFIRMATION: usize = 3;
 /// So many times the repeats are tried for want of like samples.
 const MOST_TRIES: usize = 20;
@@ -128,7 +128,11 @@ impl Trial<'_> {
 
     fn compare(&self, index: usize) -> Option<Comparison> {
         let (earlier, current) = (self.earlier.as_ref()?[index], &self.current.runs[index].samples);
-        Comparison::of(earlier, current, self.gate.args.tolerance)
+        let mut comparison = Comparison::of(earlier, current, self.gate.args.tolerance)?;
+        if comparison.verdict == Verdict::Slower && comparison.current.repeats < self.gate.repeats {
+            comparison.verdict = Verdict::Noisy;
+        }
+        Some(comparison)
     }
 
     fn is_settled(&self, index: usize) -> bool {
@@ -150,10 +154,12 @@ impl Trial<'_> {
         let unsteady = || format!("the cores were too busy or too unsteady to repeat {run}");
         let (estimate, verified) =
             (estimate.with_context(unsteady)?, rows.iter().all(|it| it.verified));
+        let lost = rows.iter().map(|it| it.lost).fold(0, u64::saturating_add);
         let miss = |row: &Row| (row.cost_ns() - estimate.ns).abs();
         let typical = rows.into_iter().min_by(|a, b| miss(a).total_cmp(&miss(b)));
         Ok(Row {
             verified,
+            lost,
             repeated: Some(estimate),
             comparison,
             ..typical.with_context(unsteady)?

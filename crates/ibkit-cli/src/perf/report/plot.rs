@@ -108,9 +108,9 @@ fn charts(rows: &[Row], unit: Unit) -> Vec<Chart> {
     ]
 }
 
-/// The longest sample stands where one more would have made a percentile of it.
+/// The longest sample stands at half its own share from the end, which is infinitely far.
 fn percentiles(row: &Row) -> Vec<(f64, f64)> {
-    let least_share = 1.0 / (row.figures.iters + 1) as f64;
+    let least_share = 0.5 / row.figures.iters as f64;
     let nines = |percentile: f64| -(1.0 - percentile / 100.0).max(least_share).log10();
     let buckets = row.figures.histogram.iter().map(|it| (nines(it.percentile), it.ns.log10()));
     [(0.0, row.figures.min_ns.log10())].into_iter().chain(buckets).collect()
@@ -127,6 +127,7 @@ impl Chart {
         let mut chart = ChartBuilder::on(area)
             .caption(self.title, ("sans-serif", 22))
             .margin(20)
+            .margin_right(50)
             .x_label_area_size(45)
             .y_label_area_size(85)
             .build_cartesian_2d(left.floor()..right.ceil().max(left.floor() + 1.0), heights)?;

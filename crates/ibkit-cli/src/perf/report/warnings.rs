@@ -3,11 +3,14 @@
 use super::Report;
 use crate::perf::cores::Scheduling;
 use crate::perf::host::Host;
+use crate::perf::options::Options;
 use crate::perf::row::Row;
 use crate::perf::statistics::Verdict;
 
 /// A thread's core is busy if it waits for more than this share of a run.
 const BUSY: f64 = 0.1;
+/// The seconds that a run needs for the skew between its two sides' starts not to matter.
+const OVERLAP: f64 = 0.01;
 
 pub(super) fn of(report: &Report<'_>) -> Vec<String> {
     let mut warnings = Vec::new();
@@ -19,7 +22,7 @@ pub(super) fn of(report: &Report<'_>) -> Vec<String> {
             of_host(host, &Vec::from_iter(threads.copied())).map(|it| format!("{who} {it}")),
         );
     }
-    warnings.extend(report.results.iter().flat_map(|row| of_row(row, report.options.rate)));
+    warnings.extend(report.results.iter().flat_map(|row| of_row(row, &report.options)));
     warnings
 }
 
@@ -44,17 +47,24 @@ fn of_host(host: &Host, threads: &[Scheduling]) -> impl Iterator<Item = String> 
     [busy, distant, governor, build].into_iter().flatten()
 }
 
-fn of_row(row: &Row, offered: Option<u32>) -> impl Iterator<Item = String> {
+fn of_row(row: &Row, options: &Options) -> impl Iterator<Item = String> {
     let (lost, reached) = (row.lost, row.figures.msg_per_s);
     let lost =
         (lost > 0).then(|| format!("{row} lost {lost} messages, which its rates still count"));
-    let overloaded = offered.filter(|&it| reached < 0.95 * f64::from(it));
+    let overloaded =
+        options.rate.map(|it| f64::from(it) * if options.bidirectional { 2.0 } else { 1.0 });
+    let overloaded = overloaded.filter(|it| reached < 0.95 * it);
     let overloaded =
         overloaded.map(|it| format!("{row} reached {reached:.0} of {it} messages a second"));
     let noisy = row.comparison.filter(|it| it.verdict == Verdict::Noisy);
     let noisy = noisy
         .map(|_| format!("{row} seems slower, but is too noisy to tell; raise --repeat or -D"));
-    [lost, overloaded, noisy].into_iter().flatten()
+    let brief = (options.bidirectional && row.figures.seconds < OVERLAP).then(|| {
+        format!(
+            "{row} was so short that its two directions may not have overlapped; raise -n or -D"
+        )
+    });
+    [lost, overloaded, noisy, brief].into_iter().flatten()
 }
 
 #[cfg(test)]

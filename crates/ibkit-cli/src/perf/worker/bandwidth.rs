@@ -13,7 +13,7 @@ use ibkit::{Buffer, Receive, Request};
 
 use super::flow::{CREDIT, Flow, Requests, Traffic, widen};
 use super::meter::Meter;
-use super::{LOSS_TIMEOUT, Worker, accept_send, flow_of};
+use super::{Worker, accept_send, flow_of};
 use crate::perf::options::Test;
 
 /// The windows in a stretch, of which the fastest is the peak.
@@ -55,6 +55,25 @@ pub(super) fn time(worker: &mut Worker, meter: &mut Meter<'_>, stop: &AtomicBool
             ensure!(!stop.load(Relaxed), "the run was stopped");
         }
     }
+    // The last messages have their interval too.
+    let each = meter.tally.messages / worker.flows.len() as u64;
+    meter.last_until(
+        start + Duration::from_nanos((each as f64 * interval_ns.unwrap_or(0.0)) as u64),
+    );
+    Ok(())
+}
+
+/// Receives the peer's warm-up, whose check is slow and must not hold up its timed sends.
+pub(super) fn await_warm_up(worker: &mut Worker, stop: &AtomicBool) -> Result<()> {
+    let (run, mut last) = (worker.traffic.run, Instant::now());
+    let patience = if run.is_lossy() { run.loss_timeout() } else { Duration::MAX };
+    worker.wait_or_stop((stop, Duration::MAX), |worker| {
+        while make_progress(worker)? {
+            last = Instant::now();
+        }
+        let has_all = worker.flows.iter().all(|it| !worker.traffic.is_warm_up(it.arrivals.next));
+        Ok((has_all || last.elapsed() > patience).then_some(()))
+    })?;
     Ok(())
 }
 
@@ -87,7 +106,7 @@ fn post_lists(worker: &mut Worker, held: u64, spare: &mut Vec<Request<'static>>)
                 flow.qp.send.post_batch(send_cq, &mut list)?;
             }
             // The empty list keeps its allocation, and loses its borrows.
-            *spare = list.into_iter().filter_map(|_| None).collect();
+            *spare = list.into_iter().map(|_| unreachable!()).collect();
         }
     }
     Ok(has_posted)
@@ -106,7 +125,8 @@ fn postable(traffic: &Traffic, requests: &mut Requests, held: u64) -> usize {
     }
     match requests.idle.len() {
         idle if idle as u64 >= wanted => wanted as usize,
-        idle if made - completed == u64::from(unsignalled) => idle,
+        // The library may have signalled some more of them.
+        idle if made - completed <= u64::from(unsignalled) => idle,
         _ => 0,
     }
 }
@@ -114,7 +134,7 @@ fn postable(traffic: &Traffic, requests: &mut Requests, held: u64) -> usize {
 /// Goes on without credit after a time, since the last messages or their credits may be lost.
 #[cold]
 fn presume_loss(traffic: &Traffic, requests: &mut Requests) {
-    if requests.starved.get_or_insert_with(Instant::now).elapsed() > LOSS_TIMEOUT {
+    if requests.starved.get_or_insert_with(Instant::now).elapsed() > traffic.run.loss_timeout() {
         requests.credit = requests.made + u64::from(traffic.run.credit_step());
         requests.starved = None;
     }

@@ -180,7 +180,7 @@ fn time_under_load<A: Arrival>(
     let (run, flows) = (worker.traffic.run, worker.flows.len() as u64);
     // The peer checks a message after it has answered, so one place stays free.
     let most_in_flight = match run.test {
-        Test::SendLat => u64::from(run.queues.rx_depth) - 1,
+        Test::SendLat => run.queues.tx_depth.min(run.queues.rx_depth - 1).into(),
         Test::WriteLat => worker.traffic.places.count as u64 - 1,
         _ => run.queues.tx_depth.into(),
     };
@@ -211,7 +211,7 @@ fn time_under_load<A: Arrival>(
         }
     }
     // The last message has its interval too.
-    meter.tally.span[1] = meter.tally.span[1].max(due(made));
+    meter.last_until(due(made));
     Ok(())
 }
 

@@ -52,6 +52,11 @@ impl<'a> Meter<'a> {
         now
     }
 
+    /// Has the timed part last at least until `end`.
+    pub(super) fn last_until(&mut self, end: Instant) {
+        self.tally.span[1] = self.tally.span[1].max(end);
+    }
+
     /// Notes that `messages` took from `start` to `end`, each making `trips` one-way trips.
     #[inline]
     pub(super) fn record(&mut self, start: Instant, end: Instant, messages: u64, trips: u8) {

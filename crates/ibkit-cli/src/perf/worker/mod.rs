@@ -25,9 +25,6 @@ use super::figures::Tally;
 use super::options::{Test, Verb};
 use super::run::{PATIENCE, Role};
 
-/// After so long without a sign of a message, UC and UD take it to be lost.
-const LOSS_TIMEOUT: Duration = Duration::from_millis(200);
-
 pub(super) struct Worker {
     traffic: Traffic,
     role: Role,
@@ -51,10 +48,16 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    /// Uses each buffer once, untimed.
+    /// Uses each buffer once, untimed, and takes what the peer sends in doing so.
     pub(super) fn warm_up(&mut self, stop: &AtomicBool) -> Result<()> {
-        let (count, unseen) = (self.traffic.run.queues.tx_depth.into(), AtomicU64::new(0));
-        self.drive(&mut Meter::counting(count, &unseen)?, stop)
+        let (run, unseen) = (self.traffic.run, AtomicU64::new(0));
+        if run.is_timed_by(self.role) {
+            self.drive(&mut Meter::counting(run.queues.tx_depth.into(), &unseen)?, stop)?;
+        }
+        if run.test == Test::SendBw && self.serves() {
+            bandwidth::await_warm_up(self, stop)?;
+        }
+        Ok(())
     }
 
     pub(super) fn time(&mut self, stop: &AtomicBool, progress: &AtomicU64) -> Result<Tally> {
@@ -122,7 +125,7 @@ impl Worker {
             })
         };
         // A request can complete for its sender before it has arrived.
-        let patience = if run.is_lossy() { LOSS_TIMEOUT } else { PATIENCE };
+        let patience = if run.is_lossy() { run.loss_timeout() } else { PATIENCE };
         match run.test.verb() {
             Verb::Send => {
                 let mut last = start;

@@ -11,6 +11,8 @@ use crate::perf::run::Run;
 
 /// The length of each end, if the message has that many bytes.
 const END: usize = 8;
+/// How much of a body is compared at once.
+const CHUNK: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub(super) struct Payload {
@@ -42,12 +44,15 @@ impl Payload {
         whole: bool,
         read: impl Fn(usize, &mut [u8]) -> Result<()>,
     ) -> Result<bool> {
-        if whole {
-            let (mut expected, mut found) = (vec![0; self.size], vec![0; self.size]);
-            self.write_body(&mut expected);
-            self.write_ends(number, &mut expected);
-            read(0, &mut found)?;
-            return Ok(found == expected);
+        let body = END..if whole { self.size.saturating_sub(END) } else { END };
+        for start in body.clone().step_by(CHUNK) {
+            let len = CHUNK.min(body.end - start);
+            let (expected, found) = (&mut [0; CHUNK][..len], &mut [0; CHUNK][..len]);
+            self.write_body_from(start, expected);
+            read(start, found)?;
+            if found != expected {
+                return Ok(false);
+            }
         }
         // The two ends side by side are a message of at most 16 bytes.
         let (len, end) = (self.size.min(2 * END), self.size.min(END));
@@ -98,7 +103,12 @@ impl Payload {
     }
 
     pub(super) fn write_body(self, bytes: &mut [u8]) {
-        for (index, chunk) in (1 << 63..).zip(bytes.chunks_mut(8)) {
+        self.write_body_from(0, bytes);
+    }
+
+    /// `start` is a multiple of 8.
+    fn write_body_from(self, start: usize, bytes: &mut [u8]) {
+        for (index, chunk) in ((1 << 63) + start as u64 / 8..).zip(bytes.chunks_mut(8)) {
             chunk.copy_from_slice(&self.word(index)[..chunk.len()]);
         }
     }
@@ -135,7 +145,7 @@ mod tests {
 
     #[test]
     fn a_wrong_byte_length_or_number_is_noticed() {
-        for size in 1..40 {
+        for size in (1..40).chain([CHUNK + 21]) {
             let (payload, mut bytes) = (Payload { size, seed: 7 }, vec![0; size]);
             payload.write_body(&mut bytes);
             for number in [1, 3] {
@@ -144,7 +154,9 @@ mod tests {
                 assert!(passes(number, &bytes));
                 assert!(!passes(number + 2, &bytes));
                 assert!(!passes(number, &bytes[1..]));
-                for at in (0..size).filter(|&at| number == 1 || at < END || at + END >= size) {
+                for at in (0..size).filter(|&at| {
+                    (number == 1 && !(40..CHUNK).contains(&at)) || at < END || at + END >= size
+                }) {
                     let mut damaged = bytes.clone();
                     damaged[at] ^= 1;
                     assert!(!passes(number, &damaged), "byte {at} of {size}");

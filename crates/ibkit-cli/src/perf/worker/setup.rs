@@ -69,7 +69,8 @@ impl Worker {
             flows.push(Flow { qp, peer: Peer::default(), requests, arrivals });
         }
 
-        let mut staging = vec![vec![0; inline]; run.queues.post_list as usize];
+        let listed = run.sources(role).count.min(run.queues.post_list as usize);
+        let mut staging = vec![vec![0; inline]; listed];
         staging.iter_mut().for_each(|bytes| traffic.payload.write_body(bytes));
         let numbers = flows.iter().enumerate().map(|(index, flow)| (flow.qp.number(), index));
         let mut worker = Self {
