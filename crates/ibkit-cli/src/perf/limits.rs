@@ -9,7 +9,7 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
 
-use super::options::{MOST_QPS, MOST_THREADS, Options, Transport, Verb};
+use super::options::{MOST_QPS, MOST_THREADS, Options, Test, Transport, Verb};
 use super::run::{Length, Queues, Role, Run};
 use super::size::{Bytes, MIB};
 
@@ -163,7 +163,7 @@ fn check_form(run: &Run) -> Result<()> {
     let is_sound = (1..=MOST_THREADS).contains(&options.threads)
         && options.qps() <= MOST_QPS
         && [post_list, cq_mod].iter().all(|it| (1..=tx_depth).contains(it))
-        && rx_depth > u32::from(test.is_ping_pong())
+        && rx_depth > u32::from(*test == Test::SendLat)
         && !(inline && test.fetches())
         && (test.verb() != Verb::Atomic || size.bytes() == 8)
         && match *length {

@@ -123,6 +123,7 @@ fn lost_messages_are_counted_and_stall_nothing() {
 
 #[test]
 fn wrong_payloads_are_found_with_other_options_too() {
+    require!(needs::slow());
     for args in ["send-bw -c ud", "write-bw -c uc", "send-bw --srq -q 2 -I 8", "read-bw -b"] {
         let (follower, address) = listener();
         let leader = relayed(&format!("--json -s 8 -n 5 {args}"), &address, change_seed);

@@ -117,7 +117,8 @@ fn it_survives_garbage() {
         (b"\"End\"\n", 1, "sent End out of turn"),
         (b"{\"Failed\":\"a\\u001b[2Jb\"}\n", 1, "the peer failed: a [2Jb"),
     ] {
-        let mut stranger = manager().connect(&server.address, &Options::new()).unwrap();
+        let mut stranger =
+            manager().connect(&server.address, &Options::new().receives(1, 4096)).unwrap();
         for _ in 0..times {
             stranger.send.post(stranger.pd().register(bytes.into()).unwrap()).unwrap();
             // The server may hang up on the last before it has acknowledged it.
@@ -130,6 +131,7 @@ fn it_survives_garbage() {
 
 #[test]
 fn it_holds_a_client_to_its_limits_though_that_ignores_them() {
+    require!(needs::slow());
     let server = Server::start("--max-memory 16M");
     let honest = perf(&format!("send-bw -s 1M -r 64 --connect {}", server.address)).output();
     let limit = "the limit of --max-memory is 16 MiB";
