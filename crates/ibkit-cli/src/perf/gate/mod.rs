@@ -38,7 +38,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
     /// The slowdown that passes
-    #[arg(long, value_name = "PERCENT", default_value = "15", requires = "baseline")]
+    #[arg(long, value_name = "PERCENT", default_value = "10", requires = "baseline")]
     #[arg(value_parser = percent)]
     tolerance: f64,
 }
