@@ -66,6 +66,7 @@ fn the_structs_are_c_s() -> Result<()> {
         )*};
     }
     sizes!(dev_t mode_t nfds_t off_t pthread_cond_t pthread_key_t pthread_mutex_t sigset_t);
+    sizes!(pthread_t);
     claims.check(&program())
 }
 

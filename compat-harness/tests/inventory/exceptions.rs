@@ -43,6 +43,7 @@ pub(crate) const EXCEPTIONS: &[(&str, &[&str])] = &[
             "ib-soft/src/model.rs GUID",
             "ib-types/src/gid.rs Gid::ZERO",
             "ib-ucma/src/wire/field.rs Place::START",
+            "ibkit-cli/src/perf/connector.rs QKEY",
         ],
     ),
     (
