@@ -17,18 +17,21 @@ use super::row::Row;
 use super::run::Run;
 use super::statistics::{Comparison, Estimate, FEWEST, Sample, Verdict, are_alike};
 
-const USUAL_REPEATS: u16 = 30;
+/// Enough to outlast the slow and the fast spells of a shared machine, which last a second or two.
+const USUAL_REPEATS: u16 = 100;
+/// Cores that share a cache pass a line in less than this.
+const NEAR_NS: f64 = 120.0;
 /// A seeming regression gets so many times the repeats.
 const CONFIRMATION: usize = 3;
 /// So many times the repeats are tried for want of like samples.
-const MOST_TRIES: usize = 20;
+const MOST_TRIES: usize = 10;
 const IDLE: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]
 #[group(id = "gate")]
 #[command(next_help_heading = "Regressions")]
 pub(super) struct Args {
-    /// Repeat each run, and give a 95% confidence interval [default: 30 with a baseline]
+    /// Repeat each run, and give a 95% confidence interval [default: 100 with a baseline]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(FEWEST as i64..=500))]
     repeat: Option<u16>,
     /// Write the repeats' figures to FILE
@@ -138,8 +141,13 @@ impl Trial<'_> {
     fn is_settled(&self, index: usize) -> bool {
         let repeats = self.gate.repeats;
         if self.earlier.is_none() {
-            let estimate = Estimate::of(&self.current.runs[index].samples);
-            return estimate.is_some_and(|it| it.repeats >= repeats);
+            let samples = &self.current.runs[index].samples;
+            // A later run is likely to meet near cores, so a baseline waits a while for those.
+            let near = samples.iter().filter(|it| it.line_ns.is_none_or(|it| it < NEAR_NS)).count();
+            let has_waited =
+                self.gate.args.save_baseline.is_none() || samples.len() >= MOST_TRIES / 2 * repeats;
+            return (near >= repeats || has_waited)
+                && Estimate::of(samples).is_some_and(|it| it.repeats >= repeats);
         }
         self.compare(index).is_some_and(|it| match it.verdict {
             Verdict::Faster | Verdict::Unchanged => it.current.repeats >= repeats,
