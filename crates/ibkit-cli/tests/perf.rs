@@ -168,7 +168,9 @@ fn forward(mut from: Receiver, mut to: Sender, change: impl Fn(&[u8]) -> Vec<u8>
         let message = from.wait(Duration::MAX)?.finish()?;
         to.post(to.control().pd().register(change(&message))?)?;
         to.wait(Duration::MAX)?.finish()?;
-        Ok(from.post(message)?)
+        // A side that has hung up may have left more messages, and the next wait gives those.
+        let _ = from.post(message);
+        Ok(())
     };
     while pass_one().is_ok() {}
     to.link().disconnect();
