@@ -75,6 +75,11 @@ pub(super) fn pin(core: Option<usize>) -> Result<()> {
     pinned.with_context(|| format!("cannot run on core {core}"))
 }
 
+/// On a cache line of its own.
+#[derive(Default)]
+#[repr(align(128))]
+pub(super) struct Alone<T>(pub(super) T);
+
 /// How a thread has fared.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Scheduling {

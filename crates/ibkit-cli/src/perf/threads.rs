@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Error, Result, anyhow};
 
 use super::control::Control;
-use super::cores::{Cores, Scheduling, join, pin, spawn};
+use super::cores::{Alone, Cores, Scheduling, join, pin, spawn};
 use super::figures::{Figures, Tally};
 use super::message::{Done, Message};
 use super::run::{Role, Run};
@@ -24,11 +24,6 @@ enum Note {
     Timed { thread: usize, tally: Tally, requests: Vec<u64> },
     Failed(Error),
 }
-
-/// On a cache line of its own.
-#[derive(Default)]
-#[repr(align(128))]
-struct Alone<T>(T);
 
 struct Shared {
     /// Every thread of both sides is warm.

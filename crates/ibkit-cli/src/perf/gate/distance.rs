@@ -8,19 +8,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::perf::cores::{join, pin, spawn};
+use crate::perf::cores::{Alone, join, pin, spawn};
 
 const BATCHES: u32 = 16;
 const TRIPS: u32 = 64;
 const LONGEST: Duration = Duration::from_millis(500);
 
-#[repr(align(128))]
-struct Line(AtomicU32);
-
 /// The nanoseconds in which a store on one core is seen on the other, unless the two were too busy
 /// to tell.
 pub(super) fn line_ns(cores: [usize; 2]) -> Result<Option<f64>> {
-    let (line, start) = (&Line(AtomicU32::new(0)), Instant::now());
+    let (line, start) = (&Alone(AtomicU32::new(0)), Instant::now());
     // Each thread waits for its own values, odd or even, and stores the next.
     let play = |side: usize| {
         pin(Some(cores[side]))?;

@@ -104,26 +104,24 @@ impl Trial<'_> {
     /// Returns a typical row of each.
     pub(super) fn repeat(&mut self, mut lead: impl FnMut(Run) -> Result<Row>) -> Result<Vec<Row>> {
         let mut rows = vec![Vec::new(); self.runs.len()];
+        let mut unsettled = Vec::from_iter(0..self.runs.len());
         let distance = |cores: Option<_>| cores.map(distance::line_ns).transpose();
         for round in 0..MOST_TRIES * self.gate.repeats {
+            unsettled.retain(|&index| !self.is_settled(index));
             // A host places the cores afresh once they have been idle.
             let lacks_its_like = |index| self.earlier.is_some() && self.compare(index).is_none();
-            if round >= self.gate.repeats && (0..self.runs.len()).any(lacks_its_like) {
+            if round >= self.gate.repeats && unsettled.iter().copied().any(lacks_its_like) {
                 thread::sleep(IDLE);
             }
-            for (index, &run) in self.runs.iter().enumerate() {
-                if !self.is_settled(index) {
-                    let (before, row, after) =
-                        (distance(self.cores)?, lead(run)?, distance(self.cores)?);
-                    let (was_busy, line_ns) =
-                        (before == Some(None) || after == Some(None), after.flatten());
-                    if !was_busy && are_alike(before.flatten(), line_ns) {
-                        self.current.runs[index]
-                            .samples
-                            .push(Sample { ns: row.cost_ns(), line_ns });
-                    }
-                    rows[index].push(row);
+            for &index in &unsettled {
+                let before = distance(self.cores)?;
+                let (row, after) = (lead(self.runs[index])?, distance(self.cores)?);
+                let was_busy = before == Some(None) || after == Some(None);
+                let sample = Sample { ns: row.cost_ns(), line_ns: after.flatten() };
+                if !was_busy && are_alike(before.flatten(), sample.line_ns) {
+                    self.current.runs[index].samples.push(sample);
                 }
+                rows[index].push(row);
             }
         }
         rows.into_iter().enumerate().map(|(index, rows)| self.summarise(index, rows)).collect()

@@ -36,6 +36,10 @@ pub(super) struct Args {
 }
 
 impl Args {
+    fn unit(&self) -> Unit {
+        if self.gbits { Unit::GIGABITS } else { Unit::GIGABYTES }
+    }
+
     pub(super) fn check_files(&self) -> Result<()> {
         self.csv.iter().chain(&self.plot).try_for_each(|path| files::check_writable(path))
     }
@@ -66,7 +70,6 @@ impl<'a> Report<'a> {
         options: Options,
         test: Option<Test>,
     ) -> Result<Self> {
-        let unit = if args.gbits { Unit::GIGABITS } else { Unit::GIGABYTES };
         let report = Self {
             device: &host.adapter.device,
             provider: &host.adapter.provider,
@@ -76,7 +79,7 @@ impl<'a> Report<'a> {
             results: Vec::new(),
             warnings: Vec::new(),
             args,
-            columns: (!json).then(|| Columns::new(test, unit)),
+            columns: (!json).then(|| Columns::new(test, args.unit())),
         };
         if let Some(columns) = &report.columns {
             writeln!(io::stdout(), "{}\n\n{}", report.preamble().join("\n"), columns.heading())?;

@@ -57,8 +57,7 @@ struct Chart {
 }
 
 pub(super) fn render(report: &Report<'_>) -> Result<String> {
-    let unit = if report.args.gbits { Unit::GIGABITS } else { Unit::GIGABYTES };
-    let mut charts = charts(&report.results, unit);
+    let mut charts = charts(&report.results, report.args.unit());
     charts.retain(|chart| !chart.lines.is_empty());
     let mut notes = report.preamble();
     notes.extend(report.warnings.iter().map(|it| format!("warning: {it}")));
