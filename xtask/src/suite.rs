@@ -79,7 +79,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
         total.add(tally);
     }
     if !args.no_summary {
-        println!("\n{}\n\n{}{total}", summary.join("\n"), total.reasons());
+        println!("\n{}\n{}\n\n{}{total}", total.failures(), summary.join("\n"), total.reasons());
     }
     Ok(ExitCode::from(u8::from(total.has_failed())))
 }

@@ -8,6 +8,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use ibkit_testing::needs;
 
+const LINES_OF_A_FAILURE: usize = 30;
+
 /// Counts of tests.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Tally {
@@ -15,6 +17,8 @@ pub(crate) struct Tally {
     failed: u64,
     /// By the end of the sentence "these ...".
     skipped: BTreeMap<String, u64>,
+    /// How each failed test's output begins.
+    failures: String,
 }
 
 impl Tally {
@@ -54,11 +58,20 @@ impl Tally {
         // It holds ends of the pipe.
         drop(cargo);
         let mut child = child.context("cannot start cargo")?;
-        let (before, mut returned_early) = (self.passed, 0);
+        let (before, mut returned_early, mut to_keep) = (self.passed, 0, 0);
         for line in BufReader::new(output).split(b'\n') {
             let line = line?;
             let line = String::from_utf8_lossy(&line);
             writeln!(io::stdout(), "{line}")?;
+            if line.starts_with("---- ") && line.ends_with(" stdout ----") {
+                to_keep = LINES_OF_A_FAILURE;
+            } else if ["stack backtrace:", "failures:"].contains(&&*line) {
+                to_keep = 0;
+            }
+            if to_keep > 0 {
+                to_keep -= 1;
+                self.failures.extend([&line, "\n"]);
+            }
             if let Some(missing) = needs::Missing::from_report(&line) {
                 self.skip(&format!("need {}", missing.what()));
                 returned_early += 1;
@@ -78,7 +91,13 @@ impl Tally {
     pub(crate) fn add(&mut self, other: Self) {
         self.passed += other.passed;
         self.failed += other.failed;
+        self.failures += &other.failures;
         other.skipped.into_iter().for_each(|(reason, count)| self.skip_many(reason, count));
+    }
+
+    /// What the failed tests said, for a reader who sees only the end of the log.
+    pub(crate) fn failures(&self) -> &str {
+        &self.failures
     }
 
     /// A paragraph on what was skipped, if anything was.
@@ -126,6 +145,15 @@ mod tests {
         let tally = Tally::of(|tally| tally.run_tests(tests));
         assert_eq!(tally.to_string(), "1 passed, 0 failed, 1 skipped");
         assert!(tally.reasons().contains("1 need a long run\n"));
+    }
+
+    #[test]
+    fn what_a_failed_test_said_is_kept() {
+        let mut tests = Command::new("printf");
+        tests.args(["%s\n", "failures:", "---- a stdout ----", "1 is not 2", "stack backtrace:"]);
+        tests.arg("0: main");
+        let tally = Tally::of(|tally| tally.run_tests(tests));
+        assert_eq!(tally.failures(), "---- a stdout ----\n1 is not 2\n");
     }
 
     #[test]

@@ -129,9 +129,7 @@ fn main() -> ExitCode {
         unsafe { setup.export() };
     }
     cli.run().unwrap_or_else(|error| {
-        // A reader that has stopped listening, as `head` does, needs no explanation.
-        let kind = error.downcast_ref().map(io::Error::kind);
-        if kind != Some(io::ErrorKind::BrokenPipe) {
+        if !output::is_output_closed(&error) {
             let _ = writeln!(io::stderr(), "error: {error:#}");
         }
         ExitCode::FAILURE

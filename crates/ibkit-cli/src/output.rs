@@ -5,6 +5,11 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 
+/// Whether the output's reader has stopped listening, as `head` does, which needs no explanation.
+pub(crate) fn is_output_closed(error: &anyhow::Error) -> bool {
+    error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe)
+}
+
 pub(crate) fn print_json(value: &impl serde::Serialize) -> Result<()> {
     let text = serde_json::to_string_pretty(value)?;
     Ok(writeln!(io::stdout(), "{text}")?)

@@ -15,6 +15,7 @@ use serde_json::Value;
 use super::message::Message;
 use super::run::PATIENCE;
 use super::stream;
+use crate::output::is_output_closed;
 
 /// How long a failure waits for the peer's report of it.
 const GRACE: Duration = Duration::from_millis(200);
@@ -100,7 +101,7 @@ impl Control {
             Ok(outcome) => return Ok(outcome),
             Err(error) => error,
         };
-        if self.broken || error.is::<io::Error>() {
+        if self.broken || is_output_closed(&error) {
             return Err(error);
         }
         let cause = self.notice_within(GRACE).err();
@@ -189,5 +190,20 @@ fn plain(value: Value) -> Value {
         Value::Array(items) => items.into_iter().map(plain).collect(),
         Value::Object(fields) => fields.into_iter().map(|(k, v)| (text(k), plain(v))).collect(),
         other => other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_peer_hears_of_a_failure_of_the_system() -> Result<()> {
+        let ((hears, tell), (told, tells)) = (io::pipe()?, io::pipe()?);
+        let failure = anyhow!(io::Error::from(io::ErrorKind::WouldBlock)).context("no thread");
+        assert!(Control::new(hears, tells)?.conduct::<()>(|_| Err(failure)).is_err());
+        let heard = Control::new(told, tell)?.receive(PATIENCE).unwrap_err();
+        assert!(heard.to_string().starts_with("the peer failed: no thread"), "{heard}");
+        Ok(())
     }
 }
