@@ -1,13 +1,11 @@
-//! Waiting, on this thread for a waker.
+//! Waiting for futures, and the errors of waiting.
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
+use std::task::Poll;
 use std::time::Duration;
 
-use ib_sys::Deadline;
+use ib_sys::block;
 use ib_verbs::{Error, ErrorKind};
 use nix::errno::Errno;
 
@@ -19,37 +17,6 @@ pub(crate) fn os_error(errno: Errno) -> Error {
 pub(crate) fn timed_out(text: &'static str, timeout: Duration) -> Error {
     let millis = timeout.as_millis().try_into().unwrap_or(u64::MAX);
     Error::with_numbers(ErrorKind::TimedOut, text, [millis, 0])
-}
-
-struct Unpark(Thread);
-
-impl Wake for Unpark {
-    fn wake(self: Arc<Self>) {
-        self.0.unpark();
-    }
-}
-
-/// Polls whenever woken, until there is a value or `timeout` has passed.
-pub(crate) fn block<T>(
-    timeout: Duration,
-    mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
-) -> Option<T> {
-    fn fresh() -> Waker {
-        Arc::new(Unpark(thread::current())).into()
-    }
-    thread_local!(static WAKER: Waker = fresh());
-
-    let deadline = Deadline::after(timeout);
-    let waker = WAKER.try_with(Waker::clone).unwrap_or_else(|_| fresh());
-    loop {
-        // Read before the poll, so that a thread that was held up still looks once more.
-        let left = deadline.left();
-        match poll(&mut Context::from_waker(&waker)) {
-            Poll::Ready(value) => return Some(value),
-            Poll::Pending if left.is_zero() => return None,
-            Poll::Pending => thread::park_timeout(left),
-        }
-    }
 }
 
 /// Runs a future on this thread.

@@ -1,6 +1,9 @@
 //! Waiting, with a limit.
 
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -54,5 +57,33 @@ pub fn sleep_on(fds: &mut [PollFd<'_>], timeout: Duration) -> Result<(), Error> 
     match ppoll(fds, Some(timeout.min(LONGEST_SLEEP).into()), None) {
         Ok(_) | Err(Errno::EINTR) => Ok(()),
         Err(errno) => Err(errno.into()),
+    }
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+/// Polls on this thread whenever woken, until there is a value or `timeout` has passed.
+pub fn block<T>(timeout: Duration, mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> Option<T> {
+    fn fresh() -> Waker {
+        Arc::new(Unpark(thread::current())).into()
+    }
+    thread_local!(static WAKER: Waker = fresh());
+
+    let deadline = Deadline::after(timeout);
+    let waker = WAKER.try_with(Waker::clone).unwrap_or_else(|_| fresh());
+    loop {
+        // Read before the poll, so that a thread that was held up still looks once more.
+        let left = deadline.left();
+        match poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(value) => return Some(value),
+            Poll::Pending if left.is_zero() => return None,
+            Poll::Pending => thread::park_timeout(left),
+        }
     }
 }

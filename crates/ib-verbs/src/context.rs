@@ -9,7 +9,7 @@ use std::time::Duration;
 use ib_provider::dispatcher::Dispatcher;
 use ib_provider::system::KernelDevice;
 use ib_provider::{Provider, Quirks};
-use ib_sys::{Deadline, Process};
+use ib_sys::{Deadline, Mapping, Process};
 use ib_types::{Gid, Lid, LinkSpeed, PKey};
 
 use crate::{
@@ -182,6 +182,17 @@ impl Context {
         Ok(ib_sys::readable(self.as_fd(), Deadline::after(timeout), next)?.map(Event::from))
     }
 
+    /// Allocates zeroed memory of the sort that the device moves best, without registering it.
+    pub fn allocate(&self, len: usize) -> Result<Mapping> {
+        self.call("allocate memory", |provider| provider.allocate(len))
+    }
+
+    /// The faults of its driver. The safe objects make up for them, and a user of the
+    /// [`raw`](crate::raw) ones must.
+    pub fn quirks(&self) -> Quirks {
+        self.provider().quirks()
+    }
+
     pub(crate) fn channels(&self) -> &ChannelPool {
         &self.0.channels
     }
@@ -189,10 +200,6 @@ impl Context {
     /// Whether a fork leaves registered memory with the parent without our help.
     pub(crate) fn copies_on_fork(&self) -> bool {
         self.0.copies_on_fork
-    }
-
-    pub(crate) fn quirks(&self) -> Quirks {
-        self.provider().quirks()
     }
 
     pub(crate) fn process(&self) -> Process {

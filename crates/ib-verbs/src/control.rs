@@ -116,6 +116,12 @@ impl QpControl {
         self.capacity
     }
 
+    /// Holds `value` until the queue pair has been destroyed, and so has done with the memory that
+    /// its requests name. If that cannot be established, the value leaks.
+    pub fn keep(&self, value: impl Send + 'static) {
+        self.object.keep(value);
+    }
+
     /// What a peer needs in order to [`connect`](Self::connect) to it, or to send it datagrams.
     pub fn address(&self) -> Result<QpAddress> {
         self.check_transport()?;

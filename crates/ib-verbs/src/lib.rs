@@ -97,7 +97,7 @@ mod window;
 pub use ib_provider::{
     Capacity, DeviceAttributes, Error, ErrorKind, Event, EventSource, Failure, GidEntry, GidKind,
     GidOwner, GlobalRoute, Grh, Notify, ObjectId, Origin, Path, PortAttributes, QpAddress,
-    QpChange, QpStatus, RemoteBuffer, Result, SrqStatus, system,
+    QpChange, QpStatus, Quirks, RemoteBuffer, Result, SrqStatus, system,
 };
 
 #[cfg(feature = "std")]
@@ -108,7 +108,7 @@ pub use self::{
     context::Context,
     control::QpControl,
     device::Device,
-    memory::{Buffer, Grant, RemoteReadable, RemoteWritable, WindowMemory},
+    memory::{Buffer, ExposedBytes, Grant, RemoteReadable, RemoteWritable, WindowMemory},
     options::QpOptions,
     pd::{AddressHandle, ProtectionDomain},
     queue::{CompletionQueue, Deferred, Payload, Receive, Request},

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use ib_sys::block;
 use ib_verbs::{Completion, CompletionQueue, Error, ErrorKind, Failure, Result, WcStatus};
 
 use crate::Link;
-use crate::wait::{block, timed_out};
+use crate::wait::timed_out;
 use crate::watcher::CqWaker;
 
 /// How long a wait polls before it sleeps: about what a wake-up by way of the watcher costs.

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use ib_sys::block;
 use ib_verbs::{Device, Error, ErrorKind, QpOptions, Result};
 
 use super::incoming::Accepting;
@@ -11,7 +12,7 @@ use super::{Connection, Incoming, queues};
 use crate::id::check_data;
 use crate::link::Service;
 use crate::target::first_success;
-use crate::wait::{block, block_on};
+use crate::wait::block_on;
 use crate::wire::limits;
 use crate::{Manager, Options, ToTarget};
 

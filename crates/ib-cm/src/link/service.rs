@@ -8,12 +8,12 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use atomic_waker::AtomicWaker;
-use ib_sys::lock;
+use ib_sys::{block, lock};
 use ib_verbs::{Error, ErrorKind, Result};
 
 use super::end::{no_loopback, refuses_loopback};
 use super::request::Request;
-use crate::wait::{before, block, timed_out};
+use crate::wait::{before, timed_out};
 use crate::watcher::{Events, Watched};
 use crate::{Event, EventKind, Manager, Options, PortSpace};
 

@@ -88,6 +88,12 @@ impl KernelDevice {
         &self.name
     }
 
+    /// The sysfs directory of the PCI function or other hardware behind it, in the tree of
+    /// `/sys/devices`. A software device has none.
+    pub fn hardware(&self) -> Option<PathBuf> {
+        self.directory().join("device").canonicalize().ok()
+    }
+
     /// The number by which netlink and the connection manager name it, if netlink answered.
     pub fn index(&self) -> Option<u32> {
         self.index

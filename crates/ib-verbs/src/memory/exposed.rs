@@ -2,10 +2,9 @@
 
 use std::ops::{Deref, Range};
 use std::ptr::NonNull;
-use std::slice;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU64, fence};
+use std::sync::atomic::AtomicU64;
 
+use super::ExposedBytes;
 use crate::abi::Access;
 use crate::{Buffer, Error, ErrorKind, Failure, ProtectionDomain, RemoteBuffer, Result, raw};
 
@@ -113,7 +112,7 @@ impl Deref for RemoteReadable {
 #[derive(Debug)]
 pub struct RemoteWritable {
     exposed: Exposed,
-    start: NonNull<AtomicU8>,
+    start: NonNull<u8>,
     len: usize,
 }
 
@@ -121,12 +120,6 @@ pub struct RemoteWritable {
 unsafe impl Send for RemoteWritable {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for RemoteWritable {}
-
-/// One atomic that covers part of a range: a byte at the memory's edge, or some bytes of a word.
-enum Cell<'a> {
-    Byte(&'a AtomicU8),
-    Word(&'a AtomicU64, Range<usize>),
-}
 
 impl RemoteWritable {
     fn new(buffer: Buffer) -> Result<Self, Failure<Buffer>> {
@@ -142,7 +135,7 @@ impl RemoteWritable {
 
     pub(crate) fn with_access(buffer: Buffer, remote: Access) -> Result<Self, Failure<Buffer>> {
         let start = buffer.place().ok().flatten().map_or(NonNull::dangling(), |(_, start)| start);
-        let (start, len) = (start.cast(), buffer.len());
+        let len = buffer.len();
         let exposed = Exposed::new(buffer, Access::LOCAL_WRITE | remote)?;
         Ok(Self { exposed, start, len })
     }
@@ -167,36 +160,12 @@ impl RemoteWritable {
 
     /// Copies the bytes from `offset` into `out`.
     pub fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()> {
-        self.each_cell(offset, out.len(), |at, cell| match cell {
-            Cell::Byte(byte) => out[at] = byte.load(Relaxed),
-            Cell::Word(word, part) => {
-                out[at..at + part.len()].copy_from_slice(&word.load(Relaxed).to_ne_bytes()[part]);
-            }
-        })?;
-        // Pairs with the device's ordering of a write's last byte after the rest.
-        fence(Acquire);
-        Ok(())
+        self.bytes().read_at(offset, out)
     }
 
     /// Copies `bytes` in at `offset`, leaving all others as they are.
     pub fn write_at(&self, offset: usize, bytes: &[u8]) -> Result<()> {
-        // A peer that reads these bytes also sees what was written before them.
-        fence(Release);
-        self.each_cell(offset, bytes.len(), |at, cell| match cell {
-            Cell::Byte(byte) => byte.store(bytes[at], Relaxed),
-            Cell::Word(word, part) => {
-                let merge = |old: u64| {
-                    let mut new = old.to_ne_bytes();
-                    new[part.clone()].copy_from_slice(&bytes[at..at + part.len()]);
-                    u64::from_ne_bytes(new)
-                };
-                if part.len() == 8 {
-                    word.store(merge(0), Relaxed);
-                } else {
-                    let _ = word.fetch_update(Relaxed, Relaxed, |old| Some(merge(old)));
-                }
-            }
-        })
+        self.bytes().write_at(offset, bytes)
     }
 
     /// The word at `offset`, whose address must be a multiple of 8.
@@ -205,9 +174,7 @@ impl RemoteWritable {
     /// [`atomics`](crate::DeviceAttributes::atomics) are `GLOB`.
     #[inline]
     pub fn atomic(&self, offset: usize) -> Result<&AtomicU64> {
-        self.check_range(offset, 8)?;
-        let misaligned = || Error::out_of_bounds("offset {} is not aligned to {} bytes", offset, 8);
-        self.word(offset).ok_or_else(misaligned)
+        self.bytes().atomic(offset)
     }
 
     /// Ends the peers' access and returns the buffer, none of whose bytes change from then on.
@@ -221,7 +188,7 @@ impl RemoteWritable {
     /// Checks what a window or a grant is to open.
     pub(crate) fn check_opening(&self, range: &Range<usize>, access: Access) -> Result<()> {
         let rights = Access::REMOTE_READ | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
-        self.check_range(range.end, 0)?;
+        self.bytes().check_range(range.end, 0)?;
         if range.start > range.end {
             return Err(Error::invalid("the range ends before it starts"));
         } else if !rights.contains(access) {
@@ -231,58 +198,9 @@ impl RemoteWritable {
     }
 
     #[inline]
-    fn check_range(&self, offset: usize, len: usize) -> Result<()> {
-        let end = offset.saturating_add(len);
-        if end > self.len {
-            return Err(Error::out_of_bounds(
-                "the range ends at {}, but there are {} bytes",
-                end,
-                self.len,
-            ));
-        }
-        Ok(())
-    }
-
-    /// The word that starts at `offset`, if that is aligned and wholly inside.
-    #[inline]
-    fn word(&self, offset: usize) -> Option<&AtomicU64> {
-        let word = self.bytes().get(offset..)?.first_chunk::<8>()?.as_ptr().cast::<AtomicU64>();
-        // SAFETY: the eight bytes are inside and aligned. Every access to such a word goes through
-        // here, so no two atomics of different sizes overlap.
-        word.is_aligned().then(|| unsafe { &*word })
-    }
-
-    #[inline]
-    pub(super) fn bytes(&self) -> &[AtomicU8] {
-        // SAFETY: this is the buffer's range, which `self` keeps and reaches only as atomics.
-        unsafe { slice::from_raw_parts(self.start.as_ptr(), self.len) }
-    }
-
-    /// Calls `each` with each cell of the range and its distance from the range's start.
-    #[inline]
-    fn each_cell(
-        &self,
-        offset: usize,
-        len: usize,
-        mut each: impl FnMut(usize, Cell<'_>),
-    ) -> Result<()> {
-        self.check_range(offset, len)?;
-        let mut done = 0;
-        while done < len {
-            let at = offset + done;
-            let skip = (self.start.addr().get() + at) % 8;
-            let (cell, size) = match at.checked_sub(skip).and_then(|start| self.word(start)) {
-                Some(word) if skip == 0 && len - done >= 8 => (Cell::Word(word, 0..8), 8),
-                Some(word) => {
-                    let size = (8 - skip).min(len - done);
-                    (Cell::Word(word, skip..skip + size), size)
-                }
-                None => (Cell::Byte(&self.bytes()[at]), 1),
-            };
-            each(done, cell);
-            done += size;
-        }
-        Ok(())
+    pub(super) fn bytes(&self) -> &ExposedBytes {
+        // SAFETY: this is the buffer's range, which `self` keeps and reaches only so.
+        unsafe { ExposedBytes::from_raw_parts(self.start, self.len) }
     }
 }
 

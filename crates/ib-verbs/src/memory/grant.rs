@@ -114,7 +114,7 @@ pub(crate) fn register_part(
     range: Range<usize>,
     access: Access,
 ) -> Result<raw::MemoryRegion> {
-    let start = memory.bytes()[range.clone()].as_ptr().cast::<u8>().cast_mut();
+    let start = memory.bytes().as_ptr().wrapping_add(range.start);
     let access = access | Access::LOCAL_WRITE;
     // SAFETY: the range lies within the memory, which the registration keeps until it has been
     // destroyed. While anything keeps it, its bytes are reached only as atomics.

@@ -2,6 +2,7 @@
 
 mod buffer;
 mod exposed;
+mod exposed_bytes;
 mod grant;
 mod region;
 
@@ -9,5 +10,6 @@ pub use buffer::Buffer;
 pub(crate) use buffer::{MAX_MESSAGE, PostedBuffer};
 pub(crate) use exposed::nothing_to_open;
 pub use exposed::{RemoteReadable, RemoteWritable};
+pub use exposed_bytes::ExposedBytes;
 pub(crate) use grant::register_part;
 pub use grant::{Grant, WindowMemory};

@@ -28,7 +28,7 @@ pub(super) struct Region {
 impl Region {
     /// New, zeroed memory, and its first byte.
     pub(super) fn allocate(pd: &ProtectionDomain, len: usize) -> Result<(Self, NonNull<u8>)> {
-        let memory = pd.context().call("allocate memory", |provider| provider.allocate(len))?;
+        let memory = pd.context().allocate(len)?;
         Self::of_mapping(pd, memory, len)
     }
 

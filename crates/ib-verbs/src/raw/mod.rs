@@ -35,6 +35,7 @@
 mod check;
 pub(crate) mod cq;
 mod ends;
+mod owner;
 mod qp;
 mod recv;
 mod region;
@@ -45,7 +46,10 @@ mod window;
 pub(crate) use check::check_sge_count;
 pub use cq::CompletionQueue;
 pub(crate) use ends::{CqEnd, RecvEnd, SendEnd, with_recv_end, with_send_end};
-pub use ib_provider::{Binding, Handle, Operation, RecvRequest, Refusal, SendRequest};
+pub use ib_provider::{
+    Binding, Handle, Mapping, Operation, PlainRequest, RecvRequest, Refusal, SendRequest,
+};
+pub use owner::Owner;
 pub use qp::QueuePair;
 pub use recv::RecvQueue;
 pub use region::MemoryRegion;

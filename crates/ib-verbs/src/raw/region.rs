@@ -134,6 +134,12 @@ impl MemoryRegion {
         Sge { addr: self.iova.wrapping_add(offset as u64), length, lkey: self.lkey }
     }
 
+    /// Holds `value`, such as the memory's owner, until the registration has ended. If that cannot
+    /// be established, the value leaks.
+    pub fn keep(&self, value: impl Send + 'static) {
+        self.object.keep(value);
+    }
+
     /// Ends the registration. Once this succeeds, the device no longer touches the memory.
     #[doc(alias = "ibv_dereg_mr")]
     pub fn deregister(mut self) -> Result<(), Failure<Self>> {

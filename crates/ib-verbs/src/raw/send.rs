@@ -1,12 +1,13 @@
 //! The posting end of a send queue.
 
+use std::array;
 use std::sync::Arc;
 
-use ib_provider::{Operation, PostSend, Refusal, SendRequest};
+use ib_provider::{Operation, PlainRequest, PostSend, Refusal, SendRequest};
 use ib_sys::Process;
 
-use super::SendEnd;
 use super::check::{check_sge_count, post_checked};
+use super::{SendEnd, with_send_end};
 use crate::abi::{QpState, QpType, SendFlags};
 use crate::control::KnownState;
 use crate::{Error, ErrorKind, QpControl, Result};
@@ -68,6 +69,52 @@ impl SendQueue {
             |request| self.limits.check(request),
             |requests| unsafe { self.end.as_dyn().post(requests) },
         )
+    }
+
+    /// Posts the `len` requests that `describe` gives for 0, 1 and so on. On a known ring each is
+    /// written straight to its WQE, and all share one doorbell.
+    ///
+    /// # Safety
+    ///
+    /// As for [`post`](Self::post). Each request must be as [`PlainRequest`] says, and the queue
+    /// pair a reliable one that takes a scatter entry.
+    #[inline(always)]
+    pub unsafe fn post_each(
+        &mut self,
+        len: usize,
+        describe: impl Fn(usize) -> PlainRequest,
+    ) -> Result<(), Refusal> {
+        const GROUP: usize = 16;
+        self.check_ready().map_err(|error| Refusal { accepted: 0, error })?;
+        let written = with_send_end!(&mut self.end,
+            // SAFETY: the caller answers for the requests and their memory.
+            end => unsafe {
+                use ib_provider::{SendBatch, WriteSends};
+                let mut done = 0;
+                loop {
+                    let (mut batch, accepted) = (end.batch(len - done), done);
+                    while done < len
+                        && let count @ 1.. = batch.push_each(len - done, |n| Some(describe(done + n)))
+                    {
+                        done += count;
+                    }
+                    batch.submit().map_err(|it| Refusal { accepted: accepted + it.accepted, ..it })?;
+                    if done == len || done == accepted {
+                        break done;
+                    }
+                }
+            },
+            _ => 0
+        );
+        for first in (written..len).step_by(GROUP) {
+            let count = GROUP.min(len - first);
+            let group: [_; GROUP] = array::from_fn(|n| describe(first + n.min(count - 1)));
+            let requests = group.each_ref().map(PlainRequest::as_request);
+            // SAFETY: as above.
+            unsafe { self.end.as_dyn().post(&requests[..count]) }
+                .map_err(|it| Refusal { accepted: first + it.accepted, ..it })?;
+        }
+        Ok(())
     }
 
     /// Whether it surely takes requests.
