@@ -2,6 +2,8 @@
 
 /// Processes on one fabric.
 pub const PROCESSES: u32 = 510;
+/// Adapters on one fabric, each with a port that goes down and comes up by itself.
+pub const ADAPTERS: u8 = 16;
 /// Queue pairs in one process.
 pub const QUEUE_PAIRS: u32 = 1 << 15;
 /// Completion queues in one process.

@@ -10,6 +10,9 @@ use zerocopy::transmute;
 /// QP number then says which process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Port {
+    /// Which of the fabric's [adapters](crate::limits::ADAPTERS) it is on, from 0. Ports with the
+    /// same index go down together. One that is too large wraps around.
+    pub adapter: u8,
     /// Its number on its device, from 1.
     pub number: u8,
     /// InfiniBand, or Ethernet for RoCE v2.

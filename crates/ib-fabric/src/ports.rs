@@ -22,6 +22,8 @@ pub struct Claim {
     pub address: SocketAddr,
     /// The id, in its owner.
     pub id: u32,
+    /// The [adapter](crate::Port::adapter) through which the id is reached.
+    pub adapter: u8,
     /// Whether the id listens.
     pub listening: bool,
     /// Whether it shares the port with others that say so too.
@@ -47,7 +49,8 @@ impl Claim {
             transmute!(binding.address.each_ref().map(|word| word.load(Relaxed)));
         let ip = if v4 { Ipv6Addr::from(octets).to_canonical() } else { octets.into() };
         let (space, address) = ((key >> 16) as u16, (ip, key as u16).into());
-        Self { space, address, id: binding.id.load(Relaxed), listening, reusable, one_family }
+        let (id, adapter) = (binding.id.load(Relaxed), (flags >> 8) as u8);
+        Self { space, address, id, adapter, listening, reusable, one_family }
     }
 
     fn write(&self, binding: &Binding) {
@@ -55,7 +58,7 @@ impl Claim {
         binding.address.iter().zip(words).for_each(|(field, word)| field.store(word, Relaxed));
         let flags = [self.address.is_ipv4(), self.listening, self.reusable, self.one_family];
         let flags = flags.iter().rev().fold(0, |bits, &flag| bits << 1 | u32::from(flag));
-        binding.flags.store(flags, Relaxed);
+        binding.flags.store(u32::from(self.adapter) << 8 | flags, Relaxed);
         binding.key.store(key(self.space, self.address.port()), Relaxed);
         binding.id.store(self.id, Relaxed);
     }
@@ -162,10 +165,9 @@ impl<'a> Ports<'a> {
         }
     }
 
-    /// Who listens at `destination`, and with which id.
-    pub fn listener(&self, space: u16, destination: SocketAddr) -> Option<(MemberId, u32)> {
+    /// Who listens at `destination`, and with which claim.
+    pub fn listener(&self, space: u16, destination: SocketAddr) -> Option<(MemberId, Claim)> {
         let mut holders = self.holders(space, destination.port());
-        holders
-            .find_map(|(_, owner, port)| port.takes(destination.ip()).then_some((owner, port.id)))
+        holders.find_map(|(_, owner, port)| port.takes(destination.ip()).then_some((owner, port)))
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex};
 
-use ib_fabric::Playback;
+use ib_fabric::{Faults, Playback};
 use ib_sys::{Process, lock};
 use ib_verbs::{Error, Result};
 
@@ -20,14 +20,21 @@ pub(crate) struct Environment {
 }
 
 /// It is read once, so a program may clear its environment afterwards.
-pub(crate) static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(|| {
-    let named = |error: Error| Error::new(error.kind(), format!("{}: {error}", Script::VARIABLE));
-    Environment {
-        script: variable(Script::VARIABLE).map(|it| it.to_string_lossy().parse().map_err(named)),
-        trace: variable(TRACE).map(PathBuf::from),
-        setup: SETUP.map(|name| variable(name).map(|it| it.to_string_lossy().into())),
-    }
+pub(crate) static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(|| Environment {
+    script: variable(Script::VARIABLE).map(|it| it.to_string_lossy().parse().map_err(named)),
+    trace: variable(TRACE).map(PathBuf::from),
+    setup: SETUP.map(|name| variable(name).map(|it| it.to_string_lossy().into())),
 });
+
+fn named(error: Error) -> Error {
+    Error::new(error.kind(), format!("{}: {error}", Script::VARIABLE))
+}
+
+/// Has `check` judge the script's faults, if there is a script.
+pub(crate) fn check_faults(check: impl FnOnce(&Faults) -> Result<()>) -> Result<()> {
+    let script = ENVIRONMENT.script.clone().transpose()?;
+    script.map_or(Ok(()), |script| check(script.faults()).map_err(named))
+}
 
 /// A program that has gained privileges must not append to a file of its caller's choice.
 fn variable(name: &str) -> Option<OsString> {

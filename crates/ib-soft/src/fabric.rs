@@ -34,7 +34,10 @@ pub fn devices() -> Vec<Device> {
     let models = Setup::from_environment().unwrap_or_default().models();
     let device = |(index, model): (u8, Model)| {
         Device::new(model.name, model.provider(), move || {
-            Fabric { index, ..Fabric::current()? }.open()
+            let fabric = Fabric { index, ..Fabric::current()? };
+            // Unlike a `Fabric`'s, these devices cannot become more than the environment says.
+            environment::check_faults(|faults| fabric.setup.check(faults))?;
+            fabric.open()
         })
     };
     (0..).zip(models).map(device).collect()
@@ -182,15 +185,21 @@ impl Fabric {
 
     /// Replaces the faults for the requests that this process posts on the fabric, those from
     /// [the environment](crate::Script::VARIABLE) included, and starts to count them anew.
+    ///
+    /// It fails if they [fail an adapter](Faults::fail_adapter) that is not among its
+    /// [`adapters`](Self::adapters).
     pub fn set_faults(&self, faults: &Faults) -> Result<()> {
-        self.member().and_then(|_| self.node.faults().set(faults))
+        self.member()?;
+        self.setup.check(faults)?;
+        self.node.faults().set(faults)
     }
 
     /// How many of the work requests that this process has posted on the fabric took the fast
     /// path, and how many the queued one.
     ///
     /// A connection's request is fast if it can succeed at once, has at most one scatter entry on
-    /// each side and up to 1 MiB, and no other waits before it. While faults are set, none is.
+    /// each side and up to 1 MiB, and no other waits before it. While faults are set, none is,
+    /// unless they only [fail adapters](Faults::fail_adapter) and a post has found those all down.
     pub fn path_counts(&self) -> Result<PathCounts> {
         self.member().map(|_| self.node.path_counts())
     }
@@ -204,16 +213,27 @@ impl Fabric {
         self.node.settle();
     }
 
-    /// Takes the port down or brings it up, for every process on the fabric.
+    /// Takes the port of this [device](Self::device) down or brings it up, for every process on the
+    /// fabric. The other [adapters](Self::adapters) carry on.
     ///
-    /// Each context gets `PORT_ERR` or `PORT_ACTIVE`. While the port is down, datagrams are lost,
-    /// and reliable requests wait: they go through if it comes up within their retry budget.
+    /// Each context of the device gets `PORT_ERR` or `PORT_ACTIVE`. While the port is down,
+    /// datagrams from it or to it are lost, and such reliable requests wait: they go through if it
+    /// comes up within their retry budget.
+    ///
+    /// ```
+    /// # use ib_verbs::abi::PortState;
+    /// let fabric = ib_soft::Fabric::private()?.with_devices(2)?;
+    /// fabric.adapters().nth(1).unwrap().set_port_active(false)?;
+    /// assert_eq!(fabric.devices()[0].open()?.port(1)?.state, PortState::ACTIVE);
+    /// assert_eq!(fabric.devices()[1].open()?.port(1)?.state, PortState::DOWN);
+    /// # Ok::<(), ib_verbs::Error>(())
+    /// ```
     pub fn set_port_active(&self, active: bool) -> Result<()> {
-        self.member().map(|member| member.set_port_active(active))
+        self.member().map(|member| member.set_port_active(self.model().port.adapter, active))
     }
 
-    /// Removes the device from every process on the fabric, as unplugging it would, until the
-    /// last of them has left.
+    /// Removes all the devices from every process on the fabric, as unplugging them would, until
+    /// the last of them has left.
     ///
     /// Each context gets `DEVICE_FATAL`, and every queue pair fails and flushes. Commands then fail
     /// with [`DeviceRemoved`](ib_verbs::ErrorKind::DeviceRemoved), but completions can be awaited

@@ -12,7 +12,7 @@ use ib_verbs::{Error, ErrorKind, Result};
 pub const GUID: Guid = Guid::new(0x0269_626b_6974_0001);
 
 /// The devices' names, but that a model gives the first its own.
-pub(crate) const NAMES: [&str; 16] = [
+pub(crate) const NAMES: [&str; limits::ADAPTERS as usize] = [
     "soft0", "soft1", "soft2", "soft3", "soft4", "soft5", "soft6", "soft7", "soft8", "soft9",
     "soft10", "soft11", "soft12", "soft13", "soft14", "soft15",
 ];
@@ -46,6 +46,8 @@ pub struct Model {
     pub inline_bytes: u32,
     /// Reads and atomics under way on one queue pair: a power of two.
     pub read_depth: u8,
+    /// Bytes in one memory region, up to [`limits::REGION_BYTES`]: the device's `max_mr_size`.
+    pub region_bytes: u64,
 }
 
 /// A layout of CQEs and WQEs. As text it is the name of its model, `ipath` or `connectx`.
@@ -111,6 +113,7 @@ impl Model {
     pub const IPATH: Self = Self {
         name: NAMES[0],
         port: Port {
+            adapter: 0,
             number: 1,
             link: LinkLayer::INFINIBAND,
             guid: GUID,
@@ -128,6 +131,7 @@ impl Model {
         sges: 32,
         inline_bytes: 1024,
         read_depth: 128,
+        region_bytes: limits::REGION_BYTES,
     };
 
     /// `soft0` with the rings and the queue sizes of a ConnectX-6.
@@ -166,17 +170,23 @@ impl Model {
         crate::gids::table(&self.port)
     }
 
-    /// The device that comes `index` after this one, with the next name, GUID and LID.
+    /// The device that comes `index` after this one, with the next name, adapter, GUID and LID.
     pub(crate) fn nth(self, index: u8) -> Self {
         if index == 0 {
             return self;
         }
-        let Port { guid, lid, gid, .. } = self.port;
+        let Port { adapter, guid, lid, gid, .. } = self.port;
+        let adapter = adapter.wrapping_add(index) % limits::ADAPTERS;
         let guid = Guid::new(guid.get().wrapping_add(index.into()));
         let lid =
             if self.port.is_roce() { lid } else { Lid::new(lid.get().wrapping_add(index.into())) };
-        let port = Port { guid, lid, gid: Gid::from_parts(gid.subnet_prefix(), guid), ..self.port };
+        let gid = Gid::from_parts(gid.subnet_prefix(), guid);
+        let port = Port { adapter, guid, lid, gid, ..self.port };
         Self { name: NAMES[usize::from(index)], port, ..self }
+    }
+
+    pub(crate) fn largest_region(&self) -> u64 {
+        self.region_bytes.min(limits::REGION_BYTES)
     }
 
     pub(crate) fn provider(&self) -> &'static str {

@@ -8,18 +8,21 @@ use ib_fabric::{Faults, Outage, Playback};
 use ib_types::layout::Named;
 use ib_verbs::{Error, ErrorKind, Result, WcStatus};
 
+use crate::model::NAMES;
+
 /// [`Faults`], and outages at set times, read from a list with commas between its items.
 ///
 /// | Item | Stands for |
 /// |---|---|
 /// | `request=N:STATUS` | [`Faults::fail_request`] |
+/// | `adapter-down=DEVICE:N`, as in `adapter-down=soft1:5000` | [`Faults::fail_adapter`] |
 /// | `drop=PROBABILITY` | [`Faults::drop_datagrams`] |
 /// | `delay=TIME`, `delay=TIME..TIME` | [`Faults::delay`] |
 /// | `late-reads` | [`Faults::late_reads`] |
 /// | `memlock` | [`Faults::enforce_memlock`] |
 /// | `reject=N`, `timeout=N` | [`Faults::reject_connection`], [`Faults::time_out_connection`] |
 /// | `seed=N` | [`Faults::seed`] |
-/// | `port-down=TIME`, `port-down=TIME..TIME` | [taking the port down](crate::Fabric::set_port_active), for this process alone |
+/// | `port-down=TIME`, `port-down=TIME..TIME` | [taking the port down](crate::Fabric::set_port_active), on every device and for this process alone |
 /// | `remove=TIME` | [removing the device](crate::Fabric::remove_device), likewise |
 ///
 /// An outage ends with its process. Other processes keep their port, and cannot reach that one.
@@ -48,7 +51,7 @@ impl Script {
         &self.faults
     }
 
-    /// Whether it takes the port down or removes the device.
+    /// Whether it takes the ports down or removes the device at a set time.
     pub fn has_outages(&self) -> bool {
         !self.changes.is_empty()
     }
@@ -64,6 +67,11 @@ impl Script {
             "request" => {
                 let (nth, status) = value.split_once(':').ok_or("expected request=N:STATUS")?;
                 faults.fail_request(number(nth)?, named_status(status)?)
+            }
+            "adapter-down" => {
+                let expected = "expected adapter-down=DEVICE:N, as in adapter-down=soft1:5000";
+                let (device, nth) = value.split_once(':').ok_or(expected)?;
+                faults.fail_adapter(named_device(device)?, number(nth)?)
             }
             "drop" => faults.drop_datagrams(number(value)?),
             "delay" => faults.delay(times(value)?),
@@ -85,9 +93,9 @@ impl Script {
             }
             _ => {
                 return Err(format!(
-                    "{item:?} is no fault; there are request=N:STATUS, drop=PROBABILITY, \
-                     delay=TIME[..TIME], late-reads, memlock, reject=N, timeout=N, \
-                     port-down=TIME[..TIME] and remove=TIME"
+                    "{item:?} is no fault; there are request=N:STATUS, adapter-down=DEVICE:N, \
+                     drop=PROBABILITY, delay=TIME[..TIME], late-reads, memlock, reject=N, \
+                     timeout=N, port-down=TIME[..TIME] and remove=TIME"
                 ));
             }
         };
@@ -108,6 +116,12 @@ impl FromStr for Script {
 
 fn number<T: FromStr>(text: &str) -> Result<T, String> {
     text.parse().map_err(|_| format!("expected a number, not {text:?}"))
+}
+
+fn named_device(text: &str) -> Result<u8, String> {
+    let found = (0..).zip(NAMES).find_map(|(index, name)| (name == text).then_some(index));
+    let [first, .., last] = NAMES;
+    found.ok_or_else(|| format!("{text:?} is no embedded device; those are {first} to {last}"))
 }
 
 fn named_status(text: &str) -> Result<WcStatus, String> {

@@ -1,10 +1,11 @@
 //! Which embedded devices a process has.
 
+use ib_fabric::Faults;
 use ib_verbs::{Error, ErrorKind, Result};
 
 use crate::environment::ENVIRONMENT;
 use crate::limits::DEVICES;
-use crate::model::{Model, Rings};
+use crate::model::{Model, NAMES, Rings};
 
 /// A model, and how many devices of it there are. They all reach each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +48,22 @@ impl Setup {
                 format!("the number of devices is from 1 to {DEVICES}, not {:?}", text.trim());
             Error::new(ErrorKind::InvalidInput, text)
         })
+    }
+
+    /// Fails if `faults` make no sense, or [fail an adapter](Faults::fail_adapter) that is not
+    /// among the devices.
+    pub fn check(&self, faults: &Faults) -> Result<()> {
+        faults.check()?;
+        let is_missing = |index: &u8| self.models().all(|it| it.port.adapter % DEVICES != *index);
+        let Some(index) = faults.failing_adapters().find(is_missing) else { return Ok(()) };
+        let text = format!(
+            "there is no {} to fail: it takes {} devices, and the fabric has {} (set by --devices, \
+             IBKIT_DEVICES or Fabric::with_devices)",
+            NAMES[usize::from(index)],
+            index + 1,
+            self.devices
+        );
+        Err(Error::new(ErrorKind::InvalidInput, text))
     }
 
     /// Each device's identity.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ib_soft::{Fabric, Model};
+use ib_soft::{Fabric, Model, limits};
 use ib_types::{Gid, Guid, Lid, Mtu};
 use ib_verbs::{ErrorKind, QpOptions, Result, WcStatus};
 
@@ -29,6 +29,30 @@ fn the_device_reports_its_model_and_keeps_to_its_limits() -> Result<()> {
     pd.create_connection(&most)?;
     for options in [most.clone().send_depth(65), most.send_sges(3)] {
         assert_eq!(pd.create_connection(&options).unwrap_err().kind(), ErrorKind::InvalidInput);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_region_may_be_as_large_as_the_model_says() -> Result<()> {
+    const MIB: usize = 1 << 20;
+    for mut model in [Model::IPATH, Model::CONNECTX] {
+        let open = |model| Fabric::private()?.with_model(model).device().open();
+        assert_eq!(open(model)?.attributes()?.max_mr_size, limits::REGION_BYTES);
+        model.region_bytes = u64::MAX;
+        assert_eq!(open(model)?.attributes()?.max_mr_size, limits::REGION_BYTES);
+
+        model.region_bytes = MIB as u64;
+        let pd = open(model)?.create_pd()?;
+        assert_eq!(pd.context().attributes()?.max_mr_size, MIB as u64);
+        pd.buffer(MIB)?;
+        pd.register(vec![0; MIB])?;
+        let refused =
+            [pd.buffer(MIB + 1).unwrap_err(), pd.register(vec![0; MIB + 1]).unwrap_err().into()];
+        for error in refused {
+            assert_eq!(error.kind(), ErrorKind::InvalidInput);
+            assert!(error.to_string().contains("allows 1048576"), "{error}");
+        }
     }
     Ok(())
 }

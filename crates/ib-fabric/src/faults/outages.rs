@@ -16,7 +16,7 @@ use crate::shared::{PORT_DOWN, REMOVED};
 /// A change to one process's port or device.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outage {
-    /// Its port goes down.
+    /// The ports of all its adapters go down.
     PortDown,
     /// Ends one earlier [`PortDown`](Self::PortDown).
     PortUp,

@@ -10,6 +10,10 @@ use ib_provider::{Error, ErrorKind, Result};
 use ib_sys::lock;
 use ib_uverbs::abi::{WcStatus, WrOpcode};
 
+use crate::limits;
+use crate::member::Member;
+use crate::shared::Adapters;
+
 const LONGEST_DELAY: Duration = Duration::from_secs(3600);
 /// How long a late read is held back after its post, and again after it has been overtaken.
 pub(crate) const READ_LATENESS: Duration = Duration::from_millis(20);
@@ -33,6 +37,8 @@ pub(crate) const READ_LATENESS: Duration = Duration::from_millis(20);
 pub struct Faults {
     seed: u64,
     failures: BTreeMap<u64, WcStatus>,
+    /// By adapter, the request at which its port goes down.
+    adapters: BTreeMap<u8, u64>,
     refusals: BTreeMap<u64, ConnectFault>,
     loss: f64,
     delay: Option<RangeInclusive<Duration>>,
@@ -61,6 +67,29 @@ impl Faults {
     pub fn fail_request(mut self, nth: u64, status: WcStatus) -> Self {
         self.failures.insert(nth, status);
         self
+    }
+
+    /// Takes the port of the adapter with this `index` down when the process comes to its `nth`
+    /// request, on whichever adapter, counting as [`fail_request`](Self::fail_request) does.
+    /// `soft1` has index 1. Call it again to fail more; for one adapter, the lowest `nth` counts.
+    ///
+    /// The port goes down after the earlier requests of that send queue, and before the `nth` moves
+    /// any data. The adapter's contexts get `PORT_ERR`, and reliable requests from it or to it fail
+    /// with `RETRY_EXC_ERR`. It is down for this process alone, and stays so while that is on the
+    /// fabric, whatever faults are set later.
+    ///
+    /// ```
+    /// let faults = ib_fabric::Faults::new().fail_adapter(1, 5000);
+    /// assert!(faults.failing_adapters().eq([1]));
+    /// ```
+    pub fn fail_adapter(mut self, index: u8, nth: u64) -> Self {
+        self.adapters.entry(index).and_modify(|first| *first = nth.min(*first)).or_insert(nth);
+        self
+    }
+
+    /// The indices that [`fail_adapter`](Self::fail_adapter) has been given, lowest first.
+    pub fn failing_adapters(&self) -> impl Iterator<Item = u8> {
+        self.adapters.keys().copied()
     }
 
     /// Answers the `nth` attempt to connect, counting from 1, as a listener that rejects it would.
@@ -108,8 +137,13 @@ impl Faults {
     pub fn check(&self) -> Result<()> {
         let fault = if !(0.0..=1.0).contains(&self.loss) {
             format!("a probability lies between 0 and 1, and {} does not", self.loss)
-        } else if self.failures.contains_key(&0) || self.refusals.contains_key(&0) {
+        } else if self.failures.contains_key(&0)
+            || self.refusals.contains_key(&0)
+            || self.adapters.values().any(|nth| *nth == 0)
+        {
             "requests and connections count from 1, so there is no number 0 to fail".into()
+        } else if let Some(index) = self.failing_adapters().find(|it| *it >= limits::ADAPTERS) {
+            format!("an adapter's index is below {}, and {index} is not", limits::ADAPTERS)
         } else if self.failures.values().any(|status| *status == WcStatus::SUCCESS) {
             "a request cannot fail with SUCCESS".into()
         } else if let Some(range) = &self.delay
@@ -137,6 +171,8 @@ pub enum ConnectFault {
 pub(crate) struct Injection {
     pub(crate) failure: Option<WcStatus>,
     pub(crate) lost: bool,
+    /// The adapters that are lost by the time that its turn comes.
+    pub(crate) adapters: Adapters,
     /// When its data may move, and when it may complete.
     pub(crate) times: Option<(Instant, Instant)>,
     /// For a late read, the time until which it is held back.
@@ -162,6 +198,25 @@ impl Plan {
     pub(crate) fn new(faults: &Faults) -> Arc<Mutex<Self>> {
         Arc::new(Mutex::new(Self { faults: faults.clone(), ..Self::default() }))
     }
+
+    /// The adapters whose request has been posted.
+    fn lost_adapters(&self) -> Adapters {
+        let due = self.faults.adapters.iter().filter(|(_, nth)| **nth <= self.requests);
+        due.fold(Adapters::default(), |all, (index, _)| all.with(*index))
+    }
+
+    /// Whether it has nothing to do but fail adapters, and their requests have all been posted.
+    fn is_spent(&self) -> bool {
+        let Faults { seed: _, failures, adapters, refusals, loss, delay, late_reads, memlock } =
+            &self.faults;
+        let has_others = !failures.is_empty()
+            || !refusals.is_empty()
+            || *loss > 0.0
+            || delay.is_some()
+            || *late_reads
+            || *memlock;
+        !has_others && adapters.values().max().is_some_and(|last| *last <= self.requests)
+    }
 }
 
 impl Injector {
@@ -173,7 +228,8 @@ impl Injector {
     /// Replaces the faults, and starts to count requests and connections anew.
     pub fn set(&self, faults: &Faults) -> Result<()> {
         faults.check()?;
-        *lock(&self.plan) = Plan::new(faults);
+        let mut plan = lock(&self.plan);
+        *plan = Plan::new(faults);
         self.active.store(*faults != Faults::new(), Relaxed);
         Ok(())
     }
@@ -195,21 +251,32 @@ impl Injector {
         faults.refusals.get(connections).copied()
     }
 
+    /// Those that the process has lost on any fabric that shares the plan.
+    pub(crate) fn lost_adapters(&self) -> Adapters {
+        lock(&self.plan()).lost_adapters()
+    }
+
     #[inline]
     pub(crate) fn is_active(&self) -> bool {
         self.active.load(Relaxed)
     }
 
     #[inline]
-    pub(crate) fn next_request(&self, opcode: WrOpcode) -> Injection {
-        if self.is_active() { self.draw(opcode) } else { Injection::default() }
+    pub(crate) fn next_request(&self, member: &Member, opcode: WrOpcode) -> Injection {
+        if self.is_active() { self.draw(member, opcode) } else { Injection::default() }
     }
 
     #[cold]
-    fn draw(&self, opcode: WrOpcode) -> Injection {
-        let plan = self.plan();
-        let Plan { faults, requests: count, .. } = &mut *lock(&plan);
-        *count += 1;
+    fn draw(&self, member: &Member, opcode: WrOpcode) -> Injection {
+        // The outer lock keeps `set` from coming between the look at a plan and the store below.
+        let current = lock(&self.plan);
+        let mut plan = lock(&current);
+        plan.requests += 1;
+        let adapters = plan.lost_adapters();
+        if plan.is_spent() && member.record().has_lost(adapters) {
+            self.active.store(false, Relaxed);
+        }
+        let Plan { faults, requests: count, .. } = &*plan;
         let [loss, before, after] = [0, 1, 2].map(|n| uniform(faults.seed, *count * 3 + n));
         let times = faults.delay.as_ref().map(|range| {
             let delay = |share| *range.start() + (*range.end() - *range.start()).mul_f64(share);
@@ -219,7 +286,7 @@ impl Injector {
         let is_late = faults.late_reads && opcode == WrOpcode::RDMA_READ;
         let lands = is_late.then(|| Instant::now() + READ_LATENESS);
         let (failure, lost) = (faults.failures.get(count).copied(), loss < faults.loss);
-        Injection { failure, lost, times, lands }
+        Injection { failure, lost, adapters, times, lands }
     }
 }
 

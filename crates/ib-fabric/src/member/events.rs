@@ -16,7 +16,9 @@ use ib_uverbs::abi::{AsyncEventDesc, EventType};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use zerocopy::IntoBytes;
 
-use crate::shared::{FIRED, Header, Kind, MemberRecord, PORT_DOWN, REMOVED, Tables, futex};
+use crate::limits;
+use crate::port::Port;
+use crate::shared::{ADAPTERS, FIRED, Header, Kind, MemberRecord, REMOVED, Tables, futex};
 
 /// An object with events: its kind and its index.
 type Source = (Kind, u32);
@@ -137,22 +139,30 @@ pub(crate) struct EventRouter(Mutex<Routes>);
 #[derive(Default)]
 struct Routes {
     objects: HashMap<Source, EventRoute>,
-    /// Each context's events, and the number by which it knows the port.
-    contexts: Vec<(Weak<EventQueue>, u8)>,
-    port_changes: u32,
-    /// What the contexts were last told of the port.
-    is_up: bool,
+    /// Each context's events, and its port.
+    contexts: Vec<(Weak<EventQueue>, Port)>,
+    ports: [Reported; ADAPTERS],
     removed: bool,
+}
+
+/// What the contexts of one adapter have been told of its port.
+#[derive(Default)]
+struct Reported {
+    /// How many of the fabric's changes to it.
+    changes: u32,
+    is_up: bool,
 }
 
 impl EventRouter {
     pub(super) fn new(header: &Header) -> Self {
-        let port_changes = header.port_changes.load(Relaxed);
-        let is_up = port_changes.is_multiple_of(2);
-        Self(Mutex::new(Routes { port_changes, is_up, ..Routes::default() }))
+        let ports = std::array::from_fn(|adapter| {
+            let changes = header.port_changes(adapter as u8);
+            Reported { changes, is_up: changes.is_multiple_of(2) }
+        });
+        Self(Mutex::new(Routes { ports, ..Routes::default() }))
     }
 
-    pub(crate) fn add_context(&self, events: &Arc<EventQueue>, port: u8) {
+    pub(crate) fn add_context(&self, events: &Arc<EventQueue>, port: Port) {
         let contexts = &mut lock(&self.0).contexts;
         contexts.retain(|(context, _)| context.strong_count() > 0);
         contexts.push((Arc::downgrade(events), port));
@@ -199,7 +209,7 @@ impl EventRouter {
         true
     }
 
-    /// Tells every context of each change to the port or the device since the last call. If the
+    /// Tells every context of each change to its port or the device since the last call. If the
     /// device has just gone, `removed` gets the indices of the queue pairs.
     pub(super) fn collect_port_events(
         &self,
@@ -209,17 +219,22 @@ impl EventRouter {
     ) {
         let routes = &mut *lock(&self.0);
         let contexts = routes.contexts.iter().filter_map(|(it, port)| Some((it.upgrade()?, *port)));
-        loop {
-            let is_up =
-                routes.port_changes.is_multiple_of(2) && own.outage.load(Relaxed) < PORT_DOWN;
-            if std::mem::replace(&mut routes.is_up, is_up) != is_up {
-                let event = if is_up { EventType::PORT_ACTIVE } else { EventType::PORT_ERR };
-                contexts.clone().for_each(|(events, port)| events.push(None, port.into(), event));
+        for (adapter, told) in (0..).zip(&mut routes.ports) {
+            loop {
+                let is_up =
+                    told.changes.is_multiple_of(2) && own.outage_of(adapter) & !REMOVED == 0;
+                if std::mem::replace(&mut told.is_up, is_up) != is_up {
+                    let event = if is_up { EventType::PORT_ACTIVE } else { EventType::PORT_ERR };
+                    contexts
+                        .clone()
+                        .filter(|(_, port)| port.adapter % limits::ADAPTERS == adapter)
+                        .for_each(|(events, port)| events.push(None, port.number.into(), event));
+                }
+                if told.changes == header.port_changes(adapter) {
+                    break;
+                }
+                told.changes = told.changes.wrapping_add(1);
             }
-            if routes.port_changes == header.port_changes.load(Relaxed) {
-                break;
-            }
-            routes.port_changes = routes.port_changes.wrapping_add(1);
         }
         if own.outage.load(Relaxed) & REMOVED != 0 && !std::mem::replace(&mut routes.removed, true)
         {

@@ -18,7 +18,7 @@ use super::events::EventRouter;
 use super::timers::Timers;
 use super::turns::Turns;
 use crate::shared::{
-    Kind, Lock, MemberId, MemberRecord, REMOVED, SLOTS, Slot, Space, Tables, UNWATCHED,
+    Adapters, Kind, Lock, MemberId, MemberRecord, REMOVED, SLOTS, Slot, Space, Tables, UNWATCHED,
     Uninherited, Window, futex,
 };
 
@@ -105,14 +105,15 @@ impl Member {
         self.record().outage.load(Relaxed) & REMOVED != 0
     }
 
-    /// Whether the process's port is up.
-    pub fn port_is_active(&self) -> bool {
-        self.has_link_to(self.id)
+    /// Whether the port of this [adapter](crate::Port::adapter) is up for the process.
+    pub fn port_is_active(&self, adapter: u8) -> bool {
+        self.space.header().is_up(self.record(), adapter)
     }
 
-    /// Whether no outage keeps packets from getting to `other`.
-    pub fn has_link_to(&self, other: MemberId) -> bool {
-        self.space.header().links([self.record(), self.space.member(other.slot())])
+    /// Whether packets get from the process's `adapter` to a member's: both ports are up.
+    pub fn has_link_to(&self, adapter: u8, (other, theirs): (MemberId, u8)) -> bool {
+        self.port_is_active(adapter)
+            && self.space.header().is_up(self.space.member(other.slot()), theirs)
     }
 
     /// How many datagrams on the fabric have been dropped for their Q_Key.
@@ -120,11 +121,9 @@ impl Member {
         self.space.header().bad_qkeys.0.load(Relaxed)
     }
 
-    /// Takes the port down or brings it up, for every member.
-    pub fn set_port_active(&self, active: bool) {
-        let next =
-            |changes: u32| (changes.is_multiple_of(2) != active).then(|| changes.wrapping_add(1));
-        let _ = self.space.header().port_changes.fetch_update(SeqCst, SeqCst, next);
+    /// Takes one [adapter](crate::Port::adapter)'s port down or brings it up, for every member.
+    pub fn set_port_active(&self, adapter: u8, active: bool) {
+        self.space.header().set_port_active(adapter, active);
         self.announce();
     }
 
@@ -253,7 +252,16 @@ impl Member {
         self.tables().flagged[kind as usize].drain(|index| self.collect(kind, index));
     }
 
-    /// Acts on each change to the port or the device since the last call.
+    /// Takes these adapters' ports down for this process, for as long as it is a member.
+    #[cold]
+    pub(crate) fn lose(&self, adapters: Adapters) {
+        if !self.record().has_lost(adapters) {
+            self.record().lose(adapters);
+            self.collect_port_events();
+        }
+    }
+
+    /// Acts on each change to a port or the device since the last call.
     pub(crate) fn collect_port_events(&self) {
         self.events.collect_port_events(self.space.header(), self.record(), |mut qps| {
             self.services().for_each(|service| service.device_removed(self));

@@ -15,6 +15,7 @@ use crate::faults::{Injector, Playback};
 use crate::format::RingFormat;
 use crate::limits;
 use crate::member::{EventQueue, Member, Service};
+use crate::port::Port;
 use crate::shared::{Heap, Indices, PATIENTLY, RECEIVE_QUEUES, futex};
 use crate::transport::requester::PathCounts;
 
@@ -81,6 +82,7 @@ impl<F: RingFormat> Node<F> {
                 indices: Mutex::new(TABLES.map(|(indices, _)| Indices::new(indices))),
                 format: PhantomData,
             };
+            runtime.member.lose(runtime.faults.lost_adapters());
             runtime.outages.catch_up(&runtime.member);
             node.start_threads(&mut lock(&node.threads))?;
             Ok((Arc::new(node), runtime))
@@ -158,8 +160,8 @@ impl<F> Node<F> {
         &self.runtime.faults
     }
 
-    /// Has `events` told of later changes to the device and to the port, which it knows as `port`.
-    pub fn add_context(&self, events: &Arc<EventQueue>, port: u8) {
+    /// Has `events` told of later changes to the device and to its `port`.
+    pub fn add_context(&self, events: &Arc<EventQueue>, port: Port) {
         self.member().collect_port_events();
         self.member().events.add_context(events, port);
         self.runtime.outages.start(self.member());

@@ -84,10 +84,9 @@ impl<F: RingFormat> Node<F> {
                 } else if qp.is_full() {
                     Error::new(ErrorKind::Full, "the send queue is full")
                 } else {
+                    let faults = self.faults().next_request(self.member(), opcode);
                     // SAFETY: the contract is the same.
-                    unsafe {
-                        qp.push(post, ah, self.faults().next_request(opcode), accepted < done)
-                    };
+                    unsafe { qp.push(post, ah, faults, accepted < done) };
                     return Ok(());
                 };
                 Err(Refusal { accepted, error })

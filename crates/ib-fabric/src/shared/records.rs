@@ -16,11 +16,12 @@ use crate::limits;
 use crate::port::{Address, Port};
 
 /// Changes with any record here, so that two builds that differ never share a fabric.
-pub(crate) const LAYOUT_VERSION: u32 = 6;
+pub(crate) const LAYOUT_VERSION: u32 = 7;
 
 const SLOT_BITS: u32 = 9;
 const QP_BITS: u32 = limits::QUEUE_PAIRS.ilog2();
 pub(crate) const SLOTS: usize = 1 << SLOT_BITS;
+pub(crate) const ADAPTERS: usize = limits::ADAPTERS as usize;
 /// The hazard slots of one member.
 pub(crate) const HAZARDS: usize = 64;
 /// How many of those, the first, are for other processes.
@@ -71,8 +72,10 @@ pub(crate) struct Line<T>(pub(crate) T);
 /// The start of the file, which is never discarded.
 #[repr(C)]
 pub(crate) struct Header {
-    /// How often the port has gone down or come up. It is down while this is odd.
-    pub(crate) port_changes: AtomicU32,
+    /// How often each adapter's port has gone down or come up. It is down while that is odd.
+    port_changes: [AtomicU32; ADAPTERS],
+    /// Whether any of those may have changed. It is set first, and never cleared.
+    ports_have_changed: AtomicU32,
     /// Whether the device has been removed from every member, present and to come.
     pub(crate) removed: AtomicU32,
     pub(crate) joins: AtomicU32,
@@ -84,18 +87,61 @@ pub(crate) struct Header {
 }
 
 impl Header {
-    /// Whether packets get from one member to another: the port is up, and neither has an outage.
+    /// How often an adapter's port has gone down or come up. It is down while this is odd.
+    pub(crate) fn port_changes(&self, adapter: u8) -> u32 {
+        self.port_changes[usize::from(adapter) % ADAPTERS].load(Relaxed)
+    }
+
+    pub(crate) fn set_port_active(&self, adapter: u8, active: bool) {
+        let next =
+            |changes: u32| (changes.is_multiple_of(2) != active).then(|| changes.wrapping_add(1));
+        self.ports_have_changed.store(1, SeqCst);
+        let changes = &self.port_changes[usize::from(adapter) % ADAPTERS];
+        let _ = changes.fetch_update(SeqCst, SeqCst, next);
+    }
+
+    /// Whether packets pass through an adapter of a member: its port is up, and the member has no
+    /// outage that concerns it.
+    pub(crate) fn is_up(&self, member: &MemberRecord, adapter: u8) -> bool {
+        self.port_changes(adapter).is_multiple_of(2) && member.outage_of(adapter) == 0
+    }
+
+    /// Whether packets get from one queue pair to another, each in its member. Until a port has
+    /// gone down, that takes no look at the queue pairs.
     #[inline(always)]
-    pub(crate) fn links(&self, [from, to]: [&MemberRecord; 2]) -> bool {
-        (self.port_changes.load(Relaxed) % 2) | from.outage.load(Relaxed) | to.outage.load(Relaxed)
-            == 0
+    pub(crate) fn links(&self, members: &[&MemberRecord; 2], qps: [&QpRecord; 2]) -> bool {
+        let [from, to] = members.map(|member| member.outage.load(Relaxed));
+        self.ports_have_changed.load(Relaxed) | from | to == 0
+            || self.links_ports(members, qps[0], qps[1])
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn links_ports(&self, members: &[&MemberRecord; 2], from: &QpRecord, to: &QpRecord) -> bool {
+        self.is_up(members[0], from.adapter()) && self.is_up(members[1], to.adapter())
+    }
+}
+
+/// A set of adapters, as the low bits of [`MemberRecord::outage`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Adapters(u16);
+
+const _: () = assert!(ADAPTERS == u16::BITS as usize);
+
+impl Adapters {
+    pub(crate) fn with(self, adapter: u8) -> Self {
+        Self(self.0 | 1 << (adapter % limits::ADAPTERS))
+    }
+
+    pub(crate) fn is_empty(self) -> bool {
+        self.0 == 0
     }
 }
 
 /// A member has lost the device.
-pub(crate) const REMOVED: u32 = 1;
-/// One reason for a member's own port to be down.
-pub(crate) const PORT_DOWN: u32 = 2;
+pub(crate) const REMOVED: u32 = 1 << ADAPTERS;
+/// One reason for all of a member's own ports to be down.
+pub(crate) const PORT_DOWN: u32 = REMOVED << 1;
 
 #[repr(C)]
 pub(crate) struct MemberRecord {
@@ -103,7 +149,7 @@ pub(crate) struct MemberRecord {
     pub(crate) id: AtomicU32,
     /// Has the id of the member's listener thread, which the kernel clears when the member dies.
     pub(crate) life: RobustFutex,
-    /// [`REMOVED`] and a count of [`PORT_DOWN`]. Nothing reaches the member unless it is 0.
+    /// The [`Adapters`] that it has lost, [`REMOVED`], and a count of [`PORT_DOWN`].
     pub(crate) outage: AtomicU32,
     /// The inode of the PID namespace in which that id holds; 0 if it is not known.
     pub(crate) pid_namespace: AtomicU64,
@@ -115,6 +161,26 @@ pub(crate) struct MemberRecord {
     pub(crate) is_polling: Line<AtomicU32>,
     pub(crate) hazards: [HazardSlot; HAZARDS],
     pub(crate) remote_iovs: [RemoteIov; PEER_HAZARDS],
+}
+
+impl MemberRecord {
+    /// Its outage, without the loss of any other adapter.
+    pub(crate) fn outage_of(&self, adapter: u8) -> u32 {
+        self.outage.load(Relaxed) & !u32::from(!Adapters::default().with(adapter).0)
+    }
+
+    /// Whether it has an outage that concerns every adapter.
+    pub(crate) fn is_cut_off(&self) -> bool {
+        self.outage.load(Relaxed) >= REMOVED
+    }
+
+    pub(crate) fn has_lost(&self, adapters: Adapters) -> bool {
+        self.outage.load(Relaxed) as u16 & adapters.0 == adapters.0
+    }
+
+    pub(crate) fn lose(&self, adapters: Adapters) {
+        self.outage.fetch_or(adapters.0.into(), SeqCst);
+    }
 }
 
 /// Where a requester says what it is using in this member, and asks for what it cannot do itself.
@@ -288,6 +354,8 @@ pub(crate) struct QpRecord {
     events: PendingEvents,
     /// The number of the next packet that it expects. It is often written, and starts a cache line.
     pub(crate) psn: AtomicU32,
+    /// Its port's adapter.
+    adapter: AtomicU32,
     /// Its port's GID.
     gid: [AtomicU64; 2],
 }
@@ -298,6 +366,11 @@ impl QpRecord {
     pub(crate) fn set_port(&self, port: &Port) {
         store_gid(&self.gid, port.gid);
         self.lid.store(port.lid.get().into(), Relaxed);
+        self.adapter.store(port.adapter.into(), Relaxed);
+    }
+
+    pub(crate) fn adapter(&self) -> u8 {
+        self.adapter.load(Relaxed) as u8
     }
 
     /// Whether a packet for `address` arrives at its port.

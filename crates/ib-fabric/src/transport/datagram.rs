@@ -21,7 +21,8 @@ impl Attempt<'_> {
         let (port, qpn, ah) = (self.qp.spec.port, self.wr.ud().remote_qpn, &av.attr);
         let dgid = (ah.is_global != 0).then_some(ah.grh.dgid);
         self.header = Some(dgid.map_or([0; Grh::LEN], |_| self.network_header(av)));
-        if Some(self.len) > port.mtu.bytes() || !self.home.view.member.port_is_active() {
+        let is_up = self.home.view.member.port_is_active(port.adapter);
+        if Some(self.len) > port.mtu.bytes() || !is_up {
             Err(UNREACHABLE)
         } else if dgid.is_some_and(|gid| port.is_group(gid, ah.dlid)) && qpn == Qpn::MULTICAST {
             self.multicast::<F>(av)

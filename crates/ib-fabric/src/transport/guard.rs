@@ -101,21 +101,28 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    /// The guard that was kept, or else a new one on a queue pair of a living member.
+    /// The guard that was kept, or else a new one on a queue pair of a living member, if there is
+    /// a link to that from `adapter`.
     pub(super) fn guard<'a>(
         &mut self,
         member: &'a Member,
+        adapter: u8,
         to: (Slot, u32),
     ) -> Result<PeerGuard<'a>, Stop> {
         if let Some(guard) = self.resume(member) {
             return Ok(guard);
         }
         // What was kept has already crossed the link.
-        if !member.space.header().links([member.record(), member.space.member(to.0)]) {
+        let (header, peer) = (member.space.header(), member.space.member(to.0));
+        if !member.port_is_active(adapter) || peer.is_cut_off() {
             return Err(UNREACHABLE);
         }
         let guard = SlotChoice::to(member, to)?.enter().ok_or(BUSY)?;
-        if member.is_alive(to.0) { Ok(guard) } else { Err(DEAD) }
+        if !member.is_alive(to.0) {
+            return Err(DEAD);
+        }
+        let is_up = header.is_up(peer, guard.view.tables().qp(to.1).adapter());
+        if is_up { Ok(guard) } else { Err(UNREACHABLE) }
     }
 
     pub(super) fn park(&mut self, guard: PeerGuard<'_>) {

@@ -243,6 +243,10 @@ impl Requester {
             if is_late && state == QpState::RTS && self.waiting.is_none() {
                 self.queue.overtake();
             }
+            let adapters = self.queue.wqes[0].faults.adapters;
+            if !adapters.is_empty() {
+                member.lose(adapters);
+            }
             self.queue.wqes[0].status = Some(match state {
                 QpState::ERR | QpState::SQE => WcStatus::WR_FLUSH_ERR,
                 _ => match self.attempt::<F>(member) {

@@ -71,8 +71,8 @@ impl Attempt<'_> {
         (slot, index): (Slot, u32),
         work: impl FnOnce(&mut Self, &Responder<'_, '_>) -> Result<(), Stop>,
     ) -> Result<(), Stop> {
-        let member = self.home.view.member;
-        let outcome = self.progress.guard(member, (slot, index)).and_then(|guard| {
+        let (member, adapter) = (self.home.view.member, self.qp.spec.port.adapter);
+        let outcome = self.progress.guard(member, adapter, (slot, index)).and_then(|guard| {
             let responder = Responder::admit(&guard, guard.view.tables().qp(index), index, self.qp);
             let outcome = work(self, &responder?);
             if outcome == Err(Stop::Wait(Obstacle::Proxy)) {

@@ -27,7 +27,8 @@ impl Id {
     fn claim(&self, number: u32, address: SocketAddr, listening: bool) -> Claim {
         let one_family = self.one_family.unwrap_or(address.is_ipv4());
         let reusable = self.reuses_address && !listening;
-        Claim { space: self.space.0, address, id: number, listening, reusable, one_family }
+        let (space, adapter) = (self.space.0, self.port.adapter);
+        Claim { space, address, id: number, adapter, listening, reusable, one_family }
     }
 }
 
@@ -100,7 +101,7 @@ impl Exchange<'_> {
         if id.stage != Stage::AddressResolved {
             return refuse(libc::EINVAL);
         }
-        if self.member.port_is_active() {
+        if self.member.port_is_active(id.port.adapter) {
             id.stage = Stage::RouteResolved;
             self.ids.raise(number, EventKind::ROUTE_RESOLVED, 0);
         } else {

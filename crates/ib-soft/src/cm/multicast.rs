@@ -39,7 +39,7 @@ impl Exchange<'_> {
         let ah_attr = Path::new(id.port.number, lid).via(id.route_to(gid)).into();
         let param =
             UdParam { qp_num: Qpn::MULTICAST, qkey: UDP_QKEY, ah_attr, ..UdParam::default() };
-        let record = match self.member.port_is_active() {
+        let record = match self.member.port_is_active(id.port.adapter) {
             true => EventResp { event: EventKind::MULTICAST_JOIN, param, ..EventResp::default() },
             false => {
                 let status = -libc::ETIMEDOUT as u32;

@@ -21,7 +21,7 @@ impl Objects {
             sys_image_guid: guid,
             // An adapter gives the start of its GUID, and programs take 0 for a fault.
             vendor_id: (guid.get() >> 40) as u32,
-            max_mr_size: limits::REGION_BYTES,
+            max_mr_size: model.largest_region(),
             page_size_cap: page_size(),
             device_cap_flags: DeviceCaps::BAD_QKEY_CNTR
                 | DeviceCaps::CURR_QP_STATE_MOD
@@ -85,13 +85,14 @@ impl Objects {
 
     pub(super) fn add_context(&mut self) -> Result<GetContextResp> {
         let (events, fd) = self.event_file()?;
-        self.node.add_context(self.events.insert(events), self.model.port.number);
+        self.node.add_context(self.events.insert(events), self.model.port);
         Ok(GetContextResp { async_fd: fd as u32, num_comp_vectors: COMPLETION_VECTORS })
     }
 
     pub(super) fn query_port(&self, port: u8) -> Result<QueryPortResp> {
         check_port(self.model.port, port)?;
-        let (active, port) = (self.node.member().port_is_active(), self.model.port);
+        let port = self.model.port;
+        let active = self.node.member().port_is_active(port.adapter);
         Ok(QueryPortResp {
             port_cap_flags: if port.is_roce() {
                 PortCaps::CM_SUP | PortCaps::IP_BASED_GIDS

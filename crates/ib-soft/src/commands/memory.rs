@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use ib_fabric::{limits, page_size};
+use ib_fabric::page_size;
 use ib_verbs::abi::*;
 use ib_verbs::{Error, ErrorKind, Result};
 
@@ -51,9 +51,9 @@ impl Objects {
         // An implicit region is the whole address space, as in `create_user_odp_mr`.
         if access.contains(Access::ON_DEMAND) && (start, length, hca_va) == (0, u64::MAX, 0) {
             return Ok(Charge::default());
-        } else if length > limits::REGION_BYTES {
+        } else if length > self.model.largest_region() {
             let text = "the region has {} bytes, but the embedded device allows {}";
-            let numbers = [length, limits::REGION_BYTES];
+            let numbers = [length, self.model.largest_region()];
             return Err(Error::with_numbers(ErrorKind::InvalidInput, text, numbers));
         }
         let text = "the address and the IOVA must have the same offset within a page";

@@ -1,5 +1,6 @@
 //! The embedded device between real processes, none of them root.
 
+mod adapters;
 mod connectx;
 mod contention;
 mod costs;

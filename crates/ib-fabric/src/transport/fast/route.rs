@@ -64,9 +64,9 @@ impl<'a> Route<'a> {
     fn carry_out<F: RingFormat>(&self, qp: &mut Settings, posts: &mut Posts<'_>) -> Option<()> {
         let mut next = posts.split_first()?.0;
         require(self.own.status().state() == QpState::RTS)?;
-        require(self.header.links(self.ends))?;
         let (home, guard) = (self.home.enter()?, self.away.enter()?);
         require(self.ends[1].shows_life())?;
+        require(self.header.links(&self.ends, [self.own, self.peer]))?;
         let responder = Responder::admit(&guard, self.peer, qp.peer().1, qp).ok()?;
         require(protection::check_mtu(self.peer, qp, self.most).is_ok())?;
         let mut batch = Batch { qp, home: &home, responder, most: self.most };

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use ib_cm::abi::{Connect, RejectReason};
-use ib_fabric::ports::Ports;
+use ib_fabric::ports::{Claim, Ports};
 use ib_fabric::{ConnectFault, Injector, MemberId, Turns};
 use ib_verbs::Result;
 
@@ -22,6 +22,7 @@ struct Listener {
     link: LinkId,
     owner: MemberId,
     number: u32,
+    adapter: u8,
 }
 
 impl Exchange<'_> {
@@ -97,14 +98,16 @@ impl Exchange<'_> {
         let listener =
             id.destination.and_then(|destination| ports.listener(id.space.0, destination));
         drop(ports);
-        let Some((owner, number)) = listener else { return Ok(None) };
+        let Some((owner, Claim { id: number, adapter, .. })) = listener else { return Ok(None) };
         let link = self.links.reach(member.id(), owner).map_err(ib_sys::Error::from)?;
-        Ok(link.map(|link| Listener { link, owner, number }))
+        Ok(link.map(|link| Listener { link, owner, number, adapter }))
     }
 
     fn deliver(&mut self, number: u32, mut unsent: Unsent, listener: Option<Listener>) {
         let (member, now) = (self.member, Instant::now());
-        let has_way = member.has_link_to(listener.map_or(member.id(), |it| it.owner));
+        let adapter = self.ids.at(number).port.adapter;
+        let to = listener.map_or((member.id(), adapter), |it| (it.owner, it.adapter));
+        let has_way = member.has_link_to(adapter, to);
         match listener {
             _ if !has_way && now >= unsent.expires => self.time_out(number),
             Some(Listener { link, number: to, .. }) if has_way => {
