@@ -13,9 +13,11 @@ use std::process::{Command, ExitCode};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result};
-use ibkit::soft::{Script, trace};
+use ibkit::soft::{Script, Setup, trace};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::signal::{SIGPIPE, SigHandler, signal};
+
+use crate::arguments::wrong_usage;
 
 /// What `--delayed` stands for, here as in `ibkit check`.
 const DELAYED: &str = "delay=100us..2ms";
@@ -23,12 +25,13 @@ const DELAYED: &str = "delay=100us..2ms";
 const FAULTS: &str = "\
 Faults, which each process counts for itself:
   request=N:STATUS        fail the Nth send request, as in request=3:RETRY_EXC_ERR
+  adapter-down=DEVICE:N   take one port down at the Nth request, as in adapter-down=soft1:5000
   drop=PROBABILITY        lose UD and UC messages, as in drop=0.05
   delay=TIME[..TIME]      move data late and complete later still, as in delay=1ms..5ms
   late-reads              complete sends and writes before the reads that precede them
   memlock                 charge registrations, and connectx's queues, against `ulimit -l`
   reject=N, timeout=N     fail the Nth attempt to connect
-  port-down=TIME[..TIME]  take the process's port down, so long after it opens the device
+  port-down=TIME[..TIME]  take the process's ports down, so long after it opens the device
   remove=TIME             remove the device from the process
 
 The exit status is the program's; 126 if it cannot be executed, and 127 if it is not found.";
@@ -91,6 +94,12 @@ fn start_trace(path: &Path) -> io::Result<()> {
 /// signals and its exit status need no passing on.
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let (name, arguments) = args.command.split_first().context("no program is named")?;
+    let setup = Setup::from_environment()?;
+    for text in &args.fault {
+        if let Err(error) = setup.check(text.parse::<Script>()?.faults()) {
+            wrong_usage(clap::error::ErrorKind::InvalidValue, &format!("--fault {text}: {error}"));
+        }
+    }
     program::check(name)?;
     let mut command = Command::new(name);
     // libibverbs would look for its devices there.

@@ -132,6 +132,8 @@ fn wrong_options_are_named() -> Result<()> {
         ("run --fault drop=2 true", "between 0 and 1"),
         ("run --fault delay=5 true", "expected a time such as 100us"),
         ("run --fault port-down=2s..1s true", "ends before it starts"),
+        ("run --fault adapter-down=soft1 true", "expected adapter-down=DEVICE:N"),
+        ("run --devices 2 --fault adapter-down=soft2:1 true", "there is no soft2 to fail"),
         ("run --seed x true", "--seed"),
         ("run --device mlx5_0 true", "only the embedded devices"),
         ("run --devices 2 --device soft1 true", "leaves the device"),

@@ -1,4 +1,4 @@
-//! `port-down` and `remove`, which are one process's own.
+//! `port-down`, `adapter-down` and `remove`, which are one process's own.
 
 use anyhow::{Result, ensure};
 use ibkit_testing::require;
@@ -38,6 +38,18 @@ fn outages_that_overlap_make_one() -> Result<()> {
     let output = watcher(&Rig::new()?, faults)?.exits(1, "DEVICE_FATAL")?;
     ensure!(output.matches("PORT_ERR").count() == 1 && !output.contains("ACTIVE"), "{output}");
     Ok(())
+}
+
+#[test]
+fn a_program_fails_only_if_it_uses_the_adapter_that_it_loses() -> Result<()> {
+    require!(rig::stock(&["ibv_rc_pingpong"]), Ok(()));
+    on_both_models(|rig| {
+        let options = ["--devices 2", "--devices 2 --fault adapter-down=soft1:5"];
+        let [_server, client] = over_tcp(&rig, options, "ibv_rc_pingpong -e -n 20 -d soft0")?;
+        client.prints("20 iters")?;
+        let [_server, client] = over_tcp(&rig, options, "ibv_rc_pingpong -e -n 20 -d soft1")?;
+        client.exits(1, "transport retry counter exceeded").map(drop)
+    })
 }
 
 #[test]
