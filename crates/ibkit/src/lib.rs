@@ -29,7 +29,8 @@
 //! [`listen`] and [`connect`] give a [`Connection`], and [`Devices`] chooses other devices than the
 //! kernel's. The other objects are those of [`verbs`], whose documentation shows them in use; a
 //! queue pair that is connected by hand is a [`verbs::Connection`]. With the `tokio` feature, the
-//! module of that name has connections as futures, and with `dapl`, uDAPL.
+//! module of that name has connections as futures, and with `dapl`, uDAPL. `transfer` moves a
+//! program's own memory in bulk.
 
 mod connections;
 mod devices;
@@ -50,6 +51,8 @@ pub use ib_rdmacore as rdmacore;
 pub use ib_sa as sa;
 #[cfg(feature = "soft")]
 pub use ib_soft as soft;
+#[cfg(feature = "transfer")]
+pub use ib_transfer as transfer;
 pub use ib_types::{Gid, Guid, Lid, LinkSpeed, LinkWidth, Mtu, PKey, Psn, QKey, Qpn, Rate};
 pub use ib_types::{ParseError, ServiceId};
 pub use ib_verbs as verbs;

@@ -87,6 +87,11 @@ impl QueuePair {
         Ok(Self { send: SendQueue::new(sends, control), recv })
     }
 
+    /// Its control, for the connection manager to keep. The queue pair lives while that does.
+    pub fn shared_control(&self) -> Arc<QpControl> {
+        self.send.control.clone()
+    }
+
     /// Moves from RESET to INIT as the options say, and a UD queue pair on to RTS.
     pub fn start(&self) -> Result<()> {
         self.send.control.start()

@@ -1,0 +1,139 @@
+//! The connection to another domain.
+
+use std::fmt;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use ib_verbs::{Error, Result};
+
+use crate::connection::Handle;
+use crate::engine::Engine;
+use crate::{LaneStatus, Outcome, Pending, Source, Transfer, Waiting};
+
+/// The queue pairs that lead to another [`Domain`](crate::Domain), on every adapter that reaches it.
+///
+/// Clones are the same connection, and any number of transfers may run on it at once. When a queue
+/// pair fails, its work goes over the others. The connection ends when none is left, when the peer
+/// refuses an access, or when either side [disconnects](Self::disconnect) or drops the last of its
+/// clones and transfers. Regions and their descriptors outlive it.
+///
+/// ```
+/// # use ib_transfer::{Page, Peer, RemoteRegion, Transfer};
+/// async fn prefill(peer: &Peer, pages: Vec<Page>, slots: Vec<u64>) -> ib_verbs::Result<()> {
+///     let cache = RemoteRegion::from_bytes(&peer.recv().await?)?;
+///     peer.start(Transfer::write().pages(&cache, pages.into_iter().zip(slots)).notify(42)).await?;
+///     Ok(())
+/// }
+///
+/// async fn decode(peer: &Peer, cache: RemoteRegion) -> ib_verbs::Result<()> {
+///     peer.send(&cache.to_bytes())?;
+///     peer.landed(42).await
+/// }
+/// ```
+#[derive(Clone)]
+pub struct Peer(Arc<Handle>);
+
+impl Peer {
+    pub(crate) fn new(connection: Handle) -> Self {
+        Self(Arc::new(connection))
+    }
+
+    /// Carries out a transfer on this thread. After `timeout` it is cancelled.
+    ///
+    /// # Errors
+    ///
+    /// | Kind | Cause |
+    /// |---|---|
+    /// | `InvalidInput` | a range is out of bounds, or a region is of another domain; nothing has moved |
+    /// | `PermissionDenied` | the peer has not opened its region so far, or has dropped it |
+    /// | `Disconnected` | the peer has left, or no adapter reaches it |
+    /// | `TimedOut` | the time ran out |
+    /// | `Full` | it has a notice, and the peer is as far behind as [`send`](Self::send) allows |
+    pub fn run<M: Source>(&self, transfer: Transfer<M>, timeout: Duration) -> Outcome<M> {
+        Pending::queue(&self.0, transfer).wait(timeout)
+    }
+
+    /// Starts a transfer, which the domain's thread carries on. Its errors are those of
+    /// [`run`](Self::run).
+    pub fn start<M: Source>(&self, transfer: Transfer<M>) -> Pending<M> {
+        let pending = Pending::queue(&self.0, transfer);
+        let _ = self.with(Engine::progress);
+        pending
+    }
+
+    /// Waits until a transfer of the peer's that [notifies](Transfer::notify) with `tag` has ended:
+    /// all that it wrote is in memory here, or all that it read has been fetched. Each notice ends
+    /// one wait, and is kept until then.
+    ///
+    /// # Errors
+    ///
+    /// Fails once the connection has ended, unless the notice came before.
+    pub fn landed(&self, tag: u64) -> Waiting<'_, ()> {
+        self.arrival(Some(tag), "the transfer did not land within {} ms", drop)
+    }
+
+    /// Queues a message of up to 16 MiB, such as a descriptor or a list of pages. It does not block.
+    /// Messages and notices arrive once and in order, unless the connection ends first.
+    ///
+    /// # Errors
+    ///
+    /// `Full` if 16 MiB wait here, besides as much that the peer's program has not taken. A notice
+    /// counts for 64 bytes.
+    pub fn send(&self, message: &[u8]) -> Result<()> {
+        self.with(|engine| engine.send(message).map(|()| _ = engine.progress()))?
+    }
+
+    /// Waits for the peer's next message.
+    ///
+    /// # Errors
+    ///
+    /// Fails once the connection has ended and every message has been taken.
+    pub fn recv(&self) -> Waiting<'_, Vec<u8>> {
+        self.arrival(None, "no message came within {} ms", |message| message)
+    }
+
+    fn arrival<T: 'static>(
+        &self,
+        tag: Option<u64>,
+        late: &'static str,
+        then: fn(Vec<u8>) -> T,
+    ) -> Waiting<'_, T> {
+        let poll = move |ticket, waker: &Waker| -> Poll<Result<T>> {
+            self.with(|engine| engine.poll_arrival(tag, ticket, waker))?.map_ok(then)
+        };
+        Waiting::new(late, poll, move |ticket| {
+            _ = self.with(|engine| engine.stop_waiting(tag, ticket))
+        })
+    }
+
+    /// Each queue pair, with what it has carried and whether it has failed.
+    pub fn lanes(&self) -> Vec<LaneStatus> {
+        self.with(|engine| engine.status.clone()).unwrap_or_default()
+    }
+
+    /// Why the connection has ended, if it has. A peer that has vanished is noticed within a second
+    /// and the queue pairs' retries, or on iWARP within the [timeout](crate::Options::timeout).
+    pub fn ended(&self) -> Option<Error> {
+        self.with(|engine| engine.ended.clone()).unwrap_or_else(Some)
+    }
+
+    /// Ends the connection, and with it every transfer under way in either direction. It first waits
+    /// up to 2 seconds for queued messages and notices to leave.
+    pub fn disconnect(&self) {
+        if self.0.process.is_current() {
+            self.0.disconnect();
+        }
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&mut Engine) -> T) -> Result<T> {
+        self.0.process.check()?;
+        Ok(self.0.with(work))
+    }
+}
+
+impl fmt::Debug for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Peer").field(&self.lanes()).finish()
+    }
+}

@@ -1,0 +1,216 @@
+//! A transfer that has been started, and what is left of one that has failed.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+use std::{fmt, mem};
+
+use ib_sys::Deadline;
+use ib_verbs::{Error, ErrorKind, Failure};
+
+use crate::connection::Handle;
+use crate::engine::{Engine, Job, JobId};
+use crate::waiting::timed_out;
+use crate::{Source, Transfer, Waiting};
+
+/// How a transfer ends: with its memory, in the order in which that was added, or with an error
+/// and what is known of its ranges. `?` keeps the error and drops the rest.
+pub type Outcome<M> = Result<Vec<M>, Failure<Incomplete<M>>>;
+
+/// A transfer under way, from [`Peer::start`](crate::Peer::start). It goes on whether or not it is
+/// polled. Await it, or [`wait`](Self::wait) for it on this thread.
+///
+/// # Cancel safety
+///
+/// Dropping it cancels it: no more is posted, and up to 5 MiB on each queue pair may still arrive.
+/// Its memory is dropped once that has ended, so pages return to their pool. To keep the memory, or
+/// to learn what has arrived, [`cancel`](Self::cancel) it instead.
+#[must_use = "dropping it cancels the transfer"]
+pub struct Pending<M: Source> {
+    loan: Loan<M>,
+    /// Why it never started, and the number of its ranges.
+    refusal: Option<(Error, usize)>,
+}
+
+/// What is left of a transfer that has failed, timed out or been cancelled.
+///
+/// Dropping it drops the memory as soon as the adapters are done with that.
+///
+/// ```
+/// # use ib_transfer::{Page, Peer, Transfer};
+/// # fn example(peer: Peer, pull: Transfer<Page>) -> ib_verbs::Result<()> {
+/// # let limit = std::time::Duration::from_secs(1);
+/// if let Err(failure) = peer.run(pull, limit) {
+///     let rest = failure.into_inner();
+///     let missing = rest.arrived().iter().filter(|arrived| !**arrived).count();
+///     let pages = rest.reclaim().wait(limit)?;
+///     println!("{missing} of {} pages must be fetched elsewhere", pages.len());
+/// }
+/// # Ok(()) }
+/// ```
+pub struct Incomplete<M: Source> {
+    loan: Loan<M>,
+    arrived: Vec<bool>,
+}
+
+/// Memory that lends nothing, and is not dropped, while its job has a hold.
+struct Loan<M: Source> {
+    memory: Vec<M>,
+    /// Absent once the memory is free.
+    job: Option<(Arc<Handle>, JobId)>,
+}
+
+impl<M: Source> Loan<M> {
+    fn take(&mut self) -> Self {
+        Self { memory: mem::take(&mut self.memory), job: self.job.take() }
+    }
+
+    /// Calls `look` with the job. If that says so, the job has been released and is removed.
+    fn inspect<T>(
+        &mut self,
+        look: impl FnOnce(&mut Engine, JobId) -> (bool, T),
+    ) -> Result<T, Error> {
+        let gone =
+            || Error::new(ErrorKind::InvalidState, "the transfer has already given its result");
+        let (connection, id) = self.job.as_ref().ok_or_else(gone)?;
+        connection.process.check()?;
+        let (removed, seen): (Option<Job>, T) = connection.with(|engine| {
+            let (is_over, seen) = look(engine, *id);
+            (is_over.then(|| engine.jobs.remove(*id)).flatten(), seen)
+        });
+        if removed.is_some() {
+            self.job = None;
+        }
+        Ok(seen)
+    }
+
+    fn poll_reclaim(&mut self, waker: &Waker) -> Poll<Result<Vec<M>, Error>> {
+        if self.job.is_some() {
+            self.inspect(|engine, id| {
+                let job = engine.jobs.get(id);
+                job.waker = Some(waker.clone());
+                (job.is_released(), ())
+            })?;
+        }
+        if self.job.is_some() {
+            Poll::Pending
+        } else {
+            Poll::Ready(Ok(mem::take(&mut self.memory)))
+        }
+    }
+}
+
+impl<M: Source> Drop for Loan<M> {
+    fn drop(&mut self) {
+        let Some((connection, id)) = &self.job else { return };
+        let memory = Box::new(mem::take(&mut self.memory));
+        if connection.process.is_current() {
+            connection.with(|engine| engine.jobs.abandon(*id, memory));
+        } else {
+            mem::forget(memory);
+        }
+    }
+}
+
+impl<M: Source> Pending<M> {
+    /// Queues it. The caller must go on to drive it, or to leave it to the thread.
+    pub(crate) fn queue(connection: &Arc<Handle>, Transfer { plan, memory }: Transfer<M>) -> Self {
+        let added = match connection.process.check() {
+            Ok(()) => connection.keeping(|engine| engine.add(plan)),
+            Err(forked) => Err((forked.into(), plan)),
+        };
+        let job = added.as_ref().ok().map(|id| (connection.clone(), *id));
+        let refusal = added.err().map(|(error, plan)| (error, plan.ranges));
+        Self { loan: Loan { memory, job }, refusal }
+    }
+
+    /// Waits for it on this thread, which does the work meanwhile. After `timeout` it is cancelled,
+    /// and fails with `TimedOut`.
+    pub fn wait(mut self, timeout: Duration) -> Outcome<M> {
+        let deadline = Deadline::after(timeout);
+        if let Some((connection, id)) =
+            self.loan.job.as_ref().filter(|it| it.0.process.is_current())
+        {
+            connection.drive(deadline, |engine| engine.jobs.get(*id).has_ended());
+        }
+        let outcome = ib_sys::block(deadline.left(), |cx| Pin::new(&mut self).poll(cx));
+        outcome.unwrap_or_else(|| {
+            self.stop(timed_out("the transfer did not end within {} ms", timeout))
+        })
+    }
+
+    /// Posts no more of it. The result is a success only if it had already ended so.
+    pub fn cancel(self) -> Outcome<M> {
+        self.stop(Error::new(ErrorKind::Other, "the transfer has been cancelled"))
+    }
+
+    fn stop(mut self, cause: Error) -> Outcome<M> {
+        let _ = self.loan.inspect(|engine, id| (false, engine.jobs.fail(id, cause)));
+        self.outcome(Waker::noop()).expect("a job that has been stopped has ended")
+    }
+
+    fn outcome(&mut self, waker: &Waker) -> Option<Outcome<M>> {
+        let look = |engine: &mut Engine, id| match engine.jobs.get(id) {
+            job if job.is_complete() => (true, Some(Ok(()))),
+            Job { error: Some(error), plan, .. } => {
+                (false, Some(Err((error.clone(), plan.arrived()))))
+            }
+            job => {
+                job.waker = Some(waker.clone());
+                (false, None)
+            }
+        };
+        let (error, arrived) =
+            match self.refusal.take().map_or_else(|| Ok(self.loan.inspect(look)), Err) {
+                Ok(Ok(None)) => return None,
+                Ok(Ok(Some(Ok(())))) => return Some(Ok(mem::take(&mut self.loan.memory))),
+                Ok(Ok(Some(Err((error, arrived))))) => (with_count(&error, &arrived), arrived),
+                Ok(Err(error)) => (error, Vec::new()),
+                Err((error, ranges)) => (error, vec![false; ranges]),
+            };
+        Some(Err(error.returning(Incomplete { loan: self.loan.take(), arrived })))
+    }
+}
+
+fn with_count(error: &Error, arrived: &[bool]) -> Error {
+    let (count, all) = (arrived.iter().filter(|it| **it).count(), arrived.len());
+    let text = format!("{error}; {count} of its {all} ranges are known to have arrived");
+    Error::new(error.kind(), text).with_errno(error.errno().unwrap_or(0))
+}
+
+impl<M: Source> Future for Pending<M> {
+    type Output = Outcome<M>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome<M>> {
+        self.get_mut().outcome(cx.waker()).map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl<M: Source> Incomplete<M> {
+    /// For each range, in the order of adding, whether it was known to have arrived when the
+    /// transfer ended. Each of the others may have arrived wholly, in part or not at all.
+    pub fn arrived(&self) -> &[bool] {
+        &self.arrived
+    }
+
+    /// The memory, once the adapters are done with it. If the wait is dropped or times out, so is
+    /// the memory when that time comes.
+    pub fn reclaim(self) -> Waiting<'static, Vec<M>> {
+        let mut loan = self.loan;
+        let late = "an adapter still had the memory after {} ms";
+        Waiting::new(late, move |_, waker| loan.poll_reclaim(waker), |_| ())
+    }
+}
+
+impl<M: Source> fmt::Debug for Pending<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Pending")
+    }
+}
+
+impl<M: Source> fmt::Debug for Incomplete<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Incomplete({} ranges)", self.arrived.len())
+    }
+}

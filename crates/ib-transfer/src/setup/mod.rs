@@ -1,0 +1,8 @@
+//! Connecting two domains.
+
+mod handshake;
+mod iwarp;
+mod rails;
+mod wire;
+
+pub(crate) use handshake::connect;

@@ -1,0 +1,108 @@
+//! Describing a transfer.
+
+use std::fmt;
+use std::ops::Range;
+
+use crate::plan::Plan;
+use crate::{Destination, RemoteRegion, Source};
+
+/// A list of ranges to read or write as one operation, and the local memory `M` that they lie in.
+///
+/// Give it to [`Peer::run`](crate::Peer::run) or [`Peer::start`](crate::Peer::start). The result
+/// has the memory again, in the order in which it was added. It also reports a range that is out of
+/// bounds, and then nothing has moved.
+///
+/// Ranges are numbered from 0 as they are added. They move in any order, and perhaps twice, so two
+/// that overlap at the destination leave a mixture. One that continues the last at both ends is
+/// merged with it.
+///
+/// ```
+/// # use ib_transfer::{Page, Region, RemoteRegion, Transfer, kind::Shared};
+/// # fn example(pages: Vec<Page>, weights: Region<Shared>, cache: RemoteRegion, model: RemoteRegion) {
+/// // Whole pages, each with its offset in the peer's region.
+/// let pull = Transfer::read().pages(&cache, pages.into_iter().zip([65536, 0, 131072]));
+/// // Parts of one region, and then a notice that they have landed.
+/// let push = Transfer::write().ranges(weights, &model, [(0..100, 4096), (500..900, 0)]).notify(7);
+/// # }
+/// ```
+#[must_use = "it does nothing until a peer runs it"]
+pub struct Transfer<M> {
+    pub(crate) plan: Plan,
+    pub(crate) memory: Vec<M>,
+}
+
+impl<M: Destination> Transfer<M> {
+    /// Fills local memory from the peer's.
+    pub fn read() -> Self {
+        Self { plan: Plan::new(true), memory: Vec::new() }
+    }
+}
+
+impl<M: Source> Transfer<M> {
+    /// Fills the peer's memory from local memory.
+    pub fn write() -> Self {
+        Self { plan: Plan::new(false), memory: Vec::new() }
+    }
+
+    /// Adds whole pages or regions, each with its offset in `remote`.
+    #[inline]
+    pub fn pages(
+        mut self,
+        remote: &RemoteRegion,
+        pages: impl IntoIterator<Item = (M, u64)>,
+    ) -> Self {
+        let (pages, plan) = (pages.into_iter(), &mut self.plan);
+        let more = pages.size_hint().0;
+        self.memory.extend(pages.map(|(page, offset)| {
+            let span = page.span();
+            plan.add(
+                (span.registration, span.offset as u64, span.len as u64),
+                (remote, offset),
+                more,
+            );
+            page
+        }));
+        self
+    }
+
+    /// Adds ranges of `memory`, each with its offset in `remote`.
+    #[inline]
+    pub fn ranges(
+        mut self,
+        memory: M,
+        remote: &RemoteRegion,
+        ranges: impl IntoIterator<Item = (Range<usize>, u64)>,
+    ) -> Self {
+        let (span, ranges) = (memory.span(), ranges.into_iter());
+        let more = ranges.size_hint().0;
+        for (range, offset) in ranges {
+            if range.start <= range.end && range.end <= span.len {
+                let (start, len) = ((span.offset + range.start) as u64, range.len() as u64);
+                self.plan.add((span.registration, start, len), (remote, offset), more);
+            } else {
+                self.plan.add_misfit(&range, span.len);
+            }
+        }
+        self.memory.push(memory);
+        self
+    }
+
+    /// Ends the peer's wait for [`landed(tag)`](crate::Peer::landed), once every range has arrived.
+    /// A transfer that fails or is cancelled sends no notice.
+    pub fn notify(mut self, tag: u64) -> Self {
+        self.plan.notice = Some(tag);
+        self
+    }
+
+    /// Takes the memory out of a transfer that is not to run.
+    pub fn into_memory(self) -> Vec<M> {
+        self.memory
+    }
+}
+
+impl<M> fmt::Debug for Transfer<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let direction = if self.plan.is_read { "read" } else { "write" };
+        write!(f, "Transfer({direction} of {} ranges)", self.plan.ranges)
+    }
+}

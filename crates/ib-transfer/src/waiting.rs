@@ -1,0 +1,113 @@
+//! Waiting, as a future or on this thread.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
+
+use ib_verbs::{Error, ErrorKind, Result};
+
+/// How long a thread polls before it sleeps, which spares a quick exchange two wake-ups.
+pub(crate) const SPIN: Duration = Duration::from_micros(50);
+
+/// Something that will come: await it, or [`wait`](Self::wait) for it on this thread.
+///
+/// # Cancel safety
+///
+/// Dropping it takes nothing and loses nothing.
+#[must_use = "it does nothing until it is awaited or waited for"]
+pub struct Waiting<'a, T> {
+    future: Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>,
+    /// For a timeout, with a `{}` for the milliseconds.
+    late: &'static str,
+}
+
+impl<'a, T> Waiting<'a, T> {
+    /// Polls with a ticket of its own, and says that it `leave`s however it ends.
+    pub(crate) fn new(
+        late: &'static str,
+        mut poll: impl FnMut(Ticket, &Waker) -> Poll<Result<T>> + Send + 'a,
+        leave: impl FnMut(Ticket) + Send + 'a,
+    ) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let future = Box::pin(async move {
+            let place = Place(Ticket(NEXT.fetch_add(1, Relaxed)), leave);
+            let ticket = place.0;
+            poll_fn(|cx| poll(ticket, cx.waker())).await
+        });
+        Self { future, late }
+    }
+
+    /// Waits up to `timeout`, and then fails with `TimedOut`.
+    pub fn wait(mut self, timeout: Duration) -> Result<T> {
+        let start = Instant::now();
+        let outcome = ib_sys::block(timeout, |cx| {
+            loop {
+                match self.future.as_mut().poll(cx) {
+                    Poll::Pending if start.elapsed() < SPIN.min(timeout) => thread::yield_now(),
+                    polled => return polled,
+                }
+            }
+        });
+        outcome.unwrap_or_else(|| Err(timed_out(self.late, timeout)))
+    }
+}
+
+impl<T> Future for Waiting<'_, T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        self.future.as_mut().poll(cx)
+    }
+}
+
+impl<T> fmt::Debug for Waiting<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Waiting")
+    }
+}
+
+/// `text` has a `{}` for the milliseconds.
+pub(crate) fn timed_out(text: &'static str, timeout: Duration) -> Error {
+    let millis = timeout.as_millis().try_into().unwrap_or(u64::MAX);
+    Error::with_numbers(ErrorKind::TimedOut, text, [millis, 0])
+}
+
+/// Orders those who wait, by when they began.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Ticket(u64);
+
+struct Place<F: FnMut(Ticket)>(Ticket, F);
+
+impl<F: FnMut(Ticket)> Drop for Place<F> {
+    fn drop(&mut self) {
+        self.1(self.0);
+    }
+}
+
+/// A queue of waiters for each key.
+#[derive(Default)]
+pub(crate) struct Waiters<K>(BTreeMap<(K, Ticket), Waker>);
+
+impl<K: Copy + Ord> Waiters<K> {
+    pub(crate) fn join(&mut self, key: K, ticket: Ticket, waker: &Waker) {
+        self.0.entry((key, ticket)).or_insert_with(|| waker.clone()).clone_from(waker);
+    }
+
+    /// Says whether it was waiting.
+    pub(crate) fn leave(&mut self, key: K, ticket: Ticket) -> bool {
+        self.0.remove(&(key, ticket)).is_some()
+    }
+
+    pub(crate) fn first(&self, key: K) -> Option<(Ticket, &Waker)> {
+        let first = self.0.range((key, Ticket(0))..=(key, Ticket(u64::MAX))).next();
+        first.map(|((_, ticket), waker)| (*ticket, waker))
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Waker> {
+        self.0.values()
+    }
+}
