@@ -98,10 +98,7 @@ impl ExposedBytes {
         // A peer that reads these bytes also sees what was written before them.
         fence(Release);
         head.write(first);
-        words
-            .iter()
-            .zip(middle)
-            .for_each(|(to, from)| to.store(u64::from_ne_bytes(*from), Relaxed));
+        write_words(words, middle);
         tail.write(last);
         Ok(())
     }
@@ -160,12 +157,55 @@ impl ExposedBytes {
     }
 }
 
-/// A cache line at a time, which lets the compiler store in wider units than it must load.
 fn read_words(words: &[AtomicU64], out: &mut [[u8; 8]]) {
+    let count = words.len().min(out.len());
+    // SAFETY: both have that many words, and `out` is borrowed uniquely.
+    if unsafe { move_string(words.as_ptr().cast(), out.as_mut_ptr().cast(), count) } {
+        return;
+    }
+    // A cache line at a time, which lets the compiler store in wider units than it must load.
     let load = |word: &AtomicU64| word.load(Relaxed).to_ne_bytes();
     let ((lines, words), (out_lines, out)) = (words.as_chunks::<8>(), out.as_chunks_mut::<8>());
     lines.iter().zip(out_lines).for_each(|(from, to)| *to = from.each_ref().map(load));
     words.iter().zip(out).for_each(|(from, to)| *to = load(from));
+}
+
+fn write_words(words: &[AtomicU64], from: &[[u8; 8]]) {
+    let count = words.len().min(from.len());
+    // SAFETY: both have that many words. Atomics may be written through a shared reference, and
+    // `from` is plain bytes, so it is none of them.
+    if !unsafe { move_string(from.as_ptr().cast(), words.as_ptr().cast_mut().cast(), count) } {
+        words.iter().zip(from).for_each(|(to, from)| to.store(u64::from_ne_bytes(*from), Relaxed));
+    }
+}
+
+/// Copies `count` words with one instruction if that pays, and says whether it has. The compiler does
+/// not widen atomic accesses, so within the caches a loop of them has half the speed of `memcpy`.
+///
+/// # Safety
+///
+/// `from` must be readable and `to` writable for that many words, which must not overlap. Those that
+/// anything else may reach meanwhile must be `AtomicU64`s.
+#[inline]
+#[allow(unused_variables, reason = "only x86-64 has the instruction")]
+unsafe fn move_string(from: *const u8, to: *mut u8, count: usize) -> bool {
+    // Below 1 KiB, the instruction takes longer to start than the loop to finish.
+    #[cfg(all(target_arch = "x86_64", target_pointer_width = "64", not(miri)))]
+    if count >= 128 {
+        // SAFETY: it touches just those words, upwards, as the direction flag is clear on entry. An
+        // aligned element of a string is moved whole, so this acts as relaxed accesses to each.
+        unsafe {
+            std::arch::asm!(
+                "rep movsq",
+                inout("rsi") from => _,
+                inout("rdi") to => _,
+                inout("rcx") count => _,
+                options(nostack, preserves_flags),
+            );
+        }
+        return true;
+    }
+    false
 }
 
 impl Edge<'_> {
