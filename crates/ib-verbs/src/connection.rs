@@ -101,7 +101,7 @@ impl Sender {
     pub fn post<'a>(
         &mut self,
         request: impl Into<Request<'a>>,
-    ) -> Result<(), Failure<Request<'a>>> {
+    ) -> Result<(), Failure<Request<'static>>> {
         self.queue.post(&mut self.cq, request)
     }
 
@@ -112,7 +112,7 @@ impl Sender {
     }
 
     /// As [`SendQueue::defer`].
-    pub fn defer<'a>(&self, request: Request<'a>) -> Result<Deferred, Failure<Request<'a>>> {
+    pub fn defer(&self, request: Request<'_>) -> Result<Deferred, Failure<Request<'static>>> {
         self.queue.defer(request)
     }
 

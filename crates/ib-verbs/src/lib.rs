@@ -34,6 +34,8 @@
 //!   the CQ is refused as [`ErrorKind::Full`] before the device sees it.
 //! - **Posts and polls are cheap.** They allocate nothing, take no lock and touch no reference
 //!   count. That is why they take `&mut`: to share a queue between threads, put it in a mutex.
+//!   Only a [`SharedBuffer`] is counted, and a refused request [keeps](Request::into_owned) what it
+//!   had borrowed.
 //! - **Memory is local by default.** Peers reach only [`RemoteReadable`] and [`RemoteWritable`].
 //! - **Any drop order is safe.** Memory is freed once the device is done with it; if that cannot
 //!   be established, it leaks.
@@ -108,7 +110,8 @@ pub use self::{
     context::Context,
     control::QpControl,
     device::Device,
-    memory::{Buffer, ExposedBytes, Grant, RemoteReadable, RemoteWritable, WindowMemory},
+    memory::{Buffer, ExposedBytes, Grant, SharedBuffer},
+    memory::{RemoteReadable, RemoteWritable, WindowMemory},
     options::QpOptions,
     pd::{AddressHandle, ProtectionDomain},
     queue::{CompletionQueue, Deferred, Payload, Receive, Request},

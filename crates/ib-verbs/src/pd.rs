@@ -55,7 +55,8 @@ impl ProtectionDomain {
             provider.create_ah(pd, path)
         });
         let handle = created.map_err(|error| self.context().explain_path(error, path))?;
-        Ok(AddressHandle { object: self.child(ObjectKind::Ah, handle), pd: self.id() })
+        let _object = Arc::new(self.child(ObjectKind::Ah, handle));
+        Ok(AddressHandle { _object, handle, pd: self.id() })
     }
 
     pub(crate) fn id(&self) -> PdId {
@@ -76,7 +77,8 @@ impl ProtectionDomain {
 #[derive(Debug)]
 #[doc(alias = "ibv_ah")]
 pub struct AddressHandle {
-    object: Object,
+    _object: Arc<Object>,
+    handle: Handle,
     pub(crate) pd: PdId,
 }
 
@@ -84,6 +86,11 @@ impl AddressHandle {
     /// The provider's own name for it, which a [raw](crate::raw::Operation::Datagram) request takes.
     #[inline]
     pub fn handle(&self) -> Handle {
-        self.object.handle()
+        self.handle
+    }
+
+    /// Another owner of the same handle.
+    pub(crate) fn share(&self) -> Self {
+        Self { _object: self._object.clone(), ..*self }
     }
 }

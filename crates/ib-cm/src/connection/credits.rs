@@ -135,10 +135,10 @@ impl Credits {
         }
     }
 
-    pub(super) fn post<'a>(&self, mut request: Request<'a>) -> Result<(), Failure<Request<'a>>> {
+    pub(super) fn post(&self, mut request: Request<'_>) -> Result<(), Failure<Request<'static>>> {
         let mut state = match self.lock_unless_full() {
             Ok(state) => state,
-            Err(error) => return Err(error.returning(request)),
+            Err(error) => return Err(error.returning(request.into_owned())),
         };
         // The queue's own last place is the count's, so it does not see to this itself.
         if state.outstanding() + 1 == self.depth {

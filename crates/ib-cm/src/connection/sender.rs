@@ -68,24 +68,25 @@ impl Sender {
         self.with_cq(|_, outstanding| outstanding)
     }
 
-    /// Posts a request, whose buffer comes back in its completion. A refusal hands it back.
+    /// Posts a request, whose buffer comes back in its completion. A refusal hands it back,
+    /// [borrowing nothing](Request::into_owned).
     #[inline]
     pub fn post<'a>(
         &mut self,
         request: impl Into<Request<'a>>,
-    ) -> Result<(), Failure<Request<'a>>> {
+    ) -> Result<(), Failure<Request<'static>>> {
         self.watch_for_failure();
         self.post_awaited(request.into())
     }
 
     /// [`post`](Self::post), for a caller who is sure to wait for the completion.
     #[inline(always)]
-    pub(crate) fn post_awaited<'a>(
+    pub(crate) fn post_awaited(
         &mut self,
-        request: Request<'a>,
-    ) -> Result<(), Failure<Request<'a>>> {
+        request: Request<'_>,
+    ) -> Result<(), Failure<Request<'static>>> {
         let posted = match (self.link.ended(), &mut self.queue) {
-            (Some(reason), _) => return Err(reason.clone().returning(request)),
+            (Some(reason), _) => return Err(reason.clone().returning(request.into_owned())),
             (None, Queue::Direct(queue)) => queue.post(request),
             (None, Queue::Credited(credits)) => credits.post(request),
         };

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use ib_sys::lock;
 use ib_verbs::{Buffer, Error, ErrorKind, Failure, ProtectionDomain, RemoteBuffer, Request};
-use ib_verbs::{Result, WcStatus};
+use ib_verbs::{Result, SharedBuffer, WcStatus};
 
 use super::sends::{Sends, explain};
 use crate::connection::half::SPIN;
@@ -110,20 +110,39 @@ impl Connection {
         self.sends.submit(buffer, |it| Request::send(it).immediate(immediate)).await
     }
 
+    /// As [`send`](Self::send), from read-only memory that other operations may be using too.
+    pub async fn send_shared(&self, bytes: SharedBuffer) -> Result<()> {
+        self.check_fits(bytes.len())?;
+        self.sends.submit(Buffer::default(), |_| Request::send(bytes)).await?;
+        Ok(())
+    }
+
     fn check_length(&self, buffer: Buffer) -> Outcome {
-        let len = buffer.segments().map(<[u8]>::len).sum::<usize>();
+        match self.check_fits(buffer.segments().map(<[u8]>::len).sum()) {
+            Ok(()) => Ok(buffer),
+            Err(error) => Err(error.returning(buffer)),
+        }
+    }
+
+    fn check_fits(&self, len: usize) -> Result<()> {
         if len <= self.max_message {
-            return Ok(buffer);
+            return Ok(());
         }
         let text = "the message has {} bytes, but this connection sends at most {}; lengthen both \
                     sides' `Options::receives`, or give the peer's length as `Options::max_message`";
         let numbers = [len as u64, self.max_message as u64];
-        Err(Error::with_numbers(ErrorKind::InvalidInput, text, numbers).returning(buffer))
+        Err(Error::with_numbers(ErrorKind::InvalidInput, text, numbers))
     }
 
     /// Writes to the start of `target`, without the peer's taking part.
     pub async fn write(&self, buffer: Buffer, target: RemoteBuffer) -> Outcome {
         self.sends.submit(buffer, |it| Request::write(it, target)).await
+    }
+
+    /// As [`write`](Self::write), from read-only memory that other operations may be using too.
+    pub async fn write_shared(&self, bytes: SharedBuffer, target: RemoteBuffer) -> Result<()> {
+        self.sends.submit(Buffer::default(), |_| Request::write(bytes, target)).await?;
+        Ok(())
     }
 
     /// Writes, and then gives the peer an empty message with this number.

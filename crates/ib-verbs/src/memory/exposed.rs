@@ -4,7 +4,7 @@ use std::ops::{Deref, Range};
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 
-use super::ExposedBytes;
+use super::{ExposedBytes, SharedBuffer};
 use crate::abi::Access;
 use crate::{Buffer, Error, ErrorKind, Failure, ProtectionDomain, RemoteBuffer, Result, raw};
 
@@ -15,6 +15,24 @@ use crate::{Buffer, Error, ErrorKind, Failure, ProtectionDomain, RemoteBuffer, R
 pub(super) struct Opening(pub(super) Option<raw::MemoryRegion>);
 
 impl Opening {
+    /// Registers `len` bytes from a buffer's place, if it has one.
+    ///
+    /// # Safety
+    ///
+    /// It must go into an [`Exposed`] with that buffer, which lends only the references that
+    /// `access` leaves sound.
+    unsafe fn new(
+        place: Option<(&ProtectionDomain, NonNull<u8>)>,
+        len: usize,
+        access: Access,
+    ) -> Result<Self> {
+        let register = |(pd, start): (_, NonNull<u8>)| {
+            // SAFETY: `Exposed` keeps the buffer until this is deregistered.
+            unsafe { raw::MemoryRegion::new(pd, start.as_ptr(), len, access) }
+        };
+        place.map(register).transpose().map(Self)
+    }
+
     pub(super) fn remote(&self) -> RemoteBuffer {
         let nothing = RemoteBuffer { address: 0, len: 0, rkey: 0 };
         self.0.as_ref().map_or(nothing, raw::MemoryRegion::remote)
@@ -28,31 +46,34 @@ impl Opening {
 
 /// A buffer under a second registration, which covers just its bytes and gives peers `access`.
 #[derive(Debug)]
-struct Exposed {
+struct Exposed<B: Default + Send + 'static = Buffer> {
     opening: Opening,
-    buffer: Buffer,
+    buffer: B,
 }
 
 impl Exposed {
     fn new(buffer: Buffer, access: Access) -> Result<Self, Failure<Buffer>> {
-        let register = |(pd, start): (_, NonNull<u8>)| {
-            // SAFETY: `Exposed` keeps the buffer until this is deregistered, and its two wrappers
-            // lend only the references that `access` leaves sound.
-            unsafe { raw::MemoryRegion::new(pd, start.as_ptr(), buffer.len(), access) }
-        };
-        match buffer.place().and_then(|place| place.map(register).transpose()) {
-            Ok(registration) => Ok(Self { opening: Opening(registration), buffer }),
+        // SAFETY: the two wrappers lend only the references that `access` leaves sound.
+        let open = |place| unsafe { Opening::new(place, buffer.len(), access) };
+        Self::of(buffer.place().and_then(open), buffer)
+    }
+}
+
+impl<B: Default + Send> Exposed<B> {
+    fn of(opening: Result<Opening>, buffer: B) -> Result<Self, Failure<B>> {
+        match opening {
+            Ok(opening) => Ok(Self { opening, buffer }),
             Err(error) => Err(error.returning(buffer)),
         }
     }
 
     /// After a success, `self` may only be dropped.
-    fn revoke(&mut self) -> Result<Buffer> {
+    fn revoke(&mut self) -> Result<B> {
         self.opening.revoke().map(|()| std::mem::take(&mut self.buffer))
     }
 }
 
-impl Drop for Exposed {
+impl<B: Default + Send> Drop for Exposed<B> {
     fn drop(&mut self) {
         if let (Err(error), Some(region)) = (self.revoke(), &mut self.opening.0) {
             region.object.abandon(&error, std::mem::take(&mut self.buffer));
@@ -63,7 +84,7 @@ impl Drop for Exposed {
 impl Buffer {
     /// Lets peers read the buffer's bytes, which can then no longer be changed.
     pub fn expose_readable(self) -> Result<RemoteReadable, Failure<Self>> {
-        RemoteReadable::new(self)
+        Exposed::new(self, Access::REMOTE_READ).map(RemoteReadable)
     }
 
     /// Lets peers read and write the buffer's bytes, and use atomics on them if the device has any.
@@ -72,30 +93,44 @@ impl Buffer {
     }
 }
 
+impl SharedBuffer {
+    /// Lets peers read its bytes, under a key that opens no others. Its clones can still be sent.
+    ///
+    /// ```
+    /// # let pd = ib_soft::Fabric::private()?.device().open()?.create_pd()?;
+    /// let text = pd.register_shared("secret, public")?;
+    /// let public = text.slice(8..)?.expose_readable()?;
+    /// assert_eq!((public.remote().len, &public[..]), (6, &b"public"[..]));
+    /// # Ok::<(), ib_verbs::Error>(())
+    /// ```
+    pub fn expose_readable(self) -> Result<RemoteReadable<Self>, Failure<Self>> {
+        // SAFETY: peers only read, and so does every holder of these bytes.
+        let opening = unsafe { Opening::new(self.place(), self.len(), Access::REMOTE_READ) };
+        Exposed::of(opening, self).map(RemoteReadable)
+    }
+}
+
 /// Memory that peers may read. It dereferences to its bytes, but lends no `&mut`.
 ///
-/// Made by [`Buffer::expose_readable`]. Dropping it ends the access. For memory that goes on
-/// changing while peers read it, see [`WindowMemory::grant`](crate::WindowMemory::grant).
+/// Made by [`Buffer::expose_readable`] or [`SharedBuffer::expose_readable`], and `B` is which of the
+/// two it holds. Dropping it ends the access. For memory that goes on changing while peers read it,
+/// see [`WindowMemory::grant`](crate::WindowMemory::grant).
 #[derive(Debug)]
-pub struct RemoteReadable(Exposed);
+pub struct RemoteReadable<B: Default + Send + 'static = Buffer>(Exposed<B>);
 
-impl RemoteReadable {
-    fn new(buffer: Buffer) -> Result<Self, Failure<Buffer>> {
-        Exposed::new(buffer, Access::REMOTE_READ).map(Self)
-    }
-
+impl<B: Default + Send> RemoteReadable<B> {
     /// What a peer needs in order to read it.
     pub fn remote(&self) -> RemoteBuffer {
         self.0.opening.remote()
     }
 
     /// Ends the peers' access and returns the buffer. After a failure, try again or drop it.
-    pub fn revoke(mut self) -> Result<Buffer, Failure<Self>> {
+    pub fn revoke(mut self) -> Result<B, Failure<Self>> {
         self.0.revoke().map_err(|error| error.returning(self))
     }
 }
 
-impl Deref for RemoteReadable {
+impl<B: Default + Send + Deref<Target = [u8]>> Deref for RemoteReadable<B> {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {

@@ -1,27 +1,24 @@
 //! A registration together with the memory under it.
 
-use std::mem::ManuallyDrop;
+use std::any::Any;
 use std::ptr::NonNull;
 
 use ib_provider::Mapping;
 
 use crate::abi::Access;
+use crate::raw::Owner;
 use crate::{Error, Failure, ProtectionDomain, Result, raw};
 
-/// The longest vector that is copied, where a forked child is given registered pages only late.
-const LONGEST_COPY: usize = 1 << 20;
-
 enum Storage {
-    Mapped(Mapping),
-    Heap(Vec<u8>),
-    /// A vector, and the memory that is registered in its place.
-    Copied(Vec<u8>, Mapping),
+    Mapped(#[expect(dead_code, reason = "it is held to be dropped")] Mapping),
+    Owned(Owner),
 }
 
 /// Local-only registered memory. The memory is freed only once it has been deregistered.
 pub(super) struct Region {
     registration: raw::MemoryRegion,
-    storage: ManuallyDrop<Storage>,
+    /// It is there for as long as the registration lasts.
+    storage: Option<Storage>,
     pub(super) pd: ProtectionDomain,
 }
 
@@ -51,76 +48,65 @@ impl Region {
         Ok((Self::new(registration, Storage::Mapped(memory), pd), start))
     }
 
-    /// The caller's memory, and its first byte.
-    pub(super) fn register(
+    /// The bytes of an owner that holds a `T`, and the first of them.
+    ///
+    /// # Safety
+    ///
+    /// `access` must be empty, or else `LOCAL_WRITE` for a [mutable](Owner::mutable) owner.
+    pub(super) unsafe fn register<T: Any>(
         pd: &ProtectionDomain,
-        mut memory: Vec<u8>,
-    ) -> Result<(Self, NonNull<u8>), Failure<Vec<u8>>> {
-        // A short vector may share a page with the C library's own state, which `fork` needs first.
-        if memory.len() <= LONGEST_COPY && !pd.context().copies_on_fork() {
-            return Self::copy(pd, memory);
+        mut owner: Owner,
+        access: Access,
+    ) -> Result<(Self, NonNull<u8>), Failure<T>> {
+        let registered = owner.prepare_for(pd.context()).and_then(|()| {
+            // SAFETY: the region keeps the owner until it is deregistered, and moving that does not
+            // move its bytes. They may be written if `access` says so, and no peer has any.
+            unsafe { raw::MemoryRegion::new(pd, owner.start().as_ptr(), owner.size(), access) }
+        });
+        let start = owner.start();
+        match registered {
+            Ok(registration) => Ok((Self::new(registration, Storage::Owned(owner), pd), start)),
+            Err(error) => Err(error.returning(owner.into_inner().expect("it holds that type"))),
         }
-        let start = NonNull::new(memory.as_mut_ptr()).unwrap_or(NonNull::dangling());
-        // SAFETY: as in `allocate`. Moving a vector does not move its bytes.
-        match unsafe {
-            raw::MemoryRegion::new(pd, start.as_ptr(), memory.len(), Access::LOCAL_WRITE)
-        } {
-            Ok(registration) => Ok((Self::new(registration, Storage::Heap(memory), pd), start)),
-            Err(error) => Err(error.returning(memory)),
-        }
-    }
-
-    fn copy(
-        pd: &ProtectionDomain,
-        memory: Vec<u8>,
-    ) -> Result<(Self, NonNull<u8>), Failure<Vec<u8>>> {
-        let (mut region, start) = match Self::allocate(pd, memory.len()) {
-            Ok(allocated) => allocated,
-            Err(error) => return Err(error.returning(memory)),
-        };
-        // SAFETY: the new memory is as long as the vector, and no request names it yet.
-        unsafe { start.as_ptr().copy_from_nonoverlapping(memory.as_ptr(), memory.len()) };
-        if let Storage::Mapped(mapping) = &*region.storage {
-            *region.storage = Storage::Copied(memory, mapping.clone());
-        }
-        Ok((region, start))
     }
 
     fn new(registration: raw::MemoryRegion, storage: Storage, pd: &ProtectionDomain) -> Self {
-        Self { registration, storage: ManuallyDrop::new(storage), pd: pd.clone() }
+        Self { registration, storage: Some(storage), pd: pd.clone() }
     }
 
     pub(super) fn lkey(&self) -> u32 {
         self.registration.lkey()
     }
 
-    /// Deregisters a region made by [`register`](Self::register) and takes its vector. After a
-    /// success the region may only be dropped.
-    pub(super) fn take_vec(&mut self) -> Result<Vec<u8>> {
-        let (memory, copy) = match &mut *self.storage {
-            Storage::Heap(memory) => (memory, None),
-            Storage::Copied(memory, copy) => (memory, Some(copy.start())),
-            Storage::Mapped(_) => {
-                let text = "this memory was allocated by the device, not as a vector";
-                return Err(Error::invalid(text));
-            }
+    /// Deregisters a region made by [`register`](Self::register) and takes its owner, if that is a
+    /// `T`. After a success the region may only be dropped.
+    pub(super) fn take_owner<T: Any>(&mut self) -> Result<T> {
+        let Some(Storage::Owned(owner)) = &self.storage else {
+            return Err(Error::invalid(
+                "this memory was allocated by the device, and has no owner",
+            ));
         };
-        self.registration.object.destroy("deregister memory")?;
-        if let Some(copy) = copy {
-            // SAFETY: the copy is as long as the vector, and the device is done with it.
-            unsafe { memory.as_mut_ptr().copy_from_nonoverlapping(copy.as_ptr(), memory.len()) };
+        if !owner.is::<T>() {
+            return Err(Error::invalid(
+                "this memory's owner is of another type; ask for the type that was registered",
+            ));
         }
-        Ok(std::mem::take(memory))
+        self.registration.object.destroy("deregister memory")?;
+        let Some(Storage::Owned(owner)) = self.storage.take() else { unreachable!() };
+        Ok(owner.into_inner().expect("the type has just been checked"))
     }
 }
 
 impl Drop for Region {
     fn drop(&mut self) {
-        let destroyed = self.registration.object.destroy("");
-        // SAFETY: this is the only place that takes the storage.
-        let storage = unsafe { ManuallyDrop::take(&mut self.storage) };
-        if let Err(error) = destroyed {
-            self.registration.object.abandon(&error, storage);
+        match self.registration.object.destroy("") {
+            Ok(()) => free(&mut self.storage),
+            Err(error) => self.registration.object.abandon(&error, self.storage.take()),
         }
     }
+}
+
+/// It cannot unwind, since an owner's drop is any code, and may run in the middle of a poll.
+extern "C" fn free(storage: &mut Option<Storage>) {
+    *storage = None;
 }

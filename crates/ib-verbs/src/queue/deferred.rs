@@ -9,7 +9,6 @@ use crate::{Completion, Error, Failure, Result};
 #[derive(Debug)]
 pub struct Deferred {
     request: Request<'static>,
-    inline: Option<Box<[u8]>>,
 }
 
 impl Request<'_> {
@@ -39,52 +38,36 @@ impl Deferred {
 
 impl SendQueue {
     /// Checks a request for a connected queue pair as a post would, and copies any inline data.
-    pub fn defer<'a>(&self, request: Request<'a>) -> Result<Deferred, Failure<Request<'a>>> {
+    pub fn defer(&self, request: Request<'_>) -> Result<Deferred, Failure<Request<'static>>> {
+        let request = request.into_owned();
         let check = || {
             let mut sges = vec![Sge::default(); self.raw.limits.max_sge.max(1) as usize];
             let count = self.rules.lay_out(&request, &mut sges)?;
-            self.raw.end.check(&request.work_request(&sges[..count]))?;
-            Ok(match request.operation {
-                Operation::Send => Operation::Send,
-                Operation::Write(target) => Operation::Write(target),
-                Operation::Read(source) => Operation::Read(source),
-                Operation::FetchAdd { target, add } => Operation::FetchAdd { target, add },
-                Operation::CompareSwap { target, expected, new } => {
-                    Operation::CompareSwap { target, expected, new }
+            self.raw.end.check(&request.any_work_request(&sges[..count]))?;
+            match request.operation {
+                Operation::Datagram { .. } => {
+                    Err(Error::invalid("only a UD queue pair sends datagrams"))
                 }
-                _ => return Err(Error::invalid("only a UD queue pair sends datagrams")),
-            })
+                _ => Ok(()),
+            }
         };
-        let operation = match check() {
-            Ok(operation) => operation,
-            Err(error) => return Err(error.returning(request)),
-        };
-        let Request { buffer, inline, tag, immediate, flags, .. } = request;
-        let request =
-            Request { buffer, inline: None, operation, ah_pd: None, tag, immediate, flags };
-        Ok(Deferred { request, inline: inline.map(Into::into) })
+        match check() {
+            Ok(()) => Ok(Deferred { request }),
+            Err(error) => Err(error.returning(request)),
+        }
     }
 
     /// Posts a deferred request. A refusal hands it back.
     pub fn post_deferred(
         &mut self,
         cq: &mut CompletionQueue,
-        mut deferred: Deferred,
+        Deferred { request }: Deferred,
     ) -> Result<(), Failure<Deferred>> {
-        let Deferred { request, inline } = &mut deferred;
-        let whole =
-            Request { buffer: request.buffer.take(), inline: inline.as_deref(), ..*request };
-        match self.post(cq, whole).map_err(Failure::into_parts) {
-            Ok(()) => Ok(()),
-            Err((error, whole)) => {
-                request.buffer = whole.buffer;
-                Err(error.returning(deferred))
-            }
-        }
+        self.post(cq, request).map_err(|failure| failure.map(|request| Deferred { request }))
     }
 
     /// Ends a deferred request that will never be posted, as the device would have: flushed.
-    pub fn flush_deferred(&self, Deferred { request, .. }: Deferred) -> Completion {
+    pub fn flush_deferred(&self, Deferred { request }: Deferred) -> Completion {
         let (opcode, qp_num) = (request.operation.completes_as(), self.control().number());
         let wc = Wc {
             wr_id: request.tag,
@@ -93,6 +76,6 @@ impl SendQueue {
             qp_num,
             ..Wc::default()
         };
-        Completion { wc, buffer: request.buffer }
+        Completion { wc, buffer: request.into_buffer() }
     }
 }

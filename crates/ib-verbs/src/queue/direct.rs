@@ -33,9 +33,9 @@ pub(super) fn post_sound(
     if !unsafe { end.try_post(&SendRequest { id: next.id, ..wr }) }? {
         return Ok(false);
     }
-    let len = if let [sge] = sges { sge.length } else { request.buffer.len() as u32 };
+    let len = if let [sge] = sges { sge.length } else { request.data.buffer.len() as u32 };
     // SAFETY: that is the first buffer's length, or else there is no buffer.
-    let buffer = unsafe { request.buffer.post(len) };
+    let buffer = unsafe { request.data.buffer.post(len) };
     posting.push_send(next, Accepted::send(request.tag, buffer, wr.flags).chained(sges.len() > 1));
     posting.finish(1);
     tracker.note_last_send(queue, wr.flags);
@@ -99,7 +99,7 @@ pub(super) fn write_singles(
     if accepted < count {
         rarely();
         let refused = requests[accepted..count].iter_mut().rev();
-        refused.for_each(|request| tracker.take_back(queue, &mut request.buffer));
+        refused.for_each(|request| tracker.take_back(queue, &mut request.data.buffer));
     }
     if accepted > 0 {
         tracker.note_newest_send(queue);
@@ -116,7 +116,8 @@ fn write_plain(
     requests: &mut [Request<'_>],
     select: impl Fn(&Operation<'_>) -> Option<Operation<'static>>,
 ) -> usize {
-    let is_plain = |it: &Request<'_>| it.inline.is_none() && it.immediate.is_none();
+    let is_plain =
+        |it: &Request<'_>| it.data.source.inline_entry().is_none() && it.immediate.is_none();
     let Some(first) =
         requests.first().filter(|it| is_plain(it)).and_then(|it| select(&it.operation))
     else {
@@ -133,7 +134,8 @@ fn write_plain(
                 let request = requests.get_unchecked_mut(index);
                 let operation = select(&request.operation).filter(|_| is_plain(request))?;
                 let (sge, flags) = (rules.sole_entry(request, operation, None)?, request.flags);
-                let accept = || Accepted::send(request.tag, request.buffer.post(sge.length), flags);
+                let accept =
+                    || Accepted::send(request.tag, request.data.buffer.post(sge.length), flags);
                 Some(PlainRequest { id: row.fill(index, true, accept)?, operation, sge, flags })
             },
         )
@@ -154,7 +156,10 @@ fn write_each<'a>(
     let mut count = 0;
     for request in requests {
         let Some(operation) = select(&request.operation) else { break };
-        let Some(sge) = rules.sole_entry(request, operation, request.inline) else { break };
+        let Some(sge) = rules.sole_entry(request, operation, request.data.source.inline_entry())
+        else {
+            break;
+        };
         let sges = &[sge];
         let mut wr = SendRequest { operation, ..request.work_request(sges) };
         let Some(next) = posting.next_send(operation.completes_as(), &mut wr.flags, false) else {
@@ -165,7 +170,7 @@ fn write_each<'a>(
             if !batch.push(&SendRequest { id: next.id, ..wr }) {
                 break;
             }
-            request.buffer.post(sge.length)
+            request.data.buffer.post(sge.length)
         };
         posting.push_send(next, Accepted::send(request.tag, buffer, wr.flags));
         count += 1;

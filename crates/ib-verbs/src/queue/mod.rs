@@ -10,6 +10,7 @@ mod request;
 mod rules;
 mod scratch;
 mod send;
+mod source;
 mod srq;
 mod sweep_timer;
 

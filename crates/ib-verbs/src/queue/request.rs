@@ -2,12 +2,14 @@
 
 use ib_types::{QKey, Qpn};
 
+use super::source::{Data, Source};
 use crate::abi::{SendFlags, Sge};
 use crate::pd::PdId;
 use crate::raw::{Operation, SendRequest};
-use crate::{AddressHandle, Buffer, RemoteBuffer};
+use crate::{AddressHandle, Buffer, RemoteBuffer, SharedBuffer};
 
-/// The bytes that a send, a write or a datagram carries. A [`Buffer`] converts to this.
+/// The bytes that a send, a write or a datagram carries. A [`Buffer`] or a [`SharedBuffer`]
+/// converts to this.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Payload<'a> {
@@ -16,6 +18,15 @@ pub enum Payload<'a> {
     /// Any memory, copied during the post. The queue pair's
     /// [`max_inline`](crate::Capacity::max_inline) bounds it, and is 0 on some devices.
     Inline(&'a [u8]),
+    /// Read-only registered memory, which is dropped when the request has ended.
+    Shared(SharedBuffer),
+}
+
+impl From<SharedBuffer> for Payload<'_> {
+    #[inline]
+    fn from(shared: SharedBuffer) -> Self {
+        Self::Shared(shared)
+    }
 }
 
 impl From<Buffer> for Payload<'_> {
@@ -25,7 +36,7 @@ impl From<Buffer> for Payload<'_> {
     }
 }
 
-/// A request for a send queue. A [`Buffer`] converts to a plain send.
+/// A request for a send queue. A [`Buffer`] or a [`SharedBuffer`] converts to a plain send.
 ///
 /// ```
 /// # use ib_verbs::{Buffer, RemoteBuffer, Request};
@@ -37,37 +48,64 @@ impl From<Buffer> for Payload<'_> {
 #[doc(alias = "ibv_send_wr")]
 #[must_use]
 pub struct Request<'a> {
-    pub(super) buffer: Buffer,
+    /// Inline data is borrowed for `'a`.
+    pub(super) data: Data,
     pub(super) tag: u64,
     /// Without `INLINE`.
     pub(super) flags: SendFlags,
     pub(super) immediate: Option<u32>,
-    /// The domain of a datagram's address handle, which `'a` keeps alive.
-    pub(super) ah_pd: Option<PdId>,
-    pub(super) inline: Option<&'a [u8]>,
+    /// A datagram's address handle, unless `data` has kept that.
+    pub(super) ah: Option<&'a AddressHandle>,
     pub(crate) operation: Operation<'a>,
 }
 
 impl<'a> Request<'a> {
     #[inline(always)]
     fn new(payload: impl Into<Payload<'a>>, operation: Operation<'a>) -> Self {
-        let (buffer, inline) = match payload.into() {
-            Payload::Buffer(buffer) => (buffer, None),
-            Payload::Inline(bytes) => (Buffer::default(), Some(bytes)),
+        let (buffer, source) = match payload.into() {
+            Payload::Buffer(buffer) => (buffer, Source::Buffer),
+            Payload::Inline(bytes) => (Buffer::default(), Source::inline(bytes)),
+            Payload::Shared(shared) => (Buffer::default(), Source::Shared(shared)),
         };
         let flags = SendFlags::SIGNALED;
-        Self { buffer, inline, operation, ah_pd: None, tag: 0, immediate: None, flags }
+        Self {
+            data: Data::new(buffer, source),
+            operation,
+            ah: None,
+            tag: 0,
+            immediate: None,
+            flags,
+        }
     }
 
-    /// What a provider is given, but for the id.
+    /// What a provider is given, but for the id, unless its inline data has been kept.
     #[inline(always)]
     pub(super) fn work_request<'s>(&self, sges: &'s [Sge]) -> SendRequest<'s>
     where
         'a: 's,
     {
         let Self { operation, immediate, mut flags, .. } = *self;
-        flags.set(SendFlags::INLINE, self.inline.is_some());
+        flags.set(SendFlags::INLINE, self.data.source.inline_entry().is_some());
         SendRequest { id: 0, operation, sges, immediate, flags }
+    }
+
+    /// The same for any request.
+    #[inline(always)]
+    pub(super) fn any_work_request<'s>(&self, sges: &'s [Sge]) -> SendRequest<'s>
+    where
+        'a: 's,
+    {
+        let mut wr = self.work_request(sges);
+        wr.flags.set(SendFlags::INLINE, self.data.source.resolved().inline_entry().is_some());
+        wr
+    }
+
+    /// The domain of a datagram's address handle, whether that is borrowed or kept.
+    #[inline]
+    pub(super) fn ah_pd(&self) -> Option<PdId> {
+        let ah =
+            if let Source::Kept(kept) = &*self.data.source { kept.ah.as_ref() } else { self.ah };
+        ah.map(|ah| ah.pd)
     }
 
     /// Sends a message to the peer's next receive.
@@ -116,7 +154,7 @@ impl<'a> Request<'a> {
         qkey: QKey,
     ) -> Self {
         let operation = Operation::Datagram { ah: ah.handle(), qpn, qkey };
-        Self { ah_pd: Some(ah.pd), ..Self::new(payload, operation) }
+        Self { ah: Some(ah), ..Self::new(payload, operation) }
     }
 
     /// Sets the number that [`Completion::tag`](crate::Completion::tag) gives back. The default is 0.
@@ -124,6 +162,12 @@ impl<'a> Request<'a> {
     pub fn tag(mut self, tag: u64) -> Self {
         self.tag = tag;
         self
+    }
+
+    /// The number that [`tag`](Self::tag) has set, to tell which request was refused.
+    #[inline]
+    pub fn get_tag(&self) -> u64 {
+        self.tag
     }
 
     /// Adds a number for the peer's completion. With it, a write consumes a receive too.
@@ -156,9 +200,58 @@ impl<'a> Request<'a> {
         Self { flags: self.flags | SendFlags::FENCE, ..self }
     }
 
-    /// Takes the buffer out of a request that was not posted.
+    /// Takes the buffer out of a request that was not posted. For inline data and for a
+    /// [`SharedBuffer`], that is an empty one.
     pub fn into_buffer(self) -> Buffer {
-        self.buffer
+        self.data.into_parts().0
+    }
+
+    /// The same request, borrowing nothing: it copies inline data, and keeps a datagram's address
+    /// handle alive until it is posted. Only those two cost an allocation, and only the first time.
+    ///
+    /// A refused post does this to the request that it hands back. So that can be posted again, and
+    /// the failure passes through `?` into any boxed error:
+    ///
+    /// ```
+    /// # use ib_types::{QKey, Qpn};
+    /// # use ib_verbs::{AddressHandle, Payload, Request, Sender};
+    /// fn tell(sender: &mut Sender, text: &str, ah: &AddressHandle, qpn: Qpn) -> anyhow::Result<()> {
+    ///     let payload = Payload::Inline(text.as_bytes());
+    ///     Ok(sender.post(Request::datagram(payload, ah, qpn, QKey::new(1)))?)
+    /// }
+    /// ```
+    #[inline(always)]
+    pub fn into_owned(self) -> Request<'static> {
+        // A copy of its own keeps the caller's request out of memory.
+        Self::keep([self])
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn keep([request]: [Self; 1]) -> Request<'static> {
+        let Self { data, tag, flags, immediate, ah, operation } = request;
+        let operation = match operation {
+            Operation::Send => Operation::Send,
+            Operation::Write(target) => Operation::Write(target),
+            Operation::Read(source) => Operation::Read(source),
+            Operation::FetchAdd { target, add } => Operation::FetchAdd { target, add },
+            Operation::CompareSwap { target, expected, new } => {
+                Operation::CompareSwap { target, expected, new }
+            }
+            Operation::Datagram { ah, qpn, qkey } => Operation::Datagram { ah, qpn, qkey },
+            _ => unreachable!("a window's requests are never handed out"),
+        };
+        let (buffer, source) = data.into_parts();
+        // SAFETY: any inline data is borrowed for `'a`, which lasts beyond this call.
+        let data = Data::new(buffer, unsafe { source.keep(ah) });
+        Request { data, tag, flags, immediate, ah: None, operation }
+    }
+}
+
+impl From<SharedBuffer> for Request<'_> {
+    #[inline]
+    fn from(shared: SharedBuffer) -> Self {
+        Self::send(shared)
     }
 }
 
@@ -190,6 +283,12 @@ impl Receive {
     #[inline]
     pub fn tag(self, tag: u64) -> Self {
         Self { tag, ..self }
+    }
+
+    /// The number that [`tag`](Self::tag) has set, to tell which receive was refused.
+    #[inline]
+    pub fn get_tag(&self) -> u64 {
+        self.tag
     }
 
     /// Takes the buffer out of a receive that was not posted.

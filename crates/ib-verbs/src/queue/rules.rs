@@ -4,10 +4,11 @@ use ib_provider::Quirks;
 
 use super::Request;
 use super::scratch::collect;
+use super::source::Source;
 use crate::abi::{QpType, Sge};
-use crate::memory::MAX_MESSAGE;
+use crate::memory::foreign;
 use crate::pd::PdId;
-use crate::raw::{Limits, Operation};
+use crate::raw::{Limits, Operation, SendRequest};
 use crate::{Error, ErrorKind, Result};
 
 /// What one send queue takes.
@@ -33,12 +34,6 @@ struct Most {
     read: u32,
     datagram: u32,
     inline: u32,
-}
-
-#[inline(always)]
-fn inline_entry(bytes: &[u8]) -> Sge {
-    let addr = bytes.as_ptr().expose_provenance() as u64;
-    Sge { addr, length: bytes.len().min(MAX_MESSAGE) as u32, lkey: 0 }
 }
 
 impl Rules {
@@ -69,7 +64,7 @@ impl Rules {
         &self,
         request: &Request<'_>,
         operation: Operation<'_>,
-        inline: Option<&[u8]>,
+        inline: Option<Sge>,
     ) -> Option<Sge> {
         let Most { send, read, datagram, .. } = self.most;
         let (most, room) = match operation {
@@ -79,22 +74,23 @@ impl Rules {
                 (if request.immediate.is_none() { read } else { 0 }, source.len)
             }
             Operation::Datagram { .. } => {
-                (if request.ah_pd == Some(self.pd) { datagram } else { 0 }, u64::MAX)
+                (if request.ah.is_some_and(|ah| ah.pd == self.pd) { datagram } else { 0 }, u64::MAX)
             }
             _ => {
-                let sge = request.buffer.sole_contents(self.pd, send)?;
-                return self.check(request, &[sge], sge.length.into()).is_ok().then_some(sge);
+                let sge = request.data.buffer.sole_contents(self.pd, send)?;
+                return self
+                    .check(request, request.work_request(&[sge]), sge.length.into())
+                    .is_ok()
+                    .then_some(sge);
             }
         };
         let sge = match inline {
-            None => request.buffer.sole_contents(self.pd, most)?,
-            Some(bytes) if bytes.len().wrapping_sub(1) < most.min(self.most.inline) as usize => {
-                inline_entry(bytes)
-            }
+            None => request.data.buffer.sole_contents(self.pd, most)?,
+            Some(sge) if sge.length.wrapping_sub(1) < most.min(self.most.inline) => sge,
             Some(_) => return None,
         };
         debug_assert_eq!(
-            self.check(request, &[sge], sge.length.into()).is_ok(),
+            self.check(request, request.work_request(&[sge]), sge.length.into()).is_ok(),
             u64::from(sge.length) <= room
         );
         (u64::from(sge.length) <= room).then_some(sge)
@@ -103,32 +99,41 @@ impl Rules {
     /// Checks a request, writes its scatter list to the front of `out` and counts the entries.
     #[inline]
     pub(super) fn lay_out(&self, request: &Request<'_>, out: &mut [Sge]) -> Result<usize> {
-        let (count, len) = match request.inline {
-            Some([]) | None => {
-                let (buffer, limit) = (&request.buffer, self.limits.max_sge);
+        let source = request.data.source.resolved();
+        let (count, len) = match (source, source.inline_entry()) {
+            (_, Some(sge)) if sge.length > 0 => {
+                out[0] = sge;
+                (1, sge.length.into())
+            }
+            (Source::Shared(shared), _) if !shared.is_empty() => {
+                if shared.place().is_some_and(|(pd, _)| pd.id() != self.pd) {
+                    return Err(foreign());
+                }
+                out[0] = shared.sge();
+                (1, shared.len() as u64)
+            }
+            (&Source::Oversized(len), _) => return Err(self.limits.excess_inline(len.into())),
+            _ => {
+                let (buffer, limit) = (&request.data.buffer, self.limits.max_sge);
                 let count = collect(buffer.gather(self.pd), &mut out[..limit as usize]);
                 (count.ok_or_else(|| buffer.explain_list(limit, false))?, buffer.total_len())
             }
-            Some(bytes) => {
-                out[0] = inline_entry(bytes);
-                (1, bytes.len() as u64)
-            }
         };
-        self.check(request, &out[..count], len).map(|()| count)
+        self.check(request, request.any_work_request(&out[..count]), len).map(|()| count)
     }
 
     /// Catches what the device would answer by failing the whole queue pair.
     #[inline(always)]
-    fn check(&self, request: &Request<'_>, sges: &[Sge], len: u64) -> Result<()> {
+    fn check(&self, request: &Request<'_>, wr: SendRequest<'_>, len: u64) -> Result<()> {
         let fault =
             |text, numbers| Err(Error::with_numbers(ErrorKind::InvalidInput, text, numbers));
         if len > self.max_message.into() {
             let text = "the message has {} bytes, but this queue pair sends at most {}";
             return fault(text, [len, self.max_message.into()]);
         }
-        self.limits.check(&request.work_request(sges))?;
+        self.limits.check(&wr)?;
         let remote = match request.operation {
-            Operation::Datagram { .. } if request.ah_pd != Some(self.pd) => {
+            Operation::Datagram { .. } if request.ah_pd() != Some(self.pd) => {
                 return Err(Error::invalid(
                     "the address handle belongs to another protection domain",
                 ));

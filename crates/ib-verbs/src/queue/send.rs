@@ -1,12 +1,13 @@
 //! Posting sends.
 
-use std::mem;
+use std::mem::{self, ManuallyDrop};
 
 use ib_provider::{Refusal, rarely};
 
 use super::direct::post_sound;
 use super::rules::Rules;
 use super::scratch::{forget_front, recycle, take_front};
+use super::source::Source;
 use super::{CompletionQueue, Request};
 use crate::abi::{SendFlags, Sge};
 use crate::raw::{self, Operation, SendRequest, with_send_end};
@@ -44,36 +45,45 @@ impl SendQueue {
         cq.tracker.outstanding_on(self.id)
     }
 
-    /// Posts a request, whose buffer `cq` holds until it completes. A refusal hands it back.
+    /// Posts a request, whose buffer `cq` holds until it completes. A refusal hands it back,
+    /// [borrowing nothing](Request::into_owned).
     #[inline(always)]
     #[doc(alias = "ibv_post_send")]
     pub fn post<'a>(
         &mut self,
         cq: &mut CompletionQueue,
         request: impl Into<Request<'a>>,
-    ) -> Result<(), Failure<Request<'a>>> {
-        let mut request = request.into();
+    ) -> Result<(), Failure<Request<'static>>> {
+        // A request that has been accepted is left with nothing to drop.
+        let mut request = ManuallyDrop::new(request.into());
         // The usual case is one buffer, which needs no list. Inlined, most of its checks fold away.
         if self.raw.is_ready()
-            && let Some(sge) = self.rules.sole_entry(&request, request.operation, request.inline)
+            && let Some(sge) = self.rules.sole_entry(
+                &request,
+                request.operation,
+                request.data.source.inline_entry(),
+            )
         {
             match post_sound((&mut self.raw.end, self.id), &mut cq.tracker, &mut request, &[sge]) {
                 Ok(true) => return Ok(()),
                 Ok(false) => {}
-                Err(error) => return Err(error.returning(request)),
+                Err(error) => {
+                    return Err(error.returning(ManuallyDrop::into_inner(request).into_owned()));
+                }
             }
         }
         rarely();
         // A copy of its own keeps the usual request out of memory.
-        let mut unusual = [request];
-        let outcome = self.post_unusual(cq, &mut unusual);
-        let [request] = unusual;
-        outcome.map_err(|error| error.returning(request))
+        let mut unusual = ManuallyDrop::new([ManuallyDrop::into_inner(request)]);
+        self.post_unusual(cq, &mut unusual).map_err(|error| {
+            let [request] = ManuallyDrop::into_inner(unusual);
+            error.returning(request.into_owned())
+        })
     }
 
     /// Posts a chain of buffers directly, and any other request as a batch of one.
     #[inline(never)]
-    fn post_unusual(
+    pub(crate) fn post_unusual(
         &mut self,
         cq: &mut CompletionQueue,
         requests: &mut [Request<'_>; 1],
@@ -86,6 +96,9 @@ impl SendQueue {
             && let count @ 2.. = self.rules.lay_out(request, &mut scratch.sges)?
             && post_sound((&mut self.raw.end, self.id), tracker, request, &scratch.sges[..count])?
         {
+            if let Source::Kept(_) = *request.data.source {
+                *request.data.source = Source::Buffer;
+            }
             return Ok(());
         }
         self.submit(cq, requests).map(drop)
@@ -183,28 +196,39 @@ impl SendQueue {
         }
         let mut count = batch.len();
         if count > 0
-            // SAFETY: as in `post`. Inline data is borrowed for this call, and has no buffer.
+            // SAFETY: as in `post`. Inline data is held for this call, and has no buffer. Shared
+            // memory is attached below, and nothing can unwind before that.
             && let Err(refusal) = unsafe { self.raw.end.as_dyn().post(&batch) }
         {
             count = refusal.accepted;
             fault = Some((batch[count].id, refusal.error));
         }
         for (wr, request) in batch[..count].iter().zip(&mut *requests) {
-            let len = request.inline.map_or(request.buffer.len(), <[u8]>::len) as u32;
+            let len = match wr.sges {
+                [sge] if !request.data.buffer.has_segment() => sge.length,
+                _ => request.data.buffer.len() as u32,
+            };
             let is_chain = !matches!(wr.sges, [sge] if sge.length == len) && !wr.sges.is_empty();
             // SAFETY: that is the first buffer's length, or else there is no buffer.
-            let buffer = unsafe { request.buffer.post(len) };
+            let buffer = unsafe { request.data.buffer.post(len) };
             posting
                 .fill_send(wr.id, Accepted::send(request.tag, buffer, wr.flags).chained(is_chain));
         }
         posting.finish_sends(count, fault.as_ref().map(|(id, _)| *id));
         batch[..count].last().inspect(|last| tracker.note_last_send(self.id, last.flags));
+        let mut attachments = attachments.into_iter().peekable();
+        for (index, (wr, request)) in batch[..count].iter().zip(&mut *requests).enumerate() {
+            let for_read = attachments.next_if(|(at, _)| *at == index).map(|(_, it)| it);
+            if let Some(attachment) =
+                request.data.source.take_shared().map(Attachment::sharing).or(for_read)
+            {
+                tracker.attach(wr.id, attachment);
+            }
+        }
         for (index, attachment) in attachments {
-            if index < count {
-                tracker.attach(batch[index].id, attachment);
-            } else if attachment.release().is_err() {
+            if attachment.release().is_err() {
                 // Peers may still reach the bytes, which the attachment has leaked.
-                drop(requests[index].buffer.take());
+                drop(requests[index].data.buffer.take());
             }
         }
         scratch.sends = recycle(batch);
@@ -225,9 +249,9 @@ impl SendQueue {
         let (sges, mut attachment) = (take_front(spare, count), None);
         if self.rules.registers_reads && matches!(request.operation, Operation::Read(_)) {
             // SAFETY: `submit` gives the attachment to the tracker with the buffer, or releases it.
-            attachment = Some(Attachment::new(unsafe { request.buffer.open_to_read(sges) }?));
+            attachment = Some(Attachment::new(unsafe { request.data.buffer.open_to_read(sges) }?));
         }
-        let mut wr = request.work_request(sges);
+        let mut wr = request.any_work_request(sges);
         if self.rules.signals_all {
             wr.flags |= SendFlags::SIGNALED;
         }

@@ -156,15 +156,20 @@ pub(crate) struct Limits {
 }
 
 impl Limits {
+    /// The error for inline data of `len` bytes, which is too much.
+    #[inline(always)]
+    pub(crate) fn excess_inline(&self, len: u64) -> Error {
+        let text = "the inline data has {} bytes, but the queue pair takes {}";
+        Error::with_numbers(ErrorKind::InvalidInput, text, [len, self.max_inline.into()])
+    }
+
     /// Fails unless `request` is one that a provider may be given.
     #[inline(always)]
     pub(crate) fn check(&self, request: &SendRequest<'_>) -> Result<()> {
         check_sge_count(request.sges.len(), self.max_sge)?;
         let inline = request.flags.contains(SendFlags::INLINE);
         if inline && request.length() > self.max_inline.into() {
-            let text = "the inline data has {} bytes, but the queue pair takes {}";
-            let numbers = [request.length(), self.max_inline.into()];
-            return Err(Error::with_numbers(ErrorKind::InvalidInput, text, numbers));
+            return Err(self.excess_inline(request.length()));
         }
         let fault = match (request.operation, self.kind == QpType::UD) {
             (Operation::Send | Operation::Write(_), false) => return Ok(()),

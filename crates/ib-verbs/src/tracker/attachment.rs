@@ -1,12 +1,13 @@
-//! What a driver's quirk makes a send keep besides its buffer.
+//! What a send keeps besides its buffer: shared memory, or what a driver's quirk calls for.
 
-use crate::Result;
+use crate::{Result, SharedBuffer};
 
 type Release = dyn FnOnce() -> Result<()> + Send + Sync;
 
 /// Objects that a request needs until it has ended. Dropping it destroys them too.
 pub(crate) struct Attachment {
-    release: Box<Release>,
+    release: Option<Box<Release>>,
+    _shared: SharedBuffer,
     /// Whether the request is the library's own, so that the program sees no completion for it.
     pub(super) hidden: bool,
 }
@@ -15,7 +16,12 @@ impl Attachment {
     /// `release` runs when the request's CQE is staged. If it fails, so does the request,
     /// and its buffer is withheld.
     pub(crate) fn new(release: impl FnOnce() -> Result<()> + Send + Sync + 'static) -> Self {
-        Self { release: Box::new(release), hidden: false }
+        Self { release: Some(Box::new(release)), _shared: SharedBuffer::default(), hidden: false }
+    }
+
+    /// One that holds the memory that the request sends. It takes no allocation.
+    pub(crate) fn sharing(shared: SharedBuffer) -> Self {
+        Self { release: None, _shared: shared, hidden: false }
     }
 
     /// One that holds `kept` for a request of the library's own.
@@ -28,6 +34,6 @@ impl Attachment {
     }
 
     pub(crate) fn release(self) -> Result<()> {
-        (self.release)()
+        self.release.map_or(Ok(()), |release| release())
     }
 }

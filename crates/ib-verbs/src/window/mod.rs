@@ -223,7 +223,7 @@ impl Binder<'_> {
     fn post(&mut self, operation: Operation<'_>) -> Result<()> {
         let mut request = Request::send(Buffer::default()).tag(self.tag);
         request.operation = operation;
-        Ok(self.queue.post(self.cq, request)?)
+        self.queue.post_unusual(self.cq, &mut [request])
     }
 
     /// Gives the last request what it must keep until it has ended.

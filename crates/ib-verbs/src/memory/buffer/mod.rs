@@ -3,15 +3,20 @@
 mod posting;
 mod segment;
 
+use std::any::Any;
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::{fmt, iter, slice};
 
-pub(crate) use self::posting::PostedBuffer;
+use zerocopy::{FromBytes, IntoBytes};
+
+pub(crate) use self::posting::{PostedBuffer, foreign};
 use self::segment::Segment;
 use super::region::Region;
+use crate::abi::Access;
+use crate::raw::Owner;
 use crate::{Error, ErrorKind, Failure, ProtectionDomain, Result};
 
 /// The longest message that InfiniBand carries.
@@ -120,11 +125,42 @@ impl ProtectionDomain {
 
     /// Registers the bytes of `memory` where they lie. [`Buffer::into_vec`] gives them back.
     pub fn register(&self, memory: Vec<u8>) -> Result<Buffer, Failure<Vec<u8>>> {
-        let len = memory.len();
+        self.register_owner(memory)
+    }
+
+    /// Registers the bytes of any owner where they lie: a `Box<[u8]>`, a `BytesMut`, a writable
+    /// memory map or a vector of plain numbers. [`Buffer::into_owner`] gives it back.
+    ///
+    /// Otherwise the owner is dropped with the last buffer that was split from it, and a panic in
+    /// that drop aborts the process. One that has no bytes is dropped at once, and gives the default
+    /// buffer. For memory that may only be read, see [`register_shared`](Self::register_shared).
+    ///
+    /// ```
+    /// # let pd = ib_soft::Fabric::private()?.device().open()?.create_pd()?;
+    /// let mut buffer = pd.register_owner(vec![0f32; 2])?;
+    /// buffer[4..].copy_from_slice(&1.5f32.to_ne_bytes());
+    /// assert_eq!(buffer.into_owner::<Vec<f32>>()?, [0.0, 1.5]);
+    /// # Ok::<(), ib_verbs::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the device refuses the memory, the failure hands `owner` back. Linux refuses a shared,
+    /// writable mapping of a file on most disk file systems, since version 6.5.
+    #[doc(alias = "ibv_reg_mr")]
+    pub fn register_owner<T, E>(&self, owner: T) -> Result<Buffer, Failure<T>>
+    where
+        T: AsMut<[E]> + Send + 'static,
+        E: FromBytes + IntoBytes,
+    {
+        let owner = Owner::mutable(owner);
+        let len = owner.size();
         if len == 0 {
             return Ok(Buffer::default());
         }
-        Region::register(self, memory).map(|(region, start)| Buffer::whole(region, start, len))
+        // SAFETY: the owner is a mutable one.
+        let (region, start) = unsafe { Region::register(self, owner, Access::LOCAL_WRITE) }?;
+        Ok(Buffer::whole(region, start, len))
     }
 }
 
@@ -218,16 +254,27 @@ impl Buffer {
 
     /// Undoes [`ProtectionDomain::register`], and returns the whole vector. Any buffers split off
     /// from this one must have been dropped.
-    pub fn into_vec(mut self) -> Result<Vec<u8>, Failure<Self>> {
+    pub fn into_vec(self) -> Result<Vec<u8>, Failure<Self>> {
+        if self.has_segment() { self.into_owner() } else { Ok(Vec::new()) }
+    }
+
+    /// Undoes [`ProtectionDomain::register_owner`], and returns the whole owner.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`Busy`](ErrorKind::Busy) until any buffers split off from this one have been
+    /// dropped. It also fails if others are chained to it, if the owner is not a `T`, and if there is
+    /// no owner, as for the default buffer. The failure hands the buffer back, still registered.
+    pub fn into_owner<T: Any>(mut self) -> Result<T, Failure<Self>> {
         let Some(segment) = &mut *self.first else {
-            return Ok(Vec::new());
+            return Err(Error::invalid("the buffer has no memory, and so no owner").returning(self));
         };
         let taken = match Arc::get_mut(&mut segment.region) {
             _ if segment.next.first.is_some() => Err(chained()),
-            Some(region) => region.take_vec(),
+            Some(region) => region.take_owner(),
             None => Err(Error::new(
                 ErrorKind::Busy,
-                "other buffers were split from the same vector; drop them first",
+                "other buffers were split from the same memory; drop them first",
             )),
         };
         taken.map_err(|error| error.returning(self))

@@ -176,7 +176,7 @@ impl PostedBuffer {
 }
 
 #[cold]
-fn foreign() -> Error {
+pub(crate) fn foreign() -> Error {
     Error::invalid(
         "the buffer belongs to another protection domain; take it from this queue pair's own \
          `pd()`, or have connections share a domain with `Options::shared_pd(true)`",
