@@ -44,6 +44,23 @@ pub(crate) fn is_freed(memory: &[u8]) -> impl Fn() -> bool + use<> {
 }
 
 #[test]
+fn shared_memory_is_sent_without_allocating_once_the_queue_has_been_full() -> Result<()> {
+    let pd = open()?;
+    let Pair { mut cq, mut a, b: _b } = Pair::new(&pd, &QpOptions::rc().send_depth(4), 4)?;
+    let (shared, target) = (pd.register_shared("abc")?, pd.buffer(3)?.expose_writable()?);
+    let mut round = || -> Result<u64> {
+        while a.send.post(&mut cq, Request::write(shared.clone(), target.remote())).is_ok() {}
+        assert_eq!(cq.outstanding(), 4);
+        while cq.outstanding() > 0 {
+            cq.poll_batch(4, |completion| assert_eq!(completion.byte_len(), 3))?;
+        }
+        Ok(ALLOCATIONS.get())
+    };
+    assert_eq!(round()?, round()?);
+    Ok(())
+}
+
+#[test]
 fn posting_polling_and_being_refused_allocate_nothing() -> Result<()> {
     for driver_version in [2, 1] {
         let pd = Fabric::private()?

@@ -6,12 +6,16 @@ mod batches;
 mod buffers;
 mod completions;
 mod drops;
+mod exposed_bytes;
 mod mistakes;
 mod model;
 mod order;
+mod owners;
 mod quirks;
+mod refusals;
 mod rig;
 mod scripted;
+mod shared;
 mod text;
 
 /// Programs that would race with the device.

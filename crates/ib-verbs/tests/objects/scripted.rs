@@ -26,6 +26,8 @@ pub(crate) struct Posted {
     pub(crate) id: u64,
     pub(crate) signalled: bool,
     pub(crate) sges: Vec<Sge>,
+    /// The bytes of inline data.
+    pub(crate) inline: Option<Vec<u8>>,
 }
 
 #[derive(Default)]
@@ -43,6 +45,9 @@ pub(crate) struct State {
     /// The live regions by key: address, length and access.
     pub(crate) regions: BTreeMap<u32, (u64, usize, Access)>,
     pub(crate) keeps_regions: bool,
+    pub(crate) refuses_regions: bool,
+    /// How many address handles are live.
+    pub(crate) address_handles: u32,
     pub(crate) state: QpState,
     /// How often a queue pair has been queried.
     pub(crate) queries: u32,
@@ -92,12 +97,21 @@ impl Script {
 
 /// A queue pair in RTS, on a CQ of its own.
 pub(crate) fn ready_qp(pd: &ProtectionDomain, depth: u32) -> Result<(QueuePair, CompletionQueue)> {
+    ready_qp_with(pd, &QpOptions::rc().send_sges(2), depth)
+}
+
+/// The same of any kind.
+pub(crate) fn ready_qp_with(
+    pd: &ProtectionDomain,
+    options: &QpOptions,
+    depth: u32,
+) -> Result<(QueuePair, CompletionQueue)> {
     let mut cq = pd.context().create_cq(depth)?;
-    let qp = pd.create_qp(&QpOptions::rc().send_depth(depth).send_sges(2), &mut cq)?;
+    let qp = pd.create_qp(&options.clone().send_depth(depth), &mut cq)?;
     qp.modify(&QpChange::to(QpState::RTS)).map(|()| (qp, cq))
 }
 
-// SAFETY: it touches no memory.
+// SAFETY: it touches no memory but inline data, during the post.
 unsafe impl PostSend for Script {
     unsafe fn post(&mut self, requests: &[SendRequest<'_>]) -> Result<(), Refusal> {
         let (requests, outcome) = self.state().admit(requests);
@@ -105,6 +119,14 @@ unsafe impl PostSend for Script {
             id: request.id,
             signalled: request.flags.contains(SendFlags::SIGNALED),
             sges: request.sges.to_vec(),
+            inline: request.flags.contains(SendFlags::INLINE).then(|| {
+                let bytes = |sge: &Sge| {
+                    let start = std::ptr::with_exposed_provenance::<u8>(sge.addr as usize);
+                    // SAFETY: inline data is readable during the post.
+                    unsafe { std::slice::from_raw_parts(start, sge.length as usize) }
+                };
+                request.sges.iter().flat_map(bytes).copied().collect()
+            }),
         }));
         outcome
     }
@@ -151,6 +173,7 @@ unsafe impl Channel for Script {
             id: wr.wr_id,
             signalled: wr.send_flags.contains(SendFlags::SIGNALED),
             sges: sges.clone(),
+            inline: None,
         }));
         outcome.map_err(|Refusal { accepted, error }| {
             // SAFETY: the caller answers for the response, which counts the bad request from 1.
@@ -196,6 +219,9 @@ unsafe impl Provider for Script {
 
     unsafe fn register(&self, spec: &MrSpec) -> Result<NewMr> {
         let mut state = self.state();
+        if state.refuses_regions {
+            return Err(Error::from_errno(libc::EIO));
+        }
         state.keys += 1;
         let key = state.keys;
         state.regions.insert(key, (spec.iova, spec.len, spec.access));
@@ -259,11 +285,17 @@ unsafe impl Provider for Script {
         Ok(QueryQpResp { qp_state: self.state().state, ..Default::default() })
     }
 
+    unsafe fn create_ah(&self, _: Handle, _: &Path) -> Result<Handle> {
+        self.state().address_handles += 1;
+        Ok(Handle(0))
+    }
+
     unsafe fn destroy(&self, kind: ObjectKind, handle: Handle) -> Result<()> {
         let mut state = self.state();
         match kind {
             ObjectKind::Mr if state.keeps_regions => return Err(Error::from_errno(libc::EIO)),
             ObjectKind::Mr => drop(state.regions.remove(&(handle.0 as u32))),
+            ObjectKind::Ah => state.address_handles -= 1,
             _ => {}
         }
         Ok(())
@@ -275,7 +307,6 @@ unsafe impl Provider for Script {
         fn completion_vectors() -> u32;
         fn events() -> &dyn Events<AsyncEventDesc>;
         fn create_channel() -> Result<(Handle, Box<dyn Events<ObjectId>>)>;
-        (unsafe) fn create_ah(Handle, &Path) -> Result<Handle>;
         (unsafe) fn attach_multicast(Handle, Gid, Lid) -> Result<()>;
         (unsafe) fn detach_multicast(Handle, Gid, Lid) -> Result<()>;
         (unsafe) fn arm_srq(Handle, u32) -> Result<()>;

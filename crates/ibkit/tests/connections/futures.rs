@@ -47,6 +47,22 @@ async fn two_tasks_receive_at_once() -> Result<()> {
     Ok(())
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn tasks_send_and_write_the_same_shared_bytes() -> Result<()> {
+    let (client, server) = pair(&Options::new().receives(2, 4)).await?;
+    let text = client.pd().register_shared("shared")?;
+    let target = server.pd().buffer(6)?.expose_writable()?;
+    let (other, whole, remote) = (client.clone(), text.clone(), target.remote());
+    let writing = tokio::spawn(async move { other.write_shared(whole, remote).await });
+    let refused = client.send_shared(text.clone()).await.unwrap_err();
+    assert!(refused.to_string().contains("has 6 bytes, but this connection sends at most 4"));
+    client.send_shared(text.slice(3..)?).await?;
+    assert_eq!(&server.recv().await?[..], b"red");
+    writing.await.unwrap()?;
+    assert_eq!(&target.revoke()?[..], b"shared");
+    Ok(())
+}
+
 #[tokio::test]
 async fn a_cancelled_receive_changes_no_memory_and_loses_no_message() -> Result<()> {
     let (client, server) = pair(&Options::new().receives(2, 16)).await?;
