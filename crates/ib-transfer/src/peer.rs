@@ -49,6 +49,7 @@ impl Peer {
     /// | `PermissionDenied` | the peer has not opened its region so far, or has dropped it |
     /// | `Disconnected` | the peer has left, or no adapter reaches it |
     /// | `TimedOut` | the time ran out |
+    /// | `MemoryLock` | an iWARP adapter could not register the bytes that a read is to fill |
     /// | `Full` | it has a notice, and the peer is as far behind as [`send`](Self::send) allows |
     pub fn run<M: Source>(&self, transfer: Transfer<M>, timeout: Duration) -> Outcome<M> {
         Pending::queue(&self.0, transfer).wait(timeout)

@@ -67,6 +67,20 @@ pub(super) enum Load {
     Probe,
 }
 
+/// Why a batch of a transfer has not been posted.
+pub(super) enum Unposted {
+    /// The batch is among the lane's [`batches`](Lane::batches).
+    LaneFailed(Error),
+    /// The lane is as it was. These are the sinks that had been registered.
+    SinkRefused(Error, Vec<MemoryRegion>),
+}
+
+impl From<Error> for Unposted {
+    fn from(error: Error) -> Self {
+        Self::LaneFailed(error)
+    }
+}
+
 impl Batch {
     pub(super) fn work(&self) -> Option<&Work> {
         if let Load::Work(work) = &self.load { Some(work) } else { None }
@@ -134,7 +148,7 @@ impl Lane {
         (is_worthwhile && self.bytes < WINDOW_BYTES).then(|| self.room - 1)
     }
 
-    /// Posts a batch of a transfer. It is among the [`batches`](Self::batches) even if this fails.
+    /// Posts a batch of a transfer.
     ///
     /// # Safety
     ///
@@ -145,9 +159,21 @@ impl Lane {
         &mut self,
         (adapter, [here, there]): (&Adapter, [usize; 2]),
         (work, plan, bytes): (Work, &Plan, u64),
-    ) -> Result<()> {
+    ) -> Result<(), Unposted> {
         let Part { local, remote, chunks, .. } = &plan.parts[work.part];
         let chunks = &chunks[work.chunks.clone()];
+        let (needs_sinks, mut sinks) = (plan.is_read && local.needs_sinks_on(adapter), Vec::new());
+        let opened = chunks.iter().take_while(|_| needs_sinks).try_for_each(|chunk| {
+            // SAFETY: a chunk lies within the local memory, for which the caller answers.
+            unsafe { local.sink(adapter, chunk.local, chunk.len) }.map(|sink| sinks.push(sink))
+        });
+        let opened = match opened {
+            // A lack of memory is not to pass for a failed adapter.
+            Err(error) if error.kind() != ErrorKind::DeviceRemoved => {
+                return Err(Unposted::SinkRefused(error, sinks));
+            }
+            opened => opened,
+        };
         // A write's completion says that the peer's adapter has it, or on iWARP only that TCP has.
         // A read that follows is answered once the write is in memory.
         let is_confirmed = !plan.is_read && (adapter.is_iwarp || plan.notice.is_some());
@@ -156,6 +182,9 @@ impl Lane {
         let requests = chunks.len() + usize::from(is_confirmed);
         let id =
             self.begin(Load::Work(work), requests, if signals_each { requests } else { 1 }, bytes);
+        let batch = self.batches.back_mut().expect("it has just been added");
+        batch.sinks = sinks;
+        opened?;
 
         let (layouts, lack) =
             ([&local.layout, &*remote.0], || Error::invalid("a region has no keys here"));
@@ -180,16 +209,12 @@ impl Lane {
         // SAFETY: a chunk is not empty, has at most 1 MiB and lies within the local memory, for which
         // the caller answers. The batch keeps the sinks, and `begin` has counted the room.
         unsafe {
-            if plan.is_read && local.needs_sinks_on(adapter) {
-                let sinks = &mut self.batches.back_mut().expect("it has just been added").sinks;
-                for chunk in chunks {
-                    sinks.push(local.sink(adapter, chunk.local, chunk.len)?);
-                }
+            if needs_sinks {
                 queue.post_each(chunks.len(), |n| {
-                    read(&chunks[n], sinks[n].sge(0, chunks[n].len))
-                })?;
+                    read(&chunks[n], batch.sinks[n].sge(0, chunks[n].len))
+                })
             } else if plan.is_read {
-                queue.post_each(chunks.len(), |n| read(&chunks[n], sge(&chunks[n])))?;
+                queue.post_each(chunks.len(), |n| read(&chunks[n], sge(&chunks[n])))
             } else {
                 let first_signalled = if signals_each { 0 } else { requests - 1 };
                 queue.post_each(chunks.len(), |n| {
@@ -197,9 +222,10 @@ impl Lane {
                         if n >= first_signalled { SendFlags::SIGNALED } else { SendFlags::empty() };
                     let operation = Operation::Write(remote(chunks[n].remote));
                     PlainRequest { id, operation, sge: sge(&chunks[n]), flags }
-                })?;
+                })
             }
         }
+        .map_err(Error::from)?;
         if is_confirmed {
             self.post_read(
                 adapter,

@@ -8,7 +8,7 @@ use ib_verbs::abi::Wc;
 use ib_verbs::{Error, ErrorKind, ObjectId, Result};
 
 use super::jobs::{JobId, Jobs};
-use super::lane::{Batch, Lane, Load};
+use super::lane::{Batch, Lane, Load, Unposted};
 use super::mailbox::{Mailbox, News};
 use crate::adapter::{Adapter, Adapters, on};
 use crate::plan::Plan;
@@ -195,10 +195,17 @@ impl Engine {
                 continue;
             };
             let adapter = (&self.adapters.list[*adapter], [*adapter, *remote_adapter]);
+            let job = batch.0.job;
             // SAFETY: the plan keeps the registration. Its job now has a hold, and the memory stays
             // with the job's handle, which lends none of it, until `release` has ended every hold.
-            let posted = unsafe { lane.post_work(adapter, batch) };
-            self.failures.extend(posted.err().map(|error| (index, error)));
+            match unsafe { lane.post_work(adapter, batch) } {
+                Ok(()) => {}
+                Err(Unposted::LaneFailed(error)) => self.failures.push((index, error)),
+                Err(Unposted::SinkRefused(error, sinks)) => {
+                    self.jobs.fail(job, on(adapter.0.name(), error));
+                    self.jobs.release(job, sinks);
+                }
+            }
             (moved, refusals) = (true, 0);
         }
         self.fail_over();
