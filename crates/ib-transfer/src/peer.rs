@@ -51,6 +51,9 @@ impl Peer {
     /// | `TimedOut` | the time ran out |
     /// | `MemoryLock` | an iWARP adapter could not register the bytes that a read is to fill |
     /// | `Full` | it has a notice, and the peer is as far behind as [`send`](Self::send) allows |
+    ///
+    /// Soft-iWARP does not report why a peer has ended a connection. There, an access that the peer's
+    /// adapter refuses gives `Disconnected`.
     pub fn run<M: Source>(&self, transfer: Transfer<M>, timeout: Duration) -> Outcome<M> {
         Pending::queue(&self.0, transfer).wait(timeout)
     }
