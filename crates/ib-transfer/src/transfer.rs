@@ -51,17 +51,13 @@ impl<M: Source> Transfer<M> {
         remote: &RemoteRegion,
         pages: impl IntoIterator<Item = (M, u64)>,
     ) -> Self {
-        let (pages, plan) = (pages.into_iter(), &mut self.plan);
-        let more = pages.size_hint().0;
-        self.memory.extend(pages.map(|(page, offset)| {
-            let span = page.span();
-            plan.add(
-                (span.registration, span.offset as u64, span.len as u64),
-                (remote, offset),
-                more,
-            );
-            page
-        }));
+        let (first, mut lists) = (self.memory.len(), (self.memory, Vec::new()));
+        lists.extend(pages);
+        let offsets: Vec<u64>;
+        (self.memory, offsets) = lists;
+        let spans = self.memory[first..].iter().map(M::span);
+        self.plan
+            .extend(remote, spans.zip(offsets).map(|(span, offset)| (span, 0..span.len, offset)));
         self
     }
 
@@ -73,16 +69,9 @@ impl<M: Source> Transfer<M> {
         remote: &RemoteRegion,
         ranges: impl IntoIterator<Item = (Range<usize>, u64)>,
     ) -> Self {
-        let (span, ranges) = (memory.span(), ranges.into_iter());
-        let more = ranges.size_hint().0;
-        for (range, offset) in ranges {
-            if range.start <= range.end && range.end <= span.len {
-                let (start, len) = ((span.offset + range.start) as u64, range.len() as u64);
-                self.plan.add((span.registration, start, len), (remote, offset), more);
-            } else {
-                self.plan.add_misfit(&range, span.len);
-            }
-        }
+        let span = memory.span();
+        self.plan
+            .extend(remote, ranges.into_iter().map(move |(range, offset)| (span, range, offset)));
         self.memory.push(memory);
         self
     }

@@ -12,7 +12,7 @@ use crate::plan::{Part, Plan};
 
 /// One doorbell and one completion serve up to so many requests, or about so many bytes.
 const BATCH_REQUESTS: usize = 64;
-const BATCH_BYTES: u64 = 1 << 20;
+const BATCH_BYTES: u32 = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct JobId(u64);
@@ -221,10 +221,15 @@ impl Jobs {
 impl Work {
     /// Takes at least one chunk off its front, and counts their bytes.
     fn split_off_batch(&mut self, part: &Part, most: usize) -> (Self, u64) {
-        let (start, mut bytes) = (self.chunks.start, 0);
-        let chunks = part.chunks[self.chunks.clone()].iter().take(most.min(BATCH_REQUESTS));
-        let fits = |len: u32| (bytes < BATCH_BYTES).then(|| bytes += u64::from(len));
-        self.chunks.start += chunks.map(|chunk| chunk.len).map_while(fits).count();
-        (Self { chunks: start..self.chunks.start, ..*self }, bytes)
+        let (start, chunks) = (self.chunks.start, &part.chunks[self.chunks.clone()]);
+        let lengths = chunks[..chunks.len().min(most).min(BATCH_REQUESTS)].iter().map(|it| it.len);
+        // No chunk has over 1 MiB, so this cannot overflow.
+        let (mut count, mut bytes) = (lengths.len(), lengths.clone().sum::<u32>());
+        if bytes > BATCH_BYTES {
+            bytes = 0;
+            count = lengths.map_while(|len| (bytes < BATCH_BYTES).then(|| bytes += len)).count();
+        }
+        self.chunks.start += count;
+        (Self { chunks: start..self.chunks.start, ..*self }, bytes.into())
     }
 }

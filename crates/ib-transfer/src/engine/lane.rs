@@ -157,10 +157,10 @@ impl Lane {
     /// read until the queue pair has been destroyed.
     pub(super) unsafe fn post_work(
         &mut self,
-        (adapter, [here, there]): (&Adapter, [usize; 2]),
+        (adapter, ends): (&Adapter, [usize; 2]),
         (work, plan, bytes): (Work, &Plan, u64),
     ) -> Result<(), Unposted> {
-        let Part { local, remote, chunks, .. } = &plan.parts[work.part];
+        let part @ Part { local, remote, chunks, .. } = &plan.parts[work.part];
         let chunks = &chunks[work.chunks.clone()];
         let (needs_sinks, mut sinks) = (plan.is_read && local.needs_sinks_on(adapter), Vec::new());
         let opened = chunks.iter().take_while(|_| needs_sinks).try_for_each(|chunk| {
@@ -186,22 +186,12 @@ impl Lane {
         batch.sinks = sinks;
         opened?;
 
-        let (layouts, lack) =
-            ([&local.layout, &*remote.0], || Error::invalid("a region has no keys here"));
-        let [lkeys, rkeys] =
-            [layouts[0].on(here), layouts[1].on(there)].map(|it| it.map(|it| &it.by_piece[..]));
-        let (lkeys, rkeys) = lkeys.zip(rkeys).ok_or_else(lack)?;
-        let [(address, shift), (remote_address, remote_shift)] =
-            layouts.map(|it| (it.address, it.shift));
-        let sge = |chunk: &Chunk| {
-            let lkey = lkeys[(chunk.local >> shift) as usize];
-            Sge { addr: address + chunk.local, length: chunk.len, lkey }
-        };
-        let remote = |offset: u64| {
-            let rkey = rkeys[(offset >> remote_shift) as usize];
-            RemoteBuffer { address: remote_address + offset, len: 0, rkey }
-        };
-        let read = |chunk: &Chunk, sge| {
+        let [lkey, rkey] =
+            part.keys(ends).ok_or_else(|| Error::invalid("a region has no keys here"))?;
+        let (here, there) = (local.layout.address, remote.0.address);
+        let sge = move |chunk: &Chunk| Sge { addr: here + chunk.local, length: chunk.len, lkey };
+        let remote = move |offset: u64| RemoteBuffer { address: there + offset, len: 0, rkey };
+        let read = move |chunk: &Chunk, sge| {
             let operation = Operation::Read(remote(chunk.remote));
             PlainRequest { id, operation, sge, flags: SendFlags::SIGNALED }
         };
@@ -214,10 +204,10 @@ impl Lane {
                     read(&chunks[n], batch.sinks[n].sge(0, chunks[n].len))
                 })
             } else if plan.is_read {
-                queue.post_each(chunks.len(), |n| read(&chunks[n], sge(&chunks[n])))
+                queue.post_each(chunks.len(), move |n| read(&chunks[n], sge(&chunks[n])))
             } else {
                 let first_signalled = if signals_each { 0 } else { requests - 1 };
-                queue.post_each(chunks.len(), |n| {
+                queue.post_each(chunks.len(), move |n| {
                     let flags =
                         if n >= first_signalled { SendFlags::SIGNALED } else { SendFlags::empty() };
                     let operation = Operation::Write(remote(chunks[n].remote));

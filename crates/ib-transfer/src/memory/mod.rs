@@ -11,4 +11,5 @@ pub use builder::RegionBuilder;
 pub use pool::{Page, Pool};
 pub use region::Region;
 pub(crate) use registration::Registration;
+pub(crate) use span::Span;
 pub use span::{Destination, Source};

@@ -12,6 +12,7 @@ use super::{Page, Region, Registration};
 
 /// Bytes that lie within a registration.
 #[allow(missing_debug_implementations, reason = "only the sealed trait makes it public")]
+#[derive(Clone, Copy)]
 pub struct Span<'a> {
     pub(crate) registration: &'a Arc<Registration>,
     pub(crate) offset: usize,
