@@ -9,7 +9,7 @@
 //!   robust futex of that thread. The futex's top byte is the lowest of the entry's length. While
 //!   the thread lives, that byte is 0, since thread ids have 22 bits, and the entry is skipped. When
 //!   the thread ends, and before its number is free, the kernel writes `FUTEX_OWNER_DIED`. The entry
-//!   then asks for 64 bytes at address 0, so the call fails before it reaches the real range.
+//!   then asks for 64 bytes at address 0, so the call fails before it reaches the real ranges.
 //!
 //! The kernel reads the list after the last point at which a signal, a debugger or a freezer can
 //! hold the caller. `/proc/PID/mem` would need none of this, but copies five times more slowly.
@@ -30,25 +30,35 @@ const FUTEX_AT: usize = match cfg!(target_endian = "little") {
 };
 /// Where the list starts in a [`RemoteIov`]. It is misaligned, which the kernel allows.
 const LIST_AT: usize = RobustFutex::WORD_AT - FUTEX_AT;
-const ENTRIES: usize = 3;
-/// Where the last entry starts in [`RemoteIov::rest`].
-const RANGE_AT: usize = LIST_AT + (ENTRIES - 1) * size_of::<iovec>() - size_of::<RobustFutex>();
+/// The entries that come before the ranges.
+const GUARDS: usize = 2;
+/// The most ranges in a list. More would share out the cost of a call no better.
+pub(crate) const RANGES: usize = 32;
+/// Where the first range starts in [`RemoteIov::rest`].
+const RANGE_AT: usize = LIST_AT + GUARDS * size_of::<iovec>() - size_of::<RobustFutex>();
 const _: () =
     assert!(FUTEX_AT <= RobustFutex::ZEROES && size_of::<iovec>() == size_of::<[usize; 2]>());
 
-/// One hazard slot's list. Only its last entry is ever written by a requester.
+/// One hazard slot's list. Only its ranges are ever written by a requester.
 #[repr(C, align(64))]
 pub(crate) struct RemoteIov {
     pub(crate) futex: RobustFutex,
-    rest: [AtomicU8; RANGE_AT + size_of::<iovec>()],
+    rest: [AtomicU8; RANGE_AT + RANGES * size_of::<iovec>()],
 }
 
 impl RemoteIov {
-    /// Makes the list stand for `len` bytes at `address`, and returns it with its count.
-    pub(crate) fn list(&self, address: usize, len: usize) -> (*const iovec, usize) {
+    /// Makes the range with this `index` stand for `len` bytes at `address`.
+    #[inline]
+    pub(crate) fn set(&self, index: usize, address: usize, len: usize) {
         let range = [address, len];
-        let places = self.rest[RANGE_AT..].iter();
+        let places =
+            self.rest[RANGE_AT + index * size_of::<iovec>()..][..size_of::<iovec>()].iter();
         places.zip(range.as_bytes()).for_each(|(place, byte)| place.store(*byte, Relaxed));
-        (std::ptr::from_ref(self).wrapping_byte_add(LIST_AT).cast(), ENTRIES)
+    }
+
+    /// The list that ends after so many `ranges`, and the count of its entries.
+    #[inline]
+    pub(crate) fn list(&self, ranges: usize) -> (*const iovec, usize) {
+        (std::ptr::from_ref(self).wrapping_byte_add(LIST_AT).cast(), GUARDS + ranges)
     }
 }

@@ -1,6 +1,7 @@
 //! The fabric under a ring format of the test's own.
 
 mod rings;
+mod runs;
 
 use std::env;
 use std::process::Command;
@@ -18,9 +19,10 @@ use ib_uverbs::abi::{SendWr, Sge, WcStatus, WrOpcode};
 use rings::{Counting, LAST_STEP, SHAPE, Step};
 
 const LID: Lid = Lid::new(9);
+const MTU: Mtu = Mtu::MTU_256;
 const GRH: u32 = Grh::LEN as u32;
 
-/// A UD queue pair in RTS, with a CQ and a registered page. It is never destroyed.
+/// A queue pair with a CQ and a registered page. It is never destroyed.
 struct Endpoint {
     node: Arc<Node<Counting>>,
     cq: Queue<Counting>,
@@ -38,19 +40,30 @@ fn name(test: &str) -> String {
 }
 
 impl Endpoint {
+    /// For UD, in RTS.
     fn new(fabric: &str) -> Result<Self> {
+        let end = Self::unconnected(fabric, QpType::UD)?;
+        for (qp_state, mask) in [
+            (QpState::INIT, Mask::PKEY_INDEX | Mask::PORT | Mask::QKEY),
+            (QpState::RTR, Mask::empty()),
+            (QpState::RTS, Mask::SQ_PSN),
+        ] {
+            let (attr_mask, path_mtu) = (Mask::STATE | mask, MTU);
+            end.qp.modify(
+                &ModifyQp { qp_state, attr_mask, path_mtu, ..Default::default() },
+                || Ok(()),
+            )?;
+        }
+        Ok(end)
+    }
+
+    fn unconnected(fabric: &str, kind: QpType) -> Result<Self> {
         let node = Node::join(fabric, || Ok(Default::default()))?;
         let cq = Queue::completions(&node, SHAPE, route()?)?;
         let spec = QpSpec {
             owner: 1,
-            port: Port {
-                number: 3,
-                lid: LID,
-                mtu: Mtu::MTU_256,
-                max_message: 256,
-                ..Port::default()
-            },
-            kind: QpType::UD,
+            port: Port { number: 3, lid: LID, mtu: MTU, max_message: 256, ..Port::default() },
+            kind,
             pd: 5,
             send_cq: cq.index(),
             recv_cq: cq.index(),
@@ -62,17 +75,6 @@ impl Endpoint {
             fetches_wqes: false,
         };
         let qp = QueuePair::new(&node, spec, Receives::Own(SHAPE), route()?)?;
-        for (qp_state, mask) in [
-            (QpState::INIT, Mask::PKEY_INDEX | Mask::PORT | Mask::QKEY),
-            (QpState::RTR, Mask::empty()),
-            (QpState::RTS, Mask::SQ_PSN),
-        ] {
-            let (attr_mask, path_mtu) = (Mask::STATE | mask, Mtu::MTU_256);
-            qp.modify(
-                &ModifyQp { qp_state, attr_mask, path_mtu, ..Default::default() },
-                || Ok(()),
-            )?;
-        }
         let page = Block::new(&node, 4096)?.mapping();
         std::mem::forget(page.clone());
         let (start, access_flags) = (page.start().as_ptr() as u64, Access::LOCAL_WRITE);

@@ -8,3 +8,4 @@
 mod batch;
 mod messages;
 pub(super) mod route;
+mod runs;

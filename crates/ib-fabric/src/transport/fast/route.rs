@@ -74,8 +74,7 @@ impl<'a> Route<'a> {
             if takes_receive(next.wr.opcode) {
                 batch.deliver::<F>(posts)?;
             } else {
-                batch.one_sided(next)?;
-                *posts = posts.split_first()?.1;
+                batch.one_sided(posts)?;
             }
             next = posts.split_first()?.0;
             require(batch.responder.is_open())?;
