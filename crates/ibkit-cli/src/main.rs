@@ -27,10 +27,10 @@ use crate::output::print_json;
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// Use this device, such as mlx5_0 or soft0, or one port, as mlx5_0:1 [default: the first
-    /// with an active port]
+    /// Use this device, such as mlx5_0 or soft0, or one port, as mlx5_0:1; `perf transfer` takes
+    /// several [default: the first with an active port]
     #[arg(short, long, alias = "ib-dev", global = true, value_name = "NAME", display_order = 100)]
-    device: Option<String>,
+    device: Vec<String>,
     /// Use this provider, such as ipath
     #[arg(long, global = true, value_name = "NAME", display_order = 100)]
     provider: Option<String>,
@@ -76,12 +76,13 @@ impl Cli {
         }
     }
 
-    fn devices(&self) -> Devices {
+    /// Those that `name` and the other options choose.
+    fn devices(&self, name: Option<&str>) -> Devices {
         let mut devices = match self.setup().is_some_and(setup::Args::is_given) {
             true => Devices::embedded(),
             false => Devices::system_or_embedded(),
         };
-        if let Some(name) = &self.device {
+        if let Some(name) = name {
             devices = devices.named(name);
         }
         if let Some(provider) = &self.provider {
@@ -91,22 +92,41 @@ impl Cli {
     }
 
     fn names_another_device(&self) -> bool {
-        let is_first = |name| {
+        let is_first = |name: &str| {
             Devices::embedded().named(name).first().is_ok_and(|it| it.name() == ibkit::soft::NAME)
         };
-        self.device.as_deref().is_some_and(|name| !is_first(name))
+        self.device.iter().any(|name| !is_first(name))
+    }
+
+    fn check_device_names(&self) {
+        let takes_several =
+            matches!(&self.command, Command::Perf(it) if it.takes_several_devices());
+        let mut names = self.device.iter().enumerate();
+        let text = match names.find(|(index, name)| self.device[..*index].contains(name)) {
+            Some((_, name)) => format!("--device names {name} twice"),
+            None if self.device.len() > 1 && !takes_several => {
+                "only `perf transfer` and `perf --listen` take more than one --device".into()
+            }
+            None => return,
+        };
+        wrong_usage(clap::error::ErrorKind::ArgumentConflict, &text);
     }
 
     fn run(&self) -> Result<ExitCode> {
         if let Err(error) = ibkit::soft::Setup::from_environment() {
             wrong_usage(clap::error::ErrorKind::InvalidValue, &error.to_string());
         }
-        let devices = self.devices();
+        self.check_device_names();
+        let name = self.device.first().map(String::as_str);
+        let devices = self.devices(name);
         match &self.command {
             Command::Devices(_) => devices::run(&devices, self.json),
-            Command::Perf(args) => perf::run(args, &devices, self.json),
+            Command::Perf(args) => {
+                let named = Vec::from_iter(self.device.iter().map(|it| self.devices(Some(it))));
+                perf::run(args, (&devices, &named), self.json)
+            }
             Command::Resolve(args) => resolve::run(args, &devices, self.json),
-            Command::Sa(args) => sa::run(args, self.device.as_deref(), self.json),
+            Command::Sa(args) => sa::run(args, name, self.json),
             Command::Ping(args) => ping::run(args, &devices, self.json),
             Command::Check(args) => check::run(args, &devices, self.json),
             Command::Run(_)

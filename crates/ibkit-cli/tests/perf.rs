@@ -16,6 +16,7 @@ mod perf {
     mod gate;
     mod options;
     mod server;
+    mod transfer;
 }
 
 const IBKIT: &str = env!("CARGO_BIN_EXE_ibkit");

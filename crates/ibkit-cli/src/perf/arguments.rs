@@ -2,7 +2,7 @@
 
 use super::cores::Cores;
 use super::host::Local;
-use super::options::Options;
+use super::options::{Options, Test};
 use super::size::Bytes;
 use super::{gate, plan, report};
 use crate::arguments::address;
@@ -47,6 +47,11 @@ const LEADING: [&str; 8] =
     ["plan", "options", "gate", "connect", "peer_cores", "histogram", "csv", "plot"];
 
 impl Args {
+    /// Whether it runs transfers, or may be asked to.
+    pub(crate) fn takes_several_devices(&self) -> bool {
+        self.plan.test == Some(Test::Transfer) || self.listen.is_some() || self.peer
+    }
+
     pub(super) fn peers_local(&self) -> Local {
         Local { cores: self.peer_cores.clone(), ..self.local.clone() }
     }

@@ -9,7 +9,7 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ib_conformance::preflight::explain_limit;
-use ibkit::cm;
+use ibkit::{Device, cm};
 use serde_json::Value;
 
 use super::message::Message;
@@ -66,13 +66,19 @@ impl Control {
         })
     }
 
-    /// Starts a peer on the port that `context` is on. It is killed when this is dropped, and if
-    /// this process is killed first, the peer finds its input closed and exits.
-    pub(super) fn spawn(context: &ibkit::Context) -> Result<Self> {
+    /// Starts a peer on the port that `context` is on, with `others` for its transfers. It is killed
+    /// when this is dropped, and if this process is killed first, the peer finds its input closed
+    /// and exits.
+    pub(super) fn spawn(context: &ibkit::Context, others: &[Device]) -> Result<Self> {
         let device = context.device();
         let port = format!("{}:{}", device.name(), context.default_port());
+        let flag = |other: &Device| match other.port() {
+            Some(port) => format!("--device={}:{port}", other.name()),
+            None => format!("--device={}", other.name()),
+        };
         let mut child = Command::new(env::current_exe()?)
             .args(["perf", "--peer", "--device", &port, "--provider", device.provider()])
+            .args(others.iter().map(flag))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()

@@ -12,7 +12,8 @@ use super::control::Control;
 use super::report::Report;
 use super::session::Side;
 use super::size::Bytes;
-use super::stream;
+use super::transfer::Rails;
+use super::{Choice, stream};
 
 /// What a server lets a client have by default.
 const SERVERS_MEMORY: Bytes = Bytes(2 << 30);
@@ -21,40 +22,54 @@ const MOST_RUNS: usize = 100_000;
 
 /// Follows the process at the other end of standard input and output, which prints the results and
 /// the errors.
-pub(super) fn follow_parent(args: &Args, devices: &Devices) -> Result<()> {
+pub(super) fn follow_parent(args: &Args, (devices, named): Choice<'_>) -> Result<()> {
     Control::stdio()?.conduct(|control| {
         // The leader has the limit on memory, and it holds for both.
         let (connector, unlimited) = (Connector::local(devices)?, Some(Bytes(u64::MAX)));
-        let (side, _) = Side::welcome(control, connector, &args.local, unlimited)?;
+        let rails = Rails::find(&connector, named)?;
+        let (side, _) = Side::welcome(control, (connector, rails), &args.local, unlimited)?;
         while side.follow(control)?.is_some() {}
         Ok(())
     })
 }
 
-pub(super) fn listen(args: &Args, devices: &Devices, address: &str, json: bool) -> Result<()> {
+pub(super) fn listen(
+    args: &Args,
+    (devices, named): Choice<'_>,
+    address: &str,
+    json: bool,
+) -> Result<()> {
     let manager = devices.manager()?;
     let mut listener = manager.listen(address, &stream::options())?;
     writeln!(io::stderr(), "listening at {}", listener.local_addr())?;
     if !args.keep_listening {
         let connection = listener.accept()?;
         drop(listener);
-        return serve(args, connection, manager, json);
+        return serve(args, named, connection, manager, json);
     }
     loop {
         let connection = listener.accept()?;
         let client = connection.recv.link().peer_addr();
-        match serve(args, connection, manager.clone(), json) {
+        match serve(args, named, connection, manager.clone(), json) {
             Ok(()) => writeln!(io::stderr(), "served {client}")?,
             Err(error) => writeln!(io::stderr(), "dropped {client}: {error:#}")?,
         }
     }
 }
 
-fn serve(args: &Args, connection: Connection, manager: Manager, json: bool) -> Result<()> {
+fn serve(
+    args: &Args,
+    named: &[Devices],
+    connection: Connection,
+    manager: Manager,
+    json: bool,
+) -> Result<()> {
     let connector = Connector::beside(&connection, manager);
     Control::over(connection)?.conduct(|control| {
         let memory = args.max_memory.or(Some(SERVERS_MEMORY));
-        let (side, client) = Side::welcome(control, connector?, &args.local, memory)?;
+        let connector = connector?;
+        let rails = Rails::find(&connector, named)?;
+        let (side, client) = Side::welcome(control, (connector, rails), &args.local, memory)?;
         let hosts = [&side.host, &client];
         let mut report = Report::begin((&args.report, json), hosts, side.options, None)?;
         while let Some(mut row) = side.follow(control)? {

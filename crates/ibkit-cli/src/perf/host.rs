@@ -41,6 +41,8 @@ impl Local {
 pub(super) struct Host {
     pub(super) machine: Machine,
     pub(super) adapter: Adapter,
+    /// The adapters that a transfer goes over, of which that is the first.
+    pub(super) rails: Vec<String>,
     /// Where its threads are pinned, if they are.
     pub(super) pinned: Cores,
     pub(super) ibkit: String,
@@ -80,6 +82,7 @@ impl Host {
     pub(super) fn find(
         context: &Context,
         (port, mtu): (u8, u32),
+        rails: Vec<String>,
         local: &Local,
         from_the_end: bool,
     ) -> Result<Self> {
@@ -100,7 +103,7 @@ impl Host {
         }
         let machine = Machine::find(pinned.of_thread(0).or(allowed.of_thread(0)).unwrap_or(0))?;
         let (ibkit, optimised) = (env!("CARGO_PKG_VERSION").into(), !cfg!(debug_assertions));
-        Ok(Self { machine, adapter, pinned, ibkit, optimised })
+        Ok(Self { machine, adapter, rails, pinned, ibkit, optimised })
     }
 }
 

@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use ibkit::Devices;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::arguments::Args;
@@ -17,7 +16,8 @@ use super::report::Report;
 use super::row::Row;
 use super::run::{Length, Role, Run};
 use super::session::Side;
-use super::stream;
+use super::transfer::Rails;
+use super::{Choice, stream};
 
 /// How long a run lasts by default: by itself, and as one of many repeats.
 const TIME: Duration = Duration::from_millis(300);
@@ -25,40 +25,43 @@ const REPEATED_TIME: Duration = Duration::from_millis(30);
 /// The progress bar's steps for one run.
 const STEPS: u64 = 1000;
 
-pub(super) fn run(args: &Args, devices: &Devices, json: bool) -> Result<()> {
+pub(super) fn run(args: &Args, (devices, named): Choice<'_>, json: bool) -> Result<()> {
     args.report.check_files()?;
     let gate = args.gate.gate()?;
-    let (connector, control) = match &args.connect {
+    let (adapters, control) = match &args.connect {
         Some(address) => {
             let manager = devices.manager()?;
             let connected = manager.connect(address, &stream::options());
             let connection = connected.context("cannot reach an `ibkit perf --listen`")?;
-            (Connector::beside(&connection, manager)?, Control::over(connection)?)
+            let connector = Connector::beside(&connection, manager)?;
+            let rails = Rails::find(&connector, named)?;
+            ((connector, rails), Control::over(connection)?)
         }
         None => {
             let connector = Connector::local(devices)?;
-            let control = Control::spawn(connector.pd.context())?;
-            (connector, control)
+            let rails = Rails::find(&connector, named)?;
+            let control = Control::spawn(connector.pd.context(), &rails.0[1..])?;
+            ((connector, rails), control)
         }
     };
-    control.conduct(|control| lead(args, gate.as_ref(), connector, control, json))?
+    control.conduct(|control| lead(args, gate.as_ref(), adapters, control, json))?
 }
 
 /// The outer error is one that the peer should hear of. The inner one comes after the session.
 fn lead(
     args: &Args,
     gate: Option<&Gate<'_>>,
-    connector: Connector,
+    adapters: (Connector, Rails),
     control: &mut Control,
     json: bool,
 ) -> Result<Result<()>> {
     // The embedded device's times depend on the two cores, so repeats keep to known ones.
-    let is_embedded = connector.pd.context().device().kernel().is_none();
+    let is_embedded = adapters.0.pd.context().device().kernel().is_none();
     let (mut own, mut peers) = (args.local.clone(), args.peers_local());
     if gate.is_some() && is_embedded && args.connect.is_none() {
         pin_apart(&mut own, &mut peers, args.options.threads as usize)?;
     }
-    let side = Side::new(connector, (args.options, Role::Leader), &own, args.max_memory)?;
+    let side = Side::new(adapters, (args.options, Role::Leader), &own, args.max_memory)?;
     let (peer, limits) = side.greet(control, peers)?;
     let time = if gate.is_some() { REPEATED_TIME } else { TIME };
     let plan = args.plan.plan(&args.options, [&side.limits, &limits], time)?;
@@ -115,7 +118,7 @@ impl Progress {
         bar.set_message(run.to_string());
         let row = lead(&|messages| {
             let share = match run.length {
-                Length::Iters(each) => messages as f64 / each as f64 / f64::from(run.options.qps()),
+                Length::Iters(each) => messages as f64 / each as f64 / f64::from(run.flows()),
                 Length::Time(time) => start.elapsed().div_duration_f64(time),
             };
             bar.set_position(first + (share.min(1.0) * STEPS as f64) as u64);

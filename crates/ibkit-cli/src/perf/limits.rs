@@ -10,12 +10,15 @@ use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
 
 use super::options::{MOST_QPS, MOST_THREADS, Options, Test, Transport, Verb};
-use super::run::{Length, Queues, Role, Run};
+use super::run::{Length, PAGES, Queues, Role, Run};
 use super::size::{Bytes, MIB};
 
 /// The default for latency, as in perftest's writes.
 const USUAL_INLINE: u32 = 220;
+const CACHES: &str = "/sys/devices/system/cpu/cpu0/cache";
 const HUGE_PAGES: &str = "/sys/kernel/mm/hugepages/hugepages-2048kB";
+/// The options that decide the memory of a test with its own queues.
+const QUEUES: &str = "--size, --qps or --tx-depth";
 pub(super) const MOST_ITERS: u64 = 1 << 32;
 pub(super) const MOST_SECONDS: u64 = 30 * 24 * 3600;
 
@@ -32,6 +35,10 @@ pub(super) struct Limits {
     pub(super) memory: u64,
     /// `ulimit -l`, where that binds.
     pub(super) locked_memory: Option<u64>,
+    /// The bytes of the largest cache, or 0 if that is not known.
+    pub(super) cache: u64,
+    /// How many adapters a transfer uses.
+    pub(super) rails: u64,
     message: u32,
     qps: u32,
     cq_entries: u32,
@@ -46,7 +53,7 @@ impl Limits {
     pub(super) fn find(
         pd: &ProtectionDomain,
         (qp, port, mtu): (&QpOptions, u8, u32),
-        options: &Options,
+        (options, rails): (&Options, usize),
         max_memory: Option<Bytes>,
     ) -> Result<Self> {
         let (context, device) = (pd.context(), pd.context().attributes()?);
@@ -84,6 +91,8 @@ impl Limits {
             memory: max_memory.map_or(half, |it| it.0),
             #[allow(clippy::useless_conversion, reason = "it has 32 bits on some targets")]
             locked_memory: binds.then_some(locked.into()),
+            cache: largest_cache(),
+            rails: rails as u64,
             message: context.port(port)?.max_message,
             qps: device.max_qp,
             cq_entries: device.max_cqe,
@@ -106,6 +115,29 @@ impl Limits {
     pub(super) fn check(&self, run: &Run, role: Role) -> Result<()> {
         check_form(run)?;
         let (Self { name, .. }, options) = (self, &run.options);
+        self.check_counts([
+            ("bytes of MTU (--mtu)", options.mtu.unwrap_or(0).into(), self.mtu),
+            ("reads on the wire (--outs)", options.outs.unwrap_or(0).into(), self.read_depth),
+        ])?;
+        // A transfer keeps to the adapter's other limits by itself.
+        let (region, remedy) = match run.test {
+            Test::Transfer => (run.region(), "--region, --size or --tx-depth"),
+            _ => (self.check_queues(run, role)?, QUEUES),
+        };
+        self.check_bytes("--max-memory", (run.memory(role), self.memory), remedy)?;
+        let (pages, free) =
+            (region.div_ceil(2 * MIB as u64) * u64::from(options.threads), self.free_huge_pages);
+        ensure!(
+            pages <= free || !options.huge_pages,
+            "it needs {pages} huge pages of 2 MiB for {name}, but {free} are free; reserve more in \
+             {HUGE_PAGES}/nr_hugepages"
+        );
+        Ok(())
+    }
+
+    /// For a test that makes its own queues. Returns the bytes of a thread's region.
+    fn check_queues(&self, run: &Run, role: Role) -> Result<u64> {
+        let (Self { name, .. }, options) = (self, &run.options);
         let needs_atomics = run.test.verb() == Verb::Atomic;
         ensure!(self.has_atomics || !needs_atomics, "{name} has no atomics");
         ensure!(self.srq_depth > 0 || !options.srq, "{name} has no shared receive queues");
@@ -117,8 +149,7 @@ impl Limits {
             Transport::Ud => "bytes in a datagram, which is one MTU",
             _ => "bytes in a message",
         };
-        for (what, needed, most) in [
-            ("bytes of MTU (--mtu)", options.mtu.unwrap_or(0).into(), self.mtu),
+        self.check_counts([
             (message, run.size.bytes() as u64, self.longest(options)),
             ("bytes of inline data (-I)", options.inline_size.unwrap_or(0).into(), self.inline),
             ("queue pairs (--qps)", options.qps().into(), self.qps),
@@ -126,44 +157,53 @@ impl Limits {
             ("requests in a receive queue (--rx-depth)", own, self.queue_depth),
             ("requests in an SRQ (--rx-depth for each queue pair)", shared, self.srq_depth),
             ("entries in a thread's CQ", on_thread * sends.max(receives), self.cq_entries),
-            ("reads on the wire (--outs)", options.outs.unwrap_or(0).into(), self.read_depth),
-        ] {
+        ])?;
+        let region = on_thread.saturating_mul(run.registered(role));
+        self.check_bytes("one memory region", (region, self.region), QUEUES)?;
+        Ok(region)
+    }
+
+    /// Each says what is counted, how many are needed, and the most that the adapter takes.
+    fn check_counts<const N: usize>(&self, counts: [(&str, u64, u32); N]) -> Result<()> {
+        let name = &self.name;
+        for (what, needed, most) in counts {
             ensure!(needed <= most.into(), "it needs {needed} {what}, but {name} takes {most}");
         }
-        let region = on_thread.saturating_mul(run.registered(role));
-        for (limit, needed, most) in [
-            ("one memory region", region, self.region),
-            ("--max-memory", run.memory(role), self.memory),
-        ] {
-            let (mib, limit_mib) = (needed.div_ceil(MIB as u64), most / MIB as u64);
-            ensure!(
-                needed <= most,
-                "it needs {mib} MiB for {name}, but the limit of {limit} is {limit_mib} MiB; lower \
-                 --size, --qps or --tx-depth"
-            );
-        }
-        let (pages, free) =
-            (region.div_ceil(2 * MIB as u64) * u64::from(options.threads), self.free_huge_pages);
+        Ok(())
+    }
+
+    fn check_bytes(&self, limit: &str, (needed, most): (u64, u64), remedy: &str) -> Result<()> {
+        let (mib, limit_mib, name) = (needed.div_ceil(MIB as u64), most / MIB as u64, &self.name);
         ensure!(
-            pages <= free || !options.huge_pages,
-            "it needs {pages} huge pages of 2 MiB for {name}, but {free} are free; reserve more in \
-             {HUGE_PAGES}/nr_hugepages"
+            needed <= most,
+            "it needs {mib} MiB for {name}, but the limit of {limit} is {limit_mib} MiB; lower {remedy}"
         );
         Ok(())
     }
 }
 
+fn largest_cache() -> u64 {
+    let size =
+        |cache: fs::DirEntry| fs::read_to_string(cache.path().join("size")).ok()?.parse().ok();
+    let sizes = fs::read_dir(CACHES).into_iter().flatten().flatten().filter_map(size);
+    sizes.max().map_or(0, |Bytes(bytes)| bytes)
+}
+
 /// Holds a run from the network to what the command line allows.
 fn check_form(run: &Run) -> Result<()> {
-    let Run { test, size, length, options, queues, .. } = run;
+    let Run { test, size, length, options, queues, pages, .. } = run;
     let Queues { tx_depth, rx_depth, post_list, cq_mod, inline } = *queues;
     if let Some(conflict) = options.conflict(*test) {
         bail!(conflict);
     }
     let is_sound = (1..=MOST_THREADS).contains(&options.threads)
         && options.qps() <= MOST_QPS
-        && [post_list, cq_mod].iter().all(|it| (1..=tx_depth).contains(it))
-        && rx_depth > u32::from(*test == Test::SendLat)
+        && if *test == Test::Transfer {
+            PAGES.contains(pages) && (1..=*pages).contains(&tx_depth)
+        } else {
+            [post_list, cq_mod].iter().all(|it| (1..=tx_depth).contains(it))
+                && rx_depth > u32::from(*test == Test::SendLat)
+        }
         && !(inline && test.fetches())
         && (test.verb() != Verb::Atomic || size.bytes() == 8)
         && match *length {

@@ -11,11 +11,11 @@ use super::options::Options;
 use super::run::Run;
 
 /// Both sides must have the same.
-pub(super) const PROTOCOL: u32 = 1;
+pub(super) const PROTOCOL: u32 = 2;
 
 /// A session is `Hello`, `Welcome`, any number of runs, and `End`. A run is the leader's `Start` and
 /// the follower's `Ready`. Then each side sends `Connected`, `Warm` if the other waits for that, `Done` and
-/// `Checked`.
+/// `Checked`. In a transfer, each side's `Handshake`s take the place of `Ready`.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Message {
     Hello {
@@ -37,6 +37,8 @@ pub(super) enum Message {
         offers: Vec<Offer>,
         port: Option<u16>,
     },
+    /// What one domain tells the other while they connect.
+    Handshake(Vec<u8>),
     Connected,
     Warm,
     Done(Done),

@@ -28,6 +28,8 @@ mod stream;
 #[cfg(test)]
 mod testing;
 mod threads;
+mod transfer;
+mod work;
 mod worker;
 
 use std::process::ExitCode;
@@ -40,7 +42,10 @@ pub(crate) use self::arguments::Args;
 pub(crate) use self::size::Size;
 use crate::arguments::wrong_usage;
 
-pub(crate) fn run(args: &Args, devices: &Devices, json: bool) -> Result<ExitCode> {
+/// The devices that the command line chooses, and the one for each `--device` in turn.
+type Choice<'a> = (&'a Devices, &'a [Devices]);
+
+pub(crate) fn run(args: &Args, devices: Choice<'_>, json: bool) -> Result<ExitCode> {
     if let Err(conflict) = args.plan.tests(&args.options) {
         wrong_usage(ArgumentConflict, &conflict);
     }

@@ -5,9 +5,13 @@ use std::fmt::{self, Display};
 use clap::{ValueEnum, value_parser};
 use serde::{Deserialize, Serialize};
 
+use super::size::Bytes;
+
 /// As in perftest.
 pub(super) const MOST_QPS: u32 = 16_384;
 pub(super) const MOST_THREADS: u32 = 256;
+/// The most queue pairs with which a transfer joins two adapters.
+const MOST_LANES: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -36,6 +40,8 @@ pub(super) enum Test {
     /// A stream of atomics, which runs only if it is named
     #[value(alias = "atomic_bw")]
     AtomicBw,
+    /// Bulk transfers of scattered pages, which run only if they are named
+    Transfer,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,18 +53,22 @@ pub(super) enum Verb {
 }
 
 impl Test {
+    /// A transfer counts as writes, even under `--pull`.
     #[inline(always)]
     pub(super) fn verb(self) -> Verb {
         match self {
             Self::SendLat | Self::SendBw => Verb::Send,
-            Self::WriteLat | Self::WriteBw => Verb::Write,
+            Self::WriteLat | Self::WriteBw | Self::Transfer => Verb::Write,
             Self::ReadLat | Self::ReadBw => Verb::Read,
             Self::AtomicLat | Self::AtomicBw => Verb::Atomic,
         }
     }
 
     pub(super) fn is_stream(self) -> bool {
-        matches!(self, Self::SendBw | Self::WriteBw | Self::ReadBw | Self::AtomicBw)
+        matches!(
+            self,
+            Self::SendBw | Self::WriteBw | Self::ReadBw | Self::AtomicBw | Self::Transfer
+        )
     }
 
     pub(super) fn is_ping_pong(self) -> bool {
@@ -95,6 +105,8 @@ pub(super) enum Atomic {
     CompareSwap,
 }
 
+const TRANSFERS: &str = "The transfer test";
+
 /// A client sends these to its server, and every report and baseline records them.
 #[derive(Clone, Copy, Debug, PartialEq, clap::Args, Serialize, Deserialize)]
 #[group(id = "options")]
@@ -106,7 +118,8 @@ pub(super) struct Options {
     /// Stream in both directions at once, and report the sum
     #[arg(short, long)]
     pub(super) bidirectional: bool,
-    /// How many queue pairs in all [default: one for each thread]
+    /// How many queue pairs in all, or in a transfer on each adapter [default: one for each
+    /// thread, or 2]
     #[arg(short, long, alias = "qp", value_name = "N")]
     #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MOST_QPS)))]
     pub(super) qps: Option<u32>,
@@ -114,7 +127,8 @@ pub(super) struct Options {
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MOST_THREADS)))]
     pub(super) threads: u32,
-    /// The most requests in flight on a queue pair [default: 128, and fewer of large ones]
+    /// The most requests in flight on a queue pair, or the pages in a transfer [default: 128, and
+    /// fewer of large ones; or the whole region]
     #[arg(short, long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub(super) tx_depth: Option<u32>,
     /// The receives that a queue pair keeps posted [default: 512, and fewer of large ones]
@@ -171,6 +185,16 @@ pub(super) struct Options {
     #[arg(long, alias = "retry_count", value_name = "N")]
     #[arg(value_parser = value_parser!(u8).range(..=7))]
     pub(super) retry_count: Option<u8>,
+    /// Read the peer's pages, and do not write them
+    #[arg(long, help_heading = TRANSFERS)]
+    pub(super) pull: bool,
+    /// Register memory of the program's own, and do not have the device allocate it
+    #[arg(long, conflicts_with = "huge_pages", help_heading = TRANSFERS)]
+    pub(super) own_memory: bool,
+    /// Scatter the pages over so many bytes on each side [default: twice the last-level cache, and
+    /// at least 64M]
+    #[arg(long, value_name = "BYTES", help_heading = TRANSFERS)]
+    pub(super) region: Option<Bytes>,
 }
 
 fn mtu(text: &str) -> Result<u32, &'static str> {
@@ -187,6 +211,10 @@ impl Options {
     pub(super) fn conflict(&self, test: Test) -> Option<String> {
         let exceeds_depth = |it: Option<u32>| it.zip(self.tx_depth).is_some_and(|it| it.0 > it.1);
         let reason = match self.connection {
+            _ if test == Test::Transfer => self.conflict_with_transfer()?,
+            _ if self.pull || self.own_memory || self.region.is_some() => {
+                "--pull, --own-memory and --region are for `ibkit perf transfer`"
+            }
             _ if self.threads > self.qps() => "each of --threads needs one of --qps",
             _ if self.rate.is_some_and(|rate| rate < self.qps()) => {
                 "--rate must give each queue pair a message a second"
@@ -207,6 +235,26 @@ impl Options {
             _ => return None,
         };
         Some(format!("cannot run {test}: {reason}"))
+    }
+
+    fn conflict_with_transfer(&self) -> Option<&'static str> {
+        let shapes_posts = self.post_list.or(self.cq_mod).or(self.inline_size).is_some();
+        let conflicts = [
+            (self.connection != Transport::Rc, "it runs only on RC"),
+            (self.bidirectional, "it goes one way, so drop --bidirectional; --pull reverses it"),
+            (self.threads > 1, "one thread drives all its queue pairs, so drop --threads"),
+            (self.qps() > MOST_LANES, "--qps is for each adapter, and at most 4"),
+            (
+                shapes_posts || self.one_by_one,
+                "the library chooses how to post, so drop -l, -Q, -I and --one-by-one; -t sets \
+                 the pages in a transfer",
+            ),
+            (self.srq || self.rx_depth.is_some(), "it has no receives, so drop --srq and -r"),
+            (self.events, "the library chooses how to wait, so drop --events"),
+            (self.rate.is_some(), "each transfer follows the last at once, so drop --rate"),
+            (self.atomic.is_some(), "it has no atomics, so drop --atomic"),
+        ];
+        conflicts.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
     }
 
     /// Each option that has a value, as `name=value`, or as its name if it is a switch.

@@ -12,6 +12,7 @@ use super::options::Test;
 use super::run::{Queues, Run};
 use super::size::Size;
 use super::statistics::{Comparison, Estimate};
+use super::transfer::Carried;
 
 #[derive(Clone, Debug, Serialize)]
 pub(super) struct Row {
@@ -19,6 +20,12 @@ pub(super) struct Row {
     pub(super) size: Size,
     #[serde(flatten)]
     pub(super) queues: Queues,
+    /// The bytes that a transfer's pages lie in, on each side.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) region: Option<u64>,
+    /// In the leader's row of a transfer, what each of its adapters has done.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) adapters: Vec<Carried>,
     pub(super) verified: bool,
     /// The sends that never arrived, on UC or UD.
     pub(super) lost: u64,
@@ -48,6 +55,8 @@ impl Row {
             test: run.test,
             size: run.size,
             queues: run.queues,
+            region: (run.test == Test::Transfer).then(|| run.region()),
+            adapters: Vec::new(),
             verified: checked.iter().all(|it| it.verified),
             lost: checked[0].lost.saturating_add(checked[1].lost),
             repeated: None,

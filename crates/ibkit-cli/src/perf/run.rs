@@ -1,6 +1,7 @@
 //! One test at one size, and what each side needs for it.
 
 use std::fmt::{self, Display};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use ibkit::verbs::Grh;
@@ -12,6 +13,8 @@ use super::size::{MIB, Size};
 /// How long to wait for a peer that is there but does nothing.
 pub(super) const PATIENCE: Duration = Duration::from_secs(20);
 const CACHE_LINE: usize = 64;
+/// How many pages a transfer's region may have. With one, every round would leave the same bytes.
+pub(super) const PAGES: RangeInclusive<u32> = 2..=1 << 22;
 
 /// The leader chooses the runs and times them. The follower is its other end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +32,7 @@ impl Role {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Length {
-    /// Messages on each queue pair.
+    /// Messages on each queue pair, or the pages of all transfers.
     Iters(u64),
     Time(Duration),
 }
@@ -51,6 +54,8 @@ pub(super) struct Run {
     pub(super) length: Length,
     pub(super) options: Options,
     pub(super) queues: Queues,
+    /// The pages in each side's region in a transfer, and otherwise 0.
+    pub(super) pages: u32,
     /// Decides the payloads, so that memory left by another run cannot pass for them.
     pub(super) seed: u64,
 }
@@ -76,6 +81,16 @@ impl Pieces {
 }
 
 impl Run {
+    /// The bytes in each side's region, in a transfer.
+    pub(super) fn region(&self) -> u64 {
+        u64::from(self.pages) * self.size.bytes() as u64
+    }
+
+    /// How many times over it times the messages of [`Length::Iters`].
+    pub(super) fn flows(&self) -> u32 {
+        if self.test == Test::Transfer { 1 } else { self.options.qps() }
+    }
+
     pub(super) fn is_timed_by(&self, role: Role) -> bool {
         role == Role::Leader || self.options.bidirectional
     }
@@ -170,6 +185,13 @@ impl Run {
         const REQUEST: u64 = 512;
         const QUEUE_PAIR: u64 = 16 << 10;
         const THREAD: u64 = 512 << 10;
+        /// A page's places in the shuffle and in a transfer's list.
+        const PAGE: u64 = 64;
+        if self.test == Test::Transfer {
+            // The check has two pages of its own.
+            let beside = u64::from(self.pages) * PAGE + 2 * self.size.bytes() as u64;
+            return self.region() + beside + THREAD;
+        }
         let inline = if self.queues.inline { 3 * self.size.bytes() as u64 } else { 0 };
         let [sends, receives] = self.depths(role).map(u64::from);
         let queues = QUEUE_PAIR + sends * (REQUEST + inline) + receives * REQUEST;

@@ -1,8 +1,8 @@
 //! The course of a session and of each run in it, from each side.
 
 use std::hash::{BuildHasher, RandomState};
-use std::thread;
 use std::time::Duration;
+use std::{slice, thread};
 
 use anyhow::{Context, Result, ensure};
 use ibkit::QpOptions;
@@ -13,16 +13,19 @@ use super::cores::{join, pin, spawn};
 use super::host::{Host, Local};
 use super::limits::Limits;
 use super::message::{Checked, Message, Offer, PROTOCOL};
-use super::options::Options;
+use super::options::{Options, Test};
 use super::row::Row;
 use super::run::{PATIENCE, Role, Run};
 use super::size::Bytes;
 use super::threads::{self, Outcome};
+use super::transfer::{End, Rails};
+use super::work::Work;
 use super::worker::Worker;
 
 /// One side, with the options of a session.
 pub(super) struct Side {
     connector: Connector,
+    rails: Rails,
     qp: QpOptions,
     pub(super) options: Options,
     pub(super) host: Host,
@@ -31,7 +34,7 @@ pub(super) struct Side {
 
 impl Side {
     pub(super) fn new(
-        connector: Connector,
+        (connector, rails): (Connector, Rails),
         (options, role): (Options, Role),
         local: &Local,
         max_memory: Option<Bytes>,
@@ -39,10 +42,10 @@ impl Side {
         let Connector { pd, port, mtu, .. } = &connector;
         let (qp, mtu) = (connector.qp_options(&options, local.gid_index)?, mtu.bytes());
         let mtu = mtu.context("the path has no MTU")?;
-        let limits = Limits::find(pd, (&qp, *port, mtu), &options, max_memory)?;
+        let limits = Limits::find(pd, (&qp, *port, mtu), (&options, rails.0.len()), max_memory)?;
         let used = (*port, options.mtu.unwrap_or(mtu));
-        let host = Host::find(pd.context(), used, local, role == Role::Follower)?;
-        Ok(Self { connector, qp, options, host, limits })
+        let host = Host::find(pd.context(), used, rails.names(), local, role == Role::Follower)?;
+        Ok(Self { connector, rails, qp, options, host, limits })
     }
 
     /// Begins a session as its leader. `local` is for the follower.
@@ -61,7 +64,7 @@ impl Side {
     /// Begins a session as its follower, and returns the leader's host too.
     pub(super) fn welcome(
         control: &mut Control,
-        connector: Connector,
+        adapters: (Connector, Rails),
         own: &Local,
         max_memory: Option<Bytes>,
     ) -> Result<(Self, Host)> {
@@ -70,7 +73,7 @@ impl Side {
             other => return Err(other.out_of_turn()),
         };
         ensure!(protocol == PROTOCOL, "the client has protocol {protocol}, the server {PROTOCOL}");
-        let side = Self::new(connector, (options, Role::Follower), &own.or(local), max_memory)?;
+        let side = Self::new(adapters, (options, Role::Follower), &own.or(local), max_memory)?;
         let limits = side.limits.clone();
         control.send(&Message::Welcome { host: side.host.clone().into(), limits })?;
         Ok((side, *host))
@@ -80,6 +83,10 @@ impl Side {
     pub(super) fn lead(&self, control: &mut Control, run: Run, show: &dyn Fn(u64)) -> Result<Row> {
         let run = Run { seed: RandomState::new().hash_one(()), ..run };
         let mut lead = || {
+            if run.test == Test::Transfer {
+                control.send(&Message::Start { run, offers: Vec::new() })?;
+                return self.transfer(control, (run, Role::Leader), show);
+            }
             let mut workers = self.workers(run, Role::Leader)?;
             control.send(&Message::Start { run, offers: self.offers(&workers)? })?;
             let (offers, port) = match control.receive(patience(&run))? {
@@ -103,6 +110,9 @@ impl Side {
         };
         ensure!(run.options == self.options, "the peer has changed its options");
         self.limits.check(&run, Role::Follower).with_context(|| format!("cannot run {run}"))?;
+        if run.test == Test::Transfer {
+            return self.transfer(control, (run, Role::Follower), &|_| ()).map(Some);
+        }
         let mut workers = self.workers(run, Role::Follower)?;
         self.connect(&mut workers, &offers)?;
         let offers = self.offers(&workers)?;
@@ -111,15 +121,30 @@ impl Side {
         self.measure(control, (&run, Role::Follower), &mut workers, &|_| ()).map(Some)
     }
 
-    /// Each is made on its own core, and so in that core's NUMA node.
+    /// Either side's part in a run of transfers, once it has started.
+    fn transfer(
+        &self,
+        control: &mut Control,
+        (run, role): (Run, Role),
+        show: &dyn Fn(u64),
+    ) -> Result<Row> {
+        let (rails, qp) = (&self.rails, &self.qp);
+        let end = self.on_core(0, || End::new(rails, qp, run, role))?;
+        let mut mover = end.connect(control, patience(&run))?;
+        let row = self.measure(control, (&run, role), slice::from_mut(&mut mover), show)?;
+        Ok(if role == Role::Leader { Row { adapters: mover.carried(rails), ..row } } else { row })
+    }
+
     fn workers(&self, run: Run, role: Role) -> Result<Vec<Worker>> {
-        let (pd, qp, cores) = (&self.connector.pd, &self.qp, &self.host.pinned);
-        let make = |number| {
-            let core = cores.of_thread(number as usize);
-            let make = || pin(core).and_then(|()| Worker::new(pd, qp, (run, role), number));
-            thread::scope(|scope| join(spawn(scope, make)?))
-        };
+        let (pd, qp) = (&self.connector.pd, &self.qp);
+        let make = |number| self.on_core(number, || Worker::new(pd, qp, (run, role), number));
         (0..run.options.threads).map(make).collect()
+    }
+
+    /// Makes what a thread needs on that thread's core, and so in its NUMA node.
+    fn on_core<T: Send>(&self, thread: u32, make: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        let core = self.host.pinned.of_thread(thread as usize);
+        thread::scope(|scope| join(spawn(scope, move || pin(core).and_then(|()| make()))?))
     }
 
     fn offers(&self, workers: &[Worker]) -> Result<Vec<Offer>> {
@@ -137,7 +162,7 @@ impl Side {
         &self,
         control: &mut Control,
         (run, role): (&Run, Role),
-        workers: &mut [Worker],
+        workers: &mut [impl Work],
         show: &dyn Fn(u64),
     ) -> Result<Row> {
         // siw leaves a message unread if it arrives before the accepting call has returned.
@@ -150,10 +175,11 @@ impl Side {
             threads::drive(control, (run, role), (workers, &self.host.pinned), show)?;
 
         let mut lost = 0u64;
-        for (worker, requests) in workers.iter_mut().zip(&peers.requests) {
+        for (number, worker) in workers.iter_mut().enumerate() {
+            let requests = peers.requests.get(number).map(Vec::as_slice);
             lost = lost.saturating_add(worker.check_end(requests)?);
         }
-        let checked = Checked { verified: workers.iter().all(|it| it.verified), lost, threads };
+        let checked = Checked { verified: workers.iter().all(Work::is_verified), lost, threads };
         control.send(&Message::Checked(checked.clone()))?;
         let theirs = match control.receive(2 * patience(run))? {
             Message::Checked(theirs) => theirs,

@@ -49,6 +49,7 @@ pub(crate) struct Size(usize);
 
 impl Size {
     pub(super) const WORD: Self = Self(8);
+    pub(super) const PAGE: Self = Self(64 * KIB);
     pub(super) const LARGE: Self = Self(MIB);
     const MAX: Self = Self(256 * MIB);
 

@@ -8,6 +8,7 @@ use super::Args;
 use super::connector::Connector;
 use super::run::{Role, Run};
 use super::session::Side;
+use super::transfer::Rails;
 
 #[derive(Parser)]
 struct Command {
@@ -23,7 +24,8 @@ fn args(words: &str) -> Args {
 pub(super) fn side(words: &str) -> Side {
     let (args, fabric) = (args(words), ibkit::soft::Fabric::private().unwrap());
     let connector = Connector::new(fabric.device().open().unwrap().create_pd().unwrap(), 1, None);
-    Side::new(connector.unwrap(), (args.options, Role::Leader), &args.local, None).unwrap()
+    let adapters = (connector.unwrap(), Rails(vec![fabric.device()]));
+    Side::new(adapters, (args.options, Role::Leader), &args.local, None).unwrap()
 }
 
 /// The first run of such a leader.

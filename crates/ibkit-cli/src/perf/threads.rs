@@ -13,7 +13,7 @@ use super::cores::{Alone, Cores, Scheduling, join, pin, spawn};
 use super::figures::{Figures, Tally};
 use super::message::{Done, Message};
 use super::run::{Role, Run};
-use super::worker::Worker;
+use super::work::Work;
 
 /// How often the progress is shown.
 const TICK: Duration = Duration::from_millis(100);
@@ -42,7 +42,7 @@ pub(super) struct Outcome {
 pub(super) fn drive(
     control: &mut Control,
     (run, role): (&Run, Role),
-    (workers, cores): (&mut [Worker], &Cores),
+    (workers, cores): (&mut [impl Work], &Cores),
     show: &dyn Fn(u64),
 ) -> Result<Outcome> {
     let is_timed = run.is_timed_by(role);
@@ -140,7 +140,7 @@ impl Notes<'_> {
     /// A thread that is `timed` has a number, and a count for the progress bar.
     fn work(
         self,
-        worker: &mut Worker,
+        worker: &mut impl Work,
         core: Option<usize>,
         timed: Option<(usize, &AtomicU64)>,
     ) -> Scheduling {
@@ -152,7 +152,6 @@ impl Notes<'_> {
             if let Some((thread, count)) = timed {
                 worker.serve(&self.shared.go.0)?;
                 let tally = worker.time(stop, count)?;
-                worker.await_writes()?;
                 self.send(Note::Timed { thread, tally, requests: worker.requests() });
             }
             if worker.serves() { worker.serve(stop) } else { Ok(()) }

@@ -67,7 +67,13 @@ impl Baseline {
                 Length::Iters(count) => format!("iters={count}"),
                 Length::Time(time) => format!("duration={}", time.as_secs_f64()),
             };
-            let conditions = vec![length, format!("depth={tx_depth}"), format!("inline={inline}")];
+            let mut conditions =
+                vec![length, format!("depth={tx_depth}"), format!("inline={inline}")];
+            if run.test == Test::Transfer {
+                let [own, peers] = hosts.map(|it| it.rails.len());
+                conditions.push(format!("region={}", run.region()));
+                conditions.extend([format!("adapters={own}"), format!("peer-adapters={peers}")]);
+            }
             Entry { test: run.test, size: run.size, conditions, samples: Vec::new() }
         };
         Self { version: VERSION, conditions, circumstances, runs: runs.iter().map(entry).collect() }

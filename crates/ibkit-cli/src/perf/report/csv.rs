@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::Report;
 
 /// Named as in the JSON.
-const FIGURES: [&str; 22] = [
+const FIGURES: [&str; 23] = [
     "test",
     "size",
     "iters",
@@ -29,6 +29,7 @@ const FIGURES: [&str; 22] = [
     "post_list",
     "cq_mod",
     "inline",
+    "region",
 ];
 /// Each with its place in the JSON.
 const REPEATED: [(&str, &str); 6] = [

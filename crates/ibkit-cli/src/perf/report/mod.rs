@@ -57,6 +57,8 @@ pub(super) struct Report<'a> {
     pub(super) warnings: Vec<String>,
     #[serde(skip)]
     args: &'a Args,
+    #[serde(skip)]
+    test: Option<Test>,
     /// There is no table under `--json`.
     #[serde(skip)]
     columns: Option<Columns>,
@@ -79,6 +81,7 @@ impl<'a> Report<'a> {
             results: Vec::new(),
             warnings: Vec::new(),
             args,
+            test,
             columns: (!json).then(|| Columns::new(test, args.unit())),
         };
         if let Some(columns) = &report.columns {
@@ -89,9 +92,15 @@ impl<'a> Report<'a> {
 
     /// The lines that say what was measured where.
     fn preamble(&self) -> Vec<String> {
-        let describe = |Host { machine, adapter, pinned, .. }: &Host| {
+        let describe = |Host { machine, adapter, rails, pinned, .. }: &Host| {
             let pinned = (!pinned.0.is_empty()).then(|| format!(", pinned to {pinned}"));
-            [format!("{machine}{}", pinned.unwrap_or_default()), adapter.to_string()]
+            let others =
+                rails.get(1..).filter(|it| self.test == Some(Test::Transfer) && !it.is_empty());
+            let others = others.map(|names| format!(", with {}", names.join(", ")));
+            [
+                format!("{machine}{}", pinned.unwrap_or_default()),
+                format!("{adapter}{}", others.unwrap_or_default()),
+            ]
         };
         let (own, peers) = (describe(self.host), describe(self.peer));
         let mut lines = vec![format!("{} (provider {})", self.device, self.provider)];

@@ -2,6 +2,7 @@
 
 use crate::perf::options::Test;
 use crate::perf::row::Row;
+use crate::perf::size::Bytes;
 use crate::perf::statistics::{Estimate, Verdict};
 
 /// Of bandwidth.
@@ -31,7 +32,7 @@ impl Columns {
         let bandwidth: Column =
             (unit.name.into(), 10, |it, unit| format!("{:.3}", it.figures.gb_per_s * unit.scale));
         let rate: Column = ("msg/s".into(), 13, |it, _| format!("{:.0}", it.figures.msg_per_s));
-        let columns = match test.map(Test::is_stream) {
+        let mut columns = match test.map(Test::is_stream) {
             None => vec![median, p99, bandwidth, rate],
             Some(true) => vec![
                 iters,
@@ -53,6 +54,12 @@ impl Columns {
                 ("max".into(), 11, |it, _| time(it.figures.max_ns)),
             ],
         };
+        if test == Some(Test::Transfer) {
+            columns.insert(
+                0,
+                ("region".into(), 12, |it, _| Bytes(it.region.unwrap_or(0)).to_string()),
+            );
+        }
         Self(columns, unit)
     }
 

@@ -64,7 +64,9 @@ fn of_row(row: &Row, options: &Options) -> impl Iterator<Item = String> {
             "{row} was so short that its two directions may not have overlapped; raise -n or -D"
         )
     });
-    [lost, overloaded, noisy, brief].into_iter().flatten()
+    let failed = row.adapters.iter().find_map(|it| it.failure.as_ref());
+    let failed = failed.map(|cause| format!("{row} went on without a queue pair: {cause}"));
+    [lost, overloaded, noisy, brief, failed].into_iter().flatten()
 }
 
 #[cfg(test)]

@@ -12,13 +12,13 @@ use crate::perf::run::{Length, Run};
 
 const LONGEST_SAMPLE_NS: f64 = 3600e9;
 
-pub(super) struct Meter<'a> {
-    pub(super) tally: Tally,
+pub(in crate::perf) struct Meter<'a> {
+    pub(in crate::perf) tally: Tally,
     /// The messages for each queue pair, if time does not run out first.
-    pub(super) count: u64,
+    pub(in crate::perf) count: u64,
     /// The nanoseconds between the messages of a queue pair, under an offered load.
     pub(super) interval_ns: Option<f64>,
-    pub(super) is_out_of_time: bool,
+    pub(in crate::perf) is_out_of_time: bool,
     time: Option<Duration>,
     deadline: Option<Instant>,
     /// Shows the progress bar how many messages there have been.
@@ -26,7 +26,7 @@ pub(super) struct Meter<'a> {
 }
 
 impl<'a> Meter<'a> {
-    pub(super) fn new(run: &Run, progress: &'a AtomicU64) -> Result<Self> {
+    pub(in crate::perf) fn new(run: &Run, progress: &'a AtomicU64) -> Result<Self> {
         let qps = f64::from(run.options.qps());
         let interval_ns = run.options.rate.map(|rate| 1e9 * qps / f64::from(rate));
         let offered = |time: Duration| interval_ns.map(|it| (time.as_nanos() as f64 / it).ceil());
@@ -38,7 +38,7 @@ impl<'a> Meter<'a> {
     }
 
     /// For so many messages on each queue pair, as fast as they go.
-    pub(super) fn counting(count: u64, progress: &'a AtomicU64) -> Result<Self> {
+    pub(in crate::perf) fn counting(count: u64, progress: &'a AtomicU64) -> Result<Self> {
         let samples = Histogram::new_with_max((LONGEST_SAMPLE_NS * STEPS_IN_NS) as u64, 3)?;
         let span = [Instant::now(); 2];
         let tally = Tally { samples, messages: 0, span, total_ns: 0.0, peak: 0.0 };
@@ -46,7 +46,7 @@ impl<'a> Meter<'a> {
         Ok(Self { tally, count, interval_ns, is_out_of_time: false, time, deadline, progress })
     }
 
-    pub(super) fn start(&mut self) -> Instant {
+    pub(in crate::perf) fn start(&mut self) -> Instant {
         let now = Instant::now();
         (self.tally.span, self.deadline) = ([now; 2], self.time.map(|time| now + time));
         now
@@ -59,7 +59,13 @@ impl<'a> Meter<'a> {
 
     /// Notes that `messages` took from `start` to `end`, each making `trips` one-way trips.
     #[inline]
-    pub(super) fn record(&mut self, start: Instant, end: Instant, messages: u64, trips: u8) {
+    pub(in crate::perf) fn record(
+        &mut self,
+        start: Instant,
+        end: Instant,
+        messages: u64,
+        trips: u8,
+    ) {
         let (tally, time) = (&mut self.tally, end.saturating_duration_since(start));
         let ns = (time.as_nanos() as u64).max(1) as f64 / f64::from(trips);
         tally.samples.saturating_record((ns * STEPS_IN_NS / messages as f64).ceil() as u64);

@@ -9,7 +9,7 @@ mod setup;
 mod wait;
 
 use std::collections::HashMap;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -19,11 +19,13 @@ use ibkit::verbs::SharedReceiveQueue;
 use ibkit::{Buffer, Completion, CompletionQueue, Qpn, Receive, RemoteWritable, Request};
 
 use self::flow::{CREDIT, Flow, Traffic, widen};
-use self::meter::Meter;
+pub(super) use self::meter::Meter;
+pub(super) use self::payload::Payload;
 use self::wait::Waiter;
 use super::figures::Tally;
 use super::options::{Test, Verb};
 use super::run::{PATIENCE, Role};
+use super::work::{Work, idle};
 
 pub(super) struct Worker {
     traffic: Traffic,
@@ -44,12 +46,11 @@ pub(super) struct Worker {
     /// The flow whose turn it is in a latency test.
     turn: usize,
     /// Whether all that has arrived was right.
-    pub(super) verified: bool,
+    verified: bool,
 }
 
-impl Worker {
-    /// Uses each buffer once, untimed, and takes what the peer sends in doing so.
-    pub(super) fn warm_up(&mut self, stop: &AtomicBool) -> Result<()> {
+impl Work for Worker {
+    fn warm_up(&mut self, stop: &AtomicBool) -> Result<()> {
         let (run, unseen) = (self.traffic.run, AtomicU64::new(0));
         if run.is_timed_by(self.role) {
             self.drive(&mut Meter::counting(run.queues.tx_depth.into(), &unseen)?, stop)?;
@@ -60,32 +61,24 @@ impl Worker {
         Ok(())
     }
 
-    pub(super) fn time(&mut self, stop: &AtomicBool, progress: &AtomicU64) -> Result<Tally> {
+    fn time(&mut self, stop: &AtomicBool, progress: &AtomicU64) -> Result<Tally> {
         let mut meter = Meter::new(&self.traffic.run, progress)?;
         self.drive(&mut meter, stop)?;
+        self.await_writes()?;
         Ok(meter.tally)
     }
 
-    fn drive(&mut self, meter: &mut Meter<'_>, stop: &AtomicBool) -> Result<()> {
-        let time = if self.traffic.run.test.is_stream() { bandwidth::time } else { latency::time };
-        time(self, meter, stop)
-    }
-
-    /// Whether the peer's requests need this side's processor.
-    pub(super) fn serves(&self) -> bool {
+    fn serves(&self) -> bool {
         match self.traffic.run.test {
             Test::SendLat | Test::WriteLat => self.role == Role::Follower,
             test => test == Test::SendBw && self.traffic.run.targets(self.role),
         }
     }
 
-    /// Does what the peer's requests need of this side, until `stop` is set.
-    pub(super) fn serve(&mut self, stop: &AtomicBool) -> Result<()> {
+    fn serve(&mut self, stop: &AtomicBool) -> Result<()> {
         match self.traffic.run.test {
             _ if !self.serves() => {
-                while !stop.load(Relaxed) {
-                    thread::yield_now();
-                }
+                idle(stop);
                 Ok(())
             }
             Test::SendBw => bandwidth::sink(self, stop),
@@ -93,14 +86,28 @@ impl Worker {
         }
     }
 
-    /// How many requests each queue pair has made.
-    pub(super) fn requests(&self) -> Vec<u64> {
+    fn requests(&self) -> Vec<u64> {
         self.flows.iter().map(|flow| flow.requests.made).collect()
+    }
+
+    fn check_end(&mut self, peers: Option<&[u64]>) -> Result<u64> {
+        peers.map_or(Ok(0), |requests| self.check_arrivals(requests))
+    }
+
+    fn is_verified(&self) -> bool {
+        self.verified
+    }
+}
+
+impl Worker {
+    fn drive(&mut self, meter: &mut Meter<'_>, stop: &AtomicBool) -> Result<()> {
+        let time = if self.traffic.run.test.is_stream() { bandwidth::time } else { latency::time };
+        time(self, meter, stop)
     }
 
     /// Waits until a stream's writes have landed. On iWARP they complete once TCP has taken them,
     /// and only a later read shows more.
-    pub(super) fn await_writes(&mut self) -> Result<()> {
+    fn await_writes(&mut self) -> Result<()> {
         for Flow { qp, peer, .. } in &mut self.flows {
             if let (Test::WriteBw, Some(places)) = (self.traffic.run.test, peer.places)
                 && qp.pd().context().device().is_iwarp()
@@ -115,7 +122,7 @@ impl Worker {
 
     /// Checks what this side should have, now that the peer has made so many `requests` on each
     /// queue pair. Returns how many sends were lost.
-    pub(super) fn check_end(&mut self, requests: &[u64]) -> Result<u64> {
+    fn check_arrivals(&mut self, requests: &[u64]) -> Result<u64> {
         ensure!(requests.len() == self.flows.len(), "the peer has other queue pairs than agreed");
         let (run, start) = (self.traffic.run, Instant::now());
         let missing = |flows: &[Flow]| {

@@ -15,13 +15,13 @@ const END: usize = 8;
 const CHUNK: usize = 4096;
 
 #[derive(Clone, Copy)]
-pub(super) struct Payload {
+pub(in crate::perf) struct Payload {
     size: usize,
     seed: u64,
 }
 
 impl Payload {
-    pub(super) fn of(run: &Run) -> Self {
+    pub(in crate::perf) fn of(run: &Run) -> Self {
         Self { size: run.size.bytes(), seed: run.seed }
     }
 
@@ -90,7 +90,7 @@ impl Payload {
 
     /// As [`matches`](Self::matches), for bytes at hand.
     #[inline(always)]
-    pub(super) fn is_in(self, number: u64, whole: bool, bytes: &[u8]) -> bool {
+    pub(in crate::perf) fn is_in(self, number: u64, whole: bool, bytes: &[u8]) -> bool {
         if !whole && let Some((_, end)) = self.end_words(number) {
             let ends = [bytes.first_chunk(), bytes.last_chunk()];
             return bytes.len() == self.size && ends == [Some(&end); 2];
@@ -102,7 +102,7 @@ impl Payload {
         bytes.len() == self.size && self.matches(number, whole, read).unwrap_or(false)
     }
 
-    pub(super) fn write_body(self, bytes: &mut [u8]) {
+    pub(in crate::perf) fn write_body(self, bytes: &mut [u8]) {
         self.write_body_from(0, bytes);
     }
 
@@ -115,7 +115,7 @@ impl Payload {
 
     /// Makes `bytes`, which hold the body, message `number`.
     #[inline(always)]
-    pub(super) fn write_ends(self, number: u64, bytes: &mut [u8]) {
+    pub(in crate::perf) fn write_ends(self, number: u64, bytes: &mut [u8]) {
         let end = self.end(number);
         if let Some(first) = bytes.first_chunk_mut() {
             *first = end;
