@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use ib_cm::Manager;
 use ib_sys::Process;
+use ib_verbs::abi::DriverId;
 use ib_verbs::raw::{Mapping, MemoryRegion};
 use ib_verbs::{Access, CompletionChannel, Context, Device, Error, ErrorKind};
 use ib_verbs::{ProtectionDomain, Quirks, Result};
@@ -17,6 +18,8 @@ pub(crate) const MOST_QUEUE_PAIRS: u8 = 4;
 pub(crate) const LONGEST_NAME: usize = 64;
 /// Shorter requests spread more evenly, and less is repeated after a failure.
 const LONGEST_REQUEST: u32 = 1 << 20;
+/// `SIW_MAX_ORD_QP` and `SIW_MAX_IRD_QP`.
+const SIW_READ_DEPTH: u8 = 128;
 
 /// What a domain's regions and peers share.
 #[derive(Debug)]
@@ -42,6 +45,10 @@ pub(crate) struct Adapter {
     pub(crate) quirks: Quirks,
     pub(crate) is_iwarp: bool,
     pub(crate) max_qp_wr: u32,
+    /// The read depth to connect with, if no more reads than that may be posted. A further one would
+    /// take siw's one slot for transmitting (`siw_activate_tx_from_sq`) and hold up its responses, so
+    /// two peers that both read would wait for each other for ever.
+    pub(crate) read_limit: Option<u8>,
     /// A page that means nothing. Peers read it to see that a queue pair works, and such reads of
     /// this side's land in it.
     pub(crate) probe: MemoryRegion,
@@ -105,11 +112,13 @@ impl Adapter {
         let found = || Some(Location::in_sysfs(&device.kernel()?.hardware()?));
         let mut access = Access::LOCAL_WRITE | Access::REMOTE_READ;
         access.set(Access::REMOTE_WRITE, quirks.reads_need_remote_write);
+        let is_siw = device.kernel().is_some_and(|it| it.driver() == DriverId::SIW);
         Ok(Self {
             probe: scratch(&pd, 8, access)?.0,
             channel: context.create_channel()?,
             location: given.map(|it| it.1.clone()).or_else(found).unwrap_or_default(),
             is_iwarp: device.is_iwarp(),
+            read_limit: is_siw.then_some(SIW_READ_DEPTH),
             pd,
             port,
             quirks,

@@ -90,8 +90,9 @@ impl Batch {
 impl Lane {
     /// Makes a queue pair in INIT, with its receives posted.
     pub(crate) fn new(adapter: &Adapter, options: QpOptions) -> Result<Self> {
+        let depth = adapter.read_limit.map_or(DEPTH, u32::from);
         // A ConnectX counts its limit in basic blocks, of which a request reserves four.
-        let (depth, receives) = (DEPTH.min(adapter.max_qp_wr / 4), RECEIVES as u32);
+        let (depth, receives) = (depth.min(adapter.max_qp_wr / 4), RECEIVES as u32);
         let cq = |entries| {
             let options = CqOptions::new(entries).channel(&adapter.channel);
             raw::CompletionQueue::new(adapter.context(), &options).map(|cq| (cq, false))

@@ -16,6 +16,7 @@ pub(super) struct End {
     local: LocalAddress,
     options: Options,
     timeout: std::time::Duration,
+    read_limit: Option<u8>,
     /// On the passive side.
     service: Option<Service>,
 }
@@ -30,7 +31,8 @@ impl End {
         let local = manager.local_addresses()?.into_iter().find(is_own).ok_or_else(lack)?;
         let options = Options::new().timeout(timeout);
         let service = (!is_active).then(|| Service::bind(&manager, local.address, &options));
-        Ok(Self { service: service.transpose()?, manager, local, options, timeout })
+        let (service, read_limit) = (service.transpose()?, adapter.read_limit);
+        Ok(Self { manager, local, options, timeout, read_limit, service })
     }
 
     pub(super) fn qp_options(&self) -> ib_verbs::QpOptions {
@@ -45,6 +47,9 @@ impl End {
     /// The request carries the passive side's `nonce`, so that a stranger cannot take its place.
     pub(super) fn connect(self, qp: Arc<QpControl>, peer: &Offer, nonce: u64) -> Result<Link> {
         let (mut params, nonce) = (Params::new(qp.number()), nonce.to_be_bytes());
+        if let Some(depth) = self.read_limit {
+            (params.initiator_depth, params.responder_resources) = (depth, depth);
+        }
         let Some(mut service) = self.service else {
             // A link-local address keeps the scope of this side's.
             let mut address: SocketAddr = self.local.address;
