@@ -9,3 +9,10 @@ mod messages;
 mod pools;
 mod ranges;
 mod rig;
+mod sinks;
+
+#[test]
+fn unsound_programs_do_not_compile() {
+    ibkit_testing::require!(ibkit_testing::needs::slow());
+    trybuild::TestCases::new().compile_fail("tests/rejected/*.rs");
+}
