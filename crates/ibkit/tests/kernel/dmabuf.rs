@@ -1,14 +1,16 @@
 //! dma-buf registration, as far as it goes without a device that has it.
 
 use std::collections::BTreeSet;
-use std::env;
 use std::fs::{self, File};
 use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::Command;
+use std::{env, thread};
 
 use anyhow::Result;
-use ibkit::{Access, ErrorKind, ProtectionDomain, QpOptions, Request, raw};
+use ibkit::transfer::{Domain, Transfer};
+use ibkit::{Access, Devices, ErrorKind, ProtectionDomain, QpOptions, Request, raw};
 use ibkit_testing::process::Run;
 
 use crate::rig::*;
@@ -83,6 +85,31 @@ fn the_call_reaches_libibverbs_as_its_header_declares() -> Result<()> {
             .post(Request::write(pd.register(b"hello".to_vec())?, region.remote().slice(59..)?))?;
         a.send.wait(PATIENCE)?.finish()?;
         assert_eq!(&fs::read("/tmp/dmabuf")?[4158..4165], b"\0hello\0");
-        Ok(())
+        transfers_reach_it()
     })
+}
+
+/// A peer writes to one part of the file, and a transfer reads into another and writes from both.
+fn transfers_reach_it() -> Result<()> {
+    let devices = Devices::system().named("rxe0").through("rdmacore").list()?;
+    let (here, there) = (Domain::open("", &devices)?, Domain::open("", &devices)?);
+    let (near, far) = UnixStream::pair()?;
+    let (out, back) = thread::scope(|scope| {
+        let back = scope.spawn(|| there.connect_over(far));
+        anyhow::Ok((here.connect_over(near)?, back.join().unwrap()?))
+    })?;
+    fs::write("/tmp/tensor", [b'.'; 8192])?;
+    let file = File::options().read(true).write(true).open("/tmp/tensor")?;
+    // SAFETY: no reference is made to the file's pages.
+    let tensor = unsafe { here.region().writable().register_dmabuf(file.as_fd(), 4100, 8) }?;
+    drop(file);
+
+    let text = there.region().readable().register_shared(*b"abc")?;
+    back.run(Transfer::write().pages(&tensor.remote(), [(text.clone(), 0)]), PATIENCE)?;
+    out.run(Transfer::read().ranges(tensor.clone(), &text.remote(), [(5..8, 0)]), PATIENCE)?;
+    assert_eq!(&fs::read("/tmp/tensor")?[4099..4109], b".abc..abc.");
+    let copy = there.region().writable().register([0u8; 8])?;
+    out.run(Transfer::write().pages(&copy.remote(), [(tensor, 0)]), PATIENCE)?;
+    assert_eq!(&copy.into_owner::<[u8; 8]>()?, b"abc..abc");
+    Ok(())
 }
