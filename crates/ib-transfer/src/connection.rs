@@ -1,6 +1,7 @@
 //! An engine behind a lock, which callers and the domain's thread take turns to drive.
 
 use std::mem;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -12,8 +13,8 @@ use crate::driver::{Driven, Driver};
 use crate::engine::{Deferred, Engine};
 use crate::waiting::SPIN;
 
-/// How long the end of a connection waits for its last messages to reach the peer, and then for
-/// the close.
+/// How long the end of a connection waits for the peer to take more of its last messages, and then
+/// for the close.
 const LINGER: [Duration; 2] = [Duration::from_secs(2), Duration::from_millis(20)];
 
 /// What the program holds. The connection ends when this is dropped.
@@ -118,9 +119,13 @@ impl Connection {
 
     pub(crate) fn disconnect(&self) {
         let is_sent = |engine: &mut Engine| !engine.has_packets();
-        if self.await_state(LINGER[0], is_sent) {
-            self.keeping(Engine::close);
-            self.await_state(LINGER[1], is_sent);
+        let mut acknowledged = None;
+        while acknowledged.replace(self.keeping(|it| it.acknowledged())) != acknowledged {
+            if self.await_state(LINGER[0], is_sent) {
+                self.keeping(Engine::close);
+                self.await_state(LINGER[1], is_sent);
+                break;
+            }
         }
         let cause = Error::new(ErrorKind::Disconnected, "this side has disconnected");
         self.with(|engine| engine.end(cause));
@@ -132,17 +137,24 @@ impl Connection {
             lock(&self.state)
         };
         let outcome = work(&mut state);
-        let Deferred { wakers, jobs } = mem::take(&mut state.engine.jobs.deferred);
+        let Deferred { wakers, spent, jobs } = mem::take(&mut state.engine.jobs.deferred);
         let lanes = mem::take(&mut state.engine.to_destroy);
         drop(state);
         for (index, lane) in lanes {
             let this = self.this.upgrade().expect("the caller holds the connection");
             lane.qp.keep(Destruction(this, index));
         }
-        drop(jobs);
-        wakers.into_iter().for_each(std::task::Waker::wake);
+        // These run the program's code. A panic there has been reported, and is neither to end the
+        // domain's thread nor to keep the others from being done.
+        jobs.into_iter().for_each(|job| contain(|| drop(job)));
+        spent.into_iter().for_each(|waker| contain(|| drop(waker)));
+        wakers.into_iter().for_each(|waker| contain(|| waker.wake()));
         outcome
     }
+}
+
+fn contain(code: impl FnOnce()) {
+    let _ = catch_unwind(AssertUnwindSafe(code));
 }
 
 impl Drop for Destruction {

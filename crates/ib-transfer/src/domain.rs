@@ -16,7 +16,8 @@ use crate::{Options, Peer, RegionBuilder, setup};
 /// must name the same domain to connect. To keep two peers apart, give each a domain.
 ///
 /// Clones are the same domain. It has one thread, which sleeps unless a transfer or a message needs
-/// it, and probes each idle queue pair once a second.
+/// it, and probes each idle queue pair once a second. It may be the one to drop a cancelled
+/// transfer's memory. Connecting blocks, so an asynchronous program does it on a thread for that.
 ///
 /// ```
 /// # let devices = ib_soft::Fabric::private()?.devices();
@@ -89,8 +90,8 @@ impl Domain {
 
     /// Waits for the next domain that [connects](Self::connect) to `listener`.
     ///
-    /// Whoever reaches the port and knows the name becomes a peer. A client that stays silent holds
-    /// this call for twice the [timeout](Options::timeout), so a busy server accepts TCP connections
+    /// Whoever reaches the port and knows the name becomes a peer. A slow client holds this
+    /// call for up to twice the [timeout](Options::timeout) at each read, so a busy server accepts TCP connections
     /// itself, and calls [`connect_over`](Self::connect_over) on a thread for each.
     ///
     /// # Errors

@@ -1,6 +1,8 @@
 //! The connection to another domain.
 
+use std::convert::Infallible;
 use std::fmt;
+use std::ops::RangeBounds;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
@@ -8,15 +10,17 @@ use std::time::Duration;
 use ib_verbs::{Error, Result};
 
 use crate::connection::Handle;
-use crate::engine::Engine;
+use crate::engine::{Awaited, Engine};
 use crate::{LaneStatus, Outcome, Pending, Source, Transfer, Waiting};
 
 /// The queue pairs that lead to another [`Domain`](crate::Domain), on every adapter that reaches it.
 ///
 /// Clones are the same connection, and any number of transfers may run on it at once. When a queue
-/// pair fails, its work goes over the others. The connection ends when none is left, when the peer
-/// refuses an access, or when either side [disconnects](Self::disconnect) or drops the last of its
-/// clones and transfers. Regions and their descriptors outlive it.
+/// pair fails, its work goes over the others, and it stays out of use even if its port comes back.
+///
+/// The connection ends when none is left, when the peer refuses an access, or when either side
+/// [disconnects](Self::disconnect). Dropping the last clone or transfer does that too, and may block
+/// as it does. Regions and their descriptors outlive the connection.
 ///
 /// ```
 /// # use ib_transfer::{Page, Peer, RemoteRegion, Transfer};
@@ -68,13 +72,22 @@ impl Peer {
 
     /// Waits until a transfer of the peer's that [notifies](Transfer::notify) with `tag` has ended:
     /// all that it wrote is in memory here, or all that it read has been fetched. Each notice ends
-    /// one wait, and is kept until then.
+    /// one wait, and is kept until then, so give each transfer a new tag.
+    ///
+    /// A notice that comes after its wait was given up must be [discarded](Self::discard_notices):
+    /// 262,144 that lie untaken hold up all further notices and messages.
     ///
     /// # Errors
     ///
     /// Fails once the connection has ended, unless the notice came before.
     pub fn landed(&self, tag: u64) -> Waiting<'_, ()> {
-        self.arrival(Some(tag), "the transfer did not land within {} ms", drop)
+        self.wait_for(Awaited::Notice(tag), "the transfer did not land within {} ms", drop)
+    }
+
+    /// Drops the notices with these tags that have come and not been taken, and counts them.
+    pub fn discard_notices(&self, tags: impl RangeBounds<u64>) -> usize {
+        let tags = (tags.start_bound().cloned(), tags.end_bound().cloned());
+        self.with(|engine| engine.discard_notices(&tags)).unwrap_or(0)
     }
 
     /// Queues a message of up to 16 MiB, such as a descriptor or a list of pages. It does not block.
@@ -85,7 +98,7 @@ impl Peer {
     /// `Full` if 16 MiB wait here, besides as much that the peer's program has not taken. A notice
     /// counts for 64 bytes.
     pub fn send(&self, message: &[u8]) -> Result<()> {
-        self.with(|engine| engine.send(message).map(|()| _ = engine.progress()))?
+        self.with(|engine| engine.send(message))?
     }
 
     /// Waits for the peer's next message.
@@ -94,21 +107,36 @@ impl Peer {
     ///
     /// Fails once the connection has ended and every message has been taken.
     pub fn recv(&self) -> Waiting<'_, Vec<u8>> {
-        self.arrival(None, "no message came within {} ms", |message| message)
+        self.wait_for(Awaited::Message, "no message came within {} ms", |message| message)
     }
 
-    fn arrival<T: 'static>(
+    /// Waits until every message and notice so far has reached the peer's adapter. A drop then does
+    /// not block.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the connection ends first.
+    pub fn flush(&self) -> Waiting<'_, ()> {
+        self.wait_for(Awaited::Flush, "the messages did not leave within {} ms", drop)
+    }
+
+    /// Waits for the end of the connection, and fails with its cause.
+    pub fn closed(&self) -> Waiting<'_, Infallible> {
+        self.wait_for(Awaited::End, "the connection did not end within {} ms", |_| {
+            unreachable!("nothing is taken for it")
+        })
+    }
+
+    fn wait_for<T: 'static>(
         &self,
-        tag: Option<u64>,
+        awaited: Awaited,
         late: &'static str,
         then: fn(Vec<u8>) -> T,
     ) -> Waiting<'_, T> {
         let poll = move |ticket, waker: &Waker| -> Poll<Result<T>> {
-            self.with(|engine| engine.poll_arrival(tag, ticket, waker))?.map_ok(then)
+            self.with(|engine| engine.poll_for(awaited, ticket, waker))?.map_ok(then)
         };
-        Waiting::new(late, poll, move |ticket| {
-            _ = self.with(|engine| engine.stop_waiting(tag, ticket))
-        })
+        Waiting::new(late, poll, move |ticket| _ = self.with(|it| it.stop_waiting(awaited, ticket)))
     }
 
     /// Each queue pair, with what it has carried and whether it has failed.
@@ -122,8 +150,8 @@ impl Peer {
         self.with(|engine| engine.ended.clone()).unwrap_or_else(Some)
     }
 
-    /// Ends the connection, and with it every transfer under way in either direction. It first waits
-    /// up to 2 seconds for queued messages and notices to leave.
+    /// Ends the connection, and with it every transfer under way in either direction. It first blocks
+    /// until queued messages and notices have [left](Self::flush), or the peer has taken none for 2 seconds.
     pub fn disconnect(&self) {
         if self.0.process.is_current() {
             self.0.disconnect();

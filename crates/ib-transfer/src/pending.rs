@@ -15,7 +15,10 @@ use crate::waiting::timed_out;
 use crate::{Source, Transfer, Waiting};
 
 /// How a transfer ends: with its memory, in the order in which that was added, or with an error
-/// and what is known of its ranges. `?` keeps the error and drops the rest.
+/// and what is known of its ranges.
+///
+/// `?` into an [`ib_verbs::Error`] drops the rest. A boxed error keeps the memory and the connection
+/// for as long as it lives.
 pub type Outcome<M> = Result<Vec<M>, Failure<Incomplete<M>>>;
 
 /// A transfer under way, from [`Peer::start`](crate::Peer::start). It goes on whether or not it is
@@ -88,9 +91,8 @@ impl<M: Source> Loan<M> {
     fn poll_reclaim(&mut self, waker: &Waker) -> Poll<Result<Vec<M>, Error>> {
         if self.job.is_some() {
             self.inspect(|engine, id| {
-                let job = engine.jobs.get(id);
-                job.waker = Some(waker.clone());
-                (job.is_released(), ())
+                engine.jobs.watch(id, waker);
+                (engine.jobs.get(id).is_released(), ())
             })?;
         }
         if self.job.is_some() {
@@ -156,8 +158,8 @@ impl<M: Source> Pending<M> {
             Job { error: Some(error), plan, .. } => {
                 (false, Some(Err((error.clone(), plan.arrived()))))
             }
-            job => {
-                job.waker = Some(waker.clone());
+            _ => {
+                engine.jobs.watch(id, waker);
                 (false, None)
             }
         };

@@ -9,7 +9,8 @@ use crate::{Destination, RemoteRegion, Source};
 /// A list of ranges to read or write as one operation, and the local memory `M` that they lie in.
 ///
 /// Give it to [`Peer::run`](crate::Peer::run) or [`Peer::start`](crate::Peer::start). The result
-/// has the memory again, in the order in which it was added. It also reports a range that is out of
+/// has the memory again, in the order in which it was added. A success means that every byte is in
+/// memory at its destination, and that no more will land. The result also reports a range that is out of
 /// bounds, and then nothing has moved.
 ///
 /// Ranges are numbered from 0 as they are added. They move in any order, and perhaps twice, so two

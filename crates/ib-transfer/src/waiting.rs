@@ -89,17 +89,23 @@ impl<F: FnMut(Ticket)> Drop for Place<F> {
 }
 
 /// A queue of waiters for each key.
-#[derive(Default)]
+///
+/// A waker that it gives back must be dropped under no lock, since it may be the last owner of its task.
 pub(crate) struct Waiters<K>(BTreeMap<(K, Ticket), Waker>);
 
 impl<K: Copy + Ord> Waiters<K> {
-    pub(crate) fn join(&mut self, key: K, ticket: Ticket, waker: &Waker) {
-        self.0.entry((key, ticket)).or_insert_with(|| waker.clone()).clone_from(waker);
+    pub(crate) fn new() -> Self {
+        Self(BTreeMap::new())
     }
 
-    /// Says whether it was waiting.
-    pub(crate) fn leave(&mut self, key: K, ticket: Ticket) -> bool {
-        self.0.remove(&(key, ticket)).is_some()
+    #[must_use]
+    pub(crate) fn join(&mut self, key: K, ticket: Ticket, waker: &Waker) -> Option<Waker> {
+        self.0.insert((key, ticket), waker.clone())
+    }
+
+    #[must_use]
+    pub(crate) fn leave(&mut self, key: K, ticket: Ticket) -> Option<Waker> {
+        self.0.remove(&(key, ticket))
     }
 
     pub(crate) fn first(&self, key: K) -> Option<(Ticket, &Waker)> {

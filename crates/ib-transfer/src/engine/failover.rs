@@ -1,9 +1,12 @@
 //! Lanes that fail or stall, and the end of a connection.
 
+use std::collections::VecDeque;
+
 use ib_verbs::{Error, ErrorKind, QpChange, QpState, WcStatus};
 
+use super::jobs::Work;
 use super::lane::{Batch, Lane, Load};
-use super::state::Engine;
+use super::state::{Engine, Held};
 use crate::adapter::on;
 use crate::waiting::timed_out;
 
@@ -19,27 +22,31 @@ impl Engine {
     #[cold]
     fn retire_failed(&mut self) {
         while let Some((index, error)) = self.failures.pop() {
+            // A flushed receive, or word from the peer, may come before the send that was the cause.
+            let is_cause = |it: &Error| it.kind() != ErrorKind::Completion(WcStatus::WR_FLUSH_ERR);
+            let error = self.reap_lane(index).err().filter(is_cause).unwrap_or(error);
             if error.kind() == ErrorKind::Completion(WcStatus::REM_ACCESS_ERR) {
                 // Any other lane would be refused too.
                 let text = "the peer has refused access, which ends the connection; it may have \
                             dropped the region";
                 self.end(Error::new(ErrorKind::PermissionDenied, text));
             }
-            let name = self.adapters.list[self.status[index].adapter].name();
-            self.retire(index, on(name, error));
+            self.retire(index, on(&self.status[index].device, error));
         }
         // The cause may have struck others, which are best found now and all at once.
         self.probe();
     }
 
-    /// Has those `lanes` retired that the peer has given up.
+    /// Retires those `lanes` that the peer has given up. No write lands through them any more.
     pub(crate) fn give_up(&mut self, lanes: u64) {
-        let lanes = lanes & !self.failed_lanes();
-        for index in (0..self.lanes.len()).filter(|index| lanes >> index & 1 != 0) {
+        self.failed_there |= lanes;
+        let fresh = lanes & !self.failed_lanes();
+        for index in (0..self.lanes.len()).filter(|index| fresh >> index & 1 != 0) {
             let text = "the peer has given up the queue pair";
             self.failures.push((index, Error::new(ErrorKind::Disconnected, text)));
         }
         self.fail_over();
+        self.release_writes();
     }
 
     fn retire(&mut self, index: usize, cause: Error) {
@@ -52,36 +59,42 @@ impl Engine {
         while let Ok(Some(it)) = lane.receive(false, |packet| self.mailbox.receive(packet)) {
             news.push(it);
         }
-        if carried_packets {
-            self.mailbox.rewind();
-        }
+        self.mailbox.lose_lane(carried_packets);
         news.into_iter().for_each(|news| self.heed(news));
         self.end_without_lanes();
-        self.take_back(index, &mut lane);
+        self.take_back(index, std::mem::take(&mut lane.batches));
         self.to_destroy.push((index, lane));
     }
 
-    /// A write's memory is only read, so it is free at once. A read's may be filled until the queue
-    /// pair has been destroyed.
-    fn take_back(&mut self, index: usize, lane: &mut Lane) {
-        self.jobs.lose_lane(index, lane.batches.iter().filter_map(Batch::work).cloned());
-        let mut reads = Vec::new();
-        for batch in lane.batches.drain(..) {
-            match batch.load {
-                Load::Work(ref work) if self.jobs.get(work.job).plan.is_read => reads.push(batch),
-                Load::Work(work) => self.jobs.release(work.job, batch.sinks),
-                Load::Packet | Load::Probe => {}
+    fn take_back(&mut self, lane: usize, batches: VecDeque<Batch>) {
+        self.jobs.lose_lane(lane, batches.iter().filter_map(Batch::work).cloned());
+        for Batch { load, sinks, .. } in batches {
+            if let Load::Work(Work { job, .. }) = load {
+                let is_read = self.jobs.get(job).plan.is_read;
+                self.held.push(Held { lane, job, is_read, sinks, ticks: 0 });
             }
         }
-        self.held.insert(index, (reads, 0));
+        self.release_writes();
     }
 
-    /// The queue pair of a lane that was retired has been destroyed.
-    pub(crate) fn destroyed(&mut self, index: usize) {
-        for batch in self.held.remove(&index).into_iter().flat_map(|(reads, _)| reads) {
-            if let Load::Work(work) = batch.load {
-                self.jobs.release(work.job, batch.sinks);
-            }
+    /// The queue pair of a `lane` that was retired has been destroyed.
+    pub(crate) fn destroyed(&mut self, lane: usize) {
+        self.release(|held| held.is_read && held.lane == lane, None);
+    }
+
+    /// Lets those writes go that can no longer land, and fails those that will never be known to be so.
+    fn release_writes(&mut self) {
+        let failed_there = self.failed_there;
+        self.release(|held| !held.is_read && failed_there >> held.lane & 1 != 0, None);
+        if let Some(cause) = self.ended.clone() {
+            self.release(|held| !held.is_read, Some(cause));
+        }
+    }
+
+    fn release(&mut self, is_due: impl Fn(&Held) -> bool, failure: Option<Error>) {
+        for Held { job, sinks, .. } in self.held.extract_if(.., |held| is_due(held)) {
+            failure.iter().for_each(|error| self.jobs.fail(job, error.clone()));
+            self.jobs.release(job, sinks);
         }
     }
 
@@ -104,8 +117,12 @@ impl Engine {
         self.ended = Some(cause.clone());
         // What has arrived is not to fail for want of a poll.
         self.reap();
+        let has_packets = self.lanes.iter().flatten().any(Lane::has_packets);
+        self.was_flushed =
+            self.mailbox.is_acknowledged() || !(has_packets || self.mailbox.has_unsent());
         self.jobs.fail_all(&cause);
         (0..self.lanes.len()).for_each(|index| self.retire(index, cause.clone()));
+        self.release_writes();
         self.jobs.deferred.wakers.extend(self.waiters.all().cloned());
     }
 
@@ -126,13 +143,18 @@ impl Engine {
             }
             lane.probe(adapter)
         });
-        for (reads, ticks) in self.held.values_mut() {
-            *ticks = ticks.saturating_add(1);
-            let text =
-                "an adapter that has failed does not confirm that it is done with the memory";
-            for work in reads.iter().filter_map(Batch::work).filter(|_| *ticks == patience + 1) {
-                self.jobs.fail(work.job, Error::new(ErrorKind::DeviceRemoved, text));
+        for held in &mut self.held {
+            held.ticks = held.ticks.saturating_add(1);
+            if held.is_read && held.ticks == patience + 1 {
+                let text =
+                    "an adapter that has failed does not confirm that it is done with the memory";
+                self.jobs.fail(held.job, Error::new(ErrorKind::DeviceRemoved, text));
             }
         }
+        let silence = timed_out(
+            "a queue pair has failed, and the peer did not close its end within {} ms",
+            timeout,
+        );
+        self.release(|held| !held.is_read && held.ticks > patience, Some(silence));
     }
 }

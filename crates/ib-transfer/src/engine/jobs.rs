@@ -13,6 +13,8 @@ use crate::plan::{Part, Plan};
 /// One doorbell and one completion serve up to so many requests, or about so many bytes.
 const BATCH_REQUESTS: usize = 64;
 const BATCH_BYTES: u32 = 1 << 20;
+/// A transfer is short if it has no more than so many batches' worth.
+const SHORT: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct JobId(u64);
@@ -25,7 +27,8 @@ pub(crate) struct Job {
     /// The batches through which an adapter may still use the local memory.
     holds: usize,
     pub(crate) error: Option<Error>,
-    pub(crate) waker: Option<Waker>,
+    is_short: bool,
+    waker: Option<Waker>,
     /// The memory, once nobody waits for it.
     orphan: Option<Box<dyn Send>>,
 }
@@ -38,23 +41,42 @@ pub(super) struct Work {
     pub(super) chunks: Range<usize>,
 }
 
+/// What the work in one queue has in common.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Class {
+    /// The set of lanes that may take it.
+    lanes: u64,
+    is_short: bool,
+}
+
 /// What is to be done once the lock is free, since it runs the program's code or may block.
 #[derive(Default)]
 pub(crate) struct Deferred {
     pub(crate) wakers: Vec<Waker>,
+    /// Wakers that have been replaced. One may be the last owner of its task.
+    pub(crate) spent: Vec<Waker>,
     pub(crate) jobs: Vec<Job>,
 }
 
 pub(crate) struct Jobs {
     jobs: HashMap<JobId, Job>,
     next_id: u64,
-    /// The work that has not been posted, by the set of lanes that may take it. None is empty.
-    queues: VecDeque<(u64, VecDeque<Work>)>,
+    /// The work that has not been posted, in the order of starting. None is empty, and they take turns.
+    queues: VecDeque<(Class, VecDeque<Work>)>,
     /// The local and the remote adapter of each lane that works.
     lanes: Vec<Option<[usize; 2]>>,
     /// The tags of transfers that have landed.
     pub(super) notices: Vec<u64>,
     pub(crate) deferred: Deferred,
+}
+
+impl Drop for Job {
+    /// A hold that was never released outlasts the connection.
+    fn drop(&mut self) {
+        if !self.is_released() {
+            std::mem::forget(self.orphan.take());
+        }
+    }
 }
 
 impl Job {
@@ -82,7 +104,11 @@ impl Jobs {
         let (job, parts) = (JobId(self.next_id), plan.parts.len());
         self.next_id += 1;
         let left = plan.parts.iter().map(|part| part.chunks.len()).sum();
-        self.jobs.insert(job, Job { plan, left, holds: 0, error: None, waker: None, orphan: None });
+        let lengths = plan.parts.iter().flat_map(|part| &part.chunks).map(|it| it.len as usize);
+        let is_short = left <= SHORT * BATCH_REQUESTS
+            && lengths.sum::<usize>() <= SHORT * BATCH_BYTES as usize;
+        let (error, waker, orphan) = Default::default();
+        self.jobs.insert(job, Job { plan, left, holds: 0, error, is_short, waker, orphan });
         for part in 0..parts {
             let chunks = 0..self.get(job).plan.parts[part].chunks.len();
             self.queue(Work { job, part, chunks });
@@ -94,6 +120,12 @@ impl Jobs {
     /// A job stays until it has been [removed](Self::remove) or [abandoned](Self::abandon).
     pub(crate) fn get(&mut self, id: JobId) -> &mut Job {
         self.jobs.get_mut(&id).expect("a job stays while its handle or a batch names it")
+    }
+
+    /// Has `waker` woken when the job ends, and again when it is released.
+    pub(crate) fn watch(&mut self, id: JobId, waker: &Waker) {
+        let spent = self.get(id).waker.replace(waker.clone());
+        self.deferred.spent.extend(spent);
     }
 
     /// It must have been released, and be complete or have failed.
@@ -126,22 +158,21 @@ impl Jobs {
         !self.queues.is_empty()
     }
 
-    /// The next batch for `lane`, of up to `most` requests, with its plan and its bytes. Transfers
-    /// take turns, so a short one does not wait for a long one.
+    /// The next batch for `lane`, of up to `most` requests, with its plan and its bytes.
     pub(super) fn take(&mut self, lane: usize, most: usize) -> Option<(Work, &Plan, u64)> {
         let (work, bytes) = loop {
-            let found = self.queues.iter().position(|(lanes, _)| lanes >> lane & 1 != 0)?;
-            let (lanes, mut queue) = self.queues.remove(found)?;
+            let found = self.queues.iter().position(|(class, _)| class.lanes >> lane & 1 != 0)?;
+            let (class, mut queue) = self.queues.remove(found)?;
             let mut rest = queue.pop_front()?;
             let batch = self.jobs.get_mut(&rest.job).filter(|job| job.error.is_none()).map(|job| {
                 job.holds += 1;
                 rest.split_off_batch(&job.plan.parts[rest.part], most)
             });
             if batch.is_some() && !rest.chunks.is_empty() {
-                queue.push_back(rest);
+                queue.push_front(rest);
             }
             if !queue.is_empty() {
-                self.queues.push_back((lanes, queue));
+                self.queues.push_back((class, queue));
             }
             if let Some(batch) = batch {
                 break batch;
@@ -182,9 +213,8 @@ impl Jobs {
     fn queue(&mut self, work: Work) {
         let job =
             self.jobs.get(&work.job).filter(|it| it.error.is_none() && !work.chunks.is_empty());
-        let Some(Part { local, remote, .. }) = job.map(|job| &job.plan.parts[work.part]) else {
-            return;
-        };
+        let Some(job) = job else { return };
+        let Part { local, remote, .. } = &job.plan.parts[work.part];
         let distances = self.lanes.iter().map(|lane| {
             let [here, there] = (*lane)?;
             Some(
@@ -197,9 +227,10 @@ impl Jobs {
             return self.fail(work.job, Error::new(ErrorKind::Unreachable, text));
         };
         let lanes = distances.rev().fold(0, |set, it| set << 1 | u64::from(it == Some(least)));
-        match self.queues.iter_mut().find(|(set, _)| *set == lanes) {
+        let class = Class { lanes, is_short: job.is_short };
+        match self.queues.iter_mut().find(|(it, _)| *it == class) {
             Some((_, queue)) => queue.push_back(work),
-            None => self.queues.push_back((lanes, [work].into())),
+            None => self.queues.push_back((class, [work].into())),
         }
     }
 

@@ -9,7 +9,7 @@ use ib_verbs::raw::{
     self, Mapping, MemoryRegion, Operation, PlainRequest, RecvRequest, SendRequest,
 };
 use ib_verbs::{Access, CqOptions, Error, ErrorKind, Notify, ObjectId, QpOptions, RemoteBuffer};
-use ib_verbs::{Result, WcStatus};
+use ib_verbs::{QpType, Result, WcStatus};
 use zerocopy::IntoBytes;
 
 use super::jobs::Work;
@@ -102,6 +102,11 @@ impl Lane {
         let options =
             options.send_sges(1).recv_sges(1).access(Access::REMOTE_READ | Access::REMOTE_WRITE);
         let qp = raw::QueuePair::new(&adapter.pd, &options, &cqs[0].0, &cqs[1].0, None)?;
+        if qp.kind() != QpType::RC {
+            return Err(Error::invalid(
+                "the options for its queue pairs must start from `QpOptions::rc`",
+            ));
+        }
         let (region, packets) =
             scratch(&adapter.pd, (RECEIVES + SENDS) * PACKET, Access::LOCAL_WRITE)?;
         let whole = region.sge(0, 0);
@@ -175,12 +180,9 @@ impl Lane {
             }
             opened => opened,
         };
-        // A write's completion says that the peer's adapter has it, or on iWARP only that TCP has.
-        // A read that follows is answered once the write is in memory.
-        let is_confirmed = !plan.is_read && (adapter.is_iwarp || plan.notice.is_some());
         // No later completion shows that a read has ended.
         let signals_each = plan.is_read || adapter.quirks.unsignalled_sends_linger;
-        let requests = chunks.len() + usize::from(is_confirmed);
+        let requests = chunks.len() + usize::from(!plan.is_read);
         let id =
             self.begin(Load::Work(work), requests, if signals_each { requests } else { 1 }, bytes);
         let batch = self.batches.back_mut().expect("it has just been added");
@@ -196,7 +198,7 @@ impl Lane {
             let operation = Operation::Read(remote(chunk.remote));
             PlainRequest { id, operation, sge, flags: SendFlags::SIGNALED }
         };
-        let (queue, last) = (&mut self.qp.send, chunks.len() - 1);
+        let queue = &mut self.qp.send;
         // SAFETY: a chunk is not empty, has at most 1 MiB and lies within the local memory, for which
         // the caller answers. The batch keeps the sinks, and `begin` has counted the room.
         unsafe {
@@ -207,22 +209,18 @@ impl Lane {
             } else if plan.is_read {
                 queue.post_each(chunks.len(), move |n| read(&chunks[n], sge(&chunks[n])))
             } else {
-                let first_signalled = if signals_each { 0 } else { requests - 1 };
+                let flags = if signals_each { SendFlags::SIGNALED } else { SendFlags::empty() };
                 queue.post_each(chunks.len(), move |n| {
-                    let flags =
-                        if n >= first_signalled { SendFlags::SIGNALED } else { SendFlags::empty() };
                     let operation = Operation::Write(remote(chunks[n].remote));
                     PlainRequest { id, operation, sge: sge(&chunks[n]), flags }
                 })
             }
         }
         .map_err(Error::from)?;
-        if is_confirmed {
-            self.post_read(
-                adapter,
-                id,
-                remote(chunks[last].remote + u64::from(chunks[last].len) - 1),
-            )?;
+        // A write's completion says that the peer's adapter has it, or on iWARP only that TCP has.
+        // A read that follows is answered once the write is in memory.
+        if let Some(last) = chunks.last().filter(|_| !plan.is_read) {
+            self.post_read(adapter, id, remote(last.remote + u64::from(last.len) - 1))?;
         }
         Ok(())
     }

@@ -4,6 +4,7 @@
 //! sent again on another, and the peer drops those that it has. This does no I/O.
 
 use std::collections::VecDeque;
+use std::ops::RangeBounds;
 
 use foldhash::HashMap;
 use ib_verbs::{Error, ErrorKind, Result};
@@ -15,9 +16,9 @@ pub(super) const PACKET: usize = 1024;
 /// How many packets may be unacknowledged.
 const WINDOW: u64 = 16;
 /// The receives that a lane needs, since iWARP does not send again when it finds none. A window of
-/// packets may follow a window of repeats. Then there are an acknowledgement for each half window
-/// and one for a change of lane, and the close.
-pub(super) const RECEIVES: usize = 2 * WINDOW as usize + 4;
+/// packets may follow a window of repeats. The rest are for an acknowledgement of each half window,
+/// the close, and word of five failed lanes, past which this lane could fail too.
+pub(super) const RECEIVES: usize = 2 * WINDOW as usize + 8;
 
 /// Also what may wait at either end before no more is taken.
 pub(crate) const LONGEST_MESSAGE: usize = 16 << 20;
@@ -46,19 +47,29 @@ pub(super) struct Header {
     failed: U64,
 }
 
+/// What a program can wait for.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Awaited {
+    Message,
+    Notice(u64),
+    /// That every message and notice has reached the peer's adapter.
+    Flush,
+    /// Only the end of the connection.
+    End,
+}
+
 /// What a packet says about the connection.
 pub(super) struct News {
     pub(super) failed_lanes: u64,
     pub(super) is_close: bool,
-    /// What has become complete: a notice with its tag, or else a message.
-    pub(super) arrival: Option<Option<u64>>,
+    pub(super) arrival: Option<Awaited>,
 }
 
 #[derive(Default)]
 pub(super) struct Mailbox {
     /// The packets from number `acknowledged` on.
     outbox: VecDeque<(u8, Vec<u8>)>,
-    acknowledged: u64,
+    pub(super) acknowledged: u64,
     next_to_send: u64,
     outbox_bytes: usize,
     /// How many of the peer's packets have come, how many it may be told of, and has been.
@@ -117,6 +128,11 @@ impl Mailbox {
         self.next_to_send - self.acknowledged < self.outbox.len() as u64
     }
 
+    /// Whether the peer has taken every numbered packet.
+    pub(super) fn is_acknowledged(&self) -> bool {
+        self.outbox.is_empty()
+    }
+
     /// The next packet to send, if the window allows one.
     pub(super) fn next_packet(&mut self, failed_lanes: u64) -> Option<(Header, &[u8])> {
         let (number, index) = (self.next_to_send, self.next_to_send - self.acknowledged);
@@ -136,9 +152,13 @@ impl Mailbox {
         Some((Header { kind, reserved: [0; 7], number, acknowledged, failed }, payload))
     }
 
-    /// The lane that carried the packets has failed, and may have lost any of them.
-    pub(super) fn rewind(&mut self) {
-        (self.next_to_send, self.must_acknowledge) = (self.acknowledged, true);
+    /// A lane has failed, of which the peer must hear. If it `carried` the packets, it may have lost
+    /// any of them.
+    pub(super) fn lose_lane(&mut self, carried: bool) {
+        self.must_acknowledge = true;
+        if carried {
+            self.next_to_send = self.acknowledged;
+        }
     }
 
     /// Takes a packet of the peer's.
@@ -172,13 +192,13 @@ impl Mailbox {
                 self.partial.extend(payload);
                 self.inbox_bytes += OVERHEAD + self.partial.len();
                 self.messages.push_back(std::mem::take(&mut self.partial));
-                news.arrival = Some(None);
+                news.arrival = Some(Awaited::Message);
             }
             kind::NOTICE => {
                 let tag = u64::from_be_bytes(payload.try_into().map_err(|_| wrong())?);
                 *self.notices.entry(tag).or_default() += 1;
                 self.inbox_bytes += OVERHEAD;
-                news.arrival = Some(Some(tag));
+                news.arrival = Some(Awaited::Notice(tag));
             }
             _ => return Err(wrong()),
         }
@@ -187,25 +207,36 @@ impl Mailbox {
         Ok(news)
     }
 
-    /// Whether a notice with this tag waits, or without one a message.
-    pub(super) fn has(&self, tag: Option<u64>) -> bool {
-        tag.map_or(!self.messages.is_empty(), |tag| self.notices.contains_key(&tag))
+    /// Whether such a message or notice waits.
+    pub(super) fn has(&self, awaited: Awaited) -> bool {
+        match awaited {
+            Awaited::Message => !self.messages.is_empty(),
+            Awaited::Notice(tag) => self.notices.contains_key(&tag),
+            Awaited::Flush | Awaited::End => false,
+        }
     }
 
-    /// Takes such a notice, as no bytes, or such a message.
-    pub(super) fn take(&mut self, tag: Option<u64>) -> Option<Vec<u8>> {
-        let bytes = match tag {
-            None => self.messages.pop_front()?,
-            Some(tag) => {
-                if let count @ 2.. = self.notices.remove(&tag)? {
-                    self.notices.insert(tag, count - 1);
-                }
+    /// Takes one that it [has](Self::has). Only a message has bytes.
+    pub(super) fn take(&mut self, awaited: Awaited) -> Vec<u8> {
+        let taken = match awaited {
+            Awaited::Message => self.messages.pop_front(),
+            Awaited::Notice(tag) => self.notices.remove(&tag).map(|count| {
+                self.notices.extend((count > 1).then_some((tag, count - 1)));
                 Vec::new()
-            }
+            }),
+            Awaited::Flush | Awaited::End => None,
         };
-        self.inbox_bytes -= OVERHEAD + bytes.len();
+        self.inbox_bytes -= taken.as_ref().map_or(0, |bytes| OVERHEAD + bytes.len());
         self.grant();
-        Some(bytes)
+        taken.unwrap_or_default()
+    }
+
+    /// Drops the notices with these tags, and counts them.
+    pub(super) fn discard(&mut self, tags: &impl RangeBounds<u64>) -> usize {
+        let count = self.notices.extract_if(|tag, _| tags.contains(tag)).map(|it| it.1).sum();
+        self.inbox_bytes -= count * OVERHEAD;
+        self.grant();
+        count
     }
 
     /// A full inbox holds the acknowledgements back, and so the peer.

@@ -7,9 +7,11 @@ mod failover;
 mod jobs;
 mod lane;
 mod mailbox;
+mod messages;
 mod state;
 
 pub(crate) use self::jobs::{Deferred, Job, JobId};
 pub(crate) use self::lane::Lane;
+pub(crate) use self::mailbox::Awaited;
 pub(crate) use self::state::Engine;
 pub use self::state::LaneStatus;

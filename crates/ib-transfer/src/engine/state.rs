@@ -1,24 +1,35 @@
 //! The engine, and its progress while nothing fails.
 
 use std::sync::Arc;
-use std::task::{Poll, Waker};
 
-use foldhash::HashMap;
 use ib_verbs::abi::Wc;
-use ib_verbs::{Error, ErrorKind, ObjectId, Result};
+use ib_verbs::raw::MemoryRegion;
+use ib_verbs::{Error, ObjectId, Result};
 
 use super::jobs::{JobId, Jobs};
 use super::lane::{Batch, Lane, Load, Unposted};
-use super::mailbox::{Mailbox, News};
+use super::mailbox::{Awaited, Mailbox};
 use crate::adapter::{Adapter, Adapters, on};
 use crate::plan::Plan;
-use crate::waiting::{Ticket, Waiters};
+use crate::waiting::Waiters;
+
+/// A batch of a lane that has been retired. A read may fill its memory until the queue pair has been
+/// destroyed, and a write may land until the peer has given the lane up too.
+pub(super) struct Held {
+    pub(super) lane: usize,
+    pub(super) job: JobId,
+    pub(super) is_read: bool,
+    pub(super) sinks: Vec<MemoryRegion>,
+    pub(super) ticks: u32,
+}
 
 /// One of the queue pairs that lead to a [`Peer`](crate::Peer).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct LaneStatus {
-    /// The place of its adapter in this domain's list.
+    /// The name of its adapter.
+    pub device: String,
+    /// The place of that in this domain's list.
     pub adapter: usize,
     /// The place of the other end's in the peer's list.
     pub remote_adapter: usize,
@@ -36,15 +47,18 @@ pub(crate) struct Engine {
     pub(crate) status: Vec<LaneStatus>,
     pub(crate) jobs: Jobs,
     pub(super) mailbox: Mailbox,
-    /// For a notice with its tag, or else a message.
-    pub(super) waiters: Waiters<Option<u64>>,
+    pub(super) waiters: Waiters<Awaited>,
     pub(crate) ended: Option<Error>,
+    /// Whether it ended with every message and notice delivered.
+    pub(super) was_flushed: bool,
     /// The lanes that have been found to have failed, and have yet to be dealt with.
     pub(super) failures: Vec<(usize, Error)>,
-    /// Those that the caller is to destroy, and then to [report](Self::destroyed).
+    /// The lanes that the peer has said it has given up.
+    pub(super) failed_there: u64,
+    /// Retired lanes that the caller is to destroy, and then to [report](Self::destroyed).
     pub(crate) to_destroy: Vec<(usize, Lane)>,
-    /// Their reads, and for how many ticks those have been held.
-    pub(super) held: HashMap<usize, (Vec<Batch>, u32)>,
+    /// The unfinished batches of those, which still hold their jobs.
+    pub(super) held: Vec<Held>,
     /// The lane that took the latest batch.
     turn: usize,
     wcs: Box<[Wc; 64]>,
@@ -58,9 +72,15 @@ impl Engine {
         lanes: Vec<([usize; 2], Result<Lane>)>,
     ) -> Self {
         let status = |([adapter, remote_adapter], lane): &([usize; 2], Result<Lane>)| {
-            let failure =
-                lane.as_ref().err().map(|it| on(adapters.list[*adapter].name(), it.clone()));
-            LaneStatus { adapter: *adapter, remote_adapter: *remote_adapter, bytes: 0, failure }
+            let device = adapters.list[*adapter].name().to_owned();
+            let failure = lane.as_ref().err().map(|it| on(&device, it.clone()));
+            LaneStatus {
+                device,
+                adapter: *adapter,
+                remote_adapter: *remote_adapter,
+                bytes: 0,
+                failure,
+            }
         };
         let mut engine = Self {
             status: lanes.iter().map(status).collect(),
@@ -71,11 +91,13 @@ impl Engine {
             adapters,
             peers_domain,
             mailbox: Mailbox::default(),
-            waiters: Waiters::default(),
+            waiters: Waiters::new(),
             ended: None,
+            was_flushed: false,
             failures: Vec::new(),
+            failed_there: 0,
             to_destroy: Vec::new(),
-            held: HashMap::default(),
+            held: Vec::new(),
             turn: 0,
             wcs: Box::new([Wc::default(); 64]),
         };
@@ -98,36 +120,13 @@ impl Engine {
         }
     }
 
-    pub(crate) fn send(&mut self, message: &[u8]) -> Result<()> {
-        self.check_open()?;
-        self.mailbox.send(message)?;
-        self.transmit();
-        Ok(())
-    }
-
-    /// Tells the peer that this side is leaving, after whatever waits to be sent.
-    pub(crate) fn close(&mut self) {
-        self.mailbox.close();
-        self.transmit();
-    }
-
-    /// Whether any packet has come.
-    pub(crate) fn has_heard(&self) -> bool {
-        self.mailbox.has_heard
-    }
-
-    fn check_open(&self) -> Result<()> {
+    pub(super) fn check_open(&self) -> Result<()> {
         self.ended.clone().map_or(Ok(()), Err)
     }
 
     /// Whether a completion is awaited, or something waits to be posted.
     pub(crate) fn is_busy(&self) -> bool {
         self.jobs.has_queued() || self.lanes.iter().flatten().any(|lane| !lane.batches.is_empty())
-    }
-
-    /// Whether a packet has yet to reach the peer's adapter, and still can.
-    pub(crate) fn has_packets(&self) -> bool {
-        self.lanes.iter().flatten().any(|lane| lane.has_packets() || self.mailbox.has_unsent())
     }
 
     /// Fills the lanes and reaps them, and says whether anything happened.
@@ -162,24 +161,32 @@ impl Engine {
 
     pub(super) fn reap(&mut self) -> bool {
         let mut moved = false;
-        for (index, lane) in self.lanes.iter_mut().enumerate() {
-            let Some(lane) = lane.as_mut().filter(|lane| !lane.batches.is_empty()) else {
-                continue;
-            };
-            let polled = lane.poll_sends(&mut *self.wcs);
-            moved |= polled.as_ref().map_or(true, |moved| *moved);
-            while let Some(Batch { load, bytes, sinks, .. }) = lane.reap() {
-                if let Load::Work(work) = load {
-                    self.status[index].bytes += bytes;
-                    let job = work.job;
-                    self.jobs.finish(work);
-                    self.jobs.release(job, sinks);
-                }
-            }
-            self.failures.extend(polled.err().map(|error| (index, error)));
+        for index in 0..self.lanes.len() {
+            moved |= self.reap_lane(index).unwrap_or_else(|error| {
+                self.failures.push((index, error));
+                true
+            });
         }
         self.fail_over();
         moved
+    }
+
+    /// Finishes the batches that have succeeded, and says whether anything has completed.
+    #[inline]
+    pub(super) fn reap_lane(&mut self, index: usize) -> Result<bool> {
+        let Some(lane) = self.lanes[index].as_mut().filter(|lane| !lane.batches.is_empty()) else {
+            return Ok(false);
+        };
+        let polled = lane.poll_sends(&mut *self.wcs);
+        while let Some(Batch { load, bytes, sinks, .. }) = lane.reap() {
+            if let Load::Work(work) = load {
+                self.status[index].bytes += bytes;
+                let job = work.job;
+                self.jobs.finish(work);
+                self.jobs.release(job, sinks);
+            }
+        }
+        polled
     }
 
     /// Gives the lanes a batch each in turn, until none takes more.
@@ -212,91 +219,7 @@ impl Engine {
         moved
     }
 
-    /// Sends packets on the first lane that works.
-    fn transmit(&mut self) -> bool {
-        self.jobs.notices.drain(..).for_each(|tag| self.mailbox.notify(tag));
-        let (failed, mut moved) = (self.failed_lanes(), false);
-        let index = failed.trailing_ones() as usize;
-        let Some(Some(lane)) = self.lanes.get_mut(index) else { return false };
-        while lane.takes_packet()
-            && let Some(packet) = self.mailbox.next_packet(failed)
-        {
-            moved = true;
-            if let Err(error) =
-                lane.post_packet(&self.adapters.list[self.status[index].adapter], packet)
-            {
-                self.failures.push((index, error));
-                break;
-            }
-        }
-        self.fail_over();
-        moved
-    }
-
     pub(crate) fn failed_lanes(&self) -> u64 {
         self.lanes.iter().rev().fold(0, |set, lane| set << 1 | u64::from(lane.is_none()))
-    }
-
-    /// Takes the packets that have come, and says whether there were any.
-    pub(crate) fn receive(&mut self) -> bool {
-        let mut moved = false;
-        for index in 0..self.lanes.len() {
-            while let Some(lane) = &mut self.lanes[index] {
-                match lane.receive(true, |packet| self.mailbox.receive(packet)) {
-                    Ok(None) => break,
-                    Ok(Some(news)) => self.heed(news),
-                    Err(error) => self.failures.push((index, error)),
-                }
-                self.fail_over();
-                moved = true;
-            }
-        }
-        moved
-    }
-
-    /// The lanes that the peer has given up are stopped before anyone can see a notice, so nothing
-    /// that lingers on one of them lands after that.
-    pub(super) fn heed(&mut self, news: Result<News>) {
-        let News { failed_lanes, is_close, arrival } = match news {
-            Ok(news) => news,
-            Err(error) => return self.end(error),
-        };
-        self.give_up(failed_lanes);
-        arrival.into_iter().for_each(|tag| self.wake_for(tag));
-        if is_close {
-            self.end(Error::new(ErrorKind::Disconnected, "the peer has disconnected"));
-        }
-    }
-
-    /// Takes a notice with this tag, or without one a message.
-    pub(crate) fn poll_arrival(
-        &mut self,
-        tag: Option<u64>,
-        ticket: Ticket,
-        waker: &Waker,
-    ) -> Poll<Result<Vec<u8>>> {
-        self.receive();
-        let taken = self.mailbox.take(tag);
-        self.transmit();
-        match taken {
-            Some(bytes) => Poll::Ready(Ok(bytes)),
-            None if self.mailbox.has(tag) => self.poll_arrival(tag, ticket, waker),
-            None => {
-                self.check_open()?;
-                self.waiters.join(tag, ticket, waker);
-                Poll::Pending
-            }
-        }
-    }
-
-    /// Passes on what a waiter may have been woken for.
-    pub(crate) fn stop_waiting(&mut self, tag: Option<u64>, ticket: Ticket) {
-        if self.waiters.leave(tag, ticket) && self.mailbox.has(tag) {
-            self.wake_for(tag);
-        }
-    }
-
-    fn wake_for(&mut self, tag: Option<u64>) {
-        self.jobs.deferred.wakers.extend(self.waiters.first(tag).map(|(_, waker)| waker.clone()));
     }
 }

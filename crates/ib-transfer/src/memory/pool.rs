@@ -20,6 +20,9 @@ use crate::{RemoteRegion, Waiting};
 /// done with it, however the transfer ends. Taking and returning pages makes no system call, unless
 /// a thread has to sleep. A page keeps whatever it held.
 ///
+/// The pool knows only this side's transfers. Keep a page whose offset a peer has been given until
+/// that peer's transfer has [landed](crate::Peer::landed), or the connection has ended.
+///
 /// ```
 /// # let domain = ib_transfer::Domain::open("", &ib_soft::Fabric::private()?.devices())?;
 /// let pool = domain.region().allocate(64 << 12)?.into_pool(4096)?;
@@ -77,7 +80,7 @@ impl<K> Region<K> {
             );
         }
         free.extend((0..count).map(|page| page * page_len));
-        let state = Mutex::new(State { free, waiters: Waiters::default(), wanted: usize::MAX });
+        let state = Mutex::new(State { free, waiters: Waiters::new(), wanted: usize::MAX });
         let shared = Arc::new(Pages { registration: self.registration, page_len, count, state });
         Ok(Pool { shared, kind: PhantomData })
     }
@@ -91,7 +94,7 @@ impl<K> Pool<K> {
     /// `InvalidInput` if the pool has fewer in all.
     pub fn take(&self, count: usize) -> Waiting<'_, Vec<Page<K>>> {
         let poll = move |ticket, waker: &Waker| self.poll_take(count, Some((ticket, waker)));
-        let leave = |ticket| self.shared.change(|state| state.leave(ticket));
+        let leave = |ticket| drop(self.shared.change(|state| state.leave(ticket)));
         Waiting::new("too few pages came back within {} ms", poll, leave)
     }
 
@@ -129,17 +132,16 @@ impl<K> Pool<K> {
             return Poll::Ready(Ok(state.free.drain(..count).map(page).collect()));
         }
         if let Some((ticket, waker)) = waiter {
-            state.waiters.join((), ticket, waker);
+            let _spent = state.waiters.join((), ticket, waker);
             state.wanted = if is_first { count } else { state.wanted };
+            drop(state);
         }
         Poll::Pending
     }
 
     /// How many pages are free.
     pub fn available(&self) -> usize {
-        let mut free = 0;
-        self.shared.change(|state| free = state.free.len());
-        free
+        self.shared.change(|state| state.free.len()).unwrap_or(0)
     }
 
     /// How many pages it has in all.
@@ -172,27 +174,24 @@ impl<K> Pool<K> {
 
 impl Pages {
     /// Then wakes the first waiter, if that can go on. A forked child must not touch the lock.
-    fn change(&self, change: impl FnOnce(&mut State)) {
-        if !self.registration.adapters.process.is_current() {
-            return;
-        }
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> Option<T> {
+        self.registration.adapters.process.check().ok()?;
         let mut state = lock(&self.state);
-        change(&mut state);
+        let outcome = change(&mut state);
         if state.free.len() >= state.wanted {
             state.wanted = usize::MAX;
             let first = state.waiters.first(()).map(|(_, waker)| waker.clone());
             drop(state);
             first.into_iter().for_each(Waker::wake);
         }
+        Some(outcome)
     }
 }
 
 impl State {
     /// The next in line is woken, to say what it wants.
-    fn leave(&mut self, ticket: Ticket) {
-        if self.waiters.leave((), ticket) {
-            self.wanted = 0;
-        }
+    fn leave(&mut self, ticket: Ticket) -> Option<Waker> {
+        self.waiters.leave((), ticket).inspect(|_| self.wanted = 0)
     }
 }
 

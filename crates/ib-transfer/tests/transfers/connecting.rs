@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ib_soft::{Fabric, Link, Model};
 use ib_transfer::{Domain, Location, Options, Transfer};
-use ib_verbs::{ErrorKind, Result};
+use ib_verbs::{ErrorKind, QpOptions, Result};
 
 use crate::rig::{WAIT, connect, impatient};
 
@@ -117,6 +117,8 @@ fn wrong_options_are_named() -> Result<()> {
             "{error}"
         );
     }
+    let unreliable = Domain::open_with("a", &devices, &Options::new().qp(QpOptions::uc()))?;
+    assert!(refusals(&unreliable, &unreliable)[0].1.contains("must start from `QpOptions::rc`"));
     let patient = Domain::open_with("a", &devices, &Options::new().timeout(Duration::MAX))?;
     connect(&patient, &patient).into_iter().try_for_each(|peer| peer.map(drop))
 }

@@ -1,15 +1,20 @@
 //! Cancelling, timing out, dropping and forking, with transfers under way.
 
+use std::hint::black_box;
+use std::panic::resume_unwind;
+use std::pin::Pin;
+use std::sync::mpsc;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use ib_soft::Faults;
 use ib_transfer::kind::Owned;
 use ib_transfer::{Page, Pool, Region, Transfer};
-use ib_verbs::{ErrorKind, Result};
+use ib_verbs::{Error, ErrorKind, Result};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, fork};
 
-use crate::rig::{Rig, WAIT, eventually, noise};
+use crate::rig::{Rig, WAIT, eventually, noise, waker};
 
 const PAGE: usize = 4096;
 const PAGES: usize = 64;
@@ -137,19 +142,73 @@ fn forgetting_a_transfer_only_leaks_its_pages() -> Result<()> {
     Ok(())
 }
 
+/// With a delay, the domain's thread may see a flushed receive before the request that failed.
 #[test]
 fn a_dropped_region_is_refused_and_named() -> Result<()> {
-    let slow = Slow::new(Duration::ZERO)?;
-    let pull = slow.pull(4);
-    drop(slow.source);
-    let error = slow.rig.out.run(pull, WAIT).unwrap_err();
-    assert!(
-        error.kind() == ErrorKind::PermissionDenied
-            && error.to_string().contains("dropped the region"),
-        "{error}"
-    );
-    drop(error);
-    eventually("the pages are back", || slow.pool.available() == PAGES);
+    for round in 0..20 {
+        let slow = Slow::new(Duration::from_millis(round % 2))?;
+        let pull = slow.pull(4);
+        drop(slow.source);
+        let error = Error::from(slow.rig.out.run(pull, WAIT).unwrap_err());
+        assert!(
+            error.kind() == ErrorKind::PermissionDenied
+                && error.to_string().contains("dropped the region"),
+            "{error}"
+        );
+        eventually("the pages are back", || slow.pool.available() == PAGES);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_panic_in_an_owners_drop_or_a_waker_does_not_stop_the_domain() -> Result<()> {
+    struct Panics(Vec<u8>, mpsc::Sender<()>);
+    impl AsMut<[u8]> for Panics {
+        fn as_mut(&mut self) -> &mut [u8] {
+            &mut self.0
+        }
+    }
+    impl Drop for Panics {
+        fn drop(&mut self) {
+            self.1.send(()).unwrap();
+            resume_unwind(Box::new(()));
+        }
+    }
+    let (slow, (tell, told)) = (Slow::new(Duration::from_millis(20))?, mpsc::channel());
+    let owner = slow
+        .rig
+        .here
+        .region()
+        .register(Panics(vec![0; PAGE], tell.clone()))
+        .map_err(Error::from)?;
+    drop(slow.rig.out.start(Transfer::read().pages(&slow.source.remote(), [(owner, 0)])));
+    told.recv_timeout(WAIT).unwrap();
+
+    let panics = waker(move || drop(Panics(Vec::new(), tell.clone())));
+    let mut pull = slow.rig.out.start(slow.pull(1));
+    if Pin::new(&mut pull).poll(&mut Context::from_waker(&panics)).is_pending() {
+        told.recv_timeout(WAIT).unwrap();
+    }
+    let _unattended = slow.rig.out.start(slow.pull(8).notify(1));
+    slow.rig.back.landed(1).wait(WAIT)
+}
+
+#[test]
+fn a_waker_that_is_replaced_may_own_a_transfer_or_a_page() -> Result<()> {
+    let slow = Slow::new(WAIT)?;
+    let owning = || {
+        let owned = (slow.rig.out.start(slow.pull(1)), slow.pool.try_take(1).unwrap());
+        waker(move || _ = black_box(&owned))
+    };
+    let (wakers, mut pull) = ([(); 3].map(|()| owning()), slow.rig.out.start(slow.pull(1)));
+    let (mut message, mut pages) = (slow.rig.out.recv(), slow.pool.take(PAGES));
+    for wakers in [wakers, [(); 3].map(|()| Waker::noop().clone())] {
+        let [first, second, third] = &mut wakers.each_ref().map(Context::from_waker);
+        assert!(Pin::new(&mut pull).poll(first).is_pending());
+        assert!(Pin::new(&mut message).poll(second).is_pending());
+        assert!(Pin::new(&mut pages).poll(third).is_pending());
+    }
+    assert_eq!(slow.pool.available(), PAGES - 4);
     Ok(())
 }
 

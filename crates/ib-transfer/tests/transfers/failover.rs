@@ -1,12 +1,15 @@
 //! Adapters and queue pairs that fail under a transfer.
 
+use std::pin::Pin;
+use std::sync::{Arc, Barrier};
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use ib_soft::{Faults, Link, Model};
 use ib_transfer::Transfer;
 use ib_verbs::{ErrorKind, Result, WcStatus};
 
-use crate::rig::{MODELS, Rig, WAIT, carried, connect, impatient, noise};
+use crate::rig::{MODELS, Rig, WAIT, carried, connect, eventually, impatient, noise, waker};
 
 const PAGE: usize = 4096;
 const PAGES: usize = 2048;
@@ -82,6 +85,40 @@ fn one_queue_pair_may_fail_at_any_request() -> Result<()> {
             ErrorKind::TimedOut
         );
     }
+    Ok(())
+}
+
+#[test]
+fn a_write_that_was_repeated_ends_only_once_the_first_attempt_cannot_land() -> Result<()> {
+    let rig = Rig::new()?;
+    // The peer's thread is held up in a waker, and so cannot close its end of a lane.
+    let barrier = Arc::new(Barrier::new(2));
+    let holds_up = waker({
+        let barrier = barrier.clone();
+        move || (0..2).for_each(|_| _ = barrier.wait())
+    });
+    let mut message = rig.back.recv();
+    assert!(Pin::new(&mut message).poll(&mut Context::from_waker(&holds_up)).is_pending());
+    rig.out.send(b"")?;
+    barrier.wait();
+
+    let sink = rig.there.region().writable().allocate(PAGES * PAGE)?;
+    let push = Transfer::write().ranges(
+        rig.here.region().allocate(PAGES * PAGE)?,
+        &sink.remote(),
+        scattered(),
+    );
+    rig.fabric.set_faults(&Faults::new().fail_request(1000, WcStatus::RETRY_EXC_ERR))?;
+    let mut push = rig.out.start(push);
+    eventually("every byte has arrived", || {
+        carried(&rig.out).iter().sum::<u64>() == sink.size() as u64
+    });
+    let early = Pin::new(&mut push).poll(&mut Context::from_waker(Waker::noop()));
+    drop(message);
+    barrier.wait();
+    assert!(early.is_pending());
+    push.wait(WAIT)?;
+    assert!(rig.back.lanes().iter().any(|lane| lane.failure.is_some()));
     Ok(())
 }
 

@@ -115,3 +115,31 @@ fn a_peer_that_vanishes_ends_a_wait() -> Result<()> {
     assert!(error.to_string().starts_with("no adapter reaches the peer (soft0: "), "{error}");
     Ok(())
 }
+
+#[test]
+fn notices_that_nobody_waits_for_can_be_discarded() -> Result<()> {
+    let rig = Rig::new()?;
+    for tag in [1, 2, 2, 3] {
+        rig.out.run(Transfer::<Page>::write().notify(tag), WAIT)?;
+    }
+    rig.out.send(b"")?;
+    rig.back.recv().wait(WAIT)?;
+    assert_eq!([rig.back.discard_notices(..3), rig.back.discard_notices(..3)], [3, 0]);
+    rig.back.landed(3).wait(WAIT)
+}
+
+#[test]
+fn a_flush_says_whether_the_messages_have_left() -> Result<()> {
+    let rig = Rig::new()?;
+    rig.fabric.set_faults(&Faults::new().delay(Duration::ZERO..=Duration::from_micros(200)))?;
+    rig.out.send(&noise(100_000))?;
+    rig.out.flush().wait(WAIT)?;
+    (0..2).try_for_each(|adapter| rig.set_port_active(adapter, false))?;
+    assert!(rig.back.recv().wait(Duration::ZERO)? == noise(100_000));
+
+    // The connection may have ended already.
+    let lost = rig.out.send(b"lost").and_then(|()| rig.out.flush().wait(WAIT));
+    assert_eq!(lost.unwrap_err().kind(), ErrorKind::Disconnected);
+    assert_eq!(rig.back.closed().wait(WAIT).unwrap_err().kind(), ErrorKind::Disconnected);
+    Ok(())
+}

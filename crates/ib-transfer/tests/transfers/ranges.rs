@@ -1,10 +1,14 @@
 //! What a list of ranges moves, and in how many requests.
 
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::Context;
+
 use ib_soft::Model;
 use ib_transfer::{Location, Transfer};
-use ib_verbs::{ErrorKind, Result};
+use ib_verbs::{ErrorKind, QpOptions, Result};
 
-use crate::rig::{MODELS, Rig, WAIT, carried, impatient, noise};
+use crate::rig::{MODELS, Rig, WAIT, carried, eventually, impatient, noise, waker};
 
 const PAGE: usize = 4096;
 
@@ -96,6 +100,33 @@ fn work_is_spread_over_every_queue_pair() -> Result<()> {
         (rig.there.region().readable().allocate(12 << 20)?, rig.here.region().allocate(12 << 20)?);
     rig.out.run(Transfer::read().pages(&source.remote(), [(sink, 0)]), WAIT)?;
     assert_eq!(Vec::from_iter(rig.out.lanes().iter().map(|it| it.bytes)), [2 << 20; 6]);
+    Ok(())
+}
+
+#[test]
+fn long_transfers_land_in_turn_and_a_short_one_passes_them() -> Result<()> {
+    const LEN: usize = 24 << 20;
+    // One lane takes it all, and its port holds the first batches back until all have been started.
+    let options = impatient().qp(QpOptions::rc().ack_timeout(0)).queue_pairs(1);
+    let rig = Rig::of(Model::IPATH, &options.locate("soft1", Location::numa(1)))?;
+    let source = rig.here.region().at(Location::numa(0)).register_shared(vec![0u8; LEN])?;
+    let sink = rig.there.region().at(Location::numa(0)).writable().allocate(LEN)?;
+    let push = |len| {
+        rig.out.start(Transfer::write().ranges(source.clone(), &sink.remote(), [(0..len, 0)]))
+    };
+    rig.set_port_active(0, false)?;
+    let (mut pushes, order) = ([LEN, LEN, LEN, PAGE].map(push), Arc::new(Mutex::new(Vec::new())));
+    for (n, push) in pushes.iter_mut().enumerate() {
+        let (order, peer) = (order.clone(), rig.out.clone());
+        let notes = waker(move || {
+            order.lock().unwrap().push((n, carried(&peer).iter().sum::<u64>() as usize))
+        });
+        assert!(Pin::new(push).poll(&mut Context::from_waker(&notes)).is_pending());
+    }
+    rig.set_port_active(0, true)?;
+    eventually("all have ended", || order.lock().unwrap().len() == 4);
+    let order = order.lock().unwrap();
+    assert!(order.iter().map(|it| it.0).eq([3, 0, 1, 2]) && order[1].1 <= 2 * LEN, "{order:?}");
     Ok(())
 }
 

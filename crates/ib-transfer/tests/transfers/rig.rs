@@ -1,6 +1,8 @@
 //! Two domains that are connected to each other.
 
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::task::{Wake, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -69,6 +71,17 @@ pub(crate) fn noise(len: usize) -> Vec<u8> {
     fastrand::Rng::with_seed(len as u64).fill(&mut bytes);
     bytes.iter_mut().for_each(|byte| *byte |= 1);
     bytes
+}
+
+/// A waker that calls `wake`, and owns it.
+pub(crate) fn waker(wake: impl Fn() + Send + Sync + 'static) -> Waker {
+    struct Calls<F>(F);
+    impl<F: Fn()> Wake for Calls<F> {
+        fn wake(self: Arc<Self>) {
+            self.0();
+        }
+    }
+    Arc::new(Calls(wake)).into()
 }
 
 #[track_caller]

@@ -303,7 +303,9 @@ fn memory_leaks_when_its_destination_cannot_be_closed() -> Result<()> {
     let rest = reader.rig.out.run(reader.pull(1), WAIT).unwrap_err().into_inner();
     let error = rest.reclaim().wait(Duration::from_millis(20)).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::TimedOut);
-    reader.rig.out.disconnect();
-    assert_eq!((reader.open().len(), reader.pool.available()), (1, PAGES - 1));
+    assert_eq!(reader.open().len(), 1);
+    let Reader { rig, pool, .. } = reader;
+    drop(rig);
+    assert_eq!(pool.available(), PAGES - 1);
     Ok(())
 }
