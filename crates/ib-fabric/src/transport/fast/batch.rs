@@ -10,7 +10,7 @@ use crate::transport::operation::{Operation, Span};
 use crate::transport::pin::{Location, own_address};
 use crate::transport::prefetch;
 use crate::transport::protection::{self, Rights};
-use crate::transport::request::{Post, Posts, fetches};
+use crate::transport::request::{Post, fetches};
 use crate::transport::responder::Responder;
 use crate::transport::settings::Settings;
 
@@ -57,32 +57,25 @@ impl Batch<'_, '_> {
         Some((sge, (!post.is_inline()).then_some(rights)))
     }
 
-    /// Carries out the first of `posts`, which takes no receive, or a [run](super::runs) that it
-    /// starts, and takes those off.
+    /// Carries out a request that takes no receive. If others follow, and its target is not mapped
+    /// here, it returns false and leaves it for [`copy_run`](Self::copy_run).
     #[inline(always)]
-    pub(super) fn one_sided(&mut self, posts: &mut Posts<'_>) -> Option<()> {
-        let (post, rest) = posts.split_first()?;
-        *posts = if post.wr.opcode == WrOpcode::RDMA_WRITE {
-            // With its opcode a constant, a write gets code of its own.
-            let wr = &SendWr { opcode: WrOpcode::RDMA_WRITE, ..*post.wr };
-            self.carry_out(Post { wr, ..post }, [*posts, rest])?
-        } else {
-            self.carry_out(post, [*posts, rest])?
-        };
-        Some(())
+    pub(super) fn one_sided(&mut self, post: Post<'_>, is_last: bool) -> Option<bool> {
+        if post.wr.opcode != WrOpcode::RDMA_WRITE {
+            return self.carry_out(post, is_last);
+        }
+        // With its opcode a constant, a write gets code of its own.
+        let wr = &SendWr { opcode: WrOpcode::RDMA_WRITE, ..*post.wr };
+        self.carry_out(Post { wr, ..post }, is_last)
     }
 
-    /// `post` is the first of `all`, and comes before the `rest`. Returns those that are left.
     #[inline(always)]
-    fn carry_out<'p>(&mut self, post: Post<'_>, [all, rest]: [Posts<'p>; 2]) -> Option<Posts<'p>> {
+    fn carry_out(&mut self, post: Post<'_>, is_last: bool) -> Option<bool> {
         let (wr, local) = (post.wr, self.local(post)?);
         let span = self.pin_target(wr, local)?;
-        // A run pins no other keys than these, so the span stays pinned if it comes to nothing.
-        if let Some(Span { there: Location::Foreign(_), .. }) = span
-            && !rest.requests.is_empty()
-            && let Some(left) = self.copy_run(all)
-        {
-            return Some(left);
+        if !is_last && matches!(span, Some(Span { there: Location::Foreign(_), .. })) {
+            rarely();
+            return Some(false);
         }
         self.apply(span, Operation::of(wr))?;
         if let Some(Span { there: Location::Mapped(at), .. }) = span
@@ -91,7 +84,7 @@ impl Batch<'_, '_> {
             prefetch::note_write(wr.rdma().remote_addr, at);
         }
         self.count_packets(self.qp.packets(wr.opcode, local.0.length));
-        Some(rest)
+        Some(true)
     }
 
     /// Checks and pins both sides of a one-sided request.

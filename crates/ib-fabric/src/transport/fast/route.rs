@@ -73,8 +73,11 @@ impl<'a> Route<'a> {
         loop {
             if takes_receive(next.wr.opcode) {
                 batch.deliver::<F>(posts)?;
+            } else if batch.one_sided(next, posts.requests.len() == 1)? {
+                *posts = posts.split_first()?.1;
             } else {
-                batch.one_sided(posts)?;
+                // The slices go apart, or `posts` would have to be in memory for mapped targets too.
+                *posts = batch.copy_run(posts.requests, posts.sges)?;
             }
             next = posts.split_first()?.0;
             require(batch.responder.is_open())?;

@@ -1,6 +1,6 @@
 //! Consecutive writes or reads of another process's own memory, in one system call.
 
-use ib_uverbs::abi::WrOpcode;
+use ib_uverbs::abi::{SendWr, Sge, WrOpcode};
 
 use super::batch::Batch;
 use crate::transport::foreign::Copies;
@@ -20,14 +20,17 @@ fn likeness(post: Post<'_>) -> Option<(WrOpcode, Option<u32>, u32)> {
 }
 
 impl Batch<'_, '_> {
-    /// Carries out as many of the first requests as one call can, if the first two are alike, and
-    /// returns the others. `None` if it has finished none. Only the first of the others may have
-    /// been begun.
+    /// Carries out as many of the first requests as one call can, and returns the others. Only the
+    /// first of those may have been begun. If it can finish none it declines, and the queued path
+    /// finds out why.
     #[inline(never)]
-    pub(super) fn copy_run<'p>(&mut self, all: Posts<'p>) -> Option<Posts<'p>> {
-        let (first, rest) = all.split_first()?;
-        let kind =
-            likeness(first).filter(|it| rest.iter().next().and_then(likeness) == Some(*it))?;
+    pub(super) fn copy_run<'p>(
+        &mut self,
+        requests: &'p [SendWr],
+        sges: &'p [Sge],
+    ) -> Option<Posts<'p>> {
+        let all = Posts { requests, sges };
+        let kind = likeness(all.split_first()?.0)?;
         let (mut copies, mut room) = (Copies::new(self.responder.guard)?, CHUNK as usize);
         for post in all.iter().take_while(|post| likeness(*post) == Some(kind)) {
             let span = self.local(post).and_then(|local| self.pin_target(post.wr, local)).flatten();
