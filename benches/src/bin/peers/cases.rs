@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::cores::Cores;
 use crate::features::Feature;
-use crate::{floors, programs};
+use crate::{floors, pages, programs};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -26,6 +26,14 @@ pub(crate) enum Entrant {
     /// `fi_pingpong -p shm`.
     Libfabric(usize),
     Memcpy(usize),
+    /// `ibkit perf transfer` over the region of [`pages`], with these arguments.
+    Transfer(&'static [&'static str], usize),
+    /// The same scattered pages, by `memcpy` within a process.
+    ScatteredMemcpy(usize),
+    /// By UCX's puts, into memory that UCX has allocated in another.
+    ScatteredPuts(usize),
+    /// By `process_vm_writev`, with so many pages in each call.
+    ScatteredWritev(usize, usize),
     /// A word each way, with nothing around it.
     Line,
     /// A word each way, through the ipath rings with no device.
@@ -54,6 +62,14 @@ impl Entrant {
             Self::Ucx(test, size) => programs::ucx(cores, test, size, count(test, size)),
             Self::Libfabric(size) => programs::libfabric(cores, size, count("lat", size)),
             Self::Memcpy(size) => cores.on_first(|| Ok(floors::memcpy(size, count("bw", size)))),
+            Self::Transfer(flags, size) => {
+                let region = format!("--region={}", pages::REGION);
+                let args = [&["transfer", &region], flags].concat();
+                programs::ibkit(cores, &args, false, size, pages::count(size))
+            }
+            Self::ScatteredMemcpy(size) => cores.on_first(|| pages::memcpy(size)),
+            Self::ScatteredPuts(size) => programs::scattered_puts(cores, size),
+            Self::ScatteredWritev(size, at_once) => pages::writev(cores, size, at_once),
             Self::Line => floors::line(cores),
             Self::Rings => floors::rings(cores),
         }
@@ -61,13 +77,16 @@ impl Entrant {
 
     pub(crate) fn name(self) -> String {
         match self {
-            Self::Ibkit(..) | Self::Rust(..) => "ibkit".into(),
+            Self::Ibkit(..) | Self::Rust(..) | Self::Transfer(..) => "ibkit".into(),
             Self::Connectx(..) => "connectx model".into(),
             Self::Perftest(..) => "perftest".into(),
             Self::C(..) => "C under run".into(),
             Self::Ucx(test, _) => format!("UCX {test}"),
             Self::Libfabric(_) => "libfabric shm".into(),
-            Self::Memcpy(_) => "memcpy".into(),
+            Self::Memcpy(_) | Self::ScatteredMemcpy(_) => "memcpy".into(),
+            Self::ScatteredPuts(_) => "UCX puts".into(),
+            Self::ScatteredWritev(_, 1) => "writev, singly".into(),
+            Self::ScatteredWritev(..) => "writev, batched".into(),
             Self::Line => "one cache line".into(),
             Self::Rings => "bare rings".into(),
         }
@@ -158,6 +177,33 @@ pub(crate) const CASES: &[Case] = {
             }
         };
     }
+    macro_rules! transfer {
+        ($name:literal, $size:expr) => {
+            Case {
+                name: $name,
+                unit: Unit::Gigabytes($size),
+                ours: Transfer(&[], $size),
+                peers: &[
+                    (ScatteredMemcpy($size), Some(0.85)),
+                    (ScatteredPuts($size), Some(0.85)),
+                    (Ucx("ucp_put_bw", $size), None),
+                ],
+            }
+        };
+    }
+    macro_rules! own_memory {
+        ($name:literal, $size:expr) => {
+            Case {
+                name: $name,
+                unit: Unit::Gigabytes($size),
+                ours: Transfer(&["--own-memory"], $size),
+                peers: &[
+                    (ScatteredWritev($size, 1), Some(0.85)),
+                    (ScatteredWritev($size, pages::MOST_IOVECS), Some(0.85)),
+                ],
+            }
+        };
+    }
     &[
         Case {
             name: "send-lat-8",
@@ -201,6 +247,16 @@ pub(crate) const CASES: &[Case] = {
             ours: Ibkit(&["write-bw", "-t2"], MIB),
             peers: &[(Memcpy(MIB), Some(0.85)), (Ucx("ucp_put_bw", MIB), None)],
         },
+        transfer!("transfer-4K", 4 * KIB),
+        transfer!("transfer-16K", 16 * KIB),
+        transfer!("transfer-64K", 64 * KIB),
+        transfer!("transfer-256K", 256 * KIB),
+        transfer!("transfer-1M", MIB),
+        own_memory!("transfer-own-4K", 4 * KIB),
+        own_memory!("transfer-own-16K", 16 * KIB),
+        own_memory!("transfer-own-64K", 64 * KIB),
+        own_memory!("transfer-own-256K", 256 * KIB),
+        own_memory!("transfer-own-1M", MIB),
         model!("connectx-send-lat-8", "send-lat", 8, Unit::Nanoseconds),
         model!("connectx-write-lat-8", "write-lat", 8, Unit::Nanoseconds),
         model!("connectx-read-lat-8", "read-lat", 8, Unit::Nanoseconds),

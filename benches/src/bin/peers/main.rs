@@ -5,6 +5,7 @@ mod cores;
 mod crowd;
 mod features;
 mod floors;
+mod pages;
 mod programs;
 mod report;
 
@@ -41,6 +42,9 @@ struct Args {
 enum Inner {
     #[command(hide = true)]
     Play(features::Side),
+    /// Holds a region for another process to write, until the input ends
+    #[command(hide = true)]
+    Hold,
 }
 
 fn case(name: &str) -> Result<&'static Case, String> {
@@ -65,8 +69,10 @@ fn main() -> ExitCode {
 }
 
 fn run(Args { mut cases, seconds, json, inner }: Args) -> Result<()> {
-    if let Some(Inner::Play(side)) = inner {
-        return side.play();
+    match inner {
+        Some(Inner::Play(side)) => return side.play(),
+        Some(Inner::Hold) => return pages::hold(),
+        None => {}
     }
     let all = cases.is_empty();
     if all {

@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use crate::cores::Cores;
 use crate::features::Feature;
+use crate::pages;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -139,24 +140,29 @@ pub(crate) fn perftest(cores: Cores, test: &str, size: usize, count: usize) -> R
     ns.with_context(|| format!("perftest gave no figure:\n{output}"))
 }
 
-/// Compiles features.c, once.
-fn c_program() -> Result<&'static Path> {
-    static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
-    if let Some(program) = PROGRAM.get() {
+/// Compiles `source` into the program with this `name`, unless that is `built`.
+fn compile(
+    built: &'static OnceLock<PathBuf>,
+    name: &str,
+    source: &str,
+    libraries: &[&str],
+) -> Result<&'static Path> {
+    if let Some(program) = built.get() {
         return Ok(program);
     }
-    let program = env::current_exe()?.with_file_name("features-in-c");
-    let source = program.with_extension("c");
-    fs::write(&source, include_str!("features.c"))?;
+    let program = env::current_exe()?.with_file_name(name);
+    let file = program.with_extension("c");
+    fs::write(&file, source)?;
     Running::start(
-        Command::new("cc")
-            .arg("-O2")
-            .arg(source)
-            .args(["-lrdmacm", "-libverbs", "-o"])
-            .arg(&program),
+        Command::new("cc").arg("-O2").arg(file).args(libraries).arg("-o").arg(&program),
     )?
     .finish()?;
-    Ok(PROGRAM.get_or_init(|| program))
+    Ok(built.get_or_init(|| program))
+}
+
+fn features_in_c() -> Result<&'static Path> {
+    static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
+    compile(&PROGRAM, "features-in-c", include_str!("features.c"), &["-lrdmacm", "-libverbs"])
 }
 
 /// Runs the two sides of a feature, which are this program unless they are `in_c`.
@@ -167,7 +173,7 @@ pub(crate) fn feature(
     size: usize,
     count: usize,
 ) -> Result<f64> {
-    let (this, c) = (env::current_exe()?, in_c.then(c_program).transpose()?);
+    let (this, c) = (env::current_exe()?, in_c.then(features_in_c).transpose()?);
     let side = |role: &str| {
         let mut side = Command::new(c.map_or(this.clone(), |_| this.with_file_name("ibkit")));
         side.arg(if in_c { "run" } else { "play" }).args(c);
@@ -199,6 +205,26 @@ pub(crate) fn ucx(cores: Cores, test: &str, size: usize, count: usize) -> Result
     };
     let output = converse_by_tcp(cores, program, ["-p", "-p"])?;
     read_ucx(&output).with_context(|| format!("ucx_perftest gave no rate:\n{output}"))
+}
+
+/// Runs the two sides of puts.c, which meet at a socket in the abstract namespace.
+pub(crate) fn scattered_puts(cores: Cores, size: usize) -> Result<f64> {
+    static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
+    let program = compile(&PROGRAM, "puts-in-c", include_str!("puts.c"), &["-lucp", "-lucs"]);
+    let program = program.context("UCX's puts need its headers, from libucx-dev")?;
+    let side = |role: &str| {
+        let mut side = Command::new(program);
+        side.env("UCX_TLS", "posix,cma,self").args([role, &format!("peers-{}", process::id())]);
+        side.args([size, pages::REGION, pages::ROUNDS].map(|it| it.to_string()));
+        side
+    };
+    let output = converse(cores, &mut side("server"), |server| {
+        let line = server.first_message()?;
+        ensure!(line.trim() == "listening", "UCX's puts: {line}");
+        Ok(side("client"))
+    })?;
+    let time = output.lines().last().and_then(|line| line.parse().ok());
+    time.with_context(|| format!("UCX's puts gave no time:\n{output}"))
 }
 
 pub(crate) fn libfabric(cores: Cores, size: usize, count: usize) -> Result<f64> {
