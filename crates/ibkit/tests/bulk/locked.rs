@@ -10,7 +10,7 @@ use crate::rig::*;
 const LEN: usize = 1 << 20;
 /// What a domain locks on each adapter, and a connection for each queue pair, at either end.
 const DOMAIN: usize = 4 << 10;
-const QUEUE_PAIR: usize = 52 << 10;
+const QUEUE_PAIR: usize = 56 << 10;
 
 pub(crate) const CASES: &[Case] = &[
     ("a region is locked once on one adapter", || once_for_each(1)),

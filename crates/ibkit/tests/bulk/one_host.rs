@@ -111,28 +111,32 @@ fn read_only_file() -> Result<()> {
 
 /// A read of a region that has been dropped, and a write to one that is only readable.
 fn refusals() -> Result<()> {
+    // Side by side, since each waits out the retries.
+    let read = thread::spawn(|| refusal(true));
+    refusal(false).and(read.join().unwrap())
+}
+
+fn refusal(is_read: bool) -> Result<()> {
     // `siw_proc_terminate` only logs the peer's reason, and the requests are flushed.
     let is_siw = Devices::system().first()?.is_iwarp();
     let cause = if is_siw { ErrorKind::Disconnected } else { ErrorKind::PermissionDenied };
-    for is_read in [true, false] {
-        let rig = Rig::new()?;
-        let target = rig.there.region().readable().register(noise(PAGE))?;
-        let mut descriptor = target.remote().to_bytes();
-        // The rights, which are only advice.
-        descriptor[5] = 2;
-        let target = (!is_read).then_some(target);
-        let pool = rig.here.region().allocate(8 * PAGE)?.into_pool(PAGE)?;
-        let pages = pool.try_take(8)?.into_iter().map(|page| (page, 0));
-        let transfer = if is_read { Transfer::read() } else { Transfer::write() };
-        let transfer = transfer.pages(&RemoteRegion::from_bytes(&descriptor)?, pages);
-        let (error, rest) = rig.out.run(transfer.notify(1), WAIT).unwrap_err().into_parts();
-        assert_eq!(error.kind(), cause, "{error}");
-        assert_eq!(rest.arrived(), [false; 8]);
-        drop(rest);
-        assert!(pool.take(8).wait(WAIT)?.iter().all(|page| page[..] == [0; PAGE]));
-        assert!(target.is_none_or(|it| it[..] == noise(PAGE)));
-        assert_eq!(rig.back.landed(1).wait(WAIT).unwrap_err().kind(), ErrorKind::Disconnected);
-    }
+    let rig = Rig::new()?;
+    let target = rig.there.region().readable().register(noise(PAGE))?;
+    let mut descriptor = target.remote().to_bytes();
+    // The rights, which are only advice.
+    descriptor[5] = 2;
+    let target = (!is_read).then_some(target);
+    let pool = rig.here.region().allocate(8 * PAGE)?.into_pool(PAGE)?;
+    let pages = pool.try_take(8)?.into_iter().map(|page| (page, 0));
+    let transfer = if is_read { Transfer::read() } else { Transfer::write() };
+    let transfer = transfer.pages(&RemoteRegion::from_bytes(&descriptor)?, pages);
+    let (error, rest) = rig.out.run(transfer.notify(1), WAIT).unwrap_err().into_parts();
+    assert_eq!(error.kind(), cause, "{error}");
+    assert_eq!(rest.arrived(), [false; 8]);
+    drop(rest);
+    assert!(pool.take(8).wait(WAIT)?.iter().all(|page| page[..] == [0; PAGE]));
+    assert!(target.is_none_or(|it| it[..] == noise(PAGE)));
+    assert_eq!(rig.back.landed(1).wait(WAIT).unwrap_err().kind(), ErrorKind::Disconnected);
     Ok(())
 }
 
