@@ -108,6 +108,15 @@ const SUITES: &[Suite] = &[
         ..whole("dapl", "uDAPL, but for the tests that run a guest or the compiler")
     },
     leaking("dapl"),
+    Suite {
+        skip: &["unsound_programs_do_not_compile", "a_reader_that_takes_nothing"],
+        ..whole(
+            "transfers",
+            "bulk transfers, but for the test that runs the compiler, and one that must pass \
+             31 MiB of messages within a minute",
+        )
+    },
+    leaking("transfers"),
     Suite { only: &["seeded::"], ..whole("robustness", "the fuzz targets, on seeded inputs") },
     whole("perf", "`ibkit perf`"),
     Suite {
