@@ -18,6 +18,17 @@ pub fn prefetch_write_target(remote: u64) {
     to_write(SHIFT.get().wrapping_add(remote as usize));
 }
 
+/// Asks for the first lines at both ends of a write, and so for their pages' translations. The
+/// processor's own prefetching cannot foresee a jump to another page.
+#[inline(always)]
+pub(super) fn next_write(local: u64, remote: u64) {
+    const LINE: u64 = 64;
+    for offset in [0, LINE, 2 * LINE, 3 * LINE] {
+        to_read(local.wrapping_add(offset) as usize);
+        prefetch_write_target(remote.wrapping_add(offset));
+    }
+}
+
 /// Improves the next guess.
 #[inline(always)]
 pub(super) fn note_write(remote: u64, landed: NonNull<u8>) {

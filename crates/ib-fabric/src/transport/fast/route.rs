@@ -1,6 +1,6 @@
 //! Reaching a connection's responder, and completing what has been done there.
 
-use ib_uverbs::abi::{QpState, QpType, WcStatus};
+use ib_uverbs::abi::{QpState, QpType, Sge, WcStatus, WrOpcode};
 
 use super::batch::{A_MOMENT, Batch, require};
 use crate::format::{Cqe, RingFormat};
@@ -11,7 +11,20 @@ use crate::transport::guard::SlotChoice;
 use crate::transport::request::{Posts, takes_receive};
 use crate::transport::responder::Responder;
 use crate::transport::settings::Settings;
-use crate::transport::{protection, transfer::CHUNK};
+use crate::transport::{prefetch, protection, transfer::CHUNK};
+
+/// A copy of so many bytes lasts long enough to hide the fetching of the next one's first lines.
+const LONG: u32 = 2048;
+
+/// If the first request is long and a write follows, asks for the start of that.
+#[inline(always)]
+fn look_ahead(posts: Posts<'_>) {
+    if let ([_, wr, ..], [Sge { length: LONG.., .. }, sge, ..]) = (posts.requests, posts.sges)
+        && wr.opcode == WrOpcode::RDMA_WRITE
+    {
+        prefetch::next_write(sge.addr, wr.rdma().remote_addr);
+    }
+}
 
 /// Where a connection's requests go. These are only addresses, which stay good whatever becomes
 /// of the peer: what is there is checked afresh for each post.
@@ -71,6 +84,7 @@ impl<'a> Route<'a> {
         require(protection::check_mtu(self.peer, qp, self.most).is_ok())?;
         let mut batch = Batch { qp, home: &home, responder, most: self.most };
         loop {
+            look_ahead(*posts);
             if takes_receive(next.wr.opcode) {
                 batch.deliver::<F>(posts)?;
             } else if batch.one_sided(next, posts.requests.len() == 1)? {
