@@ -19,7 +19,7 @@ fn main() {
     let Some(prefix) = prefix.filter(|_| paths.iter().all(|path| path.exists())) else {
         return;
     };
-    let sources = ["ipath", "loops", "mlx5"].map(|name| format!("src/stock/{name}.c"));
+    let sources = ["ipath", "loops", "mlx5", "pages"].map(|name| format!("src/stock/{name}.c"));
     build.files(sources).define("PREFIX", &*prefix).compile("stock");
     for path in &paths {
         let (Some(directory), Some(name)) = (path.parent(), path.file_name()) else {

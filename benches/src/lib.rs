@@ -12,6 +12,8 @@ mod ipath;
 mod layer;
 mod measure;
 mod mlx5;
+#[cfg(all(stock, feature = "timed"))]
+pub mod pages;
 mod patience;
 mod placement;
 mod rounds;

@@ -48,6 +48,8 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<OsString>,
     },
+    /// Time the issuing of a transfer's pages against libmlx5, and lists of up to a million ranges
+    Transfers,
     /// Time the embedded device against UCX, libfabric, perftest, memcpy and C
     #[command(disable_help_flag = true)]
     Peers {
@@ -73,6 +75,9 @@ fn main() -> ExitCode {
         }
         Task::Ratios { args } => {
             bench("ratios", &[steps::C_VERBS, &["ibverbs-providers"]].concat(), &args)
+        }
+        Task::Transfers => {
+            bench("transfers", &[steps::C_VERBS, &["ibverbs-providers"]].concat(), &[])
         }
         Task::Peers { args } => {
             cargo(["build", "--release", "-p", "ibkit-cli"]).run().and_then(|()| {

@@ -36,6 +36,8 @@ unsafe extern "C" {
     fn stock_next_id(stock: Handle, id: &mut u64) -> bool;
     fn stock_post(stock: Handle, queue: Queue, batch: u32, picks: *const Pick);
     fn stock_post_pick(stock: Handle, id: u32, pick: Pick);
+    #[cfg(feature = "timed")]
+    fn stock_post_pages(stock: Handle, is_read: bool, pages: *const [Sge; 2], count: u32);
     fn stock_stream(stock: Handle, total: u32, max: u32) -> u64;
 }
 
@@ -84,6 +86,15 @@ impl Stock {
         let open = |_: &_| Ok(unsafe { stock_open_mlx5(&shape(case), is_extended) });
         let handle = device.adapter.pose(settings, open)?;
         Ok(Self(handle.context("libibverbs has no mlx5 provider; install ibverbs-providers")?))
+    }
+}
+
+#[cfg(feature = "timed")]
+impl Stock {
+    /// Reads or writes each page, which is a local entry and a remote one. The queue must have room.
+    pub(crate) fn post_pages(&mut self, is_read: bool, pages: &[[Sge; 2]]) {
+        // SAFETY: the handle is open, and the list has that length.
+        unsafe { stock_post_pages(self.0, is_read, pages.as_ptr(), pages.len() as u32) }
     }
 }
 

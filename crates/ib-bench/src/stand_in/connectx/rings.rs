@@ -1,5 +1,7 @@
 //! The adapter's part: it takes WQEs and writes CQEs when it is told to.
 
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU8, AtomicU32};
 use std::{io, ptr};
 
 use ib_uverbs::abi::{CreateQp, Sge};
@@ -40,7 +42,8 @@ impl Memory {
 
     /// The counter in word `index` of a doorbell record.
     fn counter(self, index: usize) -> u16 {
-        u32::from_be(self.read(4 * index)) as u16
+        // SAFETY: as in `read`, and a record is aligned. It pairs with the barrier before a doorbell.
+        u32::from_be(unsafe { AtomicU32::from_ptr(self.at(4 * index)) }.load(Acquire)) as u16
     }
 }
 
@@ -63,8 +66,12 @@ impl Cq {
 
     fn push(&mut self, cqe: Cqe) {
         let op_own = cqe.op_own.with_owner(self.produced & self.size != 0);
-        self.ring
-            .write((self.produced % self.size) as usize * size_of::<Cqe>(), Cqe { op_own, ..cqe });
+        let (at, cqe) =
+            ((self.produced % self.size) as usize * size_of::<Cqe>(), Cqe { op_own, ..cqe });
+        let [body @ .., last]: [u8; size_of::<Cqe>()] = zerocopy::transmute!(cqe);
+        self.ring.write(at, body);
+        // SAFETY: as in `Memory::read`. It pairs with a poll's load of the owner bit.
+        unsafe { AtomicU8::from_ptr(self.ring.at(at + body.len())) }.store(last, Release);
         self.produced = self.produced.wrapping_add(1);
     }
 
@@ -172,7 +179,8 @@ pub struct Receive {
 ///
 /// # Safety
 ///
-/// For each of these, the queues must not have been destroyed, nor be in use on another thread.
+/// For each of these, the queues must not have been destroyed. Another thread may post and poll during
+/// `take_send` and `complete`, and must leave the queues alone during the others.
 #[allow(clippy::missing_safety_doc, reason = "the contract above covers every method")]
 impl Adapter {
     /// Takes the next send that the doorbell record of a queue pair announces.
