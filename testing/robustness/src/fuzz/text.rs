@@ -7,6 +7,7 @@ use std::str::FromStr;
 use fastrand::Rng;
 use ib_dapl::{Entry, Registry};
 use ib_soft::Script;
+use ib_transfer::RemoteRegion;
 use ib_types::*;
 use ib_verbs::{QpAddress, QpOptions, RemoteBuffer};
 
@@ -34,6 +35,10 @@ pub(super) fn values(bytes: &[u8]) -> bool {
     if let Ok(buffer) = RemoteBuffer::from_bytes(bytes) {
         assert_eq!(buffer.to_bytes(), bytes[..RemoteBuffer::LEN]);
     }
+    if let Ok(region) = RemoteRegion::from_bytes(bytes) {
+        assert!(bytes.starts_with(&region.to_bytes()));
+        return true;
+    }
     macro_rules! any {
         ($($type:ty),*) => { $(prints_back::<$type>(text))|* };
     }
@@ -44,7 +49,8 @@ pub(super) fn values(bytes: &[u8]) -> bool {
 pub(super) fn sample_value(rng: &mut Rng) -> Vec<u8> {
     let mtu = Mtu(rng.u8(..7));
     let (gid, qpn) = (Gid::link_local(Guid::new(rng.u64(..))), Qpn::new(rng.u32(..1 << 24)));
-    let text = match rng.u8(..10) {
+    let text = match rng.u8(..11) {
+        10 => return sample_region(rng),
         0 => gid.to_string(),
         1 => format!("{gid:#}"),
         2 => Guid::new(rng.u64(..)).to_string(),
@@ -57,6 +63,14 @@ pub(super) fn sample_value(rng: &mut Rng) -> Vec<u8> {
         _ => format!("{:x}/{:#x}/{:x}", rng.u64(..), rng.u64(..), rng.u32(..)),
     };
     text.into()
+}
+
+/// A descriptor with one piece on each adapter.
+fn sample_region(rng: &mut Rng) -> Vec<u8> {
+    let (adapters, numbers) = (rng.u8(1..4), [rng.u64(..), rng.u64(..1 << 47), rng.u64(1..4096)]);
+    let header = b"IBRR\x01\x02\x0c".iter().copied().chain([adapters]);
+    let keys = (0..5 * adapters).map(|_| rng.u8(..5));
+    header.chain(numbers.into_iter().flat_map(u64::to_be_bytes)).chain(keys).collect()
 }
 
 /// Each entry, written out with every field in quotes, must read back the same. So must the text
@@ -120,7 +134,7 @@ pub(super) fn faults(bytes: &[u8]) -> bool {
         let pd = fabric.device().open()?.create_pd()?;
         let (mut connection, buffer) = (pd.create_connection(&QpOptions::rc())?, pd.buffer(8)?);
         connection.connect(&connection.address()?)?;
-        fabric.set_faults(script.faults())?;
+        fabric.with_devices(16)?.set_faults(script.faults())?;
         let posted = connection.send.post(buffer);
         fabric.set_faults(&ib_soft::Faults::new())?;
         Ok::<_, ib_verbs::Error>(posted?)
@@ -132,7 +146,7 @@ pub(super) fn faults(bytes: &[u8]) -> bool {
 pub(super) fn sample_faults(rng: &mut Rng) -> Vec<u8> {
     joined(rng, ",", |rng| {
         let (number, exponent) = (rng.u8(1..), rng.u8(..20));
-        match rng.u8(..8) {
+        match rng.u8(..9) {
             0 => format!("request={}:REM_ACCESS_ERR", number % 3),
             1 => format!("drop=0.{number}"),
             2 => format!("delay=1us..{number}e{exponent}ms"),
@@ -140,6 +154,7 @@ pub(super) fn sample_faults(rng: &mut Rng) -> Vec<u8> {
             4 => format!("port-down={number}us..1.5s"),
             5 => format!("remove={number}e{exponent}s"),
             6 => format!("seed={}", rng.u64(..)),
+            7 => format!("adapter-down=soft{}:{number}", exponent % 16),
             _ => "memlock".into(),
         }
     })
