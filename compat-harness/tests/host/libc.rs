@@ -105,7 +105,8 @@ fn the_libc_crate_s_constants_are_c_s() -> Result<()> {
         RTM_NEWADDR SA_RESTART SCHED_OTHER SCM_RIGHTS SEEK_SET SFD_CLOEXEC SIG_DFL SIG_IGN
         SOL_SOCKET STATX_BASIC_STATS SYS_accept4 SYS_capset SYS_close SYS_epoll_create1 SYS_eventfd2
         SYS_exit_group SYS_fcntl SYS_fstat SYS_futex SYS_membarrier SYS_memfd_create SYS_mmap
-        SYS_recvmsg SYS_sched_getattr SYS_sched_setattr SYS_set_robust_list SYS_socket SYS_write
+        SYS_move_pages SYS_recvmsg SYS_sched_getattr SYS_sched_setattr SYS_set_robust_list SYS_socket
+        SYS_write
         S_IFCHR S_IFDIR S_IFLNK S_IFREG S_ISGID S_ISUID S_IXGRP UIO_MAXIOV _SC_NPROCESSORS_CONF
     }
     claims.check(&program())

@@ -1,1 +1,2 @@
 use ibkit::WcStatus;
+use ibkit::soft::Fabric;
