@@ -111,6 +111,9 @@ impl Connection {
     }
 
     /// As [`send`](Self::send), from read-only memory that other operations may be using too.
+    ///
+    /// If this is the last use of the bytes, their owner is dropped while the connection is locked,
+    /// so that drop must neither block nor use the connection.
     pub async fn send_shared(&self, bytes: SharedBuffer) -> Result<()> {
         self.check_fits(bytes.len())?;
         self.sends.submit(Buffer::default(), |_| Request::send(bytes)).await?;
