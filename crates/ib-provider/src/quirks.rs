@@ -24,6 +24,9 @@ pub struct Quirks {
     pub reads_need_remote_write: bool,
     /// A read of no bytes has its remote key checked.
     pub empty_reads_need_key: bool,
+    /// A read beyond the read depth holds up the responses to the peer's reads, so two peers that
+    /// both post such reads wait for each other for ever.
+    pub waiting_reads_block_responses: bool,
     /// A window opens its whole region. A bind fails if an earlier request is retried. Invalidating
     /// a window that a peer has closed crashes the driver. In return, an invalidation waits until
     /// every earlier request has completed.
@@ -54,6 +57,8 @@ impl Quirks {
             reads_need_remote_write: iwarp && !siw,
             // `rvt_ruc_loopback` does so, between queue pairs of one port.
             empty_reads_need_key: rdmavt,
+            // `siw_activate_tx_from_sq` gives it the one slot for transmitting.
+            waiting_reads_block_responses: siw,
             // See `check_rkey`, `req_retry`, `rxe_do_invalidate_mw` and `rxe_wqe_is_fenced`.
             windows_are_fragile: rxe,
             // These three allocate their queues in the kernel, and the others pin the program's.

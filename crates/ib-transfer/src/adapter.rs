@@ -6,9 +6,8 @@ use std::time::Instant;
 
 use ib_cm::Manager;
 use ib_sys::Process;
-use ib_verbs::abi::DriverId;
 use ib_verbs::raw::{Mapping, MemoryRegion};
-use ib_verbs::{Access, CompletionChannel, Context, Device, Error, ErrorKind};
+use ib_verbs::{Access, CompletionChannel, Context, Device, DeviceAttributes, Error, ErrorKind};
 use ib_verbs::{ProtectionDomain, Quirks, Result};
 
 use crate::{Location, Options};
@@ -18,8 +17,6 @@ pub(crate) const MOST_QUEUE_PAIRS: u8 = 4;
 pub(crate) const LONGEST_NAME: usize = 64;
 /// Shorter requests spread more evenly, and less is repeated after a failure.
 const LONGEST_REQUEST: u32 = 1 << 20;
-/// `SIW_MAX_ORD_QP` and `SIW_MAX_IRD_QP`.
-const SIW_READ_DEPTH: u8 = 128;
 
 /// What a domain's regions and peers share.
 #[derive(Debug)]
@@ -45,9 +42,7 @@ pub(crate) struct Adapter {
     pub(crate) quirks: Quirks,
     pub(crate) is_iwarp: bool,
     pub(crate) max_qp_wr: u32,
-    /// The read depth to connect with, if no more reads than that may be posted. A further one would
-    /// take siw's one slot for transmitting (`siw_activate_tx_from_sq`) and hold up its responses, so
-    /// two peers that both read would wait for each other for ever.
+    /// The read depth to connect with, if no more reads than that may be posted.
     pub(crate) read_limit: Option<u8>,
     /// A page that means nothing. Peers read it to see that a queue pair works, and such reads of
     /// this side's land in it.
@@ -67,7 +62,7 @@ impl Adapters {
                 longest_request = longest_request.min(message.unwrap_or(u32::MAX));
                 let mr = Some(attributes.max_mr_size).filter(|&it| it > 0);
                 largest_mr = largest_mr.min(mr.unwrap_or(u64::MAX));
-                Adapter::new(&context, port, attributes.max_qp_wr, options)
+                Adapter::new(&context, port, &attributes, options)
             };
             list.push(open().map_err(|error| on(device.name(), error))?);
         }
@@ -106,23 +101,29 @@ fn check(name: &str, devices: &[Device], options: &Options) -> Result<()> {
 }
 
 impl Adapter {
-    fn new(context: &Context, port: u8, max_qp_wr: u32, options: &Options) -> Result<Self> {
+    fn new(
+        context: &Context,
+        port: u8,
+        limits: &DeviceAttributes,
+        options: &Options,
+    ) -> Result<Self> {
         let (device, pd, quirks) = (context.device(), context.create_pd()?, context.quirks());
         let given = options.locations.iter().rfind(|it| it.0 == device.name());
         let found = || Some(Location::in_sysfs(&device.kernel()?.hardware()?));
         let mut access = Access::LOCAL_WRITE | Access::REMOTE_READ;
         access.set(Access::REMOTE_WRITE, quirks.reads_need_remote_write);
-        let is_siw = device.kernel().is_some_and(|it| it.driver() == DriverId::SIW);
+        let read_depth = limits.max_initiator_depth.min(limits.max_responder_resources);
+        let read_depth = read_depth.try_into().unwrap_or(u8::MAX);
         Ok(Self {
             probe: scratch(&pd, 8, access)?.0,
             channel: context.create_channel()?,
             location: given.map(|it| it.1.clone()).or_else(found).unwrap_or_default(),
             is_iwarp: device.is_iwarp(),
-            read_limit: is_siw.then_some(SIW_READ_DEPTH),
+            read_limit: quirks.waiting_reads_block_responses.then_some(read_depth),
             pd,
             port,
             quirks,
-            max_qp_wr,
+            max_qp_wr: limits.max_qp_wr,
         })
     }
 

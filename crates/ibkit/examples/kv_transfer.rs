@@ -9,8 +9,8 @@
 use std::{fs::File, io::Read, net::TcpListener, time::Duration};
 
 use anyhow::{Result, bail, ensure};
+use ibkit::Devices;
 use ibkit::transfer::{Domain, Peer, RemoteRegion, Transfer};
-use ibkit::{Device, Devices};
 
 const PAGE: usize = 64 << 10;
 const PATIENCE: Duration = Duration::from_secs(3600);
@@ -26,7 +26,7 @@ fn main() -> Result<()> {
     match Vec::from_iter(args.iter().map(String::as_str))[..] {
         ["offer", address] => offer(&domain, address, 1024),
         ["offer", address, mib] => offer(&domain, address, mib.parse()?),
-        ["pull", address] => pull(&domain, address, &devices),
+        ["pull", address] => pull(&domain, address),
         _ => bail!("usage: kv_transfer (offer HOST:PORT [MIB] | pull HOST:PORT) [--embedded]"),
     }
 }
@@ -44,7 +44,7 @@ fn offer(domain: &Domain, address: &str, mib: usize) -> Result<()> {
 }
 
 /// Reads each page into whichever page of a pool comes to hand, all in one transfer.
-fn pull(domain: &Domain, address: &str, devices: &[Device]) -> Result<()> {
+fn pull(domain: &Domain, address: &str) -> Result<()> {
     let peer = domain.connect(address)?;
     let cache = RemoteRegion::from_bytes(&peer.recv().wait(PATIENCE)?)?;
     let pool = domain.region().allocate(cache.size().try_into()?)?.into_pool(PAGE)?;
@@ -54,7 +54,7 @@ fn pull(domain: &Domain, address: &str, devices: &[Device]) -> Result<()> {
     let pages = peer.run(Transfer::read().pages(&cache, pages), PATIENCE)?;
     for lane in peer.lanes() {
         let end = lane.failure.map_or(String::new(), |cause| format!(", then failed: {cause}"));
-        println!("{} carried {} bytes{end}", devices[lane.adapter].name(), lane.bytes);
+        println!("{} carried {} bytes{end}", lane.device, lane.bytes);
     }
     verify(&peer, pages.iter().map(|page| &page[..]))
 }

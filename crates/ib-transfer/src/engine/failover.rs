@@ -31,7 +31,7 @@ impl Engine {
                             dropped the region";
                 self.end(Error::new(ErrorKind::PermissionDenied, text));
             }
-            self.retire(index, on(&self.status[index].device, error));
+            self.retire(index, Some(on(&self.status[index].device, error)));
         }
         // The cause may have struck others, which are best found now and all at once.
         self.probe();
@@ -49,10 +49,11 @@ impl Engine {
         self.release_writes();
     }
 
-    fn retire(&mut self, index: usize, cause: Error) {
+    /// It has no `failure` if it only ends with its connection.
+    fn retire(&mut self, index: usize, failure: Option<Error>) {
         let carried_packets = self.failed_lanes().trailing_ones() as usize == index;
         let Some(mut lane) = self.lanes[index].take() else { return };
-        self.status[index].failure = Some(cause);
+        self.status[index].failure = failure;
         // An adapter that refuses this has been removed.
         let _ = lane.qp.modify(&QpChange::to(QpState::ERR));
         let mut news = Vec::new();
@@ -121,7 +122,7 @@ impl Engine {
         self.was_flushed =
             self.mailbox.is_acknowledged() || !(has_packets || self.mailbox.has_unsent());
         self.jobs.fail_all(&cause);
-        (0..self.lanes.len()).for_each(|index| self.retire(index, cause.clone()));
+        (0..self.lanes.len()).for_each(|index| self.retire(index, None));
         self.release_writes();
         self.jobs.deferred.wakers.extend(self.waiters.all().cloned());
     }

@@ -8,6 +8,7 @@ mod jobs;
 mod lane;
 mod mailbox;
 mod messages;
+mod requests;
 mod state;
 
 pub(crate) use self::jobs::{Deferred, Job, JobId};

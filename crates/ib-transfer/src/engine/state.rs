@@ -7,8 +7,9 @@ use ib_verbs::raw::MemoryRegion;
 use ib_verbs::{Error, ObjectId, Result};
 
 use super::jobs::{JobId, Jobs};
-use super::lane::{Batch, Lane, Load, Unposted};
+use super::lane::{Batch, Lane, Load};
 use super::mailbox::{Awaited, Mailbox};
+use super::requests::Unposted;
 use crate::adapter::{Adapter, Adapters, on};
 use crate::plan::Plan;
 use crate::waiting::Waiters;
@@ -35,7 +36,7 @@ pub struct LaneStatus {
     pub remote_adapter: usize,
     /// The bytes of this side's transfers that have arrived through it.
     pub bytes: u64,
-    /// Why it is out of use, if it is. It stays so until the peers connect again.
+    /// Why it has failed, if it has. It stays out of use until the peers connect again.
     pub failure: Option<Error>,
 }
 

@@ -95,6 +95,7 @@ fn a_page_stays_out_for_as_long_as_a_request_may_fill_it() -> Result<()> {
     assert_eq!(slow.pool.available(), PAGES - 16);
 
     slow.rig.out.disconnect();
+    assert!(slow.rig.out.lanes().iter().all(|lane| lane.failure.is_none()));
     eventually("the pages are back", || slow.pool.available() == PAGES);
     assert!(slow.pool.try_take(PAGES)?.iter().all(|page| page[..] == [0; PAGE]));
     Ok(())
