@@ -87,6 +87,7 @@ fn main() -> ExitCode {
                         "ibverbs-providers",
                         "libfabric-bin",
                         "librdmacm-dev",
+                        "libucx-dev",
                         "perftest",
                         "ucx-utils",
                     ],

@@ -43,7 +43,7 @@ impl Peer {
         Self(Arc::new(connection))
     }
 
-    /// Carries out a transfer on this thread. After `timeout` it is cancelled.
+    /// Carries out a transfer, and does its work on this thread while there is any. After `timeout` it is cancelled.
     ///
     /// # Errors
     ///
