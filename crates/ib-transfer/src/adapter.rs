@@ -10,7 +10,8 @@ use ib_verbs::raw::{Mapping, MemoryRegion};
 use ib_verbs::{Access, CompletionChannel, Context, Device, DeviceAttributes, Error, ErrorKind};
 use ib_verbs::{ProtectionDomain, Quirks, Result};
 
-use crate::{Location, Options};
+use crate::location::Location;
+use crate::options::Options;
 
 pub(crate) const MOST_ADAPTERS: usize = 16;
 pub(crate) const MOST_QUEUE_PAIRS: u8 = 4;

@@ -8,7 +8,10 @@ use ib_verbs::{Device, Error, ErrorKind, Result};
 
 use crate::adapter::Adapters;
 use crate::driver::Driver;
-use crate::{Options, Peer, RegionBuilder, setup};
+use crate::memory::RegionBuilder;
+use crate::options::Options;
+use crate::peer::Peer;
+use crate::setup;
 
 /// A protection domain on each of some adapters, which regions and peers share.
 ///

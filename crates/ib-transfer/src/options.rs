@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ib_verbs::QpOptions;
 
-use crate::Location;
+use crate::location::Location;
 
 /// How a [`Domain`](crate::Domain) uses its adapters.
 ///

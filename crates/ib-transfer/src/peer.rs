@@ -10,8 +10,11 @@ use std::time::Duration;
 use ib_verbs::{Error, Result};
 
 use crate::connection::Handle;
-use crate::engine::{Awaited, Engine};
-use crate::{LaneStatus, Outcome, Pending, Source, Transfer, Waiting};
+use crate::engine::{Awaited, Engine, LaneStatus};
+use crate::memory::Source;
+use crate::pending::{Outcome, Pending};
+use crate::transfer::Transfer;
+use crate::waiting::Waiting;
 
 /// The queue pairs that lead to another [`Domain`](crate::Domain), on every adapter that reaches it.
 ///

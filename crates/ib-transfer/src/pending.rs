@@ -11,8 +11,9 @@ use ib_verbs::{Error, ErrorKind, Failure};
 
 use crate::connection::Handle;
 use crate::engine::{Engine, Job, JobId};
-use crate::waiting::timed_out;
-use crate::{Source, Transfer, Waiting};
+use crate::memory::Source;
+use crate::transfer::Transfer;
+use crate::waiting::{Waiting, timed_out};
 
 /// How a transfer ends: with its memory, in the order in which that was added, or with an error
 /// and what is known of its ranges.

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::ops::Range;
 
+use crate::memory::{Destination, Source};
 use crate::plan::Plan;
-use crate::{Destination, RemoteRegion, Source};
+use crate::remote::RemoteRegion;
 
 /// A list of ranges to read or write as one operation, and the local memory `M` that they lie in.
 ///

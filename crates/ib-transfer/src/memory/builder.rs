@@ -12,8 +12,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::kind::{DeviceMemory, Owned, PeerWritable, Shared};
 use super::registration::Backing;
 use super::{Region, Registration};
-use crate::Location;
 use crate::adapter::Adapters;
+use crate::location::Location;
 
 /// Makes a [`Region`]. It comes from [`Domain::region`](crate::Domain::region).
 ///

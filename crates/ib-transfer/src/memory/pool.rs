@@ -11,8 +11,8 @@ use ib_verbs::{Error, ErrorKind, Failure, Result};
 
 use super::kind::Owned;
 use super::{Region, Registration};
-use crate::waiting::{Ticket, Waiters};
-use crate::{RemoteRegion, Waiting};
+use crate::remote::RemoteRegion;
+use crate::waiting::{Ticket, Waiters, Waiting};
 
 /// A region in pages of one length. Clones are the same pool.
 ///

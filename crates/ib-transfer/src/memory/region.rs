@@ -10,7 +10,7 @@ use ib_verbs::{Error, ErrorKind, Failure, Result};
 
 use super::Registration;
 use super::kind::{DeviceMemory, Owned, Shared};
-use crate::RemoteRegion;
+use crate::remote::RemoteRegion;
 
 /// Memory that is registered once on each adapter of a [`Domain`](crate::Domain), and belongs to no
 /// connection. Its [kind](crate::kind) decides what it lends.

@@ -9,8 +9,8 @@ use ib_verbs::raw::{MemoryRegion, Owner};
 use ib_verbs::{Access, Error, ErrorKind, Result};
 
 use crate::adapter::{Adapter, Adapters, on};
-use crate::remote::{Keys, Layout, Rights};
-use crate::{Location, RemoteRegion};
+use crate::location::Location;
+use crate::remote::{Keys, Layout, RemoteRegion, Rights};
 
 /// The memory to register.
 pub(super) struct Backing {

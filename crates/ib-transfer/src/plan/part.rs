@@ -3,9 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::RemoteRegion;
 use crate::memory::Registration;
-use crate::remote::Layout;
+use crate::remote::{Layout, RemoteRegion};
 
 /// On any one lane, all of its requests have the same two keys.
 pub(crate) struct Part {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::part::Chunk;
 use super::whole::Plan;
-use crate::RemoteRegion;
 use crate::memory::{Registration, Span};
+use crate::remote::RemoteRegion;
 
 /// Some local memory, a range of it that has not been checked, and a remote offset.
 type Entry<'a> = (Span<'a>, Range<usize>, u64);

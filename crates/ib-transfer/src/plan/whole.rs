@@ -6,10 +6,9 @@ use foldhash::HashMap;
 use ib_verbs::{Error, ErrorKind, Result};
 
 use super::part::Part;
-use crate::RemoteRegion;
 use crate::adapter::Adapters;
 use crate::memory::Registration;
-use crate::remote::Rights;
+use crate::remote::{RemoteRegion, Rights};
 
 pub(crate) struct Plan {
     pub(crate) is_read: bool,
