@@ -63,15 +63,7 @@ impl Tally {
             let line = line?;
             let line = String::from_utf8_lossy(&line);
             writeln!(io::stdout(), "{line}")?;
-            if line.starts_with("---- ") && line.ends_with(" stdout ----") {
-                to_keep = LINES_OF_A_FAILURE;
-            } else if ["stack backtrace:", "failures:"].contains(&&*line) {
-                to_keep = 0;
-            }
-            if to_keep > 0 {
-                to_keep -= 1;
-                self.failures.extend([&line, "\n"]);
-            }
+            to_keep = self.note_failure(&line, to_keep);
             if let Some(missing) = needs::Missing::from_report(&line) {
                 self.skip(&format!("need {}", missing.what()));
                 returned_early += 1;
@@ -86,6 +78,20 @@ impl Tally {
         ensure!(status.success(), "the tests failed ({status})");
         ensure!(self.passed > before, "no test ran");
         Ok(())
+    }
+
+    /// Keeps `line` if it is among the first of a failed test's output, of which so many were still
+    /// `to_keep`. It returns how many are now.
+    fn note_failure(&mut self, line: &str, to_keep: usize) -> usize {
+        let to_keep = match line {
+            "stack backtrace:" | "failures:" => 0,
+            _ if line.starts_with("---- ") && line.ends_with(" stdout ----") => LINES_OF_A_FAILURE,
+            _ => to_keep,
+        };
+        if to_keep > 0 {
+            self.failures.extend([line, "\n"]);
+        }
+        to_keep.saturating_sub(1)
     }
 
     pub(crate) fn add(&mut self, other: Self) {
@@ -149,10 +155,10 @@ mod tests {
 
     #[test]
     fn what_a_failed_test_said_is_kept() {
-        let mut tests = Command::new("printf");
-        tests.args(["%s\n", "failures:", "---- a stdout ----", "1 is not 2", "stack backtrace:"]);
-        tests.arg("0: main");
-        let tally = Tally::of(|tally| tally.run_tests(tests));
+        let lines =
+            ["failures:", "---- a stdout ----", "1 is not 2", "stack backtrace:", "0: main"];
+        let mut tally = Tally::default();
+        lines.iter().fold(0, |to_keep, line| tally.note_failure(line, to_keep));
         assert_eq!(tally.failures(), "---- a stdout ----\n1 is not 2\n");
     }
 
