@@ -51,7 +51,11 @@ impl Tally {
     }
 
     /// Runs a `cargo test`, shows its output and adds up its results.
-    pub(crate) fn run_tests(&mut self, mut cargo: Command) -> Result<()> {
+    pub(crate) fn run_tests(&mut self, cargo: Command) -> Result<()> {
+        self.run_tests_to(cargo, io::stdout())
+    }
+
+    fn run_tests_to(&mut self, mut cargo: Command, mut shown: impl Write) -> Result<()> {
         // A skip is reported on standard error, and must be read before its program's result.
         let (output, input) = io::pipe()?;
         let child = cargo.stdout(input.try_clone()?).stderr(input).spawn();
@@ -62,7 +66,7 @@ impl Tally {
         for line in BufReader::new(output).split(b'\n') {
             let line = line?;
             let line = String::from_utf8_lossy(&line);
-            writeln!(io::stdout(), "{line}")?;
+            writeln!(shown, "{line}")?;
             to_keep = self.note_failure(&line, to_keep);
             if let Some(missing) = needs::Missing::from_report(&line) {
                 self.skip(&format!("need {}", missing.what()));
@@ -148,7 +152,7 @@ mod tests {
         let mut tests = Command::new("printf");
         tests.args(["%s\n", "SKIPPED #1: it needs a long run (`cargo xtask test --long` runs it)"]);
         tests.arg("test result: ok. 2 passed; 0 failed; 0 ignored; 0 measured");
-        let tally = Tally::of(|tally| tally.run_tests(tests));
+        let tally = Tally::of(|tally| tally.run_tests_to(tests, io::sink()));
         assert_eq!(tally.to_string(), "1 passed, 0 failed, 1 skipped");
         assert!(tally.reasons().contains("1 need a long run\n"));
     }
