@@ -6,17 +6,11 @@ use std::task::Poll;
 use std::time::Duration;
 
 use ib_sys::block;
-use ib_verbs::{Error, ErrorKind};
+use ib_verbs::Error;
 use nix::errno::Errno;
 
 pub(crate) fn os_error(errno: Errno) -> Error {
     Error::from_errno(errno as i32)
-}
-
-/// `text` has a `{}` for the milliseconds.
-pub(crate) fn timed_out(text: &'static str, timeout: Duration) -> Error {
-    let millis = timeout.as_millis().try_into().unwrap_or(u64::MAX);
-    Error::with_numbers(ErrorKind::TimedOut, text, [millis, 0])
 }
 
 /// Runs a future on this thread.

@@ -1,6 +1,7 @@
 //! The error type.
 
 use std::borrow::Cow;
+use std::time::Duration;
 use std::{fmt, io};
 
 use ib_uverbs::abi::WcStatus;
@@ -150,6 +151,19 @@ impl Error {
     #[cold]
     pub fn out_of_bounds(text: &'static str, value: usize, bound: usize) -> Self {
         Self::with_numbers(ErrorKind::InvalidInput, text, [value as u64, bound as u64])
+    }
+
+    /// A [`TimedOut`](ErrorKind::TimedOut) error, whose `text` has a `{}` for the milliseconds.
+    #[cold]
+    pub fn timed_out(text: &'static str, timeout: Duration) -> Self {
+        let millis = timeout.as_millis().try_into().unwrap_or(u64::MAX);
+        Self::with_numbers(ErrorKind::TimedOut, text, [millis, 0])
+    }
+
+    /// The same kind and errno under a whole new text, which usually quotes this error.
+    #[must_use]
+    pub fn reworded(&self, text: String) -> Self {
+        Self::new(self.kind, text).with_errno(self.errno)
     }
 
     /// Gives a bare errno a kind and a text.

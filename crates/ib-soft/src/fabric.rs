@@ -1,7 +1,6 @@
 //! Choosing a fabric, and doing things to it.
 
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
@@ -79,9 +78,7 @@ impl Fabric {
     /// Starts a fabric under a fresh name, so that parallel tests never meet. To let a child
     /// process in, set [`VARIABLE`](Self::VARIABLE) to its [`name`](Self::name).
     pub fn private() -> Result<Self> {
-        // A forked child has its parent's hash keys, but not its PID or the time.
-        let salt = (std::process::id(), std::time::Instant::now());
-        Self::named(&format!("private-{:016x}", RandomState::new().hash_one(salt)))
+        Self::named(&format!("private-{:016x}", ib_sys::nonce()))
     }
 
     /// The name.

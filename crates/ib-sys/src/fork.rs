@@ -1,7 +1,9 @@
 //! Telling a forked child from its parent without a system call.
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Once;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Instant;
 
 /// How many forks lie between the first process and this one. It changes only in a new child,
 /// while that has one thread, so relaxed access is enough.
@@ -49,4 +51,10 @@ impl Forked {
     /// The cause and the fix.
     pub const TEXT: &str =
         "this object belongs to the parent process; open the device afresh after fork";
+}
+
+/// A random number for a name or an id, which a forked child does not repeat. It is no secret.
+pub fn nonce() -> u64 {
+    // The child has its parent's hash keys, but not its PID or the time.
+    RandomState::new().hash_one((std::process::id(), Instant::now()))
 }

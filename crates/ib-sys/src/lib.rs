@@ -28,7 +28,7 @@ mod wait;
 pub use epoch::Epoch;
 pub use error::{Error, Result};
 pub use file::{DeviceFile, command_error};
-pub use fork::{Forked, Process};
+pub use fork::{Forked, Process, nonce};
 pub use mapping::{Mapping, page_size};
 pub use numa::numa_nodes;
 pub use pinned::Pinned;

@@ -1,11 +1,9 @@
 //! A domain's open adapters.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::OnceLock;
-use std::time::Instant;
 
 use ib_cm::Manager;
-use ib_sys::Process;
+use ib_sys::{Process, nonce};
 use ib_verbs::raw::{Mapping, MemoryRegion};
 use ib_verbs::{Access, CompletionChannel, Context, Device, DeviceAttributes, Error, ErrorKind};
 use ib_verbs::{ProtectionDomain, Quirks, Result};
@@ -68,7 +66,7 @@ impl Adapters {
             list.push(open().map_err(|error| on(device.name(), error))?);
         }
         let (name, options, process) = (name.into(), options.clone(), Process::current());
-        let (id, manager) = (random(), OnceLock::new());
+        let (id, manager) = (nonce(), OnceLock::new());
         Ok(Self { name, id, list, options, process, longest_request, largest_mr, manager })
     }
 
@@ -155,11 +153,6 @@ pub(crate) fn on(adapter: &str, error: Error) -> Error {
     let text = format!("{adapter}: {error}");
     match error.kind() {
         ErrorKind::Completion(_) => Error::new(ErrorKind::Disconnected, text),
-        kind => Error::new(kind, text).with_errno(error.errno().unwrap_or(0)),
+        _ => error.reworded(text),
     }
-}
-
-/// A forked child has its parent's hash keys, but not its PID or the time.
-pub(crate) fn random() -> u64 {
-    RandomState::new().hash_one((std::process::id(), Instant::now()))
 }

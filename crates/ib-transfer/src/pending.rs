@@ -13,7 +13,7 @@ use crate::connection::Handle;
 use crate::engine::{Engine, Job, JobId};
 use crate::memory::Source;
 use crate::transfer::Transfer;
-use crate::waiting::{Waiting, timed_out};
+use crate::waiting::Waiting;
 
 /// How a transfer ends: with its memory, in the order in which that was added, or with an error
 /// and what is known of its ranges.
@@ -139,7 +139,7 @@ impl<M: Source> Pending<M> {
         }
         let outcome = ib_sys::block(deadline.left(), |cx| Pin::new(&mut self).poll(cx));
         outcome.unwrap_or_else(|| {
-            self.stop(timed_out("the transfer did not end within {} ms", timeout))
+            self.stop(Error::timed_out("the transfer did not end within {} ms", timeout))
         })
     }
 
@@ -154,32 +154,40 @@ impl<M: Source> Pending<M> {
     }
 
     fn outcome(&mut self, waker: &Waker) -> Option<Outcome<M>> {
-        let look = |engine: &mut Engine, id| match engine.jobs.get(id) {
-            job if job.is_complete() => (true, Some(Ok(()))),
-            Job { error: Some(error), plan, .. } => {
-                (false, Some(Err((error.clone(), plan.arrived()))))
-            }
-            _ => {
-                engine.jobs.watch(id, waker);
-                (false, None)
-            }
+        let ending = match self.refusal.take() {
+            Some((error, ranges)) => Err((error, vec![false; ranges])),
+            None => match self.loan.inspect(|engine, id| look_at(engine, id, waker)) {
+                Ok(ending) => ending?,
+                Err(error) => Err((error, Vec::new())),
+            },
         };
-        let (error, arrived) =
-            match self.refusal.take().map_or_else(|| Ok(self.loan.inspect(look)), Err) {
-                Ok(Ok(None)) => return None,
-                Ok(Ok(Some(Ok(())))) => return Some(Ok(mem::take(&mut self.loan.memory))),
-                Ok(Ok(Some(Err((error, arrived))))) => (with_count(&error, &arrived), arrived),
-                Ok(Err(error)) => (error, Vec::new()),
-                Err((error, ranges)) => (error, vec![false; ranges]),
-            };
-        Some(Err(error.returning(Incomplete { loan: self.loan.take(), arrived })))
+        Some(match ending {
+            Ok(()) => Ok(mem::take(&mut self.loan.memory)),
+            Err((error, arrived)) => {
+                Err(error.returning(Incomplete { loan: self.loan.take(), arrived }))
+            }
+        })
     }
 }
 
-fn with_count(error: &Error, arrived: &[bool]) -> Error {
-    let (count, all) = (arrived.iter().filter(|it| **it).count(), arrived.len());
-    let text = format!("{error}; {count} of its {all} ranges are known to have arrived");
-    Error::new(error.kind(), text).with_errno(error.errno().unwrap_or(0))
+/// A failure comes with whether each range has arrived.
+type Ending = Result<(), (Error, Vec<bool>)>;
+
+/// Whether the job is complete, and how it has ended. If it has not, `waker` will be woken.
+fn look_at(engine: &mut Engine, id: JobId, waker: &Waker) -> (bool, Option<Ending>) {
+    match engine.jobs.get(id) {
+        job if job.is_complete() => (true, Some(Ok(()))),
+        Job { error: Some(error), plan, .. } => {
+            let arrived = plan.arrived();
+            let (count, all) = (arrived.iter().filter(|it| **it).count(), arrived.len());
+            let text = format!("{error}; {count} of its {all} ranges are known to have arrived");
+            (false, Some(Err((error.reworded(text), arrived))))
+        }
+        _ => {
+            engine.jobs.watch(id, waker);
+            (false, None)
+        }
+    }
 }
 
 impl<M: Source> Future for Pending<M> {

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
-use ib_verbs::{Error, ErrorKind, Result};
+use ib_verbs::{Error, Result};
 
 /// How long a thread polls before it sleeps, which spares a quick exchange two wake-ups.
 pub(crate) const SPIN: Duration = Duration::from_micros(50);
@@ -52,7 +52,7 @@ impl<'a, T> Waiting<'a, T> {
                 }
             }
         });
-        outcome.unwrap_or_else(|| Err(timed_out(self.late, timeout)))
+        outcome.unwrap_or_else(|| Err(Error::timed_out(self.late, timeout)))
     }
 }
 
@@ -68,12 +68,6 @@ impl<T> fmt::Debug for Waiting<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Waiting")
     }
-}
-
-/// `text` has a `{}` for the milliseconds.
-pub(crate) fn timed_out(text: &'static str, timeout: Duration) -> Error {
-    let millis = timeout.as_millis().try_into().unwrap_or(u64::MAX);
-    Error::with_numbers(ErrorKind::TimedOut, text, [millis, 0])
 }
 
 /// Orders those who wait, by when they began.

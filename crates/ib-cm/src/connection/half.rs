@@ -9,7 +9,6 @@ use ib_sys::block;
 use ib_verbs::{Completion, CompletionQueue, Error, ErrorKind, Failure, Result, WcStatus};
 
 use crate::Link;
-use crate::wait::timed_out;
 use crate::watcher::CqWaker;
 
 /// How long a wait polls before it sleeps: about what a wake-up by way of the watcher costs.
@@ -42,7 +41,8 @@ pub(super) trait Half {
         }
         let outcome = block(timeout, |cx| self.poll_wait(cx));
         self.after_sleep();
-        outcome.unwrap_or_else(|| Err(timed_out("no request completed within {} ms", timeout)))
+        outcome
+            .unwrap_or_else(|| Err(Error::timed_out("no request completed within {} ms", timeout)))
     }
 
     fn poll_wait(&mut self, cx: &mut Context<'_>) -> Poll<Result<Completion>> {

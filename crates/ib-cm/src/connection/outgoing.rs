@@ -101,7 +101,7 @@ impl Outgoing {
                 let written = before(limit, poll_fn(|cx| connection.send.poll_wait(cx))).await;
                 if written.is_none() {
                     let text = "the first write did not complete within {} ms";
-                    return Err(bare(crate::wait::timed_out(text, options.timeout)));
+                    return Err(bare(Error::timed_out(text, options.timeout)));
                 }
             }
         }

@@ -14,7 +14,6 @@ use super::handle::{Id, IdKey};
 use super::params::{Depths, Params};
 use crate::abi::{ConnParam, EventKind, EventResp, GetEvent, RejectReason, SidrStatus};
 use crate::codec::Command;
-use crate::wait::timed_out;
 
 pub(super) const NO_LISTENER: &str = "nobody listens on the peer's port";
 
@@ -60,7 +59,7 @@ impl Id {
     #[doc(alias = "ucma_complete")]
     pub fn complete(&self, timeout: Duration) -> Result<Event> {
         let event = self.channel.next_event(timeout)?;
-        event.ok_or_else(|| timed_out("no event came within {} ms", timeout))?.check()
+        event.ok_or_else(|| Error::timed_out("no event came within {} ms", timeout))?.check()
     }
 }
 

@@ -70,8 +70,7 @@ impl End {
 
 /// Names the peer in an error.
 pub(crate) fn about(error: Error, peer: SocketAddr, operation: &'static str) -> Error {
-    let text = format!("cannot {operation} {peer}: {error}");
-    Error::new(error.kind(), text).with_errno(error.errno().unwrap_or(0))
+    error.reworded(format!("cannot {operation} {peer}: {error}"))
 }
 
 /// The kernel's InfiniBand and RoCE devices take no request for a loopback address

@@ -10,7 +10,7 @@ use super::end::{End, about};
 use super::established::Link;
 use crate::EventKind;
 use crate::id::Depths;
-use crate::wait::{block_on, timed_out};
+use crate::wait::block_on;
 use crate::watcher::Timer;
 use crate::wire::limits;
 
@@ -52,7 +52,7 @@ impl Handshake {
                 Poll::Pending => {
                     ready!(Pin::new(&mut self.timer).poll(cx));
                     let text = "the peer did not answer within {} ms";
-                    return Poll::Ready(Err(timed_out(text, end.options.timeout)));
+                    return Poll::Ready(Err(Error::timed_out(text, end.options.timeout)));
                 }
             }
         };

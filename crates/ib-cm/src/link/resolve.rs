@@ -12,7 +12,7 @@ use super::end::{End, about, no_loopback, refuses_loopback};
 use super::handshake::Handshake;
 use crate::id::Depths;
 use crate::local::interface_outage;
-use crate::wait::{before, block_on, timed_out};
+use crate::wait::{before, block_on};
 use crate::watcher::Watched;
 use crate::{Address, EventKind, Manager, Options, Params, PortSpace};
 
@@ -52,7 +52,7 @@ impl Resolved {
         };
         let end = before(tasks.sleep(options.timeout), attempts).await;
         let end = end.unwrap_or_else(|| {
-            let late = timed_out("no route was found within {} ms", options.timeout);
+            let late = Error::timed_out("no route was found within {} ms", options.timeout);
             Err(outage.map_or(late.clone(), |outage| {
                 let text = format!("{outage}, and {late}");
                 Error::new(ErrorKind::Unreachable, text).with_errno(libc::ENETDOWN)

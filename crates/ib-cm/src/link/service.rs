@@ -13,7 +13,7 @@ use ib_verbs::{Error, ErrorKind, Result};
 
 use super::end::{no_loopback, refuses_loopback};
 use super::request::Request;
-use crate::wait::{before, timed_out};
+use crate::wait::before;
 use crate::watcher::{Events, Watched};
 use crate::{Event, EventKind, Manager, Options, PortSpace};
 
@@ -109,7 +109,7 @@ impl Service {
 
     /// The error for a wait that has timed out.
     pub(crate) fn timeout_error(&self, text: &'static str, timeout: Duration) -> Error {
-        let late = timed_out(text, timeout);
+        let late = Error::timed_out(text, timeout);
         let text = match &self.last_refusal {
             _ if lock(&self.shared.state).id.is_none() => {
                 format!("{late}; {} has lost its device", self.local_addr())

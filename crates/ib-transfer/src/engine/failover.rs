@@ -8,7 +8,6 @@ use super::jobs::Work;
 use super::lane::{Batch, Lane, Load};
 use super::state::{Engine, Held};
 use crate::adapter::on;
-use crate::waiting::timed_out;
 
 impl Engine {
     /// Retires the lanes that have been found to have failed. Their work goes to the others.
@@ -140,7 +139,7 @@ impl Engine {
         self.each_lane(|lane, adapter| {
             lane.quiet_ticks += u32::from(!lane.batches.is_empty());
             if lane.quiet_ticks > patience {
-                return Err(timed_out("nothing has completed for {} ms", timeout));
+                return Err(Error::timed_out("nothing has completed for {} ms", timeout));
             }
             lane.probe(adapter)
         });
@@ -152,7 +151,7 @@ impl Engine {
                 self.jobs.fail(held.job, Error::new(ErrorKind::DeviceRemoved, text));
             }
         }
-        let silence = timed_out(
+        let silence = Error::timed_out(
             "a queue pair has failed, and the peer did not close its end within {} ms",
             timeout,
         );

@@ -13,7 +13,7 @@ use zerocopy::big_endian::U64;
 
 use super::wire::{Hello, Offer, Wire, link};
 use super::{iwarp, rails};
-use crate::adapter::{Adapter, Adapters, MOST_ADAPTERS, on, random};
+use crate::adapter::{Adapter, Adapters, MOST_ADAPTERS, on};
 use crate::connection::Handle;
 use crate::driver::Driver;
 use crate::engine::{Engine, Lane};
@@ -81,7 +81,7 @@ pub(crate) fn connect(
 fn hello(adapters: &Adapters) -> Hello {
     let mut hello = Hello::new_zeroed();
     (hello.queue_pairs, hello.adapters) = (adapters.options.queue_pairs, adapters.list.len() as u8);
-    (hello.domain, hello.nonce) = (adapters.id.into(), random().into());
+    (hello.domain, hello.nonce) = (adapters.id.into(), ib_sys::nonce().into());
     hello.name[..adapters.name.len()].copy_from_slice(adapters.name.as_bytes());
     for (link, adapter) in hello.links.iter_mut().zip(&adapters.list) {
         *link = match adapter.context().port(adapter.port) {

@@ -13,7 +13,7 @@ use super::sweep_timer::SweepTimer;
 use crate::object::Object;
 use crate::raw::CqEnd;
 use crate::tracker::{QueueId, Role, Tracker};
-use crate::{Completion, CompletionChannel, Context, CqOptions, Error, ErrorKind, Notify};
+use crate::{Completion, CompletionChannel, Context, CqOptions, Error, Notify};
 use crate::{ObjectId, Result, raw};
 
 /// How long [`CompletionQueue::wait`] polls before it sleeps: about what a wake-up costs.
@@ -26,7 +26,7 @@ const SWEEP: Duration = Duration::from_millis(10);
 /// Where requests complete and their buffers come back.
 ///
 /// It cannot overflow: each outstanding request, signalled or not, holds one entry, and a post
-/// that finds none left is refused as [`Full`](ErrorKind::Full).
+/// that finds none left is refused as [`Full`](crate::ErrorKind::Full).
 ///
 /// When a queue pair is dropped, its outstanding requests come back here as flushed. When the CQ
 /// is dropped, the buffers in it are freed as soon as its queue pairs are gone.
@@ -271,7 +271,7 @@ impl CompletionQueue {
         self.tracker.is_unswept(self.abandons_late_sends())
     }
 
-    /// Waits for the next completion, or fails with [`TimedOut`](ErrorKind::TimedOut).
+    /// Waits for the next completion, or fails with [`TimedOut`](crate::ErrorKind::TimedOut).
     /// `Duration::MAX` waits for ever.
     ///
     /// It polls for a moment and then sleeps. A queue with a channel to itself sleeps on that, and
@@ -296,7 +296,9 @@ impl CompletionQueue {
             // One count is the channel's own, and one this queue's.
             let own = self.channel.as_ref().filter(|it| Arc::strong_count(&it.0.users) == 2);
             match own {
-                _ if last_try => return Err(timed_out(timeout)),
+                _ if last_try => {
+                    return Err(Error::timed_out("no request completed within {} ms", timeout));
+                }
                 _ if waited < SPIN => hint::spin_loop(),
                 _ if waited >= SWEEP && self.is_unswept() => _ = self.sweep(false),
                 Some(channel) if armed => {
@@ -374,11 +376,6 @@ pub(super) fn check_shrink(outstanding: u32, capacity: u32) -> Result<()> {
         return Err(Error::out_of_bounds(text, capacity as usize, outstanding as usize));
     }
     Ok(())
-}
-
-fn timed_out(timeout: Duration) -> Error {
-    let millis = u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX);
-    Error::with_numbers(ErrorKind::TimedOut, "no request completed within {} ms", [millis, 0])
 }
 
 impl Drop for CompletionQueue {

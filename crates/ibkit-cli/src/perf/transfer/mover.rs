@@ -36,7 +36,7 @@ pub(in crate::perf) struct Mover {
     shuffle: Shuffle,
     /// The pages that this side has moved, with those of the warm-up.
     moved: u64,
-    /// As they were when the timing ended. Once the peer has left, all count as failed.
+    /// As they were when the timing ended. The peer's leaving may fail some later.
     lanes: Vec<LaneStatus>,
     verified: bool,
 }
