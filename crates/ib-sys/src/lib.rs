@@ -23,6 +23,7 @@ mod numa;
 mod pinned;
 pub mod sysfs;
 mod thread;
+mod trace;
 mod wait;
 
 pub use epoch::Epoch;
@@ -33,4 +34,6 @@ pub use mapping::{Mapping, page_size};
 pub use numa::numa_nodes;
 pub use pinned::Pinned;
 pub use thread::{ServiceThread, lock, lock_within, spawn_service, wake_promptly};
+#[cfg(feature = "tracing")]
+pub use tracing;
 pub use wait::{Deadline, block, readable, sleep_on};

@@ -9,12 +9,12 @@ use std::time::Duration;
 use ib_provider::dispatcher::Dispatcher;
 use ib_provider::system::KernelDevice;
 use ib_provider::{Provider, Quirks};
-use ib_sys::{Deadline, Mapping, Process};
+use ib_sys::{Deadline, Mapping, Process, trace};
 use ib_types::{Gid, Lid, LinkSpeed, PKey};
 
 use crate::{
-    Device, DeviceAttributes, Error, ErrorKind, Event, GidEntry, GidOwner, GlobalRoute, Path,
-    PortAttributes, PortState, Result,
+    Device, DeviceAttributes, Error, ErrorKind, Event, EventType, GidEntry, GidOwner, GlobalRoute,
+    Path, PortAttributes, PortState, Result,
 };
 
 /// An open device: the root of all other objects, each of which keeps it open.
@@ -47,7 +47,9 @@ pub(crate) struct ChannelPool {
 
 impl Drop for Open {
     fn drop(&mut self) {
-        if !self.process.is_current() {
+        if self.process.is_current() {
+            trace!(INFO, device = %self.device.name(), "closing the device");
+        } else {
             std::mem::forget(self.provider.take());
         }
     }
@@ -58,8 +60,10 @@ impl Device {
     #[doc(alias = "ibv_open_device")]
     pub fn open(&self) -> Result<Context> {
         let provider = self.opener.clone().and_then(|open| open());
+        let provider = provider.map_err(|error| error.during("open the device"))?;
+        trace!(INFO, device = %self.name(), provider = %self.provider(), "opened the device");
         Ok(Context(Arc::new(Open {
-            provider: Some(provider.map_err(|error| error.during("open the device"))?),
+            provider: Some(provider),
             // Only the kernel's devices pin pages.
             copies_on_fork: self.kernel().is_none_or(KernelDevice::copies_on_fork),
             channels: ChannelPool::default(),
@@ -179,7 +183,8 @@ impl Context {
     #[doc(alias = "ibv_get_async_event")]
     pub fn next_event(&self, timeout: Duration) -> Result<Option<Event>> {
         let next = || self.call("read an event", |provider| provider.events().next());
-        Ok(ib_sys::readable(self.as_fd(), Deadline::after(timeout), next)?.map(Event::from))
+        let event = ib_sys::readable(self.as_fd(), Deadline::after(timeout), next)?;
+        Ok(event.map(Event::from).inspect(|&event| trace_event(self.device(), event)))
     }
 
     /// Allocates zeroed memory of the sort that the device moves best, without registering it.
@@ -277,6 +282,24 @@ impl Context {
             }
             None => error,
         }
+    }
+}
+
+fn trace_event(device: &Device, Event { kind, source, .. }: Event) {
+    let device = device.name();
+    match kind {
+        EventType::CQ_ERR
+        | EventType::QP_FATAL
+        | EventType::QP_REQ_ERR
+        | EventType::QP_ACCESS_ERR
+        | EventType::PATH_MIG_ERR
+        | EventType::DEVICE_FATAL
+        | EventType::PORT_ERR
+        | EventType::SRQ_ERR
+        | EventType::WQ_FATAL => {
+            trace!(WARN, device = %device, kind = ?kind, source = ?source, "asynchronous event");
+        }
+        _ => trace!(INFO, device = %device, kind = ?kind, source = ?source, "asynchronous event"),
     }
 }
 

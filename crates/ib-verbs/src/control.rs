@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use ib_sys::{Epoch, lock};
+use ib_sys::{Epoch, lock, trace};
 use ib_types::{Gid, Lid, Mtu, Psn, Qpn};
 
 use crate::abi::{QpAttrMask, QpState, QpType};
@@ -240,7 +240,10 @@ impl QpControl {
         }
         let is_past = |state| !matches!(state, QpState::RESET | QpState::INIT | QpState::RTR);
         let state = self.query().ok().map(|it| it.state).filter(|&state| is_past(state));
-        state.inspect(|&state| self.state.set(state)).is_some()
+        let Some(to) = state else { return false };
+        trace!(DEBUG, qp = %self.number, from = ?self.state.get(), to = ?to, "changed state");
+        self.state.set(to);
+        true
     }
 
     /// Moves from RESET to INIT, and a UD queue pair on to RTS.
@@ -264,7 +267,13 @@ impl QpControl {
             // SAFETY: the handle is this live queue pair's.
             unsafe { provider.modify_qp(qp, change.command()) }
         })?;
-        change.state().inspect(|&state| self.state.set(state));
+        if let Some(to) = change.state() {
+            let from = self.state.get();
+            self.state.set(to);
+            if from != to {
+                trace!(DEBUG, qp = %self.number, from = ?from, to = ?to, "changed state");
+            }
+        }
         if change.command().attr_mask.contains(QpAttrMask::PORT) {
             self.port.store(change.command().port_num, Relaxed);
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{fmt, thread};
 
 use ib_provider::{Handle, ObjectKind, Provider};
-use ib_sys::{Pinned, lock, spawn_service};
+use ib_sys::{Pinned, lock, spawn_service, trace};
 
 use crate::{Context, Error, ErrorKind, Result};
 
@@ -69,6 +69,10 @@ impl Object {
                 provider.destroy(self.kind, handle)
             })?;
             (self.destroyed, self.pinned) = (true, None);
+            match self.kind {
+                ObjectKind::Mr => trace!(DEBUG, object = ?self, "deregistered memory"),
+                _ => trace!(DEBUG, object = ?self, "destroyed"),
+            }
         }
         Ok(())
     }
@@ -80,6 +84,9 @@ impl Object {
     pub(crate) fn abandon(&mut self, error: &Error, memory: impl Any + Send) {
         const PAUSE: Duration = Duration::from_millis(500);
         self.keep(memory);
+        if self.context.process().is_current() {
+            trace!(WARN, object = ?self, error = %error, "not destroyed; its memory is kept");
+        }
         let mut rest = ManuallyDrop::new(Self::new(&self.context, self.kind, self.handle));
         (rest.pinned, rest.kept) = (self.pinned.take(), std::mem::take(&mut self.kept));
         self.destroyed = true;

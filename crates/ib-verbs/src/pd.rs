@@ -5,6 +5,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use ib_provider::{Handle, ObjectKind};
+use ib_sys::trace;
 
 use crate::object::Object;
 use crate::{Context, Path, Result};
@@ -32,7 +33,9 @@ impl Context {
     #[doc(alias = "ibv_alloc_pd")]
     pub fn create_pd(&self) -> Result<ProtectionDomain> {
         let handle = self.call("create a protection domain", |provider| provider.alloc_pd())?;
-        Ok(ProtectionDomain(Arc::new(Object::new(self, ObjectKind::Pd, handle))))
+        let object = Object::new(self, ObjectKind::Pd, handle);
+        trace!(DEBUG, object = ?object, "created a protection domain");
+        Ok(ProtectionDomain(Arc::new(object)))
     }
 }
 
@@ -56,6 +59,7 @@ impl ProtectionDomain {
         });
         let handle = created.map_err(|error| self.context().explain_path(error, path))?;
         let _object = Arc::new(self.child(ObjectKind::Ah, handle));
+        trace!(DEBUG, object = ?_object, path = ?path, "created an address handle");
         Ok(AddressHandle { _object, handle, pd: self.id() })
     }
 

@@ -37,6 +37,10 @@ struct Cli {
     /// Print one JSON value, and nothing else, on standard output
     #[arg(long, global = true, display_order = 100)]
     json: bool,
+    /// Print events on standard error: warn for failures, info for devices and connections too,
+    /// debug for every object and state, trace for every flush
+    #[arg(long, global = true, value_name = "LEVEL", display_order = 100)]
+    log: Option<tracing::Level>,
 }
 
 const EXIT_STATUS: &str =
@@ -147,6 +151,11 @@ fn main() -> ExitCode {
     if let Some(setup) = cli.setup() {
         // SAFETY: nothing has started a thread yet.
         unsafe { setup.export() };
+    }
+    if let Some(level) = cli.log {
+        // The subscriber would report a failed write on standard error too, and panic.
+        let events = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
+        events.with_max_level(level).init();
     }
     cli.run().unwrap_or_else(|error| {
         if !output::is_output_closed(&error) {

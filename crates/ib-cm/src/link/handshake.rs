@@ -86,7 +86,11 @@ impl Future for Handshake {
                 this.end = Some(end);
                 return Poll::Pending;
             }
-            Poll::Ready(Ok(peer_data)) => Ok(establish(end, peer_data, this.depths)),
+            Poll::Ready(Ok(peer_data)) => {
+                let (qp, [local, peer]) = (this.qp.number(), end.route.ips());
+                ib_sys::trace!(INFO, qp = %qp, local = %local, peer = %peer, "established");
+                Ok(establish(end, peer_data, this.depths))
+            }
             Poll::Ready(Err(error)) => {
                 let data = match error.kind() {
                     ErrorKind::Rejected => padded(&end.watched.take_rejection(), limits::REJECT),

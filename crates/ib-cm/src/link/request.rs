@@ -27,6 +27,7 @@ impl Request {
         let id = event.take_request().ok_or_else(|| Error::new(ErrorKind::Protocol, text))?;
         options.configure_timeout(&id)?;
         let end = End::new(manager, Watched::adopt(&manager.events()?, id), options)?;
+        ib_sys::trace!(INFO, peer = %end.peer_addr(), "connection request");
         let private_data = padded(event.private_data(), limits::CONNECT);
         Ok(Self { depths: event.depths(end.is_iwarp()), private_data, end })
     }
@@ -51,7 +52,9 @@ impl Request {
 
     /// Rejects, with up to 148 bytes of private data. With more it fails, and sends nothing.
     pub fn reject(&self, private_data: &[u8]) -> Result<()> {
-        self.end.watched.id().reject(private_data)
+        self.end.watched.id().reject(private_data)?;
+        ib_sys::trace!(INFO, peer = %self.peer_addr(), "rejected a request");
+        Ok(())
     }
 }
 

@@ -74,6 +74,7 @@ impl Resolved {
         let depths = Depths::from(params).within(&end.adapter.attributes);
         let (id, request) = (end.watched.id().clone(), end.watched.id().request(params)?);
         end.watched.attach(qp.clone())?;
+        ib_sys::trace!(INFO, qp = %qp.number(), peer = %end.peer_addr(), "connecting");
         if end.is_iwarp() {
             // siw makes its TCP connection within the command, for however long that takes.
             let state = end.watched.state.clone();

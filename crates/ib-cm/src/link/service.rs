@@ -102,7 +102,10 @@ impl Service {
                 Err(error) if error.kind() == ErrorKind::Exhausted => {
                     return Poll::Ready(Err(error));
                 }
-                Err(error) => self.last_refusal = Some(error),
+                Err(error) => {
+                    ib_sys::trace!(WARN, reason = %error, "rejected a request");
+                    self.last_refusal = Some(error);
+                }
             }
         }
     }
@@ -143,6 +146,7 @@ fn listen(events: &Arc<Events>, address: SocketAddr, options: &Options) -> Resul
     }
     // The watcher reads requests as they come, so the backlog that counts is the one here.
     id.listen(0)?;
+    ib_sys::trace!(INFO, address = %route.ips()[0], "listening");
     Ok(watched)
 }
 
@@ -184,6 +188,8 @@ impl Shared {
             // A request that finds no room is dropped, which rejects it.
             if state.requests.len() < self.options.backlog.max(1) as usize {
                 state.requests.push_back(event);
+            } else {
+                ib_sys::trace!(WARN, reason = %"the backlog is full", "rejected a request");
             }
             drop(state);
             self.waker.wake();

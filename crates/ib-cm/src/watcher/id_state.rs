@@ -133,6 +133,9 @@ impl IdState {
     pub(super) fn detach(&self) -> bool {
         self.waker.take();
         let Inner { connection, .. } = { std::mem::take(&mut *lock(&self.inner)) };
+        if let (Some(it), None) = (&connection, self.ending.get()) {
+            ib_sys::trace!(INFO, qp = %it.qp.number(), reason = %"this side dropped it", "ended");
+        }
         connection.is_some_and(|it| it.is_iwarp() && !it.is_established)
     }
 
@@ -163,6 +166,7 @@ impl IdState {
         }
         let mut wakers = Vec::new();
         if let Some(connection) = &mut inner.connection {
+            ib_sys::trace!(INFO, qp = %connection.qp.number(), reason = %reason, "ended");
             connection.close();
             wakers.append(&mut connection.wakers);
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ib_provider::{ArmCq, CqSpec, NewCq, ObjectKind, memlock};
-use ib_sys::Process;
+use ib_sys::{Process, trace};
 
 use super::CqEnd;
 use crate::abi::Wc;
@@ -68,6 +68,7 @@ impl CompletionQueue {
             created.map_err(|error| explain(context, error, entries, vector))?;
         let object = Object::new(context, ObjectKind::Cq, handle);
         object.keep(channel.as_ref().map(|channel| channel.attach(id)));
+        trace!(DEBUG, object = ?object, id = id.0, entries = entries, "created a CQ");
         let end = CqEnd::new(end);
         Ok(Self { end, arm, process: context.process(), object: Arc::new(object), id, entries })
     }

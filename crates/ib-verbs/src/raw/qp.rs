@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use ib_provider::{NewQp, ObjectKind, QpSpec, memlock};
+use ib_sys::trace;
 
 use super::{CompletionQueue, RecvEnd, RecvQueue, SendQueue, SharedReceiveQueue};
 use crate::abi::QpState;
@@ -74,6 +75,16 @@ impl QueuePair {
         })?;
         let object = pd.child(ObjectKind::Qp, handle);
         object.keep(parents.map(Option::<&_>::cloned));
+        trace!(
+            DEBUG,
+            object = ?object,
+            id = id.0,
+            qp = %number,
+            kind = ?options.kind,
+            send_depth = capacity.send_depth,
+            recv_depth = capacity.recv_depth,
+            "created a queue pair"
+        );
         let control = Arc::new(QpControl::new(object, pd, options, id, number, capacity, safe));
         let process = context.process();
         let recv = RecvQueue {

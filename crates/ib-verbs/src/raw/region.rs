@@ -3,6 +3,7 @@
 use std::os::fd::BorrowedFd;
 
 use ib_provider::{Handle, MrSpec, NewMr, ObjectKind, memlock};
+use ib_sys::trace;
 
 use crate::abi::{Access, AtomicCap, Sge};
 use crate::object::Object;
@@ -60,7 +61,7 @@ impl MemoryRegion {
             provider.register(&MrSpec { pd, address, len, iova, access })
         });
         let created = created.map_err(|error| explain(pd, error, len, access))?;
-        let mut region = Self::adopt(pd, created, iova, len);
+        let mut region = Self::adopt(pd, created, iova, len, access);
         region.object.pinned = pinned;
         Ok(region)
     }
@@ -98,17 +99,15 @@ impl MemoryRegion {
             ),
             _ => error,
         })?;
-        Ok(Self::adopt(pd, created, iova, len))
+        Ok(Self::adopt(pd, created, iova, len, access))
     }
 
-    fn adopt(pd: &ProtectionDomain, created: NewMr, iova: u64, len: usize) -> Self {
-        Self {
-            object: pd.child(ObjectKind::Mr, created.handle),
-            iova,
-            len,
-            lkey: created.lkey,
-            rkey: created.rkey,
-        }
+    fn adopt(pd: &ProtectionDomain, created: NewMr, iova: u64, len: usize, access: Access) -> Self {
+        let object = pd.child(ObjectKind::Mr, created.handle);
+        // No key is recorded: it opens the memory to whoever reads the log, and most drivers'
+        // local key is the remote one.
+        trace!(DEBUG, object = ?object, len = len, access = ?access, "registered memory");
+        Self { object, iova, len, lkey: created.lkey, rkey: created.rkey }
     }
 
     /// The provider's own name for it.

@@ -4,6 +4,7 @@ use std::mem;
 use std::sync::Arc;
 
 use ib_provider::{NewSrq, ObjectKind, RecvRequest, Refusal, SrqSpec, memlock};
+use ib_sys::trace;
 
 use super::{RecvEnd, RecvQueue};
 use crate::abi::QpState;
@@ -37,6 +38,7 @@ impl SharedReceiveQueue {
             memlock::explain_queue(context.quirks(), error, depth.into())
         })?;
         let object = Arc::new(pd.child(ObjectKind::Srq, handle));
+        trace!(DEBUG, object = ?object, id = id.0, depth = depth, "created an SRQ");
         let (process, state) = (context.process(), KnownState::new(QpState::RTS));
         let queue =
             RecvQueue { end: RecvEnd::new(end), max_sge, process, state, _owner: object.clone() };

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use ib_provider::{Binding, ObjectKind};
+use ib_sys::trace;
 
 use super::MemoryRegion;
 use crate::abi::{Access, MwType};
@@ -42,7 +43,9 @@ impl MemoryWindow {
             }
             _ => error,
         })?;
-        Ok(Self { object: pd.child(ObjectKind::Mw, handle), kind, rkey: rkey.into() })
+        let object = pd.child(ObjectKind::Mw, handle);
+        trace!(DEBUG, object = ?object, kind = ?kind, "created a memory window");
+        Ok(Self { object, kind, rkey: rkey.into() })
     }
 
     /// Its type.

@@ -6,7 +6,9 @@
 
 use std::mem;
 
-use super::slot::{SlotId, WrId};
+use ib_sys::trace;
+
+use super::slot::{Slot, SlotId, WrId};
 use super::table::{QueueId, Tracker};
 use crate::abi::{QpState, Wc, WcFlags, WcOpcode, WcStatus};
 use crate::{Error, ErrorKind, Result};
@@ -76,6 +78,7 @@ impl Tracker {
                     owner.state.set(QpState::ERR);
                 }
             }
+            trace_failure(&self.slots[slot], &wc);
         }
         if queue.for_sends {
             return self.end_send(slot, (wc.status, wc.vendor_err));
@@ -177,4 +180,23 @@ impl Tracker {
     pub(crate) fn close(&mut self, queue: QueueId) {
         self.closed.extend(self.find(queue).map(|index| index as u32));
     }
+}
+
+#[cold]
+#[inline(never)]
+fn trace_failure(slot: &Slot, &Wc { qp_num: qp, status, vendor_err, .. }: &Wc) {
+    let opcode = if slot.id.has(WrId::SEND) { slot.id.opcode() } else { WcOpcode::RECV };
+    // Every connection ends with flushes, and their cause has an event of its own.
+    if status == WcStatus::WR_FLUSH_ERR {
+        return trace!(TRACE, qp = %qp, opcode = ?opcode, tag = slot.tag, "a request was flushed");
+    }
+    trace!(
+        WARN,
+        qp = %qp,
+        opcode = ?opcode,
+        tag = slot.tag,
+        status = ?status,
+        vendor_error = vendor_err,
+        "a request failed"
+    );
 }
