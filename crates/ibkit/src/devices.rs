@@ -32,7 +32,8 @@ impl Devices {
         Self::among(false, true)
     }
 
-    /// The kernel's devices, and after them the embedded one.
+    /// The kernel's devices, and after them the embedded one. Under `ibkit run`, where it is both,
+    /// it is listed once.
     #[cfg(feature = "soft")]
     pub fn system_or_embedded() -> Self {
         Self::among(true, true)
@@ -74,10 +75,17 @@ impl Devices {
         let embedded = embedded.into_iter().filter(|device| {
             is_named(device.name()) && provider.is_none_or(|name| name == device.provider())
         });
-        let devices = kernel.filter_map(|device| providers::pair(device, provider)).chain(embedded);
+        let mut devices = Vec::from_iter(kernel.filter_map(|it| providers::pair(it, provider)));
+        for device in embedded {
+            match devices.iter_mut().find(|it| it.name() == device.name() && is_hooked(it)) {
+                Some(hooked) if hooked.problem().is_some() => *hooked = device,
+                Some(_) => {}
+                None => devices.push(device),
+            }
+        }
         Ok(match port {
-            Some(port) => devices.map(|device| on_port(device, port)).collect(),
-            None => devices.collect(),
+            Some(port) => devices.into_iter().map(|device| on_port(device, port)).collect(),
+            None => devices,
         })
     }
 
@@ -181,6 +189,19 @@ fn on_port(device: Device, port: u8) -> Device {
     }
     let text = format!("{} has no port {port}; its ports are {ports:?}", device.name());
     device.with_port(port).unusable(Error::new(ErrorKind::NotFound, text))
+}
+
+/// Whether it is an embedded device that `ibkit run` presents as the kernel's.
+#[cfg(feature = "soft")]
+fn is_hooked(device: &Device) -> bool {
+    let guid = device.kernel().and_then(|it| it.node_guid().ok());
+    let mut models = ib_soft::Setup::from_environment().unwrap_or_default().models();
+    models.any(|model| Some(model.port.guid) == guid)
+}
+
+#[cfg(not(feature = "soft"))]
+fn is_hooked(_: &Device) -> bool {
+    false
 }
 
 pub(crate) fn embedded() -> Vec<Device> {

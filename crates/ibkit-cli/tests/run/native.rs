@@ -7,7 +7,7 @@ use ibkit::soft::Fabric;
 use ibkit::{Devices, QpOptions};
 
 use crate::job::Job;
-use crate::rig::Rig;
+use crate::rig::{Rig, on_both_models};
 
 const WAY: &str = "IBKIT_TEST_WAY";
 
@@ -75,4 +75,19 @@ fn the_variables_work_without_the_hooks() -> Result<()> {
     let (_, output) = devices("IBKIT_FAULTS=melt")?.ended()?;
     ensure!(output.contains("IBKIT_FAULTS: \"melt\" is no fault"), "{output}");
     Ok(())
+}
+
+#[test]
+fn each_device_is_listed_once() -> Result<()> {
+    on_both_models(|rig| {
+        let own = if rig.has("IBKIT_MODEL", "ipath") { "ipath" } else { "mlx5" };
+        for options in [String::new(), format!("--provider {own}")] {
+            let output = rig.ibkit(&format!("run --devices 2 ./ibkit devices --json {options}"))?;
+            let listed: Vec<serde_json::Value> = serde_json::from_str(&output.prints("")?)?;
+            let names = Vec::from_iter(listed.iter().map(|it| &it["name"]));
+            ensure!(names == ["soft0", "soft1"], "{names:?}");
+            ensure!(listed.iter().all(|it| it["problem"].is_null()), "{listed:?}");
+        }
+        Ok(())
+    })
 }
