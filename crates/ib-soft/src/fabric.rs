@@ -78,7 +78,12 @@ impl Fabric {
     /// Starts a fabric under a fresh name, so that parallel tests never meet. To let a child
     /// process in, set [`VARIABLE`](Self::VARIABLE) to its [`name`](Self::name).
     pub fn private() -> Result<Self> {
-        Self::named(&format!("private-{:016x}", ib_sys::nonce()))
+        Self::named(&Self::fresh_name())
+    }
+
+    /// A name that no fabric has, for a [private](Self::private) one that only children will join.
+    pub fn fresh_name() -> String {
+        format!("private-{:016x}", ib_sys::nonce())
     }
 
     /// The name.

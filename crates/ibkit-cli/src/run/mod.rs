@@ -13,7 +13,7 @@ use std::process::{Command, ExitCode};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result};
-use ibkit::soft::{Script, Setup, trace};
+use ibkit::soft::{Fabric, Script, Setup, trace};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::signal::{SIGPIPE, SigHandler, signal};
 
@@ -39,6 +39,9 @@ The exit status is the program's; 126 if it cannot be executed, and 127 if it is
 #[derive(Debug, clap::Args)]
 #[command(after_help = FAULTS)]
 pub(crate) struct Args {
+    /// Start a fabric for this job alone, in place of the one that IBKIT_FABRIC names
+    #[arg(long)]
+    private: bool,
     /// Show each command to the device and its reply, on standard error or in FILE
     #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "-")]
@@ -105,6 +108,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     // libibverbs would look for its devices there.
     command.args(arguments).env_remove("SYSFS_PATH");
     object::preload(&mut command)?;
+    command.envs(args.private.then(|| (Fabric::VARIABLE, Fabric::fresh_name())));
 
     let delay = args.delayed.then(|| DELAYED.into());
     let seed = args.seed.map(|seed| format!("seed={seed}"));

@@ -1,4 +1,4 @@
-//! `--trace`, `--fault`, `--delayed` and `--seed`.
+//! `--private`, `--trace`, `--fault`, `--delayed` and `--seed`.
 
 use std::fs;
 
@@ -8,6 +8,29 @@ use ibkit_testing::require;
 use crate::rig::{self, Rig, cm_server, on_both_models, over_tcp};
 
 const RPING: &str = "rping -a 127.0.0.1 -C 2 -S 100 -V -v";
+
+#[test]
+fn a_private_fabric_has_the_jobs_children_and_no_one_else() -> Result<()> {
+    require!(rig::stock(&["rping"]), Ok(()));
+    on_both_models(|rig| {
+        // All three servers have one port, and wait at the same time.
+        let shared = cm_server(&rig, &format!("{RPING} -s"))?;
+        let job = format!(
+            "IBKIT_TRACE=$$.trace {RPING} -s &
+            until grep -qs LISTEN $$.trace; do sleep 0.01; done
+            echo listening
+            until test -e go; do sleep 0.01; done
+            ./ibkit run -- {RPING} -c"
+        );
+        let start = || rig.start(["run", "--private", "sh", "-c", &job])?.showing("listening");
+        let jobs = [start()?, start()?];
+        rig.ibkit(&format!("run --private -- {RPING} -c"))?.showing("REJECTED")?;
+        fs::write(rig.path("go"), "")?;
+        jobs.into_iter().try_for_each(|job| job.showing("ping data: rdma-ping-1").map(drop))?;
+        ensure!(!shared.output().contains("CONNECT_REQUEST"), "{}", shared.output());
+        Ok(())
+    })
+}
 
 #[test]
 fn the_trace_names_each_command_and_reply() -> Result<()> {
