@@ -67,7 +67,7 @@ mod watcher;
 #[cfg(feature = "std")]
 pub use self::{
     channel::Channel,
-    connection::{Connection, Incoming, Listener, Outgoing, Receiver, Sender},
+    connection::{Connection, Counters, Incoming, Listener, Outgoing, Receiver, Sender},
     id::{Destination, Event, EventChannel, Id, IdKey, Params, Route},
     link::Link,
     local::LocalAddress,

@@ -25,6 +25,11 @@ pub unsafe trait PollCq: Any + Send + Sync {
     fn timestamp(&self) -> Option<Duration> {
         None
     }
+
+    /// How many CQEs wait to be polled, if that can be seen without taking them.
+    fn unread(&self) -> Option<usize> {
+        None
+    }
 }
 
 /// The polling end of a CQ.
@@ -79,6 +84,14 @@ impl Completions {
         match &self.0 {
             Source::Calls(calls, buffer) if buffer.is_empty() => calls.timestamp(),
             _ => None,
+        }
+    }
+
+    /// As [`PollCq::unread`], with those that it has fetched.
+    pub fn unread(&self) -> Option<usize> {
+        match &self.0 {
+            Source::Ring(ring) => ring.unread().ok().map(|count| count as usize),
+            Source::Calls(calls, buffer) => Some(calls.unread()? + buffer.unread().len()),
         }
     }
 
@@ -165,6 +178,10 @@ unsafe impl PollCq for Padded {
         }
         Ok(out.len())
     }
+
+    fn unread(&self) -> Option<usize> {
+        self.0.unread().ok().map(|count| count as usize)
+    }
 }
 
 /// An end whose every poll fails with the error.
@@ -212,6 +229,12 @@ impl CqeBuffer {
         self.start == self.end
     }
 
+    /// The CQEs that have not been read, oldest first.
+    #[inline(always)]
+    pub fn unread(&self) -> &[Wc] {
+        self.wcs.get(self.start..self.end).unwrap_or_default()
+    }
+
     /// Polls for up to `max` CQEs, if it is empty. It must have been made with a [`BATCH`].
     #[inline(always)]
     fn fill(&mut self, calls: &mut dyn PollCq, max: usize) -> Result<()> {
@@ -236,7 +259,7 @@ impl CqeBuffer {
     /// Up to `max` of the oldest CQEs.
     #[inline(always)]
     pub fn peek(&mut self, max: usize) -> Cqes<'_> {
-        let wcs = self.wcs.get(self.start..self.end).unwrap_or_default();
+        let wcs = self.unread();
         Cqes::new(NonNull::from(wcs).cast(), max.min(wcs.len()), Owner::Buffer(self))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    Access, Completion, CompletionChannel, CompletionQueue, CqOptions, Deferred, Failure,
+    Access, Completion, CompletionChannel, CompletionQueue, Counters, CqOptions, Deferred, Failure,
     ProtectionDomain, QpControl, QpOptions, Receive, RecvQueue, RemoteBuffer, Request, Result,
     SendQueue, Window,
 };
@@ -158,7 +158,7 @@ impl Receiver {
 }
 
 macro_rules! completing_half {
-    ($($half:ty),*) => {$(
+    ($($half:ty: $depth:ident),*) => {$(
         impl $half {
             /// As [`CompletionQueue::poll`].
             #[inline(always)]
@@ -177,6 +177,13 @@ macro_rules! completing_half {
                 self.cq.wait(timeout)
             }
 
+            /// As [`CompletionQueue::counters`].
+            pub fn counters(&self) -> Counters {
+                let counters = self.cq.counters();
+                let depth = self.control().capacity().$depth;
+                Counters { capacity: counters.capacity.min(depth), ..counters }
+            }
+
             /// Its completion queue, to arm for an event loop or to count what is outstanding.
             pub fn cq(&self) -> &CompletionQueue {
                 &self.cq
@@ -190,4 +197,4 @@ macro_rules! completing_half {
     )*};
 }
 
-completing_half!(Sender, Receiver);
+completing_half!(Sender: send_depth, Receiver: recv_depth);

@@ -75,6 +75,8 @@ mod context;
 #[cfg(feature = "std")]
 mod control;
 #[cfg(feature = "std")]
+mod counters;
+#[cfg(feature = "std")]
 mod device;
 #[cfg(feature = "std")]
 mod memory;
@@ -109,6 +111,7 @@ pub use self::{
     connection::{Connection, Receiver, Sender},
     context::Context,
     control::QpControl,
+    counters::{Counters, QueueCounters},
     device::Device,
     memory::{Buffer, ExposedBytes, Grant, SharedBuffer},
     memory::{RemoteReadable, RemoteWritable, WindowMemory},

@@ -14,8 +14,10 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use ib_sys::lock;
-use ib_verbs::{Buffer, Completion, CompletionQueue, Deferred, Error, ErrorKind, Failure};
-use ib_verbs::{ProtectionDomain, RemoteBuffer, RemoteWritable, Request, Result};
+use ib_verbs::{
+    Buffer, Completion, CompletionQueue, Counters, Deferred, Error, ErrorKind, Failure,
+};
+use ib_verbs::{ProtectionDomain, RemoteBuffer, RemoteWritable, Request, Result, WcStatus};
 
 use super::half::{depth_of, explain_refusal};
 use crate::Link;
@@ -63,6 +65,8 @@ struct State {
     done: VecDeque<Completion>,
     posted: u32,
     held: VecDeque<Deferred>,
+    /// Of those that have been handed back or refused. The queue's own include the counts' writes.
+    past: Counters,
 
     /// The peer's count of receives, and how many of them have been used. Counts wrap.
     incoming: RemoteWritable,
@@ -103,6 +107,7 @@ impl Credits {
             done: VecDeque::with_capacity(depth as usize),
             posted: 0,
             held: VecDeque::new(),
+            past: Counters::default(),
             incoming,
             limit: 0,
             used: 0,
@@ -175,6 +180,7 @@ impl Credits {
     ) -> Result<T> {
         let mut state = self.lock_unless_full()?;
         if !state.held.is_empty() {
+            state.past.refused += 1;
             return Err(Error::new(ErrorKind::Full, "earlier sends wait for the peer's receives"));
         }
         post(&mut state.queue).inspect(|_| state.count(false))
@@ -186,7 +192,26 @@ impl Credits {
             self.reap(&mut state)?;
             self.advance(&mut state);
         }
-        Ok(state.done.pop_front())
+        Ok(state.done.pop_front().inspect(|completion| {
+            state.past.completed += 1;
+            match completion.status() {
+                WcStatus::SUCCESS => {}
+                WcStatus::WR_FLUSH_ERR => state.past.flushed += 1,
+                _ => state.past.failed += 1,
+            }
+        }))
+    }
+
+    /// All 0 in a forked child, which must not touch the lock.
+    pub(super) fn counters(&self) -> Counters {
+        let Ok(state) = self.lock() else { return Counters::default() };
+        let mut counters = state.past;
+        (counters.outstanding, counters.capacity) = (state.outstanding(), self.depth);
+        counters.posted = counters.completed + u64::from(counters.outstanding);
+        counters.held = state.held.len() as u32;
+        let in_cq = state.queue.cq().counters().unpolled;
+        counters.unpolled = in_cq.map(|it| it.min(state.posted) + state.done.len() as u32);
+        counters
     }
 
     pub(super) fn with_cq<T>(&self, look: impl FnOnce(&CompletionQueue, u32) -> T) -> T {
@@ -199,10 +224,11 @@ impl Credits {
     }
 
     fn lock_unless_full(&self) -> Result<MutexGuard<'_, State>> {
-        let state = self.lock()?;
+        let mut state = self.lock()?;
         if state.outstanding() < self.depth {
             return Ok(state);
         }
+        state.past.refused += 1;
         let text = "the send queue is full, with {} requests outstanding; poll for completions";
         Err(Error::with_numbers(ErrorKind::Full, text, [self.depth.into(), 0]))
     }

@@ -1,5 +1,6 @@
 //! Reliable connections, ready for use.
 
+mod counters;
 mod credits;
 pub(crate) mod half;
 mod incoming;
@@ -13,6 +14,7 @@ use std::ops::Deref;
 
 use ib_verbs::{ProtectionDomain, QpControl};
 
+pub use self::counters::Counters;
 pub use self::incoming::Incoming;
 pub use self::listener::Listener;
 pub use self::outgoing::Outgoing;

@@ -58,6 +58,15 @@ impl Connection {
         &self.pd
     }
 
+    /// What it has done, and what it holds. An operation that waits for room in the send queue has
+    /// not been posted, and is never refused. The receives are those of the pool.
+    pub fn counters(&self) -> crate::Counters {
+        crate::Counters {
+            send: self.sends.counters(),
+            recv: lock(&self.receives.receiver).counters(),
+        }
+    }
+
     /// The next message. Tasks that wait together get messages in the order in which they asked.
     ///
     /// For the first 50 µs after a message it polls each time that the runtime comes round to it, and

@@ -77,6 +77,10 @@ impl Sends {
         outcome.await.expect("a waiting future is told before the queue is dropped")
     }
 
+    pub(super) fn counters(&self) -> ib_verbs::Counters {
+        lock(&self.state).sender.counters()
+    }
+
     fn dispatch(&self) {
         // Futures are told outside the lock, since a waker may run any code.
         while let Some((result, outcome)) = self.next_outcome() {

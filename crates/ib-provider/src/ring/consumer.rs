@@ -122,8 +122,19 @@ impl Consumer {
     #[inline]
     pub fn waiting(&mut self) -> Result<u32, RingError> {
         self.peek(usize::MAX)?;
-        let wrap = if self.head < self.tail { self.ring.slots.count } else { 0 };
-        Ok(self.head.wrapping_sub(self.tail).wrapping_add(wrap))
+        Ok(self.count_up_to(self.head))
+    }
+
+    /// As [`waiting`](Self::waiting), but it does not come to see those slots.
+    pub fn unread(&self) -> Result<u32, RingError> {
+        // No slot is read, so this needs no ordering.
+        Ok(self.count_up_to(self.ring.checked(self.ring.head().load(Relaxed))?))
+    }
+
+    #[inline(always)]
+    fn count_up_to(&self, head: u32) -> u32 {
+        let wrap = if head < self.tail { self.ring.slots.count } else { 0 };
+        head.wrapping_sub(self.tail).wrapping_add(wrap)
     }
 }
 

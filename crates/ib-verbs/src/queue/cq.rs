@@ -13,7 +13,7 @@ use super::sweep_timer::SweepTimer;
 use crate::object::Object;
 use crate::raw::CqEnd;
 use crate::tracker::{QueueId, Role, Tracker};
-use crate::{Completion, CompletionChannel, Context, CqOptions, Error, Notify};
+use crate::{Completion, CompletionChannel, Context, Counters, CqOptions, Error, Notify};
 use crate::{ObjectId, Result, raw};
 
 /// How long [`CompletionQueue::wait`] polls before it sleeps: about what a wake-up costs.
@@ -74,6 +74,13 @@ impl CompletionQueue {
     /// How many requests have been posted and not yet polled.
     pub fn outstanding(&self) -> u32 {
         self.tracker.outstanding()
+    }
+
+    /// What has been posted and polled here, and what has failed. It asks nothing of the device.
+    pub fn counters(&self) -> Counters {
+        // A forked child may lack the ring.
+        self.tracker
+            .counters(self.raw.process.is_current().then(|| self.raw.end.unread()).flatten())
     }
 
     /// The channel on which it announces completions, if it has one.

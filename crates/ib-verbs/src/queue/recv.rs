@@ -12,7 +12,7 @@ use crate::abi::QpState;
 use crate::pd::PdId;
 use crate::raw::{self, RecvRequest, Refusal, with_recv_end};
 use crate::tracker::{Accepted, Posting, QueueId, Tracker};
-use crate::{Buffer, Error, ErrorKind, Failure, QpControl, Result};
+use crate::{Buffer, Error, ErrorKind, Failure, QpControl, QueueCounters, Result};
 
 /// The receiving half of a [`QueuePair`](crate::QueuePair).
 #[derive(Debug)]
@@ -32,6 +32,12 @@ impl RecvQueue {
     /// an SRQ do not count. It takes time in proportion to the queue's depth at worst.
     pub fn outstanding(&self, cq: &CompletionQueue) -> u32 {
         cq.tracker.outstanding_on(self.tracked.id)
+    }
+
+    /// What it has refused, failed and still holds on `cq`: all 0, if that is not its CQ or it has
+    /// an SRQ.
+    pub fn counters(&self, cq: &CompletionQueue) -> QueueCounters {
+        cq.tracker.counters_of(self.tracked.id)
     }
 
     /// Posts a receive, whose buffer `cq` holds until it completes. A refusal hands it back.

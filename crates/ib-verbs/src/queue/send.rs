@@ -12,7 +12,7 @@ use super::{CompletionQueue, Request};
 use crate::abi::{SendFlags, Sge};
 use crate::raw::{self, Operation, SendRequest, with_send_end};
 use crate::tracker::{Accepted, Attachment, QueueId, Tracker};
-use crate::{Failure, QpControl, RemoteBuffer, Result};
+use crate::{Failure, QpControl, QueueCounters, RemoteBuffer, Result};
 
 /// The sending half of a [`QueuePair`](crate::QueuePair).
 ///
@@ -43,6 +43,11 @@ impl SendQueue {
     /// them, so it takes time in proportion to the queue's depth at worst.
     pub fn outstanding(&self, cq: &CompletionQueue) -> u32 {
         cq.tracker.outstanding_on(self.id)
+    }
+
+    /// What it has refused, failed and still holds on `cq`: all 0, if that is not its CQ.
+    pub fn counters(&self, cq: &CompletionQueue) -> QueueCounters {
+        cq.tracker.counters_of(self.id)
     }
 
     /// Posts a request, whose buffer `cq` holds until it completes. A refusal hands it back,
@@ -232,8 +237,9 @@ impl SendQueue {
             }
         }
         scratch.sends = recycle(batch);
-        if count == 0 && !requests.is_empty() {
-            return Err(fault.map_or_else(|| tracker.refusal(self.id), |(_, error)| error));
+        if count < requests.len() {
+            let error = fault.map_or_else(|| tracker.refusal(self.id), |(_, error)| error);
+            return if count == 0 { Err(error) } else { Ok(count) };
         }
         Ok(count)
     }

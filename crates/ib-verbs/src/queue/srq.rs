@@ -4,7 +4,7 @@ use super::cq::check_shrink;
 use super::recv::Tracked;
 use super::{CompletionQueue, Receive};
 use crate::tracker::Role;
-use crate::{Error, Failure, ObjectId, ProtectionDomain, Result, SrqStatus, raw};
+use crate::{Error, Failure, ObjectId, ProtectionDomain, QueueCounters, Result, SrqStatus, raw};
 
 /// A receive queue that several queue pairs draw on. All its receives complete on one CQ.
 ///
@@ -53,6 +53,11 @@ impl SharedReceiveQueue {
     /// How many receives it holds, which may be more than was asked for.
     pub fn depth(&self) -> u32 {
         self.raw.depth()
+    }
+
+    /// What it has refused, failed and still holds on `cq`: all 0, if that is not its CQ.
+    pub fn counters(&self, cq: &CompletionQueue) -> QueueCounters {
+        cq.tracker.counters_of(self.tracked.id)
     }
 
     /// Posts a receive, whose buffer `cq` holds until it completes. A refusal hands it back.

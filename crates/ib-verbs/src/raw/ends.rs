@@ -173,6 +173,15 @@ impl CqEnd {
         }
     }
 
+    /// As [`Completions::unread`].
+    pub(crate) fn unread(&self) -> Option<usize> {
+        match self {
+            Self::Any(end) => end.unread(),
+            #[cfg(feature = "mlx5")]
+            Self::Mlx5(poller) => poller.unread(),
+        }
+    }
+
     /// As [`Completions::timestamp`].
     pub(super) fn timestamp(&self) -> Option<Duration> {
         match self {

@@ -11,6 +11,7 @@
 //! | `poll.rs` | takes a request out, given its CQE. Every request of the program's leaves this way |
 //! | `stage.rs` | turns any other CQE into CQEs that `poll.rs` takes, in the order of posting |
 //! | `sweep.rs` | finds the queues whose requests a device may have overlooked |
+//! | `tally.rs` | counts failures and refusals, and works out the other counters |
 
 mod attachment;
 mod poll;
@@ -19,6 +20,7 @@ mod slot;
 mod stage;
 mod sweep;
 mod table;
+mod tally;
 
 pub(crate) use attachment::Attachment;
 pub(crate) use post::{Accepted, Posting};

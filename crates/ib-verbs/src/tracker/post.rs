@@ -326,7 +326,9 @@ impl Tracker {
     pub(crate) fn attach(&mut self, wr_id: u64, attachment: Attachment) {
         let slot = self.slots.find(wr_id);
         self.slots[slot].id = self.slots[slot].id.with(WrId::WATCHED);
-        self.hidden += u32::from(attachment.hidden);
+        if attachment.hidden {
+            (self.hidden, self.tallies.hidden) = (self.hidden + 1, self.tallies.hidden + 1);
+        }
         self.queues[self.info[slot.index()].queue as usize].attached.push_back((slot, attachment));
     }
 
@@ -336,14 +338,15 @@ impl Tracker {
         Some(self.slots[slot].id.0)
     }
 
-    /// Says why a request of `queue` found no slot.
+    /// Counts a request of `queue` that found no slot, and says why it did not.
     #[cold]
-    pub(crate) fn refusal(&self, queue: QueueId) -> Error {
+    pub(crate) fn refusal(&mut self, queue: QueueId) -> Error {
         self.index(queue).map_or_else(|error| error, |queue| self.full(queue, 1))
     }
 
     /// Says whether it is the queue or the CQ that has no room for `count` requests.
-    fn full(&self, queue: usize, count: u32) -> Error {
+    fn full(&mut self, queue: usize, count: u32) -> Error {
+        self.tallies.count_refusal(queue);
         let reserved = !self.queues[queue].for_sends && self.credits.open_ended > 0;
         let is_cq_full = self.occupied() + count + u32::from(reserved) > self.capacity();
         let depth = self.queues[queue].depth;
@@ -358,7 +361,7 @@ impl Tracker {
 
     /// Fails unless a send queue has room for two requests. One will do behind unsignalled sends,
     /// as only another request can release their room.
-    pub(crate) fn check_room_for_two(&self, queue: QueueId) -> Result<()> {
+    pub(crate) fn check_room_for_two(&mut self, queue: QueueId) -> Result<()> {
         let queue = self.index(queue)?;
         // One vacant slot is the spare.
         let ahead = self.next_first(queue).take(3).take_while(|&it| self.slots[it].id.is_vacant());

@@ -79,6 +79,9 @@ impl Tracker {
                 }
             }
             trace_failure(&self.slots[slot], &wc);
+            if !queue.for_sends {
+                self.tallies.count_failure(self.info[slot.index()].queue as usize, wc.status);
+            }
         }
         if queue.for_sends {
             return self.end_send(slot, (wc.status, wc.vendor_err));
@@ -139,7 +142,10 @@ impl Tracker {
         let byte_len = match status {
             WcStatus::SUCCESS if slot.id.has(WrId::CHAINED) => slot.buffer.total_len(),
             WcStatus::SUCCESS => slot.buffer.len(),
-            _ => 0,
+            _ => {
+                self.tallies.count_failure(info.queue as usize, status);
+                0
+            }
         };
         let opcode = slot.id.opcode();
         let qp_num = queue.owner.as_ref().map(|owner| owner.number).unwrap_or_default();

@@ -9,6 +9,7 @@ use ib_types::Qpn;
 
 use super::attachment::Attachment;
 use super::slot::{SlotId, Slots, WrId};
+use super::tally::Tallies;
 use crate::abi::WcStatus;
 use crate::control::KnownState;
 use crate::{Completion, Error, ObjectId, QpControl, Result};
@@ -117,6 +118,7 @@ pub(crate) struct Tracker {
     pub(super) hidden: u32,
     /// Destroyed queues, whose slots are used again once they are vacant.
     pub(super) closed: Vec<u32>,
+    pub(super) tallies: Tallies,
     free_queues: Vec<u32>,
     free_slots: Vec<SlotId>,
 }
@@ -235,6 +237,7 @@ impl Tracker {
             self.cursors.push(SlotId::default());
             self.queues.len() as u32 - 1
         });
+        self.tallies.open(index as usize);
         // So that no poll allocates.
         self.closed.reserve(self.queues.len());
         let queue = &mut self.queues[index as usize];

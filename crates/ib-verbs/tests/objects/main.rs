@@ -5,6 +5,7 @@ mod attacks;
 mod batches;
 mod buffers;
 mod completions;
+mod counters;
 mod drops;
 mod exposed_bytes;
 mod mistakes;

@@ -10,8 +10,16 @@ use ibkit_testing::kernel::Kernel;
 
 use super::{Duration, ErrorKind, IN_GUEST, Options, PATIENCE, fails, thread};
 
-const ON_ANY_DEVICE: [&str; 7] =
-    ["by_hand::", "domains::", "endings::", "failures::", "futures::", "order::", "setup::"];
+const ON_ANY_DEVICE: [&str; 8] = [
+    "by_hand::",
+    "counters::",
+    "domains::",
+    "endings::",
+    "failures::",
+    "futures::",
+    "order::",
+    "setup::",
+];
 /// siw has no atomics and no immediate data, and connects no queue pair that does not exist.
 const NOT_ON_SIW: [&str; 4] = [
     "many_more_operations",

@@ -3,6 +3,7 @@
 
 mod adapters;
 mod by_hand;
+mod counters;
 mod domains;
 mod embedded;
 mod endings;

@@ -135,6 +135,11 @@ unsafe impl PollCq for Poller {
         }
     }
 
+    fn unread(&self) -> Option<usize> {
+        let written = |ahead: &u32| self.ring.has((self.index as u32).wrapping_add(*ahead));
+        Some((0..self.ring.size()).take_while(written).count())
+    }
+
     fn timestamp(&self) -> Option<Duration> {
         // SAFETY: a CQ holds one completion fewer than its ring, so this place is the last that the
         // adapter may come round to, and only after another poll.
