@@ -33,13 +33,16 @@ mod transport;
 
 mod node;
 
-pub use faults::{ConnectFault, Faults, Injector, Outage, Playback};
+pub use faults::{
+    ConnectFault, Direction, Fault, FaultReport, Faults, Injector, Opcode, Playback, Script,
+};
 pub use format::{CqWriter, Cqe, DeviceEnd, RingFormat, RqReader, Shape};
 pub use member::{
     EventQueue, EventRoute, Member, Mirror, Reader, ReadersTurns, Service, Signals, Turns,
 };
 pub use node::handle::{Node, patiently};
 pub use node::memory::{Block, Region};
+pub use node::partition::Partition;
 pub use node::qp::{QueuePair, Receives};
 pub use node::queue::Queue;
 pub use port::{AddressVector, Port};

@@ -24,5 +24,9 @@ pub const CQ_ENTRIES: u32 = 1 << 22;
 pub const REGION_BYTES: u64 = 1 << 39;
 /// Bytes of a message that one CQE carries.
 pub const SCATTER_BYTES: usize = 64;
+/// Partitions that one process has at a time.
+pub const PARTITIONS: usize = 16;
+/// Bytes of the faults that a fabric's processes share, as text.
+pub const SHARED_FAULT_BYTES: usize = 1 << 16;
 /// Bytes in a fabric's name.
 pub const NAME_BYTES: usize = 64;

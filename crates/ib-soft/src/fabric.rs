@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use ib_cm::Manager;
-use ib_fabric::{Faults, Member, PathCounts};
+use ib_fabric::{Direction, FaultReport, Faults, Member, Partition, PathCounts};
 use ib_provider::Provider;
 use ib_provider::uverbs::Channel;
 use ib_sys::Mapping;
@@ -59,6 +59,9 @@ pub struct Fabric {
 impl Fabric {
     /// The environment variable that names the current fabric.
     pub const VARIABLE: &str = "IBKIT_FABRIC";
+
+    /// The one that holds the [process's name](Self::set_process_name).
+    pub const PROCESS_VARIABLE: &str = environment::PROCESS;
 
     /// Joins the fabric that `IBKIT_FABRIC` names, or `default` if that is unset or empty.
     pub fn current() -> Result<Self> {
@@ -191,9 +194,52 @@ impl Fabric {
     /// It fails if they [fail an adapter](Faults::fail_adapter) that is not among its
     /// [`adapters`](Self::adapters).
     pub fn set_faults(&self, faults: &Faults) -> Result<()> {
-        self.member()?;
         self.setup.check(faults)?;
-        self.node.faults().set(faults)
+        self.node.faults().set(self.member()?, faults)
+    }
+
+    /// [Sets](Self::set_faults) the faults for this process, and for each that joins the fabric
+    /// from now on, as a forked or a spawned child does. Each counts for itself.
+    ///
+    /// That ends when this process leaves the fabric or sets other faults. Those that have joined
+    /// keep theirs.
+    pub fn share_faults(&self, faults: &Faults) -> Result<()> {
+        self.setup.check(faults)?;
+        self.node.faults().share(self.member()?, faults)
+    }
+
+    /// Which of the faults have fired since they were set: in this process, or in any that
+    /// [shares](Self::share_faults) them.
+    ///
+    /// ```
+    /// let fabric = ib_soft::Fabric::private()?;
+    /// fabric.set_faults(&ib_soft::Faults::new().lose_ack(3))?;
+    /// let report = fabric.fault_report()?;
+    /// assert_eq!(report.to_string(), "no fault fired\nfaults that never fired: lost-ack=3");
+    /// # Ok::<(), ib_verbs::Error>(())
+    /// ```
+    pub fn fault_report(&self) -> Result<FaultReport> {
+        self.node.faults().report(self.member()?)
+    }
+
+    /// Gives this process the name by which faults are [aimed](crate::Fault::process) at it on the
+    /// fabric. Until then it has the name in `IBKIT_PROCESS`, or else its program's.
+    pub fn set_process_name(&self, name: &str) -> Result<()> {
+        self.member().and_then(|_| self.node.set_process_name(name))
+    }
+
+    /// Cuts this process off from the `peer` with this [name or number](crate::Fault::process), or
+    /// from all, until the result is dropped. [`Fault::partition`](crate::Fault::partition) has the
+    /// effects.
+    ///
+    /// ```
+    /// # use ib_soft::{Direction, Fabric};
+    /// let partition = Fabric::private()?.partition(Direction::Inbound, Some("server"))?;
+    /// partition.heal();
+    /// # Ok::<(), ib_verbs::Error>(())
+    /// ```
+    pub fn partition(&self, direction: Direction, peer: Option<&str>) -> Result<Partition> {
+        self.member().and_then(|_| Partition::new(&self.node, direction, peer))
     }
 
     /// How many of the work requests that this process has posted on the fabric took the fast

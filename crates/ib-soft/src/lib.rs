@@ -27,6 +27,7 @@
 //! Other users cannot join a fabric, but its own processes trust each other: each can reach the
 //! others' buffers.
 
+mod append;
 mod cm;
 mod commands;
 mod connectx;
@@ -36,14 +37,14 @@ mod gids;
 pub mod limits;
 mod model;
 mod rings;
-mod script;
 mod setup;
 pub mod trace;
 
 pub use fabric::{Fabric, device, devices};
-pub use ib_fabric::{Faults, PathCounts, Port};
+pub use ib_fabric::{
+    Direction, Fault, FaultReport, Faults, Opcode, Partition, PathCounts, Port, Script,
+};
 pub use model::{GUID, Link, Model, Rings};
-pub use script::Script;
 pub use setup::Setup;
 
 /// The default device's name.

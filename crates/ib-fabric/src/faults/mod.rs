@@ -1,8 +1,31 @@
 //! Making a fabric fail on demand.
 
-mod outages;
+// Each module uses only those of earlier groups.
+mod aim;
+mod fault;
+
+mod set;
+mod syntax;
+
+mod script;
+
+mod report;
+mod sharing;
+
 mod plan;
 
-pub use outages::{Outage, Playback};
-pub use plan::{ConnectFault, Faults, Injector};
-pub(crate) use {outages::Outages, plan::Injection, plan::READ_LATENESS};
+mod injection;
+mod injector;
+mod outages;
+
+pub use aim::Opcode;
+pub use fault::{ConnectFault, Direction, Fault};
+pub use injector::Injector;
+pub use outages::Playback;
+pub use report::FaultReport;
+pub use script::Script;
+pub use set::Faults;
+pub(crate) use {
+    aim::Posted, aim::check_process, aim::check_process_name, fault::Kind, outages::Outages,
+};
+pub(crate) use {injection::Injection, injection::READ_LATENESS};

@@ -54,6 +54,9 @@ pub struct Member {
     pub(crate) windows: Mutex<HashMap<u32, WindowState>>,
     /// The queue pairs whose front request waits only for another process to run.
     pub(crate) stalled: Mutex<BTreeSet<u32>>,
+    pub(super) name: Mutex<String>,
+    /// Whoever starts or heals a partition holds this.
+    pub(super) cutting: Mutex<()>,
     stopping: AtomicBool,
     /// Held so that other processes can be answered when this one has run out of descriptors.
     spare: Mutex<Option<Uninherited>>,
@@ -110,10 +113,13 @@ impl Member {
         self.space.header().is_up(self.record(), adapter)
     }
 
-    /// Whether packets get from the process's `adapter` to a member's: both ports are up.
+    /// Whether packets get from the process's `adapter` to a member's and back: both ports are up,
+    /// and no partition lies between them.
     pub fn has_link_to(&self, adapter: u8, (other, theirs): (MemberId, u8)) -> bool {
         self.port_is_active(adapter)
             && self.space.header().is_up(self.space.member(other.slot()), theirs)
+            && self.reaches(other.slot())
+            && self.hears(other.slot())
     }
 
     /// How many datagrams on the fabric have been dropped for their Q_Key.
@@ -155,6 +161,8 @@ impl Member {
             services: Mutex::default(),
             windows: Mutex::default(),
             stalled: Mutex::default(),
+            name: Mutex::default(),
+            cutting: Mutex::default(),
             stopping: AtomicBool::new(false),
             spare: Mutex::new(Some(spare)),
             refusals: (0..SLOTS).map(|_| AtomicU32::new(0)).collect(),

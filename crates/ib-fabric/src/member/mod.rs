@@ -2,6 +2,7 @@
 
 mod events;
 mod local;
+mod partition;
 mod timers;
 mod turns;
 

@@ -11,7 +11,7 @@ use ib_sys::{Process, ServiceThread, lock, spawn_service, wake_promptly};
 
 use super::runtime::Runtime;
 use super::{registry, rendezvous};
-use crate::faults::{Injector, Playback};
+use crate::faults::{Injector, Playback, check_process_name};
 use crate::format::RingFormat;
 use crate::limits;
 use crate::member::{EventQueue, Member, Service};
@@ -158,6 +158,11 @@ impl<F> Node<F> {
     /// Its faults.
     pub fn faults(&self) -> &Injector {
         &self.runtime.faults
+    }
+
+    /// Gives the process the name by which faults are [aimed](crate::Fault::process) at it.
+    pub fn set_process_name(&self, name: &str) -> Result<()> {
+        check_process_name(name).map(|()| self.member().set_name(name))
     }
 
     /// Has `events` told of later changes to the device and to its `port`.

@@ -2,6 +2,7 @@
 
 pub(crate) mod handle;
 pub(crate) mod memory;
+pub(crate) mod partition;
 mod post;
 pub(crate) mod qp;
 pub(crate) mod queue;

@@ -84,7 +84,7 @@ impl<F: RingFormat> Node<F> {
                 } else if qp.is_full() {
                     Error::new(ErrorKind::Full, "the send queue is full")
                 } else {
-                    let faults = self.faults().next_request(self.member(), opcode);
+                    let faults = self.faults().next_request(self.member(), || qp.describe(post));
                     // SAFETY: the contract is the same.
                     unsafe { qp.push(post, ah, faults, accepted < done) };
                     return Ok(());

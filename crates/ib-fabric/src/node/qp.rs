@@ -70,7 +70,8 @@ impl<F: RingFormat> QueuePair<F> {
         record.set_port(&spec.port);
         record.psn.store(0, Relaxed);
         member.events.connect(member.tables(), (Kind::Qp, index), own_route);
-        node.runtime.install_qp(index, Requester::new(settings));
+        let ordinal = node.runtime.created_qps.fetch_add(1, Relaxed).wrapping_add(1);
+        node.runtime.install_qp(index, Requester::new(settings, ordinal));
         Ok(Self { node: node.clone(), index, rq, attachments: Vec::new() })
     }
 

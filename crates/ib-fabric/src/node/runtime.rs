@@ -1,6 +1,7 @@
 //! What a member's threads share, and what each of them does.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -26,6 +27,7 @@ pub(super) struct Runtime {
     pub(super) member: Member,
     pub(super) faults: Injector,
     pub(super) outages: Outages,
+    pub(super) created_qps: AtomicU32,
     /// Allocated in chunks that never move, so that a post finds its queue pair without a lock.
     qps: [OnceLock<Box<[QpCell; CHUNK]>>; limits::QUEUE_PAIRS as usize / CHUNK],
     listener: Uninherited,
@@ -42,10 +44,12 @@ impl Runtime {
         let (stop_signal, spare) = (event_fd().map_err(failed)?, event_fd().map_err(failed)?);
         let id = space.take_slot()?;
         space.window(id.slot()).ok_or_else(|| failed(Errno::ENOMEM))?;
+        let member = Member::new(space, id, spare);
         Ok(Self {
-            member: Member::new(space, id, spare),
-            faults: Injector::new(schedule.plan.clone()),
-            outages: Outages { schedule, done: Mutex::new(0) },
+            faults: schedule.injector(&member)?,
+            member,
+            created_qps: AtomicU32::new(0),
+            outages: Outages::new(schedule),
             qps: std::array::from_fn(|_| OnceLock::new()),
             listener,
             stop_signal,

@@ -1,6 +1,7 @@
 //! The memory that a fabric's processes share, and how they wait on it.
 
 mod accessible;
+mod faults;
 pub(crate) mod futex;
 mod heap;
 mod liveness;
@@ -10,4 +11,4 @@ mod space;
 mod uninherited;
 
 pub use {accessible::*, records::*, space::*, uninherited::*};
-pub(crate) use {futex::BRIEFLY, futex::PATIENTLY, heap::*, liveness::UNWATCHED};
+pub(crate) use {faults::*, futex::BRIEFLY, futex::PATIENTLY, heap::*, liveness::UNWATCHED};

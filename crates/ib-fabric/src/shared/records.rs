@@ -9,6 +9,7 @@ use ib_types::{Gid, Lid, Qpn};
 use ib_uverbs::abi::{EventType, QpState};
 use zerocopy::transmute;
 
+use super::faults::{Cut, INBOUND, OUTBOUND, Text};
 use super::futex::{RobustFutex, RobustList};
 use super::remote_iov::RemoteIov;
 use crate::format::Shape;
@@ -16,7 +17,7 @@ use crate::limits;
 use crate::port::{Address, Port};
 
 /// Changes with any record here, so that two builds that differ never share a fabric.
-pub(crate) const LAYOUT_VERSION: u32 = 8;
+pub(crate) const LAYOUT_VERSION: u32 = 9;
 
 const SLOT_BITS: u32 = 9;
 const QP_BITS: u32 = limits::QUEUE_PAIRS.ilog2();
@@ -63,6 +64,11 @@ impl MemberId {
     pub(crate) fn slot(self) -> Slot {
         Slot::new(self.0)
     }
+
+    /// Its place in the order of joining, from 1.
+    pub(crate) fn number(self) -> u32 {
+        (self.0 >> SLOT_BITS) + 1
+    }
 }
 
 /// Keeps a word that is often written off the cache lines of those that are only read.
@@ -84,6 +90,21 @@ pub(crate) struct Header {
     pub(crate) bad_qkeys: Line<AtomicU32>,
     pub(crate) members: [MemberRecord; SLOTS],
     pub(crate) ports: Bindings,
+    pub(crate) faults: SharedFaults,
+}
+
+/// The faults that a member has set for those that join later.
+#[repr(C)]
+pub(crate) struct SharedFaults {
+    pub(crate) lock: Lock,
+    /// That member; 0 if there is none.
+    pub(crate) owner: AtomicU32,
+    /// How often they have been set.
+    pub(crate) generation: AtomicU32,
+    /// Whether the log lacks a line.
+    pub(crate) is_log_full: AtomicU32,
+    pub(crate) script: Text<{ limits::SHARED_FAULT_BYTES }>,
+    pub(crate) log: Text<{ 1 << 22 }>,
 }
 
 impl Header {
@@ -118,7 +139,11 @@ impl Header {
     #[cold]
     #[inline(never)]
     fn links_ports(&self, members: &[&MemberRecord; 2], from: &QpRecord, to: &QpRecord) -> bool {
-        self.is_up(members[0], from.adapter()) && self.is_up(members[1], to.adapter())
+        let [near, far] = *members;
+        self.is_up(near, from.adapter())
+            && self.is_up(far, to.adapter())
+            && near.reaches(far)
+            && far.reaches(near)
     }
 }
 
@@ -132,16 +157,14 @@ impl Adapters {
     pub(crate) fn with(self, adapter: u8) -> Self {
         Self(self.0 | 1 << (adapter % limits::ADAPTERS))
     }
-
-    pub(crate) fn is_empty(self) -> bool {
-        self.0 == 0
-    }
 }
 
 /// A member has lost the device.
 pub(crate) const REMOVED: u32 = 1 << ADAPTERS;
+/// Some of a member's cuts may be in force.
+pub(crate) const PARTITIONED: u32 = REMOVED << 1;
 /// One reason for all of a member's own ports to be down.
-pub(crate) const PORT_DOWN: u32 = REMOVED << 1;
+pub(crate) const PORT_DOWN: u32 = PARTITIONED << 1;
 
 #[repr(C)]
 pub(crate) struct MemberRecord {
@@ -149,7 +172,7 @@ pub(crate) struct MemberRecord {
     pub(crate) id: AtomicU32,
     /// Has the id of the member's listener thread, which the kernel clears when the member dies.
     pub(crate) life: RobustFutex,
-    /// The [`Adapters`] that it has lost, [`REMOVED`], and a count of [`PORT_DOWN`].
+    /// The [`Adapters`] that it has lost, [`REMOVED`], [`PARTITIONED`], and a count of [`PORT_DOWN`].
     pub(crate) outage: AtomicU32,
     /// The inode of the PID namespace in which that id holds; 0 if it is not known.
     pub(crate) pid_namespace: AtomicU64,
@@ -161,17 +184,41 @@ pub(crate) struct MemberRecord {
     pub(crate) is_polling: Line<AtomicU32>,
     pub(crate) hazards: [HazardSlot; HAZARDS],
     pub(crate) remote_iovs: [RemoteIov; PEER_HAZARDS],
+    /// The [key](super::process_key) of its name.
+    pub(crate) name: AtomicU64,
+    pub(crate) cuts: [Cut; limits::PARTITIONS],
 }
 
 impl MemberRecord {
-    /// Its outage, without the loss of any other adapter.
+    /// Its outage, without the loss of any other adapter or any partition.
     pub(crate) fn outage_of(&self, adapter: u8) -> u32 {
-        self.outage.load(Relaxed) & !u32::from(!Adapters::default().with(adapter).0)
+        self.outage.load(Relaxed) & !u32::from(!Adapters::default().with(adapter).0) & !PARTITIONED
     }
 
     /// Whether it has an outage that concerns every adapter.
     pub(crate) fn is_cut_off(&self) -> bool {
-        self.outage.load(Relaxed) >= REMOVED
+        self.outage.load(Relaxed) & !PARTITIONED >= REMOVED
+    }
+
+    /// Whether this is the [key](super::process_key) of its name or of its number.
+    pub(crate) fn answers_to(&self, key: u64) -> bool {
+        let id = MemberId(self.id.load(Relaxed));
+        id.0 != 0 && (key == id.number().into() || key == self.name.load(Relaxed))
+    }
+
+    /// Whether no partition of either member loses its packets to `other`.
+    #[inline]
+    pub(crate) fn reaches(&self, other: &Self) -> bool {
+        (self.outage.load(Relaxed) | other.outage.load(Relaxed)) & PARTITIONED == 0
+            || !(self.loses(OUTBOUND, other) || other.loses(INBOUND, self))
+    }
+
+    #[cold]
+    fn loses(&self, direction: u32, other: &Self) -> bool {
+        self.cuts.iter().filter(|cut| cut.is_in_force()).any(|cut| {
+            let peer = cut.peer.load(Relaxed);
+            cut.flags.load(Relaxed) & direction != 0 && (peer == 0 || other.answers_to(peer))
+        })
     }
 
     pub(crate) fn has_lost(&self, adapters: Adapters) -> bool {

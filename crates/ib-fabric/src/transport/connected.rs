@@ -20,10 +20,11 @@ impl Attempt<'_> {
             let refusal = fault.map(|status| Err(Stop::Remote(status)));
             let outcome = refusal.unwrap_or_else(|| this.carry_out::<F>(responder));
             match outcome {
+                Ok(()) if this.stop_at.is_some() => {}
                 Ok(()) => responder.expect_next(qp.psn_after(this.wr.opcode, this.len)),
                 // Its memory went after it did, which on hardware nothing would be left to report.
                 Err(Stop::Remote(_)) if responder.is_gone() => return Err(UNREACHABLE),
-                Err(Stop::Remote(status)) if qp.spec.kind == QpType::RC => {
+                Err(Stop::Remote(status)) if qp.spec.kind == QpType::RC && !this.is_early => {
                     responder.fail(Some(match status {
                         WcStatus::REM_ACCESS_ERR => EventType::QP_ACCESS_ERR,
                         WcStatus::REM_INV_REQ_ERR => EventType::QP_REQ_ERR,
@@ -43,13 +44,14 @@ impl Attempt<'_> {
             protection::check_depth(responder.record, qp, self.fetches_waiting)?;
         }
         let invalidates = wr.opcode == WrOpcode::SEND_WITH_INV;
-        if !takes_receive(wr.opcode) && !invalidates {
+        // Only a write's last packet has its immediate data.
+        if (!takes_receive(wr.opcode) && !invalidates) || self.stop_at.is_some() {
             return self.one_sided(responder);
         }
         let refused = |status| Ok(Filled::Failed { status, answer: WcStatus::REM_INV_REQ_ERR });
         let scatter = responder.record.scatter.load(Relaxed);
         responder.receive::<F>((wr, self.question), qp.arrival(wr.opcode, len), |sges, rights| {
-            match wr.opcode {
+            let filled = match wr.opcode {
                 WrOpcode::RDMA_WRITE_WITH_IMM => match self.one_sided(responder) {
                     Err(Stop::Remote(status)) if qp.spec.kind == QpType::RC => {
                         Ok(Filled::Failed { status, answer: status })
@@ -64,6 +66,10 @@ impl Attempt<'_> {
                     self.fill((responder.guard, sges, rights), len)
                 }
                 _ => refused(WcStatus::LOC_LEN_ERR),
+            };
+            match filled {
+                Ok(Filled::Failed { answer, .. }) if self.is_early => Err(Stop::Remote(answer)),
+                filled => filled,
             }
         })
     }
@@ -75,6 +81,6 @@ impl Attempt<'_> {
         if self.progress.proxied.is_none() && !rights.cover(tables, &[target]) {
             return Err(REMOTE_FAULT);
         }
-        self.transfer((responder.guard, &[target], rights), target.length)
+        self.transfer((responder.guard, &[target], rights), self.stop_at.unwrap_or(target.length))
     }
 }

@@ -114,7 +114,7 @@ impl Progress {
         }
         // What was kept has already crossed the link.
         let (header, peer) = (member.space.header(), member.space.member(to.0));
-        if !member.port_is_active(adapter) || peer.is_cut_off() {
+        if !member.port_is_active(adapter) || peer.is_cut_off() || !member.reaches(to.0) {
             return Err(UNREACHABLE);
         }
         let guard = SlotChoice::to(member, to)?.enter().ok_or(BUSY)?;

@@ -35,6 +35,8 @@ mod connected;
 mod datagram;
 mod fast;
 mod retry;
+
+mod flight;
 mod send_queue;
 mod window;
 

@@ -7,8 +7,9 @@ use std::time::Instant;
 
 use ib_uverbs::abi::{SendFlags, SendWr, Sge, WcStatus};
 
+use super::flight::Flight;
 use super::request::{Post, fetches, is_basic};
-use crate::faults::{Injection, READ_LATENESS};
+use crate::faults::READ_LATENESS;
 use crate::port::AddressVector;
 
 pub(super) struct Wqe {
@@ -19,13 +20,27 @@ pub(super) struct Wqe {
     pub(super) inline: Option<Box<[Cell<u8>]>>,
     /// For a read or an atomic, how many were in the queue with it and could be issued at once.
     pub(super) fetches_waiting: u8,
-    pub(super) faults: Injection,
+    /// It has one if a fault was drawn for it, or if a partition has met it.
+    pub(super) flight: Option<Box<Flight>>,
     /// How it ended, while its completion has yet to be written.
     pub(super) status: Option<WcStatus>,
     /// Whether it is a [late read](crate::Faults::late_reads) that a later request has passed.
     pub(super) overtaken: bool,
     /// How many such reads it has passed, while it is at the front.
     pub(super) ahead_by: usize,
+}
+
+impl Wqe {
+    /// For a late read, the time until which it is held back.
+    #[inline]
+    pub(super) fn lands(&self) -> Option<Instant> {
+        self.flight.as_ref()?.faults.lands
+    }
+
+    /// Whether a fault has left it under way.
+    pub(super) fn has_started(&self) -> bool {
+        self.flight.as_ref().is_some_and(|flight| flight.has_started())
+    }
 }
 
 pub(super) struct SendQueue {
@@ -49,7 +64,7 @@ impl SendQueue {
         &mut self,
         post: Post<'_>,
         av: AddressVector,
-        faults: Injection,
+        flight: Option<Box<Flight>>,
         status: Option<WcStatus>,
     ) {
         if self.sges.len() + post.sges.len() > self.sges.capacity() {
@@ -78,7 +93,7 @@ impl SendQueue {
             len,
             inline,
             fetches_waiting,
-            faults,
+            flight,
             status,
             overtaken,
             ahead_by,
@@ -110,18 +125,24 @@ impl SendQueue {
         }
     }
 
-    /// The scatter entries of the front request.
+    /// The scatter entries of the request at `index`.
     #[inline]
-    pub(super) fn front_sges(&self) -> &[Sge] {
-        &self.sges[self.first_sge..][..self.wqes[0].wr.num_sge as usize]
+    pub(super) fn sges_of(&self, index: usize) -> &[Sge] {
+        let before: usize = (0..index).map(|at| self.wqes[at].wr.num_sge as usize).sum();
+        &self.sges[self.first_sge + before..][..self.wqes[index].wr.num_sge as usize]
+    }
+
+    /// The flight of the request at `index`, which gets one if it has none.
+    pub(super) fn flight(&mut self, index: usize) -> &mut Flight {
+        self.wqes[index].flight.get_or_insert_default()
     }
 
     /// If the queue starts with late reads that give way, moves the request after them to the
-    /// front, which alone is ever attempted. A read always gives way to the first such request.
+    /// front, which alone can complete. A read always gives way to the first such request.
     #[cold]
     pub(super) fn overtake(&mut self) {
         let now = Instant::now();
-        let gives_way = |wqe: &&Wqe| wqe.faults.lands.is_some_and(|at| !wqe.overtaken || now < at);
+        let gives_way = |wqe: &&Wqe| wqe.lands().is_some_and(|at| !wqe.overtaken || now < at);
         let reads = self.wqes.iter().take_while(gives_way).count();
         let passes = |Wqe { wr, .. }: &Wqe| {
             is_basic(wr.opcode) && !fetches(wr.opcode) && !wr.send_flags.contains(SendFlags::FENCE)
@@ -130,7 +151,8 @@ impl SendQueue {
             return;
         }
         for read in self.wqes.range_mut(..reads).filter(|read| !read.overtaken) {
-            (read.overtaken, read.faults.lands) = (true, Some(now + READ_LATENESS));
+            read.overtaken = true;
+            read.flight.get_or_insert_default().faults.lands = Some(now + READ_LATENESS);
         }
         let own = self.wqes[reads].wr.num_sge as usize;
         self.sges_through(reads).rotate_right(own);
@@ -146,7 +168,7 @@ impl SendQueue {
         let own = self.wqes[0].wr.num_sge as usize;
         self.sges_through(reads).rotate_left(own);
         self.wqes.make_contiguous()[..=reads].rotate_left(1);
-        self.wqes[0].faults.lands.map_or(at, |lands| lands.min(at))
+        self.wqes[0].lands().map_or(at, |lands| lands.min(at))
     }
 
     /// The scatter entries of the requests up to and including the one at `last`.

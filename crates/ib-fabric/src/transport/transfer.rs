@@ -42,6 +42,10 @@ pub(super) struct Attempt<'a> {
     /// For a read or an atomic, how many were in the send queue once it was.
     pub(super) fetches_waiting: u8,
     pub(super) question: &'a Cell<Option<Question>>,
+    /// For a read or a write that is not to end yet, the offset at which it stops.
+    pub(super) stop_at: Option<u32>,
+    /// Whether it is made ahead of its turn, so that a refusal must leave the responder as it is.
+    pub(super) is_early: bool,
 }
 
 /// The responder's memory: a guard on its member, a scatter list, and what is asked of that.
@@ -113,6 +117,14 @@ impl Attempt<'_> {
             done += len;
         }
         Ok(bytes)
+    }
+
+    /// Puts what an atomic has fetched into its local memory.
+    pub(super) fn scatter(&self, word: [u8; 8]) -> Result<(), Stop> {
+        let (here, len) = self.pin_local(0, word.len() as u32)?;
+        // SAFETY: the local range is pinned, and no longer than `word`.
+        unsafe { word.as_ptr().copy_to(here.as_ptr(), len as usize) };
+        Ok(())
     }
 
     /// Does the operation on `len` bytes, from where it has got to. A fault means that memory

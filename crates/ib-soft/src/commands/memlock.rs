@@ -23,7 +23,7 @@ impl Charge {
         let end =
             range.end.checked_next_multiple_of(page).ok_or(Error::from_errno(libc::EINVAL))?;
         let mut charge = Self(0);
-        if node.faults().enforces_memlock() {
+        if node.faults().enforces_memlock(node.member()) {
             charge.0 = end - range.start / page * page;
             let total = LOCKED_BYTES.fetch_add(charge.0, Relaxed).wrapping_add(charge.0);
             match getrlimit(Resource::RLIMIT_MEMLOCK) {

@@ -1,14 +1,8 @@
 //! Writing the trace out.
 
-use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
-use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
-use nix::sys::stat::Mode;
-use nix::sys::time::TimeSpec;
-
+use crate::append::append;
 use crate::environment::ENVIRONMENT;
 
 /// What `IBKIT_TRACE` held when the process first asked, or first joined a fabric.
@@ -18,44 +12,8 @@ pub fn destination() -> Option<&'static Path> {
 
 /// Appends a line to the [`destination`], if there is one.
 ///
-/// The line goes out in one write, so that those of different threads and processes do not mix. A
-/// pipe's slow reader is waited for, and without a reader the line is dropped. It takes no lock
-/// and keeps no descriptor, so it works whatever the program has closed, and after a fork.
+/// The line goes out in one write, and a pipe's slow reader is waited for. It takes no lock and
+/// keeps no descriptor, so it works whatever the program has closed, and after a fork.
 pub fn emit(line: &str) {
-    match destination() {
-        None => {}
-        // Writing through `Stderr` itself would take its lock.
-        Some(path) if path.as_os_str() == "-" => write(std::io::stderr().as_fd(), line.as_bytes()),
-        Some(path) => {
-            let flags = OFlag::O_WRONLY | OFlag::O_APPEND | OFlag::O_CREAT | OFlag::O_CLOEXEC;
-            // Opening a FIFO would wait for a reader, which may never come.
-            if let Ok(file) = open(path, flags | OFlag::O_NONBLOCK, Mode::from_bits_retain(0o666))
-                && fcntl(&file, FcntlArg::F_SETFL(OFlag::O_APPEND)).is_ok()
-            {
-                write(file.as_fd(), line.as_bytes());
-            }
-        }
-    }
-}
-
-/// A reader that leaves must not end the program with `SIGPIPE`.
-fn write(file: BorrowedFd<'_>, mut bytes: &[u8]) {
-    let pipe = SigSet::from(Signal::SIGPIPE);
-    let Ok(mask) = pipe.thread_swap_mask(SigmaskHow::SIG_BLOCK) else { return };
-    while !bytes.is_empty() {
-        match nix::unistd::write(file, bytes) {
-            Ok(len @ 1..) => bytes = &bytes[len..],
-            Err(Errno::EINTR) => {}
-            Err(Errno::EPIPE) => {
-                let at_once = TimeSpec::new(0, 0);
-                // SAFETY: the set and the time outlive the call, which may be given no record.
-                unsafe {
-                    libc::sigtimedwait(pipe.as_ref(), std::ptr::null_mut(), at_once.as_ref())
-                };
-                break;
-            }
-            _ => break,
-        }
-    }
-    let _ = mask.thread_set_mask();
+    append(destination(), line);
 }

@@ -251,7 +251,7 @@ fn an_adapter_fails_for_its_own_process_alone() {
 }
 
 /// Gives this process a script and a count of devices, before it has looked at its environment.
-fn configure(script: &str, devices: &str) {
+pub(crate) fn configure(script: &str, devices: &str) {
     for (name, value) in [(Script::VARIABLE, script), (Setup::VARIABLES[2], devices)] {
         // SAFETY: in an isolated test the only other thread is the harness's, which waits.
         unsafe { std::env::set_var(name, value) };

@@ -6,10 +6,23 @@ use ib_soft::Setup;
 use ibkit_testing::{needs, require};
 
 #[test]
-fn transfers_crashes_and_forks_come_to_the_same() {
+fn transfers_faults_crashes_and_forks_come_to_the_same() {
     require!(needs::slow());
-    let ([model, link, _], modules) =
-        (Setup::VARIABLES, ["crashes::", "forks::", "late_reads::", "managed::", "transfers::"]);
+    let ([model, link, _], modules) = (
+        Setup::VARIABLES,
+        [
+            "aims::",
+            "chaos::",
+            "crashes::",
+            "forks::",
+            "late_reads::",
+            "managed::",
+            "partitions::",
+            "reports::",
+            "transfers::",
+            "wire::",
+        ],
+    );
     let mut tests = Command::new(std::env::current_exe().unwrap());
     let output = tests.args(modules).envs([(model, "connectx"), (link, "roce")]).output().unwrap();
     let text = String::from_utf8_lossy(&output.stdout);

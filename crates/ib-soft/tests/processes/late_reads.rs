@@ -1,99 +1,13 @@
 //! `Faults::late_reads` on the raw layer, which shows completions in the device's order.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use ib_soft::{Fabric, Faults, Script};
-use ib_verbs::abi::{SendFlags, Sge, Wc};
-use ib_verbs::raw::{self, Operation, RecvRequest, SendRequest};
-use ib_verbs::{Access, CqOptions, QpOptions, RemoteBuffer, WcStatus};
+use ib_soft::{Faults, Script};
+use ib_verbs::WcStatus;
+use ib_verbs::abi::SendFlags;
 
+use crate::looped::{Step::*, *};
 use crate::rig::*;
-
-/// A queue pair that is its own peer, and words that start as their indices.
-struct Loop {
-    qp: raw::QueuePair,
-    sent: raw::CompletionQueue,
-    region: raw::MemoryRegion,
-    words: Box<[AtomicU64; 16]>,
-}
-
-#[derive(Clone, Copy)]
-enum Step {
-    /// From the first word to the second.
-    Read(usize, usize),
-    Write(usize, usize),
-    Send(usize),
-}
-use Step::*;
-
-const SIGNALED: SendFlags = SendFlags::SIGNALED;
-
-impl Loop {
-    fn new(faults: &Faults) -> Outcome<Self> {
-        let fabric = Fabric::private()?;
-        fabric.set_faults(faults)?;
-        let pd = fabric.device().open()?.create_pd()?;
-        let new_cq = || raw::CompletionQueue::new(pd.context(), &CqOptions::new(16));
-        let (sent, received) = (new_cq()?, new_cq()?);
-        let qp = raw::QueuePair::new(&pd, &QpOptions::rc().send_depth(4), &sent, &received, None)?;
-        qp.start()?;
-        qp.connect(&qp.address()?)?;
-        let words = Box::new(std::array::from_fn(|index| AtomicU64::new(index as u64)));
-        let access = Access::LOCAL_WRITE | Access::REMOTE_READ | Access::REMOTE_WRITE;
-        let start = words.as_ptr().cast_mut().cast();
-        // SAFETY: the words are atomics, and are dropped after the region.
-        let region = unsafe { raw::MemoryRegion::new(&pd, start, size_of_val(&*words), access) }?;
-        Ok(Self { qp, sent, region, words })
-    }
-
-    fn sge(&self, word: usize) -> Sge {
-        self.region.sge(8 * word, 8)
-    }
-
-    fn receive_into(&mut self, word: usize) -> Outcome {
-        let sges = &[self.sge(word)];
-        // SAFETY: the queue pair is dropped before the words.
-        Ok(unsafe { self.qp.recv.post(&[RecvRequest { id: 0, sges }]) }?)
-    }
-
-    /// Posts one batch, with ids from 1.
-    fn post(&mut self, steps: &[(Step, SendFlags)]) -> Outcome {
-        let remote = |word| {
-            let Sge { addr, lkey, .. } = self.sge(word);
-            RemoteBuffer { address: addr, len: 8, rkey: lkey }
-        };
-        let parts = Vec::from_iter(steps.iter().map(|&(step, flags)| match step {
-            Read(from, to) => (Operation::Read(remote(from)), [self.sge(to)], flags),
-            Write(from, to) => (Operation::Write(remote(to)), [self.sge(from)], flags),
-            Send(from) => (Operation::Send, [self.sge(from)], flags),
-        }));
-        let requests = Vec::from_iter((1..).zip(&parts).map(|(id, (operation, sges, flags))| {
-            SendRequest::new(id, *operation, sges).with_flags(*flags)
-        }));
-        // SAFETY: as for a receive.
-        Ok(unsafe { self.qp.send.post(&requests) }?)
-    }
-
-    fn next(&mut self) -> Wc {
-        let (mut wc, start) = ([Wc::default()], Instant::now());
-        while self.sent.poll(&mut wc).unwrap() == 0 {
-            assert!(start.elapsed() < PATIENCE, "no completion came");
-            std::thread::yield_now();
-        }
-        wc[0]
-    }
-
-    /// The ids of the next completions, which must be successes.
-    fn order<const N: usize>(&mut self) -> [u64; N] {
-        [(); N]
-            .map(|()| Some(self.next()).filter(|wc| wc.status == WcStatus::SUCCESS).unwrap().wr_id)
-    }
-
-    fn word(&self, index: usize) -> u64 {
-        self.words[index].load(SeqCst)
-    }
-}
 
 fn late() -> Faults {
     Faults::new().late_reads()

@@ -128,7 +128,11 @@ pub(super) fn faults(bytes: &[u8]) -> bool {
     let Ok(script) = text.parse::<Script>() else { return false };
     let longer: Script = format!("{text}, seed=7").parse().expect("one more item");
     assert_eq!(*longer.faults(), script.faults().clone().seed(7));
-    assert_eq!(longer.has_outages(), text.contains("port-down") || text.contains("remove"));
+    if !text.contains("partition") {
+        assert_eq!(longer.has_outages(), text.contains("port-down=") || text.contains("remove="));
+    }
+    let printed: Script = script.to_string().parse().expect("a script's own text");
+    assert_eq!(printed.has_outages(), script.has_outages());
 
     let post = |fabric: &ib_soft::Fabric| {
         let pd = fabric.device().open()?.create_pd()?;
@@ -146,7 +150,7 @@ pub(super) fn faults(bytes: &[u8]) -> bool {
 pub(super) fn sample_faults(rng: &mut Rng) -> Vec<u8> {
     joined(rng, ",", |rng| {
         let (number, exponent) = (rng.u8(1..), rng.u8(..20));
-        match rng.u8(..9) {
+        match rng.u8(..14) {
             0 => format!("request={}:REM_ACCESS_ERR", number % 3),
             1 => format!("drop=0.{number}"),
             2 => format!("delay=1us..{number}e{exponent}ms"),
@@ -155,6 +159,11 @@ pub(super) fn sample_faults(rng: &mut Rng) -> Vec<u8> {
             5 => format!("remove={number}e{exponent}s"),
             6 => format!("seed={}", rng.u64(..)),
             7 => format!("adapter-down=soft{}:{number}", exponent % 16),
+            8 => format!("chaos=0.{number}@op=write+atomic@qp={exponent}"),
+            9 => format!("lost-ack={exponent}@peer=1,partial-write={number}%"),
+            10 => format!("torn={number}us@nth={exponent},packets,reorder@process=a"),
+            11 => format!("partition-in={exponent}:{number}ms"),
+            12 => format!("partition={exponent}ms..{number}s@peer=b"),
             _ => "memlock".into(),
         }
     })

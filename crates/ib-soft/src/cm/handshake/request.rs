@@ -54,7 +54,7 @@ impl Exchange<'_> {
         let listener = self.find_listener(number)?;
         // A lookup that nobody serves is no attempt to connect: hosts are probed with those.
         let is_probe = is_lookup && listener.is_none();
-        let fault = (!is_probe).then(|| faults.next_connection()).flatten();
+        let fault = (!is_probe).then(|| faults.next_connection(member)).flatten();
         // Until the reply, its own numbers stand for what is agreed.
         self.ids.at(number).peer = Peer { param, ..Peer::default() };
         self.enter(number, Stage::RequestSent);

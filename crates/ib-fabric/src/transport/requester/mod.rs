@@ -1,23 +1,23 @@
 //! The requester's side of a queue pair, which lives in its own process only.
 
+mod attempt;
+mod faulty;
+
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use ib_sys::lock;
 use ib_uverbs::abi::{EventType, QpState, QpType, Wc, WcOpcode, WcStatus};
-use zerocopy::transmute;
 
 use super::cq::{self, Unwritten};
 use super::fast::route::Route;
-use super::guard::{Progress, SlotChoice};
-use super::outcome::{BUSY, LOCAL_FAULT, Stop};
-use super::protection;
-use super::request::{DECIDED, Post, Posts, fetches, is_local};
-use super::retry::{self, Verdict, Waiting};
+use super::flight::Flight;
+use super::guard::Progress;
+use super::request::{Post, Posts, fetches};
+use super::retry::{Verdict, Waiting};
 use super::rq::{LockedRq, Question};
 use super::send_queue::{SendQueue, Wqe};
 use super::settings::{QpSpec, Settings};
-use super::transfer::Attempt;
 use super::view::View;
 use crate::faults::Injection;
 use crate::format::{Cqe, RingFormat};
@@ -50,6 +50,8 @@ pub(crate) struct Requester {
     pub(crate) counts: PathCounts,
     /// Whether `SQ_DRAINED` is owed once no request is under way.
     pub(crate) owes_drain_event: bool,
+    /// Its place in the order in which the process has created queue pairs, from 1.
+    ordinal: u32,
     /// It borrows from the member. A connection has one from RTS until it is reset.
     route: Option<Route<'static>>,
     queue: SendQueue,
@@ -67,13 +69,14 @@ pub(crate) struct Requester {
 }
 
 impl Requester {
-    pub(crate) fn new(settings: Settings) -> Self {
+    pub(crate) fn new(settings: Settings, ordinal: u32) -> Self {
         let QpSpec { max_send_wr, max_send_sge, fetches_wqes, .. } = settings.spec;
         // A post allocates nothing, but an adapter's own thread may.
         let reserved = if fetches_wqes { 0 } else { max_send_wr as usize };
         Self {
             settings,
             owes_drain_event: false,
+            ordinal,
             route: None,
             counts: PathCounts::default(),
             queue: SendQueue::new(reserved, max_send_sge as usize),
@@ -98,7 +101,8 @@ impl Requester {
 
     /// Whether a request has been started and not completed.
     pub(crate) fn is_under_way(&self) -> bool {
-        self.waiting.is_some() || self.queue.wqes.front().is_some_and(|wqe| wqe.status.is_some())
+        let has_started = |wqe: &Wqe| wqe.status.is_some() || wqe.has_started();
+        self.waiting.is_some() || self.queue.wqes.front().is_some_and(has_started)
     }
 
     /// Sees `posts`, which are sound, through on the [fast](super::fast) path if nothing is in
@@ -139,12 +143,13 @@ impl Requester {
         &mut self,
         post: Post<'_>,
         av: AddressVector,
-        faults: Injection,
+        faults: Option<Box<Injection>>,
         is_done: bool,
     ) {
         *if is_done { &mut self.counts.fast } else { &mut self.counts.queued } += 1;
+        let flight = faults.map(|faults| Flight::new(*faults));
         // SAFETY: the contract is the same.
-        unsafe { self.queue.push(post, av, faults, is_done.then_some(WcStatus::SUCCESS)) };
+        unsafe { self.queue.push(post, av, flight, is_done.then_some(WcStatus::SUCCESS)) };
     }
 
     /// Forgets every request, for a reset or a destroy.
@@ -230,7 +235,7 @@ impl Requester {
             if state == QpState::ERR && next_flush.is_none() {
                 next_flush = Some(self.flush_receives::<F>(member));
             }
-            if state == QpState::SQD && self.waiting.is_none() {
+            if state == QpState::SQD && !self.is_under_way() {
                 if std::mem::take(&mut self.owes_drain_event) {
                     self.raise(member, EventType::SQ_DRAINED);
                 }
@@ -239,13 +244,8 @@ impl Requester {
             if self.queue.wqes.is_empty() {
                 return next_flush.flatten();
             }
-            let is_late = self.queue.wqes[0].faults.lands.is_some();
-            if is_late && state == QpState::RTS && self.waiting.is_none() {
-                self.queue.overtake();
-            }
-            let adapters = self.queue.wqes[0].faults.adapters;
-            if !adapters.is_empty() {
-                member.lose(adapters);
+            if self.queue.wqes[0].flight.is_some() {
+                self.take_turn(member, state);
             }
             self.queue.wqes[0].status = Some(match state {
                 QpState::ERR | QpState::SQE => WcStatus::WR_FLUSH_ERR,
@@ -265,72 +265,6 @@ impl Requester {
         }
     }
 
-    /// Tries the front request once.
-    fn attempt<F: RingFormat>(&mut self, member: &Member) -> Verdict {
-        let Wqe { wr, av, len, inline, fetches_waiting, faults, .. } = &self.queue.wqes[0];
-        let (qp, inline, question) = (&self.settings, inline.as_deref(), &self.question);
-        let moves = faults.times.map(|(moves, _)| moves).max(faults.lands);
-        let started = (self.waiting.is_some() || moves.is_some()).then(Instant::now);
-        if let Some(moves) = moves.filter(|moves| Some(*moves) > started) {
-            return Verdict::RetryAt(moves);
-        }
-        let fits = |len: &u32| *len <= qp.spec.port.max_message || is_local(wr.opcode);
-        let Some(len) = u32::try_from(*len).ok().filter(fits) else {
-            return Verdict::Ended(WcStatus::LOC_LEN_ERR);
-        };
-        let (sges, reliable) = (self.queue.front_sges(), qp.spec.kind == QpType::RC);
-        let (mut psn, progress) = (qp.attributes.sq_psn, &mut self.progress);
-        let outcome = SlotChoice::home(member, qp.index).enter().ok_or(BUSY).and_then(|home| {
-            let rights = protection::local_rights(qp, wr.opcode)?;
-            let (home, header, fetches_waiting) = (&home, None, *fetches_waiting);
-            let mut attempt = Attempt {
-                qp,
-                progress,
-                home,
-                wr,
-                header,
-                sges,
-                inline,
-                rights,
-                len,
-                fetches_waiting,
-                question,
-            };
-            if is_local(wr.opcode) {
-                let decided = (wr.opcode == DECIDED).then(|| transmute!(wr.ex));
-                let status = faults.failure.or(decided).map(Stop::Local);
-                return status.map_or_else(|| attempt.change_window(), Err);
-            } else if inline.is_none() && !rights.cover(home.view.tables(), sges) {
-                return Err(LOCAL_FAULT);
-            }
-            psn = qp.psn_after(wr.opcode, len);
-            match faults.failure {
-                Some(status) if reliable && blames_peer(status) => {
-                    // Whatever the peer's state, the request fails as it was told to.
-                    let _ = attempt.connected::<F>(Some(status));
-                    Err(Stop::Local(status))
-                }
-                Some(status) => Err(Stop::Local(status)),
-                None if faults.lost && !reliable => Ok(()),
-                None if qp.spec.kind == QpType::UD => attempt.datagram::<F>(av),
-                None => attempt.connected::<F>(None),
-            }
-        });
-        let verdict = match outcome {
-            Err(Stop::Wait(obstacle)) => {
-                let mark = (self.progress.done, self.progress.attachments);
-                retry::judge(&mut self.waiting, qp, obstacle, mark, started)
-            }
-            Err(Stop::Local(status)) => Verdict::Ended(status),
-            Err(Stop::Remote(status)) if reliable => Verdict::Ended(status),
-            Ok(()) | Err(Stop::Remote(_)) => Verdict::Ended(WcStatus::SUCCESS),
-        };
-        if matches!(verdict, Verdict::Ended(WcStatus::SUCCESS)) {
-            self.settings.attributes.sq_psn = psn;
-        }
-        verdict
-    }
-
     /// Changes state for a request that has failed, before its completion can be seen.
     #[cold]
     fn fail(&self, member: &Member, status: WcStatus) -> WcStatus {
@@ -347,9 +281,9 @@ impl Requester {
 
     /// Writes the front request's completion if it has one, or says when to try again.
     fn report<F: RingFormat>(&mut self, member: &Member, status: WcStatus) -> Result<(), Instant> {
-        let (Wqe { wr, len, inline, faults, overtaken, .. }, qp) =
+        let (Wqe { wr, len, inline, flight, overtaken, .. }, qp) =
             (&self.queue.wqes[0], &self.settings);
-        if let Some((_, completes)) = faults.times
+        if let Some((_, completes)) = flight.as_ref().and_then(|it| it.faults.times)
             && status != WcStatus::WR_FLUSH_ERR
             && Instant::now() < completes
         {
@@ -408,8 +342,4 @@ impl Requester {
     fn raise(&self, member: &Member, event: EventType) {
         View::own(member).raise(Kind::Qp, self.settings.index, event);
     }
-}
-
-fn blames_peer(status: WcStatus) -> bool {
-    matches!(status, WcStatus::REM_ACCESS_ERR | WcStatus::REM_INV_REQ_ERR | WcStatus::REM_OP_ERR)
 }
