@@ -141,7 +141,8 @@ impl Fault {
     /// acknowledgement were lost from there on. A read or an atomic fetches nothing.
     ///
     /// The failure comes after 1 ms. Requests that are behind it by then are carried out too, up to
-    /// a fence, and are flushed all the same. The peer's queue pair notices nothing.
+    /// a fence that waits for a read or an atomic, and are flushed all the same. The peer's queue
+    /// pair notices nothing.
     pub fn lost_ack() -> Self {
         Self::new(Effect::LostAck)
     }
@@ -192,7 +193,8 @@ impl Fault {
     /// `Duration::MAX` lasts until the faults are replaced.
     ///
     /// Ports stay up, and no event tells of it. Datagrams are lost. An RC request goes through if the
-    /// partition heals within its retry budget, and is never carried out twice.
+    /// partition heals within its retry budget, and is never carried out twice. The connection
+    /// manager's messages wait, so a disconnection shows only afterwards.
     pub fn partition(direction: Direction, length: Duration) -> Self {
         Self::new(Effect::Partition(direction, length))
     }

@@ -59,6 +59,11 @@ impl Injector {
         member.heal(None);
     }
 
+    /// Logs the member's new name.
+    pub(crate) fn announce(&self, member: &Member) {
+        lock(&self.plan()).announce(member);
+    }
+
     fn plan(&self) -> SharedPlan {
         lock(&self.plan).clone()
     }

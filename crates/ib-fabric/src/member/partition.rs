@@ -1,6 +1,7 @@
 //! Partitions, and the names by which they and other faults pick a process.
 //!
-//! A partition is kept in the record of the member that asked for it, so it ends with that process.
+//! A partition is kept in the record of the member that asked for it. It ends with the process at
+//! either end, so that a death is still an error and never a hang.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
@@ -8,7 +9,7 @@ use std::time::Duration;
 use ib_sys::lock;
 
 use super::local::Member;
-use crate::shared::{OF_PLAN, PARTITIONED, Slot, process_key};
+use crate::shared::{MemberId, OF_PLAN, PARTITIONED, Slot, process_key};
 
 impl Member {
     /// Its place in the order in which the fabric's processes have joined, from 1.
@@ -58,12 +59,17 @@ impl Member {
     /// Whether no partition loses its packets to the member in `slot`.
     #[inline]
     pub(crate) fn reaches(&self, slot: Slot) -> bool {
-        self.record().reaches(self.space.member(slot))
+        self.record().reaches(self.space.member(slot)) || !self.is_alive(slot)
     }
 
     /// Whether none loses that member's packets to it.
     #[inline]
     pub(crate) fn hears(&self, slot: Slot) -> bool {
-        self.space.member(slot).reaches(self.record())
+        self.space.member(slot).reaches(self.record()) || !self.is_alive(slot)
+    }
+
+    /// Whether no partition loses the packets that `other` sends to it.
+    pub fn hears_from(&self, other: MemberId) -> bool {
+        self.hears(other.slot())
     }
 }

@@ -162,7 +162,10 @@ impl<F> Node<F> {
 
     /// Gives the process the name by which faults are [aimed](crate::Fault::process) at it.
     pub fn set_process_name(&self, name: &str) -> Result<()> {
-        check_process_name(name).map(|()| self.member().set_name(name))
+        check_process_name(name)?;
+        self.member().set_name(name);
+        self.faults().announce(self.member());
+        Ok(())
     }
 
     /// Has `events` told of later changes to the device and to its `port`.

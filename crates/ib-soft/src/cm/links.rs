@@ -26,6 +26,8 @@ pub(super) struct Link {
     pub(super) socket: Arc<Uninherited>,
     /// The member, if this end called it.
     callee: Option<MemberId>,
+    /// The member, if that has called, from its first request on.
+    pub(super) caller: Option<MemberId>,
     /// What the socket could not take yet. A stopped peer must not block the sender.
     pub(super) outbox: VecDeque<Message>,
 }
@@ -85,7 +87,7 @@ impl Links {
 
     fn add(&mut self, socket: Uninherited, callee: Option<MemberId>) -> LinkId {
         self.last += 1;
-        let link = Link { socket: Arc::new(socket), callee, outbox: VecDeque::new() };
+        let link = Link { socket: Arc::new(socket), callee, caller: None, outbox: VecDeque::new() };
         self.open.insert(LinkId(self.last), link);
         self.wake();
         LinkId(self.last)
@@ -119,6 +121,12 @@ impl Links {
 }
 
 impl Link {
+    /// Whether a partition keeps its messages from `member`. They stay in the socket meanwhile, which
+    /// stands for their retransmission.
+    pub(super) fn is_cut(&self, member: &Member) -> bool {
+        self.callee.or(self.caller).is_some_and(|peer| !member.hears_from(peer))
+    }
+
     /// A broken socket is left for the thread to find.
     pub(super) fn flush(&mut self) {
         while self.outbox.front().is_some_and(|message| send_on(&self.socket, message)) {

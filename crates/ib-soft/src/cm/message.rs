@@ -39,6 +39,8 @@ pub(super) struct Message {
     /// The receiver's id: for a request the listener's, and 0 if the sender has yet to learn it.
     pub(super) to: u32,
     pub(super) from: u32,
+    /// For a request, the sender's member.
+    pub(super) member: u32,
     pub(super) qp_type: u32,
     pub(super) psn: Psn,
     pub(super) ece: Ece,

@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use ib_fabric::{Member, Service, Uninherited};
+use ib_fabric::{Member, MemberId, Service, Uninherited};
 use ib_sys::lock;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
@@ -14,7 +14,10 @@ use zerocopy::{FromZeros, IntoBytes};
 use super::exchange::Exchange;
 use super::ids::Ids;
 use super::links::{Link, LinkId, Links};
-use super::message::Message;
+use super::message::{Kind, Message};
+
+/// How often it looks whether a partition has healed, while messages may be waiting for that.
+const RETRANSMISSION: Duration = Duration::from_millis(2);
 
 pub(super) struct Cm(Mutex<(Ids, Links)>);
 
@@ -26,10 +29,16 @@ impl Cm {
     /// Runs `work`, and then delivers whatever that has sent to this same process.
     pub(super) fn with<T>(&self, member: &Member, work: impl FnOnce(&mut Exchange<'_>) -> T) -> T {
         let (ids, links) = &mut *lock(&self.0);
+        let held = links.local.len();
         let mut exchange = Exchange { member, ids, links };
         let result = work(&mut exchange);
-        while let Some(message) = exchange.links.local.pop_front() {
+        while member.hears_from(member.id())
+            && let Some(message) = exchange.links.local.pop_front()
+        {
             exchange.receive(LinkId::LOCAL, &message);
+        }
+        if exchange.links.local.len() > held {
+            exchange.links.wake();
         }
         result
     }
@@ -45,14 +54,21 @@ impl Service for Cm {
                 0 => (id, link.socket.clone(), PollFlags::POLLIN),
                 _ => (id, link.socket.clone(), PollFlags::POLLIN | PollFlags::POLLOUT),
             };
-            let (links, deadline): (Vec<_>, _) = self.with(member, |it| {
-                (it.links.open.iter().map(watch).collect(), it.ids.next_deadline())
+            let (links, deadline) = self.with(member, |it| {
+                let heard = it.links.open.iter().filter(|(_, link)| !link.is_cut(member));
+                let links = Vec::from_iter(heard.map(watch));
+                let is_cut = links.len() < it.links.open.len() || !it.links.local.is_empty();
+                if is_cut {
+                    it.links.open.values_mut().for_each(Link::flush);
+                }
+                let again = is_cut.then(|| Instant::now() + RETRANSMISSION);
+                (links, it.ids.next_deadline().map(|(at, _)| at).into_iter().chain(again).min())
             });
             let own =
                 [listener.as_fd(), waker.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
             let sockets = links.iter().map(|(_, it, wanted)| PollFd::new(it.as_fd(), *wanted));
             let mut fds: Vec<_> = sockets.chain(own).collect();
-            let left = deadline.map(|(at, _)| at.saturating_duration_since(Instant::now()).into());
+            let left = deadline.map(|at| at.saturating_duration_since(Instant::now()).into());
             let _ = ppoll(&mut fds, left, None);
             let _ = waker.read();
 
@@ -85,8 +101,17 @@ impl Exchange<'_> {
         let mut message = Message::new_zeroed();
         // A bounded batch, so that a busy peer cannot keep the lock from the program's commands.
         for _ in 0..64 {
+            if self.links.open.get(&link).is_some_and(|it| it.is_cut(self.member)) {
+                return;
+            }
             match recv(socket.as_raw_fd(), message.as_mut_bytes(), MsgFlags::empty()) {
-                Ok(len) if len == size_of::<Message>() => self.receive(link, &message),
+                Ok(len) if len == size_of::<Message>() => {
+                    if message.kind == Kind::REQUEST {
+                        let caller = Some(MemberId(message.member));
+                        self.links.open.entry(link).and_modify(|it| it.caller = caller);
+                    }
+                    self.receive(link, &message);
+                }
                 // A reset is reported before the messages that are still queued.
                 Err(Errno::ECONNRESET) => {}
                 Err(Errno::EAGAIN) => return,

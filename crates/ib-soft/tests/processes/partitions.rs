@@ -122,12 +122,11 @@ fn a_partition_of_one_pair_outlasts_the_retry_budget_and_spares_the_others() {
 fn a_peer_that_dies_behind_a_partition_acknowledges_nothing() {
     isolated(|| {
         let mut counter = Counter::start("server", &patient())?;
-        let partition = Fabric::current()?.partition(Direction::Inbound, None)?;
+        let _partition = Fabric::current()?.partition(Direction::Inbound, None)?;
         counter.add()?;
         assert_eq!(counter.count()?, 1);
         let Counter { peer, mut connection, .. } = counter;
         peer.kill()?;
-        partition.heal();
         assert_eq!(connection.send.wait(PATIENCE)?.status(), WcStatus::RETRY_EXC_ERR);
         Ok(())
     });
@@ -189,6 +188,32 @@ fn a_request_to_connect_waits_for_the_partition_to_heal() -> Outcome {
         let _ends = (client.join().unwrap()?, server.join().unwrap()?);
         Ok(())
     })
+}
+
+#[test]
+fn a_disconnection_shows_only_once_the_partition_has_healed() {
+    isolated(|| {
+        let (address, options) = ("127.0.0.1:7471", ib_cm::Options::new());
+        let mut client = Peer::fork(|link| {
+            link.pause()?;
+            let connection = Fabric::current()?.manager().connect(address, &options)?;
+            link.meet().and(link.pause())?;
+            connection.disconnect();
+            link.meet().and(link.pause())
+        })?;
+        let fabric = Fabric::current()?;
+        let mut listener = fabric.manager().listen(address, &options.clone().receives(1, 8))?;
+        client.say("listening")?;
+        let mut connection = listener.accept()?;
+        client.meet()?;
+        let partition = fabric.partition(Direction::Inbound, None)?;
+        client.say("cut").and(client.meet())?;
+        let silence = connection.recv.wait(Duration::from_millis(100)).unwrap_err();
+        assert_eq!(silence.kind(), ib_verbs::ErrorKind::TimedOut);
+        partition.heal();
+        assert_eq!(connection.recv.wait(PATIENCE)?.status(), WcStatus::WR_FLUSH_ERR);
+        Ok(())
+    });
 }
 
 #[test]

@@ -43,6 +43,7 @@ impl Exchange<'_> {
         let request = Message {
             kind: Kind::REQUEST,
             from: number,
+            member: member.id().0,
             qp_type: id.qp_type.0.into(),
             psn: id.psn,
             ece: connect.ece,
