@@ -2,6 +2,7 @@
 
 mod object;
 mod program;
+mod report;
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -24,7 +25,15 @@ const DELAYED: &str = "delay=100us..2ms";
 
 const FAULTS: &str = "\
 Faults, which each process counts for itself:
+  chaos[=RATE]            all that correct code must survive, with each failure at RATE [0.01]
   request=N:STATUS        fail the Nth send request, as in request=3:RETRY_EXC_ERR
+  lost-ack=N              carry the Nth RC request out, and then fail it
+  partial-write=N         land the first packets of the Nth write that has several, and fail it
+  packets[=TIME]          move reads and writes packet by packet, TIME apart [100us]
+  torn[=TIME]             move them in two parts, split at a cache line [1ms]
+  reorder[=TIME]          let unfenced requests pass a read for so long [1ms]
+  partition=TIME[..TIME]  cut the process off; partition-in and partition-out go one way
+  partition=N[:TIME]      the same from the Nth request, for so long
   adapter-down=DEVICE:N   take one port down at the Nth request, as in adapter-down=soft1:5000
   drop=PROBABILITY        lose UD and UC messages, as in drop=0.05
   delay=TIME[..TIME]      move data late and complete later still, as in delay=1ms..5ms
@@ -33,6 +42,13 @@ Faults, which each process counts for itself:
   reject=N, timeout=N     fail the Nth attempt to connect
   port-down=TIME[..TIME]  take the process's ports down, so long after it opens the device
   remove=TIME             remove the device from the process
+
+Aims, which follow a fault, as in lost-ack=3@op=cas@peer=server:
+  @op=OPCODE              send, write, read, cas, fetch-add or atomic; join several with +
+  @qp=N, @qpn=N           the Nth queue pair that the process creates, or the one with that number
+  @peer=NAME              requests to a process, by its program's name or its IBKIT_PROCESS
+  @process=NAME           only in that process
+  @nth=N, @chance=P       only the Nth such request, or each with a probability such as 5%
 
 The exit status is the program's; 126 if it cannot be executed, and 127 if it is not found.";
 
@@ -52,9 +68,11 @@ pub(crate) struct Args {
     /// Complete requests late, as hardware does; short for --fault delay=100us..2ms
     #[arg(long)]
     delayed: bool,
-    /// Choose which datagrams are dropped, and how long each delay is [default: 0]
+    /// Decide all that the faults leave to chance [default: 0]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
+    #[command(flatten)]
+    report: report::Args,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
@@ -93,7 +111,7 @@ fn start_trace(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Returns only if the program cannot be started. Otherwise it takes this process's place, so its
+/// Unless its faults are to be reported, the program takes this process's place, so that its
 /// signals and its exit status need no passing on.
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let (name, arguments) = args.command.split_first().context("no program is named")?;
@@ -128,7 +146,13 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
         // SAFETY: no fork comes before this, and ignoring a signal installs no handler.
         unsafe { command.pre_exec(|| Ok(signal(SIGPIPE, SigHandler::SigIgn).map(drop)?)) };
     }
-    let error = command.exec();
+    let error = match args.report.prepare(&faults)? {
+        Some(reporter) => match reporter.run(command)? {
+            Ok(status) => return Ok(status),
+            Err(error) => error,
+        },
+        None => command.exec(),
+    };
     writeln!(io::stderr(), "error: cannot run {}: {error}", name.display())?;
     Ok(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }.into())
 }

@@ -4,6 +4,7 @@
 
 mod calls;
 mod connectx;
+mod faults;
 mod fifos;
 mod job;
 mod matrix;
