@@ -68,6 +68,23 @@ fn perftest_uses_the_builders_and_inline_data_by_default() -> Result<()> {
     })
 }
 
+/// `-T b` has it sleep while it waits.
+#[test]
+fn rstream_measures_round_trips_and_throughput() -> Result<()> {
+    require!(rig::stock(&["rstream"]), Ok(()));
+    rig::on_both_models(|rig| {
+        for (options, size) in
+            [("-T b -S 64 -C 1 -I 200", "64"), ("-T b -T v -S 65536 -C 40 -I 1", "64k")]
+        {
+            let server = cm_server(&rig, &format!("rstream {options}"))?;
+            let client = rig.ibkit(&format!("run -- rstream {options} -s 127.0.0.1"))?;
+            has_row(&client.prints("usec/xfer")?, ["custom", size])?;
+            server.prints("custom")?;
+        }
+        Ok(())
+    })
+}
+
 pub(crate) fn devinfo_and_asyncwatch(rig: &Rig) -> Result<()> {
     rig.ibkit("run ibv_devices")?.prints("0269626b69740001")?;
     let output = rig.ibkit("run -- ibv_devinfo -v")?.prints("hca_id:\tsoft0")?;
