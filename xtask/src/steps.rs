@@ -65,6 +65,7 @@ pub(crate) const STEPS: &[Step] = &[
             BINDGEN,
             STOCK_PROGRAMS,
             STOCK_MIDDLEWARE,
+            CHECKERS,
         ],
         run: |tally| tests(tally, cargo_test(needs::STRICT)),
         quick: Some(|tally| tests(tally, cargo_test(needs::QUICK))),
@@ -127,6 +128,9 @@ const STOCK_MIDDLEWARE: &[&str] = &[
     "python3",
     "ucx-utils",
 ];
+
+/// What checks a C program under `ibkit run`. gcc comes with its sanitizers.
+const CHECKERS: &[&str] = &["clang", "libclang-rt-dev", "valgrind"];
 
 /// uDAPL's peer, and the headers with its numbers.
 pub(crate) const C_DAPL: &[&str] = &["dapl2-utils", "libdapl-dev"];

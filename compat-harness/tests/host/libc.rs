@@ -4,6 +4,7 @@
 use anyhow::Result;
 use compat_harness::spans;
 use ib_sys::abi::{self, Glob, RobustListHead, nldev};
+use ibkit_testing::{needs, require};
 use libc::*;
 
 use crate::c::{Claims, Program};
@@ -49,7 +50,10 @@ fn the_structs_are_c_s() -> Result<()> {
         std::mem::offset_of!(epoll_event, u64),
     );
     // The loader owns it, and may have added to it.
-    claims.fields("0", spans!(dl_phdr_info = "struct dl_phdr_info" { dlpi_addr, dlpi_name }));
+    let object = spans!(dl_phdr_info = "struct dl_phdr_info" {
+        dlpi_addr, dlpi_name, dlpi_phdr, dlpi_phnum, dlpi_adds
+    });
+    claims.fields("0", object);
 
     claims.whole(spans!(RobustListHead = "struct robust_list_head" {
         list, futex_offset, list_op_pending
@@ -66,7 +70,7 @@ fn the_structs_are_c_s() -> Result<()> {
         )*};
     }
     sizes!(dev_t mode_t nfds_t off_t pthread_cond_t pthread_key_t pthread_mutex_t sigset_t);
-    sizes!(pthread_t);
+    sizes!(pthread_attr_t pthread_t);
     claims.check(&program())
 }
 
@@ -106,7 +110,7 @@ fn the_libc_crate_s_constants_are_c_s() -> Result<()> {
         SOL_SOCKET STATX_BASIC_STATS SYS_accept4 SYS_capset SYS_close SYS_epoll_create1 SYS_eventfd2
         SYS_exit_group SYS_fcntl SYS_fstat SYS_futex SYS_membarrier SYS_memfd_create SYS_mmap
         SYS_move_pages SYS_recvmsg SYS_sched_getattr SYS_sched_setattr SYS_set_robust_list SYS_socket
-        SYS_write
+        SYS_write RTLD_DEFAULT RTLD_LAZY RTLD_NOLOAD S_IFMT
         S_IFCHR S_IFDIR S_IFLNK S_IFREG S_ISGID S_ISUID S_IXGRP UIO_MAXIOV _SC_NPROCESSORS_CONF
     }
     claims.check(&program())
@@ -129,6 +133,16 @@ fn the_constants_that_it_lacks_are_c_s() -> Result<()> {
         .equal("PTHREAD_CANCEL_DISABLE", abi::PTHREAD_CANCEL_DISABLE)
         .equal("_LINUX_CAPABILITY_VERSION_3", abi::LINUX_CAPABILITY_VERSION_3);
     claims.check(&program())
+}
+
+#[test]
+fn the_client_requests_are_valgrind_s() -> Result<()> {
+    require!(needs::file("/usr/include/valgrind/memcheck.h"), Ok(()));
+    let mut claims = Claims::default();
+    claims
+        .equal("VG_USERREQ__CHANGE_ERR_DISABLEMENT", abi::VG_CHANGE_ERR_DISABLEMENT)
+        .equal("VG_USERREQ__MAKE_MEM_DEFINED", abi::VG_MAKE_MEM_DEFINED);
+    claims.check(&Program::new(&["valgrind/memcheck.h"]))
 }
 
 /// The codecs have no `libc`, so they spell out their own.

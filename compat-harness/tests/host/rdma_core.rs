@@ -3,7 +3,7 @@
 use anyhow::Result;
 use compat_harness::{Check, spans};
 use ib_provider::Grh;
-use ib_rdmacore::abi::extended::{CqEx, VerbsContext, WholeContext};
+use ib_rdmacore::abi::extended::{CqEx, QpEx, VerbsContext, WholeContext};
 use ib_ucma::abi::{EventKind, Family, SockaddrIb, UDP_QKEY};
 use ibkit_testing::{conda, needs, require};
 
@@ -23,6 +23,10 @@ fn extended_verbs() -> Claims {
         let at = |tag| format!("offsetof(struct {tag}, {field})");
         claims.equal(format_args!("{} - {}", at("ibv_cq_ex"), at("ibv_cq")), 0);
     }
+    claims.fields(
+        "0",
+        spans!(QpEx = "struct ibv_qp_ex" { comp_mask, wr_id, wr_flags, wr_start, wr_complete }),
+    );
     claims.equal("sizeof(struct ibv_poll_cq_attr)", size_of::<u32>());
     claims.equal("sizeof(struct ibv_td_init_attr)", size_of::<u32>());
 

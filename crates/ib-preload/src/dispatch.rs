@@ -8,10 +8,11 @@ use std::ffi::c_int;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 
-use ib_sys::Process;
+use ib_sys::{Process, valgrind};
 use ib_verbs::Result;
 use nix::errno::Errno;
 
+use crate::checkers::order;
 use crate::files::directory::Directory;
 use crate::files::events::Events;
 use crate::files::opening::{File, Opening};
@@ -126,6 +127,8 @@ pub(crate) unsafe fn write(opening: &Opening, fd: RawFd, address: usize, len: us
         &mut large
     });
     command.copy_from_slice(given);
+    // What is unset would reach the rings, and stay so to memcheck after a peer has overwritten it.
+    valgrind::mark_defined(command.as_ptr(), command.len());
     let traced = trace::is_on().then(|| command.to_vec());
     let channel = |fd| own_descriptor(fd, |it| matches!(it, File::Events(it) if it.is_channel));
     let cm_channel = |fd| own_descriptor(fd, |it| matches!(it, File::Cm(_)));
@@ -136,6 +139,7 @@ pub(crate) unsafe fn write(opening: &Opening, fd: RawFd, address: usize, len: us
     let (outcome, show): (_, trace::Show<'_>) = unsafe {
         match &*opening.file {
             File::Verbs(verbs) => {
+                order::VERBS.release();
                 let done = verbs.write(command, channel, install_events);
                 (done.map(|()| Some(command.len())), &show_verbs)
             }
@@ -157,5 +161,9 @@ pub(crate) unsafe fn read(opening: &Opening, fd: RawFd, address: usize, len: usi
     let File::Events(events) = &*opening.file else { return Err(error(Errno::EINVAL)) };
     opening.process.check()?;
     // SAFETY: the contract is the same.
-    unsafe { events.read(fd, address, len) }
+    let outcome = unsafe { events.read(fd, address, len) };
+    if let Ok(Some(_)) = outcome {
+        order::VERBS.acquire();
+    }
+    outcome
 }

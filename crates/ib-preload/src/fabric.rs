@@ -8,6 +8,7 @@ use ib_soft::{Fabric, Model, Setup};
 use ib_verbs::{Error, Result};
 use nix::errno::Errno;
 
+use crate::checkers;
 use crate::interpose::at_load;
 use crate::outcome::error;
 
@@ -31,5 +32,8 @@ pub(crate) fn models() -> Vec<Model> {
 pub(crate) fn adapter(index: u8) -> Result<Fabric> {
     let fabric =
         NAME.as_deref().map_or_else(Fabric::current, Fabric::named).inspect_err(explain)?;
+    if checkers::follows_memory() {
+        fabric.proxy_transfers()?;
+    }
     fabric.untraced().adapters().nth(index.into()).ok_or_else(|| error(Errno::ENODEV))
 }

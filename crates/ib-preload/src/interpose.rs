@@ -1,34 +1,72 @@
 //! Defining a function that hides the C library's, and running code at load.
 
-use std::ffi::{c_char, c_int, c_long, c_void};
+use std::ffi::{CStr, c_char, c_int, c_long, c_void};
 use std::ptr;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use nix::Result;
 
+use crate::objects::{look_up, of_c_library};
+use crate::signals;
+
 /// The definition of a function that ours hides.
 pub(crate) struct Next {
-    /// With its NUL.
-    pub(crate) name: &'static str,
-    pub(crate) address: AtomicPtr<c_void>,
+    name: &'static CStr,
+    address: AtomicUsize,
+    /// The C library's own, if that is what the device's calls are to reach.
+    direct: AtomicUsize,
 }
 
 impl Next {
-    /// Null if this C library lacks it.
-    pub(crate) fn address(&self) -> *mut c_void {
-        let mut address = self.address.load(Relaxed);
-        if address.is_null() {
-            // SAFETY: the name is a C string.
-            unsafe {
-                address = libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr().cast());
-                if address.is_null() {
-                    // The program must not find our failure there.
-                    libc::dlerror();
-                }
-            }
-            self.address.store(address, Relaxed);
+    /// `name` must have its NUL.
+    pub(crate) const fn new(name: &'static str) -> Self {
+        let Ok(name) = CStr::from_bytes_with_nul(name.as_bytes()) else { panic!("it has no NUL") };
+        Self { name, address: AtomicUsize::new(0), direct: AtomicUsize::new(0) }
+    }
+
+    /// 0 if this C library lacks it.
+    pub(crate) fn address(&self) -> usize {
+        match (self.direct.load(Relaxed), self.address.load(Relaxed)) {
+            (direct @ 1.., _) if signals::is_serving() => direct,
+            (_, 0) => self.find(),
+            (_, address) => address,
         }
+    }
+
+    fn find(&self) -> usize {
+        // SAFETY: this handle is always valid.
+        let address = unsafe { look_up(libc::RTLD_NEXT, self.name) }.unwrap_or(0);
+        self.address.store(address, Relaxed);
         address
+    }
+}
+
+std::arch::global_asm!(".hidden __start_ibkit_hooks", ".hidden __stop_ibkit_hooks");
+
+/// One for each hook. The linker gathers them, and marks where they start and stop.
+fn all() -> &'static [&'static Next] {
+    unsafe extern "C" {
+        static __start_ibkit_hooks: u8;
+        static __stop_ibkit_hooks: u8;
+    }
+    let (start, stop) = (&raw const __start_ibkit_hooks, &raw const __stop_ibkit_hooks);
+    let count = (stop.addr() - start.addr()) / size_of::<&Next>();
+    // SAFETY: only `hooks!` puts anything in that section, and each is such a reference.
+    unsafe {
+        std::slice::from_raw_parts(ptr::with_exposed_provenance(start.expose_provenance()), count)
+    }
+}
+
+pub(crate) fn is_hooked(name: &CStr) -> bool {
+    all().iter().any(|next| next.name == name)
+}
+
+/// Looks up each hidden function. If the device is to `bypass` whatever else hides the C library's,
+/// it looks that up too.
+pub(crate) fn find_all(bypass: bool) {
+    for next in all() {
+        next.find();
+        next.direct.store(bypass.then(|| of_c_library(next.name)).flatten().unwrap_or(0), Relaxed);
     }
 }
 
@@ -81,13 +119,12 @@ macro_rules! hooks {
     };
     (@one $name:ident ($($parameter:ident: $type:ty),*) $returned:ty, $next:ident, $body:expr) => {
         const _: () = {
-            use $crate::interpose::{Next, at_load, finish};
+            use $crate::interpose::{Next, finish};
 
-            static NEXT: Next = Next {
-                name: concat!(stringify!($name), "\0"),
-                address: ::std::sync::atomic::AtomicPtr::new(::std::ptr::null_mut()),
-            };
-            at_load!(NEXT.address());
+            static NEXT: Next = Next::new(concat!(stringify!($name), "\0"));
+            #[used]
+            #[unsafe(link_section = "ibkit_hooks")]
+            static LISTED: &Next = &NEXT;
 
             #[unsafe(no_mangle)]
             #[inline(never)]

@@ -12,6 +12,9 @@
 //! | `IBKIT_FAULTS` | an [`ib_soft::Script`], which the device reads itself |
 //! | `IBKIT_TRACE` | a file to which each command is appended, or `-` for standard error |
 //!
+//! The hooks follow the program into its children, and into libraries that it loads with
+//! `RTLD_DEEPBIND`. They keep the device out of a sanitizer's sight, and out of valgrind's reports.
+//!
 //! The object must be linked with `--wrap` for `accept4`, `close`, `epoll_create1`, `eventfd`,
 //! `memfd_create`, `recvmsg` and `socket`, by which it tells its own descriptors from the
 //! program's, and for `__cxa_thread_atexit_impl`. The crate is empty except on 64-bit Linux with
@@ -24,6 +27,8 @@
     not(target_feature = "crt-static")
 ))]
 
+mod checkers;
+mod child;
 mod cwd;
 mod dispatch;
 mod fabric;
@@ -31,7 +36,9 @@ mod fd_set;
 mod files;
 mod hooks;
 mod interpose;
+mod loading;
 mod memory;
+mod objects;
 mod outcome;
 mod own;
 mod provider;

@@ -4,10 +4,11 @@
 //! memory in the middle of another's call can still cause a fault.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
+use ib_sys::valgrind;
 use nix::Result;
 use nix::errno::Errno;
 
@@ -26,7 +27,7 @@ fn allows(address: usize, access: Access) -> bool {
     let private = libc::FUTEX_PRIVATE_FLAG;
     // SAFETY: the kernel checks `word`. It only compares it, or adds 0 to it atomically; at worst
     // a waiter wakes for nothing, which every user of futexes must expect.
-    let result = unsafe {
+    let result = valgrind::quietly(|| unsafe {
         match access {
             Access::Read => {
                 let compare = libc::FUTEX_CMP_REQUEUE | private;
@@ -38,7 +39,7 @@ fn allows(address: usize, access: Access) -> bool {
                 libc::syscall(libc::SYS_futex, &idle, update, 0_usize, 0_usize, word, add)
             }
         }
-    };
+    });
     let faulted = result == -1 && Errno::last() == Errno::EFAULT;
     Errno::set_raw(errno);
     !faulted
@@ -98,16 +99,19 @@ pub(crate) unsafe fn store<T: ?Sized>(address: usize, value: &T) -> Result<()> {
     Ok(())
 }
 
+/// A block that the program will `free`, or null. Under a sanitizer, this object's `malloc` is not
+/// the program's.
+pub(crate) fn allocate(len: usize) -> *mut c_void {
+    // SAFETY: with no block to resize, it only allocates.
+    unsafe { libc::reallocarray(ptr::null_mut(), 1, len) }
+}
+
 /// The string at `start`, if all of it is readable. It is async-signal-safe.
 ///
 /// # Safety
 ///
 /// As for [`bytes`].
 pub(crate) unsafe fn string<'a>(start: *const c_char) -> Option<&'a CStr> {
-    // Programs pass null to `statx` on purpose, and valgrind would blame them for the trial.
-    if start.is_null() {
-        return None;
-    }
     let mut next = start;
     while allows(next.addr(), Access::Read) {
         let left = PAGE - next.addr() % PAGE;

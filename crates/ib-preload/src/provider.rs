@@ -3,13 +3,15 @@
 //! Two of rdma-core's providers drive the ipath rings. Most distributions have both, and RHEL has
 //! only the second.
 
-use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ib_soft::Rings;
+
+use crate::objects::Object;
 
 /// An adapter's PCI ids, and the provider that takes it.
 pub(crate) struct Adapter {
@@ -40,28 +42,10 @@ fn candidates(rings: Rings) -> &'static [Adapter] {
     if rings == Rings::Mlx5 { &[MLX5] } else { &[IPATH, HFI1] }
 }
 
-/// The paths of the process's shared objects.
-fn loaded() -> Vec<PathBuf> {
-    unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
-        // SAFETY: the loader gives a record with a name, and `paths` is the vector below.
-        let (name, paths) =
-            unsafe { (CStr::from_ptr((*info).dlpi_name), &mut *paths.cast::<Vec<PathBuf>>()) };
-        paths.push(OsStr::from_bytes(name.to_bytes()).into());
-        0
-    }
-    let mut paths = Vec::new();
-    // SAFETY: the callback takes the vector, which outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut paths).cast()) };
-    paths
-}
-
-fn is_named(path: &Path, start: &str) -> bool {
-    path.file_name().is_some_and(|name| name.as_bytes().starts_with(start.as_bytes()))
-}
-
 /// The process's libibverbs, unless it has none.
 fn library() -> Option<PathBuf> {
-    loaded().into_iter().find(|path| is_named(path, "libibverbs"))
+    let path = |it: &Object| OsStr::from_bytes(it.path.to_bytes()).into();
+    Object::all(|it| it.is_named("libibverbs").then(|| path(it))).into_iter().flatten().next()
 }
 
 /// Whether `library` has loaded the provider or will find it. `None` if there is no telling.
@@ -70,7 +54,7 @@ fn library() -> Option<PathBuf> {
 /// is. No call gives the directory that it will search, so that comes from its format strings.
 fn has(library: &Path, provider: &str) -> Option<bool> {
     let names = [format!("lib{provider}-rdmav"), format!("lib{provider}.so")];
-    if loaded().iter().any(|path| names.iter().any(|name| is_named(path, name))) {
+    if Object::find(|it| names.iter().any(|name| it.is_named(name))).is_some() {
         return Some(true);
     }
     let (bytes, beside) = (std::fs::read(library).ok()?, library.parent()?);

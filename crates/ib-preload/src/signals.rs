@@ -51,6 +51,12 @@ impl Drop for Blocked {
 thread_local! {
     /// The program's own mask, while the thread is [`uninterrupted`].
     static INSIDE: Cell<Option<SigSet>> = const { Cell::new(None) };
+    static IS_SERVING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether the caller is [`uninterrupted`], or only [`interruptible`] for a while.
+pub(crate) fn is_serving() -> bool {
+    IS_SERVING.get()
 }
 
 /// Whether the caller is [`uninterrupted`], and so is not the program.
@@ -65,7 +71,9 @@ pub(crate) fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut state);
     let was_inside = INSIDE.get();
     INSIDE.set(was_inside.or(blocked.0.ok()));
+    let was_serving = IS_SERVING.replace(true);
     let result = work();
+    IS_SERVING.set(was_serving);
     INSIDE.set(was_inside);
     // A deferred cancellation waits for the next cancellation point.
     pthread_setcancelstate(state, &mut state);

@@ -9,7 +9,7 @@ impl VerbsContext {
     /// # Safety
     ///
     /// The `context` must be open.
-    pub(crate) unsafe fn of(context: *mut Context) -> Option<Self> {
+    pub unsafe fn of(context: *mut Context) -> Option<Self> {
         const NEEDED: usize = size_of::<VerbsContext>() + size_of::<WholeContext>();
         // SAFETY: each read is of what the one before has shown to be there. The library fills what a
         // driver lacks with functions that fail, so none is null.

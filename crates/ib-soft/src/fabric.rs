@@ -252,6 +252,13 @@ impl Fabric {
         self.member().map(|_| self.node.path_counts())
     }
 
+    /// Has this process's own threads copy all that moves between its ordinary memory and another
+    /// process, for as long as it is a member. That is slower, but a memory checker then sees each
+    /// access. It does not see a peer's `process_vm_writev`.
+    pub fn proxy_transfers(&self) -> Result<()> {
+        self.member().map(Member::require_proxy)
+    }
+
     /// Carries out the work that this process has posted, so far as that waits only for threads
     /// and processes that are runnable.
     ///

@@ -36,6 +36,10 @@ pub const IP_DF: u16 = 0x4000;
 pub const PTHREAD_CANCEL_DISABLE: c_int = 1;
 /// The version of `capset` that takes two records of three words each.
 pub const LINUX_CAPABILITY_VERSION_3: u32 = 0x2008_0522;
+/// Valgrind's client request that turns a thread's reports off, or on again.
+pub const VG_CHANGE_ERR_DISABLEMENT: usize = 0x1801;
+/// Memcheck's client request that marks bytes as initialised.
+pub const VG_MAKE_MEM_DEFINED: usize = 0x4d43_0002;
 
 /// The list of futexes that the kernel marks when a thread ends.
 #[derive(Debug)]

@@ -21,9 +21,12 @@ pub mod memlock;
 pub mod netlink;
 mod numa;
 mod pinned;
+#[cfg(feature = "preload")]
+pub mod preload;
 pub mod sysfs;
 mod thread;
 mod trace;
+pub mod valgrind;
 mod wait;
 
 pub use epoch::Epoch;

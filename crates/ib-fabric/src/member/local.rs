@@ -288,7 +288,14 @@ impl Member {
     /// whoever has the thread's id later.
     pub(crate) fn thread_of(&self, slot: Slot) -> Option<Pid> {
         let (thread, id) = (self.visible_thread(slot)?, self.space.member(slot).id.load(Relaxed));
-        (self.refusals[slot.index()].load(Relaxed) != id).then_some(thread)
+        let ends = [self.space.member(slot), self.record()];
+        let is_allowed = ends.iter().all(|it| it.requires_proxy.load(Relaxed) == 0);
+        (is_allowed && self.refusals[slot.index()].load(Relaxed) != id).then_some(thread)
+    }
+
+    /// Has every copy between this process's ordinary memory and another process go by proxy.
+    pub fn require_proxy(&self) {
+        self.record().requires_proxy.store(1, SeqCst);
     }
 
     /// A thread of the living member in `slot`, if its id means the same in this process.

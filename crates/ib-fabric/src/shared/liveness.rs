@@ -93,6 +93,7 @@ impl Space {
                 self.header().last_slot.fetch_max(slot.index() as u32, SeqCst);
                 let record = self.member(slot);
                 record.cuts.iter().for_each(|cut| cut.heal());
+                record.requires_proxy.store(0, SeqCst);
                 record.outage.store(0, SeqCst);
                 // Pairs with `Member::remove_device`.
                 record.outage.fetch_or(REMOVED * self.header().removed.load(SeqCst), SeqCst);

@@ -17,7 +17,7 @@ use crate::limits;
 use crate::port::{Address, Port};
 
 /// Changes with any record here, so that two builds that differ never share a fabric.
-pub(crate) const LAYOUT_VERSION: u32 = 9;
+pub(crate) const LAYOUT_VERSION: u32 = 10;
 
 const SLOT_BITS: u32 = 9;
 const QP_BITS: u32 = limits::QUEUE_PAIRS.ilog2();
@@ -174,6 +174,8 @@ pub(crate) struct MemberRecord {
     pub(crate) life: RobustFutex,
     /// The [`Adapters`] that it has lost, [`REMOVED`], [`PARTITIONED`], and a count of [`PORT_DOWN`].
     pub(crate) outage: AtomicU32,
+    /// Whether `process_vm_*` is to be used neither on it nor by it.
+    pub(crate) requires_proxy: AtomicU32,
     /// The inode of the PID namespace in which that id holds; 0 if it is not known.
     pub(crate) pid_namespace: AtomicU64,
     /// That thread's list: the life and the remote iovecs.

@@ -6,11 +6,14 @@ use std::sync::atomic::fence;
 use std::time::Duration;
 
 use ib_provider::ring::Cursor;
+use ib_sys::valgrind;
 use ib_uverbs::abi::EventType;
 
 use crate::format::DeviceEnd;
 use crate::member::Member;
-use crate::shared::{HAZARDS, HazardSlot, Kind, MemberId, RingRecord, Slot, Tables, Window, futex};
+use crate::shared::{
+    BOUNCE_LEN, HAZARDS, HazardSlot, Kind, MemberId, RingRecord, Slot, Tables, Window, futex,
+};
 
 /// Whichever member is in a slot, living or dead.
 #[derive(Clone, Copy)]
@@ -59,7 +62,10 @@ impl<'a> View<'a> {
 
     /// The bounce buffer of one of its hazard slots.
     pub(super) fn bounce(self, hazard: usize) -> Option<NonNull<u8>> {
-        self.member.space.bounce(self.window, hazard)
+        let bounce = self.member.space.bounce(self.window, hazard)?;
+        // Memcheck does not see the other process overwrite what this one has left there.
+        valgrind::mark_defined(bounce.as_ptr(), BOUNCE_LEN);
+        Some(bounce)
     }
 
     /// The device's end of one of its rings; `None` once the queue is destroyed. While it uses the

@@ -8,6 +8,7 @@ use ib_cm::codec::{Command, MAX_COMMAND_LEN, Request};
 use ib_verbs::Error;
 use nix::errno::Errno;
 
+use crate::checkers::order;
 use crate::memory::{self, Access};
 use crate::outcome::{Outcome, error};
 use crate::signals;
@@ -40,9 +41,15 @@ pub(crate) unsafe fn write(
         }
         _ => command,
     };
+    let takes_event = matches!(request.command, Command::GetEvent(_));
+    order::CM.release();
     // SAFETY: each of its addresses has been checked.
     match unsafe { channel.command(checked) } {
         Err(error) if error.errno() == Some(libc::EAGAIN) => Ok(None),
+        Ok(()) if takes_event => {
+            order::CM.acquire();
+            Ok(Some(command.len()))
+        }
         done => done.map(|()| Some(command.len())),
     }
 }

@@ -6,6 +6,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::os::fd::RawFd;
 use std::sync::{Arc, Weak};
 
+use ib_sys::valgrind;
 use libc::{FILE, iovec, off_t};
 use nix::Result;
 use nix::errno::Errno;
@@ -119,7 +120,8 @@ fn or_ours(fd: RawFd, real: impl Fn() -> isize, ours: impl Fn() -> Result<usize>
     if !OURS.contains(fd) {
         return real();
     }
-    let (errno, result) = (Errno::last_raw(), real());
+    // Memcheck would report each byte of a command that is not set, as most padding is not.
+    let (errno, result) = (Errno::last_raw(), valgrind::quietly(real));
     if result != -1 || Errno::last() != Errno::EINVAL {
         return result;
     }

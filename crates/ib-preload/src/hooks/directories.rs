@@ -121,7 +121,7 @@ unsafe fn scan(node: Node, list: List, filter: Filter, order: Order) -> Result<c
 fn allocated<T: Copy>(items: &[T]) -> Result<*mut T> {
     // SAFETY: `malloc` aligns for any C type, and the block has the size of the items.
     unsafe {
-        let copy = libc::malloc(size_of_val(items).max(1)).cast::<T>();
+        let copy = memory::allocate(size_of_val(items).max(1)).cast::<T>();
         if copy.is_null() {
             return Err(Errno::ENOMEM);
         }

@@ -7,3 +7,4 @@
 mod descriptors;
 mod directories;
 mod paths;
+mod programs;

@@ -120,7 +120,7 @@ hooks! {
         Some(node) if to.is_null() && len == 0 => finish(canonical(node, to)),
         Some(node) if len <= node.path.len() => finish(Err(Errno::ERANGE)),
         // The program may go on to use all the bytes that it has asked for.
-        Some(node) if to.is_null() => match libc::malloc(len) {
+        Some(node) if to.is_null() => match memory::allocate(len) {
             block if block.is_null() => finish(Err(Errno::ENOMEM)),
             block => finish(canonical(node, block.cast())),
         },

@@ -5,7 +5,7 @@ use core::ffi::{c_int, c_void};
 
 use ib_uverbs::abi::WcStatus;
 
-use super::prefix::{Context, Cq};
+use super::prefix::{Context, Cq, Qp};
 use super::{CqInitAttrEx, ParentDomainInitAttr};
 
 /// `struct ibv_context`, whole.
@@ -59,4 +59,21 @@ pub struct CqEx {
     pub read_qp_num: Reader,
     pub read_src_qp: usize,
     pub read_wc_flags: Reader,
+}
+
+/// The start of `struct ibv_qp_ex`.
+#[repr(C)]
+pub struct QpEx {
+    pub start: Qp,
+    pub state: u32,
+    pub qp_type: u32,
+    pub mutex: libc::pthread_mutex_t,
+    pub cond: libc::pthread_cond_t,
+    pub events_completed: u32,
+    pub comp_mask: u64,
+    pub wr_id: u64,
+    pub wr_flags: u32,
+    builders: [usize; 17],
+    pub wr_start: unsafe extern "C" fn(*mut QpEx),
+    pub wr_complete: unsafe extern "C" fn(*mut QpEx) -> c_int,
 }

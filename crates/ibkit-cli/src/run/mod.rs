@@ -1,19 +1,21 @@
 //! `ibkit run`: becomes a program that has the embedded device in place of the kernel's.
 
 mod object;
-mod program;
 mod report;
 
-use std::ffi::OsString;
+use std::env;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::process::CommandExt;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use ib_sys::preload::Program;
 use ibkit::soft::{Fabric, Script, Setup, trace};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::signal::{SIGPIPE, SigHandler, signal};
@@ -111,6 +113,18 @@ fn start_trace(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
+/// Refuses a program into which the dynamic loader would put nothing.
+fn check_program(name: &OsStr) -> Result<()> {
+    let directories = env::var_os("PATH");
+    if let Some(program) =
+        Program::find(name.as_bytes(), directories.as_deref().map(OsStr::as_bytes))
+        && let Some(why) = program.obstacle()
+    {
+        bail!("{program} cannot use the embedded device: {why}");
+    }
+    Ok(())
+}
+
 /// Unless its faults are to be reported, the program takes this process's place, so that its
 /// signals and its exit status need no passing on.
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
@@ -121,7 +135,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
             wrong_usage(clap::error::ErrorKind::InvalidValue, &format!("--fault {text}: {error}"));
         }
     }
-    program::check(name)?;
+    check_program(name)?;
     let mut command = Command::new(name);
     // libibverbs would look for its devices there.
     command.args(arguments).env_remove("SYSFS_PATH");

@@ -1,8 +1,8 @@
 //! Finding the shared object, and naming it to the dynamic loader.
 
 use std::env;
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 use std::process::Command;
 
@@ -28,27 +28,15 @@ pub(super) fn preload(command: &mut Command) -> Result<()> {
         "{} is missing; it is built and installed with ibkit, and must stay beside it",
         object.display()
     );
-    // The loader splits LD_PRELOAD at spaces and colons, and its search path at (semi)colons.
-    let has = |separators: &[u8]| separators.iter().any(|it| bytes(&object).contains(it));
-    if has(b" :") {
-        ensure!(!has(b":;"), "the loader cannot take the path {}; move ibkit", object.display());
-        append(command, "LD_LIBRARY_PATH", directory.as_ref());
-        append(command, "LD_PRELOAD", NAME.as_ref());
-    } else {
-        append(command, "LD_PRELOAD", object.as_ref());
+    let entries = ib_sys::preload::entries(object.as_os_str().as_bytes()).with_context(|| {
+        format!("the loader cannot take the path {}; move ibkit", object.display())
+    })?;
+    for entry in entries {
+        let list = env::var_os(entry.variable).unwrap_or_default();
+        let longer = entry.appended_to(list.as_bytes());
+        command.envs(longer.map(|parts| (entry.variable, OsString::from_vec(parts.concat()))));
     }
     Ok(())
-}
-
-fn bytes(path: &Path) -> &[u8] {
-    path.as_os_str().as_bytes()
-}
-
-/// Ours goes last, because a sanitizer's runtime must come first. The loader ignores a repeat.
-fn append(command: &mut Command, variable: &str, item: &OsStr) {
-    let earlier = env::var_os(variable).filter(|list| !list.is_empty());
-    let list: Vec<OsString> = earlier.into_iter().chain([item.into()]).collect();
-    command.env(variable, list.join(":".as_ref()));
 }
 
 /// `cargo test` sets the same variables, and one more; but it builds every binary.

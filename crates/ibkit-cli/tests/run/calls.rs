@@ -69,7 +69,9 @@ fn the_object_exports_only_what_the_c_library_has() -> Result<()> {
     let object = env!("CARGO_BIN_EXE_ibkit-preload");
     let names = Command::new(nm).args(["-D", "--defined-only", object]).read()?;
     ensure!(names.contains(" T write\n"), "{names}");
-    for name in names.lines().filter_map(|line| line.rsplit(' ').next()) {
+    let names = names.lines().filter_map(|line| line.rsplit(' ').next());
+    // The C library leaves that one for a profiler to define.
+    for name in names.filter(|name| *name != "__gmon_start__") {
         let symbol = std::ffi::CString::new(name)?;
         // SAFETY: the name is a C string.
         let found = unsafe { nix::libc::dlsym(nix::libc::RTLD_DEFAULT, symbol.as_ptr()) };

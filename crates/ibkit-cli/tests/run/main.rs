@@ -3,10 +3,12 @@
 #![cfg(preload)]
 
 mod calls;
+mod checkers;
 mod connectx;
 mod faults;
 mod fifos;
 mod job;
+mod loading;
 mod matrix;
 mod middleware;
 mod models;

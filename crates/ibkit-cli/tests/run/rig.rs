@@ -137,12 +137,26 @@ impl Rig {
     }
 
     pub(crate) fn compile(&self, name: &str, flags: &str) -> Result<PathBuf> {
+        self.compile_by("cc", name, flags)
+    }
+
+    pub(crate) fn compile_by(&self, compiler: &str, name: &str, flags: &str) -> Result<PathBuf> {
         let source = format!("{}/tests/run/c/{name}.c", env!("CARGO_MANIFEST_DIR"));
-        let mut cc = Command::new("cc");
+        let mut cc = Command::new(compiler);
         cc.args(["-Wall", "-Wno-psabi", &source, "-o"])
             .arg(self.path(name))
             .args(flags.split_whitespace());
         cc.read().map(|_| self.path(name))
+    }
+
+    /// A program that is setuid to another user than its programs'. Only root can make one.
+    pub(crate) fn setuid_program(&self) -> Result<PathBuf> {
+        if !geteuid().is_root() {
+            return Ok(ibkit_testing::needs::program("su")?);
+        }
+        let path = self.path("setuid");
+        Command::new("install").args(["--mode=4755", "/bin/true"]).arg(&path).read()?;
+        Ok(path)
     }
 
     /// Starts `ibkit` with these words as its arguments.

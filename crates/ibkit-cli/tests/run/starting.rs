@@ -7,7 +7,6 @@ use std::os::unix::process::ExitStatusExt;
 use anyhow::Result;
 use ibkit_testing::require;
 use nix::sys::signal::Signal;
-use nix::unistd::geteuid;
 
 use crate::rig::{self, Rig};
 
@@ -72,14 +71,7 @@ fn a_static_or_setuid_program_is_told_why_it_cannot_work() -> Result<()> {
     fs::set_permissions(rig.path("script"), Permissions::from_mode(0o755))?;
     rig.ibkit("run ./script")?.exits(1, "statically linked")?;
 
-    // Only root can make a file that is setuid to someone else than the program's user.
-    let mut setuid = rig.path("script");
-    if geteuid().is_root() {
-        fs::copy("/bin/true", &setuid)?;
-        fs::set_permissions(&setuid, Permissions::from_mode(0o4755))?;
-    } else {
-        setuid = require!(ibkit_testing::needs::program("su"), Ok(()));
-    }
+    let setuid = rig.setuid_program()?;
     rig.ibkit(&format!("run {} --version", setuid.display()))?.exits(1, "it is setuid").map(drop)
 }
 
