@@ -32,6 +32,9 @@ pub enum ObjectKind {
 pub struct ObjectId(pub u64);
 
 impl ObjectId {
+    /// Stands for any object that C code has made, on a context that is shared with it.
+    pub const FOREIGN: Self = Self(0);
+
     /// One that the process has not used yet.
     pub fn fresh() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);

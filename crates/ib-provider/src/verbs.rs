@@ -1,5 +1,6 @@
 //! The verbs that a provider carries out.
 
+use std::any::Any;
 use std::fmt;
 use std::os::fd::BorrowedFd;
 
@@ -36,7 +37,7 @@ use ib_uverbs::abi::{
 /// provider, an object is destroyed only after its dependants and its queue ends are gone, and
 /// nothing is called in a forked child.
 #[allow(clippy::missing_safety_doc, reason = "the trait's contract covers every method")]
-pub unsafe trait Provider: Send + Sync + 'static {
+pub unsafe trait Provider: Any + Send + Sync {
     /// The device's limits and capabilities.
     fn query_device(&self) -> Result<QueryDeviceResp>;
 

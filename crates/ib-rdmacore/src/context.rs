@@ -4,16 +4,17 @@ use std::ffi::{CStr, c_int};
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::ptr::{self, NonNull};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::{io, mem, slice};
 
 use ib_provider::system::KernelDevice;
 use ib_provider::{Error, ErrorKind, ObjectId, Result};
 use ib_provider::{Events, Handle};
-use ib_uverbs::abi::{AsyncEventDesc, EventType, Wc};
+use ib_uverbs::abi::{AsyncEventDesc, Wc};
 
-use crate::abi::prefix::{Context, Cq, Device, Qp, Srq};
+use crate::abi::prefix::{Context, Cq, Device, Qp};
 use crate::abi::{AsyncEvent, CompChannel, ContextOps, Mw, MwBind, RecvWr, SendWr};
+use crate::events::Sources;
 use crate::library::{Library, created, status, unavailable};
 
 /// A [`Handle`] of this provider is the library's pointer.
@@ -109,41 +110,59 @@ operations! {
     post_recv: Post<RecvWr>,
 }
 
-/// Owns a context.
+/// Owns or borrows a context.
 pub(crate) struct Opened {
     pub(crate) library: &'static Library,
     pub(crate) operations: Operations,
     pub(crate) command_fd: RawFd,
     pub(crate) vectors: u32,
+    pub(crate) sources: Sources,
     event_fd: RawFd,
     context: Handle,
+    /// What keeps a borrowed context open. The mutex only makes it `Sync`.
+    owner: Option<Mutex<Box<dyn Send>>>,
 }
 
 impl Opened {
     pub(crate) fn new(device: &KernelDevice) -> Result<Arc<Self>> {
         DeviceList::with(device, |library, entry| {
-            // SAFETY: the entry is live. Nothing else has the new context yet, so its start can be
-            // read, and it is closed here only if it is not returned.
-            unsafe {
+            // SAFETY: the entry is live, and the new context is closed here only if nothing has it.
+            let opened = unsafe {
                 let context = created(|| (library.ibv_open_device)(entry))
                     // The file's own error says more than an errno.
                     .map_err(|error| {
                         device.file().and_then(|it| Ok(it.open()?)).err().unwrap_or(error)
                     })?;
-                let start = context.read();
-                let operations = set_nonblocking(start.async_fd)
-                    .and_then(|()| Operations::read(&start.ops))
-                    .inspect_err(|_| _ = (library.ibv_close_device)(context.as_ptr()))?;
-                Ok(Arc::new(Self {
-                    library,
-                    operations,
-                    command_fd: start.cmd_fd,
-                    vectors: start.num_comp_vectors as u32,
-                    event_fd: start.async_fd,
-                    context: handle(context),
-                }))
-            }
+                Self::of(library, context, None)
+                    .inspect_err(|_| _ = (library.ibv_close_device)(context.as_ptr()))?
+            };
+            set_nonblocking(opened.event_fd).map(|()| opened)
         })
+    }
+
+    /// With an `owner`, it changes nothing about the context and never closes it.
+    ///
+    /// # Safety
+    ///
+    /// The context must be this library's, and open for as long as the result lives.
+    pub(crate) unsafe fn of(
+        library: &'static Library,
+        context: NonNull<Context>,
+        owner: Option<Box<dyn Send>>,
+    ) -> Result<Arc<Self>> {
+        // SAFETY: these members of a context are set as it is opened, and never change.
+        let start = unsafe { context.read() };
+        Ok(Arc::new(Self {
+            library,
+            // SAFETY: the table is this live context's.
+            operations: unsafe { Operations::read(&start.ops) }?,
+            command_fd: start.cmd_fd,
+            vectors: start.num_comp_vectors as u32,
+            sources: Sources::default(),
+            event_fd: start.async_fd,
+            context: handle(context),
+            owner: owner.map(Mutex::new),
+        }))
     }
 
     pub(crate) fn context(&self) -> *mut Context {
@@ -153,8 +172,11 @@ impl Opened {
 
 impl Drop for Opened {
     fn drop(&mut self) {
-        // SAFETY: every object keeps the provider, and every channel keeps this, so none is left.
-        unsafe { (self.library.ibv_close_device)(self.context()) };
+        if self.owner.is_none() {
+            // SAFETY: every object keeps the provider, and every channel keeps this, so none of
+            // ours is left. C code that was lent the context must have done with it.
+            unsafe { (self.library.ibv_close_device)(self.context()) };
+        }
     }
 }
 
@@ -183,38 +205,20 @@ impl AsFd for Opened {
 
 impl Events<AsyncEventDesc> for Opened {
     fn next(&self) -> Result<Option<AsyncEventDesc>> {
+        if self.owner.is_some() {
+            let text = "the program that lent this context reads its events; have it pass them to \
+                        `Context::ibv_event`";
+            return Err(unavailable(text.into()));
+        }
         let mut event = AsyncEvent::default();
         // SAFETY: the context is open, and the event is ours to be written.
         if !arrived(unsafe { (self.library.ibv_get_async_event)(self.context(), &mut event) })? {
             return Ok(None);
         }
-        let object = Handle(event.element as u64);
-        // SAFETY: the type says which member of the union is set. Destroying an object waits for
-        // the acknowledgement of its events, so it lives until then.
-        let element = unsafe {
-            let element = match event.event_type {
-                EventType::CQ_ERR => (*pointer::<Cq>(object)).cq_context,
-                EventType::SRQ_ERR | EventType::SRQ_LIMIT_REACHED => {
-                    (*pointer::<Srq>(object)).srq_context
-                }
-                EventType::QP_FATAL
-                | EventType::QP_REQ_ERR
-                | EventType::QP_ACCESS_ERR
-                | EventType::COMM_EST
-                | EventType::SQ_DRAINED
-                | EventType::PATH_MIG
-                | EventType::PATH_MIG_ERR
-                | EventType::QP_LAST_WQE_REACHED => (*pointer::<Qp>(object)).qp_context,
-                _ => (&raw const event.element).cast::<c_int>().read() as usize,
-            };
-            (self.library.ibv_ack_async_event)(&mut event);
-            element
-        };
-        Ok(Some(AsyncEventDesc {
-            element: element as u64,
-            event_type: event.event_type,
-            ..AsyncEventDesc::default()
-        }))
+        let described = self.sources.describe(&event);
+        // SAFETY: the event has just been read. Destroying its object waits for this.
+        unsafe { (self.library.ibv_ack_async_event)(&mut event) };
+        Ok(Some(described))
     }
 }
 

@@ -26,6 +26,8 @@ mod convert;
 #[cfg(feature = "std")]
 mod doorbell;
 #[cfg(feature = "std")]
+mod events;
+#[cfg(feature = "std")]
 mod extended;
 #[cfg(feature = "std")]
 mod library;
@@ -41,6 +43,8 @@ mod provider;
 mod receiver;
 #[cfg(feature = "std")]
 mod sender;
+#[cfg(feature = "std")]
+pub mod shared;
 #[cfg(feature = "std")]
 mod thread_domain;
 #[cfg(feature = "std")]

@@ -32,7 +32,7 @@ use crate::workarounds::Workarounds;
 use crate::{Receiver, Sender, convert, mlx5};
 
 pub(crate) struct RdmaCore {
-    opened: Arc<Opened>,
+    pub(crate) opened: Arc<Opened>,
     library: &'static Library,
     device: KernelDevice,
     workarounds: Workarounds,
@@ -86,8 +86,8 @@ fn too_old(function: &str) -> Error {
 
 /// # Safety
 ///
-/// The region must have just been made.
-unsafe fn new_mr(region: NonNull<Mr>) -> NewMr {
+/// The region must be live.
+pub(crate) unsafe fn new_mr(region: NonNull<Mr>) -> NewMr {
     // SAFETY: the caller's region is live.
     let Mr { lkey, rkey, .. } = unsafe { region.read() };
     NewMr { handle: handle(region), lkey, rkey }
@@ -221,6 +221,7 @@ unsafe impl Provider for RdmaCore {
                         None,
                     ),
                 };
+            self.opened.sources.add(handle(cq), spec.id);
             let end = Poller { cq: handle(cq), poll: self.opened.operations.poll_cq, handshake };
             Ok(NewCq {
                 handle: handle(cq),
@@ -249,7 +250,8 @@ unsafe impl Provider for RdmaCore {
             unlocked.expect_datagrams(spec.recv_cq)?;
         }
         let mut attr = QpInitAttr {
-            qp_context: spec.id.0 as usize,
+            // C code that reads the events of a shared context would follow anything else.
+            qp_context: 0,
             send_cq: spec.send_cq.0 as usize,
             recv_cq: spec.recv_cq.0 as usize,
             srq: spec.srq.map_or(0, |srq| srq.0 as usize),
@@ -271,6 +273,7 @@ unsafe impl Provider for RdmaCore {
                 None => create(spec.pd),
             }
         }?;
+        self.opened.sources.add(handle(qp), spec.id);
         let (opened, workarounds) = (self.opened.clone(), self.workarounds);
         let doorbell = Doorbell { opened, driver: workarounds.driver, qp: handle(qp) };
         let (operations, capacity) = (&self.opened.operations, convert::capacity(&attr.cap));
@@ -323,12 +326,13 @@ unsafe impl Provider for RdmaCore {
 
     unsafe fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq> {
         let mut init = SrqInitAttr {
-            srq_context: spec.id.0 as usize,
+            srq_context: 0,
             attr: SrqAttr { max_wr: spec.depth, max_sge: spec.max_sge, srq_limit: 0 },
         };
         // SAFETY: the handle is live.
         let srq =
             created(|| unsafe { (self.library.ibv_create_srq)(pointer(spec.pd), &mut init) })?;
+        self.opened.sources.add(handle(srq), spec.id);
         let SrqAttr { max_wr: depth, max_sge, .. } = init.attr;
         let queue = (handle(srq), self.opened.operations.post_srq_recv);
         let end = Box::new(Receiver::new(queue, self.workarounds, depth, max_sge));
@@ -380,6 +384,7 @@ unsafe impl Provider for RdmaCore {
                 }
             })
         };
+        let destroy = || self.opened.sources.remove(object, destroy);
         if let (Some(unlocked), ObjectKind::Cq) = (&self.unlocked, kind) {
             unlocked.remove(object);
         }

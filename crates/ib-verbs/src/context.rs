@@ -62,7 +62,12 @@ impl Device {
         let provider = self.opener.clone().and_then(|open| open());
         let provider = provider.map_err(|error| error.during("open the device"))?;
         trace!(INFO, device = %self.name(), provider = %self.provider(), "opened the device");
-        Ok(Context(Arc::new(Open {
+        Ok(self.context_of(provider))
+    }
+
+    /// `provider` must have this device open.
+    pub(crate) fn context_of(&self, provider: Box<dyn Provider>) -> Context {
+        Context(Arc::new(Open {
             provider: Some(provider),
             // Only the kernel's devices pin pages.
             copies_on_fork: self.kernel().is_none_or(KernelDevice::copies_on_fork),
@@ -71,7 +76,7 @@ impl Device {
             process: Process::current(),
             port_count: OnceLock::new(),
             port: AtomicU8::new(1),
-        })))
+        }))
     }
 }
 
@@ -180,6 +185,8 @@ impl Context {
     }
 
     /// Waits up to `timeout` for an asynchronous event. Events need no acknowledgement.
+    ///
+    /// On a context that is borrowed from C code, it fails: that code reads the events.
     #[doc(alias = "ibv_get_async_event")]
     pub fn next_event(&self, timeout: Duration) -> Result<Option<Event>> {
         let next = || self.call("read an event", |provider| provider.events().next());
@@ -285,7 +292,7 @@ impl Context {
     }
 }
 
-fn trace_event(device: &Device, Event { kind, source, .. }: Event) {
+pub(crate) fn trace_event(device: &Device, Event { kind, source, .. }: Event) {
     let device = device.name();
     match kind {
         EventType::CQ_ERR

@@ -49,6 +49,7 @@
 //! |---|---|
 //! | the root | the safe objects, from [`Device`] down |
 //! | [`raw`] | the same by address and key, for GPU memory and foreign allocators |
+//! | `ibv`, with the feature `rdmacore` | the terms on which objects are shared with C code |
 //! | [`system`] | the kernel's devices and their files |
 //! | [`abi`], [`codec`], [`state`] | the kernel's records, its commands and its state table, from `ib-uverbs` |
 //!
@@ -78,6 +79,8 @@ mod control;
 mod counters;
 #[cfg(feature = "std")]
 mod device;
+#[cfg(feature = "rdmacore")]
+pub mod ibv;
 #[cfg(feature = "std")]
 mod memory;
 #[cfg(feature = "std")]

@@ -19,6 +19,8 @@ pub(crate) struct Object {
     kind: ObjectKind,
     handle: Handle,
     destroyed: bool,
+    /// Whether it is C code's, which destroys it once what this keeps has been dropped.
+    pub(crate) is_borrowed: bool,
     /// A region's memory, where forks must be kept from it. Its owner may unmap it after `destroy`.
     pub(crate) pinned: Option<Pinned>,
     kept: Mutex<Vec<Box<dyn Any + Send>>>,
@@ -32,6 +34,7 @@ impl Object {
             kind,
             handle,
             destroyed: false,
+            is_borrowed: false,
             pinned: None,
             kept: Mutex::default(),
         }
@@ -66,10 +69,11 @@ impl Object {
             // SAFETY: the handle is live, and any dependant would still be keeping this object,
             // which is borrowed uniquely.
             self.call(operation, |provider, handle| unsafe {
-                provider.destroy(self.kind, handle)
+                if self.is_borrowed { Ok(()) } else { provider.destroy(self.kind, handle) }
             })?;
             (self.destroyed, self.pinned) = (true, None);
             match self.kind {
+                _ if self.is_borrowed => trace!(DEBUG, object = ?self, "gave back"),
                 ObjectKind::Mr => trace!(DEBUG, object = ?self, "deregistered memory"),
                 _ => trace!(DEBUG, object = ?self, "destroyed"),
             }

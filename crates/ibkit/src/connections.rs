@@ -71,8 +71,9 @@ impl Devices {
 
     fn new_manager(&self) -> Result<Manager> {
         let first = self.first()?;
+        // Under `ibkit run` libibverbs drives the embedded device too, but a fabric's manager does not.
         #[cfg(feature = "soft")]
-        if is_embedded(&first) {
+        if is_embedded(&first) && self.provider.as_deref() != Some("rdmacore") {
             return Ok(ib_soft::Fabric::current()?.manager());
         }
         let choice = self.clone();

@@ -13,7 +13,7 @@ pub struct Devices {
     system: bool,
     embedded: bool,
     name: Option<String>,
-    provider: Option<String>,
+    pub(crate) provider: Option<String>,
 }
 
 impl Devices {

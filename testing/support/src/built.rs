@@ -36,6 +36,11 @@ pub fn example(package: &str, name: &str) -> Result<PathBuf> {
     build(package, ["--example", name], &Path::new("examples").join(name))
 }
 
+/// Builds the example `name` of `package` that is a `cdylib`, and returns its absolute path.
+pub fn example_library(package: &str, name: &str) -> Result<PathBuf> {
+    build(package, ["--example", name], Path::new(&format!("examples/lib{name}.so")))
+}
+
 /// Asks cargo once in a process for each `file`.
 fn build(package: &str, target: [&str; 2], file: &Path) -> Result<PathBuf> {
     static BUILT: Mutex<BTreeMap<PathBuf, PathBuf>> = Mutex::new(BTreeMap::new());

@@ -13,7 +13,7 @@ pub(super) fn verbs(abi: &mut Abi<'_>) {
     records! { padded:
         DeviceAttr, PortAttr, AsyncEvent, Mr, Mw, MwBindInfo, MwBind, GlobalRoute, AhAttr, SrqAttr,
         SrqInitAttr, ParentDomainInitAttr, CqInitAttrEx, QpCap, QpInitAttr, QpAttr, RdmaWr,
-        AtomicWr, UdWr, BindMwWr, SendWr, RecvWr, Wc, CompChannel, ContextOps, RxHashConf,
+        AtomicWr, UdWr, BindMwWr, SendWr, RecvWr, Wc, Pd, CompChannel, ContextOps, RxHashConf,
         QpInitAttrEx
     }
     records!(prefix: prefix::Device, prefix::Context, prefix::Cq, prefix::Qp, prefix::Srq);

@@ -125,6 +125,11 @@ impl KernelDevice {
         self.unfit.as_ref().or(self.file.as_ref().err())
     }
 
+    /// Why it can make no reliable connection, if that is its [`problem`](Self::problem).
+    pub fn unfitness(&self) -> Option<&Error> {
+        self.unfit.as_ref()
+    }
+
     /// Whether its kernel gives a forked child copies of registered pages, as since Linux 5.13.
     /// If not, `ib-verbs` makes them.
     pub fn copies_on_fork(&self) -> bool {

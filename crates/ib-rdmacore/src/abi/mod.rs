@@ -80,6 +80,11 @@ c_structs! {
         event_type: EventType;
     }
 
+    Pd = "ibv_pd" {
+        context: usize;
+        handle: u32;
+    }
+
     Mr = "ibv_mr" {
         context, pd, addr, length: usize;
         handle, lkey, rkey: u32;

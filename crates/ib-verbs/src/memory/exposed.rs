@@ -124,6 +124,11 @@ impl<B: Default + Send> RemoteReadable<B> {
         self.0.opening.remote()
     }
 
+    #[cfg(feature = "rdmacore")]
+    pub(super) fn registration(&self) -> Option<&raw::MemoryRegion> {
+        self.0.opening.0.as_ref()
+    }
+
     /// Ends the peers' access and returns the buffer. After a failure, try again or drop it.
     pub fn revoke(mut self) -> Result<B, Failure<Self>> {
         self.0.revoke().map_err(|error| error.returning(self))

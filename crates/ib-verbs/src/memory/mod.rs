@@ -4,6 +4,8 @@ mod buffer;
 mod exposed;
 mod exposed_bytes;
 mod grant;
+#[cfg(feature = "rdmacore")]
+mod ibv;
 mod region;
 mod shared;
 

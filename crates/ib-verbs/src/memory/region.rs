@@ -12,11 +12,16 @@ use crate::{Error, Failure, ProtectionDomain, Result, raw};
 enum Storage {
     Mapped(#[expect(dead_code, reason = "it is held to be dropped")] Mapping),
     Owned(Owner),
+    /// What keeps C code's registration and memory. The mutex only makes it `Sync`.
+    #[cfg(feature = "rdmacore")]
+    Borrowed(
+        #[expect(dead_code, reason = "it is held to be dropped")] std::sync::Mutex<Box<dyn Send>>,
+    ),
 }
 
 /// Local-only registered memory. The memory is freed only once it has been deregistered.
 pub(super) struct Region {
-    registration: raw::MemoryRegion,
+    pub(super) registration: raw::MemoryRegion,
     /// It is there for as long as the registration lasts.
     storage: Option<Storage>,
     pub(super) pd: ProtectionDomain,
@@ -70,6 +75,16 @@ impl Region {
         }
     }
 
+    /// A registration of C code's, whose memory `owner` keeps.
+    #[cfg(feature = "rdmacore")]
+    pub(super) fn borrowed(
+        pd: &ProtectionDomain,
+        registration: raw::MemoryRegion,
+        owner: Box<dyn Send>,
+    ) -> Self {
+        Self::new(registration, Storage::Borrowed(owner.into()), pd)
+    }
+
     fn new(registration: raw::MemoryRegion, storage: Storage, pd: &ProtectionDomain) -> Self {
         Self { registration, storage: Some(storage), pd: pd.clone() }
     }
@@ -83,7 +98,7 @@ impl Region {
     pub(super) fn take_owner<T: Any>(&mut self) -> Result<T> {
         let Some(Storage::Owned(owner)) = &self.storage else {
             return Err(Error::invalid(
-                "this memory was allocated by the device, and has no owner",
+                "this memory was allocated by the device or is borrowed, and has no owner",
             ));
         };
         if !owner.is::<T>() {

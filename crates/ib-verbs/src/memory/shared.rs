@@ -79,12 +79,23 @@ impl ProtectionDomain {
         }
         // SAFETY: the access is empty.
         let (region, start) = unsafe { Region::register(self, owner, Access::empty()) }?;
-        let bytes = NonNull::slice_from_raw_parts(start, len);
-        Ok(SharedBuffer(Some(Arc::new(View { region: Arc::new(region), bytes }))))
+        Ok(SharedBuffer::whole(region, start, len))
     }
 }
 
 impl SharedBuffer {
+    /// The `len` bytes from `start` must be as a [`View`]'s.
+    pub(super) fn whole(region: Region, start: NonNull<u8>, len: usize) -> Self {
+        let bytes = NonNull::slice_from_raw_parts(start, len);
+        Self(Some(Arc::new(View { region: Arc::new(region), bytes })))
+    }
+
+    /// Its region, unless it is empty.
+    #[cfg(feature = "rdmacore")]
+    pub(super) fn region(&self) -> Option<&Region> {
+        self.0.as_ref().map(|view| &*view.region)
+    }
+
     /// A part of it, under the same registration. It takes a small allocation, and copies nothing.
     ///
     /// # Errors

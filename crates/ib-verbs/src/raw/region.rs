@@ -107,7 +107,12 @@ impl MemoryRegion {
         // No key is recorded: it opens the memory to whoever reads the log, and most drivers'
         // local key is the remote one.
         trace!(DEBUG, object = ?object, len = len, access = ?access, "registered memory");
-        Self { object, iova, len, lkey: created.lkey, rkey: created.rkey }
+        Self::of(object, created, iova, len)
+    }
+
+    /// `object` must be that of the `region`.
+    pub(crate) fn of(object: Object, region: NewMr, iova: u64, len: usize) -> Self {
+        Self { object, iova, len, lkey: region.lkey, rkey: region.rkey }
     }
 
     /// The provider's own name for it.

@@ -176,7 +176,7 @@ impl Buffer {
         Self { first: ManuallyDrop::new(Some(Box::new(segment))), len }
     }
 
-    fn whole(region: Region, start: NonNull<u8>, len: usize) -> Self {
+    pub(super) fn whole(region: Region, start: NonNull<u8>, len: usize) -> Self {
         // SAFETY: a new region is these bytes, and nothing else refers to them.
         Self::of(unsafe { Segment::new(Arc::new(region), start, len) }, len)
     }
@@ -312,6 +312,12 @@ impl Buffer {
             Some(segment) if self.len > 0 => Ok(Some((&segment.region.pd, segment.start()))),
             _ => Ok(None),
         }
+    }
+
+    /// The region of the first buffer, unless it has no memory.
+    #[cfg(feature = "rdmacore")]
+    pub(super) fn region(&self) -> Option<&Region> {
+        self.first.as_ref().map(|segment| &*segment.region)
     }
 
     /// Whether its device has memory windows, if that can be told.
