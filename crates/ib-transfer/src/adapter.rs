@@ -108,7 +108,7 @@ impl Adapter {
     ) -> Result<Self> {
         let (device, pd, quirks) = (context.device(), context.create_pd()?, context.quirks());
         let given = options.locations.iter().rfind(|it| it.0 == device.name());
-        let found = || Some(Location::in_sysfs(&device.kernel()?.hardware()?));
+        let found = || Some(Location::of(&device.kernel()?.hardware()?));
         let mut access = Access::LOCAL_WRITE | Access::REMOTE_READ;
         access.set(Access::REMOTE_WRITE, quirks.reads_need_remote_write);
         let read_depth = limits.max_initiator_depth.min(limits.max_responder_resources);

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use ib_sys::sysfs;
+use ib_verbs::system::Hardware;
 use ib_verbs::{Error, ErrorKind, Result};
 
 /// The place of an adapter or of some memory in a machine: a NUMA node, a PCI function, or by
@@ -50,14 +50,12 @@ impl Location {
         })?;
         let directory = Path::new("/sys/bus/pci/devices").join(&name).canonicalize();
         let lack = |_| Error::new(ErrorKind::NotFound, format!("there is no PCI function {name}"));
-        Ok(Self::in_sysfs(&directory.map_err(lack)?))
+        Ok(Self::of(&Hardware::at(&directory.map_err(lack)?)))
     }
 
-    /// The hardware with this directory in the tree of `/sys/devices`.
-    pub(crate) fn in_sysfs(directory: &Path) -> Self {
+    pub(crate) fn of(Hardware { directory, numa_node, .. }: &Hardware) -> Self {
         let pci = directory.iter().skip_while(|it| !it.as_encoded_bytes().starts_with(b"pci"));
-        // An unknown node reads as -1.
-        Self { node: sysfs::value(&directory.join("numa_node")).ok(), pci: pci.collect() }
+        Self { node: *numa_node, pci: pci.collect() }
     }
 
     /// The node of `len` bytes at `address`, if a sample of their pages agrees on one.
@@ -104,7 +102,10 @@ mod tests {
     use super::*;
 
     fn at(node: u32, path: &str) -> Location {
-        Location { node: Some(node), ..Location::in_sysfs(&Path::new("/devices").join(path)) }
+        Location {
+            node: Some(node),
+            ..Location::of(&Hardware::at(&Path::new("/devices").join(path)))
+        }
     }
 
     #[test]

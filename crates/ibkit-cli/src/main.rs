@@ -48,8 +48,9 @@ const EXIT_STATUS: &str =
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
-    /// List the devices with their ports and GIDs, and say why any is unusable
-    Devices(setup::Args),
+    /// List the devices with their ports and GIDs, and say why any is unusable; or watch their
+    /// counters
+    Devices(devices::Args),
     /// Measure latency and bandwidth between two processes, and verify the payloads
     Perf(Box<perf::Args>),
     /// Be either end of a connection test that stock rping can be the other end of
@@ -72,7 +73,7 @@ enum Command {
 impl Cli {
     fn setup(&self) -> Option<&setup::Args> {
         match &self.command {
-            Command::Devices(setup)
+            Command::Devices(devices::Args { setup, .. })
             | Command::Check(check::Args { setup, .. })
             | Command::Run(run::Args { setup, .. }) => Some(setup),
             Command::Perf(args) => Some(&args.setup),
@@ -124,7 +125,7 @@ impl Cli {
         let name = self.device.first().map(String::as_str);
         let devices = self.devices(name);
         match &self.command {
-            Command::Devices(_) => devices::run(&devices, self.json),
+            Command::Devices(args) => devices::run(args, &devices, self.json),
             Command::Perf(args) => {
                 let named = Vec::from_iter(self.device.iter().map(|it| self.devices(Some(it))));
                 perf::run(args, (&devices, &named), self.json)

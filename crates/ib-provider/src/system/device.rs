@@ -8,7 +8,7 @@ use ib_sys::{DeviceFile, sysfs};
 use ib_types::{Guid, LinkSpeed, PKey};
 
 use super::roots::System;
-use super::{gids, interfaces};
+use super::{Hardware, PortCounters, gids, interfaces};
 use crate::{Error, ErrorKind, GidEntry, Quirks, Result};
 use ib_uverbs::abi::DriverId;
 use ib_uverbs::codec::AbiVersion;
@@ -88,10 +88,15 @@ impl KernelDevice {
         &self.name
     }
 
-    /// The sysfs directory of the PCI function or other hardware behind it, in the tree of
-    /// `/sys/devices`. A software device has none.
-    pub fn hardware(&self) -> Option<PathBuf> {
-        self.directory().join("device").canonicalize().ok()
+    /// The PCI function or other hardware behind it. A software device has none.
+    pub fn hardware(&self) -> Option<Hardware> {
+        Some(Hardware::at(&self.directory().join("device").canonicalize().ok()?))
+    }
+
+    /// The version of its firmware as the vendor writes it, if it has any.
+    pub fn firmware(&self) -> Option<String> {
+        let version = sysfs::text(&self.directory().join("fw_ver")).ok()?;
+        Some(version.trim().into()).filter(|it: &String| !it.is_empty())
     }
 
     /// The number by which netlink and the connection manager name it, if netlink answered.
@@ -158,6 +163,21 @@ impl KernelDevice {
     pub fn speed(&self, port: u8) -> Option<LinkSpeed> {
         let rate = sysfs::text(&self.port(port).join("rate")).ok()?;
         rate.strip_suffix(')')?.rsplit_once(' ')?.1.parse().ok()
+    }
+
+    /// Reads a port's counters, of which some drivers have none. It needs no device file.
+    ///
+    /// # Errors
+    ///
+    /// `NotFound` if there is no such port, as after the device's removal.
+    pub fn counters(&self, port: u8) -> Result<PortCounters> {
+        let directory = self.port(port);
+        let counters = PortCounters::read(&directory)?;
+        if !directory.is_dir() {
+            let text = format!("{} has no port {port}, or has been removed", self.name);
+            return Err(Error::new(ErrorKind::NotFound, text));
+        }
+        Ok(counters)
     }
 
     /// The entries in use among the first 256 of a port's GID table. It needs no device file.

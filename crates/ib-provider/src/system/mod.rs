@@ -14,13 +14,17 @@
 //! ```
 
 mod channel;
+mod counters;
 mod device;
 mod gids;
+mod hardware;
 mod interfaces;
 mod invoke;
 mod roots;
 
+pub use counters::{Change, PortCounter, PortCounters};
 pub use device::KernelDevice;
+pub use hardware::{Hardware, PcieLink};
 pub use ib_sys::DeviceFile;
 pub use invoke::invoke;
 pub use roots::System;

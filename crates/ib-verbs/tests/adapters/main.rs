@@ -5,6 +5,7 @@
 mod channels;
 mod discovery;
 mod forks;
+mod hardware;
 mod paths;
 mod ports;
 mod stand_in;

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
 use ibkit::Context;
+use ibkit::system::KernelDevice;
 use serde::{Deserialize, Serialize};
 
 use super::cores::Cores;
@@ -126,9 +127,7 @@ impl Machine {
 impl Adapter {
     fn find(context: &Context, port: u8, mtu: u32) -> Result<Self> {
         let (device, attributes) = (context.device(), context.attributes()?);
-        let sysfs = |file: &str| {
-            read(Path::new("/sys/class/infiniband").join(device.kernel()?.name()).join(file))
-        };
+        let hardware = device.kernel().and_then(KernelDevice::hardware);
         let numbered = || attributes.firmware.map(|it| it.to_string()).join(".");
         let state = context.port(port)?;
         let rate = state.rate().map_or(String::new(), |rate| format!(" {rate}"));
@@ -137,11 +136,11 @@ impl Adapter {
             port,
             provider: device.provider().into(),
             part: format!("{:#06x}/{}", attributes.vendor_id, attributes.part_id),
-            firmware: sysfs("fw_ver").filter(|it| !it.is_empty()).unwrap_or_else(numbered),
+            firmware: device.kernel().and_then(KernelDevice::firmware).unwrap_or_else(numbered),
             link: format!("{}{rate}", state.link_layer),
             mtu,
-            numa_node: sysfs("device/numa_node").and_then(|it| it.parse().ok()),
-            local_cores: sysfs("device/local_cpulist").and_then(|it| it.parse().ok()),
+            numa_node: hardware.as_ref().and_then(|it| it.numa_node),
+            local_cores: hardware.and_then(|it| it.local_cores?.parse().ok()),
         })
     }
 }

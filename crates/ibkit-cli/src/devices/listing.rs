@@ -1,21 +1,40 @@
-//! `ibkit devices`.
+//! The list of devices.
 
 use std::fmt::{self, Display};
 use std::io::{self, Write};
-use std::process::ExitCode;
 
 use anyhow::Result;
+use ibkit::system::{Hardware, KernelDevice, PcieLink};
 use ibkit::{Context, Device, Devices, GidEntry, GidOwner};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
+use serde_json::json;
 
 #[derive(Serialize)]
 struct Listing {
     name: String,
     provider: &'static str,
+    #[serde(flatten)]
+    place: Place,
     /// Why the device is unusable, in which case the rest is empty.
     problem: Option<String>,
     node_guid: Option<String>,
     ports: Vec<Port>,
+}
+
+/// Where the adapter is. A software device has none of this.
+#[derive(Default, Serialize)]
+struct Place {
+    pci_address: Option<String>,
+    #[serde(serialize_with = "speed_and_width")]
+    pcie_link: Option<PcieLink>,
+    #[serde(serialize_with = "speed_and_width")]
+    max_pcie_link: Option<PcieLink>,
+    numa_node: Option<u32>,
+    local_cores: Option<String>,
+}
+
+fn speed_and_width<S: Serializer>(link: &Option<PcieLink>, out: S) -> Result<S::Ok, S::Error> {
+    link.map(|it| json!({ "gt_per_second": it.speed, "lanes": it.width })).serialize(out)
 }
 
 #[derive(Serialize)]
@@ -39,19 +58,15 @@ struct Gid {
     owner: &'static str,
 }
 
-pub(crate) fn run(devices: &Devices, json: bool) -> Result<ExitCode> {
+pub(super) fn run(devices: &Devices, json: bool) -> Result<()> {
     let listings: Vec<_> = devices.list()?.iter().map(Listing::of).collect();
-    if listings.is_empty() {
-        // Its error says what there is instead.
-        devices.first()?;
-    }
     if json {
         crate::output::print_json(&listings)?;
     } else {
         let paragraphs: Vec<_> = listings.iter().map(Listing::to_string).collect();
         write!(io::stdout(), "{}", paragraphs.join("\n"))?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 impl Listing {
@@ -59,6 +74,11 @@ impl Listing {
         let mut listing = Self {
             name: device.name().into(),
             provider: device.provider(),
+            place: device
+                .kernel()
+                .and_then(KernelDevice::hardware)
+                .map(Place::of)
+                .unwrap_or_default(),
             problem: device.problem().map(ToString::to_string),
             node_guid: None,
             ports: Vec::new(),
@@ -77,6 +97,14 @@ impl Listing {
         self.ports = ports.collect::<Result<_, _>>()?;
         self.node_guid = Some(attributes.node_guid.to_string());
         Ok(())
+    }
+}
+
+impl Place {
+    fn of(hardware: Hardware) -> Self {
+        let Hardware { pci_address, pcie_link, max_pcie_link, numa_node, local_cores, .. } =
+            hardware;
+        Self { pci_address, pcie_link, max_pcie_link, numa_node, local_cores }
     }
 }
 
@@ -119,6 +147,7 @@ impl Gid {
 impl Display for Listing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{} (provider {})", self.name, self.provider)?;
+        self.place.fmt(f)?;
         if let Some(problem) = &self.problem {
             writeln!(f, "  unusable: {problem}")?;
         }
@@ -126,6 +155,25 @@ impl Display for Listing {
             writeln!(f, "  node GUID {guid}")?;
         }
         self.ports.iter().try_for_each(|port| port.fmt(f))
+    }
+}
+
+impl Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(address) = &self.pci_address {
+            write!(f, "  PCI {address}")?;
+            self.pcie_link.map_or(Ok(()), |link| write!(f, ", {link}"))?;
+            match self.pcie_link.and(self.max_pcie_link) {
+                Some(max) if Some(max) != self.pcie_link => writeln!(f, " (it can do {max})")?,
+                _ => writeln!(f)?,
+            }
+        }
+        match (self.numa_node, &self.local_cores) {
+            (Some(node), Some(cores)) => writeln!(f, "  NUMA node {node}, cores {cores}"),
+            (Some(node), None) => writeln!(f, "  NUMA node {node}"),
+            (None, _) if self.pci_address.is_some() => writeln!(f, "  NUMA node unknown"),
+            (None, _) => Ok(()),
+        }
     }
 }
 
