@@ -30,7 +30,7 @@
 //! kernel's. The other objects are those of [`verbs`], whose documentation shows them in use; a
 //! queue pair that is connected by hand is a [`verbs::Connection`]. With the `tokio` feature, the
 //! module of that name has connections as futures, and with `dapl`, uDAPL. `transfer` moves a
-//! program's own memory in bulk.
+//! program's own memory in bulk, and `tracing` records the control path's events for a subscriber.
 
 mod connections;
 mod devices;

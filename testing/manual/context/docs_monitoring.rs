@@ -1,0 +1,3 @@
+fn given(connection: ibkit::Connection) -> ibkit::Result<()> {
+    Ok(())
+}
