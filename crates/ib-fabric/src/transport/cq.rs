@@ -92,7 +92,7 @@ impl<'a, F: RingFormat> LockedCq<'a, F> {
     }
 
     /// Stages one CQE. If that does not fit, the CQ has overflowed.
-    #[inline]
+    #[inline(always)]
     pub(super) fn stage_one(&mut self, cqe: Cqe<'_>) -> Result<Staged<F>, Unwritten> {
         if let Some(mut staged) = self.stage()
             && staged.add(cqe).is_some()

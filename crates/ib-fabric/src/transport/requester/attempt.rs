@@ -35,12 +35,18 @@ pub(super) struct Course<'a> {
 impl Requester {
     /// Tries the front request.
     pub(super) fn attempt<F: RingFormat>(&mut self, member: &Member) -> Verdict {
-        if self.queue.wqes[0].flight.is_some() || !member.hears(self.settings.peer().0) {
+        if self.queue.wqes[0].flight.is_some() || !self.gets_responses(member) {
             return self.attempt_under_faults::<F>(member);
         }
         let started = self.waiting.is_some().then(Instant::now);
         let outcome = self.transmit::<F>(member, 0, Course::default());
         self.judge(outcome, started)
+    }
+
+    /// False if it needs responses, and a partition loses them.
+    #[inline(always)]
+    pub(super) fn gets_responses(&self, member: &Member) -> bool {
+        self.settings.spec.kind != QpType::RC || member.hears(self.settings.peer().0)
     }
 
     /// Has the responder deal with the request at `index`.

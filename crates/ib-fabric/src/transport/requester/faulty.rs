@@ -66,9 +66,7 @@ impl Requester {
             }
             flight.faults.start_partitions(member);
             let (stage, follower) = (flight.stage, flight.follower);
-            let is_answered = self.settings.spec.kind != QpType::RC
-                || is_local(opcode)
-                || member.hears(self.settings.peer().0);
+            let is_answered = is_local(opcode) || self.gets_responses(member);
             let is_sent = stage == Stage::Executed
                 || (stage == Stage::Accepted && opcode == WrOpcode::RDMA_READ);
             // A proxied operation that is out must be seen through before another is begun.
