@@ -146,8 +146,10 @@ impl Sender {
                 self.link.observe(&completion);
                 return Ok(Some(completion));
             }
-            // A full queue refuses it, but then the last request is signalled.
-            (None, Drain::NotPosted, 1..) if queue.post(Buffer::default()).is_ok() => {
+            // In a full queue the last request is signalled, and a refusal would count as the user's.
+            (None, Drain::NotPosted, count @ 1..)
+                if count < depth_of(queue) && queue.post(Buffer::default()).is_ok() =>
+            {
                 self.drain = Drain::Posted;
             }
             (None, ..) => {}
