@@ -46,6 +46,8 @@ mod sender;
 #[cfg(feature = "std")]
 pub mod shared;
 #[cfg(feature = "std")]
+mod siw;
+#[cfg(feature = "std")]
 mod thread_domain;
 #[cfg(feature = "std")]
 mod unlocked;

@@ -26,6 +26,7 @@ use crate::context::{Channel, Opened, handle, pointer};
 use crate::doorbell::Doorbell;
 use crate::library::{Library, created, status, unavailable};
 use crate::poller::Poller;
+use crate::siw::Spacer;
 use crate::thread_domain::ThreadDomains;
 use crate::unlocked::{Hold, UnlockedCqs};
 use crate::workarounds::Workarounds;
@@ -39,6 +40,7 @@ pub(crate) struct RdmaCore {
     /// These two are for libmlx5.
     thread_domains: Option<ThreadDomains>,
     unlocked: Option<UnlockedCqs>,
+    _spacer: Option<Spacer>,
 }
 
 impl RdmaCore {
@@ -51,7 +53,9 @@ impl RdmaCore {
             .flatten();
         let thread_domains = verbs.map(|verbs| ThreadDomains::new(opened.clone(), verbs));
         let (library, unlocked) = (opened.library, verbs.map(UnlockedCqs::new));
-        let mut provider = Self { library, opened, device, workarounds, thread_domains, unlocked };
+        let _spacer = (driver == DriverId::SIW).then(|| Spacer::new(&opened)).flatten();
+        let mut provider =
+            Self { library, opened, device, workarounds, thread_domains, unlocked, _spacer };
         let limits = provider.query_device()?;
         provider.workarounds.atomics = limits.atomic_cap != AtomicCap::NONE;
         if let limit @ 1.. = limits.max_sge_rd {
