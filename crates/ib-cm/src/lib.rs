@@ -22,6 +22,7 @@
 //! |---|---|
 //! | [`Manager`], [`Listener`], [`Connection`] | reliable connections, ready for use |
 //! | `tokio`, with the feature of that name | the same as futures |
+//! | [`Connection::descriptor`], [`Listener::descriptor`], [`Connecting`] | the same in any event loop |
 //! | [`link`] | the same for queue pairs that the caller makes |
 //! | [`EventChannel`], [`Id`], [`Event`] | each step by hand, as in librdmacm; datagrams and multicast |
 //! | [`Channel`] | what the kernel and the embedded device provide |
@@ -56,6 +57,8 @@ mod manager;
 #[cfg(feature = "std")]
 mod options;
 #[cfg(feature = "std")]
+mod readiness;
+#[cfg(feature = "std")]
 mod target;
 #[cfg(feature = "tokio")]
 pub mod tokio;
@@ -74,6 +77,7 @@ pub use self::{
     lookup::{AddressInfo, Lookup},
     manager::{Manager, WeakManager},
     options::Options,
+    readiness::{Connecting, Interest, Readiness},
     target::{Target, ToTarget},
     watcher::DeviceEvents,
 };

@@ -12,7 +12,7 @@ use ib_verbs::{Context, Device, Result};
 use crate::abi::SockaddrIb;
 use crate::channel::KernelChannel;
 use crate::host::Host;
-use crate::watcher::{Channels, DeviceEvents, Events, Hosts, Reader, Watcher};
+use crate::watcher::{Channels, DeviceEvents, Events, Executor, Hosts, Reader, Watcher};
 use crate::{Channel, EventChannel, Id, PortSpace};
 
 /// A connection manager, with the devices that its connections may use.
@@ -91,7 +91,12 @@ impl Manager {
     /// Runs `task` on the manager's thread, for as long as the manager lives and something can
     /// still wake the task. It must not block, since every connection's events wait meanwhile.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> Result<()> {
-        self.events().map(|events| events.reactor.tasks.spawn(task))
+        self.executor().map(|executor| executor.spawn(task))
+    }
+
+    /// The manager's thread, which this starts if nothing has yet.
+    pub fn executor(&self) -> Result<Executor> {
+        self.events().map(|events| Executor(events.reactor.tasks.clone()))
     }
 
     /// Has the manager's thread read the asynchronous events of `context` and call `handle` with

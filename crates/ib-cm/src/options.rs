@@ -3,9 +3,10 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use ib_types::Qpn;
 use ib_verbs::{Capacity, ProtectionDomain, QpAddress, QpOptions, Result};
 
-use crate::Id;
+use crate::{Id, Params};
 
 /// How to listen or connect. A listener's options apply to each connection that it accepts.
 ///
@@ -140,6 +141,12 @@ impl Options {
     /// A request's id inherits the type of service, but not this.
     pub(crate) fn configure_timeout(&self, id: &Id) -> Result<()> {
         self.ack_timeout.map_or(Ok(()), |exponent| id.set_ack_timeout(exponent))
+    }
+
+    pub(crate) fn params(&self, qpn: Qpn) -> Params<'static> {
+        let Self { read_depth, retries, rnr_retries, .. } = *self;
+        let (responder_resources, initiator_depth) = (read_depth, read_depth);
+        Params { responder_resources, initiator_depth, retries, rnr_retries, ..Params::new(qpn) }
     }
 
     pub(crate) fn size(&self, qp: QpOptions, spare_sends: u32) -> QpOptions {

@@ -122,8 +122,12 @@ one_address!(
 );
 
 /// The first success, or else the error that got furthest: a name often has addresses that no
-/// device reaches, or on which its server does not listen. There must be an address.
-pub(crate) async fn first_success<T, E, F: Future<Output = Result<T, E>>>(
+/// device reaches, or on which its server does not listen.
+///
+/// # Panics
+///
+/// Panics if there is no address. [`Target::addresses`] gives at least one.
+pub async fn first_success<T, E, F: Future<Output = Result<T, E>>>(
     addresses: Vec<SocketAddr>,
     kind: fn(&E) -> ErrorKind,
     attempt: impl Fn(SocketAddr) -> F,

@@ -273,6 +273,12 @@ impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         let kind = match error.kind {
             ErrorKind::Full => io::ErrorKind::WouldBlock,
+            ErrorKind::Protocol => io::ErrorKind::InvalidData,
+            // The connection manager's errno is often not the one that a socket would give.
+            ErrorKind::AddressInUse => io::ErrorKind::AddrInUse,
+            ErrorKind::NoListener | ErrorKind::Rejected => io::ErrorKind::ConnectionRefused,
+            ErrorKind::Unreachable => io::ErrorKind::HostUnreachable,
+            ErrorKind::NotFound => io::ErrorKind::NotFound,
             _ => error.errno().map_or(io::ErrorKind::Other, |n| Self::from_raw_os_error(n).kind()),
         };
         Self::new(kind, error)

@@ -28,6 +28,8 @@ pub(crate) struct OpenChannel {
     source: Option<Source>,
     /// Each CQ on the channel holds a clone, so its count tells whether one has it alone.
     pub(crate) users: Arc<()>,
+    /// Whether its CQs withhold it from their users.
+    pub(crate) is_private: bool,
     context: Context,
 }
 
@@ -56,7 +58,15 @@ impl Context {
     /// Makes a channel on which completion queues can announce completions.
     #[doc(alias = "ibv_create_comp_channel")]
     pub fn create_channel(&self) -> Result<CompletionChannel> {
-        CompletionChannel::of_device(self, None)
+        Ok(CompletionChannel::with(self, Source::of_device(self, None)?, false))
+    }
+
+    /// Makes a channel for a library that reads it on a thread of its own, and lends its CQs to
+    /// others. Those CQs have no [`channel`](crate::CompletionQueue::channel) to show and refuse
+    /// [`arm`](crate::CompletionQueue::arm), since their announcements would go to that thread.
+    /// The holder arms them with [`arm_on`](crate::CompletionQueue::arm_on).
+    pub fn create_private_channel(&self) -> Result<CompletionChannel> {
+        Ok(CompletionChannel::with(self, Source::of_device(self, None)?, true))
     }
 
     /// Makes a channel for one half of a connection.
@@ -65,25 +75,28 @@ impl Context {
             let pool = self.channels();
             let mut known = lock(&pool.dispatcher);
             if Arc::strong_count(&pool.own) <= OWN_CHANNELS {
-                return CompletionChannel::of_device(self, Some(pool.own.clone()));
+                let source = Source::of_device(self, Some(pool.own.clone()))?;
+                return Ok(CompletionChannel::with(self, source, false));
             }
             let start = || Dispatcher::start(provider.create_channel()?).map(Arc::new);
             let dispatcher = known.upgrade().map_or_else(start, Ok)?;
             *known = Arc::downgrade(&dispatcher);
-            Ok(CompletionChannel::with(self, Source::Inbox(dispatcher, Arc::default())))
+            Ok(CompletionChannel::with(self, Source::Inbox(dispatcher, Arc::default()), false))
         })
     }
 }
 
-impl CompletionChannel {
+impl Source {
     fn of_device(context: &Context, _pooled: Option<Arc<()>>) -> Result<Self> {
         let (handle, events) = context.call(CREATE, |provider| provider.create_channel())?;
-        Ok(Self::with(context, Source::Device { handle, events, _pooled }))
+        Ok(Self::Device { handle, events, _pooled })
     }
+}
 
-    fn with(context: &Context, source: Source) -> Self {
+impl CompletionChannel {
+    fn with(context: &Context, source: Source, is_private: bool) -> Self {
         let (source, users, context) = (Some(source), Arc::default(), context.clone());
-        Self(Arc::new(OpenChannel { source, users, context }))
+        Self(Arc::new(OpenChannel { source, users, is_private, context }))
     }
 
     /// Waits up to `timeout` for an announcement, and returns the id of its CQ. Arm that CQ again

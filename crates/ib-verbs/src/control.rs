@@ -116,6 +116,11 @@ impl QpControl {
         self.capacity
     }
 
+    /// The most that a peer may do through it, as [`QpOptions::access`] has said.
+    pub fn access(&self) -> crate::Access {
+        self.options.access
+    }
+
     /// Holds `value` until the queue pair has been destroyed, and so has done with the memory that
     /// its requests name. If that cannot be established, the value leaks.
     pub fn keep(&self, value: impl Send + 'static) {

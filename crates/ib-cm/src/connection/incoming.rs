@@ -6,7 +6,7 @@ use std::pin::Pin;
 use ib_verbs::{ProtectionDomain, Result};
 
 use super::Connection;
-use super::queues::{Queues, choose_pd, offer_in};
+use super::queues::{Queues, offer_in};
 use crate::id::check_data;
 use crate::link::Request;
 use crate::wait::block_on;
@@ -21,7 +21,7 @@ pub struct Incoming {
 
 impl Incoming {
     pub(super) fn new(request: Request) -> Result<Self> {
-        Ok(Self { pd: choose_pd(&request)?, request })
+        Ok(Self { pd: request.choose_pd()?, request })
     }
 
     /// Who asks.

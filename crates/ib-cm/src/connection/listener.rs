@@ -11,10 +11,8 @@ use super::incoming::Accepting;
 use super::{Connection, Incoming, queues};
 use crate::id::check_data;
 use crate::link::Service;
-use crate::target::first_success;
-use crate::wait::block_on;
 use crate::wire::limits;
-use crate::{Manager, Options, ToTarget};
+use crate::{Manager, Options, Readiness, ToTarget};
 
 /// An address that takes reliable connections, from [`Manager::listen`].
 ///
@@ -26,6 +24,7 @@ pub struct Listener {
     #[debug("{}", handshakes.len())]
     handshakes: Vec<Accepting>,
     service: Service,
+    pub(super) readiness: Readiness,
 }
 
 impl Manager {
@@ -35,10 +34,8 @@ impl Manager {
     #[doc(alias = "rdma_listen")]
     pub fn listen(&self, address: impl ToTarget, options: &Options) -> Result<Listener> {
         check_data(&options.private_data, limits::ACCEPT).map_err(|it| it.during("listen"))?;
-        let bind = |address| std::future::ready(Service::bind(self, address, options));
-        let addresses = address.to_target()?.addresses()?;
-        let service = block_on(first_success(addresses, Error::kind, bind))?;
-        Ok(Listener { handshakes: Vec::new(), service })
+        let service = Service::bind_first(self, address, options)?;
+        Ok(Listener { handshakes: Vec::new(), service, readiness: Readiness::default() })
     }
 }
 

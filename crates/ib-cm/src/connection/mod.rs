@@ -5,6 +5,7 @@ mod credits;
 pub(crate) mod half;
 mod incoming;
 mod listener;
+mod nonblocking;
 mod outgoing;
 mod queues;
 mod receiver;

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use ib_verbs::{Buffer, Error, Failure, ProtectionDomain, RemoteBuffer, Request, Result};
 
 use super::Connection;
-use super::queues::{Queues, choose_pd};
+use super::queues::Queues;
 use super::sender::Queue;
 use crate::id::check_data;
 use crate::link::{Resolved, about};
@@ -61,7 +61,7 @@ impl Manager {
 impl Outgoing {
     async fn new(manager: &Manager, address: SocketAddr, options: &Options) -> Result<Self> {
         let resolved = Resolved::new(manager, address, options).await?;
-        let pd = choose_pd(&resolved).map_err(|error| about(error, address, "reach"))?;
+        let pd = resolved.choose_pd().map_err(|error| about(error, address, "reach"))?;
         Ok(Self { resolved, pd })
     }
 

@@ -12,15 +12,6 @@ use crate::watcher::{Channel, CqWaker, Registration};
 use crate::wire::{CreditOffer, limits};
 use crate::{Link, Options, Params};
 
-/// The protection domain of a connection at `end`.
-pub(super) fn choose_pd(end: &End) -> Result<ProtectionDomain> {
-    match &end.options.pd {
-        Some(pd) => end.check_device(pd.context()).map(|()| pd.clone()),
-        None if end.options.shared_pd => end.adapter.shared_pd(),
-        None => end.context().create_pd(),
-    }
-}
-
 /// Makes a queue pair of the size that `options` say, and posts its first receives.
 pub(super) fn create(
     options: &Options,
@@ -50,12 +41,7 @@ pub(super) struct Queues {
 impl Queues {
     /// `request` is the peer's private data, on the passive side.
     pub(super) fn new(end: &End, pd: &ProtectionDomain, request: Option<&[u8]>) -> Result<Self> {
-        end.watched.check_process()?;
-        let reactor = &end.watched.events.reactor;
-        let channel = end.manager.0.channels.of(pd.context(), reactor)?;
-        if pd.context().is(end.context()) {
-            end.adapter.channel.get_or_init(|| channel.clone());
-        }
+        let channel = end.channel(pd.context())?;
         let has_credits = end.is_iwarp()
             && end.options.rnr_retries >= QpOptions::RNR_RETRIES
             && request.is_none_or(|data| offer_in(data, limits::CONNECT).is_some());
@@ -77,10 +63,7 @@ impl Queues {
             Some(words) => [&padded(private_data, limit)[..], &words.offer().to_bytes()].concat(),
             None => private_data.to_vec(),
         };
-        let Options { read_depth, retries, rnr_retries, .. } = *options;
-        let params = Params::new(self.queues.number()).with_data(&data);
-        let (responder_resources, initiator_depth) = (read_depth, read_depth);
-        send(&Params { responder_resources, initiator_depth, retries, rnr_retries, ..params })
+        send(&options.params(self.queues.number()).with_data(&data))
     }
 
     pub(super) fn join(self, mut link: Link) -> Connection {
@@ -90,7 +73,7 @@ impl Queues {
         let (control, (send, recv), link) =
             (queues.shared_control(), queues.split(), Arc::new(link));
         let [sent, received] =
-            [send.cq(), recv.cq()].map(|cq| CqWaker::new(&channel, cq, &link.watched.state));
+            [send.cq(), recv.cq()].map(|cq| CqWaker::new(&channel, cq, Some(&link.watched.state)));
 
         let (queue, credits) = match words.zip(offer) {
             Some((words, offer)) => {

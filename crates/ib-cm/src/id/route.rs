@@ -125,6 +125,7 @@ impl Id {
     /// Takes a connected queue pair from INIT to RTS, as the peer's request or response has it.
     /// Do so before [`accept`](Self::accept) or [`establish`](Self::establish).
     ///
+    /// The peer gets no more [access](QpControl::access) than the queue pair was made with.
     /// The RNR timer is 0.64 ms, and the reads are within the device's limits. The passive side
     /// issues no more than [`Params::new`](super::Params::new) announces; to announce fewer, use
     /// [`qp_change`](Self::qp_change). On iWARP the last step is the kernel's, as it connects.
@@ -143,6 +144,8 @@ impl Id {
             it.max_dest_rd_atomic = it.max_dest_rd_atomic.min(most.responder);
             it.max_rd_atomic = it.max_rd_atomic.min(most.initiator);
             it.min_rnr_timer = rnr_timer;
+            // The kernel always grants remote writes (`cm_init_qp_init_attr`).
+            it.qp_access_flags &= qp.access();
             qp.modify(&change(&it, state))
         })
     }

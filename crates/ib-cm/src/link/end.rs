@@ -2,12 +2,15 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use ib_verbs::{Context, Error, ErrorKind, QpOptions, Result};
+use ib_types::Qpn;
+use ib_verbs::{CompletionQueue, Context, CqOptions, Error, ErrorKind, ProtectionDomain};
+use ib_verbs::{QpOptions, Result};
 
 use crate::host::Adapter;
-use crate::watcher::Watched;
-use crate::{Manager, Options, Route};
+use crate::watcher::{Channel, CqWaker, Executor, Registration, Watched};
+use crate::{Manager, Options, Params, Route};
 
 /// An id that has a device and a peer. [`Resolved`](super::Resolved) and
 /// [`Request`](super::Request) dereference to it.
@@ -46,6 +49,49 @@ impl End {
     /// The options for the queue pair: the transport, the port and the partition.
     pub fn qp_options(&self) -> Result<QpOptions> {
         self.watched.id().qp_options()
+    }
+
+    /// What to tell the peer of queue pair `qpn`, with the reads and retries of the [`Options`].
+    pub fn params(&self, qpn: Qpn) -> Params<'static> {
+        self.options.params(qpn)
+    }
+
+    /// The [`Options::timeout`].
+    pub fn timeout(&self) -> Duration {
+        self.options.timeout
+    }
+
+    /// The protection domain that the [`Options`] ask for, which by default is a new one.
+    pub fn choose_pd(&self) -> Result<ProtectionDomain> {
+        match &self.options.pd {
+            Some(pd) => self.check_device(pd.context()).map(|()| pd.clone()),
+            None if self.options.shared_pd => self.adapter.shared_pd(),
+            None => self.context().create_pd(),
+        }
+    }
+
+    /// Makes a CQ on `context` whose announcements the manager's thread reads, so that it needs no
+    /// descriptor. Any number of connections may use it.
+    pub fn create_cq(&self, context: &Context, entries: u32) -> Result<(CompletionQueue, CqWaker)> {
+        let channel = self.channel(context)?;
+        let cq = context.create_cq_with(&CqOptions::new(entries).channel(&channel.source.raw))?;
+        let waker = CqWaker::new(&channel, &cq, None);
+        Ok((cq, waker))
+    }
+
+    /// The manager's thread.
+    pub fn executor(&self) -> Executor {
+        Executor(self.watched.events.reactor.tasks.clone())
+    }
+
+    /// The manager's completion channel on `context`.
+    pub(crate) fn channel(&self, context: &Context) -> Result<Arc<Registration<Channel>>> {
+        self.watched.check_process()?;
+        let channel = self.manager.0.channels.of(context, &self.watched.events.reactor)?;
+        if context.is(self.context()) {
+            self.adapter.channel.get_or_init(|| channel.clone());
+        }
+        Ok(channel)
     }
 
     pub(crate) fn is_iwarp(&self) -> bool {

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use ib_verbs::{Completion, Error, ErrorKind, WcStatus};
 
 use crate::watcher::{Watched, failed, in_error};
-use crate::{Manager, Route};
+use crate::{Manager, Readiness, Route};
 
 /// A connection apart from its queues: who the peer is, and whether it is still there.
 ///
@@ -19,6 +19,7 @@ pub struct Link {
     pub(crate) peer_data: Vec<u8>,
     pub(super) read_depth: u8,
     pub(crate) is_iwarp: bool,
+    pub(crate) readiness: Readiness,
     /// Keeps the watcher running.
     pub(super) _manager: Manager,
 }

@@ -8,11 +8,11 @@ use ib_verbs::{Error, ErrorKind, Failure, QpControl, Result};
 
 use super::end::{End, about};
 use super::established::Link;
-use crate::EventKind;
 use crate::id::Depths;
 use crate::wait::block_on;
 use crate::watcher::Timer;
 use crate::wire::limits;
+use crate::{EventKind, Readiness};
 
 /// A request or an acceptance that is on its way. Dropping it withdraws that.
 ///
@@ -105,7 +105,8 @@ impl Future for Handshake {
 fn establish(end: End, peer_data: Vec<u8>, depths: Depths) -> Link {
     end.manager.0.hosts.watch(&end.watched, &end.route, &end.adapter, end.options.keepalive);
     let (is_iwarp, End { watched, route, manager, .. }) = (end.is_iwarp(), end);
-    Link { watched, route, peer_data, read_depth: depths.initiator, is_iwarp, _manager: manager }
+    let (read_depth, readiness) = (depths.initiator, Readiness::default());
+    Link { watched, route, peer_data, read_depth, is_iwarp, readiness, _manager: manager }
 }
 
 /// Private data as InfiniBand delivers it. On iWARP its length travels.

@@ -23,8 +23,7 @@
 //! ```
 //!
 //! The futures need no runtime, since the manager's thread wakes them and keeps their time. Of the
-//! [`Options`](crate::Options), those that size the queues or are in [`Params`](crate::Params)
-//! play no part here.
+//! [`Options`](crate::Options), those that size the queues play no part here.
 
 mod end;
 mod established;
@@ -42,3 +41,5 @@ pub use self::request::Request;
 pub use self::resolve::Resolved;
 pub use self::service::Service;
 pub use crate::id::check_data;
+pub use crate::target::first_success;
+pub use crate::watcher::{CqWaker, Executor, Timer};

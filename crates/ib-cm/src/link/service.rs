@@ -13,9 +13,10 @@ use ib_verbs::{Error, ErrorKind, Result};
 
 use super::end::{no_loopback, refuses_loopback};
 use super::request::Request;
-use crate::wait::before;
+use crate::target::first_success;
+use crate::wait::{before, block_on};
 use crate::watcher::{Events, Watched};
-use crate::{Event, EventKind, Manager, Options, PortSpace};
+use crate::{Event, EventKind, Manager, Options, PortSpace, ToTarget};
 
 /// The pause between attempts to listen again.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -71,6 +72,16 @@ impl Service {
             Arc::new(Shared { state, waker, address, options: options.without_pd(), events });
         shared.events.reactor.tasks.spawn(shared.clone().serve());
         Ok(Self { shared, options: options.clone(), last_refusal: None, manager: manager.clone() })
+    }
+
+    /// As [`bind`](Self::bind), on the first of the addresses that it can.
+    pub fn bind_first(
+        manager: &Manager,
+        address: impl ToTarget,
+        options: &Options,
+    ) -> Result<Self> {
+        let bind = |address| std::future::ready(Self::bind(manager, address, options));
+        block_on(first_success(address.to_target()?.addresses()?, Error::kind, bind))
     }
 
     /// The address, with the port that was picked for port 0.

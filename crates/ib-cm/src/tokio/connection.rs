@@ -235,6 +235,12 @@ impl Deref for Message {
     }
 }
 
+impl AsRef<[u8]> for Message {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
 impl Drop for Message {
     fn drop(&mut self) {
         if let Bytes::Lent(buffer, pool) = &mut self.bytes

@@ -42,10 +42,15 @@ fn pooled(options: &Options) -> Result<Options> {
 }
 
 /// As [`Target::addresses`], without blocking.
-async fn addresses(target: Result<Target>) -> Result<Vec<SocketAddr>> {
-    match &target? {
-        target @ Target::Name(host, port) => target.found(lookup_host((&**host, *port)).await),
-        known => known.addresses(),
+pub fn addresses<T: ToTarget>(
+    address: T,
+) -> impl Future<Output = Result<Vec<SocketAddr>>> + use<T> {
+    let target = address.to_target();
+    async move {
+        match &target? {
+            target @ Target::Name(host, port) => target.found(lookup_host((&**host, *port)).await),
+            known => known.addresses(),
+        }
     }
 }
 
@@ -64,7 +69,7 @@ impl Listener {
         address: impl ToTarget,
         options: &Options,
     ) -> Result<Self> {
-        let (addresses, options) = (addresses(address.to_target()).await?, pooled(options)?);
+        let (addresses, options) = (addresses(address).await?, pooled(options)?);
         let listener = manager.listen(&addresses[..], &options)?;
         Ok(Self { address: listener.local_addr(), options, listener: Mutex::new(listener) })
     }
@@ -95,7 +100,7 @@ impl Connection {
         options: &Options,
     ) -> Result<Self, Failure<Vec<u8>>> {
         let options = pooled(options).map_err(|error| error.returning(Vec::new()))?;
-        let connection = manager.connect_to(addresses(address.to_target()).await, &options).await?;
+        let connection = manager.connect_to(addresses(address).await, &options).await?;
         Ok(Self::new(connection, &options))
     }
 

@@ -39,7 +39,7 @@ impl Channels {
         if let Some(channel) = live.find(|it| it.source.context.is(context)) {
             return Ok(channel);
         }
-        let (raw, context) = (context.create_channel()?, context.clone());
+        let (raw, context) = (context.create_private_channel()?, context.clone());
         let channel = Channel { raw, context, tasks: reactor.tasks.clone(), cqs: Mutex::default() };
         let channel = Arc::new(reactor.register(Arc::new(channel))?);
         channels.push(Arc::downgrade(&channel));
@@ -134,9 +134,12 @@ impl Wake for CqState {
     }
 }
 
-/// Wakes the user of one CQ, at a completion and at the end of its connection.
+/// Wakes the user of one CQ at a completion, by way of the manager's thread. It comes from
+/// [`End::create_cq`](crate::link::End::create_cq).
+///
+/// To sleep: [`register`](Self::register), [`arm`](Self::arm), and poll the CQ once more.
 #[derive(Debug)]
-pub(crate) struct CqWaker {
+pub struct CqWaker {
     cq_state: Arc<CqState>,
     cq: ObjectId,
     channel: Arc<Registration<Channel>>,
@@ -144,31 +147,39 @@ pub(crate) struct CqWaker {
 }
 
 impl CqWaker {
+    /// If the CQ is one connection's, the end of that `connection` wakes the user too.
     pub(crate) fn new(
         channel: &Arc<Registration<Channel>>,
         cq: &CompletionQueue,
-        state: &Arc<IdState>,
+        connection: Option<&Arc<IdState>>,
     ) -> Self {
         let (armed, (waker, is_watched, looks)) = (NOTHING.into(), Default::default());
-        let cq_state =
-            Arc::new(CqState { armed, waker, state: Arc::downgrade(state), is_watched, looks });
+        let state = connection.map(Arc::downgrade).unwrap_or_default();
+        let cq_state = Arc::new(CqState { armed, waker, state, is_watched, looks });
         lock(&channel.source.cqs).insert(cq.id(), cq_state.clone());
-        state.wake_at_end(cq_state.clone().into());
+        connection.inspect(|state| state.wake_at_end(cq_state.clone().into()));
         Self { cq_state, cq: cq.id(), channel: channel.clone(), process: Process::current() }
     }
 
-    /// Leaves `waker` in place of the last.
-    pub(crate) fn register(&self, waker: &Waker) {
+    /// Leaves `waker` in place of the last. It is woken once.
+    pub fn register(&self, waker: &Waker) {
         let earlier = lock(&self.cq_state.waker).replace(waker.clone());
         drop(earlier);
     }
 
     /// Has the next completion wake the waker.
-    pub(crate) fn arm(&self, cq: &CompletionQueue) -> Result<()> {
+    pub fn arm(&self, cq: &CompletionQueue) -> Result<()> {
         if self.cq_state.armed.swap(NEXT, SeqCst) == NEXT {
             return Ok(());
         }
-        cq.arm(Notify::Next).inspect_err(|_| self.cq_state.armed.store(NOTHING, SeqCst))
+        let armed = cq.arm_on(&self.channel.source.raw, Notify::Next);
+        armed.inspect_err(|_| self.cq_state.armed.store(NOTHING, SeqCst))
+    }
+
+    /// Whether the waker is still to be woken for the last [`arm`](Self::arm).
+    #[inline]
+    pub fn is_armed(&self) -> bool {
+        self.cq_state.armed.load(SeqCst) == NEXT
     }
 
     /// Has the watcher end the connection when a send fails, even if nobody polls. A send's
@@ -176,14 +187,16 @@ impl CqWaker {
     #[inline(always)]
     pub(crate) fn watch_for_failure(&self, cq: &CompletionQueue) {
         #[cold]
-        fn arm(cq_state: &CqState, cq: &CompletionQueue) {
-            cq_state.is_watched.store(true, SeqCst);
-            cq_state.armed.store(FAILURE, SeqCst);
-            // If the device has gone, the id hears of that.
-            let _ = cq.arm(Notify::Solicited);
+        fn arm(waker: &CqWaker, cq: &CompletionQueue) {
+            waker.cq_state.is_watched.store(true, SeqCst);
+            // Someone waits for any completion, and a ConnectX would take this request in its place.
+            if waker.cq_state.armed.compare_exchange(NOTHING, FAILURE, SeqCst, SeqCst).is_ok() {
+                // If the device has gone, the id hears of that.
+                let _ = cq.arm_on(&waker.channel.source.raw, Notify::Solicited);
+            }
         }
         if self.cq_state.armed.load(Relaxed) != FAILURE {
-            arm(&self.cq_state, cq);
+            arm(self, cq);
         }
     }
 

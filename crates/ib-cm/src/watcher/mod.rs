@@ -3,6 +3,7 @@
 
 mod completions;
 mod device_events;
+mod executor;
 mod id_state;
 mod keepalive;
 mod reactor;
@@ -14,14 +15,16 @@ use std::sync::Arc;
 use ib_sys::{ServiceThread, spawn_service};
 use ib_verbs::Result;
 
-pub(crate) use self::completions::{Channel, Channels, CqWaker};
+pub use self::completions::CqWaker;
+pub(crate) use self::completions::{Channel, Channels};
 pub use self::device_events::DeviceEvents;
 pub(crate) use self::device_events::Reader;
+pub use self::executor::Executor;
 pub(crate) use self::id_state::{failed, in_error};
 pub(crate) use self::keepalive::Hosts;
 use self::reactor::Reactor;
 pub(crate) use self::reactor::Registration;
-pub(crate) use self::tasks::Timer;
+pub use self::tasks::Timer;
 pub(crate) use self::watched::{Events, Watched};
 use crate::EventChannel;
 

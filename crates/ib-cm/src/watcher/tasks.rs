@@ -136,9 +136,10 @@ impl Tasks {
     }
 }
 
-/// From [`Tasks::sleep`].
+/// A future from [`Executor::sleep`](crate::link::Executor::sleep).
 #[derive(Debug)]
-pub(crate) struct Timer {
+#[must_use]
+pub struct Timer {
     deadline: Option<Instant>,
     serial: Option<u64>,
     tasks: Arc<Tasks>,

@@ -83,9 +83,10 @@ impl CompletionQueue {
             .counters(self.raw.process.is_current().then(|| self.raw.end.unread()).flatten())
     }
 
-    /// The channel on which it announces completions, if it has one.
+    /// The channel on which it announces completions, if it has one that is not
+    /// [private](Context::create_private_channel).
     pub fn channel(&self) -> Option<&CompletionChannel> {
-        self.channel.as_ref()
+        self.channel.as_ref().filter(|it| !it.0.is_private)
     }
 
     /// Takes the next completion, if there is one.
@@ -301,7 +302,7 @@ impl CompletionQueue {
                 return Ok(completion);
             }
             // One count is the channel's own, and one this queue's.
-            let own = self.channel.as_ref().filter(|it| Arc::strong_count(&it.0.users) == 2);
+            let own = self.channel().filter(|it| Arc::strong_count(&it.0.users) == 2);
             match own {
                 _ if last_try => {
                     return Err(Error::timed_out("no request completed within {} ms", timeout));
@@ -341,8 +342,26 @@ impl CompletionQueue {
 
     /// Asks for one announcement on the queue's channel. Completions already there raise none, so
     /// poll once more before sleeping.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the channel is [private](Context::create_private_channel), as is that of a
+    /// connection from a connection manager.
     #[doc(alias = "ibv_req_notify_cq")]
     pub fn arm(&self, notify: Notify) -> Result<()> {
+        if self.channel.as_ref().is_some_and(|it| it.0.is_private) {
+            let text = "another thread reads this CQ's announcements; in an event loop, watch the \
+                        connection's `descriptor` and call `try_wait`";
+            return Err(Error::invalid(text).during("arm the CQ"));
+        }
+        self.raw.arm(notify)
+    }
+
+    /// As [`arm`](Self::arm), for the holder of the queue's `channel`, which may be private.
+    pub fn arm_on(&self, channel: &CompletionChannel, notify: Notify) -> Result<()> {
+        if !self.channel.as_ref().is_some_and(|own| Arc::ptr_eq(&own.0, &channel.0)) {
+            return Err(Error::invalid("the CQ is not on that channel").during("arm the CQ"));
+        }
         self.raw.arm(notify)
     }
 
