@@ -7,6 +7,8 @@
 //! A program that runs libmlx5 must have `connectx_stand_in::interpose!()`.
 
 mod case;
+#[cfg(feature = "timed")]
+mod cores;
 mod device;
 mod ipath;
 mod layer;
@@ -17,6 +19,8 @@ pub mod pages;
 mod patience;
 mod placement;
 mod rounds;
+#[cfg(feature = "timed")]
+mod running;
 mod safe;
 mod schedule;
 #[cfg(stock)]
@@ -24,9 +28,13 @@ mod stock;
 mod stream;
 
 pub use case::{Case, Kind, Queue};
+#[cfg(feature = "timed")]
+pub use cores::Cores;
 pub use layer::{Layer, Peer};
 pub use measure::{Ratio, compare, median, time};
 pub use placement::Placement;
+#[cfg(feature = "timed")]
+pub use running::{Running, converse};
 
 /// Calls a method that takes the index of a [`Kind`] as a constant, as a program knows it.
 macro_rules! by_kind {

@@ -50,6 +50,8 @@ enum Task {
     },
     /// Time the issuing of a transfer's pages against libmlx5, and lists of up to a million ranges
     Transfers,
+    /// Time streams and messages on the embedded device against TCP on loopback and rstream
+    Streams,
     /// Time the embedded device against UCX, libfabric, perftest, memcpy and C
     #[command(disable_help_flag = true)]
     Peers {
@@ -79,6 +81,9 @@ fn main() -> ExitCode {
         Task::Transfers => {
             bench("transfers", &[steps::C_VERBS, &["ibverbs-providers"]].concat(), &[])
         }
+        Task::Streams => cargo(["build", "--release", "-p", "ibkit-cli"])
+            .run()
+            .and_then(|()| bench("streams", &["ibverbs-providers", "rdmacm-utils"], &[])),
         Task::Peers { args } => {
             cargo(["build", "--release", "-p", "ibkit-cli"]).run().and_then(|()| {
                 bench(

@@ -21,6 +21,7 @@ pub(crate) const EXCEPTIONS: &[(&str, &[&str])] = &[
         "ibkit's own formats between its ends",
         &[
             "ib-provider/src/attributes/address.rs PackedAddress PackedBuffer",
+            "ib-stream/src/",
             "ib-transfer/src/",
             "ib-ucma/src/wire/credits.rs Bytes SIGNATURE",
         ],

@@ -30,7 +30,8 @@
 //! kernel's. The other objects are those of [`verbs`], whose documentation shows them in use; a
 //! queue pair that is connected by hand is a [`verbs::Connection`]. With the `tokio` feature, the
 //! module of that name has connections as futures, and with `dapl`, uDAPL. `transfer` moves a
-//! program's own memory in bulk, and `tracing` records the control path's events for a subscriber.
+//! program's own memory in bulk, `stream` stands in for TCP sockets, and `tracing` records the
+//! control path's events for a subscriber.
 
 mod connections;
 mod devices;
@@ -51,6 +52,8 @@ pub use ib_rdmacore as rdmacore;
 pub use ib_sa as sa;
 #[cfg(feature = "soft")]
 pub use ib_soft as soft;
+#[cfg(feature = "stream")]
+pub use ib_stream as stream;
 #[cfg(feature = "transfer")]
 pub use ib_transfer as transfer;
 pub use ib_types::{Gid, Guid, Lid, LinkSpeed, LinkWidth, Mtu, PKey, Psn, QKey, Qpn, Rate};

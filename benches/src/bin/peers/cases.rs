@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use crate::cores::Cores;
 use crate::features::Feature;
 use crate::{floors, pages, programs};
+use benches::Cores;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use ib_verbs::abi::{Sge, Wc};
 
-use crate::cores::Cores;
+use benches::Cores;
 
 const BATCHES: u64 = 21;
 const TRIPS: u64 = 200;

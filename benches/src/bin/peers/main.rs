@@ -1,7 +1,6 @@
 //! `cargo xtask peers`: the embedded device beside shared-memory transports, interleaved in one run.
 
 mod cases;
-mod cores;
 mod crowd;
 mod features;
 mod floors;
@@ -13,10 +12,10 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use benches::{Cores, Placement};
 use clap::Parser;
 
 use self::cases::{CASES, Case, Entrant};
-use self::cores::{Cores, Placement};
 use self::report::Report;
 
 /// Times the embedded device between two pinned processes, beside UCX, libfabric, perftest, memcpy

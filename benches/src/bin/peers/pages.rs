@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::uio::{RemoteIoVec, process_vm_writev};
 use nix::unistd::Pid;
 
-use crate::cores::Cores;
+use benches::Cores;
 
 /// The bytes on each side.
 pub(crate) const REGION: usize = 64 << 20;

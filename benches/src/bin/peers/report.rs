@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use crate::Sample;
 use crate::cases::{Case, Entrant};
-use crate::cores::Placement;
 use crate::crowd::{Crowd, IDLE};
+use benches::Placement;
 
 /// One case against one peer, with the cores in one placement.
 struct Row {

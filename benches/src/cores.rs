@@ -3,16 +3,16 @@
 use std::thread;
 
 use anyhow::{Context, Result, bail};
-pub(crate) use benches::Placement;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
-#[derive(Clone, Copy)]
-pub(crate) struct Cores([usize; 2]);
+/// Two cores, for a client and its server.
+#[derive(Clone, Copy, Debug)]
+pub struct Cores([usize; 2]);
 
 impl Cores {
     /// The first two that this process may use, so that `taskset` chooses them.
-    pub(crate) fn choose() -> Result<Self> {
+    pub fn choose() -> Result<Self> {
         let set = sched_getaffinity(Pid::from_raw(0))?;
         let mut allowed = (0..CpuSet::count()).filter(|&core| set.is_set(core) == Ok(true));
         match (allowed.next(), allowed.next()) {
@@ -22,16 +22,17 @@ impl Cores {
     }
 
     /// Runs `work` on a thread that is pinned, as any process that it starts will be.
-    pub(crate) fn on_first<T: Send>(self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    pub fn on_first<T: Send>(self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         on(self.0[0], work)
     }
 
-    pub(crate) fn on_second<T: Send>(self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    /// As [`on_first`](Self::on_first), on the other core.
+    pub fn on_second<T: Send>(self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         on(self.0[1], work)
     }
 
     /// Runs both at once, and returns the first's result.
-    pub(crate) fn on_both<T: Send>(
+    pub fn on_both<T: Send>(
         self,
         first: impl FnOnce() -> Result<T> + Send,
         second: impl FnOnce() -> Result<()> + Send,
