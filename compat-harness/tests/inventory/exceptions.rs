@@ -11,8 +11,9 @@ pub(crate) const EXCEPTIONS: &[(&str, &[&str])] = &[
         "the embedded device's shared memory and messages, which only it reads",
         &[
             "ib-fabric/src/format.rs Shape",
-            "ib-fabric/src/shared/ Attachment Binding Bindings CqRecord Flags HazardSlot Header \
-             Line MemberRecord MrRecord QpRecord RemoteIov RingRecord RobustFutex RqRecord Tables",
+            "ib-fabric/src/shared/ Attachment Binding Bindings CqRecord Cut Flags HazardSlot \
+             Header Line MemberRecord MrRecord QpRecord RemoteIov RingRecord RobustFutex RqRecord \
+             SharedFaults Tables Text",
             "ib-soft/src/cm/message.rs Message",
             "ib-soft/src/rings.rs Wide",
         ],
