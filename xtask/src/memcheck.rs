@@ -117,6 +117,10 @@ const SUITES: &[Suite] = &[
         )
     },
     leaking("transfers"),
+    Suite {
+        only: &["messages::", "shared::", "wire::"],
+        ..whole("streams", "messages, shared queues, and peers that break the streams' protocol")
+    },
     Suite { only: &["seeded::"], ..whole("robustness", "the fuzz targets, on seeded inputs") },
     whole("perf", "`ibkit perf`"),
     Suite {
