@@ -30,7 +30,8 @@
 //!
 //! **Each side destroys what it has made, and nothing else.**
 //!
-//! A borrow takes an `owner`, which may be any value, and drops it after its last use of C's object.
+//! A borrow takes an `owner`, which may be any value, and drops it after its last use of C's object
+//! and before it lets go of that object's parents, so the owner's drop may destroy the object.
 //! Until then C must keep the object alive, with whatever that is made on. That is later than the
 //! drop of the Rust object where clones, buffers, queues or posted requests still need it, and the
 //! connection manager's thread may be the one to drop it. If one of those leaks, `owner` is never

@@ -13,7 +13,8 @@ use crate::{Context, Error, ErrorKind, Result};
 
 /// Owns one handle, and whatever must outlive it: its parents, and memory that the device may use.
 ///
-/// Those are dropped only once the provider has destroyed the object.
+/// Those are dropped only once the provider has destroyed the object: the latest first, and the
+/// context last. So the owner of a borrowed object can destroy it while its parents live.
 pub(crate) struct Object {
     pub(crate) context: Context,
     kind: ObjectKind,
@@ -111,8 +112,9 @@ impl Object {
 impl Drop for Object {
     fn drop(&mut self) {
         if let Err(error) = self.destroy("") {
-            self.abandon(&error, ());
+            return self.abandon(&error, ());
         }
+        std::mem::take(&mut *lock(&self.kept)).into_iter().rev().for_each(drop);
     }
 }
 

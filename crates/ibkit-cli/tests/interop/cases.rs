@@ -23,6 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 pub(crate) fn all(address: &str) -> Result<()> {
     wrong_pointers_are_refused()?;
+    owners_go_before_their_parents()?;
     connections_move_the_programs_memory(address)?;
     a_connection_lends_its_domain(address)?;
     a_forked_child_gives_nothing_back()?;
@@ -85,6 +86,30 @@ fn drained_srq(pd: &ProtectionDomain) -> Result<(SharedReceiveQueue, QueuePair, 
         cq.wait(PATIENCE)?.finish()?;
     }
     Ok((srq, qp, cq))
+}
+
+fn owners_go_before_their_parents() -> Result<()> {
+    struct Owner(mpsc::Sender<&'static str>, &'static str);
+    impl Drop for Owner {
+        fn drop(&mut self) {
+            self.0.send(self.1).unwrap();
+        }
+    }
+
+    let ((sender, dropped), mut memory) = (mpsc::channel(), [0u8; 8]);
+    let owner = |name| Owner(sender.clone(), name);
+    unsafe {
+        let context = c::open_context();
+        let pd = c::alloc_pd(context);
+        let mr = c::reg_mr(pd, memory.as_mut_ptr(), memory.len());
+        let ours =
+            Context::borrow_ibv(context, owner("context"))?.borrow_ibv_pd(pd, owner("pd"))?;
+        let region = raw::MemoryRegion::borrow_ibv(&ours, mr, None, owner("mr"))?;
+        drop((ours, region));
+        assert_eq!(Vec::from_iter(dropped.try_iter()), ["mr", "pd", "context"]);
+        assert_eq!([c::dereg_mr(mr), c::dealloc_pd(pd), c::close_context(context)], [0; 3]);
+    }
+    Ok(())
 }
 
 fn wrong_pointers_are_refused() -> Result<()> {
