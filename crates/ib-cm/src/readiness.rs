@@ -44,18 +44,20 @@ pub struct Readiness {
 
 #[derive(Debug)]
 struct Signal {
-    /// The eventfd is changed under this lock.
     flags: Mutex<Flags>,
     eventfd: OnceLock<EventFd>,
     /// A forked child shares the eventfd, and must leave it alone.
     process: Process,
 }
 
-/// By interest.
 #[derive(Clone, Copy, Debug)]
 struct Flags {
+    /// These two are by interest.
     ready: [bool; 2],
     enabled: [bool; 2],
+    /// Writes to the eventfd that have not been read. One that lands late wakes the loop in vain,
+    /// whose call then reads it.
+    writes: u64,
 }
 
 impl Flags {
@@ -96,9 +98,14 @@ impl Signal {
             Some(eventfd)
                 if flags.announces(interest) && (is_news || !before.announces(interest)) =>
             {
-                _ = eventfd.write(1);
+                flags.writes += 1;
+                // The thread that this wakes would otherwise wait for the lock.
+                drop(flags);
+                let _ = eventfd.write(1);
             }
-            Some(eventfd) if before.is_readable() && !flags.is_readable() => _ = eventfd.read(),
+            Some(eventfd) if flags.writes > 0 && !flags.is_readable() => {
+                flags.writes = flags.writes.saturating_sub(eventfd.read().unwrap_or(0));
+            }
             _ => {}
         }
         Some(before)
@@ -114,7 +121,7 @@ impl Signal {
 
 impl Default for Readiness {
     fn default() -> Self {
-        let flags = Mutex::new(Flags { ready: [true, false], enabled: [true; 2] });
+        let flags = Mutex::new(Flags { ready: [true, false], enabled: [true; 2], writes: 0 });
         let signal =
             Arc::new(Signal { flags, eventfd: OnceLock::new(), process: Process::current() });
         let waker = |interest| Arc::new(Raise(signal.clone(), interest)).into();
@@ -130,13 +137,14 @@ impl Readiness {
     /// The first call fails if the process has no descriptor left.
     pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
         self.signal.process.check()?;
-        let state = lock(&self.signal.flags);
+        let mut state = lock(&self.signal.flags);
         if let Some(eventfd) = self.signal.eventfd.get() {
             return Ok(eventfd.as_fd());
         }
         let flags = EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK;
         let made = EventFd::from_value_and_flags(state.is_readable().into(), flags);
         let made = made.map_err(|errno| os_error(errno).during("make a descriptor to watch"))?;
+        state.writes = state.is_readable().into();
         Ok(self.signal.eventfd.get_or_init(|| made).as_fd())
     }
 

@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use ib_sys::block;
-use ib_verbs::{Completion, CompletionQueue, Error, ErrorKind, Failure, Result, WcStatus};
+use ib_verbs::{Completion, CompletionQueue, Error, ErrorKind, Failure, Notify, Result, WcStatus};
 
 use crate::Link;
 use crate::watcher::CqWaker;
@@ -73,7 +73,7 @@ pub(super) trait Half {
             });
             return Ok(());
         }
-        self.with_cq(|cq, _| waker.arm(cq))
+        self.with_cq(|cq, _| waker.arm(cq, Notify::Next))
     }
 }
 

@@ -17,8 +17,12 @@ use super::tasks::Tasks;
 
 /// What a CQ is armed for.
 const NOTHING: u8 = 0;
-const FAILURE: u8 = 1;
+const SOLICITED: u8 = 1;
 const NEXT: u8 = 2;
+
+fn level(notify: Notify) -> u8 {
+    if notify == Notify::Solicited { SOLICITED } else { NEXT }
+}
 
 /// How long after an event the watcher looks whether the queue pair has failed unannounced.
 const FIRST_LOOK: Duration = Duration::from_millis(10);
@@ -167,19 +171,20 @@ impl CqWaker {
         drop(earlier);
     }
 
-    /// Has the next completion wake the waker.
-    pub fn arm(&self, cq: &CompletionQueue) -> Result<()> {
-        if self.cq_state.armed.swap(NEXT, SeqCst) == NEXT {
+    /// Has the next completion wake the waker, or the next that is solicited or a failure.
+    pub fn arm(&self, cq: &CompletionQueue, notify: Notify) -> Result<()> {
+        // A ConnectX would take the lesser request in place of the greater.
+        if self.cq_state.armed.fetch_max(level(notify), SeqCst) >= level(notify) {
             return Ok(());
         }
-        let armed = cq.arm_on(&self.channel.source.raw, Notify::Next);
+        let armed = cq.arm_on(&self.channel.source.raw, notify);
         armed.inspect_err(|_| self.cq_state.armed.store(NOTHING, SeqCst))
     }
 
-    /// Whether the waker is still to be woken for the last [`arm`](Self::arm).
+    /// Whether the waker is still to be woken for an [`arm`](Self::arm) that covers `notify`.
     #[inline]
-    pub fn is_armed(&self) -> bool {
-        self.cq_state.armed.load(SeqCst) == NEXT
+    pub fn is_armed(&self, notify: Notify) -> bool {
+        self.cq_state.armed.load(SeqCst) >= level(notify)
     }
 
     /// Has the watcher end the connection when a send fails, even if nobody polls. A send's
@@ -189,13 +194,10 @@ impl CqWaker {
         #[cold]
         fn arm(waker: &CqWaker, cq: &CompletionQueue) {
             waker.cq_state.is_watched.store(true, SeqCst);
-            // Someone waits for any completion, and a ConnectX would take this request in its place.
-            if waker.cq_state.armed.compare_exchange(NOTHING, FAILURE, SeqCst, SeqCst).is_ok() {
-                // If the device has gone, the id hears of that.
-                let _ = cq.arm_on(&waker.channel.source.raw, Notify::Solicited);
-            }
+            // If the device has gone, the id hears of that.
+            let _ = waker.arm(cq, Notify::Solicited);
         }
-        if self.cq_state.armed.load(Relaxed) != FAILURE {
+        if self.cq_state.armed.load(Relaxed) != SOLICITED {
             arm(self, cq);
         }
     }
@@ -203,7 +205,7 @@ impl CqWaker {
     /// Says that no send is outstanding, until the next [`watch_for_failure`](Self::watch_for_failure).
     pub(crate) fn stop_watching(&self) {
         // That does nothing while the CQ is armed for a failure.
-        if self.cq_state.armed.load(SeqCst) != FAILURE {
+        if self.cq_state.armed.load(SeqCst) != SOLICITED {
             self.cq_state.is_watched.store(false, SeqCst);
         }
     }

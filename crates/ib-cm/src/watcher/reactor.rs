@@ -80,6 +80,7 @@ impl Reactor {
                 Err(errno) => return os_error(errno).during("wait for events"),
                 Ok(count) => count,
             };
+            self.tasks.note_awake();
             ready[..count].iter().for_each(|event| self.read(event.data()));
         }
         Error::new(ErrorKind::Disconnected, "the connection manager has been dropped")

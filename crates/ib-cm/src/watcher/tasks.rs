@@ -117,6 +117,14 @@ impl Tasks {
         Some(until.map_or(Duration::MAX, |it| it.saturating_duration_since(Instant::now())))
     }
 
+    /// Says that the thread's sleep is over, so that the tasks which it wakes need not interrupt it.
+    pub(super) fn note_awake(&self) {
+        let mut state = lock(&self.state);
+        if state.thread != Thread::Stopped {
+            state.thread = Thread::Awake;
+        }
+    }
+
     /// Makes the thread stop, and drops the tasks that wait for it.
     pub(super) fn stop(&self) {
         let mut state = lock(&self.state);

@@ -229,7 +229,7 @@ impl Endpoint {
 
     /// As [`Connection::poll_flush`].
     pub(crate) fn poll_flush(&self, wait: Wait<'_>) -> Poll<io::Result<()>> {
-        self.poll(Interest::Output, wait, |connection, _| connection.poll_flush())
+        self.poll(Interest::Output, wait, |connection, queues| connection.poll_flush(queues))
     }
 
     /// Ends one direction, and wakes whoever waits on it.

@@ -80,7 +80,7 @@ impl Endpoint {
                 }
                 connection.is_transferring = true;
             }
-            Poll::Pending
+            queues.await_send()
         });
         polled.map(|outcome| {
             outcome.unwrap_or_else(|error: Error| {

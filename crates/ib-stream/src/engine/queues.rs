@@ -1,10 +1,12 @@
 //! A CQ, the receives that complete on it, and the registered buffers for frames.
 
+use std::task::Poll;
+
 use ib_cm::link::{CqWaker, End};
 use ib_verbs::{
     Buffer, CompletionQueue, ProtectionDomain, QpOptions, QueuePair, Receive, RecvQueue,
 };
-use ib_verbs::{Completion, Failure, Result, SharedReceiveQueue};
+use ib_verbs::{Completion, Failure, Notify, Result, SharedReceiveQueue};
 
 use crate::settings::Settings;
 use crate::wire::{CONTROL_FRAMES, Trailer};
@@ -37,6 +39,8 @@ pub(super) struct Queues {
     lent: u32,
     /// Outstanding sends, of all connections.
     pub(super) sends: u32,
+    /// Whether anything has waited for a send since none was outstanding.
+    awaits_send: bool,
     send_depth: u32,
 }
 
@@ -58,7 +62,7 @@ impl Queues {
         // Each buffer starts on a cache line.
         let buffer_len = (settings.frame_len + Trailer::LEN).next_multiple_of(64);
         let free = pd.buffers(receives as usize + 2, buffer_len)?;
-        let ((posted, taken, completed, lent, sends), send_depth) = (Default::default(), window);
+        let (posted, taken, completed, lent, sends, awaits_send) = Default::default();
         let mut queues = Self {
             srq,
             cq,
@@ -71,7 +75,8 @@ impl Queues {
             completed,
             lent,
             sends,
-            send_depth,
+            awaits_send,
+            send_depth: window,
         };
         if queues.is_shared() {
             queues.post_all(None)?;
@@ -110,8 +115,22 @@ impl Queues {
     ///
     /// Each may always have one. So peers that stall cannot stop another connection, and one that is
     /// refused has a completion coming.
-    pub(super) fn has_room(&self, own: u32) -> bool {
-        own == 0 || (own < self.send_depth && self.sends < self.receives)
+    pub(super) fn has_room(&mut self, own: u32) -> bool {
+        let has_room = own == 0 || (own < self.send_depth && self.sends < self.receives);
+        self.awaits_send |= !has_room;
+        has_room
+    }
+
+    /// For a caller who cannot go on before a send has completed.
+    pub(super) fn await_send<T>(&mut self) -> Poll<T> {
+        self.awaits_send = true;
+        Poll::Pending
+    }
+
+    /// What the CQ must be armed for. Frames are solicited, so that a sleeping reader costs its
+    /// writer no event for each send.
+    pub(super) fn notify(&self) -> Notify {
+        if self.awaits_send { Notify::Next } else { Notify::Solicited }
     }
 
     /// A buffer for a frame. More are registered as they are needed, and stay.
@@ -133,7 +152,10 @@ impl Queues {
     #[inline]
     pub(super) fn poll(&mut self) -> Result<Option<Completion>> {
         Ok(self.cq.poll()?.inspect(|completion| match completion.tag() {
-            FRAME | TRANSFER => self.sends -= 1,
+            FRAME | TRANSFER => {
+                self.sends -= 1;
+                self.awaits_send &= self.sends > 0;
+            }
             tag => {
                 self.taken = self.taken.max(tag - FIRST_RECEIVE + 1);
                 self.completed += 1;

@@ -18,7 +18,7 @@ use foldhash::HashMap;
 use ib_cm::link::{CqWaker, End, Executor};
 use ib_sys::{Process, lock};
 use ib_types::Qpn;
-use ib_verbs::{Completion, Error, ProtectionDomain, Result};
+use ib_verbs::{Completion, Error, Notify, ProtectionDomain, Result};
 
 use super::connection::Connection;
 use super::queues::Queues;
@@ -76,7 +76,9 @@ impl Set {
     pub(super) fn with<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
         let mut state = lock(&self.state);
         let outcome = work(&mut state);
-        if state.sleepers.count > 0 && state.pollers == 0 {
+        // One that is armed has no tick coming, so it must be armed for all that is awaited now.
+        let is_due = state.sleepers.count > 0 && state.pollers == 0;
+        if is_due || self.cq_waker.is_armed(Notify::Solicited) {
             self.arm(&mut state);
         }
         if !state.sleepers.due.is_empty() {
@@ -88,10 +90,16 @@ impl Set {
     }
 
     fn arm(&self, state: &mut State) {
-        if !self.cq_waker.is_armed() && !state.is_broken {
-            match self.cq_waker.arm(&state.queues.cq) {
-                Ok(()) => state.drain(),
-                Err(error) => state.break_all(&error),
+        // What is drained after the first may have to wait for a send.
+        for notify in [state.queues.notify(), Notify::Next] {
+            if notify == state.queues.notify()
+                && !self.cq_waker.is_armed(notify)
+                && !state.is_broken
+            {
+                match self.cq_waker.arm(&state.queues.cq, notify) {
+                    Ok(()) => state.drain(),
+                    Err(error) => state.break_all(&error),
+                }
             }
         }
     }
@@ -105,7 +113,7 @@ impl Set {
                 self.arm(state);
                 return false;
             }
-            !self.cq_waker.is_armed()
+            !self.cq_waker.is_armed(Notify::Solicited)
         })
     }
 }

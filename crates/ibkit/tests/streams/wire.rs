@@ -18,7 +18,7 @@ fn plain(hello: &[u8]) -> cm::Options {
 }
 
 fn send(connection: &mut Connection, frame: &[u8]) -> Result<WcStatus> {
-    connection.send.post(connection.pd().register(frame.to_vec())?)?;
+    connection.send.post(Request::send(connection.pd().register(frame.to_vec())?).solicited())?;
     Ok(connection.send.wait(PATIENCE)?.status())
 }
 

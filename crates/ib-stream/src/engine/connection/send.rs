@@ -30,7 +30,7 @@ impl Connection {
     }
 
     /// Ready when there is a credit, and room in the send queue.
-    pub(in crate::engine) fn poll_writable(&mut self, queues: &Queues) -> Poll<io::Result<()>> {
+    pub(in crate::engine) fn poll_writable(&mut self, queues: &mut Queues) -> Poll<io::Result<()>> {
         self.check_writable()?;
         if self.credits == 0 {
             self.counters.credit_waits += u64::from(!self.is_out_of_credit);
@@ -40,7 +40,7 @@ impl Connection {
     }
 
     /// Ready once every frame has been delivered, or the peer wants no more.
-    pub(in crate::engine) fn poll_flush(&self) -> Poll<io::Result<()>> {
+    pub(in crate::engine) fn poll_flush(&self, queues: &mut Queues) -> Poll<io::Result<()>> {
         match &self.failure {
             _ if self.peer_stage == Stage::Closed => Poll::Ready(Ok(())),
             Some(failure) => Poll::Ready(Err(failure.clone().into())),
@@ -49,7 +49,7 @@ impl Connection {
             {
                 Poll::Ready(Ok(()))
             }
-            None => Poll::Pending,
+            None => queues.await_send(),
         }
     }
 
@@ -119,14 +119,14 @@ impl Connection {
             Payload::Inline(&inline[..frame_len])
         } else {
             let mut buffer = match queues.take() {
-                Err(_) if self.sends > 0 => return Poll::Pending,
+                Err(_) if self.sends > 0 => return queues.await_send(),
                 taken => taken?,
             };
             buffer.set_len(frame_len)?;
             fill(&mut buffer);
             Payload::Buffer(buffer)
         };
-        let posted = self.post(queues, Request::send(payload).tag(FRAME));
+        let posted = self.post(queues, Request::send(payload).solicited().tag(FRAME));
         if let Err(refused) = posted {
             self.fail(refused.into());
             return Poll::Ready(self.failure.clone().map_or(Ok(()), Err));
@@ -147,7 +147,7 @@ impl Connection {
         Ok(())
     }
 
-    pub(in crate::engine) fn has_room(&self, queues: &Queues) -> bool {
+    pub(in crate::engine) fn has_room(&self, queues: &mut Queues) -> bool {
         queues.has_room(self.sends)
     }
 
