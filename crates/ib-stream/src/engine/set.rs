@@ -3,7 +3,7 @@
 //! Whoever uses a connection polls the CQ for all of the set's. The manager's thread does so when
 //! nobody else does, since credits and the end of a connection must flow whatever the program is at:
 //!
-//! - The CQ is armed, or else that thread looks at it every [`TICK`].
+//! - The CQ is armed, or else that thread comes back to it after a tick.
 //! - While someone sleeps it is armed, or else a `Poller` is at work, which arms it when it stops.
 //!
 //! So a busy connection raises no events, also among thousands that sleep.
@@ -26,6 +26,10 @@ use super::sleepers::Sleepers;
 use crate::settings::Settings;
 
 const TICK: Duration = Duration::from_millis(1);
+/// For a set with one connection the tick doubles up to this, since hundreds may be in use at once.
+const LONGEST_TICK: Duration = Duration::from_millis(16);
+/// A poller that has missed this many looks is on a runtime that stands still, not on a busy one.
+const POLLERS_LOOKS: u32 = 3;
 
 #[derive(Debug)]
 pub(super) struct Set {
@@ -45,8 +49,8 @@ pub(super) struct State {
     pub(super) sleepers: Sleepers,
     pub(super) pollers: usize,
     pub(super) completions: u64,
-    /// Whether the program has polled since the manager's thread last looked.
-    is_in_use: bool,
+    /// How often the manager's thread has looked since the program last polled.
+    looks: u32,
     /// Whether the CQ has failed, and every connection with it.
     pub(super) is_broken: bool,
 }
@@ -61,10 +65,8 @@ impl Set {
     ) -> Result<Arc<Self>> {
         let (queues, cq_waker) = Queues::new(end, pd.clone(), settings, connections)?;
         let is_shared = connections.is_some();
-        let (connections, sleepers, pollers, completions, is_in_use, is_broken) =
-            Default::default();
-        let state =
-            State { connections, queues, sleepers, pollers, completions, is_in_use, is_broken };
+        let (connections, sleepers, pollers, completions, looks, is_broken) = Default::default();
+        let state = State { connections, queues, sleepers, pollers, completions, looks, is_broken };
         let (state, executor, process) = (Mutex::new(state), end.executor(), Process::current());
         let set = Arc::new(Self { state, pd, is_shared, executor, process, cq_waker });
         set.executor.spawn(attend(Arc::downgrade(&set)));
@@ -108,10 +110,14 @@ impl Set {
     fn look(&self, waker: &Waker) -> bool {
         self.cq_waker.register(waker);
         self.with(|state| {
-            state.drain();
-            if !std::mem::take(&mut state.is_in_use) {
-                self.arm(state);
-                return false;
+            state.looks = state.looks.saturating_add(1);
+            // A poller wakes its runtime's tasks far more cheaply than this thread can.
+            if state.pollers == 0 || state.looks > POLLERS_LOOKS {
+                state.drain();
+                if state.looks > 1 {
+                    self.arm(state);
+                    return false;
+                }
             }
             !self.cq_waker.is_armed(Notify::Solicited)
         })
@@ -120,13 +126,14 @@ impl Set {
 
 /// The set's task on the manager's thread.
 fn attend(set: Weak<Set>) -> impl Future<Output = ()> {
-    let mut tick = None;
+    let (mut tick, mut pause) = (None, TICK);
     poll_fn(move |cx| {
         let Some(set) = set.upgrade() else { return Poll::Ready(()) };
         drop(tick.take());
         if set.look(cx.waker()) {
-            tick = Some(set.executor.sleep(TICK));
+            tick = Some(set.executor.sleep(pause));
         }
+        pause = if tick.is_none() || set.is_shared { TICK } else { LONGEST_TICK.min(2 * pause) };
         if tick.as_mut().is_some_and(|tick| Pin::new(tick).poll(cx).is_ready()) {
             cx.waker().wake_by_ref();
         }
@@ -138,7 +145,7 @@ impl State {
     /// The program's turn at the CQ.
     #[inline]
     pub(super) fn poll(&mut self) {
-        self.is_in_use = true;
+        self.looks = 0;
         self.drain();
     }
 

@@ -29,7 +29,8 @@
 //! # The runtime
 //!
 //! When a task has to wait, a small task is spawned that polls the CQ between the others, until
-//! nothing has completed for 50 µs. Then the manager's thread wakes them. Outside a tokio runtime the
+//! nothing has completed for 50 µs. Then the manager's thread wakes them. It also takes over from
+//! a runtime that stands still: within about 4 ms on shared queues, and 64 ms on others. Outside a tokio runtime the
 //! futures still work, and only that thread wakes them.
 
 mod halves;

@@ -9,6 +9,10 @@ use tokio::task::{coop, yield_now};
 
 use crate::engine::{Poller, SPIN, Wait};
 
+/// The fewest empty polls before a poller stops. On a busy runtime one turn takes longer than
+/// [`SPIN`], and these cost less than one wake-up.
+const TURNS: u32 = 8;
+
 /// Tries `operation` for the task of `cx`. One whose peer always has more still lets others run.
 #[inline]
 pub(super) fn poll<T>(
@@ -31,11 +35,12 @@ pub(super) fn at_once<T>(outcome: Poll<io::Result<T>>) -> io::Result<T> {
 fn start(poller: Poller) {
     let Ok(runtime) = Handle::try_current() else { return };
     runtime.spawn(async move {
-        let (mut seen, mut since) = (0, Instant::now());
+        let (mut seen, mut since, mut turns) = (0, Instant::now(), 0);
         while let Some(completions) = poller.poll() {
+            turns += 1;
             if std::mem::replace(&mut seen, completions) != completions {
-                since = Instant::now();
-            } else if since.elapsed() >= SPIN {
+                (since, turns) = (Instant::now(), 0);
+            } else if turns >= TURNS && since.elapsed() >= SPIN {
                 break;
             }
             yield_now().await;
