@@ -30,8 +30,8 @@
 //!
 //! When a task has to wait, a small task is spawned that polls the CQ between the others, until
 //! nothing has completed for 50 µs. Then the manager's thread wakes them. It also takes over from
-//! a runtime that stands still: within about 4 ms on shared queues, and 64 ms on others. Outside a tokio runtime the
-//! futures still work, and only that thread wakes them.
+//! a runtime that stands still: within about 4 ms on shared queues, and 64 ms on others. Outside a tokio
+//! runtime the futures still work, and only that thread wakes them.
 
 mod halves;
 mod listener;

@@ -11,9 +11,10 @@
 //! | `poll.rs` | takes a request out, given its CQE. Every request of the program's leaves this way |
 //! | `stage.rs` | turns any other CQE into CQEs that `poll.rs` takes, in the order of posting |
 //! | `sweep.rs` | finds the queues whose requests a device may have overlooked |
-//! | `tally.rs` | counts failures and refusals, and works out the other counters |
+//! | `tally.rs`, `counters.rs` | count failures and refusals, and work out the other counters |
 
 mod attachment;
+mod counters;
 mod poll;
 mod post;
 mod slot;

@@ -1,19 +1,17 @@
-//! The counts that are kept on cold paths, and the counters that are worked out from them.
+//! The counts that are kept on cold paths.
 
-use super::table::{QueueId, Tracker};
 use crate::abi::WcStatus;
-use crate::{Counters, QueueCounters};
 
 /// Of one work queue, or of the CQ. A request is counted as its CQE is staged.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Tally {
-    failed: u64,
-    flushed: u64,
-    refused: u64,
+    pub(super) failed: u64,
+    pub(super) flushed: u64,
+    pub(super) refused: u64,
 }
 
 impl Tally {
-    fn of_failure(&mut self, status: WcStatus) -> &mut u64 {
+    pub(super) fn of_failure(&mut self, status: WcStatus) -> &mut u64 {
         if status == WcStatus::WR_FLUSH_ERR { &mut self.flushed } else { &mut self.failed }
     }
 }
@@ -21,8 +19,8 @@ impl Tally {
 /// They lie apart from the queues, whose size decides what it takes a post to find one.
 #[derive(Default)]
 pub(super) struct Tallies {
-    cq: Tally,
-    queues: Vec<Tally>,
+    pub(super) cq: Tally,
+    pub(super) queues: Vec<Tally>,
     /// How many requests of the library's own have been posted.
     pub(super) hidden: u64,
 }
@@ -44,44 +42,5 @@ impl Tallies {
     pub(super) fn count_refusal(&mut self, queue: usize) {
         self.cq.refused += 1;
         self.queues[queue].refused += 1;
-    }
-}
-
-impl Tracker {
-    /// `unread` is the number of CQEs that the device's end holds, if that is known.
-    pub(crate) fn counters(&self, unread: Option<usize>) -> Counters {
-        let Tally { failed, flushed, refused } = self.handed_back(None);
-        let (posted, outstanding) = (self.credits.posted - self.tallies.hidden, self.outstanding());
-        // A CQE may be of a request that is the library's own, or has been flushed for the device.
-        let unpolled = unread.map(|it| (it + self.staged.unread().len()).min(outstanding as usize));
-        Counters {
-            posted,
-            completed: posted - u64::from(outstanding),
-            failed,
-            flushed,
-            refused,
-            outstanding,
-            unpolled: unpolled.map(|it| it as u32),
-            held: 0,
-            capacity: self.capacity(),
-        }
-    }
-
-    /// All 0 for a queue of another CQ.
-    pub(crate) fn counters_of(&self, id: QueueId) -> QueueCounters {
-        let Some(queue) = self.find(id) else { return QueueCounters::default() };
-        let Tally { failed, flushed, refused } = self.handed_back(Some(queue));
-        let (outstanding, capacity) = (self.outstanding_on(id), self.queues[queue].depth);
-        QueueCounters { failed, flushed, refused, outstanding, capacity }
-    }
-
-    /// The tally of a queue or of the CQ, without the failures that are still staged.
-    fn handed_back(&self, queue: Option<usize>) -> Tally {
-        let mut tally = queue.map_or(self.tallies.cq, |it| self.tallies.queues[it]);
-        for wc in self.staged.unread().iter().filter(|it| it.status != WcStatus::SUCCESS) {
-            let owner = self.info[self.slots.find(wc.wr_id).index()].queue as usize;
-            *tally.of_failure(wc.status) -= u64::from(queue.is_none_or(|it| it == owner));
-        }
-        tally
     }
 }
