@@ -7,15 +7,17 @@ use std::fmt::Arguments;
 use std::io::{Cursor, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
-use std::{env, ptr};
+use std::{env, slice};
 
 use ib_sys::preload::{Entry, Obstacle, Program, entries};
 use nix::unistd::{AccessFlags, access};
+use zerocopy::IntoBytes;
 
 use crate::interpose::at_load;
 use crate::memory::{self, Access};
 use crate::objects::Object;
 use crate::signals::uninterrupted;
+use crate::stack;
 
 /// A list of C strings that ends with null, such as an environment.
 pub(crate) type Strings = *const *const c_char;
@@ -32,6 +34,7 @@ pub(crate) fn own_environment() -> Strings {
 /// What this process started with.
 struct Job {
     object: &'static CStr,
+    entries: Vec<Entry<'static>>,
     /// ibkit's own variables, each as `NAME=value`.
     variables: Vec<CString>,
 }
@@ -44,7 +47,8 @@ impl Job {
     fn new(object: &'static CStr) -> Self {
         let ours = env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(b"IBKIT_"));
         let texts = ours.map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat());
-        Self { object, variables: texts.filter_map(|it| CString::new(it).ok()).collect() }
+        let entries = entries(object.to_bytes()).into_iter().flatten().collect();
+        Self { object, entries, variables: texts.filter_map(|it| CString::new(it).ok()).collect() }
     }
 }
 
@@ -58,9 +62,7 @@ impl List {
     /// `strings` must be null or such a list, for as long as this is used. If it is wild, the result
     /// is `None`, and the kernel will refuse it.
     pub(crate) unsafe fn new(strings: Strings) -> Option<Self> {
-        let is_readable =
-            || memory::check(strings.addr(), size_of::<usize>(), Access::Read).is_ok();
-        (strings.is_null() || is_readable()).then_some(Self(strings))
+        (strings.is_null() || memory::allows(strings.addr(), Access::Read)).then_some(Self(strings))
     }
 
     fn iter<'a>(self) -> impl Iterator<Item = &'a CStr> + Clone {
@@ -82,7 +84,7 @@ impl List {
     fn declines(self) -> bool {
         match self.get(b"LD_PRELOAD") {
             Some(list) => list.is_empty(),
-            None => job_entries().skip(1).all(|entry| !self.lacks(&entry)),
+            None => job_entries().skip(1).all(|entry| !self.lacks(entry)),
         }
     }
 
@@ -91,13 +93,13 @@ impl List {
     }
 
     fn lacks_hooks(self) -> bool {
-        job_entries().next().is_some_and(|preload| self.lacks(&preload))
+        job_entries().next().is_some_and(|preload| self.lacks(preload))
     }
 }
 
 /// What the job's lists must have, `LD_PRELOAD` first.
-fn job_entries() -> impl Iterator<Item = Entry<'static>> + Clone {
-    JOB.get().and_then(|job| entries(job.object.to_bytes())).into_iter().flatten()
+fn job_entries() -> slice::Iter<'static, Entry<'static>> {
+    JOB.get().map(|job| job.entries.iter()).unwrap_or_default()
 }
 
 fn name_of(variable: &CStr) -> &[u8] {
@@ -114,25 +116,37 @@ fn tell(child: Arguments<'_>, why: Arguments<'_>) {
     });
 }
 
-/// Says why the program that `name` leads to will not have the hooks, if so. `directories` are as
-/// for [`Program::find`].
+/// Says why the program that `name` leads to will not have the hooks, if so, and returns the
+/// obstacle if there is one. `directories` are as for [`Program::find`].
 #[inline(never)]
-pub(crate) fn examine(name: &[u8], directories: Option<&[u8]>, arguments: List, environment: List) {
+pub(crate) fn examine(
+    name: &[u8],
+    directories: Option<&[u8]>,
+    arguments: List,
+    environment: List,
+) -> Option<Obstacle> {
     /// A static program needs one of these to reach any device. Many are tools that have no use for
     /// one, and they pass the environment on to their own children.
     const SIGNS: [&str; 3] = ["infiniband", "libibverbs", "librdmacm"];
     let is_sign =
         |it: &CStr| it.to_str().is_ok_and(|it| SIGNS.iter().any(|sign| it.contains(sign)));
-    uninterrupted(|| {
-        let program = Program::find(name, directories)?;
+    let examine = |room: &mut [usize]| {
+        let program = Program::find(name, directories, room.as_mut_bytes())?;
         if environment.declines() {
-            let why = format_args!("its parent has unset or emptied LD_PRELOAD");
-            return program.needs(&SIGNS[1..]).then(|| tell(format_args!("{program}"), why));
+            if program.needs(&SIGNS[1..]) {
+                let why = format_args!("its parent has unset or emptied LD_PRELOAD");
+                tell(format_args!("{program}"), why);
+            }
+            return None;
         }
         let obstacle = program.obstacle()?;
-        (obstacle != Obstacle::Static || program.mentions(&SIGNS) || arguments.iter().any(is_sign))
-            .then(|| tell(format_args!("{program}"), format_args!("{obstacle}")))
-    });
+        if obstacle != Obstacle::Static || program.mentions(&SIGNS) || arguments.iter().any(is_sign)
+        {
+            tell(format_args!("{program}"), format_args!("{obstacle}"));
+        }
+        Some(obstacle)
+    };
+    uninterrupted(|| stack::with_room(Program::room(name, directories), examine))
 }
 
 /// For a call that starts a shell with the process's own `environment`, which is not ours to change.
@@ -144,6 +158,7 @@ pub(crate) fn examine_shell(call: &str, environment: List) {
 }
 
 /// Calls `start` with the `given` environment, and with what that lacks of the job's.
+#[inline(never)]
 pub(crate) fn with_hooks<T>(given: List, start: impl FnOnce(Strings) -> T) -> T {
     let Some(job) = JOB.get().filter(|_| !given.declines()) else { return start(given.0) };
     let lists = job_entries().filter(|entry| given.lacks(entry));
@@ -161,40 +176,37 @@ pub(crate) fn with_hooks<T>(given: List, start: impl FnOnce(Strings) -> T) -> T 
     }
     let is_kept = |it: &&CStr| lists.clone().all(|entry| entry.variable.as_bytes() != name_of(it));
     let kept = given.iter().filter(is_kept).chain(variables.map(CString::as_c_str));
-    // The larger frame may be too much for a small stack, so only an environment that needs it has it.
-    extend::<256, 2048, _, _>(given, kept.clone(), lists.clone(), start)
-        .or_else(|start| extend::<8192, { 64 << 10 }, _, _>(given, kept, lists.clone(), start))
-        .unwrap_or_else(|start| {
-            if given.lacks_hooks() {
-                tell(
-                    format_args!("a child"),
-                    format_args!("its environment is too large to add to"),
-                );
-            }
-            start(given.0)
-        })
+    let count = kept.clone().count() + lists.clone().count() + 1;
+    let len: usize =
+        lists.clone().map(|it| extended(given, it).map(<[u8]>::len).sum::<usize>()).sum();
+    let bytes = count * size_of::<usize>() + len;
+    if bytes > stack::MOST {
+        if given.lacks_hooks() {
+            tell(format_args!("a child"), format_args!("its environment is too large to add to"));
+        }
+        return start(given.0);
+    }
+    stack::with_room(bytes, |room| {
+        let (strings, text) = room.split_at_mut(count);
+        let text = &mut text.as_mut_bytes()[..len];
+        let mut rest = &mut *text;
+        for entry in lists.clone() {
+            extended(given, entry).for_each(|part| drop(rest.write_all(part)));
+        }
+        let made = text.split_inclusive(|byte| *byte == 0).map(|it| it.as_ptr().cast());
+        for (place, string) in
+            strings[..count - 1].iter_mut().zip(kept.map(CStr::as_ptr).chain(made))
+        {
+            *place = string.expose_provenance();
+        }
+        start(strings.as_ptr().cast())
+    })
 }
 
-/// Calls `start` with the variables that are `kept`, and with each of `given`'s `lists` extended.
-/// It hands `start` back if there are more than `COUNT`, or if those lists have more than `BYTES`.
-#[inline(never)]
-fn extend<'a, const COUNT: usize, const BYTES: usize, T, F: FnOnce(Strings) -> T>(
-    given: List,
-    kept: impl Iterator<Item = &'a CStr>,
-    lists: impl Iterator<Item = Entry<'a>>,
-    start: F,
-) -> Result<T, F> {
-    let (mut strings, mut text) = ([ptr::null(); COUNT], Cursor::new([0; BYTES]));
-    for entry in lists {
-        let name = entry.variable.as_bytes();
-        let value = entry.appended_to(given.get(name).unwrap_or_default()).into_iter().flatten();
-        let mut parts = [name, b"="].into_iter().chain(value).chain([&b"\0"[..]]);
-        if parts.any(|part| text.write_all(part).is_err()) {
-            return Err(start);
-        }
-    }
-    let made = text.get_ref()[..text.position() as usize].split_inclusive(|byte| *byte == 0);
-    let mut all = kept.map(CStr::as_ptr).chain(made.map(|it| it.as_ptr().cast()));
-    strings[..COUNT - 1].iter_mut().zip(&mut all).for_each(|(place, string)| *place = string);
-    if all.next().is_some() { Err(start) } else { Ok(start(strings.as_ptr())) }
+/// The parts of the C string for one of `given`'s lists, with the `entry` that it lacks.
+fn extended<'a>(given: List, entry: &'a Entry<'a>) -> impl Iterator<Item = &'a [u8]> {
+    let name = entry.variable.as_bytes();
+    let [list, separator, key, value] =
+        entry.appended_to(given.get(name).unwrap_or_default()).unwrap_or_default();
+    [name, b"=", list, separator, key, value, b"\0"].into_iter()
 }

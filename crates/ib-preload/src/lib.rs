@@ -43,6 +43,7 @@ mod outcome;
 mod own;
 mod provider;
 mod signals;
+mod stack;
 mod sysfs;
 mod table;
 mod threads;

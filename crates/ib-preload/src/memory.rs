@@ -21,8 +21,9 @@ pub(crate) enum Access {
     Write,
 }
 
-/// Whether the word that holds `address` allows the access. It leaves errno as it was.
-fn allows(address: usize, access: Access) -> bool {
+/// Whether the word that holds `address` allows the access. It leaves errno as it was, and unlike
+/// [`check`] it is async-signal-safe.
+pub(crate) fn allows(address: usize, access: Access) -> bool {
     let (word, idle, errno) = (address & !3, 0_u32, Errno::last_raw());
     let private = libc::FUTEX_PRIVATE_FLAG;
     // SAFETY: the kernel checks `word`. It only compares it, or adds 0 to it atomically; at worst

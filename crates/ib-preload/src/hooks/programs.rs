@@ -4,12 +4,13 @@ use std::ffi::c_int;
 use std::io::Write;
 use std::os::fd::RawFd;
 
+use ib_sys::preload::Obstacle;
 use libc::{AT_FDCWD as HERE, FILE};
 
 use super::paths::Path;
 use crate::child::{self, List, Strings, own_environment};
 use crate::interpose::hooks;
-use crate::memory;
+use crate::{memory, stack};
 
 /// Where a program's name is looked for.
 #[derive(Clone, Copy)]
@@ -68,6 +69,10 @@ unsafe fn start(
     [words, variables]: [Strings; 2],
     real: impl FnOnce(Strings) -> c_int,
 ) -> c_int {
+    // There may be no room to examine the program, and without that it may not be given the hooks.
+    if stack::is_alternate() {
+        return real(variables);
+    }
     // SAFETY: the caller says so, and the C library keeps its own such a list.
     let (name, lists) = unsafe {
         (memory::string(name), [words, variables, own_environment()].map(|it| List::new(it)))
@@ -85,8 +90,11 @@ unsafe fn start(
             if name.is_empty() { (path, None) } else { (name, Some(path)) }
         }
     };
-    child::examine(name, directories, words, given);
-    child::with_hooks(given, real)
+    match child::examine(name, directories, words, given) {
+        // A static program passes the hooks on to its own children.
+        None | Some(Obstacle::Static) => child::with_hooks(given, real),
+        Some(Obstacle::Privileged(_) | Obstacle::Foreign | Obstacle::Musl) => real(variables),
+    }
 }
 
 /// Rust cannot define a function that takes any number of arguments. Each of these puts those that

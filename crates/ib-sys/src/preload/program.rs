@@ -55,18 +55,22 @@ impl fmt::Display for Obstacle {
 
 /// An executable file, by its path.
 #[derive(Debug)]
-pub struct Program([u8; libc::PATH_MAX as usize]);
+pub struct Program<'a>(&'a mut [u8]);
 
-impl Program {
+impl<'a> Program<'a> {
+    /// How many bytes [`find`](Self::find) needs for the path.
+    pub fn room(name: &[u8], directories: Option<&[u8]>) -> usize {
+        let longest = searched(name, directories).map(<[u8]>::len).max().unwrap_or(0);
+        (longest + name.len() + b"/\0".len()).clamp(HEAD, libc::PATH_MAX as usize)
+    }
+
     /// The one that `execvp` would run with these `directories` in `PATH`. With an empty list, it is
-    /// the one that `execv` would. For a script it is the interpreter.
+    /// the one that `execv` would. For a script it is the interpreter. Its path is kept in `room`.
     ///
     /// `None` if there is none, which is for `exec` to report.
-    pub fn find(name: &[u8], directories: Option<&[u8]>) -> Option<Self> {
-        let mut program = Self([0; _]);
-        let directories = directories.unwrap_or(b"/bin:/usr/bin");
-        let directories = if name.contains(&b'/') { b"" } else { directories };
-        directories.split(|byte| *byte == b':').find(|it| program.choose(it, name))?;
+    pub fn find(name: &[u8], directories: Option<&[u8]>, room: &'a mut [u8]) -> Option<Self> {
+        let mut program = Self(room);
+        searched(name, directories).find(|it| program.choose(it, name))?;
         for _ in 0..NESTING {
             let Some(file) = Contents::of(program.path()) else { break };
             let head = &file.bytes()[..HEAD.min(file.len)];
@@ -87,7 +91,7 @@ impl Program {
 
     /// It is empty if the path was too long.
     fn path(&self) -> &CStr {
-        CStr::from_bytes_until_nul(&self.0).unwrap_or_default()
+        CStr::from_bytes_until_nul(self.0).unwrap_or_default()
     }
 
     /// `None` also if it cannot be read.
@@ -153,10 +157,16 @@ impl Program {
     }
 }
 
-impl fmt::Display for Program {
+impl fmt::Display for Program<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         OsStr::from_bytes(self.path().to_bytes()).display().fmt(f)
     }
+}
+
+fn searched<'a>(name: &[u8], directories: Option<&'a [u8]>) -> impl Iterator<Item = &'a [u8]> {
+    let directories = directories.unwrap_or(b"/bin:/usr/bin");
+    let directories = if name.contains(&b'/') { b"" } else { directories };
+    directories.split(|byte| *byte == b':')
 }
 
 fn regular(path: &CStr) -> Option<FileStat> {

@@ -116,8 +116,9 @@ fn start_trace(path: &Path) -> io::Result<()> {
 /// Refuses a program into which the dynamic loader would put nothing.
 fn check_program(name: &OsStr) -> Result<()> {
     let directories = env::var_os("PATH");
-    if let Some(program) =
-        Program::find(name.as_bytes(), directories.as_deref().map(OsStr::as_bytes))
+    let (name, directories) = (name.as_bytes(), directories.as_deref().map(OsStr::as_bytes));
+    let mut room = vec![0; Program::room(name, directories)];
+    if let Some(program) = Program::find(name, directories, &mut room)
         && let Some(why) = program.obstacle()
     {
         bail!("{program} cannot use the embedded device: {why}");

@@ -123,3 +123,46 @@ fn a_static_tool_is_left_in_peace_and_its_children_have_the_device() -> Result<(
     ensure!(!output.contains(TOLD), "{output}");
     rig.script("./confine ls /sys/class/infiniband")?.prints(TOLD).map(drop)
 }
+
+#[test]
+fn a_child_that_cannot_have_the_hooks_keeps_the_environment_that_it_was_given() -> Result<()> {
+    require!(needs::program("cc"), Ok(()));
+    let rig = Rig::new()?;
+    // The name of the loader is all that tells of musl.
+    let loader = "ln -s $(ldd /bin/true | grep -o '/[^ ]*/ld-[^ ]*') ld-musl.so";
+    rig.script(loader)?.prints("")?;
+    let mut programs = vec![rig.path("musl")];
+    fs::rename(rig.compile("child", "-Wl,--dynamic-linker=./ld-musl.so")?, &programs[0])?;
+    if nix::unistd::geteuid().is_root() {
+        programs.push(rig.compile("child", "")?);
+        Command::new("chmod").arg("u+s").arg(&programs[1]).read()?;
+    }
+    for program in programs {
+        let job = rig.script(&format!("env -i ONLY=this {}", program.display()))?;
+        ensure!(job.prints("this on no fabric: no device")?.contains(TOLD));
+    }
+    Ok(())
+}
+
+/// Runs a case of `handlers`, whose child must print this.
+fn start_from(case: &str, expected: &str) -> Result<()> {
+    require!(needs::program("cc"), Ok(()));
+    let rig = Rig::new()?;
+    rig.compile("child", "").and(rig.compile("handlers", "-Wl,-z,now"))?;
+    rig.ibkit(&format!("run --devices 2 ./handlers {case} ./child"))?.prints(expected).map(drop)
+}
+
+#[test]
+fn a_handler_that_interrupts_malloc_can_start_a_program() -> Result<()> {
+    start_from("during_malloc", ": soft1\n")
+}
+
+#[test]
+fn a_handler_on_a_small_signal_stack_can_start_a_program() -> Result<()> {
+    start_from("on_a_signal_stack", "this on no fabric: no device\n")
+}
+
+#[test]
+fn a_coroutine_on_a_small_stack_can_start_a_program() -> Result<()> {
+    start_from("in_a_coroutine", ": soft1\n")
+}
