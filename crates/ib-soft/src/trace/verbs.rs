@@ -80,14 +80,27 @@ fn send((request, sges): (SendWr, Array<'_, Sge>)) -> String {
     if matches!(request.opcode, WrOpcode::SEND_WITH_IMM | WrOpcode::RDMA_WRITE_WITH_IMM) {
         head += &format!(", imm_data={:#x}", request.imm_data());
     }
-    match request.opcode {
+    let remote = match request.opcode {
         WrOpcode::RDMA_WRITE | WrOpcode::RDMA_WRITE_WITH_IMM | WrOpcode::RDMA_READ => {
-            head += &format!(", {}", fields(&request.rdma()));
+            fields(&request.rdma())
         }
-        WrOpcode::ATOMIC_CMP_AND_SWP | WrOpcode::ATOMIC_FETCH_AND_ADD => {
-            head += &format!(", {}", fields(&request.atomic()));
-        }
-        _ => {}
+        WrOpcode::ATOMIC_CMP_AND_SWP | WrOpcode::ATOMIC_FETCH_AND_ADD => fields(&request.atomic()),
+        _ => String::new(),
+    };
+    if !remote.is_empty() {
+        head += &format!(", {remote}");
     }
     work_request(head, sges)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_with_no_target_has_no_empty_part() {
+        let request = SendWr { opcode: WrOpcode::RDMA_WRITE_WITH_IMM, ..SendWr::default() };
+        let expected = "{wr_id=0, opcode=RDMA_WRITE_WITH_IMM, imm_data=0x0, sg_list=[]}";
+        assert_eq!(send((request, Array::new(&[]))), expected);
+    }
 }
