@@ -2,13 +2,14 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex};
 
 use ib_fabric::{FaultReport, Faults, Playback, Script};
 use ib_sys::{Process, lock};
 use ib_verbs::{Error, Result};
 
-use crate::append::append;
+use crate::append::{Absent, append};
 
 pub(crate) const TRACE: &str = "IBKIT_TRACE";
 pub(crate) const PROCESS: &str = "IBKIT_PROCESS";
@@ -79,10 +80,27 @@ pub(crate) fn playback() -> Result<Playback> {
 }
 
 fn progress(script: Script) -> Playback {
-    let log = |line: &str| append(ENVIRONMENT.fault_log.as_deref(), line);
     let mut latest = lock(&LATEST);
     latest.take_if(|(process, _)| !process.is_current());
     latest.get_or_insert_with(|| (Process::current(), Playback::new(script, log))).1.clone()
+}
+
+/// The file is not created, since a process may outlive the `ibkit run` that has removed it.
+fn log(line: &str) {
+    /// The process that has warned, which a forked child is not.
+    static WARNED: AtomicU32 = AtomicU32::new(0);
+    if let Some(path) = &ENVIRONMENT.fault_log
+        && let Err(errno) = append(path, line, Absent::Fail)
+        && let pid = std::process::id()
+        && WARNED.swap(pid, Relaxed) != pid
+    {
+        let (path, why) = (path.display(), errno.desc());
+        warn(format_args!("process {pid} cannot log its faults in {path}: {why}"));
+    }
+}
+
+fn warn(text: std::fmt::Arguments<'_>) {
+    let _ = append(Path::new("-"), &format!("ibkit: {text}\n"), Absent::Fail);
 }
 
 /// A run that passes says little if its fault never came.
@@ -90,8 +108,6 @@ extern "C" fn tell_of_unfired() {
     let Ok(latest) = LATEST.try_lock() else { return };
     let own = latest.iter().filter(|(process, _)| process.is_current());
     for fault in own.flat_map(|(_, playback)| playback.missed()) {
-        let line =
-            format!("ibkit: the fault {fault} never fired in process {}\n", std::process::id());
-        append(Some(Path::new("-")), &line);
+        warn(format_args!("the fault {fault} never fired in process {}", std::process::id()));
     }
 }

@@ -38,7 +38,7 @@ pub struct FaultReport {
 
 impl FaultReport {
     /// The environment variable that names a file, to which each process appends as the faults of
-    /// [its script](Script::VARIABLE) fire.
+    /// [its script](Script::VARIABLE) fire. It must exist.
     pub const VARIABLE: &str = "IBKIT_FAULT_LOG";
 
     /// Reads the `log` of the processes that were given `asked`.

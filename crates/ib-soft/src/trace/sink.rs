@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::append::append;
+use crate::append::{Absent, append};
 use crate::environment::ENVIRONMENT;
 
 /// What `IBKIT_TRACE` held when the process first asked, or first joined a fabric.
@@ -15,5 +15,5 @@ pub fn destination() -> Option<&'static Path> {
 /// The line goes out in one write, and a pipe's slow reader is waited for. It takes no lock and
 /// keeps no descriptor, so it works whatever the program has closed, and after a fork.
 pub fn emit(line: &str) {
-    append(destination(), line);
+    let _ = destination().map(|path| append(path, line, Absent::Create));
 }

@@ -2,18 +2,17 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitCode, ExitStatus};
 
 use anyhow::{Context, Result};
 use ibkit::soft::{FaultReport, Script};
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, Signal::*, kill, raise, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
+use tempfile::NamedTempFile;
 
 use crate::arguments::wrong_usage;
 
@@ -50,7 +49,8 @@ impl Args {
         Ok(Some(Reporter {
             asked: text.parse().context(Script::VARIABLE)?,
             replay: self.fault_report.iter().flatten().next().map(create).transpose()?,
-            log: memfd_create("ibkit-fault-log", MFdFlags::MFD_CLOEXEC)?.into(),
+            log: NamedTempFile::with_prefix("ibkit-faults-")
+                .context("cannot create the log of faults in TMPDIR")?,
             requires_all: self.require_faults,
         }))
     }
@@ -59,14 +59,13 @@ impl Args {
 pub(super) struct Reporter {
     asked: Script,
     replay: Option<File>,
-    log: File,
+    log: NamedTempFile,
     requires_all: bool,
 }
 
 impl Reporter {
     /// Runs the program to its end, and then reports. The inner error is one of starting it.
     pub(super) fn run(self, mut command: Command) -> Result<io::Result<ExitCode>> {
-        let log = format!("/proc/{}/fd/{}", std::process::id(), self.log.as_raw_fd());
         let awaited = SigSet::from_iter(PASSED_ON) | SIGCHLD;
         let mask = awaited.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         let signals = SignalFd::with_flags(&awaited, SfdFlags::SFD_CLOEXEC)?;
@@ -74,7 +73,7 @@ impl Reporter {
         let on_child = unsafe { signal(SIGCHLD, SigHandler::SigDfl) }?;
         // SAFETY: the three calls are async-signal-safe, and `exec` leaves no handler to restore.
         unsafe {
-            command.env(FaultReport::VARIABLE, log).pre_exec(move || {
+            command.env(FaultReport::VARIABLE, self.log.path()).pre_exec(move || {
                 signal(SIGCHLD, on_child)?;
                 Ok(prctl::set_pdeathsig(SIGKILL).and(mask.thread_set_mask())?)
             })
@@ -84,7 +83,9 @@ impl Reporter {
             Err(error) => return Ok(Err(error)),
         };
 
-        let report = FaultReport::from_log(&self.asked, &io::read_to_string(&self.log)?)?;
+        // This removes the file, which ending by a signal would not.
+        let log = io::read_to_string(self.log.into_file())?;
+        let report = FaultReport::from_log(&self.asked, &log)?;
         self.replay.iter().try_for_each(|mut file| writeln!(file, "{}", report.replay()))?;
         report.to_string().lines().try_for_each(|line| writeln!(io::stderr(), "ibkit: {line}"))?;
         Ok(Ok(match status.code() {

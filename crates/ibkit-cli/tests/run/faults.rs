@@ -114,3 +114,20 @@ fn a_report_leaves_the_program_its_status_and_its_signals() -> Result<()> {
     rig.ibkit("run --fault-report=absent/replay true")?.exits(1, "cannot write absent/replay")?;
     Rig::new()?.ibkit("run --require-faults true")?.exits(2, "no faults to report").map(drop)
 }
+
+#[test]
+fn the_fault_log_ends_with_the_job_and_a_lost_line_is_told_once() -> Result<()> {
+    require!(headers(), Ok(()));
+    let rig = Rig::new()?.with("IBKIT_FAULTS", "lost-ack=1@op=cas,lost-ack=2@op=cas");
+    rig.compile("store", "-libverbs")?;
+    for end in ["exit", "kill -TERM $$"] {
+        let script = format!("printf %s $IBKIT_FAULT_LOG >name; test -f $(cat name) && {end}");
+        rig.start(["run", "--fault-report", "sh", "-c", &script])?.ended()?;
+        let log = std::fs::read_to_string(rig.path("name"))?;
+        ensure!(!log.is_empty() && !std::fs::exists(&log)?, "{log}");
+    }
+    let output = rig.script("IBKIT_FAULT_LOG=gone ./store correct")?.prints(STORED)?;
+    ensure!(output.matches("cannot log its faults in gone: No such file").count() == 1, "{output}");
+    ensure!(!rig.path("gone").exists());
+    Ok(())
+}
