@@ -26,6 +26,7 @@ fn the_structs_are_c_s() -> Result<()> {
     claims.whole(spans!(timespec = "struct timespec" { tv_sec, tv_nsec }));
     claims.whole(spans!(flock = "struct flock" { l_type, l_whence, l_start, l_len, l_pid }));
     claims.whole(spans!(sigaction = "struct sigaction" { sa_sigaction, sa_mask, sa_flags }));
+    claims.whole(spans!(stack_t = "stack_t" { ss_sp, ss_flags, ss_size }));
     claims.whole(spans!(in_addr = "struct in_addr" { s_addr }));
     claims.whole(spans!(in6_addr = "struct in6_addr" { s6_addr }));
     claims.whole(spans!(in_pktinfo = "struct in_pktinfo" { ipi_ifindex, ipi_spec_dst, ipi_addr }));
@@ -110,7 +111,7 @@ fn the_libc_crate_s_constants_are_c_s() -> Result<()> {
         SOL_SOCKET STATX_BASIC_STATS SYS_accept4 SYS_capset SYS_close SYS_epoll_create1 SYS_eventfd2
         SYS_exit_group SYS_fcntl SYS_fstat SYS_futex SYS_membarrier SYS_memfd_create SYS_mmap
         SYS_move_pages SYS_recvmsg SYS_sched_getattr SYS_sched_setattr SYS_set_robust_list SYS_socket
-        SYS_write RTLD_DEFAULT RTLD_LAZY RTLD_NOLOAD S_IFMT
+        SYS_write RTLD_DEFAULT RTLD_LAZY RTLD_NOLOAD S_IFMT SS_ONSTACK
         S_IFCHR S_IFDIR S_IFLNK S_IFREG S_ISGID S_ISUID S_IXGRP UIO_MAXIOV _SC_NPROCESSORS_CONF
     }
     claims.check(&program())

@@ -155,7 +155,10 @@ fn main() -> ExitCode {
     }
     if let Some(level) = cli.log {
         // The subscriber would report a failed write on standard error too, and panic.
-        let events = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
+        let events = tracing_subscriber::fmt()
+            .with_ansi(false)
+            .with_writer(io::stderr)
+            .log_internal_errors(false);
         events.with_max_level(level).init();
     }
     cli.run().unwrap_or_else(|error| {

@@ -29,7 +29,7 @@ impl Write for Log {
 fn listen() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     static START: Once = Once::new();
-    let events = tracing_subscriber::fmt().without_time().with_target(false);
+    let events = tracing_subscriber::fmt().with_ansi(false).without_time().with_target(false);
     START.call_once(|| events.with_max_level(tracing::Level::TRACE).with_writer(|| Log).init());
     let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     take();

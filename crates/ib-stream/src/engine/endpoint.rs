@@ -106,7 +106,8 @@ impl Endpoint {
             })
         };
         let opened = async {
-            let mut pause = if self.set.pd.context().device().is_iwarp() { NUDGE } else { limit };
+            let mut pause =
+                if self.set.pd.context().device().is_iwarp() { NUDGE } else { Duration::MAX };
             loop {
                 if let Some(outcome) = executor.timeout(pause, heard()).await {
                     return outcome;
