@@ -3,20 +3,12 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
-use std::time::Duration;
 
-use ib_sys::block;
 use ib_verbs::Error;
 use nix::errno::Errno;
 
 pub(crate) fn os_error(errno: Errno) -> Error {
     Error::from_errno(errno as i32)
-}
-
-/// Runs a future on this thread.
-pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
-    let mut future = pin!(future);
-    block(Duration::MAX, |cx| future.as_mut().poll(cx)).expect("the time never runs out")
 }
 
 /// What `future` gives, unless `limit` is ready first.

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 
-use ib_cm::link::{Request, Resolved, first_success};
+use ib_cm::link::{self, Request, Resolved, first_success};
 use ib_cm::{Manager, Params};
 use ib_verbs::{Error, ErrorKind, Result};
 
@@ -29,7 +29,7 @@ async fn connect_to(
     options: &Options,
     own: Terms,
 ) -> Result<Endpoint> {
-    let about = |error: Error| error.reworded(format!("cannot connect to {address}: {error}"));
+    let about = |error| link::about(error, address, "connect to");
     let resolved = Resolved::new(manager, address, &options.cm).await?;
     let (mut endpoint, qp) = options.sets.create(&resolved, (own, None)).map_err(about)?;
     let (hello, limit) = (own.to_bytes(), resolved.timeout());

@@ -39,4 +39,4 @@ pub use pinned::Pinned;
 pub use thread::{ServiceThread, lock, lock_within, spawn_service, wake_promptly};
 #[cfg(feature = "tracing")]
 pub use tracing;
-pub use wait::{Deadline, block, readable, sleep_on};
+pub use wait::{Deadline, block, block_on, readable, sleep_on};

@@ -1,6 +1,7 @@
 //! Waiting, with a limit.
 
 use std::os::fd::BorrowedFd;
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
@@ -86,4 +87,10 @@ pub fn block<T>(timeout: Duration, mut poll: impl FnMut(&mut Context<'_>) -> Pol
             Poll::Pending => thread::park_timeout(left),
         }
     }
+}
+
+/// Runs a future that needs no runtime on this thread.
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+    let mut future = pin!(future);
+    block(Duration::MAX, |cx| future.as_mut().poll(cx)).expect("the time never runs out")
 }

@@ -18,6 +18,7 @@
 //! /// `pd` is a live `struct ibv_pd *`, which is deallocated only if this returns `true`.
 //! unsafe fn work_in(pd: *mut c_void) -> ib_verbs::Result<bool> {
 //!     let (owner, returned) = mpsc::channel::<()>();
+//!     // SAFETY: the caller keeps the domain unless the owner is seen to have been dropped.
 //!     let pd = unsafe { ProtectionDomain::borrow_ibv(pd, owner) }?;
 //!     let buffer = pd.buffer(4096)?;
 //!     drop((buffer, pd));

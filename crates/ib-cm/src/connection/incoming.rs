@@ -3,13 +3,13 @@
 use std::net::SocketAddr;
 use std::pin::Pin;
 
+use ib_sys::block_on;
 use ib_verbs::{ProtectionDomain, Result};
 
 use super::Connection;
 use super::queues::{Queues, offer_in};
 use crate::id::check_data;
 use crate::link::Request;
-use crate::wait::block_on;
 use crate::wire::limits;
 
 /// A request for a connection. Dropping it rejects it.

@@ -3,15 +3,16 @@
 use std::future::poll_fn;
 use std::net::SocketAddr;
 
-use ib_verbs::{Buffer, Error, Failure, ProtectionDomain, RemoteBuffer, Request, Result};
+use ib_sys::block_on;
+use ib_verbs::{Buffer, Error, Failure, ProtectionDomain, Request, Result};
 
 use super::Connection;
 use super::queues::Queues;
 use super::sender::Queue;
 use crate::id::check_data;
-use crate::link::{Resolved, about};
+use crate::link::{NOWHERE, Resolved, about};
 use crate::target::first_success;
-use crate::wait::{before, block_on};
+use crate::wait::before;
 use crate::wire::limits;
 use crate::{Manager, Options, Route, ToTarget};
 
@@ -92,11 +93,10 @@ impl Outgoing {
         let mut connection = queues.join(handshake.map_err(bare)?.await?);
 
         // MPA lets the passive side transmit only once the active side has (RFC 5044, 7.1.2), and
-        // not every adapter sees to that. Some take the STag 0 as special, though none is checked.
+        // not every adapter sees to that.
         if connection.is_iwarp && matches!(connection.send.queue, Queue::Direct(_)) {
-            let nowhere = RemoteBuffer { address: 0, rkey: 1, len: 0 };
             // If this fails the connection has ended, which it tells once its messages are read.
-            if connection.send.post_awaited(Request::write(Buffer::default(), nowhere)).is_ok() {
+            if connection.send.post_awaited(Request::write(Buffer::default(), NOWHERE)).is_ok() {
                 let limit = connection.watched.events.reactor.tasks.sleep(options.timeout);
                 let written = before(limit, poll_fn(|cx| connection.send.poll_wait(cx))).await;
                 if written.is_none() {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ib_types::Qpn;
 use ib_verbs::{CompletionQueue, Context, CqOptions, Error, ErrorKind, ProtectionDomain};
-use ib_verbs::{QpOptions, Result};
+use ib_verbs::{QpOptions, RemoteBuffer, Result};
 
 use crate::host::Adapter;
 use crate::watcher::{Channel, CqWaker, Executor, Registration, Watched};
@@ -114,8 +114,12 @@ impl End {
     }
 }
 
-/// Names the peer in an error.
-pub(crate) fn about(error: Error, peer: SocketAddr, operation: &'static str) -> Error {
+/// The target of an empty write, by which an iWARP connection's active side transmits first. No key
+/// is checked, but some adapters take the STag 0 as special.
+pub const NOWHERE: RemoteBuffer = RemoteBuffer { address: 0, rkey: 1, len: 0 };
+
+/// Names the peer in an error, as in "cannot connect to 192.0.2.1:7471: ...".
+pub fn about(error: Error, peer: SocketAddr, operation: &'static str) -> Error {
     error.reworded(format!("cannot {operation} {peer}: {error}"))
 }
 

@@ -4,12 +4,12 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use ib_sys::block_on;
 use ib_verbs::{Error, ErrorKind, Failure, QpControl, Result};
 
 use super::end::{End, about};
 use super::established::Link;
 use crate::id::Depths;
-use crate::wait::block_on;
 use crate::watcher::Timer;
 use crate::wire::limits;
 use crate::{EventKind, Readiness};

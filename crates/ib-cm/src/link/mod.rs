@@ -32,8 +32,7 @@ mod request;
 mod resolve;
 mod service;
 
-pub use self::end::End;
-pub(crate) use self::end::about;
+pub use self::end::{End, NOWHERE, about};
 pub use self::established::Link;
 pub use self::handshake::Handshake;
 pub(crate) use self::handshake::padded;

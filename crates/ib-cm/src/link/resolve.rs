@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ib_sys::spawn_service;
+use ib_sys::{block_on, spawn_service};
 use ib_verbs::abi::PortState;
 use ib_verbs::{Error, ErrorKind, QpControl, Result};
 
@@ -12,7 +12,7 @@ use super::end::{End, about, no_loopback, refuses_loopback};
 use super::handshake::Handshake;
 use crate::id::Depths;
 use crate::local::interface_outage;
-use crate::wait::{before, block_on};
+use crate::wait::before;
 use crate::watcher::Watched;
 use crate::{Address, EventKind, Manager, Options, Params, PortSpace};
 

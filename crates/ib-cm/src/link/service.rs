@@ -8,13 +8,13 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use atomic_waker::AtomicWaker;
-use ib_sys::{block, lock};
+use ib_sys::{block, block_on, lock};
 use ib_verbs::{Error, ErrorKind, Result};
 
 use super::end::{no_loopback, refuses_loopback};
 use super::request::Request;
 use crate::target::first_success;
-use crate::wait::{before, block_on};
+use crate::wait::before;
 use crate::watcher::{Events, Watched};
 use crate::{Event, EventKind, Manager, Options, PortSpace, ToTarget};
 

@@ -3,14 +3,13 @@
 use std::io::{self, IoSlice, Read, Write};
 use std::net::{Shutdown, SocketAddr};
 use std::os::fd::BorrowedFd;
-use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use ib_cm::{Connecting, Interest, Manager, Readiness, ToTarget};
-use ib_sys::{block, lock};
+use ib_sys::{block, block_on, lock};
 
 use crate::counters::Counters;
 use crate::engine::{Endpoint, SPIN, Wait};
@@ -93,9 +92,7 @@ impl RdmaStream {
         options: &Options,
     ) -> io::Result<Self> {
         let addresses = address.to_target()?.addresses()?;
-        let mut connecting = pin!(setup::connect(manager, addresses, options, Content::Bytes));
-        let connected = block(Duration::MAX, |cx| connecting.as_mut().poll(cx));
-        connected.ok_or(io::ErrorKind::TimedOut)?.map(Self::new)
+        block_on(setup::connect(manager, addresses, options, Content::Bytes)).map(Self::new)
     }
 
     /// As [`connect`](Self::connect), and gives up after `timeout` in place of 10 seconds.

@@ -3,7 +3,8 @@
 use std::io::{self, IoSlice};
 use std::task::{Poll, ready};
 
-use ib_verbs::{Buffer, Failure, Payload, RemoteBuffer, Request, Result};
+use ib_cm::link::NOWHERE;
+use ib_verbs::{Buffer, Failure, Payload, Request, Result};
 
 use super::{Connection, Stage};
 use crate::engine::queues::{FRAME, INLINE, Queues};
@@ -154,10 +155,9 @@ impl Connection {
     /// Writes nothing to the peer. siw overlooks what arrives while it accepts until more does,
     /// since `siw_accept` answers before it takes over the socket.
     pub(in crate::engine) fn nudge(&mut self, queues: &mut Queues) {
-        let nowhere = RemoteBuffer { address: 0, rkey: 1, len: 0 };
         if !self.is_passive && self.has_room(queues) {
             // If this is refused, the link is about to say why.
-            let _ = self.post(queues, Request::write(Buffer::default(), nowhere).tag(FRAME));
+            let _ = self.post(queues, Request::write(Buffer::default(), NOWHERE).tag(FRAME));
         }
     }
 }
