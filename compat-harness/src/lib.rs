@@ -41,6 +41,7 @@
 //!
 //! It needs GCC or a compiler with the same options, and an ELF target.
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![forbid(unsafe_code)]
 
 mod accepted;

@@ -4,6 +4,7 @@
 //! It needs neither `std` nor an allocator, so the same list runs inside the harness and, as a
 //! small program, on a foreign target. Use it through `compat-harness`, which re-exports it.
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![no_std]
 #![forbid(unsafe_code)]
 

@@ -19,6 +19,7 @@
 //! [`abi`] and [`codec`] are the commands of libibat's `/dev/infiniband/uat`, and need neither
 //! `std` nor an allocator. No mainline kernel has that device; a [`Service`] stands in for it.
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![cfg_attr(not(feature = "std"), no_std)]
 #![cfg_attr(not(feature = "std"), forbid(unsafe_code))]
 #![deny(unsafe_code)]

@@ -22,6 +22,7 @@
 //!
 //! Without the default `std` feature, [`ring`], [`barrier`] and [`RecvRequest`] remain.
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![cfg_attr(not(feature = "std"), no_std, allow(rustdoc::broken_intra_doc_links))]
 
 pub mod barrier;

@@ -16,6 +16,7 @@
 //! # Ok::<(), ib_provider::Error>(())
 //! ```
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![cfg_attr(not(feature = "std"), no_std)]
 
 pub mod abi;

@@ -30,6 +30,7 @@
 //! # Ok::<(), ib_sa::FieldError>(())
 //! ```
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![cfg_attr(not(feature = "std"), no_std)]
 #![cfg_attr(not(feature = "std"), forbid(unsafe_code))]
 #![deny(unsafe_code)]

@@ -25,6 +25,7 @@
 //! | thousands of connections | [`Options::shared`] |
 //! | a connection that is slow | [`Counters`] |
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![deny(unsafe_code)]
 // The engine is the same without the feature, and only the futures use its messages.
 #![cfg_attr(not(feature = "tokio"), allow(dead_code, unused_imports))]

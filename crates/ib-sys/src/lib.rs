@@ -11,6 +11,8 @@
 //! # Ok::<(), ib_sys::Error>(())
 //! ```
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 pub mod abi;
 mod epoch;
 mod error;

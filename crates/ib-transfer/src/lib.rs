@@ -38,6 +38,8 @@
 //! A transfer owns the local memory that it names, and gives that back when the adapters are done
 //! with it. Its futures need no particular runtime, and each has a blocking `wait` too.
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 mod adapter;
 mod connection;
 mod domain;

@@ -21,6 +21,7 @@
 //! [`QKey`], [`Qpn`] and [`Psn`] serialise as numbers, and the others as their text in
 //! human-readable formats.
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![no_std]
 #![forbid(unsafe_code)]
 

@@ -56,6 +56,7 @@
 //! Without the default `std` feature only the last row remains: no allocation and no `unsafe`.
 //! To write a provider, see `ib-provider`.
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![cfg_attr(not(feature = "std"), no_std)]
 #![cfg_attr(not(feature = "std"), forbid(unsafe_code))]
 #![cfg_attr(not(feature = "std"), allow(rustdoc::broken_intra_doc_links))]

@@ -33,6 +33,8 @@
 //! program's own memory in bulk, `stream` stands in for TCP sockets, and `tracing` records the
 //! control path's events for a subscriber.
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 mod connections;
 mod devices;
 mod providers;

@@ -20,6 +20,7 @@
 //! Each ring starts with a `u32` head and a `u32` tail, and has one slot more than it can hold.
 //! Without the default `std` feature the rings remain, which allocate nothing.
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![cfg_attr(not(feature = "std"), no_std)]
 
 pub mod abi;

@@ -14,6 +14,7 @@
 //!
 //! Without the default `std` feature the layouts and the rings remain, which allocate nothing.
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![cfg_attr(not(feature = "std"), no_std, allow(rustdoc::broken_intra_doc_links))]
 
 pub mod abi;
