@@ -29,6 +29,8 @@ pub mod barrier;
 mod receive;
 pub mod ring;
 
+pub use ib_types::{Gid, Guid, Lid, LinkSpeed, LinkWidth, Mtu, PKey, Psn, QKey, Qpn, Rate};
+pub use ib_uverbs::{abi, codec};
 pub use receive::RecvRequest;
 
 #[cfg(feature = "std")]

@@ -58,7 +58,7 @@ mod workarounds;
 #[cfg(feature = "std")]
 use ib_provider::system::KernelDevice;
 #[cfg(feature = "std")]
-use ib_provider::{Provider, Result};
+pub use ib_provider::{self, Error, ErrorKind, Provider, Result, system};
 
 #[cfg(feature = "std")]
 use context::{DeviceList, Opened};
@@ -67,6 +67,18 @@ pub use {receiver::Receiver, sender::Batch, sender::Sender};
 
 /// The provider's name.
 pub const NAME: &str = "rdmacore";
+
+/// Loads libibverbs, to learn without a device whether this provider can work. The other functions
+/// do that themselves. The outcome holds for the life of the process.
+///
+/// # Errors
+///
+/// [`Unsupported`](ErrorKind::Unsupported) if the library is missing or lacks a symbol, and in a
+/// statically linked or musl program. The text says what to install.
+#[cfg(feature = "std")]
+pub fn load() -> Result<()> {
+    library::Library::get().map(drop)
+}
 
 /// Fails if the library is missing, or has no driver for `device`.
 #[cfg(feature = "std")]

@@ -32,3 +32,5 @@ mod send;
 
 #[cfg(feature = "std")]
 pub use driver::{NAME, drives, open};
+#[cfg(feature = "std")]
+pub use ib_provider::{self, Error, ErrorKind, Provider, Result, system};

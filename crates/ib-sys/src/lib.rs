@@ -36,6 +36,7 @@ pub use error::{Error, Result};
 pub use file::{DeviceFile, command_error};
 pub use fork::{Forked, Process, nonce};
 pub use mapping::{Mapping, page_size};
+pub use nix::poll::{PollFd, PollFlags};
 pub use numa::numa_nodes;
 pub use pinned::Pinned;
 pub use thread::{ServiceThread, lock, lock_within, spawn_service, wake_promptly};

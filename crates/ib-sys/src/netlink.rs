@@ -8,9 +8,10 @@ use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd};
 use std::time::Duration;
 use std::{io, thread};
 
-use netlink_packet_core::{DefaultNla, Emitable, NetlinkBuffer, NetlinkHeader, NlasIterator};
+pub use netlink_packet_core::{DefaultNla, Emitable};
 use netlink_packet_core::{DoneBuffer, NLMSG_ALIGNTO, NLMSG_DONE, NLMSG_ERROR, parse_u32};
 use netlink_packet_core::{NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST};
+use netlink_packet_core::{NetlinkBuffer, NetlinkHeader, NlasIterator};
 use netlink_sys::Socket;
 
 use crate::abi::nldev::*;

@@ -61,6 +61,7 @@
 #![cfg_attr(not(feature = "std"), forbid(unsafe_code))]
 #![cfg_attr(not(feature = "std"), allow(rustdoc::broken_intra_doc_links))]
 
+pub use ib_types::{Gid, Guid, Lid, LinkSpeed, LinkWidth, Mtu, PKey, Psn, QKey, Qpn, Rate};
 pub use ib_uverbs::abi::{
     Access, EventType, LinkLayer, MwType, PortState, QpState, QpType, WcOpcode, WcStatus,
 };

@@ -58,7 +58,6 @@ pub use ib_soft as soft;
 pub use ib_stream as stream;
 #[cfg(feature = "transfer")]
 pub use ib_transfer as transfer;
-pub use ib_types::{Gid, Guid, Lid, LinkSpeed, LinkWidth, Mtu, PKey, Psn, QKey, Qpn, Rate};
 pub use ib_types::{ParseError, ServiceId};
 pub use ib_verbs as verbs;
 pub use ib_verbs::*;
