@@ -43,5 +43,7 @@ pub mod stand_in;
 mod watchdog;
 
 pub use fill::Fill;
+#[doc(no_inline)]
+pub use ib_verbs::{self as verbs, Buffer, Error, ErrorKind, Receive, Request, Result, WcStatus};
 pub use options::{Options, Rings};
 pub use rig::{Queues, Rig};

@@ -38,6 +38,12 @@
 
 pub use ib_ucma::abi::{Address, EventKind, JoinFlag, PortSpace, RejectReason};
 pub use ib_ucma::{abi, codec, wire};
+#[cfg(feature = "std")]
+#[doc(no_inline)]
+pub use ib_verbs::{
+    self as verbs, Buffer, Completion, Error, ErrorKind, Failure, ProtectionDomain, Receive,
+    RemoteBuffer, Request, Result,
+};
 
 #[cfg(feature = "std")]
 mod channel;

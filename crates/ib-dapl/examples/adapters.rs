@@ -7,7 +7,11 @@ use std::process::ExitCode;
 use ib_dapl::{Adapter, Registry};
 
 fn main() -> ib_dapl::Result<ExitCode> {
-    let registry = std::env::args_os().nth(1).map_or_else(Registry::load, Registry::read)?;
+    let registry = match std::env::args_os().nth(1) {
+        Some(file) => Registry::read(file)?,
+        // Adapters open without one too.
+        None => Registry::load().inspect_err(|error| eprintln!("{error}")).unwrap_or_default(),
+    };
     for entry in registry.entries() {
         println!("{}: {:?} through {}", entry.name, entry.parameters, entry.library);
     }

@@ -9,8 +9,8 @@
 //!
 //! const WAIT: Duration = Duration::from_secs(10);
 //!
-//! // With hardware: `Devices::system().manager()?`, and an interface such as "ib0".
-//! let adapter = Adapter::open(&ibkit::Devices::embedded().manager()?, "lo")?;
+//! // With hardware: `ibkit::Devices::system().manager()?`, and an interface such as "ib0".
+//! let adapter = Adapter::open(&ib_soft::Fabric::private()?.manager(), "lo")?;
 //! let zone = adapter.create_zone()?;
 //!
 //! // The server posts a receive, and listens on a free qualifier.
@@ -81,6 +81,8 @@ mod transfer;
 mod window;
 mod zone;
 
+#[doc(no_inline)]
+pub use ib_cm::Manager;
 #[doc(no_inline)]
 pub use ib_verbs::{Buffer, EventType, Payload, RemoteBuffer};
 

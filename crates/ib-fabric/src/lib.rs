@@ -37,6 +37,12 @@ pub use faults::{
     ConnectFault, Direction, Fault, FaultReport, Faults, Injector, Opcode, Playback, Script,
 };
 pub use format::{CqWriter, Cqe, DeviceEnd, RingFormat, RqReader, Shape};
+#[doc(no_inline)]
+pub use ib_provider::{Error, ErrorKind, Mapping, RecvRequest, Refusal, Result, ring::Cursor};
+#[doc(no_inline)]
+pub use ib_types::{Gid, Guid, Lid, Mtu, Qpn};
+#[doc(no_inline)]
+pub use ib_uverbs::abi;
 pub use member::{
     EventQueue, EventRoute, Member, Mirror, Reader, ReadersTurns, Service, Signals, Turns,
 };

@@ -41,9 +41,13 @@ mod setup;
 pub mod trace;
 
 pub use fabric::{Fabric, device, devices};
+#[doc(no_inline)]
+pub use ib_cm::Manager;
 pub use ib_fabric::{
     Direction, Fault, FaultReport, Faults, Opcode, Partition, PathCounts, Port, Script,
 };
+#[doc(no_inline)]
+pub use ib_verbs::{self as verbs, Device, Error, ErrorKind, Result, WcStatus};
 pub use model::{GUID, Link, Model, Rings};
 pub use setup::Setup;
 

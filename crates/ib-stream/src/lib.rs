@@ -1,6 +1,6 @@
 //! RDMA wherever a program uses a socket: byte streams and messages, with flow control.
 //!
-//! This crate is handed its devices, in a [`Manager`](ib_cm::Manager). `ibkit` finds the kernel's,
+//! This crate is handed its devices, in a [`Manager`]. `ibkit` finds the kernel's,
 //! and `ib-soft` has an embedded one.
 //!
 //! ```
@@ -43,6 +43,11 @@ mod setup;
 #[cfg(feature = "tokio")]
 pub mod tokio;
 mod wire;
+
+#[doc(no_inline)]
+pub use ib_cm::{self as cm, Connecting, Manager, ToTarget};
+#[doc(no_inline)]
+pub use ib_verbs::{Buffer, Failure, ProtectionDomain, RemoteBuffer};
 
 pub use self::blocking::{OwnedReadHalf, OwnedWriteHalf, RdmaListener, RdmaStream};
 pub use self::counters::Counters;

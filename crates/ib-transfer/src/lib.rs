@@ -56,6 +56,9 @@ mod setup;
 mod transfer;
 mod waiting;
 
+#[doc(no_inline)]
+pub use ib_verbs::{Device, Error, ErrorKind, Failure, QpOptions, Result};
+
 pub use self::domain::Domain;
 pub use self::engine::LaneStatus;
 pub use self::location::Location;

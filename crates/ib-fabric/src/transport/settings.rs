@@ -45,6 +45,27 @@ pub struct QpSpec {
     pub fetches_wqes: bool,
 }
 
+impl QpSpec {
+    /// One whose queues both complete on `cq`, for 64 requests of one scatter entry. All else is 0
+    /// or off.
+    pub fn new(port: Port, kind: QpType, cq: u32) -> Self {
+        Self {
+            owner: 0,
+            port,
+            kind,
+            pd: 0,
+            send_cq: cq,
+            recv_cq: cq,
+            max_send_wr: 64,
+            max_send_sge: 1,
+            signals_all: false,
+            max_inline: 0,
+            scatter_to_cqe: 0,
+            fetches_wqes: false,
+        }
+    }
+}
+
 pub(crate) struct Settings {
     pub(crate) spec: QpSpec,
     pub(crate) index: u32,

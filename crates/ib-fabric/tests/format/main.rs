@@ -60,20 +60,8 @@ impl Endpoint {
     fn unconnected(fabric: &str, kind: QpType) -> Result<Self> {
         let node = Node::join(fabric, || Ok(Default::default()))?;
         let cq = Queue::completions(&node, SHAPE, route()?)?;
-        let spec = QpSpec {
-            owner: 1,
-            port: Port { number: 3, lid: LID, mtu: MTU, max_message: 256, ..Port::default() },
-            kind,
-            pd: 5,
-            send_cq: cq.index(),
-            recv_cq: cq.index(),
-            max_send_wr: 64,
-            max_send_sge: 1,
-            signals_all: false,
-            max_inline: 0,
-            scatter_to_cqe: 0,
-            fetches_wqes: false,
-        };
+        let port = Port { number: 3, lid: LID, mtu: MTU, max_message: 256, ..Port::default() };
+        let spec = QpSpec { owner: 1, pd: 5, ..QpSpec::new(port, kind, cq.index()) };
         let qp = QueuePair::new(&node, spec, Receives::Own(SHAPE), route()?)?;
         let page = Block::new(&node, 4096)?.mapping();
         std::mem::forget(page.clone());

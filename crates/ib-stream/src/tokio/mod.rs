@@ -40,6 +40,9 @@ mod messages;
 mod stream;
 mod wait;
 
+#[doc(no_inline)]
+pub use bytes::Bytes;
+
 pub use self::halves::{OwnedReadHalf, OwnedWriteHalf};
 pub use self::listener::{Listener, MessageListener, RdmaListener};
 pub use self::message::Message;
