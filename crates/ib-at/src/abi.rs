@@ -33,6 +33,7 @@ ib_types::record! {
 
     /// Whom to tell when a request ends.
     #[c("at_abi_completion", size = 2 * POINTER + 8)]
+    #[doc(alias = "ib_at_completion")]
     pub struct Completion {
         pub r#fn: usize,
         pub context: usize,
@@ -42,6 +43,7 @@ ib_types::record! {
 
     /// What a route asks of its paths.
     #[c("at_abi_path_attr", size = 6, align = 2)]
+    #[doc(alias = "ib_at_path_attr")]
     pub struct PathAttr {
         pub qos_tag: u16,
         pub pkey: U16,
@@ -198,6 +200,7 @@ ib_types::open_enum! {
 
 ib_types::flags! {
     /// `IB_AT_ROUTE_*`.
+    #[doc(alias = "ib_at_route_flags")]
     pub struct RouteFlags(u16) {
         /// Ask the subnet administrator's address translation service.
         FORCE_ATS = 1,

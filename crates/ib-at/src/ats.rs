@@ -2,8 +2,8 @@
 //! administrator. It serves fabrics without IPoIB. Linux publishes nothing by itself.
 //!
 //! ```no_run
-//! use ib_sa::{Client, Port};
-//! use ib_types::PKey;
+//! use ib_at::PKey;
+//! use ib_at::sa::{Client, Port};
 //!
 //! let port = Port::find(None, None)?;
 //! ib_at::ats::publish(&Client::open(&port)?, port.gid(), PKey::DEFAULT, "192.0.2.7".parse()?)?;
@@ -30,6 +30,11 @@ const SLOT_SHIFT: u32 = 24;
 ///
 /// A port can have 256 addresses. The administrator has no way to claim a free place, so publish
 /// one port's addresses one at a time.
+///
+/// # Errors
+///
+/// `InvalidInput` for an address that no port can have, such as loopback. `Other` if the port has
+/// 256 already, or the administrator refuses. `TimedOut` if it does not answer.
 pub fn publish(client: &Client, gid: Gid, pkey: PKey, ip: IpAddr) -> Result<ServiceRecord> {
     let ip = ip.to_canonical();
     if ip.is_multicast() || ip.is_unspecified() || ip.is_loopback() || address(data(ip)) != ip {
@@ -55,6 +60,10 @@ pub fn publish(client: &Client, gid: Gid, pkey: PKey, ip: IpAddr) -> Result<Serv
 }
 
 /// Undoes [`publish`], and returns whether the address was published.
+///
+/// # Errors
+///
+/// `TimedOut` if the administrator does not answer, and `Other` if it refuses.
 pub fn withdraw(client: &Client, gid: Gid, pkey: PKey, ip: IpAddr) -> Result<bool> {
     let records = published(client, gid, pkey, ip.to_canonical())?;
     for record in &records {

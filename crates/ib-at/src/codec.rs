@@ -68,6 +68,10 @@ impl Command {
     pub const MAX_LEN: usize = HEADER + size_of::<PathsByRoute>();
 
     /// Writes it, with its header, at the start of `buffer`, and returns its size.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Short`] if it does not fit, which [`MAX_LEN`](Self::MAX_LEN) bytes always do.
     pub fn encode(&self, buffer: &mut [u8]) -> Result<usize, Error> {
         let (cmd, body, response) = self.parts();
         let (len, needed) = (buffer.len(), HEADER + body.len());
@@ -79,6 +83,10 @@ impl Command {
     }
 
     /// Reads the command at the start of `bytes`.
+    ///
+    /// # Errors
+    ///
+    /// If the bytes end too soon, or the header has an unknown opcode or a wrong size.
     pub fn decode(bytes: &[u8]) -> Result<Self, Error> {
         let short = |needed| Error::Short { len: bytes.len(), needed };
         let (header, rest) = CmdHdr::read_from_prefix(bytes).map_err(|_| short(HEADER))?;

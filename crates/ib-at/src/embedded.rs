@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ib_sa::{PathRecord, Selector};
 use ib_types::{Gid, PKey};
 use ib_verbs::abi::PortState;
-use ib_verbs::{Context, PortAttributes};
+use ib_verbs::{Context, GidEntry, GidKind, GlobalRoute, PortAttributes};
 
 use crate::error::error;
 use crate::linux::{machine::Kernel, rtnetlink};
@@ -15,6 +15,16 @@ const PORT: u8 = 1;
 
 /// The [`Source`] for the embedded device, whose fabric is one port. Loopback and the machine's own
 /// addresses lead to that port, and no others do.
+///
+/// ```
+/// use ib_at::{Embedded, Options, Resolver, RouteQuery};
+///
+/// let context = ib_soft::Fabric::private()?.device().open()?;
+/// let resolver = Resolver::new(Embedded::new(context.clone()), Options::new())?;
+/// let route = resolver.resolve(RouteQuery::to([127, 0, 0, 1].into()))?;
+/// assert_eq!(route.dgid, context.gid(route.port, route.gid_index)?.gid);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Embedded {
     context: Context,
@@ -26,17 +36,31 @@ impl Embedded {
         Self { context }
     }
 
-    fn active_port(&self) -> Result<(Gid, PortAttributes)> {
+    fn active_port(&self) -> Result<(GidEntry, PortAttributes)> {
         let (name, port) = (self.context.device().name(), self.context.port(PORT)?);
         if port.state != PortState::ACTIVE {
             return Err(error!(Unreachable, "{name} port {PORT} is down"));
         }
-        Ok((self.context.gid(PORT, 0)?.gid, port))
+        Ok((self.context.gid(PORT, 0)?, port))
+    }
+
+    /// The local addresses that have this GID.
+    fn addresses(&self, gid: Gid, first: &GidEntry) -> Result<Vec<IpAddr>> {
+        let mut ips = self.local_ips()?;
+        ips.extend(Some(gid.to_ip()).filter(|ip| ip.is_loopback() && !ips.contains(ip)));
+        ips.retain(|ip| gid_of(*ip, first) == gid);
+        Ok(ips)
     }
 
     fn is_local(&self, ip: IpAddr) -> Result<bool> {
         Ok(ip.is_loopback() || self.local_ips()?.contains(&ip))
     }
+}
+
+/// The GID of a local address, given the port's `first`, which on RoCE stands for link-local ones.
+fn gid_of(ip: IpAddr, first: &GidEntry) -> Gid {
+    let is_own = |gid: &Gid| first.kind != GidKind::InfiniBand && !gid.is_link_local();
+    Some(ip.into()).filter(is_own).unwrap_or(first.gid)
 }
 
 impl Source for Embedded {
@@ -52,20 +76,32 @@ impl Source for Embedded {
         if !self.is_local(from)? {
             return Err(error!(InvalidInput, "{from} is not an address of this machine"));
         }
-        let (gid, _) = self.active_port()?;
+        let (first, _) = self.active_port()?;
+        let [sgid, dgid] = [from, to].map(|ip| gid_of(ip, &first));
+        // Of the loopback addresses, only the interface's own has an entry.
+        let is_near = |it: &GidEntry| [it.gid.to_ip(), from].iter().all(|ip| ip.is_loopback());
+        let entries = self.context.gids(PORT)?.into_iter();
+        let entry =
+            entries.filter(|it| it.gid == sgid || is_near(it)).min_by_key(|it| it.gid != sgid);
         Ok(Route {
+            gid_index: entry.map_or(0, |it| it.index),
             qos_tag: query.tos.into(),
             source: Some(from),
-            ..Route::new(name, PORT, gid, gid)
+            ..Route::new(name, PORT, sgid, dgid)
         })
     }
 
     fn paths(&self, query: &PathQuery, _: &Job) -> Result<Vec<PathRecord>> {
-        let (gid, port) = self.active_port()?;
-        let exists = (query.sgid, query.dgid) == (gid, gid) && query.pkey.matches(PKey::DEFAULT);
+        let (first, port) = self.active_port()?;
+        let is_ours =
+            |gid| self.addresses(gid, &first).map(|it| gid == first.gid || !it.is_empty());
+        let exists =
+            is_ours(query.sgid)? && is_ours(query.dgid)? && query.pkey.matches(PKey::DEFAULT);
+        let global = GlobalRoute::new(query.dgid, 0);
         let path = PathRecord {
-            dgid: gid,
-            sgid: gid,
+            dgid: query.dgid,
+            sgid: query.sgid,
+            hop_limit: if first.kind == GidKind::InfiniBand { 0 } else { global.hop_limit },
             dlid: port.lid,
             slid: port.lid,
             reversible: true,
@@ -81,7 +117,7 @@ impl Source for Embedded {
     }
 
     fn ips(&self, gid: Gid, _: &Job) -> Result<Vec<IpAddr>> {
-        if gid == self.context.gid(PORT, 0)?.gid { self.local_ips() } else { Ok(Vec::new()) }
+        self.addresses(gid, &self.context.gid(PORT, 0)?)
     }
 
     fn local_ips(&self) -> Result<Vec<IpAddr>> {

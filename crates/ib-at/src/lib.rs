@@ -1,14 +1,15 @@
 //! Address translation: from an IP address to the GIDs of a [`Route`], and from there to paths.
 //!
-//! ```no_run
-//! # #[cfg(feature = "std")] {
-//! use ib_at::{Multipath, PathQuery, Resolver, RouteQuery};
+//! ```
+//! use ib_at::{Embedded, Options, PathQuery, Resolver, RouteQuery};
 //!
-//! let resolver = Resolver::system()?;
-//! let route = resolver.resolve(RouteQuery::to("192.0.2.7".parse()?))?;
-//! let paths = resolver.resolve(PathQuery::along(&route).up_to(2, Multipath::SAME_HCA))?;
-//! println!("{} paths to {} from {}", paths.len(), route.dgid, route.device);
-//! # }
+//! // On adapters, this is `Resolver::system()?`.
+//! let source = Embedded::new(ib_soft::Fabric::private()?.device().open()?);
+//! let resolver = Resolver::new(source, Options::new())?;
+//!
+//! let route = resolver.resolve(RouteQuery::to("127.0.0.1".parse()?))?;
+//! let paths = resolver.resolve(PathQuery::along(&route))?;
+//! assert_eq!(paths[0].dgid, route.dgid);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
@@ -28,6 +29,8 @@ pub mod abi;
 pub mod codec;
 
 pub use abi::{Multipath, Status};
+pub use ib_sa::{self as sa, PathRecord};
+pub use ib_types::{Gid, PKey};
 
 #[cfg(feature = "std")]
 pub mod ats;

@@ -67,6 +67,14 @@ pub enum Lookup {
 }
 
 /// Asks for the [`Route`] to an IP address.
+///
+/// ```
+/// use ib_at::{Lookup, RouteQuery};
+///
+/// let query = RouteQuery::to("::ffff:192.0.2.7".parse()?).from("192.0.2.1".parse()?);
+/// assert!(query.by(Lookup::Arp).afresh().destination.is_ipv4());
+/// # Ok::<(), std::net::AddrParseError>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[doc(alias = "ib_at_route_by_ip")]
 #[must_use]
@@ -145,6 +153,17 @@ impl RouteQuery {
 }
 
 /// Asks for the paths of a [`Route`]. The answer holds at least one, so on iWARP there is none.
+///
+/// ```no_run
+/// use ib_at::{Multipath, PathQuery, Resolver, RouteQuery};
+///
+/// // A path and its alternative, over other ports where the adapters have them.
+/// let resolver = Resolver::system()?;
+/// let route = resolver.resolve(RouteQuery::to("192.0.2.7".parse()?))?;
+/// let paths = resolver.resolve(PathQuery::along(&route).up_to(2, Multipath::SAME_HCA))?;
+/// println!("{} paths to {} from {}", paths.len(), route.dgid, route.device);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[doc(alias = "ib_at_paths_by_route")]
 #[must_use]
@@ -199,6 +218,7 @@ impl PathQuery {
 }
 
 /// A [`RouteQuery`], a [`PathQuery`], or a [`Gid`], which asks for that port's IP addresses.
+#[doc(alias = "ib_at_ips_by_gid")]
 pub trait Question: Copy + erased::Erase + 'static {
     /// What answers it.
     type Answer: Send + 'static;

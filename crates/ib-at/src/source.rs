@@ -16,17 +16,64 @@ use crate::{Error, PathQuery, Result, Route, RouteQuery};
 ///
 /// The methods that take a [`Job`] run on the resolver's threads, several at once, and may block.
 /// An empty list means that nothing was found.
+///
+/// ```
+/// use ib_at::{Error, ErrorKind, Gid, Job, Linux, PathQuery, PathRecord, Result};
+/// use ib_at::{Options, Resolver, Route, RouteQuery, Source};
+/// use std::{collections::HashMap, net::IpAddr};
+///
+/// /// Routes from a cluster's own table, and the rest from Linux.
+/// struct Table(HashMap<IpAddr, Route>, Linux);
+///
+/// impl Source for Table {
+///     fn route(&self, query: &RouteQuery, _: &Job) -> Result<Route> {
+///         let route = self.0.get(&query.destination).cloned();
+///         route.ok_or_else(|| Error::new(ErrorKind::NotFound, "not in the table"))
+///     }
+///     fn paths(&self, query: &PathQuery, job: &Job) -> Result<Vec<PathRecord>> {
+///         self.1.paths(query, job)
+///     }
+///     fn ips(&self, gid: Gid, job: &Job) -> Result<Vec<IpAddr>> {
+///         self.1.ips(gid, job)
+///     }
+///     fn local_ips(&self) -> Result<Vec<IpAddr>> {
+///         self.1.local_ips()
+///     }
+/// }
+///
+/// let ip = "192.0.2.7".parse()?;
+/// let route = Route::new("mlx5_0", 1, "fe80::1".parse()?, "fe80::7".parse()?);
+/// let table = Table([(ip, route.clone())].into(), Linux::new());
+/// assert_eq!(Resolver::new(table, Options::new())?.resolve(RouteQuery::to(ip))?, route);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub trait Source: Send + Sync + 'static {
     /// The route to an address.
+    ///
+    /// # Errors
+    ///
+    /// `Unreachable` if no port leads there, `NotFound` if nobody answers, or the job's error.
     fn route(&self, query: &RouteQuery, job: &Job) -> Result<Route>;
 
     /// The paths of a route, best first.
+    ///
+    /// # Errors
+    ///
+    /// `Unreachable` if the source GID has no active port, or the job's error.
     fn paths(&self, query: &PathQuery, job: &Job) -> Result<Vec<PathRecord>>;
 
     /// The IP addresses of a port.
+    ///
+    /// # Errors
+    ///
+    /// The job's error, or why the directory cannot be asked.
     fn ips(&self, gid: Gid, job: &Job) -> Result<Vec<IpAddr>>;
 
     /// The IP addresses of the local RDMA ports.
+    ///
+    /// # Errors
+    ///
+    /// Why the ports or the interfaces cannot be read.
     fn local_ips(&self) -> Result<Vec<IpAddr>>;
 }
 
@@ -67,6 +114,10 @@ impl Job {
     }
 
     /// Sleeps, and fails as soon as the answer is no longer wanted.
+    ///
+    /// # Errors
+    ///
+    /// `TimedOut` at the deadline, and `Cancelled` once every request has been.
     pub fn sleep(&self, time: Duration) -> Result<()> {
         let time = time.min(self.deadline.saturating_duration_since(Instant::now()));
         let is_wanted = |progress: &mut Progress| !progress.is_abandoned;
@@ -82,6 +133,10 @@ impl Job {
     }
 
     /// Waits for the subnet administrator's records. An unknown GID simply has none.
+    ///
+    /// # Errors
+    ///
+    /// As [`sleep`](Self::sleep), or the administrator's refusal.
     pub fn wait<R: Record>(&self, mut pending: Pending<'_, R>) -> Result<Vec<R>> {
         const SLICE: Duration = Duration::from_millis(50);
         self.awaiting("the subnet administrator");

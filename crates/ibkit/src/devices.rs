@@ -142,7 +142,7 @@ impl Devices {
     pub fn resolver_with(&self, options: Options) -> Result<Resolver> {
         let kernel = Self { embedded: false, ..self.clone() };
         // Resolving opens no verbs device, so it works on those with a problem too.
-        let resolver = match (kernel.list()?.is_empty(), &self.name) {
+        let resolver = match (kernel.list()?.iter().all(is_hooked), &self.name) {
             (true, _) => Resolver::new(Embedded::new(self.open()?), options),
             (false, Some(name)) => Resolver::new(Linux::new().only(name), options),
             (false, None) => Resolver::new(Linux::new(), options),

@@ -23,6 +23,14 @@ use machine::{Kernel, Machine, Port};
 ///
 /// Routes come from the IP stack and the GID tables, or from [ATS](crate::ats). On InfiniBand,
 /// paths and ATS come from the subnet administrator, which takes access to the umad device.
+///
+/// ```
+/// use ib_at::{ErrorKind, Linux, Options, Resolver};
+///
+/// let resolver = Resolver::new(Linux::new().only("mlx5_99:1"), Options::new())?;
+/// assert_eq!(resolver.local_ips().unwrap_err().kind(), ErrorKind::Unreachable);
+/// # Ok::<(), ib_at::Error>(())
+/// ```
 #[derive(derive_more::Debug)]
 pub struct Linux {
     #[debug(skip)]

@@ -213,6 +213,9 @@ impl<'a> Search<'a> {
         let to = self.query.destination;
         let mut failure = error!(Unreachable, "ATS needs an active InfiniBand port");
         for (port, entry) in ports {
+            // Nothing is sent for an answer that nobody will wait for.
+            self.job.awaiting("the subnet administrator");
+            self.job.sleep(Duration::ZERO)?;
             let client = self.machine.administrator(port);
             let records = client.and_then(|client| ats::owners(&client, to, self.job));
             let is_in = |pkey: PKey| partition.is_none_or(|it| it.partition() == pkey.partition());

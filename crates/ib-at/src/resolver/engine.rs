@@ -1,10 +1,10 @@
 //! The resolver's shared state, and its threads: one that keeps time, and some that ask the source.
 
-use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use hashlink::LinkedHashMap;
 use ib_sys::{Process, lock, spawn_service};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
@@ -13,10 +13,12 @@ use super::options::Options;
 use super::pending::{Callback, Ended, PendingRequests, RequestId, Sink, Submitted};
 use crate::error::error;
 use crate::question::erased::{Key, Value};
-use crate::{Error, Job, Result, Route, Source};
+use crate::{Error, ErrorKind, Job, Result, Route, Source};
 
 /// How long a thread without work stays.
 const IDLE_LIMIT: Duration = Duration::from_secs(5);
+
+type Due = (Callback, Result<Value>);
 
 pub(super) struct Engine {
     pub(super) source: Box<dyn Source>,
@@ -33,7 +35,10 @@ pub(super) struct Engine {
 pub(super) struct State {
     pub(super) cache: Cache,
     pub(super) pending: PendingRequests,
-    due: VecDeque<(RequestId, Callback, Result<Value>)>,
+    /// The requests whose callbacks are due, in the order in which they ended.
+    pub(super) due: LinkedHashMap<RequestId, Due>,
+    /// Counts the times that cached answers were declared stale.
+    invalidations: u64,
     workers: usize,
     idle_workers: usize,
     has_timer: bool,
@@ -84,23 +89,54 @@ impl Engine {
         }
         if !state.pending.is_asking(&key) {
             self.ensure_threads(&mut state)?;
-            let cached = key.cached_as();
-            if cached != key {
-                state.cache.remove(&cached);
-                state.pending.outdate(|other| *other == cached);
-            }
+            state.distrust_for(key);
         }
         let id = state.pending.add(key, sink, || Job::new(self.options.timeout));
         self.reschedule_timer(&state);
         Ok(Submitted::Pending(id))
     }
 
-    /// Sees that there are threads for one more query.
-    fn ensure_threads(self: &Arc<Self>, state: &mut State) -> Result<()> {
+    /// Answers from the cache, or from what the source knows without waiting, on this thread.
+    pub(super) fn at_once(self: &Arc<Self>, key: Key) -> Result<Option<Value>> {
+        key.check()?;
+        let mut state = self.state()?;
+        if let Some(value) = state.cache.get(&key) {
+            return Ok(Some(value.clone()));
+        }
+        self.ensure_timer(&mut state)?;
+        state.distrust_for(key);
+        let invalidations = state.invalidations;
+        drop(state);
+        let value = match self.ask(&key, &Job::new(Duration::ZERO)) {
+            Err(error) if error.kind() == ErrorKind::TimedOut => return Ok(None),
+            outcome => outcome?,
+        };
+        let mut state = lock(&self.state);
+        if state.invalidations == invalidations {
+            self.remember(&mut state, key, &value);
+        }
+        Ok(Some(value))
+    }
+
+    fn remember(&self, state: &mut State, key: Key, value: &Value) {
+        if !self.options.lifetime.is_zero() {
+            let expiry = Instant::now() + self.options.lifetime;
+            state.cache.insert(key.cached_as(), value.clone(), expiry);
+            self.reschedule_timer(state);
+        }
+    }
+
+    fn ensure_timer(self: &Arc<Self>, state: &mut State) -> Result<()> {
         if !state.has_timer {
             self.spawn(Self::run_timer)?;
             state.has_timer = true;
         }
+        Ok(())
+    }
+
+    /// Sees that there are threads for one more query.
+    fn ensure_threads(self: &Arc<Self>, state: &mut State) -> Result<()> {
+        self.ensure_timer(state)?;
         if state.pending.unstarted() >= state.idle_workers && state.workers < self.options.threads {
             match self.spawn(Self::serve) {
                 Ok(()) => state.workers += 1,
@@ -132,20 +168,25 @@ impl Engine {
         self.state().map_or(0, |mut state| {
             // Until a query ends, nobody can tell which GIDs its answer will hold.
             state.pending.outdate(|_| true);
+            state.invalidations += 1;
             state.cache.invalidate(route)
         })
     }
 
     /// Runs the next callback that is due, if there is one.
     pub(super) fn dispatch(&self) -> Result<bool> {
+        let due = self.take_due(None)?;
+        Ok(due.map(|(id, (callback, outcome))| callback(id, outcome)).is_some())
+    }
+
+    /// Removes that request from those that are due, or else the first.
+    pub(super) fn take_due(&self, id: Option<RequestId>) -> Result<Option<(RequestId, Due)>> {
         let mut state = self.state()?;
-        let Some((id, callback, outcome)) = state.due.pop_front() else {
-            return Ok(false);
+        let due = match id {
+            Some(id) => state.due.remove_entry(&id),
+            None => state.due.pop_front(),
         };
-        let _ = self.due_count.read();
-        drop(state);
-        callback(id, outcome);
-        Ok(true)
+        Ok(due.inspect(|_| _ = self.due_count.read()))
     }
 
     /// Cancels every request, and lets the threads go.
@@ -169,7 +210,7 @@ impl Engine {
             match sink {
                 Sink::Slot(slot) => wakers.extend(slot.fill(outcome)),
                 Sink::Callback(callback) => {
-                    state.due.push_back((id, callback, outcome));
+                    state.due.insert(id, (callback, outcome));
                     // It could fail only at a count of 2⁶⁴.
                     let _ = self.due_count.write(1);
                 }
@@ -217,11 +258,8 @@ impl Engine {
             let mut state = lock(&self.state);
             if let Ok(value) = &outcome
                 && state.pending.is_current(query, &key)
-                && !self.options.lifetime.is_zero()
             {
-                let expiry = Instant::now() + self.options.lifetime;
-                state.cache.insert(key.cached_as(), value.clone(), expiry);
-                self.reschedule_timer(&state);
+                self.remember(&mut state, key, value);
             }
             let ended = state.pending.finish(query, &outcome);
             self.deliver(state, ended);
@@ -267,6 +305,16 @@ impl Engine {
 }
 
 impl State {
+    /// If `key` asks afresh, forgets its answer, and any that is on its way.
+    fn distrust_for(&mut self, key: Key) {
+        let cached = key.cached_as();
+        if cached != key {
+            self.cache.remove(&cached);
+            self.pending.outdate(|other| *other == cached);
+            self.invalidations += 1;
+        }
+    }
+
     fn next_event(&self) -> Option<Instant> {
         let events =
             [self.pending.oldest().map(|(_, job)| job.deadline()), self.cache.next_expiry()];

@@ -6,6 +6,15 @@ use std::time::Duration;
 pub(super) const A_YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// How a [`Resolver`](crate::Resolver) works.
+///
+/// ```
+/// use ib_at::{Linux, Options, Resolver};
+/// use std::time::Duration;
+///
+/// let uncached = Options::new().timeout(Duration::from_secs(2)).lifetime(Duration::ZERO);
+/// let resolver = Resolver::new(Linux::new(), uncached)?;
+/// # Ok::<(), ib_at::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Options {

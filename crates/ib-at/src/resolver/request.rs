@@ -15,7 +15,19 @@ use crate::{Question, Result};
 
 /// A question that has been asked. It is a future, for any executor, and can also be waited for.
 ///
-/// Dropping it cancels the request.
+/// Dropping it cancels the request, and leaves others that share its query alone.
+///
+/// ```
+/// # use ib_at::{Embedded, Options, Resolver, RouteQuery};
+/// # let source = Embedded::new(ib_soft::Fabric::private()?.device().open()?);
+/// # let resolver = Resolver::new(source, Options::new())?;
+/// // All are under way before the first is waited for.
+/// let requests = [1, 2, 3].map(|host| resolver.request(RouteQuery::to([127, 0, 0, host].into())));
+/// for request in requests {
+///     assert_eq!(&*request.wait()?.device, "soft0");
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(derive_more::Debug)]
 #[debug("Request({id:?})")]
 #[must_use]
@@ -44,6 +56,11 @@ impl<Q: Question> Request<Q> {
     }
 
     /// Waits for the answer, at most until the resolver's deadline.
+    ///
+    /// # Errors
+    ///
+    /// As [`Resolver::resolve`](crate::Resolver::resolve), or `Cancelled` if the request was
+    /// cancelled or the resolver dropped.
     pub fn wait(self) -> Result<Q::Answer> {
         loop {
             if let Some(outcome) = self.wait_timeout(A_YEAR) {
