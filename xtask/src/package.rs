@@ -1,30 +1,14 @@
 //! `cargo xtask package`: builds the packages, installs `ibkit` as a user would, and tries it.
 
+use std::env;
 use std::path::Path;
 use std::process::Command;
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use ibkit_testing::apt;
-use ibkit_testing::process::{Run, cargo, workspace};
+use ibkit_testing::process::{Run, cargo, published, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-/// The names of the crates that do not say `publish = false`.
-fn published() -> Result<Vec<String>> {
-    let tree = cargo(["tree", "--workspace", "--depth", "0", "--prefix", "none"]).read()?;
-    let mut members = Vec::new();
-    // Each line is `NAME vVERSION (DIRECTORY)`.
-    for (head, directory) in tree.lines().filter_map(|line| line.split_once(" (")) {
-        let name = head.split(' ').next().unwrap_or_default().to_owned();
-        let directory = Path::new(directory.strip_suffix(')').unwrap_or(directory));
-        if !fs::read_to_string(directory.join("Cargo.toml"))?.contains("\npublish = false") {
-            members.push(name);
-        }
-    }
-    ensure!(!members.is_empty(), "`cargo tree` named no crate:\n{tree}");
-    Ok(members)
-}
 
 pub(crate) fn run() -> Result<()> {
     if let Err(error) = apt::install(&["ibverbs-utils"]) {
@@ -32,12 +16,12 @@ pub(crate) fn run() -> Result<()> {
     }
     let target = workspace().join("target/packaging");
     let published = published()?;
-    let chosen = published.iter().flat_map(|name| ["--package", name]);
+    let chosen = published.keys().flat_map(|name| ["--package", name]);
     cargo(["package", "--locked", "--target-dir"]).arg(&target).args(chosen).run()?;
 
     let outside = tempfile::tempdir()?;
     let mut sources = Vec::new();
-    for name in published {
+    for name in published.keys() {
         let package = target.join(format!("package/{name}-{VERSION}.crate"));
         Command::new("tar").arg("-xf").arg(package).current_dir(&outside).run()?;
         let unpacked = outside.path().join(format!("{name}-{VERSION}"));

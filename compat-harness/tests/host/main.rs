@@ -7,6 +7,7 @@ mod c;
 mod cm_messages;
 mod connectx;
 mod libc;
+mod libibat;
 mod linux;
 mod rdma_core;
 mod sa_fields;

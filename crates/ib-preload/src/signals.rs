@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
 use std::ptr;
 
-use ib_sys::abi::PTHREAD_CANCEL_DISABLE;
+use ib_sys::without_cancellation;
 use nix::Result;
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
@@ -20,8 +20,6 @@ const FAULTS: [Signal; 6] = {
 };
 
 unsafe extern "C-unwind" {
-    // It writes only to `old`.
-    safe fn pthread_setcancelstate(state: c_int, old: &mut c_int) -> c_int;
     // Unlike the libc crate's, this declaration lets a cancelled thread unwind.
     fn ppoll(
         fds: *mut libc::pollfd,
@@ -67,17 +65,16 @@ pub(crate) fn is_inside() -> bool {
 /// Runs `work` with no handler and no cancellation in the middle of it, since either could leave
 /// or meet one of the device's locks held.
 pub(crate) fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
-    let (blocked, mut state) = (Blocked::new(), 0);
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut state);
-    let was_inside = INSIDE.get();
-    INSIDE.set(was_inside.or(blocked.0.ok()));
-    let was_serving = IS_SERVING.replace(true);
-    let result = work();
-    IS_SERVING.set(was_serving);
-    INSIDE.set(was_inside);
-    // A deferred cancellation waits for the next cancellation point.
-    pthread_setcancelstate(state, &mut state);
-    result
+    let blocked = Blocked::new();
+    without_cancellation(|| {
+        let was_inside = INSIDE.get();
+        INSIDE.set(was_inside.or(blocked.0.ok()));
+        let was_serving = IS_SERVING.replace(true);
+        let result = work();
+        IS_SERVING.set(was_serving);
+        INSIDE.set(was_inside);
+        result
+    })
 }
 
 /// Lets the program's handlers run during `work`, for a caller that is [`uninterrupted`] and holds

@@ -36,6 +36,18 @@ impl DeviceList {
         device: &KernelDevice,
         then: impl FnOnce(&'static Library, *mut Device) -> Result<T>,
     ) -> Result<T> {
+        let (list, entry) = Self::find(device)?;
+        then(list.0, entry)
+    }
+
+    /// The library's entry for `device`, in a list that is never freed.
+    pub(crate) fn leak(device: &KernelDevice) -> Result<*mut Device> {
+        let (list, entry) = Self::find(device)?;
+        std::mem::forget(list);
+        Ok(entry)
+    }
+
+    fn find(device: &KernelDevice) -> Result<(Self, *mut Device)> {
         // The library keeps a renamed device's old name, but the file's name never changes.
         let file = device.file()?.path().file_name().unwrap_or_default();
         let (library, mut count) = (Library::get()?, 0);
@@ -56,7 +68,7 @@ impl DeviceList {
                 device.driver()
             ))
         })?;
-        then(library, *found)
+        Ok((list, *found))
     }
 }
 

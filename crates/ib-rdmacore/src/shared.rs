@@ -51,6 +51,18 @@ pub unsafe fn borrow(
     Ok((device.clone(), Box::new(RdmaCore::new(opened, device)?)))
 }
 
+/// The library's `struct ibv_device *` for `device`, for C code to open.
+///
+/// It stays valid until the process ends, because each call leaks a list of the devices.
+///
+/// # Errors
+///
+/// As [`check`](crate::check).
+#[doc(alias = "ibv_device")]
+pub fn leak_device(device: &KernelDevice) -> Result<*mut c_void> {
+    DeviceList::leak(device).map(<*mut _>::cast)
+}
+
 /// The `struct ibv_context *` of a `struct ibv_pd *`.
 ///
 /// # Errors

@@ -39,7 +39,9 @@ pub use mapping::{Mapping, page_size};
 pub use nix::poll::{PollFd, PollFlags};
 pub use numa::numa_nodes;
 pub use pinned::Pinned;
-pub use thread::{ServiceThread, lock, lock_within, spawn_service, wake_promptly};
+pub use thread::{
+    ServiceThread, lock, lock_within, spawn_service, wake_promptly, without_cancellation,
+};
 #[cfg(feature = "tracing")]
 pub use tracing;
 pub use wait::{Deadline, block, block_on, readable, sleep_on};

@@ -161,6 +161,23 @@ pub fn lock_within<T>(mutex: &Mutex<T>, patience: Duration) -> Option<MutexGuard
     }
 }
 
+/// Runs `work` with `pthread_cancel` put off, for code that C programs call. A cancellation would
+/// unwind through frames that hold locks.
+#[doc(alias = "pthread_setcancelstate")]
+pub fn without_cancellation<T>(work: impl FnOnce() -> T) -> T {
+    unsafe extern "C-unwind" {
+        // It writes only to `old`.
+        safe fn pthread_setcancelstate(state: libc::c_int, old: &mut libc::c_int) -> libc::c_int;
+    }
+
+    let mut state = 0;
+    pthread_setcancelstate(crate::abi::PTHREAD_CANCEL_DISABLE, &mut state);
+    let result = work();
+    // A deferred cancellation waits for the next cancellation point.
+    pthread_setcancelstate(state, &mut state);
+    result
+}
+
 #[cfg(test)]
 mod tests {
     use std::sync::mpsc;

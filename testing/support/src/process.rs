@@ -1,8 +1,9 @@
 //! Running programs, with errors that name the command.
 
-use std::env;
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
@@ -17,6 +18,22 @@ pub fn cargo<'a>(args: impl IntoIterator<Item = &'a str>) -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo.current_dir(workspace()).args(args);
     cargo
+}
+
+/// The directory of each of the workspace's crates that does not say `publish = false`, by name.
+pub fn published() -> Result<BTreeMap<String, PathBuf>> {
+    let tree = cargo(["tree", "--workspace", "--depth", "0", "--prefix", "none"]).read()?;
+    let mut members = BTreeMap::new();
+    // Each line is `NAME vVERSION (DIRECTORY)`.
+    for (head, directory) in tree.lines().filter_map(|line| line.split_once(" (")) {
+        let name = head.split(' ').next().unwrap_or_default().to_owned();
+        let directory = Path::new(directory.strip_suffix(')').unwrap_or(directory));
+        if !fs::read_to_string(directory.join("Cargo.toml"))?.contains("\npublish = false") {
+            members.insert(name, directory.into());
+        }
+    }
+    ensure!(!members.is_empty(), "`cargo tree` named no crate:\n{tree}");
+    Ok(members)
 }
 
 /// Runs a [`Command`] that must succeed.
