@@ -50,6 +50,10 @@ pub struct Acceptance {
 
 impl Accepted {
     /// Reads the `[[accepted]]` tables of a TOML file.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unusable`] if the file cannot be read, or has no such tables or a wrong one.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         #[derive(Deserialize)]
         struct File {

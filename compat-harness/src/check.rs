@@ -18,7 +18,35 @@ use crate::target::Target;
 use crate::tree::Tree;
 use crate::value::number;
 
-/// A comparison of Rust with C, and its settings. The [crate's docs](crate) have an example.
+/// A comparison of Rust with C, and its settings.
+///
+/// ```
+/// use compat_harness::{Check, describe};
+/// use zerocopy::{FromBytes, Immutable, IntoBytes, big_endian::U16};
+///
+/// #[derive(Default, FromBytes, IntoBytes, Immutable)]
+/// #[repr(C)]
+/// struct Listen {
+///     backlog: u32,
+///     port: U16,
+///     reserved: u16,
+/// }
+/// describe!(Listen = "widget_listen" { backlog: u32, port: U16, reserved: u16 });
+///
+/// # let include = tempfile::tempdir()?;
+/// # std::fs::write(include.path().join("widget.h"), "#include <linux/types.h>
+/// # #define WIDGET_VERSION 3
+/// # struct widget_listen { __u32 backlog; __be16 port; __u16 reserved; };
+/// # struct widget_debug { int level; };")?;
+/// let report = Check::new().headers(include.path()).run(|abi| {
+///     abi.header("widget.h")
+///         .record::<Listen>()
+///         .constant("WIDGET_VERSION", 3)
+///         .exempt("widget_debug", "only the driver's own tools use it");
+/// })?;
+/// assert!(report.is_ok(), "{report}");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Check {
@@ -65,11 +93,27 @@ impl Check {
     }
 
     /// Checks what `list` lists. It is called twice, and must list the same both times.
+    ///
+    /// # Errors
+    ///
+    /// A difference is no error: it is in the report.
+    ///
+    /// | [`Error`] | Cause |
+    /// |---|---|
+    /// | `CannotStart`, `Failed` | the compiler or the emulator is missing, or a program has failed |
+    /// | `MissingHeader`, `BadHeader`, `BadProgram` | a header is missing, or C does not compile |
+    /// | `NotADirectory`, `Unread`, `Incomplete`, `Shadowed`, `Hidden` | a [directory of headers](Self::headers) was not read as given |
+    /// | `NoHeader`, `InvalidName` | the list does not start with a header, or has a name that is not C's |
+    /// | `Scratch` | there is no room for temporary files |
     pub fn run(&self, list: impl Fn(&mut Abi<'_>)) -> Result<Report> {
         self.check(Probe::Function(&list))
     }
 
     /// Checks what the program `probe`, built for the target, lists.
+    ///
+    /// # Errors
+    ///
+    /// As [`run`](Self::run), and [`Error::Unreadable`] if the output is no probe's.
     pub fn run_program(&self, probe: &Path) -> Result<Report> {
         self.check(Probe::Program(probe, &self.target))
     }

@@ -12,31 +12,20 @@
 //! header declares and Rust left out.
 //!
 //! ```
-//! use compat_harness::{Check, describe};
-//! use zerocopy::{FromBytes, Immutable, IntoBytes, big_endian::U16};
+//! use compat_harness::{Check, spans};
 //!
-//! #[derive(Default, FromBytes, IntoBytes, Immutable)]
 //! #[repr(C)]
-//! struct Listen {
-//!     backlog: u32,
-//!     port: U16,
-//!     reserved: u16,
+//! struct PollFd {
+//!     fd: i32,
+//!     events: i16,
+//!     revents: i32, // C has a `short`
 //! }
-//! describe!(Listen = "widget_listen" { backlog: u32, port: U16, reserved: u16 });
 //!
-//! # let include = tempfile::tempdir()?;
-//! # std::fs::write(include.path().join("widget.h"), "#include <linux/types.h>
-//! # #define WIDGET_VERSION 3
-//! # struct widget_listen { __u32 backlog; __be16 port; __u16 reserved; };
-//! # struct widget_debug { int level; };")?;
-//! let report = Check::new().headers(include.path()).run(|abi| {
-//!     abi.header("widget.h")
-//!         .record::<Listen>()
-//!         .constant("WIDGET_VERSION", 3)
-//!         .exempt("widget_debug", "only the driver's own tools use it");
+//! let report = Check::new().run(|abi| {
+//!     abi.header("sys/poll.h").partial().spans(spans!(PollFd = "pollfd" { fd, events, revents }));
 //! })?;
-//! assert!(report.is_ok(), "{report}");
-//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! assert!(!report.is_ok() && report.to_string().contains("pollfd.revents"), "{report}");
+//! # Ok::<(), compat_harness::Error>(())
 //! ```
 //!
 //! It needs GCC or a compiler with the same options, and an ELF target.

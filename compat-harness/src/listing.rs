@@ -38,6 +38,11 @@ pub struct Layout {
 
 impl Probe<'_> {
     /// The layout of each struct that is listed. It takes no C compiler.
+    ///
+    /// # Errors
+    ///
+    /// `NoHeader` unless the list starts with one. For a program, `CannotStart` or `Failed` if it
+    /// does not run, and `Unreadable` if its output is no probe's.
     pub fn layouts(self) -> Result<Vec<Layout>> {
         let layout = |RustStruct { name, align, ty, .. }| {
             let fields =

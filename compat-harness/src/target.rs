@@ -7,6 +7,13 @@ use std::process::{Command, Output, Stdio};
 use crate::error::{Error, Result};
 
 /// How to build and run C for a target.
+///
+/// ```
+/// let target = compat_harness::Target::from_triple("powerpc-unknown-linux-gnu")?.define("NDEBUG");
+/// assert_eq!(target.triple(), "powerpc-unknown-linux-gnu");
+/// assert_eq!(target.defines(), ["NDEBUG"]);
+/// # Ok::<(), compat_harness::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
     name: String,
@@ -27,6 +34,11 @@ impl Target {
     /// A Linux target such as `s390x-unknown-linux-gnu`, with Debian's cross compiler (or the one
     /// in `CC_s390x_unknown_linux_gnu`) and qemu-user. This machine's own triple gives
     /// [`host`](Self::host).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidName`] unless it has the form `ARCH-unknown-linux-gnu`, perhaps with an ABI
+    /// after that.
     pub fn from_triple(triple: &str) -> Result<Self> {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '_';
         let (arch, abi) = triple
@@ -98,7 +110,11 @@ impl Target {
         self.emulator.is_some()
     }
 
-    /// Fails unless the compiler and the emulator start.
+    /// Checks that the compiler and the emulator start.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::CannotStart`] if either does not, and [`Error::Failed`] if the emulator then fails.
     pub fn verify(&self) -> Result<()> {
         self.compile(|cc| cc.arg("--version"))?;
         match self.emulator {

@@ -22,6 +22,16 @@ impl<T: Describe + Default + FromBytes + IntoBytes + Immutable> Record for T {}
 /// Rules name their subject as findings do: `STRUCT`, `STRUCT.FIELD`, `CONSTANT`, `sizeof(STRUCT)`
 /// or `alignof(STRUCT)`. In [`exempt`](Self::exempt) and [`optional`](Self::optional), `*` stands
 /// for any text and `|` separates alternatives.
+///
+/// ```
+/// use compat_probe::{Abi, stream::Port};
+///
+/// // A probe for another target would send to its standard output.
+/// let mut stream = Vec::new();
+/// let port = Port { send: &mut |bytes| stream.extend_from_slice(bytes), receive: &mut || 0 };
+/// Abi::new(port).header("sys/poll.h").partial().constant("POLLOUT", 4);
+/// assert!(stream.ends_with(b"POLLOUT\0\x04\0\0\0\0\0\0\0"));
+/// ```
 #[derive(Debug)]
 pub struct Abi<'a> {
     port: Port<'a>,

@@ -44,6 +44,11 @@ pub struct Baseline {
 
 impl Baseline {
     /// Reads `headers` from `tree`, both as for [`diff`](crate::diff()). The tree must have each.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NotInTree`] if it lacks one, and [`Error::NoDeclarations`] if they declare nothing.
+    /// For the tree and the compiler, as [`Check::run`](crate::Check::run).
     pub fn take(tree: &Path, headers: &[String], target: &Target) -> Result<Self> {
         let selectors = selectors(headers)?;
         let tree = Tree::open(tree, &selectors, target)?;
@@ -61,6 +66,10 @@ impl Baseline {
     }
 
     /// Reads a file that [`write`](Self::write) made, in this release or an earlier one.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unusable`] if the file cannot be read, is no baseline, or is of a later version.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let text = fs::read_to_string(path).map_err(|cause| Error::unusable(path, cause))?;
@@ -68,7 +77,11 @@ impl Baseline {
     }
 
     /// Writes it whole or not at all. A baseline that is there keeps its accepted differences and
-    /// their comments, and any other file that is not empty is refused.
+    /// their comments.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unwritable`] if the file cannot be written, or is neither empty nor a baseline.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
         let given = path.as_ref();
         let path = given.canonicalize().unwrap_or_else(|_| given.into());
@@ -88,6 +101,11 @@ impl Baseline {
     }
 
     /// Compares the same headers of `tree` with it, on its target. The baseline is `OLD`.
+    ///
+    /// # Errors
+    ///
+    /// For the tree and the compiler, as [`Check::run`](crate::Check::run). A change is no error:
+    /// it is in the diff.
     pub fn verify(&self, tree: &Path) -> Result<Diff> {
         let Self { target, selectors, accepted, snapshot, .. } = self;
         let tree = Tree::open(tree, selectors, target)?;

@@ -110,8 +110,10 @@ impl Bindings {
     ///
     /// # Errors
     ///
-    /// If a tool, a header or the target is missing, if either side does not compile, or if the
-    /// two have no name in common. A difference is no error: it is in the report.
+    /// A difference is no error: it is in the report. [`Error::NotACrate`], [`Error::BadCrate`] or
+    /// [`Error::MissingTarget`] if the Rust side does not build, and [`Error::NoBindings`] if the
+    /// two sides have no name in common. For the headers and the compiler, as
+    /// [`Check::run`](crate::Check::run).
     pub fn run(&self) -> Result<BindingsReport> {
         let (header, trees) = self.locate_headers()?;
         let compiler = Compiler::new(&self.target, &trees, &header)?;

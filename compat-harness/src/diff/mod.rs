@@ -54,6 +54,12 @@ pub struct Diff {
 /// assert_eq!(diff.breaking[0].1.to_string(), "OP_WRITE: 1 in OLD, 2 in NEW");
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+///
+/// # Errors
+///
+/// [`Error::NothingToCompare`], [`Error::NoHeaders`] or [`Error::UnknownHeader`] if the trees lack
+/// the headers, and [`Error::NoDeclarations`] if those declare nothing. For the trees and the
+/// compiler, as [`Check::run`](crate::Check::run).
 pub fn diff(old: &Path, new: &Path, headers: &[String], target: &Target) -> Result<Diff> {
     let headers = selectors(headers)?;
     let trees = [Tree::open(old, &headers, target)?, Tree::open(new, &headers, target)?];

@@ -7,11 +7,14 @@ use ib_verbs::WcStatus;
 /// Their tags count from 0 in each round.
 ///
 /// ```
-/// use ib_bench::Fill;
-/// use ib_verbs::WcStatus;
+/// use ib_bench::{Fill, Options, Rig, WcStatus};
 ///
-/// let requests = Fill::receives(16, b"GET /").immediate(7);
 /// let failures = Fill::sends(1).status(WcStatus::RETRY_EXC_ERR);
+/// Rig::new(&Options::default())?.time_polls(100, failures, |it| {
+///     assert_eq!(it.cq.poll()?.map(|it| it.status()), Some(WcStatus::RETRY_EXC_ERR));
+///     Ok(())
+/// })?;
+/// # Ok::<(), ib_bench::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]

@@ -29,7 +29,7 @@
 //! // A figure for other work than was stated would be wrong, so there is none.
 //! let error = rig.time_polls(1000, Fill::sends(16), |it| it.cq.poll()).unwrap_err();
 //! assert!(error.to_string().contains("should have polled 16, but polled 1"));
-//! # Ok::<(), ib_verbs::Error>(())
+//! # Ok::<(), ib_bench::Error>(())
 //! ```
 //!
 //! A figure is the host's cost with warm caches. It has no PCIe in it: a doorbell is a store to plain

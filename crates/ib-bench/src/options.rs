@@ -22,9 +22,11 @@ pub enum Rings {
 /// How to make a [`Rig`](crate::Rig).
 ///
 /// ```
-/// use ib_bench::{Options, Rings};
+/// use ib_bench::{Options, Rig, Rings};
 ///
 /// let options = Options::default().rings(Rings::Ipath).depth(1024).buffer_len(4096);
+/// assert_eq!(Rig::new(&options)?.pd().context().device().provider(), "ipath");
+/// # Ok::<(), ib_bench::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]

@@ -27,7 +27,11 @@ pub struct Queues {
 }
 
 impl Queues {
-    /// Takes one of the [`buffers`](Self::buffers), or fails if the round has used them up.
+    /// Takes one of the [`buffers`](Self::buffers).
+    ///
+    /// # Errors
+    ///
+    /// `Exhausted` if the round has used them up.
     #[inline(always)]
     pub fn buffer(&mut self) -> Result<Buffer> {
         let text = "the round has used up its buffers; for chains, raise `Options::sges`";
@@ -43,8 +47,17 @@ impl Queues {
 ///
 /// It times calls in rounds of as many as the [depth](Options::depth) allows, and reads the clock before
 /// and after each round. An untimed round comes first, which warms the caches and checks each call on
-/// its own. So the code is called more often than was asked. The [crate's example](crate) shows a rig
-/// in use.
+/// its own. So the code is called more often than was asked.
+///
+/// ```
+/// let mut rig = ib_bench::Rig::new(&Default::default())?;
+/// let time = rig.time_posts(1000, 1, |it| {
+///     let buffer = it.buffer()?;
+///     Ok(it.recv.post(&mut it.cq, buffer)?)
+/// })?;
+/// assert!(!time.is_zero());
+/// # Ok::<(), ib_bench::Error>(())
+/// ```
 ///
 /// # Errors
 ///
@@ -77,6 +90,11 @@ struct Plan<'a> {
 
 impl Rig {
     /// Sets one up.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` for a depth outside 1 to 32,768, another option at 0 that must not be, or
+    /// sizes that the rings cannot have.
     pub fn new(options: &Options) -> Result<Self> {
         options.check().map_err(|error| error.during("make a rig"))?;
         // SAFETY: the next lines make those queues and seal the device, or else drop the context.
@@ -97,10 +115,15 @@ impl Rig {
         &self.pd
     }
 
-    /// Times so many `calls` of `code`, each of which must post so many `requests`, to either queue.
+    /// Times so many `calls` of `code`, each of which must post so many `requests`, to either
+    /// queue.
     ///
     /// The rig polls their completions itself and keeps their buffers, so take those from
-    /// [`Queues::buffer`]. It fails as [any timing does](Self#errors).
+    /// [`Queues::buffer`].
+    ///
+    /// # Errors
+    ///
+    /// As [any timing](Self#errors), and `InvalidInput` unless `requests` is from 1 to the depth.
     pub fn time_posts<T>(
         &mut self,
         calls: u64,
@@ -112,9 +135,14 @@ impl Rig {
 
     /// Times so many `calls` of `code`, each of which must poll the completions of one `fill`.
     ///
-    /// The CQ holds a whole round's, so the code must stop at that number. It may post too, as a server
-    /// does, and those requests complete after the round. It fails as [any timing does](Self#errors),
-    /// or with [`Unsupported`](ErrorKind::Unsupported) for a status that the rings cannot carry.
+    /// The CQ holds a whole round's, so the code must stop at that number. It may post too, as a
+    /// server does, and those requests complete after the round.
+    ///
+    /// # Errors
+    ///
+    /// As [any timing](Self#errors). `InvalidInput` for a fill that passes the depth or the
+    /// buffers' length, or has immediate data for sends. `Unsupported` for a status that the rings
+    /// cannot carry.
     pub fn time_polls<T>(
         &mut self,
         calls: u64,

@@ -1,19 +1,22 @@
 //! The RDMA connection manager: connections by IP address, and the bytes that set them up.
 //!
-//! This crate is handed its devices, in a [`Manager`]. `ibkit` finds the kernel's, and its
-//! documentation has a whole program.
+//! This crate is handed its devices, in a [`Manager`]. `ibkit` finds the kernel's, and `ib-soft`
+//! has an embedded one.
 //!
 //! ```
-//! use ib_cm::{Manager, Options};
-//! use std::time::Duration;
+//! use ib_cm::Options;
+//! use std::{thread, time::Duration};
 //!
-//! fn greet(manager: &Manager) -> ib_verbs::Result<()> {
-//!     let mut connection = manager.connect("192.0.2.1:7471", &Options::new())?;
-//!     let hello = connection.pd().register(b"hello".to_vec())?;
-//!     connection.send.post(hello)?;
-//!     connection.send.wait(Duration::from_secs(5))?.finish()?;
-//!     Ok(())
-//! }
+//! let manager = ib_soft::Fabric::private()?.manager();
+//! let mut listener = manager.listen("127.0.0.1:0", &Options::new().receives(1, 64))?;
+//! let address = listener.local_addr();
+//! let accepting = thread::spawn(move || listener.accept());
+//! let mut client = manager.connect(address, &Options::new())?;
+//! let mut server = accepting.join().unwrap()?;
+//!
+//! client.send.post(client.pd().register(b"hello".to_vec())?)?;
+//! assert_eq!(&server.recv.wait(Duration::from_secs(10))?.finish()?[..], b"hello");
+//! # Ok::<(), ib_cm::Error>(())
 //! ```
 //!
 //! # Layers
@@ -30,6 +33,17 @@
 //!
 //! Without the default `std` feature only the last row remains, which is `ib-ucma`: no allocation
 //! and no `unsafe`.
+//!
+//! # Errors
+//!
+//! Each function lists its own kinds of [`Error`]. Any that reaches the manager or a device may also
+//! give these:
+//!
+//! | [`ErrorKind`] | Cause |
+//! |---|---|
+//! | `Exhausted` | memory, descriptors or the device's objects have run out |
+//! | `DeviceRemoved` | the device has gone |
+//! | `Forked` | the object is the parent process's |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![cfg_attr(not(feature = "std"), no_std)]

@@ -34,7 +34,7 @@ pub enum Interest {
 /// let descriptor = readiness.descriptor()?;
 /// // The descriptor is now unreadable, until the waker that this was given is woken.
 /// assert_eq!(readiness.poll(Interest::Input, |_cx| Poll::<u8>::Pending), None);
-/// # Ok::<(), ib_verbs::Error>(())
+/// # Ok::<(), ib_cm::Error>(())
 /// ```
 #[derive(Clone, Debug)]
 pub struct Readiness {
@@ -134,7 +134,7 @@ impl Readiness {
     ///
     /// # Errors
     ///
-    /// The first call fails if the process has no descriptor left.
+    /// `Exhausted` (`EMFILE`) on the first call, if the process has no descriptor left.
     pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
         self.signal.process.check()?;
         let mut state = lock(&self.signal.flags);
@@ -195,6 +195,21 @@ impl Readiness {
 /// Dropping it withdraws the request.
 ///
 /// Call [`try_finish`](Self::try_finish) whenever its descriptor is readable, which it is at first.
+///
+/// ```
+/// # use {ib_cm::{ErrorKind, Options}, std::{thread, time::Duration}};
+/// # let manager = ib_soft::Fabric::private()?.manager();
+/// let mut connecting = manager.start_connect(([127, 0, 0, 1], 9).into(), &Options::new());
+/// let outcome = loop {
+///     // A real loop waits here for `connecting.descriptor()`.
+///     if let Some(outcome) = connecting.try_finish() {
+///         break outcome;
+///     }
+/// #   thread::sleep(Duration::from_millis(1));
+/// };
+/// assert_eq!(outcome.unwrap_err().kind(), ErrorKind::NoListener);
+/// # Ok::<(), ib_cm::Error>(())
+/// ```
 #[derive(derive_more::Debug)]
 #[must_use]
 pub struct Connecting<T> {
@@ -210,6 +225,10 @@ impl<T: 'static> Connecting<T> {
     }
 
     /// As [`Readiness::descriptor`]. The connection will have another.
+    ///
+    /// # Errors
+    ///
+    /// As there.
     pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
         self.readiness.descriptor()
     }

@@ -8,7 +8,11 @@ use ib_verbs::{Context, Error, ErrorKind, LinkLayer, PortState, Result};
 use nix::errno::Errno;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
-/// The context's default port, or an error with advice if that is not active.
+/// The context's default port.
+///
+/// # Errors
+///
+/// `InvalidState`, with advice, if it is not active. Otherwise as [`Context::port`].
 pub fn active_port(context: &Context) -> Result<u8> {
     let number = context.default_port();
     let port = context.port(number)?;

@@ -74,7 +74,11 @@ impl Report {
         self.cases.iter().filter(|case| case.status == Status::Failed)
     }
 
-    /// Panics if a case failed, with the reason of each.
+    /// Asserts that no case has failed.
+    ///
+    /// # Panics
+    ///
+    /// If one has, with the reason of each.
     #[track_caller]
     pub fn assert_passed(&self) {
         assert!(self.failed == 0, "{}", self.text(self.failures()));

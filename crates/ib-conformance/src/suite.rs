@@ -40,10 +40,12 @@ fn has_any(name: &str, parts: &[String]) -> bool {
 
 /// The suite, set up for one device.
 ///
-/// ```no_run
-/// # fn my_device() -> ib_verbs::Device { unimplemented!() }
-/// // In a `#[test]`:
-/// ib_conformance::Suite::new(my_device()).rerun_test().run()?.assert_passed();
+/// ```
+/// # let my_device = ib_conformance::Fabric::private()?.device();
+/// // In a `#[test]`, add `rerun_test()` for a process to each case.
+/// let report = ib_conformance::Suite::new(my_device).filter("bad-rkey/").skip("read").run()?;
+/// report.assert_passed();
+/// assert!(report.passed > 0 && report.skipped > 0);
 /// # Ok::<(), std::io::Error>(())
 /// ```
 #[derive(Clone)]
@@ -152,13 +154,17 @@ impl Suite {
     ///
     /// # Errors
     ///
-    /// If a filter or a skip matches no case, or if something would fail every case, such as a port
-    /// that is down. A case that fails is no error: it is in the report.
+    /// `InvalidInput` if a filter or a skip matches no case. `Other` if something would fail every
+    /// case, such as a port that is down. A case that fails is no error: it is in the report.
     pub fn run(&self) -> io::Result<Report> {
         self.run_to(&mut io::sink())
     }
 
     /// Likewise, and writes the report's text to `out`, each case as it ends.
+    ///
+    /// # Errors
+    ///
+    /// As [`run`](Self::run), and those of `out`.
     pub fn run_to(&self, out: &mut dyn Write) -> io::Result<Report> {
         if self.reruns {
             isolate::serve_rerun(|job, alone| match cases::all().find(|(name, _)| *name == job) {

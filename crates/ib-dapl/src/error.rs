@@ -14,6 +14,14 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 const CLASS_ERROR: u32 = 1 << 31;
 
 /// Why a call failed: DAT's return code, and a text that names the cause.
+///
+/// Each function lists its own [kinds](Self::kind). Any that reaches the device may also give these:
+///
+/// | [`ReturnType`] | Cause |
+/// |---|---|
+/// | `INSUFFICIENT_RESOURCES` | memory, descriptors or the device's objects have run out |
+/// | `ABORT` | the device has been removed |
+/// | `INVALID_HANDLE` | the object is the parent process's |
 // `unwrap` and a failing `main` show the `Debug` form, so that has the text too.
 #[derive(Clone, derive_more::Debug, thiserror::Error)]
 #[debug("{self}")]

@@ -7,8 +7,7 @@ use crate::{Error, Failure, Operation, ReturnType, Status};
 
 /// Something that has happened.
 ///
-/// A program that knows what comes next can use the `into_` methods. They fail with
-/// `INVALID_STATE` and the event if it is another.
+/// A program that knows what comes next can use the `into_` methods.
 #[derive(Debug)]
 #[doc(alias = "DAT_EVENT")]
 #[must_use]
@@ -86,6 +85,10 @@ impl Event {
     }
 
     /// The completion that it is.
+    ///
+    /// # Errors
+    ///
+    /// `INVALID_STATE`, with the event, if it is another.
     #[inline(always)]
     pub fn into_completion(self) -> Result<Completion, Failure<Self>> {
         match self {
@@ -95,6 +98,10 @@ impl Event {
     }
 
     /// The request that it is.
+    ///
+    /// # Errors
+    ///
+    /// `INVALID_STATE`, with the event, if it is another.
     pub fn into_request(self) -> Result<ConnectionRequest, Failure<Self>> {
         match self {
             Self::Request(request) => Ok(request),
@@ -103,6 +110,10 @@ impl Event {
     }
 
     /// The `ESTABLISHED` that it is.
+    ///
+    /// # Errors
+    ///
+    /// `INVALID_STATE`, with the event, if it is another.
     pub fn into_established(self) -> Result<ConnectionEvent, Failure<Self>> {
         match self {
             Self::Connection(it) if it.number == EventNumber::CONNECTION_EVENT_ESTABLISHED => {

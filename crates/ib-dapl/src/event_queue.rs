@@ -146,7 +146,7 @@ pub struct Waker(pub(crate) Arc<EventQueue>);
 impl Waker {
     /// Ends the wait on the dispatcher, or on its [`Notifier`](crate::Notifier), with
     /// `INTERRUPTED_CALL`. If none is under way, it ends the next that has to wait.
-    #[doc(alias = "dat_evd_set_unwaitable")]
+    #[doc(alias = "dat_evd_set_unwaitable", alias = "dapls_ib_event_wakeup")]
     pub fn wake(&self) {
         if let Ok(_pending) = self.0.pending.lock() {
             self.0.woken.store(true, Relaxed);
@@ -154,7 +154,11 @@ impl Waker {
         }
     }
 
-    /// Queues an [`Event::Software`], or fails with `QUEUE_FULL`.
+    /// Queues an [`Event::Software`].
+    ///
+    /// # Errors
+    ///
+    /// `QUEUE_FULL` if the dispatcher is full, and `INVALID_HANDLE` if it has been dropped.
     #[doc(alias = "dat_evd_post_se")]
     pub fn post(&self, number: u64) -> Result<()> {
         Ok(self.0.offer(number, Event::Software)?)

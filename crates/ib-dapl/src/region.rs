@@ -18,6 +18,18 @@ pub(crate) type SharedRegions = HashMap<[u8; 40], Vec<Weak<Registration>>>;
 ///
 /// Its bytes can change at any moment, so it offers copies, and cannot be posted. When it is
 /// [freed](Self::free), it is a [`Buffer`] again.
+///
+/// ```
+#[doc = include_str!("doctest_adapter.txt")]
+#[doc = include_str!("doctest_endpoints.txt")]
+#[doc = include_str!("doctest_connected.txt")]
+/// let region = zone.expose(zone.allocate(5)?, Privileges::REMOTE_READ)?;
+/// region.write_at(0, b"hello")?;
+///
+/// client.post(&mut client_events, Transfer::read(zone.allocate(5)?, region.remote()), 1)?;
+/// assert_eq!(&client_events.wait(WAIT)?.into_completion()?.finish()?[..], b"hello");
+/// # Ok::<(), ib_dapl::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[doc(alias = "DAT_LMR_HANDLE")]
 pub struct Region(pub(crate) Arc<Registration>);
@@ -82,24 +94,40 @@ impl Region {
         self.0.privileges
     }
 
-    /// Its length in bytes, which is never 0.
+    /// Its length in bytes.
     pub fn size(&self) -> usize {
         self.0.memory.bytes.size()
     }
 
     /// Copies the bytes from `offset` into `out`. During a peer's write, it may get part of that.
+    ///
+    /// # Errors
+    ///
+    /// `INVALID_PARAMETER` if they do not lie within it.
     pub fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()> {
         Ok(self.0.memory.bytes.read_at(offset, out)?)
     }
 
     /// Copies `bytes` in at `offset`.
+    ///
+    /// # Errors
+    ///
+    /// `INVALID_PARAMETER` if they do not lie within it.
     pub fn write_at(&self, offset: usize, bytes: &[u8]) -> Result<()> {
         Ok(self.0.memory.bytes.write_at(offset, bytes)?)
     }
 
     /// Checks that `segments` lie within it, and makes them coherent: after a peer's write, or
     /// before its read. Linux keeps registered memory coherent, so that takes only a fence.
-    #[doc(alias = "dat_lmr_sync_rdma_read", alias = "dat_lmr_sync_rdma_write")]
+    ///
+    /// # Errors
+    ///
+    /// `INVALID_PARAMETER` if one does not.
+    #[doc(
+        alias = "dat_lmr_sync_rdma_read",
+        alias = "dat_lmr_sync_rdma_write",
+        alias = "dapls_ib_lmr_sync_rdma_common"
+    )]
     pub fn sync(&self, segments: impl IntoIterator<Item = Range<usize>>) -> Result<()> {
         let size = self.size();
         if let Some(it) = segments.into_iter().find(|it| it.start > it.end || it.end > size) {
@@ -112,9 +140,11 @@ impl Region {
 
     /// Ends the peers' access and returns the buffer, none of whose bytes change from then on.
     ///
-    /// It fails while the memory has another region, a clone, a window or a bind that has not been
-    /// dequeued, and if a peer's transfer cannot be shown to have ended.
-    #[doc(alias = "dat_lmr_free")]
+    /// # Errors
+    ///
+    /// `INVALID_STATE` while the memory has another region, a clone, a window or a bind that has
+    /// not been dequeued. `TIMEOUT_EXPIRED` if a peer's transfer cannot be shown to have ended.
+    #[doc(alias = "dat_lmr_free", alias = "dapls_ib_mr_deregister")]
     pub fn free(self) -> Result<Buffer, Failure<Self>> {
         let Registration { grant, privileges, memory, pd } =
             Arc::try_unwrap(self.check_unshared()?.0).map_err(|it| in_use().returning(Self(it)))?;

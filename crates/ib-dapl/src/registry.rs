@@ -22,7 +22,7 @@ const FORM: &str = r#"NAME u2.0 nonthreadsafe default LIBRARY dapl.2.0 "ib0 0" "
 ///
 /// let line = r#"local u2.0 nonthreadsafe default libdaplofa.so.2 dapl.2.0 "lo 0" "" # loopback"#;
 /// let registry = Registry::parse(line);
-/// let manager = ibkit::Devices::embedded().manager()?;
+/// let manager = ib_soft::Fabric::private()?.manager();
 /// let adapter = Adapter::open(&manager, &registry.find("local")?.parameters)?;
 /// assert!(adapter.address().is_loopback());
 /// # Ok::<(), ib_dapl::Error>(())
@@ -60,6 +60,10 @@ pub struct Entry {
 
 impl Registry {
     /// Reads the file that `DAT_OVERRIDE` names, or else `/etc/dat.conf` or `/etc/rdma/dat.conf`.
+    ///
+    /// # Errors
+    ///
+    /// As [`read`](Self::read).
     pub fn load() -> Result<Self> {
         let chosen = std::env::var_os("DAT_OVERRIDE").filter(|path| !path.is_empty());
         let usual = || PATHS.into_iter().find(|it| Path::new(it).exists()).unwrap_or(PATHS[0]);
@@ -68,6 +72,10 @@ impl Registry {
 
     /// Reads a file of up to 1 MiB: in UTF-8, or in UTF-16 with a byte order mark. A stray byte,
     /// as of Latin-1 in a comment, does not spoil the rest.
+    ///
+    /// # Errors
+    ///
+    /// `PROVIDER_NOT_FOUND` if the file cannot be read, and `INVALID_PARAMETER` if it is longer.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let (path, mut bytes) = (path.as_ref(), Vec::new());
         let read = File::open(path).and_then(|it| it.take(MAX_BYTES + 1).read_to_end(&mut bytes));
@@ -105,6 +113,10 @@ impl Registry {
     }
 
     /// The entry of this name for programs: the first default one, or else the first.
+    ///
+    /// # Errors
+    ///
+    /// `PROVIDER_NOT_FOUND`, with `NAME_NOT_REGISTERED`, if there is none.
     pub fn find(&self, name: &str) -> Result<&Entry> {
         let named = self.entries.iter().filter(|it| it.name == name && !it.is_kernel);
         named.min_by_key(|it| !it.is_default).ok_or_else(|| {

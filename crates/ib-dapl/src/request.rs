@@ -22,6 +22,19 @@ pub(crate) fn port_of(qualifier: u64) -> u16 {
 }
 
 /// A peer's request for a connection. Dropping it refuses it, as `NON_PEER_REJECTED`.
+///
+/// ```
+#[doc = include_str!("doctest_adapter.txt")]
+#[doc = include_str!("doctest_endpoints.txt")]
+/// let service = adapter.listen(0, &server_events)?;
+/// client.connect(adapter.address(), service.qualifier(), b"v1", WAIT)?;
+///
+/// let request = server_events.wait(WAIT)?.into_request()?;
+/// assert!(request.private_data().starts_with(b"v1"));
+/// request.reject(b"use v2")?;
+/// assert_eq!(client_events.wait(WAIT)?.number(), EventNumber::CONNECTION_EVENT_PEER_REJECTED);
+/// # Ok::<(), ib_dapl::Error>(())
+/// ```
 #[derive(derive_more::Debug)]
 #[debug("ConnectionRequest(from {} to {})", self.peer_addr(), self.qualifier())]
 #[doc(alias = "DAT_CR_HANDLE")]
@@ -48,7 +61,7 @@ impl ConnectionRequest {
     }
 
     /// Who asks.
-    #[doc(alias = "dat_cr_query")]
+    #[doc(alias = "dat_cr_query", alias = "dapls_ib_cm_remote_addr")]
     pub fn peer_addr(&self) -> SocketAddr {
         self.0.request.peer_addr()
     }
@@ -59,7 +72,11 @@ impl ConnectionRequest {
     }
 
     /// Refuses it, with up to 144 bytes of private data. The peer gets `PEER_REJECTED`.
-    #[doc(alias = "dat_cr_reject")]
+    ///
+    /// # Errors
+    ///
+    /// `INVALID_PARAMETER` with more. A peer that has given up is no error.
+    #[doc(alias = "dat_cr_reject", alias = "dapls_ib_reject_connection")]
     pub fn reject(self, private_data: &[u8]) -> Result<(), Failure<Self>> {
         let rejected = check_data(private_data, MAX_REJECT_DATA).and_then(|()| {
             match self.0.request.reject(&[&REJECT_HEADER, private_data].concat()) {
@@ -73,7 +90,12 @@ impl ConnectionRequest {
 
     /// Passes it to the adapter's service point for `qualifier`, as a new event there. The peer
     /// notices nothing.
-    #[doc(alias = "dat_cr_handoff")]
+    ///
+    /// # Errors
+    ///
+    /// `INVALID_PARAMETER` if there is no such service point. `QUEUE_FULL` if its dispatcher is
+    /// full, and `INVALID_HANDLE` if that has been dropped.
+    #[doc(alias = "dat_cr_handoff", alias = "dapls_ib_handoff_connection")]
     pub fn hand_off(self, qualifier: u64) -> Result<(), Failure<Self>> {
         self.0.cm.clone().hand_off(self, qualifier)
     }

@@ -8,6 +8,20 @@ use crate::{RemoteBuffer, Status};
 /// A send, an RDMA write or an RDMA read. A [`Buffer`] converts to a plain send.
 ///
 /// [Chain](Buffer::chain) buffers to gather or scatter.
+///
+/// ```
+#[doc = include_str!("doctest_adapter.txt")]
+#[doc = include_str!("doctest_endpoints.txt")]
+#[doc = include_str!("doctest_connected.txt")]
+/// let inbox = zone.expose(zone.allocate(5)?, Privileges::REMOTE_WRITE)?;
+/// let write = Transfer::write(zone.register(b"hello".into())?, inbox.remote());
+/// client.post(&mut client_events, write.flags(CompletionFlags::BARRIER_FENCE), 1)?;
+///
+/// let written = client_events.wait(WAIT)?.into_completion()?;
+/// assert_eq!((written.operation(), written.status()), (Operation::RDMA_WRITE, Status::SUCCESS));
+/// assert_eq!(&inbox.free()?[..], b"hello");
+/// # Ok::<(), ib_dapl::Error>(())
+/// ```
 #[derive(Debug)]
 #[must_use]
 pub struct Transfer<'a> {
@@ -95,6 +109,11 @@ impl Completion {
     /// The buffer if it succeeded, and otherwise the error with the buffer.
     ///
     /// A receive's buffer has the length of its message. That of a bind or of inline data is empty.
+    ///
+    /// # Errors
+    ///
+    /// `PRIVILEGES_VIOLATION` if the peer has refused the access, `LENGTH_ERROR` if the message did
+    /// not fit, and `ABORT` for a flush or any other [status](Self::status).
     #[inline(always)]
     pub fn finish(self) -> Result<Buffer, Failure<Buffer>> {
         match self.status {
@@ -112,6 +131,7 @@ impl Completion {
     /// The endpoint that it went through. A receive that is flushed from a
     /// [`SharedQueue`](crate::SharedQueue) may have none.
     #[inline]
+    #[doc(alias = "dapls_ib_srq_lookup_ep")]
     pub fn endpoint(&self) -> Option<EndpointId> {
         self.endpoint
     }

@@ -16,6 +16,20 @@ use crate::{Dispatcher, Endpoint, Error, Privileges, Region, RemoteBuffer, Resul
 ///
 /// Where the device has no windows, each bind registers the range. So it does for a region in
 /// another zone than that of its first buffer.
+///
+/// ```
+#[doc = include_str!("doctest_adapter.txt")]
+#[doc = include_str!("doctest_endpoints.txt")]
+#[doc = include_str!("doctest_connected.txt")]
+/// let region = zone.expose(zone.register(b"public secret".into())?, Privileges::empty())?;
+/// let mut window = region.create_window()?;
+/// let key = window.bind(&server, &mut server_events, 0..6, Privileges::REMOTE_READ, 1)?;
+/// server_events.wait(WAIT)?.into_completion()?.finish()?;
+///
+/// client.post(&mut client_events, Transfer::read(zone.allocate(6)?, key), 2)?;
+/// assert_eq!(&client_events.wait(WAIT)?.into_completion()?.finish()?[..], b"public");
+/// # Ok::<(), ib_dapl::Error>(())
+/// ```
 #[derive(Debug)]
 #[doc(alias = "DAT_RMR_HANDLE")]
 pub struct Window {
@@ -31,7 +45,11 @@ enum Key {
 
 impl Region {
     /// Makes an unbound window onto it.
-    #[doc(alias = "dat_rmr_create")]
+    ///
+    /// # Errors
+    ///
+    /// `INSUFFICIENT_RESOURCES` if the device has no window left.
+    #[doc(alias = "dat_rmr_create", alias = "dapls_ib_mw_alloc")]
     pub fn create_window(&self) -> Result<Window> {
         let Registration { pd, memory, .. } = &*self.0;
         let key = match has_windows(&pd.context().attributes()?) && pd.is(&memory.home) {
@@ -53,7 +71,12 @@ impl Window {
 
     /// Opens it onto `range` of its region under a new key, which a send posted after this may
     /// carry. Once the completion has been dequeued, the key before opens nothing.
-    #[doc(alias = "dat_rmr_bind")]
+    ///
+    /// # Errors
+    ///
+    /// As [`Endpoint::post`], with `PROTECTION_VIOLATION` for another zone's endpoint.
+    /// `INVALID_PARAMETER` if `range` does not lie within the region.
+    #[doc(alias = "dat_rmr_bind", alias = "dapls_ib_mw_bind")]
     pub fn bind(
         &mut self,
         endpoint: &Endpoint,
@@ -81,6 +104,11 @@ impl Window {
     }
 
     /// Closes it. Once the completion has been dequeued, its key opens nothing.
+    ///
+    /// # Errors
+    ///
+    /// As [`bind`](Self::bind), and `INVALID_STATE` if it is not bound.
+    #[doc(alias = "dapls_ib_mw_unbind")]
     pub fn unbind(
         &mut self,
         endpoint: &Endpoint,

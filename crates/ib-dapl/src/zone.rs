@@ -7,6 +7,14 @@ use ib_verbs::{ProtectionDomain, Receive};
 use crate::{Adapter, Buffer, Error, Failure, Privileges, Region, Result, ReturnType};
 
 /// Memory and endpoints that may be used together.
+///
+/// ```
+#[doc = include_str!("doctest_adapter.txt")]
+/// let (zone, other) = (adapter.create_zone()?, adapter.create_zone()?);
+/// let refusal = other.expose(zone.allocate(64)?, Privileges::REMOTE_READ).unwrap_err();
+/// assert_eq!(Error::from(refusal).kind(), ReturnType::PROTECTION_VIOLATION);
+/// # Ok::<(), ib_dapl::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[doc(alias = "DAT_PZ_HANDLE")]
 pub struct Zone {
@@ -16,7 +24,11 @@ pub struct Zone {
 
 impl Adapter {
     /// Makes a protection zone.
-    #[doc(alias = "dat_pz_create")]
+    ///
+    /// # Errors
+    ///
+    /// `INSUFFICIENT_RESOURCES` if the device has no protection domain left.
+    #[doc(alias = "dat_pz_create", alias = "dapls_ib_pd_alloc")]
     pub fn create_zone(&self) -> Result<Zone> {
         Ok(Zone { pd: self.0.context.create_pd()?, adapter: self.clone() })
     }
@@ -31,12 +43,21 @@ impl Zone {
     /// Allocates and registers `len` zeroed bytes, which no peer can reach.
     ///
     /// Registering is slow, so do it once and [split](Buffer::split_off) the buffer.
-    #[doc(alias = "dat_lmr_create")]
+    ///
+    /// # Errors
+    ///
+    /// `INSUFFICIENT_RESOURCES` if there is not so much memory, or with `RESOURCE_MEMORY` past
+    /// `ulimit -l`.
+    #[doc(alias = "dat_lmr_create", alias = "dapls_ib_mr_register")]
     pub fn allocate(&self, len: usize) -> Result<Buffer> {
         Ok(self.pd.buffer(len)?)
     }
 
     /// Registers the bytes of `memory` where they lie. [`Buffer::into_vec`] gives them back.
+    ///
+    /// # Errors
+    ///
+    /// As [`allocate`](Self::allocate).
     #[doc(alias = "DAT_MEM_TYPE_VIRTUAL")]
     pub fn register(&self, memory: Vec<u8>) -> Result<Buffer, Failure<Vec<u8>>> {
         self.pd.register(memory).map_err(Failure::convert)
@@ -44,6 +65,11 @@ impl Zone {
 
     /// Opens a buffer of this zone to the peers of its endpoints. With no privileges, they reach it
     /// only through [windows](Region::create_window).
+    ///
+    /// # Errors
+    ///
+    /// `PROTECTION_VIOLATION` for another zone's buffer, and `INVALID_PARAMETER` for a chain.
+    /// Otherwise as [`allocate`](Self::allocate).
     pub fn expose(
         &self,
         buffer: Buffer,
@@ -57,7 +83,12 @@ impl Zone {
 
     /// Registers the memory of `region`, which may be another zone's, once more with `privileges`.
     /// Each of the two outlives the other.
-    #[doc(alias = "DAT_MEM_TYPE_LMR")]
+    ///
+    /// # Errors
+    ///
+    /// `INVALID_HANDLE` for another adapter's region, and otherwise as
+    /// [`allocate`](Self::allocate).
+    #[doc(alias = "DAT_MEM_TYPE_LMR", alias = "dapls_ib_mr_register_lmr")]
     pub fn register_over(&self, region: &Region, privileges: Privileges) -> Result<Region> {
         region.again(&self.pd, privileges)
     }
@@ -66,7 +97,12 @@ impl Zone {
     /// zeroed, and they last while anyone holds them.
     ///
     /// Those who ask in the same zone for the same privileges share the registration too.
-    #[doc(alias = "DAT_MEM_TYPE_SHARED_VIRTUAL")]
+    ///
+    /// # Errors
+    ///
+    /// `INVALID_PARAMETER` if the cookie has memory of another length, and otherwise as
+    /// [`allocate`](Self::allocate).
+    #[doc(alias = "DAT_MEM_TYPE_SHARED_VIRTUAL", alias = "dapls_ib_mr_register_shared")]
     pub fn share(&self, cookie: &[u8; 40], len: usize, privileges: Privileges) -> Result<Region> {
         let mut table = self.adapter.0.shared_regions.lock()?;
         table.retain(|_, users| {

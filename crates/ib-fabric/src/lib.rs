@@ -2,16 +2,19 @@
 //! protection checks, the RC, UC and UD transports, and faults on demand.
 //!
 //! It knows no adapter. A model of one, such as `ib-soft`'s, gives it a [`RingFormat`] and turns
-//! commands or WQEs into calls on a [`Node`]:
+//! commands or WQEs into calls on a [`Node`]. Here `Toy` is the format in `examples/toy_adapter`, which
+//! goes on to connect the queue pair and to write through it.
 //!
 //! ```
-//! use ib_fabric::{EventQueue, EventRoute, Node, Queue, RingFormat, Shape};
+#![doc = include_str!("node/doctest_node.txt")]
+//! let node = Node::<Toy>::join("example", || Ok(Playback::default()))?;
+//! let events = EventQueue::new()?;
+//! let cq = Queue::completions(&node, SHAPE, EventRoute::new(1, events.clone()))?;
 //!
-//! fn first_cq<F: RingFormat>() -> ib_provider::Result<Queue<F>> {
-//!     let node = Node::<F>::join("example", || Ok(Default::default()))?;
-//!     let route = EventRoute::new(1, EventQueue::new()?);
-//!     Queue::completions(&node, Shape { entries: 64, max_sge: 0, format: 0 }, route)
-//! }
+//! let spec = QpSpec::new(Port::default(), abi::QpType::RC, cq.index());
+//! let qp = QueuePair::new(&node, spec, Receives::Own(SHAPE), EventRoute::new(2, events))?;
+//! assert_eq!(qp.state(), abi::QpState::RESET);
+//! # Ok::<(), ib_fabric::Error>(())
 //! ```
 //!
 //! Other users cannot join a fabric, but its own processes trust each other: each can reach the

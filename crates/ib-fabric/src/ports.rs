@@ -92,7 +92,11 @@ pub struct Ports<'a> {
 }
 
 impl<'a> Ports<'a> {
-    /// Locks the table. It fails if a stopped process holds that for a second.
+    /// Locks the table.
+    ///
+    /// # Errors
+    ///
+    /// `TimedOut` if a process that is stopped holds it for a second.
     pub fn lock(member: &'a Member) -> Result<Self> {
         let table = &member.space.header().ports;
         let stopped = || {
@@ -127,6 +131,12 @@ impl<'a> Ports<'a> {
 
     /// Enters `port`, over the entry `own` if the id has one. It chooses a number for port 0,
     /// and returns the entry.
+    ///
+    /// # Errors
+    ///
+    /// `EADDRINUSE` if the address has that port already. `EADDRNOTAVAIL` if the clash is with a
+    /// wildcard or a loopback address, or no port is free. `Exhausted` past
+    /// [`BOUND_IDS`](limits::BOUND_IDS).
     pub fn bind(&self, port: &mut Claim, own: Option<u32>) -> Result<u32> {
         if port.address.port() == 0 {
             let next = |_| {

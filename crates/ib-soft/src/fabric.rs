@@ -28,6 +28,7 @@ pub fn device() -> Device {
 
 /// The embedded devices on the [current](Fabric::current) fabric, which is joined when one is
 /// opened. There is one, unless [the environment](Setup::from_environment) asks for more.
+#[doc(alias = "ibv_get_device_list")]
 pub fn devices() -> Vec<Device> {
     // Opening the device reports what is wrong with the environment.
     let models = Setup::from_environment().unwrap_or_default().models();
@@ -45,6 +46,22 @@ pub fn devices() -> Vec<Device> {
 /// A set of processes that can reach each other through the embedded device.
 ///
 /// The process is a member while it holds this, or anything opened from it.
+///
+/// ```
+/// use ib_soft::verbs::QpOptions;
+/// use ib_soft::{Fabric, Faults, WcStatus};
+/// use std::time::Duration;
+///
+/// let fabric = Fabric::private()?;
+/// let pd = fabric.device().open()?.create_pd()?;
+/// let mut looped = pd.create_connection(&QpOptions::rc())?;
+/// looped.connect(&looped.address()?)?;
+///
+/// fabric.set_faults(&Faults::new().fail_request(1, WcStatus::RETRY_EXC_ERR))?;
+/// looped.send.post(pd.buffer(8)?)?;
+/// assert_eq!(looped.send.wait(Duration::from_secs(10))?.status(), WcStatus::RETRY_EXC_ERR);
+/// # Ok::<(), ib_soft::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Fabric {
     node: Arc<Node>,
@@ -64,6 +81,10 @@ impl Fabric {
     pub const PROCESS_VARIABLE: &str = environment::PROCESS;
 
     /// Joins the fabric that `IBKIT_FABRIC` names, or `default` if that is unset or empty.
+    ///
+    /// # Errors
+    ///
+    /// As [`named`](Self::named), and `InvalidInput` if the variable is not UTF-8.
     pub fn current() -> Result<Self> {
         let name = std::env::var_os(Self::VARIABLE).filter(|name| !name.is_empty());
         let name = name.as_deref().map_or(Some("default"), |name| name.to_str());
@@ -71,6 +92,11 @@ impl Fabric {
     }
 
     /// Joins this user's fabric of that name, and starts it if it has no members.
+    ///
+    /// # Errors
+    ///
+    /// As [`ib_fabric::Node::join`]. Also `InvalidInput` for a wrong value in a variable of the
+    /// [`Setup`], in `IBKIT_FAULTS` or in `IBKIT_PROCESS`.
     pub fn named(name: &str) -> Result<Self> {
         let setup = Setup::from_environment()?;
         let node = Node::join(name, environment::playback)?;
@@ -80,6 +106,10 @@ impl Fabric {
 
     /// Starts a fabric under a fresh name, so that parallel tests never meet. To let a child
     /// process in, set [`VARIABLE`](Self::VARIABLE) to its [`name`](Self::name).
+    ///
+    /// # Errors
+    ///
+    /// As [`named`](Self::named).
     pub fn private() -> Result<Self> {
         Self::named(&Self::fresh_name())
     }
@@ -123,6 +153,11 @@ impl Fabric {
     }
 
     /// A fresh opening of the device file, for a client that speaks uverbs commands itself.
+    ///
+    /// # Errors
+    ///
+    /// `DeviceRemoved` after [`remove_device`](Self::remove_device), and `Forked` in a child that
+    /// has inherited the fabric.
     pub fn channel(&self) -> Result<Arc<dyn Channel>> {
         let observer: Observer = trace::destination().map(|_| trace::observe as _);
         let file = DeviceFile::open(self.node.clone(), (self.model(), observer), self.versions)?;
@@ -131,6 +166,11 @@ impl Fabric {
 
     /// A fresh opening of the connection manager's file, for a client that speaks rdma_cm's
     /// commands itself.
+    ///
+    /// # Errors
+    ///
+    /// `Exhausted` if the process has no descriptor or thread left for it, and `Forked` in a child
+    /// that has inherited the fabric.
     pub fn cm_channel(&self) -> Result<Box<dyn ib_cm::Channel>> {
         let file = CmFile::open(self.node.clone(), self.model().port)?;
         Ok(if self.is_traced { Box::new(TracedCm(file)) } else { Box::new(file) })
@@ -155,7 +195,7 @@ impl Fabric {
     /// (model.name, model.sges) = ("small0", 2);
     /// let context = ib_soft::Fabric::private()?.with_model(model).device().open()?;
     /// assert_eq!(context.device().name(), "small0");
-    /// # Ok::<(), ib_verbs::Error>(())
+    /// # Ok::<(), ib_soft::Error>(())
     /// ```
     #[must_use]
     pub fn with_model(&self, model: Model) -> Self {
@@ -167,8 +207,12 @@ impl Fabric {
     /// ```
     /// let devices = ib_soft::Fabric::private()?.with_devices(2)?.devices();
     /// assert_eq!(devices[1].open()?.port(1)?.lid.get(), 2);
-    /// # Ok::<(), ib_verbs::Error>(())
+    /// # Ok::<(), ib_soft::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` unless `count` is from 1 to [`DEVICES`](crate::limits::DEVICES).
     pub fn with_devices(&self, count: u8) -> Result<Self> {
         let devices = Setup::parse_devices(&count.to_string())?;
         Ok(Self { setup: Setup { devices, ..self.setup }, index: 0, ..self.clone() })
@@ -188,11 +232,12 @@ impl Fabric {
         Self { is_traced: false, ..self.clone() }
     }
 
-    /// Replaces the faults for the requests that this process posts on the fabric, those from
-    /// [the environment](crate::Script::VARIABLE) included, and starts to count them anew.
+    /// Replaces the faults for the requests that this process posts on the fabric, those from [the
+    /// environment](crate::Script::VARIABLE) included, and starts to count them anew.
     ///
-    /// It fails if they [fail an adapter](Faults::fail_adapter) that is not among its
-    /// [`adapters`](Self::adapters).
+    /// # Errors
+    ///
+    /// As [`Setup::check`], and `Forked` in a child that has inherited the fabric.
     pub fn set_faults(&self, faults: &Faults) -> Result<()> {
         self.setup.check(faults)?;
         self.node.faults().set(self.member()?, faults)
@@ -203,6 +248,10 @@ impl Fabric {
     ///
     /// That ends when this process leaves the fabric or sets other faults. Those that have joined
     /// keep theirs.
+    ///
+    /// # Errors
+    ///
+    /// As [`set_faults`](Self::set_faults) and [`Injector::share`](ib_fabric::Injector::share).
     pub fn share_faults(&self, faults: &Faults) -> Result<()> {
         self.setup.check(faults)?;
         self.node.faults().share(self.member()?, faults)
@@ -216,14 +265,24 @@ impl Fabric {
     /// fabric.set_faults(&ib_soft::Faults::new().lose_ack(3))?;
     /// let report = fabric.fault_report()?;
     /// assert_eq!(report.to_string(), "no fault fired\nfaults that never fired: lost-ack=3");
-    /// # Ok::<(), ib_verbs::Error>(())
+    /// # Ok::<(), ib_soft::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`Injector::report`](ib_fabric::Injector::report), and `Forked` in a child that has
+    /// inherited the fabric.
     pub fn fault_report(&self) -> Result<FaultReport> {
         self.node.faults().report(self.member()?)
     }
 
     /// Gives this process the name by which faults are [aimed](crate::Fault::process) at it on the
     /// fabric. Until then it has the name in `IBKIT_PROCESS`, or else its program's.
+    ///
+    /// # Errors
+    ///
+    /// As [`ib_fabric::Node::set_process_name`], and `Forked` in a child that has inherited the
+    /// fabric.
     pub fn set_process_name(&self, name: &str) -> Result<()> {
         self.member().and_then(|_| self.node.set_process_name(name))
     }
@@ -236,8 +295,12 @@ impl Fabric {
     /// # use ib_soft::{Direction, Fabric};
     /// let partition = Fabric::private()?.partition(Direction::Inbound, Some("server"))?;
     /// partition.heal();
-    /// # Ok::<(), ib_verbs::Error>(())
+    /// # Ok::<(), ib_soft::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`Partition::new`], and `Forked` in a child that has inherited the fabric.
     pub fn partition(&self, direction: Direction, peer: Option<&str>) -> Result<Partition> {
         self.member().and_then(|_| Partition::new(&self.node, direction, peer))
     }
@@ -248,6 +311,10 @@ impl Fabric {
     /// A connection's request is fast if it can succeed at once, has at most one scatter entry on
     /// each side and up to 1 MiB, and no other waits before it. While faults are set, none is,
     /// unless they only [fail adapters](Faults::fail_adapter) and a post has found those all down.
+    ///
+    /// # Errors
+    ///
+    /// `Forked` in a child that has inherited the fabric.
     pub fn path_counts(&self) -> Result<PathCounts> {
         self.member().map(|_| self.node.path_counts())
     }
@@ -255,6 +322,10 @@ impl Fabric {
     /// Has this process's own threads copy all that moves between its ordinary memory and another
     /// process, for as long as it is a member. That is slower, but a memory checker then sees each
     /// access. It does not see a peer's `process_vm_writev`.
+    ///
+    /// # Errors
+    ///
+    /// `Forked` in a child that has inherited the fabric.
     pub fn proxy_transfers(&self) -> Result<()> {
         self.member().map(Member::require_proxy)
     }
@@ -276,13 +347,17 @@ impl Fabric {
     /// comes up within their retry budget.
     ///
     /// ```
-    /// # use ib_verbs::abi::PortState;
+    /// # use ib_soft::verbs::PortState;
     /// let fabric = ib_soft::Fabric::private()?.with_devices(2)?;
     /// fabric.adapters().nth(1).unwrap().set_port_active(false)?;
     /// assert_eq!(fabric.devices()[0].open()?.port(1)?.state, PortState::ACTIVE);
     /// assert_eq!(fabric.devices()[1].open()?.port(1)?.state, PortState::DOWN);
-    /// # Ok::<(), ib_verbs::Error>(())
+    /// # Ok::<(), ib_soft::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// `Forked` in a child that has inherited the fabric.
     pub fn set_port_active(&self, active: bool) -> Result<()> {
         self.member().map(|member| member.set_port_active(self.model().port.adapter, active))
     }
@@ -293,6 +368,10 @@ impl Fabric {
     /// Each context gets `DEVICE_FATAL`, and every queue pair fails and flushes. Commands then fail
     /// with [`DeviceRemoved`](ib_verbs::ErrorKind::DeviceRemoved), but completions can be awaited
     /// and objects dropped.
+    ///
+    /// # Errors
+    ///
+    /// `Forked` in a child that has inherited the fabric.
     pub fn remove_device(&self) -> Result<()> {
         self.member().map(Member::remove_device)
     }

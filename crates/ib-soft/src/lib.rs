@@ -7,8 +7,8 @@
 //! let fabric = Fabric::private()?;
 //! let context = fabric.device().open()?;
 //! assert_eq!(context.device().name(), "soft0");
-//! assert_eq!(context.port(1)?.state, ib_verbs::abi::PortState::ACTIVE);
-//! # Ok::<(), ib_verbs::Error>(())
+//! assert_eq!(context.port(1)?.state, ib_soft::verbs::PortState::ACTIVE);
+//! # Ok::<(), ib_soft::Error>(())
 //! ```
 //!
 //! It is the kernel's half of uverbs over [`ib_fabric`]. It takes the command bytes that the kernel

@@ -21,6 +21,15 @@ pub(crate) const NAMES: [&str; limits::ADAPTERS as usize] = [
 /// [`Fabric::with_model`](crate::Fabric::with_model).
 ///
 /// How many queues and regions a process may have is [the fabric's](crate::limits) to say.
+///
+/// ```
+/// use ib_soft::{Fabric, Link, Model, verbs::LinkLayer};
+///
+/// let device = Fabric::private()?.with_model(Model::CONNECTX.on(Link::Roce)).device();
+/// assert_eq!(device.provider(), "mlx5");
+/// assert_eq!(device.open()?.port(1)?.link_layer, LinkLayer::ETHERNET);
+/// # Ok::<(), ib_soft::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Model {

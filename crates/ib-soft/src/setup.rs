@@ -8,6 +8,14 @@ use crate::limits::DEVICES;
 use crate::model::{Model, NAMES, Rings};
 
 /// A model, and how many devices of it there are. They all reach each other.
+///
+/// ```
+/// use ib_soft::{Model, Setup};
+///
+/// let setup = Setup { model: Model::CONNECTX, devices: Setup::parse_devices("2")? };
+/// assert!(setup.models().map(|model| model.name).eq(["soft0", "soft1"]));
+/// # Ok::<(), ib_soft::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Setup {
     /// The first device. The others have the names, GUIDs and LIDs that follow.
@@ -28,6 +36,10 @@ impl Setup {
 
     /// What [`VARIABLES`](Self::VARIABLES) held when the process first asked, or first joined a
     /// fabric. Every [`Fabric`](crate::Fabric) starts with it.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` for a wrong value. The text names its variable.
     pub fn from_environment() -> Result<Self> {
         let read =
             |at: usize, default: &str| ENVIRONMENT.setup[at].clone().unwrap_or(default.into());
@@ -42,6 +54,10 @@ impl Setup {
     }
 
     /// Reads a count of devices.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` unless it is a number from 1 to [`DEVICES`].
     pub fn parse_devices(text: &str) -> Result<u8> {
         text.trim().parse().ok().filter(|count| (1..=DEVICES).contains(count)).ok_or_else(|| {
             let text =
@@ -50,8 +66,12 @@ impl Setup {
         })
     }
 
-    /// Fails if `faults` make no sense, or [fail an adapter](Faults::fail_adapter) that is not
-    /// among the devices.
+    /// Checks that `faults` can strike these devices.
+    ///
+    /// # Errors
+    ///
+    /// As [`Faults::check`], and `InvalidInput` if they [fail an adapter](Faults::fail_adapter)
+    /// that is not among the devices.
     pub fn check(&self, faults: &Faults) -> Result<()> {
         faults.check()?;
         let is_missing = |index: &u8| self.models().all(|it| it.port.adapter % DEVICES != *index);

@@ -14,7 +14,14 @@ use crate::settings::Settings;
 /// makes new ones. A value that is out of bounds fails the `bind` or the `connect`.
 ///
 /// ```
-/// let options = ib_stream::Options::new().shared(4).max_connections(50_000);
+/// # use ib_stream::{Options, RdmaListener, RdmaStream};
+/// # let manager = ib_soft::Fabric::private()?.manager();
+/// let options = Options::new().shared(4).max_connections(1);
+/// let listener = RdmaListener::bind_with(&manager, "127.0.0.1:0", &options)?;
+/// let _first = RdmaStream::connect(&manager, listener.local_addr()?)?;
+/// let second = RdmaStream::connect(&manager, listener.local_addr()?);
+/// assert_eq!(second.unwrap_err().kind(), std::io::ErrorKind::ConnectionRefused);
+/// # Ok::<(), std::io::Error>(())
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
@@ -75,6 +82,7 @@ impl Options {
 
     /// How long a dropped connection waits in the background for its peer's host to take the last
     /// bytes. The process's exit waits for that too. The default is 10 seconds.
+    #[doc(alias = "SO_LINGER")]
     pub fn linger(self, limit: Duration) -> Self {
         self.with(|it| it.linger = limit)
     }

@@ -27,7 +27,7 @@ use crate::setup;
 /// let domain = ib_transfer::Domain::open("weights", &devices)?;
 /// let weights = domain.region().readable().register_shared(vec![0.25f32; 1024])?;
 /// assert_eq!(weights.remote().size(), 4096);
-/// # Ok::<(), ib_verbs::Error>(())
+/// # Ok::<(), ib_transfer::Error>(())
 /// ```
 #[derive(Clone, derive_more::Debug)]
 #[debug("Domain({:?})", self.name())]
@@ -44,13 +44,18 @@ impl Domain {
     ///
     /// # Errors
     ///
-    /// Fails if an adapter cannot be opened, or the name is longer than 64 bytes. A port that is
-    /// down is no error.
+    /// `InvalidInput` for no adapters or too many, or a name with more than 64 bytes or a control
+    /// character. Otherwise as [`Device::open`]. A port that is down is no error.
     pub fn open(name: &str, devices: &[Device]) -> Result<Self> {
         Self::open_with(name, devices, &Options::new())
     }
 
     /// As [`open`](Self::open), with other options.
+    ///
+    /// # Errors
+    ///
+    /// As [`open`](Self::open), and `InvalidInput` for an option that is out of bounds or that
+    /// locates an adapter which is not among them.
     pub fn open_with(name: &str, devices: &[Device], options: &Options) -> Result<Self> {
         let adapters = Arc::new(Adapters::open(name, devices, options)?);
         let channels = adapters.list.iter().map(|it| it.channel.clone()).collect();

@@ -23,7 +23,7 @@
 //! let pages = pool.try_take(3)?.into_iter().zip([0, 8192, 65536]);
 //! let pages = server.run(Transfer::read().pages(&cache, pages), WAIT)?;
 //! assert_eq!(&pages[2][..], [7; 4096]);
-//! # Ok::<(), ib_verbs::Error>(())
+//! # Ok::<(), ib_transfer::Error>(())
 //! ```
 //!
 //! | Type | Is |

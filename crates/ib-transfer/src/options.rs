@@ -9,10 +9,13 @@ use crate::location::Location;
 /// How a [`Domain`](crate::Domain) uses its adapters.
 ///
 /// ```
-/// use ib_transfer::{Location, Options};
+/// use ib_transfer::{Domain, Location, Options, QpOptions};
 ///
-/// let lossless = ib_verbs::QpOptions::rc().traffic_class(106);
-/// let options = Options::new().queue_pairs(4).qp(lossless).locate("mlx5_2", Location::numa(1));
+/// # let devices = ib_soft::Fabric::private()?.devices();
+/// let options = Options::new().queue_pairs(4).qp(QpOptions::rc().traffic_class(106));
+/// Domain::open_with("cache", &devices, &options.clone().locate("soft0", Location::numa(1)))?;
+/// assert!(Domain::open_with("cache", &devices, &options.queue_pairs(5)).is_err());
+/// # Ok::<(), ib_transfer::Error>(())
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]

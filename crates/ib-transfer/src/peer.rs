@@ -26,17 +26,20 @@ use crate::waiting::Waiting;
 /// as it does. Regions and their descriptors outlive the connection.
 ///
 /// ```
-/// # use ib_transfer::{Page, Peer, RemoteRegion, Transfer};
-/// async fn prefill(peer: &Peer, pages: Vec<Page>, slots: Vec<u64>) -> ib_verbs::Result<()> {
-///     let cache = RemoteRegion::from_bytes(&peer.recv().await?)?;
-///     peer.start(Transfer::write().pages(&cache, pages.into_iter().zip(slots)).notify(42)).await?;
-///     Ok(())
-/// }
+#[doc = include_str!("doctest_peers.txt")]
+/// // `peer` leads from the domain `here` to `there`, and `far_peer` back.
+/// let cache = there.region().writable().allocate(8192)?;
+/// far_peer.send(&cache.remote().to_bytes())?;
 ///
-/// async fn decode(peer: &Peer, cache: RemoteRegion) -> ib_verbs::Result<()> {
-///     peer.send(&cache.to_bytes())?;
-///     peer.landed(42).await
-/// }
+/// let target = RemoteRegion::from_bytes(&peer.recv().wait(WAIT)?)?;
+/// let page = here.region().register(vec![7u8; 4096])?;
+/// peer.run(Transfer::write().pages(&target, [(page, 4096)]).notify(42), WAIT)?;
+///
+/// far_peer.landed(42).wait(WAIT)?;
+/// let mut edge = [9; 2];
+/// cache.read_at(4095, &mut edge)?;
+/// assert_eq!(edge, [0, 7]);
+/// # Ok::<(), ib_transfer::Error>(())
 /// ```
 #[derive(Clone)]
 pub struct Peer(Arc<Handle>);

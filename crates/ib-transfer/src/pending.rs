@@ -18,12 +18,24 @@ use crate::waiting::Waiting;
 /// How a transfer ends: with its memory, in the order in which that was added, or with an error
 /// and what is known of its ranges.
 ///
-/// `?` into an [`ib_verbs::Error`] drops the rest. A boxed error keeps the memory and the connection
+/// `?` into an [`Error`] drops the rest. A boxed error keeps the memory and the connection
 /// for as long as it lives.
 pub type Outcome<M> = Result<Vec<M>, Failure<Incomplete<M>>>;
 
 /// A transfer under way, from [`Peer::start`](crate::Peer::start). It goes on whether or not it is
 /// polled. Await it, or [`wait`](Self::wait) for it on this thread.
+///
+/// ```
+#[doc = include_str!("doctest_peers.txt")]
+/// # let model = there.region().readable().register_shared(vec![7u8; 8192])?;
+/// let pool = here.region().allocate(8192)?.into_pool(4096)?;
+/// let pages = pool.try_take(2)?.into_iter().zip([0, 4096]);
+/// let pending = peer.start(Transfer::read().pages(&model.remote(), pages));
+///
+/// // Other work goes here. A task would write `pending.await`.
+/// assert_eq!(&pending.wait(WAIT)?[1][..], [7; 4096]);
+/// # Ok::<(), ib_transfer::Error>(())
+/// ```
 ///
 /// # Cancel safety
 ///
@@ -42,16 +54,17 @@ pub struct Pending<M: Source> {
 /// Dropping it drops the memory as soon as the adapters are done with that.
 ///
 /// ```
-/// # use ib_transfer::{Page, Peer, Transfer};
-/// # fn example(peer: Peer, pull: Transfer<Page>) -> ib_verbs::Result<()> {
-/// # let limit = std::time::Duration::from_secs(1);
-/// if let Err(failure) = peer.run(pull, limit) {
-///     let rest = failure.into_inner();
-///     let missing = rest.arrived().iter().filter(|arrived| !**arrived).count();
-///     let pages = rest.reclaim().wait(limit)?;
-///     println!("{missing} of {} pages must be fetched elsewhere", pages.len());
-/// }
-/// # Ok(()) }
+#[doc = include_str!("doctest_peers.txt")]
+/// # let model = there.region().readable().register_shared(vec![7u8; 8192])?;
+/// # let pages = here.region().allocate(8192)?.into_pool(4096)?.try_take(2)?;
+/// peer.disconnect();
+/// let pull = Transfer::read().pages(&model.remote(), pages.into_iter().zip([0, 4096]));
+/// let rest = peer.run(pull, WAIT).unwrap_err().into_inner();
+///
+/// // Both pages must be fetched elsewhere.
+/// assert_eq!(rest.arrived(), [false, false]);
+/// assert_eq!(rest.reclaim().wait(WAIT)?.len(), 2);
+/// # Ok::<(), ib_transfer::Error>(())
 /// ```
 pub struct Incomplete<M: Source> {
     loan: Loan<M>,
@@ -128,8 +141,12 @@ impl<M: Source> Pending<M> {
         Self { loan: Loan { memory, job }, refusal }
     }
 
-    /// Waits for it on this thread, which does the work meanwhile. After `timeout` it is cancelled,
-    /// and fails with `TimedOut`.
+    /// Waits for it on this thread, which does the work meanwhile.
+    ///
+    /// # Errors
+    ///
+    /// As [`Peer::run`](crate::Peer::run). After `timeout` it is cancelled, and fails with
+    /// `TimedOut`.
     pub fn wait(mut self, timeout: Duration) -> Outcome<M> {
         let deadline = Deadline::after(timeout);
         if let Some((connection, id)) =
@@ -143,7 +160,11 @@ impl<M: Source> Pending<M> {
         })
     }
 
-    /// Posts no more of it. The result is a success only if it had already ended so.
+    /// Posts no more of it.
+    ///
+    /// # Errors
+    ///
+    /// `Other`, unless it had already ended: then the result is the one that it had.
     pub fn cancel(self) -> Outcome<M> {
         self.stop(Error::new(ErrorKind::Other, "the transfer has been cancelled"))
     }

@@ -23,7 +23,7 @@ const ABSENT: u8 = u8::MAX;
 /// let region = domain.region().readable().allocate(8192)?;
 /// let remote = ib_transfer::RemoteRegion::from_bytes(&region.remote().to_bytes())?;
 /// assert!(remote.size() == 8192 && !remote.is_writable());
-/// # Ok::<(), ib_verbs::Error>(())
+/// # Ok::<(), ib_transfer::Error>(())
 /// ```
 #[derive(Clone, derive_more::Debug, PartialEq, Eq)]
 #[debug("RemoteRegion({} bytes, {:?})", self.size(), _0.rights)]

@@ -19,13 +19,14 @@ use crate::remote::RemoteRegion;
 /// merged with it.
 ///
 /// ```
-/// # use ib_transfer::{Page, Region, RemoteRegion, Transfer, kind::Shared};
-/// # fn example(pages: Vec<Page>, weights: Region<Shared>, cache: RemoteRegion, model: RemoteRegion) {
-/// // Whole pages, each with its offset in the peer's region.
-/// let pull = Transfer::read().pages(&cache, pages.into_iter().zip([65536, 0, 131072]));
-/// // Parts of one region, and then a notice that they have landed.
-/// let push = Transfer::write().ranges(weights, &model, [(0..100, 4096), (500..900, 0)]).notify(7);
-/// # }
+#[doc = include_str!("doctest_peers.txt")]
+/// let model = there.region().readable().register_shared(*b"0123456789")?;
+///
+/// // Two ranges of local memory, each with its offset in the peer's region.
+/// let local = here.region().register(*b"......")?;
+/// let pull = Transfer::read().ranges(local, &model.remote(), [(0..2, 8), (3..6, 0)]);
+/// assert_eq!(&peer.run(pull, WAIT)?[0][..], b"89.012");
+/// # Ok::<(), ib_transfer::Error>(())
 /// ```
 #[must_use = "it does nothing until a peer runs it"]
 pub struct Transfer<M> {

@@ -41,7 +41,11 @@ impl<'a, T> Waiting<'a, T> {
         Self { future, late }
     }
 
-    /// Waits up to `timeout`, and then fails with `TimedOut`.
+    /// Waits up to `timeout`.
+    ///
+    /// # Errors
+    ///
+    /// `TimedOut` after that, and otherwise those of the call that it came from.
     pub fn wait(mut self, timeout: Duration) -> Result<T> {
         let start = Instant::now();
         let outcome = ib_sys::block(timeout, |cx| {

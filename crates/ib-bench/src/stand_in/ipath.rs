@@ -51,6 +51,10 @@ pub struct Adapter {
 
 impl Adapter {
     /// One with a CQ of so many `entries`, and so many `queues` for `depth` receives of `sges` parts.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if a ring would be too large, and `Exhausted` if there is no memory for it.
     pub fn new(entries: u32, queues: usize, depth: u32, sges: u8) -> Result<Self> {
         let cq = Shared::new(cq::geometry(entries))?;
         let rqs = (0..queues).map(|_| Shared::new(rq::geometry(depth, sges)));
@@ -69,6 +73,10 @@ impl Adapter {
     /// Opens a context whose CQ and receive queues get the rings, in the order of their making. It
     /// refuses any further ones. `write` stands for the system call that carries a send command.
     ///
+    /// # Errors
+    ///
+    /// As [`ipath::open`].
+    ///
     /// # Safety
     ///
     /// One CQ must be made, before the queues, and each with the sizes of its ring. Nothing else may
@@ -85,6 +93,10 @@ impl Adapter {
 }
 
 /// Empties `commands`, which holds send commands one after another, and gives their requests.
+///
+/// # Errors
+///
+/// `InvalidInput` or `Unsupported` if the bytes are no whole `POST_SEND` commands.
 pub fn take_sends(commands: &mut Vec<u8>) -> Result<Vec<(SendWr, Vec<Sge>)>> {
     let (mut rest, mut sends) = (&commands[..], Vec::new());
     // A header has the command's length in words at 4.

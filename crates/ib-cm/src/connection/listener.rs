@@ -18,6 +18,20 @@ use crate::{Manager, Options, Readiness, ToTarget};
 ///
 /// It outlives a reload of its device's driver, and a failover of its bond. Dropping it frees the
 /// port and rejects the requests that wait. Its connections live on.
+///
+/// ```
+/// # use {ib_cm::{ErrorKind, Options}, std::{thread, time::Duration}};
+/// # let manager = ib_soft::Fabric::private()?.manager();
+/// let mut listener = manager.listen("127.0.0.1:0", &Options::new().private_data(b"welcome"))?;
+/// let address = listener.local_addr();
+/// let connecting = thread::spawn(move || manager.connect(address, &Options::new()));
+///
+/// let server = listener.accept()?;
+/// let client = connecting.join().unwrap()?;
+/// assert_eq!(server.peer_addr(), client.local_addr());
+/// assert!(client.private_data().starts_with(b"welcome"));
+/// # Ok::<(), ib_cm::Error>(())
+/// ```
 #[derive(derive_more::Debug)]
 pub struct Listener {
     /// Accepted, and waiting for their peers to confirm.
@@ -31,7 +45,12 @@ impl Manager {
     /// Listens for reliable connections, on the first of the addresses that it can bind.
     ///
     /// A wildcard address takes connections on every device, and port 0 picks a free port.
-    #[doc(alias = "rdma_listen")]
+    ///
+    /// # Errors
+    ///
+    /// As [`Service::bind_first`], and `PrivateDataTooLong` if the options have more than 196 bytes
+    /// of that.
+    #[doc(alias = "rdma_listen", alias = "rdma_bind_addr")]
     pub fn listen(&self, address: impl ToTarget, options: &Options) -> Result<Listener> {
         check_data(&options.private_data, limits::ACCEPT).map_err(|it| it.during("listen"))?;
         let service = Service::bind_first(self, address, options)?;
@@ -41,6 +60,7 @@ impl Manager {
 
 impl Listener {
     /// The address, with the port that was picked for port 0.
+    #[doc(alias = "rdma_get_src_port")]
     pub fn local_addr(&self) -> SocketAddr {
         self.service.local_addr()
     }
@@ -49,12 +69,23 @@ impl Listener {
     ///
     /// A peer that gives up or stalls halfway is passed over, and holds up no other. So is one that
     /// arrives on an adapter which cannot make the queues, as long as another adapter can.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput`, `MemoryLock` or `Exhausted` if the queues or the receives that the options
+    /// ask for cannot be made on the request's device. That request is rejected, and the listener
+    /// goes on. `DeviceRemoved` if its device has gone and the manager has no
+    /// [discovery](Manager::set_discovery).
     #[doc(alias = "rdma_accept")]
     pub fn accept(&mut self) -> Result<Connection> {
         self.accept_within(Duration::MAX)
     }
 
-    /// As [`accept`](Self::accept), or fails with [`TimedOut`](ErrorKind::TimedOut).
+    /// As [`accept`](Self::accept), for up to `timeout`.
+    ///
+    /// # Errors
+    ///
+    /// As [`accept`](Self::accept), and `TimedOut` after `timeout`.
     pub fn accept_within(&mut self, timeout: Duration) -> Result<Connection> {
         let accepted = block(timeout, |cx| self.poll_accept(cx));
         accepted.unwrap_or_else(|| {
@@ -63,6 +94,11 @@ impl Listener {
     }
 
     /// Waits up to `timeout` for the next request, to look at it before accepting or rejecting.
+    ///
+    /// # Errors
+    ///
+    /// `TimedOut` after `timeout`, and `InvalidInput` if [`Options::pd`] is on another device than
+    /// the request. `DeviceRemoved` as for [`accept`](Self::accept).
     #[doc(alias = "rdma_get_request")]
     pub fn incoming(&mut self, timeout: Duration) -> Result<Incoming> {
         let request = block(timeout, |cx| self.poll_incoming(cx));

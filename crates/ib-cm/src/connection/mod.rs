@@ -31,6 +31,19 @@ use crate::Link;
 /// Messages that had arrived are still received first.
 ///
 /// A send is delivered once it has completed, so wait for that before dropping the connection.
+///
+/// ```
+#[doc = include_str!("doctest_pair.txt")]
+/// // `client` and `server` are the two ends of one connection.
+/// server.recv.post(server.pd().buffer(64)?)?;
+/// client.send.post(client.pd().register(b"bye".to_vec())?)?;
+/// client.send.wait(WAIT)?.finish()?;
+/// drop(client);
+///
+/// assert_eq!(&server.recv.wait(WAIT)?.finish()?[..], b"bye");
+/// assert_eq!(server.recv.wait(WAIT).unwrap_err().kind(), ib_cm::ErrorKind::Disconnected);
+/// # Ok::<(), ib_cm::Error>(())
+/// ```
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Connection {

@@ -23,11 +23,19 @@ impl Manager {
 impl Listener {
     /// A [descriptor](crate::Readiness) for an event loop. Whenever it is readable, call
     /// [`try_accept`](Self::try_accept) until that gives `None`.
+    ///
+    /// # Errors
+    ///
+    /// As [`Readiness::descriptor`](crate::Readiness::descriptor).
     pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
         self.readiness.descriptor()
     }
 
     /// [`accept`](Self::accept) without blocking.
+    ///
+    /// # Errors
+    ///
+    /// As [`accept`](Self::accept).
     pub fn try_accept(&mut self) -> Result<Option<Connection>> {
         self.readiness.clone().poll(Interest::Input, |cx| self.poll_accept(cx)).transpose()
     }
@@ -41,7 +49,7 @@ impl Connection {
     /// both must be called until they give `None`.
     ///
     /// ```
-    /// fn echo(connection: &mut ib_cm::Connection) -> ib_verbs::Result<()> {
+    /// fn echo(connection: &mut ib_cm::Connection) -> ib_cm::Result<()> {
     ///     while let Some(received) = connection.recv.try_wait()? {
     ///         connection.send.post(received.finish()?)?;
     ///     }
@@ -51,6 +59,10 @@ impl Connection {
     ///     Ok(())
     /// }
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`Readiness::descriptor`](crate::Readiness::descriptor).
     pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
         self.recv.descriptor()
     }
@@ -58,12 +70,20 @@ impl Connection {
 
 impl Receiver {
     /// The [connection's descriptor](Connection::descriptor), which the halves share.
+    ///
+    /// # Errors
+    ///
+    /// As [`Readiness::descriptor`](crate::Readiness::descriptor).
     pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
         self.link.readiness.descriptor()
     }
 
     /// [`wait`](Self::wait) without blocking. After `None`, the next completion or the end makes
     /// the [descriptor](Connection::descriptor) readable, which [`poll`](Self::poll) does not see to.
+    ///
+    /// # Errors
+    ///
+    /// As [`wait`](Self::wait), but never `TimedOut`.
     pub fn try_wait(&mut self) -> Result<Option<Completion>> {
         let link = self.link.clone();
         link.readiness.poll(Interest::Input, |cx| self.poll_wait(cx)).transpose()
@@ -72,6 +92,10 @@ impl Receiver {
 
 impl Sender {
     /// As [`Receiver::try_wait`], for the sends.
+    ///
+    /// # Errors
+    ///
+    /// As [`wait`](Self::wait), but never `TimedOut`.
     pub fn try_wait(&mut self) -> Result<Option<Completion>> {
         let link = self.link.clone();
         link.readiness.poll(Interest::Output, |cx| self.poll_wait(cx)).transpose()

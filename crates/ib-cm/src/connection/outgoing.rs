@@ -17,6 +17,22 @@ use crate::wire::limits;
 use crate::{Manager, Options, Route, ToTarget};
 
 /// The way to a listener, from [`Manager::resolve`].
+///
+/// ```
+/// # use {ib_cm::{ErrorKind, Options}, std::{thread, time::Duration}};
+/// # let manager = ib_soft::Fabric::private()?.manager();
+/// # let mut listener = manager.listen("127.0.0.1:0", &Options::new())?;
+/// # let address = listener.local_addr();
+/// # let accepting = thread::spawn(move || listener.accept());
+/// // The request itself carries the key to the client's inbox.
+/// let outgoing = manager.resolve(address, &Options::new())?;
+/// let inbox = outgoing.pd().buffer(4096)?.expose_writable()?;
+/// let client = outgoing.connect(&inbox.remote().to_bytes())?;
+///
+/// let server = accepting.join().unwrap()?;
+/// assert_eq!(ib_cm::RemoteBuffer::from_bytes(server.private_data())?, inbox.remote());
+/// # Ok::<(), ib_cm::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Outgoing {
     resolved: Resolved,
@@ -27,7 +43,12 @@ impl Manager {
     /// Connects to the first of the addresses that accepts.
     ///
     /// The failure holds the private data of the peer's rejection, and is otherwise empty.
-    #[doc(alias = "rdma_connect")]
+    ///
+    /// # Errors
+    ///
+    /// Those of [`resolve`](Self::resolve) and of [`Outgoing::connect`]. Of several addresses, it
+    /// reports the one that got furthest.
+    #[doc(alias = "rdma_connect", alias = "rdma_create_ep")]
     pub fn connect(
         &self,
         address: impl ToTarget,
@@ -53,6 +74,16 @@ impl Manager {
 
     /// Finds the device and the path to the first of the addresses that has them, and stops short
     /// of connecting: for private data that names memory on that device.
+    ///
+    /// # Errors
+    ///
+    /// | Kind | Cause |
+    /// |---|---|
+    /// | `InvalidInput` | the address has no port, or [`Options::pd`] is on another device |
+    /// | `NotFound` | the name has no address, or the address leads to a device that the manager lacks |
+    /// | `Unreachable` | no RDMA device or no path leads there, or the port stays down (`ENETDOWN`) |
+    /// | `TimedOut` | no neighbour has answered, or the [timeout](Options::timeout) has passed |
+    #[doc(alias = "rdma_resolve_addr", alias = "rdma_resolve_route")]
     pub fn resolve(&self, address: impl ToTarget, options: &Options) -> Result<Outgoing> {
         let resolve = |address| Outgoing::new(self, address, options);
         block_on(first_success(address.to_target()?.addresses()?, Error::kind, resolve))
@@ -79,6 +110,18 @@ impl Outgoing {
     /// Connects, with up to 56 bytes of private data.
     ///
     /// The failure holds the private data of the peer's rejection, and is otherwise empty.
+    ///
+    /// # Errors
+    ///
+    /// | Kind | Cause |
+    /// |---|---|
+    /// | `PrivateDataTooLong` | there are more than 56 bytes |
+    /// | `InvalidInput`, `MemoryLock` | the device cannot make the queues or the receives that the options ask for |
+    /// | `NoListener` | nobody listens on the port; some iWARP drivers give `Rejected` |
+    /// | `Rejected` | the peer has refused |
+    /// | `TimedOut` | it has not answered within the [timeout](Options::timeout) |
+    /// | `Unreachable`, `Disconnected` | the exchange has failed on its way, or the peer has left during it |
+    #[doc(alias = "rdma_connect")]
     pub fn connect(self, private_data: &[u8]) -> Result<Connection, Failure<Vec<u8>>> {
         block_on(self.establish(private_data))
     }

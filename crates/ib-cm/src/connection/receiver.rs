@@ -13,6 +13,17 @@ use crate::watcher::CqWaker;
 
 /// The receiving half of a [`Connection`](super::Connection). Receives complete in the order of
 /// their posting.
+///
+/// ```
+#[doc = include_str!("doctest_pair.txt")]
+/// let (_sender, mut receiver) = server.split();
+/// receiver.post(receiver.control().pd().buffer(64)?)?;
+/// let reading = std::thread::spawn(move || receiver.wait(WAIT));
+///
+/// client.send.post(client.pd().register(b"hello".to_vec())?)?;
+/// assert_eq!(&reading.join().unwrap()?.finish()?[..], b"hello");
+/// # Ok::<(), ib_cm::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Receiver {
     pub(super) queue: ib_verbs::Receiver,
@@ -40,7 +51,14 @@ impl Receiver {
     }
 
     /// Posts a receive, whose buffer comes back in its completion. A refusal hands it back.
+    ///
+    /// # Errors
+    ///
+    /// [The reason](Link::ended) once the connection has ended. Until then as
+    /// [`RecvQueue::post`](ib_verbs::RecvQueue::post): `Full` until a completion has been taken,
+    /// and `InvalidInput` for a buffer of another protection domain.
     #[inline]
+    #[doc(alias = "rdma_post_recv")]
     pub fn post(&mut self, receive: impl Into<Receive>) -> Result<(), Failure<Receive>> {
         if let Some(reason) = self.link.ended() {
             return Err(reason.clone().returning(receive.into()));
@@ -51,7 +69,11 @@ impl Receiver {
     }
 
     /// Posts as many as it can from the front of `receives`. Those are removed and counted, and the
-    /// rest stay. It fails only if it can post none.
+    /// rest stay.
+    ///
+    /// # Errors
+    ///
+    /// As [`post`](Self::post), but only if it can post none.
     #[inline]
     pub fn post_batch(&mut self, receives: &mut Vec<Receive>) -> Result<usize> {
         if let Some(reason) = self.link.ended() {
@@ -62,6 +84,10 @@ impl Receiver {
     }
 
     /// As [`CompletionQueue::poll`].
+    ///
+    /// # Errors
+    ///
+    /// As there. The end of the connection is no error here: [`Link::ended`] tells of it.
     #[inline(always)]
     pub fn poll(&mut self) -> Result<Option<Completion>> {
         let Some(completion) = self.queue.poll()? else {
@@ -76,6 +102,10 @@ impl Receiver {
     }
 
     /// As [`CompletionQueue::poll_batch`].
+    ///
+    /// # Errors
+    ///
+    /// As there. The end of the connection is no error here: [`Link::ended`] tells of it.
     #[inline]
     pub fn poll_batch(&mut self, max: usize, mut each: impl FnMut(Completion)) -> Result<usize> {
         let link = &*self.link;
@@ -85,10 +115,14 @@ impl Receiver {
         })
     }
 
-    /// Waits for the next completion, or fails with [`TimedOut`](ib_verbs::ErrorKind::TimedOut).
-    /// `Duration::MAX` waits for ever. It polls for a moment and then sleeps.
+    /// Waits for the next completion. `Duration::MAX` waits for ever. It polls for a moment and
+    /// then sleeps.
     ///
-    /// Once the connection has ended and every receive is back, it fails with the reason.
+    /// # Errors
+    ///
+    /// `TimedOut` after `timeout`, and [the reason](Link::ended) once the connection has ended and
+    /// every receive is back. A receive that has failed is no error: its completion says so.
+    #[doc(alias = "rdma_get_recv_comp")]
     pub fn wait(&mut self, timeout: Duration) -> Result<Completion> {
         Half::wait(self, timeout)
     }

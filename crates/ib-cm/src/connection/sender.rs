@@ -17,6 +17,19 @@ use crate::watcher::CqWaker;
 
 /// The sending half of a [`Connection`](super::Connection). Requests complete in the order of
 /// their posting.
+///
+/// ```
+#[doc = include_str!("doctest_pair.txt")]
+/// let inbox = server.pd().buffer(5)?.expose_writable()?;
+/// let hello = client.pd().register(b"hello".to_vec())?;
+/// client.send.post(ib_cm::Request::write(hello, inbox.remote()).tag(7))?;
+///
+/// let completion = client.send.wait(WAIT)?;
+/// assert_eq!(completion.tag(), 7);
+/// completion.finish()?;
+/// assert_eq!(&inbox.revoke()?[..], b"hello");
+/// # Ok::<(), ib_cm::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Sender {
     pub(super) queue: Queue,
@@ -70,7 +83,14 @@ impl Sender {
 
     /// Posts a request, whose buffer comes back in its completion. A refusal hands it back,
     /// [borrowing nothing](Request::into_owned).
+    ///
+    /// # Errors
+    ///
+    /// [The reason](Link::ended) once the connection has ended. Until then as
+    /// [`SendQueue::post`](ib_verbs::SendQueue::post): `Full` until a completion has been taken,
+    /// and `InvalidInput` for a buffer of another protection domain.
     #[inline]
+    #[doc(alias = "rdma_post_send", alias = "rdma_post_write", alias = "rdma_post_read")]
     pub fn post<'a>(
         &mut self,
         request: impl Into<Request<'a>>,
@@ -94,7 +114,11 @@ impl Sender {
     }
 
     /// Posts as many as it can from the front of `requests`. Those are removed and counted, and the
-    /// rest stay. It fails only if it can post none.
+    /// rest stay.
+    ///
+    /// # Errors
+    ///
+    /// As [`post`](Self::post), but only if it can post none.
     #[inline]
     pub fn post_batch(&mut self, requests: &mut Vec<Request<'_>>) -> Result<usize> {
         self.watch_for_failure();
@@ -107,6 +131,10 @@ impl Sender {
     }
 
     /// As [`SendQueue::bind`](ib_verbs::SendQueue::bind).
+    ///
+    /// # Errors
+    ///
+    /// As there, and [the reason](Link::ended) once the connection has ended.
     pub fn bind(
         &mut self,
         window: &mut Window,
@@ -118,11 +146,19 @@ impl Sender {
     }
 
     /// As [`SendQueue::unbind`](ib_verbs::SendQueue::unbind).
+    ///
+    /// # Errors
+    ///
+    /// As there, and [the reason](Link::ended) once the connection has ended.
     pub fn unbind(&mut self, window: &mut Window, tag: u64) -> Result<()> {
         self.post_local(|queue| queue.unbind(window, tag))
     }
 
     /// As [`CompletionQueue::poll`].
+    ///
+    /// # Errors
+    ///
+    /// As there. The end of the connection is no error here: [`Link::ended`] tells of it.
     #[inline(always)]
     pub fn poll(&mut self) -> Result<Option<Completion>> {
         let (Queue::Direct(queue), None) = (&mut self.queue, self.link.ended()) else {
@@ -158,6 +194,10 @@ impl Sender {
     }
 
     /// As [`CompletionQueue::poll_batch`].
+    ///
+    /// # Errors
+    ///
+    /// As there. The end of the connection is no error here: [`Link::ended`] tells of it.
     #[inline]
     pub fn poll_batch(&mut self, max: usize, mut each: impl FnMut(Completion)) -> Result<usize> {
         let link = &*self.link;
@@ -177,10 +217,14 @@ impl Sender {
         Ok(max)
     }
 
-    /// Waits for the next completion, or fails with [`TimedOut`](ib_verbs::ErrorKind::TimedOut).
-    /// `Duration::MAX` waits for ever. It polls for a moment and then sleeps.
+    /// Waits for the next completion. `Duration::MAX` waits for ever. It polls for a moment and
+    /// then sleeps.
     ///
-    /// Once the connection has ended and every request is back, it fails with the reason.
+    /// # Errors
+    ///
+    /// `TimedOut` after `timeout`, and [the reason](Link::ended) once the connection has ended and
+    /// every request is back. A request that has failed is no error: its completion says so.
+    #[doc(alias = "rdma_get_send_comp")]
     pub fn wait(&mut self, timeout: Duration) -> Result<Completion> {
         Half::wait(self, timeout)
     }

@@ -47,6 +47,10 @@ impl End {
     }
 
     /// The options for the queue pair: the transport, the port and the partition.
+    ///
+    /// # Errors
+    ///
+    /// As [`Id::qp_options`](crate::Id::qp_options).
     pub fn qp_options(&self) -> Result<QpOptions> {
         self.watched.id().qp_options()
     }
@@ -62,6 +66,11 @@ impl End {
     }
 
     /// The protection domain that the [`Options`] ask for, which by default is a new one.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if [`Options::pd`] is on another device, and `Exhausted` if the device has no
+    /// protection domain left.
     pub fn choose_pd(&self) -> Result<ProtectionDomain> {
         match &self.options.pd {
             Some(pd) => self.check_device(pd.context()).map(|()| pd.clone()),
@@ -72,6 +81,10 @@ impl End {
 
     /// Makes a CQ on `context` whose announcements the manager's thread reads, so that it needs no
     /// descriptor. Any number of connections may use it.
+    ///
+    /// # Errors
+    ///
+    /// As [`Context::create_cq`].
     pub fn create_cq(&self, context: &Context, entries: u32) -> Result<(CompletionQueue, CqWaker)> {
         let channel = self.channel(context)?;
         let cq = context.create_cq_with(&CqOptions::new(entries).channel(&channel.source.raw))?;

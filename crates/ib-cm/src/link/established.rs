@@ -12,6 +12,14 @@ use crate::{Manager, Readiness, Route};
 ///
 /// When it ends, for whatever reason, its queue pair is moved to ERR and the peer is told.
 /// Dropping it disconnects.
+///
+/// ```
+#[doc = include_str!("../connection/doctest_pair.txt")]
+/// assert!(client.ended().is_none());
+/// client.disconnect();
+/// assert_eq!(client.ended().map(ib_cm::Error::kind), Some(ib_cm::ErrorKind::Disconnected));
+/// # Ok::<(), ib_cm::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Link {
     pub(crate) watched: Watched,
@@ -26,11 +34,13 @@ pub struct Link {
 
 impl Link {
     /// This side's address.
+    #[doc(alias = "rdma_get_local_addr")]
     pub fn local_addr(&self) -> SocketAddr {
         self.route.ips()[0]
     }
 
     /// The peer's address.
+    #[doc(alias = "rdma_get_peer_addr")]
     pub fn peer_addr(&self) -> SocketAddr {
         self.route.ips()[1]
     }

@@ -18,6 +18,10 @@ use crate::{EventKind, Readiness};
 ///
 /// As a future it gives the connection. The failure holds the private data of the peer's
 /// rejection, and is otherwise empty.
+///
+/// # Cancel safety
+///
+/// Awaited as `&mut`, it can be given up and awaited again, and loses nothing.
 #[derive(Debug)]
 #[must_use]
 pub struct Handshake {
@@ -32,12 +36,23 @@ pub struct Handshake {
 
 impl Handshake {
     /// Waits for it on this thread.
+    ///
+    /// # Errors
+    ///
+    /// `NoListener` or `Rejected` if the peer refuses, and `TimedOut` if it does not answer within
+    /// the [timeout](crate::Options::timeout). `Unreachable` or `Disconnected` if the exchange
+    /// fails on its way, or the peer leaves during it.
     pub fn wait(self) -> Result<Link, Failure<Vec<u8>>> {
         block_on(self)
     }
 
     /// As [`Id::notify_established`](crate::Id::notify_established), for a caller who reads the
     /// queue pair's asynchronous events.
+    ///
+    /// # Errors
+    ///
+    /// As there. Once the handshake has finished it does nothing.
+    #[doc(alias = "rdma_notify")]
     pub fn notify_established(&self) -> Result<()> {
         self.end.as_ref().map_or(Ok(()), |end| end.watched.id().notify_established())
     }

@@ -10,16 +10,19 @@
 //!
 //! ```
 //! use ib_cm::link::Resolved;
-//! use ib_cm::{Manager, Options, Params};
+//! use ib_cm::{Options, Params};
 //!
-//! fn connect(manager: &Manager) -> ib_verbs::Result<()> {
-//!     let peer = Resolved::wait(manager, "192.0.2.1:7471".parse().unwrap(), &Options::new())?;
-//!     let mut cq = peer.context().create_cq(128)?;
-//!     let qp = peer.context().create_pd()?.create_qp(&peer.qp_options()?, &mut cq)?;
-//!     let link = peer.connect(qp.shared_control(), &Params::new(qp.number()))?.wait()?;
-//!     println!("connected to {}", link.peer_addr());
-//!     Ok(())
-//! }
+//! # let manager = ib_soft::Fabric::private()?.manager();
+//! # let mut listener = manager.listen("127.0.0.1:0", &Options::new())?;
+//! # let address = listener.local_addr();
+//! # let accepting = std::thread::spawn(move || listener.accept());
+//! let peer = Resolved::wait(&manager, address, &Options::new())?;
+//! let mut cq = peer.context().create_cq(128)?;
+//! let qp = peer.context().create_pd()?.create_qp(&peer.qp_options()?, &mut cq)?;
+//! let link = peer.connect(qp.shared_control(), &Params::new(qp.number()))?.wait()?;
+//! assert_eq!(link.peer_addr(), address);
+//! # accepting.join().unwrap()?;
+//! # Ok::<(), ib_cm::Error>(())
 //! ```
 //!
 //! The futures need no runtime, since the manager's thread wakes them and keeps their time. Of the

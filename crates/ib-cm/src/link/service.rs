@@ -27,6 +27,22 @@ const FAILOVER_LIMIT: Duration = Duration::from_secs(1);
 ///
 /// If its device is removed, or its bond fails over, it listens again as soon as the address leads
 /// to a device. Dropping it frees the port and rejects the requests that wait.
+///
+/// ```
+/// # use {ib_cm::{Options, link::Service}, std::{thread, time::Duration}};
+/// # let manager = ib_soft::Fabric::private()?.manager();
+/// let mut service = Service::bind_first(&manager, "127.0.0.1:0", &Options::new())?;
+/// # let address = service.local_addr();
+/// # let connecting = thread::spawn(move || manager.connect(address, &Options::new()));
+/// let request = service.wait(Duration::from_secs(10))?;
+/// let mut cq = request.context().create_cq(128)?;
+/// let qp = request.choose_pd()?.create_qp(&request.qp_options()?, &mut cq)?;
+/// let params = request.params(qp.number());
+/// let link = request.accept(qp.shared_control(), &params)?.wait()?;
+/// assert_eq!(link.local_addr(), service.local_addr());
+/// # connecting.join().unwrap()?;
+/// # Ok::<(), ib_cm::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Service {
     shared: Arc<Shared>,
@@ -57,6 +73,12 @@ struct State {
 
 impl Service {
     /// Listens on `address`. A wildcard takes requests on every device, and port 0 picks a free one.
+    ///
+    /// # Errors
+    ///
+    /// `AddressInUse` if the port is taken. `NotFound` if none of the manager's devices has the
+    /// address, as none on InfiniBand or RoCE has a loopback address.
+    #[doc(alias = "rdma_listen")]
     pub fn bind(manager: &Manager, address: SocketAddr, options: &Options) -> Result<Self> {
         let devices = manager.devices();
         if address.ip().is_loopback() && !devices.is_empty() && devices.iter().all(refuses_loopback)
@@ -75,6 +97,11 @@ impl Service {
     }
 
     /// As [`bind`](Self::bind), on the first of the addresses that it can.
+    ///
+    /// # Errors
+    ///
+    /// As [`bind`](Self::bind). Also `InvalidInput` if the address has no port, and `NotFound` if
+    /// the name has no address.
     pub fn bind_first(
         manager: &Manager,
         address: impl ToTarget,
@@ -90,6 +117,12 @@ impl Service {
     }
 
     /// Waits up to `timeout` for the next request.
+    ///
+    /// # Errors
+    ///
+    /// `TimedOut` after `timeout`. `DeviceRemoved` if its device has gone and the manager has no
+    /// [discovery](Manager::set_discovery).
+    #[doc(alias = "rdma_get_request")]
     pub fn wait(&mut self, timeout: Duration) -> Result<Request> {
         let request = block(timeout, |cx| self.poll_request(cx));
         request.unwrap_or_else(|| Err(self.timeout_error("no request came within {} ms", timeout)))

@@ -18,8 +18,38 @@ use crate::{Link, Options, Receiver};
 ///
 /// Clones are the same connection, which ends when the last is dropped. Any number of operations
 /// may be in flight; those beyond the send queue's depth wait their turn. Each takes a buffer and
-/// gives it back, in its failure too. After the connection's end, the error is
-/// [`Disconnected`](ErrorKind::Disconnected).
+/// gives it back, in its failure too.
+///
+/// ```
+/// # use ib_cm::{Options, tokio::{Connection, Listener}};
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> ib_cm::Result<()> {
+/// # let manager = ib_soft::Fabric::private()?.manager();
+/// # let options = Options::new();
+/// # let listener = Listener::bind(&manager, "127.0.0.1:0", &options).await?;
+/// # let connecting = Connection::connect(&manager, listener.local_addr(), &options);
+/// # let (client, server) = tokio::join!(connecting, listener.accept());
+/// # let (client, server) = (client?, server?);
+/// let inbox = server.pd().buffer(5)?.expose_writable()?;
+/// client.write_with(client.pd().register(b"hello".to_vec())?, inbox.remote(), 7).await?;
+///
+/// assert_eq!(server.recv().await?.immediate(), Some(7));
+/// assert_eq!(&inbox.revoke()?[..], b"hello");
+/// # Ok(()) }
+/// ```
+///
+/// # Errors
+///
+/// | [`ErrorKind`] | Cause |
+/// |---|---|
+/// | `Disconnected` | the connection [has ended](Link::ended), or the peer no longer answers |
+/// | `Completion` | the request has failed, as for a wrong key, which ends the connection |
+/// | `InvalidInput` | it was not posted: its buffer is of another protection domain, or does not fit its target |
+///
+/// # Cancel safety
+///
+/// A cancelled [`recv`](Self::recv) loses no message. Any other operation may still be carried out,
+/// and its buffer is freed afterwards.
 #[derive(Clone, Debug, derive_more::Deref)]
 pub struct Connection {
     sends: Arc<Sends>,
@@ -71,6 +101,15 @@ impl Connection {
     ///
     /// For the first 50 µs after a message it polls each time that the runtime comes round to it, and
     /// then it sleeps. Other tasks run in between.
+    ///
+    /// # Errors
+    ///
+    /// `Disconnected` once the connection has ended and its messages have been taken. `Completion`
+    /// for a message that is longer than the pool's buffers, which ends the connection.
+    ///
+    /// # Cancel safety
+    ///
+    /// It is cancel safe.
     pub async fn recv(&self) -> Result<Message> {
         let mut waiting_since = self.receives.turn.lock().await;
         let message = poll_fn(|cx| {
@@ -107,13 +146,21 @@ impl Connection {
         Poll::Ready(Ok(Message { bytes, immediate }))
     }
 
-    /// Sends a message. One that is longer than [`Options::max_message`] is refused, and the
-    /// connection goes on.
+    /// Sends a message.
+    ///
+    /// # Errors
+    ///
+    /// As [any operation](Self#errors). A message that is longer than [`Options::max_message`] is
+    /// refused as `InvalidInput`, and the connection goes on.
     pub async fn send(&self, buffer: Buffer) -> Outcome {
         self.sends.submit(self.check_length(buffer)?, Request::send).await
     }
 
     /// As [`send`](Self::send), with a number for [`Message::immediate`].
+    ///
+    /// # Errors
+    ///
+    /// As [`send`](Self::send).
     pub async fn send_with(&self, buffer: Buffer, immediate: u32) -> Outcome {
         let buffer = self.check_length(buffer)?;
         self.sends.submit(buffer, |it| Request::send(it).immediate(immediate)).await
@@ -123,6 +170,10 @@ impl Connection {
     ///
     /// If this is the last use of the bytes, their owner is dropped while the connection is locked,
     /// so that drop must neither block nor use the connection.
+    ///
+    /// # Errors
+    ///
+    /// As [`send`](Self::send).
     pub async fn send_shared(&self, bytes: SharedBuffer) -> Result<()> {
         self.check_fits(bytes.len())?;
         self.sends.submit(Buffer::default(), |_| Request::send(bytes)).await?;
@@ -147,17 +198,29 @@ impl Connection {
     }
 
     /// Writes to the start of `target`, without the peer's taking part.
+    ///
+    /// # Errors
+    ///
+    /// As [any operation](Self#errors).
     pub async fn write(&self, buffer: Buffer, target: RemoteBuffer) -> Outcome {
         self.sends.submit(buffer, |it| Request::write(it, target)).await
     }
 
     /// As [`write`](Self::write), from read-only memory that other operations may be using too.
+    ///
+    /// # Errors
+    ///
+    /// As [any operation](Self#errors).
     pub async fn write_shared(&self, bytes: SharedBuffer, target: RemoteBuffer) -> Result<()> {
         self.sends.submit(Buffer::default(), |_| Request::write(bytes, target)).await?;
         Ok(())
     }
 
     /// Writes, and then gives the peer an empty message with this number.
+    ///
+    /// # Errors
+    ///
+    /// As [any operation](Self#errors).
     pub async fn write_with(
         &self,
         buffer: Buffer,
@@ -168,16 +231,28 @@ impl Connection {
     }
 
     /// Fills the buffer's length from the start of `source`.
+    ///
+    /// # Errors
+    ///
+    /// As [any operation](Self#errors).
     pub async fn read(&self, buffer: Buffer, source: RemoteBuffer) -> Outcome {
         self.sends.submit(buffer, |it| Request::read(it, source)).await
     }
 
     /// As [`Request::fetch_add`].
+    ///
+    /// # Errors
+    ///
+    /// As [any operation](Self#errors).
     pub async fn fetch_add(&self, buffer: Buffer, target: RemoteBuffer, add: u64) -> Outcome {
         self.sends.submit(buffer, |it| Request::fetch_add(it, target, add)).await
     }
 
     /// As [`Request::compare_swap`].
+    ///
+    /// # Errors
+    ///
+    /// As [any operation](Self#errors).
     pub async fn compare_swap(
         &self,
         buffer: Buffer,

@@ -1,19 +1,24 @@
 //! Connections as futures, for the tokio runtime.
 //!
 //! ```
+//! use ib_cm::Options;
 //! use ib_cm::tokio::{Connection, Listener};
-//! use ib_cm::{Manager, Options};
 //!
-//! async fn echo(manager: &Manager) -> ib_verbs::Result<()> {
-//!     let listener = Listener::bind(manager, "0.0.0.0:7471", &Options::new()).await?;
-//!     let connection: Connection = listener.accept().await?;
-//!     let mut reply = connection.pd().buffer(4096)?;
-//!     loop {
-//!         reply.copy_from(&connection.recv().await?)?;
-//!         reply = connection.send(reply).await?;
-//!     }
-//! }
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> ib_cm::Result<()> {
+//! # let manager = ib_soft::Fabric::private()?.manager();
+//! let options = Options::new();
+//! let listener = Listener::bind(&manager, "127.0.0.1:0", &options).await?;
+//! let connecting = Connection::connect(&manager, listener.local_addr(), &options);
+//! let (client, server) = tokio::join!(connecting, listener.accept());
+//! let (client, server) = (client?, server?);
+//!
+//! client.send(client.pd().register(b"hello".to_vec())?).await?;
+//! assert_eq!(&server.recv().await?[..], b"hello");
+//! # Ok(()) }
 //! ```
+//!
+//! # Cancel safety
 //!
 //! Every future may be dropped at any point. A cancelled receive or accept loses nothing. A
 //! cancelled send, write or read may still be carried out, and its buffer is freed afterwards.
@@ -42,6 +47,10 @@ fn pooled(options: &Options) -> Result<Options> {
 }
 
 /// As [`Target::addresses`], without blocking.
+///
+/// # Errors
+///
+/// As there, and `InvalidInput` if the address has no port.
 pub fn addresses<T: ToTarget>(
     address: T,
 ) -> impl Future<Output = Result<Vec<SocketAddr>>> + use<T> {
@@ -54,7 +63,8 @@ pub fn addresses<T: ToTarget>(
     }
 }
 
-/// An address that takes connections. Several tasks may accept at once.
+/// An address that takes connections. Several tasks may accept at once. [The module](self) has an
+/// example.
 #[derive(Debug)]
 pub struct Listener {
     listener: Mutex<crate::Listener>,
@@ -64,6 +74,10 @@ pub struct Listener {
 
 impl Listener {
     /// As [`Manager::listen`].
+    ///
+    /// # Errors
+    ///
+    /// As there, and `InvalidInput` if [`Options::receives`] asks for none.
     pub async fn bind(
         manager: &Manager,
         address: impl ToTarget,
@@ -80,12 +94,28 @@ impl Listener {
     }
 
     /// As [`crate::Listener::accept`].
+    ///
+    /// # Errors
+    ///
+    /// As there.
+    ///
+    /// # Cancel safety
+    ///
+    /// It is cancel safe: a connection that is being made stays with the listener.
     pub async fn accept(&self) -> Result<Connection> {
         let mut listener = self.listener.lock().await;
         poll_fn(|cx| listener.poll_accept(cx)).await.map(|it| Connection::new(it, &self.options))
     }
 
     /// The next request, to reject or to pass to [`Connection::accept`].
+    ///
+    /// # Errors
+    ///
+    /// As [`crate::Listener::incoming`], but never `TimedOut`.
+    ///
+    /// # Cancel safety
+    ///
+    /// It is cancel safe.
     pub async fn incoming(&self) -> Result<Incoming> {
         let mut listener = self.listener.lock().await;
         poll_fn(|cx| listener.poll_incoming(cx)).await
@@ -93,7 +123,15 @@ impl Listener {
 }
 
 impl Connection {
-    /// As [`Manager::connect`]. Cancelling it withdraws the request.
+    /// As [`Manager::connect`].
+    ///
+    /// # Errors
+    ///
+    /// As there, and `InvalidInput` if [`Options::receives`] asks for none.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancelling it withdraws the request.
     pub async fn connect(
         manager: &Manager,
         address: impl ToTarget,
@@ -104,8 +142,15 @@ impl Connection {
         Ok(Self::new(connection, &options))
     }
 
-    /// As [`Incoming::accept`], for a request from [`Listener::incoming`]. Cancelling it rejects
-    /// the request.
+    /// As [`Incoming::accept`], for a request from [`Listener::incoming`].
+    ///
+    /// # Errors
+    ///
+    /// As there.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancelling it rejects the request.
     pub async fn accept(request: Incoming, private_data: &[u8]) -> Result<Self> {
         let options = request.request.options.clone();
         Ok(Self::new(request.start(private_data)?.await?, &options))

@@ -172,6 +172,12 @@ impl CqWaker {
     }
 
     /// Has the next completion wake the waker, or the next that is solicited or a failure.
+    ///
+    /// # Errors
+    ///
+    /// As [`CompletionQueue::arm`], and `InvalidInput` for a CQ that is not on the manager's
+    /// channel.
+    #[doc(alias = "ibv_req_notify_cq")]
     pub fn arm(&self, cq: &CompletionQueue, notify: Notify) -> Result<()> {
         // A ConnectX would take the lesser request in place of the greater.
         if self.cq_state.armed.fetch_max(level(notify), SeqCst) >= level(notify) {

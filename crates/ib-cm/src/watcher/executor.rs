@@ -25,6 +25,10 @@ impl Executor {
     }
 
     /// What `future` gives, unless that takes longer than `limit`.
+    ///
+    /// # Cancel safety
+    ///
+    /// It is as cancel safe as `future`, which it also drops when the time is up.
     pub async fn timeout<T>(&self, limit: Duration, future: impl Future<Output = T>) -> Option<T> {
         before(self.sleep(limit), future).await
     }

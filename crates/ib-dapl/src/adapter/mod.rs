@@ -22,6 +22,14 @@ pub use self::locate::AdapterInfo;
 /// it open.
 ///
 /// In a forked child, its objects fail with `INVALID_HANDLE` and their drops do nothing.
+///
+/// ```
+/// # let manager = ib_soft::Fabric::private()?.manager();
+/// let adapter = ib_dapl::Adapter::open(&manager, "127.0.0.1")?;
+/// assert_eq!(adapter.info().to_string(), "lo at 127.0.0.1 on soft0 port 1");
+/// assert!(ib_dapl::Adapter::list(&manager)?.contains(adapter.info()));
+/// # Ok::<(), ib_dapl::Error>(())
+/// ```
 #[derive(Clone, derive_more::Debug)]
 #[debug("Adapter({})", self.info())]
 #[doc(alias = "DAT_IA_HANDLE")]
@@ -42,7 +50,11 @@ pub(crate) struct Open {
 impl Adapter {
     /// The adapters that `manager` has: each address of this machine that leads to one of its
     /// devices. Loopback and link-local addresses come last, and IPv4 before IPv6.
-    #[doc(alias = "dat_registry_list_providers")]
+    ///
+    /// # Errors
+    ///
+    /// Only [those of any call](crate::Error). An address that leads to no device is left out.
+    #[doc(alias = "dat_registry_list_providers", alias = "dapls_ib_enum_hcas")]
     pub fn list(manager: &Manager) -> Result<Vec<AdapterInfo>> {
         Ok(manager.local_addresses()?.iter().map(AdapterInfo::of).collect())
     }
@@ -52,7 +64,13 @@ impl Adapter {
     /// That is a network interface, a device, an IP address or a host name, and then perhaps a
     /// port: `"ib0"`, `"mlx5_0 1"` or `"192.0.2.1 0"`. Port 0 means any. Of several addresses, it
     /// gets the first that is [listed](Self::list).
-    #[doc(alias = "dat_ia_open")]
+    ///
+    /// # Errors
+    ///
+    /// `INVALID_PARAMETER` if `name` has another form, and `PROVIDER_NOT_FOUND` if no adapter has
+    /// it; that text lists those that there are. `PRIVILEGES_VIOLATION` if the device may not be
+    /// opened.
+    #[doc(alias = "dat_ia_open", alias = "dapls_ib_open_hca")]
     pub fn open(manager: &Manager, name: &str) -> Result<Self> {
         let local = locate::named(manager, name)?;
         // A context of its own, so that nobody else reads its asynchronous events.
@@ -80,7 +98,7 @@ impl Adapter {
     }
 
     /// Its limits.
-    #[doc(alias = "dat_ia_query")]
+    #[doc(alias = "dat_ia_query", alias = "dapls_ib_query_hca")]
     pub fn attributes(&self) -> AdapterAttributes {
         AdapterAttributes::new(&self.0.device, self.0.max_message)
     }

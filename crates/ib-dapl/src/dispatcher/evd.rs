@@ -19,6 +19,17 @@ use crate::{ReturnSubtype, ReturnType, Subject, Waker};
 /// established is held until then, whichever dispatcher hears of that.
 ///
 /// Dropping it frees its buffers, once their endpoints are gone, and refuses its requests.
+///
+/// ```
+#[doc = include_str!("../doctest_adapter.txt")]
+/// let mut events = adapter.create_dispatcher(16)?;
+/// assert!(events.dequeue()?.is_none());
+///
+/// let waker = events.waker();
+/// std::thread::spawn(move || waker.post(7));
+/// assert!(matches!(events.wait(WAIT)?, Event::Software(7)));
+/// # Ok::<(), ib_dapl::Error>(())
+/// ```
 #[derive(derive_more::Debug)]
 #[debug("Dispatcher({cq:?})")]
 #[doc(alias = "DAT_EVD_HANDLE")]
@@ -51,7 +62,11 @@ pub(super) enum Arming {
 
 impl Adapter {
     /// Makes a dispatcher, for events of every sort, with this [`capacity`](Dispatcher::capacity).
-    #[doc(alias = "dat_evd_create")]
+    ///
+    /// # Errors
+    ///
+    /// `INVALID_PARAMETER` for 0, or for more than [the adapter's limit](Self::attributes).
+    #[doc(alias = "dat_evd_create", alias = "dapls_ib_cq_alloc")]
     pub fn create_dispatcher(&self, capacity: u32) -> Result<Dispatcher> {
         let context = &self.0.context;
         let channel = context.create_channel()?;
@@ -78,6 +93,11 @@ impl Adapter {
 
     /// Has its [`AsyncEvent`](crate::AsyncEvent)s go to `dispatcher` from now on. Until then, and
     /// while that is full, they are dropped.
+    ///
+    /// # Errors
+    ///
+    /// `INVALID_HANDLE` for another adapter's dispatcher.
+    #[doc(alias = "dapls_ib_setup_async_callback")]
     pub fn report_to(&self, dispatcher: &Dispatcher) -> Result<()> {
         self.check_owns(dispatcher, ReturnSubtype::INVALID_HANDLE_EVD_ASYNC)?;
         self.cm().lock()?.async_events = Some(dispatcher.events.clone());
@@ -109,9 +129,13 @@ impl Dispatcher {
         self.cq.capacity()
     }
 
-    /// Changes the capacity, keeping the events and their order. It cannot go below the number of
-    /// transfers outstanding.
-    #[doc(alias = "dat_evd_resize")]
+    /// Changes the capacity, keeping the events and their order.
+    ///
+    /// # Errors
+    ///
+    /// `INVALID_PARAMETER` for 0, for fewer than the transfers outstanding, or for more than the
+    /// adapter's limit. `MODEL_NOT_SUPPORTED` if the device resizes no CQ.
+    #[doc(alias = "dat_evd_resize", alias = "dapls_ib_cq_resize")]
     pub fn resize(&mut self, capacity: u32) -> Result<()> {
         self.cq.resize(check_capacity(capacity)?)?;
         self.threshold = self.threshold.min(self.capacity() as usize);

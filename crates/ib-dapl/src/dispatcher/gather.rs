@@ -18,8 +18,13 @@ const LAST_FLUSH: Duration = Duration::from_secs(5);
 
 impl Dispatcher {
     /// Takes the next event, if there is one.
+    ///
+    /// # Errors
+    ///
+    /// `INTERNAL_ERROR` if the device has broken its protocol, and [those of any
+    /// call](crate::Error). A transfer that has failed is no error: its completion says so.
     #[inline(always)]
-    #[doc(alias = "dat_evd_dequeue")]
+    #[doc(alias = "dat_evd_dequeue", alias = "dapls_ib_event_poll")]
     pub fn dequeue(&mut self) -> Result<Option<Event>> {
         if self.is_caught_up && !self.events.has_notices() {
             let Some(it) = self.cq.poll()? else {
@@ -52,6 +57,11 @@ impl Dispatcher {
     }
 
     /// Counts the events that can be dequeued now, and takes none.
+    ///
+    /// # Errors
+    ///
+    /// As [`dequeue`](Self::dequeue).
+    #[doc(alias = "dapls_ib_cq_peek")]
     pub fn peek(&mut self) -> Result<usize> {
         self.gather()?;
         Ok(self.ready.len())
@@ -60,6 +70,10 @@ impl Dispatcher {
     /// Takes back the cookie and the buffer of the oldest transfer that has succeeded under
     /// [`SUPPRESS`](crate::CompletionFlags::SUPPRESS). They wait here until they are taken, unless
     /// there was no buffer.
+    ///
+    /// # Errors
+    ///
+    /// As [`dequeue`](Self::dequeue).
     pub fn reclaim(&mut self) -> Result<Option<(u64, Buffer)>> {
         if self.suppressed.is_empty() {
             self.gather()?;

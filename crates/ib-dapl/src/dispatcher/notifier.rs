@@ -11,7 +11,7 @@ use crate::{Dispatcher, DispatcherId, Error, Result, ReturnType};
 ///
 /// ```
 /// # use std::time::Duration;
-/// # let adapter = ib_dapl::Adapter::open(&ibkit::Devices::embedded().manager()?, "lo")?;
+/// # let adapter = ib_dapl::Adapter::open(&ib_soft::Fabric::private()?.manager(), "lo")?;
 /// let (quiet, busy) = (adapter.create_dispatcher(8)?, adapter.create_dispatcher(8)?);
 /// busy.waker().post(7)?;
 ///
@@ -34,13 +34,13 @@ pub struct Notifier {
 
 impl Notifier {
     /// One without dispatchers.
-    #[doc(alias = "dat_cno_create")]
+    #[doc(alias = "dat_cno_create", alias = "dapls_ib_cno_alloc")]
     pub fn new() -> Self {
         Self::default()
     }
 
     /// Adds a dispatcher, with the events that it has.
-    #[doc(alias = "dat_evd_modify_cno")]
+    #[doc(alias = "dat_evd_modify_cno", alias = "dapls_ib_modify_cno")]
     pub fn attach(&mut self, dispatcher: Dispatcher) -> DispatcherId {
         let id = dispatcher.id();
         self.dispatchers.push(dispatcher);
@@ -58,9 +58,13 @@ impl Notifier {
         self.dispatchers.iter_mut().find(|it| it.id() == id)
     }
 
-    /// Waits until a dispatcher has reached its [threshold](Dispatcher::notify_after), and lends it.
-    /// Those that have take turns. It fails as [`Dispatcher::wait`] does.
-    #[doc(alias = "dat_cno_wait")]
+    /// Waits until a dispatcher has reached its [threshold](Dispatcher::notify_after), and lends
+    /// it. Those that have take turns.
+    ///
+    /// # Errors
+    ///
+    /// As [`Dispatcher::wait`], and `INVALID_STATE` if none is attached.
+    #[doc(alias = "dat_cno_wait", alias = "dapls_ib_cno_wait")]
     pub fn wait(&mut self, timeout: Duration) -> Result<&mut Dispatcher> {
         let (count, mut waiting) = (self.dispatchers.len(), Waiting::new(timeout));
         if count == 0 {

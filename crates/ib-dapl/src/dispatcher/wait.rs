@@ -71,8 +71,10 @@ impl Dispatcher {
     /// Waits for the next event. `Duration::MAX` waits for ever. It polls for a moment and then
     /// sleeps.
     ///
-    /// It fails with `TIMEOUT_EXPIRED`, or with `INTERRUPTED_CALL` if it is
-    /// [woken](crate::Waker::wake). Either way, whatever is posted stays posted.
+    /// # Errors
+    ///
+    /// `TIMEOUT_EXPIRED`, or `INTERRUPTED_CALL` if it is [woken](crate::Waker::wake). Either way,
+    /// whatever is posted stays posted. Otherwise as [`dequeue`](Self::dequeue).
     #[inline(always)]
     #[doc(alias = "dat_evd_wait")]
     pub fn wait(&mut self, timeout: Duration) -> Result<Event> {
@@ -88,6 +90,11 @@ impl Dispatcher {
     /// Waits likewise until `threshold` events can be dequeued, and counts those that can.
     ///
     /// Any event but a successful completion ends the wait at once, since no more may follow it.
+    ///
+    /// # Errors
+    ///
+    /// As [`wait`](Self::wait), and `INVALID_PARAMETER` unless `threshold` is from 1 to the
+    /// [capacity](Self::capacity).
     pub fn wait_for(&mut self, threshold: usize, timeout: Duration) -> Result<usize> {
         self.check_threshold(threshold)?;
         self.wait_until(timeout, |this| this.has_reached(threshold))?;
@@ -96,6 +103,11 @@ impl Dispatcher {
 
     /// Sets the threshold at which a [`Notifier`](crate::Notifier) returns it, as for
     /// [`wait_for`](Self::wait_for). It is 1 at first.
+    ///
+    /// # Errors
+    ///
+    /// `INVALID_PARAMETER` unless `threshold` is from 1 to the [capacity](Self::capacity).
+    #[doc(alias = "dapls_set_cqN_notify")]
     pub fn notify_after(&mut self, threshold: usize) -> Result<()> {
         self.check_threshold(threshold).map(|()| self.threshold = threshold)
     }

@@ -116,11 +116,14 @@ impl Default for EndpointAttributes {
 /// Where an endpoint's events go. A `&mut Dispatcher` converts to this, and takes them all.
 ///
 /// ```
-/// # use ib_dapl::*;
-/// # fn example(zone: Zone, [mut sends, mut receives, connections]: [Dispatcher; 3]) -> Result<()> {
-/// let dispatchers = Dispatchers::apart(&mut sends, &mut receives).connections(&connections);
+#[doc = include_str!("../doctest_adapter.txt")]
+/// let (mut sends, mut receives) = (adapter.create_dispatcher(16)?, adapter.create_dispatcher(16)?);
+/// let (zone, dispatchers) = (adapter.create_zone()?, Dispatchers::apart(&mut sends, &mut receives));
 /// let endpoint = zone.create_endpoint(&EndpointAttributes::new(), dispatchers)?;
-/// # Ok(()) }
+///
+/// endpoint.post_recv(&mut receives, zone.allocate(64)?, 1)?;
+/// assert!(endpoint.post_recv(&mut sends, zone.allocate(64)?, 2).is_err());
+/// # Ok::<(), ib_dapl::Error>(())
 /// ```
 #[derive(Debug)]
 #[must_use]

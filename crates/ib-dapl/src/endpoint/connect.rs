@@ -19,7 +19,13 @@ impl Endpoint {
     ///
     /// The outcome is a [`ConnectionEvent`](crate::ConnectionEvent): `ESTABLISHED`,
     /// `PEER_REJECTED`, `NON_PEER_REJECTED`, `UNREACHABLE`, or after `timeout` `TIMED_OUT`.
-    #[doc(alias = "dat_ep_connect")]
+    ///
+    /// # Errors
+    ///
+    /// `INVALID_PARAMETER` with more private data, or for the qualifier 0. `INVALID_ADDRESS` unless
+    /// the address is one host's, and of the adapter's family. `INVALID_STATE` unless the endpoint
+    /// is unconnected.
+    #[doc(alias = "dat_ep_connect", alias = "dapls_ib_connect")]
     pub fn connect(
         &self,
         address: IpAddr,
@@ -53,8 +59,15 @@ impl Endpoint {
     /// Disconnects gracefully: it waits until every request has completed, and then does as
     /// [`abort`](Self::abort). Their events stay on `requests`.
     ///
-    /// If that [wait](Dispatcher::wait) fails, the endpoint is still connected.
-    #[doc(alias = "dat_ep_disconnect", alias = "DAT_CLOSE_GRACEFUL_FLAG")]
+    /// # Errors
+    ///
+    /// As [`Dispatcher::wait`], and the endpoint is then still connected. `INVALID_HANDLE` if
+    /// `requests` is not its dispatcher for those, and otherwise as [`abort`](Self::abort).
+    #[doc(
+        alias = "dat_ep_disconnect",
+        alias = "DAT_CLOSE_GRACEFUL_FLAG",
+        alias = "dapls_ib_disconnect"
+    )]
     pub fn disconnect(&self, requests: &mut Dispatcher, timeout: Duration) -> Result<()> {
         let wq = self.request_wq(requests)?;
         requests.wait_until(timeout, |requests| {
@@ -65,10 +78,13 @@ impl Endpoint {
     }
 
     /// Disconnects at once, or gives up connecting or accepting. All that is outstanding is
-    /// flushed, and both ends of a connection get `DISCONNECTED`.
+    /// flushed, and both ends of a connection get `DISCONNECTED`. It does nothing if the connection
+    /// has ended.
     ///
-    /// It does nothing if the connection has ended, and fails if none was ever begun.
-    #[doc(alias = "DAT_CLOSE_ABRUPT_FLAG")]
+    /// # Errors
+    ///
+    /// `INVALID_STATE` if no connection was ever begun.
+    #[doc(alias = "DAT_CLOSE_ABRUPT_FLAG", alias = "dapls_ib_disconnect_clean")]
     pub fn abort(&self) -> Result<()> {
         let mut guard = self.lock()?;
         if self.state() == EndpointState::UNCONNECTED {
@@ -82,7 +98,12 @@ impl Endpoint {
 impl ConnectionRequest {
     /// Starts to connect an unconnected `endpoint` to the peer, with up to 196 bytes of private
     /// data. That ends in `ESTABLISHED` or `ACCEPT_COMPLETION_ERROR` on its dispatcher.
-    #[doc(alias = "dat_cr_accept")]
+    ///
+    /// # Errors
+    ///
+    /// `INVALID_PARAMETER` with more private data, `INVALID_HANDLE` for another adapter's endpoint,
+    /// and `INVALID_STATE` for one that is not unconnected.
+    #[doc(alias = "dat_cr_accept", alias = "dapls_ib_accept_connection")]
     pub fn accept(self, endpoint: &Endpoint, private_data: &[u8]) -> Result<(), Failure<Self>> {
         let cm = endpoint.zone().adapter.cm();
         let checked =

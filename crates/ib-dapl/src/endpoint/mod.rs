@@ -22,6 +22,20 @@ use crate::{
 ///
 /// It takes receives at once, and other transfers while it is connected. When the connection ends,
 /// or the endpoint is dropped, all that is outstanding comes back from its dispatchers as flushed.
+///
+/// ```
+#[doc = include_str!("../doctest_adapter.txt")]
+#[doc = include_str!("../doctest_endpoints.txt")]
+#[doc = include_str!("../doctest_connected.txt")]
+/// // `client` and `server` are connected, and each has a dispatcher.
+/// server.post_recv(&mut server_events, zone.allocate(64)?, 1)?;
+/// client.post(&mut client_events, zone.register(b"hello".into())?, 2)?;
+/// assert_eq!(&server_events.wait(WAIT)?.into_completion()?.finish()?[..], b"hello");
+///
+/// client.disconnect(&mut client_events, WAIT)?;
+/// assert_eq!(server_events.wait(WAIT)?.number(), EventNumber::CONNECTION_EVENT_DISCONNECTED);
+/// # Ok::<(), ib_dapl::Error>(())
+/// ```
 #[derive(Debug)]
 #[doc(alias = "DAT_EP_HANDLE")]
 pub struct Endpoint {
@@ -34,7 +48,12 @@ pub struct Endpoint {
 impl Zone {
     /// Makes an unconnected endpoint. Give it one `&mut Dispatcher` for all its events, or several
     /// as [`Dispatchers`].
-    #[doc(alias = "dat_ep_create")]
+    ///
+    /// # Errors
+    ///
+    /// `INVALID_HANDLE` for another adapter's dispatcher, and `INVALID_PARAMETER` for attributes
+    /// past [the adapter's](crate::Adapter::attributes).
+    #[doc(alias = "dat_ep_create", alias = "dapls_ib_qp_alloc")]
     pub fn create_endpoint<'a>(
         &self,
         attributes: &EndpointAttributes,
@@ -47,6 +66,11 @@ impl Zone {
 impl SharedQueue {
     /// Makes an unconnected endpoint that receives from this queue, and so on its dispatcher. The
     /// attributes for receives do not count.
+    ///
+    /// # Errors
+    ///
+    /// As [`Zone::create_endpoint`], and `INVALID_HANDLE` unless the dispatcher for receives is the
+    /// queue's.
     #[doc(alias = "dat_ep_create_with_srq")]
     pub fn create_endpoint<'a>(
         &self,
@@ -98,7 +122,11 @@ impl Endpoint {
     ///
     /// Its posted receives stay if only the numbers of reads or the dispatcher for connection
     /// events change. Otherwise it gets new queues, and they come back as flushed.
-    #[doc(alias = "dat_ep_modify")]
+    ///
+    /// # Errors
+    ///
+    /// `INVALID_STATE` unless it is unconnected, and otherwise as [`Zone::create_endpoint`].
+    #[doc(alias = "dat_ep_modify", alias = "dapls_ib_qp_modify")]
     pub fn modify<'a>(
         &mut self,
         attributes: &EndpointAttributes,
@@ -121,7 +149,12 @@ impl Endpoint {
 
     /// Makes a disconnected endpoint unconnected again, with its id and its attributes. It gets new
     /// queues, so what was outstanding still comes back as flushed.
-    #[doc(alias = "dat_ep_reset")]
+    ///
+    /// # Errors
+    ///
+    /// `INVALID_STATE` while it is connecting, accepting or connected, and otherwise as
+    /// [`Zone::create_endpoint`].
+    #[doc(alias = "dat_ep_reset", alias = "dapls_ib_reinit_ep")]
     pub fn reinit<'a>(&mut self, dispatchers: impl Into<Dispatchers<'a>>) -> Result<()> {
         match self.state() {
             EndpointState::DISCONNECTED | EndpointState::UNCONNECTED => {

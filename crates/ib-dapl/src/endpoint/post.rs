@@ -11,9 +11,20 @@ use crate::{Buffer, Dispatcher, EndpointState, Error, Failure, Result, ReturnSub
 impl Endpoint {
     /// Posts a send, a write or a read, which completes on `requests` with `cookie`.
     ///
-    /// A refusal hands the buffer back. A full endpoint or dispatcher gives
-    /// `INSUFFICIENT_RESOURCES` until events have been dequeued.
+    /// # Errors
+    ///
+    /// A refusal hands the buffer back.
+    ///
+    /// | Kind | Cause |
+    /// |---|---|
+    /// | `INSUFFICIENT_RESOURCES` | the endpoint or the dispatcher is full until events are dequeued, or the connection has no reads |
+    /// | `INVALID_STATE` | the endpoint is not connected |
+    /// | `INVALID_HANDLE` | `requests` is not its dispatcher for those |
+    /// | `PROTECTION_VIOLATION` | the buffer is another zone's |
+    /// | `LENGTH_ERROR` | it is longer than the remote memory, or than the longest message |
+    /// | `INVALID_PARAMETER` | it has more segments than the endpoint takes |
     #[inline(always)]
+    #[doc(alias = "dapls_ib_post_send")]
     pub fn post<'a>(
         &self,
         requests: &mut Dispatcher,
@@ -39,9 +50,14 @@ impl Endpoint {
     }
 
     /// Posts a receive into the buffer's whole capacity, which completes on `receives` with
-    /// `cookie`. It is refused as [`post`](Self::post) is.
+    /// `cookie`.
+    ///
+    /// # Errors
+    ///
+    /// As [`post`](Self::post), but `INVALID_STATE` only once the endpoint is disconnected.
     #[inline(always)]
-    #[doc(alias = "dat_ep_post_recv")]
+    #[doc(alias = "dat_ep_post_recv", alias = "dapls_ib_post_recv")]
+    #[allow(clippy::missing_panics_doc, reason = "the dispatcher is checked to have the queue")]
     pub fn post_recv(
         &self,
         receives: &mut Dispatcher,

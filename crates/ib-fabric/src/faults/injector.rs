@@ -34,6 +34,10 @@ impl Injector {
     }
 
     /// Replaces the faults, and starts to count requests and connections anew.
+    ///
+    /// # Errors
+    ///
+    /// As [`Faults::check`].
     pub fn set(&self, member: &Member, faults: &Faults) -> Result<()> {
         faults.check()?;
         Sharing::stop(member);
@@ -43,6 +47,12 @@ impl Injector {
 
     /// Likewise, and gives them to each process that joins the fabric until this one leaves it or
     /// sets others.
+    ///
+    /// # Errors
+    ///
+    /// As [`Faults::check`], and `InvalidInput` if their text has more than
+    /// [`SHARED_FAULT_BYTES`](crate::limits::SHARED_FAULT_BYTES). `TimedOut` if a process that is
+    /// stopped holds the shared faults.
     pub fn share(&self, member: &Member, faults: &Faults) -> Result<()> {
         faults.check()?;
         let script = faults.clone().into();
@@ -69,6 +79,11 @@ impl Injector {
     }
 
     /// Which of the faults have fired, here or in a process that shares them.
+    ///
+    /// # Errors
+    ///
+    /// Only for shared faults: `Exhausted` if more have fired than the fabric could log, and
+    /// `TimedOut` if a process that is stopped holds the shared faults.
     pub fn report(&self, member: &Member) -> Result<FaultReport> {
         lock(&self.plan()).report(Some(member))
     }

@@ -55,6 +55,10 @@ impl Playback {
     }
 
     /// The same for a process that joins under [this name](Fault::process).
+    ///
+    /// # Errors
+    ///
+    /// As [`Node::set_process_name`](crate::Node::set_process_name).
     pub fn named(self, name: &str) -> Result<Self> {
         check_process_name(name).map(|()| Self { name: name.into(), ..self })
     }

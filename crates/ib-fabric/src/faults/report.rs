@@ -30,6 +30,15 @@ pub(super) fn line(member: &Member, fired: Option<(&Fault, &Fault)>) -> String {
 ///
 /// A fault has fired once it has had its effect. One that was drawn for a request which was then
 /// flushed has not. A read that is held back counts, whether or not anything passes it.
+///
+/// ```
+/// let asked = "lost-ack=0.5,reject=9".parse()?;
+/// let log = "ibkit-faults-1 4711 1 client lost-ack=0.5 lost-ack=3\n";
+/// let report = ib_fabric::FaultReport::from_log(&asked, log)?;
+/// assert_eq!(report.replay().to_string(), "lost-ack=3");
+/// assert_eq!(report.unfired()[0].to_string(), "reject=9");
+/// # Ok::<(), ib_fabric::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct FaultReport {
     replay: Script,
@@ -42,6 +51,10 @@ impl FaultReport {
     pub const VARIABLE: &str = "IBKIT_FAULT_LOG";
 
     /// Reads the `log` of the processes that were given `asked`.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` for a line that is malformed, or of another version.
     pub fn from_log(asked: &Script, log: &str) -> Result<Self> {
         let malformed = |line: &str| {
             let text = format!("the fault log has a line that is not {VERSION}: {line:?}");
@@ -91,7 +104,11 @@ impl FaultReport {
         &self.unfired
     }
 
-    /// Fails, and names them, if there are any such. A sweep over [`nth`](Fault::nth) is then done.
+    /// Checks that there are none such. Once that fails, a sweep over [`nth`](Fault::nth) is done.
+    ///
+    /// # Errors
+    ///
+    /// `NotFound`, which names them, if there are any.
     pub fn require_all(&self) -> Result<()> {
         match self.never_fired() {
             Some(text) => Err(Error::new(ErrorKind::NotFound, text)),

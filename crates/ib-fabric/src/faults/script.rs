@@ -45,10 +45,10 @@ use super::syntax;
 /// An outage ends with its process. Other processes keep their port, and cannot reach that one.
 ///
 /// ```
-/// # use {ib_fabric::{Faults, Script}, ib_uverbs::abi::WcStatus};
+/// # use ib_fabric::{Faults, Script, abi::WcStatus};
 /// let script: Script = "request=3:REM_ACCESS_ERR,port-down=500us..1.5s,seed=7".parse()?;
 /// assert_eq!(*script.faults(), Faults::new().seed(7).fail_request(3, WcStatus::REM_ACCESS_ERR));
-/// # Ok::<(), ib_provider::Error>(())
+/// # Ok::<(), ib_fabric::Error>(())
 /// ```
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Script {

@@ -16,12 +16,14 @@ use super::fault::{ConnectFault, Effect, Fault, Kind, When};
 /// give the same faults. As text, they are a [`Script`](crate::Script).
 ///
 /// ```
-/// # use {ib_fabric::Faults, ib_uverbs::abi::WcStatus, std::time::Duration};
+/// # use {ib_fabric::{Faults, abi::WcStatus}, std::time::Duration};
 /// let faults = Faults::new()
 ///     .seed(7)
 ///     .fail_request(100, WcStatus::RETRY_EXC_ERR)
 ///     .drop_datagrams(0.05)
 ///     .delay(Duration::from_micros(100)..=Duration::from_millis(2));
+/// assert!(faults.check().is_ok());
+/// assert!(faults.drop_datagrams(1.5).check().is_err());
 /// ```
 #[derive(Clone, Debug, Default, PartialEq)]
 #[must_use]
@@ -150,7 +152,12 @@ impl Faults {
         self.with(Fault::new(Effect::Memlock))
     }
 
-    /// Fails if a number in them makes no sense.
+    /// Checks that they make sense.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` for a probability outside 0 to 1, a count of 0, a delay that is too long, a
+    /// failure with `SUCCESS`, or an aim that the fault cannot have.
     pub fn check(&self) -> Result<()> {
         self.list.iter().try_for_each(Fault::check)
     }

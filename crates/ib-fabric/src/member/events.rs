@@ -40,6 +40,10 @@ struct Queued {
 
 impl EventQueue {
     /// An empty queue.
+    ///
+    /// # Errors
+    ///
+    /// `Exhausted` if the process has no descriptor left.
     pub fn new() -> Result<Arc<Self>> {
         let signal = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
         let signal = signal.map_err(std::io::Error::from)?;

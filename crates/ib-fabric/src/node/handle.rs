@@ -23,6 +23,15 @@ use crate::transport::requester::PathCounts;
 ///
 /// A forked child must not use one that it has inherited, nor any object made on it, but may drop
 /// them. [`process`](Self::process) tells.
+///
+/// ```
+#[doc = include_str!("doctest_node.txt")]
+/// // `Toy` is a `RingFormat`. A process has one membership of each fabric.
+/// let join = || Node::<Toy>::join("example", || Ok(Playback::default()));
+/// let (first, second) = (join()?, join()?);
+/// assert!(std::sync::Arc::ptr_eq(&first, &second));
+/// # Ok::<(), ib_fabric::Error>(())
+/// ```
 pub struct Node<F> {
     pub(super) runtime: Arc<Runtime>,
     pub(super) heap: Mutex<Heap>,
@@ -62,6 +71,18 @@ const TABLES: [(Range<u32>, &str); 5] = [
 impl<F: RingFormat> Node<F> {
     /// This process's membership of the user's fabric `name`. If it has none, it joins or starts
     /// the fabric, with what `faults` gives. No fork interrupts that.
+    ///
+    /// # Errors
+    ///
+    /// Those of `faults`, and:
+    ///
+    /// | Kind | Cause |
+    /// |---|---|
+    /// | `InvalidInput` | the name is empty or longer than [`NAME_BYTES`](limits::NAME_BYTES) |
+    /// | `PermissionDenied` | another user holds the name |
+    /// | `TimedOut` | the fabric's processes are all stopped |
+    /// | `Exhausted` | the fabric is full, or the process has no descriptor, thread or address space left |
+    /// | `Other` | the process has a limit on file size (`EFBIG`), or has 32 bits (`EOVERFLOW`) |
     pub fn join(name: &str, faults: fn() -> Result<Playback>) -> Result<Arc<Self>> {
         if !(1..=limits::NAME_BYTES).contains(&name.len()) {
             let text = "a fabric's name has 1 to {} bytes, but this one has {}";
@@ -118,6 +139,10 @@ impl<F: RingFormat> Node<F> {
 
     /// The membership's service of this type. The first call makes it with `new`, which gets a prefix for
     /// the names of abstract sockets that no other fabric has, and starts its `thread`.
+    ///
+    /// # Errors
+    ///
+    /// Those of `new`, and `Exhausted` if the thread cannot start.
     pub fn service<S: Service>(
         &self,
         thread: &str,
@@ -161,6 +186,10 @@ impl<F> Node<F> {
     }
 
     /// Gives the process the name by which faults are [aimed](crate::Fault::process) at it.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if it is empty, is a number, or has anything but letters, digits and `-_.+`.
     pub fn set_process_name(&self, name: &str) -> Result<()> {
         check_process_name(name)?;
         self.member().set_name(name);
@@ -213,6 +242,10 @@ pub(super) fn stalled() -> Error {
 ///
 /// A call that must wait for another process's transfer gives up that way after a few
 /// milliseconds, so that its caller can release its own locks between attempts.
+///
+/// # Errors
+///
+/// That of the last attempt.
 pub fn patiently(mut attempt: impl FnMut() -> Result<()>) -> Result<()> {
     let mut outcome = Ok(());
     futex::poll_until(PATIENTLY, || {

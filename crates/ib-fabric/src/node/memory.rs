@@ -18,6 +18,15 @@ use crate::shared::{BRIEFLY, file_offset, page_size};
 use crate::transport::view::View;
 
 /// Whole pages of the member's heap, which go back to the system on drop.
+///
+/// ```
+#[doc = include_str!("doctest_node.txt")]
+/// # let node = Node::<Toy>::join("doctest", || Ok(Playback::default()))?;
+/// let memory = Block::new(&node, 100)?.mapping();
+/// assert_eq!(memory.size() as u64, page_size());
+/// assert!(node.is_in_heap(memory.start().as_ptr() as u64, 100));
+/// # Ok::<(), ib_fabric::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Block<F> {
     node: Arc<Node<F>>,
@@ -26,6 +35,10 @@ pub struct Block<F> {
 
 impl<F: 'static> Block<F> {
     /// At least `len` zeroed bytes that every member can reach with a plain copy.
+    ///
+    /// # Errors
+    ///
+    /// `Exhausted` for more than the machine has, or than there is address space for.
     pub fn new(node: &Arc<Node<F>>, len: usize) -> Result<Arc<Self>> {
         let pages = sysconf(SysconfVar::_PHYS_PAGES).ok().flatten().map_or(u64::MAX, |n| n as u64);
         let limit = pages.saturating_mul(page_size()).min(limits::REGION_BYTES);
@@ -47,6 +60,7 @@ impl<F: 'static> Block<F> {
     }
 
     /// Its memory, which keeps it.
+    #[allow(clippy::missing_panics_doc, reason = "`new` has mapped the block")]
     pub fn mapping(self: &Arc<Self>) -> Mapping {
         let start = self.start().expect("a block's segment is mapped when it is allocated");
         // SAFETY: a block is whole pages of a segment, which it keeps mapped through its node.
@@ -105,11 +119,16 @@ impl<F> Node<F> {
 
     /// Registers memory as the command says. Any number can stand for a protection domain.
     ///
+    /// # Errors
+    ///
+    /// `Exhausted` past [`MEMORY_REGIONS`](limits::MEMORY_REGIONS), which counts windows too.
+    ///
     /// # Safety
     ///
     /// The memory must allow that access until the region has been deregistered, which must be done
     /// on this node, and not again after it has succeeded. With `ON_DEMAND` it need do so only
     /// while a request that found it so is using it.
+    #[doc(alias = "ibv_reg_mr")]
     pub unsafe fn register(&self, region: &RegMr) -> Result<Region> {
         let key = self.new_key(region.pd_handle)?;
         self.open(key, region);
@@ -119,9 +138,14 @@ impl<F> Node<F> {
     /// Changes a region as the command says, under the same key. It first closes it, as
     /// [`deregister`](Self::deregister) does.
     ///
+    /// # Errors
+    ///
+    /// As [`deregister`](Self::deregister).
+    ///
     /// # Safety
     ///
     /// As for [`register`](Self::register).
+    #[doc(alias = "ibv_rereg_mr")]
     pub unsafe fn reregister(&self, region: &Region, new: &RegMr) -> Result<()> {
         self.close(region).map(|()| self.open(region.0, new))
     }
@@ -140,6 +164,11 @@ impl<F> Node<F> {
     }
 
     /// A memory window in the protection domain `pd`, which is not yet [bound](crate::Bind).
+    ///
+    /// # Errors
+    ///
+    /// `Exhausted` past [`MEMORY_REGIONS`](limits::MEMORY_REGIONS), which counts windows too.
+    #[doc(alias = "ibv_alloc_mw")]
     pub fn create_window(&self, pd: u32, kind: MwType) -> Result<Region> {
         let key = self.new_key(pd)?;
         lock(&self.member().windows).insert(key >> 16, WindowState { kind, region: 0 });
@@ -165,8 +194,13 @@ impl<F> Node<F> {
     }
 
     /// Ends the key of a window, or that of a region and of the windows into it, and waits for the
-    /// transfers under those. If that [times out](crate::patiently) the keys stay dead, so only
-    /// those transfers can still land.
+    /// transfers under those.
+    ///
+    /// # Errors
+    ///
+    /// `TimedOut` while a process that is stopped is in such a transfer; [try
+    /// again](crate::patiently). The keys stay dead, so only those transfers can still land.
+    #[doc(alias = "ibv_dereg_mr", alias = "ibv_dealloc_mw")]
     pub fn deregister(&self, region: &Region) -> Result<()> {
         self.close(region).map(|()| self.give_back(Table::Mr, region.0 >> 16))
     }

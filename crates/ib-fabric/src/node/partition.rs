@@ -23,6 +23,11 @@ pub struct Partition {
 
 impl Partition {
     /// Cuts the process off from the `peer` with this [name](crate::Fault::process), or from all.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if `peer` is neither [a name](Node::set_process_name) nor a number from 1,
+    /// and `Exhausted` past [`PARTITIONS`](limits::PARTITIONS).
     pub fn new<F>(node: &Node<F>, direction: Direction, peer: Option<&str>) -> Result<Self> {
         peer.map(check_process).transpose()?;
         let text = "the embedded device allows a process {} partitions at a time";

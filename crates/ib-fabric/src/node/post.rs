@@ -20,10 +20,17 @@ impl<F: RingFormat> Node<F> {
     ///
     /// For a datagram, `destination` looks up an address handle in a protection domain.
     ///
+    /// # Errors
+    ///
+    /// A refusal counts the requests that were accepted. It is `InvalidState` before RTS, `Full` if
+    /// the send queue is, `InvalidInput` for a request that the queue pair cannot take, or that of
+    /// `destination`.
+    ///
     /// # Safety
     ///
     /// The scatter entries of an inline send or write must hold addresses that can be read.
     #[inline(always)]
+    #[doc(alias = "ibv_post_send")]
     pub unsafe fn post(
         &self,
         (owner, index): (u64, u32),

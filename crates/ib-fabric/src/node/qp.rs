@@ -36,6 +36,23 @@ pub enum Receives {
 
 /// A queue pair. Requests go to [`Node::post`]. It leaks unless it is [destroyed](Self::destroy),
 /// and afterwards most calls panic.
+///
+/// ```
+#[doc = include_str!("doctest_node.txt")]
+/// # let node = Node::<Toy>::join("doctest", || Ok(Playback::default()))?;
+/// # let route = || EventQueue::new().map(|events| EventRoute::new(0, events));
+/// # let cq = Queue::completions(&node, SHAPE, route()?)?;
+/// use abi::{ModifyQp, QpAttrMask, QpState, QpType};
+///
+/// let spec = QpSpec::new(Port::default(), QpType::RC, cq.index());
+/// let mut qp = QueuePair::new(&node, spec, Receives::Own(SHAPE), route()?)?;
+///
+/// // The state table has no step from RESET to RTS.
+/// let leap = ModifyQp { qp_state: QpState::RTS, attr_mask: QpAttrMask::STATE, ..Default::default() };
+/// assert_eq!(qp.modify(&leap, || Ok(())).unwrap_err().kind(), ErrorKind::InvalidInput);
+/// qp.destroy()?;
+/// # Ok::<(), ib_fabric::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct QueuePair<F> {
     node: Arc<Node<F>>,
@@ -47,6 +64,12 @@ pub struct QueuePair<F> {
 
 impl<F: RingFormat> QueuePair<F> {
     /// A queue pair in RESET. A mirror in the `route` is that of its own receive queue.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if the format has no receive ring of that shape. `Exhausted` past
+    /// [`QUEUE_PAIRS`](crate::limits::QUEUE_PAIRS), or without memory for the ring.
+    #[doc(alias = "ibv_create_qp")]
     pub fn new(
         node: &Arc<Node<F>>,
         spec: QpSpec,
@@ -96,6 +119,7 @@ impl<F: RingFormat> QueuePair<F> {
     }
 
     /// Its state and attributes.
+    #[doc(alias = "ibv_query_qp")]
     pub fn query(&self) -> QueryQpResp {
         let (max_recv_wr, max_recv_sge) =
             self.rq.as_ref().map_or((0, 0), |rq| (rq.shape().entries, rq.shape().max_sge.into()));
@@ -117,8 +141,14 @@ impl<F: RingFormat> QueuePair<F> {
         })
     }
 
-    /// Changes its state and attributes, if the state table allows that and `check` accepts the
-    /// values. A reset may [time out](crate::patiently).
+    /// Changes its state and attributes, if `check` accepts the values.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if the state table forbids it, or the queue pair is not in the state that it
+    /// assumes. Those of `check`. For a reset, `TimedOut` while a process that is stopped holds the
+    /// receive queue; [try again](crate::patiently).
+    #[doc(alias = "ibv_modify_qp")]
     pub fn modify(&self, change: &ModifyQp, check: impl FnOnce() -> Result<()>) -> Result<()> {
         let (member, record, mask) = (self.node.member(), self.record(), change.attr_mask);
         self.with_requester(|qp| {
@@ -155,6 +185,12 @@ impl<F: RingFormat> QueuePair<F> {
     }
 
     /// Joins a multicast group, unless it has.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` unless it is UD and out of RESET, and the GID and the LID are a group's.
+    /// `Exhausted` past [`MULTICAST_ATTACHMENTS`](crate::limits::MULTICAST_ATTACHMENTS).
+    #[doc(alias = "ibv_attach_mcast")]
     pub fn attach(&mut self, gid: Gid, lid: Lid) -> Result<()> {
         let port = self.with_requester(|qp| qp.settings.spec.port);
         let fault = if self.record().kind.load(Relaxed) != QpType::UD.0.into() {
@@ -177,6 +213,11 @@ impl<F: RingFormat> QueuePair<F> {
     }
 
     /// Leaves a multicast group.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if it has not joined that.
+    #[doc(alias = "ibv_detach_mcast")]
     pub fn detach(&mut self, gid: Gid, lid: Lid) -> Result<()> {
         let stranger = Error::invalid("the queue pair is not attached to that group");
         self.release(self.position(gid, lid).ok_or(stranger)?);
@@ -188,8 +229,13 @@ impl<F: RingFormat> QueuePair<F> {
         (0..self.attachments.len()).rev().for_each(|position| self.release(position));
     }
 
-    /// Forgets its requests, and counts the events that were read. It fails while it is in a
-    /// multicast group, and may [time out](crate::patiently).
+    /// Forgets its requests, and counts the events that were read.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` (`EBUSY`) while it is in a multicast group, and `TimedOut` while a process
+    /// that is stopped holds its receive queue; [try again](crate::patiently).
+    #[doc(alias = "ibv_destroy_qp")]
     pub fn destroy(&mut self) -> Result<u32> {
         if !self.attachments.is_empty() {
             let text = "it is still attached to a multicast group";

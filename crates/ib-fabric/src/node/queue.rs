@@ -20,6 +20,18 @@ use crate::transport::view::View;
 
 /// A queue with a ring: a CQ, an SRQ, or a queue pair's own receive queue. Unless it is
 /// [destroyed](Self::destroy) it leaks, since peers may be using the ring.
+///
+/// ```
+#[doc = include_str!("doctest_node.txt")]
+/// # let node = Node::<Toy>::join("doctest", || Ok(Playback::default()))?;
+/// let route = EventRoute::new(1, EventQueue::new()?);
+/// let mut cq = Queue::completions(&node, SHAPE, route)?;
+///
+/// // A model hands this memory to its program, which polls it.
+/// assert!(cq.ring().mapping().size() >= SHAPE.entries as usize * size_of::<abi::Wc>());
+/// assert_eq!(cq.destroy()?, (0, 0));
+/// # Ok::<(), ib_fabric::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Queue<F> {
     node: Arc<Node<F>>,
@@ -44,6 +56,12 @@ pub(super) fn new_ring<F: RingFormat>(
 
 impl<F: RingFormat> Queue<F> {
     /// A CQ.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if the format or the fabric has no ring of that shape. `Exhausted` past
+    /// [`COMPLETION_QUEUES`](limits::COMPLETION_QUEUES), or without memory for the ring.
+    #[doc(alias = "ibv_create_cq")]
     pub fn completions(node: &Arc<Node<F>>, shape: Shape, route: EventRoute) -> Result<Self> {
         let (ring, index) = (new_ring(node, Kind::Cq, shape)?, node.take_index(Table::Cq)?);
         let tables = node.member().tables();
@@ -53,6 +71,11 @@ impl<F: RingFormat> Queue<F> {
     }
 
     /// An SRQ in the protection domain `pd`.
+    ///
+    /// # Errors
+    ///
+    /// As [`completions`](Self::completions), with the limit on SRQs.
+    #[doc(alias = "ibv_create_srq")]
     pub fn receives(node: &Arc<Node<F>>, shape: Shape, pd: u32, route: EventRoute) -> Result<Self> {
         let (ring, index) = (new_ring(node, Kind::Rq, shape)?, node.take_index(Table::Srq)?);
         Ok(Self::open(node, (Kind::Rq, index), (ring, shape), route).in_pd(pd))
@@ -83,7 +106,11 @@ impl<F: RingFormat> Queue<F> {
         self.index
     }
 
-    /// The memory of its ring. It panics once the queue has been destroyed.
+    /// The memory of its ring.
+    ///
+    /// # Panics
+    ///
+    /// Once the queue has been destroyed.
     pub fn ring(&self) -> &Arc<Block<F>> {
         self.ring.as_ref().expect("the queue has been destroyed")
     }
@@ -94,6 +121,7 @@ impl<F: RingFormat> Queue<F> {
     }
 
     /// Has a CQ without a mirror raise one completion event, for its next completion or its next solicited one.
+    #[doc(alias = "ibv_req_notify_cq")]
     pub fn arm(&self, solicited_only: bool) {
         cq::arm::<F>(self.node.member(), self.index, solicited_only);
     }
@@ -110,7 +138,16 @@ impl<F: RingFormat> Queue<F> {
 
     /// Replaces the ring with one for this many `entries`. While no peer can use either, `carry`
     /// gets the old one and the new, moves the entries, and returns the device's cursor in the new.
-    /// It may [time out](crate::patiently).
+    ///
+    /// # Errors
+    ///
+    /// As [`completions`](Self::completions) for the new ring, and those of `carry`. `TimedOut`
+    /// while a process that is stopped holds the ring; [try again](crate::patiently).
+    ///
+    /// # Panics
+    ///
+    /// Once the queue has been destroyed.
+    #[doc(alias = "ibv_resize_cq")]
     pub fn resize(
         &mut self,
         entries: u32,
@@ -127,7 +164,12 @@ impl<F: RingFormat> Queue<F> {
     }
 
     /// Takes the ring from every peer, and counts the asynchronous and the completion events that
-    /// were read. It may [time out](crate::patiently).
+    /// were read.
+    ///
+    /// # Errors
+    ///
+    /// `TimedOut` while a process that is stopped holds the ring; [try again](crate::patiently).
+    #[doc(alias = "ibv_destroy_cq", alias = "ibv_destroy_srq")]
     pub fn destroy(&mut self) -> Result<(u32, u32)> {
         if self.ring.is_none() {
             return Ok((0, 0));

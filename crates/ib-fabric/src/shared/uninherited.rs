@@ -17,6 +17,10 @@ pub struct Uninherited(Option<OwnedFd>, Process);
 
 impl Uninherited {
     /// No fork comes between `open` and the descriptor's being listed.
+    ///
+    /// # Errors
+    ///
+    /// Those of `open`.
     pub fn new(open: impl FnOnce() -> nix::Result<OwnedFd>) -> nix::Result<Self> {
         let (process, mut listed) = (Process::current(), lock(&UNINHERITED));
         let fd = open()?;
@@ -25,6 +29,11 @@ impl Uninherited {
     }
 
     /// Takes a caller off a listening socket, without blocking. `None` if it was another user.
+    ///
+    /// # Errors
+    ///
+    /// Those of `accept4`, such as `EAGAIN` if nobody calls a nonblocking socket.
+    #[doc(alias = "accept4")]
     pub fn accept(&self) -> nix::Result<Option<Self>> {
         let accept = || accept4(self.as_raw_fd(), SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK);
         // SAFETY: the kernel has just opened the descriptor for this process.

@@ -21,6 +21,16 @@ use crate::wire::Content;
 /// Peers connect without waiting for `accept`, up to the [backlog](Options::backlog). One that
 /// speaks another protocol is rejected, and one that stalls is passed over. Dropping the listener
 /// frees the port, and resets the connections that were not accepted.
+///
+/// ```
+/// # use ib_stream::{Options, RdmaListener, RdmaStream};
+/// # let manager = ib_soft::Fabric::private()?.manager();
+/// let listener = RdmaListener::bind(&manager, "127.0.0.1:0")?;
+/// let client = RdmaStream::connect(&manager, listener.local_addr()?)?;
+/// let (_server, peer) = listener.accept()?;
+/// assert_eq!(peer, client.local_addr()?);
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[derive(derive_more::Debug)]
 #[debug("RdmaListener({:?})", self.0.acceptor)]
 pub struct RdmaListener(Arc<Shared>);
@@ -40,11 +50,16 @@ impl RdmaListener {
     /// # Errors
     ///
     /// `AddrInUse` if the port is taken, and `NotFound` if no RDMA device has the address.
+    #[doc(alias = "listen", alias = "rbind", alias = "rlisten")]
     pub fn bind(manager: &Manager, address: impl ToTarget) -> io::Result<Self> {
         Self::bind_with(manager, address, &Options::new())
     }
 
     /// As [`bind`](Self::bind), with these options.
+    ///
+    /// # Errors
+    ///
+    /// As [`bind`](Self::bind), and `InvalidInput` for an option that is out of bounds.
     pub fn bind_with(
         manager: &Manager,
         address: impl ToTarget,
@@ -56,11 +71,20 @@ impl RdmaListener {
     }
 
     /// The address, with the port that was picked for port 0.
+    ///
+    /// # Errors
+    ///
+    /// It never fails, and returns a `Result` only because a socket does.
+    #[doc(alias = "getsockname")]
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
         Ok(self.0.acceptor.address)
     }
 
     /// Another handle on the same listener.
+    ///
+    /// # Errors
+    ///
+    /// It never fails, and returns a `Result` only because a socket does.
     pub fn try_clone(&self) -> io::Result<Self> {
         Ok(Self(self.0.clone()))
     }
@@ -70,8 +94,10 @@ impl RdmaListener {
     ///
     /// # Errors
     ///
-    /// Fails once if peers were rejected because their queues could not be made, as under
-    /// `ulimit -l`. The listener goes on.
+    /// `WouldBlock` if the listener is [nonblocking](Self::set_nonblocking) and no connection
+    /// waits. It also fails once if peers were rejected because their queues could not be made, as
+    /// with `OutOfMemory` under `ulimit -l`. The listener goes on.
+    #[doc(alias = "raccept")]
     pub fn accept(&self) -> io::Result<(RdmaStream, SocketAddr)> {
         self.0.acceptor.check_process()?;
         let _turn = lock(&self.0.turn);
@@ -91,6 +117,11 @@ impl RdmaListener {
     }
 
     /// Has an `accept` that would wait fail with `WouldBlock`.
+    ///
+    /// # Errors
+    ///
+    /// It never fails, and returns a `Result` only because a socket does.
+    #[doc(alias = "O_NONBLOCK")]
     pub fn set_nonblocking(&self, is_nonblocking: bool) -> io::Result<()> {
         self.0.is_nonblocking.store(is_nonblocking, Relaxed);
         Ok(())
@@ -98,6 +129,10 @@ impl RdmaListener {
 
     /// A [descriptor](Readiness) for an event loop. The listener must be
     /// [nonblocking](Self::set_nonblocking). Whenever it is readable, accept until `WouldBlock`.
+    ///
+    /// # Errors
+    ///
+    /// The first call fails if the process has no descriptor left.
     pub fn descriptor(&self) -> io::Result<BorrowedFd<'_>> {
         Ok(self.0.readiness.descriptor()?)
     }

@@ -54,6 +54,7 @@ use crate::wire::{Content, Kind};
 /// | `WouldBlock` | a timeout has passed, or the stream is [nonblocking](Self::set_nonblocking) |
 #[derive(derive_more::Debug)]
 #[debug("RdmaStream({:?})", self.0.endpoint)]
+#[doc(alias = "rsocket")]
 pub struct RdmaStream(Arc<Shared>);
 
 struct Shared {
@@ -81,11 +82,16 @@ impl RdmaStream {
     ///
     /// `ConnectionRefused` if nobody listens or the listener is full, `HostUnreachable` if no RDMA
     /// device leads there, `TimedOut`, and `InvalidData` if the peer is no byte stream of this crate.
+    #[doc(alias = "rconnect")]
     pub fn connect(manager: &Manager, address: impl ToTarget) -> io::Result<Self> {
         Self::connect_with(manager, address, &Options::new())
     }
 
     /// As [`connect`](Self::connect), with these options.
+    ///
+    /// # Errors
+    ///
+    /// As [`connect`](Self::connect), and `InvalidInput` for an option that is out of bounds.
     pub fn connect_with(
         manager: &Manager,
         address: impl ToTarget,
@@ -96,6 +102,10 @@ impl RdmaStream {
     }
 
     /// As [`connect`](Self::connect), and gives up after `timeout` in place of 10 seconds.
+    ///
+    /// # Errors
+    ///
+    /// As [`connect`](Self::connect), and `InvalidInput` if `timeout` is zero.
     pub fn connect_timeout(
         manager: &Manager,
         address: &SocketAddr,
@@ -122,11 +132,21 @@ impl RdmaStream {
     }
 
     /// This end's address.
+    ///
+    /// # Errors
+    ///
+    /// It never fails, and returns a `Result` only because a socket does.
+    #[doc(alias = "getsockname")]
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
         Ok(self.0.endpoint.addresses[0])
     }
 
     /// The peer's address.
+    ///
+    /// # Errors
+    ///
+    /// It never fails, and returns a `Result` only because a socket does.
+    #[doc(alias = "getpeername")]
     pub fn peer_addr(&self) -> io::Result<SocketAddr> {
         Ok(self.0.endpoint.addresses[1])
     }
@@ -135,6 +155,11 @@ impl RdmaStream {
     ///
     /// After `Write` the peer reads what was written, and then 0. After `Read`, as on Linux, a read
     /// gives what has arrived and then 0, and the peer is not told.
+    ///
+    /// # Errors
+    ///
+    /// `PermissionDenied` in a forked child. A connection that has ended is no error.
+    #[doc(alias = "rshutdown")]
     pub fn shutdown(&self, how: Shutdown) -> io::Result<()> {
         if how != Shutdown::Write {
             self.0.endpoint.shut_down(Interest::Input)?;
@@ -146,6 +171,10 @@ impl RdmaStream {
     }
 
     /// Another handle on the same stream, with the same timeouts and mode.
+    ///
+    /// # Errors
+    ///
+    /// It never fails, and returns a `Result` only because a socket does.
     pub fn try_clone(&self) -> io::Result<Self> {
         Ok(self.share())
     }
@@ -155,41 +184,78 @@ impl RdmaStream {
     }
 
     /// Reads, and leaves the bytes to be read again.
+    ///
+    /// # Errors
+    ///
+    /// As [a read](Self#errors).
+    #[doc(alias = "MSG_PEEK")]
     pub fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
         self.read_with(|reader, wait| reader.poll_peek(wait, buffer))
     }
 
-    /// Has a read fail with `WouldBlock` after `timeout`, which must not be zero.
+    /// Has a read fail with `WouldBlock` after `timeout`.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if it is zero.
+    #[doc(alias = "SO_RCVTIMEO")]
     pub fn set_read_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
         self.set_timeout(Interest::Input, timeout)
     }
 
-    /// Has a write or a flush fail with `WouldBlock` after `timeout`, which must not be zero.
+    /// Has a write or a flush fail with `WouldBlock` after `timeout`.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if it is zero.
+    #[doc(alias = "SO_SNDTIMEO")]
     pub fn set_write_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
         self.set_timeout(Interest::Output, timeout)
     }
 
     /// What [`set_read_timeout`](Self::set_read_timeout) has set.
+    ///
+    /// # Errors
+    ///
+    /// It never fails, and returns a `Result` only because a socket does.
     pub fn read_timeout(&self) -> io::Result<Option<Duration>> {
         Ok(self.timeout(Interest::Input))
     }
 
     /// What [`set_write_timeout`](Self::set_write_timeout) has set.
+    ///
+    /// # Errors
+    ///
+    /// It never fails, and returns a `Result` only because a socket does.
     pub fn write_timeout(&self) -> io::Result<Option<Duration>> {
         Ok(self.timeout(Interest::Output))
     }
 
     /// Does nothing, since every write is sent at once.
+    ///
+    /// # Errors
+    ///
+    /// It never fails, and returns a `Result` only because a socket does.
+    #[doc(alias = "TCP_NODELAY")]
     pub fn set_nodelay(&self, _nodelay: bool) -> io::Result<()> {
         Ok(())
     }
 
     /// Always `true`.
+    ///
+    /// # Errors
+    ///
+    /// It never fails, and returns a `Result` only because a socket does.
     pub fn nodelay(&self) -> io::Result<bool> {
         Ok(true)
     }
 
     /// Has a read or a write that would wait fail with `WouldBlock`, and a flush return at once.
+    ///
+    /// # Errors
+    ///
+    /// It never fails, and returns a `Result` only because a socket does.
+    #[doc(alias = "O_NONBLOCK")]
     pub fn set_nonblocking(&self, is_nonblocking: bool) -> io::Result<()> {
         self.0.is_nonblocking.store(is_nonblocking, Relaxed);
         Ok(())
@@ -200,6 +266,10 @@ impl RdmaStream {
     ///
     /// It is readable when bytes or the end have arrived, until a read gives `WouldBlock`. It is
     /// also readable when there is room after a write has given `WouldBlock`, until the next write.
+    ///
+    /// # Errors
+    ///
+    /// The first call fails if the process has no descriptor left.
     pub fn descriptor(&self) -> io::Result<BorrowedFd<'_>> {
         Ok(self.0.readiness.descriptor()?)
     }

@@ -29,11 +29,19 @@ pub struct OwnedWriteHalf {
 
 impl OwnedReadHalf {
     /// This end's address.
+    ///
+    /// # Errors
+    ///
+    /// It never fails, and returns a `Result` only because a socket does.
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
         Ok(self.0.endpoint.addresses[0])
     }
 
     /// The peer's address.
+    ///
+    /// # Errors
+    ///
+    /// It never fails, and returns a `Result` only because a socket does.
     pub fn peer_addr(&self) -> io::Result<SocketAddr> {
         Ok(self.0.endpoint.addresses[1])
     }
@@ -44,17 +52,37 @@ impl OwnedReadHalf {
     }
 
     /// Waits until a read would not: for bytes, the end or an error.
+    ///
+    /// # Errors
+    ///
+    /// It never fails: the next read gives the error.
+    ///
+    /// # Cancel safety
+    ///
+    /// It is cancel safe.
     pub async fn readable(&mut self) -> io::Result<()> {
         poll_fn(|cx| poll(cx, |wait| self.0.poll_fill(wait).map(drop))).await;
         Ok(())
     }
 
-    /// Reads what has arrived, or fails with `WouldBlock`.
+    /// Reads what has arrived.
+    ///
+    /// # Errors
+    ///
+    /// `WouldBlock` if nothing has, and otherwise as [any read](crate::RdmaStream#errors).
     pub fn try_read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         at_once(self.0.poll_read_into(Wait::No, buffer))
     }
 
     /// Reads, and leaves the bytes to be read again.
+    ///
+    /// # Errors
+    ///
+    /// As [a read](crate::RdmaStream#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// It is cancel safe.
     pub async fn peek(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         poll_fn(|cx| poll(cx, |wait| self.0.poll_peek(wait, buffer))).await
     }
@@ -85,11 +113,19 @@ impl AsyncBufRead for OwnedReadHalf {
 
 impl OwnedWriteHalf {
     /// This end's address.
+    ///
+    /// # Errors
+    ///
+    /// It never fails, and returns a `Result` only because a socket does.
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
         Ok(self.endpoint.addresses[0])
     }
 
     /// The peer's address.
+    ///
+    /// # Errors
+    ///
+    /// It never fails, and returns a `Result` only because a socket does.
     pub fn peer_addr(&self) -> io::Result<SocketAddr> {
         Ok(self.endpoint.addresses[1])
     }
@@ -100,12 +136,24 @@ impl OwnedWriteHalf {
     }
 
     /// Waits until a write would not: for room, or an error.
+    ///
+    /// # Errors
+    ///
+    /// It never fails: the next write gives the error.
+    ///
+    /// # Cancel safety
+    ///
+    /// It is cancel safe.
     pub async fn writable(&mut self) -> io::Result<()> {
         poll_fn(|cx| poll(cx, |wait| self.endpoint.poll_writable(wait).map(drop))).await;
         Ok(())
     }
 
-    /// Writes what there is room for, or fails with `WouldBlock`.
+    /// Writes what there is room for.
+    ///
+    /// # Errors
+    ///
+    /// `WouldBlock` if there is none, and otherwise as [any write](crate::RdmaStream#errors).
     pub fn try_write(&self, bytes: &[u8]) -> io::Result<usize> {
         at_once(self.endpoint.poll_write(Wait::No, bytes))
     }

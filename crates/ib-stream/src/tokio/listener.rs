@@ -27,6 +27,19 @@ pub type MessageListener = Listener<Messages>;
 /// [the blocking listener](crate::RdmaListener) does. Several tasks may accept at once.
 ///
 /// It is also a `Stream` of connections, which never ends.
+///
+/// ```
+/// use ib_stream::tokio::{RdmaListener, RdmaStream};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> std::io::Result<()> {
+/// # let manager = ib_soft::Fabric::private()?.manager();
+/// let listener = RdmaListener::bind(&manager, "127.0.0.1:0").await?;
+/// let client = RdmaStream::connect(&manager, listener.local_addr()?).await?;
+/// let (_server, peer) = listener.accept().await?;
+/// assert_eq!(peer, client.local_addr()?);
+/// # Ok(()) }
+/// ```
 #[derive(derive_more::Debug)]
 #[debug("Listener({acceptor:?})")]
 pub struct Listener<C> {
@@ -39,12 +52,20 @@ pub struct Listener<C> {
 macro_rules! bind {
     ($connection:ident, $content:ident) => {
         impl Listener<$connection> {
-            /// As [the blocking `bind`](crate::RdmaListener::bind), with its errors.
+            /// As [the blocking `bind`](crate::RdmaListener::bind).
+            ///
+            /// # Errors
+            ///
+            /// As there.
             pub async fn bind(manager: &Manager, address: impl ToTarget) -> io::Result<Self> {
                 Self::bind_with(manager, address, &Options::new()).await
             }
 
             /// As `bind`, with these options.
+            ///
+            /// # Errors
+            ///
+            /// As [the blocking `bind_with`](crate::RdmaListener::bind_with).
             pub async fn bind_with(
                 manager: &Manager,
                 address: impl ToTarget,
@@ -63,11 +84,23 @@ bind!(Messages, Messages);
 
 impl<C> Listener<C> {
     /// The address, with the port that was picked for port 0.
+    ///
+    /// # Errors
+    ///
+    /// It never fails, and returns a `Result` only because a socket does.
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
         Ok(self.acceptor.address)
     }
 
-    /// As [the blocking `accept`](crate::RdmaListener::accept), with its errors.
+    /// As [the blocking `accept`](crate::RdmaListener::accept).
+    ///
+    /// # Errors
+    ///
+    /// As there, but never `WouldBlock`.
+    ///
+    /// # Cancel safety
+    ///
+    /// It is cancel safe.
     pub async fn accept(&self) -> io::Result<(C, SocketAddr)> {
         let _turn = self.turn.lock().await;
         poll_fn(|cx| self.poll_accept(cx)).await

@@ -65,11 +65,27 @@ impl Messages {
 
     /// As [a stream's `connect`](crate::RdmaStream::connect), to a
     /// [`MessageListener`](super::MessageListener).
+    ///
+    /// # Errors
+    ///
+    /// As there, with `InvalidData` if the peer is no such listener.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancelling it withdraws the request.
     pub async fn connect(manager: &Manager, address: impl ToTarget) -> io::Result<Self> {
         Self::connect_with(manager, address, &Options::new()).await
     }
 
     /// As [`connect`](Self::connect), with these options.
+    ///
+    /// # Errors
+    ///
+    /// As [`connect`](Self::connect), and `InvalidInput` for an option that is out of bounds.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancelling it withdraws the request.
     pub async fn connect_with(
         manager: &Manager,
         address: impl ToTarget,
@@ -80,11 +96,19 @@ impl Messages {
     }
 
     /// This end's address.
+    ///
+    /// # Errors
+    ///
+    /// It never fails, and returns a `Result` only because a socket does.
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
         Ok(self.endpoint.addresses[0])
     }
 
     /// The peer's address.
+    ///
+    /// # Errors
+    ///
+    /// It never fails, and returns a `Result` only because a socket does.
     pub fn peer_addr(&self) -> io::Result<SocketAddr> {
         Ok(self.endpoint.addresses[1])
     }
@@ -104,6 +128,10 @@ impl Messages {
     /// # Errors
     ///
     /// As a stream's, and `UnexpectedEof` if the peer has closed in the middle of a message.
+    ///
+    /// # Cancel safety
+    ///
+    /// It is cancel safe, also in the middle of a long message.
     pub async fn recv(&mut self) -> io::Result<Option<Message>> {
         poll_fn(|cx| self.poll_recv(cx)).await
     }
@@ -114,6 +142,10 @@ impl Messages {
     ///
     /// As a stream's. One that is longer than [`max_message`](Self::max_message) is refused as
     /// `InvalidInput`, and the connection goes on.
+    ///
+    /// # Cancel safety
+    ///
+    /// Either none of the message is sent, or its rest goes before the next one.
     pub async fn send(&mut self, message: impl Into<Bytes>) -> io::Result<()> {
         poll_fn(|cx| self.poll_unsent(cx)).await?;
         Pin::new(&mut *self).start_send(message.into())?;
@@ -130,8 +162,13 @@ impl Messages {
     ///
     /// # Errors
     ///
-    /// It is refused unless the peer has [`Options::remote_access`]. A wrong key or range breaks the
-    /// connection. The failure has the buffer, unless the connection ends while the device has that.
+    /// `PermissionDenied` unless the peer has [`Options::remote_access`]. A wrong key or range
+    /// breaks the connection. The failure has the buffer, unless the connection ends while the
+    /// device has that.
+    ///
+    /// # Cancel safety
+    ///
+    /// The operation may still happen, and its buffer is freed afterwards.
     pub async fn read(
         &mut self,
         buffer: Buffer,
@@ -140,7 +177,15 @@ impl Messages {
         self.transfer(Request::read(buffer, source)).await
     }
 
-    /// Writes the buffer to the start of `target`. It fails as [`read`](Self::read) does.
+    /// Writes the buffer to the start of `target`.
+    ///
+    /// # Errors
+    ///
+    /// As [`read`](Self::read).
+    ///
+    /// # Cancel safety
+    ///
+    /// The operation may still happen, and its buffer is freed afterwards.
     pub async fn write(
         &mut self,
         buffer: Buffer,

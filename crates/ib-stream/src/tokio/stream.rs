@@ -21,7 +21,23 @@ use crate::wire::Content;
 /// A stream of bytes over a reliable connection, with the names and habits of tokio's `TcpStream`.
 ///
 /// It behaves and fails as [the blocking one](crate::RdmaStream) does, and either can be the other's
-/// peer. It is an `AsyncBufRead` with no buffer of its own. [The module](super) has an example.
+/// peer. It is an `AsyncBufRead` with no buffer of its own.
+///
+/// ```
+/// # use ib_stream::tokio::{RdmaListener, RdmaStream};
+/// use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> std::io::Result<()> {
+/// # let manager = ib_soft::Fabric::private()?.manager();
+/// # let listener = RdmaListener::bind(&manager, "127.0.0.1:0").await?;
+/// let mut client = RdmaStream::connect(&manager, listener.local_addr()?).await?;
+/// client.write_all(b"GET /\nGET /about\n").await?;
+///
+/// let mut lines = listener.accept().await?.0.lines();
+/// assert_eq!(lines.next_line().await?.as_deref(), Some("GET /"));
+/// # Ok(()) }
+/// ```
 #[derive(derive_more::Debug)]
 #[debug("RdmaStream({:?})", write.endpoint)]
 pub struct RdmaStream {
@@ -36,12 +52,28 @@ impl RdmaStream {
         Self { read, write: OwnedWriteHalf { endpoint, shuts_down_on_drop: false } }
     }
 
-    /// As [the blocking `connect`](crate::RdmaStream::connect), with its errors.
+    /// As [the blocking `connect`](crate::RdmaStream::connect).
+    ///
+    /// # Errors
+    ///
+    /// As there.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancelling it withdraws the request.
     pub async fn connect(manager: &Manager, address: impl ToTarget) -> io::Result<Self> {
         Self::connect_with(manager, address, &Options::new()).await
     }
 
     /// As [`connect`](Self::connect), with these options.
+    ///
+    /// # Errors
+    ///
+    /// As [the blocking `connect_with`](crate::RdmaStream::connect_with).
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancelling it withdraws the request.
     pub async fn connect_with(
         manager: &Manager,
         address: impl ToTarget,
@@ -53,11 +85,19 @@ impl RdmaStream {
     }
 
     /// This end's address.
+    ///
+    /// # Errors
+    ///
+    /// It never fails, and returns a `Result` only because a socket does.
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
         self.read.local_addr()
     }
 
     /// The peer's address.
+    ///
+    /// # Errors
+    ///
+    /// It never fails, and returns a `Result` only because a socket does.
     pub fn peer_addr(&self) -> io::Result<SocketAddr> {
         self.read.peer_addr()
     }
@@ -68,26 +108,58 @@ impl RdmaStream {
     }
 
     /// Reads, and leaves the bytes to be read again.
+    ///
+    /// # Errors
+    ///
+    /// As [a read](crate::RdmaStream#errors).
+    ///
+    /// # Cancel safety
+    ///
+    /// It is cancel safe.
     pub async fn peek(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.read.peek(buffer).await
     }
 
     /// As [`OwnedReadHalf::readable`].
+    ///
+    /// # Errors
+    ///
+    /// As there.
+    ///
+    /// # Cancel safety
+    ///
+    /// It is cancel safe.
     pub async fn readable(&mut self) -> io::Result<()> {
         self.read.readable().await
     }
 
     /// As [`OwnedReadHalf::try_read`].
+    ///
+    /// # Errors
+    ///
+    /// As there.
     pub fn try_read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.read.try_read(buffer)
     }
 
     /// As [`OwnedWriteHalf::writable`].
+    ///
+    /// # Errors
+    ///
+    /// As there.
+    ///
+    /// # Cancel safety
+    ///
+    /// It is cancel safe.
     pub async fn writable(&mut self) -> io::Result<()> {
         self.write.writable().await
     }
 
     /// As [`OwnedWriteHalf::try_write`].
+    ///
+    /// # Errors
+    ///
+    /// As there.
     pub fn try_write(&self, bytes: &[u8]) -> io::Result<usize> {
         self.write.try_write(bytes)
     }
@@ -98,11 +170,19 @@ impl RdmaStream {
     }
 
     /// Does nothing, since every write is sent at once.
+    ///
+    /// # Errors
+    ///
+    /// It never fails, and returns a `Result` only because a socket does.
     pub fn set_nodelay(&self, _nodelay: bool) -> io::Result<()> {
         Ok(())
     }
 
     /// Always `true`.
+    ///
+    /// # Errors
+    ///
+    /// It never fails, and returns a `Result` only because a socket does.
     pub fn nodelay(&self) -> io::Result<bool> {
         Ok(true)
     }
@@ -120,7 +200,11 @@ impl RdmaStream {
 }
 
 impl OwnedReadHalf {
-    /// Puts the halves of one stream together again. Those of two streams are handed back.
+    /// Puts the halves of one stream together again.
+    ///
+    /// # Errors
+    ///
+    /// The halves of two streams are handed back.
     pub fn reunite(self, mut write: OwnedWriteHalf) -> Result<RdmaStream, (Self, OwnedWriteHalf)> {
         if !Arc::ptr_eq(&self.0.endpoint, &write.endpoint) {
             return Err((self, write));

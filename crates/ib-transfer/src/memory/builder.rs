@@ -30,7 +30,7 @@ use crate::location::Location;
 /// let mut first = [1; 8];
 /// inbox.read_at(0, &mut first)?;
 /// assert_eq!(first, [0; 8]);
-/// # Ok::<(), ib_verbs::Error>(())
+/// # Ok::<(), ib_transfer::Error>(())
 /// ```
 ///
 /// # Errors
@@ -56,12 +56,14 @@ impl RegionBuilder {
 
     /// Lets every peer of the domain read all of it, at any time. A peer that reads a page while its
     /// owner changes it gets some old bytes and some new.
+    #[doc(alias = "IBV_ACCESS_REMOTE_READ")]
     pub fn readable(self) -> Self {
         Self { access: self.access | Access::REMOTE_READ, ..self }
     }
 
     /// Lets every peer of the domain read and write all of it, at any time. So it lends no slice to
     /// safe code.
+    #[doc(alias = "IBV_ACCESS_REMOTE_WRITE")]
     pub fn writable(self) -> RegionBuilder<PeerWritable> {
         let Self { adapters, access, location, .. } = self.readable();
         RegionBuilder {
@@ -73,6 +75,10 @@ impl RegionBuilder {
     }
 
     /// Registers bytes that nobody writes, where they lie and without write access.
+    ///
+    /// # Errors
+    ///
+    /// As [any registration](Self#errors).
     pub fn register_shared<T, E>(self, owner: T) -> Result<Region<Shared>, Failure<Option<T>>>
     where
         T: AsRef<[E]> + Send + 'static,
@@ -88,12 +94,14 @@ impl<K> RegionBuilder<K> {
     /// Lets an adapter reorder its accesses on PCIe, where it can. Some machines need that for full
     /// speed. The end of a transfer and its notice still come after its bytes, but a peer that
     /// watches the memory itself may see the last byte of a write before the first.
+    #[doc(alias = "IBV_ACCESS_RELAXED_ORDERING")]
     pub fn relaxed_ordering(self) -> Self {
         Self { access: self.access | Access::RELAXED_ORDERING, ..self }
     }
 
     /// Has the adapters that can fault pages in when they are used, so that they pin none. The
     /// first use of a page is then slow. [`Region::is_on_demand`] tells whether all of them do.
+    #[doc(alias = "IBV_ACCESS_ON_DEMAND")]
     pub fn on_demand(self) -> Self {
         Self { access: self.access | Access::ON_DEMAND, ..self }
     }
@@ -105,6 +113,11 @@ impl<K> RegionBuilder<K> {
 
     /// Registers the bytes of `owner` where they lie. Its elements may be any plain numbers.
     /// [`Region::into_owner`] gives it back.
+    ///
+    /// # Errors
+    ///
+    /// As [any registration](Self#errors).
+    #[doc(alias = "ibv_reg_mr")]
     pub fn register<T, E>(self, owner: T) -> Result<Region<K>, Failure<Option<T>>>
     where
         T: AsMut<[E]> + Send + 'static,
@@ -115,22 +128,35 @@ impl<K> RegionBuilder<K> {
     }
 
     /// Allocates `len` zeroed bytes, of the memory that the first adapter moves best.
+    ///
+    /// # Errors
+    ///
+    /// As [any registration](Self#errors), and `Exhausted` if there is not so much memory.
     pub fn allocate(self, len: usize) -> Result<Region<K>> {
         let memory = self.adapters.list[0].context().allocate(len.max(1))?;
         self.adopt_new(memory, len)
     }
 
     /// Allocates `len` zeroed bytes in huge pages of 2 MiB, which must have been reserved.
+    ///
+    /// # Errors
+    ///
+    /// As [any registration](Self#errors), and `Exhausted` if too few huge pages are free.
     pub fn allocate_huge(self, len: usize) -> Result<Region<K>> {
         self.adopt_new(Mapping::huge(len.max(1))?, len)
     }
 
     /// Registers `len` bytes from `offset` of a dma-buf. The file may be closed afterwards.
     ///
+    /// # Errors
+    ///
+    /// As [any registration](Self#errors), and `Unsupported` if an adapter takes no dma-buf.
+    ///
     /// # Safety
     ///
     /// While the region, a clone or a page of it lives, transfers and peers may read and write those
     /// bytes as this builder allows. So no reference into a mapping of them may exist meanwhile.
+    #[doc(alias = "ibv_reg_dmabuf_mr")]
     pub unsafe fn register_dmabuf(
         self,
         dmabuf: BorrowedFd<'_>,
@@ -144,6 +170,11 @@ impl<K> RegionBuilder<K> {
 
     /// Registers the `len` bytes at `address`, such as a GPU's under `nvidia-peermem`. It drops
     /// `keeper` once the adapters are done with them, so that is the place to free them.
+    ///
+    /// # Errors
+    ///
+    /// As [any registration](Self#errors), and `InvalidInput` if the bytes run past the end of the
+    /// address space or an adapter cannot pin them.
     ///
     /// # Safety
     ///

@@ -31,7 +31,7 @@ use crate::waiting::{Ticket, Waiters, Waiting};
 /// assert_eq!((pages[2].offset(), pool.available()), (8192, 61));
 /// drop(pages);
 /// assert_eq!(pool.available(), 64);
-/// # Ok::<(), ib_verbs::Error>(())
+/// # Ok::<(), ib_transfer::Error>(())
 /// ```
 pub struct Pool<K = Owned> {
     shared: Arc<Pages>,

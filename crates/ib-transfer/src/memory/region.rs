@@ -24,7 +24,7 @@ use crate::remote::RemoteRegion;
 /// region[..2].copy_from_slice(b"kv");
 /// let bytes: Box<[u8]> = region.into_owner()?;
 /// assert_eq!(&bytes[..2], b"kv");
-/// # Ok::<(), ib_verbs::Error>(())
+/// # Ok::<(), ib_transfer::Error>(())
 /// ```
 pub struct Region<K = Owned> {
     pub(super) registration: Arc<Registration>,
@@ -61,6 +61,8 @@ impl<K> Region<K> {
     ///
     /// `InvalidInput` if the value is no `T`, and `Busy` while the region has clones. If an adapter
     /// does not confirm the end, the region is of no more use in transfers; try again or drop it.
+    #[doc(alias = "ibv_dereg_mr")]
+    #[allow(clippy::missing_panics_doc, reason = "it checks what it expects")]
     pub fn into_owner<T: Any>(mut self) -> Result<T, Failure<Self>> {
         let ended = match Arc::get_mut(&mut self.registration) {
             Some(registration) if registration.is_owned_by::<T>() => registration.deregister(),

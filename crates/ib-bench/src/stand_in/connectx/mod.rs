@@ -28,6 +28,18 @@ const UARS: usize = 8;
 const DYNAMIC_BFREGS: u32 = 128;
 
 /// A device for one context. Its clones are the same device.
+///
+/// ```
+/// use ib_bench::{stand_in::connectx::Adapter, verbs::Device};
+///
+/// let adapter = Adapter::new(false)?;
+/// let opener = adapter.clone();
+/// let context = Device::new("stand-in", "mlx5", move || opener.open()).open()?;
+/// adapter.take_commands();
+/// let _pd = context.create_pd()?;
+/// assert_eq!(adapter.take_commands().len(), 1);
+/// # Ok::<(), ib_bench::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Adapter(Arc<Shared>);
 
@@ -40,6 +52,10 @@ struct Shared {
 
 impl Adapter {
     /// One whose port is on InfiniBand, or else on `roce`.
+    ///
+    /// # Errors
+    ///
+    /// `Exhausted` if the process has no descriptor or memory left for the file of the UARs.
     pub fn new(roce: bool) -> Result<Self> {
         let file =
             File::from(memfd_create(c"uars", MFdFlags::MFD_CLOEXEC).map_err(std::io::Error::from)?);
@@ -49,6 +65,10 @@ impl Adapter {
     }
 
     /// Gives it doorbell registers for thread domains, which libmlx5 maps as it needs them.
+    ///
+    /// # Errors
+    ///
+    /// The errno of `ftruncate`, if that file cannot grow.
     pub fn with_thread_domains(self) -> Result<Self> {
         self.objects().dynamic_bfregs = DYNAMIC_BFREGS;
         let last = MmapCommand::ALLOC_WC.offset(DYNAMIC_BFREGS as u16, page_size());
@@ -56,6 +76,10 @@ impl Adapter {
     }
 
     /// Starts its context with the mlx5 provider.
+    ///
+    /// # Errors
+    ///
+    /// As [`mlx5::open`].
     pub fn open(&self) -> Result<Box<dyn Provider>> {
         // SAFETY: it poses as that driver, and nothing else uses the context.
         unsafe { mlx5::open(Arc::new(self.clone())) }

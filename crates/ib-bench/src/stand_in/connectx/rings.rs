@@ -226,6 +226,10 @@ impl Adapter {
 
     /// Raises a completion event of a CQ that has a channel. The event must be read before the CQ is
     /// destroyed.
+    ///
+    /// # Errors
+    ///
+    /// The errno of the write to the channel's descriptor.
     pub unsafe fn announce(&self, cq: usize) -> io::Result<()> {
         self.objects().announce(cq)
     }
