@@ -100,6 +100,10 @@ pub unsafe trait SendBatch: Sized {
 
     /// Hands the requests to the device.
     ///
+    /// # Errors
+    ///
+    /// As [`PostSend::post`].
+    ///
     /// # Safety
     ///
     /// What [`push`](Self::push) asks must still hold.
@@ -123,6 +127,10 @@ pub unsafe trait WriteReceives: PostRecv {
     /// Posts up to `len` receives of one entry, and counts them. It asks `describe` for the id and the
     /// entry of number 0, 1 and so on, while it has room and that gives any. Whatever that gives is
     /// accepted, unless the device refuses it.
+    ///
+    /// # Errors
+    ///
+    /// As [`PostRecv::post`], but that a full ring only ends the count.
     ///
     /// # Safety
     ///

@@ -19,6 +19,13 @@ const BATCH: usize = 64;
 /// See [`Provider`](crate::Provider).
 pub unsafe trait PollCq: Any + Send + Sync {
     /// Moves completions to the front of `out`, until that is full or none is left, and counts them.
+    ///
+    /// # Errors
+    ///
+    /// [`Protocol`](crate::ErrorKind::Protocol) for a ring or a CQE that makes no sense, or the
+    /// error of the provider's command. It must fail only if it has moved none, or those would be
+    /// lost.
+    #[doc(alias = "ibv_poll_cq")]
     fn poll(&mut self, out: &mut [Wc]) -> Result<usize>;
 
     /// The adapter's clock when it wrote the CQE that was polled last, if that has it.
@@ -37,6 +44,29 @@ pub unsafe trait PollCq: Any + Send + Sync {
 /// Every provider's CQEs are read in the same way: in place, through [`Cqes`]. They lie in the
 /// adapter's own ring if each slot of that is exactly the kernel's record, and otherwise in a buffer
 /// that a [`PollCq`] fills. Take those that it has fetched before the CQ is resized.
+///
+/// The [crate's example](crate) makes one of a [`PollCq`], and this one of a ring.
+///
+/// ```
+/// use ib_provider::ring::{Consumer, Geometry, Producer, Ring};
+/// use ib_provider::{Completions, Mapping, abi::Wc};
+///
+/// let geometry = Geometry { head: 0, tail: 4, first_slot: 8, stride: size_of::<Wc>(), slots: 16 };
+/// let ring = Ring::new(Mapping::anonymous(4096)?, geometry)?;
+/// // SAFETY: these are the ring's only ends, and the slot that is claimed holds a CQE.
+/// let mut cq = unsafe {
+///     let mut kernel = Producer::new(ring.clone())?;
+///     kernel.claim()?.cast().write(Wc { wr_id: 7, ..Wc::default() });
+///     kernel.publish();
+///     Completions::ring(Consumer::new(ring)?)
+/// };
+///
+/// let mut cqes = cq.peek(16);
+/// assert_eq!(cqes.front().map(|wc| wc.wr_id), Some(7));
+/// cqes.advance();
+/// assert_eq!(cqes.consume(), (1, true));
+/// # Ok::<(), ib_provider::Error>(())
+/// ```
 pub struct Completions(Source);
 
 enum Source {
@@ -70,6 +100,11 @@ impl Completions {
     }
 
     /// Likewise, to be called directly from now on. The CQEs that it has fetched must have been taken.
+    ///
+    /// # Errors
+    ///
+    /// The end itself, if it is not a `T`.
+    #[allow(clippy::missing_panics_doc, reason = "the type is checked first")]
     pub fn downcast<T: PollCq>(self) -> Result<T, Self> {
         match self.0 {
             Source::Calls(calls, _) if (&*calls as &dyn Any).is::<T>() => {
@@ -117,6 +152,10 @@ impl Completions {
 
     /// The oldest CQE of an end that [calls](Self::calls) the provider, which is asked if none is at
     /// hand. So if there is none, the CQ is empty. For a ring, the result is `None`.
+    ///
+    /// # Errors
+    ///
+    /// As [`PollCq::poll`].
     #[inline(always)]
     pub fn fetch_one(&mut self) -> Result<Option<Cqes<'_>>> {
         let Source::Calls(calls, buffer) = &mut self.0 else { return Ok(None) };
@@ -125,6 +164,11 @@ impl Completions {
     }
 
     /// Asks the device for up to `max` CQEs if none are at hand, and says whether there are any.
+    ///
+    /// # Errors
+    ///
+    /// [`Protocol`](crate::ErrorKind::Protocol) if a ring's index is past its last slot, and as
+    /// [`PollCq::poll`].
     pub fn fetch(&mut self, max: usize) -> Result<bool> {
         match &mut self.0 {
             Source::Ring(ring) => Ok(ring.peek(1)?.1 > 0),
@@ -134,7 +178,11 @@ impl Completions {
         }
     }
 
-    /// Moves completions to the front of `out`, and counts them. It fails only if it has none.
+    /// Moves completions to the front of `out`, and counts them.
+    ///
+    /// # Errors
+    ///
+    /// As [`fetch`](Self::fetch), but only if it has moved none.
     #[inline]
     pub fn poll(&mut self, out: &mut [Wc]) -> Result<usize> {
         let mut count = 0;

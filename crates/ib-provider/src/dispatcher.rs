@@ -66,6 +66,11 @@ impl InboxState {
 
 impl Dispatcher {
     /// Starts the thread for a channel that a provider has just made.
+    ///
+    /// # Errors
+    ///
+    /// [`Exhausted`](crate::ErrorKind::Exhausted) if the process can have no more descriptors
+    /// (`EMFILE`) or threads (`EAGAIN`).
     pub fn start((handle, channel): (Handle, Box<dyn Events<ObjectId>>)) -> Result<Self> {
         let (stop, ready) = (event_fd(0)?, event_fd(1)?);
         let shared = Arc::new(Shared { channel, stop, routes: Mutex::default() });
@@ -94,6 +99,11 @@ impl Dispatcher {
     }
 
     /// Waits up to `timeout` for an announcement in `inbox`.
+    ///
+    /// # Errors
+    ///
+    /// Once the inbox is empty, the error that has ended the channel, as from [`Events::next`], or
+    /// that kept [`fd`](Self::fd) from making a descriptor. A timeout gives `None`.
     pub fn next(&self, inbox: &Inbox, timeout: Duration) -> Result<Option<ObjectId>> {
         if !timeout.is_zero() {
             drop(inbox.filled.wait_timeout_while(lock(&inbox.state), timeout, |it| it.is_idle()));

@@ -7,6 +7,19 @@ use ib_sys::Mapping;
 use crate::{Error, Result, barrier};
 
 /// A 64-bit register in a page that the adapter has let the process map.
+///
+/// ```
+/// use ib_provider::{Doorbell, Mapping};
+///
+/// let page = Mapping::anonymous(4096)?; // A driver has this from `Client::map`.
+/// let doorbell = Doorbell::new(page.clone(), 0x20)?;
+/// // SAFETY: no adapter is behind this page, and the register lies within it.
+/// unsafe {
+///     doorbell.ring(5u64.to_be_bytes());
+///     assert_eq!(page.start().add(0x27).read(), 5);
+/// }
+/// # Ok::<(), ib_provider::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Doorbell {
     page: Mapping,
@@ -14,7 +27,12 @@ pub struct Doorbell {
 }
 
 impl Doorbell {
-    /// The register at `offset` of `page`. It must be aligned to 8, and lie within the page.
+    /// The register at `offset` of `page`.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) unless `offset` is a multiple of 8 and the
+    /// register lies within the page.
     pub fn new(page: Mapping, offset: usize) -> Result<Self> {
         if !offset.is_multiple_of(8) || offset.saturating_add(8) > page.size() {
             let text = "there is no doorbell at offset {} of {} bytes";

@@ -18,13 +18,26 @@ pub unsafe trait PostSend: Any + Send + Sync {
     /// Posts `requests` in order. There is at least one. They are datagrams exactly if the queue
     /// pair is UD, their lists and inline data fit its capacity, and it has reached RTS.
     ///
+    /// # Errors
+    ///
+    /// The refusal counts the requests that were accepted. The next gives
+    /// [`Full`](crate::ErrorKind::Full) if the queue has no room,
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) or
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the device cannot take it, or the error of
+    /// the provider's command.
+    ///
     /// # Safety
     ///
     /// The memory that a request names must stay valid until the request has ended, and inline
     /// data during this call. Its handles must be live, and of the queue's protection domain.
+    #[doc(alias = "ibv_post_send")]
     unsafe fn post(&mut self, requests: &[SendRequest<'_>]) -> Result<(), Refusal>;
 
     /// Posts one request. If [`post`](Self::post) is inlined, this is that without its loop.
+    ///
+    /// # Errors
+    ///
+    /// As [`post`](Self::post).
     ///
     /// # Safety
     ///
@@ -34,12 +47,21 @@ pub unsafe trait PostSend: Any + Send + Sync {
         Ok(unsafe { self.post(slice::from_ref(request)) }?)
     }
 
-    /// Fails if [`post`](Self::post) is known to refuse `request`, whatever room there is.
+    /// Tells whether [`post`](Self::post) is known to refuse `request`, whatever room there is.
+    ///
+    /// # Errors
+    ///
+    /// The error that [`post`](Self::post) would give. By default there is none.
     fn check(&self, _request: &SendRequest<'_>) -> Result<()> {
         Ok(())
     }
 
     /// Starts afresh after the queue pair has moved to RESET.
+    ///
+    /// # Errors
+    ///
+    /// [`Protocol`](crate::ErrorKind::Protocol) if the device has left an index past the ring's
+    /// last slot.
     fn reset(&mut self) -> Result<()> {
         Ok(())
     }
@@ -53,13 +75,26 @@ pub unsafe trait PostSend: Any + Send + Sync {
 pub unsafe trait PostRecv: Any + Send + Sync {
     /// Posts `requests` in order. There is at least one, and their lists fit the queue's capacity.
     ///
+    /// # Errors
+    ///
+    /// The refusal counts the requests that were accepted. The next gives
+    /// [`Full`](crate::ErrorKind::Full) if the queue has no room,
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) or
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the device cannot take it, or the error of
+    /// the provider's command.
+    ///
     /// # Safety
     ///
     /// The memory that a request names must stay valid until the request has completed.
+    #[doc(alias = "ibv_post_recv", alias = "ibv_post_srq_recv")]
     unsafe fn post(&mut self, requests: &[RecvRequest<'_>]) -> Result<(), Refusal>;
 
     /// Posts one request of one scatter entry. If [`post`](Self::post) is inlined, this is that
     /// without its loops.
+    ///
+    /// # Errors
+    ///
+    /// As [`post`](Self::post).
     ///
     /// # Safety
     ///
@@ -69,6 +104,10 @@ pub unsafe trait PostRecv: Any + Send + Sync {
         Ok(unsafe { self.post(&[RecvRequest { id, sges: slice::from_ref(sge) }]) }?)
     }
 
+    /// Starts afresh after the queue pair has moved to RESET.
+    ///
+    /// # Errors
+    ///
     /// As [`PostSend::reset`].
     fn reset(&mut self) -> Result<()> {
         Ok(())
@@ -90,16 +129,23 @@ pub enum Notify {
 pub trait ArmCq: Send + Sync {
     /// Asks for one completion event.
     ///
+    /// # Errors
+    ///
+    /// As [any command](crate::Error#commands). A doorbell cannot fail.
+    ///
     /// # Safety
     ///
     /// The CQ must be live.
+    #[doc(alias = "ibv_req_notify_cq")]
     unsafe fn arm(&self, notify: Notify) -> Result<()>;
 }
 
 /// Gives a resized queue the `new` end, and returns the size that came with it.
 ///
-/// The device has left the old ring whether or not the new one could be mapped. So after an error
-/// the queue gets an end that always fails with it.
+/// # Errors
+///
+/// That of `new`. The device has left the old ring whether or not the new one could be mapped, so
+/// the queue then gets an end that always fails with it.
 pub fn replace_end<E: From<Error>>(end: &mut E, new: Result<(E, u32)>) -> Result<u32> {
     let size = new.as_ref().map(|(_, size)| *size).map_err(Error::clone);
     *end = new.map_or_else(E::from, |(end, _)| end);

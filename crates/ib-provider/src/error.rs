@@ -63,6 +63,29 @@ pub enum ErrorKind {
 /// Why a verb failed. It names the cause and keeps the errno.
 ///
 /// Errors from posting and polling are built without allocating.
+///
+/// ```
+/// # use ib_provider::{Error, ErrorKind};
+/// let error = Error::out_of_bounds("{} bytes do not fit {}", 80, 64).during("copy");
+/// assert_eq!(error.to_string(), "cannot copy: 80 bytes do not fit 64");
+/// assert_eq!((error.kind(), error.errno()), (ErrorKind::InvalidInput, Some(22)));
+/// assert_eq!(std::io::Error::from(error).kind(), std::io::ErrorKind::InvalidInput);
+/// ```
+///
+/// # Commands
+///
+/// Any call that sends the device a command may fail in these ways, beside those that it lists.
+///
+/// | Kind | Errno | When |
+/// |---|---|---|
+/// | [`Forked`](ErrorKind::Forked) | `EACCES` | the object was made by the parent of this process |
+/// | [`DeviceRemoved`](ErrorKind::DeviceRemoved) | `EIO` | the device has gone |
+/// | [`Exhausted`](ErrorKind::Exhausted) | `ENOMEM`, `EMFILE` | the device or the system has no more objects, memory or descriptors |
+/// | [`InvalidInput`](ErrorKind::InvalidInput) | `EINVAL` | the driver refuses an argument |
+/// | [`Unsupported`](ErrorKind::Unsupported) | `EOPNOTSUPP`, `ENOSYS` | the driver lacks the verb |
+/// | [`PermissionDenied`](ErrorKind::PermissionDenied) | `EACCES`, `EPERM` | it needs a privilege, or the kernel refuses it since the process's credentials have changed |
+///
+/// A driver may give another errno, whose kind is that of [`from_errno`](Self::from_errno).
 #[derive(Clone)]
 pub struct Error {
     kind: ErrorKind,

@@ -49,6 +49,11 @@ impl From<AsyncEventDesc> for Event {
 /// A stream of events, whose descriptor is readable while one is waiting.
 pub trait Events<T>: AsFd + Send + Sync {
     /// Takes the next event without blocking.
+    ///
+    /// # Errors
+    ///
+    /// [`DeviceRemoved`](crate::ErrorKind::DeviceRemoved) (`EIO`) if the device's removal has
+    /// closed the stream, or another error of the read.
     fn next(&self) -> Result<Option<T>>;
 }
 

@@ -8,6 +8,13 @@ use crate::{Error, ErrorKind};
 /// An error together with what the failed call had been given, so that no buffer is lost.
 ///
 /// It dereferences to the error. `?` turns it into the plain error and drops the value.
+///
+/// ```
+/// # use ib_provider::{Error, ErrorKind};
+/// let failure = Error::new(ErrorKind::Full, "the queue is full").returning(vec![1, 2, 3]);
+/// assert_eq!(failure.kind(), ErrorKind::Full);
+/// assert_eq!(failure.into_inner(), [1, 2, 3]);
+/// ```
 pub struct Failure<T, E = Error> {
     error: E,
     value: T,

@@ -14,13 +14,26 @@
 //! | no queue in user space | [`uverbs::Client::send_commands`] and the like |
 //!
 //! ```
-//! for device in ib_provider::system::System::host().devices()? {
-//!     println!("{} needs a provider for {:?}", device.name(), device.driver());
+//! use ib_provider::{Completions, PollCq, Result, abi::Wc};
+//!
+//! /// Translates an adapter's CQEs, which here hold nothing but a `wr_id`.
+//! struct Poller(std::vec::IntoIter<u64>);
+//!
+//! // SAFETY: it reports each CQE once.
+//! unsafe impl PollCq for Poller {
+//!     fn poll(&mut self, out: &mut [Wc]) -> Result<usize> {
+//!         let translate = |(wc, wr_id): (&mut Wc, _)| *wc = Wc { wr_id, ..Wc::default() };
+//!         Ok(out.iter_mut().zip(&mut self.0).map(translate).count())
+//!     }
 //! }
+//!
+//! let (mut cq, mut wcs) = (Completions::calls(Poller(vec![7].into_iter())), [Wc::default(); 4]);
+//! assert_eq!((cq.poll(&mut wcs)?, wcs[0].wr_id), (1, 7));
 //! # Ok::<(), ib_provider::Error>(())
 //! ```
 //!
-//! Without the default `std` feature, [`ring`], [`barrier`] and [`RecvRequest`] remain.
+//! [`uverbs::Driver`] shows a whole provider, and [`system`] lists the kernel's devices. Without
+//! the default `std` feature, [`ring`], [`barrier`] and [`RecvRequest`] remain.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![cfg_attr(not(feature = "std"), no_std, allow(rustdoc::broken_intra_doc_links))]

@@ -7,13 +7,13 @@
 //! `ibkit::Devices` picks this provider for a device that has no native one. By hand:
 //!
 //! ```
-//! for device in ib_provider::system::System::host().devices()? {
+//! for device in ib_rdmacore::system::System::host().devices()? {
 //!     match ib_rdmacore::open(&device) {
 //!         Ok(provider) => println!("{:?}", provider.query_port(1)?),
 //!         Err(error) => println!("{}: {error}", device.name()),
 //!     }
 //! }
-//! # Ok::<(), ib_provider::Error>(())
+//! # Ok::<(), ib_rdmacore::Error>(())
 //! ```
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
@@ -80,14 +80,25 @@ pub fn load() -> Result<()> {
     library::Library::get().map(drop)
 }
 
-/// Fails if the library is missing, or has no driver for `device`.
+/// Tells without opening it whether libibverbs can drive `device`.
+///
+/// # Errors
+///
+/// As [`load`] and [`KernelDevice::file`], and [`Unsupported`](ErrorKind::Unsupported) if the
+/// library has no driver for the device.
 #[cfg(feature = "std")]
 pub fn check(device: &KernelDevice) -> Result<()> {
     DeviceList::with(device, |_, _| Ok(()))
 }
 
 /// Opens the kernel's `device` through libibverbs.
+///
+/// # Errors
+///
+/// As [`check`], and as [`DeviceFile::open`](system::DeviceFile::open) or with the library's errno
+/// if that cannot open the device.
 #[cfg(feature = "std")]
+#[doc(alias = "ibv_open_device")]
 pub fn open(device: &KernelDevice) -> Result<Box<dyn Provider>> {
     if !device.copies_on_fork() {
         // The drivers keep their queues from a child only if asked. It is too late only if C code

@@ -11,6 +11,7 @@ use crate::list::{Entry, List};
 use crate::workarounds::Workarounds;
 
 /// The posting end of a queue pair's receive queue, or of an SRQ.
+#[doc(alias = "ibv_post_recv", alias = "ibv_post_srq_recv")]
 pub struct Receiver {
     list: List<RecvWr>,
     /// Holds the longest scatter list.

@@ -14,6 +14,7 @@ use crate::list::{Entry, List, is_doorbells, refusal};
 use crate::workarounds::Workarounds;
 
 /// The posting end of a send queue.
+#[doc(alias = "ibv_post_send")]
 pub struct Sender {
     list: List<SendWr>,
     bind_mw: Bind,

@@ -22,7 +22,9 @@ use crate::provider::{RdmaCore, new_mr};
 ///
 /// # Errors
 ///
-/// Fails for a null pointer, for a context of another copy of libibverbs, and if the device is gone.
+/// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a null pointer.
+/// [`NotFound`](crate::ErrorKind::NotFound) (`ENODEV`) for a context of another copy of libibverbs,
+/// and if the device is gone. Otherwise as [`load`](crate::load).
 ///
 /// # Safety
 ///
@@ -67,7 +69,7 @@ pub fn leak_device(device: &KernelDevice) -> Result<*mut c_void> {
 ///
 /// # Errors
 ///
-/// Fails for a null pointer.
+/// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a null pointer.
 ///
 /// # Safety
 ///
@@ -83,6 +85,17 @@ fn not_null<T>(pointer: *mut T, text: &'static str) -> Result<NonNull<T>> {
 }
 
 /// A provider that has been found to be this one.
+///
+/// ```
+/// use ib_rdmacore::{shared::Shared, system::System};
+///
+/// for device in System::host().devices()? {
+///     let Ok(provider) = ib_rdmacore::open(&device) else { continue };
+///     let context = Shared::of(&*provider).unwrap().context();
+///     assert!(!context.is_null()); // It is a `struct ibv_context *`, valid while `provider` lives.
+/// }
+/// # Ok::<(), ib_rdmacore::Error>(())
+/// ```
 #[derive(Clone, Copy)]
 pub struct Shared<'a>(&'a Opened);
 
@@ -106,7 +119,8 @@ impl<'a> Shared<'a> {
     ///
     /// # Errors
     ///
-    /// Fails for a null pointer, and for a domain of another context.
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a null pointer, and for a domain of
+    /// another context.
     ///
     /// # Safety
     ///
@@ -123,7 +137,8 @@ impl<'a> Shared<'a> {
     ///
     /// # Errors
     ///
-    /// Fails for a null pointer, and for a region of another domain than `pd`.
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a null pointer, and for a region of
+    /// another domain than `pd`.
     ///
     /// # Safety
     ///

@@ -19,11 +19,17 @@ use crate::{recv, ring};
 pub const NAME: &str = "rxe";
 
 /// Whether this provider drives devices with the given driver id.
+#[doc(alias = "RDMA_DRIVER_RXE")]
 pub fn drives(id: DriverId) -> bool {
     id == DriverId::RXE
 }
 
 /// Starts a context on a fresh `channel`.
+///
+/// # Errors
+///
+/// [`Unsupported`](ErrorKind::Unsupported) unless the driver's ABI is version 2, and as
+/// [`uverbs::open`].
 ///
 /// # Safety
 ///

@@ -7,14 +7,14 @@
 //! `ibkit::Devices` picks it for you. By hand:
 //!
 //! ```
-//! for device in ib_provider::system::System::host().devices()? {
+//! for device in ib_rxe::system::System::host().devices()? {
 //!     if ib_rxe::drives(device.driver()) && device.problem().is_none() {
 //!         // SAFETY: the channel is fresh, and its driver is rxe.
 //!         let provider = unsafe { ib_rxe::open(device.open()?) }?;
 //!         println!("{:?}", provider.query_port(1)?);
 //!     }
 //! }
-//! # Ok::<(), ib_provider::Error>(())
+//! # Ok::<(), ib_rxe::Error>(())
 //! ```
 
 #![cfg_attr(docsrs, feature(doc_cfg))]

@@ -10,6 +10,15 @@ static NOW: AtomicU64 = AtomicU64::new(1);
 ///
 /// A hot path keeps the epoch in which its full checks last passed, and makes them again only once
 /// that has ended.
+///
+/// ```
+/// use ib_sys::Epoch;
+///
+/// let checked = Epoch::checked(|| true);
+/// Epoch::end();
+/// assert!(!checked.is_current());
+/// assert!(!Epoch::checked(|| false).is_current());
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Epoch(u64);
 

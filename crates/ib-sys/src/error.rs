@@ -7,6 +7,12 @@ use std::{fmt, io};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// An errno, with a text that names the cause if more is known than the errno says.
+///
+/// ```
+/// let error = ib_sys::sysfs::text("/sys/no/such/file".as_ref()).unwrap_err();
+/// assert!(error.text.starts_with("cannot read /sys/no/such/file"));
+/// assert_eq!(std::io::Error::from(error).kind(), std::io::ErrorKind::NotFound);
+/// ```
 #[derive(Clone, Debug)]
 pub struct Error {
     /// The errno.

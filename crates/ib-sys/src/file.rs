@@ -12,6 +12,15 @@ use crate::error::{Error, Result};
 use crate::sysfs;
 
 /// A character device that sysfs announces. Its node may be missing, as in a container.
+///
+/// ```no_run
+/// use std::path::Path;
+///
+/// let directory = Path::new("/sys/class/infiniband_verbs/uverbs0");
+/// let described = ib_sys::DeviceFile::described_by(directory, "/dev/infiniband/uverbs0".into())?;
+/// let file = described.open()?;
+/// # Ok::<(), ib_sys::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeviceFile {
     path: PathBuf,
@@ -21,6 +30,10 @@ pub struct DeviceFile {
 
 impl DeviceFile {
     /// The device that the sysfs `directory` describes, whose node should be at `path`.
+    ///
+    /// # Errors
+    ///
+    /// As [`sysfs::value`], for the files `dev` and `abi_version`.
     pub fn described_by(directory: &Path, path: PathBuf) -> Result<Self> {
         let number = sysfs::parsed(&directory.join("dev"), |text| {
             let (major, minor) = text.split_once(':')?;
@@ -40,6 +53,11 @@ impl DeviceFile {
     }
 
     /// Checks without opening it that the node is there, is the right one and may be used.
+    ///
+    /// # Errors
+    ///
+    /// `ENOENT` if the node is missing, `ENODEV` if it is another device's, and `EACCES` if this
+    /// user may not read and write it. The text gives the fix.
     pub fn check(&self) -> Result<()> {
         let node = fs::metadata(&self.path).map_err(|error| self.refused(error))?;
         self.check_number(&node)?;
@@ -51,6 +69,11 @@ impl DeviceFile {
     }
 
     /// Opens it for commands, close-on-exec.
+    ///
+    /// # Errors
+    ///
+    /// As [`check`](Self::check), and `EPERM` if a container's device list or another network
+    /// namespace withholds the device.
     pub fn open(&self) -> Result<File> {
         let mut options = File::options();
         let options = options.read(true).write(true).custom_flags(libc::O_NOCTTY);

@@ -15,7 +15,14 @@ extern "C" fn count_fork() {
 }
 
 /// Remembers which process made an object, so that a forked child leaves it alone.
+///
+/// ```
+/// let maker = ib_sys::Process::current();
+/// // Only a fork makes it another process.
+/// assert!(std::thread::spawn(move || maker.is_current()).join().unwrap());
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(alias = "pthread_atfork")]
 pub struct Process(u32);
 
 impl Process {
@@ -35,7 +42,11 @@ impl Process {
         self.0 == FORKS.load(Relaxed)
     }
 
-    /// Fails in a child of that process.
+    /// As [`is_current`](Self::is_current), for use with `?`.
+    ///
+    /// # Errors
+    ///
+    /// [`Forked`] in a child of that process.
     #[inline]
     pub fn check(self) -> Result<(), Forked> {
         if self.is_current() { Ok(()) } else { Err(Forked) }

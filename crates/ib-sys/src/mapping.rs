@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 const READ_WRITE: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
 
 /// The bytes of a page of memory.
+#[doc(alias = "getpagesize")]
 pub fn page_size() -> usize {
     sysconf(SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, |size| size as usize)
 }
@@ -21,7 +22,19 @@ pub fn page_size() -> usize {
 /// Readable, writable, page-aligned memory that stays in place while a clone of this lives.
 ///
 /// It lends no references, since a device may be writing to it.
+///
+/// ```
+/// let memory = ib_sys::Mapping::anonymous(4096)?;
+/// let clone = memory.clone();
+/// // SAFETY: the byte lies within, and nothing else uses it.
+/// unsafe { memory.start().write(7) };
+/// drop(memory);
+/// // SAFETY: the clone keeps it mapped.
+/// assert_eq!(unsafe { clone.start().read() }, 7);
+/// # Ok::<(), ib_sys::Error>(())
+/// ```
 #[derive(Clone)]
+#[doc(alias = "mmap")]
 pub struct Mapping {
     start: NonNull<u8>,
     len: usize,
@@ -35,18 +48,32 @@ unsafe impl Sync for Mapping {}
 
 impl Mapping {
     /// Maps `len` bytes of private, zeroed memory.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` for a `len` of 0, and `ENOMEM` if there is no memory or address space.
+    #[doc(alias = "MAP_ANONYMOUS")]
     pub fn anonymous(len: usize) -> Result<Self> {
         Self::zeroed(len, MapFlags::MAP_PRIVATE)
     }
 
     /// Maps `len` zeroed bytes for a queue whose address goes to an adapter. A `fork` shares the
     /// pages and copies none, so the process keeps those that the kernel has pinned.
+    ///
+    /// # Errors
+    ///
+    /// As [`anonymous`](Self::anonymous).
     pub fn for_queue(len: usize) -> Result<Self> {
         Self::zeroed(len, MapFlags::MAP_SHARED)
     }
 
-    /// Maps at least `len` bytes of private, zeroed memory in huge pages of 2 MiB, which must have
-    /// been reserved.
+    /// Maps at least `len` bytes of private, zeroed memory in huge pages of 2 MiB.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` for a `len` of 0, and `ENOMEM` if too few such pages are free. The text says how to
+    /// reserve them.
+    #[doc(alias = "MAP_HUGETLB")]
     pub fn huge(len: usize) -> Result<Self> {
         const LACK: &str = "too few huge pages of 2 MiB are free; reserve more in \
                             /sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages";
@@ -65,6 +92,12 @@ impl Mapping {
     }
 
     /// Maps `len` bytes of `file` from `offset`, shared.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` for a `len` of 0, `EOVERFLOW` for an offset beyond `off_t`, or the errno of `mmap`,
+    /// such as `EACCES` unless the file is open for reading and writing.
+    #[doc(alias = "MAP_SHARED")]
     pub fn shared(file: BorrowedFd<'_>, offset: u64, len: usize) -> Result<Self> {
         let offset = offset.try_into().map_err(|_| nix::Error::EOVERFLOW)?;
         // SAFETY: the kernel chooses the address, so no existing memory is replaced.

@@ -33,6 +33,15 @@ pub struct Identity {
 }
 
 /// A netlink socket.
+///
+/// ```no_run
+/// use ib_sys::netlink::Netlink;
+///
+/// for device in Netlink::rdma()?.devices()? {
+///     println!("{} has the index {} and the driver {:?}", device.name, device.index, device.driver);
+/// }
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Netlink(Socket);
 
@@ -45,12 +54,32 @@ impl From<OwnedFd> for Netlink {
 }
 
 impl Netlink {
-    /// Opens one for a `NETLINK_*` protocol. A sandbox may refuse that.
+    /// Opens one for a `NETLINK_*` protocol.
+    ///
+    /// # Errors
+    ///
+    /// The errno of `socket`: `EPROTONOSUPPORT` if the kernel lacks the protocol, or whatever a
+    /// sandbox refuses it with.
     pub fn open(protocol: i32) -> io::Result<Self> {
         Socket::new(protocol as isize).map(Self)
     }
 
+    /// Opens one for RDMA, which may make the kernel load its RDMA core.
+    ///
+    /// # Errors
+    ///
+    /// As [`open`](Self::open).
+    #[doc(alias = "NETLINK_RDMA")]
+    pub fn rdma() -> io::Result<Self> {
+        Self::open(libc::NETLINK_RDMA)
+    }
+
     /// The RDMA devices of this network namespace.
+    ///
+    /// # Errors
+    ///
+    /// As [`request`](Self::request).
+    #[doc(alias = "RDMA_NLDEV_CMD_GET")]
     pub fn devices(&mut self) -> io::Result<Vec<Identity>> {
         let replies = self.request(CMD_GET, true, &NONE)?;
         let identify = |reply: &Vec<u8>| {
@@ -62,12 +91,22 @@ impl Netlink {
     }
 
     /// Whether the kernel says that it copies pinned pages for a forked child.
+    ///
+    /// # Errors
+    ///
+    /// As [`request`](Self::request). A kernel that answers without the attribute gives `false`.
+    #[doc(alias = "RDMA_NLDEV_SYS_ATTR_COPY_ON_FORK")]
     pub fn copies_on_fork(&mut self) -> io::Result<bool> {
         let reply = self.request(CMD_SYS_GET, false, &NONE)?.concat();
         Ok(attribute(&reply, SYS_ATTR_COPY_ON_FORK).is_some_and(|value| value != [0]))
     }
 
     /// The attributes of a client's device file.
+    ///
+    /// # Errors
+    ///
+    /// As [`request`](Self::request), with `EOPNOTSUPP` for a client that the kernel lacks.
+    #[doc(alias = "RDMA_NLDEV_CMD_GET_CHARDEV")]
     pub fn char_device(&mut self, client: &str, device: Option<u32>) -> io::Result<Vec<u8>> {
         let mut query = vec![DefaultNla::new(ATTR_CHARDEV_TYPE, format!("{client}\0").into())];
         query.extend(device.map(|it| DefaultNla::new(ATTR_DEV_INDEX, it.to_ne_bytes().into())));
@@ -77,6 +116,11 @@ impl Netlink {
     /// Sends a request of the type `kind`, and returns the body of each reply.
     ///
     /// A dump may leave entries out if its table changes meanwhile, so it is then made again.
+    ///
+    /// # Errors
+    ///
+    /// The errno that the kernel answers with, or that of the socket. `WouldBlock` if the table has
+    /// changed under every dump for about two seconds, and `UnexpectedEof` if the peer has closed.
     pub fn request(
         &mut self,
         kind: u16,

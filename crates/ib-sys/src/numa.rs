@@ -10,7 +10,8 @@ use crate::error::Result;
 ///
 /// # Errors
 ///
-/// Fails on a kernel without NUMA, and in a sandbox that refuses `move_pages`.
+/// `ENOSYS` on a kernel without NUMA, or whatever a sandbox refuses `move_pages` with.
+#[doc(alias = "move_pages")]
 pub fn numa_nodes<const N: usize>(addresses: [usize; N]) -> Result<[Option<u32>; N]> {
     let (mut nodes, stay) = ([-1 as libc::c_int; N], ptr::null::<libc::c_int>());
     // SAFETY: both arrays have `N` entries, and without a list of targets no page is moved.

@@ -25,6 +25,7 @@ thread_local! {
 /// Keeps a range of memory with the parent in every fork, while it lives. The child gets a copy.
 /// Linux does that itself for pinned pages since 5.13.
 #[derive(Debug)]
+#[doc(alias = "ibv_fork_init", alias = "MADV_DONTFORK")]
 pub struct Pinned(Range<usize>, Process);
 
 impl Pinned {

@@ -7,6 +7,10 @@ use std::{fs, io};
 use crate::error::{Error, Result};
 
 /// The entries of a directory. One that does not exist has none.
+///
+/// # Errors
+///
+/// The errno of any other failure to read it, such as `EACCES` or `ENOTDIR`.
 pub fn names(directory: &Path) -> Result<Vec<String>> {
     let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
     match fs::read_dir(directory) {
@@ -18,6 +22,10 @@ pub fn names(directory: &Path) -> Result<Vec<String>> {
 }
 
 /// A file's text, without the newline.
+///
+/// # Errors
+///
+/// The errno of the read, such as `ENOENT`, or `EPROTO` if the text is not UTF-8.
 pub fn text(file: &Path) -> Result<String> {
     let text = fs::read_to_string(file).map_err(|error| unreadable(file, error))?;
     Ok(text.trim_end_matches('\n').to_owned())
@@ -29,11 +37,19 @@ pub fn is_ethernet(port: &Path) -> bool {
 }
 
 /// The value that a file holds.
+///
+/// # Errors
+///
+/// As [`text`], and `EPROTO` if the text does not parse.
 pub fn value<T: FromStr>(file: &Path) -> Result<T> {
     parsed(file, |text| text.parse().ok())
 }
 
 /// What `parse` makes of a file's text.
+///
+/// # Errors
+///
+/// As [`text`], and `EPROTO` if `parse` gives `None`.
 pub fn parsed<T>(file: &Path, parse: impl FnOnce(&str) -> Option<T>) -> Result<T> {
     let text = text(file)?;
     parse(&text).ok_or_else(|| {
@@ -43,6 +59,10 @@ pub fn parsed<T>(file: &Path, parse: impl FnOnce(&str) -> Option<T>) -> Result<T
 }
 
 /// The values in the files `0`, `1` and so on of a directory, up to `limit` of them.
+///
+/// # Errors
+///
+/// `ENOENT` if the directory does not exist, and as [`value`]. A missing file only ends the table.
 pub fn table<T: FromStr>(directory: &Path, limit: usize) -> Result<Vec<T>> {
     let mut values = Vec::new();
     for index in 0..limit {

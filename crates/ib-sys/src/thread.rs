@@ -22,6 +22,13 @@ const STACK_BYTES: usize = 2 << 20;
 
 /// A thread from [`spawn_service`]. Dropping this leaves it running, and in a forked child, which
 /// has no such thread, does nothing.
+///
+/// ```
+/// let (sender, receiver) = std::sync::mpsc::channel();
+/// ib_sys::spawn_service("my-watcher", move || sender.send(7).unwrap())?.join();
+/// assert_eq!(receiver.try_recv(), Ok(7));
+/// # Ok::<(), ib_sys::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct ServiceThread {
     /// Neither joined nor detached, and so valid in `process`.
@@ -64,6 +71,12 @@ impl Drop for ServiceThread {
 /// It works in a forked child, where [`std::thread::spawn`] may not: std's threads take a global
 /// lock as they start and end, and a child can inherit that from a thread that it does not have.
 /// The kernel knows the thread by `name`, but std does not.
+///
+/// # Errors
+///
+/// `EAGAIN` at a limit on threads, with a text that says how to raise it, and `EINVAL` if `name`
+/// holds a NUL.
+#[doc(alias = "pthread_create")]
 pub fn spawn_service(name: &str, run: impl FnOnce() + Send + 'static) -> Result<ServiceThread> {
     let name = CString::new(name).map_err(|_| Errno::EINVAL)?;
     spawn(Box::new(move || {

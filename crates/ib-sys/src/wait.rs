@@ -13,6 +13,14 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use crate::error::Error;
 
 /// The end of a wait. A timeout too long to add to the clock never ends.
+///
+/// ```
+/// use ib_sys::Deadline;
+/// use std::time::Duration;
+///
+/// assert!(Deadline::after(Duration::ZERO).has_passed());
+/// assert_eq!(Deadline::after(Duration::MAX).left(), Duration::MAX);
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Deadline(Option<Instant>);
 
@@ -34,6 +42,10 @@ impl Deadline {
 }
 
 /// Calls `read` whenever `fd` is readable, until it gives a value or the deadline passes.
+///
+/// # Errors
+///
+/// That of `read`, and as [`sleep_on`]. A deadline that passes gives `None`.
 pub fn readable<T, E: From<Error>>(
     fd: BorrowedFd<'_>,
     deadline: Deadline,
@@ -51,6 +63,12 @@ pub fn readable<T, E: From<Error>>(
 }
 
 /// Sleeps until one of `fds` is ready, for at most `timeout`. It may return early.
+///
+/// # Errors
+///
+/// The errno of `ppoll`: `ENOMEM`, or `EINVAL` for more `fds` than the process may open. A signal
+/// only ends the sleep.
+#[doc(alias = "ppoll")]
 pub fn sleep_on(fds: &mut [PollFd<'_>], timeout: Duration) -> Result<(), Error> {
     /// Fits a 32-bit `time_t`.
     const LONGEST_SLEEP: Duration = Duration::from_secs(1 << 30);
@@ -90,6 +108,7 @@ pub fn block<T>(timeout: Duration, mut poll: impl FnMut(&mut Context<'_>) -> Pol
 }
 
 /// Runs a future that needs no runtime on this thread.
+#[allow(clippy::missing_panics_doc, reason = "a wait of `Duration::MAX` does not end")]
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     let mut future = pin!(future);
     block(Duration::MAX, |cx| future.as_mut().poll(cx)).expect("the time never runs out")

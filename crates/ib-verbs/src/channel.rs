@@ -18,6 +18,23 @@ const CREATE: &str = "create a completion channel";
 /// Where armed completion queues announce that they have a completion.
 ///
 /// Its file descriptor is readable while an announcement is waiting, so any event loop can watch it.
+///
+/// ```
+/// use ib_verbs::{CqOptions, Notify, QpOptions};
+/// # let pd = ib_soft::Fabric::private()?.device().open()?.create_pd()?;
+/// # let wait = std::time::Duration::from_secs(30);
+/// let channel = pd.context().create_channel()?;
+/// let mut cq = pd.context().create_cq_with(&CqOptions::new(16).channel(&channel))?;
+/// let mut qp = pd.create_qp(&QpOptions::rc(), &mut cq)?;
+/// qp.connect(&qp.address()?)?; // to itself
+///
+/// cq.arm(Notify::Next)?;
+/// qp.recv.post(&mut cq, pd.buffer(64)?)?;
+/// qp.send.post(&mut cq, pd.buffer(64)?)?;
+/// assert_eq!(channel.next_event(wait)?, Some(cq.id()));
+/// assert!(cq.poll()?.is_some());
+/// # Ok::<(), ib_verbs::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[doc(alias = "ibv_comp_channel")]
 pub struct CompletionChannel(pub(crate) Arc<OpenChannel>);
@@ -56,6 +73,12 @@ impl Drop for OpenChannel {
 
 impl Context {
     /// Makes a channel on which completion queues can announce completions.
+    ///
+    /// # Errors
+    ///
+    /// [`Exhausted`](crate::ErrorKind::Exhausted) (`EMFILE`) at the limit on descriptors,
+    /// [`Busy`](crate::ErrorKind::Busy) for a context's second channel before uverbs ABI 3, and as
+    /// [any command](crate::Error#commands).
     #[doc(alias = "ibv_create_comp_channel")]
     pub fn create_channel(&self) -> Result<CompletionChannel> {
         Ok(CompletionChannel::with(self, Source::of_device(self, None)?, false))
@@ -65,6 +88,10 @@ impl Context {
     /// others. Those CQs have no [`channel`](crate::CompletionQueue::channel) to show and refuse
     /// [`arm`](crate::CompletionQueue::arm), since their announcements would go to that thread.
     /// The holder arms them with [`arm_on`](crate::CompletionQueue::arm_on).
+    ///
+    /// # Errors
+    ///
+    /// As [`create_channel`](Self::create_channel).
     pub fn create_private_channel(&self) -> Result<CompletionChannel> {
         Ok(CompletionChannel::with(self, Source::of_device(self, None)?, true))
     }
@@ -101,7 +128,13 @@ impl CompletionChannel {
 
     /// Waits up to `timeout` for an announcement, and returns the id of its CQ. Arm that CQ again
     /// and then poll it until it is empty. Announcements need no acknowledgement.
-    #[doc(alias = "ibv_get_cq_event")]
+    ///
+    /// # Errors
+    ///
+    /// [`Forked`](crate::ErrorKind::Forked) in a forked child, and
+    /// [`DeviceRemoved`](crate::ErrorKind::DeviceRemoved) if the device's removal has closed the
+    /// channel. A timeout is no error, and gives `None`.
+    #[doc(alias = "ibv_get_cq_event", alias = "ibv_ack_cq_events")]
     pub fn next_event(&self, timeout: Duration) -> Result<Option<ObjectId>> {
         const READ: &str = "read a completion event";
         match self.source() {

@@ -20,6 +20,15 @@ use crate::{
 /// An open device: the root of all other objects, each of which keeps it open.
 ///
 /// Its file descriptor is readable while an [`Event`] is waiting.
+///
+/// ```
+/// let context = ib_soft::Fabric::private()?.device().open()?;
+/// assert!(context.attributes()?.max_qp > 0);
+/// let port = context.default_port();
+/// assert_eq!(context.port(port)?.state, ib_verbs::PortState::ACTIVE);
+/// assert!(context.gids(port)?.contains(&context.default_gid(port)?));
+/// # Ok::<(), ib_verbs::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[doc(alias = "ibv_context")]
 pub struct Context(Arc<Open>);
@@ -57,6 +66,14 @@ impl Drop for Open {
 
 impl Device {
     /// Opens the device.
+    ///
+    /// # Errors
+    ///
+    /// The device's [`problem`](Self::problem), if it has one. Otherwise
+    /// [`DeviceRemoved`](crate::ErrorKind::DeviceRemoved) if it has gone since it was listed,
+    /// [`NotFound`](crate::ErrorKind::NotFound) or
+    /// [`PermissionDenied`](crate::ErrorKind::PermissionDenied) for its file, and
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if its provider cannot drive it.
     #[doc(alias = "ibv_open_device")]
     pub fn open(&self) -> Result<Context> {
         let provider = self.opener.clone().and_then(|open| open());
@@ -87,6 +104,10 @@ impl Context {
     }
 
     /// The device's limits and capabilities.
+    ///
+    /// # Errors
+    ///
+    /// As [any command](crate::Error#commands).
     #[doc(alias = "ibv_query_device")]
     pub fn attributes(&self) -> Result<DeviceAttributes> {
         let device = self.call("query the device", |provider| provider.query_device())?;
@@ -94,6 +115,11 @@ impl Context {
     }
 
     /// The state and addresses of a port. Ports count from 1.
+    ///
+    /// # Errors
+    ///
+    /// [`NotFound`](crate::ErrorKind::NotFound) if there is no such port, and as
+    /// [any command](crate::Error#commands).
     #[doc(alias = "ibv_query_port")]
     pub fn port(&self, port: u8) -> Result<PortAttributes> {
         let answer = self.call_on_port("query the port", port, |it| it.query_port(port))?;
@@ -135,13 +161,22 @@ impl Context {
     }
 
     /// The entries in use in a port's GID table.
+    ///
+    /// # Errors
+    ///
+    /// As [`port`](Self::port).
     #[doc(alias = "ibv_query_gid_table")]
     pub fn gids(&self, port: u8) -> Result<Vec<GidEntry>> {
         self.call_on_port("read the GID table", port, |provider| provider.gids(port))
     }
 
-    /// One entry of a port's GID table. The error for an unused index lists those in use.
-    #[doc(alias = "ibv_query_gid")]
+    /// One entry of a port's GID table.
+    ///
+    /// # Errors
+    ///
+    /// [`NotFound`](crate::ErrorKind::NotFound) (`ENODATA`) for an unused index, with a list of
+    /// those in use, and as [`port`](Self::port).
+    #[doc(alias = "ibv_query_gid", alias = "ibv_query_gid_ex")]
     pub fn gid(&self, port: u8, index: u8) -> Result<GidEntry> {
         let gids = self.gids(port)?;
         gids.iter().find(|entry| entry.index == index).cloned().ok_or_else(|| {
@@ -156,11 +191,20 @@ impl Context {
 
     /// The GID likeliest to reach a peer: on RoCE, a routable v2 address of this network namespace
     /// if there is one.
+    ///
+    /// # Errors
+    ///
+    /// [`NotFound`](crate::ErrorKind::NotFound) (`ENODATA`) if no peer could reach any, as on a
+    /// RoCE interface with no IP address, and as [`port`](Self::port).
     pub fn default_gid(&self, port: u8) -> Result<GidEntry> {
         GidEntry::best(port, self.gids(port)?)
     }
 
     /// A port's P_Key table.
+    ///
+    /// # Errors
+    ///
+    /// As [`port`](Self::port).
     #[doc(alias = "ibv_query_pkey")]
     pub fn pkeys(&self, port: u8) -> Result<Vec<PKey>> {
         self.call_on_port("read the P_Key table", port, |provider| provider.pkeys(port))
@@ -168,6 +212,10 @@ impl Context {
 
     /// The path from `port` to the port or group with this LID and GID. It goes by GID, from the
     /// [default](Self::default_gid) one, where the link or the destination needs that.
+    ///
+    /// # Errors
+    ///
+    /// As [`default_gid`](Self::default_gid).
     pub fn path_to(&self, port: u8, lid: Lid, gid: Gid) -> Result<Path> {
         self.path_from(port, &self.default_gid(port)?, lid, gid)
     }
@@ -180,14 +228,19 @@ impl Context {
     }
 
     /// How many completion vectors [`CqOptions::vector`](crate::CqOptions::vector) can choose from.
+    #[doc(alias = "num_comp_vectors")]
     pub fn completion_vectors(&self) -> u32 {
         self.provider().completion_vectors()
     }
 
     /// Waits up to `timeout` for an asynchronous event. Events need no acknowledgement.
     ///
-    /// On a context that is borrowed from C code, it fails: that code reads the events.
-    #[doc(alias = "ibv_get_async_event")]
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) on a context that is borrowed from C code,
+    /// which reads the events itself, and as
+    /// [`CompletionChannel::next_event`](crate::CompletionChannel::next_event).
+    #[doc(alias = "ibv_get_async_event", alias = "ibv_ack_async_event")]
     pub fn next_event(&self, timeout: Duration) -> Result<Option<Event>> {
         let next = || self.call("read an event", |provider| provider.events().next());
         let event = ib_sys::readable(self.as_fd(), Deadline::after(timeout), next)?;
@@ -195,6 +248,12 @@ impl Context {
     }
 
     /// Allocates zeroed memory of the sort that the device moves best, without registering it.
+    ///
+    /// # Errors
+    ///
+    /// [`Exhausted`](crate::ErrorKind::Exhausted) if there is no memory, and
+    /// [`Forked`](crate::ErrorKind::Forked) in a forked child. The kernel's devices give
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a `len` of 0.
     pub fn allocate(&self, len: usize) -> Result<Mapping> {
         self.call("allocate memory", |provider| provider.allocate(len))
     }

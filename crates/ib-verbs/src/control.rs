@@ -38,6 +38,17 @@ impl KnownState {
 /// The identity, state and attributes of a queue pair, which both of its queues share.
 ///
 /// Queue pairs and connections dereference to this.
+///
+/// ```
+/// use ib_verbs::{QpChange, QpOptions, QpState};
+/// # let pd = ib_soft::Fabric::private()?.device().open()?.create_pd()?;
+/// let (a, b) = (pd.create_connection(&QpOptions::rc())?, pd.create_connection(&QpOptions::rc())?);
+/// assert_eq!(a.query()?.state, QpState::INIT);
+/// a.connect(&b.address()?)?;
+/// assert_eq!((a.query()?.state, a.query()?.peer), (QpState::RTS, b.number()));
+/// a.modify(&QpChange::to(QpState::ERR))?; // This flushes whatever is posted.
+/// # Ok::<(), ib_verbs::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct QpControl {
     pub(crate) object: Object,
@@ -90,6 +101,7 @@ impl QpControl {
 
     /// The number by which peers and completions name it.
     #[inline]
+    #[doc(alias = "qp_num")]
     pub fn number(&self) -> Qpn {
         self.number
     }
@@ -128,6 +140,12 @@ impl QpControl {
     }
 
     /// What a peer needs in order to [`connect`](Self::connect) to it, or to send it datagrams.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) on iWARP, where only the connection manager
+    /// connects. [`NotFound`](crate::ErrorKind::NotFound) if the port has no usable GID, or none at
+    /// the options' index. Otherwise as [any command](crate::Error#commands).
     pub fn address(&self) -> Result<QpAddress> {
         self.check_transport()?;
         let context = self.pd.context();
@@ -148,6 +166,13 @@ impl QpControl {
     /// [`address`](Self::address) in turn. It moves from INIT through RTR to RTS.
     ///
     /// The two use the smaller of their MTUs, and neither starts more reads than the other serves.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) unless it is in INIT, and
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a UD queue pair. Otherwise as
+    /// [`address`](Self::address), [`path_to`](Self::path_to) and [`modify`](Self::modify). It
+    /// sends nothing, so a wrong address shows only as a request's `RETRY_EXC_ERR`.
     pub fn connect(&self, peer: &QpAddress) -> Result<()> {
         let (options, context) = (&self.options, self.pd.context());
         if options.kind == QpType::UD {
@@ -176,10 +201,20 @@ impl QpControl {
         self.modify(&sending)
     }
 
-    /// Changes the state or the attributes. The error for a wrong move names what is amiss.
+    /// Changes the state or the attributes.
     ///
     /// A move to RESET is refused, because the device would forget the posted buffers. Make a new
     /// queue pair instead, or use [`raw::QueuePair::reset`](crate::raw::QueuePair::reset).
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidState`](crate::ErrorKind::InvalidState) for a move that the state table
+    ///   forbids, and for one to RESET.
+    /// - [`InvalidInput`](crate::ErrorKind::InvalidInput) for an attribute that the move lacks or
+    ///   does not take, a read depth beyond the device's, or a path without the global route that
+    ///   its port needs.
+    /// - [`NotFound`](crate::ErrorKind::NotFound) for a port or a source GID that does not exist.
+    /// - As [any command](crate::Error#commands).
     #[doc(alias = "ibv_modify_qp")]
     pub fn modify(&self, change: &QpChange) -> Result<()> {
         if change.state() == Some(QpState::RESET) {
@@ -190,6 +225,10 @@ impl QpControl {
     }
 
     /// Asks the device for the state and the attributes.
+    ///
+    /// # Errors
+    ///
+    /// As [any command](crate::Error#commands).
     #[doc(alias = "ibv_query_qp")]
     pub fn query(&self) -> Result<QpStatus> {
         let status = self.object.call("query the queue pair", |provider, qp| {
@@ -202,6 +241,11 @@ impl QpControl {
     /// Makes a UD queue pair receive a multicast group's datagrams, until it detaches or is dropped.
     ///
     /// This tells the local device only. On a switched fabric the port must have joined the group.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) unless the queue pair is UD and the GID a
+    /// group's, and as [any command](crate::Error#commands).
     #[doc(alias = "ibv_attach_mcast")]
     pub fn attach_multicast(&self, gid: Gid, lid: Lid) -> Result<()> {
         self.object.call("attach to the multicast group", |provider, qp| {
@@ -216,6 +260,11 @@ impl QpControl {
     }
 
     /// Undoes [`attach_multicast`](Self::attach_multicast).
+    ///
+    /// # Errors
+    ///
+    /// As [any command](crate::Error#commands). The kernel gives
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a group that it is not attached to.
     #[doc(alias = "ibv_detach_mcast")]
     pub fn detach_multicast(&self, gid: Gid, lid: Lid) -> Result<()> {
         self.object.call("detach from the multicast group", |provider, qp| {

@@ -10,7 +10,16 @@ type Opener = dyn Fn() -> Result<Box<dyn Provider>> + Send + Sync;
 
 /// An RDMA device, together with the provider that drives it.
 ///
-/// This crate knows no provider: get devices from `ibkit`, or from a provider's own crate.
+/// This crate knows no provider: get devices from `ibkit` or `ib-soft`, or [pair](Self::of_kernel)
+/// one of the kernel's with a provider's `open`.
+///
+/// ```
+/// let device = ib_soft::Fabric::private()?.device();
+/// assert_eq!((device.name(), device.provider()), ("soft0", "ipath"));
+/// assert!(device.problem().is_none());
+/// assert_eq!(device.open()?.attributes()?.ports, 1);
+/// # Ok::<(), ib_verbs::Error>(())
+/// ```
 #[derive(Clone)]
 #[doc(alias = "ibv_device")]
 pub struct Device {
@@ -73,17 +82,20 @@ impl Device {
     }
 
     /// The kernel's number for it. Unlike a GUID or a name, no other device has or had the same.
+    #[doc(alias = "ibv_get_device_index")]
     pub fn index(&self) -> Option<u32> {
         self.kernel()?.index()
     }
 
     /// Whether it speaks iWARP, which has only reliable connections, and makes them only through
     /// the connection manager.
+    #[doc(alias = "ibv_transport_type")]
     pub fn is_iwarp(&self) -> bool {
         self.kernel().is_some_and(KernelDevice::is_iwarp)
     }
 
     /// The name, such as `mlx5_0` or `soft0`.
+    #[doc(alias = "ibv_get_device_name")]
     pub fn name(&self) -> &str {
         &self.name
     }

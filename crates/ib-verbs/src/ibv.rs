@@ -85,8 +85,11 @@ impl Context {
     ///
     /// # Errors
     ///
-    /// Fails for a null pointer, if the device is gone, and if the context is not from the system's
-    /// `libibverbs.so.1`, as in a program that has linked that statically.
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a null pointer.
+    /// [`NotFound`](crate::ErrorKind::NotFound) (`ENODEV`) if the device is gone or the context is
+    /// not from the system's `libibverbs.so.1`, as in a program that has linked that statically.
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if that library cannot be loaded, or the
+    /// adapter has no reliable connections.
     ///
     /// # Safety
     ///
@@ -110,7 +113,8 @@ impl Context {
     ///
     /// # Errors
     ///
-    /// Fails for a null pointer, and for a domain of another context.
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a null pointer or a domain of another
+    /// context, and as [`as_ibv`](Self::as_ibv).
     ///
     /// # Safety
     ///
@@ -133,7 +137,8 @@ impl Context {
     ///
     /// # Errors
     ///
-    /// Fails unless the device was opened through the provider `rdmacore`.
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) unless the device was opened through the
+    /// provider `rdmacore`, and [`Forked`](crate::ErrorKind::Forked) in a forked child.
     pub fn as_ibv(&self) -> Result<*mut c_void> {
         self.share("lend the context", |it| Ok(it.context()))
     }
@@ -212,7 +217,8 @@ impl raw::MemoryRegion {
     ///
     /// # Errors
     ///
-    /// Fails for a null pointer, and for a region of another protection domain.
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a null pointer or a region of another
+    /// protection domain, and as [`Context::as_ibv`].
     ///
     /// # Safety
     ///

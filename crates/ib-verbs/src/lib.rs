@@ -43,6 +43,9 @@
 //!   nothing, and opening the device afresh works. Whoever forks must keep the child from reading
 //!   an inherited buffer that the parent goes on using: on the embedded device it may change.
 //!
+//! An object is destroyed by its drop, so `ibv_destroy_qp` and its like have no function here. For
+//! any other name of libibverbs, search these pages.
+//!
 //! # Layers
 //!
 //! | Module | Holds |

@@ -10,7 +10,11 @@ use crate::abi::{Access, QpType};
 /// The defaults work on InfiniBand and on RoCE.
 ///
 /// ```
+/// # let pd = ib_soft::Fabric::private()?.device().open()?.create_pd()?;
 /// let options = ib_verbs::QpOptions::rc().send_depth(256).send_sges(4).rnr_retries(0);
+/// let granted = pd.create_connection(&options)?.capacity();
+/// assert!(granted.send_depth >= 256 && granted.send_sges >= 4);
+/// # Ok::<(), ib_verbs::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[doc(alias = "ibv_qp_init_attr")]
@@ -45,6 +49,7 @@ impl QpOptions {
     pub const RNR_RETRIES: u8 = 7;
 
     /// A reliable connection, which has every operation.
+    #[doc(alias = "IBV_QPT_RC")]
     pub fn rc() -> Self {
         Self {
             kind: QpType::RC,
@@ -66,11 +71,13 @@ impl QpOptions {
     }
 
     /// An unreliable connection, which sends and writes and may lose messages.
+    #[doc(alias = "IBV_QPT_UC")]
     pub fn uc() -> Self {
         Self { kind: QpType::UC, access: Access::REMOTE_WRITE, ..Self::rc() }
     }
 
     /// Unreliable datagrams of up to one MTU. Only those that carry `qkey` are received.
+    #[doc(alias = "IBV_QPT_UD")]
     pub fn ud(qkey: QKey) -> Self {
         Self { kind: QpType::UD, qkey, access: Access::empty(), ..Self::rc() }
     }

@@ -5,6 +5,12 @@ use crate::{AddressHandle, Error, GlobalRoute, Origin, Path, QpAddress, QpContro
 impl QpControl {
     /// The path to `peer`, with the port, the source GID, the service level and the traffic class
     /// of this queue pair's options. Give it to [`create_ah`](crate::ProtectionDomain::create_ah).
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a service level above 15.
+    /// [`NotFound`](crate::ErrorKind::NotFound) if the port has no usable GID, or none at the
+    /// options' index. Otherwise as [any command](crate::Error#commands).
     pub fn path_to(&self, peer: &QpAddress) -> Result<Path> {
         let (context, from) = (self.pd().context(), self.source_gid()?);
         self.classify(context.path_from(self.port(), &from, peer.lid, peer.gid)?)
@@ -15,6 +21,13 @@ impl QpControl {
     /// `datagram` is what was received, from its first byte, so with its [`Grh`](crate::Grh). The answer leaves
     /// from the GID that the datagram was sent to, or from the port's best if that was a multicast
     /// group. It has the datagram's service level and traffic class, unless the options set them.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `origin` says that there is a GRH and
+    /// `datagram` begins with none, or for a service level above 15.
+    /// [`NotFound`](crate::ErrorKind::NotFound) (`ENODATA`) if the port has lost the GID that it
+    /// was sent to. Otherwise as [any command](crate::Error#commands).
     #[doc(alias = "ibv_init_ah_from_wc")]
     pub fn reply_path(&self, origin: Origin, datagram: &[u8]) -> Result<Path> {
         let mut path = Path::new(self.port(), origin.lid);
@@ -30,9 +43,9 @@ impl QpControl {
     /// for a sender that is answered often.
     ///
     /// ```
-    /// use ib_verbs::{Grh, QpOptions, Request};
+    /// use ib_verbs::{Grh, QKey, QpOptions, Request};
     /// # let (pd, wait) = (ib_soft::Fabric::private()?.device().open()?.create_pd()?, std::time::Duration::from_secs(30));
-    /// let qkey = ib_types::QKey::new(7);
+    /// let qkey = QKey::new(7);
     /// let mut client = pd.create_connection(&QpOptions::ud(qkey))?;
     /// let mut server = pd.create_connection(&QpOptions::ud(qkey))?;
     /// client.recv.post(pd.buffer(Grh::LEN + 64)?)?;
@@ -47,6 +60,11 @@ impl QpControl {
     /// assert_eq!(&client.recv.wait(wait)?.finish()?[Grh::LEN..], b"pong");
     /// # Ok::<(), ib_verbs::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`reply_path`](Self::reply_path) and
+    /// [`ProtectionDomain::create_ah`](crate::ProtectionDomain::create_ah).
     #[doc(alias = "ibv_create_ah_from_wc")]
     pub fn reply_ah(&self, origin: Origin, datagram: &[u8]) -> Result<AddressHandle> {
         self.pd().create_ah(&self.reply_path(origin, datagram)?)

@@ -11,6 +11,18 @@ use crate::object::Object;
 use crate::{Context, Path, Result};
 
 /// A set of memory and queue pairs that may be used together.
+///
+/// ```
+/// use ib_verbs::{ErrorKind, QpOptions};
+///
+/// let context = ib_soft::Fabric::private()?.device().open()?;
+/// let (pd, other) = (context.create_pd()?, context.create_pd()?);
+/// let mut connection = pd.create_connection(&QpOptions::rc())?;
+/// connection.recv.post(pd.buffer(64)?)?;
+/// let refused = connection.recv.post(other.buffer(64)?).unwrap_err();
+/// assert_eq!(refused.kind(), ErrorKind::InvalidInput);
+/// # Ok::<(), ib_verbs::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[doc(alias = "ibv_pd")]
 pub struct ProtectionDomain(pub(crate) Arc<Object>);
@@ -30,6 +42,10 @@ impl PdId {
 
 impl Context {
     /// Makes a protection domain, in which memory is registered and queue pairs are made.
+    ///
+    /// # Errors
+    ///
+    /// As [any command](crate::Error#commands).
     #[doc(alias = "ibv_alloc_pd")]
     pub fn create_pd(&self) -> Result<ProtectionDomain> {
         let handle = self.call("create a protection domain", |provider| provider.alloc_pd())?;
@@ -51,6 +67,12 @@ impl ProtectionDomain {
     }
 
     /// Makes a handle for sending datagrams along `path`. See [`Context::path_to`].
+    ///
+    /// # Errors
+    ///
+    /// [`NotFound`](crate::ErrorKind::NotFound) if the path's port or source GID does not exist,
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if it lacks the global route that its port
+    /// needs, and as [any command](crate::Error#commands).
     #[doc(alias = "ibv_create_ah")]
     pub fn create_ah(&self, path: &Path) -> Result<AddressHandle> {
         // SAFETY: the handle is this live protection domain's.
@@ -78,6 +100,21 @@ impl ProtectionDomain {
 /// A destination for datagrams.
 ///
 /// Keep it until the datagrams sent with it have completed: some devices fail them otherwise.
+///
+/// ```
+/// use ib_verbs::{Grh, QKey, QpOptions, Request};
+/// # let pd = ib_soft::Fabric::private()?.device().open()?.create_pd()?;
+/// # let wait = std::time::Duration::from_secs(30);
+/// let qkey = QKey::new(7);
+/// let mut socket = pd.create_connection(&QpOptions::ud(qkey))?;
+/// socket.recv.post(pd.buffer(Grh::LEN + 64)?)?;
+///
+/// let to = socket.address()?; // its own
+/// let ah = pd.create_ah(&socket.path_to(&to)?)?;
+/// socket.send.post(Request::datagram(pd.register(b"hello".to_vec())?, &ah, to.qpn, qkey))?;
+/// assert_eq!(&socket.recv.wait(wait)?.finish()?[Grh::LEN..], b"hello");
+/// # Ok::<(), ib_verbs::Error>(())
+/// ```
 #[derive(Debug)]
 #[doc(alias = "ibv_ah")]
 pub struct AddressHandle {

@@ -11,6 +11,11 @@ use crate::router::Router;
 /// Listens for reliable connections on the kernel's devices.
 ///
 /// It never uses the embedded device: for that, or to choose a device, see [`Devices::listen`].
+///
+/// # Errors
+///
+/// As [`Devices::listen`].
+#[doc(alias = "rdma_listen", alias = "rdma_create_ep")]
 pub fn listen(address: impl ToTarget) -> Result<Listener> {
     Devices::system().listen(address)
 }
@@ -18,6 +23,11 @@ pub fn listen(address: impl ToTarget) -> Result<Listener> {
 /// Connects to a listener, through whichever of the kernel's devices leads to it.
 ///
 /// It never uses the embedded device: for that, or to choose a device, see [`Devices::connect`].
+///
+/// # Errors
+///
+/// As [`Devices::connect`].
+#[doc(alias = "rdma_connect", alias = "rdma_create_ep")]
 pub fn connect(address: impl ToTarget) -> Result<Connection> {
     Devices::system().connect(address)
 }
@@ -27,11 +37,25 @@ type Choice = (Devices, Option<String>);
 
 impl Devices {
     /// [`Manager::listen`] with the default options.
+    ///
+    /// # Errors
+    ///
+    /// As [`manager`](Self::manager) and [`Manager::listen`]. The usual ones are
+    /// [`AddressInUse`](crate::ErrorKind::AddressInUse), and
+    /// [`NotFound`](crate::ErrorKind::NotFound) for an address that is on no interface with an RDMA
+    /// device.
     pub fn listen(&self, address: impl ToTarget) -> Result<Listener> {
         self.manager()?.listen(address, &Options::new())
     }
 
     /// [`Manager::connect`] with the default options.
+    ///
+    /// # Errors
+    ///
+    /// As [`manager`](Self::manager) and [`Manager::connect`]. The usual ones are
+    /// [`Unreachable`](crate::ErrorKind::Unreachable) if no device leads to the address,
+    /// [`NoListener`](crate::ErrorKind::NoListener), [`Rejected`](crate::ErrorKind::Rejected) and
+    /// [`TimedOut`](crate::ErrorKind::TimedOut).
     pub fn connect(&self, address: impl ToTarget) -> Result<Connection> {
         Ok(self.manager()?.connect(address, &Options::new())?)
     }
@@ -41,6 +65,13 @@ impl Devices {
     ///
     /// An equal choice gives the same manager for as long as that or one of its connections
     /// lives, so connections share their thread and their descriptors.
+    ///
+    /// # Errors
+    ///
+    /// As [`first`](Self::first). [`NotFound`](crate::ErrorKind::NotFound) (`ENODEV`) if the kernel
+    /// has not loaded `rdma_ucm`, and for the embedded device whatever keeps the process from
+    /// joining its fabric.
+    #[doc(alias = "rdma_create_event_channel")]
     pub fn manager(&self) -> Result<Manager> {
         static MANAGERS: Mutex<Vec<(Choice, WeakManager)>> = Mutex::new(Vec::new());
 

@@ -7,6 +7,18 @@ use ib_verbs::{Context, Device, Error, ErrorKind, GidOwner, Result};
 use crate::providers;
 
 /// Which devices a program will use. The embedded device is never used unasked.
+///
+/// ```
+/// use ibkit::{Devices, ErrorKind};
+///
+/// let context = Devices::embedded().open()?;
+/// assert_eq!(context.device().name(), "soft0");
+///
+/// let error = Devices::embedded().named("mlx5_0").open().unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::NotFound);
+/// assert!(error.to_string().contains("the devices are soft0"));
+/// # Ok::<(), ibkit::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Devices {
@@ -56,6 +68,10 @@ impl Devices {
     }
 
     /// All that match, those that cannot be used included: see [`Device::problem`].
+    ///
+    /// # Errors
+    ///
+    /// As [`System::devices`]. A machine without RDMA gives an empty list.
     #[doc(alias = "ibv_get_device_list")]
     pub fn list(&self) -> Result<Vec<Device>> {
         let provider = self.provider.as_deref();
@@ -89,11 +105,17 @@ impl Devices {
         })
     }
 
-    /// The first usable one that matches. The error says what there is instead.
+    /// The first usable one that matches.
     ///
     /// Among the kernel's devices, one with an active port comes first, and by preference one whose
     /// port has a GID in this network namespace. A link that is down is no reason to fall back on
     /// the embedded device, which reaches no other machine.
+    ///
+    /// # Errors
+    ///
+    /// The [problem](Device::problem) of the first that matches, if all have one.
+    /// [`NotFound`](crate::ErrorKind::NotFound) if none matches, with a text that says what there
+    /// is instead. Otherwise as [`list`](Self::list).
     pub fn first(&self) -> Result<Device> {
         let devices = self.list()?;
         let usable = || devices.iter().filter(|device| device.problem().is_none());
@@ -120,6 +142,11 @@ impl Devices {
     }
 
     /// Opens the [`first`](Self::first).
+    ///
+    /// # Errors
+    ///
+    /// As [`first`](Self::first) and [`Device::open`].
+    #[doc(alias = "ibv_open_device")]
     pub fn open(&self) -> Result<Context> {
         self.first()?.open()
     }
@@ -134,11 +161,20 @@ impl Devices {
     /// assert_eq!(&*route.device, "soft0");
     /// # Ok::<(), ibkit::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`list`](Self::list) and [`Resolver::new`], and as [`open`](Self::open) if none of the
+    /// kernel's devices matches.
     pub fn resolver(&self) -> Result<Resolver> {
         self.resolver_with(Options::default())
     }
 
     /// As [`resolver`](Self::resolver), with other options.
+    ///
+    /// # Errors
+    ///
+    /// As [`resolver`](Self::resolver).
     pub fn resolver_with(&self, options: Options) -> Result<Resolver> {
         let kernel = Self { embedded: false, ..self.clone() };
         // Resolving opens no verbs device, so it works on those with a problem too.

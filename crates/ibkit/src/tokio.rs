@@ -24,12 +24,27 @@ use ib_verbs::Result;
 
 use crate::Devices;
 
-/// As [`crate::listen`]. For other devices or options, see [`Listener::bind`].
+/// Listens on the kernel's devices. For other devices or options, see [`Listener::bind`].
+///
+/// It is cancel safe: nothing is bound until the future is ready.
+///
+/// # Errors
+///
+/// As [`crate::listen`].
+#[doc(alias = "rdma_listen")]
 pub async fn listen(address: impl ToTarget) -> Result<Listener> {
     Listener::bind(&Devices::system().manager()?, address, &Options::new()).await
 }
 
-/// As [`crate::connect`]. For other devices or options, see [`Connection::connect`].
+/// Connects through whichever of the kernel's devices leads to the listener. For other devices or
+/// options, see [`Connection::connect`].
+///
+/// It is cancel safe: dropping the future withdraws the request.
+///
+/// # Errors
+///
+/// As [`crate::connect`].
+#[doc(alias = "rdma_connect")]
 pub async fn connect(address: impl ToTarget) -> Result<Connection> {
     Ok(Connection::connect(&Devices::system().manager()?, address, &Options::new()).await?)
 }

@@ -14,6 +14,15 @@ use crate::{Error, ErrorKind, Result};
 ///
 /// It prints as one word, `LID/QPN/PSN/MTU/GID`, and parses back, so any channel can carry it. A
 /// read depth other than 16 follows as a sixth part. It has a binary form too.
+///
+/// ```
+/// # use ib_provider::{Lid, QpAddress, Qpn};
+/// let address: QpAddress = "3/0x48/0x1234/4096/fe80::2:c903:1:2".parse()?;
+/// assert_eq!((address.lid, address.qpn), (Lid::new(3), Qpn::new(0x48)));
+/// assert_eq!(address.to_string().parse::<QpAddress>()?, address);
+/// assert_eq!(QpAddress::from_bytes(&address.to_bytes())?, address);
+/// # Ok::<(), ib_provider::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
@@ -72,6 +81,10 @@ impl QpAddress {
 
     /// Reads what [`to_bytes`](Self::to_bytes) wrote. Further bytes are ignored, since private data
     /// arrives padded.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for fewer than [`LEN`](Self::LEN) bytes.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let PackedAddress { gid, qpn, psn, lid, mtu, read_depth } =
             prefix(bytes, "got {} bytes, but a queue pair's address has {}")?;
@@ -129,6 +142,14 @@ impl FromStr for QpAddress {
 /// A range of a peer's memory, with the key that opens it.
 ///
 /// It prints as one word, `ADDRESS/LENGTH/KEY` in hex, and parses back. It has a binary form too.
+///
+/// ```
+/// # use ib_provider::RemoteBuffer;
+/// let whole: RemoteBuffer = "0x7f0000/0x1000/0x2a".parse()?;
+/// assert_eq!(whole.slice(0x100..0x180)?.to_string(), "0x7f0100/0x80/0x2a");
+/// assert!(whole.slice(..0x1001).is_err());
+/// # Ok::<(), ib_provider::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct RemoteBuffer {
@@ -144,7 +165,12 @@ impl RemoteBuffer {
     /// The length of its binary form.
     pub const LEN: usize = size_of::<PackedBuffer>();
 
-    /// A part of the range, if it lies within.
+    /// A part of the range, under the same key.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `range` does not lie within, or starts
+    /// after its end.
     pub fn slice(self, range: impl RangeBounds<u64>) -> Result<Self> {
         let start = match range.start_bound() {
             Bound::Included(&start) => start,
@@ -178,6 +204,10 @@ impl RemoteBuffer {
 
     /// Reads what [`to_bytes`](Self::to_bytes) wrote. Further bytes are ignored, since private data
     /// arrives padded.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for fewer than [`LEN`](Self::LEN) bytes.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let PackedBuffer { address, len, rkey } =
             prefix(bytes, "got {} bytes, but a remote buffer has {}")?;

@@ -40,6 +40,12 @@ impl From<&Wc> for Origin {
 impl GlobalRoute {
     /// The route back to the sender of `datagram`, which begins with its [`Grh`] and arrived at a
     /// port with this `link` layer and these `gids`. Among equal GIDs it takes the `preferred` one.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `datagram` begins with neither a GRH nor
+    /// an IP header, and [`NotFound`](crate::ErrorKind::NotFound) (`ENODATA`) if none of the `gids`
+    /// can answer it.
     pub fn back_from(
         datagram: &[u8],
         link: LinkLayer,

@@ -222,6 +222,10 @@ impl GidEntry {
     }
 
     /// The one among the `gids` of `port` that is likeliest to reach a peer.
+    ///
+    /// # Errors
+    ///
+    /// [`NotFound`](crate::ErrorKind::NotFound) (`ENODATA`) if a peer could reach none.
     pub fn best(port: u8, gids: Vec<Self>) -> Result<Self> {
         gids.into_iter().filter(Self::is_reachable).min_by_key(Self::rank).ok_or_else(|| {
             let text = format!(

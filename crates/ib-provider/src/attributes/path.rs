@@ -7,6 +7,14 @@ use zerocopy::big_endian::{U16, U32};
 use ib_uverbs::abi::{self, AhAttr, QpDest};
 
 /// The way from a local port to a remote one.
+///
+/// ```
+/// # use ib_provider::{GlobalRoute, Lid, Path};
+/// let local = Path::new(1, Lid::new(3));
+/// let routed = local.via(GlobalRoute::new("fec0::2:c903:1:2".parse()?, 0));
+/// assert!(local.global.is_none() && routed.global.is_some());
+/// # Ok::<(), ib_provider::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[doc(alias = "ibv_ah_attr")]
 #[non_exhaustive]

@@ -38,10 +38,9 @@ impl From<CreateQpResp> for Capacity {
 /// The attribute mask follows from the setters called.
 ///
 /// ```
-/// use ib_provider::QpChange;
-/// use ib_uverbs::abi::QpState;
-///
+/// # use ib_provider::{QpChange, abi::{QpAttrMask, QpState}};
 /// let drain = QpChange::to(QpState::SQD).notify_when_drained();
+/// assert_eq!(drain.command().attr_mask, QpAttrMask::STATE | QpAttrMask::EN_SQD_ASYNC_NOTIFY);
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[doc(alias = "ibv_qp_attr")]
@@ -142,6 +141,7 @@ impl From<ModifyQp> for QpChange {
 /// A queue pair's attributes as the device reports them. [`QpChange`] explains each.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(alias = "ibv_qp_attr")]
 pub struct QpStatus {
     /// The state.
     pub state: QpState,

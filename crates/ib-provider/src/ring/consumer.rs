@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::memory::{Cursor, Ring, RingError};
 
-/// The end that empties slots.
+/// The end that empties slots. The [module's example](super) has both ends.
 #[derive(Debug)]
 pub struct Consumer {
     ring: Ring,
@@ -15,6 +15,10 @@ pub struct Consumer {
 
 impl Consumer {
     /// Takes up the consuming end where the ring's indices stand.
+    ///
+    /// # Errors
+    ///
+    /// [`BadIndex`](RingError::BadIndex) if the shared tail is past the last slot.
     ///
     /// # Safety
     ///
@@ -54,6 +58,10 @@ impl Consumer {
     /// They are the caller's to read until they are [consumed](Self::consume).
     ///
     /// With `max` at 1, it does not look at the shared index while it knows of a slot.
+    ///
+    /// # Errors
+    ///
+    /// [`BadIndex`](RingError::BadIndex) if the shared head is past the last slot.
     #[inline(always)]
     pub fn peek(&mut self, max: usize) -> Result<(NonNull<u8>, usize), RingError> {
         let (array, tail) = (self.ring.slots, self.tail);
@@ -112,6 +120,10 @@ impl Consumer {
     }
 
     /// As [`peek`](Self::peek), and the drop consumes the slots that were passed.
+    ///
+    /// # Errors
+    ///
+    /// As [`peek`](Self::peek).
     #[inline(always)]
     pub fn batch(&mut self, max: usize) -> Result<Batch<'_>, RingError> {
         let (next, len) = self.peek(max)?;
@@ -119,6 +131,10 @@ impl Consumer {
     }
 
     /// How many slots are published and not consumed.
+    ///
+    /// # Errors
+    ///
+    /// As [`peek`](Self::peek).
     #[inline]
     pub fn waiting(&mut self) -> Result<u32, RingError> {
         self.peek(usize::MAX)?;
@@ -126,6 +142,10 @@ impl Consumer {
     }
 
     /// As [`waiting`](Self::waiting), but it does not come to see those slots.
+    ///
+    /// # Errors
+    ///
+    /// As [`peek`](Self::peek).
     pub fn unread(&self) -> Result<u32, RingError> {
         // No slot is read, so this needs no ordering.
         Ok(self.count_up_to(self.ring.checked(self.ring.head().load(Relaxed))?))

@@ -90,6 +90,16 @@ pub struct Cursor {
 }
 
 /// A ring at a place in memory, from which to make one end.
+///
+/// ```
+/// use ib_provider::Mapping;
+/// use ib_provider::ring::{Geometry, Ring};
+///
+/// let geometry = Geometry { head: 0, tail: 4, first_slot: 8, stride: 64, slots: 32 };
+/// assert_eq!(Ring::new(Mapping::anonymous(4096)?, geometry)?.capacity(), 31);
+/// assert!(Ring::new(Mapping::anonymous(1024)?, geometry).is_err());
+/// # Ok::<(), ib_provider::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Ring {
     head: NonNull<SharedIndex>,
@@ -107,7 +117,12 @@ unsafe impl Send for Ring {}
 unsafe impl Sync for Ring {}
 
 impl Ring {
-    /// The ring in `memory`, which it keeps mapped. Fails if the geometry is misaligned or too large.
+    /// The ring in `memory`, which it keeps mapped.
+    ///
+    /// # Errors
+    ///
+    /// [`BadGeometry`](RingError::BadGeometry) unless the geometry [fits](Geometry::fits) the
+    /// memory.
     #[cfg(feature = "std")]
     pub fn new(memory: Mapping, geometry: Geometry) -> Result<Self, RingError> {
         if !geometry.fits(memory.size()) {

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::memory::{Cursor, Ring, RingError};
 use crate::rarely;
 
-/// The end that fills slots.
+/// The end that fills slots. The [module's example](super) has both ends.
 #[derive(Debug)]
 pub struct Producer {
     ring: Ring,
@@ -26,6 +26,10 @@ unsafe impl Sync for Producer {}
 
 impl Producer {
     /// Takes up the producing end where the ring's indices stand.
+    ///
+    /// # Errors
+    ///
+    /// As [`reload`](Self::reload).
     ///
     /// # Safety
     ///
@@ -62,6 +66,10 @@ impl Producer {
     }
 
     /// Reads both indices again, after the device has reset the ring.
+    ///
+    /// # Errors
+    ///
+    /// [`BadIndex`](RingError::BadIndex) if either is past the last slot.
     #[inline]
     pub fn reload(&mut self) -> Result<(), RingError> {
         let head = self.ring.checked(self.ring.head().load(Relaxed))?;
@@ -142,6 +150,11 @@ impl Producer {
     }
 
     /// Takes the next free slot, which is the caller's to write until it is published.
+    ///
+    /// # Errors
+    ///
+    /// [`Full`](RingError::Full) if there is none, and [`BadIndex`](RingError::BadIndex) if the
+    /// shared tail is past the last slot.
     #[inline(always)]
     pub fn claim(&mut self) -> Result<NonNull<u8>, RingError> {
         if self.head == self.stop {

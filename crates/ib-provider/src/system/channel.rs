@@ -16,6 +16,12 @@ use ib_uverbs::codec::AbiVersion;
 
 impl KernelDevice {
     /// Opens a fresh channel, for the provider that knows its [`driver`](Self::driver).
+    ///
+    /// # Errors
+    ///
+    /// As [`file`](Self::file) and [`DeviceFile::open`](super::DeviceFile::open), and
+    /// [`DeviceRemoved`](crate::ErrorKind::DeviceRemoved) if the device has gone since it was
+    /// listed.
     pub fn open(&self) -> Result<Arc<dyn Channel>> {
         let (described, version) = self.file.clone()?;
         let (file, driver_version) = (described.open()?, described.version());

@@ -14,7 +14,17 @@ use ib_uverbs::abi::DriverId;
 use ib_uverbs::codec::AbiVersion;
 
 /// A device as [`System::devices`] found it.
+///
+/// ```
+/// for device in ib_provider::system::System::host().devices()? {
+///     for port in device.ports()?.into_iter().filter(|&port| device.is_active(port)) {
+///         println!("{}:{port} is up, with {} GIDs", device.name(), device.gids(port)?.len());
+///     }
+/// }
+/// # Ok::<(), ib_provider::Error>(())
+/// ```
 #[derive(Clone, Debug)]
+#[doc(alias = "ibv_device")]
 pub struct KernelDevice {
     system: System,
     name: String,
@@ -31,6 +41,13 @@ pub struct KernelDevice {
 impl System {
     /// Every device, in the order of their names. A kernel without RDMA has none, and
     /// [`advice`](Self::advice) then says what to do.
+    ///
+    /// # Errors
+    ///
+    /// The errno of a directory in sysfs that exists and cannot be read, as
+    /// [`PermissionDenied`](crate::ErrorKind::PermissionDenied) in a sandbox. What is wrong with
+    /// one device is its [`problem`](KernelDevice::problem), and no error.
+    #[doc(alias = "ibv_get_device_list")]
     pub fn devices(&self) -> Result<Vec<KernelDevice>> {
         let mut names = sysfs::names(&self.class("infiniband"))?;
         if names.is_empty() {
@@ -84,6 +101,7 @@ impl KernelDevice {
     }
 
     /// The name that it had when it was found, such as `mlx5_0`.
+    #[doc(alias = "ibv_get_device_name")]
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -100,6 +118,7 @@ impl KernelDevice {
     }
 
     /// The number by which netlink and the connection manager name it, if netlink answered.
+    #[doc(alias = "ibv_get_device_index")]
     pub fn index(&self) -> Option<u32> {
         self.index
     }
@@ -119,7 +138,14 @@ impl KernelDevice {
         Quirks::of(self.driver, self.file().ok().map(DeviceFile::version), self.iwarp)
     }
 
-    /// Its uverbs file, unless that is the [`problem`](Self::problem).
+    /// Its uverbs file.
+    ///
+    /// # Errors
+    ///
+    /// What was found as it was listed: [`NotFound`](crate::ErrorKind::NotFound) if `ib_uverbs` is
+    /// not loaded or the node is missing or wrong,
+    /// [`PermissionDenied`](crate::ErrorKind::PermissionDenied) if this user may not open it, and
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if it has no verbs or an unknown ABI.
     pub fn file(&self) -> Result<&DeviceFile> {
         self.file.as_ref().map(|(file, _)| file).map_err(Error::clone)
     }
@@ -137,16 +163,27 @@ impl KernelDevice {
 
     /// Whether its kernel gives a forked child copies of registered pages, as since Linux 5.13.
     /// If not, `ib-verbs` makes them.
+    #[doc(alias = "ibv_is_fork_initialized")]
     pub fn copies_on_fork(&self) -> bool {
         self.system.copies_on_fork()
     }
 
     /// The node's GUID.
+    ///
+    /// # Errors
+    ///
+    /// [`NotFound`](crate::ErrorKind::NotFound) if the device has been removed, and
+    /// [`Protocol`](crate::ErrorKind::Protocol) if sysfs holds no GUID.
+    #[doc(alias = "ibv_get_device_guid")]
     pub fn node_guid(&self) -> Result<Guid> {
         Ok(sysfs::value(&self.directory().join("node_guid"))?)
     }
 
     /// The numbers of its ports.
+    ///
+    /// # Errors
+    ///
+    /// The errno of a directory that cannot be read. A device that has been removed has no ports.
     pub fn ports(&self) -> Result<Vec<u8>> {
         let names = sysfs::names(&self.directory().join("ports"))?;
         let mut ports: Vec<u8> = names.iter().filter_map(|name| name.parse().ok()).collect();
@@ -169,7 +206,8 @@ impl KernelDevice {
     ///
     /// # Errors
     ///
-    /// `NotFound` if there is no such port, as after the device's removal.
+    /// [`NotFound`](crate::ErrorKind::NotFound) if there is no such port, as after the device's
+    /// removal.
     pub fn counters(&self, port: u8) -> Result<PortCounters> {
         let directory = self.port(port);
         let counters = PortCounters::read(&directory)?;
@@ -181,6 +219,12 @@ impl KernelDevice {
     }
 
     /// The entries in use among the first 256 of a port's GID table. It needs no device file.
+    ///
+    /// # Errors
+    ///
+    /// [`NotFound`](crate::ErrorKind::NotFound) if there is no such port, and
+    /// [`Protocol`](crate::ErrorKind::Protocol) for an entry that sysfs garbles.
+    #[doc(alias = "ibv_query_gid_table")]
     pub fn gids(&self, port: u8) -> Result<Vec<GidEntry>> {
         gids::from_sysfs(&self.port(port)).map(|gids| self.with_owners(gids))
     }
@@ -195,6 +239,11 @@ impl KernelDevice {
 
     /// As [`gids`](Self::gids), in one system call where the kernel allows. `file` is this
     /// device's uverbs file, with a context started on it.
+    ///
+    /// # Errors
+    ///
+    /// [`DeviceRemoved`](crate::ErrorKind::DeviceRemoved) if the kernel has cut the file off from
+    /// its device, and as [`gids`](Self::gids).
     pub fn gids_through(&self, file: BorrowedFd<'_>, port: u8) -> Result<Vec<GidEntry>> {
         match gids::by_ioctl(file, self.driver, port) {
             Ok(gids) if !gids.is_empty() => Ok(self.with_owners(gids)),
@@ -205,6 +254,12 @@ impl KernelDevice {
     }
 
     /// A port's P_Key table.
+    ///
+    /// # Errors
+    ///
+    /// [`NotFound`](crate::ErrorKind::NotFound) if there is no such port, and
+    /// [`Protocol`](crate::ErrorKind::Protocol) for an entry that sysfs garbles.
+    #[doc(alias = "ibv_query_pkey")]
     pub fn pkeys(&self, port: u8) -> Result<Vec<PKey>> {
         Ok(sysfs::table(&self.port(port).join("pkeys"), 1 << 16)?)
     }

@@ -20,13 +20,19 @@ use ib_uverbs::codec::{AbiVersion, Decoder, Destination};
 #[repr(C)]
 struct Call(IoctlHdr, [Attr; 5]);
 
-/// Carries out `command` on the uverbs `file` of a device of `driver`, without allocating. Where
-/// that cannot be done, as before Linux 5.0, it fails as the refused write did.
+/// Carries out `command` on the uverbs `file` of a device of `driver`, without allocating.
+///
+/// # Errors
+///
+/// The errno of the command. Where it cannot be sent so, as before Linux 5.0 or for an unknown
+/// driver, [`PermissionDenied`](crate::ErrorKind::PermissionDenied) (`EACCES`), as the refused
+/// write gave.
 ///
 /// # Safety
 ///
 /// As for [`Channel::command`](crate::uverbs::Channel::command).
 #[cold]
+#[doc(alias = "UVERBS_METHOD_INVOKE_WRITE")]
 pub unsafe fn invoke(file: BorrowedFd<'_>, driver: DriverId, command: &[u8]) -> Result<()> {
     let mut call = frame(driver, command).ok_or_else(|| command_error(libc::EACCES))?;
     // SAFETY: the call is as long as its header says. Its inputs are parts of `command`, and its

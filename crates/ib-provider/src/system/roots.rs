@@ -8,6 +8,16 @@ use ib_sys::netlink::Netlink;
 use crate::{Error, ErrorKind, Result};
 
 /// Where the kernel's devices are looked for.
+///
+/// ```
+/// use ib_provider::system::System;
+///
+/// // As in a container that has no sysfs. `System::host` is the running kernel.
+/// let bare = System::at("/nonexistent/sys", "/nonexistent/dev");
+/// assert!(bare.devices()?.is_empty());
+/// assert!(bare.advice().starts_with("sysfs is not mounted"));
+/// # Ok::<(), ib_provider::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct System {
     sysfs: PathBuf,
@@ -41,6 +51,11 @@ impl System {
     }
 
     /// The file through which the connection manager takes commands.
+    ///
+    /// # Errors
+    ///
+    /// [`NotFound`](crate::ErrorKind::NotFound) (`ENODEV`) if the kernel has not loaded `rdma_ucm`,
+    /// and as [`DeviceFile::described_by`].
     pub fn rdma_cm(&self) -> Result<DeviceFile> {
         let directory = self.class("misc").join("rdma_cm");
         if !directory.is_dir()
@@ -80,7 +95,6 @@ impl System {
 
     /// A sandbox may refuse the socket, and then sysfs has to do.
     pub(super) fn netlink(&self) -> Option<Netlink> {
-        let open = || Netlink::open(libc::NETLINK_RDMA);
-        self.netlink.then(open)?.ok()
+        self.netlink.then(Netlink::rdma)?.ok()
     }
 }

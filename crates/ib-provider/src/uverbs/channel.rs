@@ -27,6 +27,10 @@ pub unsafe trait Channel: Send + Sync + 'static {
 
     /// Carries out one command, as `write` on the device file would.
     ///
+    /// # Errors
+    ///
+    /// The errno that the device answers with, as for [any command](crate::Error#commands).
+    ///
     /// # Safety
     ///
     /// The device follows the addresses in the command, some of them after this returns. Each must
@@ -39,9 +43,19 @@ pub unsafe trait Channel: Send + Sync + 'static {
     }
 
     /// Maps the ring or the doorbell page that a response announced at `offset`. A ring maps once.
+    ///
+    /// # Errors
+    ///
+    /// The errno of `mmap`: [`InvalidInput`](crate::ErrorKind::InvalidInput) for an offset that was
+    /// not announced or has been mapped, and [`Exhausted`](crate::ErrorKind::Exhausted) if there is
+    /// no address space.
     fn map(&self, offset: u64, len: usize) -> Result<Mapping>;
 
     /// Takes charge of an event file that a response announced.
+    ///
+    /// # Errors
+    ///
+    /// The errno of making it non-blocking.
     ///
     /// # Safety
     ///
@@ -54,9 +68,19 @@ pub unsafe trait Channel: Send + Sync + 'static {
     }
 
     /// The entries in use in a port's GID table, which no command returns.
+    ///
+    /// # Errors
+    ///
+    /// [`NotFound`](crate::ErrorKind::NotFound) or [`InvalidInput`](crate::ErrorKind::InvalidInput)
+    /// if there is no such port.
     fn gids(&self, port: u8) -> Result<Vec<GidEntry>>;
 
     /// A port's P_Key table, likewise.
+    ///
+    /// # Errors
+    ///
+    /// [`NotFound`](crate::ErrorKind::NotFound) or [`InvalidInput`](crate::ErrorKind::InvalidInput)
+    /// if there is no such port.
     fn pkeys(&self, port: u8) -> Result<Vec<PKey>>;
 
     /// As [`Provider::quirks`](crate::Provider::quirks).
@@ -64,6 +88,10 @@ pub unsafe trait Channel: Send + Sync + 'static {
         Quirks::default()
     }
 
+    /// Zeroed memory of the sort that this device moves best.
+    ///
+    /// # Errors
+    ///
     /// As [`Provider::allocate`](crate::Provider::allocate).
     fn allocate(&self, len: usize) -> Result<Mapping> {
         Ok(Mapping::anonymous(len)?)
@@ -73,6 +101,10 @@ pub unsafe trait Channel: Send + Sync + 'static {
 /// A file that is readable while an event is waiting.
 pub trait EventFile: AsFd + Send + Sync {
     /// Fills `event` with the next one, if there is one. It does not block.
+    ///
+    /// # Errors
+    ///
+    /// As [`Events::next`](crate::Events::next).
     fn read_event(&self, event: &mut [u8]) -> Result<bool>;
 }
 

@@ -20,6 +20,20 @@ const ROOM: usize = 512;
 type Kept = Arc<dyn Any + Send + Sync>;
 
 /// Encodes commands in a channel's version, sends them and decodes the responses.
+///
+/// ```
+/// use ib_provider::abi::{PortState, QueryPort};
+/// use ib_provider::uverbs::Client;
+///
+/// let client = Client::new(ib_soft::Fabric::private()?.channel()?);
+/// // SAFETY: these commands hold no address but their response's.
+/// let port = unsafe {
+///     client.call(&ib_provider::abi::GetContext::default())?;
+///     client.call(&QueryPort { port_num: 1, ..QueryPort::default() })?
+/// };
+/// assert_eq!(port.state, PortState::ACTIVE);
+/// # Ok::<(), ib_provider::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Client {
     pub(super) channel: Arc<dyn Channel>,
@@ -40,6 +54,13 @@ impl Client {
 
     /// Sends a command that has no driver data.
     ///
+    /// # Errors
+    ///
+    /// As [`Channel::command`]. Without sending it,
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the command or its response passes 512
+    /// bytes, and the [codec's error](crate::codec::Error) if the channel's version cannot carry
+    /// it.
+    ///
     /// # Safety
     ///
     /// As for [`Channel::command`]; the response's address is taken care of.
@@ -49,6 +70,10 @@ impl Client {
     }
 
     /// Sends a command with the `driver`'s bytes, and reads a driver's response of type `D` too.
+    ///
+    /// # Errors
+    ///
+    /// As [`call`](Self::call), counting the driver's bytes.
     ///
     /// # Safety
     ///
@@ -82,6 +107,10 @@ impl Client {
 
     /// Maps the ring of a new object, and destroys the object if that fails.
     ///
+    /// # Errors
+    ///
+    /// That of `map`. If the object cannot be destroyed either, it leaks.
+    ///
     /// # Safety
     ///
     /// As for [`destroy`](Self::destroy).
@@ -97,6 +126,10 @@ impl Client {
         })
     }
 
+    /// Maps the ring or the doorbell page that a response announced at `offset`.
+    ///
+    /// # Errors
+    ///
     /// As [`Channel::map`].
     pub fn map(&self, offset: u64, len: usize) -> Result<Mapping> {
         self.channel.map(offset, len)
@@ -109,15 +142,25 @@ impl Client {
         lock(&self.queues).insert((kind, handle), memory);
     }
 
-    /// What it [keeps](Self::keep) for an object, which must be a `T`.
+    /// What it [keeps](Self::keep) for an object.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if it keeps nothing for the object, or no
+    /// `T`.
     pub fn kept<T: Any + Send + Sync>(&self, kind: ObjectKind, handle: u32) -> Result<Arc<T>> {
         let memory = lock(&self.queues).get(&(kind, handle)).cloned();
         let unknown = || Error::invalid("the handle names no such object");
         memory.and_then(|it| it.downcast().ok()).ok_or_else(unknown)
     }
 
-    /// Destroys an object. On a removed device this fails, and must: the kernel refuses commands
-    /// before it has stopped the hardware.
+    /// Destroys an object.
+    ///
+    /// # Errors
+    ///
+    /// [`Busy`](crate::ErrorKind::Busy) while other objects use it, and as [`call`](Self::call). On
+    /// a removed device it fails, and must: the kernel refuses commands before it has stopped the
+    /// hardware.
     ///
     /// # Safety
     ///

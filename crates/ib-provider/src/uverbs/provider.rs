@@ -19,6 +19,12 @@ use ib_uverbs::codec::Extras;
 /// Starts a context on a fresh `channel`, with the driver's own `data` in the command. `start` is
 /// given the driver's part of the response, and makes the driver, which may map doorbell pages.
 ///
+/// # Errors
+///
+/// As [`Client::call`] for `GET_CONTEXT`, which the kernel refuses as
+/// [`InvalidInput`](crate::ErrorKind::InvalidInput) on a channel that is not fresh. Otherwise that
+/// of `start`.
+///
 /// # Safety
 ///
 /// The driver and its data must be the right ones for the channel's device, and nothing else may

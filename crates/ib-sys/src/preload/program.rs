@@ -54,6 +54,17 @@ impl fmt::Display for Obstacle {
 }
 
 /// An executable file, by its path.
+///
+/// ```
+/// use ib_sys::preload::Program;
+///
+/// let mut room = vec![0; Program::room(b"sh", None)];
+/// let shell = Program::find(b"sh", None, &mut room).unwrap();
+/// assert_eq!(shell.to_string(), "/bin/sh");
+/// if let Some(obstacle) = shell.obstacle() {
+///     println!("{shell} would ignore LD_PRELOAD: {obstacle}");
+/// }
+/// ```
 #[derive(Debug)]
 pub struct Program<'a>(&'a mut [u8]);
 

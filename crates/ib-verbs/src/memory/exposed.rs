@@ -83,11 +83,23 @@ impl<B: Default + Send> Drop for Exposed<B> {
 
 impl Buffer {
     /// Lets peers read the buffer's bytes, which can then no longer be changed.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if other buffers are chained to it.
+    /// Otherwise as [`ProtectionDomain::buffer`], since the bytes are registered once more. The
+    /// failure hands the buffer back.
+    #[doc(alias = "IBV_ACCESS_REMOTE_READ")]
     pub fn expose_readable(self) -> Result<RemoteReadable, Failure<Self>> {
         Exposed::new(self, Access::REMOTE_READ).map(RemoteReadable)
     }
 
     /// Lets peers read and write the buffer's bytes, and use atomics on them if the device has any.
+    ///
+    /// # Errors
+    ///
+    /// As [`expose_readable`](Self::expose_readable).
+    #[doc(alias = "IBV_ACCESS_REMOTE_WRITE", alias = "IBV_ACCESS_REMOTE_ATOMIC")]
     pub fn expose_writable(self) -> Result<RemoteWritable, Failure<Self>> {
         RemoteWritable::new(self)
     }
@@ -103,6 +115,11 @@ impl SharedBuffer {
     /// assert_eq!((public.remote().len, &public[..]), (6, &b"public"[..]));
     /// # Ok::<(), ib_verbs::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`ProtectionDomain::buffer`], since the bytes are registered once more. The failure hands
+    /// them back.
     pub fn expose_readable(self) -> Result<RemoteReadable<Self>, Failure<Self>> {
         // SAFETY: peers only read, and so does every holder of these bytes.
         let opening = unsafe { Opening::new(self.place(), self.len(), Access::REMOTE_READ) };
@@ -115,6 +132,18 @@ impl SharedBuffer {
 /// Made by [`Buffer::expose_readable`] or [`SharedBuffer::expose_readable`], and `B` is which of the
 /// two it holds. Dropping it ends the access. For memory that goes on changing while peers read it,
 /// see [`WindowMemory::grant`](crate::WindowMemory::grant).
+///
+/// ```
+/// use ib_verbs::{QpOptions, Request};
+/// # let pd = ib_soft::Fabric::private()?.device().open()?.create_pd()?;
+/// # let wait = std::time::Duration::from_secs(30);
+/// let mut link = pd.create_connection(&QpOptions::rc())?;
+/// link.connect(&link.address()?)?; // to itself
+/// let page = pd.register(b"hello, world".to_vec())?.expose_readable()?;
+/// link.send.post(Request::read(pd.buffer(5)?, page.remote().slice(7..)?))?;
+/// assert_eq!(&link.send.wait(wait)?.finish()?[..], b"world");
+/// # Ok::<(), ib_verbs::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct RemoteReadable<B: Default + Send + 'static = Buffer>(Exposed<B>);
 
@@ -129,7 +158,12 @@ impl<B: Default + Send> RemoteReadable<B> {
         self.0.opening.0.as_ref()
     }
 
-    /// Ends the peers' access and returns the buffer. After a failure, try again or drop it.
+    /// Ends the peers' access and returns the buffer.
+    ///
+    /// # Errors
+    ///
+    /// As [`RemoteWritable::revoke`].
+    #[doc(alias = "ibv_dereg_mr")]
     pub fn revoke(mut self) -> Result<B, Failure<Self>> {
         self.0.revoke().map_err(|error| error.returning(self))
     }
@@ -149,6 +183,20 @@ impl<B: Default + Send + Deref<Target = [u8]>> Deref for RemoteReadable<B> {
 /// the access is [revoked](Self::revoke). A copy taken during a peer's write may hold part of it.
 ///
 /// Made by [`Buffer::expose_writable`]. Dropping it ends the access.
+///
+/// ```
+/// use ib_verbs::{QpOptions, Request};
+/// # let pd = ib_soft::Fabric::private()?.device().open()?.create_pd()?;
+/// # let wait = std::time::Duration::from_secs(30);
+/// let mut link = pd.create_connection(&QpOptions::rc())?;
+/// link.connect(&link.address()?)?; // to itself
+/// let inbox = pd.buffer(8)?.expose_writable()?;
+/// inbox.write_at(0, b"got ")?;
+/// link.send.post(Request::write(pd.register(b"mail".to_vec())?, inbox.remote().slice(4..)?))?;
+/// link.send.wait(wait)?.finish()?;
+/// assert_eq!(&inbox.revoke()?[..], b"got mail");
+/// # Ok::<(), ib_verbs::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct RemoteWritable {
     exposed: Exposed,
@@ -199,19 +247,31 @@ impl RemoteWritable {
     }
 
     /// Copies the bytes from `offset` into `out`.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the range does not lie within.
     pub fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()> {
         self.bytes().read_at(offset, out)
     }
 
     /// Copies `bytes` in at `offset`, leaving all others as they are.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the range does not lie within.
     pub fn write_at(&self, offset: usize, bytes: &[u8]) -> Result<()> {
         self.bytes().write_at(offset, bytes)
     }
 
-    /// The word at `offset`, whose address must be a multiple of 8.
+    /// The word at `offset`.
     ///
     /// Its operations are atomic against a peer's only if the device's
     /// [`atomics`](crate::DeviceAttributes::atomics) are `GLOB`.
+    ///
+    /// # Errors
+    ///
+    /// As [`ExposedBytes::atomic`].
     #[inline]
     pub fn atomic(&self, offset: usize) -> Result<&AtomicU64> {
         self.bytes().atomic(offset)
@@ -219,8 +279,12 @@ impl RemoteWritable {
 
     /// Ends the peers' access and returns the buffer, none of whose bytes change from then on.
     ///
-    /// This fails if a peer's transfer cannot be shown to have ended. Try again, or drop the
-    /// memory, which is freed once the transfer has ended.
+    /// # Errors
+    ///
+    /// As [`raw::MemoryRegion::deregister`], if a peer's transfer cannot be shown to have ended.
+    /// The failure hands the memory back. Try again, or drop it: it is freed only once the transfer
+    /// has ended.
+    #[doc(alias = "ibv_dereg_mr")]
     pub fn revoke(mut self) -> Result<Buffer, Failure<Self>> {
         self.exposed.revoke().map_err(|error| error.returning(self))
     }

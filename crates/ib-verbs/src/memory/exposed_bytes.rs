@@ -10,6 +10,17 @@ use crate::{Error, Result};
 /// Bytes that a peer may write at any moment. They offer copies and atomics, and no `&[u8]`.
 ///
 /// A copy that is taken during a peer's write may hold part of it.
+///
+/// ```
+/// use ib_verbs::ExposedBytes;
+/// # let pd = ib_soft::Fabric::private()?.device().open()?.create_pd()?;
+/// let memory = pd.context().allocate(4096)?;
+/// // SAFETY: the mapping is zeroed, outlives the view, and is reached in no other way.
+/// let bytes = unsafe { ExposedBytes::from_raw_parts(memory.start(), memory.size()) };
+/// bytes.write_at(8, &7u64.to_ne_bytes())?;
+/// assert_eq!(bytes.atomic(8)?.load(std::sync::atomic::Ordering::Acquire), 7);
+/// # Ok::<(), ib_verbs::Error>(())
+/// ```
 // Each aligned word that lies wholly inside is always reached as a word, and each other byte as a
 // byte, so no two atomics of different sizes overlap.
 #[repr(transparent)]
@@ -73,7 +84,7 @@ impl ExposedBytes {
     ///
     /// # Errors
     ///
-    /// Fails if the range does not lie within.
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the range does not lie within.
     pub fn read_at(&self, offset: usize, out: &mut [u8]) -> Result<()> {
         let Cells { head, words, tail } = self.cells(offset, out.len())?;
         let (first, rest) = out.split_at_mut(head.len());
@@ -90,7 +101,7 @@ impl ExposedBytes {
     ///
     /// # Errors
     ///
-    /// Fails if the range does not lie within.
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the range does not lie within.
     pub fn write_at(&self, offset: usize, bytes: &[u8]) -> Result<()> {
         let Cells { head, words, tail } = self.cells(offset, bytes.len())?;
         let (first, rest) = bytes.split_at(head.len());
@@ -103,10 +114,15 @@ impl ExposedBytes {
         Ok(())
     }
 
-    /// The word at `offset`, whose address must be a multiple of 8.
+    /// The word at `offset`.
     ///
     /// Its operations are atomic against a peer's only if the device's
     /// [`atomics`](crate::DeviceAttributes::atomics) are `GLOB`.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) unless the word lies within, and its
+    /// address is a multiple of 8.
     #[inline]
     pub fn atomic(&self, offset: usize) -> Result<&AtomicU64> {
         self.check_range(offset, 8)?;

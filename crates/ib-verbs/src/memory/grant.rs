@@ -46,8 +46,14 @@ impl Deref for WindowMemory {
 }
 
 impl Buffer {
-    /// Lets windows be opened onto the buffer's bytes. It fails on a device whose
-    /// [`max_mw`](crate::DeviceAttributes::max_mw) is 0.
+    /// Lets windows be opened onto the buffer's bytes.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) on a device whose
+    /// [`max_mw`](crate::DeviceAttributes::max_mw) is 0, and as
+    /// [`expose_readable`](Self::expose_readable).
+    #[doc(alias = "IBV_ACCESS_MW_BIND")]
     pub fn expose_by_window(self) -> Result<WindowMemory, Failure<Self>> {
         if self.has_windows() == Some(false) {
             let text = "the device has no memory windows";
@@ -58,6 +64,10 @@ impl Buffer {
 
     /// Lets [grants](WindowMemory::grant) be made of the buffer's bytes, on any device, and windows
     /// too on one that has them.
+    ///
+    /// # Errors
+    ///
+    /// As [`expose_readable`](Self::expose_readable).
     pub fn expose_by_grant(self) -> Result<WindowMemory, Failure<Self>> {
         let access =
             if self.has_windows() == Some(true) { Access::MW_BIND } else { Access::empty() };
@@ -74,14 +84,20 @@ impl WindowMemory {
     ///
     /// ```
     /// use ib_verbs::Access;
-    ///
     /// # let pd = ib_soft::Fabric::private()?.device().open()?.create_pd()?;
     /// let table = pd.buffer(4096)?.expose_by_grant()?;
     /// let readers = table.grant(&pd, 0..4096, Access::REMOTE_READ)?;
-    /// println!("peers may read {}", readers.remote());
+    /// assert_eq!(readers.remote().len, 4096);
     /// table.write_at(64, b"a new value")?;
     /// # Ok::<(), ib_verbs::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `range` does not lie within, or `access`
+    /// has other rights than remote reads, writes and atomics.
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the device refuses the right to atomics.
+    /// Otherwise as [`ProtectionDomain::buffer`].
     pub fn grant(
         &self,
         pd: &ProtectionDomain,
@@ -93,8 +109,12 @@ impl WindowMemory {
         Ok(Grant(Opening(registration.transpose()?)))
     }
 
-    /// Ends all access and returns the buffer, as [`RemoteWritable::revoke`] does. Its windows and
-    /// grants must have been dropped.
+    /// Ends all access and returns the buffer, as [`RemoteWritable::revoke`] does.
+    ///
+    /// # Errors
+    ///
+    /// [`Busy`](crate::ErrorKind::Busy) until its windows and grants have been dropped, and as
+    /// [`RemoteWritable::revoke`].
     pub fn revoke(self) -> Result<Buffer, Failure<Self>> {
         let memory = Arc::try_unwrap(self.0).map_err(|memory| {
             let text = "there are still windows onto this memory; drop them first";
@@ -125,6 +145,21 @@ pub(crate) fn register_part(
 
 /// A remote key to part of a [`WindowMemory`], from [`WindowMemory::grant`]. Dropping it ends the
 /// access.
+///
+/// ```
+/// use ib_verbs::{Access, QpOptions, Request};
+/// # let pd = ib_soft::Fabric::private()?.device().open()?.create_pd()?;
+/// # let wait = std::time::Duration::from_secs(30);
+/// let mut link = pd.create_connection(&QpOptions::rc())?;
+/// link.connect(&link.address()?)?; // to itself
+/// let memory = pd.buffer(4096)?.expose_by_grant()?;
+/// let grant = memory.grant(&pd, 512..1024, Access::REMOTE_WRITE)?;
+/// link.send.post(Request::write(pd.register(b"hello".to_vec())?, grant.remote()))?;
+/// link.send.wait(wait)?.finish()?;
+/// grant.revoke()?;
+/// assert_eq!(&memory.revoke()?[512..517], b"hello");
+/// # Ok::<(), ib_verbs::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Grant(Opening);
 
@@ -134,7 +169,11 @@ impl Grant {
         self.0.remote()
     }
 
-    /// Ends the access. This fails as [`RemoteWritable::revoke`] does.
+    /// Ends the access.
+    ///
+    /// # Errors
+    ///
+    /// As [`RemoteWritable::revoke`].
     pub fn revoke(mut self) -> Result<(), Failure<Self>> {
         self.0.revoke().map_err(|error| error.returning(self))
     }

@@ -50,7 +50,8 @@ impl Buffer {
     ///
     /// # Errors
     ///
-    /// Fails for a null `mr`, for one of another protection domain, and unless the bytes lie within it.
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) unless the bytes lie within `mr`, and as
+    /// [`raw::MemoryRegion::borrow_ibv`].
     ///
     /// # Safety
     ///
@@ -82,7 +83,8 @@ impl Buffer {
     ///
     /// # Errors
     ///
-    /// Fails if it has no memory, and as [`Context::as_ibv`](crate::Context::as_ibv) does.
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if it has no memory, and as
+    /// [`Context::as_ibv`](crate::Context::as_ibv).
     pub fn as_ibv(&self) -> Result<*mut c_void> {
         lend(self.region().map(|it| &it.registration))
     }

@@ -65,7 +65,8 @@ impl ProtectionDomain {
     ///
     /// # Errors
     ///
-    /// If the device refuses the memory, the failure hands `owner` back.
+    /// As [`buffer`](Self::buffer), and [`InvalidInput`](crate::ErrorKind::InvalidInput) (`EFAULT`)
+    /// for memory that the kernel will not pin. The failure hands `owner` back.
     #[doc(alias = "ibv_reg_mr")]
     pub fn register_shared<T, E>(&self, owner: T) -> Result<SharedBuffer, Failure<T>>
     where
@@ -100,7 +101,7 @@ impl SharedBuffer {
     ///
     /// # Errors
     ///
-    /// Fails if the range does not lie within.
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the range does not lie within.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
         let bounds = (range.start_bound().cloned(), range.end_bound().cloned());
         let outside = || {

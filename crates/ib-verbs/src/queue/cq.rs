@@ -30,6 +30,19 @@ const SWEEP: Duration = Duration::from_millis(10);
 ///
 /// When a queue pair is dropped, its outstanding requests come back here as flushed. When the CQ
 /// is dropped, the buffers in it are freed as soon as its queue pairs are gone.
+///
+/// ```
+/// use ib_verbs::{QpOptions, WcStatus};
+/// # let pd = ib_soft::Fabric::private()?.device().open()?.create_pd()?;
+/// let mut cq = pd.context().create_cq(16)?;
+/// let mut qp = pd.create_qp(&QpOptions::rc(), &mut cq)?;
+/// qp.recv.post(&mut cq, pd.buffer(64)?)?;
+/// assert!(cq.poll()?.is_none() && cq.outstanding() == 1);
+///
+/// drop(qp);
+/// assert_eq!(cq.poll()?.map(|it| it.status()), Some(WcStatus::WR_FLUSH_ERR));
+/// # Ok::<(), ib_verbs::Error>(())
+/// ```
 #[doc(alias = "ibv_cq")]
 pub struct CompletionQueue {
     pub(super) raw: raw::CompletionQueue,
@@ -46,12 +59,24 @@ pub struct CompletionQueue {
 
 impl Context {
     /// Makes a completion queue for `entries` outstanding requests, without a channel.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for 0 entries or more than the device's
+    /// [`max_cqe`](crate::DeviceAttributes::max_cqe), [`MemoryLock`](crate::ErrorKind::MemoryLock)
+    /// if the adapter keeps its queues in locked memory and that is used up, and as
+    /// [any command](crate::Error#commands).
     #[doc(alias = "ibv_create_cq")]
     pub fn create_cq(&self, entries: u32) -> Result<CompletionQueue> {
         self.create_cq_with(&CqOptions::new(entries))
     }
 
     /// Makes a completion queue as `options` say.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a vector that the device lacks or a
+    /// channel of another context, and as [`create_cq`](Self::create_cq).
     pub fn create_cq_with(&self, options: &CqOptions) -> Result<CompletionQueue> {
         let raw = raw::CompletionQueue::new(self, options)?;
         let (tracker, channel) = (Tracker::new(raw.id(), raw.capacity()), options.channel.clone());
@@ -96,6 +121,15 @@ impl CompletionQueue {
     /// post, one of them asks the device for its state, and brings such requests back as flushed.
     /// Up to 256 quick polls share a reading of the clock, so a caller that spins and then slows
     /// down may need that many more.
+    ///
+    /// # Errors
+    ///
+    /// [`Forked`](crate::ErrorKind::Forked) in a forked child.
+    /// [`Protocol`](crate::ErrorKind::Protocol) if the device has corrupted the ring, or completed
+    /// a request that is not outstanding. Where the provider polls by command, as
+    /// [any command](crate::Error#commands); through libibverbs, [`Other`](crate::ErrorKind::Other)
+    /// if the driver's poll fails. A failed request is no error here: [`Completion::finish`]
+    /// reports it.
     #[inline(always)]
     #[doc(alias = "ibv_poll_cq")]
     pub fn poll(&mut self) -> Result<Option<Completion>> {
@@ -160,6 +194,10 @@ impl CompletionQueue {
     ///     queue.post_batch(cq, again).map(drop)
     /// }
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`poll`](Self::poll). Some completions may have gone to `each` by then.
     #[inline(always)]
     pub fn poll_batch(&mut self, max: usize, mut each: impl FnMut(Completion)) -> Result<usize> {
         let mut left = max;
@@ -279,8 +317,7 @@ impl CompletionQueue {
         self.tracker.is_unswept(self.abandons_late_sends())
     }
 
-    /// Waits for the next completion, or fails with [`TimedOut`](crate::ErrorKind::TimedOut).
-    /// `Duration::MAX` waits for ever.
+    /// Waits up to `timeout` for the next completion. `Duration::MAX` waits for ever.
     ///
     /// It polls for a moment and then sleeps. A queue with a channel to itself sleeps on that, and
     /// consumes its announcements; any other wakes to poll at least every millisecond.
@@ -289,6 +326,12 @@ impl CompletionQueue {
     ///
     /// Only the device wakes a sleeper. So if another thread drops an SRQ, or a queue pair whose
     /// sends are all unsignalled, those flushes appear at the next poll and not during this sleep.
+    ///
+    /// # Errors
+    ///
+    /// [`TimedOut`](crate::ErrorKind::TimedOut) if none comes, which leaves every request
+    /// outstanding. Otherwise as [`poll`](Self::poll), and as [any command](crate::Error#commands)
+    /// when it arms the queue.
     pub fn wait(&mut self, timeout: Duration) -> Result<Completion> {
         if let Some(completion) = self.poll()? {
             return Ok(completion);
@@ -322,6 +365,10 @@ impl CompletionQueue {
 
     /// As [`poll`](Self::poll), but on an empty queue it looks for overlooked requests at once.
     /// That costs a command for each queue pair posted to.
+    ///
+    /// # Errors
+    ///
+    /// As [`poll`](Self::poll).
     pub fn poll_thoroughly(&mut self) -> Result<Option<Completion>> {
         if let Some(completion) = self.poll()? {
             return Ok(Some(completion));
@@ -345,8 +392,9 @@ impl CompletionQueue {
     ///
     /// # Errors
     ///
-    /// Fails if the channel is [private](Context::create_private_channel), as is that of a
-    /// connection from a connection manager.
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the channel is
+    /// [private](Context::create_private_channel), as is that of a connection from a connection
+    /// manager. Otherwise as [any command](crate::Error#commands).
     #[doc(alias = "ibv_req_notify_cq")]
     pub fn arm(&self, notify: Notify) -> Result<()> {
         if self.channel.as_ref().is_some_and(|it| it.0.is_private) {
@@ -358,6 +406,11 @@ impl CompletionQueue {
     }
 
     /// As [`arm`](Self::arm), for the holder of the queue's `channel`, which may be private.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `channel` is not the queue's, and as
+    /// [any command](crate::Error#commands).
     pub fn arm_on(&self, channel: &CompletionChannel, notify: Notify) -> Result<()> {
         if !self.channel.as_ref().is_some_and(|own| Arc::ptr_eq(&own.0, &channel.0)) {
             return Err(Error::invalid("the CQ is not on that channel").during("arm the CQ"));
@@ -365,8 +418,13 @@ impl CompletionQueue {
         self.raw.arm(notify)
     }
 
-    /// Changes the capacity, keeping the completions and their order. It cannot go below
-    /// [`outstanding`](Self::outstanding).
+    /// Changes the capacity, keeping the completions and their order.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for fewer entries than are
+    /// [outstanding](Self::outstanding), [`Unsupported`](crate::ErrorKind::Unsupported) if the
+    /// driver cannot resize, and as [`Context::create_cq`].
     #[doc(alias = "ibv_resize_cq")]
     pub fn resize(&mut self, entries: u32) -> Result<()> {
         check_shrink(self.tracker.needed(), entries).map_err(|it| it.during("resize the CQ"))?;

@@ -6,6 +6,21 @@ use crate::raw::Operation;
 use crate::{Completion, Error, Failure, Result};
 
 /// A request that has been checked and borrows nothing, from [`SendQueue::defer`].
+///
+/// ```
+/// use ib_verbs::{QpOptions, Request};
+/// # let pd = ib_soft::Fabric::private()?.device().open()?.create_pd()?;
+/// # let wait = std::time::Duration::from_secs(30);
+/// let mut link = pd.create_connection(&QpOptions::rc())?;
+/// link.connect(&link.address()?)?; // to itself
+/// let deferred = link.send.defer(Request::send(pd.register(b"later".to_vec())?))?;
+/// assert!(deferred.consumes_receive());
+///
+/// link.recv.post(pd.buffer(64)?)?;
+/// link.send.post_deferred(deferred)?;
+/// assert_eq!(&link.recv.wait(wait)?.finish()?[..], b"later");
+/// # Ok::<(), ib_verbs::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Deferred {
     request: Request<'static>,
@@ -38,6 +53,13 @@ impl Deferred {
 
 impl SendQueue {
     /// Checks a request for a connected queue pair as a post would, and copies any inline data.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) or
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) where [`post`](Self::post) would give that
+    /// for the request itself, and the former for a datagram. Neither the state nor the room in the
+    /// queue is checked. The failure hands the request back.
     pub fn defer(&self, request: Request<'_>) -> Result<Deferred, Failure<Request<'static>>> {
         let request = request.into_owned();
         let check = || {
@@ -57,7 +79,11 @@ impl SendQueue {
         }
     }
 
-    /// Posts a deferred request. A refusal hands it back.
+    /// Posts a deferred request.
+    ///
+    /// # Errors
+    ///
+    /// As [`post`](Self::post).
     pub fn post_deferred(
         &mut self,
         cq: &mut CompletionQueue,

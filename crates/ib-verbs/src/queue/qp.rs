@@ -50,12 +50,25 @@ impl ProtectionDomain {
     ///
     /// It takes receives at once. A UD queue pair can send at once too; the others must
     /// [`connect`](crate::QpControl::connect) first.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidInput`](crate::ErrorKind::InvalidInput) for a depth or a number of segments
+    ///   beyond the device's, which the text names, or a CQ of another context.
+    /// - [`NotFound`](crate::ErrorKind::NotFound) for a port that does not exist.
+    /// - [`MemoryLock`](crate::ErrorKind::MemoryLock) if the adapter keeps its queues in locked
+    ///   memory and that is used up.
+    /// - As [any command](crate::Error#commands).
     #[doc(alias = "ibv_create_qp")]
     pub fn create_qp(&self, options: &QpOptions, cq: &mut CompletionQueue) -> Result<QueuePair> {
         QueuePair::new(self, options, Cqs::One(cq), None)
     }
 
     /// Makes a queue pair whose sends and receives complete on different CQs.
+    ///
+    /// # Errors
+    ///
+    /// As [`create_qp`](Self::create_qp).
     pub fn create_qp_on(
         &self,
         options: &QpOptions,
@@ -68,12 +81,21 @@ impl ProtectionDomain {
 
 impl SharedReceiveQueue {
     /// Makes a queue pair that draws on this queue, and whose sends complete on its CQ too.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `cq` is not this queue's, and as
+    /// [`ProtectionDomain::create_qp`].
     pub fn create_qp(&self, options: &QpOptions, cq: &mut CompletionQueue) -> Result<QueuePair> {
         QueuePair::new(&self.pd, options, Cqs::One(cq), Some(self))
     }
 
     /// Makes a queue pair that draws on this queue, whose CQ is `recv_cq`, and completes its sends
     /// on `send_cq`.
+    ///
+    /// # Errors
+    ///
+    /// As [`create_qp`](Self::create_qp), for `recv_cq`.
     pub fn create_qp_on(
         &self,
         options: &QpOptions,

@@ -15,6 +15,17 @@ use crate::tracker::{Accepted, Posting, QueueId, Tracker};
 use crate::{Buffer, Error, ErrorKind, Failure, QpControl, QueueCounters, Result};
 
 /// The receiving half of a [`QueuePair`](crate::QueuePair).
+///
+/// ```
+/// use ib_verbs::{QpOptions, Receive};
+/// # let pd = ib_soft::Fabric::private()?.device().open()?.create_pd()?;
+/// let mut cq = pd.context().create_cq(16)?;
+/// let (_, mut queue) = pd.create_qp(&QpOptions::rc(), &mut cq)?.split();
+/// let mut receives: Vec<_> = pd.buffers(8, 4096)?.into_iter().map(Receive::new).collect();
+/// assert_eq!(queue.post_batch(&mut cq, &mut receives)?, 8);
+/// assert_eq!((receives.len(), queue.outstanding(&cq)), (0, 8));
+/// # Ok::<(), ib_verbs::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct RecvQueue {
     pub(super) raw: raw::RecvQueue,
@@ -40,10 +51,19 @@ impl RecvQueue {
         cq.tracker.counters_of(self.tracked.id)
     }
 
-    /// Posts a receive, whose buffer `cq` holds until it completes. A refusal hands it back.
+    /// Posts a receive, whose buffer `cq` holds until it completes.
     ///
-    /// Once the queue pair is known to have failed, receives are refused, because some devices
-    /// would never flush them.
+    /// # Errors
+    ///
+    /// The failure hands the receive back.
+    ///
+    /// - [`Full`](crate::ErrorKind::Full) if the queue or `cq` has no room. Poll, and post again.
+    /// - [`InvalidInput`](crate::ErrorKind::InvalidInput) if `cq` is not the queue's, the buffer
+    ///   is of another protection domain or has too many segments, or the queue pair has an SRQ.
+    /// - [`InvalidState`](crate::ErrorKind::InvalidState) once the queue pair is known to have
+    ///   failed, because some devices would never flush the receive.
+    /// - [`Forked`](crate::ErrorKind::Forked) in a forked child and, where the provider posts by
+    ///   command, as [any command](crate::Error#commands).
     #[inline(always)]
     #[doc(alias = "ibv_post_recv")]
     pub fn post(
@@ -54,9 +74,12 @@ impl RecvQueue {
         self.tracked.post(&mut self.raw, cq, receive.into())
     }
 
-    /// Posts as many as it can from the front of `receives`, with few calls to the device for each run
-    /// of single buffers. Those are removed and counted, and the rest stay. It fails only if it can
-    /// post none.
+    /// Posts as many as it can from the front of `receives`, with few calls to the device for each
+    /// run of single buffers. Those are removed and counted, and the rest stay.
+    ///
+    /// # Errors
+    ///
+    /// As [`post`](Self::post), but only if it can post none.
     #[inline]
     pub fn post_batch(
         &mut self,

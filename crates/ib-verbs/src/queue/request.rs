@@ -17,6 +17,7 @@ pub enum Payload<'a> {
     Buffer(Buffer),
     /// Any memory, copied during the post. The queue pair's
     /// [`max_inline`](crate::Capacity::max_inline) bounds it, and is 0 on some devices.
+    #[doc(alias = "IBV_SEND_INLINE", alias = "ibv_wr_set_inline_data")]
     Inline(&'a [u8]),
     /// Read-only registered memory, which is dropped when the request has ended.
     Shared(SharedBuffer),
@@ -39,10 +40,18 @@ impl From<Buffer> for Payload<'_> {
 /// A request for a send queue. A [`Buffer`] or a [`SharedBuffer`] converts to a plain send.
 ///
 /// ```
-/// # use ib_verbs::{Buffer, RemoteBuffer, Request};
-/// # fn example(buffer: Buffer, target: RemoteBuffer) {
-/// let request = Request::write(buffer, target).immediate(7).tag(42);
-/// # }
+/// use ib_verbs::{QpOptions, Request};
+/// # let pd = ib_soft::Fabric::private()?.device().open()?.create_pd()?;
+/// # let wait = std::time::Duration::from_secs(30);
+/// let mut link = pd.create_connection(&QpOptions::rc())?;
+/// link.connect(&link.address()?)?; // to itself
+/// let inbox = pd.buffer(64)?.expose_writable()?;
+/// link.recv.post(ib_verbs::Buffer::default())?;
+///
+/// link.send.post(Request::write(pd.buffer(64)?, inbox.remote()).immediate(7).tag(42))?;
+/// assert_eq!(link.send.wait(wait)?.tag(), 42);
+/// assert_eq!(link.recv.wait(wait)?.immediate(), Some(7));
+/// # Ok::<(), ib_verbs::Error>(())
 /// ```
 #[derive(Debug)]
 #[doc(alias = "ibv_send_wr")]
@@ -110,12 +119,14 @@ impl<'a> Request<'a> {
 
     /// Sends a message to the peer's next receive.
     #[inline]
+    #[doc(alias = "ibv_wr_send", alias = "IBV_WR_SEND")]
     pub fn send(payload: impl Into<Payload<'a>>) -> Self {
         Self::new(payload, Operation::Send)
     }
 
     /// Writes to the start of `target`, without the peer's taking part.
     #[inline]
+    #[doc(alias = "ibv_wr_rdma_write", alias = "IBV_WR_RDMA_WRITE")]
     pub fn write(payload: impl Into<Payload<'a>>, target: RemoteBuffer) -> Self {
         Self::new(payload, Operation::Write(target))
     }
@@ -126,6 +137,7 @@ impl<'a> Request<'a> {
     /// registers just these bytes for that, and the poll ends the registration before it gives them
     /// back. Such an adapter may also refuse a chain.
     #[inline]
+    #[doc(alias = "ibv_wr_rdma_read", alias = "IBV_WR_RDMA_READ")]
     pub fn read(buffer: Buffer, source: RemoteBuffer) -> Self {
         Self::new(buffer, Operation::Read(source))
     }
@@ -133,6 +145,7 @@ impl<'a> Request<'a> {
     /// Adds to the aligned word at the start of `target`. The old value lands in `buffer`, whose
     /// length must be 8.
     #[inline]
+    #[doc(alias = "ibv_wr_atomic_fetch_add", alias = "IBV_WR_ATOMIC_FETCH_AND_ADD")]
     pub fn fetch_add(buffer: Buffer, target: RemoteBuffer, add: u64) -> Self {
         Self::new(buffer, Operation::FetchAdd { target, add })
     }
@@ -140,6 +153,7 @@ impl<'a> Request<'a> {
     /// Stores `new` in the aligned word at the start of `target` if that holds `expected`. The old
     /// value lands in `buffer`, whose length must be 8.
     #[inline]
+    #[doc(alias = "ibv_wr_atomic_cmp_swp", alias = "IBV_WR_ATOMIC_CMP_AND_SWP")]
     pub fn compare_swap(buffer: Buffer, target: RemoteBuffer, expected: u64, new: u64) -> Self {
         Self::new(buffer, Operation::CompareSwap { target, expected, new })
     }
@@ -147,6 +161,7 @@ impl<'a> Request<'a> {
     /// Sends a datagram of up to one MTU from a UD queue pair. For a multicast group, `qpn` is
     /// [`Qpn::MULTICAST`].
     #[inline]
+    #[doc(alias = "ibv_wr_set_ud_addr")]
     pub fn datagram(
         payload: impl Into<Payload<'a>>,
         ah: &'a AddressHandle,
@@ -159,6 +174,7 @@ impl<'a> Request<'a> {
 
     /// Sets the number that [`Completion::tag`](crate::Completion::tag) gives back. The default is 0.
     #[inline]
+    #[doc(alias = "wr_id")]
     pub fn tag(mut self, tag: u64) -> Self {
         self.tag = tag;
         self
@@ -172,6 +188,7 @@ impl<'a> Request<'a> {
 
     /// Adds a number for the peer's completion. With it, a write consumes a receive too.
     #[inline]
+    #[doc(alias = "ibv_wr_send_imm", alias = "ibv_wr_rdma_write_imm", alias = "imm_data")]
     pub fn immediate(self, data: u32) -> Self {
         Self { immediate: Some(data), ..self }
     }
@@ -181,6 +198,7 @@ impl<'a> Request<'a> {
     /// free place in its queue or CQ is signalled regardless. So is a read or an atomic, since no
     /// later completion shows that its data has arrived.
     #[inline]
+    #[doc(alias = "IBV_SEND_SIGNALED")]
     pub fn unsignalled(self) -> Self {
         if self.operation.fetches() {
             return self;
@@ -190,12 +208,14 @@ impl<'a> Request<'a> {
 
     /// Wakes a peer that is armed with [`Notify::Solicited`](crate::Notify::Solicited).
     #[inline]
+    #[doc(alias = "IBV_SEND_SOLICITED")]
     pub fn solicited(self) -> Self {
         Self { flags: self.flags | SendFlags::SOLICITED, ..self }
     }
 
     /// Holds the request until the queue's earlier reads and atomics have completed.
     #[inline]
+    #[doc(alias = "IBV_SEND_FENCE")]
     pub fn fenced(self) -> Self {
         Self { flags: self.flags | SendFlags::FENCE, ..self }
     }
@@ -213,8 +233,7 @@ impl<'a> Request<'a> {
     /// the failure passes through `?` into any boxed error:
     ///
     /// ```
-    /// # use ib_types::{QKey, Qpn};
-    /// # use ib_verbs::{AddressHandle, Payload, Request, Sender};
+    /// # use ib_verbs::{AddressHandle, Payload, QKey, Qpn, Request, Sender};
     /// fn tell(sender: &mut Sender, text: &str, ah: &AddressHandle, qpn: Qpn) -> anyhow::Result<()> {
     ///     let payload = Payload::Inline(text.as_bytes());
     ///     Ok(sender.post(Request::datagram(payload, ah, qpn, QKey::new(1)))?)
@@ -263,6 +282,19 @@ impl From<Buffer> for Request<'_> {
 }
 
 /// A request for a receive queue. A [`Buffer`] converts to this.
+///
+/// ```
+/// use ib_verbs::{QpOptions, Receive};
+/// # let pd = ib_soft::Fabric::private()?.device().open()?.create_pd()?;
+/// # let wait = std::time::Duration::from_secs(30);
+/// let mut link = pd.create_connection(&QpOptions::rc())?;
+/// link.connect(&link.address()?)?; // to itself
+/// link.recv.post(Receive::new(pd.buffer(64)?).tag(3))?;
+/// link.send.post(pd.buffer(10)?)?;
+/// let completion = link.recv.wait(wait)?;
+/// assert_eq!((completion.tag(), completion.byte_len()), (3, 10));
+/// # Ok::<(), ib_verbs::Error>(())
+/// ```
 #[derive(Debug)]
 #[doc(alias = "ibv_recv_wr")]
 #[must_use]
@@ -281,6 +313,7 @@ impl Receive {
 
     /// Sets the number that [`Completion::tag`](crate::Completion::tag) gives back. The default is 0.
     #[inline]
+    #[doc(alias = "wr_id")]
     pub fn tag(self, tag: u64) -> Self {
         Self { tag, ..self }
     }

@@ -18,6 +18,21 @@ use crate::{Failure, QpControl, QueueCounters, RemoteBuffer, Result};
 ///
 /// Its completions come in the order of posting. If the device ends a request before an earlier
 /// read, as iWARP may, that completion waits for the read's.
+///
+/// ```
+/// use ib_verbs::{ErrorKind, QpOptions};
+/// # let pd = ib_soft::Fabric::private()?.device().open()?.create_pd()?;
+/// let mut cq = pd.context().create_cq(16)?;
+/// let mut qp = pd.create_qp(&QpOptions::rc(), &mut cq)?;
+/// let refused = qp.send.post(&mut cq, pd.buffer(64)?).unwrap_err();
+/// assert_eq!(refused.kind(), ErrorKind::InvalidState);
+///
+/// qp.connect(&qp.address()?)?; // to itself
+/// qp.recv.post(&mut cq, pd.buffer(64)?)?;
+/// qp.send.post(&mut cq, refused.into_inner())?;
+/// assert_eq!(qp.send.outstanding(&cq), 1);
+/// # Ok::<(), ib_verbs::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct SendQueue {
     pub(crate) raw: raw::SendQueue,
@@ -50,8 +65,23 @@ impl SendQueue {
         cq.tracker.counters_of(self.id)
     }
 
-    /// Posts a request, whose buffer `cq` holds until it completes. A refusal hands it back,
-    /// [borrowing nothing](Request::into_owned).
+    /// Posts a request, whose buffer `cq` holds until it completes.
+    ///
+    /// # Errors
+    ///
+    /// The failure hands the request back, [borrowing nothing](Request::into_owned).
+    ///
+    /// - [`Full`](crate::ErrorKind::Full) if the queue or `cq` has no room. Poll, and post again.
+    /// - [`InvalidState`](crate::ErrorKind::InvalidState) before the queue pair is connected, and
+    ///   on siw once it has failed. Other devices then accept the request, and flush it.
+    /// - [`InvalidInput`](crate::ErrorKind::InvalidInput) if `cq` is not the queue's, or the
+    ///   buffer or the address handle is of another protection domain. Also for an operation that
+    ///   the transport lacks, too many segments or inline bytes, more bytes than a message or the
+    ///   remote buffer holds, and an atomic that is not of 8 aligned bytes.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) for an operation that the device is known
+    ///   to lack, such as an atomic on siw.
+    /// - [`Forked`](crate::ErrorKind::Forked) in a forked child and, where the provider posts by
+    ///   command, as [any command](crate::Error#commands).
     #[inline(always)]
     #[doc(alias = "ibv_post_send")]
     pub fn post<'a>(
@@ -110,8 +140,12 @@ impl SendQueue {
     }
 
     /// Posts as many as it can from the front of `requests`, with few doorbells or calls to the
-    /// device: one for up to 64 that have a single buffer or inline data. Those are removed and counted,
-    /// and the rest stay. It fails only if it can post none.
+    /// device: one for up to 64 that have a single buffer or inline data. Those are removed and
+    /// counted, and the rest stay.
+    ///
+    /// # Errors
+    ///
+    /// As [`post`](Self::post), but only if it can post none.
     #[inline]
     pub fn post_batch(
         &mut self,

@@ -14,6 +14,23 @@ use crate::{Error, Failure, ObjectId, ProtectionDomain, QueueCounters, Result, S
 /// Some adapters (mlx5) discard a queue pair's unpolled completions when it is destroyed, and those
 /// receives then keep their places until the SRQ is dropped. So move a queue pair to ERR, wait for
 /// its `QP_LAST_WQE_REACHED` event and drain the CQ before you drop it.
+///
+/// ```
+/// use ib_verbs::QpOptions;
+/// # let pd = ib_soft::Fabric::private()?.device().open()?.create_pd()?;
+/// # let wait = std::time::Duration::from_secs(30);
+/// let mut cq = pd.context().create_cq(64)?;
+/// let mut srq = pd.create_srq(16, 1, &mut cq)?;
+/// srq.post(&mut cq, pd.buffer(64)?)?;
+///
+/// let server = srq.create_qp(&QpOptions::rc(), &mut cq)?;
+/// let mut client = pd.create_connection(&QpOptions::rc())?;
+/// server.connect(&client.address()?)?;
+/// client.connect(&server.address()?)?;
+/// client.send.post(pd.buffer(8)?)?;
+/// assert_eq!(cq.wait(wait)?.qp_number(), server.number());
+/// # Ok::<(), ib_verbs::Error>(())
+/// ```
 #[derive(Debug)]
 #[doc(alias = "ibv_srq")]
 pub struct SharedReceiveQueue {
@@ -25,6 +42,11 @@ pub struct SharedReceiveQueue {
 impl ProtectionDomain {
     /// Makes a shared receive queue for `depth` receives of `max_sge` segments, all of which
     /// complete on `cq`.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a CQ of another context, and as
+    /// [`raw::SharedReceiveQueue::new`].
     #[doc(alias = "ibv_create_srq")]
     pub fn create_srq(
         &self,
@@ -60,7 +82,12 @@ impl SharedReceiveQueue {
         cq.tracker.counters_of(self.tracked.id)
     }
 
-    /// Posts a receive, whose buffer `cq` holds until it completes. A refusal hands it back.
+    /// Posts a receive, whose buffer `cq` holds until it completes.
+    ///
+    /// # Errors
+    ///
+    /// As [`RecvQueue::post`](crate::RecvQueue::post), but that an SRQ has no state to refuse it
+    /// for.
     #[inline(always)]
     #[doc(alias = "ibv_post_srq_recv")]
     pub fn post(
@@ -72,6 +99,10 @@ impl SharedReceiveQueue {
     }
 
     /// As [`RecvQueue::post_batch`](crate::RecvQueue::post_batch).
+    ///
+    /// # Errors
+    ///
+    /// As [`post`](Self::post), but only if it can post none.
     #[inline]
     pub fn post_batch(
         &mut self,
@@ -81,8 +112,12 @@ impl SharedReceiveQueue {
         self.tracked.post_batch(&mut self.raw.queue, cq, receives)
     }
 
-    /// Changes the depth, keeping the posted receives and their order. It cannot go below the
-    /// number outstanding.
+    /// Changes the depth, keeping the posted receives and their order.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `cq` is not its CQ or `depth` is below
+    /// the number outstanding, and as [`raw::SharedReceiveQueue::resize`].
     #[doc(alias = "ibv_modify_srq")]
     pub fn resize(&mut self, cq: &mut CompletionQueue, depth: u32) -> Result<()> {
         let queue = cq.tracker.index(self.tracked.id)?;
@@ -97,11 +132,21 @@ impl SharedReceiveQueue {
 
     /// Asks for one `SRQ_LIMIT_REACHED` [event](crate::Context::next_event) when fewer than
     /// `limit` receives are left.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `limit` is beyond the depth, and as
+    /// [any command](crate::Error#commands).
+    #[doc(alias = "ibv_modify_srq", alias = "srq_limit")]
     pub fn arm(&self, limit: u32) -> Result<()> {
         self.raw.arm(limit)
     }
 
     /// Asks the device for the size and the limit.
+    ///
+    /// # Errors
+    ///
+    /// As [any command](crate::Error#commands).
     #[doc(alias = "ibv_query_srq")]
     pub fn query(&self) -> Result<SrqStatus> {
         self.raw.query()

@@ -12,8 +12,17 @@ use crate::object::Object;
 use crate::{CompletionChannel, Context, Error, Notify, ObjectId, Result};
 
 /// How to make a completion queue.
+///
+/// ```
+/// let context = ib_soft::Fabric::private()?.device().open()?;
+/// let options = ib_verbs::CqOptions::new(256).channel(&context.create_channel()?);
+/// let cq = context.create_cq_with(&options)?;
+/// assert!(cq.capacity() >= 256 && cq.channel().is_some());
+/// # Ok::<(), ib_verbs::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
+#[doc(alias = "ibv_cq_init_attr_ex")]
 pub struct CqOptions {
     pub(crate) entries: u32,
     pub(crate) channel: Option<CompletionChannel>,
@@ -38,6 +47,8 @@ impl CqOptions {
 }
 
 /// A completion queue. It fails for good if more completions arrive than it holds.
+///
+/// The [module's example](super) polls one.
 #[derive(Debug)]
 #[doc(alias = "ibv_cq")]
 pub struct CompletionQueue {
@@ -52,6 +63,10 @@ pub struct CompletionQueue {
 
 impl CompletionQueue {
     /// Makes a completion queue.
+    ///
+    /// # Errors
+    ///
+    /// As [`Context::create_cq_with`].
     #[doc(alias = "ibv_create_cq")]
     pub fn new(context: &Context, options: &CqOptions) -> Result<Self> {
         let CqOptions { entries, ref channel, vector } = *options;
@@ -85,6 +100,12 @@ impl CompletionQueue {
     }
 
     /// Moves completions to the front of `out`, and counts them.
+    ///
+    /// # Errors
+    ///
+    /// [`Forked`](crate::ErrorKind::Forked) in a forked child,
+    /// [`Protocol`](crate::ErrorKind::Protocol) if the device has corrupted the ring, and whatever
+    /// the provider's own poll gives. A failed request is no error: its status says so.
     #[inline]
     #[doc(alias = "ibv_poll_cq")]
     pub fn poll(&mut self, out: &mut [Wc]) -> Result<usize> {
@@ -99,6 +120,10 @@ impl CompletionQueue {
     }
 
     /// Asks for one announcement on the queue's channel. Completions already there raise none.
+    ///
+    /// # Errors
+    ///
+    /// As [any command](crate::Error#commands).
     #[doc(alias = "ibv_req_notify_cq")]
     pub fn arm(&self, notify: Notify) -> Result<()> {
         // SAFETY: the CQ is live.
@@ -106,6 +131,11 @@ impl CompletionQueue {
     }
 
     /// Changes the capacity, keeping the completions and their order.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the driver cannot resize, and as
+    /// [`Context::create_cq`].
     #[doc(alias = "ibv_resize_cq")]
     pub fn resize(&mut self, entries: u32) -> Result<()> {
         // SAFETY: the handle is this live CQ's, and so is the end.

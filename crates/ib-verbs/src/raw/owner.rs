@@ -68,6 +68,10 @@ impl Owner {
     /// Before Linux 5.13, a forked child gets registered pages only after the C library has needed
     /// its own state, which may share a page with a small allocation. There a copy stands in for
     /// such bytes, and is copied back when the value is released.
+    ///
+    /// # Errors
+    ///
+    /// As [`Context::allocate`], where it makes a copy.
     pub fn prepare_for(&mut self, context: &Context) -> Result<()> {
         let is_small = (1..=LONGEST_COPY).contains(&self.size());
         let is_whole =
@@ -96,7 +100,12 @@ impl Owner {
         self.kind == TypeId::of::<T>()
     }
 
-    /// Gives the value back, if it is a `T`.
+    /// Gives the value back.
+    ///
+    /// # Errors
+    ///
+    /// The owner itself, if the value is of another type.
+    #[allow(clippy::missing_panics_doc, reason = "the type is checked first")]
     pub fn into_inner<T: Any>(self) -> Result<T, Self> {
         if !self.is::<T>() {
             return Err(self);

@@ -11,6 +11,19 @@ use crate::abi::QpState;
 use crate::{Error, ObjectId, ProtectionDomain, QpChange, QpControl, QpOptions, Result};
 
 /// A queue pair. Its two queues can be moved to different threads, and it lives while either does.
+///
+/// ```
+/// use ib_verbs::{CqOptions, QpOptions, QpState, raw};
+/// # let pd = ib_soft::Fabric::private()?.device().open()?.create_pd()?;
+/// let cq = raw::CompletionQueue::new(pd.context(), &CqOptions::new(128))?;
+/// let qp = raw::QueuePair::new(&pd, &QpOptions::rc(), &cq, &cq, None)?;
+/// assert_eq!(qp.query()?.state, QpState::RESET);
+/// qp.start()?;
+/// assert_eq!(qp.query()?.state, QpState::INIT);
+/// # Ok::<(), ib_verbs::Error>(())
+/// ```
+///
+/// The [module's example](super) goes on to post.
 #[derive(Debug)]
 #[doc(alias = "ibv_qp")]
 #[non_exhaustive]
@@ -23,6 +36,10 @@ pub struct QueuePair {
 
 impl QueuePair {
     /// Makes a queue pair, in the RESET state.
+    ///
+    /// # Errors
+    ///
+    /// As [`ProtectionDomain::create_qp`], but that only [`start`](Self::start) checks the port.
     #[doc(alias = "ibv_create_qp")]
     pub fn new(
         pd: &ProtectionDomain,
@@ -104,11 +121,19 @@ impl QueuePair {
     }
 
     /// Moves from RESET to INIT as the options say, and a UD queue pair on to RTS.
+    ///
+    /// # Errors
+    ///
+    /// As [`QpControl::modify`].
     pub fn start(&self) -> Result<()> {
         self.send.control.start()
     }
 
     /// Moves to RESET. Posted requests vanish without a completion.
+    ///
+    /// # Errors
+    ///
+    /// As [`QpControl::modify`].
     ///
     /// # Safety
     ///

@@ -27,6 +27,14 @@ pub struct RecvQueue {
 impl RecvQueue {
     /// Posts `requests` in order, and publishes them together.
     ///
+    /// # Errors
+    ///
+    /// The refusal counts the requests before the one that was refused. That is
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) in RESET,
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for too many scatter entries or a queue
+    /// pair with an SRQ, [`Full`](crate::ErrorKind::Full) if the device has no room, and
+    /// [`Forked`](crate::ErrorKind::Forked) in a forked child.
+    ///
     /// # Safety
     ///
     /// The memory that a request names must stay valid, and must not be accessed, until the request

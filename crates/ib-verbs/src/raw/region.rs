@@ -10,6 +10,18 @@ use crate::object::Object;
 use crate::{Error, ErrorKind, Failure, ProtectionDomain, RemoteBuffer, Result};
 
 /// A registration of memory that the caller owns.
+///
+/// ```
+/// use ib_verbs::{Access, raw::MemoryRegion};
+/// # let pd = ib_soft::Fabric::private()?.device().open()?.create_pd()?;
+/// let memory = pd.context().allocate(4096)?;
+/// let access = Access::LOCAL_WRITE | Access::REMOTE_WRITE;
+/// // SAFETY: the region keeps the mapping, which lends no reference.
+/// let region = unsafe { MemoryRegion::new(&pd, memory.start().as_ptr(), 4096, access) }?;
+/// region.keep(memory);
+/// assert_eq!(region.sge(64, 8).addr, region.remote().address + 64);
+/// # Ok::<(), ib_verbs::Error>(())
+/// ```
 #[derive(Debug)]
 #[doc(alias = "ibv_mr")]
 pub struct MemoryRegion {
@@ -22,6 +34,17 @@ pub struct MemoryRegion {
 
 impl MemoryRegion {
     /// Registers the `len` bytes at `address`.
+    ///
+    /// # Errors
+    ///
+    /// - [`MemoryLock`](crate::ErrorKind::MemoryLock) if the bytes would pass the process's limit
+    ///   on locked memory.
+    /// - [`InvalidInput`](crate::ErrorKind::InvalidInput) if the device refuses a `len` of 0,
+    ///   memory that is not mapped or not writable (`EFAULT`), or remote writes or atomics without
+    ///   `LOCAL_WRITE`.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if it refuses `REMOTE_ATOMIC` because it
+    ///   has no atomics.
+    /// - As [any command](crate::Error#commands).
     ///
     /// # Safety
     ///
@@ -42,11 +65,16 @@ impl MemoryRegion {
     /// Registers memory that requests will name by addresses from `iova`, which must have the same
     /// offset within a page as `address`.
     ///
+    /// # Errors
+    ///
+    /// As [`new`](Self::new), and [`InvalidInput`](crate::ErrorKind::InvalidInput) if the offsets
+    /// differ.
+    ///
     /// # Safety
     ///
     /// As for [`new`](Self::new). On HiSilicon's adapters (hns), post no receive into it unless
     /// `iova` is `address`: their driver copies a short message to the iova, and cannot be told not to.
-    #[doc(alias = "ibv_reg_mr_iova")]
+    #[doc(alias = "ibv_reg_mr_iova", alias = "ibv_reg_mr_iova2")]
     pub unsafe fn with_iova(
         pd: &ProtectionDomain,
         address: *mut u8,
@@ -68,6 +96,13 @@ impl MemoryRegion {
 
     /// Registers `len` bytes from `offset` of a dma-buf, such as a GPU's memory. Requests name them
     /// by addresses from `iova`, which must have the same offset within a page as `offset`.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) unless the provider is `rdmacore`, and both
+    /// libibverbs and the driver have dma-buf support.
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the file is no dma-buf, the range lies
+    /// outside it, or the offsets differ. Otherwise as [any command](crate::Error#commands).
     ///
     /// # Safety
     ///
@@ -145,6 +180,12 @@ impl MemoryRegion {
     }
 
     /// Ends the registration. Once this succeeds, the device no longer touches the memory.
+    ///
+    /// # Errors
+    ///
+    /// [`TimedOut`](crate::ErrorKind::TimedOut) on the embedded device while a stopped peer is in
+    /// the middle of a transfer, and as [any command](crate::Error#commands). A driver may refuse
+    /// while a window is bound to the region. The failure hands it back, still registered.
     #[doc(alias = "ibv_dereg_mr")]
     pub fn deregister(mut self) -> Result<(), Failure<Self>> {
         self.object.destroy("deregister memory").map_err(|error| error.returning(self))

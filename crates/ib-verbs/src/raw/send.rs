@@ -38,6 +38,12 @@ impl SendQueue {
 
     /// Posts `requests` in order.
     ///
+    /// # Errors
+    ///
+    /// The refusal counts the requests before the one that was refused, for which the kinds are
+    /// those of [the safe post](crate::SendQueue::post). But keys, lengths, alignment and room in
+    /// the queue are left to the provider and the device, and nothing checks for room in the CQ.
+    ///
     /// # Safety
     ///
     /// The memory that a request names must stay valid until the request has ended, or the queue
@@ -73,6 +79,10 @@ impl SendQueue {
 
     /// Posts the `len` requests that `describe` gives for 0, 1 and so on. On a known ring each is
     /// written straight to its WQE, and all share one doorbell.
+    ///
+    /// # Errors
+    ///
+    /// As [`post`](Self::post), but that the requests themselves are not checked.
     ///
     /// # Safety
     ///

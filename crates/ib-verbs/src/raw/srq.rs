@@ -13,6 +13,14 @@ use crate::object::Object;
 use crate::{Error, ErrorKind, ObjectId, ProtectionDomain, Result, SrqStatus};
 
 /// A receive queue that several queue pairs draw on.
+///
+/// ```
+/// # let pd = ib_soft::Fabric::private()?.device().open()?.create_pd()?;
+/// let srq = ib_verbs::raw::SharedReceiveQueue::new(&pd, 64, 1)?;
+/// assert!(srq.depth() >= 64);
+/// assert_eq!(srq.query()?.limit, 0);
+/// # Ok::<(), ib_verbs::Error>(())
+/// ```
 #[derive(Debug)]
 #[doc(alias = "ibv_srq")]
 pub struct SharedReceiveQueue {
@@ -24,6 +32,12 @@ pub struct SharedReceiveQueue {
 
 impl SharedReceiveQueue {
     /// Makes a queue for `depth` receives of `max_sge` segments.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a `depth` or a `max_sge` beyond the
+    /// device's, [`MemoryLock`](crate::ErrorKind::MemoryLock) if the adapter keeps its queues in
+    /// locked memory and that is used up, and as [any command](crate::Error#commands).
     #[doc(alias = "ibv_create_srq")]
     pub fn new(pd: &ProtectionDomain, depth: u32, max_sge: u32) -> Result<Self> {
         let (id, context) = (ObjectId::fresh(), pd.context());
@@ -57,16 +71,27 @@ impl SharedReceiveQueue {
 
     /// Posts `requests` in order, and publishes them together.
     ///
+    /// # Errors
+    ///
+    /// As [`RecvQueue::post`].
+    ///
     /// # Safety
     ///
     /// As for [`RecvQueue::post`].
     #[inline]
+    #[doc(alias = "ibv_post_srq_recv")]
     pub unsafe fn post(&mut self, requests: &[RecvRequest<'_>]) -> Result<(), Refusal> {
         // SAFETY: the contract is the same.
         unsafe { self.queue.post(requests) }
     }
 
     /// Changes the depth, keeping the posted receives and their order.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the driver would discard the posted
+    /// receives, [`InvalidInput`](crate::ErrorKind::InvalidInput) for a `depth` beyond the
+    /// device's, and as [any command](crate::Error#commands).
     #[doc(alias = "ibv_modify_srq")]
     pub fn resize(&mut self, depth: u32) -> Result<()> {
         if self.object.context.quirks().srq_resize_discards {
@@ -88,6 +113,12 @@ impl SharedReceiveQueue {
     }
 
     /// Asks for one `SRQ_LIMIT_REACHED` event when fewer than `limit` receives are left.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `limit` is beyond the depth, and as
+    /// [any command](crate::Error#commands).
+    #[doc(alias = "ibv_modify_srq", alias = "srq_limit")]
     pub fn arm(&self, limit: u32) -> Result<()> {
         self.object.call("set the SRQ's limit", |provider, srq| {
             if limit > self.depth {
@@ -101,6 +132,10 @@ impl SharedReceiveQueue {
     }
 
     /// Asks the device for the size and the limit.
+    ///
+    /// # Errors
+    ///
+    /// As [any command](crate::Error#commands).
     #[doc(alias = "ibv_query_srq")]
     pub fn query(&self) -> Result<SrqStatus> {
         // SAFETY: the handle is this live SRQ's.

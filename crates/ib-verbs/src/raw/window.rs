@@ -18,6 +18,20 @@ use crate::{Error, ErrorKind, ProtectionDomain, RemoteBuffer, Result};
 ///
 /// Drop it before its region and, if it is of type 2, before its queue pair. A device may refuse
 /// to destroy them while it is bound, and then they leak.
+///
+/// ```no_run
+/// use ib_verbs::raw::{self, Operation, SendRequest};
+/// use ib_verbs::{Access, MwType};
+///
+/// # fn open(qp: &mut raw::QueuePair, region: &raw::MemoryRegion) -> ib_verbs::Result<()> {
+/// let window = raw::MemoryWindow::new(qp.pd(), MwType::TYPE_2)?;
+/// let binding = window.binding(region, 0, 512, Access::REMOTE_READ);
+/// // SAFETY: the window and the region are live, and of the queue pair's domain.
+/// unsafe { qp.send.post(&[SendRequest::new(1, Operation::Bind(&binding), &[])]) }?;
+/// window.commit(&binding);
+/// assert_eq!(window.rkey(), binding.remote.rkey);
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 #[doc(alias = "ibv_mw")]
 pub struct MemoryWindow {
@@ -28,6 +42,12 @@ pub struct MemoryWindow {
 
 impl MemoryWindow {
     /// Makes a window that opens nothing yet.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a type other than 1 or 2,
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the device has none of that type, and as
+    /// [any command](crate::Error#commands).
     #[doc(alias = "ibv_alloc_mw")]
     pub fn new(pd: &ProtectionDomain, kind: MwType) -> Result<Self> {
         let created = pd.0.call("create a memory window", |provider, pd| {
@@ -60,6 +80,7 @@ impl MemoryWindow {
 
     /// Describes opening `len` bytes from `offset` of a region that has [`Access::MW_BIND`], under
     /// the window's next key. The device checks the range and the rights.
+    #[doc(alias = "ibv_inc_rkey")]
     pub fn binding(&self, region: &MemoryRegion, offset: u64, len: u64, access: Access) -> Binding {
         let (window, kind, old_rkey) = (self.object.handle(), self.kind, self.rkey());
         // The low byte of a key is its owner's to choose, as in the kernel's `ib_inc_rkey`.

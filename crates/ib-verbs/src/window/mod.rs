@@ -19,6 +19,13 @@ use crate::{Request, Result, SendQueue, WindowMemory};
 impl SendQueue {
     /// Posts a request that opens `window` onto `range` of its memory, and returns what a peer
     /// needs. A send posted after it may carry that. It completes with `tag` and an empty buffer.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a range that is empty or does not lie
+    /// within, rights that are not remote ones, or a window of another protection domain or queue
+    /// pair. [`InvalidState`](crate::ErrorKind::InvalidState) for a type 2 window that is bound
+    /// already. Otherwise as [`post`](Self::post).
     #[doc(alias = "ibv_bind_mw")]
     pub fn bind(
         &mut self,
@@ -32,6 +39,13 @@ impl SendQueue {
     }
 
     /// Posts a request that closes `window`. Its key opens nothing once that has completed.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if it is not bound,
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a window of another protection domain
+    /// or queue pair, and as [`post`](Self::post).
+    #[doc(alias = "ibv_wr_local_inv")]
     pub fn unbind(
         &mut self,
         cq: &mut CompletionQueue,
@@ -47,6 +61,11 @@ impl WindowMemory {
     ///
     /// One of type 1 serves every queue pair of the protection domain. One of type 2 serves only
     /// the queue pair that first binds it, and keeps that alive until it is dropped.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the memory is empty, and as
+    /// [`raw::MemoryWindow::new`].
     #[doc(alias = "ibv_alloc_mw")]
     pub fn window(&self, kind: MwType) -> Result<Window> {
         let (raw, memory) = (closed_window(&self.0, kind)?, self.0.clone());
@@ -61,7 +80,8 @@ fn closed_window(memory: &Arc<RemoteWritable>, kind: MwType) -> Result<raw::Memo
     Ok(window)
 }
 
-/// A remote key to part of a [`WindowMemory`]. See [`SendQueue::bind`](crate::SendQueue::bind).
+/// A remote key to part of a [`WindowMemory`]. The example there [binds](crate::SendQueue::bind)
+/// one.
 ///
 /// Each binding has a new key, and a key may come round again after 256. Dropping the window closes
 /// it; a request for it that has yet to be carried out then fails, and its queue pair with it.

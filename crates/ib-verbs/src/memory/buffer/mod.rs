@@ -46,6 +46,7 @@ pub(crate) const MAX_MESSAGE: usize = 1 << 31;
 /// # Ok::<(), ib_verbs::Error>(())
 /// ```
 #[derive(Default)]
+#[doc(alias = "ibv_mr")]
 pub struct Buffer {
     first: ManuallyDrop<Option<Box<Segment>>>,
     /// Within the first segment's capacity. It is kept here so that a poll need not touch the segment.
@@ -80,6 +81,12 @@ impl ProtectionDomain {
     ///
     /// Registering is slow, so do it once and [split](Buffer::split_off) the buffer, or use
     /// [`buffers`](Self::buffers).
+    ///
+    /// # Errors
+    ///
+    /// [`MemoryLock`](crate::ErrorKind::MemoryLock) if the bytes would pass the process's limit on
+    /// locked memory, [`Exhausted`](crate::ErrorKind::Exhausted) if there is no memory, and as
+    /// [any command](crate::Error#commands).
     #[doc(alias = "ibv_reg_mr")]
     pub fn buffer(&self, len: usize) -> Result<Buffer> {
         if len == 0 {
@@ -93,7 +100,8 @@ impl ProtectionDomain {
     ///
     /// # Errors
     ///
-    /// Fails unless enough such pages are reserved and free. The error says how to reserve them.
+    /// [`Exhausted`](crate::ErrorKind::Exhausted) unless enough such pages are reserved and free,
+    /// with a text that says how to reserve them. Otherwise as [`buffer`](Self::buffer).
     pub fn huge_buffer(&self, len: usize) -> Result<Buffer> {
         if len == 0 {
             return Ok(Buffer::default());
@@ -102,6 +110,11 @@ impl ProtectionDomain {
     }
 
     /// Allocates `count` buffers of `len` bytes each, side by side in one registration.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the total overflows a `usize`, and as
+    /// [`buffer`](Self::buffer).
     pub fn buffers(&self, count: usize, len: usize) -> Result<Vec<Buffer>> {
         let total = count.checked_mul(len).ok_or_else(|| {
             Error::out_of_bounds("{} buffers of {} bytes overflow the address space", count, len)
@@ -124,6 +137,10 @@ impl ProtectionDomain {
     }
 
     /// Registers the bytes of `memory` where they lie. [`Buffer::into_vec`] gives them back.
+    ///
+    /// # Errors
+    ///
+    /// As [`buffer`](Self::buffer). The failure hands `memory` back.
     pub fn register(&self, memory: Vec<u8>) -> Result<Buffer, Failure<Vec<u8>>> {
         self.register_owner(memory)
     }
@@ -145,8 +162,9 @@ impl ProtectionDomain {
     ///
     /// # Errors
     ///
-    /// If the device refuses the memory, the failure hands `owner` back. Linux refuses a shared,
-    /// writable mapping of a file on most disk file systems, since version 6.5.
+    /// As [`buffer`](Self::buffer), and [`InvalidInput`](crate::ErrorKind::InvalidInput) (`EFAULT`)
+    /// for memory that the kernel will not pin: since Linux 6.5, a shared, writable mapping of a
+    /// file on most disk file systems. The failure hands `owner` back.
     #[doc(alias = "ibv_reg_mr")]
     pub fn register_owner<T, E>(&self, owner: T) -> Result<Buffer, Failure<T>>
     where
@@ -187,7 +205,11 @@ impl Buffer {
         self.first.as_ref().map_or(0, |segment| segment.capacity())
     }
 
-    /// Sets the length, up to the capacity. The bytes keep whatever they held.
+    /// Sets the length. The bytes keep whatever they held.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `len` is beyond the capacity.
     #[inline]
     pub fn set_len(&mut self, len: usize) -> Result<()> {
         self.check_fits(len)?;
@@ -196,6 +218,11 @@ impl Buffer {
     }
 
     /// Makes `bytes` the contents, and their length the length.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if they do not fit the capacity. Nothing is
+    /// copied then.
     #[inline]
     pub fn copy_from(&mut self, bytes: &[u8]) -> Result<()> {
         self.set_len(bytes.len())?;
@@ -205,6 +232,10 @@ impl Buffer {
 
     /// Keeps the first `at` bytes of the capacity and returns the rest as a buffer of its own.
     /// Each part keeps its share of the length, and whatever is chained stays with the first.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if `at` is beyond the capacity.
     pub fn split_off(&mut self, at: usize) -> Result<Self> {
         self.check_fits(at)?;
         let Some(head) = self.first.as_mut().filter(|head| at < head.capacity()) else {
@@ -224,6 +255,8 @@ impl Buffer {
     ///
     /// The other methods, and dereferencing, still see the first buffer only.
     #[must_use]
+    #[allow(clippy::missing_panics_doc, reason = "the loop's condition has checked the link")]
+    #[doc(alias = "sg_list")]
     pub fn chain(mut self, next: Self) -> Self {
         let Some(mut last) = self.first.as_deref_mut() else {
             return next;
@@ -252,8 +285,11 @@ impl Buffer {
         self.links().all(|(segment, _)| segment.region.pd.id() == pd.id())
     }
 
-    /// Undoes [`ProtectionDomain::register`], and returns the whole vector. Any buffers split off
-    /// from this one must have been dropped.
+    /// Undoes [`ProtectionDomain::register`], and returns the whole vector.
+    ///
+    /// # Errors
+    ///
+    /// As [`into_owner`](Self::into_owner), but that a buffer with no memory gives an empty vector.
     pub fn into_vec(self) -> Result<Vec<u8>, Failure<Self>> {
         if self.has_segment() { self.into_owner() } else { Ok(Vec::new()) }
     }
@@ -262,9 +298,13 @@ impl Buffer {
     ///
     /// # Errors
     ///
-    /// Fails as [`Busy`](ErrorKind::Busy) until any buffers split off from this one have been
-    /// dropped. It also fails if others are chained to it, if the owner is not a `T`, and if there is
-    /// no owner, as for the default buffer. The failure hands the buffer back, still registered.
+    /// [`Busy`](crate::ErrorKind::Busy) until any buffers split off from this one have been
+    /// dropped. [`InvalidInput`](crate::ErrorKind::InvalidInput) if others are chained to it, if
+    /// the owner is not a `T`, or if there is none, as for memory from
+    /// [`ProtectionDomain::buffer`]. Otherwise as
+    /// [`raw::MemoryRegion::deregister`](crate::raw::MemoryRegion::deregister). The failure hands
+    /// the buffer back, still registered.
+    #[doc(alias = "ibv_dereg_mr")]
     pub fn into_owner<T: Any>(mut self) -> Result<T, Failure<Self>> {
         let Some(segment) = &mut *self.first else {
             return Err(Error::invalid("the buffer has no memory, and so no owner").returning(self));
