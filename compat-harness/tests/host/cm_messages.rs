@@ -50,7 +50,7 @@ numbers! {
     bool, u8, u16, u32 => u64::from;
     Lid, PKey, Psn, QKey, Qpn => |it| it.get().into();
     Guid, ServiceId => |it| it.get();
-    Mtu, Rate, RejectReason, SidrStatus => |it| it.0.into();
+    AprStatus, Mtu, Rate, RejectReason, SidrStatus => |it| it.0.into();
 }
 
 /// A kind of message.
@@ -76,7 +76,7 @@ macro_rules! messages {
     };
 }
 
-const KINDS: [Kind; 9] = messages! {
+const KINDS: [Kind; 11] = messages! {
     Req = REQ {
         local_comm_id = BITS(LOCAL_COMM_ID),
         vendor_id = BITS(VENDOR_ID),
@@ -177,6 +177,32 @@ const KINDS: [Kind; 9] = messages! {
         remote_comm_id = BITS(REMOTE_COMM_ID),
         private_data = BYTES(PRIVATE_DATA),
     }
+    Lap = LAP {
+        local_comm_id = BITS(LOCAL_COMM_ID),
+        remote_comm_id = BITS(REMOTE_COMM_ID),
+        remote_qpn = BITS(REMOTE_QPN_EECN),
+        remote_cm_response_timeout = BITS(REMOTE_CM_RESPONSE_TIMEOUT),
+        local_lid = BITS(ALTERNATE_LOCAL_PORT_LID),
+        remote_lid = BITS(ALTERNATE_REMOTE_PORT_LID),
+        local_gid = BYTES(ALTERNATE_LOCAL_PORT_GID),
+        remote_gid = BYTES(ALTERNATE_REMOTE_PORT_GID),
+        flow_label = BITS(ALTERNATE_FLOW_LABEL),
+        traffic_class = BITS(ALTERNATE_TRAFFIC_CLASS),
+        hop_limit = BITS(ALTERNATE_HOP_LIMIT),
+        packet_rate = BITS(ALTERNATE_PACKET_RATE),
+        sl = BITS(ALTERNATE_SL),
+        subnet_local = BITS(ALTERNATE_SUBNET_LOCAL),
+        local_ack_timeout = BITS(ALTERNATE_LOCAL_ACK_TIMEOUT),
+        private_data = BYTES(PRIVATE_DATA),
+    }
+    Apr = APR {
+        local_comm_id = BITS(LOCAL_COMM_ID),
+        remote_comm_id = BITS(REMOTE_COMM_ID),
+        info_length = BITS(ADDITIONAL_INFORMATION_LENGTH),
+        status = BITS(AR_STATUS),
+        info = BYTES(ADDITIONAL_INFORMATION),
+        private_data = BYTES(PRIVATE_DATA),
+    }
     SidrReq = SIDR_REQ {
         request_id = BITS(REQUESTID),
         pkey = BITS(PARTITION_KEY),
@@ -223,6 +249,7 @@ fn each_message_is_read_and_written_as_linux_does() -> Result<()> {
 
         let (tid, message) = Message::decode(&noisy)?;
         let ours = (kind.values)(&message).with_context(|| format!("no {}", kind.name))?;
+        assert_eq!(message.name(), kind.name);
         assert_eq!((format!("{tid:x}").as_str(), ours.len()), (*transaction, values.len()));
         for ((rust, c), (_, field)) in ours.iter().zip(values).zip(kind.fields) {
             assert_eq!(rust, c, "CM_{}_{field}", kind.name);
@@ -243,7 +270,7 @@ fn no_field_of_linux_s_is_left_out() -> Result<()> {
         })
     };
     let macros = header.lines().filter_map(|line| line.strip_prefix("#define ")?.split(' ').next());
-    // It offers the messages that suggest an alternate path, which ibkit does not have.
+    // It offers SAP and SPR, which suggest an alternate path. Linux does not have those either.
     assert_eq!(macros.filter(is_left_out).collect::<Vec<_>>(), ["CM_REQ_SAP_SUPPORTED"]);
     Ok(())
 }

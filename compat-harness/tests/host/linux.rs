@@ -3,14 +3,13 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use anyhow::Result;
-use ib_provider::Grh;
 use ib_sa::abi::{SA_HEADERS, WELL_KNOWN_GUID};
 use ib_sa::{PathRecord, Record};
 use ib_sys::abi::IP_DF;
 use ib_types::layout::Named;
-use ib_types::{Lid, LinkSpeed, LinkWidth, Mtu, PKey, QKey, Qpn, Rate};
+use ib_types::{Grh, Lid, LinkSpeed, LinkWidth, Mtu, PKey, QKey, Qpn, Rate};
 use ib_ucma::abi::{PortSpace, RejectReason, SidrStatus};
-use ib_ucma::wire::{IpHeader, MAD_LEN, group_gid, limits};
+use ib_ucma::wire::{AprStatus, IpHeader, MAD_LEN, group_gid, limits};
 use ib_uverbs::abi::{FLOW_SPEC_SUPPORT_LAYERS, PhysState};
 use ibkit_testing::require;
 
@@ -81,6 +80,7 @@ fn management(claims: &mut Claims) {
     let ip = size_of::<IpHeader>();
     claims
         .constants::<RejectReason>("IB_CM_REJ_")
+        .constants::<AprStatus>("IB_CM_APR_")
         .constants::<SidrStatus>("IB_SIDR_")
         .equal("IB_CM_REQ_PRIVATE_DATA_SIZE", ip + limits::CONNECT)
         .equal("IB_CM_REP_PRIVATE_DATA_SIZE", limits::ACCEPT)

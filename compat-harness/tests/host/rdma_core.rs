@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use compat_harness::{Check, spans};
-use ib_provider::Grh;
 use ib_rdmacore::abi::extended::{CqEx, QpEx, VerbsContext, WholeContext};
+use ib_types::Grh;
 use ib_ucma::abi::{EventKind, Family, SockaddrIb, UDP_QKEY};
 use ibkit_testing::{conda, needs, require};
 

@@ -27,6 +27,7 @@
 
 mod declare;
 mod gid;
+mod grh;
 pub mod layout;
 mod link;
 mod number;
@@ -35,6 +36,7 @@ mod serde_impls;
 mod text;
 
 pub use gid::Gid;
+pub use grh::Grh;
 pub use link::{LinkSpeed, LinkWidth, Mtu, Rate};
 pub use number::{Guid, Lid, PKey, Psn, QKey, Qpn, ServiceId};
 pub use text::ParseError;

@@ -26,3 +26,6 @@
 pub mod abi;
 pub mod codec;
 pub mod wire;
+
+#[doc(no_inline)]
+pub use ib_types::{Gid, Guid, Lid, Mtu, PKey, Psn, QKey, Qpn, Rate, ServiceId};

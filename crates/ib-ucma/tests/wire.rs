@@ -3,7 +3,7 @@
 
 use core::net::{IpAddr, SocketAddr};
 
-use ib_types::{Gid, Guid, Lid, Mtu, PKey, Qpn};
+use ib_types::{Gid, Guid, Lid, Mtu, PKey, Qpn, ServiceId};
 use ib_ucma::abi::{PortSpace, RejectReason, SidrStatus, UDP_QKEY};
 use ib_ucma::wire::*;
 use zerocopy::IntoBytes;
@@ -69,6 +69,9 @@ fn a_request_has_its_addresses_and_parameters() {
         assert_eq!((source.ip(), destination, rest), (client, server, &[0; limits::CONNECT][..]));
         assert!((32768..61000).contains(&source.port()), "an ephemeral port");
         assert_eq!(IpHeader::new(source, server).unwrap().as_bytes(), &req.private_data[..36]);
+        assert_eq!(Message::Req(req).ip_addresses(), Some((source, (server, port).into())));
+        let service_id = ServiceId::new(0x1000_0000_0106_0000);
+        assert_eq!(Message::Req(Req { service_id, ..req }).ip_addresses(), None);
     }
 }
 
@@ -119,7 +122,7 @@ fn bad_input_is_refused() {
     };
     assert_eq!(Message::decode(&good[..255]), Err(Error::Short { len: 255 }));
     assert_eq!(changed(1, 3), Err(Error::OtherClass { class: 3, version: 2 }));
-    assert_eq!(changed(17, 0x19), Err(Error::UnknownAttribute { attribute: 0x19 }));
+    assert_eq!(changed(17, 0x1b), Err(Error::UnknownAttribute { attribute: 0x1b }));
     let eight = Message::Req(Req { retry_count: 8, ..Req::default() });
     assert_eq!(eight.encode(0), Err(Error::TooLarge { field: "retry_count", value: 8, bits: 3 }));
     assert_eq!(IpHeader::new(SocketAddr::new(ip("::1"), 1), ip("127.0.0.1")), None);

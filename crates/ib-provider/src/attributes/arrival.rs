@@ -2,11 +2,11 @@
 
 use std::net::Ipv4Addr;
 
-use ib_types::{Gid, Lid, Qpn};
+use ib_types::{Gid, Grh, Lid, Qpn};
 use zerocopy::IntoBytes;
 
 use super::device::{GidEntry, GidKind, is_link_local};
-use super::path::{GlobalRoute, Grh};
+use super::path::GlobalRoute;
 use crate::{Error, ErrorKind, Result};
 use ib_uverbs::abi::{LinkLayer, Wc, WcFlags};
 
@@ -91,8 +91,7 @@ struct Arrival {
 impl Arrival {
     /// Reads the header, unless it is neither a GRH nor an IP header.
     fn of(grh: &Grh, link: LinkLayer) -> Option<Self> {
-        let first = grh.version_tclass_flow.get();
-        let is_v6 = first >> 28 == 6;
+        let is_v6 = grh.version_tclass_flow.get() >> 28 == 6;
         // Under an IPv4 header the first 20 bytes are undefined, and may be left from an earlier
         // datagram. Only the checksum then tells the two apart.
         let ip = &grh.as_bytes()[20..];
@@ -106,7 +105,7 @@ impl Arrival {
                 flow_label: 0,
             });
         }
-        let class = (first >> 20) as u8;
+        let class = grh.traffic_class();
         let (kind, traffic_class) = match link {
             LinkLayer::ETHERNET if i32::from(grh.next_hdr) == libc::IPPROTO_UDP => {
                 (GidKind::RoceV2, class & !ECN)
@@ -114,7 +113,7 @@ impl Arrival {
             LinkLayer::ETHERNET => (GidKind::RoceV1, class),
             _ => (GidKind::InfiniBand, class),
         };
-        let (sender, receiver, flow_label) = (grh.sgid, grh.dgid, first & 0xf_ffff);
+        let (sender, receiver, flow_label) = (grh.sgid, grh.dgid, grh.flow_label());
         is_v6.then_some(Self { kind, sender, receiver, traffic_class, flow_label })
     }
 }

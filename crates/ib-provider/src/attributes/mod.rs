@@ -9,5 +9,6 @@ mod qp;
 pub use address::{QpAddress, RemoteBuffer};
 pub use arrival::Origin;
 pub use device::{DeviceAttributes, GidEntry, GidKind, GidOwner, PortAttributes};
-pub use path::{GlobalRoute, Grh, Path};
+pub use ib_types::Grh;
+pub use path::{GlobalRoute, Path};
 pub use qp::{Capacity, QpChange, QpStatus, SrqStatus};

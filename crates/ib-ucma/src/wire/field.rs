@@ -3,6 +3,7 @@
 use ib_types::{Gid, Guid, Lid, Mtu, PKey, Psn, QKey, Qpn, Rate, ServiceId};
 
 use super::error::Error;
+use super::status::AprStatus;
 use crate::abi::{RejectReason, SidrStatus};
 
 /// The `bits` from bit `at`, which hold the field `name`.
@@ -88,6 +89,7 @@ by_way_of! {
     Mtu: u8, Mtu, |it| it.0;
     Rate: u8, Rate, |it| it.0;
     RejectReason: u16, RejectReason, |it| it.0;
+    AprStatus: u8, AprStatus, |it| it.0;
     SidrStatus: u8, SidrStatus, |it| it.0;
 }
 

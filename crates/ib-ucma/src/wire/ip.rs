@@ -8,6 +8,16 @@ use zerocopy::big_endian::{U16, U32};
 ib_types::record! {
     /// What starts the private data of a request by IP address. The destination's port is in the
     /// service ID.
+    ///
+    /// ```
+    /// use ib_ucma::wire::IpHeader;
+    ///
+    /// let (source, destination) = ("192.0.2.2:40000".parse()?, "192.0.2.1".parse()?);
+    /// let header = IpHeader::new(source, destination).expect("both are IPv4");
+    /// assert_eq!((header.ip_version, header.port.get()), (0x40, 40000));
+    /// assert_eq!(header.addresses(), Some((source, destination)));
+    /// # Ok::<(), core::net::AddrParseError>(())
+    /// ```
     #[c("ib_connect_hdr", size = 36, align = 4)]
     pub struct IpHeader {
         /// Always 0.

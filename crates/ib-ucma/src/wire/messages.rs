@@ -7,10 +7,12 @@ use ib_types::{Gid, Guid, Lid, Mtu, PKey, Psn, QKey, Qpn, Rate, ServiceId};
 
 use super::error::{Error, MAD_LEN};
 use super::field::{Field, Place, packed};
+use super::status::AprStatus;
 use crate::abi::{RejectReason, SidrStatus};
 
 packed! {
     /// Asks for a connection. "Local" is the sender throughout.
+    #[doc(alias = "cm_req_msg")]
     pub struct Req {
         /// The sender's name for the connection.
         local_comm_id: u32 = 0;
@@ -70,6 +72,7 @@ packed! {
     }
 
     /// Says that a message has arrived and that its answer will take a while.
+    #[doc(alias = "cm_mra_msg")]
     pub struct Mra {
         local_comm_id: u32 = 0;
         remote_comm_id: u32 = 4;
@@ -81,6 +84,7 @@ packed! {
     }
 
     /// Refuses a connection.
+    #[doc(alias = "cm_rej_msg")]
     pub struct Rej {
         local_comm_id: u32 = 0;
         remote_comm_id: u32 = 4;
@@ -95,6 +99,7 @@ packed! {
     }
 
     /// Accepts a connection.
+    #[doc(alias = "cm_rep_msg")]
     pub struct Rep {
         local_comm_id: u32 = 0;
         remote_comm_id: u32 = 4;
@@ -120,6 +125,7 @@ packed! {
     }
 
     /// Confirms a [`Rep`]: "ready to use".
+    #[doc(alias = "cm_rtu_msg")]
     pub struct Rtu {
         local_comm_id: u32 = 0;
         remote_comm_id: u32 = 4;
@@ -127,6 +133,7 @@ packed! {
     }
 
     /// Ends a connection.
+    #[doc(alias = "cm_dreq_msg")]
     pub struct Dreq {
         local_comm_id: u32 = 0;
         remote_comm_id: u32 = 4;
@@ -135,13 +142,51 @@ packed! {
     }
 
     /// Answers a [`Dreq`].
+    #[doc(alias = "cm_drep_msg")]
     pub struct Drep {
         local_comm_id: u32 = 0;
         remote_comm_id: u32 = 4;
         private_data: [u8; 224] = 8;
     }
 
+    /// Proposes a path for a connection to fail over to: "load alternate path".
+    #[doc(alias = "cm_lap_msg")]
+    pub struct Lap {
+        local_comm_id: u32 = 0;
+        remote_comm_id: u32 = 4;
+        remote_qpn: Qpn = 12, 24;
+        /// How long the receiver may take to answer.
+        remote_cm_response_timeout: u8 = 15, 5;
+        local_lid: Lid = 20;
+        remote_lid: Lid = 22;
+        local_gid: Gid = 24;
+        remote_gid: Gid = 40;
+        flow_label: u32 = 56, 20;
+        traffic_class: u8 = 59;
+        hop_limit: u8 = 60;
+        packet_rate: Rate = 61 + 2, 6;
+        sl: u8 = 62, 4;
+        /// Whether no router lies on the path.
+        subnet_local: bool = 62 + 4, 1;
+        local_ack_timeout: u8 = 63, 5;
+        private_data: [u8; 168] = 64;
+    }
+
+    /// Answers a [`Lap`]: "alternate path response".
+    #[doc(alias = "cm_apr_msg")]
+    pub struct Apr {
+        local_comm_id: u32 = 0;
+        remote_comm_id: u32 = 4;
+        /// How many bytes of `info` count.
+        info_length: u8 = 8;
+        status: AprStatus = 9;
+        /// More about the status.
+        info: [u8; 72] = 12;
+        private_data: [u8; 148] = 84;
+    }
+
     /// Asks where a service takes datagrams.
+    #[doc(alias = "cm_sidr_req_msg")]
     pub struct SidrReq {
         request_id: u32 = 0;
         pkey: PKey = 4;
@@ -151,6 +196,7 @@ packed! {
     }
 
     /// Answers a [`SidrReq`].
+    #[doc(alias = "cm_sidr_rep_msg")]
     pub struct SidrRep {
         request_id: u32 = 0;
         status: SidrStatus = 4;

@@ -80,7 +80,7 @@ pub(super) fn cm_wire(bytes: &[u8]) -> bool {
 pub(super) fn sample_cm_wire(rng: &mut Rng) -> Vec<u8> {
     let mut mad = sparse(rng, MAD_LEN, 1);
     mad[..4].copy_from_slice(&[1, 7, 2, 3]);
-    mad[16..18].copy_from_slice(&rng.u16(0x10..=0x18).to_be_bytes());
+    mad[16..18].copy_from_slice(&rng.u16(0x10..=0x1a).to_be_bytes());
     mad[24..26].copy_from_slice(&[0, if rng.bool() { 0x40 } else { 0x60 }]);
     mad
 }
