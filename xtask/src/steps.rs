@@ -66,6 +66,7 @@ pub(crate) const STEPS: &[Step] = &[
             STOCK_PROGRAMS,
             STOCK_MIDDLEWARE,
             CHECKERS,
+            CAPTURES,
         ],
         run: |tally| tests(tally, cargo_test(needs::STRICT)),
         quick: Some(|tally| tests(tally, cargo_test(needs::QUICK))),
@@ -132,6 +133,9 @@ const STOCK_MIDDLEWARE: &[&str] = &[
 /// What checks a C program under `ibkit run`. gcc comes with its sanitizers.
 const CHECKERS: &[&str] = &["clang", "libclang-rt-dev", "valgrind"];
 
+/// What captures packets, and decodes them beside `ib-packet`.
+const CAPTURES: &[&str] = &["tshark", "wireshark-common"];
+
 /// uDAPL's peer, and the headers with its numbers.
 pub(crate) const C_DAPL: &[&str] = &["dapl2-utils", "libdapl-dev"];
 
@@ -139,6 +143,7 @@ pub(crate) const C_DAPL: &[&str] = &["dapl2-utils", "libdapl-dev"];
 const CODECS: &[&str] = &[
     "ib-at",
     "ib-cm",
+    "ib-packet",
     "ib-provider",
     "ib-rdmacore",
     "ib-rxe",

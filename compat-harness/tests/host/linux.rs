@@ -3,6 +3,7 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use anyhow::Result;
+use ib_packet::{Class, Opcode, Operation, Transport};
 use ib_sa::abi::{SA_HEADERS, WELL_KNOWN_GUID};
 use ib_sa::{PathRecord, Record};
 use ib_sys::abi::IP_DF;
@@ -23,8 +24,14 @@ fn the_numbers_are_the_kernel_s() -> Result<()> {
     addresses(&mut claims);
     management(&mut claims);
     groups(&mut claims);
+    packets(&mut claims);
     claims.equal("IB_FLOW_SPEC_SUPPORT_LAYERS", FLOW_SPEC_SUPPORT_LAYERS);
-    claims.check(&Program::in_kernel(&["rdma/ib_cm.h", "rdma/ib_hdrs.h", "net/ip.h"])?)
+    claims.check(&Program::in_kernel(&[
+        "rdma/ib_cm.h",
+        "rdma/ib_hdrs.h",
+        "rdma/ib_pack.h",
+        "net/ip.h",
+    ])?)
 }
 
 fn links(claims: &mut Claims) {
@@ -92,6 +99,19 @@ fn management(claims: &mut Claims) {
         .equal("IB_SA_WELL_KNOWN_GUID", WELL_KNOWN_GUID.get())
         // OpenSM's header, which has the other masks, lacks this one.
         .equal("be64_to_cpu(IB_SA_PATH_REC_PREFERENCE)", PathRecord::query().preference(0).mask());
+}
+
+fn packets(claims: &mut Claims) {
+    claims.constants::<Class>("IB_MGMT_CLASS_");
+    // The kernel names neither XRC nor RD's resynchronisation. tshark has their numbers.
+    let is_named = |name: &str| !name.contains("XRC") && !name.contains("RESYNC");
+    let opcodes = (0..=u8::MAX).map(Opcode).filter(|it| it.operation().is_some());
+    let parts = Transport::NAMES.iter().chain(Operation::NAMES).map(|it| (it.0.to_owned(), it.1));
+    for (name, code) in opcodes.map(|it| (it.to_string(), it.0.into())).chain(parts) {
+        if is_named(&name) {
+            claims.equal(format_args!("IB_OPCODE_{name}"), code);
+        }
+    }
 }
 
 /// The kernel maps an IP group to a hardware address, which ends in the group's GID.

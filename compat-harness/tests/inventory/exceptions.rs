@@ -66,6 +66,10 @@ pub(crate) const EXCEPTIONS: &[(&str, &[&str])] = &[
         "private, and compared through what `tests/host` computes with it",
         &["ib-types/src/link.rs LANES RATE_MBPS", "ib-ucma/src/wire/mod.rs CLASS HEADER_LEN SEND"],
     ),
+    (
+        "compared through what tshark makes of the same frames, in `ib-packet`'s tests",
+        &["ib-packet/src/link.rs ETH_P_IBOE LinkType"],
+    ),
     ("an array in C, whose indices the catalogue compares", &["mlx5/src/doorbell.rs QpRecord"]),
     // No installed header has it, so no test follows C. Each was read against the source named.
     (

@@ -3,6 +3,7 @@
 mod cm_device;
 mod fabric;
 mod input;
+mod packets;
 mod records;
 mod text;
 mod trace;
@@ -78,6 +79,20 @@ pub const TARGETS: &[Target] = &[
         holds: "Likewise, and the records fit the reply.",
         run: records::sa,
         sample: records::sample_sa,
+    },
+    Target {
+        name: "packet",
+        input: "frames of each link type, down to their CM messages and SA records",
+        holds: "The payload lies in the frame, and the records fit their MADs.",
+        run: packets::frame,
+        sample: packets::sample_frame,
+    },
+    Target {
+        name: "capture",
+        input: "pcap and pcapng files",
+        holds: "Likewise for each frame, and reading ends.",
+        run: packets::file,
+        sample: packets::sample_file,
     },
     Target {
         name: "at",

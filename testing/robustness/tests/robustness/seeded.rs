@@ -38,6 +38,8 @@ tests! {
     ucma: 5000,
     cm_wire: 2000,
     sa: 5000,
+    packet: 10_000,
+    capture: 500,
     at: 2000,
     trace: 2000,
     verbs_device: 300,
