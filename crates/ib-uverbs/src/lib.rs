@@ -20,3 +20,6 @@
 pub mod abi;
 pub mod codec;
 pub mod state;
+
+#[doc(no_inline)]
+pub use ib_types::{Gid, Guid, Lid, LinkSpeed, LinkWidth, Mtu, PKey, Psn, QKey, Qpn, Rate};

@@ -40,6 +40,21 @@ impl fmt::Display for TransitionError {
 impl core::error::Error for TransitionError {}
 
 /// Checks that a queue pair of type `kind` may move between two states with the attributes in `mask`.
+///
+/// ```
+/// use ib_uverbs::abi::{QpAttrMask, QpState, QpType};
+/// use ib_uverbs::state::{TransitionError, check};
+///
+/// let start = |mask| check(QpType::UD, QpState::RTR, QpState::RTS, mask);
+/// assert_eq!(start(QpAttrMask::STATE), Err(TransitionError::Missing(QpAttrMask::SQ_PSN)));
+/// assert_eq!(start(QpAttrMask::STATE | QpAttrMask::SQ_PSN), Ok(()));
+/// ```
+///
+/// # Errors
+///
+/// The first that applies of [`TransitionError::Illegal`], [`TransitionError::Missing`] and
+/// [`TransitionError::Unexpected`]. Linux gives `EINVAL` for each.
+#[doc(alias = "ib_modify_qp_is_ok")]
 pub fn check(kind: QpType, from: QpState, to: QpState, mask: Mask) -> Result<(), TransitionError> {
     let (required, optional) = rule(kind, from, to).ok_or(TransitionError::Illegal { from, to })?;
     let missing = required.difference(mask);

@@ -27,6 +27,7 @@ record! {
     /// The fixed part of a posted receive. Its [`Sge`](ib_uverbs::abi::Sge)s follow: `rvt_wqe_sge` has the
     /// same layout.
     #[c("rvt_rwqe", size = 16, align = 8)]
+    #[doc(alias = "ipath_rwqe")]
     pub struct Rwqe {
         pub wr_id: u64,
         pub num_sge: u8,

@@ -13,6 +13,11 @@ pub const fn geometry(entries: u32) -> Geometry {
 }
 
 /// Both ends of a new ring for `entries` completions, in private memory.
+///
+/// # Errors
+///
+/// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the ring overflows the address space,
+/// [`Protocol`](crate::ErrorKind::Protocol) for `u32::MAX` entries, and `ENOMEM` if it cannot be mapped.
 #[cfg(feature = "std")]
 pub fn pair(entries: u32) -> ib_provider::Result<(Writer, Reader)> {
     let ring = layout::private(geometry(entries))?;
@@ -21,11 +26,27 @@ pub fn pair(entries: u32) -> ib_provider::Result<(Writer, Reader)> {
 }
 
 /// The program's end.
+///
+/// ```
+/// use ipath::Wc;
+///
+/// let (mut device, mut program) = ipath::cq::pair(4)?;
+/// device.push(&[7, 8, 9].map(|wr_id| Wc { wr_id, ..Wc::default() }))?;
+/// let mut wcs = [Wc::default(); 2];
+/// assert_eq!(program.poll_into(&mut wcs)?, 2);
+/// assert_eq!((wcs[1].wr_id, program.waiting()?), (8, 1));
+/// # Ok::<(), ipath::Error>(())
+/// ```
 #[derive(Debug)]
+#[doc(alias = "ipath_cq")]
 pub struct Reader(Consumer);
 
 impl Reader {
     /// Takes up the reading end of `ring`.
+    ///
+    /// # Errors
+    ///
+    /// [`RingError::BadIndex`] if the shared memory holds an index past the last slot.
     ///
     /// # Safety
     ///
@@ -38,6 +59,10 @@ impl Reader {
 
     /// Shows `each` up to `max` completions where they lie, and frees them with one store, or
     /// two across the ring's end.
+    ///
+    /// # Errors
+    ///
+    /// [`RingError::BadIndex`] if the shared memory holds an index past the last slot.
     #[inline]
     #[doc(alias = "ipath_poll_cq")]
     pub fn poll(&mut self, max: usize, mut each: impl FnMut(&Wc)) -> Result<usize, RingError> {
@@ -57,6 +82,10 @@ impl Reader {
     }
 
     /// Copies completions to the front of `out`, and counts them.
+    ///
+    /// # Errors
+    ///
+    /// As [`poll`](Self::poll).
     #[inline]
     pub fn poll_into(&mut self, out: &mut [Wc]) -> Result<usize, RingError> {
         let mut next = 0;
@@ -67,6 +96,10 @@ impl Reader {
     }
 
     /// How many completions are waiting.
+    ///
+    /// # Errors
+    ///
+    /// [`RingError::BadIndex`] if the shared memory holds an index past the last slot.
     pub fn waiting(&mut self) -> Result<u32, RingError> {
         self.0.waiting()
     }
@@ -80,11 +113,27 @@ impl From<Reader> for ib_provider::Completions {
 }
 
 /// The device's end.
+///
+/// ```
+/// use ipath::{RingError, Wc};
+///
+/// let (mut device, mut program) = ipath::cq::pair(1)?;
+/// device.stage(&Wc::default())?;
+/// assert_eq!(program.waiting()?, 0);
+/// device.publish();
+/// assert_eq!(program.waiting()?, 1);
+/// assert_eq!(device.stage(&Wc::default()), Err(RingError::Full));
+/// # Ok::<(), ipath::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Writer(Producer);
 
 impl Writer {
     /// Takes up the writing end of `ring`.
+    ///
+    /// # Errors
+    ///
+    /// [`RingError::BadIndex`] if the shared memory holds an index past the last slot.
     ///
     /// # Safety
     ///
@@ -119,6 +168,11 @@ impl Writer {
     }
 
     /// Writes a CQE into the next slot, where the program does not see it yet.
+    ///
+    /// # Errors
+    ///
+    /// [`RingError::Full`] if no slot is free, and [`RingError::BadIndex`] if the shared memory
+    /// holds an index past the last slot.
     #[inline(always)]
     pub fn stage(&mut self, wc: &Wc) -> Result<(), RingError> {
         let slot = self.0.claim()?;
@@ -133,8 +187,11 @@ impl Writer {
         self.0.publish();
     }
 
-    /// Stages as many of `wcs` as fit, publishes them, and counts them. It fails only if it can
-    /// write none.
+    /// Stages as many of `wcs` as fit, publishes them, and counts them.
+    ///
+    /// # Errors
+    ///
+    /// As [`stage`](Self::stage), but only if it can write none.
     #[inline]
     pub fn push(&mut self, wcs: &[Wc]) -> Result<usize, RingError> {
         let Some((first, rest)) = wcs.split_first() else { return Ok(0) };

@@ -25,6 +25,11 @@ pub fn drives(id: DriverId) -> bool {
 /// Starts a context on a fresh `channel`. Provider ABI 2 has rings; with ABI 1, polls and receives
 /// are commands too.
 ///
+/// # Errors
+///
+/// [`Unsupported`](ErrorKind::Unsupported) for another ABI than those two, and otherwise as
+/// [`uverbs::open`].
+///
 /// # Safety
 ///
 /// The channel's device must be one that this provider [`drives`], and nothing else may destroy or

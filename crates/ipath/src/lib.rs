@@ -6,7 +6,7 @@
 //! memory and from either end:
 //!
 //! ```
-//! use ib_uverbs::abi::Wc;
+//! use ipath::Wc;
 //!
 //! let (mut device, mut program) = ipath::cq::pair(8)?;
 //! device.push(&[1, 2, 3].map(|wr_id| Wc { wr_id, ..Wc::default() }))?;
@@ -14,7 +14,7 @@
 //! let mut ids = Vec::new();
 //! program.poll(16, |wc| ids.push(wc.wr_id))?;
 //! assert_eq!(ids, [1, 2, 3]);
-//! # Ok::<(), ib_provider::Error>(())
+//! # Ok::<(), ipath::Error>(())
 //! ```
 //!
 //! Each ring starts with a `u32` head and a `u32` tail, and has one slot more than it can hold.
@@ -32,3 +32,12 @@ pub mod rq;
 
 #[cfg(feature = "std")]
 pub use driver::{NAME, drives, open};
+#[doc(no_inline)]
+pub use ib_provider::RecvRequest;
+#[doc(no_inline)]
+pub use ib_provider::ring::{Cursor, Geometry, Ring, RingError};
+#[cfg(feature = "std")]
+#[doc(no_inline)]
+pub use ib_provider::{Error, ErrorKind, Mapping, Provider, Result, uverbs::Channel};
+#[doc(no_inline)]
+pub use ib_uverbs::abi::{DriverId, Sge, Wc, WcFlags, WcOpcode, WcStatus};

@@ -26,6 +26,10 @@ fn max_sge(ring: &Ring) -> usize {
 }
 
 /// Both ends of a new ring in private memory.
+///
+/// # Errors
+///
+/// As [`cq::pair`](crate::cq::pair).
 #[cfg(feature = "std")]
 pub fn pair(entries: u32, max_sge: u8) -> ib_provider::Result<(Writer, Reader)> {
     let ring = layout::private(geometry(entries, max_sge))?;
@@ -34,7 +38,19 @@ pub fn pair(entries: u32, max_sge: u8) -> ib_provider::Result<(Writer, Reader)> 
 }
 
 /// The program's end.
+///
+/// ```
+/// use ipath::{RingError, Sge};
+///
+/// let (mut program, mut device) = ipath::rq::pair(4, 1)?;
+/// let sge = Sge { addr: 0x1000, length: 64, lkey: 7 };
+/// program.post(1, &[sge])?;
+/// assert_eq!(program.post(2, &[sge, sge]), Err(RingError::TooManySges(2)));
+/// assert_eq!(device.waiting()?, 1);
+/// # Ok::<(), ipath::Error>(())
+/// ```
 #[derive(Debug)]
+#[doc(alias = "ipath_rq")]
 pub struct Writer {
     ring: Producer,
     max_sge: usize,
@@ -42,6 +58,10 @@ pub struct Writer {
 
 impl Writer {
     /// Takes up the writing end of `ring`.
+    ///
+    /// # Errors
+    ///
+    /// [`RingError::BadIndex`] if the shared memory holds an index past the last slot.
     ///
     /// # Safety
     ///
@@ -54,6 +74,11 @@ impl Writer {
     }
 
     /// Posts one receive.
+    ///
+    /// # Errors
+    ///
+    /// [`RingError::Full`] if no slot is free, [`RingError::TooManySges`] if `sges` do not fit one,
+    /// and [`RingError::BadIndex`] if the shared memory holds an index past the last slot.
     #[inline(always)]
     #[doc(alias = "ipath_post_recv", alias = "ipath_post_srq_recv")]
     pub fn post(&mut self, id: u64, sges: &[Sge]) -> Result<(), RingError> {
@@ -123,7 +148,10 @@ impl Writer {
     }
 
     /// Posts as many of `requests` as it can, publishes them with one store, and counts them.
-    /// It fails only if it can post none.
+    ///
+    /// # Errors
+    ///
+    /// As [`post`](Self::post), but only if it can post none.
     #[inline]
     pub fn post_batch(&mut self, requests: &[RecvRequest<'_>]) -> Result<usize, RingError> {
         match self.post_until_refused(requests) {
@@ -164,6 +192,10 @@ impl Writer {
     }
 
     /// Reads the ring's indices again, after the device has reset them.
+    ///
+    /// # Errors
+    ///
+    /// [`RingError::BadIndex`] if the shared memory holds an index past the last slot.
     pub fn reload(&mut self) -> Result<(), RingError> {
         self.ring.reload()
     }
@@ -212,11 +244,27 @@ unsafe fn write(slot: NonNull<u8>, id: u64, sges: &[Sge]) {
 }
 
 /// The device's end.
+///
+/// ```
+/// let (mut program, mut device) = ipath::rq::pair(4, 1)?;
+/// program.post(9, &[ipath::Sge { addr: 0x1000, length: 64, lkey: 7 }])?;
+///
+/// let receive = device.front()?.expect("one is posted");
+/// assert_eq!((receive.id, receive.sges[0].length), (9, 64));
+/// device.advance();
+/// device.publish();
+/// assert_eq!(device.waiting()?, 0);
+/// # Ok::<(), ipath::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Reader(Consumer);
 
 impl Reader {
     /// Takes up the reading end of `ring`.
+    ///
+    /// # Errors
+    ///
+    /// [`RingError::BadIndex`] if the shared memory holds an index past the last slot.
     ///
     /// # Safety
     ///
@@ -251,6 +299,11 @@ impl Reader {
     }
 
     /// The oldest receive not yet passed, where it lies.
+    ///
+    /// # Errors
+    ///
+    /// [`RingError::TooManySges`] if its count is more than a slot holds, and
+    /// [`RingError::BadIndex`] if the shared memory holds an index past the last slot.
     #[inline(always)]
     pub fn front(&mut self) -> Result<Option<RecvRequest<'_>>, RingError> {
         let (slot, 1) = self.0.peek(1)? else { return Ok(None) };
@@ -281,6 +334,10 @@ impl Reader {
     }
 
     /// Shows `each` up to `max` receives where they lie, frees them, and counts them.
+    ///
+    /// # Errors
+    ///
+    /// As [`front`](Self::front). The receives before the fault have been shown and freed.
     #[inline]
     pub fn take(
         &mut self,
@@ -303,6 +360,10 @@ impl Reader {
     }
 
     /// How many receives are waiting.
+    ///
+    /// # Errors
+    ///
+    /// [`RingError::BadIndex`] if the shared memory holds an index past the last slot.
     #[inline]
     pub fn waiting(&mut self) -> Result<u32, RingError> {
         self.0.waiting()

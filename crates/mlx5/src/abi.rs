@@ -78,12 +78,14 @@ flags! {
     }
 
     /// Options of a shared receive queue.
+    #[doc(alias = "MLX5_SRQ_FLAG")]
     pub struct SrqFlags(u32) {
         /// Each WQE carries a checksum.
         SIGNATURE = 1 << 0,
     }
 
     /// Options of a queue pair.
+    #[doc(alias = "MLX5_QP_FLAG")]
     pub struct QpFlags(u32) {
         /// Each WQE carries a checksum.
         SIGNATURE = 1 << 0,

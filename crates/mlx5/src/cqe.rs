@@ -17,6 +17,7 @@ pub const VENDOR_SYNDROME_ODP_PFAULT: u8 = 0x93;
 
 open_enum! {
     /// What a CQE reports.
+    #[doc(alias = "MLX5_CQE")]
     pub struct CqeOpcode(u8) {
         /// A WQE of the send queue, and the unsignalled ones before it.
         REQ = 0,
@@ -38,6 +39,7 @@ open_enum! {
     }
 
     /// Why a WQE failed.
+    #[doc(alias = "MLX5_CQE_SYNDROME")]
     pub struct Syndrome(u8) {
         LOCAL_LENGTH_ERR = 0x01,
         LOCAL_QP_OP_ERR = 0x02,
@@ -57,6 +59,7 @@ open_enum! {
 
 flags! {
     /// Where the adapter has left a message for the program to copy to the WQE's buffers.
+    #[doc(alias = "MLX5_INLINE_SCATTER")]
     pub struct Scatter(u8) {
         /// In the first 32 bytes of the [`Cqe`].
         SCATTER_32 = 0x4,
@@ -117,12 +120,14 @@ impl OpOwn {
 
     /// The same byte with this owner bit.
     #[inline]
+    #[doc(alias = "mlx5dv_set_cqe_owner")]
     pub const fn with_owner(self, owner: bool) -> Self {
         Self(self.0 & !Self::OWNER | owner as u8)
     }
 
     /// What the CQE reports.
     #[inline]
+    #[doc(alias = "mlx5dv_get_cqe_opcode")]
     pub const fn opcode(self) -> CqeOpcode {
         CqeOpcode(self.0 >> 4)
     }
@@ -135,12 +140,14 @@ impl OpOwn {
 
     /// Whether the sender asked for an event.
     #[inline]
+    #[doc(alias = "mlx5dv_get_cqe_se")]
     pub const fn is_solicited(self) -> bool {
         self.0 & Self::SOLICITED != 0
     }
 
     /// Whether it was written on an odd lap of the ring.
     #[inline]
+    #[doc(alias = "mlx5dv_get_cqe_owner")]
     pub const fn owner(self) -> bool {
         self.0 & Self::OWNER != 0
     }

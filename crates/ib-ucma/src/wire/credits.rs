@@ -8,6 +8,14 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 ///
 /// Its 20 bytes are `ibkitcr`, the version 1, and the address and the key, big-endian. The passive
 /// side makes an offer only in answer to one, and flow control is on if both have made one.
+///
+/// ```
+/// use ib_ucma::wire::CreditOffer;
+///
+/// let offer = CreditOffer { address: 0x1000, rkey: 7 };
+/// assert!(offer.to_bytes().starts_with(b"ibkitcr\x01"));
+/// assert_eq!(CreditOffer::from_bytes(&offer.to_bytes()), Some(offer));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CreditOffer {
     /// Where the peer is to RDMA-write each [`word`](Self::word).

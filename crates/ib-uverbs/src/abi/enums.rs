@@ -53,6 +53,7 @@ ib_types::open_enum! {
 
     /// What a request on the send queue does. libibverbs gives 11 another meaning.
     #[doc(alias = "ib_uverbs_wr_opcode")]
+    #[doc(alias = "ibv_wr_opcode")]
     pub struct WrOpcode(u32) {
         RDMA_WRITE = 0,
         RDMA_WRITE_WITH_IMM = 1,
@@ -163,6 +164,7 @@ ib_types::open_enum! {
     }
 
     /// What a port is plugged into.
+    #[doc(alias = "IBV_LINK_LAYER")]
     pub struct LinkLayer(u8) {
         /// Not reported: old kernels mean InfiniBand.
         UNSPECIFIED = 0,
@@ -192,6 +194,7 @@ ib_types::open_enum! {
 
     /// What a shared receive queue serves.
     #[doc(alias = "ib_uverbs_srq_type")]
+    #[doc(alias = "ibv_srq_type")]
     pub struct SrqType(u32) {
         BASIC = 0,
         XRC = 1,

@@ -100,6 +100,7 @@ ib_types::flags! {
 
     /// The options of a new completion queue.
     #[doc(alias = "ib_uverbs_ex_create_cq_flags")]
+    #[doc(alias = "ibv_create_cq_attr_flags")]
     pub struct CqFlags(u32) {
         TIMESTAMP_COMPLETION = 1 << 0,
         IGNORE_OVERRUN = 1 << 1,
@@ -158,6 +159,7 @@ ib_types::flags! {
     }
 
     /// The bits of [`OdpCaps::general_caps`](super::OdpCaps::general_caps).
+    #[doc(alias = "ibv_odp_general_caps")]
     pub struct OdpSupport(u64) {
         SUPPORT = 1,
         /// One region may cover the whole address space.
@@ -165,6 +167,7 @@ ib_types::flags! {
     }
 
     /// The bits of each field of [`OdpTransportCaps`](super::OdpTransportCaps).
+    #[doc(alias = "ibv_odp_transport_cap_bits")]
     pub struct OdpOperations(u32) {
         SEND = 1,
         RECV = 1 << 1,
@@ -178,6 +181,7 @@ ib_types::flags! {
 
     /// What a raw packet queue pair can do.
     #[doc(alias = "ib_uverbs_raw_packet_caps")]
+    #[doc(alias = "ibv_raw_packet_caps")]
     pub struct RawPacketCaps(u32) {
         CVLAN_STRIPPING = 1 << 0,
         SCATTER_FCS = 1 << 1,

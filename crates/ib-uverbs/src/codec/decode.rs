@@ -12,6 +12,17 @@ use crate::abi::{CMD_COMMAND_MASK, CMD_FLAG_EXTENDED, CmdHdr, ExCmdHdr};
 ///
 /// Linux makes one exception that this cannot: it takes a `DestroyCq` of 16 bytes by reading past
 /// their end.
+///
+/// ```
+/// use ib_uverbs::codec::{AbiVersion, Decoder, Opcode};
+///
+/// // Command 4, of 3 words, and its handle.
+/// let bytes = [&4_u32.to_ne_bytes()[..], &3_u16.to_ne_bytes(), &[0; 2], &[0; 4]].concat();
+/// let decoder = Decoder::new(AbiVersion::V6);
+/// assert_eq!(decoder.decode(&bytes)?.opcode(), Opcode::DeallocPd);
+/// assert_eq!(decoder.decode(&bytes[..8]).unwrap_err().errno(), 22);
+/// # Ok::<(), ib_uverbs::codec::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Decoder {
     version: AbiVersion,
@@ -28,6 +39,20 @@ pub struct Destination {
 }
 
 /// A command whose headers are sound. Match on its [`opcode`](Self::opcode), then read its record.
+///
+/// ```
+/// use ib_uverbs::abi::{AllocPd, AllocPdResp};
+/// use ib_uverbs::codec::{Decoder, Destination, Encoder, Extras};
+///
+/// let (extras, mut buf) = (Extras { response: 0x1000, ..Extras::default() }, [0; 64]);
+/// let bytes = Encoder::default().encode(&mut buf, &AllocPd::default(), &extras)?;
+///
+/// let (request, mut out) = (Decoder::default().decode(bytes)?, [0; 4]);
+/// assert_eq!(request.response(), Destination { addr: 0x1000, len: 4 });
+/// request.encode_response::<AllocPd>(&AllocPdResp { pd_handle: 7 }, &mut out)?;
+/// assert_eq!(out, 7_u32.to_ne_bytes());
+/// # Ok::<(), ib_uverbs::codec::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Request<'a> {
     pub(super) version: AbiVersion,
@@ -51,7 +76,15 @@ impl Decoder {
     }
 
     /// Checks the headers of one `write()` and splits it into its parts.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::UnknownCommand`] (`EOPNOTSUPP`); [`Error::ShortRequest`] and
+    /// [`Error::ShortResponse`] (`ENOSPC`); and for headers that are unsound,
+    /// [`Error::ShortHeader`], [`Error::StrayFlags`], [`Error::LengthMismatch`] and
+    /// [`Error::InvalidField`] (`EINVAL`).
     #[inline]
+    #[doc(alias = "ib_uverbs_write")]
     pub fn decode(self, bytes: &[u8]) -> Result<Request<'_>, Error> {
         let version = self.version;
         let short = Error::ShortHeader { len: bytes.len(), needed: HEADER_LEN };
@@ -171,6 +204,11 @@ impl<'a> Request<'a> {
     /// A command with a tail has a method of its own: [`post_send`](Self::post_send),
     /// [`post_recv`](Self::post_recv), [`post_srq_recv`](Self::post_srq_recv),
     /// [`create_flow`](Self::create_flow) and [`create_rwq_ind_table`](Self::create_rwq_ind_table).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WrongCommand`] unless `C` is its record, and [`Error::TrailingBytes`] if a byte
+    /// after that is not zero.
     #[inline]
     pub fn command<C: Command>(&self) -> Result<C, Error> {
         let (command, rest) = self.split()?;
@@ -214,6 +252,11 @@ impl<'a> Request<'a> {
     ///
     /// As in Linux, the record is cut to the client's length, spare room is cleared, and
     /// `response_length` is set. `PollCq`'s spare room is left alone, for the completions.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WrongCommand`] unless `C` is its record, and [`Error::BufferTooSmall`] if `out` is
+    /// shorter than the [`response`](Self::response).
     #[inline]
     pub fn encode_response<C: Command>(
         &self,

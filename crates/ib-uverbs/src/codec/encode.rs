@@ -30,6 +30,19 @@ pub struct Extras<'a> {
 }
 
 /// Writes commands, and reads their responses, for one version of the ABI.
+///
+/// ```
+/// use ib_uverbs::abi::{RecvWr, Sge};
+/// use ib_uverbs::codec::{AbiVersion, Encoder};
+///
+/// let receive = RecvWr { wr_id: 1, num_sge: 1, ..RecvWr::default() };
+/// let sge = Sge { addr: 0x1000, length: 64, lkey: 9 };
+/// let (mut buf, mut bad_wr) = ([0; 128], 0_u32);
+/// let response = &raw mut bad_wr as u64;
+/// let bytes = Encoder::new(AbiVersion::V6).post_recv(&mut buf, 3, &[receive], &[sge], response)?;
+/// assert_eq!(bytes.len(), 8 + 24 + 16 + 16);
+/// # Ok::<(), ib_uverbs::codec::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Encoder {
     version: AbiVersion,
@@ -49,7 +62,15 @@ impl Encoder {
     /// Writes a whole command to the start of `buf`, whatever that held, and returns it.
     ///
     /// The record's own `response` field is replaced by [`Extras::response`].
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NotInVersion`] if the version lacks the command. [`Error::InvalidField`] if
+    /// `extras` has a part that the command does not take, or no address for its response, or if an
+    /// old version cannot express a field. [`Error::TooLong`] if a header cannot count a part, and
+    /// [`Error::BufferTooSmall`].
     #[inline]
+    #[doc(alias = "IBV_INIT_CMD", alias = "IBV_INIT_CMD_RESP")]
     pub fn encode<'b, C: Command>(
         self,
         buf: &'b mut [u8],
@@ -157,6 +178,10 @@ impl Encoder {
     ///
     /// What an old version does not report is filled in: capacities are as `command` asked, event
     /// counts are 0, and there is one completion vector.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::ShortResponse`] if `bytes` end within the core response.
     #[inline]
     pub fn decode_response<'b, C: Command>(
         self,
@@ -188,6 +213,11 @@ impl Encoder {
     ///
     /// Each request takes its `num_sge` entries of `sges`, in order. With no requests this is a
     /// doorbell.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TooLong`] beyond [`MAX_COMMAND_LEN`], and [`Error::BufferTooSmall`] if `buf` has
+    /// less than [`post_len`](Self::post_len).
     #[inline]
     pub fn post_send<'b>(
         self,
@@ -201,6 +231,10 @@ impl Encoder {
     }
 
     /// Writes a `PostRecv`, as [`post_send`](Self::post_send) does a send.
+    ///
+    /// # Errors
+    ///
+    /// As [`post_send`](Self::post_send).
     #[inline]
     pub fn post_recv<'b>(
         self,
@@ -214,6 +248,10 @@ impl Encoder {
     }
 
     /// Writes a `PostSrqRecv`, as [`post_send`](Self::post_send) does a send.
+    ///
+    /// # Errors
+    ///
+    /// As [`post_send`](Self::post_send).
     #[inline]
     pub fn post_srq_recv<'b>(
         self,
@@ -245,6 +283,11 @@ impl Encoder {
 
     /// Writes any of the three posts from requests that are made as they are written, so that each
     /// is stored once.
+    ///
+    /// # Errors
+    ///
+    /// As [`post_send`](Self::post_send), and [`Error::NotInVersion`] if the version lacks
+    /// `opcode`.
     #[inline(always)]
     pub fn post_each<'b, 's, W: IntoBytes + Immutable>(
         self,
@@ -279,6 +322,11 @@ impl Encoder {
 
     /// Writes what precedes the `W`s of any of the three posts, and returns the whole command. So many
     /// requests and scatter entries belong at the offsets that [`post_len`](Self::post_len) gives.
+    ///
+    /// # Errors
+    ///
+    /// As [`post_send`](Self::post_send), and [`Error::NotInVersion`] if the version lacks
+    /// `opcode`.
     #[inline(always)]
     pub fn frame_post<W>(
         self,

@@ -158,6 +158,11 @@ impl Decoder {
 
 impl<'a> Request<'a> {
     /// The record of a `PostSend`, and its requests.
+    ///
+    /// # Errors
+    ///
+    /// As [`command`](Self::command). Also [`Error::ShortRequest`] if its counts pass its end,
+    /// [`Error::InvalidField`] if `wqe_size` is less than a request, and [`Error::TooFewSges`].
     #[inline]
     pub fn post_send(&self) -> Result<(PostSend, WorkRequests<'a, SendWr>), Error> {
         let (post, tail) = self.split::<PostSend>()?;
@@ -167,6 +172,10 @@ impl<'a> Request<'a> {
     }
 
     /// The record of a `PostRecv`, and its requests.
+    ///
+    /// # Errors
+    ///
+    /// As [`post_send`](Self::post_send).
     #[inline]
     pub fn post_recv(&self) -> Result<(PostRecv, WorkRequests<'a, RecvWr>), Error> {
         let (post, tail) = self.split::<PostRecv>()?;
@@ -174,6 +183,10 @@ impl<'a> Request<'a> {
     }
 
     /// The record of a `PostSrqRecv`, and its requests.
+    ///
+    /// # Errors
+    ///
+    /// As [`post_send`](Self::post_send).
     #[inline]
     pub fn post_srq_recv(&self) -> Result<(PostSrqRecv, WorkRequests<'a, RecvWr>), Error> {
         let (post, tail) = self.split::<PostSrqRecv>()?;
@@ -182,6 +195,11 @@ impl<'a> Request<'a> {
 
     /// The record of a `CreateFlow`, and its specs. What each spec holds is for the device to
     /// judge.
+    ///
+    /// # Errors
+    ///
+    /// As [`command`](Self::command). Also [`Error::ShortRequest`] if the specs pass its end, and
+    /// [`Error::InvalidField`] if they are too many or do not add up to `size`.
     pub fn create_flow(&self) -> Result<(CreateFlow, FlowSpecs<'a>), Error> {
         let (create, tail) = self.split::<CreateFlow>()?;
         let (count, size) = (create.flow_attr.num_of_specs, create.flow_attr.size);
@@ -201,6 +219,11 @@ impl<'a> Request<'a> {
     }
 
     /// The record of an `ExCreateRwqIndTable`, and the handles of its work queues.
+    ///
+    /// # Errors
+    ///
+    /// As [`command`](Self::command). Also [`Error::ShortRequest`] if the handles pass its end, and
+    /// [`Error::InvalidField`] beyond [`MAX_LOG_IND_TBL_SIZE`].
     pub fn create_rwq_ind_table(&self) -> Result<(ExCreateRwqIndTable, Array<'a, u32>), Error> {
         let (create, tail) = self.split::<ExCreateRwqIndTable>()?;
         if create.log_ind_tbl_size > MAX_LOG_IND_TBL_SIZE {

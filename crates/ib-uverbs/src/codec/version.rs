@@ -6,8 +6,16 @@ use super::Error;
 
 /// A version of the uverbs ABI, as `/sys/class/infiniband_verbs/abi_version` gives it. Linux has
 /// had 6 since 2006.
+///
+/// ```
+/// use ib_uverbs::codec::AbiVersion;
+///
+/// assert_eq!(AbiVersion::new(6), Ok(AbiVersion::V6));
+/// assert!(!AbiVersion::V2.has_completion_channels());
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
+#[doc(alias = "IB_USER_VERBS_ABI_VERSION", alias = "abi_ver")]
 pub enum AbiVersion {
     /// The first.
     V1 = 1,
@@ -31,6 +39,10 @@ impl AbiVersion {
     pub const ALL: &[Self] = &[Self::V1, Self::V2, Self::V3, Self::V4, Self::V5, Self::V6];
 
     /// The version with this number.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::UnknownVersion`] unless it is from 1 to 6.
     pub const fn new(number: u32) -> Result<Self, Error> {
         match number {
             1..=6 => Ok(Self::ALL[number as usize - 1]),

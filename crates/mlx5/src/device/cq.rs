@@ -15,6 +15,17 @@ const CQE: usize = size_of::<Cqe>();
 const NEVER_ARMED: u32 = 1 << 31;
 
 /// The adapter's end of a CQ.
+///
+/// ```
+/// let memory = mlx5::PlainMemory::<8>::new();
+/// // SAFETY: the memory outlives its two ends.
+/// let (ring, mut adapter) = unsafe { memory.cq() };
+/// while !adapter.is_full() {
+///     adapter.push(mlx5::cqe::Cqe::default(), &[]);
+/// }
+/// ring.consume(3);
+/// assert_eq!(adapter.held(), 5);
+/// ```
 #[derive(Debug)]
 pub struct CompletionQueue {
     memory: Memory,
@@ -54,8 +65,11 @@ impl CompletionQueue {
         self.held() >= self.entries()
     }
 
-    /// Writes the next entry, full or not, with `data` scattered to it. It panics if that is longer
-    /// than [`scatter_bytes`](Self::scatter_bytes).
+    /// Writes the next entry, full or not, with `data` scattered to it.
+    ///
+    /// # Panics
+    ///
+    /// If `data` is longer than [`scatter_bytes`](Self::scatter_bytes), or the ring has no entry.
     pub fn push(&mut self, mut cqe: Cqe, data: &[u8]) {
         assert!(data.len() <= self.scatter_bytes() as usize);
         let end = ((self.produced % self.entries()) as usize + 1) * self.stride;

@@ -12,6 +12,22 @@ use crate::wqe::{Data, INVALID_LKEY, OCTOWORD, SrqNext};
 pub const RECEIVE_SEGMENTS: usize = 32;
 
 /// The adapter's end of a queue pair's receive queue, or of a shared one.
+///
+/// ```
+/// let memory = mlx5::PlainMemory::<8>::new();
+/// // SAFETY: the memory outlives its two ends.
+/// let (ring, mut adapter) = unsafe { memory.rq() };
+/// let sge = mlx5::Sge { addr: 0x1000, length: 64, lkey: 7 };
+/// # // SAFETY: the ring is empty, and this adapter follows no address.
+/// # unsafe {
+/// #     assert!(ring.write(0, [Some(sge)].into_iter()));
+/// #     ring.publish(1);
+/// # }
+/// // The program has posted `sge`. A receive that is not taken stays.
+/// assert!(!adapter.fetch(|_, sges| sges[0].length >= 100));
+/// assert!(adapter.fetch(|counter, sges| counter == 0 && sges == [sge]));
+/// assert_eq!(adapter.waiting(), 0);
+/// ```
 #[derive(Debug)]
 pub struct ReceiveQueue {
     memory: Memory,

@@ -84,6 +84,22 @@ pub struct Wqe {
 }
 
 /// The adapter's end of a send queue.
+///
+/// ```
+/// use mlx5::device::Malformed;
+/// use mlx5::wqe::{CtrlFlags, Opcode};
+///
+/// let memory = mlx5::PlainMemory::<8>::new();
+/// // SAFETY: the memory outlives its two ends.
+/// let (mut ring, mut adapter) = unsafe { memory.sq(mlx5::QpType::RC, 17.into()) };
+/// let mut writer = ring.writer();
+/// // SAFETY: the ring is empty, and the WQE names no memory.
+/// unsafe {
+///     let no_target = writer.begin().finish(Opcode::RDMA_READ, CtrlFlags::empty(), 0);
+///     ring.ring(writer, no_target, true);
+/// }
+/// assert_eq!(adapter.fetch(|_| {}).map(|wqe| wqe.work), Some(Err(Malformed::Truncated)));
+/// ```
 #[derive(Debug)]
 pub struct SendQueue {
     memory: Memory,

@@ -39,6 +39,12 @@ pub fn drives(id: DriverId) -> bool {
 
 /// Starts a context on a fresh `channel`. The adapter must have CQE version 1.
 ///
+/// # Errors
+///
+/// [`Unsupported`](ErrorKind::Unsupported) for another version of the driver's ABI or of CQEs,
+/// the kernel's errno if the device cannot be queried or its UARs mapped, and otherwise as
+/// [`uverbs::open`].
+///
 /// # Safety
 ///
 /// The channel's device must be one that this provider [`drives`], and nothing else may destroy or

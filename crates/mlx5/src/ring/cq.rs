@@ -11,7 +11,21 @@ use crate::cqe::{Cqe, CqeOpcode, OpOwn};
 use crate::doorbell::{CQ_INDEX_MASK, CqRecord};
 
 /// A ring of 64-byte CQEs. An index counts all the CQEs that the adapter has written to the CQ.
+///
+/// ```
+/// use mlx5::cqe::Cqe;
+///
+/// let memory = mlx5::PlainMemory::<8>::new();
+/// // SAFETY: the memory outlives its two ends.
+/// let (ring, mut adapter) = unsafe { memory.cq() };
+/// adapter.push(Cqe { byte_cnt: 100.into(), ..Cqe::default() }, &[]);
+/// // SAFETY: the adapter is not writing.
+/// assert_eq!(unsafe { ring.get(0) }.map(|cqe| cqe.byte_cnt.get()), Some(100));
+/// assert!(!ring.has(1));
+/// ring.consume(1);
+/// ```
 #[derive(Clone, Copy, Debug)]
+#[doc(alias = "mlx5dv_cq")]
 pub struct CqRing {
     start: NonNull<Cqe>,
     size: u32,

@@ -10,7 +10,21 @@ use crate::doorbell::QpRecord;
 use crate::wqe::{Data, INVALID_LKEY, OCTOWORD, SrqNext};
 
 /// The WQEs of a queue pair's receive queue or of an SRQ. An index is taken modulo their number.
+///
+/// ```
+/// let memory = mlx5::PlainMemory::<8>::new();
+/// // SAFETY: the memory outlives its two ends.
+/// let (ring, adapter) = unsafe { memory.rq() };
+/// let sge = mlx5::Sge { addr: 0x1000, length: 64, lkey: 7 };
+/// // SAFETY: the ring is empty, and this adapter follows no address.
+/// unsafe {
+///     assert!(ring.write(0, [Some(sge)].into_iter()));
+///     ring.publish(1);
+/// }
+/// assert_eq!((ring.max_sge(), adapter.waiting()), (4, 1));
+/// ```
 #[derive(Clone, Copy, Debug)]
+#[doc(alias = "mlx5dv_srq")]
 pub struct RecvRing {
     /// The list of the first WQE.
     lists: NonNull<Data>,

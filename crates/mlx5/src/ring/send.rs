@@ -39,7 +39,25 @@ pub struct WqeWriter {
 }
 
 /// A send queue.
+///
+/// ```
+/// use mlx5::wqe::{CtrlFlags, Opcode};
+///
+/// let memory = mlx5::PlainMemory::<8>::new();
+/// // SAFETY: the memory outlives its two ends.
+/// let (mut ring, adapter) = unsafe { memory.sq(mlx5::QpType::RC, 17.into()) };
+/// let mut writer = ring.writer();
+/// // SAFETY: the ring is empty, and the WQEs do nothing.
+/// unsafe {
+///     writer.begin().finish(Opcode::NOP, CtrlFlags::empty(), 0);
+///     let last = writer.begin().finish(Opcode::NOP, CtrlFlags::CQ_UPDATE, 0);
+///     assert_eq!(adapter.waiting(), 0);
+///     ring.ring(writer, last, false);
+/// }
+/// assert_eq!(adapter.waiting(), 2);
+/// ```
 #[derive(Debug)]
+#[doc(alias = "mlx5dv_qp")]
 pub struct SendRing {
     wqes: WqeWriter,
     record: NonNull<AtomicU32>,

@@ -18,6 +18,7 @@ pub const INLINE_SEG: u32 = 0x8000_0000;
 
 open_enum! {
     /// What a send WQE does.
+    #[doc(alias = "MLX5_OPCODE")]
     pub struct Opcode(u8) {
         NOP = 0x00,
         SEND_INVAL = 0x01,
@@ -45,6 +46,7 @@ open_enum! {
 
 flags! {
     /// A WQE's fence, completion and solicited event.
+    #[doc(alias = "MLX5_WQE_CTRL")]
     pub struct CtrlFlags(u8) {
         SOLICITED = 1 << 1,
         /// Its success makes a CQE.
@@ -90,6 +92,7 @@ record! {
     /// A scatter/gather entry. To the adapter a `byte_count` of 0 is 2 GiB, so programs leave empty
     /// entries out.
     #[c("mlx5_wqe_data_seg", size = 16, align = 8)]
+    #[doc(alias = "mlx5dv_set_data_seg")]
     pub struct Data {
         pub byte_count: U32,
         pub lkey: U32,
@@ -116,6 +119,7 @@ record! {
 impl Ctrl {
     /// The start of a WQE of `octowords`, whose first basic block is the queue's number `index`.
     #[inline]
+    #[doc(alias = "mlx5dv_set_ctrl_seg")]
     pub const fn new(
         opcode: Opcode,
         index: u16,

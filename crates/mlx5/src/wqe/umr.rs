@@ -9,6 +9,7 @@ pub const MKEY_FREE: u8 = 1 << 6;
 
 flags! {
     /// What a UMR holds, and what it checks.
+    #[doc(alias = "MLX5_WQE_UMR_CTRL_FLAG")]
     pub struct UmrFlags(u8) {
         /// It fails unless the key is bound to this queue pair.
         CHECK_QPN = 1 << 3,
@@ -21,6 +22,7 @@ flags! {
     }
 
     /// The parts of a [`MkeyContext`] that a UMR applies.
+    #[doc(alias = "MLX5_WQE_UMR_CTRL_MKEY_MASK")]
     pub struct MkeyMask(u64) {
         LEN = 1 << 0,
         START_ADDR = 1 << 6,
@@ -37,6 +39,7 @@ flags! {
     }
 
     /// What a key allows.
+    #[doc(alias = "MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS")]
     pub struct MkeyAccess(u8) {
         LOCAL_READ = 1 << 2,
         LOCAL_WRITE = 1 << 3,
