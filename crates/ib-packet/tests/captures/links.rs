@@ -142,3 +142,15 @@ fn each_class_of_mad_and_each_field_of_a_message_is_read() -> Result<()> {
     assert_eq!([equal["infiniband.cm.req.alt_sl"], equal["infiniband.pathrecord.sl"]], [16; 2]);
     Ok(())
 }
+
+/// At `IB_FECN_SHIFT` and `IB_BECN_SHIFT` of Linux's `ib_hdrs.h`, in the BTH's second word.
+#[test]
+fn congestion_is_marked_in_either_direction() {
+    for (byte, expected) in [(0x80, (true, false)), (0x40, (false, true)), (0x3f, (false, false))] {
+        let mut transport = [0; 16];
+        (transport[0], transport[4]) = (0x81, byte);
+        let frame = udp(false, 4791, &transport);
+        let bth = Packet::parse(LinkType::RAW, &frame).unwrap().unwrap().bth;
+        assert_eq!(((bth.fecn, bth.becn), bth.opcode.to_string()), (expected, "CNP".into()));
+    }
+}
