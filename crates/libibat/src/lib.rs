@@ -3,6 +3,7 @@
 //! Each makes the command that the original library wrote to `/dev/infiniband/uat`, and executes it
 //! on a [`Service`](ibkit::at::Service) in this process. Rust programs use [`ibkit::at`] instead.
 
+mod devices;
 mod events;
 mod library;
 mod path;
@@ -29,7 +30,8 @@ fn ip(address: u32) -> U32 {
 ///
 /// # Safety
 ///
-/// Each pointer must be null or valid, and the output must stay so until the request has ended.
+/// Each pointer must be null or valid, and the output must stay so until the request's callback
+/// runs or `ib_at_status` reports its end.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ib_at_route_by_ip(
     dst_ip: u32,

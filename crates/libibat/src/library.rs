@@ -11,7 +11,8 @@ use ibkit::at::codec::Command;
 use ibkit::at::{Service, ThisProcess};
 use ibkit::{Devices, ErrorKind};
 
-use crate::program::{DevicePointers, Program};
+use crate::devices::DevicePointers;
+use crate::program::Program;
 
 /// A count, or an errno.
 pub(crate) type Outcome = Result<c_int, c_int>;
@@ -51,7 +52,7 @@ impl Library {
             _ => error.errno().unwrap_or(libc::EIO),
         })?;
         let service = Service::new(resolver).classic();
-        Ok(Self { service, devices: DevicePointers::default(), process: Process::current() })
+        Ok(Self { service, devices: DevicePointers::new(), process: Process::current() })
     }
 }
 
@@ -59,7 +60,8 @@ impl Library {
 ///
 /// # Safety
 ///
-/// Its pointers must be null or valid, and its output must stay so until its request has ended.
+/// Its pointers must be null or valid, and its output must stay so until its request's event is
+/// taken or its status is seen to have ended.
 pub(crate) unsafe fn execute(command: Command) -> Outcome {
     let mut bytes = [0; Command::MAX_LEN];
     let len = command.encode(&mut bytes).or(Err(libc::EINVAL))?;

@@ -92,6 +92,8 @@ fn on_rxe_the_answers_are_those_of_librdmacm() -> Result<()> {
     for arguments in ["remote 192.0.2.2 192.0.2.99", "local 192.0.2.1"] {
         near.command(prefix.join("interface")).args(arguments.split(' ')).user(1000).read()?;
     }
+    let reload = "rdma link delete rxe0 && rdma link add rxe0 type rxe netdev eth0";
+    near.command(prefix.join("interface")).args(["reloaded", "192.0.2.1", reload]).read()?;
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! The resolver's shared state, and its threads: one that keeps time, and some that ask the source.
 
+use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -37,6 +38,8 @@ pub(super) struct State {
     pub(super) pending: PendingRequests,
     /// The requests whose callbacks are due, in the order in which they ended.
     pub(super) due: LinkedHashMap<RequestId, Due>,
+    /// The outcomes of requests that are polled.
+    pub(super) kept: HashMap<RequestId, Result<Value>>,
     /// Counts the times that cached answers were declared stale.
     invalidations: u64,
     workers: usize,
@@ -75,17 +78,24 @@ impl Engine {
         self.check_process().map(|()| lock(&self.state))
     }
 
-    /// Answers from the cache if `cache` allows, or adds a request. On failure `sink` is not used.
+    /// Answers from the cache, or adds a request. Without `directly`, a cached answer goes to `sink`
+    /// too. On failure `sink` is not used.
     pub(super) fn begin(
         self: &Arc<Self>,
         key: Key,
         sink: Sink,
-        cache: bool,
+        directly: bool,
     ) -> Result<Submitted<Value>> {
         key.check()?;
         let mut state = self.state()?;
-        if let Some(value) = state.cache.get(&key).filter(|_| cache) {
-            return Ok(Submitted::Ready(value.clone()));
+        if let Some(value) = state.cache.get(&key).cloned() {
+            if directly {
+                return Ok(Submitted::Ready(value));
+            }
+            let ended = state.pending.add_answered(sink, value);
+            let id = ended.0;
+            self.deliver(state, [ended]);
+            return Ok(Submitted::Pending(id));
         }
         if !state.pending.is_asking(&key) {
             self.ensure_threads(&mut state)?;
@@ -175,17 +185,14 @@ impl Engine {
 
     /// Runs the next callback that is due, if there is one.
     pub(super) fn dispatch(&self) -> Result<bool> {
-        let due = self.take_due(None)?;
+        let due = self.take_due()?;
         Ok(due.map(|(id, (callback, outcome))| callback(id, outcome)).is_some())
     }
 
-    /// Removes that request from those that are due, or else the first.
-    pub(super) fn take_due(&self, id: Option<RequestId>) -> Result<Option<(RequestId, Due)>> {
+    /// Removes the first request that is due.
+    pub(super) fn take_due(&self) -> Result<Option<(RequestId, Due)>> {
         let mut state = self.state()?;
-        let due = match id {
-            Some(id) => state.due.remove_entry(&id),
-            None => state.due.pop_front(),
-        };
+        let due = state.due.pop_front();
         Ok(due.inspect(|_| _ = self.due_count.read()))
     }
 
@@ -214,6 +221,7 @@ impl Engine {
                     // It could fail only at a count of 2⁶⁴.
                     let _ = self.due_count.write(1);
                 }
+                Sink::Kept => drop(state.kept.insert(id, outcome)),
                 Sink::Nowhere => {}
             }
         }

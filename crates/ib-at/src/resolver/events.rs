@@ -1,9 +1,9 @@
 //! What a [`Service`](crate::Service) needs of a resolver: requests whose outcomes it collects itself.
 
-use super::pending::Sink;
+use super::pending::{Sink, status_of};
 use super::{RequestId, Resolver, Submitted};
-use crate::Result;
 use crate::question::erased::{Key, Value};
+use crate::{Result, Status};
 
 impl Resolver {
     /// The answer, if the cache has it or the source knows it without waiting.
@@ -11,19 +11,29 @@ impl Resolver {
         self.engine.at_once(key)
     }
 
-    /// Adds a request that makes the descriptor readable when it ends, and until its outcome is
-    /// taken. Without `cache`, it is always left pending.
-    pub(crate) fn begin(&self, key: Key, cache: bool) -> Result<Submitted<Value>> {
-        self.engine.begin(key, Sink::Callback(Box::new(|_, _| {})), cache)
+    /// Adds a request. With `has_event`, its end makes the descriptor readable until its outcome is
+    /// taken. Without `directly`, there is a request even if the cache has the answer.
+    pub(crate) fn begin(
+        &self,
+        key: Key,
+        has_event: bool,
+        directly: bool,
+    ) -> Result<Submitted<Value>> {
+        let sink = if has_event { Sink::Callback(Box::new(|_, _| {})) } else { Sink::Kept };
+        self.engine.begin(key, sink, directly)
     }
 
-    /// The outcome of a request that has ended, unless it has been taken.
-    pub(crate) fn outcome(&self, id: RequestId) -> Option<Result<Value>> {
-        self.engine.state().ok()?.due.get(&id).map(|(_, outcome)| outcome.clone())
+    /// A request's status, and its outcome if it has ended and that has not been taken. This takes
+    /// the outcome of one that has no event.
+    pub(crate) fn poll(&self, id: RequestId) -> Result<(Status, Option<Result<Value>>)> {
+        let mut state = self.engine.state()?;
+        let due = state.due.get(&id).map(|(_, outcome)| outcome.clone());
+        let outcome = due.or_else(|| state.kept.remove(&id));
+        Ok((outcome.as_ref().map_or_else(|| state.pending.status(id), status_of), outcome))
     }
 
-    /// Takes that request's outcome, or else the oldest.
-    pub(crate) fn take(&self, id: Option<RequestId>) -> Result<Option<(RequestId, Result<Value>)>> {
-        Ok(self.engine.take_due(id)?.map(|(id, (_, outcome))| (id, outcome)))
+    /// Takes the outcome of the oldest event.
+    pub(crate) fn take(&self) -> Result<Option<(RequestId, Result<Value>)>> {
+        Ok(self.engine.take_due()?.map(|(id, (_, outcome))| (id, outcome)))
     }
 }

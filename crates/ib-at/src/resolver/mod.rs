@@ -137,9 +137,11 @@ impl Resolver {
     }
 
     pub(crate) fn prefetch_key(&self, key: Key) -> Result<Option<Value>> {
-        if self.engine.state()?.pending.is_asking(&key) {
-            return Ok(None);
+        let state = self.engine.state()?;
+        if state.pending.is_asking(&key) {
+            return Ok(state.cache.get(&key).cloned());
         }
+        drop(state);
         Ok(match self.engine.begin(key, Sink::Nowhere, true)? {
             Submitted::Ready(value) => Some(value),
             Submitted::Pending(_) => None,

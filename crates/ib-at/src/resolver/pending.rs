@@ -32,6 +32,8 @@ pub(super) type Callback = Box<dyn FnOnce(RequestId, Result<Value>) + Send>;
 pub(super) enum Sink {
     Slot(Arc<Slot>),
     Callback(Callback),
+    /// The resolver, until it is asked for.
+    Kept,
     /// Only the cache.
     Nowhere,
 }
@@ -98,6 +100,12 @@ impl PendingRequests {
         id
     }
 
+    /// Adds a request that ends as it begins.
+    pub(super) fn add_answered(&mut self, sink: Sink, value: Value) -> Ended {
+        self.issued += 1;
+        self.record(RequestId(self.issued), sink, Ok(value))
+    }
+
     pub(super) fn is_asking(&self, key: &Key) -> bool {
         self.current.contains_key(key)
     }
@@ -160,15 +168,22 @@ impl PendingRequests {
 
     fn end(&mut self, id: RequestId, outcome: Result<Value>) -> Option<Ended> {
         let (_, sink) = self.requests.remove(&id)?;
-        let status = match outcome.as_ref().map_err(|error| error.kind()) {
-            Ok(_) | Err(ErrorKind::NotFound) => Status::COMPLETED,
-            Err(ErrorKind::Cancelled) => Status::CANCELED,
-            Err(_) => Status::ERROR,
-        };
+        Some(self.record(id, sink, outcome))
+    }
+
+    fn record(&mut self, id: RequestId, sink: Sink, outcome: Result<Value>) -> Ended {
         if self.statuses.len() == REMEMBERED {
             self.statuses.pop_front();
         }
-        self.statuses.insert(id, status);
-        Some((id, sink, outcome))
+        self.statuses.insert(id, status_of(&outcome));
+        (id, sink, outcome)
+    }
+}
+
+pub(super) fn status_of(outcome: &Result<Value>) -> Status {
+    match outcome.as_ref().map_err(|error| error.kind()) {
+        Ok(_) | Err(ErrorKind::NotFound) => Status::COMPLETED,
+        Err(ErrorKind::Cancelled) => Status::CANCELED,
+        Err(_) => Status::ERROR,
     }
 }

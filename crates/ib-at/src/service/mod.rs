@@ -84,8 +84,8 @@ impl Service {
     /// a completion comes by an event, even from the cache.
     ///
     /// The source is asked for such a route within the command, with a [`Job`](crate::Job) whose
-    /// deadline has passed. A request whose completion has no function gets no event once its
-    /// status has been seen to have ended.
+    /// deadline has passed. A request whose completion has no function gets no event, and is
+    /// kept until its status is seen to have ended.
     #[must_use]
     pub fn classic(self) -> Self {
         Self { is_classic: true, ..self }
@@ -102,6 +102,7 @@ impl Service {
     /// | `EFAULT` | a null pointer, or one that the [`Caller`] refuses |
     /// | `EWOULDBLOCK` | the answer must be waited for and there is no completion, or no event came |
     /// | `EAFNOSUPPORT` | the port has only IPv6 addresses |
+    /// | `ENOMEM` | no thread can start |
     /// | any other | the resolver's [`Error::errno`] |
     pub fn execute(
         &self,
@@ -115,7 +116,7 @@ impl Service {
             Command::IpsByGid(command) => {
                 let key = Key::Ips(load::<Gid>(caller, command.gid)?);
                 let output = output(command.dst_ips, command.nips)?;
-                self.ask(key, output, command.async_comp, caller).map(|(count, _)| count)
+                self.ask(key, output, command.async_comp, caller, |_| Ok(()))
             }
             Command::IpsBySubnet(command) => self.ips_by_subnet(&command, caller),
             Command::InvalidatePaths(InvalidatePaths { ib_route: 0 }) => {
@@ -150,7 +151,7 @@ impl Service {
         {
             return output.store(&route, caller);
         }
-        self.ask(key, output, command.async_comp, caller).map(|(count, _)| count)
+        self.ask(key, output, command.async_comp, caller, |_| Ok(()))
     }
 
     fn paths_by_route(&self, command: &PathsByRoute, caller: &dyn Caller) -> io::Result<usize> {
@@ -161,8 +162,7 @@ impl Service {
         let output = output(command.path_arr, command.npath)?;
         let query = PathQuery::along(&load_route(caller, command.ib_route)?);
         let query = query.up_to(output.capacity.min(PathQuery::MAX_COUNT), command.mpath_type);
-        let (count, id) = self.ask(Key::Paths(query), output, command.async_comp, caller)?;
-        respond(id).map(|()| count)
+        self.ask(Key::Paths(query), output, command.async_comp, caller, respond)
     }
 
     fn ips_by_subnet(&self, command: &IpsBySubnet, caller: &dyn Caller) -> io::Result<usize> {
@@ -175,53 +175,56 @@ impl Service {
         output.store(&Value::Ips(ips.map_err(failure)?.into()), caller)
     }
 
-    /// Returns the number of records and 0, or 0 and the ID of a pending request.
+    /// Returns the number of records, or 0 once `respond` has been given a pending request's ID.
     fn ask(
         &self,
         key: Key,
         output: Output,
         async_comp: usize,
         caller: &dyn Caller,
-    ) -> io::Result<(usize, u64)> {
+        respond: impl FnOnce(u64) -> io::Result<()>,
+    ) -> io::Result<usize> {
         let at_once = |value| match output.store(&value, caller)? {
             // 0 would promise an event. The port has addresses, but none that this ABI can carry.
             0 => Err(errno(libc::EAFNOSUPPORT)),
-            count => Ok((count, 0)),
+            count => Ok(count),
         };
         if async_comp == 0 {
             let cached = self.resolver.prefetch_key(key).map_err(failure)?;
             return at_once(cached.ok_or(errno(libc::EWOULDBLOCK))?);
         }
         let completion = load::<Completion>(caller, async_comp)?;
-        // Another thread may take the event at once, and its callback may free the completion.
+        // Another thread may take the event at once, and its callback may free the completion and
+        // the response.
         let mut outstanding = lock(&self.outstanding);
-        match self.resolver.begin(key, !self.is_classic).map_err(failure)? {
+        match self
+            .resolver
+            .begin(key, self.has_event(&completion), !self.is_classic)
+            .map_err(failure)?
+        {
             Submitted::Ready(value) => at_once(value),
             Submitted::Pending(id @ RequestId(req_id)) => {
                 outstanding.insert(id, Outstanding { completion, output, rec_num: None });
                 caller.write(async_comp, Completion { req_id, ..completion }.as_bytes())?;
-                Ok((0, req_id))
+                respond(req_id).map(|()| 0)
             }
         }
     }
 
+    fn has_event(&self, completion: &Completion) -> bool {
+        !self.is_classic || completion.r#fn != 0
+    }
+
     fn status(&self, id: RequestId, caller: &dyn Caller) -> io::Result<usize> {
-        let status = self.resolver.status(id);
-        if status == Status::INVALID {
-            return Err(errno(libc::EINVAL));
-        }
         let mut outstanding = lock(&self.outstanding);
-        if status != Status::PENDING
-            && let Some((request, outcome)) =
-                outstanding.get_mut(&id).zip(self.resolver.outcome(id))
-        {
+        let (status, outcome) = self.resolver.poll(id).map_err(failure)?;
+        if let Some((request, outcome)) = outstanding.get_mut(&id).zip(outcome) {
             request.finish(outcome, caller);
-            if self.is_classic && request.completion.r#fn == 0 {
+            if !self.has_event(&request.completion) {
                 outstanding.remove(&id);
-                self.resolver.take(Some(id)).map_err(failure)?;
             }
         }
-        Ok(status.0 as usize)
+        if status == Status::INVALID { Err(errno(libc::EINVAL)) } else { Ok(status.0 as usize) }
     }
 
     fn event(
@@ -238,7 +241,7 @@ impl Service {
 
     fn take_event(&self, caller: &dyn Caller) -> crate::Result<Option<EventResp>> {
         let mut outstanding = lock(&self.outstanding);
-        Ok(self.resolver.take(None)?.and_then(|(id, outcome)| {
+        Ok(self.resolver.take()?.and_then(|(id, outcome)| {
             let mut request = outstanding.remove(&id)?;
             Some(EventResp {
                 callback: request.completion.r#fn as u64,
@@ -287,7 +290,8 @@ fn errno(errno: i32) -> io::Error {
 }
 
 fn failure(error: Error) -> io::Error {
-    errno(error.errno())
+    // That is the limit on threads, and to the caller it would mean that the lookup goes on.
+    errno(if error.errno() == libc::EAGAIN { libc::ENOMEM } else { error.errno() })
 }
 
 impl AsFd for Service {

@@ -6,7 +6,8 @@
  * IP addresses are in network byte order. A call that fails returns a negated errno and sets
  * errno too. Every call can fail with ENODEV, if the machine has no RDMA device, and with EINVAL,
  * for a null pointer or a value out of range. Threads may share all calls. A child of fork()
- * starts afresh, with none of its parent's requests and a descriptor of its own.
+ * starts afresh, with none of its parent's requests and a descriptor of its own. As with
+ * libibverbs, do not fork while another thread is in its first call.
  */
 #ifndef INFINIBAND_AT_H
 #define INFINIBAND_AT_H
@@ -69,14 +70,16 @@ struct ib_at_ib_route {
  *   a count       of the records that it has written. Nothing follows.
  *   0             having set req_id. The request ends once, within 10 seconds.
  *   -EWOULDBLOCK  if it has to wait and was given NULL. The lookup goes on, and a later call
- *                 finds its answer in the cache.
+ *                 finds its answer in the cache. A failure is not cached, and FORCE_RESOLVE skips
+ *                 the cache, so give a completion to learn of those.
  *
  * The completion is copied, but the output must stay valid until ib_at_callback_get() runs fn or
- * ib_at_status() reports the end. Only those calls write it. fn may be NULL for a request that is
- * polled.
+ * ib_at_status() reports the end. Only those calls write it. A request whose fn is NULL has no
+ * callback, and is kept until ib_at_status() has reported its end.
  *
  * rec_num is the count of records, 0 if nothing was found, or a negated errno: EINTR if the
- * request was cancelled, ETIMEDOUT, ENETUNREACH, or EIO.
+ * request was cancelled, ETIMEDOUT, ENETUNREACH, or what the system gave, such as EACCES without
+ * access to /dev/infiniband/umadN.
  */
 struct ib_at_completion {
 	void (*fn)(uint64_t req_id, void *context, int rec_num);
@@ -119,7 +122,7 @@ int ib_at_cancel(uint64_t req_id);
 int ib_at_status(uint64_t req_id);
 
 /*
- * Waits for a request to end, runs its callback on this thread, and returns 0. The callback may
+ * Waits for a callback to be due, runs it on this thread, and returns 0. The callback may
  * make any of these calls. Signals do not end the wait, but pthread_cancel() does.
  */
 int ib_at_callback_get(void);

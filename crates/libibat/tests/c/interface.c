@@ -98,7 +98,8 @@ static void local(uint32_t ip)
 	/* The original's sample program waits for a callback after each, cached or not. */
 	for (int round = 0; round < 3; round++) {
 		CHECK(ib_at_paths_by_route(&route, 0, paths, 2, &completion, &req_id) == 0);
-		CHECK(req_id == completion.req_id && is_due(PATIENCE_MS) && await(&completion) == 1);
+		CHECK(req_id == completion.req_id && is_due(round ? 0 : PATIENCE_MS));
+		CHECK(await(&completion) == 1);
 		CHECK(ib_at_status(req_id) == IB_AT_STATUS_COMPLETED && !is_due(0));
 	}
 	compare(ip, &route, paths);
@@ -111,6 +112,8 @@ static void local(uint32_t ip)
 	CHECK(ib_at_paths_by_route(&route, 0, paths, 2, &polled, &req_id) == 0);
 	CHECK(poll_status(req_id) == IB_AT_STATUS_COMPLETED && !is_due(0));
 	compare(ip, &route, paths);
+	CHECK(ib_at_paths_by_route(&route, 0, paths, 2, &polled, &req_id) == 0 && !is_due(20));
+	CHECK(ib_at_status(req_id) == IB_AT_STATUS_COMPLETED);
 	/* Once the end has been reported, the output is the program's again. */
 	CHECK(ib_at_paths_by_route(&route, 0, paths, 2, &completion, &req_id) == 0);
 	CHECK(poll_status(req_id) == IB_AT_STATUS_COMPLETED);
@@ -135,11 +138,13 @@ static void local(uint32_t ip)
 
 enum { REQUESTS = 2000 };
 static struct ib_sa_path_rec many[REQUESTS];
+static uint64_t ids[REQUESTS];
 static int ends[2];
 
 static void report(uint64_t req_id, void *path, int rec_num)
 {
 	CHECK(rec_num == 1 && ((struct ib_sa_path_rec *)path)->mtu);
+	CHECK(ids[(struct ib_sa_path_rec *)path - many] == req_id);
 	CHECK(write(ends[1], &req_id, sizeof(req_id)) == sizeof(req_id));
 }
 
@@ -162,9 +167,9 @@ static void threads_and_a_child(uint32_t ip)
 	CHECK(!pipe(ends) && ib_at_route_by_ip(ip, 0, 0, 0, &route, NULL) == 1);
 	for (int i = 0; i < 3; i++)
 		CHECK(!pthread_create(threads + i, NULL, run_callbacks, NULL));
-	for (int i = 0; i < REQUESTS; i++, sum += req_id) {
+	for (int i = 0; i < REQUESTS; sum += ids[i++]) {
 		completion.context = many + i;
-		CHECK(ib_at_paths_by_route(&route, 0, many + i, 1, &completion, &req_id) == 0);
+		CHECK(ib_at_paths_by_route(&route, 0, many + i, 1, &completion, ids + i) == 0);
 	}
 	for (int i = 0; i < REQUESTS; i++, sum -= req_id)
 		CHECK(read(ends[0], &req_id, sizeof(req_id)) == sizeof(req_id));
@@ -176,7 +181,8 @@ static void threads_and_a_child(uint32_t ip)
 	if (fork() == 0) {
 		FAILS(ib_at_status(completion.req_id), EINVAL);
 		CHECK(ib_at_route_by_ip(ip, 0, 0, 0, &route, NULL) == 1);
-		CHECK(ib_at_paths_by_route(&route, 0, many, 1, &completion, &req_id) == 0);
+		completion.context = many;
+		CHECK(ib_at_paths_by_route(&route, 0, many, 1, &completion, ids) == 0);
 		_exit(ib_at_callback_get());
 	}
 	CHECK(wait(&status) > 0 && status == 0);
@@ -242,6 +248,17 @@ static void administrator(uint32_t ip)
 	}
 }
 
+/* The route's device must be the new one once `reload` has made the device anew. */
+static void reloaded(uint32_t ip, const char *reload)
+{
+	struct ib_at_ib_route before, after;
+
+	CHECK(ib_at_route_by_ip(ip, 0, 0, 0, &before, NULL) == 1 && !system(reload));
+	while (ib_at_route_by_ip(ip, 0, 0, IB_AT_ROUTE_FORCE_RESOLVE, &after, NULL) != 1)
+		usleep(10000);
+	CHECK(after.out_dev == *ibv_get_device_list(NULL) && ibv_open_device(after.out_dev));
+}
+
 int main(int argc, char **argv)
 {
 	CHECK(argc > 2);
@@ -250,6 +267,8 @@ int main(int argc, char **argv)
 		threads_and_a_child(inet_addr(argv[2]));
 	} else if (!strcmp(argv[1], "remote") && argc == 4) {
 		remote(inet_addr(argv[2]), inet_addr(argv[3]));
+	} else if (!strcmp(argv[1], "reloaded") && argc == 4) {
+		reloaded(inet_addr(argv[2]), argv[3]);
 	} else {
 		CHECK(!strcmp(argv[1], "administrator"));
 		administrator(inet_addr(argv[2]));
