@@ -60,6 +60,8 @@ fn layouts(abi: &mut Abi<'_>) {
         .record::<WireNodeInfo>()
         .record::<WireNode>()
         .record::<WireMultiPath>();
+    abi.record::<WirePortInfo>().record::<WirePortInfoRecord>().record::<WireLink>();
+    abi.record::<WireSmInfo>().record::<WireSmInfoRecord>();
     for (record, fields) in [
         (
             "_ib_service_record",
@@ -72,6 +74,16 @@ fn layouts(abi: &mut Abi<'_>) {
         ),
         ("_ib_node_record_t", "lid resv"),
         ("_ib_multipath_rec_t", "hop_flow_raw pkey qos_class_sl"),
+        (
+            "_ib_port_info",
+            "m_key subnet_prefix base_lid master_sm_base_lid capability_mask diag_code \
+             m_key_lease_period m_key_violations p_key_violations q_key_violations \
+             max_credit_hint link_rt_latency capability_mask2",
+        ),
+        ("_ib_portinfo_record", "lid"),
+        ("_ib_link_record", "from_lid to_lid"),
+        ("_ib_sm_info", "guid sm_key act_count"),
+        ("_ib_sminfo_record", "lid resv0"),
     ] {
         for field in fields.split(' ') {
             abi.big_endian(&format!("{record}.{field}"));
@@ -81,6 +93,8 @@ fn layouts(abi: &mut Abi<'_>) {
 
 fn numbers(abi: &mut Abi<'_>) {
     abi.constants::<NodeType>("IB_NODE_TYPE_*")
+        .constants::<SmState>("IB_SMINFO_STATE_*")
+        .alias("IB_SMINFO_STATE_NOT_ACTIVE", "IB_SMINFO_STATE_NOTACTIVE")
         .constant("IB_RMPP_TYPE_DATA", RMPP_TYPE_DATA.into())
         .constant("IB_MULTIPATH_MAX_GIDS", MULTIPATH_MAX_GIDS as u64)
         .constant("IB_DEFAULT_SUBNET_PREFIX", ib_types::Gid::DEFAULT_PREFIX.to_be());
@@ -148,6 +162,38 @@ fn masks(abi: &mut Abi<'_>) {
         node_guid = "NODEGUID", port_guid = "PORTGUID", partition_cap = "PARTCAP",
         device_id = "DEVID", revision = "REV", port_num = "PORTNUM", vendor_id = "VENDID",
         node_desc = "NODEDESC"
+    }
+    masks! { LinkRecord, "LR":
+        from_lid = "FROM_LID", from_port_num = "FROM_PORT", to_port_num = "TO_PORT",
+        to_lid = "TO_LID"
+    }
+    masks! { SmInfoRecord, "SMIR":
+        lid = "LID", guid = "GUID", sm_key = "SMKEY", act_count = "ACTCOUNT", priority = "PRIORITY",
+        state = "SMSTATE"
+    }
+    masks! { PortInfoRecord, "PIR":
+        lid = "LID", port_num = "PORTNUM", options = "OPTIONS", m_key = "MKEY", lmc = "LMC",
+        subnet_prefix = "GIDPRE", base_lid = "BASELID", master_sm_base_lid = "SMLID",
+        capability_mask = "CAPMASK", diag_code = "DIAGCODE", m_key_lease_period = "MKEYLEASEPRD",
+        local_port_num = "LOCALPORTNUM", link_width_enabled = "LINKWIDTHENABLED",
+        link_width_supported = "LNKWIDTHSUPPORT", link_width_active = "LNKWIDTHACTIVE",
+        link_speed_supported = "LNKSPEEDSUPPORT", port_state = "PORTSTATE",
+        phys_state = "PORTPHYSTATE", link_down_def_state = "LINKDWNDFLTSTATE",
+        m_key_protect_bits = "MKEYPROTBITS", link_speed_active = "LINKSPEEDACTIVE",
+        link_speed_enabled = "LINKSPEEDENABLE", neighbor_mtu = "NEIGHBORMTU",
+        master_sm_sl = "MASTERSMSL", vl_cap = "VLCAP", init_type = "INITTYPE",
+        vl_high_limit = "VLHIGHLIMIT", vl_arb_high_cap = "VLARBHIGHCAP",
+        vl_arb_low_cap = "VLARBLOWCAP", init_type_reply = "INITTYPEREPLY", mtu_cap = "MTUCAP",
+        vl_stall_count = "VLSTALLCNT", hoq_life = "HOQLIFE", operational_vls = "OPVLS",
+        partition_enforcement_inbound = "PARENFIN", partition_enforcement_outbound = "PARENFOUT",
+        filter_raw_inbound = "FILTERRAWIN", filter_raw_outbound = "FILTERRAWOUT",
+        m_key_violations = "MKEYVIO", p_key_violations = "PKEYVIO", q_key_violations = "QKEYVIO",
+        guid_cap = "GUIDCAP", client_reregister = "CLIENTREREG", mcast_pkey_trap_suppress = "RESV3",
+        subnet_timeout = "SUBNTO", resp_time_value = "RESPTIME", local_phy_errors = "LOCALPHYERR",
+        overrun_errors = "OVERRUNERR", max_credit_hint = "MAXCREDHINT",
+        link_rt_latency = "LINKRTLAT", capability_mask2 = "CAPMASK2",
+        link_speed_ext_active = "LINKSPDEXTACT", link_speed_ext_supported = "LINKSPDEXTSUPP",
+        link_speed_ext_enabled = "LINKSPDEXTENAB"
     }
 }
 

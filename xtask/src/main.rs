@@ -5,6 +5,7 @@ mod memcheck;
 mod package;
 mod probe;
 mod run_in_guest;
+mod run_on_subnet;
 mod steps;
 mod suite;
 mod tally;
@@ -30,6 +31,8 @@ enum Task {
     Memcheck(memcheck::Args),
     /// Run a command in a throw-away virtual machine that has RDMA devices
     Guest(run_in_guest::Args),
+    /// Run a command on a host of a simulated InfiniBand subnet, under OpenSM
+    Subnet(run_on_subnet::Args),
     /// Build the Rust side of compat-harness for a foreign target, and print its path
     Probe(probe::Args),
     /// Kill peers in mid-transfer, then exchange checked messages, on the embedded device
@@ -67,6 +70,7 @@ fn main() -> ExitCode {
         Task::Package => package::run().map(|()| ExitCode::SUCCESS),
         Task::Memcheck(args) => memcheck::run(&args).map(|()| ExitCode::SUCCESS),
         Task::Guest(args) => Ok(run_in_guest::run(&args)),
+        Task::Subnet(args) => run_on_subnet::run(&args),
         Task::Probe(args) => probe::run(&args).map(|()| ExitCode::SUCCESS),
         Task::Soak { kills, messages } => {
             cargo(["test", "--release", "-p", "ib-soft", "--test", "soak", "--", "--nocapture"])

@@ -8,10 +8,10 @@ use ib_sa::abi::{SA_HEADERS, WELL_KNOWN_GUID};
 use ib_sa::{PathRecord, Record};
 use ib_sys::abi::IP_DF;
 use ib_types::layout::Named;
-use ib_types::{Grh, Lid, LinkSpeed, LinkWidth, Mtu, PKey, QKey, Qpn, Rate};
+use ib_types::{Grh, Lid, LinkSpeed, LinkWidth, Mtu, PKey, PhysState, QKey, Qpn, Rate};
 use ib_ucma::abi::{PortSpace, RejectReason, SidrStatus};
 use ib_ucma::wire::{AprStatus, IpHeader, MAD_LEN, group_gid, limits};
-use ib_uverbs::abi::{FLOW_SPEC_SUPPORT_LAYERS, PhysState};
+use ib_uverbs::abi::FLOW_SPEC_SUPPORT_LAYERS;
 use ibkit_testing::require;
 
 use crate::c::{Claims, Program, kernel_available};

@@ -2,9 +2,8 @@
 
 use anyhow::Result;
 use ib_sa::*;
-use ib_types::{Mtu, Rate};
 use ibkit_testing::{needs, require};
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::c::{Claims, Program};
 
@@ -84,6 +83,49 @@ fn c_reads_what_rust_packs() -> Result<()> {
     ];
     reads(claims, "ib_node_record_t", &node, &values);
 
+    let manager = SmInfoRecord { priority: 0xd, state: SmState(0xa), ..SmInfoRecord::default() };
+    let values =
+        [("ib_sminfo_get_priority(&r->sm_info)", 0xd), ("ib_sminfo_get_state(&r->sm_info)", 0xa)];
+    reads(claims, "ib_sminfo_record_t", &manager, &values);
+    // Each bit of a byte is alone in one of these.
+    (0..8).for_each(|bit| port_info(claims, 1 << bit));
+
     let headers = ["infiniband/sa.h", "infiniband/umad_sa_mcm.h", "iba/ib_types.h"];
     claims.check(&Program::new(&headers).search(INCLUDE.as_ref()))
+}
+
+/// The packed fields that OpenSM has accessors for, of a port whose every byte is `byte`.
+fn port_info(claims: &mut Claims, byte: u8) {
+    let it = PortInfoRecord::from_wire(&FromBytes::read_from_bytes(&[byte; 72]).unwrap());
+    let fields = [
+        ("link_speed_sup", it.link_speed_supported),
+        ("port_state", it.port_state.0),
+        ("port_phys_state", it.phys_state.0),
+        ("link_down_def_state", it.link_down_def_state.0),
+        ("mpb", it.m_key_protect_bits),
+        ("lmc", it.lmc),
+        ("link_speed_active", it.link_speed_active),
+        ("link_speed_enabled", it.link_speed_enabled),
+        ("neighbor_mtu", it.neighbor_mtu.0),
+        ("master_smsl", it.master_sm_sl),
+        ("vl_cap", it.vl_cap),
+        ("init_type", it.init_type),
+        ("mtu_cap", it.mtu_cap.0),
+        ("vl_stall_count", it.vl_stall_count),
+        ("hoq_lifetime", it.hoq_life),
+        ("op_vls", it.operational_vls),
+        ("client_rereg", it.client_reregister.into()),
+        ("mcast_pkey_trap_suppress", it.mcast_pkey_trap_suppress),
+        ("timeout", it.subnet_timeout),
+        ("resp_time_value", it.resp_time_value),
+        ("local_phy_err_thd", it.local_phy_errors),
+        ("overrun_err_thd", it.overrun_errors),
+        ("link_speed_ext_active", it.link_speed_ext_active),
+        ("link_speed_ext_sup", it.link_speed_ext_supported),
+        ("link_speed_ext_enabled", it.link_speed_ext_enabled),
+    ];
+    for (accessor, value) in fields {
+        let filled = format!("ib_port_info_t r; memset(&r, {byte}, sizeof r);");
+        claims.equal(format_args!("({{ {filled} ib_port_info_get_{accessor}(&r); }})"), value);
+    }
 }

@@ -1,5 +1,5 @@
 //! InfiniBand subnet administration: the records that a subnet manager keeps of paths, multicast
-//! groups, services and nodes, and a client that asks for them.
+//! groups, services, nodes, ports, links and managers, and a client that asks for them.
 //!
 //! ```no_run
 //! # #[cfg(feature = "std")] {
@@ -18,14 +18,13 @@
 //! Each [`Record`] has a host form with a field for every bit-field, and a wire form in [`abi`]. A
 //! [`Query`] derives its component mask from the fields that were set. [`Request`] and [`Reply`]
 //! turn those into MADs and back. All of that needs neither `std` nor an allocator; the `std`
-//! feature adds the client, and `serde` makes the records serialisable under C's field names.
+//! feature adds the client, and `serde` reads and writes the records under C's field names.
 //!
 //! ```
-//! use ib_sa::{PathRecord, Record, Request};
-//! use zerocopy::IntoBytes;
+//! use ib_sa::{Lid, PathRecord, Record, Request};
 //!
-//! let request = Request::get(&PathRecord::query().dlid(ib_types::Lid::new(4)))?;
-//! let mad: &[u8] = request.packet().as_bytes();
+//! let request = Request::get(&PathRecord::query().dlid(Lid::new(4)))?;
+//! let mad = request.as_bytes();
 //! assert_eq!((mad.len(), &mad[16..18]), (256, &[0x00, 0x35][..]));
 //! # Ok::<(), ib_sa::FieldError>(())
 //! ```
@@ -42,14 +41,17 @@ mod message;
 mod query;
 mod record;
 
-pub use abi::{Attribute, JoinState, Method, NodeType, Selector, Status};
+pub use abi::{Attribute, JoinState, Method, NodeType, Selector, SmState, Status};
 #[cfg(feature = "std")]
 pub use client::{Client, Error, Options, Pending, Port, Result, Transport};
 #[doc(no_inline)]
-pub use ib_types::ServiceId;
+pub use ib_types::{
+    Gid, Guid, Lid, LinkSpeed, LinkWidth, Mtu, PKey, ParseError, PhysState, PortState, QKey, Rate,
+    ServiceId,
+};
 pub use message::{Reply, ReplyError, Request};
 pub use query::Query;
 pub use record::{
-    FieldError, McMemberRecord, MultiPathRecord, Name, NodeRecord, PathRecord, Record,
-    ServiceRecord,
+    FieldError, LinkRecord, McMemberRecord, MultiPathRecord, Name, NodeRecord, PathRecord,
+    PortInfoRecord, Record, ServiceRecord, SmInfoRecord,
 };

@@ -12,6 +12,14 @@ const RESPONSES: [Method; 4] =
     [Method::GET_RESP, Method::GET_TABLE_RESP, Method::GET_MULTI_RESP, Method::DELETE_RESP];
 
 /// An encoded request, whose reply holds records of the kind `R`.
+///
+/// ```
+/// use ib_sa::{Method, NodeRecord, Record, Request};
+///
+/// let request = Request::get_table(&NodeRecord::query().node_desc("node7 mlx5_0".parse()?))?;
+/// assert_eq!(request.packet().mad_hdr.method, Method::GET_TABLE);
+/// # Ok::<(), ib_sa::FieldError>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Request<R> {
     packet: SaPacket,
@@ -20,21 +28,37 @@ pub struct Request<R> {
 
 impl<R: Record> Request<R> {
     /// Asks for the one record that matches.
+    ///
+    /// # Errors
+    ///
+    /// As [`Record::to_wire`], if a value of the query is too large for its bit-field.
     pub fn get(query: &Query<R>) -> Result<Self, FieldError> {
         Self::new(Method::GET, query)
     }
 
     /// Asks for all the records that match.
+    ///
+    /// # Errors
+    ///
+    /// As [`get`](Self::get).
     pub fn get_table(query: &Query<R>) -> Result<Self, FieldError> {
         Self::new(Method::GET_TABLE, query)
     }
 
     /// Adds a record or changes it.
+    ///
+    /// # Errors
+    ///
+    /// As [`get`](Self::get).
     pub fn set(query: &Query<R>) -> Result<Self, FieldError> {
         Self::new(Method::SET, query)
     }
 
     /// Removes a record.
+    ///
+    /// # Errors
+    ///
+    /// As [`get`](Self::get).
     pub fn delete(query: &Query<R>) -> Result<Self, FieldError> {
         Self::new(Method::DELETE, query)
     }
@@ -62,10 +86,19 @@ impl<R: Record> Request<R> {
     pub fn packet(&self) -> &SaPacket {
         &self.packet
     }
+
+    /// The 256 bytes of the [`packet`](Self::packet).
+    pub fn as_bytes(&self) -> &[u8] {
+        self.packet.as_bytes()
+    }
 }
 
 impl Request<PathRecord> {
     /// Asks for paths between two sets of ports.
+    ///
+    /// # Errors
+    ///
+    /// As [`get`](Self::get).
     pub fn get_multi(query: &Query<MultiPathRecord>) -> Result<Self, FieldError> {
         let mut request = Self::new(Method::GET_MULTI, query)?;
         // This method is a multi-packet transfer even when it takes one packet.
@@ -78,6 +111,18 @@ impl Request<PathRecord> {
 }
 
 /// A reply as the kernel delivers it: the headers once, and then the data of all its MADs.
+///
+/// ```
+/// use ib_sa::{LinkRecord, Reply};
+///
+/// let mut mad = [0; 256];
+/// mad[..4].copy_from_slice(&[1, 3, 2, 0x81]); // A response of subnet administration,
+/// mad[17] = 0x20; // with a link record:
+/// mad[56..62].copy_from_slice(&[0, 12, 1, 7, 0, 8]); // LID 12, port 1 to port 7 of LID 8.
+/// let link: LinkRecord = Reply::new(&mad)?.records()?.next().unwrap();
+/// assert_eq!((link.to_lid.get(), link.to_port_num), (8, 7));
+/// # Ok::<(), ib_sa::ReplyError>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Reply<'a> {
     header: MadHdr,
@@ -86,6 +131,10 @@ pub struct Reply<'a> {
 
 impl<'a> Reply<'a> {
     /// Reads the common header, which is enough to tell whose reply it is.
+    ///
+    /// # Errors
+    ///
+    /// [`ReplyError::Truncated`] if there are fewer than its 24 bytes.
     pub fn new(bytes: &'a [u8]) -> Result<Self, ReplyError> {
         match MadHdr::read_from_prefix(bytes) {
             Ok((header, _)) => Ok(Self { header, bytes }),
@@ -104,7 +153,12 @@ impl<'a> Reply<'a> {
             && self.header.method == request.method.response()
     }
 
-    /// The records, unless the request was refused, or this is no whole reply of an administrator.
+    /// The records.
+    ///
+    /// # Errors
+    ///
+    /// [`ReplyError::Refused`] with the administrator's status, or another [`ReplyError`] if this is
+    /// no whole reply that holds records of the kind `R`.
     pub fn records<R: Record>(
         &self,
     ) -> Result<impl ExactSizeIterator<Item = R> + use<'a, R>, ReplyError> {

@@ -5,8 +5,7 @@
 /// Each field has a setter that also marks it, so the mask cannot disagree with the record.
 ///
 /// ```
-/// use ib_sa::{PathRecord, Record, Selector};
-/// use ib_types::{Lid, Mtu};
+/// use ib_sa::{Lid, Mtu, PathRecord, Record, Selector};
 ///
 /// let query = PathRecord::query().dlid(Lid::new(4)).mtu(Selector::EXACTLY, Mtu::MTU_2048);
 /// assert_eq!(query.mask(), 1 << 4 | 1 << 16 | 1 << 17);

@@ -14,17 +14,18 @@ use crate::text::{self, Pairs, ParseError};
 /// address.
 ///
 /// It prints in full, as in sysfs, and with `{:#}` as an IPv6 address, as `ibv_devinfo` prints a
-/// RoCE v2 GID. It parses from both, from 32 hex digits, from 16 bytes between colons, and from an
-/// IPv4 address.
+/// RoCE v2 GID. It parses from both, from 32 hex digits, from an IPv4 address, and from 16 bytes
+/// between colons, in perftest's decimal or in hex. Bytes that could be either are refused.
 ///
 /// ```
 /// let gid: ib_types::Gid = "10.0.0.7".parse()?;
 /// assert_eq!(format!("{gid}"), "0000:0000:0000:0000:0000:ffff:0a00:0007");
 /// assert_eq!(format!("{gid:#}"), "::ffff:10.0.0.7");
+/// assert_eq!("00:00:00:00:00:00:00:00:00:00:255:255:10:00:00:07".parse(), Ok(gid));
 /// # Ok::<(), ib_types::ParseError>(())
 /// ```
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[doc(alias = "ibv_gid")]
+#[doc(alias = "ibv_gid", alias = "ib_gid", alias = "umad_gid")]
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(transparent)]
 pub struct Gid([u8; 16]);
@@ -134,6 +135,8 @@ impl FromStr for Gid {
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let text = text.trim();
+        // `ibv_devinfo` adds the type.
+        let text = [", RoCE v1", ", RoCE v2"].into_iter().fold(text, str::trim_end_matches);
         if let Ok(ip) = text.parse::<IpAddr>() {
             return Ok(ip.into());
         }
@@ -149,9 +152,25 @@ impl FromStr for Gid {
             Some(half(prefix)? << 64 | half(guid)?)
         };
         let value = whole().or_else(|| text::colon_groups(hex, 16)).or_else(halves);
-        let error = ParseError::new("GID", "an IPv6 or IPv4 address, or 32 hex digits");
-        value.map(|value| Self(value.to_be_bytes())).ok_or(error)
+        match (value, decimal_bytes(text)) {
+            (Some(hex), Some(decimal)) if hex != decimal => Err(ParseError::ambiguous(
+                "GID",
+                "these 16 bytes may be decimal, as perftest prints them, or hex; write it as an \
+                 IPv6 address, or put 0x before hex",
+            )),
+            (Some(value), _) | (_, Some(value)) => Ok(Self(value.to_be_bytes())),
+            (None, None) => Err(ParseError::new(
+                "GID",
+                "an IPv6 or IPv4 address, 32 hex digits, or 16 bytes between colons",
+            )),
+        }
     }
+}
+
+fn decimal_bytes(text: &str) -> Option<u128> {
+    let mut bytes = text.split(':').map(text::decimal::<u8>);
+    let value = (0..16).try_fold(0, |value, _| Some(value << 8 | u128::from(bytes.next()??)));
+    value.filter(|_| bytes.next().is_none())
 }
 
 text::debug_as_display!(Gid);

@@ -1,7 +1,7 @@
 //! The identifiers and link attributes of InfiniBand and RoCE.
 //!
-//! Each type parses what `ibstat`, `ibv_devinfo`, sysfs and `show_gids` print, and prints as they
-//! do.
+//! Each type reads back what it prints, and reads what `ibstat`, `ibv_devinfo`, sysfs, perftest,
+//! `saquery` and OpenSM print. Text that could be either of two values is an error that says so.
 //!
 //! ```
 //! use ib_types::{Gid, Guid, Mtu, Rate};
@@ -19,7 +19,8 @@
 //!
 //! The crate needs neither `std` nor an allocator. With the `serde` feature, [`Lid`], [`PKey`],
 //! [`QKey`], [`Qpn`] and [`Psn`] serialise as numbers, and the others as their text in
-//! human-readable formats.
+//! human-readable formats. There every type also reads its text, and all but [`Gid`], [`Guid`] and
+//! [`ServiceId`] a number: `4096` is an MTU, and `2.5` a rate.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![no_std]
@@ -30,15 +31,19 @@ mod gid;
 mod grh;
 pub mod layout;
 mod link;
+mod link_text;
 mod number;
+mod port;
 #[cfg(feature = "serde")]
 mod serde_impls;
-mod text;
+pub mod text;
+mod words;
 
 pub use gid::Gid;
 pub use grh::Grh;
 pub use link::{LinkSpeed, LinkWidth, Mtu, Rate};
 pub use number::{Guid, Lid, PKey, Psn, QKey, Qpn, ServiceId};
+pub use port::{LinkLayer, PhysState, PortState};
 pub use text::ParseError;
 
 /// The crate whose [`Flags`](bitflags::Flags) trait the types of [`flags!`] implement.

@@ -2,14 +2,18 @@
 
 #![allow(missing_debug_implementations, reason = "zerocopy derives a marker type for each field")]
 
-use core::fmt;
-use core::str::FromStr;
-
-use crate::text::{self, ParseError};
-
 crate::open_enum! {
-    /// The largest payload of a packet. It prints in bytes, and parses from that or from
-    /// `ibv_devinfo`'s `4096 (5)`.
+    /// The largest payload of a packet.
+    ///
+    /// It prints in bytes, and parses from that, from `4K`, `ibv_devinfo`'s `4096 (5)`, perftest's
+    /// `4096[B]` and `saquery`'s `0x85`. A code alone, such as `5`, is refused.
+    ///
+    /// ```
+    /// use ib_types::Mtu;
+    ///
+    /// assert_eq!("4096 (5)".parse(), Ok(Mtu::MTU_4096));
+    /// assert_eq!(Mtu::within_ethernet(1500).and_then(Mtu::bytes), Some(1024));
+    /// ```
     #[doc(alias = "ibv_mtu")]
     #[derive(PartialOrd, Ord)]
     pub struct Mtu(u8) {
@@ -26,8 +30,18 @@ crate::open_enum! {
 
     /// The rate of a path. The codes are not in order of speed: compare [`mbps`](Self::mbps).
     ///
-    /// It prints as `100 Gb/sec`, and parses from that, from `ibstat`'s `100` or from sysfs's
-    /// `100 Gb/sec (4X EDR)`.
+    /// It prints as `100 Gb/sec`, and parses from that, from `ibstat`'s `100`, sysfs's
+    /// `100 Gb/sec (4X EDR)`, `ibnetdiscover`'s `4xEDR` and `saquery`'s `0x90`. A decimal number is
+    /// always Gb/s, never a code.
+    ///
+    /// ```
+    /// use ib_types::{LinkSpeed, LinkWidth, Rate};
+    ///
+    /// let rate: Rate = "200 Gb/sec (4X HDR)".parse()?;
+    /// assert_eq!(Rate::of_link(LinkWidth::X2, LinkSpeed::NDR), Some(rate));
+    /// assert_eq!(rate.mbps(), Some(200_000));
+    /// # Ok::<(), ib_types::ParseError>(())
+    /// ```
     #[doc(alias = "ibv_rate")]
     pub struct Rate(u8) {
         /// Whatever the port can do.
@@ -58,8 +72,8 @@ crate::open_enum! {
         GBPS_1600 = 25,
     }
 
-    /// The number of lanes in a link. It prints as `4X`, and parses from that or from
-    /// `ibv_devinfo`'s `4X (2)`.
+    /// The number of lanes in a link. It prints as `4X`, and parses from that, from
+    /// `ibv_devinfo`'s `4X (2)` and sysfs's `100 Gb/sec (4X EDR)`.
     #[doc(alias = "ib_port_width")]
     pub struct LinkWidth(u8) {
         X1 = 1,
@@ -69,8 +83,11 @@ crate::open_enum! {
         X12 = 8,
     }
 
-    /// The speed of one lane. It prints as `EDR`, and parses from that or from `ibv_devinfo`'s
-    /// `25.0 Gbps (32)`.
+    /// The speed of one lane.
+    ///
+    /// It prints as `EDR`, and parses from that, from `ibv_devinfo`'s `25.0 Gbps (32)`, `saquery`'s
+    /// `25.78125 Gbps`, OpenSM's `25` and sysfs's `100 Gb/sec (4X EDR)`. `10` is QDR, as in those
+    /// tools: FDR10 needs its name or its code.
     #[doc(alias = "ib_port_speed")]
     #[derive(PartialOrd, Ord)]
     pub struct LinkSpeed(u16) {
@@ -117,6 +134,7 @@ fn position(table: &[u32], value: u32) -> Option<u8> {
 
 impl Mtu {
     /// The size in bytes, if the code is known.
+    #[doc(alias = "ib_mtu_enum_to_int")]
     pub const fn bytes(self) -> Option<u32> {
         match self.0 {
             1..=6 => Some(128 << self.0),
@@ -163,6 +181,7 @@ impl Rate {
 
 impl LinkWidth {
     /// The number of lanes, if the code is known.
+    #[doc(alias = "ib_width_enum_to_int")]
     pub fn lanes(self) -> Option<u32> {
         by_bit(&LANES, self.0.into())
     }
@@ -178,123 +197,9 @@ impl LinkSpeed {
     pub fn lane_mbps(self) -> Option<u32> {
         by_bit(&LANE_MBPS, self.0)
     }
-}
 
-/// Prints a known code as the `match` arms say, and another by its number.
-macro_rules! display {
-    ($($name:ident: |$it:ident| $meaning:expr, $($known:pat => $text:expr),+;)*) => {$(
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                let $it = *self;
-                match $meaning {
-                    $($known => text::pad(f, $text),)+
-                    None => text::pad(f, format_args!("unknown ({})", self.0)),
-                }
-            }
-        }
-    )*};
-}
-
-display! {
-    Mtu: |mtu| mtu.bytes(), Some(bytes) => bytes;
-    LinkWidth: |width| width.lanes(), Some(lanes) => format_args!("{lanes}X");
-    LinkSpeed: |speed| speed.name(), Some(name) => name;
-    Rate: |rate| rate.mbps().or((rate == Self::MAX).then_some(0)),
-        Some(0) => "max",
-        Some(2500) => "2.5 Gb/sec",
-        Some(mbps) => format_args!("{} Gb/sec", mbps / 1000);
-}
-
-/// Splits `4X (2)` into `4X` and `2`.
-fn split_note(text: &str) -> (&str, Option<&str>) {
-    let text = text.trim();
-    match text.strip_suffix(')').and_then(|text| text.split_once('(')) {
-        Some((value, note)) => (value.trim_end(), Some(note)),
-        None => (text, None),
-    }
-}
-
-fn decimal<T: TryFrom<u128>>(text: &str) -> Option<T> {
-    text::digits(text, 10)?.try_into().ok()
-}
-
-/// Parses a value that may be followed by its code in brackets, and returns the code. The two must
-/// mean the same, unless the tool that printed them did not know the code.
-fn coded<T: TryFrom<u128> + Copy>(
-    text: &str,
-    code_of: impl Fn(&str) -> Option<T>,
-    same: impl Fn(T, T) -> bool,
-) -> Option<T> {
-    let (value, Some(code)) = split_note(text) else {
-        return code_of(text.trim());
-    };
-    let code = decimal(code)?;
-    let unknown = value == "unknown" || value.starts_with("invalid");
-    (unknown || same(code_of(value)?, code)).then_some(code)
-}
-
-/// Parses `2.5`, `25.0 Gbps` or `100 Gb/sec` as Mb/s.
-fn parse_gbps(text: &str) -> Option<u32> {
-    let (number, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
-    ["", "G", "Gbps", "Gb/s", "Gb/sec"]
-        .iter()
-        .find(|known| known.eq_ignore_ascii_case(unit.trim()))?;
-    let (whole, tenths) = number.split_once('.').unwrap_or((number, "0"));
-    let tenths: u32 = decimal(tenths).filter(|_| tenths.len() == 1)?;
-    Some(u32::from(decimal::<u16>(whole)?) * 1000 + tenths * 100)
-}
-
-impl FromStr for Mtu {
-    type Err = ParseError;
-
-    fn from_str(text: &str) -> Result<Self, ParseError> {
-        let code = coded(text, |bytes| Some(Self::from_bytes(decimal(bytes)?)?.0), |a, b| a == b);
-        let expected = "256, 512, 1024, 2048 or 4096, or on Omni-Path 8192 or 10240";
-        code.map(Self).ok_or(ParseError::new("MTU", expected))
-    }
-}
-
-impl FromStr for Rate {
-    type Err = ParseError;
-
-    fn from_str(text: &str) -> Result<Self, ParseError> {
-        let rate = match split_note(text) {
-            ("unknown", Some(code)) => decimal(code).map(Self),
-            (max, None) if max.eq_ignore_ascii_case("max") => Some(Self::MAX),
-            (gbps, _) => parse_gbps(gbps).and_then(Self::from_mbps),
-        };
-        rate.ok_or(ParseError::new("rate", "an InfiniBand rate in Gb/s, such as 2.5, 56 or 400"))
-    }
-}
-
-impl FromStr for LinkWidth {
-    type Err = ParseError;
-
-    fn from_str(text: &str) -> Result<Self, ParseError> {
-        let code_of = |text: &str| {
-            Some(Self::from_lanes(decimal(text.strip_suffix(['X', 'x']).unwrap_or(text))?)?.0)
-        };
-        coded(text, code_of, |a, b| a == b)
-            .map(Self)
-            .ok_or(ParseError::new("link width", "1X, 2X, 4X, 8X or 12X"))
-    }
-}
-
-impl FromStr for LinkSpeed {
-    type Err = ParseError;
-
-    fn from_str(text: &str) -> Result<Self, ParseError> {
-        let code_of = |text: &str| {
-            let mut names = <Self as crate::layout::Named>::NAMES.iter();
-            let named = names
-                .find(|(name, _)| name.eq_ignore_ascii_case(text))
-                .map(|(_, code)| *code as u16);
-            named.or_else(|| Some(1 << position(&LANE_MBPS, parse_gbps(text)?)?))
-        };
-        // QDR and FDR10 both print as 10.0 Gbps, so only the code tells them apart.
-        let code = coded(text, code_of, |a, b| Self(a).lane_mbps() == Self(b).lane_mbps());
-        code.map(Self)
-            .ok_or(ParseError::new("link speed", "a name from SDR to XDR, or a lane's Gb/s"))
+    /// The speed of exactly this nominal Mb/s a lane. 10 000 is QDR, not FDR10.
+    pub fn from_lane_mbps(mbps: u32) -> Option<Self> {
+        position(&LANE_MBPS, mbps).map(|bit| Self(1 << bit))
     }
 }

@@ -75,7 +75,9 @@ macro_rules! numbers {
             type Err = ParseError;
 
             fn from_str(text: &str) -> Result<Self, ParseError> {
-                $parse(text).and_then(|value| value.try_into().ok()).map(Self::new).ok_or($error)
+                let (what, expected) = $error;
+                let value = $parse(text, what)?.and_then(|value| value.try_into().ok());
+                value.map(Self::new).ok_or(ParseError::new(what, expected))
             }
         }
 
@@ -87,60 +89,111 @@ macro_rules! numbers {
 numbers! {
     /// A local identifier: a port's address within its InfiniBand subnet. It is 0 on RoCE.
     ///
-    /// It prints in decimal, as in `ibstat`, and parses from that or from sysfs's `0x1a`.
+    /// It prints in decimal, as in `ibstat`, and parses from that, from sysfs's `0x1a` and
+    /// OpenSM's `LID:001A`. Digits after a zero, as in `0014`, are refused unless hex is their only
+    /// reading.
+    ///
+    /// ```
+    /// let lid: ib_types::Lid = "0x1a".parse()?;
+    /// assert!(lid.is_unicast() && lid.to_string() == "26");
+    /// # Ok::<(), ib_types::ParseError>(())
+    /// ```
     Lid(u16) as u16 {
-        print: Plain, parse: |it| text::number(it, 10),
-        error: ParseError::new("LID", "a number up to 65535, or hex after 0x")
+        print: Plain, parse: lid,
+        error: ("LID", "a number up to 65535, or hex after 0x")
     }
     /// A partition key: 15 bits name the partition, and the top bit marks a full member.
     ///
     /// It prints as in sysfs (`0xffff`), and parses as hex with or without `0x`.
+    ///
+    /// ```
+    /// let limited: ib_types::PKey = "0x7fff".parse()?;
+    /// assert!(limited.matches(ib_types::PKey::DEFAULT) && !limited.matches(limited));
+    /// # Ok::<(), ib_types::ParseError>(())
+    /// ```
+    #[doc(alias = "P_Key")]
     PKey(u16) as u16 {
-        print: Hex(4), parse: |it| text::number(it, 16),
-        error: ParseError::new("P_Key", "up to 4 hex digits")
+        print: Hex(4), parse: in_hex,
+        error: ("P_Key", "up to 4 hex digits")
     }
     /// The key that a datagram must carry for a UD queue pair to accept it.
     ///
     /// It prints as `0x11111111`, and parses as hex with or without `0x`.
+    #[doc(alias = "Q_Key")]
     QKey(u32) as u32 {
-        print: Hex(8), parse: |it| text::number(it, 16),
-        error: ParseError::new("Q_Key", "up to 8 hex digits")
+        print: Hex(8), parse: in_hex,
+        error: ("Q_Key", "up to 8 hex digits")
     }
     /// The 24-bit number of a queue pair.
     ///
     /// It prints as the pingpong programs do (`0x000011`), and parses from that or from the decimal
     /// of `rdma resource`.
+    #[doc(alias = "qp_num")]
     Qpn(u32) as u32 {
         print: Hex(6), parse: in_24_bits,
-        error: ParseError::new("QP number", "a 24-bit number, in decimal or in hex after 0x")
+        error: ("QP number", "a 24-bit number, in decimal or in hex after 0x")
     }
     /// A 24-bit packet sequence number. It prints and parses as a [`Qpn`] does.
     Psn(u32) as u32 {
         print: Hex(6), parse: in_24_bits,
-        error: ParseError::new("PSN", "a 24-bit number, in decimal or in hex after 0x")
+        error: ("PSN", "a 24-bit number, in decimal or in hex after 0x")
     }
     /// A globally unique identifier: the 64-bit name of a node, a port or a system.
     ///
     /// It prints as in sysfs and `ibv_devinfo` (`0002:c903:00a1:b2c3`), and with `{:#018x}` as in
     /// `ibstat`.
+    ///
+    /// ```
+    /// let guid: ib_types::Guid = "0x0002c90300a1b2c3".parse()?;
+    /// assert_eq!(guid.to_string(), "0002:c903:00a1:b2c3");
+    /// # Ok::<(), ib_types::ParseError>(())
+    /// ```
     #[derive(Unaligned)]
     Guid(U64) as u64, by U64 {
-        print: Groups, parse: in_64_bits, error: ParseError::new("GUID", HEX_64)
+        print: Groups, parse: in_64_bits, error: ("GUID", HEX_64)
     }
     /// What a listener waits on in the connection manager, as a port number is in TCP. It prints
     /// and parses as hex.
     #[derive(Unaligned)]
     ServiceId(U64) as u64, by U64 {
-        print: Hex(16), parse: in_64_bits, error: ParseError::new("service ID", HEX_64)
+        print: Hex(16), parse: in_64_bits, error: ("service ID", HEX_64)
     }
 }
 
-fn in_24_bits(text: &str) -> Option<u128> {
-    text::number(text, 10).filter(|value| *value <= MAX_24_BITS.into())
+/// A number, none if the text is not one, or an error if it could be either of two.
+type Parsed = Result<Option<u128>, ParseError>;
+
+/// Decimal, or hex after `0x`. Tools pad only hex with zeroes, and people decimal too.
+fn in_decimal(text: &str, what: &'static str) -> Parsed {
+    let text = text.trim();
+    let padded_hex = text::digits(text, 16).filter(|_| text.starts_with('0'));
+    match (text::number(text, 10), padded_hex) {
+        (Some(decimal), Some(hex)) if decimal != hex => Err(ParseError::ambiguous(
+            what,
+            "digits after a zero may be hex, as in OpenSM's dumps, or decimal; put 0x before hex, \
+             or leave the zeroes out",
+        )),
+        (number, hex) => Ok(number.or(hex)),
+    }
 }
 
-fn in_64_bits(text: &str) -> Option<u128> {
-    text::number(text, 16).or_else(|| text::colon_groups(text.trim(), 8))
+fn in_hex(text: &str, _: &str) -> Parsed {
+    Ok(text::number(text, 16))
+}
+
+fn lid(text: &str, what: &'static str) -> Parsed {
+    match text.trim().strip_prefix("LID:") {
+        Some(hex) if hex.len() == 4 => Ok(text::digits(hex, 16)),
+        _ => in_decimal(text, what),
+    }
+}
+
+fn in_24_bits(text: &str, what: &'static str) -> Parsed {
+    Ok(in_decimal(text, what)?.filter(|value| *value <= MAX_24_BITS.into()))
+}
+
+fn in_64_bits(text: &str, _: &str) -> Parsed {
+    Ok(text::number(text, 16).or_else(|| text::colon_groups(text.trim(), 8)))
 }
 
 impl Lid {

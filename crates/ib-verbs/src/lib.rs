@@ -66,7 +66,7 @@
 
 pub use ib_types::{Gid, Guid, Lid, LinkSpeed, LinkWidth, Mtu, PKey, Psn, QKey, Qpn, Rate};
 pub use ib_uverbs::abi::{
-    Access, EventType, LinkLayer, MwType, PortState, QpState, QpType, WcOpcode, WcStatus,
+    Access, EventType, LinkLayer, MwType, PhysState, PortState, QpState, QpType, WcOpcode, WcStatus,
 };
 pub use ib_uverbs::{abi, codec, state};
 

@@ -57,7 +57,7 @@ enum Command {
     Ping(ping::Args),
     /// Run the conformance suite on a device
     Check(check::Args),
-    /// Find the route and the paths to an IP address
+    /// Find the route and the paths to a host
     Resolve(resolve::Args),
     /// Ask the InfiniBand subnet administrator
     Sa(sa::Args),

@@ -1,6 +1,6 @@
 //! Printing results.
 
-use std::fmt::Debug;
+use std::fmt::{self, Display};
 use std::io::{self, Write};
 
 use anyhow::Result;
@@ -15,26 +15,26 @@ pub(crate) fn print_json(value: &impl serde::Serialize) -> Result<()> {
     Ok(writeln!(io::stdout(), "{text}")?)
 }
 
-/// Prints each record under a heading, a field a line.
-pub(crate) fn print_records(kind: &str, records: &[impl Debug]) -> Result<()> {
-    let mut out = io::stdout().lock();
-    for (number, record) in (1..).zip(records) {
-        write!(out, "\n{kind} {number}")?;
-        // The debug form has the fields in order, and the constants by name.
-        for line in format!("{record:#?}").lines().skip(1).filter(|line| *line != "}") {
-            let line = line.trim_end_matches(',');
-            match line.trim_start().split_once(": ") {
-                Some((field, value)) => write!(out, "\n  {field:<26}{}", bare(value))?,
-                None => write!(out, " {}", line.trim_start())?,
-            }
-        }
-        writeln!(out)?;
+/// Rows under a header, in columns as wide as their widest cells.
+pub(crate) struct Table(Vec<Vec<String>>);
+
+impl Table {
+    pub(crate) fn new<const N: usize>(
+        header: [&str; N],
+        rows: impl Iterator<Item = [String; N]>,
+    ) -> Self {
+        Self([header.map(String::from)].into_iter().chain(rows).map(Vec::from).collect())
     }
-    Ok(())
 }
 
-/// `Lid(4)` without the name of its type. Quoted text is left alone.
-fn bare(value: &str) -> &str {
-    let inner = value.strip_suffix(')').and_then(|it| it.split_once('('));
-    inner.map_or(value, |(_, inner)| inner)
+impl Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let widest = |column: usize| self.0.iter().map(|row| row[column].chars().count()).max();
+        let widths: Vec<_> = (0..self.0[0].len()).filter_map(widest).collect();
+        for row in &self.0 {
+            let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
+            writeln!(f, "{}", cells.collect::<String>().trim_end())?;
+        }
+        Ok(())
+    }
 }

@@ -15,8 +15,14 @@ const IBKIT: &str = env!("CARGO_BIN_EXE_ibkit");
 
 #[track_caller]
 fn assert_fails(output: Output, status: i32, text: &str) {
+    assert_ends(output, status, text, "");
+}
+
+#[track_caller]
+fn assert_ends(output: Output, status: i32, text: &str, stdout: &str) {
     let error = String::from_utf8_lossy(&output.stderr);
-    assert!(error.contains(text) && output.stdout.is_empty(), "{error}");
+    assert!(error.contains(text), "{error}");
+    assert_eq!(String::from_utf8_lossy(&output.stdout).trim_end(), stdout);
     assert_eq!(output.status.code(), Some(status));
 }
 
@@ -34,11 +40,19 @@ fn the_embedded_device_reaches_this_machine_alone() -> Result<()> {
     assert_eq!(gid(&route["dgid"]), gid(&devices[0]["ports"][0]["gids"][0]["gid"]));
     assert_eq!([&route["device"], &route["paths"][0]["dlid"]], [&json!("soft0"), &json!(1)]);
     assert!(ibkit("resolve 127.0.0.1").read()?.contains("by soft0 port 1"));
+    let text = ibkit("resolve localhost --source 127.0.0.1").read()?;
+    assert!(text.starts_with("localhost (127.0.0.1) from 127.0.0.1 by soft0 port 1"), "{text}");
+    assert!(text.contains("\nSLID  DLID  SGID") && text.contains("\n1     1     fe80::"), "{text}");
+    assert_ends(ibkit("resolve 203.0.113.254 --json").output()?, 1, "only this machine", "null");
 
     for (arguments, status, text) in [
         ("resolve 203.0.113.254", 1, "soft0 reaches only this machine"),
         ("resolve 224.0.0.1", 1, "not the address of one host"),
-        ("resolve nonsense", 2, "invalid IP address"),
+        ("resolve 127.1", 2, "invalid IP address"),
+        ("resolve 0177.0.0.1", 2, "invalid IP address"),
+        ("resolve localhost:7174", 2, "without a port"),
+        ("sa link 0014", 2, "ambiguous LID"),
+        ("sa path --dlid 65536", 2, "invalid LID"),
         ("resolve ::1 --timeout 0", 2, "positive number of seconds"),
         ("sa node", 1, "InfiniBand port"),
     ] {
@@ -61,7 +75,10 @@ fn opensm_answers_and_its_absence_is_explained() -> Result<()> {
         Ok(serde_json::from_str(&command.read()?)?)
     };
     let record = &ask("gamma", "sa publish 2001:db8::7")?[0];
-    assert_eq!(ask("alpha", "sa service")?[0], *record);
+    let mut listed = ask("alpha", "sa service")?[0].take();
+    // The simulator garbles a service's last 8 bytes.
+    listed["data64"][1] = record["data64"][1].clone();
+    assert_eq!(listed, *record);
     let route = ask("alpha", "resolve 2001:db8::7 --ats --paths 2 --multipath same-hca")?;
     let (path, gid) = (&route["paths"][0], &record["gid"]);
     assert_eq!((&route["dgid"], &path["dgid"]), (gid, gid));
@@ -75,13 +92,67 @@ fn opensm_answers_and_its_absence_is_explained() -> Result<()> {
     assert_eq!(ask("beta", "sa mcmember --sm-key 1")?[0]["port_gid"], *gid);
 
     assert_eq!(ask("gamma", &format!("sa leave {broadcast}"))?, json!([]));
-    assert_ne!(ask("beta", "sa mcmember --sm-key 1")?[0]["port_gid"], *gid);
+    let members = subnet.command("beta", IBKIT)?.args(["sa", "mcmember", "--sm-key=1"]).output()?;
+    assert_fails(members, 1, "no multicast group or member found");
 
     subnet.freeze_manager()?;
     for (arguments, text) in [("sa node", "did not answer"), ("resolve ::2:7 --ats", "no answer")] {
         let mut command = subnet.command("alpha", IBKIT)?;
         command.args(arguments.split(' ')).args(["--timeout", "0.3"]);
         assert_fails(command.output()?, 1, text);
+    }
+    Ok(())
+}
+
+#[test]
+fn lists_have_a_row_a_record_and_finding_nothing_fails() -> Result<()> {
+    require!(subnet::available(), Ok(()));
+    let subnet = Subnet::start()?;
+    let sa = |arguments: &str| -> Result<Command> {
+        let mut command = subnet.command("alpha", IBKIT)?;
+        command.args(["sa", "--timeout", "60"]).args(arguments.split(' '));
+        Ok(command)
+    };
+    let json = |arguments: &str| -> Result<Vec<Value>> {
+        Ok(serde_json::from_str(&sa(arguments)?.arg("--json").read()?)?)
+    };
+    // The counts are those of the topology. With an LMC of 2, a query by LID is for one path.
+    for (arguments, count) in [
+        ("node", 8),
+        ("node beta", 2),
+        ("node --name GAMMA", 1),
+        ("portinfo", 16),
+        ("portinfo left", 5),
+        ("portinfo alpha --port-num 2", 1),
+        ("link", 14),
+        ("link right --to beta", 1),
+        ("sminfo", 1),
+        ("mcmember", 1),
+        ("path --from gamma --to beta", 2),
+    ] {
+        let text = sa(arguments)?.read()?;
+        let columns: Vec<_> = text.lines().map(|row| row.split_whitespace().count()).collect();
+        assert_eq!(columns, vec![columns[0]; 1 + count], "{arguments}:\n{text}");
+        assert_eq!(json(arguments)?.len(), count, "{arguments}");
+    }
+    assert_eq!(json("sminfo")?[0]["lid"], json("node manager")?[0]["lid"]);
+
+    for (arguments, text) in [
+        ("node nobody", "no node is named \"nobody\""),
+        ("path --dlid nobody", "no node is named \"nobody\""),
+        ("node 999", "no node found"),
+        ("node beta --node-guid 1", "no node found"),
+        ("portinfo 999", "no port found"),
+        ("portinfo gamma --port-num 9", "no port found"),
+        ("link alpha --to beta", "no link found"),
+        ("link 999", "no link found"),
+        ("path --dlid 999", "no path found"),
+        ("path --dgid fe80::999", "no path found"),
+        ("mcmember --mgid ff15::1", "no multicast group or member found"),
+        ("service", "no service found"),
+    ] {
+        assert_fails(sa(arguments)?.output()?, 1, text);
+        assert_ends(sa(arguments)?.arg("--json").output()?, 1, text, "[]");
     }
     Ok(())
 }
@@ -165,8 +236,17 @@ fn on_rxe_the_route_is_that_of_rdma_cm() -> Result<()> {
         ("10.9.0.2", "leaves by plain, where no RDMA port has the address 10.9.0.1"),
         ("203.0.113.1", "no IP route to 203.0.113.1"),
     ] {
-        assert_fails(resolve(ip).output()?, 1, text);
+        assert_ends(resolve(ip).output()?, 1, text, "null");
     }
+
+    // No route leads to the first address of `far`. Names are looked up in this file alone.
+    shell(
+        &near,
+        "printf '10.9.0.2 far\\n192.0.2.2 far\\n' > /tmp/hosts; mount --bind /tmp/hosts /etc/hosts
+         echo hosts: files > /tmp/nsswitch; mount --bind /tmp/nsswitch /etc/nsswitch.conf",
+    )?;
+    assert_eq!(resolve("far").read()?, resolve("192.0.2.2").read()?);
+    assert_ends(resolve("nowhere").output()?, 1, "cannot find the host \"nowhere\"", "null");
 
     // A second interface on the same subnet, where the IP stack prefers the first.
     shell(

@@ -50,8 +50,9 @@ fn build(package: &str, target: [&str; 2], file: &Path) -> Result<PathBuf> {
         return Ok(path.clone());
     }
     let test = env::current_exe()?;
-    let output = test.ancestors().nth(2).filter(|dir| test.starts_with(dir.join("deps")));
-    let output = output.context("this program is not in the `deps` of a target directory")?;
+    // A test is in the `deps` of a profile's directory, and `xtask` is beside that.
+    let output = test.ancestors().skip(1).take(2).find(|dir| dir.join("deps").is_dir());
+    let output = output.context("this program is not in a target directory")?;
     let profile = output.file_name().filter(|&name| name != "debug").unwrap_or("dev".as_ref());
 
     let mut build = cargo(["build", "--quiet"]);

@@ -1,7 +1,7 @@
 //! libibverbs's header: the names of many of the kernel's numbers.
 
 use ib_types::layout::Named;
-use ib_types::{Mtu, Rate};
+use ib_types::{LinkLayer, Mtu, PortState, Rate};
 use ib_uverbs::abi::*;
 
 use crate::Abi;

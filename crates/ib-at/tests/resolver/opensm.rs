@@ -49,7 +49,6 @@ fn ats_resolves_both_ways() -> Result<()> {
         }
         assert_eq!(resolver.resolve(RouteQuery::to(ips[1]))?.dgid, beta);
 
-        // The simulator would cut the table of a port's addresses to one.
         for ip in [ips[0], ips[2]] {
             assert!(ats::withdraw(&client, beta, PKey::DEFAULT, ip)?);
             assert!(!ats::withdraw(&client, beta, PKey::DEFAULT, ip)?);

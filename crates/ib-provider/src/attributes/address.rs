@@ -24,7 +24,7 @@ use crate::{Error, ErrorKind, Result};
 /// # Ok::<(), ib_provider::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", derive(serde::Deserialize))]
 #[non_exhaustive]
 pub struct QpAddress {
     /// The port's LID; 0 on Ethernet.
@@ -38,16 +38,33 @@ pub struct QpAddress {
     /// The largest MTU that it will use.
     pub mtu: Mtu,
     /// How many of the peer's reads and atomics it serves at once. Where a form does not say, 16.
-    #[cfg_attr(
-        feature = "serde",
-        serde(default = "usual_depth", skip_serializing_if = "is_usual")
-    )]
+    #[cfg_attr(feature = "serde", serde(default = "usual_depth"))]
     pub read_depth: u8,
 }
 
 #[cfg(feature = "serde")]
 fn usual_depth() -> u8 {
     QpAddress::READ_DEPTH
+}
+
+/// Only a human-readable format leaves the usual depth out: others may have no names for fields.
+#[cfg(feature = "serde")]
+impl serde::Serialize for QpAddress {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        use serde::ser::SerializeStruct;
+
+        let has_depth = !(serializer.is_human_readable() && is_usual(&self.read_depth));
+        let mut fields = serializer.serialize_struct("QpAddress", 5 + usize::from(has_depth))?;
+        fields.serialize_field("lid", &self.lid)?;
+        fields.serialize_field("gid", &self.gid)?;
+        fields.serialize_field("qpn", &self.qpn)?;
+        fields.serialize_field("psn", &self.psn)?;
+        fields.serialize_field("mtu", &self.mtu)?;
+        if has_depth {
+            fields.serialize_field("read_depth", &self.read_depth)?;
+        }
+        fields.end()
+    }
 }
 
 fn is_usual(depth: &u8) -> bool {

@@ -5,7 +5,8 @@ use std::net::Ipv4Addr;
 use ib_types::{Gid, Grh, Lid, Qpn};
 use zerocopy::IntoBytes;
 
-use super::device::{GidEntry, GidKind, is_link_local};
+use super::device::{GidEntry, is_link_local};
+use super::gid_kind::GidKind;
 use super::path::GlobalRoute;
 use crate::{Error, ErrorKind, Result};
 use ib_uverbs::abi::{LinkLayer, Wc, WcFlags};

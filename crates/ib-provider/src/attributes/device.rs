@@ -1,7 +1,8 @@
 //! What a device and its ports report.
 
-use ib_types::{Gid, Guid, Lid, LinkSpeed, LinkWidth, Mtu, Rate};
+use ib_types::{Gid, Guid, Lid, LinkSpeed, LinkWidth, Mtu, PhysState, Rate};
 
+use super::gid_kind::GidKind;
 use crate::{Error, ErrorKind, Result};
 use ib_uverbs::abi::{
     AtomicCap, DeviceCaps, LinkLayer, PortCaps, PortFlags, PortState, QueryDeviceResp,
@@ -101,6 +102,8 @@ impl From<&QueryDeviceResp> for DeviceAttributes {
 pub struct PortAttributes {
     /// The logical state. Traffic flows when it is `ACTIVE`.
     pub state: PortState,
+    /// The physical link's state.
+    pub phys_state: PhysState,
     /// InfiniBand or Ethernet.
     pub link_layer: LinkLayer,
     /// The base LID; 0 on Ethernet.
@@ -143,6 +146,7 @@ impl From<&QueryPortResp> for PortAttributes {
         let ethernet = port.link_layer == LinkLayer::ETHERNET;
         Self {
             state: port.state,
+            phys_state: PhysState(port.phys_state),
             // Kernels from before RoCE leave the field at zero.
             link_layer: if ethernet { LinkLayer::ETHERNET } else { LinkLayer::INFINIBAND },
             lid: port.lid,
@@ -159,29 +163,6 @@ impl From<&QueryPortResp> for PortAttributes {
             bad_pkeys: port.bad_pkey_cntr,
             bad_qkeys: port.qkey_viol_cntr,
         }
-    }
-}
-
-/// The protocol that a GID belongs to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[doc(alias = "ibv_gid_type")]
-#[non_exhaustive]
-pub enum GidKind {
-    /// InfiniBand.
-    InfiniBand,
-    /// RoCE v1, which stays on one Ethernet segment.
-    RoceV1,
-    /// RoCE v2, over UDP.
-    RoceV2,
-}
-
-impl std::fmt::Display for GidKind {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(match self {
-            Self::InfiniBand => "InfiniBand",
-            Self::RoceV1 => "RoCE v1",
-            Self::RoceV2 => "RoCE v2",
-        })
     }
 }
 

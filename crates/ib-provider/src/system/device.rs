@@ -8,7 +8,7 @@ use ib_sys::{DeviceFile, sysfs};
 use ib_types::{Guid, LinkSpeed, PKey};
 
 use super::roots::System;
-use super::{Hardware, PortCounters, gids, interfaces};
+use super::{Hardware, PortCounters, PortStatus, gids, interfaces};
 use crate::{Error, ErrorKind, GidEntry, Quirks, Result};
 use ib_uverbs::abi::DriverId;
 use ib_uverbs::codec::AbiVersion;
@@ -198,8 +198,16 @@ impl KernelDevice {
 
     /// The speed of a port's lanes, from a rate such as `800 Gb/sec (4X XDR)`.
     pub fn speed(&self, port: u8) -> Option<LinkSpeed> {
-        let rate = sysfs::text(&self.port(port).join("rate")).ok()?;
-        rate.strip_suffix(')')?.rsplit_once(' ')?.1.parse().ok()
+        sysfs::value(&self.port(port).join("rate")).ok()
+    }
+
+    /// A port's states, LIDs and rate. It needs no device file.
+    ///
+    /// # Errors
+    ///
+    /// That of the file that cannot be read, which is `ENOENT` if there is no such port.
+    pub fn status(&self, port: u8) -> Result<PortStatus> {
+        PortStatus::read(&self.port(port))
     }
 
     /// Reads a port's counters, of which some drivers have none. It needs no device file.

@@ -32,8 +32,9 @@ pub struct Hardware {
     pub max_pcie_link: Option<PcieLink>,
 }
 
-/// The speed and the width of a PCI Express link. It prints as `16 GT/s x16`.
+/// The speed and the width of a PCI Express link. It prints as `16 GT/s x16`, and parses back.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct PcieLink {
     /// The gigatransfers a second on each lane.
@@ -85,5 +86,17 @@ impl PcieLink {
 impl fmt::Display for PcieLink {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} GT/s x{}", self.speed, self.width)
+    }
+}
+
+impl std::str::FromStr for PcieLink {
+    type Err = ib_types::ParseError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let link = text.split_once("GT/s").and_then(|(speed, width)| {
+            let speed = speed.trim().parse().ok().filter(|it: &f64| it.is_finite() && *it > 0.0)?;
+            Some(Self { speed, width: width.trim().strip_prefix('x')?.parse().ok()? })
+        });
+        link.ok_or(Self::Err::new("PCIe link", "a speed and a width, as in 16 GT/s x16"))
     }
 }

@@ -21,6 +21,7 @@ mod hardware;
 mod interfaces;
 mod invoke;
 mod roots;
+mod status;
 
 pub use counters::{Change, PortCounter, PortCounters};
 pub use device::KernelDevice;
@@ -28,3 +29,4 @@ pub use hardware::{Hardware, PcieLink};
 pub use ib_sys::DeviceFile;
 pub use invoke::invoke;
 pub use roots::System;
+pub use status::PortStatus;

@@ -83,6 +83,9 @@ ib_types::open_enum! {
     /// The kind of record that a MAD carries.
     pub struct Attribute(u16) {
         NODE_REC = 0x11,
+        PORT_INFO_REC = 0x12,
+        SM_INFO_REC = 0x18,
+        LINK_REC = 0x20,
         SERVICE_REC = 0x31,
         PATH_REC = 0x35,
         MCMEMBER_REC = 0x38,

@@ -4,8 +4,11 @@
 
 mod kernel;
 mod mad;
+mod subnet;
+mod text;
 mod wire;
 
 pub use kernel::*;
 pub use mad::*;
+pub use subnet::*;
 pub use wire::*;

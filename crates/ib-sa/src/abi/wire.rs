@@ -121,7 +121,6 @@ ib_types::record! {
 
 ib_types::open_enum! {
     /// How a query's MTU, rate or packet lifetime bounds the answer's.
-    #[cfg_attr(feature = "serde", derive(serde::Serialize))]
     pub struct Selector(u8) {
         GREATER_THAN = 0,
         LESS_THAN = 1,
@@ -131,7 +130,7 @@ ib_types::open_enum! {
     }
 
     /// What kind of device a node is.
-    #[cfg_attr(feature = "serde", derive(serde::Serialize))]
+    #[doc(alias = "ibv_node_type")]
     pub struct NodeType(u8) {
         /// A channel adapter.
         CA = 1,
@@ -142,7 +141,6 @@ ib_types::open_enum! {
 
 ib_types::flags! {
     /// The ways in which a port belongs to a multicast group.
-    #[cfg_attr(feature = "serde", derive(serde::Serialize))]
     pub struct JoinState(u8) {
         /// It sends and receives, and keeps the group alive.
         FULL_MEMBER = 1,

@@ -3,6 +3,7 @@
 mod calls;
 mod error;
 mod members;
+mod nodes;
 mod port;
 mod transport;
 mod umad;
@@ -30,6 +31,29 @@ use transport::A_YEAR;
 /// A client of the subnet administrator, which threads may share.
 ///
 /// It has no thread of its own: whoever waits for a reply reads and retries for everyone.
+///
+/// ```no_run
+/// use ib_sa::{Client, LinkRecord, Port, Record};
+///
+/// let client = Client::open(&Port::find(None, None)?)?;
+/// for node in client.nodes_named(&"node7".parse()?)? {
+///     let link = client.get(&LinkRecord::query().from_lid(node.lid))?;
+///     println!("{} is on port {} of LID {}", node.node_desc, link.to_port_num, link.to_lid);
+/// }
+/// # Ok::<(), ib_sa::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// Any request may fail in these ways:
+///
+/// | [`Error`] | When |
+/// |---|---|
+/// | `Field` | A value of the query is too large for its bit-field. |
+/// | `Reply` | The administrator refuses, with a [`status`](Error::status), or its reply is malformed. |
+/// | `TimedOut` | No reply comes within the [timeout](Options::timeout). |
+/// | `NoManager`, `Sysfs` | The port has lost its manager, or is gone. |
+/// | `Io` | The umad device cannot be written or read. |
 pub struct Client {
     transport: Box<dyn Transport>,
     state: Mutex<State>,
@@ -46,6 +70,13 @@ struct State {
 
 impl Client {
     /// Opens the port's umad device.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NoManager`] if the port knows no manager, [`Error::Sysfs`] if it is gone, and
+    /// [`Error::Io`] if the device cannot be opened (by default `EACCES` for all but root) or
+    /// refuses an agent.
+    #[doc(alias = "umad_open_port")]
     pub fn open(port: &Port) -> Result<Self> {
         let umad = umad::Umad::open(port)?;
         let device = umad.for_locks()?;
@@ -67,27 +98,51 @@ impl Client {
         self
     }
 
-    /// The one record that matches. None, or several, is an error.
+    /// The one record that matches.
+    ///
+    /// # Errors
+    ///
+    /// Those of [any request](Self#errors). The status is `NO_RECORDS` if none matches, and
+    /// `TOO_MANY_RECORDS` if several do.
     pub fn get<R: Record>(&self, query: &Query<R>) -> Result<R> {
         self.one(Request::get(query)?)
     }
 
     /// All the records that match, which may be none.
+    ///
+    /// # Errors
+    ///
+    /// Those of [any request](Self#errors).
+    #[doc(alias = "sa_call")]
     pub fn get_table<R: Record>(&self, query: &Query<R>) -> Result<Vec<R>> {
         or_none(self.submit(&Request::get_table(query)?).wait())
     }
 
     /// Paths between two sets of ports, which may be none.
+    ///
+    /// # Errors
+    ///
+    /// Those of [any request](Self#errors).
     pub fn get_multi(&self, query: &Query<MultiPathRecord>) -> Result<Vec<PathRecord>> {
         or_none(self.submit(&Request::get_multi(query)?).wait())
     }
 
     /// Adds or changes a record, and returns it as it is stored.
+    ///
+    /// # Errors
+    ///
+    /// Those of [any request](Self#errors). The status is `INSUF_COMPS` if a field that
+    /// the record needs is not set.
     pub fn set<R: Record>(&self, query: &Query<R>) -> Result<R> {
         self.one(Request::set(query)?)
     }
 
-    /// Removes a record, and returns it. If only the reply is lost, the retry is refused.
+    /// Removes a record, and returns it.
+    ///
+    /// # Errors
+    ///
+    /// Those of [any request](Self#errors). The administrator refuses if there is no such
+    /// record, and so it refuses the retry if only the reply was lost.
     pub fn delete<R: Record>(&self, query: &Query<R>) -> Result<R> {
         self.one(Request::delete(query)?)
     }
@@ -96,6 +151,12 @@ impl Client {
     ///
     /// `group` needs only the MGID of a group that exists. To make one, also set the Q_Key, P_Key,
     /// service level, flow label and traffic class. The membership outlives the process.
+    ///
+    /// # Errors
+    ///
+    /// Those of [any request](Self#errors). The status is `INSUF_COMPS` if the group does not
+    /// exist and too little is set to make it. [`Error::Io`] with `ETIMEDOUT` if another program
+    /// takes longer than the timeout to join or leave the group.
     pub fn join(
         &self,
         group: Query<McMemberRecord>,
@@ -136,8 +197,13 @@ impl Client {
     ///
     /// A port is one member however many use it, so it stays in the group if it was a member
     /// before, if it has other joins from this client or another on this machine, or if the group
-    /// is one of IP over InfiniBand and the kernel has that. If this client has no join to take
-    /// back, those cases are [`Error::InUse`]. [`delete`](Self::delete) ends a membership for all.
+    /// is one of IP over InfiniBand and the kernel has that. [`delete`](Self::delete) ends a
+    /// membership for all.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InUse`] in those cases, if this client has no join to take back. Otherwise those of
+    /// [`delete`](Self::delete), and the `ETIMEDOUT` of [`join`](Self::join).
     pub fn leave(&self, membership: &McMemberRecord) -> Result<()> {
         let McMemberRecord { mgid, port_gid: port, join_state: how, .. } = *membership;
         let key = Key { port, mgid };
@@ -245,6 +311,17 @@ impl fmt::Debug for Client {
 }
 
 /// A request in flight. Dropping it stops the retries.
+///
+/// ```no_run
+/// use ib_sa::{Client, Lid, NodeRecord, Port, Record, Request};
+///
+/// let client = Client::open(&Port::find(None, None)?)?;
+/// let ask = |lid| Request::get(&NodeRecord::query().lid(Lid::new(lid)));
+/// for pending in [client.submit(&ask(4)?), client.submit(&ask(8)?)] {
+///     println!("{}", pending.wait()?[0].node_desc);
+/// }
+/// # Ok::<(), ib_sa::Error>(())
+/// ```
 #[derive(Debug)]
 #[must_use]
 pub struct Pending<'a, R> {
@@ -255,6 +332,11 @@ pub struct Pending<'a, R> {
 
 impl<R: Record> Pending<'_, R> {
     /// Waits for the records, at most until the request's deadline.
+    ///
+    /// # Errors
+    ///
+    /// Those of [any request](Client#errors). Here a table with no records may be the status
+    /// `NO_RECORDS`.
     pub fn wait(mut self) -> Result<Vec<R>> {
         loop {
             match self.wait_timeout(A_YEAR) {
@@ -264,7 +346,11 @@ impl<R: Record> Pending<'_, R> {
         }
     }
 
-    /// As [`wait`](Self::wait), but hands the request back if it is still open after `timeout`.
+    /// As [`wait`](Self::wait), for at most `timeout`.
+    ///
+    /// # Errors
+    ///
+    /// The outer error is the request itself, if it is still open. The inner is that of `wait`.
     pub fn wait_timeout(self, timeout: Duration) -> Result<Result<Vec<R>>, Self> {
         let until = Instant::now() + timeout.min(A_YEAR);
         let decode = |mad: Vec<u8>| Ok(Reply::new(&mad)?.records()?.collect());

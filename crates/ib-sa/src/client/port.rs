@@ -12,7 +12,16 @@ const UMADS: &str = "/sys/class/infiniband_mad";
 const DEVICES: &str = "/sys/class/infiniband";
 
 /// A local InfiniBand port, from which a subnet administrator can be asked.
+///
+/// ```
+/// for port in ib_sa::Port::all()? {
+///     println!("{port} has the GID {:#}", port.gid());
+/// }
+/// assert!(matches!(ib_sa::Port::find(Some("absent"), None), Err(ib_sa::Error::NoPort(_))));
+/// # Ok::<(), ib_sa::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[doc(alias = "umad_port", alias = "umad_port_t")]
 pub struct Port {
     device: String,
     number: u8,
@@ -25,6 +34,10 @@ impl Port {
     /// Every such port, in the order of their devices' names. RoCE has no administrator.
     ///
     /// A port that cannot be read is left out, as are those of other network namespaces.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Sysfs`] if the list of umad devices exists and cannot be read.
     pub fn all() -> Result<Vec<Self>> {
         Ok(Self::survey()?.0)
     }
@@ -45,6 +58,12 @@ impl Port {
 
     /// The first active port with this device name and this number, where they are given. A name
     /// such as `mlx5_0:1` gives both.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NoPort`] if none matches, with what there is instead, and [`Error::NoManager`] if
+    /// none that matches is active. Otherwise as [`all`](Self::all).
+    #[doc(alias = "umad_get_port")]
     pub fn find(device: Option<&str>, number: Option<u8>) -> Result<Self> {
         let (all, mut notes) = Self::survey()?;
         let matching = all.iter().filter(|port| {

@@ -12,11 +12,19 @@ pub(super) const A_YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 pub trait Transport: Send + Sync {
     /// Sends a request without waiting. Its reply is wanted for as long as `timeout`.
     ///
-    /// A retry has the same transaction ID, and comes once that time is up. A transport that still
-    /// has the first then fails with `EINVAL`, as the kernel does, and is asked again shortly.
+    /// A retry has the same transaction ID, and comes once that time is up.
+    ///
+    /// # Errors
+    ///
+    /// An error ends the request. The exception is [`Error::io`](crate::Error::io) with `EINVAL` for
+    /// a retry whose first attempt is still held, as in the kernel: that is offered again shortly.
     fn send(&self, request: &SaPacket, timeout: Duration) -> Result<()>;
 
     /// Waits up to `timeout` for the next reply, in the form that [`Reply`](crate::Reply) takes.
+    ///
+    /// # Errors
+    ///
+    /// An error ends every request that has been sent. That no reply came is `Ok(None)`.
     fn receive(&self, timeout: Duration) -> Result<Option<Vec<u8>>>;
 
     /// How many requests it keeps on the wire at once. It would queue any more, and their
@@ -27,6 +35,14 @@ pub trait Transport: Send + Sync {
 }
 
 /// How a [`Client`](crate::Client) asks.
+///
+/// ```no_run
+/// use ib_sa::{Client, Options, Port};
+///
+/// let options = Options::new().timeout(std::time::Duration::from_secs(2)).sm_key(1);
+/// let client = Client::open(&Port::find(None, None)?)?.with(options);
+/// # Ok::<(), ib_sa::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Options {

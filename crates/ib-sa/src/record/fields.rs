@@ -3,14 +3,23 @@
 
 use core::ops::Range;
 
-use ib_types::{Lid, Mtu, PKey, QKey, Rate};
+use ib_types::{Lid, LinkWidth, Mtu, PKey, PhysState, PortState, QKey, Rate};
 use zerocopy::big_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::abi::{Attribute, JoinState, Selector};
+use crate::abi::{Attribute, JoinState, Selector, SmState};
 use crate::query::Query;
 
 /// A kind of record that the administrator keeps. Implement it to ask for further kinds.
+///
+/// ```
+/// use ib_sa::{PathRecord, Record};
+///
+/// let path = PathRecord { sl: 3, ..PathRecord::default() };
+/// assert_eq!(PathRecord::from_wire(&path.to_wire()?), path);
+/// assert_eq!(PathRecord { sl: 16, ..path }.to_wire().unwrap_err().field, "sl");
+/// # Ok::<(), ib_sa::FieldError>(())
+/// ```
 pub trait Record: Copy + Default {
     /// Its number in a MAD.
     const ATTRIBUTE: Attribute;
@@ -21,7 +30,11 @@ pub trait Record: Copy + Default {
     /// Unpacks it. Reserved bits are ignored.
     fn from_wire(wire: &Self::Wire) -> Self;
 
-    /// Packs it, unless a value is too large for its field.
+    /// Packs it.
+    ///
+    /// # Errors
+    ///
+    /// If a value is too large for its bit-field, with that field's name.
     fn to_wire(&self) -> Result<Self::Wire, FieldError>;
 
     /// A query with no field set, which matches every record.
@@ -86,6 +99,7 @@ impl<T> Stored<T> for T {
 stored! {
     u16 as U16: U16::get, U16::new;
     u32 as U32: U32::get, U32::new;
+    u64 as U64: U64::get, U64::new;
     Lid as U16: |it| Lid::new(it.get()), |it| it.get().into();
     PKey as U16: |it| PKey::new(it.get()), |it| it.get().into();
     QKey as U32: |it| QKey::new(it.get()), |it| it.get().into();
@@ -100,6 +114,10 @@ stored! {
     U32 as u32: U32::new, U32::get;
     Mtu as u32: |it| Mtu(it.try_into().unwrap_or(u8::MAX)), |it| it.0.into();
     Rate as u32: |it| Rate(it as u8), |it| it.0.into();
+    LinkWidth as u32: |it| LinkWidth(it as u8), |it| it.0.into();
+    PortState as u32: |it| PortState(it as u8), |it| it.0.into();
+    PhysState as u32: |it| PhysState(it as u8), |it| it.0.into();
+    SmState as u32: |it| SmState(it as u8), |it| it.0.into();
     Selector as u32: |it| Selector(it as u8), |it| it.0.into();
     JoinState as u32: |it| JoinState::from_bits_retain(it as u8), |it| it.bits().into();
 }
@@ -142,7 +160,7 @@ macro_rules! record {
     ) => {
         $(#[$attr])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-        #[cfg_attr(feature = "serde", derive(serde::Serialize))]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
         pub struct $name {$(
             $($(
                 #[doc = concat!("How `", stringify!($field), "` is meant.")]

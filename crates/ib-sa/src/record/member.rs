@@ -7,7 +7,7 @@ use crate::abi::{JoinState, WireMcMember};
 
 record! {
     /// A multicast group, and one port's membership of it.
-    #[doc(alias = "ib_sa_mcmember_rec", alias = "MCMemberRecord")]
+    #[doc(alias = "ib_sa_mcmember_rec", alias = "ibv_sa_mcmember_rec", alias = "MCMemberRecord")]
     pub struct McMemberRecord: MCMEMBER_REC as WireMcMember {
         /// The group. Joining with zero makes a new one.
         mgid: Gid = 1, in mgid;

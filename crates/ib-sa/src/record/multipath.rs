@@ -9,6 +9,7 @@ use crate::abi::{MULTIPATH_MAX_GIDS, WireMultiPath};
 record! {
     /// A request for paths from any of several ports to any of several others. The answer is a
     /// table of [`PathRecord`](crate::PathRecord)s, whose fields of the same name these constrain.
+    #[doc(alias = "ib_multipath_rec_t")]
     pub struct MultiPathRecord: MULTI_PATH_REC as WireMultiPath {
         /// Whether the paths are for raw packets.
         raw_traffic: bool = 1, in hop_flow_raw[31..32];
@@ -49,7 +50,11 @@ record! {
 }
 
 impl Query<MultiPathRecord> {
-    /// Sets the ports. There is room for 11 in all.
+    /// Sets the ports.
+    ///
+    /// # Errors
+    ///
+    /// If there are more than 11 in all.
     pub fn between(self, sources: &[Gid], destinations: &[Gid]) -> Result<Self, FieldError> {
         check_counts(sources.len(), destinations.len())?;
         Ok(self.set(0b11 << 19, |record| {

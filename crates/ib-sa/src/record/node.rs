@@ -8,6 +8,7 @@ use crate::abi::{NodeType, WireNode};
 
 record! {
     /// An adapter, switch or router, as seen through one of its ports.
+    #[doc(alias = "ib_node_record_t")]
     pub struct NodeRecord: NODE_REC as WireNode {
         /// The port's first LID.
         lid: Lid = 1, in lid;

@@ -7,7 +7,7 @@ use crate::abi::{UserPathRec, WirePath};
 
 record! {
     /// One way through the fabric from a port to another: all that a queue pair needs to know.
-    #[doc(alias = "ib_sa_path_rec", alias = "ibv_sa_path_rec")]
+    #[doc(alias = "ib_sa_path_rec", alias = "ibv_sa_path_rec", alias = "ib_path_rec_t")]
     pub struct PathRecord: PATH_REC as WirePath {
         /// The service that the path is for, which may decide its quality of service.
         service_id: ServiceId = 0b11, in service_id;

@@ -11,7 +11,7 @@ record! {
     ///
     /// Each element of the data has a bit in the mask. The setters mark them all;
     /// [`Query::with_mask`](crate::Query::with_mask) can match on fewer.
-    #[doc(alias = "ib_sa_service_rec")]
+    #[doc(alias = "ib_sa_service_rec", alias = "ibv_sa_service_rec")]
     pub struct ServiceRecord: SERVICE_REC as WireService {
         /// The service.
         id: ServiceId = 1, in service_id;

@@ -5,3 +5,4 @@
 mod kernel;
 mod opensm;
 mod scripted;
+mod topology;

@@ -6,22 +6,23 @@ use std::thread;
 
 use anyhow::Result;
 use ib_sa::*;
-use ib_types::{Gid, Mtu, PKey, QKey};
 use ibkit_testing::process::Run;
 use ibkit_testing::subnet::{Subnet, on_host};
 
-type Fields = BTreeMap<String, String>;
+pub(crate) type Fields = BTreeMap<String, String>;
 
 /// The records that `saquery` prints, with numbers in decimal.
-fn saquery(subnet: &Subnet, arguments: &str) -> Result<Vec<Fields>> {
+pub(crate) fn saquery(subnet: &Subnet, arguments: &str) -> Result<Vec<Fields>> {
     let mut command = subnet.stock("gamma", "saquery")?;
     let text = command.args(["--smkey", "1", "-t", "30000"]).args(arguments.split(' ')).read()?;
     let field = |line: &str| {
-        let (name, value) = line.trim().split_once("..")?;
+        let (name, value) = line.trim().split_once(":.").or(line.trim().split_once(".."))?;
         let value = value.trim_start_matches('.');
         let number = value.strip_prefix("0x").map(|hex| u128::from_str_radix(hex, 16).unwrap());
         Some((name.into(), number.map_or(value.into(), |it| it.to_string())))
     };
+    // A record's parts have headings too, but indented ones.
+    let text = text.replace("Info dump:", "");
     let records = text.split(" dump:").skip(1);
     Ok(records.map(|record| record.lines().filter_map(field).collect()).collect())
 }
@@ -31,6 +32,7 @@ macro_rules! fields {
         Fields::from([$(($name.into(), $value.to_string())),*])
     };
 }
+pub(crate) use fields;
 
 fn ip(gid: Gid) -> Ipv6Addr {
     gid.into()
@@ -97,7 +99,7 @@ fn node_fields(it: &NodeRecord) -> Fields {
     }
 }
 
-fn open() -> Result<(Client, Gid)> {
+pub(crate) fn open() -> Result<(Client, Gid)> {
     let port = Port::find(None, None)?;
     let patient = std::time::Duration::from_secs(60);
     let options = Options::default().sm_key(1).timeout(patient).first_retry(patient / 4);
@@ -126,8 +128,8 @@ fn nodes_and_paths_are_those_of_saquery() -> Result<()> {
         let paths = client.get_table(&between.service_id(ServiceId::new(0x0106_0000_1234)))?;
         let theirs =
             saquery(subnet, &format!("PR --sgid {from} --dgid {to} --service_id 0x10600001234"))?;
-        assert_eq!(paths.len(), 2);
-        assert_eq!(paths.iter().map(path_fields).collect::<Vec<_>>(), theirs[..2]);
+        assert_eq!(paths.len(), 16);
+        assert_eq!(paths.iter().map(path_fields).collect::<Vec<_>>(), theirs);
 
         let one = PathRecord::query().slid(alpha.lid).dlid(beta2.lid);
         assert_eq!(client.get(&one.mtu(Selector::LESS_THAN, Mtu::MTU_1024))?.mtu, Mtu::MTU_512);

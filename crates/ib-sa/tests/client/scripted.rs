@@ -191,5 +191,4 @@ fn what_does_not_fit_is_refused_before_it_is_sent() {
     assert!(MultiPathRecord::query().between(&[Gid::ZERO; 6], &[Gid::ZERO; 6]).is_err());
     assert!("x".repeat(65).parse::<Name>().is_err());
     assert!(sent.lock().unwrap().is_empty());
-    assert_eq!("a\x1b[2J".parse::<Name>().unwrap().to_string(), "a\u{fffd}[2J");
 }

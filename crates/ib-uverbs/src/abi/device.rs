@@ -196,24 +196,10 @@ record! {
         pub active_width: LinkWidth,
         /// A [`LinkSpeed`](ib_types::LinkSpeed) code. XDR does not fit and reads as NDR.
         pub active_speed: u8,
+        /// A [`PhysState`](ib_types::PhysState) code.
         pub phys_state: u8,
         pub link_layer: LinkLayer,
         pub flags: PortFlags,
         pub reserved: u8,
-    }
-}
-
-ib_types::open_enum! {
-    /// The state of a port's physical link, as [`QueryPortResp::phys_state`] numbers it.
-    #[doc(alias = "ib_port_phys_state")]
-    pub struct PhysState(u8) {
-        SLEEP = 1,
-        /// It looks for the other end.
-        POLLING = 2,
-        DISABLED = 3,
-        PORT_CONFIGURATION_TRAINING = 4,
-        LINK_UP = 5,
-        LINK_ERROR_RECOVERY = 6,
-        PHY_TEST = 7,
     }
 }

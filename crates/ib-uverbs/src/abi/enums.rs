@@ -2,6 +2,8 @@
 
 use core::fmt;
 
+pub use ib_types::{LinkLayer, PhysState, PortState};
+
 ib_types::open_enum! {
     /// How a work request ended. `Display` says what the status means.
     #[doc(alias = "ibv_wc_status")]
@@ -151,27 +153,6 @@ ib_types::open_enum! {
         DEVICE_SPEED_CHANGE = 20,
     }
 
-    /// A port's logical state.
-    #[doc(alias = "ibv_port_state")]
-    pub struct PortState(u8) {
-        NOP = 0,
-        DOWN = 1,
-        /// The link is up, and waits for a subnet manager.
-        INIT = 2,
-        ARMED = 3,
-        ACTIVE = 4,
-        ACTIVE_DEFER = 5,
-    }
-
-    /// What a port is plugged into.
-    #[doc(alias = "IBV_LINK_LAYER")]
-    pub struct LinkLayer(u8) {
-        /// Not reported: old kernels mean InfiniBand.
-        UNSPECIFIED = 0,
-        INFINIBAND = 1,
-        ETHERNET = 2,
-    }
-
     /// Among whom a device's atomic operations are atomic.
     #[doc(alias = "ibv_atomic_cap")]
     pub struct AtomicCap(u32) {
@@ -312,26 +293,5 @@ impl fmt::Display for WcStatus {
             _ => return write!(f, "unknown completion status {}", self.0),
         };
         write!(f, "{meaning} ({self:?})")
-    }
-}
-
-/// As in sysfs, without the number: `ACTIVE`.
-impl fmt::Display for PortState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.name() {
-            Some(name) => f.pad(name),
-            None => write!(f, "state {}", self.0),
-        }
-    }
-}
-
-/// As in sysfs: `InfiniBand` or `Ethernet`.
-impl fmt::Display for LinkLayer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match *self {
-            Self::UNSPECIFIED | Self::INFINIBAND => "InfiniBand",
-            Self::ETHERNET => "Ethernet",
-            _ => "Unknown",
-        })
     }
 }

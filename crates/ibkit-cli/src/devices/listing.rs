@@ -4,8 +4,8 @@ use std::fmt::{self, Display};
 use std::io::{self, Write};
 
 use anyhow::Result;
-use ibkit::system::{Hardware, KernelDevice, PcieLink};
-use ibkit::{Context, Device, Devices, GidEntry, GidOwner};
+use ibkit::system::{Hardware, KernelDevice, PcieLink, PortStatus};
+use ibkit::{Context, Device, DeviceAttributes, Devices, GidEntry, GidOwner, LinkLayer, PhysState};
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
@@ -15,9 +15,10 @@ struct Listing {
     provider: &'static str,
     #[serde(flatten)]
     place: Place,
-    /// Why the device is unusable, in which case the rest is empty.
+    /// Why the device is unusable, in which case the rest is what sysfs has.
     problem: Option<String>,
     node_guid: Option<String>,
+    firmware: Option<String>,
     ports: Vec<Port>,
 }
 
@@ -41,8 +42,11 @@ fn speed_and_width<S: Serializer>(link: &Option<PcieLink>, out: S) -> Result<S::
 struct Port {
     port: u8,
     state: String,
-    link_layer: String,
+    physical_state: PhysState,
+    link_layer: LinkLayer,
     lid: u16,
+    sm_lid: u16,
+    /// Sysfs does not have it.
     mtu_bytes: Option<u32>,
     rate_mbps: Option<u32>,
     gids: Vec<Gid>,
@@ -81,12 +85,28 @@ impl Listing {
                 .unwrap_or_default(),
             problem: device.problem().map(ToString::to_string),
             node_guid: None,
+            firmware: None,
             ports: Vec::new(),
         };
         if listing.problem.is_none() {
             listing.problem = listing.query(device).err().map(|error| error.to_string());
         }
+        if let (Some(_), Some(kernel)) = (&listing.problem, device.kernel()) {
+            listing.read_sysfs(device, kernel);
+        }
         listing
+    }
+
+    /// Leaves out what cannot be read, since the problem is known already.
+    fn read_sysfs(&mut self, device: &Device, kernel: &KernelDevice) {
+        self.node_guid = kernel.node_guid().ok().map(|it| it.to_string());
+        self.firmware = kernel.firmware();
+        let numbers = device.port().map_or(kernel.ports().unwrap_or_default(), |it| vec![it]);
+        let port = |number| {
+            let gids = kernel.gids(number).unwrap_or_default();
+            Some(Port::new(device, number, &kernel.status(number).ok()?, gids))
+        };
+        self.ports = numbers.into_iter().filter_map(port).collect();
     }
 
     fn query(&mut self, device: &Device) -> ibkit::Result<()> {
@@ -96,8 +116,15 @@ impl Listing {
         let ports = numbers.map(|number| Port::of(&context, number));
         self.ports = ports.collect::<Result<_, _>>()?;
         self.node_guid = Some(attributes.node_guid.to_string());
+        self.firmware = Some(firmware(device, &attributes));
         Ok(())
     }
+}
+
+/// As the vendor writes it, or else as `ibv_devinfo` numbers it.
+pub(crate) fn firmware(device: &Device, attributes: &DeviceAttributes) -> String {
+    let numbered = || attributes.firmware.map(|it| it.to_string()).join(".");
+    device.kernel().and_then(KernelDevice::firmware).unwrap_or_else(numbered)
 }
 
 impl Place {
@@ -111,19 +138,22 @@ impl Place {
 impl Port {
     fn of(context: &Context, number: u8) -> ibkit::Result<Self> {
         let port = context.port(number)?;
-        Ok(Self {
+        let listed = Self::new(context.device(), number, &(&port).into(), context.gids(number)?);
+        Ok(Self { mtu_bytes: port.mtu.bytes(), ..listed })
+    }
+
+    fn new(device: &Device, number: u8, status: &PortStatus, gids: Vec<GidEntry>) -> Self {
+        Self {
             port: number,
-            state: port.state.to_string().to_lowercase(),
-            link_layer: port.link_layer.to_string(),
-            lid: port.lid.get(),
-            mtu_bytes: port.mtu.bytes(),
-            rate_mbps: port.rate().and_then(|rate| rate.mbps()),
-            gids: context
-                .gids(number)?
-                .into_iter()
-                .map(|it| Gid::of(context.device(), it))
-                .collect(),
-        })
+            state: status.state.to_string().to_lowercase(),
+            physical_state: status.phys_state,
+            link_layer: status.link_layer,
+            lid: status.lid.get(),
+            sm_lid: status.sm_lid.get(),
+            mtu_bytes: None,
+            rate_mbps: status.rate.and_then(|rate| rate.mbps()),
+            gids: gids.into_iter().map(|it| Gid::of(device, it)).collect(),
+        }
     }
 }
 
@@ -153,6 +183,9 @@ impl Display for Listing {
         }
         if let Some(guid) = &self.node_guid {
             writeln!(f, "  node GUID {guid}")?;
+        }
+        if let Some(firmware) = &self.firmware {
+            writeln!(f, "  firmware {firmware}")?;
         }
         self.ports.iter().try_for_each(|port| port.fmt(f))
     }
@@ -189,7 +222,12 @@ impl Display for Port {
         if let Some(mbps) = self.rate_mbps {
             write!(f, ", {} Gb/s", f64::from(mbps) / 1e3)?;
         }
-        writeln!(f)?;
+        write!(f, "\n    physical state {}", self.physical_state)?;
+        match self.sm_lid {
+            0 if self.link_layer == LinkLayer::ETHERNET => writeln!(f)?,
+            0 => writeln!(f, ", no SM")?,
+            lid => writeln!(f, ", SM LID {lid}")?,
+        }
         for Gid { index, gid, kind, interface, owner } in &self.gids {
             let place = match (interface, *owner) {
                 (_, "foreign") => ", in another network namespace".into(),

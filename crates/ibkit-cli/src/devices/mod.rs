@@ -11,6 +11,7 @@ use ibkit::Devices;
 
 use crate::arguments::seconds;
 use crate::setup;
+pub(crate) use listing::firmware;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {

@@ -128,7 +128,6 @@ impl Adapter {
     fn find(context: &Context, port: u8, mtu: u32) -> Result<Self> {
         let (device, attributes) = (context.device(), context.attributes()?);
         let hardware = device.kernel().and_then(KernelDevice::hardware);
-        let numbered = || attributes.firmware.map(|it| it.to_string()).join(".");
         let state = context.port(port)?;
         let rate = state.rate().map_or(String::new(), |rate| format!(" {rate}"));
         Ok(Self {
@@ -136,7 +135,7 @@ impl Adapter {
             port,
             provider: device.provider().into(),
             part: format!("{:#06x}/{}", attributes.vendor_id, attributes.part_id),
-            firmware: device.kernel().and_then(KernelDevice::firmware).unwrap_or_else(numbered),
+            firmware: crate::devices::firmware(device, &attributes),
             link: format!("{}{rate}", state.link_layer),
             mtu,
             numa_node: hardware.as_ref().and_then(|it| it.numa_node),

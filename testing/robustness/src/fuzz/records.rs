@@ -8,6 +8,7 @@ use ib_cm::codec::{MAX_COMMAND_LEN, Request};
 use ib_cm::wire::{IpHeader, MAD_LEN, Message};
 use ib_sa::abi::{CLASS_SUBN_ADM, SA_HEADERS, SaPacket};
 use ib_sa::{Attribute, Method, Record, Reply};
+use ib_sa::{LinkRecord, PortInfoRecord, SmInfoRecord};
 use ib_sa::{McMemberRecord, MultiPathRecord, NodeRecord, PathRecord, ServiceRecord};
 use zerocopy::IntoBytes;
 
@@ -108,21 +109,27 @@ pub(super) fn sa(bytes: &[u8]) -> bool {
         | holds::<McMemberRecord>(bytes)
         | holds::<NodeRecord>(bytes)
         | holds::<ServiceRecord>(bytes)
+        | holds::<PortInfoRecord>(bytes)
+        | holds::<LinkRecord>(bytes)
+        | holds::<SmInfoRecord>(bytes)
 }
 
 pub(super) fn sample_sa(rng: &mut Rng) -> Vec<u8> {
-    let attributes: [Attribute; 5] = [
+    let attributes: [Attribute; 8] = [
         PathRecord::ATTRIBUTE,
         MultiPathRecord::ATTRIBUTE,
         McMemberRecord::ATTRIBUTE,
         NodeRecord::ATTRIBUTE,
         ServiceRecord::ATTRIBUTE,
+        PortInfoRecord::ATTRIBUTE,
+        LinkRecord::ATTRIBUTE,
+        SmInfoRecord::ATTRIBUTE,
     ];
     let methods = [Method::GET, Method::GET_TABLE, Method::GET_MULTI];
     let (mut packet, words) = (SaPacket::default(), rng.u16(..32));
     packet.mad_hdr.mgmt_class = CLASS_SUBN_ADM;
     packet.mad_hdr.method = methods[rng.usize(..3)].response();
-    packet.mad_hdr.attr_id = attributes[rng.usize(..5)].0.into();
+    packet.mad_hdr.attr_id = attributes[rng.usize(..attributes.len())].0.into();
     packet.rmpp_hdr.rmpp_rtime_flags = rng.u8(..);
     packet.attr_offset = words.into();
     let len = if rng.bool() { 200 } else { 8 * usize::from(words) * rng.usize(..4) };

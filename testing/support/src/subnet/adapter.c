@@ -18,7 +18,7 @@
 #define NEXT(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
 
 /* The simulator's descriptors are made-up numbers from here on. */
-enum { SIMULATED_FD = 1024, UMAD_HEADER = 64, SA_HEADERS = 56, MAD = 256, GARBLED = 32 };
+enum { SIMULATED_FD = 1024, UMAD_HEADER = 64 };
 
 /* It asks libibumad which header is in use, and would be told the one without a P_Key index. */
 size_t umad_size(void) { return UMAD_HEADER; }
@@ -74,27 +74,4 @@ int fcntl(int fd, int command, ...)
 	void *argument = va_arg(rest, void *);
 	va_end(rest);
 	return fd >= SIMULATED_FD && command == F_GETFD ? 0 : NEXT(fcntl)(fd, command, argument);
-}
-
-/*
- * It returns -errno. It cuts a table after one MAD, and garbles the last 32 bytes of that, so only
- * the records before those are passed on, or else the first.
- */
-ssize_t read(int fd, void *buffer, size_t size)
-{
-	ssize_t len = NEXT(read)(fd, buffer, size);
-	if (fd < SIMULATED_FD)
-		return len;
-	if (len < -1) {
-		errno = -len;
-		return -1;
-	}
-	const unsigned char *mad = umad_get_mad(buffer);
-	if (len == UMAD_HEADER + MAD && (mad[3] == 0x92 || mad[3] == 0x94)) {
-		int stride = (mad[44] << 8 | mad[45]) * 8;
-		int room = MAD - GARBLED - SA_HEADERS;
-		if (stride)
-			len = UMAD_HEADER + SA_HEADERS + (stride > room ? stride : room - room % stride);
-	}
-	return len;
 }

@@ -3,8 +3,8 @@
 //! The hosts `alpha` and `beta` have a port on each of two switches; `gamma` and `manager` have one
 //! port. The LMC is 2. A program sees its host's first port as `ibsim0`.
 //!
-//! The simulator carries only the first 224 bytes of a message: 2 paths, 3 members, 1 node, or 1
-//! service without its last 8 bytes.
+//! The simulator carries only the first 224 bytes of a message, so a service lacks its last 8
+//! bytes. The manager's tables reach a program whole, by way of files.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -80,9 +80,15 @@ impl Subnet {
             Self { directory: files.path().into(), servers: Vec::new(), _files: Some(files) };
         fs::write(subnet.file("topology"), include_str!("topology"))?;
         fs::write(subnet.file("partitions"), "Default=0x7fff,ipoib:ALL=full;\n")?;
-        fs::write(subnet.file("adapter.c"), include_str!("adapter.c"))?;
-        let flags = ["-shared", "-fPIC", "adapter.c", "-ldl", "-o", "adapter.so"];
-        subnet.program("cc")?.args(flags).read()?;
+        let shims = [("adapter", include_str!("adapter.c")), ("tables", include_str!("tables.c"))];
+        for (name, text) in shims {
+            let (source, object) = (format!("{name}.c"), format!("{name}.so"));
+            fs::write(subnet.file(&source), text)?;
+            subnet
+                .program("cc")?
+                .args(["-shared", "-fPIC", &source, "-ldl", "-o", &object])
+                .read()?;
+        }
         subnet.program("mkfifo")?.arg("console").read()?;
 
         // Open for writing too, so that the simulator never reads the end of it.
@@ -121,7 +127,7 @@ impl Subnet {
     /// A program of ours, on `host`.
     pub fn command(&self, host: &str, program: impl AsRef<OsStr>) -> Result<Command> {
         let mut command = self.stock(host, program)?;
-        let libraries = [self.file("adapter.so"), preload_library()?];
+        let libraries = [self.file("adapter.so"), self.file("tables.so"), preload_library()?];
         command.env("LD_PRELOAD", env::join_paths(libraries)?);
         Ok(command)
     }
@@ -129,7 +135,9 @@ impl Subnet {
     /// A program that uses libibumad, such as `saquery`, on `host`.
     pub fn stock(&self, host: &str, program: impl AsRef<OsStr>) -> Result<Command> {
         let mut command = self.program(program)?;
-        command.env("LD_PRELOAD", preload_library()?).env("SIM_HOST", host);
+        let libraries = [self.file("tables.so"), preload_library()?];
+        command.env("LD_PRELOAD", env::join_paths(libraries)?).env("SIM_HOST", host);
+        command.env("SIM_TABLES", &self.directory);
         Ok(command)
     }
 

@@ -1,0 +1,28 @@
+//! The values that print read back.
+
+#![cfg(feature = "serde")]
+
+use ib_provider::system::PcieLink;
+use ib_provider::{GidKind, QpAddress, RemoteBuffer};
+
+/// Postcard does not describe itself, so a field that is left out cannot be told.
+#[test]
+fn values_read_back_from_text_json_and_a_binary_format() {
+    macro_rules! read_back {
+        ($($type:ty = $text:literal),*) => {$(
+            let (value, mut buffer): ($type, _) = ($text.parse().unwrap(), [0; 64]);
+            assert_eq!(value.to_string(), $text);
+            assert_eq!(serde_json::from_value(serde_json::json!(value)).ok(), Some(value));
+            let bytes = postcard::to_slice(&value, &mut buffer).unwrap();
+            assert_eq!(postcard::from_bytes(bytes), Ok(value));
+        )*};
+    }
+    read_back! {
+        GidKind = "InfiniBand", GidKind = "RoCE v1", GidKind = "RoCE v2",
+        PcieLink = "2.5 GT/s x16", RemoteBuffer = "0x1000/0x20/0x3",
+        QpAddress = "17/0x000012/0x000013/1024/fe80::1/4",
+        QpAddress = "17/0x000012/0x000013/1024/fe80::1"
+    }
+    let error = "IB/RoCE v1".parse::<GidKind>().unwrap_err();
+    assert!(error.is_ambiguous() && error.to_string().contains("link layer"));
+}
