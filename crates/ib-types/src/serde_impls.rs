@@ -121,6 +121,14 @@ impl<T: FromStr<Err = ParseError> + PartialEq, Raw: TryFrom<u128>> de::Visitor<'
             Err(_) => Err(E::invalid_value(de::Unexpected::Signed(number), &self)),
         }
     }
+
+    /// A spreadsheet or a data frame writes 26 as 26.0.
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<T, E> {
+        match number as u32 {
+            whole if f64::from(whole) == number => self.visit_u64(whole.into()),
+            _ => Err(E::invalid_value(de::Unexpected::Float(number), &self)),
+        }
+    }
 }
 
 /// Each group says whether it is written as text, and how a human-readable format is read.

@@ -157,6 +157,24 @@ fn lists_have_a_row_a_record_and_finding_nothing_fails() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_name_from_the_subnet_cannot_command_the_terminal() -> Result<()> {
+    use ibkit::sa::{Client, PKey, Port, Record, ServiceRecord};
+
+    subnet::on_host("gamma", |subnet| {
+        let port = Port::find(None, None)?;
+        let service = ServiceRecord::query().id(7.into()).gid(port.gid()).pkey(PKey::DEFAULT);
+        let service = service.lease(ServiceRecord::FOREVER).name("\x1b[2J\n\u{9b}".parse()?);
+        Client::open(&port)?.set(&service)?;
+        for (option, shown) in [(None, r"\x1b[2J\x0a\xc2\x9b"), (Some("--json"), r"\\xc2\\x9b")] {
+            let text =
+                subnet.command("alpha", IBKIT)?.args(["sa", "service"]).args(option).read()?;
+            assert!(text.contains(shown) && !text.contains(['\x1b', '\u{9b}']), "{text:?}");
+        }
+        Ok(())
+    })
+}
+
 /// Builds the program that prints librdmacm's route.
 fn oracle(name: &str) -> Result<PathBuf> {
     let oracle = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
