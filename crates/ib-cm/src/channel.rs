@@ -21,6 +21,10 @@ pub unsafe trait Channel: AsFd + Send + Sync + 'static {
     /// Carries out one command, as `write` on the non-blocking device file would. So
     /// [`GetEvent`](crate::abi::GetEvent) gives `EAGAIN` when there is none.
     ///
+    /// # Errors
+    ///
+    /// The errno that Linux gives for the command.
+    ///
     /// # Safety
     ///
     /// Each address in the command must be valid for what the command does with it.

@@ -7,18 +7,21 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use ib_sa::PathRecord;
 use ib_sys::{Process, lock};
-use ib_types::Guid;
+use ib_types::{Gid, Guid, PKey};
 use ib_verbs::{Context, Device, DeviceAttributes, Error, ErrorKind, ProtectionDomain, Result};
 
 use crate::Channel;
+use crate::abi::SockaddrIb;
 
 pub(crate) type Opener = dyn Fn() -> Result<Box<dyn Channel>> + Send + Sync;
 pub(crate) type Router = dyn Fn(Option<IpAddr>, IpAddr) -> Option<PathRecord> + Send + Sync;
+pub(crate) type GidRouter = dyn Fn(Gid, Gid, PKey) -> Option<PathRecord> + Send + Sync;
 pub(crate) type Discovery = dyn Fn() -> Result<Vec<Device>> + Send + Sync;
 
 pub(crate) struct Host {
     pub(crate) open: Box<Opener>,
     pub(crate) router: Mutex<Option<Arc<Router>>>,
+    pub(crate) gid_router: Mutex<Option<Arc<GidRouter>>>,
     pub(crate) discovery: Mutex<Option<Arc<Discovery>>>,
     pub(crate) devices: Vec<Device>,
     pub(crate) process: Process,
@@ -57,12 +60,22 @@ impl Adapter {
 
 impl Host {
     pub(crate) fn new(devices: Vec<Device>, open: Box<Opener>) -> Self {
-        let (router, discovery, adapters, users) = Default::default();
-        Self { open, router, discovery, devices, process: Process::current(), adapters, users }
+        let (router, gid_router, discovery, adapters, users) = Default::default();
+        Self {
+            open,
+            router,
+            gid_router,
+            discovery,
+            devices,
+            process: Process::current(),
+            adapters,
+            users,
+        }
     }
 
     pub(crate) fn has_router(&self) -> bool {
-        self.process.is_current() && lock(&self.router).is_some()
+        self.process.is_current()
+            && (lock(&self.router).is_some() || lock(&self.gid_router).is_some())
     }
 
     /// The path that the router knows, if there is a router.
@@ -70,6 +83,13 @@ impl Host {
         self.process.check().ok()?;
         let router = lock(&self.router).clone()?;
         router(from, to)
+    }
+
+    /// The path that the router for GIDs knows, if there is one.
+    pub(crate) fn route_by_gid(&self, from: Gid, to: SockaddrIb) -> Option<PathRecord> {
+        self.process.check().ok()?;
+        let router = lock(&self.gid_router).clone()?;
+        router(from, to.sib_addr, PKey::new(to.sib_pkey.get()))
     }
 
     /// The devices that there are now, which differ from the first after a driver's reload.

@@ -1,4 +1,4 @@
-//! The RDMA connection manager: connections by IP address, and the bytes that set them up.
+//! The RDMA connection manager: connections by IP address or GID, and the bytes that set them up.
 //!
 //! This crate is handed its devices, in a [`Manager`]. `ibkit` finds the kernel's, and `ib-soft`
 //! has an embedded one.

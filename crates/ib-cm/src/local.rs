@@ -35,6 +35,11 @@ pub struct LocalAddress {
 impl Manager {
     /// The addresses that lead to its devices, those likeliest to reach a peer first: IPv4 before
     /// IPv6, and loopback and link-local ones last. Nothing is sent to find out.
+    ///
+    /// # Errors
+    ///
+    /// As [`create_id`](Self::create_id), or the interfaces cannot be listed, or a device does not
+    /// open.
     pub fn local_addresses(&self) -> Result<Vec<LocalAddress>> {
         use ErrorKind::*;
 

@@ -3,13 +3,25 @@
 use std::net::SocketAddr;
 
 use ib_sa::PathRecord;
+use ib_types::Gid;
 use ib_verbs::Result;
 
 use crate::abi::SockaddrIb;
 use crate::wire::IpHeader;
-use crate::{Manager, PortSpace, ToTarget};
+use crate::{Address, Manager, PortSpace, ToTarget};
 
 /// What a name is looked up for.
+///
+/// ```
+/// use ib_cm::Lookup;
+///
+/// let manager = ib_soft::Fabric::private()?.manager();
+/// let found = manager.lookup("127.0.0.1:7471", Lookup::Active)?;
+/// assert_eq!(found[0].destination, "127.0.0.1:7471".parse().ok());
+/// // This manager has no router.
+/// assert_eq!(manager.lookup("127.0.0.1:7471", Lookup::RouteOnly)?, []);
+/// # Ok::<(), ib_cm::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Lookup {
@@ -23,7 +35,7 @@ pub enum Lookup {
     RouteOnly,
 }
 
-/// One address of a name.
+/// One address of a name. A GID is in the form of an IPv6 address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[doc(alias = "rdma_addrinfo")]
 #[non_exhaustive]
@@ -42,6 +54,7 @@ impl AddressInfo {
     /// on an IP address. `source` is what that listener will see as its peer.
     ///
     /// There is none without a path, or if `source` is of the other IP version.
+    #[doc(alias = "ucma_resolve_af_ib")]
     pub fn to_ib(
         &self,
         space: PortSpace,
@@ -60,13 +73,22 @@ impl AddressInfo {
 
 impl Manager {
     /// The addresses of `name`, with the paths that the [router](Self::set_router) has to them.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` for a malformed target, and `NotFound` for an unknown name. A missing path
+    /// is no error.
     #[doc(alias = "rdma_getaddrinfo")]
     pub fn lookup(&self, name: impl ToTarget, purpose: Lookup) -> Result<Vec<AddressInfo>> {
-        let describe = |address: SocketAddr| {
+        let describe = |target: Address| {
+            let address = target.socket_addr();
             if purpose == Lookup::Passive {
                 return Some(AddressInfo { source: Some(address), destination: None, path: None });
             }
-            let path = self.host().route(None, address.ip());
+            let path = match target {
+                Address::Ip(it) => self.host().route(None, it.ip()),
+                Address::Ib(it) => self.host().route_by_gid(Gid::ZERO, it),
+            };
             let info = AddressInfo { source: None, destination: Some(address), path };
             (path.is_some() || purpose == Lookup::Active).then_some(info)
         };

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use ib_sa::PathRecord;
 use ib_sys::lock;
-use ib_types::Gid;
+use ib_types::{Gid, PKey};
 use ib_verbs::system::System;
 use ib_verbs::{Context, Device, Result};
 
@@ -21,6 +21,18 @@ use crate::{Channel, EventChannel, Id, PortSpace};
 /// own. Each has its own protection domain, unless its [options](crate::Options) say otherwise.
 ///
 /// A forked child gets `ErrorKind::Forked` from its parent's manager, and must make its own.
+///
+/// ```
+/// use ib_cm::Options;
+///
+/// let manager = ib_soft::Fabric::private()?.manager();
+/// let mut listener = manager.listen("127.0.0.1:0", &Options::new())?;
+/// let address = listener.local_addr();
+/// let server = std::thread::spawn(move || listener.accept());
+/// let client = manager.connect(address, &Options::new())?;
+/// assert_eq!(server.join().unwrap()?.peer_addr(), client.local_addr());
+/// # Ok::<(), ib_cm::Error>(())
+/// ```
 #[derive(Clone, derive_more::Debug)]
 #[debug("Manager({:?})", self.devices())]
 pub struct Manager(pub(crate) Arc<Shared>);
@@ -56,6 +68,11 @@ impl Manager {
     }
 
     /// The kernel's manager, for these of the kernel's devices.
+    ///
+    /// # Errors
+    ///
+    /// Says what is missing if the kernel has no rdma_cm device, as without the module `rdma_ucm`.
+    #[doc(alias = "ucma_init")]
     pub fn kernel(devices: Vec<Device>) -> Result<Self> {
         let file = System::host().rdma_cm()?;
         Ok(Self::new(devices, move || Ok(Box::new(KernelChannel::open(&file)?))))
@@ -64,12 +81,22 @@ impl Manager {
     /// Sets where InfiniBand paths are looked for first, as librdmacm asks the ibacm daemon.
     ///
     /// `router` gets the source address, if one is known, and the destination. Where it has no
-    /// path the kernel asks the subnet administrator. It runs on the thread that connects.
+    /// path, or one between other ports than the kernel has resolved the addresses to, the kernel
+    /// asks the subnet administrator. It runs on the thread that connects.
     pub fn set_router(
         &self,
         router: impl Fn(Option<IpAddr>, IpAddr) -> Option<PathRecord> + Send + Sync + 'static,
     ) {
         *lock(&self.host().router) = Some(Arc::new(router));
+    }
+
+    /// As [`set_router`](Self::set_router), for addresses by GID. `router` gets the source, which
+    /// is zero in a [lookup](Self::lookup), the destination and the partition.
+    pub fn set_gid_router(
+        &self,
+        router: impl Fn(Gid, Gid, PKey) -> Option<PathRecord> + Send + Sync + 'static,
+    ) {
+        *lock(&self.host().gid_router) = Some(Arc::new(router));
     }
 
     /// Sets how the devices are listed again, when an address leads to one that is not among those
@@ -90,17 +117,30 @@ impl Manager {
 
     /// Runs `task` on the manager's thread, for as long as the manager lives and something can
     /// still wake the task. It must not block, since every connection's events wait meanwhile.
+    ///
+    /// # Errors
+    ///
+    /// As [`executor`](Self::executor).
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> Result<()> {
         self.executor().map(|executor| executor.spawn(task))
     }
 
     /// The manager's thread, which this starts if nothing has yet.
+    ///
+    /// # Errors
+    ///
+    /// As [`create_channel`](Self::create_channel), or the thread or its descriptors cannot be
+    /// made.
     pub fn executor(&self) -> Result<Executor> {
         self.events().map(|events| Executor(events.reactor.tasks.clone()))
     }
 
     /// Has the manager's thread read the asynchronous events of `context` and call `handle` with
     /// each, which must not block. An error means that the device is gone, and is the last call.
+    ///
+    /// # Errors
+    ///
+    /// As [`executor`](Self::executor).
     pub fn watch_device(
         &self,
         context: &Context,
@@ -111,17 +151,32 @@ impl Manager {
     }
 
     /// Opens a channel for ids that are driven by hand.
+    ///
+    /// # Errors
+    ///
+    /// `Forked` in a child of `fork`, or why the device file does not open, such as `EACCES` or
+    /// `EMFILE`.
     #[doc(alias = "rdma_create_event_channel")]
     pub fn create_channel(&self) -> Result<EventChannel> {
         EventChannel::new(self.host())
     }
 
     /// Makes a synchronous id: one with a channel to itself, on which [`Id::complete`] waits.
+    ///
+    /// # Errors
+    ///
+    /// As [`create_channel`](Self::create_channel) and [`EventChannel::create_id`].
+    #[doc(alias = "rdma_create_id")]
     pub fn create_id(&self, space: PortSpace) -> Result<Id> {
         self.create_channel()?.create_id(space)
     }
 
-    /// Whether ids can be bound to [`SockaddrIb`] addresses, which is found out by trying.
+    /// Whether ids can be bound to [`SockaddrIb`] addresses, which is found out by trying. Only
+    /// InfiniBand can then connect by them.
+    ///
+    /// # Errors
+    ///
+    /// As [`create_id`](Self::create_id). A refused bind is `false`.
     #[doc(alias = "af_ib_support")]
     pub fn supports_ib_addresses(&self) -> Result<bool> {
         let any = SockaddrIb::new(Gid::ZERO, PortSpace::TCP, 0);
@@ -130,6 +185,10 @@ impl Manager {
 
     /// Opens a channel for commands as bytes, which [`codec`](crate::codec) makes. Its ids are
     /// unknown to the manager.
+    ///
+    /// # Errors
+    ///
+    /// Why the device file does not open, such as `EACCES` or `EMFILE`.
     pub fn open_raw(&self) -> Result<Box<dyn Channel>> {
         (self.host().open)()
     }

@@ -11,7 +11,15 @@ use crate::{Id, Params};
 /// How to listen or connect. A listener's options apply to each connection that it accepts.
 ///
 /// ```
+/// # let manager = ib_soft::Fabric::private()?.manager();
 /// let options = ib_cm::Options::new().receives(16, 4096).private_data(b"v2");
+/// let mut listener = manager.listen("127.0.0.1:0", &options)?;
+/// let address = listener.local_addr();
+/// let server = std::thread::spawn(move || listener.accept());
+/// let client = manager.connect(address, &options)?;
+/// assert!(client.private_data().starts_with(b"v2"));
+/// # server.join().unwrap()?;
+/// # Ok::<(), ib_cm::Error>(())
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
@@ -25,6 +33,7 @@ pub struct Options {
     pub(crate) keepalive: Duration,
     pub(crate) max_message: Option<usize>,
     pub(crate) source: Option<SocketAddr>,
+    pub(crate) by_gid: bool,
     pub(crate) backlog: u32,
     pub(crate) read_depth: u8,
     pub(crate) retries: u8,
@@ -48,6 +57,7 @@ impl Options {
             keepalive: Duration::from_secs(40),
             max_message: None,
             source: None,
+            by_gid: false,
             backlog: 1024,
             read_depth: QpAddress::READ_DEPTH,
             retries: QpOptions::RETRIES,
@@ -92,8 +102,14 @@ impl Options {
         /// receives: a longer one would end the connection. The default is the length of this
         /// side's own.
         max_message(usize) => max_message;
-        /// The local address to connect from. By default the routing table chooses.
+        /// The local address to connect from. By default the routing table chooses. For a target by
+        /// GID it is a local GID, in the form of an IPv6 address.
         source(SocketAddr) => source;
+        /// Whether to reach an IP address by GID, on the path that the manager's
+        /// [router](crate::Manager::set_router) has to it. That needs InfiniBand, and no IPoIB on
+        /// this host. The listener sees the [`source`](Self::source) as its peer, and this side's
+        /// addresses are the GIDs. The default is not to.
+        by_gid(bool) => by_gid;
         /// How many requests may wait for a listener. More are rejected. The default is 1024.
         backlog(u32) => backlog;
         /// The most sends outstanding. The default is 64.

@@ -3,18 +3,29 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6, ToSocketAddrs};
 
+use ib_types::{Gid, ServiceId};
 use ib_verbs::{Error, ErrorKind, Result};
+
+use crate::abi::SockaddrIb;
+use crate::{Address, PortSpace};
 
 /// Where to listen or connect: the addresses themselves, or a name that is still to be looked up.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
     /// Addresses, to be tried in this order.
-    Addresses(Vec<SocketAddr>),
+    Addresses(Vec<Address>),
     /// A host and a port. The host may be an IPv6 address with a zone, such as `fe80::1%eth1`.
     Name(String, u16),
 }
 
-/// What [`ToSocketAddrs`] takes, and also a zone by its name: `"[fe80::1%eth1]:7174"`.
+/// What [`ToSocketAddrs`] takes, a zone by its name, and addresses by GID, which need InfiniBand.
+///
+/// | Target | Is |
+/// |---|---|
+/// | `"[fe80::1%eth1]:7174"` | a link-local IPv6 address on that interface |
+/// | `"[fe80::2:c903:1:1]:7174"` | a GID, since it is link-local and has no zone |
+/// | `"gid:[fec0::2:c903:1:1]:7174"` | any GID, in the text form of an [`Address`] |
+/// | `(gid, 7174)`, `(gid, service_id)` | a [`Gid`], with a port or a [`ServiceId`] |
 ///
 /// ```
 /// use ib_cm::{Target, ToTarget};
@@ -24,12 +35,20 @@ pub enum Target {
 /// ```
 pub trait ToTarget {
     /// Reads it, and looks nothing up.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](ErrorKind::InvalidInput) for a text that has no port, or a malformed GID.
     fn to_target(&self) -> Result<Target>;
 }
 
 impl Target {
     /// Its addresses, of which there is at least one. This may ask a name server.
-    pub fn addresses(&self) -> Result<Vec<SocketAddr>> {
+    ///
+    /// # Errors
+    ///
+    /// [`NotFound`](ErrorKind::NotFound) if the name is unknown, or there is no address.
+    pub fn addresses(&self) -> Result<Vec<Address>> {
         match self {
             Self::Addresses(known) => self.found(Ok(known.iter().copied())),
             Self::Name(host, port) => self.found((host.as_str(), *port).to_socket_addrs()),
@@ -38,9 +57,9 @@ impl Target {
 
     pub(crate) fn found(
         &self,
-        found: io::Result<impl Iterator<Item = SocketAddr>>,
-    ) -> Result<Vec<SocketAddr>> {
-        let text = match (found.map(Vec::from_iter), self) {
+        found: io::Result<impl Iterator<Item = impl Into<Address>>>,
+    ) -> Result<Vec<Address>> {
+        let text = match (found.map(|all| Vec::from_iter(all.map(Into::into))), self) {
             (Ok(addresses), _) if !addresses.is_empty() => return Ok(addresses),
             (Err(_), Self::Name(host, _)) if host.contains('%') => {
                 format!("{host} is not a link-local address with an interface of this machine")
@@ -58,6 +77,14 @@ impl ToTarget for str {
     fn to_target(&self) -> Result<Target> {
         if let Ok(address) = self.parse::<SocketAddr>() {
             return address.to_target();
+        }
+        // A host that is called gid has no bracket after its name.
+        if self.strip_prefix("gid:").is_some_and(|rest| rest.parse::<u16>().is_err()) {
+            let address = self.parse::<Address>().map_err(|error| {
+                let text = format!("{self:?} is not an address by GID: {error}");
+                Error::new(ErrorKind::InvalidInput, text).during(LOOK_UP)
+            });
+            return address?.to_target();
         }
         let parts = self.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
         let (host, port) = parts.ok_or_else(|| {
@@ -92,7 +119,48 @@ impl ToTarget for String {
 
 impl ToTarget for [SocketAddr] {
     fn to_target(&self) -> Result<Target> {
+        Ok(Target::Addresses(self.iter().copied().map(target_address).collect()))
+    }
+}
+
+/// What a socket address means as a target. A link-local IPv6 address leads nowhere without a zone,
+/// and so stands for a GID, as in the `local_addr` of a listener by GID.
+pub fn target_address(address: SocketAddr) -> Address {
+    match address {
+        SocketAddr::V6(it) if it.scope_id() == 0 && Gid::from(*it.ip()).is_link_local() => {
+            SockaddrIb::new((*it.ip()).into(), PortSpace::TCP, it.port()).into()
+        }
+        _ => address.into(),
+    }
+}
+
+impl ToTarget for [Address] {
+    fn to_target(&self) -> Result<Target> {
         Ok(Target::Addresses(self.into()))
+    }
+}
+
+impl ToTarget for Address {
+    fn to_target(&self) -> Result<Target> {
+        [*self].to_target()
+    }
+}
+
+impl ToTarget for SockaddrIb {
+    fn to_target(&self) -> Result<Target> {
+        Address::Ib(*self).to_target()
+    }
+}
+
+impl ToTarget for (Gid, u16) {
+    fn to_target(&self) -> Result<Target> {
+        SockaddrIb::new(self.0, PortSpace::TCP, self.1).to_target()
+    }
+}
+
+impl ToTarget for (Gid, ServiceId) {
+    fn to_target(&self) -> Result<Target> {
+        SockaddrIb::service(self.0, self.1).to_target()
     }
 }
 
@@ -106,7 +174,7 @@ macro_rules! one_address {
     ($($kind:ty),*) => {$(
         impl ToTarget for $kind {
             fn to_target(&self) -> Result<Target> {
-                Ok(Target::Addresses(vec![(*self).into()]))
+                [SocketAddr::from(*self)].to_target()
             }
         }
     )*};
@@ -124,13 +192,17 @@ one_address!(
 /// The first success, or else the error that got furthest: a name often has addresses that no
 /// device reaches, or on which its server does not listen.
 ///
+/// # Errors
+///
+/// One of the attempts' errors, if all have failed.
+///
 /// # Panics
 ///
 /// Panics if there is no address. [`Target::addresses`] gives at least one.
 pub async fn first_success<T, E, F: Future<Output = Result<T, E>>>(
-    addresses: Vec<SocketAddr>,
+    addresses: Vec<Address>,
     kind: fn(&E) -> ErrorKind,
-    attempt: impl Fn(SocketAddr) -> F,
+    attempt: impl Fn(Address) -> F,
 ) -> Result<T, E> {
     let mut errors = Vec::new();
     for address in addresses {

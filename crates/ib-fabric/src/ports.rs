@@ -20,6 +20,8 @@ pub struct Claim {
     pub space: u16,
     /// The address and the port.
     pub address: SocketAddr,
+    /// Whether the address is a GID (`AF_IB`), in the form of an IPv6 address.
+    pub by_gid: bool,
     /// The id, in its owner.
     pub id: u32,
     /// The [adapter](crate::Port::adapter) through which the id is reached.
@@ -44,19 +46,21 @@ pub fn is_any(ip: IpAddr) -> bool {
 impl Claim {
     fn read(binding: &Binding) -> Self {
         let (key, flags) = (binding.key.load(Relaxed), binding.flags.load(Relaxed));
-        let [v4, listening, reusable, one_family] = [0, 1, 2, 3].map(|bit| flags >> bit & 1 != 0);
+        let [v4, listening, reusable, one_family, by_gid] =
+            [0, 1, 2, 3, 4].map(|bit| flags >> bit & 1 != 0);
         let octets: [u8; 16] =
             transmute!(binding.address.each_ref().map(|word| word.load(Relaxed)));
         let ip = if v4 { Ipv6Addr::from(octets).to_canonical() } else { octets.into() };
         let (space, address) = ((key >> 16) as u16, (ip, key as u16).into());
         let (id, adapter) = (binding.id.load(Relaxed), (flags >> 8) as u8);
-        Self { space, address, id, adapter, listening, reusable, one_family }
+        Self { space, address, by_gid, id, adapter, listening, reusable, one_family }
     }
 
     fn write(&self, binding: &Binding) {
         let words: [u64; 2] = transmute!(ib_types::Gid::from(self.address.ip()));
         binding.address.iter().zip(words).for_each(|(field, word)| field.store(word, Relaxed));
-        let flags = [self.address.is_ipv4(), self.listening, self.reusable, self.one_family];
+        let flags =
+            [self.address.is_ipv4(), self.listening, self.reusable, self.one_family, self.by_gid];
         let flags = flags.iter().rev().fold(0, |bits, &flag| bits << 1 | u32::from(flag));
         binding.flags.store(u32::from(self.adapter) << 8 | flags, Relaxed);
         binding.key.store(key(self.space, self.address.port()), Relaxed);
@@ -66,18 +70,24 @@ impl Claim {
     /// The errno with which `other` keeps this from having the same port.
     fn clash(&self, other: &Self) -> Option<i32> {
         let (mine, theirs) = (self.address.ip(), other.address.ip());
-        let apart = self.one_family && other.one_family && mine.is_ipv4() != theirs.is_ipv4();
+        let is_same_family = (mine.is_ipv4(), self.by_gid) == (theirs.is_ipv4(), other.by_gid);
+        let apart = self.one_family && other.one_family && !is_same_family;
         if apart || (self.reusable && other.reusable) {
             None
         } else if is_any(mine) || is_any(theirs) {
             Some(libc::EADDRNOTAVAIL)
         } else {
-            (mine == theirs).then_some(libc::EADDRINUSE)
+            (is_same_family && mine == theirs).then_some(libc::EADDRINUSE)
         }
     }
 
-    fn takes(&self, destination: IpAddr) -> bool {
+    /// As `cma_find_listener`: one by GID takes every request, and no other takes one without an IP
+    /// header.
+    fn takes(&self, destination: Option<IpAddr>) -> bool {
         let ip = self.address.ip();
+        let Some(destination) = destination.filter(|_| !self.by_gid) else {
+            return self.listening && self.by_gid;
+        };
         let family_fits = ip.is_ipv4() == destination.is_ipv4() || !self.one_family;
         self.listening && (ip == destination || (is_any(ip) && family_fits))
     }
@@ -175,9 +185,14 @@ impl<'a> Ports<'a> {
         }
     }
 
-    /// Who listens at `destination`, and with which claim.
-    pub fn listener(&self, space: u16, destination: SocketAddr) -> Option<(MemberId, Claim)> {
-        let mut holders = self.holders(space, destination.port());
-        holders.find_map(|(_, owner, port)| port.takes(destination.ip()).then_some((owner, port)))
+    /// Who listens on `port` for a request whose IP header names `ip`, and with which claim.
+    pub fn listener(&self, space: u16, port: u16, ip: Option<IpAddr>) -> Option<(MemberId, Claim)> {
+        let mut holders = self.holders(space, port);
+        holders.find_map(|(_, owner, claim)| claim.takes(ip).then_some((owner, claim)))
+    }
+
+    /// Whether anybody listens on `port`, at whatever address.
+    pub fn has_listener(&self, space: u16, port: u16) -> bool {
+        self.holders(space, port).any(|(.., claim)| claim.listening)
     }
 }

@@ -9,6 +9,7 @@ use ib_fabric::{FaultReport, Faults, Playback, Script};
 use ib_sys::{Process, lock};
 use ib_verbs::{Error, Result};
 
+use crate::ServiceEntry;
 use crate::append::{Absent, append};
 
 pub(crate) const TRACE: &str = "IBKIT_TRACE";
@@ -21,6 +22,7 @@ pub(crate) struct Environment {
     process: Option<String>,
     pub(crate) trace: Option<PathBuf>,
     pub(crate) setup: [Option<String>; 3],
+    pub(crate) services: Result<Vec<ServiceEntry>>,
 }
 
 /// It is read once, so a program may clear its environment afterwards.
@@ -37,8 +39,15 @@ pub(crate) static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(|| {
         process: variable(PROCESS).map(|it| it.to_string_lossy().into()),
         trace: variable(TRACE).map(PathBuf::from),
         setup: SETUP.map(|name| variable(name).map(|it| it.to_string_lossy().into())),
+        services: services(),
     }
 });
+
+fn services() -> Result<Vec<ServiceEntry>> {
+    let Some(list) = variable(ServiceEntry::VARIABLE) else { return Ok(Vec::new()) };
+    let entries: Result<_> = list.to_string_lossy().split(',').map(str::parse).collect();
+    entries.map_err(|error| named(ServiceEntry::VARIABLE, error).with_errno(libc::EINVAL))
+}
 
 fn named(variable: &str, error: Error) -> Error {
     Error::new(error.kind(), format!("{variable}: {error}"))

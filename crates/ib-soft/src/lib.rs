@@ -37,6 +37,7 @@ mod gids;
 pub mod limits;
 mod model;
 mod rings;
+mod service_entry;
 mod setup;
 pub mod trace;
 
@@ -49,6 +50,7 @@ pub use ib_fabric::{
 #[doc(no_inline)]
 pub use ib_verbs::{self as verbs, Device, Error, ErrorKind, Result, WcStatus};
 pub use model::{GUID, Link, Model, Rings};
+pub use service_entry::ServiceEntry;
 pub use setup::Setup;
 
 /// The default device's name.

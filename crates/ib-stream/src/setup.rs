@@ -1,10 +1,9 @@
 //! Making a connection, from either end. The futures need no runtime.
 
 use std::io;
-use std::net::SocketAddr;
 
 use ib_cm::link::{self, Request, Resolved, first_success};
-use ib_cm::{Manager, Params};
+use ib_cm::{Address, Manager, Params};
 use ib_verbs::{Error, ErrorKind, Result};
 
 use crate::engine::Endpoint;
@@ -14,7 +13,7 @@ use crate::wire::{Content, Refusal, Terms};
 /// Connects to the first of the addresses that accepts.
 pub(crate) async fn connect(
     manager: &Manager,
-    addresses: Vec<SocketAddr>,
+    addresses: Vec<Address>,
     options: &Options,
     content: Content,
 ) -> io::Result<Endpoint> {
@@ -25,7 +24,7 @@ pub(crate) async fn connect(
 
 async fn connect_to(
     manager: &Manager,
-    address: SocketAddr,
+    address: Address,
     options: &Options,
     own: Terms,
 ) -> Result<Endpoint> {

@@ -220,6 +220,11 @@ impl Request {
     ///
     /// So every address in the result is of a known family and as long as its size says, but for
     /// a source address that is left out.
+    ///
+    /// # Errors
+    ///
+    /// An [`Error`] for bytes that are cut short, an unknown command or an invalid field. Its
+    /// [`errno`](Error::errno) is the kernel's.
     pub fn decode(bytes: &[u8]) -> Result<Self, Error> {
         let len = bytes.len();
         let Ok((CmdHdr { cmd, r#in, out }, rest)) = CmdHdr::read_from_prefix(bytes) else {

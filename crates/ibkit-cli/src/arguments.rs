@@ -5,6 +5,7 @@ use std::time::Duration;
 /// Checks the form of an argument that names a host and a port.
 pub(crate) fn address(text: &str) -> Result<String, &'static str> {
     match text.rsplit_once(':') {
+        _ if text.parse::<ibkit::cm::Address>().is_ok() => Ok(text.into()),
         Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(text.into()),
         _ => Err("expected HOST:PORT, such as 192.0.2.1:18515"),
     }

@@ -5,11 +5,13 @@
  */
 
 #include <rdma/ib_hdrs.h>
+#include <rdma/ib_sa.h>
 
 #include "rvtlo.h"
 
 /* A Q_Key with this bit asks for the sending QP's own. */
 #define QKEY_FROM_QP BIT(31)
+#define SA_NO_RECORDS 0x0300
 
 static bool is_multicast(const struct rdma_ah_attr *attr)
 {
@@ -48,6 +50,42 @@ static void scatter_grh(struct rvt_qp *to, const struct ib_global_route *route)
 	};
 
 	rvt_copy_sge(to, &to->r_sge, &grh, sizeof(grh), true, false);
+}
+
+/* Stands in for the subnet administrator, which knows one path: from the port to itself. */
+static void answer_path_query(struct ib_device *ibdev, struct ib_sa_mad *mad)
+{
+	union ib_gid own = { .global = { RVTLO_GID_PREFIX, ibdev->node_guid } };
+	struct sa_path_rec path = { .rec_type = SA_PATH_REC_TYPE_IB };
+
+	if (mad->mad_hdr.mgmt_class != IB_MGMT_CLASS_SUBN_ADM ||
+	    mad->mad_hdr.method != IB_MGMT_METHOD_GET ||
+	    mad->mad_hdr.attr_id != cpu_to_be16(IB_SA_ATTR_PATH_REC))
+		return;
+	mad->mad_hdr.method = IB_MGMT_METHOD_GET_RESP;
+	ib_sa_unpack_path(mad->data, &path);
+	if (memcmp(&path.dgid, &own, sizeof(own)))
+		mad->mad_hdr.status = cpu_to_be16(SA_NO_RECORDS);
+	path.ib.slid = path.ib.dlid = cpu_to_be16(RVTLO_LID);
+	path.mtu = RVTLO_MTU;
+	path.rate = IB_RATE_40_GBPS;
+	path.packet_life_time = 16;
+	ib_sa_pack_path(&path, mad->data);
+}
+
+/* The kernel's MADs lie in its own memory, so their segments can be read by address. */
+static void scatter_mad(struct rvt_qp *to, struct rvt_swqe *wqe)
+{
+	struct ib_sa_mad mad = {};
+	u32 at = 0, len;
+	int i;
+
+	for (i = 0; i < wqe->wr.num_sge; i++, at += len) {
+		len = min_t(u32, wqe->sg_list[i].sge_length, sizeof(mad) - at);
+		memcpy((u8 *)&mad + at, wqe->sg_list[i].vaddr, len);
+	}
+	answer_path_query(to->ibqp.device, &mad);
+	rvt_copy_sge(to, &to->r_sge, &mad, at, true, false);
 }
 
 static void scatter_payload(struct rvt_qp *to, struct rvt_swqe *wqe)
@@ -107,7 +145,8 @@ static void deliver(struct rvt_qp *from, struct rvt_swqe *wqe, struct rvt_qp *to
 		qkey = from->qkey;
 
 	spin_lock_irqsave(&to->r_lock, flags);
-	if (to->ibqp.qp_type != IB_QPT_UD || !(ib_rvt_state_ops[to->state] & RVT_PROCESS_RECV_OK) ||
+	if (to->ibqp.qp_type != from->ibqp.qp_type ||
+	    !(ib_rvt_state_ops[to->state] & RVT_PROCESS_RECV_OK) ||
 	    qkey != to->qkey || !claim_receive(to, wc.byte_len))
 		goto unlock;
 
@@ -117,7 +156,10 @@ static void deliver(struct rvt_qp *from, struct rvt_swqe *wqe, struct rvt_qp *to
 	} else {
 		rvt_skip_sge(&to->r_sge, sizeof(struct ib_grh), true);
 	}
-	scatter_payload(to, wqe);
+	if (to->ibqp.qp_type == IB_QPT_GSI)
+		scatter_mad(to, wqe);
+	else
+		scatter_payload(to, wqe);
 	rvt_put_ss(&to->r_sge);
 
 	if (wqe->wr.opcode == IB_WR_SEND_WITH_IMM) {

@@ -32,6 +32,10 @@ static int abi[MAX_DEVICES] = { [0 ... MAX_DEVICES - 1] = RING_ABI };
 module_param_array(abi, int, NULL, 0444);
 MODULE_PARM_DESC(abi, "For each device, the provider ABI that it reports: 2, or 1 (no rings)");
 
+static bool cm;
+module_param(cm, bool, 0444);
+MODULE_PARM_DESC(cm, "Whether the ports carry MADs, and so have a connection manager");
+
 struct rvtlo_device {
 	struct rvt_dev_info rdi; /* first, for rvt_alloc_device() */
 	struct rvt_ibport port;
@@ -49,7 +53,7 @@ static struct rvt_dev_info *devices[MAX_DEVICES];
 
 static void do_send(struct rvt_qp *qp)
 {
-	if (qp->ibqp.qp_type == IB_QPT_UD)
+	if (rvtlo_is_datagram(qp))
 		rvtlo_send_datagrams(qp);
 	else
 		rvt_ruc_loopback(qp);
@@ -94,7 +98,7 @@ static void free_sender(struct rvt_dev_info *rdi, struct rvt_qp *qp)
 
 static int check_length(struct rvt_qp *qp, struct rvt_swqe *wqe, bool *call_send)
 {
-	u32 limit = qp->ibqp.qp_type == IB_QPT_UD ? ib_mtu_enum_to_int(RVTLO_MTU) : MAX_MESSAGE;
+	u32 limit = rvtlo_is_datagram(qp) ? ib_mtu_enum_to_int(RVTLO_MTU) : MAX_MESSAGE;
 
 	return wqe->length > limit ? -EINVAL : 0;
 }
@@ -196,7 +200,6 @@ static const struct rvt_driver_provided callbacks = {
 static const struct rvt_driver_params limits = {
 	.nports = 1,
 	.npkeys = 1,
-	/* No MADs, and so no subnet manager and no connection manager. */
 	.core_cap_flags = RDMA_CORE_CAP_PROT_IB,
 	.lkey_table_size = 16, /* log2 */
 	.qp_table_size = 256,
@@ -236,7 +239,7 @@ static const struct rvt_driver_params limits = {
 
 #define RELIABLE BIT(IB_QPT_RC)
 #define CONNECTED (RELIABLE | BIT(IB_QPT_UC))
-#define ANY_QP (CONNECTED | BIT(IB_QPT_UD))
+#define ANY_QP (CONNECTED | BIT(IB_QPT_UD) | BIT(IB_QPT_GSI))
 #define EIGHT_BYTE_REPLY (RVT_OPERATION_ATOMIC | RVT_OPERATION_ATOMIC_SGE)
 
 static const struct rvt_operation_params operations[RVT_OPERATION_MAX] = {
@@ -289,6 +292,12 @@ static int add_device(int index)
 
 	rdi->driver_f = callbacks;
 	rdi->dparms = limits;
+	if (cm) {
+		/* No subnet management: the port is active from the start. */
+		rdi->dparms.core_cap_flags = RDMA_CORE_PORT_IBA_IB & ~RDMA_CORE_CAP_IB_SMI;
+		rdi->dparms.max_mad_size = IB_MGMT_MAD_SIZE;
+		device->port.sm_lid = RVTLO_LID;
+	}
 	rdi->post_parms = operations;
 	rdi->wc_opcode = completions;
 	rdi->ibdev.phys_port_cnt = limits.nports;

@@ -13,6 +13,11 @@
 
 int rvtlo_check_ah(struct ib_device *ibdev, struct rdma_ah_attr *attr);
 void rvtlo_init_ah(struct ib_device *ibdev, struct rdma_ah_attr *attr, struct rvt_ah *ah);
+static inline bool rvtlo_is_datagram(const struct rvt_qp *qp)
+{
+	return qp->ibqp.qp_type == IB_QPT_UD || qp->ibqp.qp_type == IB_QPT_GSI;
+}
+
 void rvtlo_send_datagrams(struct rvt_qp *qp);
 
 #endif

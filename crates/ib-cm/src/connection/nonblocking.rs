@@ -16,7 +16,8 @@ impl Manager {
         options: &Options,
     ) -> Connecting<Result<Connection, Failure<Vec<u8>>>> {
         let (manager, options) = (self.clone(), options.clone());
-        Connecting::new(async move { manager.connect_to(Ok(vec![address]), &options).await })
+        let addresses = Ok(vec![crate::link::target_address(address)]);
+        Connecting::new(async move { manager.connect_to(addresses, &options).await })
     }
 }
 

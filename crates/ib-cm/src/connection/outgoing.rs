@@ -1,7 +1,6 @@
 //! Connecting.
 
 use std::future::poll_fn;
-use std::net::SocketAddr;
 
 use ib_sys::block_on;
 use ib_verbs::{Buffer, Error, Failure, ProtectionDomain, Request, Result};
@@ -14,7 +13,7 @@ use crate::link::{NOWHERE, Resolved, about};
 use crate::target::first_success;
 use crate::wait::before;
 use crate::wire::limits;
-use crate::{Manager, Options, Route, ToTarget};
+use crate::{Address, Manager, Options, Route, ToTarget};
 
 /// The way to a listener, from [`Manager::resolve`].
 ///
@@ -61,7 +60,7 @@ impl Manager {
     /// What threads and futures share of [`connect`](Self::connect).
     pub(crate) async fn connect_to(
         &self,
-        addresses: Result<Vec<SocketAddr>>,
+        addresses: Result<Vec<Address>>,
         options: &Options,
     ) -> Result<Connection, Failure<Vec<u8>>> {
         let bare = |error: Error| error.returning(Vec::new());
@@ -91,7 +90,7 @@ impl Manager {
 }
 
 impl Outgoing {
-    async fn new(manager: &Manager, address: SocketAddr, options: &Options) -> Result<Self> {
+    async fn new(manager: &Manager, address: Address, options: &Options) -> Result<Self> {
         let resolved = Resolved::new(manager, address, options).await?;
         let pd = resolved.choose_pd().map_err(|error| about(error, address, "reach"))?;
         Ok(Self { resolved, pd })

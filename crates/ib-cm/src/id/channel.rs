@@ -14,6 +14,19 @@ use crate::host::Host;
 /// Where ids report their events.
 ///
 /// Its file descriptor is readable while an event is waiting, so any event loop can watch it.
+///
+/// ```
+/// use ib_cm::{Address, EventKind, PortSpace};
+/// use std::time::Duration;
+///
+/// let channel = ib_soft::Fabric::private()?.manager().create_channel()?;
+/// let (id, limit) = (channel.create_id(PortSpace::TCP)?, Duration::from_secs(5));
+/// id.resolve_address(None, "127.0.0.1:7471".parse::<Address>().unwrap(), limit)?;
+/// let event = channel.next_event(limit)?.expect("the address resolves");
+/// assert_eq!((event.id(), event.kind()), (id.key(), EventKind::ADDR_RESOLVED));
+/// assert!(channel.next_event(Duration::ZERO)?.is_none());
+/// # Ok::<(), ib_cm::Error>(())
+/// ```
 #[derive(Clone, derive_more::Debug)]
 #[debug("EventChannel({:?})", self.as_fd())]
 #[doc(alias = "rdma_event_channel")]

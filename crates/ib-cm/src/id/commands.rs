@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ib_sa::{PathRecord, Record};
+use ib_types::PKey;
 use ib_verbs::abi::LinkLayer;
 use ib_verbs::{Error, ErrorKind, EventType, QpType, Result};
 use zerocopy::IntoBytes;
@@ -17,6 +18,12 @@ use crate::wire::{IpHeader, limits};
 
 impl Id {
     /// Binds it to a local address, and with that to the address's device. Port 0 picks a free one.
+    ///
+    /// # Errors
+    ///
+    /// `AddressInUse` if the port is taken, `NotFound` if no RDMA port has the address,
+    /// `PermissionDenied` for a port below 1024, `InvalidInput` for a service ID outside the id's
+    /// port space, and `InvalidState` if it is bound already.
     #[doc(alias = "rdma_bind_addr")]
     pub fn bind(&self, address: impl Into<Address>) -> Result<()> {
         let address = address.into();
@@ -37,6 +44,11 @@ impl Id {
 
     /// Starts to take requests, of which `backlog` may wait unread; 0 means as many as the kernel
     /// allows. An id that is not bound gets a free port.
+    ///
+    /// # Errors
+    ///
+    /// `AddressInUse` if it shares its port, and `InvalidState` if it listens already or has
+    /// resolved an address.
     #[doc(alias = "rdma_listen")]
     pub fn listen(&self, backlog: u32) -> Result<()> {
         let listening = self.channel.command(Command::Listen(Listen { id: self.handle, backlog }));
@@ -50,6 +62,12 @@ impl Id {
     }
 
     /// Starts to find the device that reaches `destination`, and binds to that or to `source`.
+    ///
+    /// # Errors
+    ///
+    /// `Unreachable` if it is known at once that no device leads there, `InvalidInput` for
+    /// addresses of two families, `InvalidState` if it listens or has resolved one, and as
+    /// [`bind`](Self::bind) for `source`. Other failures come as `ADDR_ERROR`.
     #[doc(alias = "rdma_resolve_addr")]
     pub fn resolve_address(
         &self,
@@ -92,6 +110,11 @@ impl Id {
 
     /// Starts to find the path to the resolved address. On InfiniBand the manager's
     /// [router](crate::Manager::set_router) is asked first.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidState` unless the address has just been resolved, and `Unreachable` (`ENODEV`) on
+    /// RoCE for loopback or a GID. Other failures come as `ROUTE_ERROR`.
     #[doc(alias = "rdma_resolve_route")]
     pub fn resolve_route(&self, timeout: Duration) -> Result<()> {
         if self.known_path().is_some_and(|path| self.set_path(&path).is_ok()) {
@@ -104,6 +127,10 @@ impl Id {
             let text = "the address is on no interface with an RDMA device; on RoCE, use the \
                         interface's own address in place of loopback";
             match error.errno() {
+                Some(libc::ENODEV) if self.route().is_ok_and(|it| it.is_by_gid()) => {
+                    let text = "the GID leads to a RoCE port, and only InfiniBand connects by GID";
+                    Error::new(ErrorKind::Unreachable, text).with_errno(libc::ENODEV)
+                }
                 Some(libc::ENODEV) => {
                     Error::new(ErrorKind::Unreachable, text).with_errno(libc::ENODEV)
                 }
@@ -119,12 +146,27 @@ impl Id {
         }
         let route = self.route().ok()?;
         let port = self.adapter(&route).ok()?.context.port(route.device?.1).ok()?;
-        let (source, destination) = (route.source?.to_ip()?, route.destination?.to_ip()?);
-        (port.link_layer != LinkLayer::ETHERNET)
-            .then(|| host.route(Some(source.ip()), destination.ip()))?
+        if port.link_layer == LinkLayer::ETHERNET {
+            return None;
+        }
+        let (own, peer) = self.gids().ok()??;
+        let path = match (route.source?, route.destination?) {
+            (Address::Ip(from), Address::Ip(to)) => host.route(Some(from.ip()), to.ip()),
+            _ => host.route_by_gid(own.sib_addr, peer),
+        };
+        // The kernel would send the request wherever a stale path leads.
+        path.filter(|it| {
+            (it.sgid, it.dgid) == (own.sib_addr, peer.sib_addr)
+                && it.pkey.partition() == PKey::new(peer.sib_pkey.get()).partition()
+        })
     }
 
     /// Gives it a path in place of [`resolve_route`](Self::resolve_route), with the same event.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if a field is too large, and `InvalidState` unless the address has just been
+    /// resolved.
     #[doc(alias = "RDMA_OPTION_IB_PATH")]
     pub fn set_path(&self, path: &PathRecord) -> Result<()> {
         let wire = path.to_wire().map_err(|it| Error::new(ErrorKind::InvalidInput, it.to_string()));
@@ -142,6 +184,11 @@ impl Id {
 
     /// Asks the resolved address for a connection, or on a datagram id for its
     /// [`Destination`](crate::Destination).
+    ///
+    /// # Errors
+    ///
+    /// `PrivateDataTooLong`, and `InvalidState` unless the route has just been resolved.
+    /// Soft-iWARP gives `NoListener` and `Unreachable` here, and other devices in an event.
     #[doc(alias = "rdma_connect")]
     pub fn connect(&self, params: &Params<'_>) -> Result<()> {
         self.send_request(self.request(params)?)
@@ -151,8 +198,7 @@ impl Id {
     pub(crate) fn request(&self, params: &Params<'_>) -> Result<Connect> {
         let mut limit = self.limit(limits::CONNECT, limits::LOOKUP);
         // With addresses by GID, the room for the IP header is the caller's.
-        if params.private_data.len() > limit && matches!(self.route()?.source, Some(Address::Ib(_)))
-        {
+        if params.private_data.len() > limit && self.route()?.is_by_gid() {
             limit += size_of::<IpHeader>();
         }
         let conn_param = self.conn_param(params, limit).map_err(|error| error.during("connect"))?;
@@ -187,6 +233,11 @@ impl Id {
     }
 
     /// Accepts the request that this id came in.
+    ///
+    /// # Errors
+    ///
+    /// `PrivateDataTooLong`, and `InvalidState` if no request waits, as when the peer has given
+    /// up.
     #[doc(alias = "rdma_accept")]
     pub fn accept(&self, params: &Params<'_>) -> Result<()> {
         let limit = self.limit(limits::ACCEPT, limits::LOOKUP_REPLY);
@@ -196,6 +247,10 @@ impl Id {
     }
 
     /// Confirms the listener's acceptance, which completes the connection.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidState` unless a `CONNECT_RESPONSE` waits for it.
     #[doc(alias = "rdma_establish")]
     pub fn establish(&self) -> Result<()> {
         let it = Accept { id: self.handle, ..Accept::default() };
@@ -203,6 +258,10 @@ impl Id {
     }
 
     /// Refuses the request that this id came in, or the listener's response.
+    ///
+    /// # Errors
+    ///
+    /// As [`accept`](Self::accept).
     #[doc(alias = "rdma_reject")]
     pub fn reject(&self, private_data: &[u8]) -> Result<()> {
         let limit = self.limit(limits::REJECT, limits::LOOKUP_REPLY);
@@ -213,6 +272,10 @@ impl Id {
 
     /// Ends the connection, or answers the peer that has. A peer that gets no answer waits for
     /// more than a minute.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidState` if it has never had a peer.
     #[doc(alias = "rdma_disconnect")]
     pub fn disconnect(&self) -> Result<()> {
         let it = Disconnect { id: self.handle };
@@ -221,6 +284,11 @@ impl Id {
 
     /// Reports that a message has arrived before the peer's confirmation, which the queue pair
     /// announces as `COMM_EST`. The connection then counts as established.
+    ///
+    /// # Errors
+    ///
+    /// `EISCONN` if the confirmation has come meanwhile, and `InvalidState` if it has not
+    /// accepted.
     #[doc(alias = "rdma_notify")]
     pub fn notify_established(&self) -> Result<()> {
         let it = Notify { id: self.handle, event: EventType::COMM_EST.0 };
@@ -231,6 +299,11 @@ impl Id {
     ///
     /// To receive, attach a queue pair to the GID and LID of the event's
     /// [`Destination`](crate::Destination).
+    ///
+    /// # Errors
+    ///
+    /// `InvalidState` unless it is for datagrams and bound or resolved to a device. Other failures
+    /// come as `MULTICAST_ERROR`.
     #[doc(alias = "rdma_join_multicast")]
     pub fn join(&mut self, group: impl Into<Address>, join_flags: JoinFlag) -> Result<()> {
         let (id, uid, group) = (self.handle, self.key.0, group.into());
@@ -245,6 +318,10 @@ impl Id {
     }
 
     /// Leaves a multicast group. Dropping the id leaves them all.
+    ///
+    /// # Errors
+    ///
+    /// `NotFound` (`EADDRNOTAVAIL`) if it has not joined the group.
     #[doc(alias = "rdma_leave_multicast")]
     pub fn leave(&mut self, group: impl Into<Address>) -> Result<()> {
         let group = group.into();
@@ -272,18 +349,24 @@ impl Id {
         // A clash with a wildcard or loopback address has the errno of an address that is not
         // ours, so the same address is tried with any port.
         let is_ours = || {
-            let any_port = address.to_ip().map(|mut it| {
-                it.set_port(0);
-                Address::Ip(it)
-            });
-            let probe = |it| self.channel.create_id(PortSpace::TCP)?.try_bind(it);
-            any_port.is_some_and(|it| probe(it).is_ok())
+            let probe = self.channel.create_id(PortSpace::IB);
+            probe.and_then(|id| id.try_bind(address.with_port(0))).is_ok()
         };
         let (errno, port) = (error.errno().unwrap_or(0), address.port());
         let (kind, text) = match errno {
             libc::EADDRINUSE => (ErrorKind::AddressInUse, format!("{address} is in use")),
             libc::EADDRNOTAVAIL if is_ours() => {
                 (ErrorKind::AddressInUse, format!("the port of {address} is in use"))
+            }
+            libc::ENODEV if address.to_ib().is_some() => {
+                (ErrorKind::NotFound, format!("no InfiniBand port has the GID of {address}"))
+            }
+            libc::EPROTONOSUPPORT => {
+                let text = format!(
+                    "the service ID of {address} is not in the id's port space; the kernel binds \
+                     only 0x0106, 0x0111 and 0x013f, each followed by a port"
+                );
+                (ErrorKind::InvalidInput, text)
             }
             libc::EADDRNOTAVAIL | libc::ENODEV => {
                 (ErrorKind::NotFound, format!("{address} is on no interface with an RDMA device"))

@@ -41,6 +41,11 @@ pub struct Destination {
 
 impl EventChannel {
     /// Waits up to `timeout` for an event. Events need no acknowledgement.
+    ///
+    /// # Errors
+    ///
+    /// `Forked` in a child of `fork`. A timeout is `None`, and a failure that an event reports is
+    /// in the [`Event`].
     #[doc(alias = "rdma_get_cm_event")]
     pub fn next_event(&self, timeout: Duration) -> Result<Option<Event>> {
         readable(self.as_fd(), Deadline::after(timeout), || {
@@ -56,6 +61,10 @@ impl EventChannel {
 impl Id {
     /// Waits for the next event, and fails if that reports a failure. The id should have its
     /// channel to itself, as one from [`Manager::create_id`](crate::Manager::create_id) has.
+    ///
+    /// # Errors
+    ///
+    /// `TimedOut` if no event comes, and the event's [`error`](Event::error).
     #[doc(alias = "ucma_complete")]
     pub fn complete(&self, timeout: Duration) -> Result<Event> {
         let event = self.channel.next_event(timeout)?;
@@ -149,6 +158,11 @@ impl Event {
                 "no RDMA device leads to the address: {cause}; it must be routed through an \
                  interface that has one"
             )),
+            // The kernel gives this for any refusal by the subnet administrator.
+            EventKind::ROUTE_ERROR if errno == libc::EINVAL => {
+                unreachable("the subnet administrator has no path to the address".into())
+            }
+            EventKind::ADDRINFO_ERROR => unreachable(format!("no service was found: {cause}")),
             EventKind::ROUTE_ERROR => unreachable(format!(
                 "there is no path to the address: {cause}; InfiniBand needs a subnet manager"
             )),
@@ -186,6 +200,11 @@ impl Event {
     }
 
     /// Itself, unless it reports a failure.
+    ///
+    /// # Errors
+    ///
+    /// Its [`error`](Self::error): `NoListener`, `Rejected`, `TimedOut`, `Unreachable` or
+    /// `DeviceRemoved`.
     pub fn check(self) -> Result<Self> {
         self.error().map_or(Ok(self), Err)
     }

@@ -41,6 +41,23 @@ impl IdKey {
 /// | either, at the end | `shut_down`, `disconnect`; `DISCONNECTED`, which the other side answers likewise |
 ///
 /// Dropping an id never waits for its events. It disconnects or rejects as the state demands.
+///
+/// ```
+/// use ib_cm::{Address, EventKind, PortSpace};
+///
+/// let (manager, limit) = (ib_soft::Fabric::private()?.manager(), std::time::Duration::from_secs(5));
+/// let id = manager.create_id(PortSpace::TCP)?;
+/// id.resolve_address(None, "127.0.0.1:7471".parse::<Address>().unwrap(), limit)?;
+/// assert_eq!(id.complete(limit)?.kind(), EventKind::ADDR_RESOLVED);
+/// id.resolve_route(limit)?;
+/// assert_eq!(id.complete(limit)?.kind(), EventKind::ROUTE_RESOLVED);
+/// assert!(id.route()?.path.is_some());
+/// # Ok::<(), ib_cm::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// Any call gives `Forked` in a child of `fork`, and `ENXIO` once the id's device has been removed.
 #[derive(Debug)]
 #[doc(alias = "rdma_cm_id")]
 pub struct Id {
@@ -56,6 +73,10 @@ pub struct Id {
 impl EventChannel {
     /// Makes an id: for datagrams in the UDP and IPoIB port spaces, and otherwise for reliable
     /// connections.
+    ///
+    /// # Errors
+    ///
+    /// `Forked` in a child of `fork`, `ENOMEM`, and `EINVAL` for an unknown port space.
     #[doc(alias = "rdma_create_id")]
     pub fn create_id(&self, space: PortSpace) -> Result<Id> {
         let datagrams = matches!(space, PortSpace::UDP | PortSpace::IPOIB);
@@ -63,6 +84,11 @@ impl EventChannel {
     }
 
     /// Makes an id in [`PortSpace::IB`], the only one that has a choice of transport.
+    ///
+    /// # Errors
+    ///
+    /// As [`create_id`](Self::create_id).
+    #[doc(alias = "rdma_create_id2")]
     pub fn create_ib_id(&self, kind: QpType) -> Result<Id> {
         self.create(PortSpace::IB, kind)
     }
@@ -93,6 +119,11 @@ impl Id {
     }
 
     /// Moves it, with its unread events, to another channel of the same manager.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` or `ENOENT` if `channel` is another device's, such as the embedded one's for an id
+    /// of the kernel.
     #[doc(alias = "rdma_migrate_id")]
     pub fn migrate(&mut self, channel: &EventChannel) -> Result<()> {
         let (id, fd) = (self.handle, self.channel.as_fd().as_raw_fd() as u32);

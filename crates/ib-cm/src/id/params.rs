@@ -124,6 +124,10 @@ impl<'a> Params<'a> {
 
 /// Refuses too much private data before the kernel does, which names no limit and answers too long
 /// an acceptance by rejecting the peer. `limit` is at most one of [`limits`](crate::wire::limits).
+///
+/// # Errors
+///
+/// `PrivateDataTooLong` if `data` is longer than `limit`.
 pub fn check_data(data: &[u8], limit: usize) -> Result<()> {
     if data.len() > limit {
         let text = "the private data has {} bytes, but this message carries at most {}";

@@ -34,10 +34,14 @@ pub struct Route {
 }
 
 impl Route {
-    /// The source and the destination of an id that was bound or resolved by IP address.
+    /// The source and the destination, with a GID in the form of an IPv6 address.
     pub(crate) fn ips(&self) -> [SocketAddr; 2] {
         let nowhere = (Ipv6Addr::UNSPECIFIED, 0).into();
-        [self.source, self.destination].map(|it| it.and_then(Address::to_ip).unwrap_or(nowhere))
+        [self.source, self.destination].map(|it| it.map_or(nowhere, Address::socket_addr))
+    }
+
+    pub(crate) fn is_by_gid(&self) -> bool {
+        matches!(self.source, Some(Address::Ib(_)))
     }
 
     pub(crate) fn device_key(&self) -> Option<DeviceKey> {
@@ -47,6 +51,10 @@ impl Route {
 
 impl Id {
     /// Its addresses, device and path.
+    ///
+    /// # Errors
+    ///
+    /// Only what [any call](Self#errors) can give.
     #[doc(alias = "rdma_get_local_addr", alias = "rdma_get_peer_addr")]
     pub fn route(&self) -> Result<Route> {
         let query = |response| Query { response, id: self.handle, option: QueryOption::ADDR };
@@ -70,13 +78,31 @@ impl Id {
         Ok(route)
     }
 
+    /// The two ports that the kernel has resolved its addresses to.
+    pub(super) fn gids(&self) -> Result<Option<(SockaddrIb, SockaddrIb)>> {
+        let (id, option) = (self.handle, QueryOption::GID);
+        let it: QueryAddrResp =
+            self.channel.ask(|response| Command::Query(Query { response, id, option }))?;
+        let [source, destination] = [it.src_addr, it.dst_addr].map(|it| it.get()?.to_ib());
+        Ok(source.zip(destination))
+    }
+
     /// The manager's context on the id's device.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidState` while it has no device, `NotFound` (`ENODEV`) if that is not among the
+    /// manager's devices and ports, or why it does not open.
     pub fn context(&self) -> Result<Context> {
         Ok(self.adapter(&self.route()?)?.context.clone())
     }
 
     /// A protection domain on the id's device. It is the id's own, so that what is exposed in it is
     /// open to one peer only.
+    ///
+    /// # Errors
+    ///
+    /// As [`context`](Self::context), or the device has no room for another.
     pub fn pd(&self) -> Result<ProtectionDomain> {
         if let Some(pd) = self.pd.get() {
             return Ok(pd.clone());
@@ -87,12 +113,20 @@ impl Id {
 
     /// The protection domain that the manager has on the id's device for those who
     /// [ask to share](crate::Options::shared_pd) one.
+    ///
+    /// # Errors
+    ///
+    /// As [`pd`](Self::pd).
     pub fn shared_pd(&self) -> Result<ProtectionDomain> {
         self.adapter(&self.route()?)?.shared_pd()
     }
 
     /// The most requests that a queue on its device holds. While it has no device, that is the
     /// least over all the manager's.
+    ///
+    /// # Errors
+    ///
+    /// `NotFound` if it has no device and none opens, or as [`context`](Self::context).
     #[doc(alias = "ucma_max_qpsize")]
     pub fn max_queue_depth(&self) -> Result<u32> {
         let route = self.route()?;
@@ -105,6 +139,10 @@ impl Id {
     }
 
     /// The options for its queue pair: the transport, the port, the partition and any Q_Key.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidState` while it has no device.
     #[doc(alias = "rdma_create_qp")]
     pub fn qp_options(&self) -> Result<QpOptions> {
         let init = self.qp_attributes(QpState::INIT)?;
@@ -117,6 +155,10 @@ impl Id {
     }
 
     /// The change that takes its queue pair to INIT, RTR or RTS.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidState` while it has no device, and beyond INIT unless a peer is waiting.
     #[doc(alias = "rdma_init_qp_attr")]
     pub fn qp_change(&self, state: QpState) -> Result<QpChange> {
         Ok(change(&self.qp_attributes(state)?, state))
@@ -129,6 +171,10 @@ impl Id {
     /// The RNR timer is 0.64 ms, and the reads are within the device's limits. The passive side
     /// issues no more than [`Params::new`](super::Params::new) announces; to announce fewer, use
     /// [`qp_change`](Self::qp_change). On iWARP the last step is the kernel's, as it connects.
+    ///
+    /// # Errors
+    ///
+    /// As [`qp_change`](Self::qp_change), and as [`QpControl::modify`].
     pub fn ready(&self, qp: &QpControl) -> Result<()> {
         let initiator = if self.request.is_some() { QpAddress::READ_DEPTH } else { u8::MAX };
         let depths = Depths { initiator, ..Depths::ANY }.within(&qp.pd().context().attributes()?);
@@ -152,6 +198,10 @@ impl Id {
 
     /// Ends the queue pair's work, which flushes, without a word to the peer. The kernel never
     /// does that itself, so it belongs after a rejection and with a disconnection.
+    ///
+    /// # Errors
+    ///
+    /// As [`QpControl::modify`].
     #[doc(alias = "ucma_shutdown")]
     pub fn shut_down(&self, qp: &QpControl) -> Result<()> {
         qp.modify(&QpChange::to(QpState::ERR))

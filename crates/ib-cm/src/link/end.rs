@@ -10,7 +10,7 @@ use ib_verbs::{QpOptions, RemoteBuffer, Result};
 
 use crate::host::Adapter;
 use crate::watcher::{Channel, CqWaker, Executor, Registration, Watched};
-use crate::{Manager, Options, Params, Route};
+use crate::{Address, Manager, Options, Params, Route};
 
 /// An id that has a device and a peer. [`Resolved`](super::Resolved) and
 /// [`Request`](super::Request) dereference to it.
@@ -132,7 +132,8 @@ impl End {
 pub const NOWHERE: RemoteBuffer = RemoteBuffer { address: 0, rkey: 1, len: 0 };
 
 /// Names the peer in an error, as in "cannot connect to 192.0.2.1:7471: ...".
-pub fn about(error: Error, peer: SocketAddr, operation: &'static str) -> Error {
+pub fn about(error: Error, peer: impl Into<Address>, operation: &'static str) -> Error {
+    let peer = peer.into();
     error.reworded(format!("cannot {operation} {peer}: {error}"))
 }
 

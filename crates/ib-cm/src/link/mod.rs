@@ -28,6 +28,7 @@
 //! The futures need no runtime, since the manager's thread wakes them and keeps their time. Of the
 //! [`Options`](crate::Options), those that size the queues play no part here.
 
+mod by_gid;
 mod end;
 mod established;
 mod handshake;
@@ -43,5 +44,5 @@ pub use self::request::Request;
 pub use self::resolve::Resolved;
 pub use self::service::Service;
 pub use crate::id::check_data;
-pub use crate::target::first_success;
+pub use crate::target::{first_success, target_address};
 pub use crate::watcher::{CqWaker, Executor, Timer};

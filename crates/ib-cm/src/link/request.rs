@@ -8,7 +8,7 @@ use super::end::{End, about};
 use super::handshake::{Handshake, padded};
 use crate::id::Depths;
 use crate::watcher::Watched;
-use crate::wire::limits;
+use crate::wire::{IpHeader, limits};
 use crate::{Event, Manager, Options, Params};
 
 /// A peer's request for a connection. It dereferences to its [`End`], and dropping it rejects it.
@@ -28,7 +28,9 @@ impl Request {
         options.configure_timeout(&id)?;
         let end = End::new(manager, Watched::adopt(&manager.events()?, id), options)?;
         ib_sys::trace!(INFO, peer = %end.peer_addr(), "connection request");
-        let private_data = padded(event.private_data(), limits::CONNECT);
+        let header = if end.route.is_by_gid() { size_of::<IpHeader>() } else { 0 };
+        let data = event.private_data().get(header..).unwrap_or_default();
+        let private_data = padded(data, limits::CONNECT);
         Ok(Self { depths: event.depths(end.is_iwarp()), private_data, end })
     }
 
@@ -38,6 +40,12 @@ impl Request {
     }
 
     /// Accepts on `qp`, which must be in INIT.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](ErrorKind::InvalidInput) if `qp` is on another device,
+    /// [`PrivateDataTooLong`](ErrorKind::PrivateDataTooLong) beyond 196 bytes, and
+    /// [`Disconnected`](ErrorKind::Disconnected) if the peer has given up.
     pub fn accept(self, qp: Arc<QpControl>, params: &Params<'_>) -> Result<Handshake> {
         let Self { end, private_data, depths } = self;
         end.check_device(qp.pd().context())?;
@@ -50,7 +58,11 @@ impl Request {
         Ok(Handshake { end: Some(end), qp, depths, peer_data: Some(private_data), timer })
     }
 
-    /// Rejects, with up to 148 bytes of private data. With more it fails, and sends nothing.
+    /// Rejects, with up to 148 bytes of private data.
+    ///
+    /// # Errors
+    ///
+    /// As [`Id::reject`](crate::Id::reject). Nothing is sent then.
     pub fn reject(&self, private_data: &[u8]) -> Result<()> {
         self.end.watched.id().reject(private_data)?;
         ib_sys::trace!(INFO, peer = %self.peer_addr(), "rejected a request");

@@ -1,20 +1,22 @@
 //! The active side: from an address to a request.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ib_sys::{block_on, spawn_service};
 use ib_verbs::abi::PortState;
 use ib_verbs::{Error, ErrorKind, QpControl, Result};
+use zerocopy::IntoBytes;
 
+use super::by_gid::{Approach, need_infiniband, space_of};
 use super::end::{End, about, no_loopback, refuses_loopback};
 use super::handshake::Handshake;
-use crate::id::Depths;
+use crate::id::{Depths, check_data};
 use crate::local::interface_outage;
 use crate::wait::before;
 use crate::watcher::Watched;
-use crate::{Address, EventKind, Manager, Options, Params, PortSpace};
+use crate::wire::{IpHeader, limits};
+use crate::{Address, EventKind, Manager, Options, Params};
 
 /// The longest wait for a neighbour. ARP and neighbour discovery give up after 3 s by default.
 const NEIGHBOUR_LIMIT: Duration = Duration::from_secs(5);
@@ -28,22 +30,43 @@ pub struct Resolved {
     end: End,
     /// What resolving has left of the timeout.
     left: Duration,
+    /// What starts a request by GID.
+    header: Option<IpHeader>,
 }
 
 impl Resolved {
     /// Finds the device and the path. While the port is down it tries again, until the timeout.
-    pub async fn new(manager: &Manager, address: SocketAddr, options: &Options) -> Result<Self> {
+    ///
+    /// It is cancel safe: nothing has been sent to the listener yet.
+    ///
+    /// # Errors
+    ///
+    /// [`Unreachable`](ErrorKind::Unreachable) if no device or no path leads there, or the port
+    /// stays down; [`TimedOut`](ErrorKind::TimedOut) if the search gets no answer; and as
+    /// [`Id::bind`](crate::Id::bind) for the [source](Options::source).
+    pub async fn new(
+        manager: &Manager,
+        address: impl Into<Address>,
+        options: &Options,
+    ) -> Result<Self> {
+        let address = address.into();
         let (start, tasks) = (Instant::now(), manager.events()?.reactor.tasks.clone());
+        let explained = |error| {
+            let by_gid = options.by_gid || address.to_ib().is_some();
+            let lack = by_gid.then(|| need_infiniband(manager, ErrorKind::Unreachable).err());
+            about(lack.flatten().unwrap_or(error), address, "reach")
+        };
+        let approach = Approach::to(manager, address, options).map_err(explained)?;
         let mut outage = None;
         let attempts = async {
             loop {
-                let watched = Watched::create(&manager.events()?, PortSpace::TCP)?;
-                let error = match locate(&watched, address, options).await {
+                let watched = Watched::create(&manager.events()?, space_of(approach.destination))?;
+                let error = match locate(&watched, &approach, options).await {
                     Ok(()) => return End::new(manager, watched, options),
                     Err(error) => error,
                 };
                 // A port that has come back takes a moment to get its GIDs and its paths.
-                outage = find_outage(&watched, address, &error).or(outage.take());
+                outage = find_outage(&watched, approach.destination, &error).or(outage.take());
                 if outage.is_none() || error.kind() == ErrorKind::DeviceRemoved {
                     return Err(error);
                 }
@@ -59,18 +82,33 @@ impl Resolved {
             }))
         });
         let left = options.timeout.saturating_sub(start.elapsed());
-        Ok(Self { end: end.map_err(|error| about(error, address, "reach"))?, left })
+        Ok(Self { end: end.map_err(explained)?, left, header: approach.header })
     }
 
     /// As [`new`](Self::new), on this thread.
-    pub fn wait(manager: &Manager, address: SocketAddr, options: &Options) -> Result<Self> {
+    ///
+    /// # Errors
+    ///
+    /// As [`new`](Self::new).
+    pub fn wait(manager: &Manager, address: impl Into<Address>, options: &Options) -> Result<Self> {
         block_on(Self::new(manager, address, options))
     }
 
     /// Asks the listener for a connection to `qp`, which must be in INIT.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](ErrorKind::InvalidInput) if `qp` is on another device, and
+    /// [`PrivateDataTooLong`](ErrorKind::PrivateDataTooLong) beyond 56 bytes. The listener's answer
+    /// comes from the [`Handshake`].
     pub fn connect(self, qp: Arc<QpControl>, params: &Params<'_>) -> Result<Handshake> {
-        let Self { end, left } = self;
+        let Self { end, left, header } = self;
         end.check_device(qp.pd().context())?;
+        if header.is_some() {
+            check_data(params.private_data, limits::CONNECT).map_err(|it| it.during("connect"))?;
+        }
+        let data = [header.as_slice().as_bytes(), params.private_data].concat();
+        let params = &params.with_data(&data);
         let depths = Depths::from(params).within(&end.adapter.attributes);
         let (id, request) = (end.watched.id().clone(), end.watched.id().request(params)?);
         end.watched.attach(qp.clone())?;
@@ -88,20 +126,22 @@ impl Resolved {
     }
 }
 
-async fn locate(watched: &Watched, address: SocketAddr, options: &Options) -> Result<()> {
-    let id = watched.id();
+async fn locate(watched: &Watched, approach: &Approach, options: &Options) -> Result<()> {
+    let (id, address) = (watched.id(), approach.destination);
     options.configure(id)?;
     // A neighbour may answer before the kernel has queued the request (`rdma_resolve_ip`). The
     // kernel then looks again only when this limit ends, so time must be left to connect.
     let limit = (options.timeout / 2).min(NEIGHBOUR_LIMIT);
-    id.resolve_address(options.source.map(Address::Ip), address, limit)?;
+    id.resolve_address(approach.source, address, limit)?;
     watched.expect(EventKind::ADDR_RESOLVED).await?;
 
     let adapter = watched.adapter(&id.route()?)?;
-    if address.ip().is_loopback() && refuses_loopback(adapter.context.device()) {
+    if address.to_ip().is_some_and(|it| it.ip().is_loopback())
+        && refuses_loopback(adapter.context.device())
+    {
         return Err(no_loopback(ErrorKind::Unreachable));
     }
-    id.resolve_route(options.timeout)?;
+    approach.path.map_or_else(|| id.resolve_route(options.timeout), |path| id.set_path(&path))?;
     watched.expect(EventKind::ROUTE_RESOLVED).await?;
     // RoCE and iWARP find a route without the link, and the request would then be lost.
     match port_outage(watched) {
@@ -111,8 +151,8 @@ async fn locate(watched: &Watched, address: SocketAddr, options: &Options) -> Re
 }
 
 /// What is down, if that is why `error` came.
-fn find_outage(watched: &Watched, address: SocketAddr, error: &Error) -> Option<String> {
-    let found = port_outage(watched).or_else(|| interface_outage(address.ip()));
+fn find_outage(watched: &Watched, address: Address, error: &Error) -> Option<String> {
+    let found = port_outage(watched).or_else(|| interface_outage(address.to_ip()?.ip()));
     found.or_else(|| (error.errno() == Some(libc::ENETDOWN)).then(|| "the port was down".into()))
 }
 

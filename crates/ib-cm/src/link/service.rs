@@ -11,12 +11,13 @@ use atomic_waker::AtomicWaker;
 use ib_sys::{block, block_on, lock};
 use ib_verbs::{Error, ErrorKind, Result};
 
+use super::by_gid::{need_infiniband, space_of};
 use super::end::{no_loopback, refuses_loopback};
 use super::request::Request;
 use crate::target::first_success;
 use crate::wait::before;
 use crate::watcher::{Events, Watched};
-use crate::{Event, EventKind, Manager, Options, PortSpace, ToTarget};
+use crate::{Address, Event, EventKind, Manager, Options, ToTarget};
 
 /// The pause between attempts to listen again.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -56,7 +57,7 @@ pub struct Service {
 struct Shared {
     state: Mutex<State>,
     waker: AtomicWaker,
-    address: SocketAddr,
+    address: Address,
     /// Without a protection domain, which would keep a removed device open.
     options: Options,
     events: Arc<Events>,
@@ -77,17 +78,23 @@ impl Service {
     /// # Errors
     ///
     /// `AddressInUse` if the port is taken. `NotFound` if none of the manager's devices has the
-    /// address, as none on InfiniBand or RoCE has a loopback address.
+    /// address, as none on InfiniBand or RoCE has a loopback address. `InvalidInput` for a service
+    /// ID of no port space.
     #[doc(alias = "rdma_listen")]
-    pub fn bind(manager: &Manager, address: SocketAddr, options: &Options) -> Result<Self> {
-        let devices = manager.devices();
-        if address.ip().is_loopback() && !devices.is_empty() && devices.iter().all(refuses_loopback)
+    pub fn bind(manager: &Manager, address: impl Into<Address>, options: &Options) -> Result<Self> {
+        let (address, devices) = (address.into(), manager.devices());
+        if address.to_ib().is_some() {
+            need_infiniband(manager, ErrorKind::NotFound).map_err(|it| it.during("listen"))?;
+        }
+        if address.to_ip().is_some_and(|it| it.ip().is_loopback())
+            && !devices.is_empty()
+            && devices.iter().all(refuses_loopback)
         {
             return Err(no_loopback(ErrorKind::NotFound).during("listen"));
         }
         let events = manager.events()?;
         let id = listen(&events, address, options)?;
-        let address = id.id().route()?.ips()[0];
+        let address = id.id().route()?.source.unwrap_or(address);
         let state = Mutex::new(State { id: Some(id), ..State::default() });
         let waker = AtomicWaker::new();
         let shared =
@@ -113,7 +120,7 @@ impl Service {
 
     /// The address, with the port that was picked for port 0.
     pub fn local_addr(&self) -> SocketAddr {
-        self.shared.address
+        self.shared.address.socket_addr()
     }
 
     /// Waits up to `timeout` for the next request.
@@ -179,8 +186,8 @@ impl Drop for Service {
     }
 }
 
-fn listen(events: &Arc<Events>, address: SocketAddr, options: &Options) -> Result<Watched> {
-    let watched = Watched::create(events, PortSpace::TCP)?;
+fn listen(events: &Arc<Events>, address: Address, options: &Options) -> Result<Watched> {
+    let watched = Watched::create(events, space_of(address))?;
     let id = watched.id();
     options.configure(id)?;
     id.bind(address)?;
@@ -254,10 +261,8 @@ impl Shared {
     /// Whether the address now leads to another device or port than the id is on.
     fn has_moved(&self) -> bool {
         let place = |watched: &Watched| watched.id().route().map(|it| (it.device, it.device_index));
-        let now = Watched::create(&self.events, PortSpace::TCP).and_then(|probe| {
-            let mut any_port = self.address;
-            any_port.set_port(0);
-            probe.id().bind(any_port).and_then(|()| place(&probe))
+        let now = Watched::create(&self.events, space_of(self.address)).and_then(|probe| {
+            probe.id().bind(self.address.with_port(0)).and_then(|()| place(&probe))
         });
         lock(&self.state).id.as_ref().is_some_and(|id| place(id).ok() != now.ok())
     }

@@ -35,7 +35,7 @@ use ::tokio::sync::Mutex;
 use ib_verbs::{Error, ErrorKind, Failure, Result};
 
 pub use self::connection::{Connection, Message};
-use crate::{Incoming, Manager, Options, Target, ToTarget};
+use crate::{Address, Incoming, Manager, Options, Target, ToTarget};
 
 /// The options with the pool of receives that a [`Connection`] needs.
 fn pooled(options: &Options) -> Result<Options> {
@@ -51,9 +51,7 @@ fn pooled(options: &Options) -> Result<Options> {
 /// # Errors
 ///
 /// As there, and `InvalidInput` if the address has no port.
-pub fn addresses<T: ToTarget>(
-    address: T,
-) -> impl Future<Output = Result<Vec<SocketAddr>>> + use<T> {
+pub fn addresses<T: ToTarget>(address: T) -> impl Future<Output = Result<Vec<Address>>> + use<T> {
     let target = address.to_target();
     async move {
         match &target? {

@@ -20,6 +20,7 @@ use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrStorage}
 
 use super::id_state::IdState;
 use super::watched::{Events, Watched};
+use crate::abi::SockaddrIb;
 use crate::host::Adapter;
 use crate::wait::{before, os_error};
 use crate::{Address, EventKind, Params, PortSpace, Route};
@@ -40,6 +41,8 @@ pub(crate) struct Hosts(Arc<Mutex<HashMap<Key, Connections>>>);
 struct Key {
     source: SocketAddr,
     peer: SocketAddr,
+    /// The P_Key, if the addresses are GIDs.
+    partition: Option<u16>,
     is_iwarp: bool,
     limit: Duration,
 }
@@ -67,7 +70,8 @@ impl Hosts {
         let limit = limit.max(SHORTEST);
         source.set_port(0);
         peer.set_port(0);
-        let key = Key { source, peer, is_iwarp: on.context.device().is_iwarp(), limit };
+        let partition = route.source.and_then(Address::to_ib).map(|it| it.sib_pkey.get());
+        let key = Key { source, peer, partition, is_iwarp: on.context.device().is_iwarp(), limit };
         let port = route.device.and_then(|(_, port)| on.context.port(port).ok());
         let is_infiniband = port.is_some_and(|it| it.link_layer == LinkLayer::INFINIBAND);
 
@@ -146,7 +150,12 @@ async fn probe(
 ) -> Result<()> {
     let (watched, period) = (Watched::create(events, PortSpace::UDP)?, key.limit / PERIODS);
     let id = watched.id();
-    id.resolve_address(Some(Address::Ip(key.source)), key.peer, period / 2)?;
+    let [source, peer] = [key.source, key.peer].map(|it| {
+        let by_gid = SockaddrIb::new(it.ip().into(), PortSpace::UDP, 0);
+        let in_partition = |pkey: u16| SockaddrIb { sib_pkey: pkey.into(), ..by_gid }.into();
+        key.partition.map_or(Address::Ip(it), in_partition)
+    });
+    id.resolve_address(Some(source), peer, period / 2)?;
     watched.expect(EventKind::ADDR_RESOLVED).await?;
     *is_neighbour = true;
     if key.is_iwarp {

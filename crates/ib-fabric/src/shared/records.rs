@@ -17,7 +17,7 @@ use crate::limits;
 use crate::port::{Address, Port};
 
 /// Changes with any record here, so that two builds that differ never share a fabric.
-pub(crate) const LAYOUT_VERSION: u32 = 10;
+pub(crate) const LAYOUT_VERSION: u32 = 11;
 
 const SLOT_BITS: u32 = 9;
 const QP_BITS: u32 = limits::QUEUE_PAIRS.ilog2();

@@ -1,8 +1,8 @@
 //! Binding, listening and resolving. The device has every address of the machine.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use ib_cm::abi::EventKind;
+use ib_cm::abi::{Address, EventKind};
 use ib_fabric::ports::{Claim, Ports, is_any};
 use ib_verbs::Result;
 use nix::unistd::geteuid;
@@ -24,35 +24,38 @@ fn loopback(like: IpAddr) -> IpAddr {
 }
 
 impl Id {
-    fn claim(&self, number: u32, address: SocketAddr, listening: bool) -> Claim {
+    fn claim(&self, number: u32, address: Address, listening: bool) -> Claim {
+        let by_gid = address.to_ib().is_some();
+        let space = address.to_ib().map_or(self.space.0, |it| it.sib_sid.port_space());
+        let (address, adapter) = (address.socket_addr(), self.port.adapter);
         let one_family = self.one_family.unwrap_or(address.is_ipv4());
         let reusable = self.reuses_address && !listening;
-        let (space, adapter) = (self.space.0, self.port.adapter);
-        Claim { space, address, id: number, adapter, listening, reusable, one_family }
+        Claim { space, address, by_gid, id: number, adapter, listening, reusable, one_family }
     }
 }
 
 impl Exchange<'_> {
-    pub(super) fn bind(&mut self, number: u32, address: SocketAddr) -> Result<()> {
-        let (id, ip) = (self.ids.at(number), address.ip());
-        if id.stage != Stage::Idle {
-            return refuse(libc::EINVAL);
-        } else if !is_local(ip) {
-            return refuse(libc::EADDRNOTAVAIL);
-        } else if (1..1024).contains(&address.port()) && !geteuid().is_root() {
+    pub(super) fn bind(&mut self, number: u32, address: Address) -> Result<()> {
+        let (id, ip) = (self.ids.at(number), address.socket_addr().ip());
+        let address = match address {
+            _ if id.stage != Stage::Idle => return refuse(libc::EINVAL),
+            Address::Ip(_) if !is_local(ip) => return refuse(libc::EADDRNOTAVAIL),
+            Address::Ip(_) => address,
+            Address::Ib(address) => id.bindable(address)?.into(),
+        };
+        if (1..1024).contains(&address.port()) && !geteuid().is_root() {
             return refuse(libc::EACCES);
         }
         let mut claim = id.claim(number, address, false);
         id.binding = Some(Ports::lock(self.member)?.bind(&mut claim, None)?);
-        let mut source = address;
-        source.set_port(claim.address.port());
+        let source = address.with_port(claim.address.port());
         (id.stage, id.source, id.has_device) = (Stage::Bound, Some(source), !is_any(ip));
         Ok(())
     }
 
     pub(super) fn listen(&mut self, number: u32, backlog: u32) -> Result<()> {
         if self.ids.at(number).stage != Stage::Bound {
-            self.bind(number, (Ipv4Addr::UNSPECIFIED, 0).into())?;
+            self.bind(number, Address::Ip((Ipv4Addr::UNSPECIFIED, 0).into()))?;
         }
         let id = self.ids.at(number);
         let Some(source) = id.source else { return refuse(libc::EINVAL) };
@@ -65,9 +68,13 @@ impl Exchange<'_> {
     pub(super) fn resolve_address(
         &mut self,
         number: u32,
-        source: Option<SocketAddr>,
-        mut destination: SocketAddr,
+        source: Option<Address>,
+        destination: Address,
     ) -> Result<()> {
+        let mut destination = match destination {
+            Address::Ip(address) => address,
+            Address::Ib(address) => return self.resolve_gid(number, source, address),
+        };
         if destination.ip().is_unspecified() {
             destination.set_ip(loopback(destination.ip()));
         }
@@ -75,11 +82,13 @@ impl Exchange<'_> {
         if self.ids.at(number).stage == Stage::Idle {
             let (v4, v6) = (Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into());
             let any: IpAddr = if ip.is_ipv4() { v4 } else { v6 };
-            self.bind(number, source.unwrap_or((any, 0).into()))?;
+            self.bind(number, source.unwrap_or(Address::Ip((any, 0).into())))?;
         }
         let id = self.ids.at(number);
-        let fits = |it: &&mut SocketAddr| id.stage == Stage::Bound && it.is_ipv4() == ip.is_ipv4();
-        let Some(source) = id.source.as_mut().filter(fits) else { return refuse(libc::EINVAL) };
+        let Some(Address::Ip(source)) = &mut id.source else { return refuse(libc::EINVAL) };
+        if id.stage != Stage::Bound || source.is_ipv4() != ip.is_ipv4() {
+            return refuse(libc::EINVAL);
+        }
         if self.member.is_removed() || !(ip.is_multicast() || is_local(ip)) {
             let errno = if self.member.is_removed() { libc::ENODEV } else { libc::EHOSTUNREACH };
             self.ids.raise(number, EventKind::ADDR_ERROR, -errno);
@@ -91,21 +100,27 @@ impl Exchange<'_> {
             source.set_port(port);
         }
         (id.stage, id.destination, id.has_device) =
-            (Stage::AddressResolved, Some(destination), true);
+            (Stage::AddressResolved, Some(destination.into()), true);
         self.ids.raise(number, EventKind::ADDR_RESOLVED, 0);
         Ok(())
     }
 
-    pub(super) fn resolve_route(&mut self, number: u32) -> Result<()> {
+    /// `is_given` says that the program has a path, so the subnet administrator is not asked.
+    pub(super) fn resolve_route(&mut self, number: u32, is_given: bool) -> Result<()> {
         let id = self.ids.at(number);
-        if id.stage != Stage::AddressResolved {
+        if id.stage != Stage::AddressResolved && (is_given || id.stage != Stage::ServiceResolved) {
             return refuse(libc::EINVAL);
+        } else if id.is_by_gid() && id.port.is_roce() {
+            // RoCE takes its path from a network interface, and a GID names none.
+            return refuse(libc::ENODEV);
         }
-        if self.member.port_is_active(id.port.adapter) {
+        if !self.member.port_is_active(id.port.adapter) {
+            self.ids.raise(number, EventKind::ROUTE_ERROR, -libc::ETIMEDOUT);
+        } else if !is_given && !id.is_on_the_fabric() {
+            self.ids.raise(number, EventKind::ROUTE_ERROR, -libc::EINVAL);
+        } else {
             id.stage = Stage::RouteResolved;
             self.ids.raise(number, EventKind::ROUTE_RESOLVED, 0);
-        } else {
-            self.ids.raise(number, EventKind::ROUTE_ERROR, -libc::ETIMEDOUT);
         }
         Ok(())
     }

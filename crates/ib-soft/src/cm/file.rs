@@ -1,6 +1,5 @@
 //! The rdma_cm device file: commands in, responses out, with the kernel's errnos.
 
-use std::net::SocketAddr;
 use std::ops::ControlFlow::{Break, Continue};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
@@ -126,9 +125,9 @@ fn reply(response: impl IntoBytes + Immutable) -> Result<Vec<u8>> {
     Ok(response.as_bytes().into())
 }
 
-/// The device has no `AF_IB`, which programs probe for before they use it.
-fn ip(address: Option<Address>) -> Result<SocketAddr> {
-    address.and_then(Address::to_ip).map_or_else(|| refuse(libc::EAFNOSUPPORT), Ok)
+/// The codec has refused every command whose address is of no known family.
+fn known(address: Option<impl Into<Address>>) -> Result<Address> {
+    address.map_or_else(|| refuse(libc::EAFNOSUPPORT), |it| Ok(it.into()))
 }
 
 impl Exchange<'_> {
@@ -169,8 +168,10 @@ impl Exchange<'_> {
             | Command::QueryRoute(Query { id, .. })
             | Command::Query(Query { id, .. })
             | Command::SetOption(SetOption { id, .. })
+            | Command::WriteCmEvent(WriteCmEvent { id, .. })
             | Command::Notify(Notify { id, .. }) => (id, false),
             Command::ResolveRoute(ResolveRoute { id, .. })
+            | Command::ResolveIbService(ResolveIbService { id, .. })
             | Command::Connect(Connect { id, .. })
             | Command::Accept(Accept { id, .. })
             | Command::Reject(Reject { id, .. })
@@ -187,7 +188,6 @@ impl Exchange<'_> {
             return refuse(libc::EINVAL);
         }
         let done = |outcome: Result<()>| outcome.map(|()| Vec::new());
-        let legacy_ip = |address: SockaddrIn6| ip(address.get().map(Address::Ip));
         let joined = |group: Result<u32>| reply(CreateIdResp { id: group? });
         match *command {
             Command::QueryRoute(_) => reply(id.route()),
@@ -198,19 +198,36 @@ impl Exchange<'_> {
                 let header = QueryPathResp { num_paths: path.is_some().into(), reserved: 0 };
                 Ok([header.as_bytes(), path.as_slice().as_bytes()].concat())
             }
+            Command::Query(Query { option: QueryOption::IB_SERVICE, .. }) => {
+                let num_service_recs = id.services.len() as u32;
+                let header = QueryIbServiceResp { num_service_recs, reserved: 0 };
+                match num_service_recs {
+                    0 => refuse(libc::ENODATA),
+                    _ => Ok([header.as_bytes(), id.services.as_bytes()].concat()),
+                }
+            }
+            Command::ResolveIbService(it) => done(self.resolve_service(number, &it.ibs)),
+            Command::WriteCmEvent(_) if id.uid == 0 => refuse(libc::EINVAL),
+            Command::WriteCmEvent(it @ WriteCmEvent { event, status, .. }) => {
+                let mut record = EventResp { event, status, ..EventResp::default() };
+                record.set_arg(it.arg());
+                self.ids.raise_with(number, record);
+                Ok(Vec::new())
+            }
             Command::InitQpAttr(ask) => reply(id.qp_attributes(QpState(ask.qp_state as u8))?),
-            Command::JoinIpMcast(it) => joined(self.join(number, it.uid, legacy_ip(it.addr)?.ip())),
-            Command::JoinMcast(it) => joined(self.join(number, it.uid, ip(it.addr.get())?.ip())),
-            Command::BindIp(bind) => done(self.bind(number, legacy_ip(bind.addr)?)),
-            Command::Bind(bind) => done(self.bind(number, ip(bind.addr.get())?)),
+            Command::JoinIpMcast(it) => joined(self.join(number, it.uid, known(it.addr.get())?)),
+            Command::JoinMcast(it) => joined(self.join(number, it.uid, known(it.addr.get())?)),
+            Command::BindIp(bind) => done(self.bind(number, known(bind.addr.get())?)),
+            Command::Bind(bind) => done(self.bind(number, known(bind.addr.get())?)),
             Command::ResolveIp(ResolveIp { src_addr, dst_addr, .. }) => {
-                done(self.resolve_address(number, src_addr.get(), legacy_ip(dst_addr)?))
+                let source = src_addr.get().map(Address::Ip);
+                done(self.resolve_address(number, source, known(dst_addr.get())?))
             }
             Command::ResolveAddr(ResolveAddr { src_size, src_addr, dst_addr, .. }) => {
-                let source = (src_size != 0).then(|| ip(src_addr.get())).transpose()?;
-                done(self.resolve_address(number, source, ip(dst_addr.get())?))
+                let source = src_addr.get().filter(|_| src_size != 0);
+                done(self.resolve_address(number, source, known(dst_addr.get())?))
             }
-            Command::ResolveRoute(_) => done(self.resolve_route(number)),
+            Command::ResolveRoute(_) => done(self.resolve_route(number, false)),
             Command::Listen(listen) => done(self.listen(number, listen.backlog)),
             Command::Connect(connect) => done(self.connect(number, connect, file.node.faults())),
             Command::Accept(accept) => done(self.accept(number, accept)),
@@ -292,7 +309,7 @@ impl Exchange<'_> {
             (OptionLevel::IB, ..) if set.optname == IbOption::PATH.0 => {
                 let whole =
                     !value.is_empty() && value.len().is_multiple_of(size_of::<PathRecData>());
-                return if whole { self.resolve_route(number) } else { refuse(libc::EINVAL) };
+                return if whole { self.resolve_route(number, true) } else { refuse(libc::EINVAL) };
             }
             _ => return refuse(libc::ENOSYS),
         }

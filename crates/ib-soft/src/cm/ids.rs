@@ -1,14 +1,14 @@
 //! Ids, and the events that wait on their channels.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
-use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 use std::time::Instant;
 
-use ib_cm::abi::{ConnParam, EventKind, EventResp, PortSpace, UDP_QKEY, UdParam};
-use ib_fabric::{Port, Reader};
-use ib_types::{Gid, Psn};
+use ib_cm::abi::{Address, ConnParam, EventKind, EventResp, PortSpace};
+use ib_cm::abi::{UDP_QKEY, UdParam, UserServiceRec};
+use ib_fabric::{Port, Reader, ports::is_any};
+use ib_types::{Gid, Psn, QKey};
 use ib_verbs::{GlobalRoute, Path, QpType, Result};
 use nix::sys::eventfd::EventFd;
 
@@ -23,6 +23,7 @@ pub(super) enum Stage {
     Idle,
     Bound,
     Listening,
+    ServiceResolved,
     AddressResolved,
     RouteResolved,
     RequestSent,
@@ -59,8 +60,10 @@ pub(super) struct Id {
     /// The port of the device that it has, or would have.
     pub(super) port: Port,
     pub(super) has_device: bool,
-    pub(super) source: Option<SocketAddr>,
-    pub(super) destination: Option<SocketAddr>,
+    pub(super) source: Option<Address>,
+    pub(super) destination: Option<Address>,
+    /// What its lookup of a service has found.
+    pub(super) services: Vec<UserServiceRec>,
     /// Its entry in the fabric's table of ports.
     pub(super) binding: Option<u32>,
     pub(super) reuses_address: bool,
@@ -83,8 +86,17 @@ impl Id {
     }
 
     /// The GID of its source or its destination, or zeroes if it has none.
-    pub(super) fn gid(&self, address: Option<SocketAddr>) -> Gid {
-        address.map(|it| gids::of_address(&self.port, it.ip())).unwrap_or_default()
+    pub(super) fn gid(&self, address: Option<Address>) -> Gid {
+        match address {
+            None => Gid::ZERO,
+            Some(Address::Ip(it)) => gids::of_address(&self.port, it.ip()),
+            Some(it) if is_any(it.socket_addr().ip()) => self.port.gid,
+            Some(Address::Ib(it)) => it.sib_addr,
+        }
+    }
+
+    pub(super) fn is_by_gid(&self) -> bool {
+        matches!(self.source, Some(Address::Ib(_)))
     }
 
     /// The route from its source to `dgid`.
@@ -103,13 +115,14 @@ impl Id {
     /// An event with the peer's parameters, in the form for this id's type.
     pub(super) fn event(&self, event: EventKind, status: i32, param: ConnParam) -> EventResp {
         let mut record = EventResp { event, status: status as u32, ..EventResp::default() };
-        let ConnParam { qp_num, private_data, private_data_len, .. } = param;
+        let ConnParam { qp_num, qkey, private_data, private_data_len, .. } = param;
         let data = UdParam { private_data, private_data_len, ..UdParam::default() };
         match (self.is_datagram(), event) {
-            (false, _) => record.set_conn(param),
+            (false, _) => record.set_conn(ConnParam { qkey: QKey::default(), ..param }),
             (true, EventKind::ESTABLISHED) => {
                 let ah_attr = self.path_to_peer().into();
-                record.param = UdParam { qp_num, qkey: UDP_QKEY, ah_attr, ..data };
+                let qkey = if qkey == QKey::default() { UDP_QKEY } else { qkey };
+                record.param = UdParam { qp_num, qkey, ah_attr, ..data };
             }
             (true, _) => record.param = data,
         }

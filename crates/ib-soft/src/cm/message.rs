@@ -3,17 +3,19 @@
 use std::time::Instant;
 
 use ib_cm::abi::{ConnParam, Ece, RejectReason, SockaddrIn6};
-use ib_cm::wire::limits;
+use ib_cm::wire::{IpHeader, limits};
 use ib_fabric::Turns;
-use ib_types::Psn;
+use ib_types::{Psn, ServiceId};
 use ib_verbs::{Error, Result};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-// The private data of each message. Its receiver always sees this much.
-pub(super) const REQUEST_DATA: u8 = limits::CONNECT as u8;
+pub(super) const IP_HEADER: usize = size_of::<IpHeader>();
+
+// The private data of each message, which in a request starts with the IP header.
+pub(super) const REQUEST_DATA: u8 = (IP_HEADER + limits::CONNECT) as u8;
 pub(super) const REPLY_DATA: u8 = limits::ACCEPT as u8;
 pub(super) const REJECT_DATA: u8 = limits::REJECT as u8;
-pub(super) const LOOKUP_DATA: u8 = limits::LOOKUP as u8;
+pub(super) const LOOKUP_DATA: u8 = (IP_HEADER + limits::LOOKUP) as u8;
 pub(super) const LOOKUP_REPLY_DATA: u8 = limits::LOOKUP_REPLY as u8;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
@@ -45,8 +47,10 @@ pub(super) struct Message {
     pub(super) psn: Psn,
     pub(super) ece: Ece,
     pub(super) param: ConnParam,
+    /// For a request, the addresses of its IP header, with their scopes. They are zero without one.
     pub(super) source: SockaddrIn6,
     pub(super) destination: SockaddrIn6,
+    pub(super) service: ServiceId,
 }
 
 impl Message {

@@ -4,6 +4,7 @@
 //! so a peer's death shows as a hang-up and nothing has to poll for it.
 
 mod addressing;
+mod by_gid;
 mod exchange;
 mod file;
 mod handshake;
@@ -13,5 +14,6 @@ mod message;
 mod multicast;
 mod queries;
 mod service;
+mod service_records;
 
 pub(crate) use file::CmFile;

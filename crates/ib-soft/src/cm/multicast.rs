@@ -1,8 +1,6 @@
-//! Multicast groups by IP address. Every group exists, so a join only has to name it.
+//! Multicast groups by IP address or GID. Every group exists, so a join only has to name it.
 
-use std::net::IpAddr;
-
-use ib_cm::abi::{EventKind, EventResp, UDP_QKEY, UdParam};
+use ib_cm::abi::{Address, EventKind, EventResp, UDP_QKEY, UdParam};
 use ib_cm::wire::group_gid;
 use ib_types::{Gid, Lid, Qpn};
 use ib_verbs::{Path, QpType, Result};
@@ -20,17 +18,19 @@ fn group_lid(gid: Gid) -> Lid {
 
 impl Exchange<'_> {
     /// Returns the membership's number. With a wildcard address, the group is a new one.
-    pub(super) fn join(&mut self, number: u32, uid: u64, ip: IpAddr) -> Result<u32> {
+    pub(super) fn join(&mut self, number: u32, uid: u64, address: Address) -> Result<u32> {
         let (group, id) = (self.ids.next_number(), self.ids.at(number));
-        if id.qp_type != QpType::UD || !matches!(id.stage, Stage::Bound | Stage::AddressResolved) {
+        let (ip, by_gid) = (address.socket_addr().ip(), address.to_ib().is_some());
+        let is_ready = matches!(id.stage, Stage::Bound | Stage::AddressResolved);
+        if id.qp_type != QpType::UD || !is_ready || (by_gid && id.port.is_roce()) {
             return refuse(libc::EINVAL);
         }
         let fresh =
             0xff12_a01b_ffff << 80 | u128::from(self.member.id().0) << 32 | u128::from(group);
         let gid = if ip.is_unspecified() {
             Gid::new(fresh.to_be_bytes())
-        } else if id.port.is_roce() {
-            // As in `cma_iboe_set_mgid`, for RoCE v2.
+        } else if by_gid || id.port.is_roce() {
+            // As in `cma_set_mgid`, and in `cma_iboe_set_mgid` for RoCE v2.
             ip.into()
         } else {
             group_gid(ip, id.space)

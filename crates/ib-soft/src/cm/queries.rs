@@ -1,21 +1,26 @@
 //! What an id reports: its addresses, its path, and the attributes for its queue pair.
 
-use std::net::SocketAddr;
-
 use ib_cm::abi::{
-    Address, Family, PathRecData, PathUse, QueryAddrResp, QueryRouteResp, SockaddrIb, UDP_QKEY,
-    UserPathRec,
+    Address, Family, PathRecData, PathUse, QueryAddrResp, QueryRouteResp, SockaddrIb, SockaddrIn6,
+    SockaddrStorage, UDP_QKEY, UserPathRec,
 };
 use ib_sa::{PathRecord, Record, Selector};
 use ib_types::{PKey, Rate};
 use ib_verbs::abi::{QpAttr, QpAttrMask as Mask};
 use ib_verbs::{Access, QpState, QpType, Result};
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::ids::{Id, Stage};
 use super::message::refuse;
 
 /// The kernel's wait for an acknowledgement is one more than the path's packet lifetime.
 const PACKET_LIFETIME: u8 = 16;
+
+/// As much of an address as the older response has room for.
+fn cut_short(address: Address) -> SockaddrIn6 {
+    let whole = SockaddrStorage::from(address);
+    SockaddrIn6::read_from_prefix(whole.as_bytes()).map(|(it, _)| it).unwrap_or_default()
+}
 
 impl Id {
     fn has_path(&self) -> bool {
@@ -49,7 +54,7 @@ impl Id {
     pub(super) fn route(&self) -> QueryRouteResp {
         let (node_guid, port_num) = (self.port.guid, self.port.number);
         let [src_addr, dst_addr] =
-            [self.source, self.destination].map(|it| it.map(Into::into).unwrap_or_default());
+            [self.source, self.destination].map(|it| it.map(cut_short).unwrap_or_default());
         let addresses = QueryRouteResp { src_addr, dst_addr, ..QueryRouteResp::default() };
         if !self.has_device {
             return addresses;
@@ -60,11 +65,11 @@ impl Id {
 
     /// Its addresses, as GIDs and service IDs if `as_gids`.
     pub(super) fn addresses(&self, as_gids: bool) -> QueryAddrResp {
-        let encode = |address: Option<SocketAddr>| {
+        let encode = |address: Option<Address>| {
             let gid = self.gid(address.filter(|_| self.has_device));
             let as_gid = SockaddrIb::new(gid, self.space, address.map_or(0, |it| it.port()));
-            let address =
-                if as_gids { Some(Address::Ib(as_gid)) } else { address.map(Address::Ip) };
+            let is_ip = address.and_then(Address::to_ib).is_none();
+            let address = if as_gids && is_ip { Some(Address::Ib(as_gid)) } else { address };
             let size = address.map_or(Family::UNSPEC, |it| it.family()).address_len();
             (size as u16, address.map(Into::into).unwrap_or_default())
         };

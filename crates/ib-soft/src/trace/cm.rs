@@ -36,7 +36,9 @@ fn show(request: &Request, memory: Memory<'_>) -> (String, String) {
     let (arguments, reply) = show! {
         CreateId -> CreateIdResp, DestroyId -> DestroyIdResp, MigrateId -> MigrateResp,
         BindIp -> (), Bind -> (), ResolveIp -> (), ResolveAddr -> (), ResolveRoute -> (),
-        QueryRoute -> QueryRouteResp, Query if PATH -> QueryPathResp, Query -> QueryAddrResp,
+        QueryRoute -> QueryRouteResp, Query if PATH -> QueryPathResp,
+        Query if IB_SERVICE -> QueryIbServiceResp, Query -> QueryAddrResp,
+        ResolveIbService -> (), WriteCmEvent -> (),
         Connect -> (), Listen -> (), Accept -> (), Reject -> (), Disconnect -> (),
         InitQpAttr -> ib_verbs::abi::QpAttr, SetOption -> (), Notify -> (),
         JoinIpMcast -> CreateIdResp, JoinMcast -> CreateIdResp, LeaveMcast -> DestroyIdResp,

@@ -124,8 +124,13 @@ impl RdmaStream {
     ) -> Connecting<io::Result<Self>> {
         let (manager, options) = (manager.clone(), options.clone());
         Connecting::new(async move {
-            let endpoint =
-                setup::connect(&manager, vec![address], &options, Content::Bytes).await?;
+            let endpoint = setup::connect(
+                &manager,
+                vec![ib_cm::link::target_address(address)],
+                &options,
+                Content::Bytes,
+            )
+            .await?;
             let stream = Self::new(endpoint);
             stream.set_nonblocking(true).map(|()| stream)
         })

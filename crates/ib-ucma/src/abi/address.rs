@@ -1,7 +1,6 @@
 //! Socket addresses.
 
-use core::fmt;
-use core::net::{Ipv4Addr, SocketAddr, SocketAddrV6};
+use core::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
 use ib_types::{Gid, PKey, ServiceId, open_enum, record};
 use zerocopy::big_endian::{U16, U32, U64};
@@ -84,12 +83,17 @@ impl SockaddrIb {
     /// choice to the bind.
     #[doc(alias = "ucma_set_sid")]
     pub fn new(gid: Gid, space: PortSpace, port: u16) -> Self {
-        let mask = if port == 0 { !0xffff } else { !0 };
+        Self::service(gid, space.service_id(port))
+    }
+
+    /// As [`new`](Self::new), for a whole service ID.
+    pub fn service(gid: Gid, id: ServiceId) -> Self {
+        let mask = if id.port() == 0 { !0xffff } else { !0 };
         Self {
             sib_family: Family::IB,
             sib_pkey: PKey::DEFAULT.get().into(),
             sib_addr: gid,
-            sib_sid: space.service_id(port),
+            sib_sid: id,
             sib_sid_mask: U64::new(mask),
             ..Self::default()
         }
@@ -97,6 +101,19 @@ impl SockaddrIb {
 }
 
 /// An address of any family that the connection manager knows.
+///
+/// It reads what it prints. An address by GID starts with `gid:`, and ends in a port of the
+/// [TCP](PortSpace::TCP) port space or in a whole service ID. A P_Key may follow the GID, after `%`.
+///
+/// ```
+/// use ib_ucma::abi::{Address, Family};
+///
+/// let address: Address = "gid:[fe80::2:c903:1:1]:7471".parse()?;
+/// assert_eq!((address.family(), address.port()), (Family::IB, 7471));
+/// assert_eq!(address, "gid:[fe80::2:c903:1:1%0xffff]:0x1061d2f".parse()?);
+/// # Ok::<(), ib_ucma::abi::AddressError>(())
+/// ```
+#[doc(alias = "sockaddr")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Address {
     /// An IP address and a port.
@@ -146,20 +163,41 @@ impl Address {
         }
     }
 
+    /// The same with another port. Port 0 leaves the choice to a bind.
+    #[must_use]
+    pub fn with_port(mut self, port: u16) -> Self {
+        match &mut self {
+            Self::Ip(address) => address.set_port(port),
+            Self::Ib(it) => {
+                let id = ServiceId::new(it.sib_sid.get() & !0xffff | u64::from(port));
+                let SockaddrIb { sib_sid, sib_sid_mask, .. } = SockaddrIb::service(it.sib_addr, id);
+                (it.sib_sid, it.sib_sid_mask) = (sib_sid, sib_sid_mask);
+            }
+        }
+        self
+    }
+
+    /// The host and the port, with a GID in the form of an IPv6 address.
+    pub fn socket_addr(self) -> SocketAddr {
+        match self {
+            Self::Ip(address) => address,
+            Self::Ib(address) => (Ipv6Addr::from(address.sib_addr), self.port()).into(),
+        }
+    }
+
+    /// The GID and service ID, if it is one.
+    pub const fn to_ib(self) -> Option<SockaddrIb> {
+        match self {
+            Self::Ip(_) => None,
+            Self::Ib(address) => Some(address),
+        }
+    }
+
     /// The IP address and port, if it is one.
     pub const fn to_ip(self) -> Option<SocketAddr> {
         match self {
             Self::Ip(address) => Some(address),
             Self::Ib(_) => None,
-        }
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Ip(address) => address.fmt(f),
-            Self::Ib(address) => write!(f, "[{}]:{}", address.sib_addr, address.sib_sid),
         }
     }
 }

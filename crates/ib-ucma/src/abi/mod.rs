@@ -7,10 +7,11 @@
 mod address;
 mod enums;
 mod records;
+mod text;
 
 pub use ib_sa::abi::{PathRecData, PathUse, UserPathRec, UserServiceRec};
 
-pub use self::{address::*, enums::*, records::*};
+pub use self::{address::*, enums::*, records::*, text::AddressError};
 
 /// The version of the ABI, unchanged since Linux 2.6.25.
 pub const ABI_VERSION: u32 = 4;

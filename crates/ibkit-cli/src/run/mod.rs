@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result, bail};
 use ib_sys::preload::Program;
-use ibkit::soft::{Fabric, Script, Setup, trace};
+use ibkit::soft::{Fabric, Script, ServiceEntry, Setup, trace};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::signal::{SIGPIPE, SigHandler, signal};
 
@@ -60,6 +60,9 @@ pub(crate) struct Args {
     /// Start a fabric for this job alone, in place of the one that IBKIT_FABRIC names
     #[arg(long)]
     private: bool,
+    /// Give the subnet a service record, for lookups with RAI_SA; may be repeated
+    #[arg(long, value_name = "NAME=PORT")]
+    service: Vec<ServiceEntry>,
     /// Show each command to the device and its reply, on standard error or in FILE
     #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "-")]
@@ -142,6 +145,10 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     command.args(arguments).env_remove("SYSFS_PATH");
     object::preload(&mut command)?;
     command.envs(args.private.then(|| (Fabric::VARIABLE, Fabric::fresh_name())));
+    if !args.service.is_empty() {
+        let entries = Vec::from_iter(args.service.iter().map(ToString::to_string));
+        command.env(ServiceEntry::VARIABLE, entries.join(","));
+    }
 
     let delay = args.delayed.then(|| DELAYED.into());
     let seed = args.seed.map(|seed| format!("seed={seed}"));

@@ -2,6 +2,7 @@
 
 #![cfg(preload)]
 
+mod by_gid;
 mod calls;
 mod checkers;
 mod connectx;

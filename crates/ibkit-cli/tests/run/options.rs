@@ -48,7 +48,8 @@ fn the_trace_names_each_command_and_reply() -> Result<()> {
         "{trace}"
     );
     // The numbers are those in rping's source. Its other thread may show this one's event first.
-    let resolution = " RESOLVE_IP(dst_addr=127.0.0.1:7174, id=1, timeout_ms=2000) = 0\n";
+    let resolution =
+        " RESOLVE_ADDR(id=1, timeout_ms=2000, dst_size=16, dst_addr=127.0.0.1:7174) = 0\n";
     ensure!(trace.contains(resolution), "{trace}");
     let mut lines = trace.lines();
     for parts in [

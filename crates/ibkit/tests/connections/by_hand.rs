@@ -60,7 +60,8 @@ fn ids_get_a_short_rnr_timer_and_agree_on_many_reads() -> Result<()> {
 #[test]
 fn a_link_joins_the_callers_queue_pairs_with_unequal_read_depths() -> Result<()> {
     let (manager, options) = (manager()?, Options::new());
-    let mut service = Service::bind(&manager, any_port().parse().unwrap(), &options)?;
+    let mut service =
+        Service::bind(&manager, any_port().parse::<ibkit::cm::Address>().unwrap(), &options)?;
     let peer = Resolved::wait(&manager, service.local_addr(), &options)?;
     let mut near = peer.context().create_pd()?.create_connection(&peer.qp_options()?)?;
     let mut params = Params::new(near.number());

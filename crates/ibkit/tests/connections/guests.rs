@@ -10,7 +10,8 @@ use ibkit_testing::kernel::Kernel;
 
 use super::{Duration, ErrorKind, IN_GUEST, Options, PATIENCE, fails, thread};
 
-const ON_ANY_DEVICE: [&str; 8] = [
+const ON_ANY_DEVICE: [&str; 9] = [
+    "by_gid::only_infiniband",
     "by_hand::",
     "counters::",
     "domains::",

@@ -2,6 +2,7 @@
 //! runs most of them again on the kernel's devices.
 
 mod adapters;
+mod by_gid;
 mod by_hand;
 mod counters;
 mod domains;

@@ -33,6 +33,7 @@ pub struct Builder {
     rdma: bool,
     siw: bool,
     loopbacks: BTreeSet<Loopback>,
+    loopback_cm: bool,
     shares: Vec<Share>,
 }
 
@@ -52,6 +53,7 @@ impl Builder {
             rdma: true,
             siw: false,
             loopbacks: BTreeSet::new(),
+            loopback_cm: false,
             shares: Vec::new(),
         };
         builder.share("/usr").share("/etc")
@@ -72,6 +74,13 @@ impl Builder {
     /// Adds loopback rdmavt devices, beside Soft-RoCE.
     pub fn loopback(mut self, devices: impl IntoIterator<Item = Loopback>) -> Self {
         self.loopbacks.extend(devices);
+        self
+    }
+
+    /// Lets the loopback devices carry MADs, so that the kernel's connection manager runs on them
+    /// as on InfiniBand. A stand-in for the subnet administrator knows each port's path to itself.
+    pub fn loopback_cm(mut self) -> Self {
+        self.loopback_cm = true;
         self
     }
 
@@ -156,7 +165,8 @@ impl Builder {
         self.start_network(&guest, is_linked)?;
         if let Some(module) = module {
             let parameters = loopback::parameters(self.loopbacks.iter().copied());
-            guest.busybox(["insmod"]).arg(module).args(parameters).read()?;
+            let cm = self.loopback_cm.then_some("cm=1");
+            guest.busybox(["insmod"]).arg(module).args(parameters).args(cm).read()?;
         }
         Ok(guest)
     }

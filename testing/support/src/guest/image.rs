@@ -22,7 +22,7 @@ const AGENT: [&str; 2] = [include_str!("../bin/guest-agent.rs"), include_str!("f
 
 /// Sets of modules, each with those that it depends on. `init` loads the first two, and `modprobe`
 /// the others when the kernel asks for them by these names.
-const MODULES: [(&str, &[&str]); 4] = [
+const MODULES: [(&str, &[&str]); 5] = [
     (
         "base",
         &["virtio_pci", "virtio_console", "virtio_net", "9pnet_virtio", "9p", "dummy", "veth"],
@@ -40,6 +40,7 @@ const MODULES: [(&str, &[&str]); 4] = [
         ],
     ),
     ("rtnl-link-bond", &["bonding"]),
+    ("rtnl-link-ipoib", &["ib_ipoib"]),
     ("rtnl-link-macvlan", &["macvlan"]),
 ];
 

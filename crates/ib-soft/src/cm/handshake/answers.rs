@@ -11,8 +11,11 @@ use crate::cm::message::{Kind, LOOKUP_REPLY_DATA, Message, REJECT_DATA, REPLY_DA
 impl Exchange<'_> {
     /// Accepts a request, or without valid parameters confirms a reply. A failure rejects it.
     pub(in crate::cm) fn accept(&mut self, number: u32, accept: Accept) -> Result<()> {
-        let Accept { uid, conn_param: param, ece, .. } = accept;
+        let Accept { uid, conn_param: mut param, ece, .. } = accept;
         let id = self.ids.at(number);
+        if !id.is_by_gid() {
+            param.qkey = Default::default();
+        }
         let (datagram, valid) = (id.is_datagram(), param.valid != 0);
         let reply = match id.stage {
             Stage::ReplyReceived if !valid => {
@@ -55,7 +58,11 @@ impl Exchange<'_> {
         let (kind, stage) = match self.ids.at(number).stage {
             Stage::Established => (Kind::DISCONNECT, Stage::DisconnectSent),
             Stage::DisconnectReceived => (Kind::DISCONNECTED, Stage::TimeWait),
-            Stage::Idle | Stage::Bound | Stage::AddressResolved | Stage::RouteResolved => {
+            Stage::Idle
+            | Stage::Bound
+            | Stage::ServiceResolved
+            | Stage::AddressResolved
+            | Stage::RouteResolved => {
                 return refuse(libc::EINVAL);
             }
             _ => return Ok(()),

@@ -1,11 +1,11 @@
 //! What a peer's message, or its death, does to an id.
 
-use ib_cm::abi::{ConnParam, EventKind, EventResp, RejectReason};
+use ib_cm::abi::{Address, ConnParam, EventKind, EventResp, Family, RejectReason, SockaddrIb};
 
 use crate::cm::exchange::Exchange;
 use crate::cm::ids::{Event, Id, Peer, Stage};
 use crate::cm::links::LinkId;
-use crate::cm::message::{Kind, Message, mirrored};
+use crate::cm::message::{IP_HEADER, Kind, Message, mirrored};
 
 impl Exchange<'_> {
     pub(in crate::cm) fn receive(&mut self, link: LinkId, message: &Message) {
@@ -58,7 +58,7 @@ impl Exchange<'_> {
             id.stage == Stage::Listening && u32::from(id.qp_type.0) == request.qp_type
         };
         let listener = match self.ids.all.get_mut(&request.to).filter(listening) {
-            Some(listener) if listener.backlog > 0 => listener,
+            Some(it) if it.backlog > 0 && it.has_port_for(request) => it,
             refusing => {
                 let reason = refusing
                     .map_or(RejectReason::INVALID_SERVICE_ID, |_| RejectReason::CONSUMER_DEFINED);
@@ -67,7 +67,21 @@ impl Exchange<'_> {
             }
         };
         listener.backlog -= 1;
-        let (uid, param) = (listener.uid, mirrored(request.param));
+        let (uid, mut param) = (listener.uid, mirrored(request.param));
+        let [source, destination] = if listener.is_by_gid() {
+            // As in `cma_save_ib_info`, which takes them from the path. A lookup has none.
+            let nobody = SockaddrIb { sib_family: Family::IB, ..SockaddrIb::default() };
+            let own = SockaddrIb::service(listener.port.gid, request.service);
+            let peer = SockaddrIb { sib_addr: own.sib_addr, sib_pkey: own.sib_pkey, ..nobody };
+            match listener.is_datagram() {
+                true => [listener.source, Some(nobody.into())],
+                false => [Some(own.into()), Some(peer.into())],
+            }
+        } else {
+            let data = param.data().get(IP_HEADER..).unwrap_or_default();
+            param = param.with_data(data).unwrap_or(param);
+            [request.destination, request.source].map(|it| it.get().map(Address::Ip))
+        };
         let id = Id {
             channel: listener.channel,
             space: listener.space,
@@ -76,8 +90,8 @@ impl Exchange<'_> {
             port: listener.port,
             stage: Stage::RequestReceived,
             has_device: true,
-            source: request.destination.get(),
-            destination: request.source.get(),
+            source,
+            destination,
             peer: Peer { link, id: request.from, param, psn: request.psn },
             ..Id::default()
         };

@@ -1,11 +1,15 @@
 //! Making a request, and finding its listener.
 
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
-use ib_cm::abi::{Connect, RejectReason};
+use ib_cm::abi::{Address, ConnParam, Connect, RejectReason};
+use ib_cm::wire::IpHeader;
 use ib_fabric::ports::{Claim, Ports};
 use ib_fabric::{ConnectFault, Injector, MemberId, Turns};
+use ib_types::QKey;
 use ib_verbs::Result;
+use zerocopy::IntoBytes;
 
 use super::stages::ANSWER_TIME;
 use crate::cm::exchange::Exchange;
@@ -25,6 +29,16 @@ struct Listener {
     adapter: u8,
 }
 
+/// `param` as it travels, unless that is too long. By GID the header is the program's affair.
+fn with_header(param: ConnParam, source: Address, destination: Address) -> Option<ConnParam> {
+    let Address::Ip(source) = source else { return Some(param) };
+    // A service that was looked up has no IP address.
+    let (v4, v6) = (Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into());
+    let ip = destination.to_ip().map_or(if source.is_ipv4() { v4 } else { v6 }, |it| it.ip());
+    let data = [IpHeader::new(source, ip)?.as_bytes(), param.data()].concat();
+    ConnParam { qkey: QKey::default(), ..param }.with_data(&data)
+}
+
 impl Exchange<'_> {
     pub(in crate::cm) fn connect(
         &mut self,
@@ -39,7 +53,17 @@ impl Exchange<'_> {
             return refuse(libc::EINVAL);
         };
         let is_lookup = id.is_datagram();
-        let param = padded(connect.conn_param, if is_lookup { LOOKUP_DATA } else { REQUEST_DATA })?;
+        let Some(param) = with_header(connect.conn_param, source, destination) else {
+            return refuse(libc::EINVAL);
+        };
+        let param = padded(param, if is_lookup { LOOKUP_DATA } else { REQUEST_DATA })?;
+        let service = destination.to_ib().map(|it| it.sib_sid);
+        let service = service.unwrap_or(id.space.service_id(destination.port()));
+        let ips = source.to_ip().zip(destination.to_ip()).or_else(|| {
+            let (source, ip) = IpHeader::split(param.data())?.0.addresses()?;
+            Some((source, SocketAddr::new(ip, service.port())))
+        });
+        let (source, destination) = ips.map(|it| (it.0.into(), it.1.into())).unwrap_or_default();
         let request = Message {
             kind: Kind::REQUEST,
             from: number,
@@ -48,11 +72,12 @@ impl Exchange<'_> {
             psn: id.psn,
             ece: connect.ece,
             param,
-            source: source.into(),
-            destination: destination.into(),
+            source,
+            destination,
+            service,
             ..Message::default()
         };
-        let listener = self.find_listener(number)?;
+        let listener = self.find_listener(&request)?;
         // A lookup that nobody serves is no attempt to connect: hosts are probed with those.
         let is_probe = is_lookup && listener.is_none();
         let fault = (!is_probe).then(|| faults.next_connection(member)).flatten();
@@ -89,16 +114,18 @@ impl Exchange<'_> {
     /// Looks for an unsent request's listener once more.
     fn resend(&mut self, number: u32, unsent: Unsent) {
         self.enter(number, Stage::RequestSent);
-        let listener = self.find_listener(number).ok().flatten();
+        let listener = self.find_listener(&unsent.request).ok().flatten();
         self.deliver(number, unsent, listener);
     }
 
-    fn find_listener(&mut self, number: u32) -> Result<Option<Listener>> {
-        let (member, id) = (self.member, self.ids.at(number));
-        let ports = Ports::lock(member)?;
-        let listener =
-            id.destination.and_then(|destination| ports.listener(id.space.0, destination));
-        drop(ports);
+    fn find_listener(&mut self, request: &Message) -> Result<Option<Listener>> {
+        let (member, service) = (self.member, request.service);
+        // No port space has these bits, and a header of an unknown version reaches nobody.
+        if service.get() >> 32 != 0 || request.param.private_data[0] != 0 {
+            return Ok(None);
+        }
+        let ip = request.destination.get().map(|it| it.ip());
+        let listener = Ports::lock(member)?.listener(service.port_space(), service.port(), ip);
         let Some((owner, Claim { id: number, adapter, .. })) = listener else { return Ok(None) };
         let link = self.links.reach(member.id(), owner).map_err(ib_sys::Error::from)?;
         Ok(link.map(|link| Listener { link, owner, number, adapter }))
@@ -108,7 +135,7 @@ impl Exchange<'_> {
         let (member, now) = (self.member, Instant::now());
         let adapter = self.ids.at(number).port.adapter;
         let to = listener.map_or((member.id(), adapter), |it| (it.owner, it.adapter));
-        let has_way = member.has_link_to(adapter, to);
+        let has_way = member.has_link_to(adapter, to) && self.ids.at(number).is_on_the_fabric();
         match listener {
             _ if !has_way && now >= unsent.expires => self.time_out(number),
             Some(Listener { link, number: to, .. }) if has_way => {
@@ -116,7 +143,14 @@ impl Exchange<'_> {
                 self.links.send(link, Message { to, ..unsent.request });
             }
             None if has_way && unsent.turns.is_none() => {
-                self.rejected(number, RejectReason::INVALID_SERVICE_ID, None);
+                // The kernel's CM knows the service, and it is rdma_cm that finds no listener.
+                let service = unsent.request.service;
+                let is_served = self.ids.at(number).is_by_gid()
+                    && Ports::lock(member)
+                        .is_ok_and(|it| it.has_listener(service.port_space(), service.port()));
+                let (served, unserved) =
+                    (RejectReason::CONSUMER_DEFINED, RejectReason::INVALID_SERVICE_ID);
+                self.rejected(number, if is_served { served } else { unserved }, None);
             }
             // A process may have listened and gone to sleep since the last look.
             None if has_way && !unsent.turns.as_mut().is_some_and(Turns::are_owed) => {
