@@ -174,6 +174,7 @@ fn doc(_: &mut Tally) -> Result<()> {
 
 fn kernels(_: &mut Tally) -> Result<()> {
     Kernel::value_variants().iter().copied().try_for_each(guest::prepare)?;
+    ibkit_testing::ibacm::root()?;
     conda::rdma_core().and_then(|_| conda::middleware()).map(drop)
 }
 

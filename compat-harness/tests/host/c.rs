@@ -126,6 +126,7 @@ impl Claims {
     pub(crate) fn fields(&mut self, start: &str, spans: Spans<'_>) -> &mut Self {
         let ty = spans.c_name;
         for (name, span) in spans.fields {
+            let name = name.trim_start_matches("r#");
             self.equal(format_args!("__builtin_offsetof({ty}, {name}) - ({start})"), span.start)
                 .equal(format_args!("sizeof((({ty} *)0)->{name})"), span.len());
         }

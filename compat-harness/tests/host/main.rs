@@ -3,6 +3,7 @@
 
 #![cfg(target_env = "gnu")]
 
+mod acm;
 mod c;
 mod cm_messages;
 mod connectx;

@@ -26,6 +26,7 @@
 #![deny(unsafe_code)]
 
 pub mod abi;
+pub mod acm;
 pub mod codec;
 
 pub use abi::{Multipath, Status};

@@ -90,6 +90,9 @@ impl Devices {
         }
         let (manager, router) = (self.new_manager()?, Router::new(self.clone()));
         manager.set_router(move |source, destination| router.path(source, destination));
+        if let Some(acm) = self.acm.clone() {
+            manager.set_gid_router(move |sgid, dgid, pkey| acm.path(sgid, dgid, pkey).ok());
+        }
         let Some(mut managers) = lock() else {
             return Ok(manager);
         };

@@ -1,5 +1,6 @@
 //! Choosing a device.
 
+use ib_at::acm::Acm;
 use ib_at::{Embedded, Linux, Options, Resolver};
 use ib_verbs::system::{KernelDevice, System};
 use ib_verbs::{Context, Device, Error, ErrorKind, GidOwner, Result};
@@ -26,11 +27,12 @@ pub struct Devices {
     embedded: bool,
     name: Option<String>,
     pub(crate) provider: Option<String>,
+    pub(crate) acm: Option<Acm>,
 }
 
 impl Devices {
     fn among(system: bool, embedded: bool) -> Self {
-        Self { system, embedded, name: None, provider: None }
+        Self { system, embedded, name: None, provider: None, acm: None }
     }
 
     /// The devices that the kernel has.
@@ -65,6 +67,14 @@ impl Devices {
     /// all of the kernel's devices under libibverbs.
     pub fn through(self, provider: &str) -> Self {
         Self { provider: Some(provider.into()), ..self }
+    }
+
+    /// Has the [`resolver`](Self::resolver) and the [`manager`](Self::manager) ask this ibacm daemon
+    /// for routes and paths first, as librdmacm does. What it does not answer is found as without it.
+    ///
+    /// By default none is asked, since the daemon keeps paths that the fabric has changed.
+    pub fn with_acm(self, acm: Acm) -> Self {
+        Self { acm: Some(acm), ..self }
     }
 
     /// All that match, those that cannot be used included: see [`Device::problem`].
@@ -180,8 +190,14 @@ impl Devices {
         // Resolving opens no verbs device, so it works on those with a problem too.
         let resolver = match (kernel.list()?.iter().all(is_hooked), &self.name) {
             (true, _) => Resolver::new(Embedded::new(self.open()?), options),
-            (false, Some(name)) => Resolver::new(Linux::new().only(name), options),
-            (false, None) => Resolver::new(Linux::new(), options),
+            (false, Some(name)) => match self.acm.clone() {
+                Some(acm) => Resolver::new(acm.or(Linux::new().only(name)).only(name), options),
+                None => Resolver::new(Linux::new().only(name), options),
+            },
+            (false, None) => match self.acm.clone() {
+                Some(acm) => Resolver::new(acm.or(Linux::new()), options),
+                None => Resolver::new(Linux::new(), options),
+            },
         };
         Ok(resolver?)
     }

@@ -5,6 +5,7 @@
 //! | [`needs`], [`require!`] | a counted skip where this machine lacks something |
 //! | [`guest`], [`kernel`] | virtual machines with Soft-RoCE, Soft-iWARP and rdmavt devices |
 //! | [`subnet`] | a simulated subnet under OpenSM |
+//! | [`ibacm`] | the ibacm daemon on that subnet |
 //! | [`pyverbs`] | rdma-core's Python tests |
 //! | [`published`] | the source of a crate of the registry |
 //! | [`built`] | a binary or an example of the workspace, up to date |
@@ -20,6 +21,7 @@ pub mod conda;
 pub mod foreign;
 pub mod generated;
 pub mod guest;
+pub mod ibacm;
 pub mod kernel;
 pub mod needs;
 pub mod perftest;

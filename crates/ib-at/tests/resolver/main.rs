@@ -3,6 +3,7 @@
 
 #![cfg(feature = "std")]
 
+mod acm;
 mod opensm;
 mod requests;
 mod service;

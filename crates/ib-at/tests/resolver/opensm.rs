@@ -11,16 +11,16 @@ use ib_types::{Gid, PKey};
 use ibkit_testing::process::Run;
 use ibkit_testing::subnet::on_host;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
-fn open() -> Result<(Client, Resolver)> {
+pub(crate) fn open() -> Result<(Client, Resolver)> {
     let options = ib_sa::Options::default().timeout(PATIENCE).first_retry(PATIENCE / 4);
     let client = Client::open(&Port::find(None, None)?)?.with(options);
     let options = Options::default().timeout(PATIENCE).lifetime(10 * PATIENCE);
     Ok((client, Resolver::new(Linux::new(), options)?))
 }
 
-fn gid(client: &Client, host: &str, port: u8) -> Result<Gid> {
+pub(crate) fn gid(client: &Client, host: &str, port: u8) -> Result<Gid> {
     let node = client.get(&NodeRecord::query().node_desc(host.parse()?).port_num(port))?;
     Ok(Gid::link_local(node.port_guid))
 }
