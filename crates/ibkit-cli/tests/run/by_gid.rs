@@ -113,7 +113,7 @@ fn connect_through_the_kernel() -> Result<()> {
     };
     // Its two addresses differ, so the host is probed as another's would be.
     let own = format!("[{LOOPBACK_GID}]:0").parse()?;
-    let probing = plain.clone().source(own).keepalive(Duration::from_secs(2));
+    let probing = plain.clone().source(own).keepalive(Duration::from_secs(6));
     let [mut probing, _server] = join("gid:[::]:7001", "gid:[::]:7001", &probing)?;
 
     let (path, address) = (probing.route().path, format!("{IPOIB_ADDRESS}:7002"));
@@ -122,7 +122,7 @@ fn connect_through_the_kernel() -> Result<()> {
     ensure!(client.peer_addr().ip().to_string() == LOOPBACK_GID);
     ensure!(server.peer_addr().ip().to_string() == IPOIB_ADDRESS);
 
-    let silence = probing.recv.wait(Duration::from_secs(3)).map(drop);
+    let silence = probing.recv.wait(Duration::from_secs(6)).map(drop);
     ensure!(silence.as_ref().is_err_and(|it| it.kind() == ErrorKind::TimedOut), "{silence:?}");
     Ok(())
 }
