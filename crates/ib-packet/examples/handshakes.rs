@@ -11,7 +11,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::process::ExitCode;
 
 use ib_packet::cm::Message;
-use ib_packet::{Capture, Frame, Network, Psn, Qpn};
+use ib_packet::{Capture, Error, Frame, Network, Psn, Qpn};
 
 fn main() -> ExitCode {
     let result = match std::env::args_os().nth(1) {
@@ -35,6 +35,7 @@ fn print(mut capture: Capture<impl Read>) -> io::Result<()> {
         match describe(&frame) {
             Ok(Some(line)) => writeln!(out, "{:>4} {seconds:.6} {line}", frame.number)?,
             Ok(None) => {}
+            Err(error @ Error::UnknownLink(_)) => return Err(io::Error::other(error)),
             Err(error) => eprintln!("frame {}: {error}", frame.number),
         }
     }

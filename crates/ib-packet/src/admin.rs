@@ -132,7 +132,14 @@ impl<'a> SaMessage<'a> {
         let first =
             straddling.and_then(|it| record(&it.data[it.data.len().checked_sub(begun)?..], data));
         let starts = ((stride - begun) % stride..data.len()).step_by(stride);
-        Ok(first.into_iter().chain(starts.filter_map(move |at| record(&data[at..], &[]))))
+        // Outside a transfer a table has no length, and zeroes fill the MAD.
+        let is_padded = is_table && self.segment().is_none();
+        let starts =
+            starts.take_while(move |&at| !is_padded || data[at..].iter().any(|&it| it != 0));
+        // A multipath request may end after the GIDs that it has.
+        let is_short = R::ATTRIBUTE == Attribute::MULTI_PATH_REC;
+        let rest: &[u8] = if is_short { &[0; SA_DATA] } else { &[] };
+        Ok(first.into_iter().chain(starts.filter_map(move |at| record(&data[at..], rest))))
     }
 
     fn follows(&self, previous: &SaMessage<'_>) -> bool {

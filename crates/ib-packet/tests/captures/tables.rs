@@ -1,7 +1,7 @@
 //! Tables of several segments, cut up as `send_next_seg` in Linux's `mad_rmpp.c` does.
 
 use anyhow::Result;
-use ib_packet::sa::{McMemberRecord, NodeRecord, PathRecord, Record, Status};
+use ib_packet::sa::{McMemberRecord, MultiPathRecord, NodeRecord, PathRecord, Record, Status};
 use ib_packet::{Error, Header, Lid, Mad, SaMessage};
 use zerocopy::IntoBytes;
 
@@ -81,6 +81,7 @@ fn only_data_has_records() -> Result<()> {
         Ok((message.records::<PathRecord>()?.count(), message.refusal()))
     };
     assert_eq!(changed(0, 1), Ok((2, None)));
+    assert_eq!(changed(26, 0), Ok((2, None)), "outside a transfer, the padding is no record");
     assert_eq!(changed(4, 3), Ok((0, Some(Status::NO_RECORDS))));
     assert_eq!(changed(17, 0x11), Ok((0, None)), "nodes");
     assert_eq!(changed(25, 2), Ok((0, None)), "an acknowledgement");
@@ -91,5 +92,14 @@ fn only_data_has_records() -> Result<()> {
             matches!(changed(at, byte), Err(Error::Malformed { header: it, .. }) if it == header)
         );
     }
+    Ok(())
+}
+
+#[test]
+fn a_multipath_request_may_end_after_its_gids() -> Result<()> {
+    let record = MultiPathRecord { numb_path: 2, ..MultiPathRecord::default() };
+    let mut mad = segments(&[record]).remove(0);
+    (mad[3], mad[35]) = (0x14, 20 + 24 + 2 * 16);
+    assert_eq!(Vec::from_iter(message(&mad)?.records::<MultiPathRecord>()?), [record]);
     Ok(())
 }
