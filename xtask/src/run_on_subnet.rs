@@ -3,7 +3,7 @@
 use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
-use std::path::{self, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -15,8 +15,7 @@ pub(crate) struct Args {
     /// The host to run it on
     #[arg(long, default_value = "alpha", value_parser = ["alpha", "beta", "gamma", "manager"])]
     host: String,
-    /// The program and its arguments. It starts in a temporary directory, and `ibkit` is this
-    /// checkout's
+    /// The program and its arguments. `ibkit` is this checkout's
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
 }
@@ -31,8 +30,6 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let mut program = PathBuf::from(&args.command[0]);
     if program.as_os_str() == "ibkit" {
         program.clone_from(&ibkit);
-    } else if program.components().count() > 1 {
-        program = path::absolute(program)?;
     }
     // For a shell: `saquery` is in a directory that a user's PATH may lack.
     let inherited = env::var_os("PATH").unwrap_or_default();
@@ -41,6 +38,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
 
     let subnet = Subnet::start()?;
     let mut command = subnet.command(&args.host, program)?;
+    command.current_dir(env::current_dir()?);
     let status =
         command.args(&args.command[1..]).env("PATH", env::join_paths(directories)?).status()?;
     Ok(ExitCode::from(status.code().or(status.signal().map(|it| 128 + it)).unwrap_or(1) as u8))
