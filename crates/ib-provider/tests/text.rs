@@ -26,3 +26,15 @@ fn values_read_back_from_text_json_and_a_binary_format() {
     let error = "IB/RoCE v1".parse::<GidKind>().unwrap_err();
     assert!(error.is_ambiguous() && error.to_string().contains("link layer"));
 }
+
+/// The first release derived serde for these five fields, in this order.
+#[cfg(feature = "serde")]
+#[test]
+fn a_binary_format_holds_an_address_as_the_first_release_did() {
+    let address: QpAddress = "3/0x123448/0x1234/4096/fe80::2:c903:1:2".parse().unwrap();
+    let fields = (address.lid, address.gid, address.qpn, address.psn, address.mtu);
+    let (mut old, mut new) = ([0; 64], [0; 64]);
+    let old = postcard::to_slice(&fields, &mut old).unwrap();
+    assert_eq!(postcard::from_bytes(old), Ok(address));
+    assert_eq!(postcard::to_slice(&address, &mut new).unwrap(), old);
+}

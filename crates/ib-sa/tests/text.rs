@@ -58,6 +58,7 @@ fn enums_read_back() {
     read_back(codes().map(JoinState::from_bits_retain));
     read_back((0..0x100).map(Attribute));
     read_back((0..0x900).map(Status));
+    assert!("0035".parse::<Attribute>().is_err(), "it may be decimal or hex");
     let numbers = (Selector::EXACTLY, NodeType::SWITCH, JoinState::FULL_MEMBER);
     assert_eq!(serde_json::to_string(&numbers).unwrap(), "[2,2,1]");
 }

@@ -164,7 +164,7 @@ numbers! {
 type Parsed = Result<Option<u128>, ParseError>;
 
 /// Decimal, or hex after `0x`. Tools pad only hex with zeroes, and people decimal too.
-fn in_decimal(text: &str, what: &'static str) -> Parsed {
+pub(crate) fn in_decimal(text: &str, what: &'static str) -> Parsed {
     let text = text.trim();
     let padded_hex = text::digits(text, 16).filter(|_| text.starts_with('0'));
     match (text::number(text, 10), padded_hex) {

@@ -86,7 +86,18 @@ impl<T: FromStr<Err: Display>> de::Visitor<'_> for Parse<T> {
 
 /// Reads an identifier from its number, which is decimal even where its bare text is hex, or from
 /// its text.
-struct Identifier<T, Raw>(fn(Raw) -> T);
+struct Identifier<T, Raw> {
+    from_raw: fn(Raw) -> T,
+    is_map_key: bool,
+}
+
+impl<T, Raw> Identifier<T, Raw> {
+    /// JSON puts a map's keys in quotes, so the P_Key 8001 as a key looks like the 0x8001 that people
+    /// type. Only the deserializer's name tells them apart. If that fails to, both are refused.
+    fn new<D>(from_raw: fn(Raw) -> T) -> Self {
+        Self { from_raw, is_map_key: core::any::type_name::<D>().contains("::MapKey") }
+    }
+}
 
 impl<T: FromStr<Err = ParseError> + PartialEq, Raw: TryFrom<u128>> de::Visitor<'_>
     for Identifier<T, Raw>
@@ -97,11 +108,10 @@ impl<T: FromStr<Err = ParseError> + PartialEq, Raw: TryFrom<u128>> de::Visitor<'
         write!(f, "a whole number of up to {} bits, or a string", 8 * size_of::<Raw>())
     }
 
-    /// JSON puts a map's keys in quotes, numbers too.
     fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
-        let number = text::decimal(text).filter(|_| !text.starts_with('0')).map(self.0);
+        let number = text::decimal(text).filter(|_| !text.starts_with('0')).map(self.from_raw);
         match (text.parse(), number) {
-            (Ok(value), Some(number)) if value != number => {
+            (Ok(value), Some(number)) if value != number && !self.is_map_key => {
                 let why = "digits in quotes may be decimal or hex; put 0x before hex, or leave \
                            the quotes out";
                 Err(E::custom(ParseError::ambiguous("key", why)))
@@ -112,21 +122,14 @@ impl<T: FromStr<Err = ParseError> + PartialEq, Raw: TryFrom<u128>> de::Visitor<'
 
     fn visit_u64<E: de::Error>(self, number: u64) -> Result<T, E> {
         let raw = u128::from(number).try_into();
-        raw.map(self.0).map_err(|_| E::invalid_value(de::Unexpected::Unsigned(number), &self))
+        raw.map(self.from_raw)
+            .map_err(|_| E::invalid_value(de::Unexpected::Unsigned(number), &self))
     }
 
     fn visit_i64<E: de::Error>(self, number: i64) -> Result<T, E> {
         match number.try_into() {
             Ok(number) => self.visit_u64(number),
             Err(_) => Err(E::invalid_value(de::Unexpected::Signed(number), &self)),
-        }
-    }
-
-    /// A spreadsheet or a data frame writes 26 as 26.0.
-    fn visit_f64<E: de::Error>(self, number: f64) -> Result<T, E> {
-        match number as u32 {
-            whole if f64::from(whole) == number => self.visit_u64(whole.into()),
-            _ => Err(E::invalid_value(de::Unexpected::Float(number), &self)),
         }
     }
 }
@@ -175,7 +178,7 @@ serde_as! {
     PhysState(|PhysState(code)| code, PhysState),
     LinkLayer(|LinkLayer(code)| code, LinkLayer);
 
-    text: false, read: |it, from_raw| D::deserialize_any(it, Identifier(from_raw)),
+    text: false, read: |it, from_raw| D::deserialize_any(it, Identifier::new::<D>(from_raw)),
     Lid(Lid::get, Lid::new),
     PKey(PKey::get, PKey::new),
     QKey(QKey::get, QKey::new),

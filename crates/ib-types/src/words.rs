@@ -47,7 +47,9 @@ impl Words {
         }
         let code_of = |text: &str| {
             let named = self.all().find(|(word, _)| letters(word).eq(letters(text)));
-            named.map(|it| it.1).or_else(|| text::number(text, 10)?.try_into().ok())
+            named
+                .map(|it| it.1)
+                .or_else(|| crate::number::in_decimal(text, "code").ok()??.try_into().ok())
         };
         let code = text::coded(text, code_of, |a, b| a == b);
         code.and_then(|code| code.try_into().ok()).ok_or(self.error)

@@ -69,7 +69,7 @@ fn json_may_be_written_by_hand() {
     assert_eq!(read("[2.5, 100]"), Ok([Rate::GBPS_2_5, Rate::GBPS_100]));
     assert_eq!(read("[4, 25, 4]"), Ok((LinkWidth::X4, LinkSpeed::EDR, PortState::ACTIVE)));
     assert_eq!(read(r#"[32769, "32769", "0x8001"]"#), Ok([PKey::new(0x8001); 3]));
-    assert_eq!(read(r#"[17, 17.0, "17", "0x11"]"#), Ok([Qpn::new(17); 4]));
+    assert_eq!(read(r#"[17, "17", "0x11"]"#), Ok([Qpn::new(17); 3]));
 
     for (error, words) in [
         (read::<Mtu>("5").unwrap_err(), "ambiguous MTU"),
@@ -78,7 +78,8 @@ fn json_may_be_written_by_hand() {
         (read::<Rate>("1e300").unwrap_err(), "expected a string or a number"),
         (read::<PKey>("\"8001\"").unwrap_err(), "put 0x before hex"),
         (read::<Lid>("65536").unwrap_err(), "up to 16 bits"),
-        (read::<Lid>("1.5").unwrap_err(), "a whole number"),
+        // A format that guesses at types takes this hex for the float 80.
+        (read::<PKey>("8e01").unwrap_err(), "a whole number"),
         (read::<Guid>("100001").unwrap_err(), "expected a string"),
         (read::<Gid>("\"nonsense\"").unwrap_err(), "invalid GID"),
     ] {
@@ -90,4 +91,13 @@ fn json_may_be_written_by_hand() {
 fn identifiers_are_keys_of_maps() {
     let maps = (BTreeMap::from([(Lid::new(26), 0)]), BTreeMap::from([(PKey::DEFAULT, 0)]));
     assert_eq!(read(&serde_json::to_string(&maps).unwrap()), Ok(maps));
+}
+
+#[test]
+fn a_map_s_keys_are_the_decimal_numbers_that_json_makes_of_them() {
+    type Map = std::collections::HashMap<PKey, u8>;
+    let (map, text) = (Map::from([(PKey::new(8001), 1)]), r#"{"8001":1}"#);
+    assert_eq!(serde_json::to_string(&map).unwrap(), text);
+    assert_eq!(serde_json::from_str::<Map>(text).unwrap(), map);
+    assert_eq!(serde_json::from_value::<Map>(text.parse().unwrap()).unwrap(), map);
 }

@@ -1,5 +1,8 @@
 //! What peers tell each other: how to reach a queue pair, and a range of memory.
 
+#[cfg(feature = "serde")]
+mod serde_impls;
+
 use std::fmt;
 use std::ops::{Bound, RangeBounds};
 use std::str::FromStr;
@@ -24,7 +27,6 @@ use crate::{Error, ErrorKind, Result};
 /// # Ok::<(), ib_provider::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Deserialize))]
 #[non_exhaustive]
 pub struct QpAddress {
     /// The port's LID; 0 on Ethernet.
@@ -38,33 +40,7 @@ pub struct QpAddress {
     /// The largest MTU that it will use.
     pub mtu: Mtu,
     /// How many of the peer's reads and atomics it serves at once. Where a form does not say, 16.
-    #[cfg_attr(feature = "serde", serde(default = "usual_depth"))]
     pub read_depth: u8,
-}
-
-#[cfg(feature = "serde")]
-fn usual_depth() -> u8 {
-    QpAddress::READ_DEPTH
-}
-
-/// Only a human-readable format leaves the usual depth out: others may have no names for fields.
-#[cfg(feature = "serde")]
-impl serde::Serialize for QpAddress {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        use serde::ser::SerializeStruct;
-
-        let has_depth = !(serializer.is_human_readable() && is_usual(&self.read_depth));
-        let mut fields = serializer.serialize_struct("QpAddress", 5 + usize::from(has_depth))?;
-        fields.serialize_field("lid", &self.lid)?;
-        fields.serialize_field("gid", &self.gid)?;
-        fields.serialize_field("qpn", &self.qpn)?;
-        fields.serialize_field("psn", &self.psn)?;
-        fields.serialize_field("mtu", &self.mtu)?;
-        if has_depth {
-            fields.serialize_field("read_depth", &self.read_depth)?;
-        }
-        fields.end()
-    }
 }
 
 fn is_usual(depth: &u8) -> bool {
