@@ -15,12 +15,14 @@ use crate::abi::SockaddrIb;
 
 pub(crate) type Opener = dyn Fn() -> Result<Box<dyn Channel>> + Send + Sync;
 pub(crate) type Router = dyn Fn(Option<IpAddr>, IpAddr) -> Option<PathRecord> + Send + Sync;
+pub(crate) type LookupRouter = dyn Fn(IpAddr) -> Option<PathRecord> + Send + Sync;
 pub(crate) type GidRouter = dyn Fn(Gid, Gid, PKey) -> Option<PathRecord> + Send + Sync;
 pub(crate) type Discovery = dyn Fn() -> Result<Vec<Device>> + Send + Sync;
 
 pub(crate) struct Host {
     pub(crate) open: Box<Opener>,
     pub(crate) router: Mutex<Option<Arc<Router>>>,
+    pub(crate) lookup_router: Mutex<Option<Arc<LookupRouter>>>,
     pub(crate) gid_router: Mutex<Option<Arc<GidRouter>>>,
     pub(crate) discovery: Mutex<Option<Arc<Discovery>>>,
     pub(crate) devices: Vec<Device>,
@@ -60,10 +62,11 @@ impl Adapter {
 
 impl Host {
     pub(crate) fn new(devices: Vec<Device>, open: Box<Opener>) -> Self {
-        let (router, gid_router, discovery, adapters, users) = Default::default();
+        let (router, lookup_router, gid_router, discovery, adapters, users) = Default::default();
         Self {
             open,
             router,
+            lookup_router,
             gid_router,
             discovery,
             devices,
@@ -73,6 +76,7 @@ impl Host {
         }
     }
 
+    /// Whether a connection has a router to ask.
     pub(crate) fn has_router(&self) -> bool {
         self.process.is_current()
             && (lock(&self.router).is_some() || lock(&self.gid_router).is_some())
@@ -81,8 +85,9 @@ impl Host {
     /// The path that the router knows, if there is a router.
     pub(crate) fn route(&self, from: Option<IpAddr>, to: IpAddr) -> Option<PathRecord> {
         self.process.check().ok()?;
-        let router = lock(&self.router).clone()?;
-        router(from, to)
+        let router = lock(&self.router).clone();
+        let last = lock(&self.lookup_router).clone().filter(|_| from.is_none());
+        router.and_then(|router| router(from, to)).or_else(|| last?(to))
     }
 
     /// The path that the router for GIDs knows, if there is one.

@@ -82,12 +82,25 @@ impl Manager {
     ///
     /// `router` gets the source address, if one is known, and the destination. Where it has no
     /// path, or one between other ports than the kernel has resolved the addresses to, the kernel
-    /// asks the subnet administrator. It runs on the thread that connects.
+    /// asks the subnet administrator, as it does for a connection with a type of service.
+    ///
+    /// It may block. A connection calls it on a thread of its own, within its timeout; a lookup
+    /// and [`Id::resolve_route`] call it on the caller's.
     pub fn set_router(
         &self,
         router: impl Fn(Option<IpAddr>, IpAddr) -> Option<PathRecord> + Send + Sync + 'static,
     ) {
         *lock(&self.host().router) = Some(Arc::new(router));
+    }
+
+    /// Sets where a [lookup](Self::lookup), or a connection [by GID](crate::Options::by_gid) to an
+    /// IP address, finds a path that the [router](Self::set_router) lacks. Other connections have
+    /// the kernel for that.
+    pub fn set_lookup_router(
+        &self,
+        router: impl Fn(IpAddr) -> Option<PathRecord> + Send + Sync + 'static,
+    ) {
+        *lock(&self.host().lookup_router) = Some(Arc::new(router));
     }
 
     /// As [`set_router`](Self::set_router), for addresses by GID. `router` gets the source, which

@@ -89,8 +89,10 @@ impl Devices {
             return Ok(manager);
         }
         let (manager, router) = (self.new_manager()?, Router::new(self.clone()));
-        manager.set_router(move |source, destination| router.path(source, destination));
+        manager.set_lookup_router(move |destination| router.path(destination));
         if let Some(acm) = self.acm.clone() {
+            let by_ip = acm.clone();
+            manager.set_router(move |from, to| by_ip.resolve(from, to).ok().map(|it| it.path));
             manager.set_gid_router(move |sgid, dgid, pkey| acm.path(sgid, dgid, pkey).ok());
         }
         let Some(mut managers) = lock() else {

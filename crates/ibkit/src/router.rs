@@ -4,7 +4,6 @@ use std::net::IpAddr;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use ib_at::acm::Acm;
 use ib_at::{Options, PathQuery, Resolver, RouteQuery};
 use ib_sa::PathRecord;
 
@@ -17,25 +16,19 @@ const PATIENCE: Duration = Duration::from_secs(4);
 ///
 /// No path is kept, since nothing would tell when the fabric has changed. A connection gets none,
 /// and so the kernel asks for it afresh. A program that looks nothing up has no resolver.
-///
-/// An ibacm daemon that the program has chosen is asked before all that, for connections too.
 pub(crate) struct Router {
-    acm: Option<Acm>,
     devices: Devices,
     resolver: OnceLock<Resolver>,
 }
 
 impl Router {
     pub(crate) fn new(mut devices: Devices) -> Self {
-        Self { acm: devices.acm.take(), devices, resolver: OnceLock::new() }
+        // The manager has asked the daemon already.
+        devices.acm = None;
+        Self { devices, resolver: OnceLock::new() }
     }
 
-    pub(crate) fn path(&self, source: Option<IpAddr>, destination: IpAddr) -> Option<PathRecord> {
-        if let Some(Ok(answer)) = self.acm.as_ref().map(|acm| acm.resolve(source, destination)) {
-            return Some(answer.path);
-        } else if source.is_some() {
-            return None;
-        }
+    pub(crate) fn path(&self, destination: IpAddr) -> Option<PathRecord> {
         let resolver = self.resolver()?;
         let route = resolver.resolve(RouteQuery::to(destination)).ok()?;
         resolver.resolve(PathQuery::along(&route)).ok()?.first().copied()
@@ -91,7 +84,7 @@ mod tests {
         let resolver = Resolver::new(Changing(AtomicU16::new(1)), options()).unwrap();
         let router = Router { resolver: resolver.into(), ..Router::new(Devices::system()) };
         let ip = IpAddr::from([192, 0, 2, 1]);
-        let lids = [None, Some(ip), None].map(|from| router.path(from, ip).map(|it| it.dlid.get()));
-        assert_eq!(lids, [Some(1), None, Some(2)]);
+        let lids = [ip; 2].map(|ip| router.path(ip).map(|it| it.dlid.get()));
+        assert_eq!(lids, [Some(1), Some(2)]);
     }
 }

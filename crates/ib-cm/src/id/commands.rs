@@ -1,5 +1,6 @@
 //! The steps of binding, resolving, connecting and joining.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ib_sa::{PathRecord, Record};
@@ -139,9 +140,14 @@ impl Id {
         })
     }
 
+    /// A router is not told the type of service, so it could not find a path of that class.
+    pub(crate) fn asks_router(&self) -> bool {
+        self.channel.host().has_router() && !self.has_tos.load(Relaxed)
+    }
+
     fn known_path(&self) -> Option<PathRecord> {
         let host = self.channel.host();
-        if !host.has_router() {
+        if !self.asks_router() {
             return None;
         }
         let route = self.route().ok()?;

@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use ib_verbs::{Error, ErrorKind, ProtectionDomain, QpType, Result};
 
@@ -29,7 +29,7 @@ impl IdKey {
 
 /// One end of a connection, a listener, or a user of datagrams: to RDMA what a socket is to TCP.
 ///
-/// No call waits. Those that start something end in an [`Event`](crate::Event) on the id's channel,
+/// No call waits, but for a [router](crate::Manager::set_router). Those that start something end in an [`Event`](crate::Event) on the id's channel,
 /// and a call out of order fails with [`ErrorKind::InvalidState`].
 ///
 /// | Side | Calls, and the events between them |
@@ -68,6 +68,7 @@ pub struct Id {
     /// What the request that it came in allows, as its event has it.
     pub(super) request: Option<Depths>,
     pub(super) pd: OnceLock<ProtectionDomain>,
+    pub(super) has_tos: AtomicBool,
 }
 
 impl EventChannel {
@@ -104,8 +105,8 @@ impl EventChannel {
 
 impl Id {
     pub(super) fn new(channel: &EventChannel, handle: u32, key: IdKey) -> Self {
-        let (groups, request, pd) = Default::default();
-        Self { channel: channel.clone(), handle, key, groups, request, pd }
+        let (groups, request, pd, has_tos) = Default::default();
+        Self { channel: channel.clone(), handle, key, groups, request, pd, has_tos }
     }
 
     /// What its events name it by.

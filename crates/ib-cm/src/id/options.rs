@@ -1,5 +1,7 @@
 //! An id's options.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use ib_verbs::{Error, ErrorKind, Result};
 use zerocopy::IntoBytes;
 
@@ -16,7 +18,7 @@ impl Id {
     #[doc(alias = "rdma_set_option")]
     #[doc(alias = "RDMA_OPTION_ID_TOS")]
     pub fn set_tos(&self, tos: u8) -> Result<()> {
-        self.set(IdOption::TOS, &[tos], "")
+        self.set(IdOption::TOS, &[tos], "").inspect(|()| self.has_tos.store(true, Relaxed))
     }
 
     /// Lets it share its port with other ids that say the same, while none of them listens.

@@ -12,6 +12,7 @@ use ib_verbs::abi::LinkLayer;
 use ib_verbs::{Error, ErrorKind, Result};
 
 use crate::abi::SockaddrIb;
+use crate::wait::off_thread;
 use crate::wire::IpHeader;
 use crate::{Address, AddressInfo, Manager, Options, PortSpace};
 
@@ -25,13 +26,17 @@ pub(super) struct Approach {
 }
 
 impl Approach {
-    pub(super) fn to(manager: &Manager, destination: Address, options: &Options) -> Result<Self> {
+    pub(super) async fn to(
+        manager: &Manager,
+        destination: Address,
+        options: &Options,
+    ) -> Result<Self> {
         let source = options.source.map(Address::Ip);
         match destination {
             Address::Ip(_) if !options.by_gid => {
                 Ok(Self { source, destination, header: None, path: None })
             }
-            Address::Ip(ip) => Self::through_router(manager, ip, options),
+            Address::Ip(ip) => Self::through_router(manager, ip, options).await,
             Address::Ib(peer) => {
                 let own = |it: SocketAddr| SockaddrIb {
                     sib_pkey: peer.sib_pkey,
@@ -44,12 +49,25 @@ impl Approach {
     }
 
     /// As librdmacm's `ucma_resolve_af_ib`.
-    fn through_router(manager: &Manager, peer: SocketAddr, options: &Options) -> Result<Self> {
-        let path = manager.host().route(None, peer.ip()).ok_or_else(|| {
+    async fn through_router(
+        manager: &Manager,
+        peer: SocketAddr,
+        options: &Options,
+    ) -> Result<Self> {
+        let host = manager.host().clone();
+        let path = off_thread(move || Ok(host.route(None, peer.ip()))).await?.ok_or_else(|| {
             let text = "the manager's router has no path to it, which connecting by GID needs";
             Error::new(ErrorKind::Unreachable, text).with_errno(libc::EHOSTUNREACH)
         })?;
-        let own = options.source.unwrap_or_else(|| SocketAddr::new(source_towards(peer), 0));
+        // The listener's kernel refuses a header without a source (`validate_ipv4_net_dev`).
+        let mut own = options.source.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
+        if own.ip().is_unspecified() {
+            own.set_ip(source_towards(peer).ok_or_else(|| {
+                let text = "no IP route leads to it, so give the request's header its address with \
+                            `Options::source`";
+                Error::new(ErrorKind::Unreachable, text).with_errno(libc::ENETUNREACH)
+            })?);
+        }
         let info = AddressInfo { source: None, destination: Some(peer), path: Some(path) };
         let (source, destination, header) = info.to_ib(PortSpace::TCP, own).ok_or_else(|| {
             let text = format!("{own} and {peer} are of different families");
@@ -60,12 +78,12 @@ impl Approach {
     }
 }
 
-/// The address that the routing table picks, or else the unspecified one. Nothing is sent.
-fn source_towards(peer: SocketAddr) -> IpAddr {
+/// The address that the routing table picks. Nothing is sent.
+fn source_towards(peer: SocketAddr) -> Option<IpAddr> {
     let any: IpAddr =
         if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let picked = UdpSocket::bind((any, 0)).and_then(|it| it.connect(peer).and(it.local_addr()));
-    picked.map_or(any, |it| it.ip())
+    picked.ok().map(|it| it.ip())
 }
 
 /// The port space in which an id can have `address`. By GID only one takes any service ID.

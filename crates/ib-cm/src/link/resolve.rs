@@ -13,7 +13,7 @@ use super::end::{End, about, no_loopback, refuses_loopback};
 use super::handshake::Handshake;
 use crate::id::{Depths, check_data};
 use crate::local::interface_outage;
-use crate::wait::before;
+use crate::wait::{before, off_thread};
 use crate::watcher::Watched;
 use crate::wire::{IpHeader, limits};
 use crate::{Address, EventKind, Manager, Options, Params};
@@ -56,13 +56,13 @@ impl Resolved {
             let lack = by_gid.then(|| need_infiniband(manager, ErrorKind::Unreachable).err());
             about(lack.flatten().unwrap_or(error), address, "reach")
         };
-        let approach = Approach::to(manager, address, options).map_err(explained)?;
         let mut outage = None;
         let attempts = async {
+            let approach = Approach::to(manager, address, options).await?;
             loop {
                 let watched = Watched::create(&manager.events()?, space_of(approach.destination))?;
                 let error = match locate(&watched, &approach, options).await {
-                    Ok(()) => return End::new(manager, watched, options),
+                    Ok(()) => return Ok((End::new(manager, watched, options)?, approach.header)),
                     Err(error) => error,
                 };
                 // A port that has come back takes a moment to get its GIDs and its paths.
@@ -82,7 +82,8 @@ impl Resolved {
             }))
         });
         let left = options.timeout.saturating_sub(start.elapsed());
-        Ok(Self { end: end.map_err(explained)?, left, header: approach.header })
+        let (end, header) = end.map_err(explained)?;
+        Ok(Self { end, left, header })
     }
 
     /// As [`new`](Self::new), on this thread.
@@ -141,7 +142,14 @@ async fn locate(watched: &Watched, approach: &Approach, options: &Options) -> Re
     {
         return Err(no_loopback(ErrorKind::Unreachable));
     }
-    approach.path.map_or_else(|| id.resolve_route(options.timeout), |path| id.set_path(&path))?;
+    match (approach.path, options.timeout) {
+        (Some(path), _) => id.set_path(&path)?,
+        (None, timeout) if id.asks_router() => {
+            let id = id.clone();
+            off_thread(move || id.resolve_route(timeout)).await?;
+        }
+        (None, timeout) => id.resolve_route(timeout)?,
+    }
     watched.expect(EventKind::ROUTE_RESOLVED).await?;
     // RoCE and iWARP find a route without the link, and the request would then be lost.
     match port_outage(watched) {

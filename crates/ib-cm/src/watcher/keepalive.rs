@@ -148,15 +148,25 @@ async fn probe(
     path: Option<PathRecord>,
     is_neighbour: &mut bool,
 ) -> Result<()> {
-    let (watched, period) = (Watched::create(events, PortSpace::UDP)?, key.limit / PERIODS);
+    let period = key.limit / PERIODS;
+    let resolve = async |[source, peer]: [Address; 2]| {
+        let watched = Watched::create(events, PortSpace::UDP)?;
+        watched.id().resolve_address(Some(source), peer, period / 2)?;
+        watched.expect(EventKind::ADDR_RESOLVED).await.map(|()| watched)
+    };
+    let by_gid = |gid, pkey: u16| {
+        SockaddrIb { sib_pkey: pkey.into(), ..SockaddrIb::new(gid, PortSpace::UDP, 0) }.into()
+    };
+    let ends = [key.source, key.peer]
+        .map(|it| key.partition.map_or(Address::Ip(it), |pkey| by_gid(it.ip().into(), pkey)));
+    let watched = match (resolve(ends).await, path) {
+        // A client that came by GID with an IP header may have no IPoIB to answer ARP on.
+        (Err(_), Some(path)) if key.partition.is_none() => {
+            resolve([path.sgid, path.dgid].map(|gid| by_gid(gid, path.pkey.get()))).await?
+        }
+        (outcome, _) => outcome?,
+    };
     let id = watched.id();
-    let [source, peer] = [key.source, key.peer].map(|it| {
-        let by_gid = SockaddrIb::new(it.ip().into(), PortSpace::UDP, 0);
-        let in_partition = |pkey: u16| SockaddrIb { sib_pkey: pkey.into(), ..by_gid }.into();
-        key.partition.map_or(Address::Ip(it), in_partition)
-    });
-    id.resolve_address(Some(source), peer, period / 2)?;
-    watched.expect(EventKind::ADDR_RESOLVED).await?;
     *is_neighbour = true;
     if key.is_iwarp {
         return probe_by_tcp(events, key).await;

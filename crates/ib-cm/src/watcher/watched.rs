@@ -12,6 +12,7 @@ use ib_verbs::{Error, QpControl, Result};
 
 use super::id_state::IdState;
 use super::reactor::{Reactor, Source};
+use crate::abi::SockaddrIb;
 use crate::host::{Adapter, DeviceKey};
 use crate::{Address, Event, EventChannel, EventKind, Id, IdKey, PortSpace, Route};
 
@@ -46,16 +47,28 @@ impl Events {
     }
 
     fn monitor(&self, route: &Route) -> Option<()> {
-        let (key, mut address) = (route.device_key()?, route.source?.to_ip()?);
+        let (key, source) = (route.device_key()?, route.source?);
         if let Entry::Vacant(place) = lock(&self.monitors).entry(key) {
             let id = self.channel.create_id(PortSpace::UDP).ok()?;
-            address.set_port(0);
-            id.bind(Address::Ip(address)).ok()?;
+            id.bind(any_datagram_port(source)).ok()?;
             let bound = id.route().ok().filter(|it| it.device_key() == Some(key))?;
             id.adapter(&bound).ok()?;
             place.insert(id);
         }
         Some(())
+    }
+}
+
+/// The same host's address with port 0, for an id in the UDP port space.
+fn any_datagram_port(address: Address) -> Address {
+    match address {
+        Address::Ip(mut ip) => {
+            ip.set_port(0);
+            Address::Ip(ip)
+        }
+        Address::Ib(SockaddrIb { sib_addr, sib_pkey, .. }) => {
+            SockaddrIb { sib_pkey, ..SockaddrIb::new(sib_addr, PortSpace::UDP, 0) }.into()
+        }
     }
 }
 

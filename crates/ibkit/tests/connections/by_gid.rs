@@ -1,8 +1,8 @@
 //! Connections by GID. `ibkit run`'s tests compare the embedded device's part with Linux.
 
 use std::net::{Ipv6Addr, SocketAddr};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, RwLock};
 
 use ibkit::cm::{Address, Lookup, PortSpace, Target, ToTarget, abi::SockaddrIb};
 use ibkit::sa::PathRecord;
@@ -121,5 +121,44 @@ fn only_infiniband_connects_by_gid() -> Result<()> {
     let steps = steps.and_then(|()| id.complete(PATIENCE)).and_then(|_| id.resolve_route(PATIENCE));
     let is_iwarp = manager.devices()[0].is_iwarp();
     fails(steps, ErrorKind::Unreachable, if is_iwarp { "no RDMA device" } else { "a RoCE port" });
+    Ok(())
+}
+
+/// The client's address is on no interface, as where its host has no IPoIB.
+#[test]
+fn a_listener_keeps_an_idle_client_that_answers_only_by_gid() -> Result<()> {
+    let (manager, plain) = (manager()?, Options::new().keepalive(Duration::from_secs(1)));
+    let mut listener = manager.listen("127.0.0.1:0", &plain)?;
+    let path = manager.resolve(listener.local_addr(), &plain)?.route().path;
+    manager.set_router(move |_, _| path);
+    let by_gid = plain.by_gid(true).source(SocketAddr::from(([203, 0, 113, 9], 0)));
+    let [mut client, mut server] = join(&manager, &mut listener, &by_gid)?;
+    thread::sleep(Duration::from_secs(2));
+    transfer(&mut client, &mut server, b"still there")
+}
+
+#[test]
+fn a_router_that_hangs_costs_no_more_than_the_timeout() -> Result<()> {
+    let (manager, gate) = (manager()?, Arc::new(RwLock::new(())));
+    let (waits_at, _shut) = (gate.clone(), gate.write());
+    manager.set_router(move |_, _| waits_at.read().ok().and(None));
+    let options = Options::new().timeout(Duration::from_millis(100));
+    for options in [options.clone().by_gid(true), options] {
+        fails(manager.resolve("127.0.0.1:7471", &options), ErrorKind::TimedOut, "no route");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_type_of_service_gets_a_path_of_its_class_and_not_the_router_s() -> Result<()> {
+    let (manager, target) = (manager()?, "127.0.0.1:7471");
+    let path = manager.resolve(target, &Options::new())?.route().path;
+    let asked = Arc::new(AtomicU32::new(0));
+    let count = asked.clone();
+    manager.set_router(move |_, _| path.inspect(|_| _ = count.fetch_add(1, Relaxed)));
+    for options in [Options::new(), Options::new().tos(32)] {
+        manager.resolve(target, &options)?;
+        assert_eq!(asked.load(Relaxed), 1);
+    }
     Ok(())
 }
