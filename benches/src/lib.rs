@@ -6,6 +6,8 @@
 //!
 //! A program that runs libmlx5 must have `connectx_stand_in::interpose!()`.
 
+#![allow(clippy::missing_errors_doc, clippy::missing_panics_doc, reason = "either fails the run")]
+
 mod case;
 #[cfg(feature = "timed")]
 mod cores;

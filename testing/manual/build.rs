@@ -58,6 +58,7 @@ fn main() -> Result<()> {
         modules += &module(&name, &blocks, &out).context(name)?;
     }
     write(&out.join("pages.rs"), &modules)?;
+    write(&out.join("interfaces.md"), &links(&root.join("docs/interfaces.md"))?)?;
     write(&out.join("readme_on_adapter.rs"), &readme_on_adapter(root)?)
 }
 
@@ -198,6 +199,20 @@ fn readme_on_adapter(root: &Path) -> Result<String> {
     let program = blocks.find(|block| block.is_rust() && matches!(block.form(), Form::Program));
     let code = program.context("the README has no program")?.code;
     Ok(code.replace("Devices::embedded()", "Devices::system()").replace("127.0.0.1", "192.0.2.1"))
+}
+
+/// Each Rust path in `page` that starts at a crate or at `Provider`, as a link for rustdoc to resolve.
+fn links(page: &Path) -> Result<String> {
+    let text = fs::read_to_string(page)?;
+    let paths = Parser::new(&text).filter_map(|event| match event {
+        Event::Code(code) if code.contains("::") => Some(code.into_string()),
+        _ => None,
+    });
+    let paths = paths.filter_map(|path| match path.starts_with("Provider::") {
+        true => Some(format!("ib_provider::{path}")),
+        false => path.starts_with(char::is_lowercase).then_some(path),
+    });
+    Ok(paths.map(|path| format!("- [`{path}`]\n")).collect())
 }
 
 fn write(path: &Path, text: &str) -> Result<()> {

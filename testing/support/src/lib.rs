@@ -12,6 +12,7 @@
 //! | [`generated`] | a check that a table in the docs is what the code generates |
 //! | [`apt`], [`conda`], [`foreign`], [`cache`] | packages, other targets, and a place to keep them |
 
+#![allow(clippy::missing_errors_doc, clippy::missing_panics_doc, reason = "either fails the run")]
 #![forbid(unsafe_code)]
 
 pub mod apt;

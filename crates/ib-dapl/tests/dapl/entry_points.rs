@@ -58,7 +58,7 @@ fn all_62_have_items_and_tests_and_the_manual_lists_them() -> Result<()> {
     let code = |names: &[&str]| Vec::from_iter(names.iter().map(|it| format!("`{it}`"))).join(", ");
     let cells = rows.into_iter().map(|row| [code(row.functions), row.here, code(row.tests)]);
     let table = generated::table(["Entry point", "Here", "Test"], cells);
-    generated::check("docs/dapl.md", "entry-points", &table)
+    generated::check("docs/interfaces.md", "entry-points", &table)
 }
 
 #[allow(clippy::useless_format, reason = "a row without items is formatted as the others are")]
