@@ -31,8 +31,7 @@ fn the_same_flags_give_the_same_quantities() -> Result<()> {
 #[test]
 fn the_manual_has_each_of_perftests_flags() -> Result<()> {
     require!(needs::program("ib_send_bw"), Ok(()));
-    let manual =
-        fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/perf.md"))?;
+    let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/perf.md"))?;
     let mut flags = BTreeSet::new();
     for verb in ["send", "write", "read", "atomic"] {
         for kind in ["lat", "bw"] {
