@@ -5,6 +5,18 @@
 //! or the records of the subnet administrator.
 //!
 //! ```
+//! use ib_packet::{LinkType, Packet};
+//!
+//! // An LRH from LID 1 to LID 4, the BTH of an RC send, four bytes of payload, and the two CRCs.
+//! let bytes = b"\0\x02\0\x04\0\x07\0\x01\x04\0\xff\xff\0\0\0\x11\0\0\0\x09ping\0\0\0\0\0\0";
+//! let packet = Packet::parse(LinkType::INFINIBAND, bytes)?.expect("it has a BTH");
+//! assert_eq!((packet.bth.dest_qpn.get(), packet.payload), (17, &b"ping"[..]));
+//! # Ok::<(), ib_packet::Error>(())
+//! ```
+//!
+//! This reads the connection manager's messages in a file, the sample in the package:
+//!
+//! ```
 //! # #[cfg(feature = "std")] {
 //! use ib_packet::Capture;
 //!
