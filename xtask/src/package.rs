@@ -17,12 +17,14 @@ pub(crate) fn run() -> Result<()> {
     let target = workspace().join("target/packaging");
     let published = published()?;
     let chosen = published.keys().flat_map(|name| ["--package", name]);
-    cargo(["package", "--locked", "--target-dir"]).arg(&target).args(chosen).run()?;
+    // Cargo unpacks a version once for each target directory, and would verify against old sources.
+    let packaged = tempfile::tempdir()?;
+    cargo(["package", "--locked", "--target-dir"]).arg(packaged.path()).args(chosen).run()?;
 
     let outside = tempfile::tempdir()?;
     let mut sources = Vec::new();
     for name in published.keys() {
-        let package = target.join(format!("package/{name}-{VERSION}.crate"));
+        let package = packaged.path().join(format!("package/{name}-{VERSION}.crate"));
         Command::new("tar").arg("-xf").arg(package).current_dir(&outside).run()?;
         let unpacked = outside.path().join(format!("{name}-{VERSION}"));
         for file in ["README.md", "LICENSE-APACHE", "LICENSE-MIT"] {
