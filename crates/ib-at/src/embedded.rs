@@ -93,8 +93,9 @@ impl Source for Embedded {
 
     fn paths(&self, query: &PathQuery, _: &Job) -> Result<Vec<PathRecord>> {
         let (first, port) = self.active_port()?;
-        let is_ours =
-            |gid| self.addresses(gid, &first).map(|it| gid == first.gid || !it.is_empty());
+        let is_ours = |gid| -> Result<bool> {
+            Ok(gid == first.gid || !self.addresses(gid, &first)?.is_empty())
+        };
         let exists =
             is_ours(query.sgid)? && is_ours(query.dgid)? && query.pkey.matches(PKey::DEFAULT);
         let global = GlobalRoute::new(query.dgid, 0);

@@ -62,11 +62,7 @@ impl<'a> SaMessage<'a> {
 
     /// The kind of its records.
     pub fn attribute(&self) -> Attribute {
-        // Administrators label the paths that answer a multipath request in either way.
-        match (self.method(), Attribute(self.packet.mad_hdr.attr_id.get())) {
-            (Method::GET_MULTI_RESP, Attribute::MULTI_PATH_REC) => Attribute::PATH_REC,
-            (_, attribute) => attribute,
-        }
+        self.packet.mad_hdr.attribute()
     }
 
     /// Why the request was refused, if this says that it was.

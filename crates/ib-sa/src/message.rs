@@ -162,7 +162,7 @@ impl<'a> Reply<'a> {
     pub fn records<R: Record>(
         &self,
     ) -> Result<impl ExactSizeIterator<Item = R> + use<'a, R>, ReplyError> {
-        let (status, attribute) = (self.header.status.get(), self.header.attr_id.get());
+        let (status, attribute) = (self.header.status.get(), self.header.attribute());
         let MadHdr { mgmt_class: class, method, .. } = self.header;
         if class != abi::CLASS_SUBN_ADM || !RESPONSES.contains(&method) {
             return Err(ReplyError::NotAReply { class, method });
@@ -170,11 +170,6 @@ impl<'a> Reply<'a> {
         if status != 0 {
             return Err(ReplyError::Refused(Status(status)));
         }
-        // Administrators label the paths that answer a multipath request in either way.
-        let attribute = match (self.header.method, Attribute(attribute)) {
-            (Method::GET_MULTI_RESP, Attribute::MULTI_PATH_REC) => Attribute::PATH_REC,
-            (_, attribute) => attribute,
-        };
         if attribute != R::ATTRIBUTE {
             return Err(ReplyError::WrongAttribute(attribute));
         }

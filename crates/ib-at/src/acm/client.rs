@@ -1,6 +1,5 @@
 //! Asking the daemon, and checking what it says.
 
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -148,7 +147,7 @@ fn exchange(
     question: &[EpAddrData],
     timeout: Duration,
 ) -> io::Result<(Outcome, Vec<EpAddrData>)> {
-    let (length, tid) = (size_of::<Hdr>() + size_of_val(question), RandomState::new().hash_one(()));
+    let (length, tid) = (size_of::<Hdr>() + size_of_val(question), ib_sys::nonce());
     let request =
         Hdr { version: VERSION, opcode: Op::RESOLVE, length: length as u16, tid, ..Hdr::default() };
     let connection = Connection::open(place, timeout)?;

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, TcpStream};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fmt, fs, io};
 
 use ib_sys::{Deadline, readable};
@@ -41,13 +41,13 @@ impl fmt::Display for Place {
 /// A connection for one question, so that no answer is ever another's.
 pub(super) struct Connection {
     fd: OwnedFd,
-    start: Instant,
-    timeout: Duration,
+    deadline: Deadline,
 }
 
 impl Connection {
     pub(super) fn open(place: &Place, timeout: Duration) -> io::Result<Self> {
-        let (start, timeout) = (Instant::now(), timeout.max(Duration::from_millis(1)));
+        let timeout = timeout.max(Duration::from_millis(1));
+        let deadline = Deadline::after(timeout);
         let fd = match place {
             Place::Loopback(port) => {
                 TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, *port).into(), timeout)?.into()
@@ -62,7 +62,7 @@ impl Connection {
                 stream.into()
             }
         };
-        Ok(Self { fd, start, timeout })
+        Ok(Self { fd, deadline })
     }
 
     /// The daemon takes a request only in one piece, which a new socket has room for.
@@ -73,8 +73,7 @@ impl Connection {
 
     pub(super) fn receive(&self, mut buffer: &mut [u8]) -> io::Result<()> {
         while !buffer.is_empty() {
-            let left = Deadline::after(self.timeout.saturating_sub(self.start.elapsed()));
-            let read = readable(self.fd.as_fd(), left, || {
+            let read = readable(self.fd.as_fd(), self.deadline, || {
                 match socket::recv(self.fd.as_raw_fd(), buffer, MsgFlags::MSG_DONTWAIT) {
                     Err(Errno::EAGAIN | Errno::EINTR) => Ok(None),
                     read => read.map(Some).map_err(io::Error::from),

@@ -8,7 +8,7 @@ use ib_types::Gid;
 
 use super::Acm;
 use crate::error::error;
-use crate::{Error, Job, Lookup, Multipath, PathQuery, Result, Route, RouteQuery, Source};
+use crate::{Error, Job, Lookup, Multipath, PathQuery, Result, Route, RouteQuery, Source, linux};
 
 /// A [`Source`] that asks ibacm first, and another source for whatever the daemon does not answer.
 ///
@@ -52,9 +52,8 @@ impl<S> AcmFirst<S> {
     fn daemon_s_route(&self, query: &RouteQuery, job: &Job) -> Result<Route> {
         let answer = self.within(job).resolve(query.source, query.destination)?;
         let PathRecord { sgid, dgid, pkey, .. } = answer.path;
-        let names = |it: &Port| [it.device().into(), format!("{}:{}", it.device(), it.number())];
         let is_chosen =
-            |it: &Port| self.device.as_ref().is_none_or(|name| names(it).contains(name));
+            |it: &Port| linux::is_chosen(self.device.as_deref(), it.device(), it.number());
         let port =
             Port::all()?.into_iter().find(|it| it.gid() == sgid && it.is_active() && is_chosen(it));
         let port = port.ok_or_else(|| {

@@ -53,8 +53,7 @@ impl Linux {
 
     fn ports(&self) -> Result<Vec<Port>> {
         let mut ports = self.machine.ports()?;
-        let names = |port: &Port| [port.device.clone(), format!("{}:{}", port.device, port.number)];
-        ports.retain(|port| self.device.as_ref().is_none_or(|name| names(port).contains(name)));
+        ports.retain(|port| is_chosen(self.device.as_deref(), &port.device, port.number));
         match &self.device {
             Some(name) if ports.is_empty() => {
                 Err(error!(Unreachable, "there is no device {name:?}"))
@@ -73,6 +72,11 @@ impl Linux {
         let addresses = rtnetlink::addresses(&*self.machine)?;
         Ok(addresses.into_iter().filter_map(with_gid).collect())
     }
+}
+
+/// Whether a port is among those of `choice`: all, a device's as in `mlx5_0`, or `mlx5_0:1` alone.
+pub(crate) fn is_chosen(choice: Option<&str>, device: &str, port: u8) -> bool {
+    choice.is_none_or(|name| name == device || name == format!("{device}:{port}"))
 }
 
 impl Default for Linux {

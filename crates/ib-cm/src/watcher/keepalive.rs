@@ -19,8 +19,7 @@ use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrStorage};
 
 use super::id_state::IdState;
-use super::watched::{Events, Watched};
-use crate::abi::SockaddrIb;
+use super::watched::{Events, Watched, datagram_address};
 use crate::host::Adapter;
 use crate::wait::{before, os_error};
 use crate::{Address, EventKind, Params, PortSpace, Route};
@@ -154,15 +153,14 @@ async fn probe(
         watched.id().resolve_address(Some(source), peer, period / 2)?;
         watched.expect(EventKind::ADDR_RESOLVED).await.map(|()| watched)
     };
-    let by_gid = |gid, pkey: u16| {
-        SockaddrIb { sib_pkey: pkey.into(), ..SockaddrIb::new(gid, PortSpace::UDP, 0) }.into()
-    };
-    let ends = [key.source, key.peer]
-        .map(|it| key.partition.map_or(Address::Ip(it), |pkey| by_gid(it.ip().into(), pkey)));
+    let ends = [key.source, key.peer].map(|it| {
+        key.partition.map_or(Address::Ip(it), |pkey| datagram_address(it.ip().into(), pkey))
+    });
     let watched = match (resolve(ends).await, path) {
         // A client that came by GID with an IP header may have no IPoIB to answer ARP on.
         (Err(_), Some(path)) if key.partition.is_none() => {
-            resolve([path.sgid, path.dgid].map(|gid| by_gid(gid, path.pkey.get()))).await?
+            resolve([path.sgid, path.dgid].map(|gid| datagram_address(gid, path.pkey.get())))
+                .await?
         }
         (outcome, _) => outcome?,
     };

@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use ib_sys::{lock, spawn_service};
+use ib_types::Gid;
 use ib_verbs::{Error, QpControl, Result};
 
 use super::id_state::IdState;
@@ -50,7 +51,11 @@ impl Events {
         let (key, source) = (route.device_key()?, route.source?);
         if let Entry::Vacant(place) = lock(&self.monitors).entry(key) {
             let id = self.channel.create_id(PortSpace::UDP).ok()?;
-            id.bind(any_datagram_port(source)).ok()?;
+            let address = match source {
+                Address::Ip(_) => source.with_port(0),
+                Address::Ib(it) => datagram_address(it.sib_addr, it.sib_pkey.get()),
+            };
+            id.bind(address).ok()?;
             let bound = id.route().ok().filter(|it| it.device_key() == Some(key))?;
             id.adapter(&bound).ok()?;
             place.insert(id);
@@ -59,17 +64,9 @@ impl Events {
     }
 }
 
-/// The same host's address with port 0, for an id in the UDP port space.
-fn any_datagram_port(address: Address) -> Address {
-    match address {
-        Address::Ip(mut ip) => {
-            ip.set_port(0);
-            Address::Ip(ip)
-        }
-        Address::Ib(SockaddrIb { sib_addr, sib_pkey, .. }) => {
-            SockaddrIb { sib_pkey, ..SockaddrIb::new(sib_addr, PortSpace::UDP, 0) }.into()
-        }
-    }
+/// A GID with port 0, for an id in the UDP port space.
+pub(super) fn datagram_address(gid: Gid, pkey: u16) -> Address {
+    SockaddrIb { sib_pkey: pkey.into(), ..SockaddrIb::new(gid, PortSpace::UDP, 0) }.into()
 }
 
 impl Source for Events {

@@ -26,12 +26,14 @@ use ib_uverbs::abi::{
 /// // SAFETY: each end sends commands for the object that it is returned with.
 /// unsafe impl Driver for Commands {
 ///     unsafe fn create_cq(&self, client: &Client, create: &CreateCq) -> Result<NewCq> {
+///         // SAFETY: the command holds no address.
 ///         let cq = unsafe { client.call(create) }?;
 ///         let (end, arm) = (client.poll_commands(cq.cq_handle), client.arm_command(cq.cq_handle));
 ///         Ok(NewCq { handle: Handle(cq.cq_handle.into()), entries: cq.cqe, end, arm })
 ///     }
 ///
 ///     unsafe fn create_qp(&self, client: &Client, _: &QpSpec, create: &CreateQp) -> Result<NewQp> {
+///         // SAFETY: the command holds no address.
 ///         let qp = unsafe { client.call(create) }?;
 ///         Ok(NewQp {
 ///             handle: Handle(qp.qp_handle.into()),

@@ -145,3 +145,14 @@ impl fmt::Display for Status {
 }
 
 impl core::error::Error for Status {}
+
+impl MadHdr {
+    /// The kind of the records that follow, in the administrator's class.
+    pub fn attribute(&self) -> Attribute {
+        // Administrators label the paths that answer a multipath request in either way.
+        match (self.method, Attribute(self.attr_id.get())) {
+            (Method::GET_MULTI_RESP, Attribute::MULTI_PATH_REC) => Attribute::PATH_REC,
+            (_, attribute) => attribute,
+        }
+    }
+}
